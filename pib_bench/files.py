@@ -1,0 +1,67 @@
+"""Reading users' files, and writing ours so that a crash leaves no half of one."""
+
+import os
+import tempfile
+import tomllib
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from pib_bench.errors import PibBenchError, summarize
+
+StrPath = str | os.PathLike[str]
+
+
+def cache_dir() -> Path:
+    """Where built rows and finished runs are kept."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "pib-bench"
+    return Path(os.environ.get("PIB_BENCH_CACHE") or default).expanduser()
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise PibBenchError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except OSError as error:
+        raise PibBenchError(f"Cannot read {path}: {summarize(error)}.") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise PibBenchError(f"{path}: {error}.") from error
+
+
+def require_writable_folder(folder: Path) -> None:
+    """Create the folder and prove that it takes files, before any long work depends on it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except FileExistsError as error:
+        raise PibBenchError(f"Cannot write to {folder}: it is a file, not a folder.") from error
+    except OSError as error:
+        raise PibBenchError(f"Cannot write to {folder}: {summarize(error)}.") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of `path` in one step once it is whole."""
+    scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        scratch.replace(path)
+    except OSError as error:
+        raise PibBenchError(f"Cannot write {path}: {summarize(error)}.") from error
+    finally:
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="\n")

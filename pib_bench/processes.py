@@ -1,0 +1,58 @@
+"""Worker processes that need no `__main__` guard in a user's script and never outlive it."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import contextmanager
+from typing import ParamSpec, TypeVar
+
+import loky
+
+from pib_bench.errors import PibBenchError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def usable_cores() -> int:
+    """Physical cores, less any that affinity or a container's quota withholds."""
+    return int(loky.cpu_count(only_physical_cores=True))
+
+
+class _InThisProcess(Executor):
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        future: Future[T] = Future()
+        future.set_result(fn(*args, **kwargs))
+        return future
+
+
+@contextmanager
+def process_pool(workers: int) -> Iterator[Executor]:
+    """With one worker, the work is done in this process as it is submitted."""
+    if workers == 1:
+        yield _InThisProcess()
+        return
+    pool = loky.ProcessPoolExecutor(workers, initializer=_serve, initargs=(os.getpid(),))
+    try:
+        yield pool
+    except loky.BrokenProcessPool as error:
+        raise PibBenchError(
+            "A worker process was killed, perhaps for want of memory. Finished work is kept: run the command again."
+        ) from error
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _serve(parent: int) -> None:
+    # Ctrl-C reaches the whole process group. The parent alone answers it.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_when_orphaned, args=(parent,), daemon=True).start()
+
+
+def _exit_when_orphaned(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
