@@ -1,0 +1,1 @@
+"""Tasks and their rows. Nothing here imports torch."""

@@ -1,0 +1,128 @@
+"""A grammar task's declaration: the constraints on the start symbol that make each partition."""
+
+import itertools
+import math
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+
+from pib_bench.data.partitions import Truth
+from pib_bench.errors import PibBenchError, summarize
+from pib_bench.files import read_toml
+from pib_bench.grammar.rules import WEIGHT
+from pib_bench.grammar.sampler import DEFAULT_MAX_DEPTH
+
+MAX_ROWS_PER_PARTITION = 100_000
+MAX_CASES = 1000
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+Value = bool | int | str | dict[str, Any]
+Constraint = dict[str, Annotated[list[Value], BeforeValidator(_listed), Field(min_length=1)]]
+Constraints = Annotated[list[Constraint], BeforeValidator(_listed), Field(min_length=1)]
+Names = Annotated[list[str], BeforeValidator(_listed)]
+RowCount = Annotated[int, Field(ge=1, le=MAX_ROWS_PER_PARTITION)]
+
+
+class Case(NamedTuple):
+    """One value for each constrained feature, and its share of a partition."""
+
+    features: dict[str, Value]
+    share: Fraction
+
+
+class _Declared(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+class Feature(_Declared):
+    description: str = ""
+    holds: Constraints
+    fails: Constraints
+    words: Names = []
+
+    @field_validator("holds", "fails")
+    @classmethod
+    def _check_weights(cls, constraints: list[Constraint]) -> list[Constraint]:
+        for constraint in constraints:
+            weight, *others = constraint.get(WEIGHT, [1])
+            if others or type(weight) is not int or weight < 0:
+                raise ValueError(f"the weight {WEIGHT} must be one whole number, 0 or more")
+        return constraints
+
+    def cases(self, holds: bool) -> list[Case]:
+        return [case for constraint in (self.holds if holds else self.fails) for case in _expand(constraint)]
+
+
+class RowCounts(_Declared):
+    train: RowCount = 2000
+    validation: RowCount = 1000
+    test: RowCount = 1000
+
+
+class Declaration(_Declared):
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,79}$")
+    grammar: Names = Field(min_length=1)
+    target: Feature
+    spurious: Feature
+    defaults: Constraint = {}
+    distinct: Names = []
+    depth: Names = []
+    max_depth: int = DEFAULT_MAX_DEPTH
+    punctuation: str = "."
+    rows: RowCounts = RowCounts()
+
+    def cases(self, truth: Truth) -> list[Case]:
+        """Cross the cases of t with those of s, less the pairs that contradict each other."""
+        crossed = []
+        for target, spurious in itertools.product(self.target.cases(truth.t), self.spurious.cases(truth.s)):
+            features = spurious.features | target.features
+            if features == target.features | spurious.features:
+                unset = {name: values for name, values in self.defaults.items() if name not in features}
+                crossed += [
+                    Case(features | default.features, target.share * spurious.share * default.share)
+                    for default in _expand(unset)
+                ]
+                _require_few(len(crossed))
+        return crossed
+
+
+def _expand(constraint: Constraint) -> list[Case]:
+    """A list of values stands for each of them, equally often."""
+    choices = {name: values for name, values in constraint.items() if name != WEIGHT}
+    count = math.prod(len(values) for values in choices.values())
+    _require_few(count)
+    share = Fraction(str(constraint.get(WEIGHT, [1])[0])) / count
+    return [
+        Case(dict(zip(choices, values, strict=True)), share)
+        for values in itertools.product(*choices.values())
+    ]
+
+
+def _require_few(cases: int) -> None:
+    if cases > MAX_CASES:
+        raise PibBenchError(f"The constraints combine into more than {MAX_CASES:,} cases.")
+
+
+def read_declarations(path: Path) -> list[Declaration]:
+    """Each `[tasks.NAME]` table of a file, over the file's top-level keys."""
+    shared = read_toml(path)
+    tasks = shared.pop("tasks", None)
+    if not isinstance(tasks, dict) or not tasks or not all(isinstance(task, dict) for task in tasks.values()):
+        raise PibBenchError(f"{path} must declare each task in a table named [tasks.NAME].")
+    declarations = []
+    for name, own in tasks.items():
+        merged = shared | own
+        for key in shared.keys() & own.keys():
+            if isinstance(shared[key], dict) and isinstance(own[key], dict):
+                merged[key] = shared[key] | own[key]
+        try:
+            declarations.append(Declaration.model_validate(merged | {"name": name}))
+        except ValidationError as error:
+            raise PibBenchError(f"{path}, task {name}: {summarize(error)}.") from error
+    return declarations

@@ -1,0 +1,52 @@
+"""Which of a task's rows a run trains on, and in what order."""
+
+import math
+from fractions import Fraction
+
+import pyarrow as pa
+
+from pib_bench.data.partitions import Fold, Partition
+from pib_bench.data.rows import TaskRows
+from pib_bench.errors import PibBenchError
+from pib_bench.stable import seeded, shuffled
+
+
+def rate_counts(rate: float, size: int) -> dict[Partition, int]:
+    """`s_only` gets its share, rounded up. The rest is halved, and an odd row goes to `both`."""
+    if not 0 <= rate <= 1:
+        raise PibBenchError(f"A rate is a fraction from 0 to 1, such as 0.05 for 5%, not {rate}.")
+    if size < 1:
+        raise PibBenchError(f"A training set needs at least one row, not {size}.")
+    # In binary floating point 0.07 * 100 is above 7, and would round up to 8.
+    s_only = math.ceil(Fraction(str(rate)) * size)
+    neither = (size - s_only) // 2
+    return {"both": size - s_only - neither, "neither": neither, "s_only": s_only}
+
+
+def rate_mix(rows: TaskRows, rate: float, size: int, seed: int) -> pa.Table:
+    """A shuffled training set. With one seed, a higher rate's `s_only` rows include a lower one's."""
+    parts = [
+        draw(rows, "train", partition, count, seed) for partition, count in rate_counts(rate, size).items()
+    ]
+    return pa.concat_tables(parts).take(shuffled(range(size), seeded("mix", rows.task.name, seed)))
+
+
+def contrast(rows: TaskRows, fold: Fold, pair: tuple[Partition, Partition], size: int, seed: int) -> pa.Table:
+    """Equal numbers of two partitions, shuffled."""
+    counts = (size - size // 2, size // 2)
+    parts = [draw(rows, fold, partition, count, seed) for partition, count in zip(pair, counts, strict=True)]
+    return pa.concat_tables(parts).take(shuffled(range(size), seeded("contrast", rows.task.name, seed)))
+
+
+def draw(rows: TaskRows, fold: Fold, partition: Partition, count: int, seed: int | None = None) -> pa.Table:
+    """Rows of one partition: a seed's sample or, with no seed, the first ones."""
+    pool = rows.select(fold, partition)
+    if count > pool.num_rows:
+        raise PibBenchError(
+            f"{rows.task.name} has {pool.num_rows:,} {partition} rows in its {fold} fold, and {count:,} are needed."
+        )
+    if seed is None or count == 0:
+        return pool.slice(0, count)
+    return pool.take(
+        shuffled(range(pool.num_rows), seeded("draw", rows.task.name, fold, partition, seed))[:count]
+    )
