@@ -14,6 +14,12 @@ from pib_bench.errors import PibBenchError, summarize
 StrPath = str | os.PathLike[str]
 
 
+def shipped(name: str) -> Path:
+    """Data that a wheel holds inside the package, and a checkout beside it."""
+    package = Path(__file__).parent
+    return package / name if (package / name).exists() else package.parent / name
+
+
 def cache_dir() -> Path:
     """Where built rows and finished runs are kept."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "pib-bench"
@@ -37,14 +43,28 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def require_writable_folder(folder: Path) -> None:
-    """Create the folder and prove that it takes files, before any long work depends on it."""
+    """Prove that the folder can be made and can take files, before any long work depends on it."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except FileExistsError as error:
-        raise PibBenchError(f"Cannot write to {folder}: it is a file, not a folder.") from error
+        nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+        if not nearest.is_dir():
+            raise PibBenchError(f"Cannot write to {folder}: {nearest} is a file, not a folder.")
+        tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise PibBenchError(f"Cannot write to {folder}: {summarize(error)}.") from error
+
+
+def require_writable_file(path: Path) -> None:
+    require_writable_folder(path.parent)
+    try:
+        # Files are replaced, not opened, which would also replace a device such as /dev/null.
+        if path.exists() and not path.is_file():
+            raise PibBenchError(
+                f"Cannot write {path}: it is {'a folder' if path.is_dir() else 'not a plain file'}."
+            )
+        if path.exists() and not os.access(path, os.W_OK):
+            raise PibBenchError(f"Cannot write {path}: it is read-only.")
+    except OSError as error:
+        raise PibBenchError(f"Cannot write {path}: {summarize(error)}.") from error
 
 
 @contextmanager

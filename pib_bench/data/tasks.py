@@ -4,17 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pib_bench.data.declaration import Declaration, read_declarations
 from pib_bench.data.grammar_rows import RowGenerator
 from pib_bench.errors import PibBenchError, suggestion
-from pib_bench.files import StrPath, read_text
+from pib_bench.files import StrPath, read_text, shipped
 from pib_bench.grammar import Grammar, read_grammar
 
-_PACKAGE = Path(__file__).parents[1]
-# A wheel holds the grammars inside the package; a checkout holds them beside it.
-GRAMMARS = _PACKAGE / "grammars" if (_PACKAGE / "grammars").is_dir() else _PACKAGE.parent / "grammars"
+GRAMMARS = shipped("grammars")
 Patterns = str | Sequence[str] | None
 
 
@@ -22,6 +20,7 @@ Patterns = str | Sequence[str] | None
 class GrammarTask:
     declaration: Declaration
     path: Path
+    synthetic: ClassVar[bool] = False
 
     @property
     def name(self) -> str:

@@ -1,0 +1,75 @@
+"""Tasks as Hugging Face datasets: in memory, or as a folder that `datasets.load_dataset` opens."""
+
+from pathlib import Path
+
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pib_bench.data.card import configs_in, readme
+from pib_bench.data.mixes import draw, rate_mix
+from pib_bench.data.partitions import FOLDS
+from pib_bench.data.rows import TaskRows, load_rows
+from pib_bench.data.tasks import Patterns, find_task, list_tasks
+from pib_bench.errors import PibBenchError
+from pib_bench.files import StrPath, replacing, require_writable_folder, write_text
+
+_LABEL = datasets.ClassLabel(names=["t_fails", "t_holds"])
+
+
+def build(directory: StrPath, tasks: Patterns = None, *, task_dir: StrPath | None = None) -> list[str]:
+    """Write a dataset folder with one config a task, and return the tasks' names.
+
+    Tasks that an earlier build left in the folder stay, if they are of the same version.
+    """
+    folder = Path(directory).expanduser()
+    chosen = list_tasks(tasks, task_dir=task_dir)
+    require_writable_folder(folder)
+    earlier = configs_in(folder / "README.md")
+    built = load_rows(chosen)
+    for rows in built:
+        for split, table in splits(rows).items():
+            with replacing(folder / rows.task.name / f"{split}.parquet") as scratch:
+                pq.write_table(table.cast(_features(table).arrow_schema), scratch, compression="zstd")
+    write_text(folder / "README.md", readme(built, earlier))
+    return [task.name for task in chosen]
+
+
+def load_task(task: str, *, task_dir: StrPath | None = None) -> datasets.DatasetDict:
+    """What `datasets.load_dataset` gives for a built folder, without building one."""
+    (rows,) = load_rows([find_task(task, task_dir)])
+    return datasets.DatasetDict({split: _dataset(table) for split, table in splits(rows).items()})
+
+
+def training_set(
+    task: str, rate: float, seed: int = 1, *, size: int = 2000, task_dir: StrPath | None = None
+) -> datasets.Dataset:
+    """The rows that the sweep trains on, in its order. `rate` is the fraction of them that is `s_only`."""
+    (rows,) = load_rows([find_task(task, task_dir)])
+    return _dataset(rate_mix(rows, rate, size, seed))
+
+
+def sample(
+    task: str, rows: int = 3, *, seed: int | None = None, task_dir: StrPath | None = None
+) -> datasets.Dataset:
+    """Some training rows of each partition: the first ones, or a seed's choice."""
+    if rows < 1:
+        raise PibBenchError(f"The number of rows is 1 or more, not {rows}.")
+    (source,) = load_rows([find_task(task, task_dir)])
+    return _dataset(
+        pa.concat_tables(draw(source, "train", partition, rows, seed) for partition in source.partitions)
+    )
+
+
+def splits(rows: TaskRows) -> dict[str, pa.Table]:
+    """The folds, then the test rows by partition. An empty split would break its whole config."""
+    folds: dict[str, pa.Table] = {fold: rows.select(fold) for fold in FOLDS}
+    return folds | {partition: rows.select("test", partition) for partition in rows.partitions}
+
+
+def _features(table: pa.Table) -> datasets.Features:
+    return datasets.Features(datasets.Features.from_arrow_schema(table.schema) | {"label": _LABEL})
+
+
+def _dataset(table: pa.Table) -> datasets.Dataset:
+    return datasets.Dataset(table.cast(_features(table).arrow_schema))

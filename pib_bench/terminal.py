@@ -1,0 +1,29 @@
+"""Shared conventions for terminal output."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+
+def plain_console(stderr: bool = False) -> Console:
+    """Prints users' text as it is: a name such as `NP[bold]` is not markup."""
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def table(*headings: str, text_columns: int = 1) -> Table:
+    """The first columns hold text and the rest figures. Nothing is ever cut off."""
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, heading in enumerate(headings):
+        result.add_column(heading, justify="left" if index < text_columns else "right", overflow="fold")
+    return result
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    minutes = round(seconds / 60)
+    return f"{minutes} min" if minutes < 90 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
