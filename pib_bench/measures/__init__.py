@@ -1,0 +1,1 @@
+"""What one run measures: a codelength, or the predictions after fine-tuning."""

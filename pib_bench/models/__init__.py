@@ -1,0 +1,1 @@
+"""Any Hugging Face text model, behind one small interface."""

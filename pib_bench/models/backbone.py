@@ -1,0 +1,38 @@
+"""What the harness needs of a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+
+from pib_bench.results.entry import ModelInfo
+
+Tokens = list[int]
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """All that another process needs to load the same model."""
+
+    name: str
+    revision: str | None = None
+    random_init: bool = False
+    trust_remote_code: bool = False
+
+
+class Backbone(Protocol):
+    info: ModelInfo
+    width: int
+    device: torch.device
+    pad_id: int
+    # False where padding changes a sentence's states, so that only equal lengths may share a pass.
+    pads_safely: bool
+
+    def tokenize(self, texts: Sequence[str]) -> list[Tokens]: ...
+
+    def start(self, vocabulary: Sequence[int]) -> torch.nn.Module:
+        """The untrained encoder, from (ids, mask) to a state per token, for these sorted ids alone.
+
+        It ends the life of the encoder that the last call returned.
+        """

@@ -1,0 +1,114 @@
+"""Open a Transformers checkpoint, and say plainly why when that fails."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import errors as hub_errors
+from huggingface_hub import hf_hub_download
+from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers.utils import logging as transformers_logging
+
+from pib_bench.errors import PibBenchError, summarize
+from pib_bench.models.backbone import ModelSpec
+
+_RANDOM_INIT_SEED = 0
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    model: Any
+    tokenizer: Any
+    revision: str | None
+    missing_weights: frozenset[str]
+
+
+def open_checkpoint(spec: ModelSpec) -> Checkpoint:
+    source, revision = _locate(spec)
+    # An explicit False, since None makes Transformers ask at the prompt.
+    options = {"revision": revision, "trust_remote_code": spec.trust_remote_code}
+    with _quiet_transformers(), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(_RANDOM_INIT_SEED)
+        with _explained(spec, "configuration"):
+            config = AutoConfig.from_pretrained(source, **options)
+        with _explained(spec, "weights"):
+            model, missing = _load_model(spec, source, config, options)
+        if model.main_input_name != "input_ids":
+            raise PibBenchError(
+                f"{spec.name} is not a text model: {config.model_type} reads {model.main_input_name}."
+            )
+        with _explained(spec, "tokenizer"):
+            tokenizer = AutoTokenizer.from_pretrained(source, **options)
+    # With no tokenizer files, Transformers makes up a vocabulary of special tokens and says nothing.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise PibBenchError(f"{spec.name} has no tokenizer files. Save its tokenizer beside the weights.")
+    return Checkpoint(model.eval(), tokenizer, revision, frozenset(missing))
+
+
+def _load_model(spec: ModelSpec, source: str, config: Any, options: dict[str, Any]) -> tuple[Any, set[str]]:
+    # Half-precision weights overflow, or do not move, under AdamW.
+    if spec.random_init:
+        return AutoModel.from_config(
+            config, dtype=torch.float32, trust_remote_code=spec.trust_remote_code
+        ), set()
+    model, report = AutoModel.from_pretrained(
+        source, config=config, dtype=torch.float32, use_safetensors=True, output_loading_info=True, **options
+    )
+    return model, set(report["missing_keys"])
+
+
+def _locate(spec: ModelSpec) -> tuple[str, str | None]:
+    """A local folder, or a Hub repository with its revision resolved to a commit."""
+    folder = Path(spec.name).expanduser()
+    if folder.is_dir():
+        if spec.revision:
+            raise PibBenchError(f"{spec.name} is a local folder, which has no revisions.")
+        if not (folder / "config.json").is_file():
+            raise PibBenchError(f"{spec.name} is not a model folder: it has no config.json.")
+        return str(folder), None
+    try:
+        return spec.name, Path(hf_hub_download(spec.name, "config.json", revision=spec.revision)).parent.name
+    except hub_errors.GatedRepoError as error:
+        raise PibBenchError(
+            f"{spec.name} is gated. Accept its terms on the Hugging Face Hub, then run `hf auth login`."
+        ) from error
+    except hub_errors.RevisionNotFoundError as error:
+        raise PibBenchError(f"{spec.name} has no revision '{spec.revision}'.") from error
+    except hub_errors.HFValidationError as error:
+        raise PibBenchError(f"Unknown model '{spec.name}': it is neither a folder nor a Hub id.") from error
+    except (hub_errors.EntryNotFoundError, OSError) as error:
+        raise PibBenchError(
+            f"Unknown model '{spec.name}': it is not a folder, and the Hugging Face Hub did not give its "
+            "config.json. Check the name and your connection; a private model needs `hf auth login`."
+        ) from error
+
+
+@contextmanager
+def _explained(spec: ModelSpec, part: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Transformers reports a bad checkpoint with many unrelated types.
+        reason = summarize(error)
+        if "trust_remote_code" in str(error):
+            reason = "it brings its own code. Pass --trust-remote-code if you trust it."
+        elif isinstance(error, OSError) and "safetensors" in str(error):
+            reason = "it has no safetensors file, and pickled weights are never loaded."
+        raise PibBenchError(f"Cannot load the {part} of {spec.name}: {reason}") from error
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """Hide the report on unused heads. Weights that matter are checked afterwards."""
+    verbosity = transformers_logging.get_verbosity()
+    bars = transformers_logging.is_progress_bar_enabled()
+    transformers_logging.set_verbosity_error()
+    transformers_logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        transformers_logging.set_verbosity(verbosity)
+        if bars:
+            transformers_logging.enable_progress_bar()

@@ -1,0 +1,27 @@
+"""From what the user typed to a backbone on a device."""
+
+import torch
+
+from pib_bench.errors import PibBenchError
+from pib_bench.models.backbone import Backbone, ModelSpec
+from pib_bench.models.transformer import TransformerBackbone
+
+
+def load_backbone(spec: ModelSpec, device: torch.device) -> Backbone:
+    return TransformerBackbone(spec, device)
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    available = {
+        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
+        "mps": int(torch.backends.mps.is_available()),
+        "cpu": 1,
+    }
+    if name == "auto":
+        return torch.device(next(kind for kind, count in available.items() if count))
+    kind, colon, index = name.partition(":")
+    if kind not in available or (colon and not index.isdecimal()):
+        raise PibBenchError(f"Unknown device '{name}'. Use auto, cpu, cuda, cuda:N or mps.")
+    if int(index or 0) >= available[kind]:
+        raise PibBenchError(f"This machine has no device '{name}' that PyTorch can use.")
+    return torch.device(kind, int(index)) if index else torch.device(kind)

@@ -1,0 +1,190 @@
+"""One path for every Transformers text model. What differs between them is measured, not listed."""
+
+import hashlib
+import inspect
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pib_bench.errors import PibBenchError, summarize
+from pib_bench.models.backbone import ModelSpec, Tokens
+from pib_bench.models.embedding import EmbeddingWindow
+from pib_bench.models.hub import Checkpoint, open_checkpoint
+from pib_bench.protocol import ModelKind
+from pib_bench.results.entry import ModelInfo
+from pib_bench.stable import digest
+
+_TRIAL_TEXT = "The sister of the doctor thanks the lawyers."
+_UNHASHED_CONFIG = ("_name_or_path", "transformers_version", "architectures", "id2label", "label2id", "dtype")
+
+
+class _TokenStates(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        self._options = (
+            {"use_cache": False} if "use_cache" in inspect.signature(model.forward).parameters else {}
+        )
+
+    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
+        states: Tensor = self.model(input_ids=ids, attention_mask=mask, **self._options)[0]
+        return states
+
+
+class TransformerBackbone:
+    def __init__(self, spec: ModelSpec, device: torch.device) -> None:
+        checkpoint = open_checkpoint(spec)
+        self._name = spec.name
+        self._tokenizer = checkpoint.tokenizer
+        model = checkpoint.model
+        has_decoder = "decoder_input_ids" in inspect.signature(model.forward).parameters
+        self._encoder = _TokenStates(model.get_encoder() if has_decoder else model).eval()
+        self._max_tokens = _max_tokens(checkpoint)
+        self.device = device
+        self.pad_id = int(self._tokenizer.pad_token_id or 0)
+
+        trial = torch.tensor(self.tokenize([_TRIAL_TEXT]))
+        states = self._trial_states(trial)
+        self.width = states.shape[-1]
+        used = self._used_weights(states, checkpoint)
+        with torch.no_grad():
+            self.pads_safely = self._ignores_padding(trial, states)
+            kind: ModelKind = "encoder-decoder" if has_decoder else self._direction(trial, states)
+        self.info = ModelInfo(
+            name=spec.name,
+            revision=checkpoint.revision,
+            weights_hash=_weights_hash(used, checkpoint),
+            parameters=sum(weight.numel() for weight in used.values()),
+            architecture=model.config.model_type,
+            kind=kind,
+            random_init=spec.random_init,
+        )
+
+        self._encoder.to(device)
+        table = self._token_table()
+        self._window = None if table is None else self._exact_window(table, trial.to(device))
+        self._pristine = [
+            (tensor, tensor.detach().clone())
+            for tensor in (*self._encoder.parameters(), *self._encoder.buffers())
+            if not (self._window and tensor is table)
+        ]
+
+    def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
+        rows: list[Tokens] = self._tokenizer(list(texts), verbose=False)["input_ids"]
+        longest = max(map(len, rows))
+        if longest > self._max_tokens:
+            raise PibBenchError(
+                f"{self._name} reads {self._max_tokens} tokens at most, and a row has {longest}."
+            )
+        return rows
+
+    def start(self, vocabulary: Sequence[int]) -> nn.Module:
+        self._encoder.zero_grad()
+        with torch.no_grad():
+            for tensor, pristine in self._pristine:
+                tensor.copy_(pristine)
+        if self._window:
+            self._window.open([*vocabulary, self.pad_id])
+        return self._encoder
+
+    def _states(self, ids: Tensor) -> Tensor:
+        states: Tensor = self._encoder(ids, torch.ones_like(ids))
+        return states
+
+    def _trial_states(self, trial: Tensor) -> Tensor:
+        try:
+            with torch.enable_grad():
+                states = self._states(trial)
+        except Exception as error:  # Whatever the model's own code raises.
+            raise PibBenchError(f"{self._name} cannot encode text alone: {summarize(error)}") from error
+        if states.dim() != 3 or states.shape[:2] != trial.shape:
+            raise PibBenchError(f"{self._name} does not give one state for each token.")
+        return states
+
+    def _used_weights(self, states: Tensor, checkpoint: Checkpoint) -> dict[str, nn.Parameter]:
+        """The weights behind the token states, which leaves out poolers and decoders."""
+        weights = dict(self._encoder.named_parameters())
+        trainable = [weight for weight in weights.values() if weight.requires_grad]
+        gradients = torch.autograd.grad(states.sum(), trainable, allow_unused=True)
+        unused = {
+            id(weight) for weight, gradient in zip(trainable, gradients, strict=True) if gradient is None
+        }
+        used = {name: weight for name, weight in weights.items() if id(weight) not in unused}
+        used_ids = set(map(id, used.values()))
+        left_random = sorted(
+            name
+            for name, weight in checkpoint.model.named_parameters()
+            if name in checkpoint.missing_weights and id(weight) in used_ids
+        )
+        if left_random:
+            raise PibBenchError(
+                f"The checkpoint of {self._name} lacks {len(left_random)} weights, such as {left_random[0]}, "
+                "which would be left random."
+            )
+        return used
+
+    def _ignores_padding(self, trial: Tensor, states: Tensor) -> bool:
+        padded = nn.functional.pad(trial, (0, 5), value=self.pad_id)
+        mask = nn.functional.pad(torch.ones_like(trial), (0, 5))
+        # Another shape alone rounds differently, and some models amplify that. Other filling must not matter.
+        refilled = torch.cat([trial, trial[:, -5:]], dim=1)
+        first, second = (self._encoder(ids, mask)[:, : trial.shape[1]] for ids in (padded, refilled))
+        return _same(first, second) and _same(first, states, tolerance=1e-3)
+
+    def _direction(self, trial: Tensor, states: Tensor) -> ModelKind:
+        """In a decoder, a change to the end of a sentence leaves its start alone."""
+        middle = trial.shape[1] // 2
+        changed = torch.cat([trial[:, :middle], trial[:, middle:].flip(1)], dim=1)
+        unmoved = torch.allclose(self._states(changed)[:, :middle], states[:, :middle], rtol=1e-6, atol=1e-6)
+        return "decoder" if unmoved else "encoder"
+
+    def _token_table(self) -> nn.Parameter | None:
+        try:
+            embedding = self._encoder.model.get_input_embeddings()
+        except (AttributeError, NotImplementedError):
+            return None
+        table = getattr(embedding, "weight", None)
+        return table if isinstance(table, nn.Parameter) and isinstance(embedding, nn.Embedding) else None
+
+    @torch.no_grad()
+    def _exact_window(self, table: nn.Parameter, trial: Tensor) -> EmbeddingWindow | None:
+        """None for a model that reads its table in some other way, which then trains all of it."""
+        window = EmbeddingWindow(self._encoder, table)
+        expected = self._states(trial)
+        window.open([*trial[0].tolist(), self.pad_id])
+        try:
+            exact = all(weight is not table for weight in self._encoder.parameters())
+            return window if exact and _same(self._states(trial), expected) else None
+        except (IndexError, RuntimeError):
+            return None
+        finally:
+            window.close()
+
+
+def _same(left: Tensor, right: Tensor, tolerance: float = 1e-5) -> bool:
+    return bool((left - right).abs().max() <= tolerance * right.abs().max())
+
+
+def _max_tokens(checkpoint: Checkpoint) -> int:
+    positions = getattr(checkpoint.model.config, "max_position_embeddings", None)
+    limit = int(checkpoint.tokenizer.model_max_length)
+    return min(limit, positions) if isinstance(positions, int) and positions > 0 else limit
+
+
+def _weights_hash(weights: dict[str, nn.Parameter], checkpoint: Checkpoint) -> str:
+    """Covers all that decides a run: the weights, the configuration and the tokenizer."""
+    config = json.loads(checkpoint.model.config.to_json_string(use_diff=False))
+    backend = getattr(checkpoint.tokenizer, "backend_tokenizer", None)
+    described = [
+        {key: value for key, value in config.items() if key not in _UNHASHED_CONFIG},
+        backend.to_str() if backend else checkpoint.tokenizer.get_vocab(),
+        checkpoint.tokenizer(_TRIAL_TEXT)["input_ids"],
+    ]
+    running = hashlib.sha256(digest(described).encode())
+    for name, weight in sorted(weights.items()):
+        running.update(name.encode())
+        running.update(weight.detach().float().contiguous().numpy().data)
+    return running.hexdigest()

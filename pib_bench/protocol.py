@@ -1,0 +1,126 @@
+"""Protocols: named, versioned settings for an evaluation, kept as TOML."""
+
+import math
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from pib_bench.errors import PibBenchError, suggestion, summarize
+from pib_bench.files import StrPath, read_toml
+
+PROTOCOLS = Path(__file__).parent / "protocols"
+ModelKind = Literal["encoder", "decoder", "encoder-decoder", "lstm"]
+Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class Recipe(_Strict):
+    """How one classifier is built and trained."""
+
+    passes: Count
+    batch_size: Count
+    warmup_steps: int = Field(ge=0)
+    warmup_share: Share = 0
+    schedule: Literal["constant", "linear", "cosine"]
+    clip_norm: float = Field(ge=0)
+    dropout: bool
+    pooling: Literal["mean", "first", "last"]
+    normalize: Literal["none", "layer", "standard"]
+    head: Literal["linear", "mlp"]
+    head_init: Literal["random", "zero"] = "random"
+    head_scale: float = Field(default=1, gt=0)
+
+
+class Settings(Recipe):
+    """The recipe, and the sizes of the runs that use it."""
+
+    train_rows: Count
+    test_rows: Count
+    learning_rates: list[Annotated[float, Field(gt=0)]] = Field(min_length=1)
+    mdl_code: Literal["online", "retrained"]
+    mdl_rows: int = Field(ge=2)
+    mdl_blocks: list[Annotated[float, Field(gt=0, lt=1)]] = []
+    direct_probe: bool = False
+    validation_rows: int = Field(default=0, ge=0)
+
+    @model_validator(mode="after")
+    def _check_code(self) -> Self:
+        if self.mdl_code == "retrained" and not (self.mdl_blocks and 0 < self.block_rows()[-1]):
+            raise ValueError("the retrained code needs mdl_blocks that leave rows for the last block")
+        if self.mdl_code == "online" and (self.mdl_blocks or self.validation_rows):
+            raise ValueError("mdl_blocks and validation_rows belong to the retrained code")
+        return self
+
+    def recipe(self) -> Recipe:
+        return Recipe(**self.model_dump(include=set(Recipe.model_fields)))
+
+    def block_rows(self) -> list[int]:
+        """The retrained code's blocks. The last takes the rows that are left."""
+        sizes = [math.ceil(Fraction(str(share)) * self.mdl_rows) for share in self.mdl_blocks]
+        return [*sizes, self.mdl_rows - sum(sizes)]
+
+
+class Calibration(_Strict):
+    tasks: list[str] = Field(min_length=1)
+    rows: int = Field(ge=2)
+
+
+class Protocol(_Strict):
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,59}$")
+    version: int = Field(ge=0)
+    description: str = ""
+    ranked: bool = False
+    tasks: list[str] = []
+    seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field(min_length=1)
+    rates: list[Share] = Field(min_length=1)
+    settings: Settings
+    calibration: Calibration | None = None
+    overrides: dict[ModelKind | Literal["synthetic"], dict[str, Any]] = {}
+
+    @model_validator(mode="after")
+    def _check_whole(self) -> Self:
+        for name, values in (("seeds", self.seeds), ("rates", self.rates)):
+            if len(set(values)) < len(values):
+                raise ValueError(f"{name} holds a value twice")
+        if "learning_rates" in self.overrides.get("synthetic", {}):
+            raise ValueError("a model has one learning rate, so overrides.synthetic cannot set it")
+        for kind in ("encoder", "decoder", "encoder-decoder", "lstm"):
+            for synthetic in (False, True):
+                try:
+                    settings = self.settings_for(kind, synthetic)
+                except ValidationError as error:
+                    raise ValueError(f"overrides: {summarize(error)}") from error
+                if len(settings.learning_rates) > 1 and self.calibration is None:
+                    raise ValueError("several learning_rates need a [calibration] table")
+        return self
+
+    def settings_for(self, kind: ModelKind, synthetic: bool = False) -> Settings:
+        merged = self.settings.model_dump() | self.overrides.get(kind, {})
+        return Settings(**merged | (self.overrides.get("synthetic", {}) if synthetic else {}))
+
+
+def load_protocol(name_or_file: StrPath) -> Protocol:
+    """A built-in protocol by name, or a user's from a TOML file."""
+    built_in = {path.stem: path for path in sorted(PROTOCOLS.glob("*.toml"))}
+    name = str(name_or_file)
+    path = built_in.get(name, Path(name).expanduser())
+    if not path.exists():
+        raise PibBenchError(
+            f"Unknown protocol '{name}'.{suggestion(name, built_in)} Use {', '.join(built_in)}, or a TOML file."
+        )
+    try:
+        protocol = Protocol.model_validate(read_toml(path))
+    except ValidationError as error:
+        raise PibBenchError(f"{path}: {summarize(error)}.") from error
+    if name not in built_in and protocol.name in built_in and protocol != load_protocol(protocol.name):
+        raise PibBenchError(
+            f"{path} differs from the built-in protocol '{protocol.name}'. "
+            "Give it a name of its own, so that its results are not taken for that one's."
+        )
+    return protocol
