@@ -1,0 +1,57 @@
+"""Will a pretrained model learn the right feature or a shortcut, and how many counterexamples does it need?
+
+Names load on first use, so that importing the package, or asking for `--help`, costs nothing.
+"""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pib_bench.data.hub_format import build, load_task, sample, training_set
+    from pib_bench.data.tasks import list_tasks
+    from pib_bench.errors import PibBenchError
+    from pib_bench.metric import PibScore
+    from pib_bench.protocol import load_protocol
+    from pib_bench.results.entry import Entry
+    from pib_bench.results.entry_file import read_entry
+    from pib_bench.runner.evaluation import Evaluation, evaluate
+
+__all__ = [
+    "METRIC_PATH",
+    "Entry",
+    "Evaluation",
+    "PibBenchError",
+    "PibScore",
+    "build",
+    "evaluate",
+    "list_tasks",
+    "load_protocol",
+    "load_task",
+    "read_entry",
+    "sample",
+    "training_set",
+]
+
+METRIC_PATH = str(Path(__file__).with_name("metric.py"))
+_HOMES = {
+    "data.hub_format": ("build", "load_task", "sample", "training_set"),
+    "data.tasks": ("list_tasks",),
+    "errors": ("PibBenchError",),
+    "metric": ("PibScore",),
+    "protocol": ("load_protocol",),
+    "results.entry": ("Entry",),
+    "results.entry_file": ("read_entry",),
+    "runner.evaluation": ("Evaluation", "evaluate"),
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,34 @@
+"""The `pib-bench` command: thin wrappers over the Python API."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from pib_bench.cli import data, evaluate
+from pib_bench.errors import PibBenchError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (evaluate.evaluate, data.tasks, data.sample, data.build):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"pib-bench {version('pib-bench')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Will a pretrained model learn the right feature (t) or a shortcut (s)?"""
+
+
+def main() -> None:
+    try:
+        app(prog_name="pib-bench")
+    except PibBenchError as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,65 @@
+"""The command that evaluates a model."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pib_bench
+from pib_bench.cli.options import TaskDir, Tasks
+
+
+def evaluate(
+    model: Annotated[
+        str, typer.Option(metavar="ID_OR_DIR", help="A Hugging Face model id or a local folder.")
+    ],
+    revision: Annotated[str | None, typer.Option(help="A branch, tag or commit of the model.")] = None,
+    protocol: Annotated[
+        str, typer.Option(metavar="NAME_OR_FILE", help="smoke, demo, quick, standard, or a TOML file.")
+    ] = "quick",
+    tasks: Tasks = None,
+    task_dir: TaskDir = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The entry to write or resume. By default, one in results/."),
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace an output that holds other results.")
+    ] = False,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    workers: Annotated[
+        int | None, typer.Option(help="Runs at a time. By default, as many as cores and memory allow.")
+    ] = None,
+    random_init: Annotated[
+        bool, typer.Option("--random-init", help="Use the architecture without its pretrained weights.")
+    ] = False,
+    trust_remote_code: Annotated[
+        bool, typer.Option("--trust-remote-code", help="Run code that comes with the model.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the planned runs and the estimated time.")
+    ] = False,
+) -> None:
+    """Run the MDL probes and the rate sweep, and write a leaderboard entry."""
+    evaluation = pib_bench.Evaluation(
+        model,
+        revision=revision,
+        protocol=protocol,
+        tasks=tasks,
+        task_dir=task_dir,
+        output=output,
+        overwrite=overwrite,
+        device=device,
+        workers=workers,
+        random_init=random_init,
+        trust_remote_code=trust_remote_code,
+    )
+    if dry_run:
+        evaluation.show()
+        return
+    try:
+        evaluation.run()
+    except KeyboardInterrupt:
+        print("Stopped. Finished runs are kept: run the same command to go on.", file=sys.stderr)
+        raise

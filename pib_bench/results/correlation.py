@@ -1,0 +1,51 @@
+"""Spearman's rank correlation over tasks, with a p-value and a bootstrap interval."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+from pib_bench.results.entry import Correlation
+from pib_bench.stable import seeded
+
+MIN_TASKS = 3
+_RESAMPLES = 2000
+# The usual t approximation gives p = 0 for three tasks in the right order.
+_EXACT_P_UP_TO = 8
+Array = NDArray[np.float64]
+
+
+def spearman(measure: Sequence[float], outcome: Sequence[float]) -> Correlation:
+    n = len(measure)
+    if reason := _why_undefined(measure, outcome):
+        return Correlation(rho=None, p=None, ci=None, n=n, reason=reason)
+    x, y = stats.rankdata(measure), stats.rankdata(outcome)
+    rho = float(_rho(x, y))
+    if n <= _EXACT_P_UP_TO:
+        p = np.mean(np.abs(_rho(x, np.array(list(itertools.permutations(y))))) >= abs(rho) - 1e-12)
+    else:
+        p = stats.spearmanr(x, y).pvalue
+    rng = seeded("bootstrap", n)
+    picks = np.array([[int(rng.random() * n) for _ in range(n)] for _ in range(_RESAMPLES)])
+    picks = picks[(np.ptp(x[picks], axis=1) > 0) & (np.ptp(y[picks], axis=1) > 0)]
+    low, high = np.percentile(_rho(x[picks], y[picks]), [2.5, 97.5])
+    return Correlation(rho=rho, p=float(p), ci=(float(low), float(high)), n=n)
+
+
+def _why_undefined(measure: Sequence[float], outcome: Sequence[float]) -> str | None:
+    if len(measure) < MIN_TASKS:
+        return f"it takes at least {MIN_TASKS} tasks, not {len(measure)}"
+    if len(set(measure)) == 1:
+        return "the measure is the same on every task"
+    if len(set(outcome)) == 1:
+        return "the outcome is the same on every task"
+    return None
+
+
+def _rho(x: Array, y: Array) -> Array:
+    """Along the last axis."""
+    a, b = (stats.rankdata(values, axis=-1) - (values.shape[-1] + 1) / 2 for values in (x, y))
+    rho: Array = np.clip((a * b).sum(-1) / np.sqrt((a * a).sum(-1) * (b * b).sum(-1)), -1, 1)
+    return rho

@@ -1,0 +1,81 @@
+"""An entry's results in words and tables."""
+
+from rich.console import Group
+
+from pib_bench.results.correlation import MIN_TASKS
+from pib_bench.results.entry import Correlation, Entry, TaskResult
+from pib_bench.results.summary import KEPT_ACCURACY, extractability_ratio
+from pib_bench.terminal import count, table
+
+_SIGNIFICANT = 0.05
+_MEASURES = {
+    "ratio": "MDL(s) / MDL(t)",
+    "difference": "MDL(s) - MDL(t)",
+    "target": "MDL(t)",
+    "spurious": "MDL(s)",
+}
+
+
+def task_line(name: str, task: TaskResult, name_width: int = 0) -> str:
+    s, t = task.mdl_s_bits, task.mdl_t_bits
+    ratio = None if s is None or t is None else extractability_ratio(s, t)
+    errors = " ".join(f"{_figure(rate.errors.get('s_only'), '.0%'):>4}" for rate in task.rates)
+    return (
+        f"{name:<{name_width}} {_figure(s, '.0f'):>7} {_figure(t, '.0f'):>7} {_figure(ratio, '.2f'):>6} "
+        f"{_figure(task.mean_f, '.3f'):>7}  {errors}" + ("" if task.kept else f"  not kept: {task.reason}")
+    )
+
+
+def task_heading(rates: list[float], name_width: int) -> str:
+    columns = " ".join(f"{rate * 100:g}%".rjust(4) for rate in sorted(rates))
+    return (
+        f"{'':<{name_width}} {'bits':>7} {'bits':>7} {'':>14}  s_only error at rate\n"
+        f"{'task':<{name_width}} {'MDL(s)':>7} {'MDL(t)':>7} {'ratio':>6} {'mean F':>7}  {columns}"
+    )
+
+
+def correlation_report(entry: Entry) -> Group:
+    grammar = [task for name, task in entry.tasks.items() if not entry.dataset.tasks[name].synthetic]
+    if not grammar:
+        return Group("Synthetic tasks stay out of the correlations.")
+    kept = sum(task.kept for task in grammar)
+    rows = table("mean F against", "", "Spearman rho", "95% interval", "p", "n", text_columns=2)
+    for name, formula in _MEASURES.items():
+        found: Correlation = getattr(entry.correlations, name)
+        interval = f"{found.ci[0]:.2f} to {found.ci[1]:.2f}" if found.ci else "-"
+        rows.add_row(
+            name, formula, _figure(found.rho, ".2f"), interval, _figure(found.p, ".2g"), str(found.n)
+        )
+    return Group(
+        f"Kept {kept} of {count(len(grammar), 'grammar task')}: those where both probes reach {KEPT_ACCURACY:.0%}.\n",
+        rows,
+        "\n" + _meaning(entry.correlations.ratio, len(grammar)),
+    )
+
+
+def _meaning(ratio: Correlation, evaluated: int) -> str:
+    if ratio.rho is None or ratio.p is None:
+        advice = ""
+        if evaluated < MIN_TASKS:
+            advice = " Evaluate more tasks."
+        elif ratio.n < MIN_TASKS:
+            advice = " The probes did not learn from so few rows: try a longer protocol, such as standard."
+        return f"There is no correlation to report: {ratio.reason}.{advice}"
+    if ratio.p >= _SIGNIFICANT:
+        return (
+            f"These {ratio.n} tasks show no clear link between how easily this model extracts a feature "
+            f"and whether it uses it (ratio: rho = {ratio.rho:.2f}, p = {ratio.p:.2g})."
+        )
+    trend = (
+        "the more readily it learns"
+        if ratio.rho > 0
+        else "against the paper's finding, the less readily it learns"
+    )
+    return (
+        f"The easier the right feature (t) is for this model to extract, compared with the shortcut (s), "
+        f"{trend} the right feature in fine-tuning (ratio: rho = {ratio.rho:.2f})."
+    )
+
+
+def _figure(value: float | None, style: str) -> str:
+    return "-" if value is None else format(value, style)

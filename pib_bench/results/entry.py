@@ -1,0 +1,151 @@
+"""The schema of a leaderboard entry."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from pib_bench.data.partitions import Partition
+from pib_bench.protocol import ModelKind, Protocol, Share
+
+RunKind = Literal["calibration", "mdl_s", "mdl_t", "mdl_t_direct", "sweep"]
+Tally = Annotated[int, Field(ge=0)]
+Amount = Annotated[float, Field(ge=0)]
+
+# Each probe tells two partitions apart. The first has the label 1.
+PROBE_PARTITIONS: dict[RunKind, tuple[Partition, Partition]] = {
+    "mdl_s": ("s_only", "neither"),
+    "mdl_t": ("both", "s_only"),
+    "mdl_t_direct": ("t_only", "neither"),
+}
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ModelInfo(_Strict):
+    name: str
+    revision: str | None = Field(description="The Hub commit. Null for a local folder.")
+    weights_hash: str = Field(description="SHA-256 of the trained weights, configuration and tokenizer.")
+    parameters: Tally = Field(description="Weights behind the token states, so no decoder and no head.")
+    architecture: str
+    kind: ModelKind
+    random_init: bool
+
+
+class TaskInfo(_Strict):
+    content_hash: str
+    synthetic: bool
+    built_in: bool
+    has_t_only: bool
+
+
+class DatasetInfo(_Strict):
+    version: str
+    content_hash: str = Field(description="SHA-256 over the content hashes of the tasks below.")
+    tasks: dict[str, TaskInfo] = Field(description="Every task that was asked for, finished or not.")
+
+
+class Environment(_Strict):
+    python: str
+    platform: str
+    libraries: dict[str, str]
+    device: str
+    workers: int
+
+
+class RunId(_Strict):
+    task: str
+    kind: RunKind
+    seed: int
+    rate: Share | None = None
+
+
+class RunRecord(RunId):
+    key: str = Field(pattern=r"^[0-9a-f]{64}$", description="SHA-256 of all that decides this run.")
+    learning_rate: float
+    diverged: bool = False
+    block_rows: list[Tally] = []
+    block_bits: list[Amount] = []
+    validation_bits_per_row: list[Amount] = Field(
+        default=[], description="After each pass of the last probe."
+    )
+    confusion: dict[Partition, tuple[Tally, Tally]] = Field(
+        default={}, description="Rows predicted 0, and 1."
+    )
+    trained_rows: Tally
+    scored_rows: Tally
+    device: str
+    seconds: Amount
+
+
+class RateResult(_Strict):
+    rate: Share
+    errors: dict[Partition, Share]
+    f: Share | None
+
+
+class TaskResult(_Strict):
+    """Means over seeds. A figure is null if a run behind it diverged or the protocol omits it."""
+
+    mdl_s_bits: Amount | None
+    mdl_t_bits: Amount | None
+    mdl_t_direct_bits: Amount | None
+    auc_s_bits: Amount | None
+    auc_t_bits: Amount | None
+    probe_s_accuracy: Share | None
+    probe_t_accuracy: Share | None
+    kept: bool
+    reason: str | None = Field(description="Why the task is not kept.")
+    rates: list[RateResult]
+    mean_f: Share | None
+    s_rate_star: Share | None = Field(description="Null also where no rate reaches an F above 0.99.")
+
+
+class Correlation(_Strict):
+    rho: float | None
+    p: Share | None
+    ci: tuple[float, float] | None = Field(description="95% percentile bootstrap over tasks.")
+    n: Tally
+    reason: str | None = Field(default=None, description="Why rho is null.")
+
+
+class Correlations(_Strict):
+    ratio: Correlation
+    difference: Correlation
+    target: Correlation
+    spurious: Correlation
+
+
+class OtherCorrelations(_Strict):
+    unfiltered: Correlations = Field(description="With mean F, over all grammar tasks, kept or not.")
+    s_rate_star: Correlations = Field(description="With s-rate* in place of mean F.")
+    auc: Correlations | None = Field(description="With the validation-loss AUC in place of MDL.")
+
+
+class Cost(_Strict):
+    trained_rows: Tally
+    scored_rows: Tally
+    seconds: Amount = Field(description="Summed over runs, so parallel workers each count.")
+
+
+class Heading(_Strict):
+    """What was evaluated, and how."""
+
+    schema_version: Literal[1] = 1
+    model: ModelInfo
+    dataset: DatasetInfo
+    protocol: Protocol
+    environment: Environment
+
+
+class Entry(Heading):
+    """One model's results under one protocol. Every figure is a function of `runs`."""
+
+    partial: bool = Field(description="True until every task in `dataset` has finished.")
+    learning_rate: float | None
+    tasks: dict[str, TaskResult]
+    correlations: Correlations
+    other_correlations: OtherCorrelations
+    cost: Cost
+    runs: list[RunRecord]

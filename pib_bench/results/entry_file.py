@@ -1,0 +1,58 @@
+"""Entries on disk."""
+
+import json
+import re
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from pib_bench.errors import PibBenchError, summarize
+from pib_bench.files import StrPath, read_text, write_text
+from pib_bench.results.entry import Entry, Heading
+from pib_bench.stable import digest
+
+DEFAULT_FOLDER = Path("results")
+MAX_ENTRY_BYTES = 64_000_000
+
+
+def read_entry(path: StrPath) -> Entry:
+    path = Path(path)
+    if path.is_file() and path.stat().st_size > MAX_ENTRY_BYTES:
+        raise PibBenchError(f"{path} is not an entry: it is over {MAX_ENTRY_BYTES // 10**6} MB.")
+    try:
+        return Entry.model_validate_json(read_text(path))
+    except ValidationError as error:
+        raise PibBenchError(f"{path} is not an entry: {summarize(error)}.") from error
+
+
+def write_entry(entry: Entry, path: StrPath) -> None:
+    """One run to a line, which keeps the file small and its diffs short."""
+    summary = json.dumps(entry.model_dump(mode="json", exclude={"runs"}), indent=2, allow_nan=False)
+    runs = ",".join(f"\n    {run.model_dump_json()}" for run in entry.runs)
+    write_text(Path(path), summary.removesuffix("\n}") + f',\n  "runs": [{runs}\n  ]\n}}\n')
+
+
+def default_path(heading: Heading) -> Path:
+    """Other weights, data or settings get another name, however alike the models' names are."""
+    slug = re.sub(r"[^A-Za-z0-9_-]+", "-", heading.model.name).strip("-")[-80:].lstrip("-") or "model"
+    model = heading.model
+    identity = digest(
+        [model.name, model.weights_hash, heading.dataset.content_hash, heading.protocol.model_dump()]
+    )
+    return DEFAULT_FOLDER / f"{slug}.{heading.protocol.name}.{identity[:8]}.json"
+
+
+def conflict(existing: Heading, new: Heading) -> str | None:
+    """What would be lost if the new entry replaced the existing one."""
+    if existing.model.weights_hash != new.model.weights_hash:
+        return f"an entry for other weights ({existing.model.name})"
+    if existing.protocol != new.protocol:
+        return (
+            f"an entry under another protocol ({existing.protocol.name}, version {existing.protocol.version})"
+        )
+    for name, task in existing.dataset.tasks.items():
+        if name not in new.dataset.tasks:
+            return f"results for a task that was not asked for ({name})"
+        if task.content_hash != new.dataset.tasks[name].content_hash:
+            return f"results on other rows of {name}"
+    return None

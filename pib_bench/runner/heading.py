@@ -1,0 +1,37 @@
+"""Describe what an evaluation runs on."""
+
+import platform
+from collections.abc import Sequence
+from importlib.metadata import version
+
+import torch
+
+from pib_bench.data.rows import DATASET_VERSION, TaskRows
+from pib_bench.results.entry import DatasetInfo, Environment, TaskInfo
+from pib_bench.stable import digest
+
+_LIBRARIES = ("pib-bench", "torch", "transformers", "tokenizers", "nltk", "numpy", "scipy")
+
+
+def describe_dataset(tasks: Sequence[TaskRows]) -> DatasetInfo:
+    infos = {
+        rows.task.name: TaskInfo(
+            content_hash=rows.content_hash,
+            synthetic=rows.task.synthetic,
+            built_in=rows.task.built_in,
+            has_t_only="t_only" in rows.partitions,
+        )
+        for rows in tasks
+    }
+    content_hash = digest({name: info.content_hash for name, info in infos.items()})
+    return DatasetInfo(version=DATASET_VERSION, content_hash=content_hash, tasks=infos)
+
+
+def describe_environment(device: torch.device, workers: int) -> Environment:
+    return Environment(
+        python=platform.python_version(),
+        platform=f"{platform.system()} {platform.machine()}",
+        libraries={library: version(library) for library in _LIBRARIES},
+        device=f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type,
+        workers=workers,
+    )

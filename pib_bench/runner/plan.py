@@ -1,0 +1,96 @@
+"""The runs of an evaluation, and which of them are done already."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import fmean
+
+from pib_bench.data.rows import TaskRows
+from pib_bench.measures.job import Job
+from pib_bench.models.backbone import Backbone
+from pib_bench.protocol import Protocol
+from pib_bench.results.entry import RunId, RunRecord, TaskInfo
+from pib_bench.results.expected import calibration_runs, task_runs
+from pib_bench.results.summary import chosen_learning_rate
+from pib_bench.runner.jobs import make_job
+from pib_bench.runner.store import RunStore
+from pib_bench.stable import digest
+
+# Raise this with any change that alters a run's result, so that no stored run is served for it.
+ENGINE_VERSION = 1
+# Scoring is the forward third of a training step.
+SCORING_COST = 1 / 3
+_LENGTH_SAMPLE = 64
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    """Holds no rows, so that a long plan stays small. `work` is in trained tokens."""
+
+    id: RunId
+    content_hash: str
+    trained_rows: int
+    scored_rows: int
+    work: float
+    trial_learning_rate: float | None = None
+
+
+class Plan:
+    def __init__(
+        self, backbone: Backbone, protocol: Protocol, tasks: dict[str, TaskInfo], rows: Iterable[TaskRows]
+    ) -> None:
+        self._backbone = backbone
+        self._protocol = protocol
+        self._kind = backbone.info.kind
+        self._rows = {task_rows.task.name: task_rows for task_rows in rows}
+        self._store = RunStore()
+        self.calibration = [self._plan(run, rate) for run, rate in calibration_runs(protocol, self._kind)]
+        self.tasks = {
+            name: [self._plan(run) for run in task_runs(protocol, self._kind, name, info)]
+            for name, info in tasks.items()
+        }
+        self.runs = [*self.calibration, *(run for runs in self.tasks.values() for run in runs)]
+        self.records: dict[PlannedRun, RunRecord] = {}
+        self.learning_rate: float | None = None
+        self._offered: dict[str, RunRecord] = {}
+
+    def resume(self, offered: Iterable[RunRecord] = ()) -> None:
+        """Take up finished runs, from an earlier entry or from the store."""
+        self._offered |= {record.key: record for record in offered}
+        self._take_up(self.calibration)
+        self.learning_rate = chosen_learning_rate(self._protocol, self._kind, self.records.values())
+        if self.learning_rate is not None:
+            self._take_up(self.runs)
+
+    def pending(self, runs: Iterable[PlannedRun] | None = None) -> list[PlannedRun]:
+        return [run for run in (self.runs if runs is None else runs) if run not in self.records]
+
+    def finish(self, run: PlannedRun, record: RunRecord) -> None:
+        self.records[run] = record
+        self._store.put(record)
+
+    def job(self, run: RunId) -> Job:
+        return make_job(run, self._rows[run.task], self._protocol, self._kind)
+
+    def learning_rate_of(self, run: PlannedRun) -> float:
+        rate = run.trial_learning_rate or self.learning_rate
+        assert rate is not None, "calibration comes first"
+        return rate
+
+    def key(self, run: PlannedRun) -> str:
+        return digest(
+            [ENGINE_VERSION, self._backbone.info.weights_hash, run.content_hash, self.learning_rate_of(run)]
+        )
+
+    def _take_up(self, runs: list[PlannedRun]) -> None:
+        for run in self.pending(runs):
+            key = self.key(run)
+            if record := self._offered.get(key) or self._store.get(key):
+                self.records[run] = record
+
+    def _plan(self, run: RunId, trial_learning_rate: float | None = None) -> PlannedRun:
+        # Making the job now shows a task with too few rows before any training starts.
+        job = self.job(run)
+        trained, scored = job.workload()
+        length = fmean(map(len, self._backbone.tokenize(job.train.texts[:_LENGTH_SAMPLE])))
+        work = length * (trained + SCORING_COST * scored)
+        return PlannedRun(run, job.content_hash(), trained, scored, work, trial_learning_rate)
