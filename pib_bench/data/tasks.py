@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from pib_bench.data.declaration import Declaration, read_declarations
 from pib_bench.data.grammar_rows import RowGenerator
+from pib_bench.data.synthetic import SYNTHETIC_TASKS, SyntheticTask
 from pib_bench.errors import PibBenchError, suggestion
 from pib_bench.files import StrPath, read_text, shipped
 from pib_bench.grammar import Grammar, read_grammar
@@ -63,7 +64,7 @@ class GrammarTask:
         ]
 
 
-Task = GrammarTask
+Task = GrammarTask | SyntheticTask
 
 
 def list_tasks(tasks: Patterns = None, *, task_dir: StrPath | None = None) -> list[Task]:
@@ -96,7 +97,7 @@ def _unknown(name: str, catalogue: dict[str, Task]) -> PibBenchError:
 
 
 def _catalogue(task_dir: StrPath | None) -> dict[str, Task]:
-    tasks: list[Task] = [*_declared_in(GRAMMARS)]
+    tasks: list[Task] = [*_declared_in(GRAMMARS), *SYNTHETIC_TASKS]
     if task_dir is not None:
         tasks += _declared_in(Path(task_dir).expanduser())
     catalogue: dict[str, Task] = {}
