@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pib_bench.data.audit.checks import audit
     from pib_bench.data.hub_format import build, load_task, sample, training_set
     from pib_bench.data.tasks import list_tasks
     from pib_bench.errors import PibBenchError
@@ -23,6 +24,7 @@ __all__ = [
     "Evaluation",
     "PibBenchError",
     "PibScore",
+    "audit",
     "build",
     "evaluate",
     "list_tasks",
@@ -35,6 +37,7 @@ __all__ = [
 
 METRIC_PATH = str(Path(__file__).with_name("metric.py"))
 _HOMES = {
+    "data.audit.checks": ("audit",),
     "data.hub_format": ("build", "load_task", "sample", "training_set"),
     "data.tasks": ("list_tasks",),
     "errors": ("PibBenchError",),

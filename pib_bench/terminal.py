@@ -4,15 +4,20 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+_LOG_WIDTH = 160
+
 
 def plain_console(stderr: bool = False) -> Console:
     """Prints users' text as it is: a name such as `NP[bold]` is not markup."""
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = max(console.width, _LOG_WIDTH)
+    return console
 
 
 def table(*headings: str, text_columns: int = 1) -> Table:
     """The first columns hold text and the rest figures. Nothing is ever cut off."""
-    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, heading in enumerate(headings):
         result.add_column(heading, justify="left" if index < text_columns else "right", overflow="fold")
     return result

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from pib_bench.cli import data, evaluate
+from pib_bench.cli import audit, data, evaluate
 from pib_bench.errors import PibBenchError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (evaluate.evaluate, data.tasks, data.sample, data.build):
+for command in (evaluate.evaluate, data.tasks, data.sample, audit.audit, data.build):
     app.command()(command)
 
 
