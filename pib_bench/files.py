@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from pib_bench.errors import PibBenchError, summarize
 
@@ -27,8 +27,15 @@ def cache_dir() -> Path:
 
 
 def read_text(path: Path) -> str:
+    with opened_text(path) as file:
+        return file.read()
+
+
+@contextmanager
+def opened_text(path: Path) -> Iterator[TextIO]:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
     except UnicodeDecodeError as error:
         raise PibBenchError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except OSError as error:

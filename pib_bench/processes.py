@@ -15,6 +15,8 @@ from pib_bench.errors import PibBenchError
 
 P = ParamSpec("P")
 T = TypeVar("T")
+# By default glibc hands each step's gradients back to the system, and faults them in again at the next.
+_WORKER_ENV = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 
 
 def usable_cores() -> int:
@@ -35,12 +37,13 @@ def process_pool(workers: int) -> Iterator[Executor]:
     if workers == 1:
         yield _InThisProcess()
         return
-    pool = loky.ProcessPoolExecutor(workers, initializer=_serve, initargs=(os.getpid(),))
+    pool = loky.ProcessPoolExecutor(workers, initializer=_serve, initargs=(os.getpid(),), env=_WORKER_ENV)
     try:
         yield pool
     except loky.BrokenProcessPool as error:
         raise PibBenchError(
-            "A worker process was killed, perhaps for want of memory. Finished work is kept: run the command again."
+            "A worker process was killed, perhaps for want of memory. "
+            "Finished work is kept: run the command again."
         ) from error
     finally:
         pool.shutdown(kill_workers=True)

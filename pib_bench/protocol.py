@@ -51,7 +51,7 @@ class Settings(Recipe):
 
     @model_validator(mode="after")
     def _check_code(self) -> Self:
-        if self.mdl_code == "retrained" and not (self.mdl_blocks and 0 < self.block_rows()[-1]):
+        if self.mdl_code == "retrained" and not (self.mdl_blocks and self.block_rows()[-1] > 0):
             raise ValueError("the retrained code needs mdl_blocks that leave rows for the last block")
         if self.mdl_code == "online" and (self.mdl_blocks or self.validation_rows):
             raise ValueError("mdl_blocks and validation_rows belong to the retrained code")
@@ -112,7 +112,8 @@ def load_protocol(name_or_file: StrPath) -> Protocol:
     path = built_in.get(name, Path(name).expanduser())
     if not path.exists():
         raise PibBenchError(
-            f"Unknown protocol '{name}'.{suggestion(name, built_in)} Use {', '.join(built_in)}, or a TOML file."
+            f"Unknown protocol '{name}'.{suggestion(name, built_in)} "
+            f"Use {', '.join(built_in)}, or a TOML file."
         )
     try:
         protocol = Protocol.model_validate(read_toml(path))

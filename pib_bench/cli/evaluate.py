@@ -12,11 +12,11 @@ from pib_bench.cli.options import TaskDir, Tasks
 
 def evaluate(
     model: Annotated[
-        str, typer.Option(metavar="ID_OR_DIR", help="A Hugging Face model id or a local folder.")
+        str, typer.Option(metavar="ID_OR_DIR", help="A Hugging Face model id, a local folder, or lstm.")
     ],
     revision: Annotated[str | None, typer.Option(help="A branch, tag or commit of the model.")] = None,
     protocol: Annotated[
-        str, typer.Option(metavar="NAME_OR_FILE", help="smoke, demo, quick, standard, or a TOML file.")
+        str, typer.Option(metavar="NAME_OR_FILE", help="smoke, demo, quick, standard, paper, or a TOML file.")
     ] = "quick",
     tasks: Tasks = None,
     task_dir: TaskDir = None,
@@ -37,6 +37,10 @@ def evaluate(
     trust_remote_code: Annotated[
         bool, typer.Option("--trust-remote-code", help="Run code that comes with the model.")
     ] = False,
+    vectors: Annotated[
+        str | None,
+        typer.Option(metavar="FILE_OR_REPO", help="Frozen word vectors, such as GloVe, for --model lstm."),
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the planned runs and the estimated time.")
     ] = False,
@@ -54,6 +58,7 @@ def evaluate(
         workers=workers,
         random_init=random_init,
         trust_remote_code=trust_remote_code,
+        vectors=vectors,
     )
     if dry_run:
         evaluation.show()

@@ -31,10 +31,19 @@ def rate_mix(rows: TaskRows, rate: float, size: int, seed: int) -> pa.Table:
     return pa.concat_tables(parts).take(shuffled(range(size), seeded("mix", rows.task.name, seed)))
 
 
-def contrast(rows: TaskRows, fold: Fold, pair: tuple[Partition, Partition], size: int, seed: int) -> pa.Table:
-    """Equal numbers of two partitions, shuffled."""
+def contrast(
+    rows: TaskRows,
+    fold: Fold,
+    pair: tuple[Partition, Partition],
+    size: int,
+    seed: int,
+    alternate: bool = False,
+) -> pa.Table:
+    """Equal numbers of two partitions: shuffled, or in turn so that even a short prefix holds both."""
     counts = (size - size // 2, size // 2)
     parts = [draw(rows, fold, partition, count, seed) for partition, count in zip(pair, counts, strict=True)]
+    if alternate:
+        return pa.concat_tables(parts).take([row // 2 + row % 2 * counts[0] for row in range(size)])
     return pa.concat_tables(parts).take(shuffled(range(size), seeded("contrast", rows.task.name, seed)))
 
 
@@ -43,7 +52,8 @@ def draw(rows: TaskRows, fold: Fold, partition: Partition, count: int, seed: int
     pool = rows.select(fold, partition)
     if count > pool.num_rows:
         raise PibBenchError(
-            f"{rows.task.name} has {pool.num_rows:,} {partition} rows in its {fold} fold, and {count:,} are needed."
+            f"{rows.task.name} has {pool.num_rows:,} {partition} rows in its {fold} fold, "
+            f"and {count:,} are needed."
         )
     if seed is None or count == 0:
         return pool.slice(0, count)

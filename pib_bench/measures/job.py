@@ -28,7 +28,8 @@ class Job:
 
     def content_hash(self) -> str:
         rows = [vars(self.train), self.reference, self.tests, self.block_rows, vars(self.validation)]
-        return digest([self.id.model_dump(), self.recipe.model_dump(), rows])
+        # Without defaults, so that a new optional setting leaves the keys of stored runs as they are.
+        return digest([self.id.model_dump(), self.recipe.model_dump(exclude_defaults=True), rows])
 
     def texts(self) -> list[str]:
         tests = [text for texts in self.tests.values() for text in texts]

@@ -56,15 +56,15 @@ def _measure(setup: Setup, job: Job, tokens: dict[str, Tokens]) -> dict[str, Any
     train, validation = examples(job.train, tokens), examples(job.validation, tokens)
     block_rows, block_bits = job.block_rows, []
     losses: list[float] = []
+
+    def record_loss(learner: Learner) -> None:
+        losses.append(learner.bits(validation) / len(validation))
+
     if job.id.kind == "sweep":
         learner = fit(setup, train)
     elif block_rows:
         block_bits = retrained_code(partial(fit, setup), train, block_rows)
-        learner = fit(
-            setup,
-            train,
-            lambda now: losses.extend([now.bits(validation) / len(validation)] if validation else []),
-        )
+        learner = fit(setup, train, record_loss if validation else None)
     else:
         blocks = batches(train, setup.recipe.batch_size)
         learner = Learner(setup, len(blocks))

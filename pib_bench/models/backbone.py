@@ -19,6 +19,7 @@ class ModelSpec:
     revision: str | None = None
     random_init: bool = False
     trust_remote_code: bool = False
+    vectors: str | None = None
 
 
 class Backbone(Protocol):
@@ -26,6 +27,7 @@ class Backbone(Protocol):
     width: int
     device: torch.device
     pad_id: int
+    unknown_id: int | None
     # False where padding changes a sentence's states, so that only equal lengths may share a pass.
     pads_safely: bool
 

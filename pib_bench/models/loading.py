@@ -4,10 +4,21 @@ import torch
 
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone, ModelSpec
-from pib_bench.models.transformer import TransformerBackbone
+from pib_bench.models.lstm import LSTM_NAME, LearnedLstm, VectorLstm
 
 
 def load_backbone(spec: ModelSpec, device: torch.device) -> Backbone:
+    if spec.name == LSTM_NAME and spec.vectors is not None:
+        return VectorLstm(spec, spec.vectors, device)
+    if spec.name == LSTM_NAME:
+        if spec.revision:
+            raise PibBenchError(f"The model {LSTM_NAME} has no revisions.")
+        return LearnedLstm(device)
+    if spec.vectors is not None:
+        raise PibBenchError(f"Word vectors go with the model {LSTM_NAME}, not with {spec.name}.")
+    # Imported here, since Transformers takes seconds to load and the LSTM does without it.
+    from pib_bench.models.transformer import TransformerBackbone
+
     return TransformerBackbone(spec, device)
 
 

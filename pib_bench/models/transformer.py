@@ -45,6 +45,7 @@ class TransformerBackbone:
         self._max_tokens = _max_tokens(checkpoint)
         self.device = device
         self.pad_id = int(self._tokenizer.pad_token_id or 0)
+        self.unknown_id: int | None = self._tokenizer.unk_token_id
 
         trial = torch.tensor(self.tokenize([_TRIAL_TEXT]))
         states = self._trial_states(trial)

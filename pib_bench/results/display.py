@@ -47,7 +47,8 @@ def correlation_report(entry: Entry) -> Group:
             name, formula, _figure(found.rho, ".2f"), interval, _figure(found.p, ".2g"), str(found.n)
         )
     return Group(
-        f"Kept {kept} of {count(len(grammar), 'grammar task')}: those where both probes reach {KEPT_ACCURACY:.0%}.\n",
+        f"Kept {kept} of {count(len(grammar), 'grammar task')}: "
+        f"those where both probes reach {KEPT_ACCURACY:.0%}.\n",
         rows,
         "\n" + _meaning(entry.correlations.ratio, len(grammar)),
     )

@@ -35,10 +35,8 @@ def write_entry(entry: Entry, path: StrPath) -> None:
 def default_path(heading: Heading) -> Path:
     """Other weights, data or settings get another name, however alike the models' names are."""
     slug = re.sub(r"[^A-Za-z0-9_-]+", "-", heading.model.name).strip("-")[-80:].lstrip("-") or "model"
-    model = heading.model
-    identity = digest(
-        [model.name, model.weights_hash, heading.dataset.content_hash, heading.protocol.model_dump()]
-    )
+    model, settings = heading.model, heading.protocol.model_dump(exclude_defaults=True)
+    identity = digest([model.name, model.weights_hash, heading.dataset.content_hash, settings])
     return DEFAULT_FOLDER / f"{slug}.{heading.protocol.name}.{identity[:8]}.json"
 
 

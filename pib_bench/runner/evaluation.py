@@ -14,6 +14,7 @@ from pib_bench.results.entry import Entry, Heading, RunRecord
 from pib_bench.results.entry_file import DEFAULT_FOLDER, conflict, default_path, read_entry, write_entry
 from pib_bench.results.expected import calibration_runs
 from pib_bench.results.summary import make_entry
+from pib_bench.runner.coverage import unknown_words_warning
 from pib_bench.runner.heading import describe_dataset, describe_environment
 from pib_bench.runner.plan import Plan, PlannedRun
 from pib_bench.runner.progress import Reporter, Tracker
@@ -33,6 +34,7 @@ class Options(TypedDict, total=False):
     workers: int | None
     random_init: bool
     trust_remote_code: bool
+    vectors: StrPath | None
     quiet: bool
 
 
@@ -58,9 +60,11 @@ class Evaluation:
         workers: int | None = None,
         random_init: bool = False,
         trust_remote_code: bool = False,
+        vectors: StrPath | None = None,
         quiet: bool = False,
     ) -> None:
-        self._spec = ModelSpec(str(model), revision, random_init, trust_remote_code)
+        vectors = None if vectors is None else str(vectors)
+        self._spec = ModelSpec(str(model), revision, random_init, trust_remote_code, vectors)
         self._reporter = Reporter(quiet)
         protocol = protocol if isinstance(protocol, Protocol) else load_protocol(protocol)
         patterns = tasks or protocol.tasks
@@ -78,6 +82,8 @@ class Evaluation:
         rows = load_rows([*chosen, *(find_task(name, task_dir) for name in extra)])
         dataset = describe_dataset(rows[: len(chosen)])
         self._plan = Plan(self._backbone, protocol, dataset.tasks, rows)
+        if warning := unknown_words_warning(self._backbone, rows[: len(chosen)]):
+            self._reporter.note(warning)
 
         work = sum(run.work for run in self._plan.runs)
         self._workers = workers or default_workers(self._backbone, work, len(self._plan.runs))

@@ -26,7 +26,7 @@ def make_job(run: RunId, rows: TaskRows, protocol: Protocol, kind: ModelKind) ->
         }
 
     def probe_rows(fold: Fold, pair: tuple[Partition, Partition], size: int) -> Labelled:
-        table = contrast(rows, fold, pair, size, run.seed)
+        table = contrast(rows, fold, pair, size, run.seed, alternate=settings.mdl_code == "retrained")
         return Labelled(
             _texts(table), [int(partition == pair[0]) for partition in table["partition"].to_pylist()]
         )

@@ -30,12 +30,14 @@ class Reporter:
         ranking = "" if protocol.ranked else ", unranked"
         self._out.print(
             f"{heading.model.name} under {protocol.name} (version {protocol.version}{ranking}): "
-            f"{count(len(plan.tasks), 'task')}, {count(len(plan.runs), 'run')}, {len(plan.runs) - pending} done already.",
+            f"{count(len(plan.tasks), 'task')}, {count(len(plan.runs), 'run')}, "
+            f"{len(plan.runs) - pending} done already.",
             soft_wrap=True,
         )
         if pending:
             self._out.print(
-                f"Estimated time: {duration(seconds)} on {heading.environment.device} with {count(workers, 'worker')}."
+                f"Estimated time: {duration(seconds)} on {heading.environment.device} "
+                f"with {count(workers, 'worker')}."
             )
 
     def planned_runs(self, plan: Plan) -> None:
@@ -71,7 +73,7 @@ class Reporter:
     def tracking(self, plan: Plan, seconds: float) -> Iterator["Tracker"]:
         live = self._log.is_terminal and not self._log.quiet
         columns = (SpinnerColumn(), BarColumn(), TextColumn("{task.description}"))
-        # Rich would send redirected results to the bar's stream, and a file that takes stdout would miss them.
+        # Rich would send results to the bar's stream, and a file that takes stdout would miss them.
         with Progress(
             *columns,
             console=self._log,
@@ -109,7 +111,8 @@ class Tracker:
             self._reporter.note(status)
 
     def _status(self, seconds_left: float) -> str:
-        return f"{len(self._plan.records)} of {len(self._plan.runs)} runs done, about {duration(seconds_left)} left"
+        done, total = len(self._plan.records), len(self._plan.runs)
+        return f"{done} of {total} runs done, about {duration(seconds_left)} left"
 
 
 def _work(runs: list[PlannedRun]) -> float:

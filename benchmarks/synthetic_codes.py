@@ -1,0 +1,43 @@
+"""The codelengths of the paper's Table 1: the LSTM on the synthetic tasks, under `paper`, with one seed.
+
+`pib-bench evaluate --model lstm --protocol paper --tasks 'synthetic-*'` gives the same codes, but
+with three seeds, the sweep and the direct probes, which take far longer.
+"""
+
+import argparse
+from functools import partial
+
+import torch
+
+from pib_bench import load_protocol
+from pib_bench.data.rows import load_rows
+from pib_bench.data.tasks import find_task
+from pib_bench.measures.codes import retrained_code
+from pib_bench.measures.run import examples, prepare
+from pib_bench.models.lstm import LearnedLstm
+from pib_bench.results.entry import RunId
+from pib_bench.runner.jobs import make_job
+from pib_bench.training.loop import fit
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", help="such as synthetic-contains-1")
+    parser.add_argument("probe", choices=["mdl_s", "mdl_t", "mdl_t_direct"])
+    arguments = parser.parse_args()
+
+    protocol = load_protocol("paper")
+    (rows,) = load_rows([find_task(arguments.task)])
+    run = RunId(task=arguments.task, kind=arguments.probe, seed=protocol.seeds[0])
+    job = make_job(run, rows, protocol, "lstm")
+    (learning_rate,) = protocol.settings_for("lstm").learning_rates
+    setup, tokens = prepare(LearnedLstm(torch.device("cpu")), job, learning_rate)
+    bits = retrained_code(partial(fit, setup), examples(job.train, tokens), job.block_rows)
+
+    print(f"{arguments.task} {arguments.probe}: {sum(bits) / 1000:.2f} kbits")
+    for size, cost in zip(job.block_rows, bits, strict=True):
+        print(f"  {size:>7,} rows {cost:>12,.1f} bits")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""The paper's baseline: one LSTM layer over learned embeddings, or over frozen word vectors."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+
+from pib_bench.models.backbone import ModelSpec, Tokens
+from pib_bench.models.vectors import locate_vectors, read_vectors
+from pib_bench.results.entry import ModelInfo
+from pib_bench.stable import digest
+
+LSTM_NAME = "lstm"
+WIDTH = 300
+_WORD = re.compile(r"\w+|[^\w\s]")
+
+
+class _Encoder(nn.Module):
+    """Holds a row for each id of the run's vocabulary. Padding comes last, so it cannot reach a word."""
+
+    vocabulary: Tensor
+
+    def __init__(self, vocabulary: Tensor, embedding: nn.Embedding) -> None:
+        super().__init__()
+        self.register_buffer("vocabulary", vocabulary)
+        self.embedding = embedding
+        self.lstm = nn.LSTM(embedding.embedding_dim, WIDTH, batch_first=True)
+
+    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
+        states: Tensor = self.lstm(self.embedding(torch.searchsorted(self.vocabulary, ids)))[0]
+        return states
+
+
+class _Lstm:
+    width = WIDTH
+    pad_id = 0
+    pads_safely = True
+
+
+class LearnedLstm(_Lstm):
+    """Every weight starts at random, from the run's seed. A word's id is a hash, so no word is unknown."""
+
+    unknown_id: int | None = None
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.info = _info(LSTM_NAME, None, digest([LSTM_NAME, WIDTH]), WIDTH, random_init=True)
+
+    def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
+        return [list(map(_word_id, _WORD.findall(text.lower()))) for text in texts]
+
+    def start(self, vocabulary: Sequence[int]) -> nn.Module:
+        # A generator of their own, so that the number of words does not shift the other weights' draws.
+        generator = torch.Generator().manual_seed(int(torch.randint(2**62, ())))
+        rows = torch.randn(len(vocabulary), WIDTH, generator=generator)
+        return _Encoder(torch.tensor(vocabulary), nn.Embedding.from_pretrained(rows, freeze=False))
+
+
+class VectorLstm(_Lstm):
+    """A word is looked up as written, then in lower case. One that the file lacks is all zeros."""
+
+    unknown_id: int | None = 0
+
+    def __init__(self, spec: ModelSpec, source: str, device: torch.device) -> None:
+        path, revision = locate_vectors(source, spec.revision)
+        vectors = read_vectors(path)
+        self._ids = {word: number for number, word in enumerate(vectors.words, start=1)}
+        self._table = torch.from_numpy(vectors.table)
+        if spec.random_init:
+            self._table.normal_(std=float(vectors.table.std()), generator=torch.Generator().manual_seed(0))
+        running = hashlib.sha256(digest([LSTM_NAME, WIDTH, vectors.words]).encode())
+        running.update(vectors.table.data)
+        self.device = device
+        name = f"{LSTM_NAME}+{source if revision else path.name}"
+        self.info = _info(name, revision, running.hexdigest(), self._table.shape[1], spec.random_init)
+
+    def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
+        ids = self._ids
+        return [[ids.get(word) or ids.get(word.lower(), 0) for word in _WORD.findall(text)] for text in texts]
+
+    def start(self, vocabulary: Sequence[int]) -> nn.Module:
+        ids = torch.tensor(vocabulary)
+        return _Encoder(ids, nn.Embedding.from_pretrained(self._table[ids - 1] * (ids > 0)[:, None]))
+
+
+@cache
+def _word_id(word: str) -> int:
+    return int(hashlib.sha256(word.encode()).hexdigest()[:15], 16)
+
+
+def _info(name: str, revision: str | None, weights_hash: str, inputs: int, random_init: bool) -> ModelInfo:
+    """The count leaves out the embeddings, whose number depends on the task."""
+    return ModelInfo(
+        name=name,
+        revision=revision,
+        weights_hash=weights_hash,
+        parameters=4 * WIDTH * (inputs + WIDTH + 2),
+        architecture=LSTM_NAME,
+        kind="lstm",
+        random_init=random_init,
+    )
