@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pib_bench.data.audit.checks import audit
     from pib_bench.data.hub_format import build, load_task, sample, training_set
+    from pib_bench.data.release.upload import publish
     from pib_bench.data.tasks import list_tasks
     from pib_bench.errors import PibBenchError
     from pib_bench.metric import PibScore
@@ -30,6 +31,7 @@ __all__ = [
     "list_tasks",
     "load_protocol",
     "load_task",
+    "publish",
     "read_entry",
     "sample",
     "training_set",
@@ -39,6 +41,7 @@ METRIC_PATH = str(Path(__file__).with_name("metric.py"))
 _HOMES = {
     "data.audit.checks": ("audit",),
     "data.hub_format": ("build", "load_task", "sample", "training_set"),
+    "data.release.upload": ("publish",),
     "data.tasks": ("list_tasks",),
     "errors": ("PibBenchError",),
     "metric": ("PibScore",),

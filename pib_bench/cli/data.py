@@ -1,4 +1,4 @@
-"""Commands that list, show and build the data."""
+"""Commands that list, show, build and publish the data."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +7,7 @@ import typer
 
 import pib_bench
 from pib_bench.cli.options import TaskDir, Tasks
+from pib_bench.data.version import DATASET_VERSION
 from pib_bench.terminal import count, plain_console, table
 
 
@@ -42,3 +43,15 @@ def build(
     built = pib_bench.build(directory, tasks, task_dir=task_dir)
     print(f"Built {count(len(built), 'task')} in {directory}. To open one:")
     print(f"  datasets.load_dataset({str(directory)!r}, {built[0]!r})")
+
+
+def publish(
+    repo_id: Annotated[str, typer.Argument(metavar="REPO_ID")],
+    tasks: Tasks = None,
+    task_dir: TaskDir = None,
+    tag: Annotated[str, typer.Option(help="The tag of the uploaded commit.")] = DATASET_VERSION,
+    private: Annotated[bool, typer.Option("--private", help="Make a new repository private.")] = False,
+) -> None:
+    """Upload the dataset to the Hugging Face Hub, and tag its version."""
+    url = pib_bench.publish(repo_id, tasks, task_dir=task_dir, tag=tag, private=private)
+    print(f"Published {url} with the tag {tag}.")

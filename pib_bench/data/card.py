@@ -7,7 +7,8 @@ from typing import Any
 import yaml
 
 from pib_bench.data.partitions import FOLDS
-from pib_bench.data.rows import DATASET_VERSION, TaskRows
+from pib_bench.data.rows import TaskRows
+from pib_bench.data.version import DATASET_VERSION
 from pib_bench.errors import PibBenchError
 from pib_bench.files import read_text, shipped
 

@@ -16,7 +16,6 @@ from pib_bench.files import cache_dir, replacing, require_writable_folder
 from pib_bench.processes import process_pool, usable_cores
 from pib_bench.stable import digest
 
-DATASET_VERSION = "1.0.0"
 _HASH_KEY = b"pib_bench_content_hash"
 _COLUMN_TYPES = {
     "fold": pa.string(),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 from random import Random
+from typing import TypeAlias
 
 from nltk.featstruct import SLASH, TYPE, FeatStructReader
 from nltk.grammar import FeatStructNonterminal
@@ -16,7 +17,7 @@ from pib_bench.stable import Lottery
 
 WEIGHT = "W"
 LEMMA = "LEMMA"
-Category = FeatStructNonterminal
+Category: TypeAlias = FeatStructNonterminal
 _READER = FeatStructReader((SLASH, TYPE), FeatStructNonterminal)
 
 
@@ -63,7 +64,9 @@ class Grammar:
     def features_of(self, name: str) -> set[str]:
         """The features that any rule gives the category of this name."""
         rules = [rule for group in self.rules.values() for rule in group]
-        uses = [use for rule in rules for use in (rule.parent, *rule.children) if isinstance(use, Category)]
+        uses = [
+            use for rule in rules for use in (rule.parent, *rule.children) if not isinstance(use, WordClass)
+        ]
         return {key for use in uses if name_of(use) == name for key in use if isinstance(key, str)}
 
 
@@ -103,7 +106,7 @@ def read_grammar(*paths: StrPath) -> Grammar:
     if not lines:
         raise GrammarError(f"{', '.join(map(str, paths))}: there are no rules.")
     children = [
-        (line.place, child) for line in lines for child in line.children if isinstance(child, Category)
+        (line.place, child) for line in lines for child in line.children if not isinstance(child, str)
     ]
     defined = {name_of(line.parent) for line in lines}
     for place, category in starts + children:

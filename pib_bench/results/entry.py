@@ -36,7 +36,7 @@ class ModelInfo(_Strict):
 class TaskInfo(_Strict):
     content_hash: str
     synthetic: bool
-    built_in: bool
+    built_in: bool = Field(description="The rows are exactly those of the dataset's version.")
     has_t_only: bool
 
 

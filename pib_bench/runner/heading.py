@@ -6,7 +6,9 @@ from importlib.metadata import version
 
 import torch
 
-from pib_bench.data.rows import DATASET_VERSION, TaskRows
+from pib_bench.data.release.manifest import is_released
+from pib_bench.data.rows import TaskRows
+from pib_bench.data.version import DATASET_VERSION
 from pib_bench.results.entry import DatasetInfo, Environment, TaskInfo
 from pib_bench.stable import digest
 
@@ -18,7 +20,7 @@ def describe_dataset(tasks: Sequence[TaskRows]) -> DatasetInfo:
         rows.task.name: TaskInfo(
             content_hash=rows.content_hash,
             synthetic=rows.task.synthetic,
-            built_in=rows.task.built_in,
+            built_in=is_released(rows),
             has_t_only="t_only" in rows.partitions,
         )
         for rows in tasks

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from typing import TypeVar
 
 import psutil
@@ -72,7 +72,7 @@ def _run(backbone: Callable[[], Backbone], job: Job, learning_rate: float, key: 
 
 class Workers:
     def __init__(self, pool: Executor, backbone: Callable[[], Backbone], count: int) -> None:
-        self._submit = partial(pool.submit, _run, backbone)
+        self._pool, self._backbone = pool, backbone
         # One job waits behind each worker. In this process a job runs as it is submitted.
         self._window = 2 * count if count > 1 else 1
 
@@ -85,7 +85,7 @@ class Workers:
                 yield running.pop(future), future.result()
 
         for tag, job, learning_rate, key in jobs:
-            running[self._submit(job, learning_rate, key)] = tag
+            running[self._pool.submit(_run, self._backbone, job, learning_rate, key)] = tag
             if len(running) >= self._window:
                 yield from collect()
         while running:

@@ -53,7 +53,7 @@ class ParsingReader:
     def _readings(self, words: tuple[str, ...]) -> set[Truth]:
         if words not in self._known:
             edges = self._parser.chart_parse(words).select(start=0, end=len(words), is_complete=True)
-            roots = [edge.lhs() for edge in edges if isinstance(edge.lhs(), Category)]
+            roots = [edge.lhs() for edge in edges if not isinstance(edge.lhs(), str)]
             self._known[words] = {
                 truth
                 for truth, goals in self._goals.items()

@@ -1,0 +1,67 @@
+"""Upload the dataset to the Hugging Face Hub, and tag its version."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from huggingface_hub import CommitOperationAdd, HfApi, get_token
+from huggingface_hub import errors as hub_errors
+
+from pib_bench.data.hub_format import build
+from pib_bench.data.release.manifest import is_released
+from pib_bench.data.rows import load_rows
+from pib_bench.data.tasks import Patterns, list_tasks
+from pib_bench.data.version import DATASET_VERSION
+from pib_bench.errors import PibBenchError, summarize
+from pib_bench.files import StrPath
+
+
+def publish(
+    repo_id: str,
+    tasks: Patterns = None,
+    *,
+    task_dir: StrPath | None = None,
+    tag: str = DATASET_VERSION,
+    private: bool = False,
+) -> str:
+    """Upload a fresh build in one commit, tag that commit, and return the repository's URL."""
+    chosen = list_tasks(tasks, task_dir=task_dir)
+    if get_token() is None:
+        raise PibBenchError("Publishing needs a Hugging Face token. Run `hf auth login`, or set HF_TOKEN.")
+    for rows in load_rows(chosen):
+        if rows.task.built_in and not is_released(rows):
+            raise PibBenchError(
+                f"The rows of {rows.task.name} are not those of version {DATASET_VERSION}. "
+                "Give them a new version."
+            )
+    hub = HfApi()
+    with _explained(repo_id):
+        repository = hub.create_repo(repo_id, repo_type="dataset", private=private, exist_ok=True)
+        repo_id = repository.repo_id
+        taken = [ref.name for ref in hub.list_repo_refs(repo_id, repo_type="dataset").tags]
+    if tag in taken:
+        raise PibBenchError(f"{repo_id} has the tag {tag} already, and a published version never changes.")
+    with tempfile.TemporaryDirectory() as scratch:
+        build(scratch, tasks, task_dir=task_dir)
+        files = sorted(path for path in Path(scratch).rglob("*") if path.is_file())
+        with _explained(repo_id):
+            commit = hub.create_commit(
+                repo_id,
+                [CommitOperationAdd(path.relative_to(scratch).as_posix(), path) for path in files],
+                commit_message=f"pib-bench dataset {tag}",
+                repo_type="dataset",
+            )
+            hub.create_tag(repo_id, tag=tag, revision=commit.oid, repo_type="dataset")
+    return str(repository)
+
+
+@contextmanager
+def _explained(repo_id: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The Hub client, its HTTP library and its uploader share no base class.
+        reason = summarize(error)
+        if isinstance(error, hub_errors.HfHubHTTPError) and error.response.status_code in (401, 403):
+            reason = "your token may not write there. Run `hf auth login` with a write token."
+        raise PibBenchError(f"Cannot publish to {repo_id}: {reason}") from error

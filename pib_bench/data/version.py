@@ -1,0 +1,2 @@
+# Changed rows get a new version: see release/manifest.py.
+DATASET_VERSION = "1.0.0"

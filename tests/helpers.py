@@ -1,0 +1,43 @@
+import sys
+from pathlib import Path
+
+from pib_bench import load_protocol
+from pib_bench.protocol import Protocol
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "pib_bench"]
+TASK = "sva-base-lexical"
+
+TOY_GRAMMAR = """
+S[OK=?ok, ADV=?a] -> Opening[ADV=?a] Clause[OK=?ok]
+Opening[+ADV] -> 'often'
+Opening[-ADV] ->
+Clause[+OK] -> 'the' N[NUM=?n] Vt[TENSE=pres, NUM=?n] 'us'
+Clause[-OK] -> 'the' N[NUM=sg] Vt[TENSE=pres, NUM=pl] 'us' | 'the' N[NUM=pl] Vt[TENSE=pres, NUM=sg] 'us'
+"""
+TOY_DECLARATION = """grammar = ["toy.fcfg", "lexicon.fcfg"]
+rows = { train = 80, validation = 40, test = 40 }
+
+[tasks.toy]
+target = { holds = { OK = true }, fails = { OK = false }, words = ["N", "Vt"] }
+spurious = { holds = { ADV = true }, fails = { ADV = false }, words = ["Opening"] }
+"""
+
+
+def toy_task(folder, grammar=TOY_GRAMMAR, declaration=TOY_DECLARATION):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "toy.fcfg").write_text(grammar, encoding="utf-8", newline="")
+    (folder / "toy.toml").write_text(declaration, encoding="utf-8", newline="")
+    return folder
+
+
+def variant(base="smoke", settings=(), **fields):
+    """A built-in protocol with some changes, under another name."""
+    protocol = load_protocol(base).model_dump() | {"name": "variant", "ranked": False} | fields
+    protocol["settings"] |= dict(settings)
+    return Protocol.model_validate(protocol)
+
+
+def figures(entry):
+    """Everything that must not depend on when, where or in what order the runs were done."""
+    return [run.model_dump(exclude={"seconds"}) for run in entry.runs], entry.tasks, entry.correlations

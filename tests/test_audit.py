@@ -1,0 +1,54 @@
+from dataclasses import replace
+
+import pyarrow as pa
+import pytest
+
+from helpers import TASK, TOY_GRAMMAR, toy_task
+from pib_bench import audit
+from pib_bench.data.audit.checks import audit_rows
+
+
+def test_every_built_in_task_passes(all_rows):
+    audits = audit()
+    assert {found.task: found.faults for found in audits} == {name: [] for name in all_rows}
+    assert all(found.agreement == 1 and found.shortcuts for found in audits)
+
+
+@pytest.fixture
+def damaged(all_rows):
+    def audit_after(damage):
+        rows = all_rows[TASK].table.to_pylist()
+        damage(rows)
+        return audit_rows(replace(all_rows[TASK], table=pa.Table.from_pylist(rows)))
+
+    return audit_after
+
+
+def first(rows, fold, partition="both", skip=0):
+    return [row for row in rows if (row["fold"], row["partition"]) == (fold, partition)][skip]
+
+
+@pytest.mark.parametrize(
+    ("damage", "field"),
+    [
+        (lambda rows: first(rows, "test").update(text="The son of the king thanks the nun."), "mislabelled"),
+        (lambda rows: first(rows, "test").update(text=first(rows, "test", skip=1)["text"]), "repeats"),
+        (lambda rows: first(rows, "test").update(twin=first(rows, "train", "s_only")["text"]), "leaks"),
+        (lambda rows: first(rows, "test").update(twin=first(rows, "test")["text"]), "bad_twins"),
+    ],
+)
+def test_one_bad_row_is_found(damaged, damage, field):
+    found = damaged(damage)
+    assert len(getattr(found, field)) == len(found.faults) == 1
+
+
+def test_uneven_partitions_are_found(damaged):
+    assert damaged(lambda rows: rows.pop()).faults == ["the partitions of a fold differ in size"]
+
+
+def test_a_word_that_gives_t_away_fails_the_command(cli, tmp_path):
+    leaky = TOY_GRAMMAR.replace("NUM=?n] 'us'", "NUM=?n] 'them' 'all'")
+    code, printed = cli("audit", "--task-dir", toy_task(tmp_path / "tasks", leaky), "--tasks", "toy")
+    assert code == 1
+    for baseline in ("words", "length", "1-2-grams"):
+        assert f"toy: a classifier on {baseline} alone finds t in 100.0% of rows" in printed

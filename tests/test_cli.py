@@ -1,0 +1,113 @@
+import shlex
+from pathlib import Path
+
+import pytest
+
+from helpers import ROOT, TASK, TOY_DECLARATION, TOY_GRAMMAR, toy_task
+from pib_bench.protocol import PROTOCOLS
+
+SMOKE = (PROTOCOLS / "smoke.toml").read_text()
+
+
+def test_tasks_lists_what_matches(cli):
+    code, printed = cli("tasks", "--tasks", "npi-*")
+    assert code == 0 and printed.count("npi-") == 4 and "sva-" not in printed
+
+
+def test_sample_shows_each_partition(cli):
+    code, printed = cli("sample", TASK, "-n", "2")
+    lines = printed.splitlines()
+    assert code == 0
+    assert lines[::3] == ["both (label 1)", "neither (label 0)", "s_only (label 0)", "t_only (label 1)"]
+    assert [line.startswith("  The ") for line in lines[1::3]] == [False, True, False, True]
+
+
+def test_a_users_text_is_not_markup(cli, tmp_path):
+    declaration = TOY_DECLARATION.replace("target = {", 'target = { description = "[/bold] :smile:",')
+    code, printed = cli(
+        "tasks", "--task-dir", toy_task(tmp_path / "t", declaration=declaration), "--tasks", "toy"
+    )
+    assert code == 0 and "[/bold] :smile:" in printed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--model nobody/nothing", "Unknown model 'nobody/nothing'"),
+        ("--model ./missing/model/folder", "Unknown model"),
+        ("--model .", "no config.json"),
+        ("--model lstm --tasks sva-base-lexicl", "Did you mean 'sva-base-lexical'"),
+        ("--model lstm --protocol quik", "Did you mean 'quick'"),
+        ("--model lstm --output file/entry.json", "file is a file, not a folder"),
+        ("--model lstm --output .", "it is a folder"),
+        (f"--model lstm --tasks {TASK} --output file", "file is not an entry"),
+        ("--model lstm --device tpu", "Unknown device"),
+        ("--model lstm --device cuda:99", "no device 'cuda:99'"),
+        ("--model lstm --workers 0", "1 or more"),
+        ("--model lstm --task-dir missing", "does not exist"),
+        ("--model lstm --vectors missing.txt", "Unknown vectors"),
+        ("--model gpt2 --vectors file", "go with the model lstm"),
+    ],
+)
+def test_bad_input_to_evaluate_is_named_before_any_training(cli, cache, arguments, message):
+    Path("file").write_text("mine")
+    code, printed = cli("evaluate", *arguments.split())
+    assert code == 1 and message in printed
+    assert not (cache / "runs").exists() and Path("file").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("passes = 1", "passes = ", "line"),
+        ("passes = 1", "passes = 1\nepochs = 3", "settings.epochs"),
+        ("rates = [0, 0.2]", "rates = [0, 20]", "rates.1"),
+        ("learning_rates = [1e-4]", "learning_rates = [1e-4, 1e-3]", "calibration"),
+        ("train_rows = 64", "train_rows = 9000", "4,500 are needed"),
+        ('name = "mine"', 'name = "quick"', "name of its own"),
+    ],
+)
+def test_a_bad_protocol_file_is_named(cli, old, new, message):
+    Path("p.toml").write_text(SMOKE.replace('"smoke"', '"mine"').replace(old, new))
+    code, printed = cli("evaluate", "--model", "lstm", "--protocol", "p.toml", "--tasks", TASK)
+    assert code == 1 and message in printed
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("Opening[+ADV] ->", "Opening[+ADV ->", "toy.fcfg, line 3"),
+        ("toy.fcfg", "absent.fcfg", "Cannot read"),
+        ("{ OK = true }", "{ OKAY = true }", "Did you mean 'OK'"),
+        ("{ ADV = true }", '{ ADV = "maybe" }', "no sentence"),
+        ("train = 80", "train = 90000", "distinct sentences"),
+        ("train = 80", "train = 9000000", "rows.train"),
+        ("tasks.toy", f"tasks.{TASK}", "Two tasks are named"),
+        ("tasks.toy", 'tasks."../toy"', "name"),
+        (
+            "N[NUM=sg] Vt[TENSE=pres, NUM=pl]",
+            "N[NUM=sg] Vt[TENSE=pres, NUM=sg]",
+            "where t holds and where it fails",
+        ),
+    ],
+)
+def test_a_bad_task_is_named(cli, tmp_path, old, new, message):
+    folder = toy_task(tmp_path / "t", TOY_GRAMMAR.replace(old, new), TOY_DECLARATION.replace(old, new))
+    code, printed = cli("build", "data", "--task-dir", folder, "--tasks", "toy")
+    assert code == 1 and message in printed and not Path("data").exists()
+
+
+def test_the_page_on_writing_a_task_runs_as_printed(cli, bert):
+    page = (ROOT / "docs/new-task.md").read_text()
+    Path("reflexives").mkdir()
+    for language in ("fcfg", "toml"):
+        Path(f"reflexives/reflexives.{language}").write_text(
+            page.split(f"```{language}\n")[1].split("```")[0]
+        )
+    commands = [shlex.split(line)[1:] for line in page.splitlines() if line.startswith("pib-bench ")]
+    assert [command[0] for command in commands] == ["sample", "audit", "evaluate", "build"]
+    for command in commands:
+        stand_ins = ["--model", bert, "--protocol", "smoke"] if command[0] == "evaluate" else []
+        code, printed = cli(*command, *stand_ins)
+        assert code == 0, printed
+        assert "reflexive-nearest" in printed or "themselves." in printed

@@ -1,0 +1,77 @@
+"""Both codes, on cases with known answers."""
+
+import math
+from random import Random
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import TASK
+from pib_bench import load_protocol
+from pib_bench.measures.codes import online_code, retrained_code
+from pib_bench.measures.job import Job, Labelled
+from pib_bench.measures.run import run_job
+from pib_bench.models.backbone import ModelSpec
+from pib_bench.models.loading import load_backbone
+from pib_bench.results.entry import RunId
+
+LABELS = st.lists(st.integers(0, 1), min_size=2, max_size=40)
+
+
+class Laplace:
+    """Predicts each label by its count so far, plus one."""
+
+    def __init__(self, seen=()):
+        self.seen = list(seen)
+
+    def bits(self, labels):
+        return sum(-math.log2((self.seen.count(label) + 1) / (len(self.seen) + 2)) for label in labels)
+
+    def step(self, labels):
+        bits = self.bits(labels)
+        self.seen += labels
+        return bits
+
+
+@given(LABELS)
+def test_both_codes_give_the_closed_form_of_laplaces_rule(labels):
+    expected = math.log2((len(labels) + 1) * math.comb(len(labels), sum(labels)))
+    assert sum(online_code(Laplace().step, [[label] for label in labels])) == pytest.approx(expected)
+    assert sum(retrained_code(Laplace, labels, [1] * len(labels))) == pytest.approx(expected)
+
+
+def test_the_retrained_code_sends_the_first_block_uniformly_and_fits_on_earlier_ones():
+    bits = retrained_code(Laplace, [1, 1, 1, 0, 1, 1, 1, 1], [2, 2, 4])
+    assert bits == pytest.approx([2, -math.log2(3 / 4 * 1 / 4), -4 * math.log2(4 / 6)])
+
+
+def test_the_papers_blocks():
+    assert load_protocol("paper").settings.block_rows() == [2, 2, 4, 8, 16, 32, 61, 125, 250, 500, 1000]
+
+
+def bits_a_row(model, texts, labels, blocks, **changes):
+    backbone = load_backbone(ModelSpec(str(model)), torch.device("cpu"))
+    recipe = load_protocol("quick").settings_for(backbone.info.kind).recipe().model_copy(update=changes)
+    job = Job(
+        RunId(task=TASK, kind="mdl_t", seed=1), recipe, Labelled(texts, labels), texts[:64], block_rows=blocks
+    )
+    return sum(run_job(backbone, job, 1e-3 if model == "lstm" else 1e-4, "0" * 64).block_bits) / len(texts)
+
+
+@pytest.mark.parametrize("blocks", [[], [20, 20, 40, 80, 160, 320]], ids=["online", "retrained"])
+def test_random_labels_cost_about_a_bit_a_row_and_an_easy_feature_far_less(all_rows, bert, blocks):
+    texts = all_rows[TASK].select("train")["text"][:640].to_pylist()
+    rng = Random(0)
+    noise = [rng.randrange(2) for _ in texts]
+    spelt_out = [f"{text} {'yes' if label else 'no'}" for text, label in zip(texts, noise, strict=True)]
+    for model in (bert, "lstm"):
+        assert 0.99 < bits_a_row(model, texts, noise, blocks) < 1.1
+    assert bits_a_row("lstm", spelt_out, noise, blocks) < 0.7
+
+
+def test_memorising_random_labels_earns_nothing(all_rows):
+    texts = all_rows[TASK].select("train")["text"][:96].to_pylist()
+    rng = Random(0)
+    assert bits_a_row("lstm", texts, [rng.randrange(2) for _ in texts], [32, 32, 32], passes=15) > 1.2

@@ -1,0 +1,115 @@
+import subprocess
+import sys
+from collections import Counter
+
+import datasets
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pib_bench
+from helpers import TASK, TOY_DECLARATION, TOY_GRAMMAR, toy_task
+from pib_bench import PibBenchError, build, load_task, training_set
+from pib_bench.data.mixes import rate_counts
+
+
+@pytest.fixture
+def load(tmp_path):
+    return lambda folder, task: datasets.load_dataset(str(folder), task, cache_dir=str(tmp_path / "hf"))
+
+
+def test_plain_load_dataset_opens_a_built_folder(load, tmp_path):
+    assert build(tmp_path / "data", [TASK, "gap-hard-none"]) == ["gap-hard-none", TASK]
+    data = load(tmp_path / "data", TASK)
+    partitions = ["both", "neither", "s_only", "t_only"]
+    assert data.num_rows == {"train": 8000, "validation": 4000, "test": 4000} | dict.fromkeys(
+        partitions, 1000
+    )
+    assert data["test"].column_names == [
+        *("text", "label", "partition", "twin", "tree", "t_positions", "s_positions", "depth")
+    ]
+    assert isinstance(data["test"].features["label"], datasets.ClassLabel)
+    assert str(data["test"].info.version) == "1.0.0"
+    assert data["s_only"].to_list() == [row for row in data["test"].to_list() if row["partition"] == "s_only"]
+    assert data["train"].to_list() == load_task(TASK)["train"].to_list()
+    assert "t_only" not in load(tmp_path / "data", "gap-hard-none")
+
+
+def test_a_later_build_adds_to_the_folder(load, tmp_path):
+    build(tmp_path / "data", TASK)
+    build(tmp_path / "data", "synthetic-first-last")
+    assert load(tmp_path / "data", TASK)["both"].num_rows == 1000
+    assert load(tmp_path / "data", "synthetic-first-last")["both"].column_names == [
+        "text",
+        "label",
+        "partition",
+    ]
+
+
+@pytest.mark.parametrize("second", ["a/data", "b/data"])
+def test_a_rebuilt_folder_never_serves_stale_rows(load, tmp_path, second):
+    build("a/data", "toy", task_dir=toy_task(tmp_path / "tasks"))
+    assert load(tmp_path / "a/data", "toy")["both"][0]["text"].startswith("Often")
+    build(second, "toy", task_dir=toy_task(tmp_path / "tasks", TOY_GRAMMAR.replace("often", "today")))
+    assert load(tmp_path / second, "toy")["both"][0]["text"].startswith("Today")
+
+
+def test_build_leaves_another_readme_alone(tmp_path):
+    (tmp_path / "README.md").write_text("Mine")
+    with pytest.raises(PibBenchError, match="not written by"):
+        build(tmp_path, TASK)
+    assert (tmp_path / "README.md").read_text() == "Mine"
+
+
+def test_damaged_cached_rows_are_generated_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIB_BENCH_CACHE", str(tmp_path / "own"))
+    tasks = toy_task(tmp_path / "tasks")
+    expected = load_task("toy", task_dir=tasks)["train"].to_list()
+    (cached,) = (tmp_path / "own/rows").iterdir()
+    cached.write_bytes(cached.read_bytes()[:500])
+    assert load_task("toy", task_dir=tasks)["train"].to_list() == expected
+
+
+def test_task_files_from_windows_give_the_same_rows(tmp_path):
+    saved = ["\ufeff" + text.replace("\n", "\r\n") for text in (TOY_GRAMMAR, TOY_DECLARATION)]
+    clean, windows = toy_task(tmp_path / "a"), toy_task(tmp_path / "b", *saved)
+    assert (
+        load_task("toy", task_dir=clean)["test"].to_list()
+        == load_task("toy", task_dir=windows)["test"].to_list()
+    )
+
+
+@given(st.integers(0, 1000), st.integers(1, 5000))
+def test_a_rate_rounds_up_and_the_rest_is_halved(per_mille, size):
+    counts = rate_counts(per_mille / 1000, size)
+    assert counts["s_only"] == -(-per_mille * size // 1000)
+    assert sum(counts.values()) == size
+    assert counts["both"] - counts["neither"] in (0, 1)
+
+
+def test_a_training_set_follows_its_rate_and_seed():
+    rows = training_set(TASK, rate=0.01, seed=1, size=1280)
+    assert Counter(rows["partition"]) == {"both": 634, "neither": 633, "s_only": 13}
+    assert set(rows["text"]) <= set(load_task(TASK)["train"]["text"])
+    assert rows.to_list() == training_set(TASK, 0.01, 1, size=1280).to_list()
+    assert set(rows["text"]) != set(training_set(TASK, 0.01, 2, size=1280)["text"])
+
+
+@pytest.mark.parametrize(
+    ("rate", "size", "message"), [(5, 100, "0.05 for 5%"), (0, 5000, "2,500 are needed")]
+)
+def test_an_impossible_training_set_is_refused(rate, size, message):
+    with pytest.raises(PibBenchError, match=message):
+        training_set(TASK, rate, size=size)
+
+
+def test_data_and_results_need_no_torch():
+    script = (
+        "import sys, pib_bench, pib_bench.cli, pib_bench.results.summary, pib_bench.data.audit.checks\n"
+        "print(len(pib_bench.list_tasks()), 'torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "24 False\n"
+
+
+def test_every_public_name_loads():
+    assert all(getattr(pib_bench, name) for name in pib_bench.__all__)

@@ -1,0 +1,46 @@
+"""Real processes, stopped halfway."""
+
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from helpers import COMMAND, figures
+from pib_bench import Evaluation, evaluate, read_entry
+
+OPTIONS = {"protocol": "smoke", "tasks": "npi-*,gap-base-*", "quiet": True}
+ARGUMENTS = ["evaluate", "--model", "lstm", "--protocol", "smoke", "--tasks", OPTIONS["tasks"]]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, all_rows):
+    return evaluate("lstm", **OPTIONS, workers=2, output=tmp_path_factory.mktemp("unbroken") / "e.json")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_evaluation_resumes_from_its_entry_alone(unbroken, new_cache, stop):
+    command = [*COMMAND, *ARGUMENTS, "--output", "e.json", "--workers", "2"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not (Path("e.json").exists() and read_entry("e.json").runs):
+            time.sleep(0.02)
+        workers = psutil.Process(process.pid).children()
+        process.send_signal(stop)
+        _, errors = process.communicate(timeout=60)
+    assert process.returncode != 0 and "Traceback" not in errors
+    assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in psutil.wait_procs(workers, timeout=2)[1])
+
+    stopped = read_entry("e.json")
+    new_cache()
+    evaluation = Evaluation("lstm", **OPTIONS, workers=2, output="e.json")
+    assert stopped.partial and len(evaluation.pending) == 32 - len(stopped.runs)
+    assert figures(evaluation.run()) == figures(unbroken)
+
+
+def test_two_commands_share_one_cache(unbroken):
+    commands = [[*COMMAND, *ARGUMENTS, "--workers", "2", "--output", name] for name in ("a.json", "b.json")]
+    processes = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
+    assert [process.wait(timeout=300) for process in processes] == [0, 0]
+    assert figures(read_entry("a.json")) == figures(read_entry("b.json")) == figures(unbroken)

@@ -1,0 +1,122 @@
+import pytest
+import torch
+import transformers
+
+from pib_bench import PibBenchError, load_protocol
+from pib_bench.models.backbone import ModelSpec
+from pib_bench.models.loading import load_backbone
+from pib_bench.training.learner import Example, Learner, Setup, Usage
+from tiny_models import KINDS, save_tiny, save_tokenizer, tiny_config
+
+TEXTS = [
+    "I know who the king blamed.",
+    "The sister of the doctor thanks the lawyers.",
+    "We forgot that the nun said that the men that praised the pilot blamed the queen in the park.",
+    "Often the sons of the aunt of the kings thank the nun.",
+]
+
+
+def load(folder, **options):
+    return load_backbone(ModelSpec(str(folder), **options), torch.device("cpu"))
+
+
+def start(backbone, **changes):
+    recipe = load_protocol("quick").settings.recipe().model_copy(update={"head_init": "random"} | changes)
+    rows = backbone.tokenize(TEXTS)
+    vocabulary = sorted({token for row in rows for token in row})
+    return Learner(Setup(backbone, recipe, 1e-3, 1, vocabulary, rows, Usage()), total_steps=2), rows
+
+
+def scores(folder, **options):
+    learner, rows = start(load(folder, **options))
+    return learner.logits(rows)
+
+
+def assert_alone_equals_batched(backbone, **changes):
+    learner, rows = start(backbone, normalize="layer", head_scale=1, **changes)
+    alone = torch.cat([learner.logits([row]) for row in rows])
+    torch.testing.assert_close(learner.logits(rows), alone, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("architecture", KINDS)
+def test_an_architecture_scores_alike_in_any_batch_and_trains_every_weight(tmp_path, architecture):
+    backbone = load(save_tiny(architecture, tmp_path))
+    assert backbone.info.kind == KINDS[architecture]
+    assert_alone_equals_batched(backbone)
+
+    learner, rows = start(backbone)
+    weights = dict(learner.classifier.named_parameters())
+    before = {name: weight.detach().clone() for name, weight in weights.items()}
+    ids = torch.tensor(rows[2:3])
+    learner.classifier(ids, torch.ones_like(ids))[0, 0].backward()
+    used = {
+        name for name, weight in weights.items() if weight.grad is not None and weight.grad.abs().max() > 1e-6
+    }
+    learner.classifier.zero_grad()
+    learner.step([Example(row, number % 2) for number, row in enumerate(rows)])
+    assert len(used) > 10
+    assert [name for name in used if torch.equal(weights[name], before[name])] == []
+
+
+@pytest.mark.parametrize("pooling", ["mean", "last"])
+@pytest.mark.parametrize("tokenizer", [{"pad_token": None}, {"pad_token": "."}, {"padding_side": "left"}])
+def test_the_tokenizers_padding_does_not_matter(tmp_path, tokenizer, pooling):
+    assert_alone_equals_batched(load(save_tiny("gpt2", tmp_path, **tokenizer)), pooling=pooling)
+
+
+def test_the_lstm_pools_at_the_last_word():
+    assert_alone_equals_batched(load("lstm"), pooling="last")
+
+
+@pytest.mark.parametrize("labels", [2, 3, 9])
+def test_an_old_head_is_ignored(bert, tmp_path, labels):
+    transformers.AutoModelForTokenClassification.from_pretrained(bert, num_labels=labels).save_pretrained(
+        tmp_path
+    )
+    assert torch.equal(scores(save_tokenizer(tmp_path)), scores(bert))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_half_precision_checkpoint_trains_in_float32(bert, tmp_path, dtype):
+    transformers.AutoModel.from_pretrained(bert, dtype=dtype).save_pretrained(tmp_path)
+    learner, _ = start(load(save_tokenizer(tmp_path)))
+    assert {weight.dtype for weight in learner.classifier.parameters()} == {torch.float32}
+
+
+def test_an_encoder_only_t5_scores_like_the_whole_one(tmp_path):
+    whole = save_tiny("t5", tmp_path / "whole")
+    transformers.T5EncoderModel.from_pretrained(whole).save_pretrained(tmp_path / "encoder")
+    assert torch.equal(scores(save_tokenizer(tmp_path / "encoder")), scores(whole))
+
+
+def test_random_init_ignores_the_checkpoints_weights(tmp_path):
+    first, second = (save_tiny("bert", tmp_path / str(seed), seed) for seed in (1, 2))
+    assert torch.equal(scores(first, random_init=True), scores(second, random_init=True))
+    assert load(first, random_init=True).info.weights_hash != load(first).info.weights_hash
+
+
+def test_weights_that_a_checkpoint_leaves_random_are_an_error(tmp_path):
+    tiny_config("bert", num_hidden_layers=3).save_pretrained(save_tiny("bert", tmp_path))
+    with pytest.raises(PibBenchError, match=r"lacks 16 weights, such as encoder\.layer\.2"):
+        load(tmp_path)
+
+
+def test_a_missing_tokenizer_is_refused(tmp_path):
+    transformers.AutoModel.from_config(tiny_config("bert")).save_pretrained(tmp_path)
+    with pytest.raises(PibBenchError, match="tokenizer"):
+        load(tmp_path)
+
+
+def test_a_vision_model_is_refused_by_name(tmp_path):
+    config = transformers.ViTConfig(
+        hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8
+    )
+    transformers.ViTModel(config).save_pretrained(tmp_path)
+    with pytest.raises(PibBenchError, match="not a text model: vit"):
+        load(tmp_path)
+
+
+def test_pickled_weights_are_never_loaded(tmp_path):
+    (save_tiny("bert", tmp_path) / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
+    with pytest.raises(PibBenchError, match="pickled weights are never loaded"):
+        load(tmp_path)

@@ -1,0 +1,138 @@
+"""From runs to figures, on records whose answers can be worked out on paper."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from helpers import variant
+from pib_bench.results.correlation import spearman
+from pib_bench.results.entry import Heading, RunRecord
+from pib_bench.results.summary import chosen_learning_rate, make_entry, summarize_task
+
+
+def record(task, kind, **fields):
+    cost = {"trained_rows": 10, "scored_rows": 5, "seconds": 1, "device": "cpu"}
+    return RunRecord(
+        **{"task": task, "kind": kind, "seed": 1, "key": "0" * 64, "learning_rate": 1} | cost | fields
+    )
+
+
+def task_runs(task, s_bits, t_bits, s_only_errors, t_misses=0, seed=1):
+    """`s_only_errors` are out of 100, at the rates 0 and 0.2."""
+    right = {"both": (0, 100), "neither": (100, 0)}
+    s_probe = {"s_only": (0, 100), "neither": (100, 0)}
+    t_probe = {"both": (t_misses, 100 - t_misses), "s_only": (100, 0)}
+    return [
+        record(
+            task,
+            "mdl_s",
+            seed=seed,
+            block_bits=[s_bits / 2] * 2,
+            confusion=s_probe,
+            validation_bits_per_row=[1, 0.5],
+        ),
+        record(
+            task, "mdl_t", seed=seed, block_bits=[t_bits], confusion=t_probe, validation_bits_per_row=[1, 1]
+        ),
+        *(
+            record(task, "sweep", seed=seed, rate=rate, confusion=right | {"s_only": (100 - wrong, wrong)})
+            for rate, wrong in zip((0, 0.2), s_only_errors, strict=True)
+        ),
+    ]
+
+
+def heading(tasks):
+    model = {"name": "m", "revision": None, "weights_hash": "", "parameters": 1, "architecture": "bert"}
+    infos = {
+        name: {"content_hash": "", "synthetic": name == "synthetic", "built_in": True, "has_t_only": False}
+        for name in tasks
+    }
+    return Heading(
+        model=model | {"kind": "encoder", "random_init": False},
+        dataset={"version": "1.0.0", "content_hash": "", "tasks": infos},
+        protocol=variant(),
+        environment={"python": "", "platform": "", "libraries": {}, "device": "cpu", "workers": 1},
+    )
+
+
+def test_a_task_averages_over_seeds_and_rates():
+    task = summarize_task(
+        task_runs("a", 10, 100, (100, 0)) + task_runs("a", 30, 200, (0, 0), t_misses=10, seed=2)
+    )
+    assert (task.mdl_s_bits, task.mdl_t_bits, task.auc_s_bits, task.probe_t_accuracy) == (20, 150, 1.5, 0.975)
+    assert [rate.errors["s_only"] for rate in task.rates] == [0.5, 0]
+    assert task.mean_f == pytest.approx((2 / 3 + 1 + 1 + 1) / 4)
+    assert task.s_rate_star == 0.2
+
+
+@pytest.mark.parametrize(("misses", "reason"), [(20, None), (21, "the t probe reached 89.5%")])
+def test_a_task_is_kept_from_90_percent(misses, reason):
+    task = summarize_task(task_runs("a", 1, 1, (0, 0), misses))
+    assert (task.kept, task.reason) == (reason is None, reason)
+
+
+def test_correlations_cover_kept_grammar_tasks():
+    runs = [
+        *task_runs("a", 10, 400, (100, 50)),
+        *task_runs("b", 30, 300, (100, 0)),
+        *task_runs("c", 20, 100, (0, 0)),
+        *task_runs("unlearned", 900, 900, (100, 100), t_misses=50),
+        *task_runs("synthetic", 900, 1, (100, 100)),
+    ]
+    entry = make_entry(heading(["a", "b", "c", "unlearned", "synthetic", "unfinished"]), runs)
+    found = entry.correlations
+    assert [found.ratio.rho, found.difference.rho, found.target.rho, found.spurious.rho] == [1, 1, -1, 0.5]
+    assert (found.ratio.n, found.ratio.p) == (3, pytest.approx(1 / 3))
+    assert entry.other_correlations.unfiltered.ratio.rho == pytest.approx(-0.2)
+    # Task a never reaches an F of 0.99, and so ranks last.
+    assert entry.other_correlations.s_rate_star.ratio.rho == -1
+    assert entry.partial and "unfinished" not in entry.tasks
+    assert (entry.cost.trained_rows, entry.cost.scored_rows) == (200, 100)
+
+
+def test_constant_scores_give_null_and_a_reason():
+    runs = [run for number, name in enumerate("abc") for run in task_runs(name, 1 + number, 9, (0, 0))]
+    entry = make_entry(heading("abc"), runs)
+    assert entry.correlations.ratio.rho is None and "outcome is the same" in entry.correlations.ratio.reason
+    assert "NaN" not in json.dumps(entry.model_dump(mode="json"))
+
+
+@given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6)), min_size=9, max_size=20))
+def test_spearman_matches_scipy_under_ties(pairs):
+    x, y = zip(*pairs, strict=True)
+    found = spearman(x, y)
+    if len(set(x)) == 1 or len(set(y)) == 1:
+        assert found.rho is None
+    else:
+        assert found.rho == pytest.approx(stats.spearmanr(x, y).statistic)
+        assert -1 <= found.ci[0] <= found.ci[1] <= 1
+
+
+def test_the_interval_matches_scipys_bootstrap():
+    x, y = list(range(20)), [3, 0, 9, 1, 2, 12, 5, 4, 17, 6, 7, 14, 8, 19, 10, 11, 18, 13, 16, 15]
+    expected = stats.bootstrap(
+        (x, y),
+        lambda a, b: stats.spearmanr(a, b).statistic,
+        paired=True,
+        method="percentile",
+        n_resamples=2000,
+        rng=0,
+    )
+    assert spearman(x, y).ci == pytest.approx(tuple(expected.confidence_interval), abs=0.04)
+
+
+def test_calibration_takes_the_shortest_total_code_that_did_not_diverge():
+    protocol = variant(
+        settings={"learning_rates": [1.0, 2.0, 3.0]}, calibration={"tasks": ["a", "b"], "rows": 2}
+    )
+    bits = {("a", 1): 5, ("b", 1): 50, ("a", 2): 20, ("b", 2): 20, ("a", 3): 1}
+    runs = [
+        record(task, "calibration", learning_rate=rate, block_bits=[cost])
+        for (task, rate), cost in bits.items()
+    ]
+    assert chosen_learning_rate(protocol, "encoder", runs) is None
+    runs.append(record("b", "calibration", learning_rate=3, diverged=True))
+    assert chosen_learning_rate(protocol, "encoder", runs) == 2

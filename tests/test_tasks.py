@@ -1,0 +1,116 @@
+"""The built-in rows, beyond what the audit checks."""
+
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+from nltk import Tree
+
+from pib_bench import list_tasks
+from pib_bench.data.release import manifest
+from pib_bench.data.tasks import GRAMMARS
+from pib_bench.data.version import DATASET_VERSION
+
+GRAMMAR_TASKS = [task.name for task in list_tasks("sva-*,npi-*,gap-*")]
+
+
+def rows_of(all_rows, task, partition=None):
+    return all_rows[task].select("test", partition).to_pylist()
+
+
+def words(row):
+    return row["text"].removesuffix(".").lower().split()
+
+
+def test_there_are_24_tasks_and_one_lacks_t_only(all_rows):
+    assert Counter(name.split("-")[0] for name in all_rows) == {"sva": 7, "npi": 4, "gap": 9, "synthetic": 4}
+    assert [name for name, rows in all_rows.items() if "t_only" not in rows.partitions] == ["gap-hard-none"]
+    for rows in all_rows.values():
+        sizes = [rows.select(fold, "s_only").num_rows for fold in ("train", "validation", "test")]
+        assert sizes == [100_000 if rows.task.synthetic else 2000, 1000, 1000]
+
+
+def test_rows_do_not_change_without_a_new_version(all_rows):
+    assert {name: rows.content_hash for name, rows in all_rows.items()} == manifest.read_manifest()[
+        DATASET_VERSION
+    ]
+
+
+def test_a_pinned_version_cannot_be_pinned_again():
+    with pytest.raises(SystemExit, match="pinned already"):
+        manifest.main()
+
+
+def test_rows_do_not_depend_on_the_hash_seed(all_rows):
+    script = (
+        "from pib_bench.data import rows, tasks\n"
+        "print(rows.generate_rows(tasks.find_task('gap-hard-none')).content_hash)"
+    )
+    environment = os.environ | {"PYTHONHASHSEED": "4321"}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert printed.strip() == all_rows["gap-hard-none"].content_hash
+
+
+def test_the_lexicon_is_large_enough():
+    lexicon = (GRAMMARS / "lexicon.fcfg").read_text()
+    for category, least in {"N": 150, "Vt": 80, "Vi": 25}.items():
+        assert len(set(re.findall(rf"^{category}\[.*LEMMA=(\w+)", lexicon, re.MULTILINE))) >= least
+
+
+@pytest.mark.parametrize("task", GRAMMAR_TASKS)
+def test_the_tree_spells_the_text_and_no_noun_repeats(all_rows, task):
+    for row in rows_of(all_rows, task)[:200]:
+        tree = Tree.fromstring(row["tree"])
+        assert [leaf.lower() for leaf in tree.leaves()] == words(row)
+        nouns = [re.sub("s$", "", word) for word, tag in tree.pos() if tag == "N"]
+        assert len(set(nouns)) == len(nouns) > 0
+
+
+@pytest.mark.parametrize("task", [task for task in GRAMMAR_TASKS if task.endswith("length")])
+def test_long_and_short_rows_do_not_overlap(all_rows, task):
+    rows = all_rows[task].table.select(["text", "partition"]).to_pylist()
+    long = [len(words(row)) for row in rows if row["partition"] in ("both", "s_only")]
+    short = [len(words(row)) for row in rows if row["partition"] in ("neither", "t_only")]
+    assert max(short) < min(long)
+
+
+@pytest.mark.parametrize("task", [task for task in GRAMMAR_TASKS if task.startswith("sva")])
+def test_agreement_rows_mark_their_words_and_balance_number(all_rows, task):
+    singular_verbs = Counter()
+    for row in rows_of(all_rows, task):
+        text, twin = words(row), words({"text": row["twin"]})
+        assert row["t_positions"] == [text.index("the") + 1, len(text) - 3]
+        assert row["depth"] == text.count("of")
+        assert len(twin) == len(text) and sum(a != b for a, b in zip(text, twin, strict=True)) == 1
+        singular_verbs[row["partition"]] += bool(re.search("[^s]s$", text[-3]))
+    assert list(singular_verbs.values()) == pytest.approx([500] * 4, abs=4)
+
+
+def test_positions_point_at_the_words_that_carry_s(all_rows):
+    carriers = {
+        "sva-hard-lexical": {"often", "sometimes", "usually", "occasionally"},
+        "npi-lexical": {"no", "not"},
+        "gap-hard-lexical": {"i"},
+    }
+    for task, expected in carriers.items():
+        rows = rows_of(all_rows, task, "both")
+        assert {words(row)[place] for row in rows for place in row["s_positions"]} == expected
+
+
+def test_a_third_of_hard_s_only_rows_are_islands(all_rows):
+    def islands(task):
+        return sum(
+            bool(re.search(r"\(RC that \(Site \(Vt \w+\) \(Gap", row["tree"]))
+            for row in rows_of(all_rows, task, "s_only")
+        )
+
+    assert islands("gap-hard-tense") == pytest.approx(333, abs=2)
+    assert islands("gap-hard-none") == 1000
+
+
+def test_synthetic_symbols_span_their_range(all_rows):
+    texts = all_rows["synthetic-first-last"].select("train", "both")["text"].to_pylist()
+    assert {int(symbol) for text in texts for symbol in text.split()} == set(range(50_000))

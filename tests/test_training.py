@@ -1,0 +1,133 @@
+"""Our engine against a plain Transformers loop."""
+
+import itertools
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoModel, AutoTokenizer
+
+from helpers import variant
+from pib_bench import load_protocol
+from pib_bench.measures.run import run_job
+from pib_bench.models.backbone import ModelSpec
+from pib_bench.models.loading import load_backbone
+from pib_bench.results.entry import RunId
+from pib_bench.runner.jobs import make_job
+from pib_bench.training.batching import group_by_length
+from pib_bench.training.learner import rate_factor
+from tiny_models import KINDS, save_tiny
+
+TASK = "gap-hard-length"
+LEARNING_RATE = 1e-3
+
+
+def plain_loop(folder, job):
+    """The one-pass recipe on whole padded batches, with the full embedding table."""
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder).eval()
+    model = model.get_encoder() if model.config.is_encoder_decoder else model
+
+    def pool(texts):
+        batch = tokenizer(texts, padding=True, return_tensors="pt", return_token_type_ids=False)
+        mask = batch["attention_mask"][..., None]
+        return (model(**batch).last_hidden_state * mask).sum(1) / mask.sum(1)
+
+    reference = pool(job.reference).detach()
+    spread = reference.std(0, correction=0)
+    head = torch.nn.Linear(len(spread), 2)
+    for weight in head.parameters():
+        weight.data.zero_()
+
+    def logits(texts):
+        features = (pool(texts) - reference.mean(0)) / torch.maximum(spread, spread.median())
+        return head(10 * torch.nn.functional.layer_norm(features, spread.shape))
+
+    weights = [*model.parameters(), *head.parameters()]
+    optimizer = torch.optim.AdamW(weights, lr=LEARNING_RATE, weight_decay=0)
+    warmup = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(1, (step + 1) / 10))
+    bits = []
+    for start in range(0, len(job.train.texts), 16):
+        labels = torch.tensor(job.train.labels[start : start + 16])
+        loss = torch.nn.functional.cross_entropy(logits(job.train.texts[start : start + 16]), labels)
+        bits.append(loss.item() * len(labels) / math.log(2))
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(weights, 1)
+        optimizer.step()
+        warmup.step()
+        optimizer.zero_grad()
+    positives = {partition: int(logits(texts).argmax(1).sum()) for partition, texts in job.tests.items()}
+    return bits, {partition: (16 - count, count) for partition, count in positives.items()}
+
+
+@pytest.mark.parametrize("architecture", ["bert", "gpt2", "t5"])
+@pytest.mark.parametrize(("kind", "rate"), [("mdl_s", None), ("sweep", 0.2)])
+def test_a_run_matches_a_plain_loop(all_rows, tmp_path, architecture, kind, rate):
+    folder = save_tiny(architecture, tmp_path)
+    protocol = variant(settings={"mdl_rows": 200, "train_rows": 200})
+    job = make_job(
+        RunId(task=TASK, kind=kind, seed=1, rate=rate), all_rows[TASK], protocol, KINDS[architecture]
+    )
+    record = run_job(load_backbone(ModelSpec(str(folder)), torch.device("cpu")), job, LEARNING_RATE, "0" * 64)
+    bits, confusion = plain_loop(folder, job)
+    assert record.block_bits == pytest.approx([] if kind == "sweep" else bits, abs=2e-3)
+    assert record.confusion == confusion
+    assert (record.trained_rows, record.scored_rows) == job.workload()
+
+
+@pytest.mark.parametrize("protocol", ["smoke", "paper"])
+def test_a_run_does_not_depend_on_what_ran_before(all_rows, bert, protocol):
+    protocol = variant(protocol, {"train_rows": 48, "test_rows": 100, "passes": 2, "batch_size": 16})
+    jobs = [
+        make_job(RunId(task=task, kind="sweep", seed=1, rate=0), all_rows[task], protocol, "encoder")
+        for task in (TASK, "npi-plural", TASK)
+    ]
+    backbone = load_backbone(ModelSpec(str(bert)), torch.device("cpu"))
+    outcomes = []
+    for job in jobs:
+        run_job(backbone, job, 1e-2, "0" * 64)
+        outcomes.append(torch.cat([weight.detach().flatten() for weight in backbone._encoder.parameters()]))
+    assert torch.equal(outcomes[0], outcomes[2])
+
+
+def test_each_run_gets_the_right_rows(all_rows):
+    rows = all_rows[TASK]
+    place = {row["text"]: (row["fold"], row["partition"]) for row in rows.table.to_pylist()}
+
+    def trained_on(kind, protocol="quick"):
+        job = make_job(RunId(task=TASK, kind=kind, seed=1), rows, load_protocol(protocol), "encoder")
+        assert all(
+            place[text] == ("test", partition) for partition, texts in job.tests.items() for text in texts
+        )
+        assert {place[text][0] for text in job.reference + job.validation.texts}.isdisjoint(
+            {"test", place[job.train.texts[0]][0]}
+        )
+        return [(*place[text], label) for text, label in zip(job.train.texts, job.train.labels, strict=True)]
+
+    assert sorted(trained_on("mdl_s")) == [("train", "neither", 0)] * 480 + [("train", "s_only", 1)] * 480
+    assert sorted(trained_on("mdl_t")) == [("train", "both", 1)] * 480 + [("train", "s_only", 0)] * 480
+    assert set(trained_on("calibration")) == {("validation", "both", 1), ("validation", "s_only", 0)}
+    assert trained_on("mdl_t_direct", "paper") == [("train", "t_only", 1), ("train", "neither", 0)] * 1000
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=7), st.integers(0, 40))
+def test_grouping_by_length_is_as_cheap_as_brute_force(lengths, pass_cost):
+    def cost(groups):
+        return sum(pass_cost + len(group) * max(group) for group in groups)
+
+    ordered, size = sorted(lengths), len(lengths)
+    cuts = (
+        [0, *inner, size] for count in range(size) for inner in itertools.combinations(range(1, size), count)
+    )
+    cheapest = min(cost([ordered[a:b] for a, b in itertools.pairwise(edges)]) for edges in cuts)
+    groups = group_by_length(lengths, pass_cost)
+    assert sorted(row for group in groups for row in group) == list(range(size))
+    assert cost([[lengths[row] for row in group] for group in groups]) == cheapest
+
+
+@pytest.mark.parametrize(("kind", "quarter_way"), [("encoder", 0.5 + 0.5**1.5), ("encoder-decoder", 0.75)])
+def test_the_papers_schedules(kind, quarter_way):
+    recipe = load_protocol("paper").settings_for(kind)
+    factors = [rate_factor(recipe, step, 800) for step in (39, 79, 260, 440)]
+    assert factors == pytest.approx([0.5, 1, quarter_way, 0.5])
