@@ -23,7 +23,7 @@ def shipped(name: str) -> Path:
 def cache_dir() -> Path:
     """Where built rows and finished runs are kept."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "pib-bench"
-    return Path(os.environ.get("PIB_BENCH_CACHE") or default).expanduser()
+    return Path(os.environ.get("PIB_BENCH_CACHE") or default).expanduser().absolute()
 
 
 def read_text(path: Path) -> str:
@@ -77,7 +77,8 @@ def require_writable_file(path: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` in one step once it is whole."""
-    scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    # Absolute, since Arrow takes a relative path with a colon for a URI.
+    scratch = path.absolute().with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch

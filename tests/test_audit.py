@@ -52,3 +52,16 @@ def test_a_word_that_gives_t_away_fails_the_command(cli, tmp_path):
     assert code == 1
     for baseline in ("words", "length", "1-2-grams"):
         assert f"toy: a classifier on {baseline} alone finds t in 100.0% of rows" in printed
+
+
+def test_sentences_too_long_to_parse_are_refused_at_once(cli, tmp_path):
+    wordy = TOY_GRAMMAR.replace("'often'", "'often' " * 70)
+    code, printed = cli("audit", "--task-dir", toy_task(tmp_path / "tasks", wordy), "--tasks", "toy")
+    assert code == 1 and "has a sentence of 74 words" in printed
+
+
+def test_a_parse_that_never_ends_is_given_up(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("pib_bench.data.audit.parsing.MAX_SECONDS", 0.2)
+    endless = TOY_GRAMMAR + "Spare[D=0] -> 'us'\nSpare[D=[X=?d]] -> Spare[D=?d]\n"
+    code, printed = cli("audit", "--task-dir", toy_task(tmp_path / "tasks", endless), "--tasks", "toy")
+    assert code == 1 and "without adding a word" in printed

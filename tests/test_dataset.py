@@ -3,6 +3,7 @@ import sys
 from collections import Counter
 
 import datasets
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -113,3 +114,15 @@ def test_data_and_results_need_no_torch():
 
 def test_every_public_name_loads():
     assert all(getattr(pib_bench, name) for name in pib_bench.__all__)
+
+
+def test_numpy_numbers_give_the_rows_of_plain_ones():
+    rows = training_set(TASK, np.linspace(0, 0.2, 5)[3], np.int64(1), size=np.int64(200))
+    assert rows.to_list() == training_set(TASK, 0.15, 1, size=200).to_list()
+
+
+def test_a_folder_name_can_have_a_colon_but_no_bracket(tmp_path):
+    build("data-09:30", TASK)
+    assert (tmp_path / "data-09:30" / TASK / "train.parquet").exists()
+    with pytest.raises(PibBenchError, match="cannot open"):
+        build("data[1]", TASK)

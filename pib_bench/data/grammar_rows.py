@@ -1,11 +1,12 @@
 """Generate the rows of a declared grammar task."""
 
+import itertools
 import math
 from fractions import Fraction
 from random import Random
 from typing import Any
 
-from pib_bench.data.declaration import Case, Declaration
+from pib_bench.data.declaration import Case, Declaration, Feature
 from pib_bench.data.partitions import CORE_PARTITIONS, FOLDS, TRUTH, Fold, Partition, Truth
 from pib_bench.errors import PibBenchError, suggestion
 from pib_bench.grammar import Grammar, GrammarError, Sampler, Sentence, read_category
@@ -34,6 +35,8 @@ class RowGenerator:
         self._homes: dict[str, tuple[Fold, bool]] = {}
 
     def rows(self) -> list[Row]:
+        self._require_exclusive("target", self._task.target)
+        self._require_exclusive("spurious", self._task.spurious)
         by_fold: dict[Fold, list[Row]] = {fold: [] for fold in FOLDS}
         for partition, truth in TRUTH.items():
             cases = [case for case in self._task.cases(truth) if case.share]
@@ -90,6 +93,12 @@ class RowGenerator:
         if known_label != label:
             raise GrammarError(f'The grammar derives "{text}" both where t holds and where it fails.')
         return home == fold
+
+    def _require_exclusive(self, name: str, feature: Feature) -> None:
+        for holds, fails in itertools.product(feature.cases(holds=True), feature.cases(holds=False)):
+            together = holds.features | fails.features
+            if together == fails.features | holds.features and self._sampler.derives(together):
+                raise PibBenchError(f"{name}.holds and {name}.fails overlap: both admit {together}.")
 
     def _require_capacity(self, partition: Partition, goals: list[Goal]) -> None:
         available = sum(node.derivations for goal in goals for node in goal.items)

@@ -23,6 +23,10 @@ def build(directory: StrPath, tasks: Patterns = None, *, task_dir: StrPath | Non
     Tasks that an earlier build left in the folder stay, if they are of the same version.
     """
     folder = Path(directory).expanduser()
+    if "[" in str(directory):
+        raise PibBenchError(
+            f"`datasets` cannot open {directory}, as it takes [ for a pattern. Use another name."
+        )
     chosen = list_tasks(tasks, task_dir=task_dir)
     require_writable_folder(folder)
     earlier = configs_in(folder / "README.md")

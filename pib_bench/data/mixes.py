@@ -1,6 +1,7 @@
 """Which of a task's rows a run trains on, and in what order."""
 
 import math
+import operator
 from fractions import Fraction
 
 import pyarrow as pa
@@ -18,13 +19,15 @@ def rate_counts(rate: float, size: int) -> dict[Partition, int]:
     if size < 1:
         raise PibBenchError(f"A training set needs at least one row, not {size}.")
     # In binary floating point 0.07 * 100 is above 7, and would round up to 8.
-    s_only = math.ceil(Fraction(str(rate)) * size)
+    s_only = math.ceil(Fraction(f"{rate:.12f}") * size)
     neither = (size - s_only) // 2
     return {"both": size - s_only - neither, "neither": neither, "s_only": s_only}
 
 
 def rate_mix(rows: TaskRows, rate: float, size: int, seed: int) -> pa.Table:
     """A shuffled training set. With one seed, a higher rate's `s_only` rows include a lower one's."""
+    # NumPy's integers are welcome. 1.0 is not, since it would hash to other rows than 1.
+    seed, size = operator.index(seed), operator.index(size)
     parts = [
         draw(rows, "train", partition, count, seed) for partition, count in rate_counts(rate, size).items()
     ]
@@ -58,5 +61,5 @@ def draw(rows: TaskRows, fold: Fold, partition: Partition, count: int, seed: int
     if seed is None or count == 0:
         return pool.slice(0, count)
     return pool.take(
-        shuffled(range(pool.num_rows), seeded("draw", rows.task.name, fold, partition, seed))[:count]
+        shuffled(range(pool.num_rows), seeded("draw", rows.task.name, fold, partition, int(seed)))[:count]
     )

@@ -111,7 +111,9 @@ def _catalogue(task_dir: StrPath | None) -> dict[str, Task]:
 
 def _declared_in(folder: Path) -> list[GrammarTask]:
     if not folder.is_dir():
-        raise PibBenchError(f"The task folder {folder} does not exist.")
+        raise PibBenchError(
+            f"The task folder {folder} {'is a file' if folder.exists() else 'does not exist'}."
+        )
     paths = sorted(path for path in folder.glob("*.toml") if not path.name.startswith("."))
     if not paths:
         raise PibBenchError(f"{folder} holds no task declaration (a .toml file).")

@@ -102,6 +102,7 @@ def read_grammar(*paths: StrPath) -> Grammar:
                 lines += _read_rules(place, text)
         except (ValueError, GrammarError) as error:
             detail = [line for line in str(error).splitlines() if line.strip()][-1].strip(" ^")
+            detail += ". A comment needs a line of its own." if " #" in text else ""
             raise GrammarError(f"{place}: cannot read `{text}`: {detail}") from error
     if not lines:
         raise GrammarError(f"{', '.join(map(str, paths))}: there are no rules.")

@@ -11,7 +11,7 @@ from nltk.featstruct import FeatDict
 from pib_bench.errors import suggestion
 from pib_bench.grammar.edits import Editor
 from pib_bench.grammar.forest import Forest, Node
-from pib_bench.grammar.rules import Grammar, GrammarError, Word, WordClass, name_of
+from pib_bench.grammar.rules import Category, Grammar, GrammarError, Word, WordClass, name_of
 from pib_bench.grammar.shapes import Shape, Shapes
 from pib_bench.stable import Lottery
 
@@ -59,17 +59,24 @@ class Sampler:
 
     def goal(self, features: Mapping[str, Any] | None = None) -> Goal:
         """The sentences whose start symbol has these features."""
+        start = self._start(features or {})
+        nodes = self._forest.solve(start)
+        if not nodes:
+            raise GrammarError(f"The grammar has no sentence for {start!r} within depth {self._max_depth}.")
+        return Lottery([(node, node.chance) for node in nodes])
+
+    def derives(self, features: Mapping[str, Any]) -> bool:
+        return bool(self._forest.solve(self._start(features)))
+
+    def _start(self, features: Mapping[str, Any]) -> Category:
         start = self._grammar.start.copy()
-        for feature, value in (features or {}).items():
+        for feature, value in features.items():
             # Unification would accept a misspelt feature and constrain nothing.
             if feature not in self._start_features:
                 hint = suggestion(feature, self._start_features)
                 raise GrammarError(f"No rule gives {name_of(start)} the feature '{feature}'.{hint}")
             start[feature] = FeatDict(value) if isinstance(value, dict) else value
-        nodes = self._forest.solve(start)
-        if not nodes:
-            raise GrammarError(f"The grammar has no sentence for {start!r} within depth {self._max_depth}.")
-        return Lottery([(node, node.chance) for node in nodes])
+        return start
 
     def sample(self, rng: Random, goal: Goal | None = None) -> Sentence:
         shape = self._shapes.draw((goal or self.goal()).draw(rng), rng)

@@ -4,11 +4,13 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from pib_bench.data.audit.parsing import MAX_WORDS
 from pib_bench.data.audit.readers import reader_for
 from pib_bench.data.audit.shortcuts import BASELINES, shortcut_accuracies
 from pib_bench.data.partitions import FOLDS, TRUTH
 from pib_bench.data.rows import TaskRows, load_rows
 from pib_bench.data.tasks import Patterns, list_tasks
+from pib_bench.errors import PibBenchError
 from pib_bench.files import StrPath
 from pib_bench.processes import process_pool, usable_cores
 from pib_bench.terminal import count
@@ -41,7 +43,7 @@ class TaskAudit:
             "whose words do not settle t and s as labelled": self.mislabelled,
             "repeated": self.repeats,
             "in more than one fold": self.leaks,
-            "whose twin is the same text, or does not flip t": self.bad_twins,
+            "whose twin is the same text, or cannot be shown to flip t": self.bad_twins,
         }
         faults = [
             f'{count(len(texts), "text")} {fault}, such as "{texts[0]}"'
@@ -67,6 +69,11 @@ def audit(tasks: Patterns = None, *, task_dir: StrPath | None = None) -> list[Ta
 def audit_rows(source: TaskRows) -> TaskAudit:
     read = reader_for(source.task)
     rows: list[dict[str, Any]] = source.table.to_pylist()
+    if (longest := max(len(row["text"].split()) for row in rows)) > MAX_WORDS:
+        raise PibBenchError(
+            f"{source.task.name} has a sentence of {longest} words; the audit parses up to {MAX_WORDS}. "
+            "Lower max_depth, or give the rules that do not recurse more weight."
+        )
     paired = [row for row in rows if "twin" in row]
     homes: dict[str, set[str]] = defaultdict(set)
     for row in rows:

@@ -9,7 +9,11 @@ from nltk.parse.featurechart import FeatureChartParser
 
 from pib_bench.data.declaration import Declaration
 from pib_bench.data.partitions import TRUTH, Truth
+from pib_bench.errors import PibBenchError
 from pib_bench.grammar.rules import Category, Grammar, WordClass, name_of
+
+MAX_SECONDS = 30
+MAX_WORDS = 60
 
 
 class ParsingReader:
@@ -37,22 +41,30 @@ class ParsingReader:
                 {tuple(self._stand_ins[word] for word in text.split()) for text in words.by_text}
             )
         ]
-        self._parser = FeatureChartParser(FeatureGrammar(grammar.start, productions))
-        # Newer NLTK gives up on a sentence after 5 s, which a busy machine can reach.
-        self._parser._max_time = None
+        self._parser = FeatureChartParser(FeatureGrammar(grammar.start, productions), max_time=MAX_SECONDS)
+        self._openings: dict[str, set[str]] = defaultdict(set)
+        for word in self._stand_ins:
+            self._openings[word[:1].upper() + word[1:]].add(word)
         self._known: dict[tuple[str, ...], set[Truth]] = {}
 
     def __call__(self, text: str) -> Truth | None:
         first, *rest = text.removesuffix(self._punctuation).split() or [""]
         readings: set[Truth] = set()
-        for opening in {first, first[:1].lower() + first[1:]}:
-            if all(word in self._stand_ins for word in (opening, *rest)):
+        for opening in self._openings.get(first, ()):
+            if all(word in self._stand_ins for word in rest):
                 readings |= self._readings(tuple(self._stand_ins[word] for word in (opening, *rest)))
         return readings.pop() if len(readings) == 1 else None
 
     def _readings(self, words: tuple[str, ...]) -> set[Truth]:
         if words not in self._known:
-            edges = self._parser.chart_parse(words).select(start=0, end=len(words), is_complete=True)
+            try:
+                chart = self._parser.chart_parse(words)
+            except TimeoutError as error:
+                raise PibBenchError(
+                    f'Parsing "{" ".join(words)}" took over {MAX_SECONDS} s. '
+                    "Look for a rule that can apply to its own result without adding a word."
+                ) from error
+            edges = chart.select(start=0, end=len(words), is_complete=True)
             roots = [edge.lhs() for edge in edges if not isinstance(edge.lhs(), str)]
             self._known[words] = {
                 truth
