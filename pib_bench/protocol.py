@@ -105,23 +105,30 @@ class Protocol(_Strict):
         return Settings(**merged | (self.overrides.get("synthetic", {}) if synthetic else {}))
 
 
-def load_protocol(name_or_file: StrPath) -> Protocol:
-    """A built-in protocol by name, or a user's from a TOML file."""
+def load_protocol(source: StrPath | Protocol) -> Protocol:
+    """A built-in protocol by name, or a user's from a TOML file. Only built-in ones are ranked."""
     built_in = {path.stem: path for path in sorted(PROTOCOLS.glob("*.toml"))}
-    name = str(name_or_file)
-    path = built_in.get(name, Path(name).expanduser())
-    if not path.exists():
+    if isinstance(source, Protocol):
+        protocol = source
+    elif (path := built_in.get(str(source), Path(source).expanduser())).exists():
+        protocol = _read(path)
+    else:
         raise PibBenchError(
-            f"Unknown protocol '{name}'.{suggestion(name, built_in)} "
+            f"Unknown protocol '{source}'.{suggestion(str(source), built_in)} "
             f"Use {', '.join(built_in)}, or a TOML file."
         )
-    try:
-        protocol = Protocol.model_validate(read_toml(path))
-    except ValidationError as error:
-        raise PibBenchError(f"{path}: {summarize(error)}.") from error
-    if name not in built_in and protocol.name in built_in and protocol != load_protocol(protocol.name):
+    if protocol.name not in built_in:
+        return protocol.model_copy(update={"ranked": False})
+    if protocol != _read(built_in[protocol.name]):
         raise PibBenchError(
-            f"{path} differs from the built-in protocol '{protocol.name}'. "
+            f"This protocol differs from the built-in '{protocol.name}'. "
             "Give it a name of its own, so that its results are not taken for that one's."
         )
     return protocol
+
+
+def _read(path: Path) -> Protocol:
+    try:
+        return Protocol.model_validate(read_toml(path))
+    except ValidationError as error:
+        raise PibBenchError(f"{path}: {summarize(error)}.") from error

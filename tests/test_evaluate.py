@@ -35,9 +35,27 @@ def test_the_published_schema_is_current():
 
 @pytest.mark.parametrize(("protocol", "rows"), [("smoke", 3840), ("quick", 166_400), ("standard", 1_080_000)])
 def test_the_rows_that_a_protocol_trains_for_20_tasks(protocol, rows):
-    protocol = load_protocol(protocol)
-    per_seed = len(protocol.rates) * protocol.settings.train_rows + 2 * protocol.settings.mdl_rows
-    assert 20 * len(protocol.seeds) * per_seed == rows
+    evaluation = Evaluation("lstm", protocol=protocol, tasks=TASK, quiet=True)
+    assert 20 * sum(run.trained_rows for run in evaluation.runs) == rows
+
+
+def test_results_do_not_change_under_the_keys_that_users_have_stored():
+    """If the bits change, raise ENGINE_VERSION, which changes the key."""
+    run = next(run for run in evaluate("lstm", **SMOKE | {"protocol": "quick"}).runs if run.kind == "mdl_s")
+    assert (run.key[:12], sum(run.block_bits[:20])) == ("9ef90445daa9", pytest.approx(323.885, abs=0.05))
+
+
+def test_only_built_in_protocols_are_ranked():
+    assert load_protocol("quick").ranked and not load_protocol(variant("quick", ranked=True)).ranked
+    with pytest.raises(PibBenchError, match="name of its own"):
+        evaluate("lstm", protocol=variant("quick", name="quick", seeds=[7]))
+
+
+def test_test_rows_do_not_change_a_codelength():
+    few, many = (
+        evaluate("lstm", **SMOKE | {"protocol": variant(settings={"test_rows": n})}) for n in (1, 50)
+    )
+    assert few.tasks[TASK].mdl_t_bits == pytest.approx(many.tasks[TASK].mdl_t_bits, abs=1e-4)
 
 
 def test_a_dry_run_plans_the_grammar_tasks_and_writes_nothing(cli, bert, cache):

@@ -1,6 +1,9 @@
+from unittest.mock import Mock
+
 import pytest
 import torch
 import transformers
+from huggingface_hub.errors import GatedRepoError
 
 from pib_bench import PibBenchError, load_protocol
 from pib_bench.models.backbone import ModelSpec
@@ -120,3 +123,30 @@ def test_pickled_weights_are_never_loaded(tmp_path):
     (save_tiny("bert", tmp_path) / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
     with pytest.raises(PibBenchError, match="pickled weights are never loaded"):
         load(tmp_path)
+
+
+def test_the_hash_covers_experts_that_one_sentence_does_not_reach(tmp_path):
+    backbone = load(save_tiny("switch_transformers", tmp_path))
+    model = transformers.AutoModel.from_pretrained(tmp_path)
+    assert backbone.info.parameters == model.encoder.num_parameters()
+    hashes = {backbone.info.weights_hash}
+    for expert in [weight for name, weight in model.encoder.named_parameters() if "expert_" in name][:6:2]:
+        expert.data *= 2
+        model.save_pretrained(tmp_path)
+        hashes.add(load(tmp_path).info.weights_hash)
+    assert len(hashes) == 4
+
+
+def test_the_lstm_stays_in_the_mode_that_cudnn_needs():
+    learner, rows = start(load("lstm"))
+    learner.step([Example(rows[0], 1)])
+    assert learner.classifier.encoder.lstm.training
+
+
+def test_a_gated_model_says_how_to_log_in(monkeypatch):
+    def refuse(*arguments, **options):
+        raise GatedRepoError("403", response=Mock(headers={}))
+
+    monkeypatch.setattr("pib_bench.models.hub.hf_hub_download", refuse)
+    with pytest.raises(PibBenchError, match=r"is gated.*hf auth login"):
+        load("lab/gated")

@@ -14,7 +14,7 @@ from pib_bench.results.summary import chosen_learning_rate, make_entry, summariz
 
 
 def record(task, kind, **fields):
-    cost = {"trained_rows": 10, "scored_rows": 5, "seconds": 1, "device": "cpu"}
+    cost = {"trained_rows": 10, "scored_rows": 5, "seconds": 1, "device": "cpu", "libraries": ""}
     return RunRecord(
         **{"task": task, "kind": kind, "seed": 1, "key": "0" * 64, "learning_rate": 1} | cost | fields
     )

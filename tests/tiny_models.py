@@ -56,7 +56,20 @@ ARCHITECTURES = {
         "qwen3_moe": _LLAMA | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
         "rwkv": {"hidden_size": 32, "num_hidden_layers": 2},
     },
-    "encoder-decoder": {"bart": _BART, "mbart": _BART, "mt5": _T5, "pegasus": _BART, "t5": _T5},
+    "encoder-decoder": {
+        "bart": _BART,
+        "mbart": _BART,
+        "mt5": _T5,
+        "pegasus": _BART,
+        "switch_transformers": _T5
+        | {
+            "num_experts": 32,
+            "num_sparse_encoder_layers": 1,
+            "num_decoder_layers": 2,
+            "num_sparse_decoder_layers": 1,
+        },
+        "t5": _T5,
+    },
 }
 KINDS = {name: kind for kind, group in ARCHITECTURES.items() for name in group}
 

@@ -1,7 +1,6 @@
 """The command that evaluates a model."""
 
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -21,7 +20,7 @@ def evaluate(
     tasks: Tasks = None,
     task_dir: TaskDir = None,
     output: Annotated[
-        Path | None,
+        str | None,
         typer.Option(metavar="FILE", help="The entry to write or resume. By default, one in results/."),
     ] = None,
     overwrite: Annotated[

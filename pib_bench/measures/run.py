@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 import torch
@@ -36,6 +37,7 @@ def run_job(backbone: Backbone, job: Job, learning_rate: float, key: str) -> Run
         key=key,
         learning_rate=learning_rate,
         device=device.type,
+        libraries=", ".join(f"{name} {version(name)}" for name in ("torch", "transformers")),
         seconds=round(time.perf_counter() - started, 3),
     )
 
@@ -43,7 +45,9 @@ def run_job(backbone: Backbone, job: Job, learning_rate: float, key: str) -> Run
 def prepare(backbone: Backbone, job: Job, learning_rate: float) -> tuple[Setup, dict[str, Tokens]]:
     texts = job.texts()
     tokens = dict(zip(texts, backbone.tokenize(texts), strict=True))
-    vocabulary = sorted({token for row in tokens.values() for token in row})
+    # Trained words come first, so that test rows have no say in the random embeddings that those get.
+    trained = {token for text in job.train.texts for token in tokens[text]}
+    vocabulary = sorted(trained) + sorted({token for row in tokens.values() for token in row} - trained)
     reference = [tokens[text] for text in job.reference]
     return Setup(backbone, job.recipe, learning_rate, job.id.seed, vocabulary, reference, Usage()), tokens
 

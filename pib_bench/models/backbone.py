@@ -34,7 +34,7 @@ class Backbone(Protocol):
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]: ...
 
     def start(self, vocabulary: Sequence[int]) -> torch.nn.Module:
-        """The untrained encoder, from (ids, mask) to a state per token, for these sorted ids alone.
+        """The untrained encoder, from (ids, mask) to a state per token, for these ids alone.
 
         It ends the life of the encoder that the last call returned.
         """

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 from functools import cache
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -23,11 +24,16 @@ class _Encoder(nn.Module):
 
     vocabulary: Tensor
 
-    def __init__(self, vocabulary: Tensor, embedding: nn.Embedding) -> None:
+    def __init__(self, ids: Tensor, rows: Tensor, frozen: bool) -> None:
         super().__init__()
+        vocabulary, order = ids.sort()
         self.register_buffer("vocabulary", vocabulary)
-        self.embedding = embedding
-        self.lstm = nn.LSTM(embedding.embedding_dim, WIDTH, batch_first=True)
+        self.embedding = nn.Embedding.from_pretrained(rows[order], freeze=frozen)
+        self.lstm = nn.LSTM(rows.shape[1], WIDTH, batch_first=True)
+
+    def train(self, mode: bool = True) -> Self:
+        """Stays in training mode, the only one in which cuDNN gives gradients. There is no dropout."""
+        return self
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         states: Tensor = self.lstm(self.embedding(torch.searchsorted(self.vocabulary, ids)))[0]
@@ -55,8 +61,9 @@ class LearnedLstm(_Lstm):
     def start(self, vocabulary: Sequence[int]) -> nn.Module:
         # A generator of their own, so that the number of words does not shift the other weights' draws.
         generator = torch.Generator().manual_seed(int(torch.randint(2**62, ())))
-        rows = torch.randn(len(vocabulary), WIDTH, generator=generator)
-        return _Encoder(torch.tensor(vocabulary), nn.Embedding.from_pretrained(rows, freeze=False))
+        # torch draws in blocks of 16. With whole blocks, later words leave the rows of earlier ones alone.
+        rows = torch.randn(len(vocabulary) + -len(vocabulary) % 16, WIDTH, generator=generator)
+        return _Encoder(torch.tensor(vocabulary), rows, frozen=False)
 
 
 class VectorLstm(_Lstm):
@@ -83,7 +90,7 @@ class VectorLstm(_Lstm):
 
     def start(self, vocabulary: Sequence[int]) -> nn.Module:
         ids = torch.tensor(vocabulary)
-        return _Encoder(ids, nn.Embedding.from_pretrained(self._table[ids - 1] * (ids > 0)[:, None]))
+        return _Encoder(ids, self._table[ids - 1] * (ids > 0)[:, None], frozen=True)
 
 
 @cache

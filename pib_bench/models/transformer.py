@@ -1,8 +1,7 @@
 """One path for every Transformers text model. What differs between them is measured, not listed."""
 
-import hashlib
 import inspect
-import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,13 +11,13 @@ from torch import Tensor, nn
 from pib_bench.errors import PibBenchError, summarize
 from pib_bench.models.backbone import ModelSpec, Tokens
 from pib_bench.models.embedding import EmbeddingWindow
+from pib_bench.models.fingerprint import fingerprint
 from pib_bench.models.hub import Checkpoint, open_checkpoint
 from pib_bench.protocol import ModelKind
 from pib_bench.results.entry import ModelInfo
-from pib_bench.stable import digest
 
 _TRIAL_TEXT = "The sister of the doctor thanks the lawyers."
-_UNHASHED_CONFIG = ("_name_or_path", "transformers_version", "architectures", "id2label", "label2id", "dtype")
+_NUMBER = re.compile(r"\d+")
 
 
 class _TokenStates(nn.Module):
@@ -57,7 +56,7 @@ class TransformerBackbone:
         self.info = ModelInfo(
             name=spec.name,
             revision=checkpoint.revision,
-            weights_hash=_weights_hash(used, checkpoint),
+            weights_hash=fingerprint(checkpoint, self._encoder, used, _TRIAL_TEXT),
             parameters=sum(weight.numel() for weight in used.values()),
             architecture=model.config.model_type,
             kind=kind,
@@ -110,10 +109,16 @@ class TransformerBackbone:
         weights = dict(self._encoder.named_parameters())
         trainable = [weight for weight in weights.values() if weight.requires_grad]
         gradients = torch.autograd.grad(states.sum(), trainable, allow_unused=True)
-        unused = {
-            id(weight) for weight, gradient in zip(trainable, gradients, strict=True) if gradient is None
+        reached = {
+            id(weight) for weight, gradient in zip(trainable, gradients, strict=True) if gradient is not None
         }
-        used = {name: weight for name, weight in weights.items() if id(weight) not in unused}
+        # One sentence reaches few experts of a mixture, so a weight counts with its numbered siblings.
+        roles = {_NUMBER.sub("", name) for name, weight in weights.items() if id(weight) in reached}
+        used = {
+            name: weight
+            for name, weight in weights.items()
+            if _NUMBER.sub("", name) in roles or not weight.requires_grad
+        }
         used_ids = set(map(id, used.values()))
         left_random = sorted(
             name
@@ -173,19 +178,3 @@ def _max_tokens(checkpoint: Checkpoint) -> int:
     positions = getattr(checkpoint.model.config, "max_position_embeddings", None)
     limit = int(checkpoint.tokenizer.model_max_length)
     return min(limit, positions) if isinstance(positions, int) and positions > 0 else limit
-
-
-def _weights_hash(weights: dict[str, nn.Parameter], checkpoint: Checkpoint) -> str:
-    """Covers all that decides a run: the weights, the configuration and the tokenizer."""
-    config = json.loads(checkpoint.model.config.to_json_string(use_diff=False))
-    backend = getattr(checkpoint.tokenizer, "backend_tokenizer", None)
-    described = [
-        {key: value for key, value in config.items() if key not in _UNHASHED_CONFIG},
-        backend.to_str() if backend else checkpoint.tokenizer.get_vocab(),
-        checkpoint.tokenizer(_TRIAL_TEXT)["input_ids"],
-    ]
-    running = hashlib.sha256(digest(described).encode())
-    for name, weight in sorted(weights.items()):
-        running.update(name.encode())
-        running.update(weight.detach().float().contiguous().numpy().data)
-    return running.hexdigest()

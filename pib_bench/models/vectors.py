@@ -51,13 +51,15 @@ def locate_vectors(source: str, revision: str | None) -> tuple[Path, str | None]
 def read_vectors(path: Path) -> Vectors:
     if path.suffix.lower() in (".zip", ".gz", ".bz2", ".xz"):
         raise PibBenchError(f"{path} is an archive. Unpack it, and name the text file.")
+    if path.suffix.lower() == ".bin":
+        raise PibBenchError(f"{path} is in a binary format. Save the vectors as text.")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise PibBenchError(f"{path} is over {MAX_FILE_BYTES // 10**9} GB, the limit for vectors.")
     with opened_text(path) as file:
         lines = ((number, line.strip(" \t\n")) for number, line in enumerate(file, start=1))
         filled = ((number, line) for number, line in lines if line)
         number, first = next(filled, (0, ""))
-        fields = first.split()
+        fields = _fields(first)
         if len(fields) == 2 and all(field.isdecimal() for field in fields):
             return _read_rows(path, filled, width=int(fields[1]), promised=int(fields[0]))
         if first and len(fields) < 2:
@@ -87,8 +89,8 @@ def _read_rows(
 
 
 def _read_row(line: str, width: int) -> tuple[str, NDArray[np.float32]]:
-    # Not str.split(): a no-break space is a word in some files, and GloVe 840B has words such as ". . .".
-    fields = [field for field in line.replace("\t", " ").split(" ") if field]
+    # GloVe 840B has words with spaces, such as ". . .".
+    fields = _fields(line)
     word, numbers = fields[:-width], fields[-width:]
     if not word or (len(word) > 1 and word[-1].lstrip("-")[:1].isdecimal()):
         raise ValueError(f"it has {len(fields) - 1} numbers, where the first line gives {width}")
@@ -96,3 +98,8 @@ def _read_row(line: str, width: int) -> tuple[str, NDArray[np.float32]]:
     if not np.isfinite(vector).all():
         raise ValueError("a number is not finite")
     return " ".join(word), vector
+
+
+def _fields(line: str) -> list[str]:
+    # Not str.split(), since a no-break space is a word in some files.
+    return [field for field in line.replace("\t", " ").split(" ") if field]

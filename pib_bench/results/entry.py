@@ -47,6 +47,8 @@ class DatasetInfo(_Strict):
 
 
 class Environment(_Strict):
+    """Where the entry was last written. A reused run names its own device and libraries."""
+
     python: str
     platform: str
     libraries: dict[str, str]
@@ -76,6 +78,7 @@ class RunRecord(RunId):
     trained_rows: Tally
     scored_rows: Tally
     device: str
+    libraries: str
     seconds: Amount
 
 

@@ -111,14 +111,21 @@ def summarize_task(runs: Sequence[RunRecord]) -> TaskResult:
         reason=reason or None,
         rates=rates,
         mean_f=_mean([result.f for result in rates]),
-        s_rate_star=next(
-            (result.rate for result in rates if result.f is not None and result.f > SOLVED_F), None
-        ),
+        s_rate_star=_lowest_solved_rate(rates),
     )
 
 
 def extractability_ratio(s_bits: float, t_bits: float) -> float:
     return s_bits / max(t_bits, _LEAST_BITS)
+
+
+def _lowest_solved_rate(rates: Sequence[RateResult]) -> float | None:
+    for result in rates:
+        if result.f is None:
+            return None
+        if result.f > SOLVED_F:
+            return result.rate
+    return None
 
 
 def _rate_result(rate: float, runs: Sequence[RunRecord]) -> RateResult:

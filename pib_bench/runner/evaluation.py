@@ -66,12 +66,14 @@ class Evaluation:
         vectors = None if vectors is None else str(vectors)
         self._spec = ModelSpec(str(model), revision, random_init, trust_remote_code, vectors)
         self._reporter = Reporter(quiet)
-        protocol = protocol if isinstance(protocol, Protocol) else load_protocol(protocol)
+        protocol = load_protocol(protocol)
         patterns = tasks or protocol.tasks
         chosen = [task for task in list_tasks(patterns, task_dir=task_dir) if patterns or not task.synthetic]
         hardware = choose_device(device)
         if workers is not None and workers < 1:
             raise PibBenchError(f"The number of workers is 1 or more, not {workers}.")
+        if str(output).endswith(("/", "\\")):
+            raise PibBenchError(f"The output is a file, such as {output}entry.json, not a folder.")
         path = None if output is None else Path(output).expanduser()
         require_writable_file(path or DEFAULT_FOLDER / "entry.json")
 

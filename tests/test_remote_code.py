@@ -1,0 +1,55 @@
+"""A local model that brings its own code."""
+
+import json
+import os
+import subprocess
+
+from helpers import COMMAND, TASK
+from pib_bench import read_entry
+from tiny_models import save_tiny
+
+CODE = """
+from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
+
+class OwnConfig(BertConfig):
+    model_type = "own"
+
+class OwnModel(BertModel):
+    config_class = OwnConfig
+
+class OwnTokenizer(PreTrainedTokenizerFast):
+    def __init__(self, *arguments, **options):
+        open("tokenizer-ran", "w").close()
+        super().__init__(*arguments, **options)
+"""
+
+
+def test_a_models_own_code_runs_only_on_request_and_is_part_of_its_hash(tmp_path):
+    folder = save_tiny("bert", tmp_path / "own")
+    changes = {
+        "config.json": {
+            "model_type": "own",
+            "auto_map": {"AutoConfig": "own.OwnConfig", "AutoModel": "own.OwnModel"},
+        },
+        "tokenizer_config.json": {
+            "tokenizer_class": "OwnTokenizer",
+            "auto_map": {"AutoTokenizer": [None, "own.OwnTokenizer"]},
+        },
+    }
+    for name, change in changes.items():
+        (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | change))
+
+    def run(code, *options):
+        (folder / "own.py").write_text(code)
+        command = [*COMMAND, "evaluate", "--model", folder, "--protocol", "smoke", "--tasks", TASK, *options]
+        environment = os.environ | {"HF_MODULES_CACHE": str(tmp_path / "modules")}
+        return subprocess.run(command, env=environment, input="y\n", capture_output=True, text=True)
+
+    refused = run(CODE)
+    assert refused.returncode == 1 and "--trust-remote-code" in refused.stderr
+    assert not (tmp_path / "tokenizer-ran").exists()
+    for name, code in {"a.json": CODE, "b.json": CODE + "\nCHANGED = True\n"}.items():
+        done = run(code, "--trust-remote-code", "--output", name)
+        assert done.returncode == 0, done.stderr
+    assert (tmp_path / "tokenizer-ran").exists()
+    assert read_entry("a.json").model.weights_hash != read_entry("b.json").model.weights_hash
