@@ -42,6 +42,8 @@ def test_a_users_text_is_not_markup(cli, tmp_path):
         ("--model lstm --output .", "it is a folder"),
         (f"--model lstm --tasks {TASK} --output file", "file is not an entry"),
         ("--model lstm --output new/", "not a folder"),
+        ("--model lstm --precision half", "Unknown precision"),
+        ("--model lstm --lora", "trains whole"),
         ("--model lstm --device tpu", "Unknown device"),
         ("--model lstm --device cuda:99", "no device 'cuda:99'"),
         ("--model lstm --workers 0", "1 or more"),

@@ -1,5 +1,6 @@
 """Real processes, stopped halfway."""
 
+import resource
 import signal
 import subprocess
 import time
@@ -44,3 +45,14 @@ def test_two_commands_share_one_cache(unbroken):
     processes = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
     assert [process.wait(timeout=300) for process in processes] == [0, 0]
     assert figures(read_entry("a.json")) == figures(read_entry("b.json")) == figures(unbroken)
+
+
+def test_a_disk_that_fills_up_loses_nothing(unbroken):
+    def fill_up():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))
+
+    command = [*COMMAND, *ARGUMENTS, "--output", "e.json", "--workers", "2"]
+    done = subprocess.run(command, preexec_fn=fill_up, capture_output=True, text=True)
+    assert done.returncode == 1 and "Cannot write e.json" in done.stderr and "Traceback" not in done.stderr
+    assert read_entry("e.json").runs and [path.name for path in Path().iterdir()] == ["e.json"]
+    assert figures(evaluate("lstm", **OPTIONS, workers=2, output="e.json")) == figures(unbroken)

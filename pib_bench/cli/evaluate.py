@@ -40,6 +40,8 @@ def evaluate(
         str | None,
         typer.Option(metavar="FILE_OR_REPO", help="Frozen word vectors, such as GloVe, for --model lstm."),
     ] = None,
+    lora: Annotated[bool, typer.Option("--lora", help="Train adapters in place of every weight.")] = False,
+    precision: Annotated[str, typer.Option(help="auto, float32 or bfloat16.")] = "auto",
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the planned runs and the estimated time.")
     ] = False,
@@ -58,6 +60,8 @@ def evaluate(
         random_init=random_init,
         trust_remote_code=trust_remote_code,
         vectors=vectors,
+        lora=lora,
+        precision=precision,
     )
     if dry_run:
         evaluation.show()

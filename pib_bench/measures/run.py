@@ -5,12 +5,11 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-import torch
-
 from pib_bench.measures.codes import online_code, retrained_code
 from pib_bench.measures.job import Job, Labelled
 from pib_bench.models.backbone import Backbone, Tokens
 from pib_bench.results.entry import RunRecord
+from pib_bench.training.attempt import within_memory
 from pib_bench.training.learner import DivergedError, Example, Learner, Setup, Usage
 from pib_bench.training.loop import batches, fit
 
@@ -20,23 +19,17 @@ _BITS_DECIMALS = 5
 def run_job(backbone: Backbone, job: Job, learning_rate: float, key: str) -> RunRecord:
     started = time.perf_counter()
     setup, tokens = prepare(backbone, job, learning_rate)
-    # A run seeds torch, which the caller's own program should not notice.
-    device = backbone.device
-    with (
-        torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type),
-        torch.enable_grad(),
-    ):
-        try:
-            outcome = _measure(setup, job, tokens)
-        except DivergedError:
-            outcome = {"diverged": True}
+    try:
+        outcome = within_memory(partial(_measure, job=job, tokens=tokens), setup)
+    except DivergedError:
+        outcome = {"diverged": True}
     return RunRecord(
         **job.id.model_dump(),
         **outcome,
         **vars(setup.usage),
         key=key,
         learning_rate=learning_rate,
-        device=device.type,
+        device=backbone.device.type,
         libraries=", ".join(f"{name} {version(name)}" for name in ("torch", "transformers")),
         seconds=round(time.perf_counter() - started, 3),
     )

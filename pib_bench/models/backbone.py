@@ -6,7 +6,7 @@ from typing import Protocol
 
 import torch
 
-from pib_bench.results.entry import ModelInfo
+from pib_bench.results.entry import ModelInfo, Precision
 
 Tokens = list[int]
 
@@ -20,6 +20,8 @@ class ModelSpec:
     random_init: bool = False
     trust_remote_code: bool = False
     vectors: str | None = None
+    lora: bool = False
+    precision: Precision = "float32"
 
 
 class Backbone(Protocol):
@@ -30,6 +32,7 @@ class Backbone(Protocol):
     unknown_id: int | None
     # False where padding changes a sentence's states, so that only equal lengths may share a pass.
     pads_safely: bool
+    training_bytes: int
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]: ...
 

@@ -1,7 +1,9 @@
 """Open a Transformers checkpoint, and say plainly why when that fails."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from transformers.utils import logging as transformers_logging
 
 from pib_bench.errors import PibBenchError, summarize
 from pib_bench.models.backbone import ModelSpec
+from pib_bench.models.memory import require_room
 
 _RANDOM_INIT_SEED = 0
 
@@ -26,26 +29,43 @@ class Checkpoint:
     missing_weights: frozenset[str]
 
 
-def open_checkpoint(spec: ModelSpec) -> Checkpoint:
+def open_checkpoint(spec: ModelSpec, device: torch.device) -> Checkpoint:
     source, revision = _locate(spec)
     # An explicit False, since None makes Transformers ask at the prompt.
     options = {"revision": revision, "trust_remote_code": spec.trust_remote_code}
     with _quiet_transformers(), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(_RANDOM_INIT_SEED)
         with _explained(spec, "configuration"):
             config = AutoConfig.from_pretrained(source, **options)
-        with _explained(spec, "weights"):
-            model, missing = _load_model(spec, source, config, options)
-        if model.main_input_name != "input_ids":
+            # Without weights, so that a model which cannot be used is refused before a long download.
+            with torch.device("meta"):
+                outline = AutoModel.from_config(deepcopy(config), trust_remote_code=spec.trust_remote_code)
+        if outline.main_input_name != "input_ids":
             raise PibBenchError(
-                f"{spec.name} is not a text model: {config.model_type} reads {model.main_input_name}."
+                f"{spec.name} is not a text model: {config.model_type} reads {outline.main_input_name}."
             )
+        sizes = weight_counts(encoder_of(outline))
+        require_room(spec.name, *sizes, spec.lora, device)
         with _explained(spec, "tokenizer"):
             tokenizer = AutoTokenizer.from_pretrained(source, **options)
-    # With no tokenizer files, Transformers makes up a vocabulary of special tokens and says nothing.
-    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
-        raise PibBenchError(f"{spec.name} has no tokenizer files. Save its tokenizer beside the weights.")
+        # With no tokenizer files, Transformers makes up a vocabulary of special tokens and says nothing.
+        if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+            raise PibBenchError(f"{spec.name} has no tokenizer files. Save its tokenizer beside the weights.")
+        torch.default_generator.manual_seed(_RANDOM_INIT_SEED)
+        with _explained(spec, "weights"):
+            model, missing = _load_model(spec, source, config, options)
     return Checkpoint(model.eval(), tokenizer, revision, frozenset(missing))
+
+
+def encoder_of(model: Any) -> Any:
+    """The part that reads a text: all of the model, unless it also takes a decoder's input."""
+    has_decoder = "decoder_input_ids" in inspect.signature(model.forward).parameters
+    return model.get_encoder() if has_decoder else model
+
+
+def weight_counts(encoder: torch.nn.Module) -> tuple[int, int]:
+    """All its weights, and those of its largest embedding table."""
+    tables = [module.weight.numel() for module in encoder.modules() if isinstance(module, torch.nn.Embedding)]
+    return sum(weight.numel() for weight in encoder.parameters()), max(tables, default=0)
 
 
 def _load_model(spec: ModelSpec, source: str, config: Any, options: dict[str, Any]) -> tuple[Any, set[str]]:

@@ -1,13 +1,18 @@
 """From what the user typed to a backbone on a device."""
 
+from typing import cast, get_args
+
 import torch
 
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.lstm import LSTM_NAME, LearnedLstm, VectorLstm
+from pib_bench.results.entry import Precision
 
 
 def load_backbone(spec: ModelSpec, device: torch.device) -> Backbone:
+    if spec.name == LSTM_NAME and (spec.lora or spec.precision != "float32"):
+        raise PibBenchError(f"The model {LSTM_NAME} trains whole, in float32.")
     if spec.name == LSTM_NAME and spec.vectors is not None:
         return VectorLstm(spec, spec.vectors, device)
     if spec.name == LSTM_NAME:
@@ -36,3 +41,13 @@ def choose_device(name: str = "auto") -> torch.device:
     if int(index or 0) >= available[kind]:
         raise PibBenchError(f"This machine has no device '{name}' that PyTorch can use.")
     return torch.device(kind, int(index)) if index else torch.device(kind)
+
+
+def choose_precision(name: str, model: str, device: torch.device) -> Precision:
+    """By default, bfloat16 on a GPU that has it in hardware."""
+    if name == "auto":
+        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return "bfloat16" if native and model != LSTM_NAME else "float32"
+    if name not in get_args(Precision):
+        raise PibBenchError(f"Unknown precision '{name}'. Use auto, float32 or bfloat16.")
+    return cast(Precision, name)

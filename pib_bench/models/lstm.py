@@ -44,6 +44,8 @@ class _Lstm:
     width = WIDTH
     pad_id = 0
     pads_safely = True
+    # Mostly a synthetic task's embeddings, with their gradients and moments.
+    training_bytes = 300_000_000
 
 
 class LearnedLstm(_Lstm):
@@ -81,6 +83,7 @@ class VectorLstm(_Lstm):
         running = hashlib.sha256(digest([LSTM_NAME, WIDTH, vectors.words]).encode())
         running.update(vectors.table.data)
         self.device = device
+        self.training_bytes += 2 * vectors.table.nbytes
         name = f"{LSTM_NAME}+{source if revision else path.name}"
         self.info = _info(name, revision, running.hexdigest(), self._table.shape[1], spec.random_init)
 

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -12,7 +13,9 @@ from pib_bench.errors import PibBenchError, summarize
 from pib_bench.models.backbone import ModelSpec, Tokens
 from pib_bench.models.embedding import EmbeddingWindow
 from pib_bench.models.fingerprint import fingerprint
-from pib_bench.models.hub import Checkpoint, open_checkpoint
+from pib_bench.models.hub import Checkpoint, encoder_of, open_checkpoint, weight_counts
+from pib_bench.models.lora import LORA_RANK, Adapters, require_peft
+from pib_bench.models.memory import training_bytes
 from pib_bench.protocol import ModelKind
 from pib_bench.results.entry import ModelInfo
 
@@ -24,23 +27,28 @@ class _TokenStates(nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
+        self.mixed_precision = False
         self._options = (
             {"use_cache": False} if "use_cache" in inspect.signature(model.forward).parameters else {}
         )
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
-        states: Tensor = self.model(input_ids=ids, attention_mask=mask, **self._options)[0]
-        return states
+        with torch.autocast(ids.device.type, torch.bfloat16) if self.mixed_precision else nullcontext():
+            states: Tensor = self.model(input_ids=ids, attention_mask=mask, **self._options)[0]
+        return states.float()
 
 
 class TransformerBackbone:
     def __init__(self, spec: ModelSpec, device: torch.device) -> None:
-        checkpoint = open_checkpoint(spec)
+        if spec.lora:
+            require_peft()
+        checkpoint = open_checkpoint(spec, device)
         self._name = spec.name
         self._tokenizer = checkpoint.tokenizer
         model = checkpoint.model
-        has_decoder = "decoder_input_ids" in inspect.signature(model.forward).parameters
-        self._encoder = _TokenStates(model.get_encoder() if has_decoder else model).eval()
+        self._encoder = _TokenStates(encoder_of(model)).eval()
+        has_decoder = self._encoder.model is not model
+        self.training_bytes = training_bytes(*weight_counts(self._encoder), spec.lora)
         self._max_tokens = _max_tokens(checkpoint)
         self.device = device
         self.pad_id = int(self._tokenizer.pad_token_id or 0)
@@ -61,16 +69,22 @@ class TransformerBackbone:
             architecture=model.config.model_type,
             kind=kind,
             random_init=spec.random_init,
+            lora_rank=LORA_RANK if spec.lora else None,
+            precision=spec.precision,
         )
 
+        with torch.random.fork_rng(devices=[]):
+            self._adapters = Adapters(spec.name, self._encoder.model, used.values()) if spec.lora else None
         self._encoder.to(device)
-        table = self._token_table()
+        table = None if spec.lora else self._token_table()
         self._window = None if table is None else self._exact_window(table, trial.to(device))
         self._pristine = [
             (tensor, tensor.detach().clone())
-            for tensor in (*self._encoder.parameters(), *self._encoder.buffers())
+            for tensor in (*(() if spec.lora else self._encoder.parameters()), *self._encoder.buffers())
             if not (self._window and tensor is table)
         ]
+        # Only now, since the trials above compare states more finely than bfloat16 can.
+        self._encoder.mixed_precision = spec.precision == "bfloat16"
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
         rows: list[Tokens] = self._tokenizer(list(texts), verbose=False)["input_ids"]
@@ -86,6 +100,8 @@ class TransformerBackbone:
         with torch.no_grad():
             for tensor, pristine in self._pristine:
                 tensor.copy_(pristine)
+        if self._adapters:
+            self._adapters.reset()
         if self._window:
             self._window.open([*vocabulary, self.pad_id])
         return self._encoder
@@ -107,11 +123,7 @@ class TransformerBackbone:
     def _used_weights(self, states: Tensor, checkpoint: Checkpoint) -> dict[str, nn.Parameter]:
         """The weights behind the token states, which leaves out poolers and decoders."""
         weights = dict(self._encoder.named_parameters())
-        trainable = [weight for weight in weights.values() if weight.requires_grad]
-        gradients = torch.autograd.grad(states.sum(), trainable, allow_unused=True)
-        reached = {
-            id(weight) for weight, gradient in zip(trainable, gradients, strict=True) if gradient is not None
-        }
+        reached = _weights_behind(states)
         # One sentence reaches few experts of a mixture, so a weight counts with its numbered siblings.
         roles = {_NUMBER.sub("", name) for name, weight in weights.items() if id(weight) in reached}
         used = {
@@ -168,6 +180,17 @@ class TransformerBackbone:
             return None
         finally:
             window.close()
+
+
+def _weights_behind(output: Tensor) -> set[int]:
+    """Their ids, read off the autograd graph. A backward pass would double a large model's memory."""
+    seen: set[Any] = set()
+    waiting: list[Any] = [output.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return {id(node.variable) for node in seen if hasattr(node, "variable")}
 
 
 def _same(left: Tensor, right: Tensor, tolerance: float = 1e-5) -> bool:

@@ -8,6 +8,7 @@ from pib_bench.data.partitions import Partition
 from pib_bench.protocol import ModelKind, Protocol, Share
 
 RunKind = Literal["calibration", "mdl_s", "mdl_t", "mdl_t_direct", "sweep"]
+Precision = Literal["float32", "bfloat16"]
 Tally = Annotated[int, Field(ge=0)]
 Amount = Annotated[float, Field(ge=0)]
 
@@ -31,6 +32,12 @@ class ModelInfo(_Strict):
     architecture: str
     kind: ModelKind
     random_init: bool
+    lora_rank: Tally | None = Field(default=None, description="Null where every weight is trained.")
+    precision: Precision = Field(default="float32", description="Of the arithmetic. Weights stay float32.")
+
+    def training_mode(self) -> list[object]:
+        """What sets a run apart from training every weight in float32. Empty for that."""
+        return list(self.model_dump(include={"lora_rank", "precision"}, exclude_defaults=True).items())
 
 
 class TaskInfo(_Strict):

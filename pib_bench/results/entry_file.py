@@ -36,7 +36,9 @@ def default_path(heading: Heading) -> Path:
     """Other weights, data or settings get another name, however alike the models' names are."""
     slug = re.sub(r"[^A-Za-z0-9_-]+", "-", heading.model.name).strip("-")[-80:].lstrip("-") or "model"
     model, settings = heading.model, heading.protocol.model_dump(exclude_defaults=True)
-    identity = digest([model.name, model.weights_hash, heading.dataset.content_hash, settings])
+    identity = digest(
+        [model.name, model.weights_hash, heading.dataset.content_hash, settings, *model.training_mode()]
+    )
     return DEFAULT_FOLDER / f"{slug}.{heading.protocol.name}.{identity[:8]}.json"
 
 
@@ -44,6 +46,10 @@ def conflict(existing: Heading, new: Heading) -> str | None:
     """What would be lost if the new entry replaced the existing one."""
     if existing.model.weights_hash != new.model.weights_hash:
         return f"an entry for other weights ({existing.model.name})"
+    if existing.model.lora_rank != new.model.lora_rank:
+        return f"an entry made {'with' if existing.model.lora_rank else 'without'} --lora"
+    if existing.model.precision != new.model.precision:
+        return f"an entry made with --precision {existing.model.precision}"
     if existing.protocol != new.protocol:
         return (
             f"an entry under another protocol ({existing.protocol.name}, version {existing.protocol.version})"

@@ -8,7 +8,7 @@ from pib_bench.data.tasks import Patterns, find_task, list_tasks
 from pib_bench.errors import PibBenchError
 from pib_bench.files import StrPath, require_writable_file
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.models.loading import choose_device, load_backbone
+from pib_bench.models.loading import choose_device, choose_precision, load_backbone
 from pib_bench.protocol import Protocol, load_protocol
 from pib_bench.results.entry import Entry, Heading, RunRecord
 from pib_bench.results.entry_file import DEFAULT_FOLDER, conflict, default_path, read_entry, write_entry
@@ -35,6 +35,8 @@ class Options(TypedDict, total=False):
     random_init: bool
     trust_remote_code: bool
     vectors: StrPath | None
+    lora: bool
+    precision: str
     quiet: bool
 
 
@@ -61,15 +63,20 @@ class Evaluation:
         random_init: bool = False,
         trust_remote_code: bool = False,
         vectors: StrPath | None = None,
+        lora: bool = False,
+        precision: str = "auto",
         quiet: bool = False,
     ) -> None:
         vectors = None if vectors is None else str(vectors)
-        self._spec = ModelSpec(str(model), revision, random_init, trust_remote_code, vectors)
+        hardware = choose_device(device)
+        arithmetic = choose_precision(precision, str(model), hardware)
+        self._spec = ModelSpec(
+            str(model), revision, random_init, trust_remote_code, vectors, lora, arithmetic
+        )
         self._reporter = Reporter(quiet)
         protocol = load_protocol(protocol)
         patterns = tasks or protocol.tasks
         chosen = [task for task in list_tasks(patterns, task_dir=task_dir) if patterns or not task.synthetic]
-        hardware = choose_device(device)
         if workers is not None and workers < 1:
             raise PibBenchError(f"The number of workers is 1 or more, not {workers}.")
         if str(output).endswith(("/", "\\")):

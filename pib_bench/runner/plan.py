@@ -77,9 +77,8 @@ class Plan:
         return rate
 
     def key(self, run: PlannedRun) -> str:
-        return digest(
-            [ENGINE_VERSION, self._backbone.info.weights_hash, run.content_hash, self.learning_rate_of(run)]
-        )
+        model, rate = self._backbone.info, self.learning_rate_of(run)
+        return digest([ENGINE_VERSION, model.weights_hash, run.content_hash, rate, *model.training_mode()])
 
     def _take_up(self, runs: list[PlannedRun]) -> None:
         for run in self.pending(runs):

@@ -29,7 +29,8 @@ class Reporter:
         pending = len(plan.pending())
         ranking = "" if protocol.ranked else ", unranked"
         self._out.print(
-            f"{heading.model.name} under {protocol.name} (version {protocol.version}{ranking}): "
+            f"{heading.model.name}{' with LoRA' if heading.model.lora_rank else ''} "
+            f"under {protocol.name} (version {protocol.version}{ranking}): "
             f"{count(len(plan.tasks), 'task')}, {count(len(plan.runs), 'run')}, "
             f"{len(plan.runs) - pending} done already.",
             soft_wrap=True,

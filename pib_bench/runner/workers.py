@@ -18,12 +18,11 @@ from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.processes import process_pool, usable_cores
 from pib_bench.results.entry import RunRecord
-from pib_bench.training.learner import DivergedError, Learner
+from pib_bench.training.attempt import within_memory
+from pib_bench.training.learner import DivergedError, Learner, Setup
 from pib_bench.training.loop import batches
 
 T = TypeVar("T")
-# Weights, their pristine copy, gradients and two AdamW moments, in float32, over the libraries' own needs.
-_BYTES_PER_WEIGHT = 20
 _BYTES_PER_PROCESS = 1.5e9
 # Below this many weight-tokens, starting processes takes longer than the work.
 _WORK_PER_WORKER = 2e11
@@ -35,7 +34,7 @@ def default_workers(backbone: Backbone, work: float, runs: int) -> int:
     if backbone.device.type != "cpu":
         return 1
     weights = backbone.info.parameters
-    fitting = psutil.virtual_memory().available // (weights * _BYTES_PER_WEIGHT + _BYTES_PER_PROCESS)
+    fitting = psutil.virtual_memory().available // (backbone.training_bytes + _BYTES_PER_PROCESS)
     return max(1, min(usable_cores(), int(fitting), runs, int(work * weights / _WORK_PER_WORKER)))
 
 
@@ -62,12 +61,7 @@ def _load_once(remote: _Remote) -> Backbone:
 
 
 def _run(backbone: Callable[[], Backbone], job: Job, learning_rate: float, key: str) -> RunRecord:
-    try:
-        return run_job(backbone(), job, learning_rate, key)
-    except torch.OutOfMemoryError as error:
-        raise PibBenchError(
-            "The device ran out of memory. Finished runs are kept: try fewer --workers."
-        ) from error
+    return run_job(backbone(), job, learning_rate, key)
 
 
 class Workers:
@@ -102,19 +96,22 @@ def start_workers(spec: ModelSpec, backbone: Backbone, count: int) -> Iterator[W
 
 def seconds_per_token(backbone: Backbone, job: Job, workers: int) -> float:
     """Time a few training steps as one of the workers would take them. Nothing of them is kept."""
+
+    def timed_steps(setup: Setup) -> float:
+        learner = Learner(setup, _TIMED_STEPS + 1)
+        learner.step(first)
+        started = time.perf_counter()
+        for batch in timed:
+            learner.step(batch, job.recipe.dropout)
+        return time.perf_counter() - started
+
+    setup, tokens = prepare(backbone, replace(job, reference=job.reference[:16]), learning_rate=0)
+    first, *rest = batches(examples(job.train, tokens), job.recipe.batch_size)[: _TIMED_STEPS + 1]
+    timed = rest or [first]
     threads = torch.get_num_threads()
     torch.set_num_threads(_threads_each(workers) if workers > 1 else threads)
     try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            setup, tokens = prepare(backbone, replace(job, reference=job.reference[:16]), learning_rate=0)
-            first, *rest = batches(examples(job.train, tokens), job.recipe.batch_size)[: _TIMED_STEPS + 1]
-            learner = Learner(setup, _TIMED_STEPS + 1)
-            learner.step(first)
-            timed = rest or [first]
-            started = time.perf_counter()
-            for batch in timed:
-                learner.step(batch, job.recipe.dropout)
-            return (time.perf_counter() - started) / sum(len(row.tokens) for batch in timed for row in batch)
+        return within_memory(timed_steps, setup) / sum(len(row.tokens) for batch in timed for row in batch)
     except DivergedError as error:
         raise PibBenchError(
             f"{backbone.info.name} gives values that are not finite before any training."

@@ -12,8 +12,9 @@ from pib_bench.models.backbone import Backbone, Tokens
 # What one more pass through the model costs, counted in tokens. A GPU's cost is nearly all launches.
 _PASS_COST = {"cpu": 40}
 _ACCELERATOR_PASS_COST = 4096
-_MAX_PIECE_TOKENS = {"cpu": 2048}
-_ACCELERATOR_PIECE_TOKENS = 8192
+MAX_PIECE_TOKENS = 8192
+# Larger pieces gain nothing on a CPU, where running out of memory can kill the process.
+_CPU_PIECE_TOKENS = 2048
 
 
 class Piece(NamedTuple):
@@ -22,10 +23,10 @@ class Piece(NamedTuple):
     mask: Tensor
 
 
-def pieces(rows: Sequence[Tokens], backbone: Backbone) -> Iterator[Piece]:
+def pieces(rows: Sequence[Tokens], backbone: Backbone, max_tokens: int) -> Iterator[Piece]:
     kind = backbone.device.type
     pass_cost = _PASS_COST.get(kind, _ACCELERATOR_PASS_COST) if backbone.pads_safely else 0
-    max_tokens = _MAX_PIECE_TOKENS.get(kind, _ACCELERATOR_PIECE_TOKENS)
+    max_tokens = min(max_tokens, _CPU_PIECE_TOKENS) if kind == "cpu" else max_tokens
     for group in group_by_length([len(row) for row in rows], pass_cost):
         step = max(1, max_tokens // len(rows[group[-1]]))
         for start in range(0, len(group), step):

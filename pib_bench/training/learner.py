@@ -11,7 +11,7 @@ from torch import Tensor
 from pib_bench.models.backbone import Backbone, Tokens
 from pib_bench.models.classifier import Classifier
 from pib_bench.protocol import Recipe
-from pib_bench.training.batching import pieces
+from pib_bench.training.batching import MAX_PIECE_TOKENS, pieces
 
 
 class Example(NamedTuple):
@@ -40,6 +40,7 @@ class Setup:
     vocabulary: Sequence[int]
     reference: Sequence[Tokens]
     usage: Usage
+    piece_tokens: int = MAX_PIECE_TOKENS
 
 
 class Learner:
@@ -63,7 +64,7 @@ class Learner:
         recipe, backbone = self._setup.recipe, self._setup.backbone
         self.classifier.train(dropout)
         nats = torch.zeros((), device=backbone.device)
-        for piece in pieces([example.tokens for example in batch], backbone):
+        for piece in pieces([example.tokens for example in batch], backbone, self._setup.piece_tokens):
             labels = torch.tensor([batch[row].label for row in piece.rows], device=backbone.device)
             loss = torch.nn.functional.cross_entropy(
                 self.classifier(piece.ids, piece.mask), labels, reduction="sum"
@@ -98,7 +99,7 @@ class Learner:
         self._setup.usage.scored_rows += len(rows)
         order: list[int] = []
         outputs = []
-        for piece in pieces(rows, self._setup.backbone):
+        for piece in pieces(rows, self._setup.backbone, self._setup.piece_tokens):
             order += piece.rows
             outputs.append(function(piece.ids, piece.mask))
         return torch.cat(outputs)[torch.tensor(order).argsort()]

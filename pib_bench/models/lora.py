@@ -1,0 +1,47 @@
+"""Low-rank adapters through `peft`, for models too large to train whole."""
+
+from collections.abc import Collection
+from importlib.util import find_spec
+from typing import Any
+
+from torch import nn
+from transformers.pytorch_utils import Conv1D
+
+from pib_bench.errors import PibBenchError, summarize
+
+LORA_RANK = 8
+
+
+def require_peft() -> None:
+    if find_spec("peft") is None:
+        raise PibBenchError("LoRA needs the peft package: pip install peft, or install pib-bench[lora].")
+
+
+class Adapters:
+    """Freezes a model, and adapts each of its linear layers that holds one of some weights."""
+
+    def __init__(self, name: str, model: Any, weights: Collection[nn.Parameter]) -> None:
+        import peft
+
+        wanted = set(map(id, weights))
+        layers = {
+            path: layer
+            for path, layer in model.named_modules()
+            if isinstance(layer, nn.Linear | Conv1D) and id(layer.weight) in wanted
+        }
+        config = peft.LoraConfig(
+            r=LORA_RANK,
+            lora_alpha=2 * LORA_RANK,
+            target_modules=list(layers),
+            fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in layers.values()),
+        )
+        try:
+            peft.inject_adapter_in_model(config, model)
+        except ValueError as error:
+            raise PibBenchError(f"peft cannot adapt {name}: {summarize(error)}") from error
+        self._layers = [layer for layer in model.modules() if isinstance(layer, peft.tuners.lora.LoraLayer)]
+
+    def reset(self) -> None:
+        """Draw new adapters, from the run's seed, that leave the model's output as it is."""
+        for layer in self._layers:
+            layer.reset_lora_parameters("default", init_lora_weights=True)

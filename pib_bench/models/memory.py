@@ -1,0 +1,43 @@
+"""How much memory training takes, and whether a device has it."""
+
+import psutil
+import torch
+
+from pib_bench.errors import PibBenchError
+
+# In float32: the weight, its pristine copy, its gradient and two AdamW moments.
+_TRAINED_BYTES = 20
+_FROZEN_BYTES = 4
+
+
+def training_bytes(weights: int, embeddings: int, lora: bool) -> int:
+    """The least that one worker needs. A run trains few rows of the `embeddings` among the `weights`."""
+    frozen = weights if lora else embeddings
+    return _FROZEN_BYTES * frozen + _TRAINED_BYTES * (weights - frozen)
+
+
+def require_room(name: str, weights: int, embeddings: int, lora: bool, device: torch.device) -> None:
+    """Refuse a model that would not fit even with the device to itself."""
+    host = int(psutil.virtual_memory().total)
+    room = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else host
+    needed, loaded = training_bytes(weights, embeddings, lora), training_bytes(weights, embeddings, lora=True)
+    if needed > room:
+        advice = f" With --lora it needs {_gigabytes(loaded)}." if not lora else ""
+        raise PibBenchError(
+            f"Training {name} needs at least {_gigabytes(needed)} of memory, "
+            f"and the {device.type} has {_gigabytes(room)}.{advice}"
+        )
+    if loaded > host:
+        raise PibBenchError(
+            f"Loading {name} needs {_gigabytes(loaded)} of main memory, and there is {_gigabytes(host)}."
+        )
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Only CUDA has an exception of its own for it."""
+    signs = ("out of memory", "can't allocate memory")
+    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+
+
+def _gigabytes(size: int) -> str:
+    return f"{size / 1e9:,.0f} GB"

@@ -1,0 +1,124 @@
+"""Mixed precision, LoRA, and running short of memory."""
+
+import gc
+
+import psutil
+import pytest
+import torch
+from transformers import AutoConfig, BertModel
+
+from helpers import TASK, variant
+from pib_bench import Evaluation, PibBenchError, evaluate
+from pib_bench.measures.run import run_job
+from pib_bench.models.backbone import ModelSpec
+from pib_bench.models.loading import load_backbone
+from pib_bench.results.entry import RunId
+from pib_bench.runner.jobs import make_job
+from tiny_models import save_tiny
+
+SMOKE = {"protocol": "smoke", "tasks": TASK, "quiet": True}
+
+
+def bits(entry):
+    return [cost for run in entry.runs for cost in run.block_bits]
+
+
+@pytest.fixture
+def job(all_rows):
+    return make_job(RunId(task=TASK, kind="mdl_s", seed=1), all_rows[TASK], variant(), "encoder")
+
+
+def test_mixed_precision_is_close_to_float32_and_kept_apart(bert):
+    plain = evaluate(bert, **SMOKE, output="e.json")
+    evaluation = Evaluation(bert, **SMOKE, precision="bfloat16")
+    assert len(evaluation.pending) == 4
+    computed = set()
+    with torch.nn.modules.module.register_module_forward_hook(
+        lambda layer, _, output: (
+            computed.add((layer.out_features == 2, layer.weight.dtype, output.dtype))
+            if isinstance(layer, torch.nn.Linear)
+            else None
+        )
+    ):
+        mixed = evaluation.run()
+    assert computed == {(False, torch.float32, torch.bfloat16), (True, torch.float32, torch.float32)}
+    assert (plain.model.precision, mixed.model.precision) == ("float32", "bfloat16")
+    assert bits(mixed) == pytest.approx(bits(plain), abs=0.01)
+    with pytest.raises(PibBenchError, match="--precision float32"):
+        Evaluation(bert, **SMOKE, precision="bfloat16", output="e.json")
+
+
+@pytest.mark.parametrize("architecture", ["bert", "gpt2", "llama", "t5"])
+def test_lora_trains_adapters_alone_and_starts_each_run_afresh(tmp_path, job, architecture):
+    backbone = load_backbone(
+        ModelSpec(str(save_tiny(architecture, tmp_path)), lora=True), torch.device("cpu")
+    )
+    weights = dict(backbone.start([]).named_parameters())
+    before = {name: weight.detach().clone() for name, weight in weights.items()}
+    trained = []
+    for _ in range(2):
+        run_job(backbone, job, 1e-2, "0" * 64)
+        trained.append({name: weight.detach().clone() for name, weight in weights.items()})
+    moved = {name for name in weights if not torch.equal(trained[0][name], before[name])}
+    assert moved == {name for name in weights if "lora_" in name} != set()
+    assert all(torch.equal(trained[0][name], trained[1][name]) for name in weights)
+
+
+def test_lora_is_recorded_and_shares_no_runs_with_whole_training(bert):
+    evaluate(bert, **SMOKE)
+    evaluation = Evaluation(bert, **SMOKE, lora=True)
+    assert len(evaluation.pending) == 4
+    assert evaluation.run().model.lora_rank == 8
+
+
+def limit_tokens(monkeypatch, most):
+    forward = BertModel.forward
+
+    def cramped(self, input_ids, **options):
+        if input_ids.numel() > most:
+            raise torch.OutOfMemoryError
+        return forward(self, input_ids, **options)
+
+    monkeypatch.setattr(BertModel, "forward", cramped)
+
+
+def test_running_out_of_memory_gives_the_same_result_in_smaller_pieces(bert, new_cache, monkeypatch):
+    roomy = evaluate(bert, **SMOKE)
+    new_cache()
+    limit_tokens(monkeypatch, 40)
+    cramped = evaluate(bert, **SMOKE, output="cramped.json")
+    assert bits(cramped) == pytest.approx(bits(roomy), abs=1e-4)
+    assert (cramped.cost.trained_rows, cramped.cost.scored_rows) == (
+        roomy.cost.trained_rows,
+        roomy.cost.scored_rows,
+    )
+
+
+def test_no_room_for_one_row_is_said_plainly(bert, monkeypatch):
+    evaluation = Evaluation(bert, **SMOKE)
+    limit_tokens(monkeypatch, 1)
+    with pytest.raises(PibBenchError, match="even for one row"):
+        evaluation.run()
+
+
+def test_a_model_that_cannot_fit_is_refused_from_its_config_alone(tmp_path):
+    sizes = {"hidden_size": 2**17, "intermediate_size": 2**17, "num_hidden_layers": 2}
+    AutoConfig.for_model("llama", **sizes).save_pretrained(tmp_path)
+    # Two layers of seven square matrices, at 20 bytes a weight, and 32,000 embeddings at 4.
+    with pytest.raises(PibBenchError, match=r"needs at least 4,827 GB.*With --lora it needs 979 GB"):
+        evaluate(tmp_path, **SMOKE)
+
+
+def test_memory_is_flat_over_100_runs(bert, job):
+    backbone = load_backbone(ModelSpec(str(bert)), torch.device("cpu"))
+
+    def usage_after(runs):
+        for _ in range(runs):
+            run_job(backbone, job, 1e-4, "0" * 64)
+        gc.collect()
+        return sum(
+            type(thing) in (torch.Tensor, torch.nn.Parameter) for thing in gc.get_objects()
+        ), psutil.Process().memory_info().rss
+
+    (tensors, resident), (later_tensors, later_resident) = usage_after(10), usage_after(100)
+    assert later_tensors <= tensors and later_resident - resident < 10e6
