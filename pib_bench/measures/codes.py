@@ -1,7 +1,7 @@
 """Prequential codes. Each pays for a row before any training has seen it."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol, SupportsFloat, TypeVar
 
 Row = TypeVar("Row")
 Row_contra = TypeVar("Row_contra", contravariant=True)
@@ -11,9 +11,11 @@ class Scorer(Protocol[Row_contra]):
     def bits(self, examples: Sequence[Row_contra], /) -> float: ...
 
 
-def online_code(step: Callable[[Sequence[Row]], float], blocks: Sequence[Sequence[Row]]) -> list[float]:
+def online_code(step: Callable[[Sequence[Row]], SupportsFloat], blocks: Sequence[Sequence[Row]]) -> list[float]:
     """The bits of each block, where `step` scores a block and then learns from it."""
-    return [step(block) for block in blocks]
+    # Read only at the end, so that no step waits for a GPU.
+    costs = [step(block) for block in blocks]
+    return list(map(float, costs))
 
 
 def retrained_code(

@@ -1,5 +1,6 @@
 """Do one job on one backbone."""
 
+import math
 import time
 from functools import partial
 from importlib.metadata import version
@@ -66,6 +67,8 @@ def _measure(setup: Setup, job: Job, tokens: dict[str, Tokens]) -> dict[str, Any
         blocks = batches(train, setup.recipe.batch_size)
         learner = Learner(setup, len(blocks))
         block_rows, block_bits = [len(block) for block in blocks], online_code(learner.step, blocks)
+        if not math.isfinite(sum(block_bits)):
+            raise DivergedError
     confusion = {}
     for partition, texts in job.tests.items():
         positive = sum(learner.predict([tokens[text] for text in texts]))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import torch
+from torch import Tensor
 
 from pib_bench.results.entry import ModelInfo, Precision
 
@@ -32,12 +33,27 @@ class Backbone(Protocol):
     unknown_id: int | None
     # False where padding changes a sentence's states, so that only equal lengths may share a pass.
     pads_safely: bool
+    # The longest sentence whose padding costs nothing, since the encoder packs it with others. Or 0.
+    packs_up_to: int
     training_bytes: int
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]: ...
 
     def start(self, vocabulary: Sequence[int]) -> torch.nn.Module:
-        """The untrained encoder, from (ids, mask) to a state per token, for these ids alone.
+        """The untrained encoder, from (ids, mask) on the CPU to a state per token, for these ids alone.
 
         It ends the life of the encoder that the last call returned.
         """
+
+
+def padded(rows: Sequence[Tokens], pad_id: int) -> tuple[Tensor, Tensor]:
+    """The ids, padded on the right, and their mask."""
+    lengths = torch.tensor([len(row) for row in rows])
+    width = int(lengths.max())
+    ids = torch.tensor([row + [pad_id] * (width - len(row)) for row in rows])
+    return ids, (torch.arange(width) < lengths[:, None]).long()
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy to the device without waiting for the work that is queued there."""
+    return tensor.to(device, non_blocking=device.type == "cuda")

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from pib_bench.models.backbone import send
 from pib_bench.protocol import Recipe
 
 
@@ -26,6 +27,7 @@ class Classifier(nn.Module):
     def pool(self, ids: Tensor, mask: Tensor) -> Tensor:
         """One vector a row. It goes by the mask, never by the pad id, and padding is on the right."""
         states: Tensor = self.encoder(ids, mask)
+        mask = send(mask, states.device)
         lengths = mask.sum(dim=1)
         if self._recipe.pooling == "first":
             return states[:, 0]

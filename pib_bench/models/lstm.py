@@ -9,7 +9,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from pib_bench.models.backbone import ModelSpec, Tokens
+from pib_bench.models.backbone import ModelSpec, Tokens, send
 from pib_bench.models.vectors import locate_vectors, read_vectors
 from pib_bench.results.entry import ModelInfo
 from pib_bench.stable import digest
@@ -36,7 +36,8 @@ class _Encoder(nn.Module):
         return self
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
-        states: Tensor = self.lstm(self.embedding(torch.searchsorted(self.vocabulary, ids)))[0]
+        places = torch.searchsorted(self.vocabulary, send(ids, self.vocabulary.device))
+        states: Tensor = self.lstm(self.embedding(places))[0]
         return states
 
 
@@ -44,6 +45,7 @@ class _Lstm:
     width = WIDTH
     pad_id = 0
     pads_safely = True
+    packs_up_to = 0
     # Mostly a synthetic task's embeddings, with their gradients and moments.
     training_bytes = 300_000_000
 

@@ -1,9 +1,7 @@
 """One path for every Transformers text model. What differs between them is measured, not listed."""
 
-import inspect
 import re
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -16,26 +14,13 @@ from pib_bench.models.fingerprint import fingerprint
 from pib_bench.models.hub import Checkpoint, encoder_of, open_checkpoint, weight_counts
 from pib_bench.models.lora import LORA_RANK, Adapters, require_peft
 from pib_bench.models.memory import training_bytes
+from pib_bench.models.packing import MAX_PACKED_WIDTH
+from pib_bench.models.token_states import ROUNDING, TokenStates, find_packing, same
 from pib_bench.protocol import ModelKind
 from pib_bench.results.entry import ModelInfo
 
 _TRIAL_TEXT = "The sister of the doctor thanks the lawyers."
 _NUMBER = re.compile(r"\d+")
-
-
-class _TokenStates(nn.Module):
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-        self.mixed_precision = False
-        self._options = (
-            {"use_cache": False} if "use_cache" in inspect.signature(model.forward).parameters else {}
-        )
-
-    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
-        with torch.autocast(ids.device.type, torch.bfloat16) if self.mixed_precision else nullcontext():
-            states: Tensor = self.model(input_ids=ids, attention_mask=mask, **self._options)[0]
-        return states.float()
 
 
 class TransformerBackbone:
@@ -46,7 +31,7 @@ class TransformerBackbone:
         self._name = spec.name
         self._tokenizer = checkpoint.tokenizer
         model = checkpoint.model
-        self._encoder = _TokenStates(encoder_of(model)).eval()
+        self._encoder = TokenStates(encoder_of(model)).eval()
         has_decoder = self._encoder.model is not model
         self.training_bytes = training_bytes(*weight_counts(self._encoder), spec.lora)
         self._max_tokens = _max_tokens(checkpoint)
@@ -75,9 +60,13 @@ class TransformerBackbone:
 
         with torch.random.fork_rng(devices=[]):
             self._adapters = Adapters(spec.name, self._encoder.model, used.values()) if spec.lora else None
-        self._encoder.to(device)
+        self._encoder.to(device).device = device
+        # Two positions are held back for models that do not count from 0.
+        width = min(MAX_PACKED_WIDTH, self._max_tokens - 2)
+        packing = find_packing(self._encoder, trial[0].tolist(), width, kind == "decoder", self.pad_id)
+        self._encoder.packing, self.packs_up_to = packing, packing.width if packing else 0
         table = None if spec.lora else self._token_table()
-        self._window = None if table is None else self._exact_window(table, trial.to(device))
+        self._window = None if table is None else self._exact_window(table, trial)
         self._pristine = [
             (tensor, tensor.detach().clone())
             for tensor in (*(() if spec.lora else self._encoder.parameters()), *self._encoder.buffers())
@@ -147,10 +136,9 @@ class TransformerBackbone:
     def _ignores_padding(self, trial: Tensor, states: Tensor) -> bool:
         padded = nn.functional.pad(trial, (0, 5), value=self.pad_id)
         mask = nn.functional.pad(torch.ones_like(trial), (0, 5))
-        # Another shape alone rounds differently, and some models amplify that. Other filling must not matter.
         refilled = torch.cat([trial, trial[:, -5:]], dim=1)
         first, second = (self._encoder(ids, mask)[:, : trial.shape[1]] for ids in (padded, refilled))
-        return _same(first, second) and _same(first, states, tolerance=1e-3)
+        return same(first, second) and same(first, states, ROUNDING)
 
     def _direction(self, trial: Tensor, states: Tensor) -> ModelKind:
         """In a decoder, a change to the end of a sentence leaves its start alone."""
@@ -175,7 +163,7 @@ class TransformerBackbone:
         window.open([*trial[0].tolist(), self.pad_id])
         try:
             exact = all(weight is not table for weight in self._encoder.parameters())
-            return window if exact and _same(self._states(trial), expected) else None
+            return window if exact and same(self._states(trial), expected) else None
         except (IndexError, RuntimeError):
             return None
         finally:
@@ -191,10 +179,6 @@ def _weights_behind(output: Tensor) -> set[int]:
             seen.add(node)
             waiting += [earlier for earlier, _ in node.next_functions]
     return {id(node.variable) for node in seen if hasattr(node, "variable")}
-
-
-def _same(left: Tensor, right: Tensor, tolerance: float = 1e-5) -> bool:
-    return bool((left - right).abs().max() <= tolerance * right.abs().max())
 
 
 def _max_tokens(checkpoint: Checkpoint) -> int:

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 import psutil
 import torch
 
 from pib_bench.errors import PibBenchError
+from pib_bench.measures.codes import online_code
 from pib_bench.measures.job import Job
 from pib_bench.measures.run import examples, prepare, run_job
 from pib_bench.models.backbone import Backbone, ModelSpec
@@ -99,10 +100,10 @@ def seconds_per_token(backbone: Backbone, job: Job, workers: int) -> float:
 
     def timed_steps(setup: Setup) -> float:
         learner = Learner(setup, _TIMED_STEPS + 1)
-        learner.step(first)
+        if not learner.step(first).isfinite():
+            raise DivergedError
         started = time.perf_counter()
-        for batch in timed:
-            learner.step(batch, job.recipe.dropout)
+        online_code(partial(learner.step, dropout=job.recipe.dropout), timed)
         return time.perf_counter() - started
 
     setup, tokens = prepare(backbone, replace(job, reference=job.reference[:16]), learning_rate=0)

@@ -1,20 +1,20 @@
-"""Cut rows into padded pieces of similar length, since padding costs as much as text."""
+"""Cut rows into pieces that fit in memory and waste little on padding, which costs as much as text."""
 
+import math
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from pib_bench.models.backbone import Backbone, Tokens
+from pib_bench.models.backbone import Backbone, Tokens, padded
 
 # What one more pass through the model costs, counted in tokens. A GPU's cost is nearly all launches.
 _PASS_COST = {"cpu": 40}
 _ACCELERATOR_PASS_COST = 4096
 MAX_PIECE_TOKENS = 8192
 # Larger pieces gain nothing on a CPU, where running out of memory can kill the process.
-_CPU_PIECE_TOKENS = 2048
+_CPU_PIECE_TOKENS = 768
 
 
 class Piece(NamedTuple):
@@ -25,16 +25,27 @@ class Piece(NamedTuple):
 
 def pieces(rows: Sequence[Tokens], backbone: Backbone, max_tokens: int) -> Iterator[Piece]:
     kind = backbone.device.type
-    pass_cost = _PASS_COST.get(kind, _ACCELERATOR_PASS_COST) if backbone.pads_safely else 0
     max_tokens = min(max_tokens, _CPU_PIECE_TOKENS) if kind == "cpu" else max_tokens
-    for group in group_by_length([len(row) for row in rows], pass_cost):
-        step = max(1, max_tokens // len(rows[group[-1]]))
-        for start in range(0, len(group), step):
-            chosen = group[start : start + step]
-            width = len(rows[chosen[-1]])
-            ids = torch.tensor([rows[row] + [backbone.pad_id] * (width - len(rows[row])) for row in chosen])
-            mask = torch.arange(width) < torch.tensor([len(rows[row]) for row in chosen])[:, None]
-            yield Piece(chosen, ids.to(backbone.device), mask.long().to(backbone.device))
+    lengths = [len(row) for row in rows]
+    if max(lengths) <= backbone.packs_up_to:
+        groups = _even_groups(lengths, max_tokens)
+    else:
+        pass_cost = _PASS_COST.get(kind, _ACCELERATOR_PASS_COST) if backbone.pads_safely else 0
+        groups = [
+            group[start : start + step]
+            for group in group_by_length(lengths, pass_cost)
+            for step in [max(1, max_tokens // lengths[group[-1]])]
+            for start in range(0, len(group), step)
+        ]
+    for group in groups:
+        yield Piece(group, *padded([rows[row] for row in group], backbone.pad_id))
+
+
+def _even_groups(lengths: Sequence[int], max_tokens: int) -> list[list[int]]:
+    """As few groups as hold about `max_tokens` each, all of much the same size."""
+    ends = list(accumulate(lengths))
+    share = math.ceil(ends[-1] / math.ceil(ends[-1] / max_tokens))
+    return [list(group) for _, group in groupby(range(len(ends)), key=lambda row: (ends[row] - 1) // share)]
 
 
 def group_by_length(lengths: Sequence[int], pass_cost: int) -> list[list[int]]:

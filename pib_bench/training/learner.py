@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pib_bench.models.backbone import Backbone, Tokens
+from pib_bench.models.backbone import Backbone, Tokens, send
 from pib_bench.models.classifier import Classifier
 from pib_bench.protocol import Recipe
 from pib_bench.training.batching import MAX_PIECE_TOKENS, pieces
@@ -59,13 +59,13 @@ class Learner:
         self._weights = [weight for weight in self.classifier.parameters() if weight.requires_grad]
         self._optimizer = torch.optim.AdamW(self._weights, lr=setup.learning_rate, weight_decay=0, fused=True)
 
-    def step(self, batch: Sequence[Example], dropout: bool = False) -> float:
-        """Take one step, and return what the batch's labels cost in bits before it."""
+    def step(self, batch: Sequence[Example], dropout: bool = False) -> Tensor:
+        """Take one step. Returns what the batch's labels cost in bits before it, still on the device."""
         recipe, backbone = self._setup.recipe, self._setup.backbone
         self.classifier.train(dropout)
         nats = torch.zeros((), device=backbone.device)
         for piece in pieces([example.tokens for example in batch], backbone, self._setup.piece_tokens):
-            labels = torch.tensor([batch[row].label for row in piece.rows], device=backbone.device)
+            labels = send(torch.tensor([batch[row].label for row in piece.rows]), backbone.device)
             loss = torch.nn.functional.cross_entropy(
                 self.classifier(piece.ids, piece.mask), labels, reduction="sum"
             )
@@ -79,7 +79,7 @@ class Learner:
         self._optimizer.zero_grad()
         self._steps += 1
         self._setup.usage.trained_rows += len(batch)
-        return float(_finite(nats)) / math.log(2)
+        return nats / math.log(2)
 
     def logits(self, rows: Sequence[Tokens]) -> Tensor:
         return _finite(self._apply(self.classifier, rows)).cpu()

@@ -1,0 +1,71 @@
+"""Lay a batch's sentences end to end, in a few rows with next to no padding."""
+
+import heapq
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+MAX_PACKED_WIDTH = 128
+# Attention spans a whole row. At this width it would cost about as much as the rest of the model.
+_BREAK_EVEN_WIDTH = 800
+
+
+class Layout(NamedTuple):
+    """`starts` says where each sentence begins, counting through the rows as through one."""
+
+    rows: int
+    width: int
+    starts: list[int]
+
+
+class Packed(NamedTuple):
+    """`slots` has the padded batch's shape, and says where each of its tokens went."""
+
+    ids: Tensor
+    owners: Tensor
+    positions: Tensor
+    slots: Tensor
+
+
+def cheapest_layout(lengths: Sequence[int], max_width: int) -> Layout:
+    fewest = math.ceil(sum(lengths) / max_width)
+    counts = sorted({*range(fewest, min(4 * fewest, len(lengths))), len(lengths)})
+    return min(
+        (layout for count in counts if (layout := _level(lengths, count)).width <= max_width),
+        key=lambda layout: layout.rows * layout.width * (_BREAK_EVEN_WIDTH + layout.width),
+    )
+
+
+def _level(lengths: Sequence[int], rows: int) -> Layout:
+    """Longest first, each to the emptiest row."""
+    filled = [(0, row) for row in range(rows)]
+    places = {}
+    for sentence in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
+        used, row = places[sentence] = filled[0]
+        heapq.heapreplace(filled, (used + lengths[sentence], row))
+    width = max(filled)[0]
+    return Layout(rows, width, [row * width + used for _, (used, row) in sorted(places.items())])
+
+
+def pack(ids: Tensor, mask: Tensor, layout: Layout, pad_id: int) -> Packed:
+    """From a batch padded on the right. What is left of a row belongs to the owner -1."""
+    sentences, positions = mask.nonzero(as_tuple=True)
+    taken = torch.tensor(layout.starts)[sentences] + positions
+
+    def spread(values: Tensor, filler: int) -> Tensor:
+        flat = torch.full((layout.rows * layout.width,), filler).index_put_((taken,), values)
+        return flat.view(layout.rows, layout.width)
+
+    slots = torch.zeros_like(ids).index_put_((sentences, positions), taken)
+    return Packed(spread(ids[sentences, positions], pad_id), spread(sentences, -1), spread(positions, 0), slots)
+
+
+def separating_mask(owners: Tensor, causal: bool, dtype: torch.dtype) -> Tensor:
+    """Lets a token see its own sentence alone. Additive, since eager attention misreads a boolean mask."""
+    hidden = owners[:, None, :, None] != owners[:, None, None, :]
+    if causal:
+        hidden |= torch.ones_like(hidden).triu(1)
+    return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, torch.finfo(dtype).min)

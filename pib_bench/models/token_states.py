@@ -1,0 +1,87 @@
+"""A Transformers model as a function from a padded batch to a state for each token."""
+
+import inspect
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from pib_bench.models.backbone import Tokens, padded, send
+from pib_bench.models.packing import Layout, cheapest_layout, pack, separating_mask
+
+# Another shape alone rounds differently, and some models amplify that.
+ROUNDING = 1e-3
+
+
+class Packing(NamedTuple):
+    """What a model needs in order to read several sentences in a row of up to `width` tokens."""
+
+    width: int
+    causal: bool
+    first_position: int
+    pad_id: int
+
+
+class TokenStates(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        self.device = torch.device("cpu")
+        self.mixed_precision = False
+        self.packing: Packing | None = None
+        accepted = inspect.signature(model.forward).parameters
+        self._options = {"use_cache": False} if "use_cache" in accepted else {}
+        self._takes_positions = "position_ids" in accepted
+
+    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
+        """Takes them on the CPU, so that reading the lengths never waits for a GPU."""
+        if self.packing and len(ids) > 1 and ids.shape[1] <= self.packing.width:
+            layout = cheapest_layout(mask.sum(dim=1).tolist(), self.packing.width)
+            return self.packed_states(ids, mask, layout, self.packing)
+        return self._states(input_ids=ids, attention_mask=mask)
+
+    def packed_states(self, ids: Tensor, mask: Tensor, layout: Layout, packing: Packing) -> Tensor:
+        packed = pack(ids, mask, layout, packing.pad_id)
+        dtype = torch.bfloat16 if self.mixed_precision else torch.float32
+        positions = {"position_ids": packed.positions + packing.first_position} if self._takes_positions else {}
+        separation = separating_mask(send(packed.owners, self.device), packing.causal, dtype)
+        states = self._states(input_ids=packed.ids, attention_mask=separation, **positions)
+        return nn.functional.embedding(send(packed.slots, self.device), states.flatten(0, 1))
+
+    def _states(self, **inputs: Tensor) -> Tensor:
+        inputs = {name: send(tensor, self.device) for name, tensor in inputs.items()}
+        with torch.autocast(self.device.type, torch.bfloat16) if self.mixed_precision else nullcontext():
+            states: Tensor = self.model(**inputs, **self._options)[0]
+        return states.float()
+
+
+@torch.no_grad()
+def find_packing(encoder: TokenStates, sample: Tokens, width: int, causal: bool, pad_id: int) -> Packing | None:
+    """The packing under which sentences get the states that they get alone, if there is one."""
+
+    def trial_rows(neighbour: Tokens) -> list[Tokens]:
+        # A sentence of full width shows a sliding window, and many equal ones an expert's capacity.
+        return [(sample * width)[:width], *[sample[:2]] * (width // 2), neighbour, sample]
+
+    rows = trial_rows(sample[:3])
+    starts = [0, *range(width, width + width // 2 * 2, 2), 2 * width, 2 * width + 3]
+    layout = Layout(3, width, starts)
+    try:
+        alone = {row: encoder(*padded([rows[row]], pad_id))[0] for row in (0, -3, -1)}
+        # RoBERTa and its kin count positions from just past the pad id.
+        for packing in (Packing(width, causal, first, pad_id) for first in (0, pad_id + 1)):
+            states, beside_another = (
+                encoder.packed_states(*padded(batch, pad_id), layout, packing)
+                for batch in (rows, trial_rows(sample[-3:]))
+            )
+            as_alone = all(same(states[row, : len(own)], own, ROUNDING) for row, own in alone.items())
+            if as_alone and same(states[-1, : len(sample)], beside_another[-1, : len(sample)]):
+                return packing
+    except Exception:  # Whatever the model's own code raises at such a mask.
+        return None
+    return None
+
+
+def same(left: Tensor, right: Tensor, tolerance: float = 1e-5) -> bool:
+    return bool((left - right).abs().max() <= tolerance * right.abs().max())
