@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pib_bench.protocol import load_protocol
     from pib_bench.results.entry import Entry
     from pib_bench.results.entry_file import read_entry
+    from pib_bench.results.merging import merge
     from pib_bench.runner.evaluation import Evaluation, evaluate
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "list_tasks",
     "load_protocol",
     "load_task",
+    "merge",
     "publish",
     "read_entry",
     "sample",
@@ -48,6 +50,7 @@ _HOMES = {
     "protocol": ("load_protocol",),
     "results.entry": ("Entry",),
     "results.entry_file": ("read_entry",),
+    "results.merging": ("merge",),
     "runner.evaluation": ("Evaluation", "evaluate"),
 }
 

@@ -16,7 +16,7 @@ from pib_bench.errors import PibBenchError
 P = ParamSpec("P")
 T = TypeVar("T")
 # By default glibc hands each step's gradients back to the system, and faults them in again at the next.
-_WORKER_ENV = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
+WORKER_ENV = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 
 
 def usable_cores() -> int:
@@ -32,12 +32,12 @@ class _InThisProcess(Executor):
 
 
 @contextmanager
-def process_pool(workers: int) -> Iterator[Executor]:
-    """With one worker, the work is done in this process as it is submitted."""
-    if workers == 1:
+def process_pool(workers: int, apart: bool = False) -> Iterator[Executor]:
+    """With one worker, the work is done in this process as it is submitted, unless `apart`."""
+    if workers == 1 and not apart:
         yield _InThisProcess()
         return
-    pool = loky.ProcessPoolExecutor(workers, initializer=_serve, initargs=(os.getpid(),), env=_WORKER_ENV)
+    pool = loky.ProcessPoolExecutor(workers, initializer=_serve, initargs=(os.getpid(),), env=WORKER_ENV)
     try:
         yield pool
     except loky.BrokenProcessPool as error:

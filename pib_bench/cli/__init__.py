@@ -6,11 +6,19 @@ from typing import Annotated
 
 import typer
 
-from pib_bench.cli import audit, data, evaluate
+from pib_bench.cli import audit, data, evaluate, merge
 from pib_bench.errors import PibBenchError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (evaluate.evaluate, data.tasks, data.sample, audit.audit, data.build, data.publish):
+for command in (
+    evaluate.evaluate,
+    merge.merge,
+    data.tasks,
+    data.sample,
+    audit.audit,
+    data.build,
+    data.publish,
+):
     app.command()(command)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import pib_bench
-from pib_bench.cli.options import TaskDir, Tasks
+from pib_bench.cli.options import Overwrite, TaskDir, Tasks
 
 
 def evaluate(
@@ -23,9 +23,7 @@ def evaluate(
         str | None,
         typer.Option(metavar="FILE", help="The entry to write or resume. By default, one in results/."),
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace an output that holds other results.")
-    ] = False,
+    overwrite: Overwrite = False,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
     workers: Annotated[
         int | None, typer.Option(help="Runs at a time. By default, as many as cores and memory allow.")
@@ -42,6 +40,10 @@ def evaluate(
     ] = None,
     lora: Annotated[bool, typer.Option("--lora", help="Train adapters in place of every weight.")] = False,
     precision: Annotated[str, typer.Option(help="auto, float32 or bfloat16.")] = "auto",
+    executor: Annotated[str, typer.Option(help="local, or ray for a Ray cluster.")] = "local",
+    shard: Annotated[
+        str | None, typer.Option(metavar="K/N", help="Do the Kth of N parts, for `pib-bench merge` to join.")
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the planned runs and the estimated time.")
     ] = False,
@@ -62,6 +64,8 @@ def evaluate(
         vectors=vectors,
         lora=lora,
         precision=precision,
+        executor=executor,
+        shard=shard,
     )
     if dry_run:
         evaluation.show()

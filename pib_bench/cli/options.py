@@ -14,3 +14,4 @@ Tasks = Annotated[
 TaskDir = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A folder of your own grammars and task declarations.")
 ]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an output that holds other results.")]

@@ -11,7 +11,9 @@ class Scorer(Protocol[Row_contra]):
     def bits(self, examples: Sequence[Row_contra], /) -> float: ...
 
 
-def online_code(step: Callable[[Sequence[Row]], SupportsFloat], blocks: Sequence[Sequence[Row]]) -> list[float]:
+def online_code(
+    step: Callable[[Sequence[Row]], SupportsFloat], blocks: Sequence[Sequence[Row]]
+) -> list[float]:
     """The bits of each block, where `step` scores a block and then learns from it."""
     # Read only at the end, so that no step waits for a GPU.
     costs = [step(block) for block in blocks]

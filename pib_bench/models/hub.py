@@ -30,7 +30,10 @@ class Checkpoint:
 
 
 def open_checkpoint(spec: ModelSpec, device: torch.device) -> Checkpoint:
-    source, revision = _locate(spec)
+    folder = model_folder(spec)
+    source, revision = (
+        (str(folder), None) if folder == Path(spec.name).expanduser() else (spec.name, folder.name)
+    )
     # An explicit False, since None makes Transformers ask at the prompt.
     options = {"revision": revision, "trust_remote_code": spec.trust_remote_code}
     with _quiet_transformers(), torch.random.fork_rng(devices=[]):
@@ -80,17 +83,17 @@ def _load_model(spec: ModelSpec, source: str, config: Any, options: dict[str, An
     return model, set(report["missing_keys"])
 
 
-def _locate(spec: ModelSpec) -> tuple[str, str | None]:
-    """A local folder, or a Hub repository with its revision resolved to a commit."""
+def model_folder(spec: ModelSpec) -> Path:
+    """A local folder, or a Hub repository's folder in the cache, which is named after its commit."""
     folder = Path(spec.name).expanduser()
     if folder.is_dir():
         if spec.revision:
             raise PibBenchError(f"{spec.name} is a local folder, which has no revisions.")
         if not (folder / "config.json").is_file():
             raise PibBenchError(f"{spec.name} is not a model folder: it has no config.json.")
-        return str(folder), None
+        return folder
     try:
-        return spec.name, Path(hf_hub_download(spec.name, "config.json", revision=spec.revision)).parent.name
+        return Path(hf_hub_download(spec.name, "config.json", revision=spec.revision)).parent
     except hub_errors.GatedRepoError as error:
         raise PibBenchError(
             f"{spec.name} is gated. Accept its terms on the Hugging Face Hub, then run `hf auth login`."

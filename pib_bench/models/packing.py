@@ -60,7 +60,9 @@ def pack(ids: Tensor, mask: Tensor, layout: Layout, pad_id: int) -> Packed:
         return flat.view(layout.rows, layout.width)
 
     slots = torch.zeros_like(ids).index_put_((sentences, positions), taken)
-    return Packed(spread(ids[sentences, positions], pad_id), spread(sentences, -1), spread(positions, 0), slots)
+    return Packed(
+        spread(ids[sentences, positions], pad_id), spread(sentences, -1), spread(positions, 0), slots
+    )
 
 
 def separating_mask(owners: Tensor, causal: bool, dtype: torch.dtype) -> Tensor:

@@ -44,7 +44,9 @@ class TokenStates(nn.Module):
     def packed_states(self, ids: Tensor, mask: Tensor, layout: Layout, packing: Packing) -> Tensor:
         packed = pack(ids, mask, layout, packing.pad_id)
         dtype = torch.bfloat16 if self.mixed_precision else torch.float32
-        positions = {"position_ids": packed.positions + packing.first_position} if self._takes_positions else {}
+        positions = (
+            {"position_ids": packed.positions + packing.first_position} if self._takes_positions else {}
+        )
         separation = separating_mask(send(packed.owners, self.device), packing.causal, dtype)
         states = self._states(input_ids=packed.ids, attention_mask=separation, **positions)
         return nn.functional.embedding(send(packed.slots, self.device), states.flatten(0, 1))
@@ -57,7 +59,9 @@ class TokenStates(nn.Module):
 
 
 @torch.no_grad()
-def find_packing(encoder: TokenStates, sample: Tokens, width: int, causal: bool, pad_id: int) -> Packing | None:
+def find_packing(
+    encoder: TokenStates, sample: Tokens, width: int, causal: bool, pad_id: int
+) -> Packing | None:
     """The packing under which sentences get the states that they get alone, if there is one."""
 
     def trial_rows(neighbour: Tokens) -> list[Tokens]:

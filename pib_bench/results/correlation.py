@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,12 @@ Array = NDArray[np.float64]
 
 
 def spearman(measure: Sequence[float], outcome: Sequence[float]) -> Correlation:
+    return _spearman(tuple(measure), tuple(outcome))
+
+
+# An entry is rewritten after every run, but its correlations change only when a task ends.
+@lru_cache(maxsize=32)
+def _spearman(measure: tuple[float, ...], outcome: tuple[float, ...]) -> Correlation:
     n = len(measure)
     if reason := _why_undefined(measure, outcome):
         return Correlation(rho=None, p=None, ci=None, n=n, reason=reason)

@@ -42,6 +42,20 @@ def default_path(heading: Heading) -> Path:
     return DEFAULT_FOLDER / f"{slug}.{heading.protocol.name}.{identity[:8]}.json"
 
 
+def earlier_entry(path: Path, heading: Heading) -> Entry | None:
+    """The entry that an output holds already. One with results that would be lost is refused."""
+    if not path.exists() or path.stat().st_size == 0:
+        return None
+    advice = "Choose another --output, or pass --overwrite."
+    try:
+        existing = read_entry(path)
+    except PibBenchError as error:
+        raise PibBenchError(f"{error} {advice}") from error
+    if loss := conflict(existing, heading):
+        raise PibBenchError(f"{path} holds {loss}. {advice}")
+    return existing
+
+
 def conflict(existing: Heading, new: Heading) -> str | None:
     """What would be lost if the new entry replaced the existing one."""
     if existing.model.weights_hash != new.model.weights_hash:

@@ -6,19 +6,27 @@ from typing import TypedDict, Unpack
 from pib_bench.data.rows import load_rows
 from pib_bench.data.tasks import Patterns, find_task, list_tasks
 from pib_bench.errors import PibBenchError
+from pib_bench.executors.choice import choose_executor
+from pib_bench.executors.interface import Workers
 from pib_bench.files import StrPath, require_writable_file
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.models.loading import choose_device, choose_precision, load_backbone
+from pib_bench.models.loading import choose_precision, load_backbone
 from pib_bench.protocol import Protocol, load_protocol
-from pib_bench.results.entry import Entry, Heading, RunRecord
-from pib_bench.results.entry_file import DEFAULT_FOLDER, conflict, default_path, read_entry, write_entry
+from pib_bench.results.entry import Entry, Heading
+from pib_bench.results.entry_file import (
+    DEFAULT_FOLDER,
+    default_path,
+    earlier_entry,
+    write_entry,
+)
 from pib_bench.results.expected import calibration_runs
 from pib_bench.results.summary import make_entry
 from pib_bench.runner.coverage import unknown_words_warning
+from pib_bench.runner.estimate import estimate_seconds
 from pib_bench.runner.heading import describe_dataset, describe_environment
 from pib_bench.runner.plan import Plan, PlannedRun
 from pib_bench.runner.progress import Reporter, Tracker
-from pib_bench.runner.workers import Workers, default_workers, seconds_per_token, start_workers
+from pib_bench.runner.shard import Shard
 
 
 class Options(TypedDict, total=False):
@@ -37,6 +45,8 @@ class Options(TypedDict, total=False):
     vectors: StrPath | None
     lora: bool
     precision: str
+    executor: str
+    shard: str | None
     quiet: bool
 
 
@@ -65,10 +75,14 @@ class Evaluation:
         vectors: StrPath | None = None,
         lora: bool = False,
         precision: str = "auto",
+        executor: str = "local",
+        shard: str | None = None,
         quiet: bool = False,
     ) -> None:
         vectors = None if vectors is None else str(vectors)
-        hardware = choose_device(device)
+        part = Shard.parse(shard)
+        self._executor = choose_executor(executor, device)
+        hardware = self._executor.own_device
         arithmetic = choose_precision(precision, str(model), hardware)
         self._spec = ModelSpec(
             str(model), revision, random_init, trust_remote_code, vectors, lora, arithmetic
@@ -90,19 +104,26 @@ class Evaluation:
         extra = dict.fromkeys(run.task for run, _ in trials if run.task not in {task.name for task in chosen})
         rows = load_rows([*chosen, *(find_task(name, task_dir) for name in extra)])
         dataset = describe_dataset(rows[: len(chosen)])
-        self._plan = Plan(self._backbone, protocol, dataset.tasks, rows)
+        self._plan = Plan(self._backbone, protocol, dataset.tasks, rows, part)
         if warning := unknown_words_warning(self._backbone, rows[: len(chosen)]):
             self._reporter.note(warning)
 
         work = sum(run.work for run in self._plan.runs)
-        self._workers = workers or default_workers(self._backbone, work, len(self._plan.runs))
-        environment = describe_environment(hardware, self._workers)
+        self._workers = workers or self._executor.default_workers(self._backbone, work, len(self._plan.runs))
+        environment = describe_environment(self._executor, self._workers)
         self._heading = Heading(
             model=self._backbone.info, dataset=dataset, protocol=protocol, environment=environment
         )
-        self.output = path or default_path(self._heading)
-        self._plan.resume([] if overwrite else self._earlier_runs())
-        self.estimated_seconds = self._estimate_seconds()
+        self.output = path or part.path(default_path(self._heading))
+        earlier = None if overwrite else earlier_entry(self.output, self._heading)
+        self._plan.resume(earlier.runs if earlier else [])
+        threads = self._executor.threads_each(self._workers)
+        # Steps on this machine's CPU say nothing about a cluster's GPUs.
+        self.estimated_seconds = (
+            estimate_seconds(self._plan, self._backbone, self._workers, threads)
+            if self._executor.device_type == hardware.type
+            else 0
+        )
 
     @property
     def runs(self) -> list[PlannedRun]:
@@ -122,26 +143,25 @@ class Evaluation:
         plan = self._plan
         self._reporter.planned(self._heading, plan, self.estimated_seconds)
         self._save()
-        with (
-            start_workers(self._spec, self._backbone, self._workers if plan.pending() else 1) as workers,
-            self._reporter.tracking(plan, self.estimated_seconds) as tracker,
-        ):
-            self._execute(plan.pending(plan.calibration), workers, tracker)
-            plan.resume()
-            if plan.learning_rate is None:
-                raise PibBenchError(
-                    "Training diverged at every learning rate. Try a protocol file with lower ones."
-                )
-            self._execute(plan.pending(), workers, tracker)
+        if plan.pending():
+            with (
+                self._executor.start(self._spec, self._backbone, self._workers) as workers,
+                self._reporter.tracking(plan, self.estimated_seconds) as tracker,
+            ):
+                self._execute(plan.calibration, workers, tracker)
+                plan.resume()
+                if plan.learning_rate is None:
+                    raise PibBenchError(
+                        "Training diverged at every learning rate. Try a protocol file with lower ones."
+                    )
+                self._execute(plan.runs, workers, tracker)
         entry = self._save()
         self._reporter.finished(entry, self.output)
         return entry
 
     def _execute(self, runs: list[PlannedRun], workers: Workers, tracker: Tracker) -> None:
-        plan = self._plan
-        jobs = ((run, plan.job(run.id), plan.learning_rate_of(run), plan.key(run)) for run in runs)
-        for run, record in workers.run(jobs):
-            plan.finish(run, record)
+        for record in workers(self._plan.orders(runs)):
+            self._plan.finish(record)
             self._save()
             tracker.update()
 
@@ -150,23 +170,3 @@ class Evaluation:
         write_entry(entry, self.output)
         self._reporter.new_results(entry)
         return entry
-
-    def _earlier_runs(self) -> list[RunRecord]:
-        if not self.output.exists() or self.output.stat().st_size == 0:
-            return []
-        advice = "Choose another --output, or pass --overwrite."
-        try:
-            existing = read_entry(self.output)
-        except PibBenchError as error:
-            raise PibBenchError(f"{error} {advice}") from error
-        if loss := conflict(existing, self._heading):
-            raise PibBenchError(f"{self.output} holds {loss}. {advice}")
-        return existing.runs
-
-    def _estimate_seconds(self) -> float:
-        pending = self._plan.pending()
-        if not pending:
-            return 0
-        typical = sorted(pending, key=lambda run: run.work / run.trained_rows)[len(pending) // 2]
-        speed = seconds_per_token(self._backbone, self._plan.job(typical.id), self._workers)
-        return speed * sum(run.work for run in pending) / min(self._workers, len(pending))

@@ -9,6 +9,7 @@ import torch
 from pib_bench.data.release.manifest import is_released
 from pib_bench.data.rows import TaskRows
 from pib_bench.data.version import DATASET_VERSION
+from pib_bench.executors.interface import Executor
 from pib_bench.results.entry import DatasetInfo, Environment, TaskInfo
 from pib_bench.stable import digest
 
@@ -29,11 +30,12 @@ def describe_dataset(tasks: Sequence[TaskRows]) -> DatasetInfo:
     return DatasetInfo(version=DATASET_VERSION, content_hash=content_hash, tasks=infos)
 
 
-def describe_environment(device: torch.device, workers: int) -> Environment:
+def describe_environment(executor: Executor, workers: int) -> Environment:
+    own = executor.own_device
     return Environment(
         python=platform.python_version(),
         platform=f"{platform.system()} {platform.machine()}",
         libraries={library: version(library) for library in _LIBRARIES},
-        device=f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type,
+        device=f"cuda ({torch.cuda.get_device_name(own)})" if own.type == "cuda" else executor.device_type,
         workers=workers,
     )

@@ -1,10 +1,11 @@
 """The runs of an evaluation, and which of them are done already."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
 from pib_bench.data.rows import TaskRows
+from pib_bench.executors.interface import Order
 from pib_bench.measures.job import Job
 from pib_bench.models.backbone import Backbone
 from pib_bench.protocol import Protocol
@@ -12,6 +13,7 @@ from pib_bench.results.entry import RunId, RunRecord, TaskInfo
 from pib_bench.results.expected import calibration_runs, task_runs
 from pib_bench.results.summary import chosen_learning_rate
 from pib_bench.runner.jobs import make_job
+from pib_bench.runner.shard import Shard
 from pib_bench.runner.store import RunStore
 from pib_bench.stable import digest
 
@@ -36,22 +38,29 @@ class PlannedRun:
 
 class Plan:
     def __init__(
-        self, backbone: Backbone, protocol: Protocol, tasks: dict[str, TaskInfo], rows: Iterable[TaskRows]
+        self,
+        backbone: Backbone,
+        protocol: Protocol,
+        tasks: dict[str, TaskInfo],
+        rows: Iterable[TaskRows],
+        shard: Shard,
     ) -> None:
         self._backbone = backbone
         self._protocol = protocol
         self._kind = backbone.info.kind
         self._rows = {task_rows.task.name: task_rows for task_rows in rows}
         self._store = RunStore()
-        self.calibration = [self._plan(run, rate) for run, rate in calibration_runs(protocol, self._kind)]
-        self.tasks = {
-            name: [self._plan(run) for run in task_runs(protocol, self._kind, name, info)]
-            for name, info in tasks.items()
-        }
-        self.runs = [*self.calibration, *(run for runs in self.tasks.values() for run in runs)]
+        trials = shard.rotated(calibration_runs(protocol, self._kind))
+        self.calibration = [self._plan(run, rate) for run, rate in trials]
+        every = [run for name, info in tasks.items() for run in task_runs(protocol, self._kind, name, info)]
+        self._every = [self._plan(run) for run in every]
+        own = shard.share(self._every)
+        self.tasks = {name: [run for run in own if run.id.task == name] for name in tasks}
+        self.runs = [*self.calibration, *own]
         self.records: dict[PlannedRun, RunRecord] = {}
         self.learning_rate: float | None = None
         self._offered: dict[str, RunRecord] = {}
+        self._ordered: dict[str, PlannedRun] = {}
 
     def resume(self, offered: Iterable[RunRecord] = ()) -> None:
         """Take up finished runs, from an earlier entry or from the store."""
@@ -59,13 +68,22 @@ class Plan:
         self._take_up(self.calibration)
         self.learning_rate = chosen_learning_rate(self._protocol, self._kind, self.records.values())
         if self.learning_rate is not None:
-            self._take_up(self.runs)
+            # Other shards' runs too, so that an output which holds some never loses them.
+            self._take_up(self._every)
 
     def pending(self, runs: Iterable[PlannedRun] | None = None) -> list[PlannedRun]:
         return [run for run in (self.runs if runs is None else runs) if run not in self.records]
 
-    def finish(self, run: PlannedRun, record: RunRecord) -> None:
-        self.records[run] = record
+    def orders(self, runs: list[PlannedRun]) -> Iterator[Order]:
+        """Those still pending as their turn comes: another command on this cache may have done some."""
+        for run in runs:
+            self._take_up([run])
+            if run not in self.records:
+                self._ordered[self.key(run)] = run
+                yield Order(self.job(run.id), self.learning_rate_of(run), self.key(run))
+
+    def finish(self, record: RunRecord) -> None:
+        self.records[self._ordered[record.key]] = record
         self._store.put(record)
 
     def job(self, run: RunId) -> Job:

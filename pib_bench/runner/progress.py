@@ -35,7 +35,7 @@ class Reporter:
             f"{len(plan.runs) - pending} done already.",
             soft_wrap=True,
         )
-        if pending:
+        if pending and seconds:
             self._out.print(
                 f"Estimated time: {duration(seconds)} on {heading.environment.device} "
                 f"with {count(workers, 'worker')}."
@@ -67,7 +67,8 @@ class Reporter:
                 self._print_above_bar(task_line(name, result, width))
 
     def finished(self, entry: Entry, path: Path) -> None:
-        self._out.print("", correlation_report(entry))
+        verdict = "This shard is done. `pib-bench merge` joins it with the others."
+        self._out.print("", verdict if entry.partial else correlation_report(entry))
         self._out.print(f"\nWrote {path}", soft_wrap=True)
 
     @contextmanager
@@ -103,7 +104,7 @@ class Tracker:
         now = time.monotonic()
         done = 1 - _work(self._plan.pending()) / self._total_work
         # The first runs also pay for starting the workers, so trust the clock only as they add up.
-        trust = min(1.0, 5 * done)
+        trust = min(1.0, 5 * done) if self._estimate else 1
         total = trust * (now - self._started) / done + (1 - trust) * self._estimate
         status = self._status(total * (1 - done))
         self._bar.update(self._bar_id, completed=done, description=status)
@@ -112,8 +113,9 @@ class Tracker:
             self._reporter.note(status)
 
     def _status(self, seconds_left: float) -> str:
-        done, total = len(self._plan.records), len(self._plan.runs)
-        return f"{done} of {total} runs done, about {duration(seconds_left)} left"
+        total = len(self._plan.runs)
+        left = f", about {duration(seconds_left)} left" if seconds_left else ""
+        return f"{total - len(self._plan.pending())} of {total} runs done{left}"
 
 
 def _work(runs: list[PlannedRun]) -> float:

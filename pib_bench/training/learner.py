@@ -72,7 +72,7 @@ class Learner:
             (loss / len(batch)).backward()
             nats += loss.detach()
         if recipe.clip_norm:
-            torch.nn.utils.clip_grad_norm_(self._weights, recipe.clip_norm)
+            self._clip(recipe.clip_norm)
         for group in self._optimizer.param_groups:
             group["lr"] = self._setup.learning_rate * rate_factor(recipe, self._steps, self._total_steps)
         self._optimizer.step()
@@ -80,6 +80,16 @@ class Learner:
         self._steps += 1
         self._setup.usage.trained_rows += len(batch)
         return nats / math.log(2)
+
+    def _clip(self, limit: float) -> None:
+        """The fused optimiser divides by `grad_scale` as it steps, which saves a pass over the gradients."""
+        if self._setup.backbone.device.type == "mps":
+            torch.nn.utils.clip_grad_norm_(self._weights, limit)
+            return
+        norm = torch.nn.utils.get_total_norm(
+            [weight.grad for weight in self._weights if weight.grad is not None]
+        )
+        vars(self._optimizer)["grad_scale"] = ((norm + 1e-6) / limit).clamp_min(1)
 
     def logits(self, rows: Sequence[Tokens]) -> Tensor:
         return _finite(self._apply(self.classifier, rows)).cpu()

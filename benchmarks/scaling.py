@@ -1,0 +1,54 @@
+"""How a run's time and memory grow with ten times the rows, and what its fixed parts cost."""
+
+import time
+from dataclasses import replace
+
+import torch
+from contenders import LEARNING_RATE, backbone_of, peak_bytes, sweep_job
+
+from pib_bench.measures.run import examples, prepare, run_job
+from pib_bench.training.learner import Example, Learner
+from pib_bench.training.loop import batches
+
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def growth() -> None:
+    seconds = []
+    for scale in (1, 10):
+        job = sweep_job("sva-base-lexical", train_rows=320 * scale, test_rows=50 * scale)
+        seconds.append(run_job(backbone_of(MODEL), job, LEARNING_RATE, "0" * 64).seconds)
+        print(f"{320 * scale:,} rows: {seconds[-1]:.1f} s, peak {peak_bytes() / 1e9:.2f} GB")
+    print(f"Ten times the rows take {seconds[1] / seconds[0]:.1f} times as long.")
+
+
+def set_up() -> None:
+    job = sweep_job("sva-base-lexical")
+    started = time.perf_counter()
+    setup, _ = prepare(backbone_of(MODEL), job, LEARNING_RATE)
+    setup.backbone.start(setup.vocabulary)
+    print(f"Tokenising a quick run's rows and restoring the weights: {time.perf_counter() - started:.2f} s.")
+
+
+def dense_embedding() -> None:
+    """The same steps of the synthetic LSTM, with its 50,000 symbols and with those folded into 100."""
+    job = sweep_job("synthetic-first-last", "lstm")
+    setup, tokens = prepare(backbone_of("lstm"), job, LEARNING_RATE)
+    rows = examples(job.train, tokens)[: 41 * job.recipe.batch_size]
+    folded = [Example([token % 100 for token in row.tokens], row.label) for row in rows]
+    for vocabulary, train in ((setup.vocabulary, rows), (range(100), folded)):
+        learner = Learner(replace(setup, vocabulary=vocabulary), len(train))
+        first, *rest = batches(train, job.recipe.batch_size)
+        learner.step(first)
+        started = time.perf_counter()
+        for batch in rest:
+            learner.step(batch)
+        step = (time.perf_counter() - started) / len(rest)
+        print(f"An LSTM step with {len(vocabulary):,} embeddings: {1000 * step:.0f} ms.")
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    growth()
+    set_up()
+    dense_embedding()

@@ -1,0 +1,49 @@
+"""Say how long the pending runs will take, from a few training steps."""
+
+import time
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from pib_bench.errors import PibBenchError
+from pib_bench.measures.codes import online_code
+from pib_bench.measures.job import Job
+from pib_bench.measures.run import examples, prepare
+from pib_bench.models.backbone import Backbone
+from pib_bench.runner.plan import Plan
+from pib_bench.training.attempt import within_memory
+from pib_bench.training.learner import Learner, Setup
+from pib_bench.training.loop import batches
+
+_TIMED_STEPS = 4
+
+
+def estimate_seconds(plan: Plan, backbone: Backbone, workers: int, threads: int) -> float:
+    if not (pending := plan.pending()):
+        return 0
+    typical = sorted(pending, key=lambda run: run.work / run.trained_rows)[len(pending) // 2]
+    own_threads = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        speed = _seconds_per_token(backbone, plan.job(typical.id))
+    finally:
+        torch.set_num_threads(own_threads)
+    return speed * sum(run.work for run in pending) / min(workers, len(pending))
+
+
+def _seconds_per_token(backbone: Backbone, job: Job) -> float:
+    """Nothing of these steps is kept."""
+
+    def timed_steps(setup: Setup) -> float:
+        learner = Learner(setup, _TIMED_STEPS + 1)
+        if not learner.step(first).isfinite():
+            raise PibBenchError(f"{backbone.info.name} gives values that are not finite before any training.")
+        started = time.perf_counter()
+        online_code(partial(learner.step, dropout=job.recipe.dropout), timed)
+        return time.perf_counter() - started
+
+    setup, tokens = prepare(backbone, replace(job, reference=job.reference[:16]), learning_rate=0)
+    first, *rest = batches(examples(job.train, tokens), job.recipe.batch_size)[: _TIMED_STEPS + 1]
+    timed = rest or [first]
+    return within_memory(timed_steps, setup) / sum(len(row.tokens) for batch in timed for row in batch)

@@ -1,0 +1,74 @@
+from pathlib import Path
+
+import pytest
+
+from helpers import TASK, figures, variant
+from pib_bench import Evaluation, PibBenchError, evaluate, merge, read_entry
+from pib_bench.results.entry_file import write_entry
+
+CALIBRATED = variant(settings={"learning_rates": [1e-4, 1e-3]}, calibration={"tasks": [TASK], "rows": 32})
+SMOKE = {"protocol": "smoke", "tasks": TASK, "quiet": True}
+
+
+def test_shards_from_separate_machines_merge_into_the_unbroken_entry(cli, bert, new_cache):
+    options = {"protocol": CALIBRATED, "tasks": [TASK, "npi-plural"], "quiet": True}
+    whole = evaluate(bert, **options, output="whole.json")
+    shards = []
+    for number in (1, 2, 3):
+        new_cache()
+        shards.append(evaluate(bert, **options, shard=f"{number}/3"))
+    assert [(shard.partial, len(shard.runs)) for shard in shards] == [(True, 5), (True, 5), (True, 4)]
+    files = sorted(Path("results").iterdir())
+
+    code, printed = cli("merge", *files[:2], "--output", "merged.json")
+    assert code == 0 and "runs are missing from 2 tasks" in printed
+    code, printed = cli("merge", files[2], "--output", "merged.json")
+    assert code == 0 and "Spearman rho" in printed
+    merged = read_entry("merged.json")
+    assert figures(merged) == figures(whole) and not merged.partial
+
+
+def test_a_shard_keeps_the_other_runs_that_its_output_holds(new_cache):
+    evaluate("lstm", **SMOKE, shard="1/2", output="e.json")
+    new_cache()
+    assert not evaluate("lstm", **SMOKE, shard="2/2", output="e.json").partial
+
+
+def test_a_run_that_another_command_has_done_meanwhile_is_not_repeated():
+    waiting = Evaluation("lstm", **SMOKE, output="second.json")
+    first = evaluate("lstm", **SMOKE)
+    assert waiting.run().runs == first.runs
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"protocol": variant()}, "another protocol"),
+        ({"tasks": "npi-plural"}, "npi-plural"),
+        ({"precision": "bfloat16"}, "--precision bfloat16"),
+    ],
+)
+def test_entries_of_different_evaluations_are_refused(bert, change, message):
+    evaluate(bert, **SMOKE, shard="1/2", output="a.json")
+    evaluate(bert, **SMOKE | change, shard="2/2", output="b.json")
+    with pytest.raises(PibBenchError, match=f"b.json does not belong with a.json.*{message}"):
+        merge(["a.json", "b.json"])
+    assert not Path("results").exists()
+
+
+def test_shards_that_disagree_are_refused():
+    entry = evaluate("lstm", **SMOKE, output="a.json")
+    write_entry(entry.model_copy(update={"learning_rate": 0.5}), "b.json")
+    with pytest.raises(PibBenchError, match=r"learning rate 0\.5, not 0\.001"):
+        merge(["a.json", "b.json"])
+    write_entry(
+        entry.model_copy(update={"runs": [entry.runs[0].model_copy(update={"key": "0" * 64})]}), "b.json"
+    )
+    with pytest.raises(PibBenchError, match="had other input"):
+        merge(["a.json", "b.json"])
+
+
+@pytest.mark.parametrize("shard", ["0/4", "5/4", "1/0", "3", "a/b", ""])
+def test_a_shard_is_counted_from_one(shard):
+    with pytest.raises(PibBenchError, match="K from 1 to N"):
+        Evaluation("lstm", shard=shard)
