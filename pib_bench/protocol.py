@@ -31,10 +31,14 @@ class Recipe(_Strict):
     clip_norm: float = Field(ge=0)
     dropout: bool
     pooling: Literal["mean", "first", "last"]
-    normalize: Literal["none", "layer", "standard"]
+    normalize: Literal["none", "layer", "standard", "whiten"]
     head: Literal["linear", "mlp"]
     head_init: Literal["random", "zero"] = "random"
     head_scale: float = Field(default=1, gt=0)
+
+    @property
+    def needs_reference(self) -> bool:
+        return self.normalize in ("standard", "whiten")
 
 
 class Settings(Recipe):

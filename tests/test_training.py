@@ -4,6 +4,7 @@ import itertools
 import math
 
 import pytest
+import scipy.linalg
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -40,9 +41,15 @@ def plain_loop(folder, job):
     for weight in head.parameters():
         weight.data.zero_()
 
+    def standardized(pooled):
+        return (pooled - reference.mean(0)) / torch.maximum(spread, spread.median())
+
+    covariance = torch.cov(standardized(reference).T, correction=0).double()
+    ridged = torch.eye(len(spread)) + covariance / covariance.diag().mean()
+    whitening = torch.tensor(scipy.linalg.fractional_matrix_power(ridged.numpy(), -0.5)).float()
+
     def logits(texts):
-        features = (pool(texts) - reference.mean(0)) / torch.maximum(spread, spread.median())
-        return head(10 * torch.nn.functional.layer_norm(features, spread.shape))
+        return head(10 * torch.nn.functional.layer_norm(standardized(pool(texts)) @ whitening, spread.shape))
 
     weights = [*model.parameters(), *head.parameters()]
     optimizer = torch.optim.AdamW(weights, lr=LEARNING_RATE, weight_decay=0)

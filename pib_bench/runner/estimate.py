@@ -13,7 +13,7 @@ from pib_bench.measures.run import examples, prepare
 from pib_bench.models.backbone import Backbone
 from pib_bench.runner.plan import Plan
 from pib_bench.training.attempt import within_memory
-from pib_bench.training.learner import Learner, Setup
+from pib_bench.training.learner import DivergedError, Learner, Setup
 from pib_bench.training.loop import batches
 
 _TIMED_STEPS = 4
@@ -27,6 +27,10 @@ def estimate_seconds(plan: Plan, backbone: Backbone, workers: int, threads: int)
     torch.set_num_threads(threads)
     try:
         speed = _seconds_per_token(backbone, plan.job(typical.id))
+    except DivergedError as error:
+        raise PibBenchError(
+            f"{backbone.info.name} gives values that are not finite before any training."
+        ) from error
     finally:
         torch.set_num_threads(own_threads)
     return speed * sum(run.work for run in pending) / min(workers, len(pending))
@@ -38,7 +42,7 @@ def _seconds_per_token(backbone: Backbone, job: Job) -> float:
     def timed_steps(setup: Setup) -> float:
         learner = Learner(setup, _TIMED_STEPS + 1)
         if not learner.step(first).isfinite():
-            raise PibBenchError(f"{backbone.info.name} gives values that are not finite before any training.")
+            raise DivergedError
         started = time.perf_counter()
         online_code(partial(learner.step, dropout=job.recipe.dropout), timed)
         return time.perf_counter() - started

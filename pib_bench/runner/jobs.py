@@ -18,7 +18,7 @@ def make_job(run: RunId, rows: TaskRows, protocol: Protocol, kind: ModelKind) ->
 
     def reference(fold: Fold) -> list[str]:
         """Unlabelled rows from a fold that the run neither codes nor is tested on."""
-        return _texts(rows.select(fold).slice(0, REFERENCE_ROWS)) if recipe.normalize == "standard" else []
+        return _texts(rows.select(fold).slice(0, REFERENCE_ROWS)) if recipe.needs_reference else []
 
     def tests(*partitions: Partition) -> dict[Partition, list[str]]:
         return {

@@ -54,8 +54,8 @@ class Learner:
         torch.manual_seed(setup.seed)
         self.classifier = Classifier(backbone.start(setup.vocabulary), backbone.width, setup.recipe)
         self.classifier.to(backbone.device)
-        if setup.recipe.normalize == "standard":
-            self.classifier.standardize_by(self._apply(self.classifier.pool, setup.reference))
+        if setup.recipe.needs_reference:
+            self.classifier.normalizer.fit(_finite(self._apply(self.classifier.pool, setup.reference)))
         self._weights = [weight for weight in self.classifier.parameters() if weight.requires_grad]
         self._optimizer = torch.optim.AdamW(self._weights, lr=setup.learning_rate, weight_decay=0, fused=True)
 
