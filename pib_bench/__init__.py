@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pib_bench.data.release.upload import publish
     from pib_bench.data.tasks import list_tasks
     from pib_bench.errors import PibBenchError
+    from pib_bench.forecast.prediction import Prediction, predict
     from pib_bench.metric import PibScore
     from pib_bench.protocol import load_protocol
     from pib_bench.results.entry import Entry
@@ -26,6 +27,7 @@ __all__ = [
     "Evaluation",
     "PibBenchError",
     "PibScore",
+    "Prediction",
     "audit",
     "build",
     "evaluate",
@@ -33,6 +35,7 @@ __all__ = [
     "load_protocol",
     "load_task",
     "merge",
+    "predict",
     "publish",
     "read_entry",
     "sample",
@@ -46,6 +49,7 @@ _HOMES = {
     "data.release.upload": ("publish",),
     "data.tasks": ("list_tasks",),
     "errors": ("PibBenchError",),
+    "forecast.prediction": ("Prediction", "predict"),
     "metric": ("PibScore",),
     "protocol": ("load_protocol",),
     "results.entry": ("Entry",),

@@ -32,12 +32,12 @@ def read_text(path: Path) -> str:
 
 
 @contextmanager
-def opened_text(path: Path) -> Iterator[TextIO]:
+def opened_text(path: Path, encoding: str = "utf-8", advice: str = "Save it as UTF-8.") -> Iterator[TextIO]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding="utf-8-sig" if encoding == "utf-8" else encoding) as file:
             yield file
-    except UnicodeDecodeError as error:
-        raise PibBenchError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except UnicodeError as error:
+        raise PibBenchError(f"{path} is not {encoding.upper()} text. {advice}") from error
     except OSError as error:
         raise PibBenchError(f"Cannot read {path}: {summarize(error)}.") from error
 
@@ -72,6 +72,15 @@ def require_writable_file(path: Path) -> None:
             raise PibBenchError(f"Cannot write {path}: it is read-only.")
     except OSError as error:
         raise PibBenchError(f"Cannot write {path}: {summarize(error)}.") from error
+
+
+def output_file(output: StrPath) -> Path:
+    """The file that a user named for results, once it is known to be writable."""
+    if str(output).endswith(("/", "\\")):
+        raise PibBenchError(f"The output is a file, such as {output}entry.json, not a folder.")
+    path = Path(output).expanduser()
+    require_writable_file(path)
+    return path
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from pib_bench.files import StrPath, read_toml
 
 PROTOCOLS = Path(__file__).parent / "protocols"
 ModelKind = Literal["encoder", "decoder", "encoder-decoder", "lstm"]
+Normalization = Literal["none", "layer", "standard", "whiten"]
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -31,7 +32,7 @@ class Recipe(_Strict):
     clip_norm: float = Field(ge=0)
     dropout: bool
     pooling: Literal["mean", "first", "last"]
-    normalize: Literal["none", "layer", "standard", "whiten"]
+    normalize: Normalization
     head: Literal["linear", "mlp"]
     head_init: Literal["random", "zero"] = "random"
     head_scale: float = Field(default=1, gt=0)

@@ -1,3 +1,5 @@
+import csv
+import itertools
 import sys
 from pathlib import Path
 
@@ -41,3 +43,37 @@ def variant(base="smoke", settings=(), **fields):
 def figures(entry):
     """Everything that must not depend on when, where or in what order the runs were done."""
     return [run.model_dump(exclude={"seconds"}) for run in entry.runs], entry.tasks, entry.correlations
+
+
+def reviews(both=100, neither=100, s_only=50, t_only=20):
+    """Rows of text and label, where the word "often" is a shortcut to the label 1."""
+    people = [
+        "king",
+        "queen",
+        "nun",
+        "doctor",
+        "pilot",
+        "lawyer",
+        "sister",
+        "aunt",
+        "poet",
+        "singer",
+        "writer",
+    ]
+    kinds = [
+        (both, "often", "thanks", 1),
+        (neither, "the", "blames", 0),
+        (s_only, "often", "blames", 0),
+        (t_only, "the", "thanks", 1),
+    ]
+    return [
+        (f"{opening} {first} {verb} {second} of {third}", label)
+        for size, opening, verb, label in kinds
+        for first, second, third in itertools.islice(itertools.product(people, repeat=3), size)
+    ]
+
+
+def write_csv(path, rows, header=("text", "label"), **dialect):
+    with Path(path).open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, **dialect).writerows([header, *rows])
+    return path

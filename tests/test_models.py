@@ -1,3 +1,4 @@
+import shutil
 from unittest.mock import Mock
 
 import pytest
@@ -150,3 +151,30 @@ def test_a_gated_model_says_how_to_log_in(monkeypatch):
     monkeypatch.setattr("pib_bench.models.hub.hf_hub_download", refuse)
     with pytest.raises(PibBenchError, match=r"is gated.*hf auth login"):
         load("lab/gated")
+
+
+def test_revisions_are_resolved_offline_from_the_hubs_cache(tmp_path, monkeypatch):
+    repository = tmp_path / "models--lab--tiny"
+    (repository / "refs").mkdir(parents=True)
+    folders = {}
+    for seed, branch in enumerate(["main", "early"], start=1):
+        folders[branch] = save_tiny("bert", repository / "snapshots" / (str(seed) * 40), seed)
+        (repository / "refs" / branch).write_text(folders[branch].name)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    for revision, folder in [
+        (None, folders["main"]),
+        ("early", folders["early"]),
+        ("2" * 40, folders["early"]),
+    ]:
+        info = load("lab/tiny", revision=revision).info
+        assert (info.revision, info.weights_hash) == (folder.name, load(folder).info.weights_hash)
+    with pytest.raises(PibBenchError, match="Unknown model"):
+        load("lab/absent")
+
+
+def test_a_sentence_transformers_checkpoint_scores_like_its_encoder(bert, tmp_path):
+    folder = shutil.copytree(bert, tmp_path / "model")
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text('{"pooling_mode_cls_token": true}')
+    (folder / "modules.json").write_text('[{"path": ""}, {"path": "1_Pooling"}]')
+    assert torch.equal(scores(folder), scores(bert))

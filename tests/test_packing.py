@@ -8,7 +8,7 @@ from transformers import AutoModel
 
 from pib_bench.models.backbone import ModelSpec, padded
 from pib_bench.models.loading import load_backbone
-from pib_bench.models.packing import cheapest_layout, pack
+from pib_bench.models.packing import Packed, cheapest_layout
 from tiny_models import save_tiny, save_tokenizer, tiny_config
 
 ROWS = [
@@ -25,11 +25,11 @@ def load(folder):
 def test_every_token_gets_a_place_of_its_own_within_one_row(lengths):
     rows = [[100 * row + place for place in range(length)] for row, length in enumerate(lengths)]
     ids, mask = padded(rows, -1)
-    packed = pack(ids, mask, cheapest_layout(lengths, 64), -1)
-    assert packed.ids.shape[1] <= 64 and packed.ids.numel() <= ids.numel() * 1.1
-    assert torch.equal(packed.ids.flatten()[packed.slots].masked_fill(mask == 0, -1), ids)
-    real = packed.owners >= 0
-    assert torch.equal(packed.ids[real], (100 * packed.owners + packed.positions)[real])
+    packed = Packed(mask, cheapest_layout(lengths, 64))
+    laid = packed.spread(ids, -1)
+    assert laid.shape[1] <= 64 and laid.numel() <= ids.numel() * 1.1
+    assert torch.equal(laid.flatten()[packed.slots].masked_fill(mask == 0, -1), ids)
+    assert torch.equal(laid // 100, packed.owners)
     assert all((packed.owners == row).any(dim=1).sum() == 1 for row in range(len(rows)))
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import pytest
 import scipy.linalg
@@ -12,13 +13,14 @@ from transformers import AutoModel, AutoTokenizer
 
 from helpers import variant
 from pib_bench import load_protocol
-from pib_bench.measures.run import run_job
+from pib_bench.measures.run import examples, prepare, run_job
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.results.entry import RunId
 from pib_bench.runner.jobs import make_job
 from pib_bench.training.batching import group_by_length
-from pib_bench.training.learner import rate_factor
+from pib_bench.training.learner import Learner, rate_factor
+from pib_bench.training.loop import batches
 from tiny_models import KINDS, save_tiny
 
 TASK = "gap-hard-length"
@@ -138,3 +140,18 @@ def test_the_papers_schedules(kind, quarter_way):
     recipe = load_protocol("paper").settings_for(kind)
     factors = [rate_factor(recipe, step, 800) for step in (39, 79, 260, 440)]
     assert factors == pytest.approx([0.5, 1, quarter_way, 0.5])
+
+
+def test_the_lstms_sparse_gradients_give_the_steps_of_dense_ones(all_rows):
+    job = make_job(
+        RunId(task=TASK, kind="mdl_s", seed=1), all_rows[TASK], variant(settings={"mdl_rows": 80}), "lstm"
+    )
+    setup, tokens = prepare(load_backbone(ModelSpec("lstm"), torch.device("cpu")), job, LEARNING_RATE)
+    tables = []
+    for sparse in (True, False):
+        learner = Learner(replace(setup, piece_tokens=200), 5)
+        learner.classifier.encoder.embedding.sparse = sparse
+        for batch in batches(examples(job.train, tokens), 16):
+            learner.step(batch)
+        tables.append(learner.classifier.encoder.embedding.weight)
+    torch.testing.assert_close(*tables, atol=1e-5, rtol=0)

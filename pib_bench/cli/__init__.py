@@ -6,12 +6,13 @@ from typing import Annotated
 
 import typer
 
-from pib_bench.cli import audit, data, evaluate, merge
+from pib_bench.cli import audit, data, evaluate, merge, predict
 from pib_bench.errors import PibBenchError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     evaluate.evaluate,
+    predict.predict,
     merge.merge,
     data.tasks,
     data.sample,

@@ -1,17 +1,42 @@
 """The command that audits tasks."""
 
 import math
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 import pib_bench
 from pib_bench.cli.options import TaskDir, Tasks
+from pib_bench.cli.own_data import with_own_data
 from pib_bench.terminal import count, plain_console, table
 
+if TYPE_CHECKING:
+    from pib_bench.data.audit.checks import TaskAudit
+    from pib_bench.data.own.audit import OwnAudit
 
-def audit(tasks: Tasks = None, task_dir: TaskDir = None) -> None:
+
+@with_own_data
+def audit(tasks: Tasks = None, task_dir: TaskDir = None, **data: Any) -> None:
     """Check the labels, shortcuts, repeats, leaks, twins and balance of the rows. Exits 1 on a fault."""
-    audits = pib_bench.audit(tasks, task_dir=task_dir)
+    audits: list[Any] = pib_bench.audit(tasks, task_dir=task_dir, **data)
+    if data["data"] is None:
+        _show_tasks(audits)
+    else:
+        _show_own(audits[0])
+    if not all(found.passed for found in audits):
+        raise typer.Exit(1)
+
+
+def _show_own(found: "OwnAudit") -> None:
+    # Imported here, so that --help answers at once.
+    from pib_bench.data.own.display import partition_report
+
+    verdict = "Passed: every partition has enough rows, and no text has two labels or is in two folds."
+    faults = [f"Fault: {fault}." for fault in found.faults]
+    plain_console().print(partition_report(found.own), *(faults or [verdict]), sep="\n")
+
+
+def _show_tasks(audits: list["TaskAudit"]) -> None:
     console = plain_console()
     for baselines in dict.fromkeys(tuple(found.shortcuts) for found in audits):
         headings = ["t, s agree", *baselines, "repeats", "leaks", "bad twins", "even", ""]
@@ -33,5 +58,3 @@ def audit(tasks: Tasks = None, task_dir: TaskDir = None) -> None:
             console.print(f"{found.task}: {fault}", soft_wrap=True)
     passed = sum(found.passed for found in audits)
     console.print(f"{passed} of {count(len(audits), 'task')} passed.")
-    if passed < len(audits):
-        raise typer.Exit(1)

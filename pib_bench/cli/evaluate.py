@@ -1,19 +1,31 @@
 """The command that evaluates a model."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import pib_bench
-from pib_bench.cli.options import Overwrite, TaskDir, Tasks
+from pib_bench.cli.options import (
+    Device,
+    Overwrite,
+    RandomInit,
+    Revision,
+    TaskDir,
+    Tasks,
+    TrustRemoteCode,
+    Vectors,
+    Workers,
+)
+from pib_bench.cli.own_data import with_own_data
 
 
+@with_own_data
 def evaluate(
     model: Annotated[
         str, typer.Option(metavar="ID_OR_DIR", help="A Hugging Face model id, a local folder, or lstm.")
     ],
-    revision: Annotated[str | None, typer.Option(help="A branch, tag or commit of the model.")] = None,
+    revision: Revision = None,
     protocol: Annotated[
         str, typer.Option(metavar="NAME_OR_FILE", help="smoke, demo, quick, standard, paper, or a TOML file.")
     ] = "quick",
@@ -24,20 +36,11 @@ def evaluate(
         typer.Option(metavar="FILE", help="The entry to write or resume. By default, one in results/."),
     ] = None,
     overwrite: Overwrite = False,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
-    workers: Annotated[
-        int | None, typer.Option(help="Runs at a time. By default, as many as cores and memory allow.")
-    ] = None,
-    random_init: Annotated[
-        bool, typer.Option("--random-init", help="Use the architecture without its pretrained weights.")
-    ] = False,
-    trust_remote_code: Annotated[
-        bool, typer.Option("--trust-remote-code", help="Run code that comes with the model.")
-    ] = False,
-    vectors: Annotated[
-        str | None,
-        typer.Option(metavar="FILE_OR_REPO", help="Frozen word vectors, such as GloVe, for --model lstm."),
-    ] = None,
+    device: Device = "auto",
+    workers: Workers = None,
+    random_init: RandomInit = False,
+    trust_remote_code: TrustRemoteCode = False,
+    vectors: Vectors = None,
     lora: Annotated[bool, typer.Option("--lora", help="Train adapters in place of every weight.")] = False,
     precision: Annotated[str, typer.Option(help="auto, float32 or bfloat16.")] = "auto",
     executor: Annotated[str, typer.Option(help="local, or ray for a Ray cluster.")] = "local",
@@ -47,6 +50,7 @@ def evaluate(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the planned runs and the estimated time.")
     ] = False,
+    **data: Any,
 ) -> None:
     """Run the MDL probes and the rate sweep, and write a leaderboard entry."""
     evaluation = pib_bench.Evaluation(
@@ -66,6 +70,7 @@ def evaluate(
         precision=precision,
         executor=executor,
         shard=shard,
+        **data,
     )
     if dry_run:
         evaluation.show()

@@ -19,7 +19,7 @@ def merge(
 ) -> None:
     """Join the partial entries that `evaluate --shard` wrote."""
     # Imported here, so that --help answers at once.
-    from pib_bench.results.display import correlation_report
+    from pib_bench.results.display import verdict_of
     from pib_bench.results.entry_file import default_path
 
     entry = pib_bench.merge(entries, output, overwrite=overwrite)
@@ -32,5 +32,5 @@ def merge(
             soft_wrap=True,
         )
     else:
-        console.print(correlation_report(entry))
+        console.print(verdict_of(entry))
     console.print(f"\nWrote {output or default_path(entry)}", soft_wrap=True)

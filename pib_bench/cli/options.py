@@ -15,3 +15,18 @@ TaskDir = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A folder of your own grammars and task declarations.")
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an output that holds other results.")]
+Revision = Annotated[str | None, typer.Option(help="A branch, tag or commit of the model.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Workers = Annotated[
+    int | None, typer.Option(help="Runs at a time. By default, as many as cores, memory and GPUs allow.")
+]
+RandomInit = Annotated[
+    bool, typer.Option("--random-init", help="Use the architecture without its pretrained weights.")
+]
+TrustRemoteCode = Annotated[
+    bool, typer.Option("--trust-remote-code", help="Run code that comes with the model.")
+]
+Vectors = Annotated[
+    str | None,
+    typer.Option(metavar="FILE_OR_REPO", help="Frozen word vectors, such as GloVe, for --model lstm."),
+]

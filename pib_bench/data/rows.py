@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from pib_bench.data.own.source import OwnTask
 from pib_bench.data.partitions import PARTITIONS, Fold, Partition
 from pib_bench.data.tasks import Task
 from pib_bench.files import cache_dir, replacing, require_writable_folder
@@ -32,7 +33,7 @@ _COLUMN_TYPES = {
 
 @dataclass(frozen=True)
 class TaskRows:
-    task: Task
+    task: Task | OwnTask
     table: pa.Table
     content_hash: str
 

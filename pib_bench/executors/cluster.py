@@ -16,12 +16,10 @@ import torch
 
 from pib_bench.errors import PibBenchError, summarize
 from pib_bench.executors.capacity import fitting
-from pib_bench.executors.interface import Order, Workers, load_same
+from pib_bench.executors.interface import T, Work, Workers, load_same
 from pib_bench.executors.luggage import Luggage, pack_luggage
-from pib_bench.measures.run import run_job
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.processes import WORKER_ENV
-from pib_bench.results.entry import RunRecord
 
 _ATTEMPTS = 3
 
@@ -87,48 +85,48 @@ class _Worker:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             self._backbone = load_same(luggage.unpack(Path(folder)), weights_hash, device, threads=1)
 
-    def run(self, order: Order) -> RunRecord:
-        return run_job(self._backbone, *order)
+    def run(self, work: Work[T]) -> T:
+        return work(self._backbone)
 
 
 class _Crew:
-    """A worker gets orders only once it has loaded the model, so one that Ray cannot place holds up none."""
+    """A worker gets work only once it has loaded the model, so one that Ray cannot place holds up none."""
 
     def __init__(self, worker: Any, model: tuple[Any, ...], count: int) -> None:
         self._worker, self._model = worker, model
         self._idle: list[Any] = []
-        self._busy: dict[Any, tuple[Any, Order | None]] = {}
-        self._losses: Counter[str | None] = Counter()
+        self._busy: dict[Any, tuple[Any, Work[Any] | None]] = {}
+        self._losses: Counter[int | None] = Counter()
         self._count = count
         for _ in range(count):
             self._hire()
 
-    def run(self, orders: Iterable[Order]) -> Iterator[RunRecord]:
-        orders = iter(orders)
-        waiting = next(orders, None)
-        while waiting or any(order for _, order in self._busy.values()):
+    def run(self, works: Iterable[Work[T]]) -> Iterator[T]:
+        works = iter(works)
+        waiting: Work[T] | None = next(works, None)
+        while waiting or any(work for _, work in self._busy.values()):
             if waiting and self._idle:
                 actor = self._idle.pop()
                 self._busy[actor.run.remote(waiting)] = actor, waiting
-                waiting = next(orders, None)
+                waiting = next(works, None)
                 continue
             (call,), _ = ray.wait(list(self._busy))
-            actor, order = self._busy.pop(call)
+            actor, work = self._busy.pop(call)
             try:
-                record = ray.get(call)
+                result = ray.get(call)
             except ray.exceptions.RayTaskError as error:
                 if isinstance(error.cause, PibBenchError):
                     raise error.cause from None
                 raise PibBenchError(f"A Ray worker failed: {summarize(error.cause)}") from error
             except ray.exceptions.RayError as error:
-                self._replace(actor, order, error)
-                if order:
-                    waiting, orders = order, chain([waiting] if waiting else [], orders)
+                self._replace(actor, work, error)
+                if work:
+                    waiting, works = work, works if waiting is None else chain([waiting], works)
                 continue
             self._idle.append(actor)
-            if order:
-                self._losses[None] = 0
-                yield record
+            if work:
+                del self._losses[None], self._losses[id(work)]
+                yield result
 
     def dismiss(self) -> None:
         for actor in [*self._idle, *(actor for actor, _ in self._busy.values())]:
@@ -138,11 +136,11 @@ class _Crew:
         actor = self._worker.remote()
         self._busy[actor.load.remote(*self._model)] = actor, None
 
-    def _replace(self, actor: Any, order: Order | None, error: Exception) -> None:
+    def _replace(self, actor: Any, work: Work[Any] | None, error: Exception) -> None:
         """Give up on a run that keeps killing its worker, and on workers that keep dying as they start."""
-        key = order.key if order else None
+        key = id(work) if work else None
         self._losses[key] += 1
-        if self._losses[key] >= _ATTEMPTS * (1 if order else self._count):
+        if self._losses[key] >= _ATTEMPTS * (1 if work else self._count):
             raise PibBenchError(
                 f"Ray's workers keep dying: {summarize(error)} Finished runs are kept. "
                 "Check that every node has pib-bench, and memory to spare."

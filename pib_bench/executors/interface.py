@@ -2,25 +2,22 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Protocol, TypeVar
 
 import torch
 
 from pib_bench.errors import PibBenchError
-from pib_bench.measures.job import Job
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.loading import load_backbone
-from pib_bench.results.entry import RunRecord
+
+T = TypeVar("T")
+# Something to do with a loaded model, which can be sent to another process.
+Work = Callable[[Backbone], T]
 
 
-class Order(NamedTuple):
-    job: Job
-    learning_rate: float
-    key: str
-
-
-# Takes orders only as it has room for them, and yields their records as they finish.
-Workers = Callable[[Iterable[Order]], Iterator[RunRecord]]
+class Workers(Protocol):
+    def __call__(self, works: Iterable[Work[T]], /) -> Iterator[T]:
+        """Takes work only as it has room for it, and yields the results as they finish."""
 
 
 class Executor(Protocol):
@@ -34,6 +31,11 @@ class Executor(Protocol):
     def threads_each(self, workers: int) -> int: ...
 
     def start(self, spec: ModelSpec, backbone: Backbone, workers: int) -> AbstractContextManager[Workers]: ...
+
+
+def require_workers(workers: int | None) -> None:
+    if workers is not None and workers < 1:
+        raise PibBenchError(f"The number of workers is 1 or more, not {workers}.")
 
 
 def load_same(spec: ModelSpec, weights_hash: str, device: str, threads: int) -> Backbone:

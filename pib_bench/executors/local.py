@@ -2,24 +2,23 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from itertools import cycle, islice
+from typing import Any
 
 import psutil
 import torch
 
 from pib_bench.executors.capacity import fitting, runs_per_gpu, worth_starting
-from pib_bench.executors.interface import Order, Workers, load_same
-from pib_bench.measures.run import run_job
+from pib_bench.executors.interface import T, Work, Workers, load_same
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.loading import choose_device
 from pib_bench.processes import process_pool, usable_cores
-from pib_bench.results.entry import RunRecord
 
-Submit = Callable[[Order], Future[RunRecord]]
+Submit = Callable[[Work[Any]], Future[Any]]
 
 
 class LocalExecutor:
@@ -50,7 +49,7 @@ class LocalExecutor:
     @contextmanager
     def start(self, spec: ModelSpec, backbone: Backbone, workers: int) -> Iterator[Workers]:
         if workers == 1:
-            yield lambda orders: (run_job(backbone, *order) for order in orders)
+            yield lambda works: (work(backbone) for work in works)
             return
         pinned = replace(spec, revision=backbone.info.revision)
         with ExitStack() as stack:
@@ -60,7 +59,7 @@ class LocalExecutor:
                 load = partial(
                     _load_once, pinned, backbone.info.weights_hash, device, self.threads_each(workers)
                 )
-                places += [partial(pool.submit, _run, load)] * count
+                places += [partial(_submit, pool, load)] * count
             yield partial(_dispatch, places)
 
 
@@ -69,17 +68,21 @@ def _load_once(spec: ModelSpec, weights_hash: str, device: str, threads: int) ->
     return load_same(spec, weights_hash, device, threads)
 
 
-def _run(load: Callable[[], Backbone], order: Order) -> RunRecord:
-    return run_job(load(), *order)
+def _submit(pool: Executor, load: Callable[[], Backbone], work: Work[T]) -> Future[T]:
+    return pool.submit(_run, load, work)
 
 
-def _dispatch(places: list[Submit], orders: Iterable[Order]) -> Iterator[RunRecord]:
-    """One order waits behind each worker, so that none idles while this process writes the entry."""
-    orders = iter(orders)
-    running = {submit(order): submit for submit, order in zip(places * 2, orders, strict=False)}
+def _run(load: Callable[[], Backbone], work: Work[T]) -> T:
+    return work(load())
+
+
+def _dispatch(places: list[Submit], works: Iterable[Work[T]]) -> Iterator[T]:
+    """One piece of work waits behind each worker, so that none idles while this process writes the entry."""
+    works = iter(works)
+    running = {submit(work): submit for submit, work in zip(places * 2, works, strict=False)}
     while running:
         for future in wait(running, return_when=FIRST_COMPLETED).done:
             submit = running.pop(future)
             yield future.result()
-            if order := next(orders, None):
-                running[submit(order)] = submit
+            if work := next(works, None):
+                running[submit(work)] = submit

@@ -23,6 +23,8 @@ class ModelSpec:
     vectors: str | None = None
     lora: bool = False
     precision: Precision = "float32"
+    # Cut texts that are too long, in place of refusing them.
+    truncate: bool = False
 
 
 class Backbone(Protocol):
@@ -38,6 +40,8 @@ class Backbone(Protocol):
     training_bytes: int
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]: ...
+
+    def count_too_long(self, texts: Sequence[str]) -> int: ...
 
     def start(self, vocabulary: Sequence[int]) -> torch.nn.Module:
         """The untrained encoder, from (ids, mask) on the CPU to a state per token, for these ids alone.

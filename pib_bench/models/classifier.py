@@ -19,7 +19,7 @@ class Classifier(nn.Module):
             nn.init.zeros_(output.weight)
             nn.init.zeros_(output.bias)
         self.head = nn.Sequential(*hidden, output)
-        self.normalizer = Normalizer(width, recipe)
+        self.normalizer = Normalizer(width, recipe.normalize)
 
     def pool(self, ids: Tensor, mask: Tensor) -> Tensor:
         """One vector a row. It goes by the mask, never by the pad id, and padding is on the right."""

@@ -9,6 +9,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from pib_bench.data.own.source import PAIR_SEPARATOR
 from pib_bench.models.backbone import ModelSpec, Tokens, send
 from pib_bench.models.vectors import locate_vectors, read_vectors
 from pib_bench.results.entry import ModelInfo
@@ -16,7 +17,7 @@ from pib_bench.stable import digest
 
 LSTM_NAME = "lstm"
 WIDTH = 300
-_WORD = re.compile(r"\w+|[^\w\s]")
+_WORD = re.compile(rf"\w+|[^\w\s]|{PAIR_SEPARATOR}")
 
 
 class _Encoder(nn.Module):
@@ -24,11 +25,11 @@ class _Encoder(nn.Module):
 
     vocabulary: Tensor
 
-    def __init__(self, ids: Tensor, rows: Tensor, frozen: bool) -> None:
+    def __init__(self, ids: Tensor, rows: Tensor, frozen: bool, sparse: bool = False) -> None:
         super().__init__()
         vocabulary, order = ids.sort()
         self.register_buffer("vocabulary", vocabulary)
-        self.embedding = nn.Embedding.from_pretrained(rows[order], freeze=frozen)
+        self.embedding = nn.Embedding.from_pretrained(rows[order], freeze=frozen, sparse=sparse)
         self.lstm = nn.LSTM(rows.shape[1], WIDTH, batch_first=True)
 
     def train(self, mode: bool = True) -> Self:
@@ -49,6 +50,9 @@ class _Lstm:
     # Mostly a synthetic task's embeddings, with their gradients and moments.
     training_bytes = 300_000_000
 
+    def count_too_long(self, texts: Sequence[str]) -> int:
+        return 0
+
 
 class LearnedLstm(_Lstm):
     """Every weight starts at random, from the run's seed. A word's id is a hash, so no word is unknown."""
@@ -67,7 +71,7 @@ class LearnedLstm(_Lstm):
         generator = torch.Generator().manual_seed(int(torch.randint(2**62, ())))
         # torch draws in blocks of 16. With whole blocks, later words leave the rows of earlier ones alone.
         rows = torch.randn(len(vocabulary) + -len(vocabulary) % 16, WIDTH, generator=generator)
-        return _Encoder(torch.tensor(vocabulary), rows, frozen=False)
+        return _Encoder(torch.tensor(vocabulary), rows, frozen=False, sparse=self.device.type == "cpu")
 
 
 class VectorLstm(_Lstm):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from pib_bench.protocol import Recipe
+from pib_bench.protocol import Normalization
 
 _LEAST_SPREAD = 1e-6
 
@@ -14,9 +14,9 @@ class Normalizer(nn.Module):
     axes: Tensor
     damping: Tensor
 
-    def __init__(self, width: int, recipe: Recipe) -> None:
+    def __init__(self, width: int, method: Normalization) -> None:
         super().__init__()
-        self._method = recipe.normalize
+        self._method = method
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("spread", torch.ones(width))
         self.register_buffer("axes", torch.zeros(0, width))

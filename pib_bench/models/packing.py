@@ -21,13 +21,21 @@ class Layout(NamedTuple):
     starts: list[int]
 
 
-class Packed(NamedTuple):
-    """`slots` has the padded batch's shape, and says where each of its tokens went."""
+class Packed:
+    """Where the tokens of a batch that is padded on the right go under a layout."""
 
-    ids: Tensor
-    owners: Tensor
-    positions: Tensor
-    slots: Tensor
+    def __init__(self, mask: Tensor, layout: Layout) -> None:
+        self._shape = layout.rows, layout.width
+        self._real = sentences, positions = mask.nonzero(as_tuple=True)
+        self._taken = torch.tensor(layout.starts)[sentences] + positions
+        # The way back: for each place of the batch, its place in the rows.
+        self.slots = torch.zeros_like(mask).index_put_(self._real, self._taken)
+        self.owners = self.spread(torch.arange(len(mask))[:, None].expand_as(mask), filler=-1)
+
+    def spread(self, values: Tensor, filler: int = 0) -> Tensor:
+        rows = torch.full(self._shape, filler)
+        rows.view(-1)[self._taken] = values[self._real]
+        return rows
 
 
 def cheapest_layout(lengths: Sequence[int], max_width: int) -> Layout:
@@ -48,21 +56,6 @@ def _level(lengths: Sequence[int], rows: int) -> Layout:
         heapq.heapreplace(filled, (used + lengths[sentence], row))
     width = max(filled)[0]
     return Layout(rows, width, [row * width + used for _, (used, row) in sorted(places.items())])
-
-
-def pack(ids: Tensor, mask: Tensor, layout: Layout, pad_id: int) -> Packed:
-    """From a batch padded on the right. What is left of a row belongs to the owner -1."""
-    sentences, positions = mask.nonzero(as_tuple=True)
-    taken = torch.tensor(layout.starts)[sentences] + positions
-
-    def spread(values: Tensor, filler: int) -> Tensor:
-        flat = torch.full((layout.rows * layout.width,), filler).index_put_((taken,), values)
-        return flat.view(layout.rows, layout.width)
-
-    slots = torch.zeros_like(ids).index_put_((sentences, positions), taken)
-    return Packed(
-        spread(ids[sentences, positions], pad_id), spread(sentences, -1), spread(positions, 0), slots
-    )
 
 
 def separating_mask(owners: Tensor, causal: bool, dtype: torch.dtype) -> Tensor:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from pib_bench.models.backbone import Tokens, padded, send
-from pib_bench.models.packing import Layout, cheapest_layout, pack, separating_mask
+from pib_bench.models.packing import Layout, Packed, cheapest_layout, separating_mask
+from pib_bench.models.tokenizing import segments
 
 # Another shape alone rounds differently, and some models amplify that.
 ROUNDING = 1e-3
@@ -24,7 +25,7 @@ class Packing(NamedTuple):
 
 
 class TokenStates(nn.Module):
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, segment_break: int | None) -> None:
         super().__init__()
         self.model = model
         self.device = torch.device("cpu")
@@ -33,23 +34,32 @@ class TokenStates(nn.Module):
         accepted = inspect.signature(model.forward).parameters
         self._options = {"use_cache": False} if "use_cache" in accepted else {}
         self._takes_positions = "position_ids" in accepted
+        two_types = "token_type_ids" in accepted and getattr(model.config, "type_vocab_size", 0) > 1
+        self._segment_break = segment_break if two_types else None
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         """Takes them on the CPU, so that reading the lengths never waits for a GPU."""
         if self.packing and len(ids) > 1 and ids.shape[1] <= self.packing.width:
             layout = cheapest_layout(mask.sum(dim=1).tolist(), self.packing.width)
             return self.packed_states(ids, mask, layout, self.packing)
-        return self._states(input_ids=ids, attention_mask=mask)
+        return self._states(input_ids=ids, attention_mask=mask, **self._token_types(ids))
 
     def packed_states(self, ids: Tensor, mask: Tensor, layout: Layout, packing: Packing) -> Tensor:
-        packed = pack(ids, mask, layout, packing.pad_id)
+        packed = Packed(mask, layout)
         dtype = torch.bfloat16 if self.mixed_precision else torch.float32
-        positions = (
-            {"position_ids": packed.positions + packing.first_position} if self._takes_positions else {}
-        )
+        inputs = {name: packed.spread(values) for name, values in self._token_types(ids).items()}
+        if self._takes_positions:
+            inputs["position_ids"] = (
+                packed.spread(torch.arange(ids.shape[1]).expand_as(ids)) + packing.first_position
+            )
         separation = separating_mask(send(packed.owners, self.device), packing.causal, dtype)
-        states = self._states(input_ids=packed.ids, attention_mask=separation, **positions)
+        states = self._states(
+            input_ids=packed.spread(ids, packing.pad_id), attention_mask=separation, **inputs
+        )
         return nn.functional.embedding(send(packed.slots, self.device), states.flatten(0, 1))
+
+    def _token_types(self, ids: Tensor) -> dict[str, Tensor]:
+        return {} if self._segment_break is None else {"token_type_ids": segments(ids, self._segment_break)}
 
     def _states(self, **inputs: Tensor) -> Tensor:
         inputs = {name: send(tensor, self.device) for name, tensor in inputs.items()}

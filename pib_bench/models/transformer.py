@@ -16,6 +16,7 @@ from pib_bench.models.lora import LORA_RANK, Adapters, require_peft
 from pib_bench.models.memory import training_bytes
 from pib_bench.models.packing import MAX_PACKED_WIDTH
 from pib_bench.models.token_states import ROUNDING, TokenStates, find_packing, same
+from pib_bench.models.tokenizing import Tokenizing
 from pib_bench.protocol import ModelKind
 from pib_bench.results.entry import ModelInfo
 
@@ -29,15 +30,14 @@ class TransformerBackbone:
             require_peft()
         checkpoint = open_checkpoint(spec, device)
         self._name = spec.name
-        self._tokenizer = checkpoint.tokenizer
+        self._tokenizing = Tokenizing(spec, checkpoint)
         model = checkpoint.model
-        self._encoder = TokenStates(encoder_of(model)).eval()
+        self._encoder = TokenStates(encoder_of(model), self._tokenizing.segment_break()).eval()
         has_decoder = self._encoder.model is not model
         self.training_bytes = training_bytes(*weight_counts(self._encoder), spec.lora)
-        self._max_tokens = _max_tokens(checkpoint)
         self.device = device
-        self.pad_id = int(self._tokenizer.pad_token_id or 0)
-        self.unknown_id: int | None = self._tokenizer.unk_token_id
+        self.pad_id = int(checkpoint.tokenizer.pad_token_id or 0)
+        self.unknown_id: int | None = checkpoint.tokenizer.unk_token_id
 
         trial = torch.tensor(self.tokenize([_TRIAL_TEXT]))
         states = self._trial_states(trial)
@@ -61,8 +61,7 @@ class TransformerBackbone:
         with torch.random.fork_rng(devices=[]):
             self._adapters = Adapters(spec.name, self._encoder.model, used.values()) if spec.lora else None
         self._encoder.to(device).device = device
-        # Two positions are held back for models that do not count from 0.
-        width = min(MAX_PACKED_WIDTH, self._max_tokens - 2)
+        width = min(MAX_PACKED_WIDTH, self._tokenizing.max_tokens)
         packing = find_packing(self._encoder, trial[0].tolist(), width, kind == "decoder", self.pad_id)
         self._encoder.packing, self.packs_up_to = packing, packing.width if packing else 0
         table = None if spec.lora else self._token_table()
@@ -76,13 +75,10 @@ class TransformerBackbone:
         self._encoder.mixed_precision = spec.precision == "bfloat16"
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
-        rows: list[Tokens] = self._tokenizer(list(texts), verbose=False)["input_ids"]
-        longest = max(map(len, rows))
-        if longest > self._max_tokens:
-            raise PibBenchError(
-                f"{self._name} reads {self._max_tokens} tokens at most, and a row has {longest}."
-            )
-        return rows
+        return self._tokenizing(texts)
+
+    def count_too_long(self, texts: Sequence[str]) -> int:
+        return self._tokenizing.count_too_long(texts)
 
     def start(self, vocabulary: Sequence[int]) -> nn.Module:
         self._encoder.zero_grad()
@@ -179,9 +175,3 @@ def _weights_behind(output: Tensor) -> set[int]:
             seen.add(node)
             waiting += [earlier for earlier, _ in node.next_functions]
     return {id(node.variable) for node in seen if hasattr(node, "variable")}
-
-
-def _max_tokens(checkpoint: Checkpoint) -> int:
-    positions = getattr(checkpoint.model.config, "max_position_embeddings", None)
-    limit = int(checkpoint.tokenizer.model_max_length)
-    return min(limit, positions) if isinstance(positions, int) and positions > 0 else limit

@@ -34,6 +34,33 @@ def task_heading(rates: list[float], name_width: int) -> str:
     )
 
 
+def verdict_of(entry: Entry) -> Group:
+    own = [task for name, task in entry.tasks.items() if entry.dataset.tasks[name].own_data]
+    return _own_data_report(own[0]) if own else correlation_report(entry)
+
+
+def _own_data_report(task: TaskResult) -> Group:
+    finished = [result for result in task.rates if result.errors]
+    if not finished:
+        return Group("Every fine-tuning run diverged. Try a protocol file with a lower learning rate.")
+    rows = table("rate", *(f"{partition} error" for partition in finished[0].errors), "F", text_columns=0)
+    for result in finished:
+        errors = (f"{error:.0%}" for error in result.errors.values())
+        rows.add_row(f"{100 * result.rate:g}%", *errors, _figure(result.f, ".3f"))
+    first, last = (
+        f"At a rate of {100 * result.rate:g}%, the model gets {result.errors['s_only']:.0%} "
+        f"of the s_only rows wrong and {result.errors['neither']:.0%} of the neither rows."
+        for result in (finished[0], finished[-1])
+    )
+    meaning = "Both have the negative label, so the gap between the two shows the pull of the shortcut."
+    return Group(
+        rows,
+        "",
+        " ".join(dict.fromkeys([first, last, meaning])),
+        "Results on your own data are never ranked.",
+    )
+
+
 def correlation_report(entry: Entry) -> Group:
     grammar = [task for name, task in entry.tasks.items() if not entry.dataset.tasks[name].synthetic]
     if not grammar:

@@ -45,6 +45,7 @@ class TaskInfo(_Strict):
     synthetic: bool
     built_in: bool = Field(description="The rows are exactly those of the dataset's version.")
     has_t_only: bool
+    own_data: bool = Field(default=False, description="From a user's table. Such an entry is never ranked.")
 
 
 class DatasetInfo(_Strict):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pib_bench.errors import PibBenchError
-from pib_bench.files import StrPath, require_writable_file
+from pib_bench.files import StrPath, output_file
 from pib_bench.results.entry import Entry, RunRecord
 from pib_bench.results.entry_file import conflict, default_path, earlier_entry, read_entry, write_entry
 from pib_bench.results.summary import make_entry
@@ -16,8 +16,7 @@ def merge(entries: Sequence[StrPath], output: StrPath | None = None, *, overwrit
         raise PibBenchError("Name the entries to merge.")
     parts = {Path(path): read_entry(path) for path in entries}
     first = next(iter(parts.values()))
-    path = default_path(first) if output is None else Path(output).expanduser()
-    require_writable_file(path)
+    path = output_file(default_path(first) if output is None else output)
     if not overwrite and (existing := earlier_entry(path, first)):
         parts[path] = existing
     # A finished calibration comes first and is taken whole, so that its choice stands.

@@ -1,7 +1,8 @@
-"""Does the model know the tasks' words? One that does not would fail for that reason alone."""
+"""Can the model read the tasks' texts? One that cannot would fail for that reason alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from pib_bench.data.own.source import OwnTask
 from pib_bench.data.rows import TaskRows
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone
@@ -10,13 +11,18 @@ _SAMPLE_ROWS = 200
 _TOLERATED_SHARE = 0.01
 
 
-def unknown_words_warning(backbone: Backbone, tasks: Sequence[TaskRows]) -> str | None:
+def coverage_warnings(backbone: Backbone, tasks: Sequence[TaskRows]) -> Iterator[str]:
+    model = backbone.info.name
     share, task = max((_unknown_share(backbone, rows), rows.task.name) for rows in tasks)
     if share == 1:
-        raise PibBenchError(f"{backbone.info.name} knows none of the words of {task}.")
+        raise PibBenchError(f"{model} knows none of the words of {task}.")
     if share > _TOLERATED_SHARE:
-        return f"Warning: {backbone.info.name} does not know {share:.0%} of the tokens of {task}."
-    return None
+        yield f"Warning: {model} does not know {share:.0%} of the tokens of {task}."
+    own = [
+        text for rows in tasks if isinstance(rows.task, OwnTask) for text in rows.table["text"].to_pylist()
+    ]
+    if cut := backbone.count_too_long(own):
+        yield f"Warning: {cut:,} of {len(own):,} texts are too long for {model}, and are truncated."
 
 
 def _unknown_share(backbone: Backbone, rows: TaskRows) -> float:

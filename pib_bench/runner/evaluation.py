@@ -1,35 +1,32 @@
 """An evaluation from start to entry."""
 
-from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import Unpack
 
+from pib_bench.data.own.source import DataOptions
 from pib_bench.data.rows import load_rows
-from pib_bench.data.tasks import Patterns, find_task, list_tasks
+from pib_bench.data.tasks import Patterns, find_task
 from pib_bench.errors import PibBenchError
 from pib_bench.executors.choice import choose_executor
-from pib_bench.executors.interface import Workers
-from pib_bench.files import StrPath, require_writable_file
+from pib_bench.executors.interface import Workers, require_workers
+from pib_bench.files import StrPath, output_file
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import choose_precision, load_backbone
 from pib_bench.protocol import Protocol, load_protocol
 from pib_bench.results.entry import Entry, Heading
-from pib_bench.results.entry_file import (
-    DEFAULT_FOLDER,
-    default_path,
-    earlier_entry,
-    write_entry,
-)
+from pib_bench.results.entry_file import DEFAULT_FOLDER, default_path, earlier_entry, write_entry
 from pib_bench.results.expected import calibration_runs
 from pib_bench.results.summary import make_entry
-from pib_bench.runner.coverage import unknown_words_warning
+from pib_bench.runner.coverage import coverage_warnings
 from pib_bench.runner.estimate import estimate_seconds
 from pib_bench.runner.heading import describe_dataset, describe_environment
 from pib_bench.runner.plan import Plan, PlannedRun
 from pib_bench.runner.progress import Reporter, Tracker
+from pib_bench.runner.selection import select
 from pib_bench.runner.shard import Shard
+from pib_bench.runner.shrink import shrink
 
 
-class Options(TypedDict, total=False):
+class Options(DataOptions, total=False):
     """The keyword arguments of `Evaluation`, which `evaluate` passes on."""
 
     revision: str | None
@@ -78,34 +75,43 @@ class Evaluation:
         executor: str = "local",
         shard: str | None = None,
         quiet: bool = False,
+        **data: Unpack[DataOptions],
     ) -> None:
         vectors = None if vectors is None else str(vectors)
         part = Shard.parse(shard)
         self._executor = choose_executor(executor, device)
         hardware = self._executor.own_device
         arithmetic = choose_precision(precision, str(model), hardware)
-        self._spec = ModelSpec(
-            str(model), revision, random_init, trust_remote_code, vectors, lora, arithmetic
-        )
         self._reporter = Reporter(quiet)
         protocol = load_protocol(protocol)
-        patterns = tasks or protocol.tasks
-        chosen = [task for task in list_tasks(patterns, task_dir=task_dir) if patterns or not task.synthetic]
-        if workers is not None and workers < 1:
-            raise PibBenchError(f"The number of workers is 1 or more, not {workers}.")
-        if str(output).endswith(("/", "\\")):
-            raise PibBenchError(f"The output is a file, such as {output}entry.json, not a folder.")
-        path = None if output is None else Path(output).expanduser()
-        require_writable_file(path or DEFAULT_FOLDER / "entry.json")
+        require_workers(workers)
+        path = output_file(DEFAULT_FOLDER / "entry.json" if output is None else output)
+        selection = select(tasks, task_dir, data, default=protocol.tasks)
+        self._reporter.own_data(selection.own)
+        self._spec = ModelSpec(
+            str(model),
+            revision,
+            random_init,
+            trust_remote_code,
+            vectors,
+            lora,
+            arithmetic,
+            bool(selection.own),
+        )
 
         self._reporter.note(f"Loading {self._spec.name} and the data...")
         self._backbone = load_backbone(self._spec, hardware)
-        trials = calibration_runs(protocol, self._backbone.info.kind)
-        extra = dict.fromkeys(run.task for run, _ in trials if run.task not in {task.name for task in chosen})
-        rows = load_rows([*chosen, *(find_task(name, task_dir) for name in extra)])
-        dataset = describe_dataset(rows[: len(chosen)])
-        self._plan = Plan(self._backbone, protocol, dataset.tasks, rows, part)
-        if warning := unknown_words_warning(self._backbone, rows[: len(chosen)]):
+        kind = self._backbone.info.kind
+        if selection.own:
+            protocol, shrunk = shrink(protocol, kind, selection.own)
+            if shrunk:
+                self._reporter.result(shrunk)
+        rows = selection.rows()
+        dataset = describe_dataset(rows)
+        extra = {run.task for run, _ in calibration_runs(protocol, kind)} - dataset.tasks.keys()
+        calibration_rows = load_rows([find_task(name, task_dir) for name in extra])
+        self._plan = Plan(self._backbone, protocol, dataset.tasks, [*rows, *calibration_rows], part)
+        for warning in coverage_warnings(self._backbone, rows):
             self._reporter.note(warning)
 
         work = sum(run.work for run in self._plan.runs)
@@ -114,7 +120,7 @@ class Evaluation:
         self._heading = Heading(
             model=self._backbone.info, dataset=dataset, protocol=protocol, environment=environment
         )
-        self.output = path or part.path(default_path(self._heading))
+        self.output = part.path(default_path(self._heading)) if output is None else path
         earlier = None if overwrite else earlier_entry(self.output, self._heading)
         self._plan.resume(earlier.runs if earlier else [])
         threads = self._executor.threads_each(self._workers)

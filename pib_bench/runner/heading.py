@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 import torch
 
+from pib_bench.data.own.source import OwnTask
 from pib_bench.data.release.manifest import is_released
 from pib_bench.data.rows import TaskRows
 from pib_bench.data.version import DATASET_VERSION
@@ -23,6 +24,7 @@ def describe_dataset(tasks: Sequence[TaskRows]) -> DatasetInfo:
             synthetic=rows.task.synthetic,
             built_in=is_released(rows),
             has_t_only="t_only" in rows.partitions,
+            own_data=isinstance(rows.task, OwnTask),
         )
         for rows in tasks
     }

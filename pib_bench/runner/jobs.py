@@ -21,8 +21,15 @@ def make_job(run: RunId, rows: TaskRows, protocol: Protocol, kind: ModelKind) ->
         return _texts(rows.select(fold).slice(0, REFERENCE_ROWS)) if recipe.needs_reference else []
 
     def tests(*partitions: Partition) -> dict[Partition, list[str]]:
+        # A user's data may have few t_only rows, whose error is in no other figure.
+        spare = min(settings.test_rows, rows.select("test", "t_only").num_rows)
+        sizes = {
+            partition: spare if partition == "t_only" else settings.test_rows for partition in partitions
+        }
         return {
-            partition: _texts(draw(rows, "test", partition, settings.test_rows)) for partition in partitions
+            partition: _texts(draw(rows, "test", partition, size))
+            for partition, size in sizes.items()
+            if size
         }
 
     def probe_rows(fold: Fold, pair: tuple[Partition, Partition], size: int) -> Labelled:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 from pib_bench.data.rows import TaskRows
-from pib_bench.executors.interface import Order
+from pib_bench.executors.interface import Work
 from pib_bench.measures.job import Job
+from pib_bench.measures.run import run_job
 from pib_bench.models.backbone import Backbone
 from pib_bench.protocol import Protocol
 from pib_bench.results.entry import RunId, RunRecord, TaskInfo
@@ -74,13 +76,15 @@ class Plan:
     def pending(self, runs: Iterable[PlannedRun] | None = None) -> list[PlannedRun]:
         return [run for run in (self.runs if runs is None else runs) if run not in self.records]
 
-    def orders(self, runs: list[PlannedRun]) -> Iterator[Order]:
+    def orders(self, runs: list[PlannedRun]) -> Iterator[Work[RunRecord]]:
         """Those still pending as their turn comes: another command on this cache may have done some."""
         for run in runs:
             self._take_up([run])
             if run not in self.records:
                 self._ordered[self.key(run)] = run
-                yield Order(self.job(run.id), self.learning_rate_of(run), self.key(run))
+                yield partial(
+                    run_job, job=self.job(run.id), learning_rate=self.learning_rate_of(run), key=self.key(run)
+                )
 
     def finish(self, record: RunRecord) -> None:
         self.records[self._ordered[record.key]] = record

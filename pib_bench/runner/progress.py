@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from rich.console import RenderableType
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
-from pib_bench.results.display import correlation_report, task_heading, task_line
+from pib_bench.data.own.display import partition_report
+from pib_bench.data.own.folds import OwnRows
+from pib_bench.results.display import task_heading, task_line, verdict_of
 from pib_bench.results.entry import Entry, Heading
 from pib_bench.runner.plan import Plan, PlannedRun
 from pib_bench.terminal import count, duration, plain_console, table
@@ -23,6 +26,13 @@ class Reporter:
 
     def note(self, message: str) -> None:
         self._log.print(message, soft_wrap=True)
+
+    def result(self, report: RenderableType) -> None:
+        self._out.print(report)
+
+    def own_data(self, own: OwnRows | None) -> None:
+        if own:
+            self.result(partition_report(own))
 
     def planned(self, heading: Heading, plan: Plan, seconds: float) -> None:
         protocol, workers = heading.protocol, heading.environment.workers
@@ -67,8 +77,8 @@ class Reporter:
                 self._print_above_bar(task_line(name, result, width))
 
     def finished(self, entry: Entry, path: Path) -> None:
-        verdict = "This shard is done. `pib-bench merge` joins it with the others."
-        self._out.print("", verdict if entry.partial else correlation_report(entry))
+        shard_done = "This shard is done. `pib-bench merge` joins it with the others."
+        self._out.print("", shard_done if entry.partial else verdict_of(entry))
         self._out.print(f"\nWrote {path}", soft_wrap=True)
 
     @contextmanager

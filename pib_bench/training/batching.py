@@ -14,7 +14,7 @@ _PASS_COST = {"cpu": 40}
 _ACCELERATOR_PASS_COST = 4096
 MAX_PIECE_TOKENS = 8192
 # Larger pieces gain nothing on a CPU, where running out of memory can kill the process.
-_CPU_PIECE_TOKENS = 768
+_CPU_PIECE_TOKENS = {"transformer": 768, "lstm": 2048}
 
 
 class Piece(NamedTuple):
@@ -25,7 +25,10 @@ class Piece(NamedTuple):
 
 def pieces(rows: Sequence[Tokens], backbone: Backbone, max_tokens: int) -> Iterator[Piece]:
     kind = backbone.device.type
-    max_tokens = min(max_tokens, _CPU_PIECE_TOKENS) if kind == "cpu" else max_tokens
+    if kind == "cpu":
+        max_tokens = min(
+            max_tokens, _CPU_PIECE_TOKENS["lstm" if backbone.info.kind == "lstm" else "transformer"]
+        )
     lengths = [len(row) for row in rows]
     if max(lengths) <= backbone.packs_up_to:
         groups = _even_groups(lengths, max_tokens)

@@ -12,6 +12,7 @@ from pib_bench.models.backbone import Backbone, Tokens, send
 from pib_bench.models.classifier import Classifier
 from pib_bench.protocol import Recipe
 from pib_bench.training.batching import MAX_PIECE_TOKENS, pieces
+from pib_bench.training.sparse_gradients import SparseGradients
 
 
 class Example(NamedTuple):
@@ -57,6 +58,7 @@ class Learner:
         if setup.recipe.needs_reference:
             self.classifier.normalizer.fit(_finite(self._apply(self.classifier.pool, setup.reference)))
         self._weights = [weight for weight in self.classifier.parameters() if weight.requires_grad]
+        self._sparse_gradients = SparseGradients()
         self._optimizer = torch.optim.AdamW(self._weights, lr=setup.learning_rate, weight_decay=0, fused=True)
 
     def step(self, batch: Sequence[Example], dropout: bool = False) -> Tensor:
@@ -71,6 +73,7 @@ class Learner:
             )
             (loss / len(batch)).backward()
             nats += loss.detach()
+        self._sparse_gradients.make_dense(self._weights)
         if recipe.clip_norm:
             self._clip(recipe.clip_norm)
         for group in self._optimizer.param_groups:
@@ -93,6 +96,9 @@ class Learner:
 
     def logits(self, rows: Sequence[Tokens]) -> Tensor:
         return _finite(self._apply(self.classifier, rows)).cpu()
+
+    def pooled(self, rows: Sequence[Tokens]) -> Tensor:
+        return _finite(self._apply(self.classifier.pool, rows)).cpu()
 
     def predict(self, rows: Sequence[Tokens]) -> list[int]:
         return self.logits(rows).argmax(dim=1).tolist()

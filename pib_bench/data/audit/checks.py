@@ -2,11 +2,13 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack, overload
 
 from pib_bench.data.audit.parsing import MAX_WORDS
 from pib_bench.data.audit.readers import reader_for
 from pib_bench.data.audit.shortcuts import BASELINES, shortcut_accuracies
+from pib_bench.data.own.audit import audit_own
+from pib_bench.data.own.source import DataOptions, OwnTask, source_of
 from pib_bench.data.partitions import FOLDS, TRUTH
 from pib_bench.data.rows import TaskRows, load_rows
 from pib_bench.data.tasks import Patterns, list_tasks
@@ -59,14 +61,32 @@ class TaskAudit:
         return faults + ([] if self.balanced else ["the partitions of a fold differ in size"])
 
 
-def audit(tasks: Patterns = None, *, task_dir: StrPath | None = None) -> list[TaskAudit]:
-    """Check the labels, shortcuts, repeats, leaks, twins and balance of some tasks, or of all."""
+@overload
+def audit(tasks: Patterns = None, *, task_dir: StrPath | None = None) -> list[TaskAudit]: ...
+
+
+@overload
+def audit(
+    tasks: Patterns = None, *, task_dir: StrPath | None = None, **data: Unpack[DataOptions]
+) -> list[Any]: ...
+
+
+def audit(
+    tasks: Patterns = None, *, task_dir: StrPath | None = None, **data: Unpack[DataOptions]
+) -> list[Any]:
+    """Check the labels, shortcuts, repeats, leaks, twins and balance of some tasks, or of all.
+
+    With `data`, the list holds one `OwnAudit`.
+    """
+    if source := source_of(data, tasks_chosen=bool(tasks or task_dir)):
+        return [audit_own(source)]
     chosen = load_rows(list_tasks(tasks, task_dir=task_dir))
     with process_pool(min(len(chosen), usable_cores())) as pool:
         return list(pool.map(audit_rows, chosen))
 
 
 def audit_rows(source: TaskRows) -> TaskAudit:
+    assert not isinstance(source.task, OwnTask), "a table has no reader"
     read = reader_for(source.task)
     rows: list[dict[str, Any]] = source.table.to_pylist()
     if (longest := max(len(row["text"].split()) for row in rows)) > MAX_WORDS:

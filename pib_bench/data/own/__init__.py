@@ -1,0 +1,1 @@
+"""A user's own table, with a suspected shortcut, as a task."""

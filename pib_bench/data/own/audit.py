@@ -1,0 +1,39 @@
+"""Audit a user's table."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from pib_bench.data.own.folds import OwnRows, load_own
+from pib_bench.data.own.observations import likeness
+from pib_bench.data.own.source import PAIR_SEPARATOR, Source
+from pib_bench.terminal import count
+
+
+@dataclass(frozen=True)
+class OwnAudit:
+    """`leaks` holds first texts that occur in two folds."""
+
+    own: OwnRows
+    leaks: list[str]
+
+    @property
+    def passed(self) -> bool:
+        return not self.faults
+
+    @property
+    def faults(self) -> list[str]:
+        conflicts = [" ".join(row.texts) for row in self.own.observations.conflicts]
+        listed = {"whose text also has another label": conflicts, "in more than one fold": self.leaks}
+        return self.own.shortages() + [
+            f"{count(len(texts), 'row')} {fault}, such as {texts[0][:200]!r}"
+            for fault, texts in listed.items()
+            if texts
+        ]
+
+
+def audit_own(source: Source) -> OwnAudit:
+    own = load_own(source)
+    homes = defaultdict(set)
+    for row in own.rows.table.select(["text", "fold"]).to_pylist():
+        homes[likeness(row["text"].split(PAIR_SEPARATOR)[0])].add(row["fold"])
+    return OwnAudit(own, [text for text, folds in homes.items() if len(folds) > 1])

@@ -1,0 +1,31 @@
+"""Find the wanted columns under the names that a table gives them."""
+
+import re
+from collections.abc import Sequence
+
+from pib_bench.errors import PibBenchError
+
+_SHOWN_NAMES = 12
+
+
+def plain_name(name: object) -> str:
+    return re.sub(r"[\s_-]+", " ", str(name)).strip().casefold()
+
+
+def find_columns(wanted: Sequence[str], names: Sequence[object], origin: str) -> list[int]:
+    """An exact name wins. Otherwise case and spacing do not matter."""
+    places = []
+    for column in wanted:
+        found = [place for place, name in enumerate(names) if name == column] or [
+            place for place, name in enumerate(names) if plain_name(name) == plain_name(column)
+        ]
+        if len(found) > 1:
+            raise PibBenchError(f"{origin} has {len(found)} columns named '{column}'. Rename all but one.")
+        if not found:
+            shown = ", ".join(repr(str(name)[:40]) for name in names[:_SHOWN_NAMES]) or "none"
+            raise PibBenchError(
+                f"{origin} has no column '{column}'. It has {shown}. "
+                "Name yours with --text-column, --label-column and the like."
+            )
+        places += found
+    return places

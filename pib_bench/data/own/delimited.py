@@ -1,0 +1,74 @@
+"""Read CSV and TSV files as spreadsheets and scripts write them."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+
+from pib_bench.data.own.columns import find_columns, plain_name
+from pib_bench.errors import PibBenchError
+
+_DELIMITERS = ",\t;|"
+_TITLE_LINES = 20
+_CELL = r'(?:"[^"]*(?:""[^"]*)*"|[^"\t]*)'
+_QUOTED_ROW = re.compile(rf"{_CELL}(?:\t{_CELL})*")
+Record = tuple[int, list[str]]
+
+
+def read_delimited(lines: list[str], wanted: Sequence[str], origin: str) -> Iterator[Record]:
+    """Each row's line number, and its cells in the wanted columns."""
+    start, delimiter, header = _find_header(lines, wanted, origin)
+    places = find_columns(wanted, header, origin)
+    body = lines[start + 1 :]
+    width = max(place for place, name in enumerate(header) if name.strip()) + 1
+    if delimiter == "\t" and _is_unquoted(body, width):
+        records: Iterator[Record] = enumerate((line.rstrip("\n").split("\t") for line in body), start + 2)
+    else:
+        records = _quoted_records(body, delimiter, start + 2, origin)
+    for number, cells in records:
+        if any(cell.strip() for cell in cells[len(header) :]):
+            raise PibBenchError(
+                f"{origin}, line {number}: {len(cells)} cells under {len(header)} columns. "
+                f"Put a text that holds {delimiter!r} in double quotes."
+            )
+        # Files that were joined end to end repeat their header.
+        if [cell.lstrip("\ufeff") for cell in cells] != header:
+            yield number, [cells[place] if place < len(cells) else "" for place in places]
+
+
+def _find_header(lines: list[str], wanted: Sequence[str], origin: str) -> tuple[int, str, list[str]]:
+    """The line and the delimiter that give the most of the wanted names. Any lines above it are a title."""
+    candidates = [
+        (
+            number,
+            delimiter,
+            next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)),
+        )
+        for number, line in enumerate(lines[:_TITLE_LINES])
+        if line.strip()
+        for delimiter in _DELIMITERS
+    ]
+    if not candidates:
+        raise PibBenchError(f"{origin} is empty.")
+    names = set(map(plain_name, wanted))
+    return max(
+        candidates, key=lambda line: (len(names & set(map(plain_name, line[2]))), -line[0], len(line[2]))
+    )
+
+
+def _is_unquoted(body: list[str], width: int) -> bool:
+    """Most TSV files have a row on each line and no quoting, so that a quote is part of its text."""
+    lines = [line.rstrip("\n") for line in body if line.strip()]
+    return all(line.count("\t") >= width - 1 for line in lines) and not all(map(_QUOTED_ROW.fullmatch, lines))
+
+
+def _quoted_records(body: list[str], delimiter: str, first_number: int, origin: str) -> Iterator[Record]:
+    reader = csv.reader(body, delimiter=delimiter, strict=True, skipinitialspace=True)
+    number = first_number
+    try:
+        for cells in reader:
+            yield number, cells
+            number = first_number + reader.line_num
+    except csv.Error as error:
+        raise PibBenchError(
+            f'{origin}, line {number}: {error}. A quoted text ends with ", and doubles each " inside it.'
+        ) from error

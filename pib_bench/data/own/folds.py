@@ -1,0 +1,99 @@
+"""From a user's table to a task's rows: four partitions in three folds."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from pib_bench.data.own.labels import choose_positive
+from pib_bench.data.own.observations import Observations, likeness, observe
+from pib_bench.data.own.source import PAIR_SEPARATOR, OwnTask, Source
+from pib_bench.data.own.tables import read_table
+from pib_bench.data.partitions import CORE_PARTITIONS, FOLDS, PARTITIONS, TRUTH, Fold, Partition, Truth
+from pib_bench.data.rows import TaskRows
+from pib_bench.errors import PibBenchError
+from pib_bench.stable import digest
+from pib_bench.terminal import count
+
+MIN_PARTITION_ROWS = 40
+_FOLD_SHARES: dict[Fold, float] = {"train": 0.7, "validation": 0.1, "test": 0.2}
+_PARTITION_OF = {truth: partition for partition, truth in TRUTH.items()}
+MEANINGS: dict[Partition, str] = {
+    "both": "the positive label and the shortcut",
+    "neither": "the negative label and no shortcut",
+    "s_only": "the negative label despite the shortcut",
+    "t_only": "the positive label without the shortcut",
+}
+
+
+@dataclass(frozen=True)
+class OwnRows:
+    rows: TaskRows
+    sizes: Counter[tuple[Fold, Partition]]
+    observations: Observations
+    notes: list[str]
+
+    def size(self, partition: Partition) -> int:
+        return sum(self.sizes[fold, partition] for fold in FOLDS)
+
+    @property
+    def s_only_rate(self) -> float:
+        """Without `t_only` rows, which the sweep does not train on either."""
+        return self.size("s_only") / sum(map(self.size, CORE_PARTITIONS))
+
+    def shortages(self) -> list[str]:
+        short = [
+            f"{partition} has {count(size, 'row')} and needs {MIN_PARTITION_ROWS}: "
+            f"add {MIN_PARTITION_ROWS - size} with {MEANINGS[partition]}"
+            for partition in CORE_PARTITIONS
+            if (size := self.size(partition)) < MIN_PARTITION_ROWS
+        ]
+        return short or [
+            f"{partition} has too few different first texts to fill its {fold} fold"
+            for partition in CORE_PARTITIONS
+            for fold in FOLDS
+            if self.sizes[fold, partition] < _FOLD_SHARES[fold] * MIN_PARTITION_ROWS / 2
+        ]
+
+    def require_enough(self) -> None:
+        if shortages := self.shortages():
+            raise PibBenchError(f"Too few rows: {'; '.join(shortages)}.")
+
+
+def load_own(source: Source) -> OwnRows:
+    """The result does not depend on the order of the table's rows."""
+    table = read_table(source)
+    seen = observe(table, source)
+    positive = choose_positive(seen.kept, table, source)
+    # Pairs that share a first text, as NLI's share a premise, stay in one fold.
+    groups: dict[str, list[tuple[str, Partition]]] = defaultdict(list)
+    for row in seen.kept:
+        partition = _PARTITION_OF[Truth(t=row.label == positive.label, s=row.shortcut)]
+        groups[likeness(row.texts[0])].append((PAIR_SEPARATOR.join(row.texts), partition))
+    totals = Counter(partition for group in groups.values() for _, partition in group)
+    sizes: Counter[tuple[Fold, Partition]] = Counter()
+    placed = []
+    for key in sorted(groups, key=digest):
+        scarcest = min(
+            {partition for _, partition in groups[key]}, key=lambda p: (totals[p], PARTITIONS.index(p))
+        )
+        _, fold = min(((sizes[fold, scarcest] + 0.5) / _FOLD_SHARES[fold], fold) for fold in FOLDS)
+        for text, partition in sorted(groups[key]):
+            sizes[fold, partition] += 1
+            placed.append((fold, text, int(TRUTH[partition].t), partition))
+    columns = dict(zip(("fold", "text", "label", "partition"), zip(*placed, strict=True), strict=True))
+    rows = TaskRows(OwnTask(), pa.table(columns), digest(columns))
+    return OwnRows(rows, sizes, seen, [*positive.notes, *_left_out(seen, table.unit)])
+
+
+def _left_out(seen: Observations, unit: str) -> list[str]:
+    reasons = {
+        "with no text or no label": seen.incomplete,
+        "with a text that occurs already": [row.number for row in seen.repeats],
+        "whose text also has another label": [row.number for row in seen.conflicts],
+    }
+    return [
+        f"Left out {count(len(numbers), 'row')} {reason}, such as {unit} {min(numbers)}."
+        for reason, numbers in reasons.items()
+        if numbers
+    ]

@@ -1,0 +1,92 @@
+"""Which label is t: the one that the shortcut is thought to signal."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from scipy.stats import fisher_exact
+
+from pib_bench.data.own.observations import Observation
+from pib_bench.data.own.source import Source
+from pib_bench.data.own.tables import Table
+from pib_bench.data.own.values import as_label, as_truth
+from pib_bench.errors import PibBenchError
+
+_SIGNIFICANT = 0.05
+# Beside two others, a label that is rarer than this is taken for a slip.
+_LEAST_CLASS_SHARE = 0.02
+_SHOWN_LABELS = 6
+
+
+class Positive(NamedTuple):
+    label: str
+    notes: list[str]
+
+
+def choose_positive(rows: Sequence[Observation], table: Table, source: Source) -> Positive:
+    counts = Counter(row.label for row in rows)
+    names = {label: label for label in counts} | {str(n): name for n, name in enumerate(table.label_names)}
+    listed = ", ".join(
+        f"{names[label][:40]!r} ({size:,})" for label, size in counts.most_common(_SHOWN_LABELS)
+    )
+    if len(counts) < 2:
+        raise PibBenchError(f"{table.origin} needs rows with two labels, and has {listed or 'no rows'}.")
+    rarest, fewest = counts.most_common()[-1]
+    if len(counts) > 2 and fewest < _LEAST_CLASS_SHARE * len(rows):
+        place = table.place(min(row.number for row in rows if row.label == rarest))
+        raise PibBenchError(f"{place}: the label {rarest[:40]!r} is one too many. The labels are {listed}.")
+    if len(counts) > 2 and source.positive is None:
+        raise PibBenchError(
+            f"{table.origin} has {len(counts)} labels: {listed}. "
+            "Name one with --positive, to set it against the rest."
+        )
+
+    if source.positive is not None:
+        wanted = as_label(source.positive)
+        found = [label for label in counts if wanted in (label, as_label(names[label]))]
+        if not found:
+            raise PibBenchError(f"No row has the label '{source.positive}'. The labels are {listed}.")
+    elif {as_truth(label) for label in counts} == {True, False}:
+        found = [label for label in counts if as_truth(label)]
+    elif not (found := [label for label in counts if _link(rows, label).direction > 0]):
+        raise PibBenchError(
+            f"The shortcut goes with neither of {listed}. Name the one to test with --positive."
+        )
+    label = found[0]
+
+    link = _link(rows, label)
+    shares = (
+        f"{names[label]!r} is on {link.with_s:.0%} of the rows with the shortcut "
+        f"and {link.without:.0%} of the others"
+    )
+    notes = [f"The positive label {shares}."]
+    if len(counts) > 2:
+        notes.append(f"Every other label counts as negative. The labels are {listed}.")
+    if link.direction < 0:
+        others = [names[other] for other in counts if other != label]
+        advice = (
+            f"Pass --positive {others[0]!r}" if len(others) == 1 else "Name another label with --positive"
+        )
+        contrary = f"The shortcut goes with the other label: {shares}. {advice}"
+        if source.positive is None:
+            raise PibBenchError(f"{contrary}, or --positive {names[label]!r} to go on all the same.")
+        notes[0] = f"Warning: {contrary}."
+    return Positive(label, notes)
+
+
+class _Link(NamedTuple):
+    """The label's share of the rows with the shortcut and without. `direction` is 0 within chance."""
+
+    with_s: float
+    without: float
+    direction: int
+
+
+def _link(rows: Sequence[Observation], label: str) -> _Link:
+    cells = Counter((row.shortcut, row.label == label) for row in rows)
+    square = [[cells[shortcut, True], cells[shortcut, False]] for shortcut in (True, False)]
+    if not all(map(sum, square)):
+        raise PibBenchError(f"The shortcut holds in {'every' if sum(square[0]) else 'no'} row.")
+    with_s, without = (hits / (hits + misses) for hits, misses in square)
+    clear = fisher_exact(square).pvalue < _SIGNIFICANT
+    return _Link(with_s, without, (1 if with_s > without else -1) if clear else 0)

@@ -1,0 +1,41 @@
+"""Cells as texts, labels and truth values, however they are spelled."""
+
+import math
+import re
+import unicodedata
+
+from pib_bench.data.own.source import MAX_TEXT_CHARACTERS, PAIR_SEPARATOR
+from pib_bench.errors import PibBenchError
+
+_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,9})(?:[.,]0*)?")
+_SPELLINGS = {"true": "1", "false": "0"}
+_YES = {"1", "yes", "y", "t", "positive", "pos"}
+_NO = {"0", "-1", "no", "n", "f", "negative", "neg"}
+
+
+def as_text(cell: object, place: str) -> str:
+    """Empty for a missing one."""
+    if isinstance(cell, list | dict | bytes):
+        raise PibBenchError(f"{place}: a text is expected, not a {type(cell).__name__}.")
+    text = "" if _is_missing(cell) else str(cell)
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise PibBenchError(f"{place}: a text is over the limit of {MAX_TEXT_CHARACTERS:,} characters.")
+    if re.search("[\ud800-\udfff]", text):
+        raise PibBenchError(f"{place}: a text holds half of a character, which no tokenizer takes.")
+    return unicodedata.normalize("NFC", text.replace(PAIR_SEPARATOR, " ").replace("\r\n", "\n")).strip()
+
+
+def as_label(cell: object) -> str:
+    """1, 1.0 and TRUE are one label, and so are Spam and spam. Empty for a missing one."""
+    word = "" if _is_missing(cell) else str(cell).strip().casefold()
+    number = _WHOLE_NUMBER.fullmatch(word)
+    return str(int(number[1])) if number else _SPELLINGS.get(word, word)
+
+
+def as_truth(label: str) -> bool | None:
+    """None for a label that means neither yes nor no."""
+    return True if label in _YES else False if label in _NO else None
+
+
+def _is_missing(cell: object) -> bool:
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))

@@ -1,0 +1,1 @@
+"""Forecast fine-tuning from probes on frozen features."""

@@ -1,0 +1,89 @@
+"""A forecast in tables and plain words."""
+
+from statistics import fmean, geometric_mean
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+
+from pib_bench.forecast.curve import DROPPED_ERROR, INTERVAL, Fit
+from pib_bench.forecast.outlook import Outlook
+from pib_bench.terminal import count, table
+
+
+def forecast_report(model: str, outlooks: list[Outlook], fit: Fit) -> Group:
+    parts: list[RenderableType] = [model, "", _probe_table(outlooks, fit), ""]
+    if len(outlooks) == 1:
+        parts += [_rate_table(outlooks[0]), "", _in_words(outlooks[0], fit)]
+    for warning in dict.fromkeys(warning for outlook in outlooks for warning in outlook.warnings):
+        tasks = ", ".join(outlook.task for outlook in outlooks if warning in outlook.warnings)
+        parts.append(f"Warning for {tasks}: {warning}.")
+    return Group(*parts, "")
+
+
+def closing_report(models: dict[str, list[Outlook]], fit: Fit) -> Group:
+    """Compares the models, and says what the forecast rests on."""
+    rows = table("model", "ratio", "s_only error, mean over rates")
+    for name, outlooks in models.items():
+        error = fmean(rate.s_only_error for outlook in outlooks for rate in outlook.rates)
+        rows.add_row(name, f"{geometric_mean(outlook.ratio for outlook in outlooks):.2f}", f"{error:.0%}")
+    fitted_models, fitted_tasks = ({getattr(point, key) for point in fit.points} for key in ("model", "task"))
+    basis = (
+        f"The forecast is for one pass over {fit.train_rows:,} rows. It was fitted on "
+        f"{len(fitted_tasks)} grammar tasks and {count(len(fitted_models), 'model')}, and missed "
+        f"held-out tasks by {100 * fit.tasks_held_out.forecast:.0f} points on average. "
+        f"Its intervals cover about {INTERVAL:.0%} of those tasks. "
+        "Other data can behave otherwise: `pib-bench evaluate` measures it."
+    )
+    return Group(rows, "", basis) if len(models) > 1 else Group(basis)
+
+
+def _probe_table(outlooks: list[Outlook], fit: Fit) -> Table:
+    errors = f"s_only error at\n{' '.join(f'{100 * rate:g}%'.rjust(4) for rate in fit.rates)}"
+    several = [errors] if len(outlooks) > 1 else []
+    rows = table(
+        "task", "MDL(s)\nbits", "MDL(t)\nbits", "ratio", "over seeds", *several, "rate needed", "interval"
+    )
+    for outlook in outlooks:
+        rows.add_row(
+            outlook.task,
+            f"{outlook.mdl_s_bits:.0f}",
+            f"{outlook.mdl_t_bits:.0f}",
+            f"{outlook.ratio:.2f}",
+            " to ".join(f"{ratio:.2f}" for ratio in outlook.ratio_interval),
+            *(" ".join(f"{rate.s_only_error:4.0%}" for rate in outlook.rates) for _ in several),
+            _rate(outlook.rate_needed, fit),
+            _rate_span(outlook, fit),
+        )
+    return rows
+
+
+def _rate_table(outlook: Outlook) -> Table:
+    rows = table("rate", "forecast s_only error", "interval", text_columns=0)
+    for rate in outlook.rates:
+        span = " to ".join(f"{error:.0%}" for error in rate.interval)
+        rows.add_row(f"{100 * rate.rate:g}%", f"{rate.s_only_error:.0%}", span)
+    return rows
+
+
+def _in_words(outlook: Outlook, fit: Fit) -> str:
+    error = outlook.rates[0].s_only_error
+    ease = "easier" if outlook.ratio < 1 else "harder"
+    fate = "take" if error > 0.5 else "partly take" if error > DROPPED_ERROR else "ignore"
+    words = (
+        f"The shortcut is {ease} for this model to extract than the label. With no counterexamples, "
+        f"expect it to {fate} the shortcut, and to get {error:.0%} of the s_only rows wrong."
+    )
+    if outlook.rate_needed == 0:
+        return words
+    return (
+        f"{words} To bring that under {DROPPED_ERROR:.0%}, expect to need {_rate(outlook.rate_needed, fit)} "
+        f"counterexamples in the training data ({_rate_span(outlook, fit)})."
+    )
+
+
+def _rate(rate: float | None, fit: Fit) -> str:
+    return f"over {max(fit.rates):.0%}" if rate is None else f"{rate:.1%}"
+
+
+def _rate_span(outlook: Outlook, fit: Fit) -> str:
+    return " to ".join(dict.fromkeys(_rate(rate, fit) for rate in outlook.rate_needed_interval))

@@ -1,0 +1,64 @@
+"""From a task's probes to its forecast."""
+
+from pydantic import BaseModel, Field
+
+from pib_bench.data.mixes import rate_counts
+from pib_bench.forecast.curve import Fit
+from pib_bench.forecast.probing import PARTITION_ROWS, Probes
+
+# A probe that saves less than this share of a bit a row has found nothing.
+_LEAST_SAVING = 0.02
+
+
+class RateForecast(BaseModel):
+    rate: float
+    s_only_error: float
+    interval: tuple[float, float]
+
+
+class Outlook(Probes):
+    rates: list[RateForecast]
+    rate_needed: float | None = Field(
+        description="Null where it lies above the highest rate that was fitted."
+    )
+    rate_needed_interval: tuple[float | None, float | None]
+    warnings: list[str]
+
+
+def outlook(probes: Probes, fit: Fit) -> Outlook:
+    def counterexamples(rate: float) -> int:
+        return rate_counts(rate, fit.train_rows)["s_only"]
+
+    # The central case, then the best and the worst that the seeds and the held-out tasks allow.
+    cases = [(probes.ratio, 0.0), *zip(reversed(probes.ratio_interval), fit.shifts, strict=True)]
+    rates = []
+    for rate in fit.rates:
+        error, low, high = (fit.curve.error(ratio, counterexamples(rate), shift) for ratio, shift in cases)
+        rates.append(RateForecast(rate=rate, s_only_error=error, interval=(low, high)))
+    counts = (
+        fit.curve.counterexamples_needed(ratio, counterexamples(max(fit.rates)), shift)
+        for ratio, shift in cases
+    )
+    needed, least, most = (None if count is None else count / fit.train_rows for count in counts)
+    return Outlook(
+        **probes.model_dump(),
+        rates=rates,
+        rate_needed=needed,
+        rate_needed_interval=(least, most),
+        warnings=_warnings(probes, fit),
+    )
+
+
+def _warnings(probes: Probes, fit: Fit) -> list[str]:
+    low, high = fit.ratios
+    found = {
+        f"the ratio lies outside those that were fitted ({low:.2f} to {high:.2f})": not low
+        <= probes.ratio
+        <= high,
+        "the frozen probe cannot find t at all, so the ratio reflects s alone": (
+            probes.mdl_t_bits > (1 - _LEAST_SAVING) * 2 * probes.rows_per_partition
+        ),
+        f"it has {probes.rows_per_partition} rows a partition where the fit had {PARTITION_ROWS}, "
+        "which draws the ratio towards 1": probes.rows_per_partition < PARTITION_ROWS,
+    }
+    return [warning for warning, applies in found.items() if applies]

@@ -1,0 +1,82 @@
+"""Fit the forecast to entries: `python -m pib_bench.forecast.refit leaderboard/entries/*.json`."""
+
+import argparse
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pib_bench.data.mixes import rate_counts
+from pib_bench.data.rows import load_rows
+from pib_bench.data.tasks import find_task
+from pib_bench.errors import PibBenchError
+from pib_bench.executors.local import LocalExecutor
+from pib_bench.files import StrPath, output_file, write_text
+from pib_bench.forecast.curve import FIT_PATH, Fit, Point, fit_forecast
+from pib_bench.forecast.probing import probe
+from pib_bench.models.backbone import ModelSpec
+from pib_bench.models.loading import load_backbone
+from pib_bench.results.entry import Entry
+from pib_bench.results.entry_file import read_entry
+
+_MIN_TASKS = 4
+
+
+def refit(paths: Sequence[StrPath]) -> Fit:
+    """Probes each entry's model anew, and pairs its ratios with the entry's errors."""
+    entries = [read_entry(path) for path in paths]
+    protocol = entries[0].protocol
+    for path, entry in zip(paths, entries, strict=True):
+        if entry.protocol != protocol or entry.model.lora_rank:
+            raise PibBenchError(
+                f"{path} was not made like the first entry: under {protocol.name}, without LoRA."
+            )
+    if len({name for entry in entries for name in _usable_tasks(entry)}) < _MIN_TASKS:
+        raise PibBenchError(f"A fit takes at least {_MIN_TASKS} finished grammar tasks.")
+    points = [point for entry in entries for point in _points(entry)]
+    return fit_forecast(points, protocol.name, protocol.settings.train_rows, sorted(protocol.rates))
+
+
+def _usable_tasks(entry: Entry) -> list[str]:
+    """Kept or not, since whoever asks for a forecast cannot know that either."""
+    return [
+        name
+        for name, result in entry.tasks.items()
+        if entry.dataset.tasks[name].built_in and not entry.dataset.tasks[name].synthetic and result.mean_f
+    ]
+
+
+def _points(entry: Entry) -> Iterator[Point]:
+    model, executor = entry.model, LocalExecutor("auto")
+    spec = ModelSpec(model.name, model.revision, model.random_init)
+    backbone = load_backbone(spec, executor.own_device)
+    if backbone.info.weights_hash != model.weights_hash:
+        raise PibBenchError(f"{model.name} no longer has the weights of its entry.")
+    size = entry.protocol.settings_for(model.kind).train_rows
+    rows = load_rows([find_task(name) for name in _usable_tasks(entry)])
+    for probes in sorted(probe(spec, backbone, rows, executor, None), key=lambda probes: probes.task):
+        results = entry.tasks[probes.task].rates
+        yield Point(
+            model=model.name + (" (random)" if model.random_init else ""),
+            task=probes.task,
+            ratio=probes.ratio,
+            counterexamples=[rate_counts(result.rate, size)["s_only"] for result in results],
+            errors=[result.errors["s_only"] for result in results],
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("entries", nargs="+", type=Path)
+    parser.add_argument("--output", type=Path, default=FIT_PATH)
+    arguments = parser.parse_args()
+    try:
+        path = output_file(arguments.output)
+        fit = refit(arguments.entries)
+        write_text(path, fit.model_dump_json(indent=1) + "\n")
+    except PibBenchError as error:
+        sys.exit(f"Error: {error}")
+    print(fit.model_dump_json(indent=1, exclude={"points"}))
+
+
+if __name__ == "__main__":
+    main()

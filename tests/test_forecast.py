@@ -1,0 +1,121 @@
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import reviews, variant, write_csv
+from pib_bench import PibBenchError, evaluate, predict
+from pib_bench.forecast.curve import Curve, Point, fit_forecast, shipped_fit
+from pib_bench.forecast.outlook import outlook
+from pib_bench.forecast.probing import Probes
+from pib_bench.forecast.refit import refit
+from pib_bench.measures.frozen import frozen_code
+
+COUNTS = [0, 13, 64, 128, 256]
+RATES = [0, 0.01, 0.05, 0.1, 0.2]
+TRUE_CURVE = Curve(intercept=2, ratio_slope=1.5, count_slope=1.2)
+
+
+def fit_to(errors, model=lambda number: "m"):
+    points = [
+        Point(model=model(n), task=str(n), ratio=2.0**-n, counterexamples=COUNTS, errors=row)
+        for n, row in enumerate(errors)
+    ]
+    return fit_forecast(points, "quick", 1280, RATES)
+
+
+def probes(ratio, t_bits=500, rows=400):
+    return Probes(
+        task="task",
+        rows_per_partition=rows,
+        mdl_s_bits=ratio * t_bits,
+        mdl_t_bits=t_bits,
+        ratio=ratio,
+        ratio_interval=(0.9 * ratio, 1.1 * ratio),
+        probe_s_accuracy=1,
+        probe_t_accuracy=1,
+    )
+
+
+def test_random_labels_cost_a_bit_a_row_and_a_planted_feature_next_to_nothing():
+    noise = np.random.default_rng(0).normal(size=(800, 300)).astype(np.float32) / math.sqrt(300)
+    assert 795 < frozen_code(noise[:400], noise[400:], seed=1).bits <= 802
+    noise[:, 0] = np.repeat([1, -1], 400)
+    found = frozen_code(noise[:400], noise[400:], seed=1)
+    assert 8 < found.bits < 20 and found.accuracy == 1
+
+
+def test_a_known_curve_is_recovered():
+    fit = fit_to(
+        [[TRUE_CURVE.error(2.0**-n, count) for count in COUNTS] for n in range(6)], lambda n: str(n % 2)
+    )
+    assert fit.curve.model_dump() == pytest.approx(TRUE_CURVE.model_dump(), abs=0.01)
+    assert fit.tasks_held_out.forecast < 0.002 and fit.models_held_out.forecast < 0.002
+
+
+def test_the_fit_stays_monotone_and_the_baseline_leaves_its_task_out():
+    fit = fit_to([[0.9] * 5, [0.5] * 5, [0.1] * 5])
+    assert fit.curve.ratio_slope == 0 and fit.models_held_out is None
+    # The others' averages are 0.3, 0.5 and 0.7.
+    assert fit.tasks_held_out.baseline == pytest.approx(0.4)
+
+
+@given(st.floats(0.01, 50))
+def test_the_rate_needed_is_the_first_under_a_tenth_and_lies_in_its_interval(ratio):
+    fit = shipped_fit()
+    found = outlook(probes(ratio), fit)
+    first = next((count / 1280 for count in range(257) if fit.curve.error(ratio, count) <= 0.1), None)
+    assert found.rate_needed == first
+    ordered = [found.rate_needed_interval[0], first, found.rate_needed_interval[1]]
+    assert ordered == sorted(ordered, key=lambda rate: math.inf if rate is None else rate)
+    assert all(rate.interval[0] <= rate.s_only_error <= rate.interval[1] for rate in found.rates)
+
+
+def test_warnings():
+    fit = fit_to([[0.5] * 5] * 3)
+    assert outlook(probes(0.5), fit).warnings == []
+    (outside,), (lost,), (small,) = (
+        outlook(case, fit).warnings for case in (probes(3), probes(0.5, t_bits=799), probes(0.5, 50, rows=40))
+    )
+    assert "outside" in outside and "cannot find t" in lost and "40 rows" in small
+
+
+def test_the_shipped_fit_follows_from_its_points():
+    fit = shipped_fit()
+    again = fit_forecast(fit.points, fit.protocol, fit.train_rows, fit.rates)
+    assert again.curve.model_dump() == pytest.approx(fit.curve.model_dump(), abs=0.01)
+    assert again.tasks_held_out.model_dump() == pytest.approx(fit.tasks_held_out.model_dump(), abs=0.002)
+
+
+def test_the_command_compares_models_on_own_data(cli, bert):
+    write_csv("a.csv", reviews())
+    models = ["--model", bert, "--model", "lstm"]
+    code, printed = cli(
+        "predict", *models, "--data", "a.csv", "--spurious-regex", "often", "--output", "p.json"
+    )
+    assert code == 0 and all(
+        part in printed for part in ("no counterexamples", "grammar tasks", "mean over rates")
+    )
+    written = json.loads(Path("p.json").read_text())["models"]
+    assert [part["model"]["name"] for part in written] == [str(bert), "lstm"]
+    assert all(part["tasks"]["own-data"]["mdl_s_bits"] < 80 for part in written)
+
+
+def test_an_output_that_holds_something_else_is_kept():
+    Path("e.json").write_text("{}")
+    with pytest.raises(PibBenchError, match="something else than a prediction"):
+        predict("lstm", output="e.json")
+
+
+def test_a_refit_pairs_an_entrys_errors_with_what_predict_finds(bert, monkeypatch, new_cache):
+    monkeypatch.setattr("pib_bench.forecast.probing.PARTITION_ROWS", 20)
+    entry = evaluate(bert, protocol=variant(), tasks="npi-*", output="e.json", quiet=True)
+    (found,) = predict(bert, tasks="npi-plural", quiet=True).models
+    new_cache()
+    (point,) = (point for point in refit(["e.json"]).points if point.task == "npi-plural")
+    assert point.ratio == found.tasks["npi-plural"].ratio and point.counterexamples == [0, 13]
+    assert point.errors == [result.errors["s_only"] for result in entry.tasks["npi-plural"].rates]

@@ -1,0 +1,68 @@
+"""Evaluating a model on a user's data."""
+
+import pytest
+import torch
+from transformers import AutoModel, BertTokenizer
+
+from helpers import reviews, variant, write_csv
+from pib_bench import Evaluation, PibBenchError, evaluate, read_entry
+from pib_bench.models.backbone import ModelSpec, padded
+from pib_bench.models.loading import load_backbone
+from tiny_models import VOCABULARY, save_tiny, tiny_config
+
+DATA = ["--data", "a.csv", "--spurious-regex", "often"]
+
+
+def test_the_protocol_shrinks_to_fit_and_is_never_ranked(cli):
+    write_csv("a.csv", reviews())
+    code, printed = cli("evaluate", "--model", "lstm", *DATA, "--output", "e.json")
+    # 70 rows each of both and neither bound the training set, and 35 of s_only the probes.
+    assert code == 0 and "140 training rows in place of 1,280, 70 rows a probe in place of 960" in printed
+    assert "s-only rate is 20.0%" in printed and "never ranked" in printed and "Spearman" not in printed
+    entry = read_entry("e.json")
+    assert not entry.protocol.ranked and entry.dataset.tasks["own-data"].own_data
+    tested = {partition: sum(counts) for partition, counts in entry.runs[-1].confusion.items()}
+    assert tested == {"both": 10, "neither": 10, "s_only": 10, "t_only": 4}
+
+
+def test_the_retrained_code_fits_the_least_data_that_is_taken():
+    options = {"data": write_csv("a.csv", reviews(40, 40, 40, 1)), "spurious_regex": "often", "quiet": True}
+    protocol = variant("paper", {"passes": 1}, seeds=[1], rates=[0.5])
+    entry = evaluate("lstm", protocol=protocol, **options)
+    assert [(run.kind, sum(run.block_rows)) for run in entry.runs] == [
+        ("mdl_s", 56),
+        ("mdl_t", 56),
+        ("sweep", 0),
+    ]
+
+
+def test_too_few_rows_are_refused_with_the_number_needed():
+    with pytest.raises(PibBenchError, match="s_only has 12 rows and needs 40: add 28"):
+        Evaluation("no/model", data=write_csv("a.csv", reviews(s_only=12)), spurious_regex="often")
+
+
+def test_long_texts_are_truncated_and_counted(cli, tmp_path):
+    model = save_tiny("roberta", tmp_path / "model")
+    write_csv(
+        "a.csv", [(text + " king" * 600 * (n % 90 == 0), label) for n, (text, label) in enumerate(reviews())]
+    )
+    code, printed = cli("evaluate", "--model", model, *DATA, "--protocol", "smoke")
+    assert code == 0 and "3 of 270 texts are too long" in printed
+
+
+def test_a_pair_gets_the_states_that_transformers_gives_it(tmp_path):
+    vocabulary = VOCABULARY | {
+        name: len(VOCABULARY) + n for n, name in enumerate(["[CLS]", "[SEP]", "[MASK]"])
+    }
+    tokenizer = BertTokenizer(vocab=vocabulary, pad_token="<pad>", unk_token="<unk>")
+    model = AutoModel.from_config(tiny_config("bert", vocab_size=len(vocabulary))).eval()
+    for part in (tokenizer, model):
+        part.save_pretrained(tmp_path)
+    backbone = load_backbone(ModelSpec(str(tmp_path)), torch.device("cpu"))
+    pairs = [("the king thanks the nun", "the nun"), ("often", "the queen"), ("the pilot", "the pilot")]
+    ids, mask = padded(backbone.tokenize(["\x1f".join(pair) for pair in pairs]), backbone.pad_id)
+    expected = model(**tokenizer(pairs, padding=True, return_tensors="pt")).last_hidden_state
+    states = backbone.start(range(len(vocabulary)))(ids, mask)
+    assert backbone.packs_up_to
+    torch.testing.assert_close(states[mask == 1], expected[mask == 1], atol=1e-5, rtol=0)
+    assert backbone.tokenize(["the [SEP] king"])[0].count(vocabulary["[SEP]"]) == 1

@@ -1,0 +1,169 @@
+"""From a user's table to partitions and folds."""
+
+import csv
+import json
+import random
+from collections import Counter
+from pathlib import Path
+
+import datasets
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import reviews, write_csv
+from pib_bench import PibBenchError, audit
+
+AWKWARD = [('she said "no", twice; café', 0), ('"often" is a word', 1), ('it ends in a "', 0), ("NA", 0)]
+ROWS = reviews() + AWKWARD
+
+
+def load(data, **options):
+    shortcut = {} if any(name.startswith("spurious") for name in options) else {"spurious_regex": "often"}
+    return audit(data=data, **shortcut | options)[0].own
+
+
+def content(data, **options):
+    return load(data, **options).rows.table.to_pylist()
+
+
+@pytest.fixture
+def clean():
+    return content(write_csv("clean.csv", ROWS))
+
+
+def test_partitions_folds_and_the_present_rate():
+    own = load(write_csv("a.csv", reviews()))
+    assert [own.size(name) for name in ("both", "neither", "s_only", "t_only")] == [100, 100, 50, 20]
+    assert [own.sizes[fold, "s_only"] for fold in ("train", "validation", "test")] == [35, 5, 10]
+    assert own.s_only_rate == 0.2
+    for row in own.rows.table.to_pylist():
+        assert row["label"] == ("thanks" in row["text"]) == (row["partition"] in ("both", "t_only"))
+        assert ("often" in row["text"]) == (row["partition"] in ("both", "s_only"))
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_a_spreadsheets_file_reads_like_the_clean_one(clean, delimiter, quoting):
+    rows = [(label, text, "") for text, label in reversed(ROWS)]
+    rows.insert(5, ("", "", ""))
+    path = Path(write_csv("b.csv", rows, (" Label", "TEXT", ""), delimiter=delimiter, quoting=quoting))
+    path.write_bytes(b"\xef\xbb\xbfReviews, text and all\r\n\r\n" + path.read_bytes() + b"\r\n")
+    assert content(path) == clean
+
+
+def test_a_tsv_file_without_quoting_keeps_its_quotes(clean):
+    Path("b.tsv").write_text("".join(f"{text}\t{label}\n" for text, label in [("text", "label"), *ROWS]))
+    assert content("b.tsv") == clean
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [("FALSE", "TRUE"), ("0.0", "1.0"), ("0,0", "1,0"), ("No", "yes"), ("-1", "+1"), ("ham", "spam")],
+)
+def test_labels_in_any_spelling(clean, spelling):
+    assert content(write_csv("b.csv", [(text, spelling[label]) for text, label in ROWS])) == clean
+
+
+def test_other_formats_read_like_the_clean_file(clean):
+    frame = pd.DataFrame(ROWS, columns=["text", "label"])
+    frame.to_parquet("b.parquet")
+    Path("b.jsonl").write_text("\n".join(json.dumps({"Text": t, "label": bool(n)}) for t, n in ROWS))
+    named = datasets.Dataset.from_pandas(frame).cast_column(
+        "label", datasets.ClassLabel(names=["cold", "warm"])
+    )
+    Path("repository").mkdir()
+    named.to_parquet("repository/test.parquet")
+    with_gap = pd.concat([frame, pd.DataFrame([{"text": "unlabelled"}])])
+    for data in ("b.parquet", "b.jsonl", with_gap, named.shuffle(1)):
+        assert content(data) == clean
+    assert content("repository", data_split="test", positive="warm") == clean
+
+
+def test_another_encoding_is_read_on_request(clean):
+    Path("b.csv").write_bytes(Path("clean.csv").read_text(encoding="utf-8").encode("cp1252"))
+    with pytest.raises(PibBenchError, match="--encoding"):
+        load("b.csv")
+    assert content("b.csv", encoding="cp1252") == clean
+
+
+@given(
+    st.lists(st.text(' \t\n",;ab', min_size=1).map(lambda text: f"x{text}y"), max_size=4),
+    st.sampled_from(",;\t"),
+)
+def test_whatever_a_csv_writer_writes_comes_back(tmp_path_factory, texts, delimiter):
+    rows = reviews(3, 3, 1, 1) + [(f"{text}{number}", 0) for number, text in enumerate(texts)]
+    path = write_csv(tmp_path_factory.mktemp("csv") / "a.csv", rows, delimiter=delimiter)
+    assert sorted((row["text"], row["label"]) for row in content(path)) == sorted(rows)
+
+
+def test_the_shortcut_as_a_column_or_a_function(clean):
+    marked = [(text, label, "YES" if "often" in text else "no") for text, label in ROWS]
+    assert content(write_csv("b.csv", marked, ("text", "label", "cue")), spurious_column="cue") == clean
+    assert content("clean.csv", spurious_function=lambda text: "often" in text) == clean
+
+
+def test_pairs_that_share_a_premise_share_a_fold():
+    rng = random.Random(0)
+    hypotheses = ["The dog ran.", "the DOG", "a cat ran", "dog barked"]
+    rows = [(f"the dog {n} ran", second, rng.randrange(2)) for n in range(150) for second in hypotheses]
+    path = write_csv("nli.csv", rows, ("premise", "hypothesis", "label"))
+    found = content(path, text_column="premise", pair_column="hypothesis", spurious_overlap=True, positive=1)
+    pairs = [(*row["text"].split("\x1f"), row) for row in found]
+    assert len({(first, row["fold"]) for first, _, row in pairs}) == 150
+    assert {second for _, second, row in pairs if row["partition"] in ("both", "s_only")} == set(
+        hypotheses[:2]
+    )
+    assert Counter(row["fold"] for row in found)["train"] == pytest.approx(420, abs=40)
+
+
+def test_repeats_conflicts_and_gaps_are_left_out_and_said(cli):
+    rows = reviews()
+    write_csv("a.csv", [*rows, (rows[0][0].upper(), 1), (rows[1][0], 0), ("", 1)])
+    code, printed = cli("audit", "--data", "a.csv", "--spurious-regex", "(?i)often")
+    assert code == 1 and "Fault: 2 rows whose text also has another label" in printed
+    assert (
+        "1 row with no text or no label, such as line 274" in printed and "1 row with a text that" in printed
+    )
+    assert load("a.csv", spurious_regex="(?i)often").size("both") == 99
+
+
+def test_a_shortcut_that_goes_with_the_other_label():
+    path = write_csv("a.csv", [(text, 1 - label) for text, label in ROWS])
+    with pytest.raises(PibBenchError, match=r"goes with the other label.*--positive '0'"):
+        load(path)
+    assert content(path, positive="0") == content(write_csv("clean.csv", ROWS))
+    assert load(path, positive=1).notes[0].startswith("Warning: The shortcut goes with the other label")
+
+
+def test_a_third_class_counts_as_negative_only_on_request(clean):
+    path = write_csv("a.csv", [(text, label or ("no", "maybe")[len(text) % 2]) for text, label in ROWS])
+    with pytest.raises(PibBenchError, match="has 3 labels"):
+        load(path)
+    assert content(path, positive=1) == clean
+
+
+@pytest.mark.parametrize(
+    ("extra", "options", "message"),
+    [
+        ("one, two,1\n", {}, "line 276: 3 cells under 2 columns"),
+        ('"unclosed,1\n', {}, "line 276: unexpected end"),
+        ("Total,170\n", {"positive": 1}, "line 276: the label '170' is one too many"),
+        pytest.param("x" * 100_001 + ",1\n", {}, "line 276: a text is over the limit", id="long"),
+        ("", {"text_column": "sentence"}, "no column 'sentence'. It has 'text', 'label'"),
+        ("", {"spurious_regex": "("}, "not a regular expression"),
+        ("", {"spurious_regex": "zebra"}, "holds in no row"),
+        ("", {"spurious_column": "text"}, "line 2: the shortcut's column holds 1 or 0"),
+        ("", {"spurious_overlap": True}, "--pair-column"),
+        ("", {"spurious_regex": "a", "spurious_column": "b"}, "in one way"),
+        ("", {"positive": "good"}, "No row has the label 'good'"),
+        ("", {"encoding": "nope"}, "Unknown encoding"),
+        ("", {"tasks": "sva-*"}, "takes the place of --tasks"),
+    ],
+)
+def test_bad_input_is_named(extra, options, message):
+    with Path(write_csv("a.csv", ROWS)).open("a") as file:
+        file.write(extra)
+    with pytest.raises(PibBenchError, match=message):
+        load("a.csv", **options)
