@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pib_bench import explain
     from pib_bench.data.audit.checks import audit
     from pib_bench.data.hub_format import build, load_task, sample, training_set
     from pib_bench.data.release.upload import publish
@@ -31,6 +32,7 @@ __all__ = [
     "audit",
     "build",
     "evaluate",
+    "explain",
     "list_tasks",
     "load_protocol",
     "load_task",
@@ -43,6 +45,7 @@ __all__ = [
 ]
 
 METRIC_PATH = str(Path(__file__).with_name("metric.py"))
+_PACKAGES = ("explain",)
 _HOMES = {
     "data.audit.checks": ("audit",),
     "data.hub_format": ("build", "load_task", "sample", "training_set"),
@@ -60,6 +63,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name in _PACKAGES:
+        return import_module(f"{__name__}.{name}")
     for module, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"{__name__}.{module}"), name)

@@ -1,6 +1,7 @@
 """Reading users' files, and writing ours so that a crash leaves no half of one."""
 
 import os
+import re
 import tempfile
 import tomllib
 import uuid
@@ -8,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
+
+from pydantic import BaseModel, ValidationError
 
 from pib_bench.errors import PibBenchError, summarize
 
@@ -81,6 +84,24 @@ def output_file(output: StrPath) -> Path:
     path = Path(output).expanduser()
     require_writable_file(path)
     return path
+
+
+def free_output(output: StrPath, kind: type[BaseModel], noun: str) -> Path:
+    """An earlier result of this kind may be replaced. Anything else may have cost hours."""
+    path = output_file(output)
+    if path.exists() and path.stat().st_size:
+        try:
+            kind.model_validate_json(read_text(path))
+        except ValidationError as error:
+            raise PibBenchError(
+                f"{path} holds something else than {noun}. Choose another --output."
+            ) from error
+    return path
+
+
+def slug(name: str) -> str:
+    """A name that is safe as part of a file's name."""
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[-80:].lstrip("-") or "model"
 
 
 @contextmanager

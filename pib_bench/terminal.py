@@ -32,3 +32,7 @@ def duration(seconds: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def figure(value: float | None, style: str) -> str:
+    return "-" if value is None else format(value, style)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pib_bench.cli import audit, data, evaluate, merge, predict
+from pib_bench.cli import audit, data, evaluate, explain, merge, predict
 from pib_bench.errors import PibBenchError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -21,6 +21,7 @@ for command in (
     data.publish,
 ):
     app.command()(command)
+app.add_typer(explain.app, name="explain")
 
 
 def _print_version(asked: bool) -> None:

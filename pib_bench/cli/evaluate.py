@@ -8,7 +8,10 @@ import typer
 import pib_bench
 from pib_bench.cli.options import (
     Device,
+    Lora,
+    Model,
     Overwrite,
+    ProtocolName,
     RandomInit,
     Revision,
     TaskDir,
@@ -22,13 +25,9 @@ from pib_bench.cli.own_data import with_own_data
 
 @with_own_data
 def evaluate(
-    model: Annotated[
-        str, typer.Option(metavar="ID_OR_DIR", help="A Hugging Face model id, a local folder, or lstm.")
-    ],
+    model: Model,
     revision: Revision = None,
-    protocol: Annotated[
-        str, typer.Option(metavar="NAME_OR_FILE", help="smoke, demo, quick, standard, paper, or a TOML file.")
-    ] = "quick",
+    protocol: ProtocolName = "quick",
     tasks: Tasks = None,
     task_dir: TaskDir = None,
     output: Annotated[
@@ -41,7 +40,7 @@ def evaluate(
     random_init: RandomInit = False,
     trust_remote_code: TrustRemoteCode = False,
     vectors: Vectors = None,
-    lora: Annotated[bool, typer.Option("--lora", help="Train adapters in place of every weight.")] = False,
+    lora: Lora = False,
     precision: Annotated[str, typer.Option(help="auto, float32 or bfloat16.")] = "auto",
     executor: Annotated[str, typer.Option(help="local, or ray for a Ray cluster.")] = "local",
     shard: Annotated[

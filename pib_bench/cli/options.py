@@ -30,3 +30,10 @@ Vectors = Annotated[
     str | None,
     typer.Option(metavar="FILE_OR_REPO", help="Frozen word vectors, such as GloVe, for --model lstm."),
 ]
+Model = Annotated[
+    str, typer.Option(metavar="ID_OR_DIR", help="A Hugging Face model id, a local folder, or lstm.")
+]
+ProtocolName = Annotated[
+    str, typer.Option(metavar="NAME_OR_FILE", help="smoke, demo, quick, standard, paper, or a TOML file.")
+]
+Lora = Annotated[bool, typer.Option("--lora", help="Train adapters in place of every weight.")]

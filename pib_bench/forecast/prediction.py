@@ -2,17 +2,16 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Literal, Unpack
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from pib_bench.data.own.source import DataOptions
 from pib_bench.data.tasks import Patterns
 from pib_bench.errors import PibBenchError
 from pib_bench.executors.interface import require_workers
 from pib_bench.executors.local import LocalExecutor
-from pib_bench.files import StrPath, output_file, read_text, write_text
+from pib_bench.files import StrPath, free_output, write_text
 from pib_bench.forecast.curve import shipped_fit
 from pib_bench.forecast.display import closing_report, forecast_report
 from pib_bench.forecast.outlook import Outlook, outlook
@@ -57,7 +56,7 @@ def predict(
     if not names or (revision and len(names) > 1):
         raise PibBenchError("--revision goes with a single model." if names else "Name a model.")
     require_workers(workers)
-    path = None if output is None else _free_output(output)
+    path = None if output is None else free_output(output, Prediction, "a prediction")
     executor, reporter, fit = LocalExecutor(device), Reporter(quiet), shipped_fit()
     selection = select(tasks, task_dir, data)
     reporter.own_data(selection.own)
@@ -86,16 +85,3 @@ def predict(
         closing_report({part.model.name: list(part.tasks.values()) for part in prediction.models}, fit)
     )
     return prediction
-
-
-def _free_output(output: StrPath) -> Path:
-    """An earlier prediction may be replaced. Anything else may have cost hours."""
-    path = output_file(output)
-    if path.exists() and path.stat().st_size:
-        try:
-            Prediction.model_validate_json(read_text(path))
-        except ValidationError as error:
-            raise PibBenchError(
-                f"{path} holds something else than a prediction. Choose another --output."
-            ) from error
-    return path

@@ -73,7 +73,7 @@ def probe(
     """Yields them as they finish. Each is kept in the cache, as runs are."""
     pending: dict[str, tuple[_Probing, Path]] = {}
     for rows in tasks:
-        probing = _Probing(rows.task.name, _texts(rows))
+        probing = _Probing(rows.task.name, probed_texts(rows))
         key = digest([_METHOD_VERSION, backbone.info.weights_hash, probing.task, probing.texts])
         path = cache_dir() / "probes" / f"{key}.json"
         try:
@@ -95,8 +95,8 @@ def probe(
             yield probes
 
 
-def _texts(rows: TaskRows) -> list[str]:
+def probed_texts(rows: TaskRows, most: int = PARTITION_ROWS) -> list[str]:
     """Nothing is tested afterwards, so small data may give the rows of every fold."""
     pools = [pa.concat_tables(rows.select(fold, part) for fold in FOLDS)["text"] for part in CORE_PARTITIONS]
-    size = min(PARTITION_ROWS, *map(len, pools))
+    size = min(most, *map(len, pools))
     return [text for pool in pools for text in pool[:size].to_pylist()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -27,6 +27,13 @@ class ModelSpec:
     truncate: bool = False
 
 
+class WordTable(NamedTuple):
+    """`ids` gives the token of each row. `weight` is None in a model with no plain table."""
+
+    weight: Tensor | None
+    ids: Sequence[int]
+
+
 class Backbone(Protocol):
     info: ModelInfo
     width: int
@@ -48,6 +55,9 @@ class Backbone(Protocol):
 
         It ends the life of the encoder that the last call returned.
         """
+
+    def word_table(self, encoder: torch.nn.Module) -> WordTable:
+        """The token embeddings of an encoder that `start` returned."""
 
 
 def padded(rows: Sequence[Tokens], pad_id: int) -> tuple[Tensor, Tensor]:

@@ -25,13 +25,16 @@ class Classifier(nn.Module):
         """One vector a row. It goes by the mask, never by the pad id, and padding is on the right."""
         states: Tensor = self.encoder(ids, mask)
         mask = send(mask, states.device)
-        lengths = mask.sum(dim=1)
         if self._recipe.pooling == "first":
             return states[:, 0]
         if self._recipe.pooling == "last":
-            return states[torch.arange(len(states), device=states.device), lengths - 1]
-        return states.masked_fill(mask[..., None] == 0, 0).sum(dim=1) / lengths[:, None]
+            return states[torch.arange(len(states), device=states.device), mask.sum(dim=1) - 1]
+        return mean_state(states, mask)
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         logits: Tensor = self.head(self.normalizer(self.pool(ids, mask)) * self._recipe.head_scale)
         return logits
+
+
+def mean_state(states: Tensor, mask: Tensor) -> Tensor:
+    return states.masked_fill(mask[..., None] == 0, 0).sum(dim=1) / mask.sum(dim=1, keepdim=True)

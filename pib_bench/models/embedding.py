@@ -21,10 +21,12 @@ class EmbeddingWindow:
             if isinstance(module, nn.Embedding) and module.weight is table
         ]
         self._hooks: list[torch.utils.hooks.RemovableHandle] = []
+        self.ids: list[int] = []
 
     def open(self, vocabulary: Sequence[int]) -> None:
         self.close()
         ids = sorted({*vocabulary, *(padding for _, padding in self._users if padding is not None)})
+        self.ids = ids
         rows = nn.Parameter(self._table.detach()[ids])
         # An id outside the window points past its end, and fails loudly.
         places = torch.full((len(self._table),), len(ids), device=rows.device)

@@ -1,7 +1,7 @@
 """Open a Transformers checkpoint, and say plainly why when that fails."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
@@ -29,7 +29,10 @@ class Checkpoint:
     missing_weights: frozenset[str]
 
 
-def open_checkpoint(spec: ModelSpec, device: torch.device) -> Checkpoint:
+def open_checkpoint(
+    spec: ModelSpec, device: torch.device, head_class: Callable[[Any], Any] | None = None
+) -> Checkpoint:
+    """`head_class` picks, from the configuration, the class of a model that will not be trained."""
     folder = model_folder(spec)
     source, revision = (
         (str(folder), None) if folder == Path(spec.name).expanduser() else (spec.name, folder.name)
@@ -47,7 +50,8 @@ def open_checkpoint(spec: ModelSpec, device: torch.device) -> Checkpoint:
                 f"{spec.name} is not a text model: {config.model_type} reads {outline.main_input_name}."
             )
         sizes = weight_counts(encoder_of(outline))
-        require_room(spec.name, *sizes, spec.lora, device)
+        require_room(spec.name, *sizes, spec.lora or head_class is not None, device)
+        kind = head_class(config) if head_class else AutoModel
         with _explained(spec, "tokenizer"):
             tokenizer = AutoTokenizer.from_pretrained(source, **options)
         # With no tokenizer files, Transformers makes up a vocabulary of special tokens and says nothing.
@@ -55,7 +59,7 @@ def open_checkpoint(spec: ModelSpec, device: torch.device) -> Checkpoint:
             raise PibBenchError(f"{spec.name} has no tokenizer files. Save its tokenizer beside the weights.")
         torch.default_generator.manual_seed(_RANDOM_INIT_SEED)
         with _explained(spec, "weights"):
-            model, missing = _load_model(spec, source, config, options)
+            model, missing = _load_model(kind, spec, source, config, options)
     return Checkpoint(model.eval(), tokenizer, revision, frozenset(missing))
 
 
@@ -71,13 +75,13 @@ def weight_counts(encoder: torch.nn.Module) -> tuple[int, int]:
     return sum(weight.numel() for weight in encoder.parameters()), max(tables, default=0)
 
 
-def _load_model(spec: ModelSpec, source: str, config: Any, options: dict[str, Any]) -> tuple[Any, set[str]]:
+def _load_model(
+    kind: Any, spec: ModelSpec, source: str, config: Any, options: dict[str, Any]
+) -> tuple[Any, set[str]]:
     # Half-precision weights overflow, or do not move, under AdamW.
     if spec.random_init:
-        return AutoModel.from_config(
-            config, dtype=torch.float32, trust_remote_code=spec.trust_remote_code
-        ), set()
-    model, report = AutoModel.from_pretrained(
+        return kind.from_config(config, dtype=torch.float32, trust_remote_code=spec.trust_remote_code), set()
+    model, report = kind.from_pretrained(
         source, config=config, dtype=torch.float32, use_safetensors=True, output_loading_info=True, **options
     )
     return model, set(report["missing_keys"])

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pib_bench.data.own.source import PAIR_SEPARATOR
-from pib_bench.models.backbone import ModelSpec, Tokens, send
+from pib_bench.models.backbone import ModelSpec, Tokens, WordTable, send
 from pib_bench.models.vectors import locate_vectors, read_vectors
 from pib_bench.results.entry import ModelInfo
 from pib_bench.stable import digest
@@ -37,9 +37,11 @@ class _Encoder(nn.Module):
         return self
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
-        places = torch.searchsorted(self.vocabulary, send(ids, self.vocabulary.device))
-        states: Tensor = self.lstm(self.embedding(places))[0]
-        return states
+        return self.layers(ids, mask)[-1]
+
+    def layers(self, ids: Tensor, mask: Tensor) -> list[Tensor]:
+        words = self.embedding(torch.searchsorted(self.vocabulary, send(ids, self.vocabulary.device)))
+        return [words, self.lstm(words)[0]]
 
 
 class _Lstm:
@@ -52,6 +54,10 @@ class _Lstm:
 
     def count_too_long(self, texts: Sequence[str]) -> int:
         return 0
+
+    def word_table(self, encoder: nn.Module) -> WordTable:
+        assert isinstance(encoder, _Encoder)
+        return WordTable(encoder.embedding.weight, encoder.vocabulary.tolist())
 
 
 class LearnedLstm(_Lstm):

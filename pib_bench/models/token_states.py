@@ -58,6 +58,12 @@ class TokenStates(nn.Module):
         )
         return nn.functional.embedding(send(packed.slots, self.device), states.flatten(0, 1))
 
+    def layers(self, ids: Tensor, mask: Tensor) -> list[Tensor]:
+        """The states after the embeddings, and after each layer."""
+        inputs = {"input_ids": ids, "attention_mask": mask, **self._token_types(ids)}
+        inputs = {name: send(tensor, self.device) for name, tensor in inputs.items()}
+        return list(self.model(**inputs, **self._options, output_hidden_states=True).hidden_states or ())
+
     def _token_types(self, ids: Tensor) -> dict[str, Tensor]:
         return {} if self._segment_break is None else {"token_type_ids": segments(ids, self._segment_break)}
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pib_bench.errors import PibBenchError, summarize
-from pib_bench.models.backbone import ModelSpec, Tokens
+from pib_bench.models.backbone import ModelSpec, Tokens, WordTable
 from pib_bench.models.embedding import EmbeddingWindow
 from pib_bench.models.fingerprint import fingerprint
 from pib_bench.models.hub import Checkpoint, encoder_of, open_checkpoint, weight_counts
@@ -90,6 +90,12 @@ class TransformerBackbone:
         if self._window:
             self._window.open([*vocabulary, self.pad_id])
         return self._encoder
+
+    def word_table(self, encoder: nn.Module) -> WordTable:
+        table = self._token_table()
+        return WordTable(
+            table, self._window.ids if self._window else range(0 if table is None else len(table))
+        )
 
     def _states(self, ids: Tensor) -> Tensor:
         states: Tensor = self._encoder(ids, torch.ones_like(ids))

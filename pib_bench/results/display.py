@@ -5,7 +5,7 @@ from rich.console import Group
 from pib_bench.results.correlation import MIN_TASKS
 from pib_bench.results.entry import Correlation, Entry, TaskResult
 from pib_bench.results.summary import KEPT_ACCURACY, extractability_ratio
-from pib_bench.terminal import count, table
+from pib_bench.terminal import count, figure, table
 
 _SIGNIFICANT = 0.05
 _MEASURES = {
@@ -19,10 +19,10 @@ _MEASURES = {
 def task_line(name: str, task: TaskResult, name_width: int = 0) -> str:
     s, t = task.mdl_s_bits, task.mdl_t_bits
     ratio = None if s is None or t is None else extractability_ratio(s, t)
-    errors = " ".join(f"{_figure(rate.errors.get('s_only'), '.0%'):>4}" for rate in task.rates)
+    errors = " ".join(f"{figure(rate.errors.get('s_only'), '.0%'):>4}" for rate in task.rates)
     return (
-        f"{name:<{name_width}} {_figure(s, '.0f'):>7} {_figure(t, '.0f'):>7} {_figure(ratio, '.2f'):>6} "
-        f"{_figure(task.mean_f, '.3f'):>7}  {errors}" + ("" if task.kept else f"  not kept: {task.reason}")
+        f"{name:<{name_width}} {figure(s, '.0f'):>7} {figure(t, '.0f'):>7} {figure(ratio, '.2f'):>6} "
+        f"{figure(task.mean_f, '.3f'):>7}  {errors}" + ("" if task.kept else f"  not kept: {task.reason}")
     )
 
 
@@ -46,7 +46,7 @@ def _own_data_report(task: TaskResult) -> Group:
     rows = table("rate", *(f"{partition} error" for partition in finished[0].errors), "F", text_columns=0)
     for result in finished:
         errors = (f"{error:.0%}" for error in result.errors.values())
-        rows.add_row(f"{100 * result.rate:g}%", *errors, _figure(result.f, ".3f"))
+        rows.add_row(f"{100 * result.rate:g}%", *errors, figure(result.f, ".3f"))
     first, last = (
         f"At a rate of {100 * result.rate:g}%, the model gets {result.errors['s_only']:.0%} "
         f"of the s_only rows wrong and {result.errors['neither']:.0%} of the neither rows."
@@ -70,9 +70,7 @@ def correlation_report(entry: Entry) -> Group:
     for name, formula in _MEASURES.items():
         found: Correlation = getattr(entry.correlations, name)
         interval = f"{found.ci[0]:.2f} to {found.ci[1]:.2f}" if found.ci else "-"
-        rows.add_row(
-            name, formula, _figure(found.rho, ".2f"), interval, _figure(found.p, ".2g"), str(found.n)
-        )
+        rows.add_row(name, formula, figure(found.rho, ".2f"), interval, figure(found.p, ".2g"), str(found.n))
     return Group(
         f"Kept {kept} of {count(len(grammar), 'grammar task')}: "
         f"those where both probes reach {KEPT_ACCURACY:.0%}.\n",
@@ -103,7 +101,3 @@ def _meaning(ratio: Correlation, evaluated: int) -> str:
         f"The easier the right feature (t) is for this model to extract, compared with the shortcut (s), "
         f"{trend} the right feature in fine-tuning (ratio: rho = {ratio.rho:.2f})."
     )
-
-
-def _figure(value: float | None, style: str) -> str:
-    return "-" if value is None else format(value, style)

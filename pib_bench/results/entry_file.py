@@ -1,13 +1,12 @@
 """Entries on disk."""
 
 import json
-import re
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from pib_bench.errors import PibBenchError, summarize
-from pib_bench.files import StrPath, read_text, write_text
+from pib_bench.files import StrPath, read_text, slug, write_text
 from pib_bench.results.entry import Entry, Heading
 from pib_bench.stable import digest
 
@@ -34,12 +33,11 @@ def write_entry(entry: Entry, path: StrPath) -> None:
 
 def default_path(heading: Heading) -> Path:
     """Other weights, data or settings get another name, however alike the models' names are."""
-    slug = re.sub(r"[^A-Za-z0-9_-]+", "-", heading.model.name).strip("-")[-80:].lstrip("-") or "model"
     model, settings = heading.model, heading.protocol.model_dump(exclude_defaults=True)
     identity = digest(
         [model.name, model.weights_hash, heading.dataset.content_hash, settings, *model.training_mode()]
     )
-    return DEFAULT_FOLDER / f"{slug}.{heading.protocol.name}.{identity[:8]}.json"
+    return DEFAULT_FOLDER / f"{slug(model.name)}.{heading.protocol.name}.{identity[:8]}.json"
 
 
 def earlier_entry(path: Path, heading: Heading) -> Entry | None:

@@ -11,7 +11,7 @@ from pib_bench.measures.job import Job
 from pib_bench.measures.run import run_job
 from pib_bench.models.backbone import Backbone
 from pib_bench.protocol import Protocol
-from pib_bench.results.entry import RunId, RunRecord, TaskInfo
+from pib_bench.results.entry import ModelInfo, RunId, RunRecord, TaskInfo
 from pib_bench.results.expected import calibration_runs, task_runs
 from pib_bench.results.summary import chosen_learning_rate
 from pib_bench.runner.jobs import make_job
@@ -36,6 +36,10 @@ class PlannedRun:
     scored_rows: int
     work: float
     trial_learning_rate: float | None = None
+
+
+def run_key(model: ModelInfo, content_hash: str, learning_rate: float) -> str:
+    return digest([ENGINE_VERSION, model.weights_hash, content_hash, learning_rate, *model.training_mode()])
 
 
 class Plan:
@@ -99,8 +103,7 @@ class Plan:
         return rate
 
     def key(self, run: PlannedRun) -> str:
-        model, rate = self._backbone.info, self.learning_rate_of(run)
-        return digest([ENGINE_VERSION, model.weights_hash, run.content_hash, rate, *model.training_mode()])
+        return run_key(self._backbone.info, run.content_hash, self.learning_rate_of(run))
 
     def _take_up(self, runs: list[PlannedRun]) -> None:
         for run in self.pending(runs):

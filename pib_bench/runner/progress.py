@@ -79,7 +79,10 @@ class Reporter:
     def finished(self, entry: Entry, path: Path) -> None:
         shard_done = "This shard is done. `pib-bench merge` joins it with the others."
         self._out.print("", shard_done if entry.partial else verdict_of(entry))
-        self._out.print(f"\nWrote {path}", soft_wrap=True)
+        self.wrote(path)
+
+    def wrote(self, *paths: Path) -> None:
+        self._out.print(f"\nWrote {' and '.join(map(str, paths))}", soft_wrap=True)
 
     @contextmanager
     def tracking(self, plan: Plan, seconds: float) -> Iterator["Tracker"]:

@@ -55,7 +55,7 @@ class Learner:
         torch.manual_seed(setup.seed)
         self.classifier = Classifier(backbone.start(setup.vocabulary), backbone.width, setup.recipe)
         self.classifier.to(backbone.device)
-        if setup.recipe.needs_reference:
+        if setup.recipe.needs_reference and setup.reference:
             self.classifier.normalizer.fit(_finite(self._apply(self.classifier.pool, setup.reference)))
         self._weights = [weight for weight in self.classifier.parameters() if weight.requires_grad]
         self._sparse_gradients = SparseGradients()

@@ -1,0 +1,81 @@
+"""What each attention head does for a prediction, found by switching it off."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Unpack
+
+import torch
+from torch import Tensor
+
+from pib_bench.data.partitions import PARTITIONS, TRUTH, Partition
+from pib_bench.data.tasks import Patterns, Task
+from pib_bench.errors import PibBenchError
+from pib_bench.explain.attention import Attention
+from pib_bench.explain.carriers import carrier_notes, shares_on
+from pib_bench.explain.options import TuningOptions
+from pib_bench.explain.results import Head, Heads, Sentence
+from pib_bench.explain.subject import Subject
+from pib_bench.explain.tuned import Tuned
+from pib_bench.files import StrPath
+from pib_bench.models.backbone import Backbone
+
+
+def heads(
+    model: StrPath, task: Patterns = None, *, rows: int = 25, **options: Unpack[TuningOptions]
+) -> Heads:
+    """Switch off each head in turn, on `rows` test rows of each partition."""
+    subject = Subject(model, task, rows, options, _require_attention)
+    tuned, sentences = subject.tuned, subject.sentences()
+    texts = [" ".join(sentence.words) for sentence in sentences]
+    margins = tuned.margins(texts)
+    errors = _errors(sentences, margins)
+    paid = [attention_by_word(tuned, sentence.words) for sentence in sentences]
+    found = []
+    for layer, by_head in enumerate(paid[0]):
+        for head in range(len(by_head)):
+            with Attention(tuned.classifier.encoder, off=(layer, head)):
+                ablated = tuned.margins(texts)
+            found.append(
+                Head(
+                    layer=layer + 1,
+                    head=head + 1,
+                    error_change={
+                        part: error - errors[part] for part, error in _errors(sentences, ablated).items()
+                    },
+                    mean_margin_shift=float((ablated - margins).abs().mean()),
+                    attention=shares_on(sentences, [row[layer][head].tolist() for row in paid]),
+                )
+            )
+    if not any(head.mean_margin_shift for head in found):
+        raise PibBenchError(f"Switching off heads changes no score of {model}, so there is nothing to show.")
+    return subject.deliver(Heads(**subject.heading(carrier_notes(sentences)), errors=errors, heads=found))
+
+
+def attention_by_word(tuned: Tuned, words: Sequence[str]) -> list[Tensor]:
+    """For each layer, (heads, words): the attention that a word gets, averaged over all tokens."""
+    spans = tuned.word_spans(words)
+    with Attention(tuned.classifier.encoder) as attention:
+        tuned.margins([" ".join(words)])
+    return [
+        torch.stack([layer[0, :, :, span].sum(dim=2).mean(dim=1) for span in spans], dim=1)
+        for layer in attention.weights
+    ]
+
+
+def _errors(sentences: Sequence[Sentence], margins: Tensor) -> dict[Partition, float]:
+    wrong: dict[Partition, list[bool]] = {partition: [] for partition in PARTITIONS}
+    for sentence, margin in zip(sentences, margins.tolist(), strict=True):
+        wrong[sentence.partition].append((margin > 0) != TRUTH[sentence.partition].t)
+    return {partition: fmean(rows) for partition, rows in wrong.items() if rows}
+
+
+def _require_attention(_: Task, backbone: Backbone) -> None:
+    ids = torch.tensor(backbone.tokenize(["the sister of the doctor thanks the lawyers"]))
+    with torch.random.fork_rng(devices=[]):
+        encoder = backbone.start(ids.unique().tolist()).to(backbone.device)
+    with torch.no_grad(), Attention(encoder) as attention:
+        encoder(ids, torch.ones_like(ids))
+    if not attention.weights:
+        raise PibBenchError(
+            f"Head ablation does not apply: {backbone.info.name} has no attention over a whole text."
+        )

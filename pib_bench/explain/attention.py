@@ -1,0 +1,67 @@
+"""Read and switch off attention heads in any model, where it calls torch. `head_mask` is ignored."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+_SOFTMAX = (torch.softmax, Tensor.softmax, nn.functional.softmax)
+
+
+class Attention(TorchFunctionMode):
+    """Inside `with`, it counts the attention layers of each pass through the encoder, from 0.
+
+    With `off`, that layer's head puts out zeros. Without, `weights` holds those of the last pass,
+    each as (rows, heads, queries, keys).
+    """
+
+    def __init__(self, encoder: nn.Module, off: tuple[int, int] | None = None) -> None:
+        super().__init__()
+        self._encoder, self._off = encoder, off
+        self._rows = self._tokens = self._layer = 0
+        self.weights: list[Tensor] = []
+
+    def __enter__(self) -> "Attention":
+        self._hook = self._encoder.register_forward_pre_hook(self._begin_pass)
+        super().__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._hook.remove()
+        super().__exit__(*error)
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func is nn.functional.scaled_dot_product_attention:
+            return self._after_layer(result, lambda: _fused_weights(*args, **(kwargs or {})))
+        if func in _SOFTMAX and self._is_attention(result):
+            by_head = result.reshape(self._rows, -1, self._tokens, self._tokens)
+            return self._after_layer(by_head, lambda: by_head).reshape(result.shape)
+        return result
+
+    def _begin_pass(self, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        (self._rows, self._tokens), self._layer, self.weights = inputs[0].shape, 0, []
+
+    def _is_attention(self, result: Tensor) -> bool:
+        """Some models fold the heads into the rows. A router's softmax has no heads."""
+        square = result.shape[-2:] == (self._tokens, self._tokens)
+        return square and (result.dim() == 4 or (result.dim() == 3 and len(result) > self._rows))
+
+    def _after_layer(self, by_head: Tensor, weights: Callable[[], Tensor]) -> Tensor:
+        layer, self._layer = self._layer, self._layer + 1
+        if self._off is None:
+            self.weights.append(weights())
+        elif layer == self._off[0]:
+            by_head = by_head.clone()
+            by_head[:, self._off[1]] = 0
+        return by_head
+
+
+def _fused_weights(query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """The fused kernel never shows its weights, but gives them back for values that are one-hot."""
+    one_hot = torch.eye(key.shape[-2], dtype=value.dtype, device=value.device).expand(*value.shape[:-1], -1)
+    return nn.functional.scaled_dot_product_attention(query, key, one_hot, *args, **kwargs)

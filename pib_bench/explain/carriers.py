@@ -1,0 +1,36 @@
+"""Score an explanation by the words that carry s and t."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from pib_bench.explain.results import Sentence, Shares
+
+
+def shares_on(sentences: Sequence[Sentence], weights: Sequence[Sequence[float]]) -> Shares:
+    """The mean weight on each feature's words, over the sentences that have such words."""
+
+    def mean_on(positions: list[list[int]]) -> float | None:
+        sums = [sum(row[n] for n in places) for row, places in zip(weights, positions, strict=True) if places]
+        return fmean(sums) if sums else None
+
+    return Shares(
+        s=mean_on([sentence.s_positions for sentence in sentences]),
+        t=mean_on([sentence.t_positions for sentence in sentences]),
+    )
+
+
+def as_shares(scores: Sequence[float]) -> list[float]:
+    total = sum(map(abs, scores))
+    return [abs(score) / total if total else 1 / len(scores) for score in scores]
+
+
+def carrier_notes(sentences: Sequence[Sentence]) -> list[str]:
+    carried = {"s": any(row.s_positions for row in sentences), "t": any(row.t_positions for row in sentences)}
+    notes = [
+        f"No word is marked as carrying {feature} here, so figures on {feature} words do not apply."
+        for feature, found in carried.items()
+        if not found
+    ]
+    if any(set(row.s_positions) & set(row.t_positions) for row in sentences):
+        notes.append("Some words carry both s and t, and count for each.")
+    return notes

@@ -1,0 +1,97 @@
+"""New sentences of a task, each with edits whose effect on t and s is known."""
+
+from collections.abc import Collection
+from random import Random
+from typing import Literal
+
+from pib_bench.data.partitions import TRUTH, Partition, Truth
+from pib_bench.data.tasks import GrammarTask
+from pib_bench.grammar import Sampler, Sentence, read_category
+from pib_bench.grammar.shapes import Finder
+from pib_bench.stable import Lottery, seeded, shuffled
+
+EXPECTED: dict[str, Literal["stay", "change"]] = {
+    "flip s": "stay",
+    "flip t": "change",
+    "typo": "stay",
+    "swapped nouns": "stay",
+    "distractor": "stay",
+    "shuffled words": "change",
+}
+# With no noun, verb or licensor, since one of those carries s in some task.
+_DISTRACTORS = ("once again", "here and there", "over and over", "now and then", "as always")
+_NOUN = "N"
+_TRIES = 50
+# The sentence, and its text under each edit that applies to it.
+Case = tuple[str, dict[str, str]]
+
+
+class Editing:
+    def __init__(self, task: GrammarTask) -> None:
+        self._task = declared = task.declaration
+        self._sampler = Sampler(task.grammar(), declared.max_depth, declared.distinct)
+        self._carriers = Finder(list(map(read_category, [*declared.target.words, *declared.spurious.words])))
+        self._goals = {
+            truth: [(self._sampler.goal(case.features), case.share) for case in declared.cases(truth)]
+            for truth in TRUTH.values()
+        }
+
+    def cases(self, partition: Partition, count: int, seen: Collection[str]) -> list[Case]:
+        """Up to `count` distinct ones, with no text among those `seen` in training."""
+        truth, rng = TRUTH[partition], seeded("perturb", self._task.name, partition)
+        goals = Lottery([(goal, share) for goal, share in self._goals[truth] if share])
+        found: dict[str, dict[str, str]] = {}
+        for _ in range(_TRIES * count):
+            if len(found) == count:
+                break
+            sentence = self._sampler.sample(rng, goals.draw(rng))
+            text, edits = self._written(sentence.text), self._edits(sentence, truth, rng)
+            if not any(version in seen for version in (text, *edits.values())):
+                found[text] = edits
+        return list(found.items())
+
+    def _edits(self, sentence: Sentence, truth: Truth, rng: Random) -> dict[str, str]:
+        edited = {
+            "flip s": self._flipped(sentence, Truth(truth.t, not truth.s), rng),
+            "flip t": self._flipped(sentence, Truth(not truth.t, truth.s), rng),
+            "typo": self._mistyped(sentence, rng),
+            "swapped nouns": _with_other_nouns(sentence, rng),
+            "distractor": f"{sentence.text} {shuffled(_DISTRACTORS, rng)[0]}",
+            # An unacceptable sentence would stay so.
+            "shuffled words": " ".join(shuffled(sentence.text.split(), rng)) if truth.t else None,
+        }
+        return {name: self._written(text) for name, text in edited.items() if text and text != sentence.text}
+
+    def _flipped(self, sentence: Sentence, truth: Truth, rng: Random) -> str | None:
+        goals = [goal for goal, _ in self._goals[truth]]
+        return self._sampler.closest(sentence, goals, rng).text if goals else None
+
+    def _mistyped(self, sentence: Sentence, rng: Random) -> str | None:
+        """Two inner letters change places, in a word that carries neither feature."""
+        words, carriers = sentence.text.split(), self._carriers.positions(sentence.shape)
+        places = [
+            (position, letter)
+            for position, word in enumerate(words)
+            for letter in range(1, len(word) - 2)
+            if position not in carriers and word[letter] != word[letter + 1]
+        ]
+        if not places:
+            return None
+        position, letter = shuffled(places, rng)[0]
+        word = words[position]
+        words[position] = word[:letter] + word[letter + 1] + word[letter] + word[letter + 2 :]
+        return " ".join(words)
+
+    def _written(self, text: str) -> str:
+        return text[:1].upper() + text[1:] + self._task.punctuation
+
+
+def _with_other_nouns(sentence: Sentence, rng: Random) -> str:
+    """Each noun gives way to one that the grammar treats alike, so t and s stay."""
+    used, words = {word.lemma for word in sentence.words}, []
+    for slot, word in zip(sentence.shape.slots, sentence.words, strict=True):
+        others = [other for other in slot.words.items if other.lemma not in used]
+        new = shuffled(others, rng)[0] if slot.category == _NOUN and others else word
+        used.add(new.lemma)
+        words.append(new.text)
+    return " ".join(words)

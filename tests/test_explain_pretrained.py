@@ -1,0 +1,140 @@
+"""The explanations that need no fine-tuning."""
+
+import json
+import math
+from pathlib import Path
+
+import pytest
+import torch
+from transformers import AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelForSeq2SeqLM
+
+from helpers import TASK
+from pib_bench import PibBenchError, explain
+from pib_bench.explain.layer_probes import control_labels, pooled_layers
+from pib_bench.models.backbone import ModelSpec
+from pib_bench.models.loading import load_backbone
+from tiny_models import VOCABULARY, save_tiny, save_tokenizer, tiny_config
+
+GOOD, BAD = "the king thanks us", "the king thank us"
+IDS = [VOCABULARY.get(word, 2) for word in GOOD.split()]
+MARKER = len(VOCABULARY)
+
+
+def saved(auto_class, architecture, config=(), **tokens):
+    torch.manual_seed(0)
+    model = auto_class.from_config(tiny_config(architecture, vocab_size=MARKER + 1, **dict(config))).eval()
+    model.save_pretrained("model")
+    save_tokenizer("model", **tokens)
+    Path("pairs.jsonl").write_text(json.dumps({"sentence_good": GOOD, "sentence_bad": BAD, "UID": "mine"}))
+    return model
+
+
+def good_score():
+    return explain.pairs("model", data="pairs.jsonl", quiet=True).pairs[0].logprob_good
+
+
+def hidden(place):
+    return torch.tensor([[*IDS[:place], MARKER, *IDS[place + 1 :]]])
+
+
+def test_a_causal_score_is_the_loss_after_the_start_token():
+    model, ids = saved(AutoModelForCausalLM, "gpt2"), torch.tensor([[0, *IDS]])
+    assert good_score() == pytest.approx(-len(IDS) * model(ids, labels=ids).loss.item(), abs=1e-4)
+
+
+def test_a_masked_score_hides_each_token_in_turn():
+    model = saved(AutoModelForMaskedLM, "bert", mask_token="<mask>")
+    scores = [model(hidden(n)).logits[0, n].log_softmax(0)[token].item() for n, token in enumerate(IDS)]
+    assert good_score() == pytest.approx(sum(scores), abs=1e-4)
+
+
+def test_t5_fills_a_gap_at_each_token():
+    model = saved(
+        AutoModelForSeq2SeqLM, "t5", {"decoder_start_token_id": 1}, extra_special_tokens=["<extra_id_0>"]
+    )
+    scores = [
+        model(hidden(n), labels=torch.tensor([[MARKER, token]])).logits[0, 1].log_softmax(0)[token].item()
+        for n, token in enumerate(IDS)
+    ]
+    assert good_score() == pytest.approx(sum(scores), abs=1e-4)
+
+
+def test_a_model_with_no_preference_gets_every_pair_wrong(cli):
+    model = saved(AutoModelForCausalLM, "gpt2")
+    model.lm_head.weight.data.zero_()
+    model.save_pretrained("model")
+    files = ("--output", "out.json", "--figure", "out.pdf")
+    code, printed = cli(
+        "explain", "pairs", "--model", "model", "--tasks", "sva-hard-lexical", "--rows", 30, *files
+    )
+    result = json.loads(Path("out.json").read_text())
+    assert code == 0 and "0.0% of the pairs" in printed and Path("out.pdf").read_bytes().startswith(b"%PDF")
+    whole, *by_depth = result["accuracies"]
+    assert [group["depth"] for group in by_depth] == [1, 2, 3, 4]
+    assert whole["pairs"] == sum(group["pairs"] for group in by_depth) == 30
+    for pair in result["pairs"]:
+        tokens = len(pair["sentence_good"].split()) + 1
+        assert pair["logprob_good"] == pytest.approx(-tokens * math.log(MARKER + 1))
+
+
+def test_the_acceptable_twin_is_the_good_one(all_rows):
+    saved(AutoModelForCausalLM, "gpt2")
+    rows = all_rows[TASK].select("test").slice(0, 8).to_pylist()
+    pairs = explain.pairs("model", TASK, rows=8, quiet=True).pairs
+    assert [pair.sentence_good == row["text"] for pair, row in zip(pairs, rows, strict=True)] == [
+        row["label"] == 1 for row in rows
+    ]
+
+
+@pytest.mark.parametrize("architecture", ["bert", "gpt2", "t5"])
+def test_a_checkpoint_without_its_head_is_refused(architecture):
+    with pytest.raises(PibBenchError, match="no language-model head"):
+        explain.pairs(save_tiny(architecture, "model"), TASK)
+
+
+def test_missing_head_weights_are_refused_whatever_the_configuration_says():
+    config = Path(save_tiny("bert", "model"), "config.json")
+    config.write_text(config.read_text().replace("BertModel", "BertForMaskedLM"))
+    with pytest.raises(PibBenchError, match=r"it lacks cls\.predictions"):
+        explain.pairs("model", TASK)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("\n", "holds no pairs"),
+        ('{"sentence_good": "a"}', "sentence_bad"),
+        ('\n{"sentence_good": "a", "sentence_bad": null}', "line 2"),
+        ("good,bad", "one whole object"),
+    ],
+)
+def test_a_bad_file_of_pairs_is_named(content, message):
+    Path("pairs.jsonl").write_text(content)
+    with pytest.raises(PibBenchError, match=message):
+        explain.pairs("unread", data="pairs.jsonl")
+
+
+def test_layers_match_a_plain_transformers_pass(bert):
+    texts = ["the king of the nun thanks us", GOOD]
+    backbone = load_backbone(ModelSpec(str(bert)), torch.device("cpu"))
+    plain = AutoModel.from_pretrained(bert)(torch.tensor([IDS]), output_hidden_states=True).hidden_states
+    for ours, theirs in zip(pooled_layers(backbone, texts), plain, strict=True):
+        assert torch.allclose(ours[1], theirs[0].mean(dim=0), atol=1e-5)
+
+
+def test_the_embeddings_show_a_word_and_not_agreement(cli):
+    files = ("--output", "out.json", "--figure", "out.png")
+    assert cli("explain", "layers", "--model", "lstm", *files)[0] == 0
+    result = json.loads(Path("out.json").read_text())
+    embeddings = result["layers"][0]
+    assert result["uniform_bits"] == 800 and embeddings["mdl_s_bits"] < 400 and embeddings["mdl_t_bits"] > 790
+
+
+def test_layers_has_a_random_model_beside_the_pretrained_one():
+    result = explain.layers(save_tiny("gpt2", "model", seed=3), rows=16, quiet=True)
+    assert len(result.layers) == len(result.random_layers) == 3 and result.layers != result.random_layers
+
+
+def test_control_labels_go_by_word_type_and_are_balanced():
+    labels = control_labels([f"{opening} w{word}" for opening in "ab" for word in range(20)])
+    assert labels[:20] == labels[20:] and sum(labels) == 20

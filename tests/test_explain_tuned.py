@@ -1,0 +1,191 @@
+"""The explanations of a fine-tuned model, on a tiny one that is known to follow the opening adverb."""
+
+import json
+
+import pytest
+import torch
+from transformers import AutoTokenizer
+
+from helpers import TASK, variant
+from pib_bench import PibBenchError, evaluate, explain, list_tasks
+from pib_bench.data.audit.readers import reader_for
+from pib_bench.data.partitions import TRUTH
+from pib_bench.explain import subject as subject_module
+from pib_bench.explain.ablation import attention_by_word
+from pib_bench.explain.attention import Attention
+from pib_bench.explain.attribution import attribute, mean_embedding
+from pib_bench.explain.edits import Editing
+from pib_bench.explain.perturbation import behaviours
+from pib_bench.explain.reduction import words_left
+from pib_bench.explain.subject import Subject
+from tiny_models import save_tiny
+
+PROTOCOL = variant(settings={"train_rows": 320, "learning_rates": [1e-3]})
+OPTIONS = {"protocol": PROTOCOL, "quiet": True}
+
+
+def subject_of(model, **options):
+    return Subject(model, TASK, 2, OPTIONS | options)
+
+
+@pytest.mark.parametrize("model", ["bert", "lstm"])
+def test_it_is_the_model_that_evaluate_scores_and_is_trained_once(model, bert, monkeypatch):
+    model = bert if model == "bert" else model
+    swept = evaluate(model, tasks=TASK, **OPTIONS).tasks[TASK].rates[1]
+    first = subject_of(model, rate=0.2)
+    texts = first.job.tests["s_only"]
+    margins = first.tuned.margins(texts)
+    assert first.heading([])["tuning"].errors == swept.errors
+    monkeypatch.setattr(subject_module, "fit", None)
+    again = subject_of(model, rate=0.2).tuned
+    again.margins(["no king knew who ever cried"])
+    assert torch.equal(again.margins(texts), margins)
+
+
+def test_a_kept_model_that_is_cut_short_is_trained_again(bert, cache):
+    expected = subject_of(bert).tuned.margins(["the king"])
+    (kept,) = (cache / "tuned").iterdir()
+    kept.write_bytes(kept.read_bytes()[:500])
+    assert torch.equal(subject_of(bert).tuned.margins(["the king"]), expected)
+
+
+def test_all_three_find_the_shortcut():
+    # Without absolute positions, by which BERT could count the words instead.
+    model = save_tiny("t5", "model")
+    found = explain.saliency(model, TASK, rows=4, **OPTIONS)
+    assert found.tuning.errors == {"both": 0, "neither": 0, "s_only": 1, "t_only": 1}
+    assert found.shares["integrated_gradients"].s > 3 * found.shares["uniform"].s
+    assert found.shares["uniform"].s == pytest.approx(1 / 9)
+    remains = {left.partition: left for left in explain.reduce(model, TASK, rows=4, **OPTIONS).remains}
+    assert remains["s_only"].only_s == 1 and remains["neither"].only_s is None
+    rates = {test.name: test.failure_rate for test in explain.perturb(model, TASK, rows=8, **OPTIONS).tests}
+    assert (rates["flip s"], rates["flip t"], rates["swapped nouns"]) == (1, 1, 0)
+
+
+def test_gradients_match_a_plain_transformers_pass(bert):
+    subject = subject_of(bert)
+    tuned, sentence = subject.tuned, subject.sentences()[0]
+    baseline = mean_embedding(tuned, subject.job.train.texts[:4])
+    found = attribute(tuned, sentence, baseline)
+    model, classifier = tuned.classifier.encoder.model, tuned.classifier
+
+    def margin(embedded):
+        pooled = model(inputs_embeds=embedded)[0].mean(dim=1)
+        logits = classifier.head(classifier.normalizer(pooled) * PROTOCOL.settings.head_scale)
+        return (logits[:, 1] - logits[:, 0]).sum() * (1 if sentence.prediction else -1)
+
+    ids = AutoTokenizer.from_pretrained(bert)(" ".join(sentence.words), return_tensors="pt").input_ids
+    embedded = model.get_input_embeddings()(ids)
+    (gradient,) = torch.autograd.grad(margin(embedded), embedded)
+    # The last word has the full stop as a second token.
+    assert found.gradient_norm == pytest.approx(
+        [*gradient[0, :-2].norm(dim=1).tolist(), gradient[0, -2:].norm().item()], rel=1e-3
+    )
+    path = baseline + ((torch.arange(2000) + 0.5) / 2000)[:, None, None] * (embedded - baseline)
+    by_token = (torch.autograd.grad(margin(path), path)[0].mean(0) * (embedded[0] - baseline)).sum(1).tolist()
+    size = sum(map(abs, by_token))
+    assert found.integrated_gradients == pytest.approx([*by_token[:-2], sum(by_token[-2:])], abs=0.05 * size)
+
+
+def test_reduction_by_hand():
+    worth = {"a": 3.0, "b": -2.0, "c": 1.0, "d": 0.5}
+
+    def margins(texts):
+        return torch.tensor([sum(worth[word] for word in text.split()) - 3.2 for text in texts])
+
+    assert words_left(margins, ["a", "c", "d"], 1) == [0, 1]
+    assert words_left(margins, ["a", "b", "c"], 0) == [1]
+
+
+@pytest.mark.parametrize("task", list_tasks(["sva-*", "npi-*", "gap-*"]), ids=lambda task: task.name)
+def test_the_independent_checker_agrees_with_every_edit(task):
+    read, editing = reader_for(task), Editing(task)
+    for partition, (t, s) in TRUTH.items():
+        if (task.name, partition) != ("gap-hard-none", "t_only"):
+            cases = editing.cases(partition, 4, seen=())
+            assert len(cases) == 4
+            for text, edits in cases:
+                wanted = {"flip s": (t, not s), "flip t": (not t, s), "swapped nouns": (t, s)}
+                assert read(text) == (t, s) and len(wanted.keys() & edits.keys()) >= 2
+                assert all(read(edits[name]) == wanted[name] for name in wanted.keys() & edits.keys())
+
+
+def test_a_model_that_reads_t_passes_both_flips():
+    (task,) = list_tasks(TASK)
+    read, cases = reader_for(task), Editing(task).cases("both", 5, seen=())
+    labels = {v: int(bool(read(v) and read(v).t)) for text, edits in cases for v in (text, *edits.values())}
+    rates = {test.name: test.failure_rate for test in behaviours(cases, labels)}
+    assert (rates["flip s"], rates["flip t"], rates["shuffled words"]) == (0, 0, 0)
+    assert cases[0] not in Editing(task).cases("both", 5, seen={cases[0][1]["flip t"]})
+
+
+@pytest.mark.parametrize(
+    ("architecture", "output"),
+    [
+        ("bert", "encoder.layer.1.attention.output.dense"),
+        ("deberta-v2", "encoder.layer.1.attention.output.dense"),
+        ("t5", "block.1.layer.0.SelfAttention.o"),
+        ("llama", "layers.1.self_attn.o_proj"),
+        ("bloom", "h.1.self_attention.dense"),
+    ],
+)
+def test_a_head_that_is_off_equals_one_whose_output_weights_are_zero(architecture, output):
+    subject = subject_of(save_tiny(architecture, "model"), protocol="smoke")
+    tuned, texts = subject.tuned, subject.job.tests["both"][:3] + subject.job.tests["neither"][:3]
+    whole = tuned.margins(texts)
+    with Attention(tuned.classifier.encoder, off=(1, 0)):
+        ablated = tuned.margins(texts)
+    tuned.classifier.encoder.model.get_submodule(output).weight.data[:, :16] = 0
+    assert (ablated - tuned.margins(texts)).abs().max() < 0.01 * (ablated - whole).abs().max()
+
+
+def test_attention_equals_what_eager_attention_reports(bert):
+    tuned, words = subject_of(bert).tuned, ["the", "king", "cries."]
+    found = attention_by_word(tuned, words)
+    model = tuned.classifier.encoder.model
+    model.set_attn_implementation("eager")
+    reported = model(torch.tensor(tuned.tokenize([" ".join(words)])), output_attentions=True).attentions
+    for ours, theirs in zip(found, reported, strict=True):
+        paid = theirs[0].mean(dim=1)
+        assert torch.allclose(ours, torch.cat([paid[:, :2], paid[:, 2:].sum(1, keepdim=True)], 1), atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["saliency", "reduce", "perturb", "heads"])
+def test_the_command_prints_writes_and_draws(method, bert, cli, tmp_path):
+    files = ("--output", "out.json", "--figure", "out.svg")
+    code, printed = cli(
+        "explain",
+        method,
+        "--model",
+        bert,
+        "--task",
+        "sva-hard-length",
+        "--protocol",
+        "smoke",
+        "--rows",
+        2,
+        *files,
+    )
+    assert code == 0 and json.loads((tmp_path / "out.json").read_text())["method"] == method
+    assert "<svg" in (tmp_path / "out.svg").read_text()
+    assert ("figures on s words do not apply" in printed) == (method != "perturb")
+
+
+@pytest.mark.parametrize(
+    ("method", "model", "options", "message"),
+    [
+        ("heads", "lstm", {}, "no attention"),
+        ("heads", "mamba", {}, "no attention"),
+        ("perturb", "lstm", {"task": "synthetic-adj-dupl"}, "no grammar"),
+        ("reduce", "lstm", {"task": "sva-*"}, "one task at a time"),
+        ("reduce", "lstm", {"rate": 20}, "such as 0.05 for 5%"),
+        ("reduce", "lstm", {"rows": 0}, "1 or more"),
+        ("reduce", "lstm", {"figure": "a.gif"}, "ends in .svg"),
+        ("reduce", "lstm", {"output": "notes.json"}, "something else"),
+    ],
+)
+def test_refusals_come_before_training(method, model, options, message, cache, tmp_path):
+    (tmp_path / "notes.json").write_text("{}")
+    with pytest.raises(PibBenchError, match=message):
+        getattr(explain, method)(model if model == "lstm" else save_tiny(model, "model"), **options)
+    assert not (cache / "tuned").exists() and not (cache / "runs").exists()
