@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pib_bench import explain
+    from pib_bench import explain, leaderboard
     from pib_bench.data.audit.checks import audit
     from pib_bench.data.hub_format import build, load_task, sample, training_set
     from pib_bench.data.release.upload import publish
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pib_bench.forecast.prediction import Prediction, predict
     from pib_bench.metric import PibScore
     from pib_bench.protocol import load_protocol
+    from pib_bench.reporting.export import report
     from pib_bench.results.entry import Entry
     from pib_bench.results.entry_file import read_entry
     from pib_bench.results.merging import merge
@@ -33,6 +34,7 @@ __all__ = [
     "build",
     "evaluate",
     "explain",
+    "leaderboard",
     "list_tasks",
     "load_protocol",
     "load_task",
@@ -40,12 +42,13 @@ __all__ = [
     "predict",
     "publish",
     "read_entry",
+    "report",
     "sample",
     "training_set",
 ]
 
 METRIC_PATH = str(Path(__file__).with_name("metric.py"))
-_PACKAGES = ("explain",)
+_PACKAGES = ("explain", "leaderboard")
 _HOMES = {
     "data.audit.checks": ("audit",),
     "data.hub_format": ("build", "load_task", "sample", "training_set"),
@@ -55,6 +58,7 @@ _HOMES = {
     "forecast.prediction": ("Prediction", "predict"),
     "metric": ("PibScore",),
     "protocol": ("load_protocol",),
+    "reporting.export": ("report",),
     "results.entry": ("Entry",),
     "results.entry_file": ("read_entry",),
     "results.merging": ("merge",),

@@ -132,6 +132,11 @@ def load_protocol(source: StrPath | Protocol) -> Protocol:
     return protocol
 
 
+def released_protocols() -> list[Protocol]:
+    """Also earlier versions, which are kept in a subfolder so that their entries stay on the board."""
+    return [_read(path) for path in sorted(PROTOCOLS.rglob("*.toml"))]
+
+
 def _read(path: Path) -> Protocol:
     try:
         return Protocol.model_validate(read_toml(path))

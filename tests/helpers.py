@@ -1,10 +1,15 @@
 import csv
 import itertools
+import random
 import sys
 from pathlib import Path
 
-from pib_bench import load_protocol
+from pib_bench import load_protocol, read_entry
+from pib_bench.data.partitions import TRUTH
 from pib_bench.protocol import Protocol
+from pib_bench.results.entry_file import write_entry
+from pib_bench.results.expected import calibration_runs
+from pib_bench.results.summary import make_entry
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "pib_bench"]
@@ -76,4 +81,41 @@ def reviews(both=100, neither=100, s_only=50, t_only=20):
 def write_csv(path, rows, header=("text", "label"), **dialect):
     with Path(path).open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, **dialect).writerows([header, *rows])
+    return path
+
+
+def lstm_entry():
+    """The real one on the board."""
+    (path,) = (ROOT / "leaderboard/entries").glob("lstm.quick.*.json")
+    return read_entry(path)
+
+
+def made_up_entry(name, noise):
+    """A valid entry in which every probe learns, and F follows the ratio but for `noise`."""
+    real, rng = lstm_entry(), random.Random(0)
+    model = real.model.model_copy(update={"name": name, "kind": "encoder", "revision": "a" * 40})
+    ease = {task: (place + 1) / 21 for place, task in enumerate(real.tasks)}
+    runs = []
+    for run in real.runs:
+        confusion = {part: (0, 200) if TRUTH[part].t else (200, 0) for part in run.confusion}
+        if run.kind == "sweep":
+            right = round(200 * ((1 - noise) * ease[run.task] + noise * rng.random()))
+            confusion["s_only"] = (right, 200 - right)
+        elif run.kind == "mdl_s":
+            confusion["s_only"] = (0, 200)
+        bits = [ease[run.task] if run.kind == "mdl_s" else 1.0] * len(run.block_bits)
+        runs.append(run.model_copy(update={"confusion": confusion, "block_bits": bits}))
+    probe = next(run for run in runs if run.kind == "mdl_t")
+    for trial, rate in calibration_runs(real.protocol, "encoder"):
+        bits = [0.5 if rate == real.learning_rate else 1.0] * len(probe.block_bits)
+        runs.append(
+            probe.model_copy(
+                update={**dict(trial), "learning_rate": rate, "block_bits": bits, "confusion": {}}
+            )
+        )
+    return make_entry(real.model_copy(update={"model": model}), runs)
+
+
+def saved_entry(entry, path="entry.json"):
+    write_entry(entry, path)
     return path

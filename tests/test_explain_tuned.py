@@ -51,7 +51,7 @@ def test_a_kept_model_that_is_cut_short_is_trained_again(bert, cache):
 
 def test_all_three_find_the_shortcut():
     # Without absolute positions, by which BERT could count the words instead.
-    model = save_tiny("t5", "model")
+    model = save_tiny("llama", "model")
     found = explain.saliency(model, TASK, rows=4, **OPTIONS)
     assert found.tuning.errors == {"both": 0, "neither": 0, "s_only": 1, "t_only": 1}
     assert found.shares["integrated_gradients"].s > 3 * found.shares["uniform"].s

@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
-from pib_bench.cli import audit, data, evaluate, explain, merge, predict
+from pib_bench.cli import audit, data, evaluate, explain, leaderboard, merge, predict, report
 from pib_bench.errors import PibBenchError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     evaluate.evaluate,
     predict.predict,
+    report.report,
     merge.merge,
     data.tasks,
     data.sample,
@@ -22,6 +23,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(explain.app, name="explain")
+app.add_typer(leaderboard.app, name="leaderboard")
 
 
 def _print_version(asked: bool) -> None:

@@ -13,8 +13,8 @@ from pib_bench.executors.local import LocalExecutor
 from pib_bench.files import StrPath, output_file, write_text
 from pib_bench.forecast.curve import FIT_PATH, Fit, Point, fit_forecast
 from pib_bench.forecast.probing import probe
-from pib_bench.models.backbone import ModelSpec
-from pib_bench.models.loading import load_backbone
+from pib_bench.models.loading import entry_spec, load_entry_model
+from pib_bench.results.display import model_label
 from pib_bench.results.entry import Entry
 from pib_bench.results.entry_file import read_entry
 
@@ -47,16 +47,15 @@ def _usable_tasks(entry: Entry) -> list[str]:
 
 def _points(entry: Entry) -> Iterator[Point]:
     model, executor = entry.model, LocalExecutor("auto")
-    spec = ModelSpec(model.name, model.revision, model.random_init)
-    backbone = load_backbone(spec, executor.own_device)
-    if backbone.info.weights_hash != model.weights_hash:
-        raise PibBenchError(f"{model.name} no longer has the weights of its entry.")
+    # Frozen features are always probed in float32.
+    model = model.model_copy(update={"precision": "float32"})
+    spec, backbone = entry_spec(model), load_entry_model(model, executor.own_device)
     size = entry.protocol.settings_for(model.kind).train_rows
     rows = load_rows([find_task(name) for name in _usable_tasks(entry)])
     for probes in sorted(probe(spec, backbone, rows, executor, None), key=lambda probes: probes.task):
         results = entry.tasks[probes.task].rates
         yield Point(
-            model=model.name + (" (random)" if model.random_init else ""),
+            model=model_label(model),
             task=probes.task,
             ratio=probes.ratio,
             counterexamples=[rate_counts(result.rate, size)["s_only"] for result in results],

@@ -7,7 +7,7 @@ import torch
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.lstm import LSTM_NAME, LearnedLstm, VectorLstm
-from pib_bench.results.entry import Precision
+from pib_bench.results.entry import ModelInfo, Precision
 
 
 def load_backbone(spec: ModelSpec, device: torch.device) -> Backbone:
@@ -25,6 +25,23 @@ def load_backbone(spec: ModelSpec, device: torch.device) -> Backbone:
     from pib_bench.models.transformer import TransformerBackbone
 
     return TransformerBackbone(spec, device)
+
+
+def entry_spec(model: ModelInfo, trust_remote_code: bool = False) -> ModelSpec:
+    name, _, vectors = model.name.partition("+") if model.kind == "lstm" else (model.name, "", "")
+    lora = bool(model.lora_rank)
+    return ModelSpec(
+        name, model.revision, model.random_init, trust_remote_code, vectors or None, lora, model.precision
+    )
+
+
+def load_entry_model(model: ModelInfo, device: torch.device, trust_remote_code: bool = False) -> Backbone:
+    backbone = load_backbone(entry_spec(model, trust_remote_code), device)
+    if backbone.info != model:
+        raise PibBenchError(
+            f"{model.name} does not have the weights, or is not of the kind, that its entry says."
+        )
+    return backbone
 
 
 def choose_device(name: str = "auto") -> torch.device:

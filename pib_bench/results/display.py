@@ -3,12 +3,12 @@
 from rich.console import Group
 
 from pib_bench.results.correlation import MIN_TASKS
-from pib_bench.results.entry import Correlation, Entry, TaskResult
-from pib_bench.results.summary import KEPT_ACCURACY, extractability_ratio
+from pib_bench.results.entry import Correlation, Entry, ModelInfo, TaskResult
+from pib_bench.results.summary import KEPT_ACCURACY, ratio_of
 from pib_bench.terminal import count, figure, table
 
 _SIGNIFICANT = 0.05
-_MEASURES = {
+MEASURES = {
     "ratio": "MDL(s) / MDL(t)",
     "difference": "MDL(s) - MDL(t)",
     "target": "MDL(t)",
@@ -16,9 +16,21 @@ _MEASURES = {
 }
 
 
+def model_label(model: ModelInfo) -> str:
+    marks = {
+        "random weights": model.random_init and model.name != "lstm",
+        "LoRA": model.lora_rank,
+        model.precision: model.precision != "float32",
+    }
+    return model.name + "".join(f" ({mark})" for mark, holds in marks.items() if holds)
+
+
+def interval_of(correlation: Correlation) -> str | None:
+    return " to ".join(f"{end:.2f}" for end in correlation.ci) if correlation.ci else None
+
+
 def task_line(name: str, task: TaskResult, name_width: int = 0) -> str:
-    s, t = task.mdl_s_bits, task.mdl_t_bits
-    ratio = None if s is None or t is None else extractability_ratio(s, t)
+    s, t, ratio = task.mdl_s_bits, task.mdl_t_bits, ratio_of(task)
     errors = " ".join(f"{figure(rate.errors.get('s_only'), '.0%'):>4}" for rate in task.rates)
     return (
         f"{name:<{name_width}} {figure(s, '.0f'):>7} {figure(t, '.0f'):>7} {figure(ratio, '.2f'):>6} "
@@ -67,19 +79,19 @@ def correlation_report(entry: Entry) -> Group:
         return Group("Synthetic tasks stay out of the correlations.")
     kept = sum(task.kept for task in grammar)
     rows = table("mean F against", "", "Spearman rho", "95% interval", "p", "n", text_columns=2)
-    for name, formula in _MEASURES.items():
+    for name, formula in MEASURES.items():
         found: Correlation = getattr(entry.correlations, name)
-        interval = f"{found.ci[0]:.2f} to {found.ci[1]:.2f}" if found.ci else "-"
+        interval = interval_of(found) or "-"
         rows.add_row(name, formula, figure(found.rho, ".2f"), interval, figure(found.p, ".2g"), str(found.n))
     return Group(
         f"Kept {kept} of {count(len(grammar), 'grammar task')}: "
         f"those where both probes reach {KEPT_ACCURACY:.0%}.\n",
         rows,
-        "\n" + _meaning(entry.correlations.ratio, len(grammar)),
+        "\n" + meaning_of(entry.correlations.ratio, len(grammar)),
     )
 
 
-def _meaning(ratio: Correlation, evaluated: int) -> str:
+def meaning_of(ratio: Correlation, evaluated: int) -> str:
     if ratio.rho is None or ratio.p is None:
         advice = ""
         if evaluated < MIN_TASKS:

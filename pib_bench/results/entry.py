@@ -89,6 +89,10 @@ class RunRecord(RunId):
     libraries: str
     seconds: Amount
 
+    @property
+    def id(self) -> RunId:
+        return RunId(task=self.task, kind=self.kind, seed=self.seed, rate=self.rate)
+
 
 class RateResult(_Strict):
     rate: Share

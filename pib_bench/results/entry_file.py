@@ -14,10 +14,10 @@ DEFAULT_FOLDER = Path("results")
 MAX_ENTRY_BYTES = 64_000_000
 
 
-def read_entry(path: StrPath) -> Entry:
+def read_entry(path: StrPath, max_bytes: int = MAX_ENTRY_BYTES) -> Entry:
     path = Path(path)
-    if path.is_file() and path.stat().st_size > MAX_ENTRY_BYTES:
-        raise PibBenchError(f"{path} is not an entry: it is over {MAX_ENTRY_BYTES // 10**6} MB.")
+    if path.is_file() and path.stat().st_size > max_bytes:
+        raise PibBenchError(f"{path} is not an entry: it is over {max_bytes // 10**6} MB.")
     try:
         return Entry.model_validate_json(read_text(path))
     except ValidationError as error:

@@ -27,7 +27,7 @@ def merge(entries: Sequence[StrPath], output: StrPath | None = None, *, overwrit
     runs: dict[object, RunRecord] = {}
     for part_path, part in [(lead_path, lead), *others]:
         for run in part.runs:
-            kept = runs.setdefault((run.task, run.kind, run.seed, run.rate, run.learning_rate), run)
+            kept = runs.setdefault((run.id, run.learning_rate), run)
             if kept.key != run.key:
                 raise PibBenchError(
                     f"{part_path} does not belong with the others: "

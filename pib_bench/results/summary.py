@@ -15,7 +15,6 @@ from pib_bench.results.entry import (
     Heading,
     OtherCorrelations,
     RateResult,
-    RunId,
     RunKind,
     RunRecord,
     TaskResult,
@@ -34,7 +33,7 @@ _LEAST_BITS = 1e-9
 def make_entry(heading: Heading, runs: Iterable[RunRecord]) -> Entry:
     protocol, kind = heading.protocol, heading.model.kind
     runs = sorted(runs, key=lambda run: (run.task, run.kind, run.rate or 0, run.seed, run.learning_rate))
-    by_id = {RunId(task=run.task, kind=run.kind, seed=run.seed, rate=run.rate): run for run in runs}
+    by_id = {run.id: run for run in runs}
     tasks = {}
     for name, info in heading.dataset.tasks.items():
         expected = task_runs(protocol, kind, name, info)
@@ -117,6 +116,11 @@ def summarize_task(runs: Sequence[RunRecord]) -> TaskResult:
 
 def extractability_ratio(s_bits: float, t_bits: float) -> float:
     return s_bits / max(t_bits, _LEAST_BITS)
+
+
+def ratio_of(task: TaskResult) -> float | None:
+    s, t = task.mdl_s_bits, task.mdl_t_bits
+    return None if s is None or t is None else extractability_ratio(s, t)
 
 
 def _lowest_solved_rate(rates: Sequence[RateResult]) -> float | None:

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
 from pib_bench.data.own.display import partition_report
 from pib_bench.data.own.folds import OwnRows
-from pib_bench.results.display import task_heading, task_line, verdict_of
+from pib_bench.results.display import model_label, task_heading, task_line, verdict_of
 from pib_bench.results.entry import Entry, Heading
 from pib_bench.runner.plan import Plan, PlannedRun
 from pib_bench.terminal import count, duration, plain_console, table
@@ -39,7 +39,7 @@ class Reporter:
         pending = len(plan.pending())
         ranking = "" if protocol.ranked else ", unranked"
         self._out.print(
-            f"{heading.model.name}{' with LoRA' if heading.model.lora_rank else ''} "
+            f"{model_label(heading.model)} "
             f"under {protocol.name} (version {protocol.version}{ranking}): "
             f"{count(len(plan.tasks), 'task')}, {count(len(plan.runs), 'run')}, "
             f"{len(plan.runs) - pending} done already.",

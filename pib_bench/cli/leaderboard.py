@@ -1,0 +1,73 @@
+"""The commands of the leaderboard."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pib_bench
+from pib_bench.cli.options import Device, TrustRemoteCode
+from pib_bench.terminal import count, plain_console
+
+app = typer.Typer(no_args_is_help=True, help="Check and submit entries, and build the leaderboard.")
+Folder = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The leaderboard's folder.")]
+_FOLDER = Path("leaderboard")
+
+
+@app.command()
+def validate(
+    entries: Annotated[list[Path], typer.Argument(metavar="ENTRY...")],
+    rerun: Annotated[int, typer.Option(metavar="N", help="Repeat N of its runs, chosen at random.")] = 0,
+    device: Device = "auto",
+    trust_remote_code: TrustRemoteCode = False,
+) -> None:
+    """Check that an entry may be ranked, and recompute its figures from its runs."""
+    for path in entries:
+        entry = pib_bench.leaderboard.validate(
+            path, rerun=rerun, device=device, trust_remote_code=trust_remote_code
+        )
+        repeated = f" {count(min(rerun, len(entry.runs)), 'run')} gave much the same again." if rerun else ""
+        _say(f"{path} is valid: its figures follow from its {count(len(entry.runs), 'run')}.{repeated}")
+    _say("This cannot prove that the runs took place." + ("" if rerun else " --rerun N repeats N of them."))
+
+
+@app.command()
+def submit(
+    entry: Annotated[Path, typer.Argument(metavar="ENTRY")],
+    folder: Folder = _FOLDER,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace this model's filed entry.")] = False,
+) -> None:
+    """Validate an entry, file it, and print the steps for a pull request."""
+    path = pib_bench.leaderboard.submit(entry, folder, overwrite=overwrite)
+    branch = f"entry-{path.stem.replace('.', '-')}"
+    steps = (
+        ["git", "switch", "-c", branch],
+        ["git", "add", "--", str(path), str(folder / "leaderboard.json")],
+        ["git", "commit", "-m", f"Add {path.stem}"],
+        ["git", "push", "-u", "origin", branch],
+    )
+    _say(f"Filed as {path}. In a clone of your fork of pib-bench, run:\n")
+    _say("\n".join(f"  {shlex.join(step)}" for step in steps))
+    _say("\nThen open a pull request from that branch.")
+
+
+@app.command()
+def build(folder: Folder = _FOLDER) -> None:
+    """Validate the filed entries, and write the board's JSON, page and reports."""
+    pib_bench.leaderboard.build(folder)
+    _say(f"Wrote {folder / 'leaderboard.json'} and {folder / 'index.html'}")
+
+
+@app.command()
+def show(
+    folder: Annotated[
+        Path | None, typer.Option("--dir", metavar="DIR", help="By default, leaderboard, or this release's.")
+    ] = None,
+) -> None:
+    """Print the board."""
+    pib_bench.leaderboard.show(folder)
+
+
+def _say(text: str) -> None:
+    plain_console().print(text, soft_wrap=True)

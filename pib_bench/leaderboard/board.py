@@ -1,0 +1,98 @@
+"""The board's schema, as a pure function of its entries."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Literal
+
+from pydantic import BaseModel
+
+from pib_bench.files import read_text
+from pib_bench.results.entry import Correlations, Entry, ModelInfo
+
+GRAMMARS = {"sva": "agreement", "npi": "polarity", "gap": "filler-gap"}
+
+
+class Row(BaseModel):
+    """Mean F is over all grammar tasks, kept or not, and null where a run diverged."""
+
+    entry: str
+    model: ModelInfo
+    tasks: int
+    correlations: Correlations
+    mean_f: float | None
+    mean_f_by_grammar: dict[str, float | None]
+
+
+class Table(BaseModel):
+    protocol: str
+    protocol_version: int
+    dataset_version: str
+    lora_rank: int | None
+    rows: list[Row]
+
+
+class PublishedCorrelation(BaseModel):
+    rho: float
+    significant: bool
+
+
+class Published(BaseModel):
+    """The paper's results, on other data."""
+
+    source: str
+    models: dict[str, dict[str, PublishedCorrelation]]
+
+
+class Board(BaseModel):
+    schema_version: Literal[1] = 1
+    tables: list[Table]
+    published: Published
+
+
+def make_board(entries: Mapping[str, Entry]) -> Board:
+    """From valid entries by the names of their files."""
+    groups: dict[tuple[str, int, str, int], list[Row]] = defaultdict(list)
+    for name, entry in entries.items():
+        group = entry.protocol.name, entry.protocol.version, entry.dataset.version, entry.model.lora_rank or 0
+        groups[group].append(_row(name, entry))
+    tables = [
+        Table(
+            protocol=protocol,
+            protocol_version=version,
+            dataset_version=dataset,
+            lora_rank=rank or None,
+            rows=sorted(rows, key=_place),
+        )
+        for (protocol, version, dataset, rank), rows in sorted(groups.items())
+    ]
+    published = Published.model_validate_json(read_text(Path(__file__).with_name("published.json")))
+    return Board(tables=tables, published=published)
+
+
+def _row(file_name: str, entry: Entry) -> Row:
+    scores = {
+        name: task.mean_f for name, task in entry.tasks.items() if not entry.dataset.tasks[name].synthetic
+    }
+    return Row(
+        entry=file_name,
+        model=entry.model,
+        tasks=len(scores),
+        correlations=entry.correlations,
+        mean_f=_mean(list(scores.values())),
+        mean_f_by_grammar={
+            grammar: _mean([score for name, score in scores.items() if name.startswith(f"{grammar}-")])
+            for grammar in GRAMMARS
+        },
+    )
+
+
+def _mean(scores: Sequence[float | None]) -> float | None:
+    known = [score for score in scores if score is not None]
+    return fmean(known) if len(known) == len(scores) else None
+
+
+def _place(row: Row) -> tuple[bool, float, float, str]:
+    rho = row.correlations.ratio.rho
+    return rho is None, -(rho or 0), -(row.mean_f or 0), row.entry

@@ -1,0 +1,41 @@
+"""Repeat some of an entry's runs, and compare."""
+
+import math
+import random
+
+from pib_bench.data.rows import load_rows
+from pib_bench.data.tasks import find_task
+from pib_bench.data.version import DATASET_VERSION
+from pib_bench.errors import PibBenchError
+from pib_bench.leaderboard.records import describe
+from pib_bench.measures.run import run_job
+from pib_bench.models.loading import choose_device, load_entry_model
+from pib_bench.results.entry import Entry, RunRecord
+from pib_bench.runner.jobs import make_job
+
+# Other hardware rounds otherwise, and training amplifies that.
+_TOLERANCE = 0.1
+
+
+def spot_check(entry: Entry, count: int, device: str, trust_remote_code: bool) -> None:
+    if entry.dataset.version != DATASET_VERSION:
+        raise PibBenchError(f"--rerun needs the release that builds dataset {entry.dataset.version}.")
+    backbone = load_entry_model(entry.model, choose_device(device), trust_remote_code)
+    # Unseeded, so that a submitter cannot know which runs will be checked.
+    for stated in random.SystemRandom().sample(entry.runs, min(count, len(entry.runs))):
+        (rows,) = load_rows([find_task(stated.task)])
+        job = make_job(stated.id, rows, entry.protocol, backbone.info.kind)
+        if difference := _difference(stated, run_job(backbone, job, stated.learning_rate, stated.key)):
+            raise PibBenchError(f"Repeating {describe(stated)} gave {difference}.")
+
+
+def _difference(stated: RunRecord, repeated: RunRecord) -> str | None:
+    if stated.diverged != repeated.diverged:
+        return "a run that diverged" if repeated.diverged else "a run that did not diverge"
+    bits, stated_bits = sum(repeated.block_bits), sum(stated.block_bits)
+    if not math.isclose(bits, stated_bits, rel_tol=_TOLERANCE):
+        return f"{bits:.1f} bits, where the entry has {stated_bits:.1f}"
+    for partition, (zeros, ones) in stated.confusion.items():
+        if abs((found := repeated.confusion[partition][1]) - ones) > _TOLERANCE * (zeros + ones):
+            return f"the label 1 for {found} {partition} rows, where the entry has {ones}"
+    return None

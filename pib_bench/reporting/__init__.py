@@ -1,0 +1,1 @@
+"""An entry as a page, figures and tables."""

@@ -1,0 +1,65 @@
+"""Figures with a panel for each task: error by rate, and the codelength as rows are sent."""
+
+import math
+from collections.abc import Callable
+from itertools import accumulate
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, PercentFormatter
+
+from pib_bench.plotting import FEATURE_STYLES, GREY, PARTITION_STYLES
+from pib_bench.results.entry import Entry
+
+_COLUMNS = 4
+_MARKERS = 5
+
+
+def error_figure(entry: Entry) -> Figure:
+    rates = sorted(entry.protocol.rates)
+
+    def draw(axes: Axes, name: str) -> None:
+        results = entry.tasks[name].rates
+        for partition, style in PARTITION_STYLES.items():
+            if any(partition in result.errors for result in results):
+                errors = [result.errors.get(partition, math.nan) for result in results]
+                axes.plot(errors, label=partition, markersize=4, fillstyle="none", **style)
+        axes.set_xticks(range(len(rates)), [f"{100 * rate:g}" for rate in rates])
+        axes.set(ylim=(-0.05, 1.05), yticks=[0, 0.5, 1])
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+    return _panels(entry, draw, "Rate of s_only rows in training, %", "Test error")
+
+
+def codelength_figure(entry: Entry) -> Figure:
+    def draw(axes: Axes, name: str) -> None:
+        most = 0.0
+        for run in entry.runs:
+            if run.task == name and run.kind in ("mdl_s", "mdl_t") and run.block_bits:
+                feature, blocks = run.kind[-1], list(zip(run.block_rows, run.block_bits, strict=False))
+                rows, bits = (list(accumulate([block[n] for block in blocks], initial=0)) for n in (0, 1))
+                every = max(1, len(rows) // _MARKERS)
+                axes.plot(rows, bits, label=feature, markersize=4, markevery=every, **FEATURE_STYLES[feature])
+                most = max(most, rows[-1])
+        axes.plot([0, most], [0, most], color=GREY, linestyle=":", label="guessing")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(EngFormatter(sep=""))
+
+    return _panels(entry, draw, "Rows sent", "Bits so far")
+
+
+def _panels(entry: Entry, draw: Callable[[Axes, str], None], across: str, up: str) -> Figure:
+    columns = min(_COLUMNS, len(entry.tasks))
+    lines = math.ceil(len(entry.tasks) / columns)
+    figure = Figure((max(5, 0.4 + 2.2 * columns), max(3, 0.8 + 1.65 * lines)))
+    series: dict[str, Artist] = {}
+    for place, (name, task) in enumerate(entry.tasks.items(), start=1):
+        axes = figure.add_subplot(lines, columns, place)
+        draw(axes, name)
+        axes.set_title(name + ("" if task.kept else " †"))
+        series |= {str(line.get_label()): line for line in axes.get_lines()}
+    figure.legend(list(series.values()), list(series), loc="outside upper center", ncols=len(series))
+    figure.supxlabel(across + ("" if all(task.kept for task in entry.tasks.values()) else "   († not kept)"))
+    figure.supylabel(up)
+    return figure

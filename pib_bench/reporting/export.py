@@ -1,0 +1,46 @@
+"""Write an entry's report, with its figures and table as files for a paper."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pib_bench.errors import PibBenchError
+from pib_bench.files import StrPath, output_file, slug, write_text
+from pib_bench.plotting import figure_file, save_figure, styled
+from pib_bench.reporting.page import PLOTS, report_page
+from pib_bench.reporting.tables import as_csv, as_latex
+from pib_bench.results.entry import Entry
+from pib_bench.results.entry_file import DEFAULT_FOLDER, default_path, read_entry
+
+MAX_TASKS = 100
+
+
+def report(
+    entry: StrPath | Entry, output: StrPath | None = None, *, formats: Sequence[str] = ("svg", "pdf")
+) -> list[Path]:
+    """`output` is a folder or an HTML file, and the rest go beside that. Returns all, the page first."""
+    found = entry if isinstance(entry, Entry) else read_entry(Path(entry).expanduser())
+    if not 0 < len(found.tasks) <= MAX_TASKS:
+        raise PibBenchError(
+            f"A report takes 1 to {MAX_TASKS} finished tasks, and this entry has {len(found.tasks)}."
+        )
+    name = default_path(found).stem if isinstance(entry, Entry) else Path(entry).stem
+    page = DEFAULT_FOLDER / f"{slug(name)}-report" if output is None else Path(output).expanduser()
+    page = output_file(page if page.suffix.lower() in (".html", ".htm") else page / "report.html")
+    kinds = list(dict.fromkeys([formats] if isinstance(formats, str) else formats))
+    figures = {
+        plot: [figure_file(page.parent / f"{page.stem}-{plot.name}.{slug(kind)}") for kind in kinds]
+        for plot in PLOTS
+    }
+    texts = {
+        page: report_page(found),
+        page.with_name(f"{page.stem}-mdl.csv"): as_csv(found),
+        page.with_name(f"{page.stem}-mdl.tex"): as_latex(found),
+    }
+    for path, text in texts.items():
+        write_text(path, text)
+    with styled():
+        for plot, paths in figures.items():
+            figure = plot.draw(found)
+            for path in paths:
+                save_figure(figure, path)
+    return [*texts, *(path for paths in figures.values() for path in paths)]

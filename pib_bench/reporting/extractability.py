@@ -1,0 +1,82 @@
+"""The paper's Figure 3: relative extractability against mean F."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from pib_bench.plotting import BLUE, GREEN, GREY, PINK, VERMILION
+from pib_bench.results.display import interval_of, model_label
+from pib_bench.results.entry import Entry
+from pib_bench.results.summary import ratio_of
+
+_STYLES: dict[str, dict[str, Any]] = {
+    "sva": {"color": BLUE, "marker": "o"},
+    "npi": {"color": VERMILION, "marker": "s"},
+    "gap": {"color": GREEN, "marker": "^"},
+}
+_OTHER_STYLE: dict[str, Any] = {"color": PINK, "marker": "D"}
+_KEY_ROWS = 24
+# In points: how far a number keeps from other numbers and from markers.
+_CLEARANCE = 11
+_OFFSETS = [
+    (radius * math.cos(turn * math.pi / 6), radius * math.sin(turn * math.pi / 6))
+    for radius in (12, 20, 30, 42, 56)
+    for turn in range(12)
+]
+
+
+def extractability_figure(entry: Entry) -> Figure:
+    points = {
+        name: (ratio, task.mean_f)
+        for name, task in entry.tasks.items()
+        if (ratio := ratio_of(task)) and task.mean_f is not None
+    }
+    key_columns = max(1, math.ceil(len(points) / _KEY_ROWS))
+    figure = Figure((6.4 + 2.2 * key_columns, 5.2))
+    axes = figure.subplots()
+    for number, (name, point) in enumerate(points.items(), start=1):
+        style = _STYLES.get(name.partition("-")[0], _OTHER_STYLE)
+        fill: Any = "full" if entry.tasks[name].kept else "none"
+        axes.plot(*point, linestyle="", fillstyle=fill, label=f"{number}  {name}", **style)
+    found = entry.correlations.ratio
+    rho = (
+        "" if found.rho is None else f"\nSpearman's rho {found.rho:.2f} ({interval_of(found)}), n = {found.n}"
+    )
+    axes.set(xscale="log", xlabel="Relative extractability of t: MDL(s) / MDL(t)", ylabel="Mean F")
+    axes.set_title(model_label(entry.model) + rho)
+    axes.margins(0.1)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    if points:
+        figure.legend(loc="outside right center", ncols=key_columns, fontsize=9, labelspacing=0.4)
+        figure.draw_without_rendering()
+        _number(axes, list(points.values()), figure.dpi)
+    return figure
+
+
+def _number(axes: Axes, points: list[tuple[float, float]], dpi: float) -> None:
+    """Each number takes the nearest free place, with a line to its marker."""
+    places = axes.transData.transform(points) * 72 / dpi
+    taken = list(places)
+    for number, (point, place) in enumerate(zip(points, places, strict=True), start=1):
+        room = [
+            min(_CLEARANCE, np.linalg.norm(taken - (place + offset), axis=1).min()) for offset in _OFFSETS
+        ]
+        offset = _OFFSETS[int(np.argmax(room))]
+        taken.append(place + offset)
+        line = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 3}
+        axes.annotate(
+            str(number),
+            point,
+            offset,
+            textcoords="offset points",
+            ha="center",
+            va="center",
+            fontsize=8,
+            arrowprops=line,
+        ).set_in_layout(False)

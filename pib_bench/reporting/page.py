@@ -1,0 +1,62 @@
+"""An entry's report as one HTML page."""
+
+from base64 import b64encode
+from collections.abc import Callable
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from pib_bench.pages import render
+from pib_bench.plotting import rendered, styled
+from pib_bench.reporting.curves import codelength_figure, error_figure
+from pib_bench.reporting.extractability import extractability_figure
+from pib_bench.reporting.tables import COLUMNS
+from pib_bench.results.display import meaning_of
+from pib_bench.results.entry import Entry
+
+
+class Plot(NamedTuple):
+    name: str
+    draw: Callable[[Entry], Figure]
+    title: str
+    caption: str
+
+
+PLOTS = (
+    Plot(
+        "extractability",
+        extractability_figure,
+        "Relative extractability against mean F",
+        "Further right, the right feature (t) is easier to extract than the shortcut (s). "
+        "Further up, the model takes it more readily. A hollow marker is a task that is not kept.",
+    ),
+    Plot(
+        "errors",
+        error_figure,
+        "Error by rate",
+        "A model that follows the shortcut errs on s_only and t_only. The rates are not to scale.",
+    ),
+    Plot(
+        "codelengths",
+        codelength_figure,
+        "Codelength curves",
+        "What the labels cost while the model learns them. A curve goes flat once its feature is learned.",
+    ),
+)
+
+
+def report_page(entry: Entry) -> str:
+    with styled():
+        images = [(plot, b64encode(rendered(plot.draw(entry), "svg")).decode()) for plot in PLOTS]
+    infos = entry.dataset.tasks
+    grammar = [
+        name for name in entry.tasks if name in infos and not (infos[name].synthetic or infos[name].own_data)
+    ]
+    return render(
+        "report.html",
+        entry=entry,
+        own_data=any(info.own_data for info in infos.values()),
+        verdict=meaning_of(entry.correlations.ratio, len(grammar)) if grammar else None,
+        images=images,
+        columns=COLUMNS,
+    )

@@ -1,0 +1,136 @@
+import json
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+
+from helpers import ROOT, lstm_entry, made_up_entry, saved_entry
+from pib_bench import PibBenchError, leaderboard
+from pib_bench.leaderboard.board import make_board
+from pib_bench.leaderboard.display import notes_on
+from pib_bench.protocol import released_protocols
+from pib_bench.results.summary import make_entry
+from pib_bench.stable import digest
+
+FROZEN_PROTOCOLS = {
+    "demo 1": "a168a1788290",
+    "paper 1": "f1a1cefd57c3",
+    "quick 1": "9a7da679a414",
+    "smoke 1": "01ff0dc51dc3",
+    "standard 1": "945ca91246aa",
+}
+
+
+def test_a_released_protocol_never_changes():
+    found = {
+        f"{p.name} {p.version}": digest(p.model_dump(exclude_defaults=True))[:12]
+        for p in released_protocols()
+    }
+    assert found == FROZEN_PROTOCOLS
+
+
+def test_the_committed_board_is_that_of_the_committed_entries():
+    entries = {
+        path.name: leaderboard.validate(path) for path in (ROOT / "leaderboard/entries").glob("*.json")
+    }
+    assert make_board(entries) == leaderboard.show(ROOT / "leaderboard")
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "message"),
+    [
+        ("correlations/ratio/rho", 0.5, "correlations.ratio.rho is 0.5, but its runs give"),
+        ("correlations/ratio/ci", None, "correlations.ratio.ci"),
+        ("tasks/npi-plural/mean_f", 0.99, "tasks.npi-plural.mean_f"),
+        ("tasks/npi-plural/rates", [], "tasks.npi-plural.rates"),
+        ("cost/trained_rows", 1, "cost.trained_rows"),
+        ("partial", True, "it is partial"),
+        ("protocol/settings/train_rows", 2000, "altered from quick"),
+        ("protocol/name", "mine", "not a ranked one"),
+        ("model/revision", "main", "no pinned revision"),
+        ("model/revision", None, "no pinned revision"),
+        ("model/kind", "lstm", "not a model of the kind"),
+        ("model/name", "a\x1b[2J", "control characters"),
+        ("dataset/version", "9.0.0", "no dataset version"),
+        ("dataset/content_hash", "0", "data hash"),
+        ("dataset/tasks/npi-plural/content_hash", "0", "data hash"),
+        ("dataset/tasks/npi-plural/synthetic", True, "description of npi-plural"),
+        ("dataset/tasks/npi-plural/own_data", True, "your own data"),
+        ("runs/-1/confusion/both", [0, 2], "numbers of rows"),
+        ("runs/-1/confusion", {}, "numbers of rows"),
+        ("runs/-1/learning_rate", 0.5, "without the sweep run on sva-hard-plural"),
+        ("runs/0/block_bits", [1.0], "numbers of rows"),
+        ("runs/0/block_bits", [1e308] * 60, "no run can give"),
+        ("runs", [], "calibration is incomplete"),
+        ("extra", 1, "not an entry"),
+    ],
+)
+def test_an_edited_entry_is_refused_with_the_reason(place, value, message, cli):
+    edited = inner = made_up_entry("org/model", 0.3).model_dump(mode="json")
+    *parents, last = (int(key) if key.lstrip("-").isdigit() else key for key in place.split("/"))
+    for key in parents:
+        inner = inner[key]
+    inner[last] = value
+    Path("entry.json").write_text(json.dumps(edited))
+    code, printed = cli("leaderboard", "submit", "entry.json")
+    assert code == 1 and message in printed and not Path("leaderboard").exists()
+
+
+def test_dropping_a_task_or_doubling_a_run_is_refused_even_with_a_new_summary():
+    entry = lstm_entry()
+    tasks = {name: info for name, info in entry.dataset.tasks.items() if name != "npi-plural"}
+    fewer = entry.model_copy(update={"dataset": entry.dataset.model_copy(update={"tasks": tasks})})
+    with pytest.raises(PibBenchError, match="19 of the 20"):
+        leaderboard.validate(saved_entry(make_entry(fewer, entry.runs)))
+    with pytest.raises(PibBenchError, match="twice"):
+        leaderboard.validate(saved_entry(make_entry(entry, [*entry.runs, entry.runs[0]])))
+
+
+@pytest.mark.parametrize("content", [b"", b"[" * 100_000, b"\xff\xfe", b" " * 8_000_001], ids=len)
+def test_a_malformed_or_oversized_file_is_refused(content):
+    Path("entry.json").write_bytes(content)
+    with pytest.raises(PibBenchError, match=r"not an entry|not UTF-8"):
+        leaderboard.validate("entry.json")
+
+
+def test_a_rerun_tells_real_runs_from_invented_ones(cli, monkeypatch, all_rows):
+    entry = lstm_entry()
+    place = next(
+        n for n, run in enumerate(entry.runs) if (run.task, run.kind) == ("sva-base-lexical", "mdl_s")
+    )
+    monkeypatch.setattr("random.SystemRandom.sample", lambda _, runs, count: [runs[place]])
+    code, printed = cli("leaderboard", "validate", saved_entry(entry), "--rerun", 1)
+    assert code == 0 and "1 run gave much the same" in printed and "cannot prove" in printed
+    runs = list(entry.runs)
+    runs[place] = runs[place].model_copy(update={"block_bits": [bits / 2 for bits in runs[place].block_bits]})
+    invented = saved_entry(make_entry(entry, runs))
+    assert cli("leaderboard", "validate", invented)[0] == 0
+    code, printed = cli("leaderboard", "validate", invented, "--rerun", 1)
+    assert code == 1 and "Repeating the mdl_s run on sva-base-lexical" in printed
+
+
+def test_submit_files_an_entry_and_never_replaces_other_runs_silently(cli):
+    first, second = made_up_entry("../$(a) [b]", 0), made_up_entry("../$(a) [b]", 0.5)
+    for _ in range(2):
+        code, printed = cli("leaderboard", "submit", saved_entry(first))
+        assert code == 0 and "pull request" in printed and "$(" not in printed
+    (filed,) = Path("leaderboard/entries").iterdir()
+    assert "../$(a) [b]" in cli("leaderboard", "show")[1]
+    assert "--overwrite" in cli("leaderboard", "submit", saved_entry(second))[1]
+    assert leaderboard.validate(filed) == first
+    assert leaderboard.validate(leaderboard.submit("entry.json", overwrite=True)) == second
+    saved_entry(second, filed.with_name("copy.json"))
+    assert "Keep one" in cli("leaderboard", "build")[1]
+
+
+def test_the_board_keeps_lora_apart_and_claims_no_win_between_overlapping_intervals():
+    entries = {name: made_up_entry(name, noise) for name, noise in {"a": 0.6, "b": 0.65, "c": 0}.items()}
+    adapted = entries["a"].model_copy(
+        update={"model": entries["a"].model.model_copy(update={"lora_rank": 8})}
+    )
+    whole, lora = make_board(entries | {"adapted": adapted, "lstm": lstm_entry()}).tables
+    assert [row.entry for row in whole.rows] == ["c", "a", "b", "lstm"] and len(lora.rows) == 1
+    notes = " ".join(notes_on(whole))
+    assert "c is ahead of a" in notes and "a is ahead" not in notes and "lstm has no correlations" in notes
+    polarity = [entries["c"].tasks[f"npi-{s}"].mean_f for s in ("length", "lexical", "plural", "tense")]
+    assert whole.rows[0].mean_f_by_grammar["npi"] == pytest.approx(fmean(polarity))
