@@ -1,10 +1,12 @@
 """Evaluating a model on a user's data."""
 
+import shlex
+
 import pytest
 import torch
 from transformers import AutoModel, BertTokenizer
 
-from helpers import reviews, variant, write_csv
+from helpers import ROOT, reviews, variant, write_csv
 from pib_bench import Evaluation, PibBenchError, evaluate, read_entry
 from pib_bench.models.backbone import ModelSpec, padded
 from pib_bench.models.loading import load_backbone
@@ -66,3 +68,15 @@ def test_a_pair_gets_the_states_that_transformers_gives_it(tmp_path):
     assert backbone.packs_up_to
     torch.testing.assert_close(states[mask == 1], expected[mask == 1], atol=1e-5, rtol=0)
     assert backbone.tokenize(["the [SEP] king"])[0].count(vocabulary["[SEP]"]) == 1
+
+
+def test_the_how_to_page_runs_as_printed(cli):
+    page = (ROOT / "docs/own-data.md").read_text()
+    for block in page.split("```python\n")[1:]:
+        exec(block.split("```")[0], {})
+    commands = [shlex.split(line)[1:] for line in page.splitlines() if line.startswith("pib-bench ")]
+    stand_ins = {"audit": [], "predict": ["lstm"], "evaluate": ["lstm", "--protocol", "smoke"]}
+    assert [command[0] for command in commands] == list(stand_ins)
+    for command in commands:
+        code, printed = cli(*[word for word in command if "MiniLM" not in word], *stand_ins[command[0]])
+        assert code == 0 and "The positive label 'refund'" in printed
