@@ -43,7 +43,7 @@ def process_pool(workers: int, apart: bool = False) -> Iterator[Executor]:
     except loky.BrokenProcessPool as error:
         raise PibBenchError(
             "A worker process was killed, perhaps for want of memory. "
-            "Finished work is kept: run the command again."
+            "Finished work is kept: run the command again, with fewer --workers if it has that option."
         ) from error
     finally:
         pool.shutdown(kill_workers=True)

@@ -3,9 +3,9 @@
 import math
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, FailFast, Field, ValidationError, model_validator
 
 from pib_bench.errors import PibBenchError, suggestion, summarize
 from pib_bench.files import StrPath, read_toml
@@ -15,6 +15,10 @@ ModelKind = Literal["encoder", "decoder", "encoder-decoder", "lstm"]
 Normalization = Literal["none", "layer", "standard", "whiten"]
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
+_Item = TypeVar("_Item")
+# They stop at the first fault, since listing each one of a malformed file can take gigabytes.
+Listed = Annotated[list[_Item], FailFast()]
+Named = Annotated[dict[str, _Item], FailFast()]
 
 
 class _Strict(BaseModel):
@@ -47,10 +51,10 @@ class Settings(Recipe):
 
     train_rows: Count
     test_rows: Count
-    learning_rates: list[Annotated[float, Field(gt=0)]] = Field(min_length=1)
+    learning_rates: Listed[Annotated[float, Field(gt=0)]] = Field(min_length=1)
     mdl_code: Literal["online", "retrained"]
     mdl_rows: int = Field(ge=2)
-    mdl_blocks: list[Annotated[float, Field(gt=0, lt=1)]] = []
+    mdl_blocks: Listed[Annotated[float, Field(gt=0, lt=1)]] = []
     direct_probe: bool = False
     validation_rows: int = Field(default=0, ge=0)
 
@@ -72,7 +76,7 @@ class Settings(Recipe):
 
 
 class Calibration(_Strict):
-    tasks: list[str] = Field(min_length=1)
+    tasks: Listed[str] = Field(min_length=1)
     rows: int = Field(ge=2)
 
 
@@ -81,9 +85,9 @@ class Protocol(_Strict):
     version: int = Field(ge=0)
     description: str = ""
     ranked: bool = False
-    tasks: list[str] = []
-    seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field(min_length=1)
-    rates: list[Share] = Field(min_length=1)
+    tasks: Listed[str] = []
+    seeds: Listed[Annotated[int, Field(ge=0, lt=2**32)]] = Field(min_length=1)
+    rates: Listed[Share] = Field(min_length=1)
     settings: Settings
     calibration: Calibration | None = None
     overrides: dict[ModelKind | Literal["synthetic"], dict[str, Any]] = {}

@@ -93,7 +93,9 @@ def lstm_entry():
 def made_up_entry(name, noise):
     """A valid entry in which every probe learns, and F follows the ratio but for `noise`."""
     real, rng = lstm_entry(), random.Random(0)
-    model = real.model.model_copy(update={"name": name, "kind": "encoder", "revision": "a" * 40})
+    model = real.model.model_copy(
+        update={"name": name, "kind": "encoder", "random_init": False, "revision": "a" * 40}
+    )
     ease = {task: (place + 1) / 21 for place, task in enumerate(real.tasks)}
     runs = []
     for run in real.runs:

@@ -118,7 +118,7 @@ def test_layers_match_a_plain_transformers_pass(bert):
     texts = ["the king of the nun thanks us", GOOD]
     backbone = load_backbone(ModelSpec(str(bert)), torch.device("cpu"))
     plain = AutoModel.from_pretrained(bert)(torch.tensor([IDS]), output_hidden_states=True).hidden_states
-    for ours, theirs in zip(pooled_layers(backbone, texts), plain, strict=True):
+    for ours, theirs in zip(pooled_layers(backbone, texts).values(), plain, strict=True):
         assert torch.allclose(ours[1], theirs[0].mean(dim=0), atol=1e-5)
 
 
@@ -138,3 +138,14 @@ def test_layers_has_a_random_model_beside_the_pretrained_one():
 def test_control_labels_go_by_word_type_and_are_balanced():
     labels = control_labels([f"{opening} w{word}" for opening in "ab" for word in range(20)])
     assert labels[:20] == labels[20:] and sum(labels) == 20
+
+
+def test_a_state_space_models_layers_count_from_its_first_block():
+    backbone = load_backbone(ModelSpec(save_tiny("mamba", "model")), torch.device("cpu"))
+    assert list(pooled_layers(backbone, [GOOD])) == [1, 2]
+
+
+def test_a_head_that_sees_the_token_it_predicts_is_refused():
+    saved(AutoModelForCausalLM, "roberta")
+    with pytest.raises(PibBenchError, match="sees later tokens"):
+        good_score()

@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 from helpers import reviews, variant, write_csv
 from pib_bench import PibBenchError, evaluate, predict
 from pib_bench.forecast.curve import Curve, Point, fit_forecast, shipped_fit
+from pib_bench.forecast.display import closing_report, forecast_report
 from pib_bench.forecast.outlook import outlook
 from pib_bench.forecast.probing import Probes
 from pib_bench.forecast.refit import refit
 from pib_bench.measures.frozen import frozen_code
+from pib_bench.terminal import plain_console
 
 COUNTS = [0, 13, 64, 128, 256]
 RATES = [0, 0.01, 0.05, 0.1, 0.2]
@@ -119,3 +121,18 @@ def test_a_refit_pairs_an_entrys_errors_with_what_predict_finds(bert, monkeypatc
     (point,) = (point for point in refit(["e.json"]).points if point.task == "npi-plural")
     assert point.ratio == found.tasks["npi-plural"].ratio and point.counterexamples == [0, 13]
     assert point.errors == [result.errors["s_only"] for result in entry.tasks["npi-plural"].rates]
+
+
+def test_there_is_no_forecast_where_the_probes_find_nothing():
+    fit = shipped_fit()
+    found = outlook(probes(1, t_bits=802), fit)
+    assert found.rates == [] and found.rate_needed is None
+    with (console := plain_console()).capture() as printed:
+        console.print(forecast_report("a", [found], fit), closing_report({"a": [found], "b": [found]}, fit))
+    assert "no forecast" in printed.get() and "over 20%" not in printed.get()
+
+
+def test_a_misspelt_model_is_refused_before_any_is_probed(cache):
+    with pytest.raises(PibBenchError, match="Unknown model"):
+        predict(["lstm", "./missing/model/folder"])
+    assert not (cache / "probes").exists()

@@ -49,6 +49,8 @@ def test_the_committed_board_is_that_of_the_committed_entries():
         ("protocol/name", "mine", "not a ranked one"),
         ("model/revision", "main", "no pinned revision"),
         ("model/revision", None, "no pinned revision"),
+        ("model/lora_rank", 3, "LoRA rank"),
+        ("model/weights_hash", "x", "no hash"),
         ("model/kind", "lstm", "not a model of the kind"),
         ("model/name", "a\x1b[2J", "control characters"),
         ("dataset/version", "9.0.0", "no dataset version"),
@@ -57,10 +59,10 @@ def test_the_committed_board_is_that_of_the_committed_entries():
         ("dataset/tasks/npi-plural/synthetic", True, "description of npi-plural"),
         ("dataset/tasks/npi-plural/own_data", True, "your own data"),
         ("runs/-1/confusion/both", [0, 2], "numbers of rows"),
-        ("runs/-1/confusion", {}, "numbers of rows"),
+        ("runs/-1/confusion", {}, "is damaged"),
         ("runs/-1/learning_rate", 0.5, "without the sweep run on sva-hard-plural"),
-        ("runs/0/block_bits", [1.0], "numbers of rows"),
-        ("runs/0/block_bits", [1e308] * 60, "no run can give"),
+        ("runs/0/block_bits", [1.0], "run 1 is damaged"),
+        ("runs/0/block_bits", [1e308] * 60, "run 1 is damaged"),
         ("runs", [], "calibration is incomplete"),
         ("extra", 1, "not an entry"),
     ],
@@ -86,7 +88,11 @@ def test_dropping_a_task_or_doubling_a_run_is_refused_even_with_a_new_summary():
         leaderboard.validate(saved_entry(make_entry(entry, [*entry.runs, entry.runs[0]])))
 
 
-@pytest.mark.parametrize("content", [b"", b"[" * 100_000, b"\xff\xfe", b" " * 8_000_001], ids=len)
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"[" * 100_000, b"\xff\xfe", b'{"runs": [' + b"{}," * 500_000 + b"{}]}", b" " * 8_000_001],
+    ids=len,
+)
 def test_a_malformed_or_oversized_file_is_refused(content):
     Path("entry.json").write_bytes(content)
     with pytest.raises(PibBenchError, match=r"not an entry|not UTF-8"):
@@ -134,3 +140,19 @@ def test_the_board_keeps_lora_apart_and_claims_no_win_between_overlapping_interv
     assert "c is ahead of a" in notes and "a is ahead" not in notes and "lstm has no correlations" in notes
     polarity = [entries["c"].tasks[f"npi-{s}"].mean_f for s in ("length", "lexical", "plural", "tense")]
     assert whole.rows[0].mean_f_by_grammar["npi"] == pytest.approx(fmean(polarity))
+
+
+def test_a_perfect_order_of_three_tasks_wins_nothing():
+    good, lucky = made_up_entry("good", 0.6), made_up_entry("lucky", 0)
+    lost = {"both": (200, 0), "s_only": (200, 0)}
+    runs = [
+        run.model_copy(update={"confusion": lost})
+        if run.kind == "mdl_t" and run.task > "gap-base-plural"
+        else run
+        for run in lucky.runs
+    ]
+    (table,) = make_board({"good": good, "lucky": make_entry(lucky, runs)}).tables
+    assert [(row.label, row.correlations.ratio.n) for row in table.rows] == [("good", 20), ("lucky", 3)]
+    assert notes_on(table) == [
+        "lucky has no correlations here: it learned both features in 3 tasks, and the board asks for 8."
+    ]

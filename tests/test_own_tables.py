@@ -60,7 +60,15 @@ def test_a_tsv_file_without_quoting_keeps_its_quotes(clean):
 
 @pytest.mark.parametrize(
     "spelling",
-    [("FALSE", "TRUE"), ("0.0", "1.0"), ("0,0", "1,0"), ("No", "yes"), ("-1", "+1"), ("ham", "spam")],
+    [
+        ("FALSE", "TRUE"),
+        ("0.0", "1.0"),
+        ("0,0", "1,0"),
+        ("0e+00", "1.00E+00"),
+        ("No", "yes"),
+        ("-1", "+1"),
+        ("ham", "spam"),
+    ],
 )
 def test_labels_in_any_spelling(clean, spelling):
     assert content(write_csv("b.csv", [(text, spelling[label]) for text, label in ROWS])) == clean
@@ -151,6 +159,8 @@ def test_a_third_class_counts_as_negative_only_on_request(clean):
         ('"unclosed,1\n', {}, "line 276: unexpected end"),
         ("Total,170\n", {"positive": 1}, "line 276: the label '170' is one too many"),
         pytest.param("x" * 100_001 + ",1\n", {}, "line 276: a text is over the limit", id="long"),
+        ('"opens,1\nbetween,0\ncloses",1\n', {}, "line 276: a quote opens here"),
+        ("".join(f"text {n},yes\n" for n in range(9)), {"positive": 1}, "Spell each label one way"),
         ("", {"text_column": "sentence"}, "no column 'sentence'. It has 'text', 'label'"),
         ("", {"spurious_regex": "("}, "not a regular expression"),
         ("", {"spurious_regex": "zebra"}, "holds in no row"),
@@ -167,3 +177,36 @@ def test_bad_input_is_named(extra, options, message):
         file.write(extra)
     with pytest.raises(PibBenchError, match=message):
         load("a.csv", **options)
+
+
+def test_missing_labels_are_left_out(clean):
+    assert content(write_csv("b.csv", ROWS + [(f"often {n}", "NA") for n in range(30)]), positive=1) == clean
+
+
+def test_a_typed_row_does_not_change_how_a_quoted_tsv_is_read():
+    with Path(write_csv("b.tsv", ROWS, delimiter="\t")).open("a") as file:
+        file.write('a 12" pizza\t0\n')
+    assert content("b.tsv") == content(write_csv("a.csv", [*ROWS, ('a 12" pizza', 0)]))
+
+
+def test_mirrored_pairs_share_a_fold():
+    rows = [(*pair, label) for text, label in reviews() for pair in ((text, text[::-1]), (text[::-1], text))]
+    found = content(write_csv("a.csv", rows, ("text", "other", "label")), pair_column="other")
+    assert len({(min(row["text"].split("\x1f")), row["fold"]) for row in found}) == len(rows) / 2
+
+
+def test_a_class_name_wins_over_an_index():
+    data = datasets.Dataset.from_list([{"text": text, "label": 1 - label} for text, label in ROWS])
+    named = data.cast_column("label", datasets.ClassLabel(names=["1", "2"]))
+    assert content(named.sort("label", reverse=True), positive="1") == content(write_csv("a.csv", ROWS))
+
+
+def test_copies_that_disagree_on_the_shortcut_are_a_fault():
+    marked = [(text, label, int("often" in text)) for text, label in ROWS]
+    path = write_csv("a.csv", [*marked, (*ROWS[0], 0)], ("text", "label", "cue"))
+    assert "2 rows whose text also has" in audit(data=path, spurious_column="cue")[0].faults[0]
+
+
+def test_a_straight_apostrophe_finds_a_curly_one():
+    path = write_csv("a.csv", [(text.replace("often", "isn\u2019t"), label) for text, label in reviews()])
+    assert load(path, spurious_regex="n't").size("both") == 100

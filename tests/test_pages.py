@@ -66,7 +66,7 @@ def test_the_board_sorts_by_keyboard_and_opens_reports_on_a_phone(phone):
 
 def test_the_report_writes_a_page_figures_and_tables(cli):
     entry = lstm_entry()
-    few = entry.model_copy(update={"tasks": dict(list(entry.tasks.items())[:2]), "partial": True})
+    few = entry.model_copy(update={"runs": entry.runs[:14]})
     assert cli("report", saved_entry(few), "--output", "out")[0] == 0
     figures = [
         f"report-{name}.{kind}"
@@ -82,10 +82,10 @@ def test_the_report_writes_a_page_figures_and_tables(cli):
     assert "2 of 20 tasks are finished" in Path("out/report.html").read_text(encoding="utf-8")
     rows = list(csv.DictReader(Path("out/report-mdl.csv").read_text().splitlines()))
     assert {row["task"]: float(row["mdl_t_bits"]) for row in rows} == {
-        n: t.mdl_t_bits for n, t in few.tasks.items()
+        n: t.mdl_t_bits for n, t in list(entry.tasks.items())[:2]
     }
     with pytest.raises(PibBenchError, match="this entry has 0"):
-        report(entry.model_copy(update={"tasks": {}}))
+        report(entry.model_copy(update={"runs": []}))
 
 
 def test_the_figures_plot_the_entrys_numbers():

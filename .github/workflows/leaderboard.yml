@@ -23,13 +23,17 @@ jobs:
           cache: pip
       - run: pip install torch==2.13.0 .
       - name: Validate every entry, and build the page
-        run: pib-bench leaderboard build
+        run: |
+          rm -rf leaderboard/reports
+          pib-bench leaderboard build
+          mkdir -p leaderboard/reports "$RUNNER_TEMP/site"
+          cp -r leaderboard/{index.html,leaderboard.json,reports} "$RUNNER_TEMP/site"
       - name: Check that the committed board is that of the entries
         run: git diff --exit-code -- leaderboard/leaderboard.json
       - if: github.event_name == 'push'
         uses: actions/upload-pages-artifact@v3
         with:
-          path: leaderboard
+          path: ${{ runner.temp }}/site
 
   publish:
     if: github.event_name == 'push'

@@ -51,6 +51,8 @@ class LocalExecutor:
         if workers == 1:
             yield lambda works: (work(backbone) for work in works)
             return
+        # What this process took on a GPU to estimate the time, the workers now need.
+        torch.cuda.empty_cache()
         pinned = replace(spec, revision=backbone.info.revision)
         with ExitStack() as stack:
             places: list[Submit] = []

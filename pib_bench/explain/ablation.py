@@ -30,6 +30,7 @@ def heads(
     margins = tuned.margins(texts)
     errors = _errors(sentences, margins)
     paid = [attention_by_word(tuned, sentence.words) for sentence in sentences]
+    even = shares_on(sentences, [_even_attention(tuned, sentence.words) for sentence in sentences])
     found = []
     for layer, by_head in enumerate(paid[0]):
         for head in range(len(by_head)):
@@ -48,7 +49,9 @@ def heads(
             )
     if not any(head.mean_margin_shift for head in found):
         raise PibBenchError(f"Switching off heads changes no score of {model}, so there is nothing to show.")
-    return subject.deliver(Heads(**subject.heading(carrier_notes(sentences)), errors=errors, heads=found))
+    return subject.deliver(
+        Heads(**subject.heading(carrier_notes(sentences)), errors=errors, even_attention=even, heads=found)
+    )
 
 
 def attention_by_word(tuned: Tuned, words: Sequence[str]) -> list[Tensor]:
@@ -60,6 +63,15 @@ def attention_by_word(tuned: Tuned, words: Sequence[str]) -> list[Tensor]:
         torch.stack([layer[0, :, :, span].sum(dim=2).mean(dim=1) for span in spans], dim=1)
         for layer in attention.weights
     ]
+
+
+def _even_attention(tuned: Tuned, words: Sequence[str]) -> list[float]:
+    """A decoder's early words get more, since more tokens see them."""
+    (tokens,) = map(len, tuned.tokenize([" ".join(words)]))
+    visible = torch.ones(tokens, tokens)
+    visible = visible.tril() if tuned.backbone.info.kind == "decoder" else visible
+    paid = (visible / visible.sum(dim=1, keepdim=True)).mean(dim=0)
+    return [float(paid[span].sum()) for span in tuned.word_spans(words)]
 
 
 def _errors(sentences: Sequence[Sentence], margins: Tensor) -> dict[Partition, float]:

@@ -34,7 +34,9 @@ _HEADS_SHOWN = 12
 
 def title_of(result: Explanation) -> str:
     title = f"{result.model}{' (random)' if result.random_init else ''} on {result.source}"
-    return f"{title}, rate {100 * result.tuning.rate:g}%" if isinstance(result, TunedExplanation) else title
+    if not isinstance(result, TunedExplanation):
+        return title
+    return f"{title}, rate {100 * result.tuning.rate:g}%{', with LoRA' if result.tuning.lora_rank else ''}"
 
 
 def first_of_each(sentences: Sequence[Row], count: int = 2) -> list[Row]:
@@ -126,10 +128,12 @@ def _heads(result: Heads) -> Parts:
         changes = (f"{100 * change:+.0f}" for change in head.error_change.values())
         paid = (figure(share, ".0%") for share in (head.attention.s, head.attention.t))
         rows.add_row(str(head.layer), str(head.head), *changes, f"{head.mean_margin_shift:.2f}", *paid)
+    s, t = (figure(share, ".0%") for share in (result.even_attention.s, result.even_attention.t))
     yield rows
     yield (
         f"\nThe change in error, in points, without each of the {len(shown)} heads "
-        f"of {len(result.heads)} that move the scores most."
+        f"of {len(result.heads)} that move the scores most. "
+        f"A head that attended evenly would pay {s} to s words and {t} to t words."
     )
 
 

@@ -47,16 +47,17 @@ def _pairs(result: Pairs) -> Figure:
 def _layers(result: Layers) -> Figure:
     figure = Figure((_WIDTH, 3.4))
     axes = figure.subplots()
+    numbers = [code.layer for code in result.layers]
     series = {
         "MDL(s)": ("mdl_s_bits", FEATURE_STYLES["s"]),
         "MDL(t)": ("mdl_t_bits", FEATURE_STYLES["t"]),
         "control task": ("control_bits", {"color": GREY, "marker": "^"}),
     }
     for name, (field, style) in series.items():
-        axes.plot([getattr(code, field) for code in result.layers], label=name, **style)
+        axes.plot(numbers, [getattr(code, field) for code in result.layers], label=name, **style)
         if result.random_layers:
             bits = [getattr(code, field) for code in result.random_layers]
-            axes.plot(bits, label=f"{name}, random model", linestyle="--", fillstyle="none", **style)
+            axes.plot(numbers, bits, label=f"{name}, random model", linestyle="--", fillstyle="none", **style)
     axes.set(xlabel="Layer", ylabel=f"Bits (guessing costs {result.uniform_bits})", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(loc="outside right center")

@@ -12,6 +12,7 @@ from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.hub import open_checkpoint
 from pib_bench.models.lstm import LSTM_NAME
 from pib_bench.models.tokenizing import Tokenizing
+from pib_bench.models.transformer import TRIAL_TEXT, is_causal
 
 _HAS_HEAD = re.compile(r"(LMHeadModel|ForCausalLM|ForMaskedLM|ForPreTraining|ForConditionalGeneration)$")
 _SENTINEL = "<extra_id_0>"
@@ -31,6 +32,10 @@ class LanguageModel:
         self._model, self._tokenizer = checkpoint.model.to(device), checkpoint.tokenizer
         self._max_tokens = Tokenizing(spec, checkpoint).max_tokens
         self._marker = self._find_marker()
+        if self._kind == "causal" and self._sees_ahead():
+            raise PibBenchError(
+                f"{spec.name} cannot score sentences from left to right: it sees later tokens."
+            )
 
     def encode(self, text: str) -> tuple[list[int], list[int]]:
         """The ids, and the places of those that are scored."""
@@ -65,6 +70,11 @@ class LanguageModel:
     @property
     def scoring(self) -> str:
         return "log-probability" if self._kind == "causal" else "pseudo-log-likelihood"
+
+    @torch.no_grad()
+    def _sees_ahead(self) -> bool:
+        ids = torch.tensor([self.encode(TRIAL_TEXT)[0]], device=self._device)
+        return not is_causal(lambda ids: self._model(input_ids=ids).logits, ids)
 
     def _filled_in(self, ids: Tensor, places: Tensor) -> Tensor:
         copies, rows = ids.repeat(len(places), 1), torch.arange(len(places), device=self._device)

@@ -24,6 +24,7 @@ from pib_bench.measures.frozen import Features, frozen_code, whitened
 from pib_bench.models.backbone import Backbone, send
 from pib_bench.models.classifier import mean_state
 from pib_bench.models.loading import choose_device, load_backbone
+from pib_bench.models.token_states import same
 from pib_bench.results.entry import PROBE_PARTITIONS
 from pib_bench.stable import seeded, shuffled
 from pib_bench.training.batching import MAX_PIECE_TOKENS, pieces
@@ -39,7 +40,7 @@ def layers(
     require_known(options, BackboneOptions, rows)
     if rows < _LEAST_ROWS:
         raise PibBenchError(f"A codelength takes at least {_LEAST_ROWS} rows a partition, not {rows}.")
-    chosen, deliver = one_task(task, options.get("task_dir")), Delivery(options)
+    chosen, deliver = one_task(task, options.get("task_dir")), Delivery(options, model, rows)
     spec, device = spec_of(model, options), choose_device(options.get("device", "auto"))
     backbone = load_backbone(spec, device)
     texts = probed_texts(load_rows([chosen])[0], rows)
@@ -74,7 +75,8 @@ def control_labels(texts: Sequence[str]) -> list[bool]:
 
 
 @torch.no_grad()
-def pooled_layers(backbone: Backbone, texts: Sequence[str]) -> list[torch.Tensor]:
+def pooled_layers(backbone: Backbone, texts: Sequence[str]) -> dict[int, torch.Tensor]:
+    """By the layer's number, where 0 is the embeddings."""
     rows = backbone.tokenize(texts)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -87,7 +89,13 @@ def pooled_layers(backbone: Backbone, texts: Sequence[str]) -> list[torch.Tensor
             raise PibBenchError(f"{backbone.info.name} does not give each layer's state for each token.")
         order += piece.rows
         pooled.append([mean_state(layer, mask).cpu() for layer in states])
-    return [torch.cat(parts)[torch.tensor(order).argsort()] for parts in zip(*pooled, strict=True)]
+    found = [torch.cat(parts)[torch.tensor(order).argsort()] for parts in zip(*pooled, strict=True)]
+    # State-space models leave out the embeddings, and give their last layer both before and after its norm.
+    ids = torch.tensor([rows[0], [rows[0][-1], rows[0][-2], *rows[0][2:]]])
+    first = encoder.layers(ids, torch.ones_like(ids))[0][:, 2:]
+    if len(rows[0]) > 2 and not same(first[0], first[1]):
+        return dict(enumerate([*found[:-2], found[-1]], start=1))
+    return dict(enumerate(found))
 
 
 def _codes(backbone: Backbone, texts: list[str]) -> list[LayerCodes]:
@@ -107,5 +115,6 @@ def _codes(backbone: Backbone, texts: list[str]) -> list[LayerCodes]:
             mdl_t_bits=bits(features, *t),
             control_bits=bits(features, t_rows[labels], t_rows[~labels]),
         )
-        for layer, features in enumerate(map(whitened, pooled_layers(backbone, texts)))
+        for layer, pooled in pooled_layers(backbone, texts).items()
+        for features in [whitened(pooled)]
     ]

@@ -11,6 +11,7 @@ from typing import NamedTuple, Unpack
 from pib_bench.data.own.columns import find_columns
 from pib_bench.data.own.source import MAX_FILE_BYTES
 from pib_bench.data.own.tables import json_objects
+from pib_bench.data.own.values import as_text
 from pib_bench.data.rows import TaskRows, load_rows
 from pib_bench.data.tasks import Patterns, Task, list_tasks
 from pib_bench.errors import PibBenchError
@@ -44,7 +45,7 @@ def pairs(
     require_known(options, Options, rows)
     if data is not None and (tasks or options.get("task_dir")):
         raise PibBenchError("Give either --data or --tasks, not both.")
-    deliver = Delivery(options)
+    deliver = Delivery(options, model, tasks, data, rows)
     chosen = _grammar_tasks(tasks, options.get("task_dir")) if data is None else []
     unscored = [] if data is None else _read_blimp(Path(data).expanduser(), rows)
     spec = spec_of(model, options)
@@ -100,10 +101,13 @@ def _read_blimp(path: Path, count: int | None) -> list[_Unscored]:
     with opened_text(path) as file:
         for number, row in islice(json_objects(file, str(path)), count):
             place, values = f"{path}, line {number}", list(row.values())
-            good, bad = (values[column] for column in find_columns(_BLIMP_KEYS, list(row), place))
-            if not all(isinstance(text, str) and text.strip() for text in (good, bad)):
+            good, bad = (
+                as_text(values[column], place) for column in find_columns(_BLIMP_KEYS, list(row), place)
+            )
+            if not (good and bad):
                 raise PibBenchError(f"{place}: {' and '.join(_BLIMP_KEYS)} must each hold a sentence.")
-            found.append(_Unscored(str(row.get("UID") or path.stem), None, good.strip(), bad.strip()))
+            task = str(row.get("UID") or path.stem)
+            found.append(_Unscored(task if task.isprintable() else ascii(task), None, good, bad))
     if not found:
         raise PibBenchError(f"{path} holds no pairs.")
     return found

@@ -159,4 +159,6 @@ class Heads(TunedExplanation):
     method: Literal["heads"] = "heads"
     # With every head on, on the rows that were used.
     errors: dict[Partition, float]
+    # What a head would pay if it attended evenly to every token that it may see.
+    even_attention: Shares
     heads: list[Head]

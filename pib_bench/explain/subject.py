@@ -60,7 +60,7 @@ class Subject:
             raise PibBenchError(f"A learning rate is a number above 0, not {given}.")
         self._protocol = load_protocol(options.get("protocol", "quick"))
         self.task = one_task(task, options.get("task_dir"))
-        self.deliver = Delivery(options)
+        self.deliver = Delivery(options, model, size)
         self._note = self.deliver.reporter.note
         self._executor = LocalExecutor(options.get("device", "auto"))
         self._spec = spec_of(model, options)

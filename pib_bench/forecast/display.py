@@ -12,7 +12,7 @@ from pib_bench.terminal import count, table
 
 def forecast_report(model: str, outlooks: list[Outlook], fit: Fit) -> Group:
     parts: list[RenderableType] = [model, "", _probe_table(outlooks, fit), ""]
-    if len(outlooks) == 1:
+    if len(outlooks) == 1 and outlooks[0].rates:
         parts += [_rate_table(outlooks[0]), "", _in_words(outlooks[0], fit)]
     for warning in dict.fromkeys(warning for outlook in outlooks for warning in outlook.warnings):
         tasks = ", ".join(outlook.task for outlook in outlooks if warning in outlook.warnings)
@@ -24,12 +24,15 @@ def closing_report(models: dict[str, list[Outlook]], fit: Fit) -> Group:
     """Compares the models, and says what the forecast rests on."""
     rows = table("model", "ratio", "s_only error, mean over rates")
     for name, outlooks in models.items():
-        error = fmean(rate.s_only_error for outlook in outlooks for rate in outlook.rates)
-        rows.add_row(name, f"{geometric_mean(outlook.ratio for outlook in outlooks):.2f}", f"{error:.0%}")
+        errors = [rate.s_only_error for outlook in outlooks for rate in outlook.rates]
+        # A mean over fewer tasks would not compare with the other models'.
+        error = f"{fmean(errors):.0%}" if all(outlook.rates for outlook in outlooks) else "-"
+        rows.add_row(name, f"{geometric_mean(outlook.ratio for outlook in outlooks):.2f}", error)
     fitted_models, fitted_tasks = ({getattr(point, key) for point in fit.points} for key in ("model", "task"))
     basis = (
         f"The forecast is for one pass over {fit.train_rows:,} rows. It was fitted on "
-        f"{len(fitted_tasks)} grammar tasks and {count(len(fitted_models), 'model')}, and missed "
+        f"{len(fitted_tasks)} grammar tasks and {count(len(fitted_models), 'model')} under the protocol "
+        f"{fit.protocol}, and missed "
         f"held-out tasks by {100 * fit.tasks_held_out.forecast:.0f} points on average. "
         f"Its intervals cover about {INTERVAL:.0%} of those tasks. "
         "Other data can behave otherwise: `pib-bench evaluate` measures it."
@@ -51,8 +54,7 @@ def _probe_table(outlooks: list[Outlook], fit: Fit) -> Table:
             f"{outlook.ratio:.2f}",
             " to ".join(f"{ratio:.2f}" for ratio in outlook.ratio_interval),
             *(" ".join(f"{rate.s_only_error:4.0%}" for rate in outlook.rates) for _ in several),
-            _rate(outlook.rate_needed, fit),
-            _rate_span(outlook, fit),
+            *((_rate(outlook.rate_needed, fit), _rate_span(outlook, fit)) if outlook.rates else "--"),
         )
     return rows
 
@@ -67,7 +69,8 @@ def _rate_table(outlook: Outlook) -> Table:
 
 def _in_words(outlook: Outlook, fit: Fit) -> str:
     error = outlook.rates[0].s_only_error
-    ease = "easier" if outlook.ratio < 1 else "harder"
+    low, high = outlook.ratio_interval
+    ease = "easier" if high < 1 else "harder" if low > 1 else "neither easier nor harder"
     fate = "take" if error > 0.5 else "partly take" if error > DROPPED_ERROR else "ignore"
     words = (
         f"The shortcut is {ease} for this model to extract than the label. With no counterexamples, "

@@ -17,7 +17,7 @@ class RateForecast(BaseModel):
 
 
 class Outlook(Probes):
-    rates: list[RateForecast]
+    rates: list[RateForecast] = Field(description="Empty where the probes found neither feature.")
     rate_needed: float | None = Field(
         description="Null where it lies above the highest rate that was fitted."
     )
@@ -29,6 +29,15 @@ def outlook(probes: Probes, fit: Fit) -> Outlook:
     def counterexamples(rate: float) -> int:
         return rate_counts(rate, fit.train_rows)["s_only"]
 
+    if not (_found(probes.mdl_s_bits, probes) or _found(probes.mdl_t_bits, probes)):
+        lost = "the frozen probes cannot find t at all, nor s, so there is no forecast"
+        return Outlook(
+            **probes.model_dump(),
+            rates=[],
+            rate_needed=None,
+            rate_needed_interval=(None, None),
+            warnings=[lost],
+        )
     # The central case, then the best and the worst that the seeds and the held-out tasks allow.
     cases = [(probes.ratio, 0.0), *zip(reversed(probes.ratio_interval), fit.shifts, strict=True)]
     rates = []
@@ -49,14 +58,18 @@ def outlook(probes: Probes, fit: Fit) -> Outlook:
     )
 
 
+def _found(bits: float, probes: Probes) -> bool:
+    return bits <= (1 - _LEAST_SAVING) * 2 * probes.rows_per_partition
+
+
 def _warnings(probes: Probes, fit: Fit) -> list[str]:
     low, high = fit.ratios
     found = {
         f"the ratio lies outside those that were fitted ({low:.2f} to {high:.2f})": not low
         <= probes.ratio
         <= high,
-        "the frozen probe cannot find t at all, so the ratio reflects s alone": (
-            probes.mdl_t_bits > (1 - _LEAST_SAVING) * 2 * probes.rows_per_partition
+        "the frozen probe cannot find t at all, so the ratio reflects s alone and no rate may be enough": (
+            not _found(probes.mdl_t_bits, probes)
         ),
         f"it has {probes.rows_per_partition} rows a partition where the fit had {PARTITION_ROWS}, "
         "which draws the ratio towards 1": probes.rows_per_partition < PARTITION_ROWS,

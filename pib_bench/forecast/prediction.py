@@ -18,6 +18,7 @@ from pib_bench.forecast.outlook import Outlook, outlook
 from pib_bench.forecast.probing import probe
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
+from pib_bench.models.lstm import LSTM_NAME
 from pib_bench.results.entry import DatasetInfo, ModelInfo
 from pib_bench.runner.coverage import coverage_warnings
 from pib_bench.runner.heading import describe_dataset
@@ -58,6 +59,7 @@ def predict(
     require_workers(workers)
     path = None if output is None else free_output(output, Prediction, "a prediction")
     executor, reporter, fit = LocalExecutor(device), Reporter(quiet), shipped_fit()
+    _require_models(names[1:])
     selection = select(tasks, task_dir, data)
     reporter.own_data(selection.own)
     rows = selection.rows()
@@ -85,3 +87,13 @@ def predict(
         closing_report({part.model.name: list(part.tasks.values()) for part in prediction.models}, fit)
     )
     return prediction
+
+
+def _require_models(names: list[str]) -> None:
+    """So that a misspelt one is not found only after the others' minutes."""
+    for name in names:
+        if name != LSTM_NAME:
+            # Imported here, since Transformers takes seconds to load and the LSTM does without it.
+            from pib_bench.models.hub import model_folder
+
+            model_folder(ModelSpec(name))

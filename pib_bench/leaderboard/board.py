@@ -1,6 +1,6 @@
 """The board's schema, as a pure function of its entries."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -9,20 +9,28 @@ from typing import Literal
 from pydantic import BaseModel
 
 from pib_bench.files import read_text
+from pib_bench.results.display import model_label
 from pib_bench.results.entry import Correlations, Entry, ModelInfo
 
 GRAMMARS = {"sva": "agreement", "npi": "polarity", "gap": "filler-gap"}
+# With fewer, chance often gives a perfect order, and its bootstrap interval is then a single point.
+MIN_KEPT_TASKS = 8
 
 
 class Row(BaseModel):
     """Mean F is over all grammar tasks, kept or not, and null where a run diverged."""
 
     entry: str
+    label: str
     model: ModelInfo
     tasks: int
     correlations: Correlations
     mean_f: float | None
     mean_f_by_grammar: dict[str, float | None]
+
+    @property
+    def comparable(self) -> bool:
+        return self.correlations.ratio.rho is not None and self.correlations.ratio.n >= MIN_KEPT_TASKS
 
 
 class Table(BaseModel):
@@ -63,7 +71,7 @@ def make_board(entries: Mapping[str, Entry]) -> Board:
             protocol_version=version,
             dataset_version=dataset,
             lora_rank=rank or None,
-            rows=sorted(rows, key=_place),
+            rows=sorted(_told_apart(rows), key=_place),
         )
         for (protocol, version, dataset, rank), rows in sorted(groups.items())
     ]
@@ -77,6 +85,7 @@ def _row(file_name: str, entry: Entry) -> Row:
     }
     return Row(
         entry=file_name,
+        label=model_label(entry.model),
         model=entry.model,
         tasks=len(scores),
         correlations=entry.correlations,
@@ -94,5 +103,16 @@ def _mean(scores: Sequence[float | None]) -> float | None:
 
 
 def _place(row: Row) -> tuple[bool, float, float, str]:
-    rho = row.correlations.ratio.rho
+    rho = row.correlations.ratio.rho if row.comparable else None
     return rho is None, -(rho or 0), -(row.mean_f or 0), row.entry
+
+
+def _told_apart(rows: list[Row]) -> list[Row]:
+    """Revisions of one model show their commits."""
+    uses = Counter(row.label for row in rows)
+    return [
+        row.model_copy(update={"label": f"{row.label} at {(row.model.revision or '')[:7]}"})
+        if uses[row.label] > 1
+        else row
+        for row in rows
+    ]

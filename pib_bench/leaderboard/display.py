@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 from rich.console import Group, RenderableType
 
-from pib_bench.leaderboard.board import GRAMMARS, Board, Published, Row, Table
-from pib_bench.results.display import MEASURES, interval_of, model_label
+from pib_bench.leaderboard.board import GRAMMARS, MIN_KEPT_TASKS, Board, Published, Row, Table
+from pib_bench.results.display import MEASURES, interval_of
 from pib_bench.results.entry import Correlation
-from pib_bench.terminal import figure, table
+from pib_bench.terminal import count, figure, table
 
 MEANING = (
     "The correlation says how predictable a model is: whether it uses the feature that is easier to extract. "
-    "Mean F says how readily it takes the right feature, from 0.67 for the shortcut alone up to 1."
+    "Mean F says how readily it takes the right feature: 1 is always, 0.67 is the shortcut alone, "
+    "and less means that it learned neither."
 )
 HEADINGS = ("Model", "Kept (n)", *(name.capitalize() for name in MEASURES), "Mean F")
 HEADINGS += tuple(f"F: {name}" for name in GRAMMARS.values())
@@ -38,19 +39,21 @@ def cells_of(row: Row) -> list[Cell]:
     correlations: list[Correlation] = [getattr(row.correlations, name) for name in MEASURES]
     return [
         Cell(f"{kept} of {row.tasks}", kept),
-        *(Cell(figure(found.rho, ".2f"), found.rho, interval_of(found) or "") for found in correlations),
+        *(
+            Cell(figure(found.rho, ".2f"), found.rho, interval_of(found) or "")
+            if row.comparable
+            else Cell("-", None)
+            for found in correlations
+        ),
         *(Cell(figure(f, ".3f"), f) for f in (row.mean_f, *row.mean_f_by_grammar.values())),
     ]
 
 
 def notes_on(part: Table) -> list[str]:
     notes = [
-        f"{model_label(row.model)} has no correlations: {reason}. "
-        "A task is kept only where the model learns both features."
-        for row in part.rows
-        if (reason := row.correlations.ratio.reason)
+        f"{row.label} has no correlations here: {_why_not(row)}." for row in part.rows if not row.comparable
     ]
-    intervals = [(model_label(row.model), ci) for row in part.rows if (ci := row.correlations.ratio.ci)]
+    intervals = [(row.label, ci) for row in part.rows if row.comparable and (ci := row.correlations.ratio.ci)]
     apart = [
         f"{a} is ahead of {b}" for (a, upper), (b, lower) in combinations(intervals, 2) if upper[0] > lower[1]
     ]
@@ -61,6 +64,12 @@ def notes_on(part: Table) -> list[str]:
             else "All of the ratio's intervals overlap, so the order is no clear win for any model."
         )
     return notes
+
+
+def _why_not(row: Row) -> str | None:
+    ratio = row.correlations.ratio
+    too_few = f"it learned both features in {count(ratio.n, 'task')}, and the board asks for {MIN_KEPT_TASKS}"
+    return too_few if ratio.n < MIN_KEPT_TASKS else ratio.reason
 
 
 def published_rows(published: Published) -> list[list[str]]:
@@ -78,8 +87,8 @@ def board_report(board: Board) -> Group:
         correlations, scores = table(*HEADINGS[: split + 1]), table(HEADINGS[0], *HEADINGS[split + 1 :])
         for row in part.rows:
             texts = [f"{cell.text}\n{cell.detail}".strip() for cell in cells_of(row)]
-            correlations.add_row(model_label(row.model), *texts[:split])
-            scores.add_row(model_label(row.model), *texts[split:])
+            correlations.add_row(row.label, *texts[:split])
+            scores.add_row(row.label, *texts[split:])
         parts += [title_of(part), "", correlations, "", scores, "", *notes_on(part), ""]
     published = table(HEADINGS[0], *HEADINGS[2 : 2 + len(MEASURES)])
     for texts in published_rows(board.published):

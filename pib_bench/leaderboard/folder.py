@@ -11,6 +11,7 @@ from pib_bench.leaderboard.board import Board, make_board
 from pib_bench.leaderboard.validation import validate
 from pib_bench.pages import render
 from pib_bench.reporting.page import report_page
+from pib_bench.results.display import model_label
 from pib_bench.results.entry import Entry
 from pib_bench.results.entry_file import default_path, write_entry
 from pib_bench.terminal import plain_console
@@ -70,9 +71,12 @@ def _filed(folder: Path, but: str | None = None) -> dict[str, Entry]:
 
 
 def _require_distinct(entries: dict[str, Entry]) -> None:
-    first_names: dict[Path, str] = {}
+    first_names: dict[object, str] = {}
     for name, entry in entries.items():
-        if (first := first_names.setdefault(default_path(entry), name)) != name:
+        table = entry.protocol.name, entry.protocol.version, entry.dataset.version
+        if (
+            first := first_names.setdefault((table, model_label(entry.model), entry.model.weights_hash), name)
+        ) != name:
             raise PibBenchError(f"{first} and {name} are entries for the same model and protocol. Keep one.")
 
 

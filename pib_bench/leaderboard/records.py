@@ -8,9 +8,6 @@ from pib_bench.results.entry import PROBE_PARTITIONS, Entry, RunId, RunRecord
 from pib_bench.results.expected import calibration_runs, task_runs
 from pib_bench.results.summary import chosen_learning_rate
 
-# Far above any real cost, and low enough that sums stay finite.
-_MAX_AMOUNT = 1e100
-
 
 def describe(run: RunId) -> str:
     rate = "" if run.rate is None else f" at rate {run.rate:g}"
@@ -19,9 +16,6 @@ def describe(run: RunId) -> str:
 
 def record_faults(entry: Entry) -> Iterator[str]:
     protocol, kind = entry.protocol, entry.model.kind
-    for run in entry.runs:
-        if max([run.seconds, *run.block_bits, *run.validation_bits_per_row]) > _MAX_AMOUNT:
-            yield f"{describe(run)} holds a figure that no run can give"
     if (chosen := chosen_learning_rate(protocol, kind, entry.runs)) is None:
         yield "its calibration is incomplete, or diverged at every learning rate"
     wanted: Counter[tuple[RunId, float | None]] = Counter(calibration_runs(protocol, kind))

@@ -13,7 +13,7 @@ from pib_bench.errors import PibBenchError
 from pib_bench.files import StrPath
 from pib_bench.leaderboard.records import record_faults
 from pib_bench.protocol import released_protocols
-from pib_bench.results.entry import Entry, ModelInfo, TaskInfo
+from pib_bench.results.entry import LORA_RANK, Entry, ModelInfo, TaskInfo
 from pib_bench.results.entry_file import read_entry
 from pib_bench.results.summary import make_entry
 from pib_bench.stable import digest
@@ -104,6 +104,10 @@ def _dataset_faults(entry: Entry) -> Iterator[str]:
 def _model_faults(model: ModelInfo) -> Iterator[str]:
     if (model.kind == "lstm") != (model.name.partition("+")[0] == "lstm"):
         yield f"{model.name} is not a model of the kind {model.kind}"
+    if not (model.name.strip() and re.fullmatch("[0-9a-f]{64}", model.weights_hash)):
+        yield "its model has no name, or no hash of its weights"
+    if model.lora_rank not in (None, LORA_RANK) or (model.kind == "lstm" and model.training_mode()):
+        yield f"`evaluate` does not train {model.name} with that LoRA rank and precision"
     if model.name != "lstm" and not re.fullmatch("[0-9a-f]{40}", model.revision or ""):
         yield "its model has no pinned revision. Put the model on the Hub, and evaluate it by its id"
 

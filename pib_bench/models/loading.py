@@ -7,6 +7,7 @@ import torch
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.lstm import LSTM_NAME, LearnedLstm, VectorLstm
+from pib_bench.models.memory import is_out_of_memory
 from pib_bench.results.entry import ModelInfo, Precision
 
 
@@ -24,7 +25,14 @@ def load_backbone(spec: ModelSpec, device: torch.device) -> Backbone:
     # Imported here, since Transformers takes seconds to load and the LSTM does without it.
     from pib_bench.models.transformer import TransformerBackbone
 
-    return TransformerBackbone(spec, device)
+    try:
+        return TransformerBackbone(spec, device)
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise PibBenchError(
+                f"The {device.type} has too little free memory to load {spec.name}."
+            ) from error
+        raise
 
 
 def entry_spec(model: ModelInfo, trust_remote_code: bool = False) -> ModelSpec:

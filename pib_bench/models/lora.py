@@ -8,8 +8,7 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from pib_bench.errors import PibBenchError, summarize
-
-LORA_RANK = 8
+from pib_bench.results.entry import LORA_RANK
 
 
 def require_peft() -> None:

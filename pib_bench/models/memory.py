@@ -35,7 +35,7 @@ def require_room(name: str, weights: int, embeddings: int, lora: bool, device: t
 
 def is_out_of_memory(error: RuntimeError) -> bool:
     """Only CUDA has an exception of its own for it."""
-    signs = ("out of memory", "can't allocate memory")
+    signs = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
     return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
 
 

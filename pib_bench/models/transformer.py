@@ -1,7 +1,7 @@
 """One path for every Transformers text model. What differs between them is measured, not listed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,15 +12,17 @@ from pib_bench.models.backbone import ModelSpec, Tokens, WordTable
 from pib_bench.models.embedding import EmbeddingWindow
 from pib_bench.models.fingerprint import fingerprint
 from pib_bench.models.hub import Checkpoint, encoder_of, open_checkpoint, weight_counts
-from pib_bench.models.lora import LORA_RANK, Adapters, require_peft
+from pib_bench.models.lora import Adapters, require_peft
 from pib_bench.models.memory import training_bytes
 from pib_bench.models.packing import MAX_PACKED_WIDTH
 from pib_bench.models.token_states import ROUNDING, TokenStates, find_packing, same
 from pib_bench.models.tokenizing import Tokenizing
 from pib_bench.protocol import ModelKind
-from pib_bench.results.entry import ModelInfo
+from pib_bench.results.entry import LORA_RANK, ModelInfo
 
-_TRIAL_TEXT = "The sister of the doctor thanks the lawyers."
+TRIAL_TEXT = "The sister of the doctor thanks the lawyers."
+# Not 0, since an expert's rounding depends on which other tokens it gets.
+_CAUSAL_LEAK = 1e-4
 _NUMBER = re.compile(r"\d+")
 
 
@@ -39,17 +41,20 @@ class TransformerBackbone:
         self.pad_id = int(checkpoint.tokenizer.pad_token_id or 0)
         self.unknown_id: int | None = checkpoint.tokenizer.unk_token_id
 
-        trial = torch.tensor(self.tokenize([_TRIAL_TEXT]))
+        table = self._token_table()
+        self._known_ids = 0 if table is None else len(table)
+        self._trial = trial = torch.tensor(self.tokenize([TRIAL_TEXT]))
         states = self._trial_states(trial)
         self.width = states.shape[-1]
         used = self._used_weights(states, checkpoint)
         with torch.no_grad():
             self.pads_safely = self._ignores_padding(trial, states)
-            kind: ModelKind = "encoder-decoder" if has_decoder else self._direction(trial, states)
+            direction: ModelKind = "decoder" if is_causal(self._states, trial) else "encoder"
+        kind: ModelKind = "encoder-decoder" if has_decoder else direction
         self.info = ModelInfo(
             name=spec.name,
             revision=checkpoint.revision,
-            weights_hash=fingerprint(checkpoint, self._encoder, used, _TRIAL_TEXT),
+            weights_hash=fingerprint(checkpoint, self._encoder, used, TRIAL_TEXT),
             parameters=sum(weight.numel() for weight in used.values()),
             architecture=model.config.model_type,
             kind=kind,
@@ -60,12 +65,13 @@ class TransformerBackbone:
 
         with torch.random.fork_rng(devices=[]):
             self._adapters = Adapters(spec.name, self._encoder.model, used.values()) if spec.lora else None
-        self._encoder.to(device).device = device
         width = min(MAX_PACKED_WIDTH, self._tokenizing.max_tokens)
         packing = find_packing(self._encoder, trial[0].tolist(), width, kind == "decoder", self.pad_id)
         self._encoder.packing, self.packs_up_to = packing, packing.width if packing else 0
-        table = None if spec.lora else self._token_table()
+        table = None if spec.lora else table
         self._window = None if table is None else self._exact_window(table, trial)
+        # After the trials, since an index that they put out of range would break CUDA for the whole process.
+        self._encoder.to(device).device = device
         self._pristine = [
             (tensor, tensor.detach().clone())
             for tensor in (*(() if spec.lora else self._encoder.parameters()), *self._encoder.buffers())
@@ -75,7 +81,12 @@ class TransformerBackbone:
         self._encoder.mixed_precision = spec.precision == "bfloat16"
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
-        return self._tokenizing(texts)
+        rows = self._tokenizing(texts)
+        if self._known_ids and (last := max(max(row, default=0) for row in rows)) >= self._known_ids:
+            raise PibBenchError(
+                f"The tokenizer of {self._name} gives the id {last}, but it has {self._known_ids} embeddings."
+            )
+        return rows
 
     def count_too_long(self, texts: Sequence[str]) -> int:
         return self._tokenizing.count_too_long(texts)
@@ -83,6 +94,12 @@ class TransformerBackbone:
     def start(self, vocabulary: Sequence[int]) -> nn.Module:
         self._encoder.zero_grad()
         with torch.no_grad():
+            if self._encoder.training:
+                # RWKV rescales its weights when the mode changes, and the copies are of evaluation mode.
+                self._encoder.eval()
+                if self._window:
+                    self._window.close()
+                self._states(self._trial)
             for tensor, pristine in self._pristine:
                 tensor.copy_(pristine)
         if self._adapters:
@@ -142,13 +159,6 @@ class TransformerBackbone:
         first, second = (self._encoder(ids, mask)[:, : trial.shape[1]] for ids in (padded, refilled))
         return same(first, second) and same(first, states, ROUNDING)
 
-    def _direction(self, trial: Tensor, states: Tensor) -> ModelKind:
-        """In a decoder, a change to the end of a sentence leaves its start alone."""
-        middle = trial.shape[1] // 2
-        changed = torch.cat([trial[:, :middle], trial[:, middle:].flip(1)], dim=1)
-        unmoved = torch.allclose(self._states(changed)[:, :middle], states[:, :middle], rtol=1e-6, atol=1e-6)
-        return "decoder" if unmoved else "encoder"
-
     def _token_table(self) -> nn.Parameter | None:
         try:
             embedding = self._encoder.model.get_input_embeddings()
@@ -170,6 +180,13 @@ class TransformerBackbone:
             return None
         finally:
             window.close()
+
+
+def is_causal(outputs: Callable[[Tensor], Tensor], ids: Tensor) -> bool:
+    """In a decoder, a change to the end of a sentence leaves its start alone."""
+    middle = ids.shape[1] // 2
+    moved = outputs(torch.cat([ids[:, :middle], ids[:, : ids.shape[1] - middle]], dim=1)) - outputs(ids)
+    return bool(moved[:, :middle].norm() <= _CAUSAL_LEAK * moved[:, middle:].norm())
 
 
 def _weights_behind(output: Tensor) -> set[int]:

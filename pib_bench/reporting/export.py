@@ -10,6 +10,7 @@ from pib_bench.reporting.page import PLOTS, report_page
 from pib_bench.reporting.tables import as_csv, as_latex
 from pib_bench.results.entry import Entry
 from pib_bench.results.entry_file import DEFAULT_FOLDER, default_path, read_entry
+from pib_bench.results.summary import make_entry
 
 MAX_TASKS = 100
 
@@ -19,6 +20,8 @@ def report(
 ) -> list[Path]:
     """`output` is a folder or an HTML file, and the rest go beside that. Returns all, the page first."""
     found = entry if isinstance(entry, Entry) else read_entry(Path(entry).expanduser())
+    # From the runs, so that an edited summary is never shown as fact.
+    found = make_entry(found, found.runs)
     if not 0 < len(found.tasks) <= MAX_TASKS:
         raise PibBenchError(
             f"A report takes 1 to {MAX_TASKS} finished tasks, and this entry has {len(found.tasks)}."

@@ -5,12 +5,14 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from pib_bench.data.partitions import Partition
-from pib_bench.protocol import ModelKind, Protocol, Share
+from pib_bench.protocol import Listed, ModelKind, Named, Protocol, Share
 
 RunKind = Literal["calibration", "mdl_s", "mdl_t", "mdl_t_direct", "sweep"]
 Precision = Literal["float32", "bfloat16"]
-Tally = Annotated[int, Field(ge=0)]
+Tally = Annotated[int, Field(ge=0, lt=10**15)]
 Amount = Annotated[float, Field(ge=0)]
+
+LORA_RANK = 8
 
 # Each probe tells two partitions apart. The first has the label 1.
 PROBE_PARTITIONS: dict[RunKind, tuple[Partition, Partition]] = {
@@ -51,7 +53,7 @@ class TaskInfo(_Strict):
 class DatasetInfo(_Strict):
     version: str
     content_hash: str = Field(description="SHA-256 over the content hashes of the tasks below.")
-    tasks: dict[str, TaskInfo] = Field(description="Every task that was asked for, finished or not.")
+    tasks: Named[TaskInfo] = Field(description="Every task that was asked for, finished or not.")
 
 
 class Environment(_Strict):
@@ -59,7 +61,7 @@ class Environment(_Strict):
 
     python: str
     platform: str
-    libraries: dict[str, str]
+    libraries: Named[str]
     device: str
     workers: int
 
@@ -75,9 +77,9 @@ class RunRecord(RunId):
     key: str = Field(pattern=r"^[0-9a-f]{64}$", description="SHA-256 of all that decides this run.")
     learning_rate: float
     diverged: bool = False
-    block_rows: list[Tally] = []
-    block_bits: list[Amount] = []
-    validation_bits_per_row: list[Amount] = Field(
+    block_rows: Listed[Tally] = []
+    block_bits: Listed[Amount] = []
+    validation_bits_per_row: Listed[Amount] = Field(
         default=[], description="After each pass of the last probe."
     )
     confusion: dict[Partition, tuple[Tally, Tally]] = Field(
@@ -112,7 +114,7 @@ class TaskResult(_Strict):
     probe_t_accuracy: Share | None
     kept: bool
     reason: str | None = Field(description="Why the task is not kept.")
-    rates: list[RateResult]
+    rates: Listed[RateResult]
     mean_f: Share | None
     s_rate_star: Share | None = Field(description="Null also where no rate reaches an F above 0.99.")
 
@@ -159,8 +161,8 @@ class Entry(Heading):
 
     partial: bool = Field(description="True until every task in `dataset` has finished.")
     learning_rate: float | None
-    tasks: dict[str, TaskResult]
+    tasks: Named[TaskResult]
     correlations: Correlations
     other_correlations: OtherCorrelations
     cost: Cost
-    runs: list[RunRecord]
+    runs: Listed[RunRecord]

@@ -5,13 +5,16 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from pib_bench.data.partitions import CORE_PARTITIONS
 from pib_bench.errors import PibBenchError, summarize
 from pib_bench.files import StrPath, read_text, slug, write_text
-from pib_bench.results.entry import Entry, Heading
+from pib_bench.results.entry import PROBE_PARTITIONS, Entry, Heading, RunRecord
 from pib_bench.stable import digest
 
 DEFAULT_FOLDER = Path("results")
 MAX_ENTRY_BYTES = 64_000_000
+# Far above any real cost, and low enough that sums stay finite.
+_MAX_AMOUNT = 1e100
 
 
 def read_entry(path: StrPath, max_bytes: int = MAX_ENTRY_BYTES) -> Entry:
@@ -19,9 +22,20 @@ def read_entry(path: StrPath, max_bytes: int = MAX_ENTRY_BYTES) -> Entry:
     if path.is_file() and path.stat().st_size > max_bytes:
         raise PibBenchError(f"{path} is not an entry: it is over {max_bytes // 10**6} MB.")
     try:
-        return Entry.model_validate_json(read_text(path))
+        entry = Entry.model_validate_json(read_text(path))
     except ValidationError as error:
         raise PibBenchError(f"{path} is not an entry: {summarize(error)}.") from error
+    for number, run in enumerate(entry.runs, start=1):
+        if not (run.diverged or _is_whole(run)):
+            raise PibBenchError(f"{path} is not an entry: run {number} is damaged.")
+    return entry
+
+
+def _is_whole(run: RunRecord) -> bool:
+    tested = CORE_PARTITIONS if run.kind == "sweep" else PROBE_PARTITIONS.get(run.kind, ())
+    coded = run.kind == "sweep" or 0 < len(run.block_bits) == len(run.block_rows)
+    possible = max([run.seconds, *run.block_bits, *run.validation_bits_per_row]) < _MAX_AMOUNT
+    return coded and possible and all(sum(run.confusion.get(partition, ())) for partition in tested)
 
 
 def write_entry(entry: Entry, path: StrPath) -> None:

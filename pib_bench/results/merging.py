@@ -44,6 +44,9 @@ def _difference(entry: Entry, lead: Entry) -> str | None:
     if missing := lead.dataset.tasks.keys() - entry.dataset.tasks.keys():
         return f"another choice of tasks, without {min(missing)}"
     if entry.learning_rate not in (None, lead.learning_rate):
-        return f"runs at the learning rate {entry.learning_rate:g}, not {lead.learning_rate:g}"
+        return (
+            f"runs at the learning rate {entry.learning_rate:g}, not {lead.learning_rate:g}. "
+            "Run that shard again, with a copy of the other entry as its --output"
+        )
     release, lead_release = (part.environment.libraries.get("pib-bench") for part in (entry, lead))
     return None if release == lead_release else f"runs of pib-bench {release}, not {lead_release}"

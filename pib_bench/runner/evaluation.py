@@ -8,7 +8,7 @@ from pib_bench.data.tasks import Patterns, find_task
 from pib_bench.errors import PibBenchError
 from pib_bench.executors.choice import choose_executor
 from pib_bench.executors.interface import Workers, require_workers
-from pib_bench.files import StrPath, output_file
+from pib_bench.files import StrPath, output_file, stamp
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import choose_precision, load_backbone
 from pib_bench.protocol import Protocol, load_protocol
@@ -24,6 +24,7 @@ from pib_bench.runner.progress import Reporter, Tracker
 from pib_bench.runner.selection import select
 from pib_bench.runner.shard import Shard
 from pib_bench.runner.shrink import shrink
+from pib_bench.terminal import count
 
 
 class Options(DataOptions, total=False):
@@ -121,8 +122,9 @@ class Evaluation:
             model=self._backbone.info, dataset=dataset, protocol=protocol, environment=environment
         )
         self.output = part.path(default_path(self._heading)) if output is None else path
-        earlier = None if overwrite else earlier_entry(self.output, self._heading)
-        self._plan.resume(earlier.runs if earlier else [])
+        self._seen_output = stamp(self.output) if overwrite else None
+        self._take_up_output()
+        self._plan.resume()
         threads = self._executor.threads_each(self._workers)
         # Steps on this machine's CPU say nothing about a cluster's GPUs.
         self.estimated_seconds = (
@@ -171,8 +173,23 @@ class Evaluation:
             self._save()
             tracker.update()
 
+    def _take_up_output(self) -> None:
+        """Also before each write, since another command may have the same output."""
+        seen = stamp(self.output)
+        if seen != self._seen_output and (earlier := earlier_entry(self.output, self._heading)):
+            self._plan.resume(earlier.runs)
+            known = {record.key for record in self._plan.records.values()}
+            if foreign := sum(run.key not in known for run in earlier.runs):
+                raise PibBenchError(
+                    f"{self.output} holds {count(foreign, 'run')} from another release or learning rate, "
+                    "which would be lost. Choose another --output, or pass --overwrite."
+                )
+        self._seen_output = seen
+
     def _save(self) -> Entry:
+        self._take_up_output()
         entry = make_entry(self._heading, self._plan.records.values())
         write_entry(entry, self.output)
+        self._seen_output = stamp(self.output)
         self._reporter.new_results(entry)
         return entry

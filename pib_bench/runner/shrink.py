@@ -55,4 +55,9 @@ def shrink(protocol: Protocol, kind: ModelKind, own: OwnRows) -> tuple[Protocol,
         for name, size in sizes.items()
         if size < getattr(full, name)
     ]
+    if sizes["train_rows"] < full.train_rows:
+        counts = (str(rate_counts(rate, sizes["train_rows"])["s_only"]) for rate in sorted(protocol.rates))
+        changes.append(f"and rates that round up to {' / '.join(counts)} s_only rows")
+    if direct < full.direct_probe:
+        changes.append("with no direct probe for lack of t_only rows")
     return fitted, f"The protocol is shrunk to fit the data: {', '.join(changes)}." if changes else None

@@ -11,7 +11,7 @@ from pib_bench.terminal import count
 
 @dataclass(frozen=True)
 class OwnAudit:
-    """`leaks` holds first texts that occur in two folds."""
+    """`leaks` holds first texts, and pairs in either order, that occur in two folds."""
 
     own: OwnRows
     leaks: list[str]
@@ -23,7 +23,7 @@ class OwnAudit:
     @property
     def faults(self) -> list[str]:
         conflicts = [" ".join(row.texts) for row in self.own.observations.conflicts]
-        listed = {"whose text also has another label": conflicts, "in more than one fold": self.leaks}
+        listed = {"whose text also has another label or mark": conflicts, "in more than one fold": self.leaks}
         return self.own.shortages() + [
             f"{count(len(texts), 'row')} {fault}, such as {texts[0][:200]!r}"
             for fault, texts in listed.items()
@@ -35,5 +35,7 @@ def audit_own(source: Source) -> OwnAudit:
     own = load_own(source)
     homes = defaultdict(set)
     for row in own.rows.table.select(["text", "fold"]).to_pylist():
-        homes[likeness(row["text"].split(PAIR_SEPARATOR)[0])].add(row["fold"])
+        texts = list(map(likeness, row["text"].split(PAIR_SEPARATOR)))
+        for key in (texts[0], "\n".join(sorted(texts))):
+            homes[key].add(row["fold"])
     return OwnAudit(own, [text for text, folds in homes.items() if len(folds) > 1])

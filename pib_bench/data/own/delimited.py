@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from pib_bench.data.own.columns import find_columns, plain_name
@@ -11,6 +12,7 @@ _DELIMITERS = ",\t;|"
 _TITLE_LINES = 20
 _CELL = r'(?:"[^"]*(?:""[^"]*)*"|[^"\t]*)'
 _QUOTED_ROW = re.compile(rf"{_CELL}(?:\t{_CELL})*")
+_DOUBLED_QUOTE = re.compile(r'[^\t]""')
 Record = tuple[int, list[str]]
 
 
@@ -23,7 +25,7 @@ def read_delimited(lines: list[str], wanted: Sequence[str], origin: str) -> Iter
     if delimiter == "\t" and _is_unquoted(body, width):
         records: Iterator[Record] = enumerate((line.rstrip("\n").split("\t") for line in body), start + 2)
     else:
-        records = _quoted_records(body, delimiter, start + 2, origin)
+        records = _quoted_records(body, delimiter, start + 2, origin, len(header), places[-1])
     for number, cells in records:
         if any(cell.strip() for cell in cells[len(header) :]):
             raise PibBenchError(
@@ -58,14 +60,32 @@ def _find_header(lines: list[str], wanted: Sequence[str], origin: str) -> tuple[
 def _is_unquoted(body: list[str], width: int) -> bool:
     """Most TSV files have a row on each line and no quoting, so that a quote is part of its text."""
     lines = [line.rstrip("\n") for line in body if line.strip()]
-    return all(line.count("\t") >= width - 1 for line in lines) and not all(map(_QUOTED_ROW.fullmatch, lines))
+    stray = sum(not _QUOTED_ROW.fullmatch(line) for line in lines)
+    doubled = sum(bool(_DOUBLED_QUOTE.search(line) and _QUOTED_ROW.fullmatch(line)) for line in lines)
+    return all(line.count("\t") >= width - 1 for line in lines) and stray > doubled
 
 
-def _quoted_records(body: list[str], delimiter: str, first_number: int, origin: str) -> Iterator[Record]:
+def _quoted_records(
+    body: list[str], delimiter: str, first_number: int, origin: str, width: int, label_place: int
+) -> Iterator[Record]:
+    """Two stray quotes would make one text of the rows between them, which their labels give away."""
+    labels = Counter(
+        cells[label_place]
+        for line in body
+        if '"' not in line and len(cells := line.rstrip("\n").split(delimiter)) == width
+    )
+
+    def is_a_row(line: str) -> bool:
+        cells = line.rstrip("\n").split(delimiter)
+        return len(cells) == width and labels[cells[label_place]] > 1
+
     reader = csv.reader(body, delimiter=delimiter, strict=True, skipinitialspace=True)
     number = first_number
     try:
         for cells in reader:
+            lines = body[number - first_number : reader.line_num]
+            if len(lines) > 1 and sum(map(is_a_row, lines)) > max(1, len(lines) / 2):
+                raise csv.Error("a quote opens here that runs over the next rows")
             yield number, cells
             number = first_number + reader.line_num
     except csv.Error as error:

@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import pyarrow as pa
+from scipy.cluster.hierarchy import DisjointSet
 
 from pib_bench.data.own.labels import choose_positive
-from pib_bench.data.own.observations import Observations, likeness, observe
+from pib_bench.data.own.observations import Observation, Observations, likeness, observe
 from pib_bench.data.own.source import PAIR_SEPARATOR, OwnTask, Source
 from pib_bench.data.own.tables import read_table
 from pib_bench.data.partitions import CORE_PARTITIONS, FOLDS, PARTITIONS, TRUTH, Fold, Partition, Truth
@@ -65,11 +66,10 @@ def load_own(source: Source) -> OwnRows:
     table = read_table(source)
     seen = observe(table, source)
     positive = choose_positive(seen.kept, table, source)
-    # Pairs that share a first text, as NLI's share a premise, stay in one fold.
     groups: dict[str, list[tuple[str, Partition]]] = defaultdict(list)
-    for row in seen.kept:
+    for row, group_name in zip(seen.kept, _group_names(seen.kept), strict=True):
         partition = _PARTITION_OF[Truth(t=row.label == positive.label, s=row.shortcut)]
-        groups[likeness(row.texts[0])].append((PAIR_SEPARATOR.join(row.texts), partition))
+        groups[group_name].append((PAIR_SEPARATOR.join(row.texts), partition))
     totals = Counter(partition for group in groups.values() for _, partition in group)
     sizes: Counter[tuple[Fold, Partition]] = Counter()
     placed = []
@@ -86,11 +86,23 @@ def load_own(source: Source) -> OwnRows:
     return OwnRows(rows, sizes, seen, [*positive.notes, *_left_out(seen, table.unit)])
 
 
+def _group_names(rows: list[Observation]) -> list[str]:
+    """Pairs that share a first text, as NLI's share a premise, stay in one fold. So do (a, b) and (b, a)."""
+    keys = [tuple(map(likeness, row.texts)) for row in rows]
+    present = set(keys)
+    mirrored = [key for key in keys if len(key) == 2 and key[::-1] in present]
+    linked = DisjointSet(first for first, _ in mirrored)
+    for first, second in mirrored:
+        linked.merge(first, second)
+    names = {text: name for group in linked.subsets() for name in [min(group)] for text in group}
+    return [names.get(key[0], key[0]) for key in keys]
+
+
 def _left_out(seen: Observations, unit: str) -> list[str]:
     reasons = {
         "with no text or no label": seen.incomplete,
         "with a text that occurs already": [row.number for row in seen.repeats],
-        "whose text also has another label": [row.number for row in seen.conflicts],
+        "whose text also has another label or mark": [row.number for row in seen.conflicts],
     }
     return [
         f"Left out {count(len(numbers), 'row')} {reason}, such as {unit} {min(numbers)}."

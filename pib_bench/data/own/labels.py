@@ -35,6 +35,12 @@ def choose_positive(rows: Sequence[Observation], table: Table, source: Source) -
     if len(counts) > 2 and fewest < _LEAST_CLASS_SHARE * len(rows):
         place = table.place(min(row.number for row in rows if row.label == rarest))
         raise PibBenchError(f"{place}: the label {rarest[:40]!r} is one too many. The labels are {listed}.")
+    for truth in (True, False):
+        # Beside 0 and 1, -1 is a class of its own.
+        if len(alike := sorted(label for label in counts if as_truth(label) is truth and label != "-1")) > 1:
+            raise PibBenchError(
+                f"{table.origin} has both {alike[0]!r} and {alike[1]!r} as labels. Spell each label one way."
+            )
     if len(counts) > 2 and source.positive is None:
         raise PibBenchError(
             f"{table.origin} has {len(counts)} labels: {listed}. "
@@ -43,7 +49,8 @@ def choose_positive(rows: Sequence[Observation], table: Table, source: Source) -
 
     if source.positive is not None:
         wanted = as_label(source.positive)
-        found = [label for label in counts if wanted in (label, as_label(names[label]))]
+        by_name = [label for label in counts if as_label(names[label]) == wanted]
+        found = by_name or [label for label in counts if label == wanted]
         if not found:
             raise PibBenchError(f"No row has the label '{source.positive}'. The labels are {listed}.")
     elif {as_truth(label) for label in counts} == {True, False}:

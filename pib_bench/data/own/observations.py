@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pib_bench.data.own.source import Source
 from pib_bench.data.own.tables import Table
-from pib_bench.data.own.values import as_label, as_text, as_truth
+from pib_bench.data.own.values import as_label, as_text, as_truth, plainly_typed
 from pib_bench.errors import PibBenchError
 
 _WORD = re.compile(r"\w+")
@@ -51,7 +51,7 @@ def observe(table: Table, source: Source) -> Observations:
     kept, repeats, conflicts = [], [], []
     for rows in alike.values():
         first, *rest = sorted(rows)
-        if len({row.label for row in rows}) > 1:
+        if len({(row.label, not holds and row.shortcut) for row in rows}) > 1:
             conflicts += rows
         else:
             kept.append(first)
@@ -60,8 +60,8 @@ def observe(table: Table, source: Source) -> Observations:
 
 
 def likeness(text: str) -> str:
-    """Equal for texts that differ in case and spacing alone."""
-    return " ".join(text.casefold().split())
+    """Equal for texts that differ in case, spacing and the shape of their quotes alone."""
+    return " ".join(plainly_typed(text).casefold().split())
 
 
 def _shortcut_test(source: Source) -> Callable[..., object] | None:
@@ -73,7 +73,7 @@ def _shortcut_test(source: Source) -> Callable[..., object] | None:
         pattern = re.compile(source.spurious_regex)
     except re.error as error:
         raise PibBenchError(f"--spurious-regex is not a regular expression: {error}.") from error
-    return lambda *texts: any(map(pattern.search, texts))
+    return lambda *texts: any(pattern.search(text) or pattern.search(plainly_typed(text)) for text in texts)
 
 
 def _overlaps(first: str, second: str) -> bool:

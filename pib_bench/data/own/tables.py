@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pib_bench.data.own.columns import find_columns
+from pib_bench.data.own.columns import find_columns, plain_name
 from pib_bench.data.own.delimited import read_delimited
 from pib_bench.data.own.source import MAX_FILE_BYTES, MAX_ROWS, Source
 from pib_bench.errors import PibBenchError, summarize
@@ -78,7 +78,10 @@ def _read_json(lines: list[str], wanted: Sequence[str], origin: str) -> Iterator
     keys: list[str] = []
     for number, row in json_objects(lines, origin):
         keys = keys or [list(row)[place] for place in find_columns(wanted, list(row), origin)]
-        yield number, [row.get(key) for key in keys]
+        if not all(key in row for key in keys):
+            by_plain_name = {plain_name(key): value for key, value in row.items()}
+            row = {key: by_plain_name.get(plain_name(key)) for key in keys} | row
+        yield number, [row[key] for key in keys]
 
 
 def json_objects(lines: Iterable[str], origin: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -129,6 +132,8 @@ def _from_object(data: Any, source: Source, origin: str) -> Table:
                 f"{origin} has no split '{split}'. Give --data-split one of {', '.join(data)}."
             )
         data = data[split]
+    elif source.data_split:
+        raise PibBenchError(f"{origin} is one table, which has no splits.")
     if isinstance(data, pa.Table):
         data = datasets.Dataset(data, fingerprint="own-data")
     if not isinstance(data, datasets.Dataset | pandas.DataFrame):

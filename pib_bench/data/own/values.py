@@ -3,19 +3,21 @@
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
 
 from pib_bench.data.own.source import MAX_TEXT_CHARACTERS, PAIR_SEPARATOR
 from pib_bench.errors import PibBenchError
 
-_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,9})(?:[.,]0*)?")
-_SPELLINGS = {"true": "1", "false": "0"}
+_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,9})(?:[.,]0*)?(?:e[+-]?0+)?")
+_SPELLINGS = {"true": "1", "false": "0"} | dict.fromkeys(["na", "n/a", "#n/a", "<na>", "nan", "null"], "")
+_PLAIN_SIGNS = str.maketrans("\u2018\u2019\u201c\u201d\u00a0", "''\"\" ")
 _YES = {"1", "yes", "y", "t", "positive", "pos"}
 _NO = {"0", "-1", "no", "n", "f", "negative", "neg"}
 
 
 def as_text(cell: object, place: str) -> str:
     """Empty for a missing one."""
-    if isinstance(cell, list | dict | bytes):
+    if isinstance(cell, Iterable) and not isinstance(cell, str):
         raise PibBenchError(f"{place}: a text is expected, not a {type(cell).__name__}.")
     text = "" if _is_missing(cell) else str(cell)
     if len(text) > MAX_TEXT_CHARACTERS:
@@ -23,6 +25,11 @@ def as_text(cell: object, place: str) -> str:
     if re.search("[\ud800-\udfff]", text):
         raise PibBenchError(f"{place}: a text holds half of a character, which no tokenizer takes.")
     return unicodedata.normalize("NFC", text.replace(PAIR_SEPARATOR, " ").replace("\r\n", "\n")).strip()
+
+
+def plainly_typed(text: str) -> str:
+    """With straight quotes and ordinary spaces."""
+    return text.translate(_PLAIN_SIGNS)
 
 
 def as_label(cell: object) -> str:
