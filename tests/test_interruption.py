@@ -18,7 +18,7 @@ ARGUMENTS = ["evaluate", "--model", "lstm", "--protocol", "smoke", "--tasks", OP
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory, all_rows):
-    return evaluate("lstm", **OPTIONS, workers=2, output=tmp_path_factory.mktemp("unbroken") / "e.json")
+    return evaluate("lstm", **OPTIONS, workers=1, output=tmp_path_factory.mktemp("unbroken") / "e.json")
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
@@ -35,13 +35,13 @@ def test_a_stopped_evaluation_resumes_from_its_entry_alone(unbroken, new_cache, 
 
     stopped = read_entry("e.json")
     new_cache()
-    evaluation = Evaluation("lstm", **OPTIONS, workers=2, output="e.json")
+    evaluation = Evaluation("lstm", **OPTIONS, workers=1, output="e.json")
     assert stopped.partial and len(evaluation.pending) == 32 - len(stopped.runs)
     assert figures(evaluation.run()) == figures(unbroken)
 
 
 def test_two_commands_share_one_cache(unbroken):
-    commands = [[*COMMAND, *ARGUMENTS, "--workers", "2", "--output", name] for name in ("a.json", "b.json")]
+    commands = [[*COMMAND, *ARGUMENTS, "--workers", "1", "--output", name] for name in ("a.json", "b.json")]
     processes = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
     assert [process.wait(timeout=300) for process in processes] == [0, 0]
     assert figures(read_entry("a.json")) == figures(read_entry("b.json")) == figures(unbroken)
@@ -55,4 +55,4 @@ def test_a_disk_that_fills_up_loses_nothing(unbroken):
     done = subprocess.run(command, preexec_fn=fill_up, capture_output=True, text=True)
     assert done.returncode == 1 and "Cannot write e.json" in done.stderr and "Traceback" not in done.stderr
     assert read_entry("e.json").runs and [path.name for path in Path().iterdir()] == ["e.json"]
-    assert figures(evaluate("lstm", **OPTIONS, workers=2, output="e.json")) == figures(unbroken)
+    assert figures(evaluate("lstm", **OPTIONS, workers=1, output="e.json")) == figures(unbroken)

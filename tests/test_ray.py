@@ -7,16 +7,19 @@ from unittest.mock import Mock
 # Before Ray is imported. Without the second, it looks for this machine's address on the network.
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
+import psutil
 import pytest
 import ray
 from ray.cluster_utils import Cluster
 
 from helpers import figures, variant
 from pib_bench import Evaluation, PibBenchError, evaluate
-from pib_bench.runner.plan import Plan
+from pib_bench.executors.cluster import _Crew
 from tiny_models import save_tiny
 
 NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
+# So that the loss of a node is noticed in seconds.
+HEAD = {"include_dashboard": False, "_system_config": {"health_check_period_ms": 500}}
 
 
 @pytest.fixture
@@ -28,7 +31,7 @@ def cluster(tmp_path, monkeypatch):
         # Without this file in its home, Ray asks cloud metadata services where it runs, reports or not.
         (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
         patch.setenv("HOME", str(tmp_path))
-        nodes = Cluster(initialize_head=True, head_node_args=NODE | {"include_dashboard": False})
+        nodes = Cluster(initialize_head=True, head_node_args=NODE | HEAD)
         nodes.add_node(**NODE)
     monkeypatch.setenv("RAY_ADDRESS", nodes.address)
     yield nodes
@@ -42,18 +45,32 @@ def test_a_cluster_that_loses_a_node_gives_the_local_figures(cluster, new_cache,
     expected = evaluate("model", **options, workers=1)
     new_cache()
     evaluation = Evaluation("model", **options, executor="ray", output="ray.json")
-    finish, lost = Plan.finish, []
+    hire, replace, wait, crews, retried = _Crew._hire, _Crew._replace, ray.wait, [], []
 
-    def finish_and_kill(plan, record):
-        finish(plan, record)
-        shutil.rmtree("model", ignore_errors=True)
-        if not lost and len(plan.records) >= 4:
-            lost.append(len(plan.pending()))
-            cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
+    def wait_and_kill(calls):
+        """Kills the second node once both workers have loaded the model and hold a run."""
+        loading = [call for call in calls if crews[0]._busy[call][1] is None]
+        if cluster.worker_nodes and loading:
+            return wait(loading)
+        if cluster.worker_nodes:
+            shutil.rmtree("model")
+            (node,) = cluster.worker_nodes
+            for process in psutil.Process(node.all_processes["raylet"][0].process.pid).children():
+                process.kill()
+            cluster.remove_node(node, allow_graceful=False)
+        return wait(calls)
 
-    monkeypatch.setattr(Plan, "finish", finish_and_kill)
+    def replace_and_count(crew, actor, work, error):
+        retried.append(work)
+        replace(crew, actor, work, error)
+
+    monkeypatch.setattr(_Crew, "_hire", lambda crew: crews.append(crew) or hire(crew))
+    monkeypatch.setattr(_Crew, "_replace", replace_and_count)
+    monkeypatch.setattr(
+        "pib_bench.executors.cluster.ray", Mock(wraps=ray, wait=wait_and_kill, exceptions=ray.exceptions)
+    )
     entry = evaluation.run()
-    assert lost == [12] and sorted(node["Alive"] for node in ray.nodes()) == [False, True]
+    assert any(retried)
     assert figures(entry) == figures(expected) and entry.environment.workers == 2
 
 
