@@ -80,3 +80,10 @@ def test_the_how_to_page_runs_as_printed(cli):
     for command in commands:
         code, printed = cli(*[word for word in command if "MiniLM" not in word], *stand_ins[command[0]])
         assert code == 0 and "The positive label 'refund'" in printed
+
+
+def test_truncation_leaves_the_models_hash_alone_so_that_calibration_is_shared(bert):
+    plain, cutting = (
+        load_backbone(ModelSpec(str(bert), truncate=cut), torch.device("cpu")) for cut in (False, True)
+    )
+    assert plain.info == cutting.info

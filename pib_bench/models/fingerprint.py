@@ -18,10 +18,12 @@ def fingerprint(checkpoint: Checkpoint, encoder: nn.Module, used_weights: Collec
     """Covers the weights in use, saved buffers, the configuration, the tokenizer and any code of its own."""
     config = json.loads(checkpoint.model.config.to_json_string(use_diff=False))
     backend = getattr(checkpoint.tokenizer, "backend_tokenizer", None)
+    # First, since a call resets the truncation that an earlier one left in the backend.
+    ids = checkpoint.tokenizer(text)["input_ids"]
     described = [
         {key: value for key, value in config.items() if key not in _UNHASHED_CONFIG},
         backend.to_str() if backend else checkpoint.tokenizer.get_vocab(),
-        checkpoint.tokenizer(text)["input_ids"],
+        ids,
     ]
     running = hashlib.sha256(digest(described).encode())
     buffers = dict(encoder.named_buffers())
