@@ -17,6 +17,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 # By default glibc hands each step's gradients back to the system, and faults them in again at the next.
 WORKER_ENV = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
+# A longer task takes more memory, which loky would take for a leak, and restart the worker.
+WORKER_ENV["LOKY_MAX_MEMORY_LEAK_SIZE"] = str(2**50)
 
 
 def usable_cores() -> int:
