@@ -3,6 +3,7 @@
 from pydantic import BaseModel, Field
 
 from pib_bench.data.mixes import rate_counts
+from pib_bench.data.own.source import OwnTask
 from pib_bench.forecast.curve import Fit
 from pib_bench.forecast.probing import PARTITION_ROWS, Probes
 
@@ -73,5 +74,7 @@ def _warnings(probes: Probes, fit: Fit) -> list[str]:
         ),
         f"it has {probes.rows_per_partition} rows a partition where the fit had {PARTITION_ROWS}, "
         "which draws the ratio towards 1": probes.rows_per_partition < PARTITION_ROWS,
+        "real labels are harder to learn than a grammar's, so expect higher errors than these "
+        "(on SST-2 they were 44 points higher on average)": probes.task == OwnTask.name,
     }
     return [warning for warning, applies in found.items() if applies]
