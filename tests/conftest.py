@@ -12,6 +12,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session):
+    """Generate the rows before the test processes start, which would each do it."""
+    if getattr(session.config.option, "numprocesses", 0) and not hasattr(session.config, "workerinput"):
+        from pib_bench import list_tasks
+        from pib_bench.data.rows import load_rows
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PIB_BENCH_CACHE", str(session.config.cache.mkdir("rows").parent))
+            load_rows(list_tasks())
+
+
 @pytest.fixture(scope="session")
 def shared_rows(request):
     """Generated once and kept between test runs. The cache key covers the grammars and the generator."""

@@ -51,7 +51,7 @@ def test_a_disk_that_fills_up_loses_nothing(unbroken):
     def fill_up():
         resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))
 
-    command = [*COMMAND, *ARGUMENTS, "--output", "e.json", "--workers", "2"]
+    command = [*COMMAND, *ARGUMENTS, "--output", "e.json", "--workers", "1"]
     done = subprocess.run(command, preexec_fn=fill_up, capture_output=True, text=True)
     assert done.returncode == 1 and "Cannot write e.json" in done.stderr and "Traceback" not in done.stderr
     assert read_entry("e.json").runs and [path.name for path in Path().iterdir()] == ["e.json"]

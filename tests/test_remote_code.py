@@ -1,10 +1,9 @@
 """A local model that brings its own code."""
 
 import json
-import os
-import subprocess
+import sys
 
-from helpers import COMMAND, TASK
+from helpers import TASK
 from pib_bench import read_entry
 from tiny_models import save_tiny
 
@@ -24,7 +23,7 @@ class OwnTokenizer(PreTrainedTokenizerFast):
 """
 
 
-def test_a_models_own_code_runs_only_on_request_and_is_part_of_its_hash(tmp_path):
+def test_a_models_own_code_runs_only_on_request_and_is_part_of_its_hash(tmp_path, cli, monkeypatch):
     folder = save_tiny("bert", tmp_path / "own")
     changes = {
         "config.json": {
@@ -39,17 +38,19 @@ def test_a_models_own_code_runs_only_on_request_and_is_part_of_its_hash(tmp_path
     for name, change in changes.items():
         (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | change))
 
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    monkeypatch.setattr("builtins.input", lambda *_: "y")
+    monkeypatch.setattr("sys.path", sys.path[:])
+
     def run(code, *options):
         (folder / "own.py").write_text(code)
-        command = [*COMMAND, "evaluate", "--model", folder, "--protocol", "smoke", "--tasks", TASK, *options]
-        environment = os.environ | {"HF_MODULES_CACHE": str(tmp_path / "modules")}
-        return subprocess.run(command, env=environment, input="y\n", capture_output=True, text=True)
+        return cli("evaluate", "--model", folder, "--protocol", "smoke", "--tasks", TASK, *options)
 
-    refused = run(CODE)
-    assert refused.returncode == 1 and "--trust-remote-code" in refused.stderr
+    status, printed = run(CODE)
+    assert status == 1 and "--trust-remote-code" in printed
     assert not (tmp_path / "tokenizer-ran").exists()
     for name, code in {"a.json": CODE, "b.json": CODE + "\nCHANGED = True\n"}.items():
-        done = run(code, "--trust-remote-code", "--output", name)
-        assert done.returncode == 0, done.stderr
+        status, printed = run(code, "--trust-remote-code", "--output", name)
+        assert status == 0, printed
     assert (tmp_path / "tokenizer-ran").exists()
     assert read_entry("a.json").model.weights_hash != read_entry("b.json").model.weights_hash

@@ -1,0 +1,33 @@
+"""The error curves of the paper's Figure 2: the LSTM on the synthetic tasks, under `quick`.
+
+These are the sweep runs of `pib-bench evaluate --model lstm --tasks 'synthetic-*'`, without its long probes.
+"""
+
+import argparse
+
+from pib_bench import evaluate, load_protocol
+from pib_bench.plotting import figure_file, save_figure, styled
+from pib_bench.reporting.curves import error_figure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("figure")
+    parser.add_argument("--tasks", default="synthetic-*")
+    parser.add_argument("--workers", type=int)
+    arguments = parser.parse_args()
+
+    path, quick = figure_file(arguments.figure), load_protocol("quick")
+    overrides = quick.overrides | {"synthetic": quick.overrides["synthetic"] | {"mdl_rows": 2}}
+    protocol = quick.model_copy(update={"name": "quick-sweep", "overrides": overrides})
+    entry = evaluate("lstm", protocol=protocol, tasks=arguments.tasks, workers=arguments.workers, quiet=True)
+    for name, task in entry.tasks.items():
+        print(name, *(f"{result.rate:g}: {result.errors}" for result in task.rates), sep="\n  ")
+    # Probes of two rows say nothing about which tasks are kept, so none is marked.
+    unmarked = {name: task.model_copy(update={"kept": True}) for name, task in entry.tasks.items()}
+    with styled():
+        save_figure(error_figure(entry.model_copy(update={"tasks": unmarked})), path)
+
+
+if __name__ == "__main__":
+    main()
