@@ -9,8 +9,7 @@ from statistics import fmean
 from typing import NamedTuple, Unpack
 
 from pib_bench.data.own.columns import find_columns
-from pib_bench.data.own.source import MAX_FILE_BYTES
-from pib_bench.data.own.tables import json_objects
+from pib_bench.data.own.tables import json_objects, require_file_size
 from pib_bench.data.own.values import as_text
 from pib_bench.data.rows import TaskRows, load_rows
 from pib_bench.data.tasks import Patterns, Task, list_tasks
@@ -95,8 +94,7 @@ def _twins(rows: TaskRows, count: int) -> Iterator[_Unscored]:
 
 
 def _read_blimp(path: Path, count: int | None) -> list[_Unscored]:
-    if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
-        raise PibBenchError(f"{path} is over the limit of {MAX_FILE_BYTES // 10**9} GB. Take a sample.")
+    require_file_size(path, str(path))
     found = []
     with opened_text(path) as file:
         for number, row in islice(json_objects(file, str(path)), count):

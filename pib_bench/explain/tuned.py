@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone, Tokens
 from pib_bench.models.token_states import TokenStates
+from pib_bench.training.attempt import own_random_state
 from pib_bench.training.learner import DivergedError, Learner, Setup
 
 Weights = dict[str, Tensor]
@@ -82,7 +83,7 @@ class Tuned:
 
     def _start(self) -> None:
         device = self.backbone.device
-        with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        with own_random_state(device):
             self._learner = Learner(self._setup, 0)
         self.classifier = self._learner.classifier.eval()
         stop_packing(self.backbone, self.classifier.encoder)

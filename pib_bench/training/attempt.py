@@ -1,6 +1,7 @@
 """Train in smaller pieces when memory runs out."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TypeVar
 
@@ -14,15 +15,19 @@ T = TypeVar("T")
 _SHRINK = 4
 
 
+def own_random_state(device: torch.device) -> AbstractContextManager[None]:
+    """A learner seeds torch, which the caller's own program should not notice."""
+    return torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
+
+
 def within_memory(train: Callable[[Setup], T], setup: Setup) -> T:
     """Each attempt starts afresh. Gradients add up over a batch's pieces, so the batch is unchanged."""
     device = setup.backbone.device
     while True:
         setup.usage.trained_rows = setup.usage.scored_rows = 0
         try:
-            # Training seeds torch, which the caller's own program should not notice.
             with (
-                torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type),
+                own_random_state(device),
                 torch.enable_grad(),
             ):
                 return train(setup)

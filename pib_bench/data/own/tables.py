@@ -46,8 +46,7 @@ def read_table(source: Source) -> Table:
         return _from_object(_load_dataset(name, source), source, name)
     if source.data_config or source.data_split:
         raise PibBenchError(f"{name} is one file, which has no configs or splits.")
-    if path.exists() and path.stat().st_size > MAX_FILE_BYTES:
-        raise PibBenchError(f"{name} is over the limit of {MAX_FILE_BYTES // 10**9} GB. Take a sample.")
+    require_file_size(path, name)
     if suffix == ".parquet":
         return _from_parquet(path, source)
     if suffix not in (*_JSON, *_DELIMITED):
@@ -66,6 +65,11 @@ def _codec(encoding: str) -> str:
     except LookupError as error:
         raise PibBenchError(f"Unknown encoding '{encoding}'. Try cp1252 or utf-16.") from error
     return codecs.lookup(encoding).name
+
+
+def require_file_size(path: Path, name: str) -> None:
+    if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
+        raise PibBenchError(f"{name} is over the limit of {MAX_FILE_BYTES // 10**9} GB. Take a sample.")
 
 
 def _require_size(rows: int, origin: str) -> None:
