@@ -10,6 +10,17 @@ class PibBenchError(Exception):
     """Bad input. The message names the cause, and the command line prints nothing else."""
 
 
+def require_keywords(given: Iterable[str], known: Iterable[str]) -> None:
+    """A misspelt keyword would otherwise be dropped without a word."""
+    if unknown := set(given) - set(known):
+        raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
+
+
+def require_positive(number: int | None, noun: str) -> None:
+    if number is not None and number < 1:
+        raise PibBenchError(f"The number of {noun} is 1 or more, not {number}.")
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known name, or nothing."""
     closest = difflib.get_close_matches(name, list(known), n=1)

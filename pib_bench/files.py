@@ -1,11 +1,12 @@
 """Reading users' files, and writing ours so that a crash leaves no half of one."""
 
+import json
 import os
 import re
 import tempfile
 import tomllib
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
@@ -15,6 +16,8 @@ from pydantic import BaseModel, ValidationError
 from pib_bench.errors import PibBenchError, summarize
 
 StrPath = str | os.PathLike[str]
+BOARD_FOLDER = Path("leaderboard")
+BOARD_FILE = "leaderboard.json"
 
 
 def shipped(name: str) -> Path:
@@ -50,6 +53,25 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise PibBenchError(f"{path}: {error}.") from error
+
+
+def json_objects(lines: Iterable[str], origin: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, line in enumerate(lines, start=1):
+        if not line.strip():
+            continue
+        try:
+            row = json.loads(line)
+        except (ValueError, RecursionError):
+            row = None
+        if not isinstance(row, dict):
+            raise PibBenchError(f"{origin}, line {number}: JSON Lines has one whole object on each line.")
+        yield number, row
+
+
+def require_file_size(path: Path, limit: int, advice: str = "") -> None:
+    if path.is_file() and path.stat().st_size > limit:
+        size = f"{limit // 10**9} GB" if limit >= 10**9 else f"{limit // 10**6} MB"
+        raise PibBenchError(f"{path} is over the limit of {size}. {advice}".rstrip())
 
 
 def require_writable_folder(folder: Path) -> None:

@@ -1,7 +1,6 @@
 """Error by partition and F as an `evaluate` metric, for people who train with their own loop."""
 
 # evaluate.load copies this file and reads its imports, so they are absolute and one to a line.
-from collections import Counter
 from typing import Any
 
 import datasets
@@ -9,7 +8,7 @@ import evaluate
 
 from pib_bench.data.partitions import PARTITIONS, TRUTH
 from pib_bench.errors import PibBenchError
-from pib_bench.scoring import score
+from pib_bench.scoring import score, tally
 
 _INPUTS = """
 Args:
@@ -38,7 +37,6 @@ class PibScore(evaluate.Metric):
     def _compute(
         self, predictions: list[float], references: list[float], partitions: list[Any]
     ) -> dict[str, float | None]:
-        counts: Counter[tuple[str, float]] = Counter()
         for row, (predicted, label, partition) in enumerate(
             zip(predictions, references, partitions, strict=True)
         ):
@@ -52,6 +50,5 @@ class PibScore(evaluate.Metric):
                 raise PibBenchError(
                     f"Row {row}: {partition} cannot have the label {label}. Are the rows in order?"
                 )
-            counts[partition, predicted] += 1
-        scores = score({partition: (counts[partition, 0], counts[partition, 1]) for partition in PARTITIONS})
+        scores = score(tally(zip(partitions, predictions, strict=True)))
         return {"f": scores.f} | {f"{partition}_error": error for partition, error in scores.errors.items()}

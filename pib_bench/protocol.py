@@ -3,9 +3,9 @@
 import math
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, FailFast, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, FailFast, Field, ValidationError, model_validator
 
 from pib_bench.errors import PibBenchError, suggestion, summarize
 from pib_bench.files import StrPath, read_toml
@@ -19,6 +19,15 @@ _Item = TypeVar("_Item")
 # They stop at the first fault, since listing each one of a malformed file can take gigabytes.
 Listed = Annotated[list[_Item], FailFast()]
 Named = Annotated[dict[str, _Item], FailFast()]
+
+
+def _distinct(values: list[_Item]) -> list[_Item]:
+    if len(set(values)) < len(values):
+        raise ValueError("it holds a value twice")
+    return values
+
+
+Distinct = Annotated[list[_Item], FailFast(), AfterValidator(_distinct)]
 
 
 class _Strict(BaseModel):
@@ -51,7 +60,7 @@ class Settings(Recipe):
 
     train_rows: Count
     test_rows: Count
-    learning_rates: Listed[Annotated[float, Field(gt=0)]] = Field(min_length=1)
+    learning_rates: Distinct[Annotated[float, Field(gt=0)]] = Field(min_length=1)
     mdl_code: Literal["online", "retrained"]
     mdl_rows: int = Field(ge=2)
     mdl_blocks: Listed[Annotated[float, Field(gt=0, lt=1)]] = []
@@ -76,7 +85,7 @@ class Settings(Recipe):
 
 
 class Calibration(_Strict):
-    tasks: Listed[str] = Field(min_length=1)
+    tasks: Distinct[str] = Field(min_length=1)
     rows: int = Field(ge=2)
 
 
@@ -86,20 +95,17 @@ class Protocol(_Strict):
     description: str = ""
     ranked: bool = False
     tasks: Listed[str] = []
-    seeds: Listed[Annotated[int, Field(ge=0, lt=2**32)]] = Field(min_length=1)
-    rates: Listed[Share] = Field(min_length=1)
+    seeds: Distinct[Annotated[int, Field(ge=0, lt=2**32)]] = Field(min_length=1)
+    rates: Distinct[Share] = Field(min_length=1)
     settings: Settings
     calibration: Calibration | None = None
     overrides: dict[ModelKind | Literal["synthetic"], dict[str, Any]] = {}
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
-        for name, values in (("seeds", self.seeds), ("rates", self.rates)):
-            if len(set(values)) < len(values):
-                raise ValueError(f"{name} holds a value twice")
         if "learning_rates" in self.overrides.get("synthetic", {}):
             raise ValueError("a model has one learning rate, so overrides.synthetic cannot set it")
-        for kind in ("encoder", "decoder", "encoder-decoder", "lstm"):
+        for kind in get_args(ModelKind):
             for synthetic in (False, True):
                 try:
                     settings = self.settings_for(kind, synthetic)

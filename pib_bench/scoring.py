@@ -1,9 +1,10 @@
 """Error by partition, and F. The harness and the `evaluate` metric both score with this."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from pib_bench.data.partitions import CORE_PARTITIONS, TRUTH, Partition
+from pib_bench.data.partitions import CORE_PARTITIONS, PARTITIONS, TRUTH, Partition
 
 # For each partition, how many rows were predicted 0 and how many 1.
 Confusion = Mapping[Partition, tuple[int, int]]
@@ -12,6 +13,12 @@ Confusion = Mapping[Partition, tuple[int, int]]
 class Scores(NamedTuple):
     errors: dict[Partition, float]
     f: float | None
+
+
+def tally(predictions: Iterable[tuple[Partition, float]]) -> Confusion:
+    """From each row's partition and predicted label."""
+    counts = Counter(predictions)
+    return {partition: (counts[partition, 0], counts[partition, 1]) for partition in PARTITIONS}
 
 
 def score(confusion: Confusion) -> Scores:

@@ -1,5 +1,7 @@
 """Shared conventions for terminal output."""
 
+import math
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -32,6 +34,15 @@ def duration(seconds: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:g}%"
+
+
+def percent_down(share: float) -> str:
+    """Rounded down to a tenth, so that a near miss never shows as the mark."""
+    return f"{math.floor(share * 1000 + 1e-6) / 10:g}%"
 
 
 def figure(value: float | None, style: str) -> str:

@@ -10,6 +10,7 @@ from pib_bench.protocol import Protocol
 from pib_bench.results.entry_file import write_entry
 from pib_bench.results.expected import calibration_runs
 from pib_bench.results.summary import make_entry
+from pib_bench.stable import digest
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "pib_bench"]
@@ -94,7 +95,13 @@ def made_up_entry(name, noise):
     """A valid entry in which every probe learns, and F follows the ratio but for `noise`."""
     real, rng = lstm_entry(), random.Random(0)
     model = real.model.model_copy(
-        update={"name": name, "kind": "encoder", "random_init": False, "revision": "a" * 40}
+        update={
+            "name": name,
+            "kind": "encoder",
+            "random_init": False,
+            "revision": "a" * 40,
+            "weights_hash": digest(name),
+        }
     )
     ease = {task: (place + 1) / 21 for place, task in enumerate(real.tasks)}
     runs = []

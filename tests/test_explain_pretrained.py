@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from transformers import AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelForSeq2SeqLM
+from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelForSeq2SeqLM
 
 from helpers import TASK
 from pib_bench import PibBenchError, explain
 from pib_bench.explain.layer_probes import control_labels, pooled_layers
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
-from tiny_models import VOCABULARY, save_tiny, save_tokenizer, tiny_config
+from tiny_models import VOCABULARY, save_marked_bert, save_tiny, save_tokenizer, tiny_config
 
 GOOD, BAD = "the king thanks us", "the king thank us"
 IDS = [VOCABULARY.get(word, 2) for word in GOOD.split()]
@@ -114,12 +114,14 @@ def test_a_bad_file_of_pairs_is_named(content, message):
         explain.pairs("unread", data="pairs.jsonl")
 
 
-def test_layers_match_a_plain_transformers_pass(bert):
-    texts = ["the king of the nun thanks us", GOOD]
-    backbone = load_backbone(ModelSpec(str(bert)), torch.device("cpu"))
-    plain = AutoModel.from_pretrained(bert)(torch.tensor([IDS]), output_hidden_states=True).hidden_states
-    for ours, theirs in zip(pooled_layers(backbone, texts).values(), plain, strict=True):
-        assert torch.allclose(ours[1], theirs[0].mean(dim=0), atol=1e-5)
+def test_layers_match_a_plain_transformers_pass():
+    model, tokenizer = save_marked_bert("model")
+    backbone = load_backbone(ModelSpec("model"), torch.device("cpu"))
+    plain = model(**tokenizer(GOOD, return_tensors="pt"), output_hidden_states=True).hidden_states
+    found = pooled_layers(backbone, ["the king of the nun thanks us", GOOD])
+    assert list(found) == [0, 1, 2]
+    for layer, theirs in enumerate(plain):
+        assert torch.allclose(found[layer][1], theirs[0].mean(dim=0), atol=1e-5)
 
 
 def test_the_embeddings_show_a_word_and_not_agreement(cli):

@@ -10,7 +10,6 @@ from helpers import TASK, variant
 from pib_bench import PibBenchError, evaluate, explain, list_tasks
 from pib_bench.data.audit.readers import reader_for
 from pib_bench.data.partitions import TRUTH
-from pib_bench.explain import subject as subject_module
 from pib_bench.explain.ablation import attention_by_word
 from pib_bench.explain.attention import Attention
 from pib_bench.explain.attribution import attribute, mean_embedding
@@ -18,7 +17,7 @@ from pib_bench.explain.edits import Editing
 from pib_bench.explain.perturbation import behaviours
 from pib_bench.explain.reduction import words_left
 from pib_bench.explain.subject import Subject
-from tiny_models import save_tiny
+from tiny_models import save_marked_bert, save_tiny
 
 PROTOCOL = variant(settings={"train_rows": 320, "learning_rates": [1e-3]})
 OPTIONS = {"protocol": PROTOCOL, "quiet": True}
@@ -36,7 +35,7 @@ def test_it_is_the_model_that_evaluate_scores_and_is_trained_once(model, bert, m
     texts = first.job.tests["s_only"]
     margins = first.tuned.margins(texts)
     assert first.heading([])["tuning"].errors == swept.errors
-    monkeypatch.setattr(subject_module, "fit", None)
+    monkeypatch.setattr("pib_bench.explain.tuning.fit", None)
     again = subject_of(model, rate=0.2).tuned
     again.margins(["no king knew who ever cried"])
     assert torch.equal(again.margins(texts), margins)
@@ -77,14 +76,27 @@ def test_gradients_match_a_plain_transformers_pass(bert):
     ids = AutoTokenizer.from_pretrained(bert)(" ".join(sentence.words), return_tensors="pt").input_ids
     embedded = model.get_input_embeddings()(ids)
     (gradient,) = torch.autograd.grad(margin(embedded), embedded)
-    # The last word has the full stop as a second token.
-    assert found.gradient_norm == pytest.approx(
-        [*gradient[0, :-2].norm(dim=1).tolist(), gradient[0, -2:].norm().item()], rel=1e-3
-    )
+    # The last token is the full stop, which belongs to no word and stays as it is.
+    assert found.gradient_norm == pytest.approx(gradient[0, :-1].norm(dim=1).tolist(), rel=1e-3)
+    baseline = torch.cat([baseline.expand(len(sentence.words), -1), embedded[0, -1:]])
     path = baseline + ((torch.arange(2000) + 0.5) / 2000)[:, None, None] * (embedded - baseline)
     by_token = (torch.autograd.grad(margin(path), path)[0].mean(0) * (embedded[0] - baseline)).sum(1).tolist()
     size = sum(map(abs, by_token))
-    assert found.integrated_gradients == pytest.approx([*by_token[:-2], sum(by_token[-2:])], abs=0.05 * size)
+    assert found.integrated_gradients == pytest.approx(by_token[:-1], abs=0.05 * size)
+
+
+def test_a_words_tokens_leave_out_the_marks_and_the_full_stop():
+    save_marked_bert("model")
+    spans = subject_of("model", protocol="smoke").tuned.word_spans(["The", "king-nun", "cries."])
+    assert spans == [slice(1, 2), slice(2, 5), slice(5, 6)]
+
+
+def test_xlnets_gradients_add_up_where_the_tokens_are_as_many_as_the_steps():
+    subject = subject_of(save_tiny("xlnet", "model"), protocol="smoke")
+    words = ["the", "king", "of"] * 4 + ["the", "nun", "cries."]
+    sentence = subject.sentences()[0].model_copy(update={"words": words})
+    baseline = mean_embedding(subject.tuned, subject.job.train.texts[:4])
+    assert attribute(subject.tuned, sentence, baseline).completeness_gap <= 0.05
 
 
 def test_reduction_by_hand():
@@ -147,7 +159,7 @@ def test_attention_equals_what_eager_attention_reports(bert):
     reported = model(torch.tensor(tuned.tokenize([" ".join(words)])), output_attentions=True).attentions
     for ours, theirs in zip(found, reported, strict=True):
         paid = theirs[0].mean(dim=1)
-        assert torch.allclose(ours, torch.cat([paid[:, :2], paid[:, 2:].sum(1, keepdim=True)], 1), atol=1e-5)
+        assert torch.allclose(ours, paid[:, :3], atol=1e-5)
 
 
 @pytest.mark.parametrize("method", ["saliency", "reduce", "perturb", "heads"])

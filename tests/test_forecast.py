@@ -77,6 +77,24 @@ def test_the_rate_needed_is_the_first_under_a_tenth_and_lies_in_its_interval(rat
     assert all(rate.interval[0] <= rate.s_only_error <= rate.interval[1] for rate in found.rates)
 
 
+def test_the_intervals_cover_four_fifths_of_held_out_errors():
+    rng = np.random.default_rng(0)
+    # Noise for each rate, which no one shift for a whole task would take up.
+    errors = [[TRUE_CURVE.error(2.0**-n, count, rng.normal()) for count in COUNTS] for n in np.arange(30) % 6]
+    points = [
+        Point(model="m", task=str(n), ratio=2.0 ** -(n % 6), counterexamples=COUNTS, errors=row)
+        for n, row in enumerate(errors)
+    ]
+    fit = fit_forecast(points, "quick", 1280, RATES)
+    covered = [
+        low - 0.005 <= error <= high + 0.005
+        for point in points
+        for count, error in zip(COUNTS, point.errors, strict=True)
+        for low, high in [[fit.curve.error(point.ratio, count, shift) for shift in fit.shifts]]
+    ]
+    assert np.mean(covered) == pytest.approx(0.8, abs=0.04)
+
+
 def test_warnings():
     fit = fit_to([[0.5] * 5] * 3)
     assert outlook(probes(0.5), fit).warnings == []
@@ -100,8 +118,7 @@ def test_the_command_compares_models_on_own_data(cli, bert):
         "predict", *models, "--data", "a.csv", "--spurious-regex", "often", "--output", "p.json"
     )
     assert code == 0 and all(
-        part in printed
-        for part in ("no counterexamples", "grammar tasks", "mean over rates", "expect higher")
+        part in printed for part in ("no counterexamples", "grammar tasks", "mean over rates", "much higher")
     )
     written = json.loads(Path("p.json").read_text())["models"]
     assert [part["model"]["name"] for part in written] == [str(bert), "lstm"]
@@ -116,6 +133,7 @@ def test_an_output_that_holds_something_else_is_kept():
 
 def test_a_refit_pairs_an_entrys_errors_with_what_predict_finds(bert, monkeypatch, new_cache):
     monkeypatch.setattr("pib_bench.forecast.probing.PARTITION_ROWS", 20)
+    monkeypatch.setattr("pib_bench.forecast.refit.can_forecast", lambda _: True)
     entry = evaluate(bert, protocol=variant(), tasks="npi-*", output="e.json", quiet=True)
     (found,) = predict(bert, tasks="npi-plural", quiet=True).models
     new_cache()

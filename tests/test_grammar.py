@@ -4,6 +4,7 @@ from random import Random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from nltk import Tree
 from nltk.grammar import FeatureGrammar
 from nltk.parse import FeatureChartParser
 
@@ -30,7 +31,7 @@ def grammar(tmp_path):
 
 def texts(sampler, count, goal=None, seed=0):
     rng = Random(seed)
-    return [sampler.sample(rng, goal).text for _ in range(count)]
+    return [sampler.sample(rng, goal or sampler.goal()).text for _ in range(count)]
 
 
 def test_every_sentence_parses_under_nltk_and_matches_its_tree(grammar):
@@ -39,9 +40,10 @@ def test_every_sentence_parses_under_nltk_and_matches_its_tree(grammar):
 
     @given(st.integers())
     def check(seed):
-        sentence = sampler.sample(Random(seed))
-        assert sentence.tree.leaves() == sentence.text.split()
-        assert sentence.tree.height() - 1 <= 6
+        sentence = sampler.sample(Random(seed), sampler.goal())
+        tree = Tree.fromstring(sentence.brackets)
+        assert tree.leaves() == sentence.text.split()
+        assert tree.height() - 1 <= 6
         assert list(parser.parse(sentence.text.split()))
 
     check()

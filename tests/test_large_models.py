@@ -8,7 +8,7 @@ import torch
 from transformers import AutoConfig, BertModel
 
 from helpers import TASK, variant
-from pib_bench import Evaluation, PibBenchError, evaluate
+from pib_bench import Evaluation, PibBenchError, evaluate, predict
 from pib_bench.measures.run import run_job
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
@@ -107,6 +107,8 @@ def test_a_model_that_cannot_fit_is_refused_from_its_config_alone(tmp_path):
     # Two layers of seven square matrices, at 20 bytes a weight, and 32,000 embeddings at 4.
     with pytest.raises(PibBenchError, match=r"needs at least 4,827 GB.*With --lora it needs 979 GB"):
         evaluate(tmp_path, **SMOKE)
+    with pytest.raises(PibBenchError, match=r"Running .* needs at least 979 GB[^.]*\.$"):
+        predict(tmp_path, tasks=SMOKE["tasks"])
 
 
 def test_memory_is_flat_over_100_runs(bert, job):

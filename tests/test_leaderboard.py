@@ -8,7 +8,8 @@ from helpers import ROOT, lstm_entry, made_up_entry, saved_entry
 from pib_bench import PibBenchError, leaderboard
 from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.display import notes_on
-from pib_bench.protocol import released_protocols
+from pib_bench.protocol import Settings, released_protocols
+from pib_bench.results.display import meaning_of
 from pib_bench.results.summary import make_entry
 from pib_bench.stable import digest
 
@@ -27,6 +28,16 @@ def test_a_released_protocol_never_changes():
         for p in released_protocols()
     }
     assert found == FROZEN_PROTOCOLS
+    # The digests and the keys of stored runs leave out defaults, so those may not change either.
+    defaults = {
+        "warmup_share": 0,
+        "head_init": "random",
+        "head_scale": 1,
+        "mdl_blocks": [],
+        "direct_probe": False,
+        "validation_rows": 0,
+    }
+    assert {name: Settings.model_fields[name].default for name in defaults} == defaults
 
 
 def test_the_committed_board_is_that_of_the_committed_entries():
@@ -64,6 +75,7 @@ def test_the_committed_board_is_that_of_the_committed_entries():
         ("runs/0/block_bits", [1.0], "run 1 is damaged"),
         ("runs/0/block_bits", [1e308] * 60, "run 1 is damaged"),
         ("runs", [], "calibration is incomplete"),
+        ("engine_version", 99, "no engine version 99"),
         ("extra", 1, "not an entry"),
     ],
 )
@@ -153,6 +165,32 @@ def test_a_perfect_order_of_three_tasks_wins_nothing():
     ]
     (table,) = make_board({"good": good, "lucky": make_entry(lucky, runs)}).tables
     assert [(row.label, row.correlations.ratio.n) for row in table.rows] == [("good", 20), ("lucky", 3)]
-    assert notes_on(table) == [
-        "lucky has no correlations here: it learned both features in 3 tasks, and the board asks for 8."
+    assert notes_on(table) == ["lucky has no correlations here: it keeps 3 tasks, and the board asks for 8."]
+
+
+@pytest.mark.parametrize("change", [{"name": "alias"}, {"weights_hash": "b" * 64}], ids=str)
+def test_a_model_stands_once_under_any_name_or_hash(change):
+    first = made_up_entry("org/model", 0)
+    second = first.model_copy(update={"model": first.model.model_copy(update=change)})
+    leaderboard.submit(saved_entry(first))
+    with pytest.raises(PibBenchError, match="--overwrite"):
+        leaderboard.submit(saved_entry(second))
+    assert [leaderboard.submit("entry.json", overwrite=True)] == list(Path("leaderboard/entries").iterdir())
+
+
+def test_another_engine_version_gets_its_own_table():
+    old = lstm_entry()
+    tables = make_board({"old": old, "new": old.model_copy(update={"engine_version": 2})}).tables
+    assert [(table.engine_version, table.rows[0].entry) for table in tables] == [(1, "old"), (2, "new")]
+
+
+def test_the_board_and_the_verdict_count_the_tasks_that_diverged():
+    entry = made_up_entry("shaky", 0.3)
+    runs = [
+        run.model_copy(update={"diverged": run.kind == "mdl_s" and run.task.startswith("npi")})
+        for run in entry.runs
     ]
+    entry = make_entry(entry, runs)
+    (table,) = make_board({"shaky": entry}).tables
+    assert notes_on(table) == ["shaky diverged in 4 tasks, which its correlations leave out."]
+    assert "diverged in 4 tasks" in meaning_of(entry.correlations.ratio, entry.tasks.values())

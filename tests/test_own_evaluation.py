@@ -4,13 +4,12 @@ import shlex
 
 import pytest
 import torch
-from transformers import AutoModel, BertTokenizer
 
 from helpers import ROOT, reviews, variant, write_csv
 from pib_bench import Evaluation, PibBenchError, evaluate, read_entry
 from pib_bench.models.backbone import ModelSpec, padded
 from pib_bench.models.loading import load_backbone
-from tiny_models import VOCABULARY, save_tiny, tiny_config
+from tiny_models import save_marked_bert, save_tiny
 
 DATA = ["--data", "a.csv", "--spurious-regex", "often"]
 
@@ -53,13 +52,8 @@ def test_long_texts_are_truncated_and_counted(cli, tmp_path):
 
 
 def test_a_pair_gets_the_states_that_transformers_gives_it(tmp_path):
-    vocabulary = VOCABULARY | {
-        name: len(VOCABULARY) + n for n, name in enumerate(["[CLS]", "[SEP]", "[MASK]"])
-    }
-    tokenizer = BertTokenizer(vocab=vocabulary, pad_token="<pad>", unk_token="<unk>")
-    model = AutoModel.from_config(tiny_config("bert", vocab_size=len(vocabulary))).eval()
-    for part in (tokenizer, model):
-        part.save_pretrained(tmp_path)
+    model, tokenizer = save_marked_bert(tmp_path)
+    vocabulary = tokenizer.get_vocab()
     backbone = load_backbone(ModelSpec(str(tmp_path)), torch.device("cpu"))
     pairs = [("the king thanks the nun", "the nun"), ("often", "the queen"), ("the pilot", "the pilot")]
     ids, mask = padded(backbone.tokenize(["\x1f".join(pair) for pair in pairs]), backbone.pad_id)

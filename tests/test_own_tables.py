@@ -210,3 +210,23 @@ def test_copies_that_disagree_on_the_shortcut_are_a_fault():
 def test_a_straight_apostrophe_finds_a_curly_one():
     path = write_csv("a.csv", [(text.replace("often", "isn\u2019t"), label) for text, label in reviews()])
     assert load(path, spurious_regex="n't").size("both") == 100
+
+
+def test_classes_are_read_by_name_and_not_by_their_order():
+    rows = [{"text": text, "label": 1 - label, "cue": int("often" not in text)} for text, label in reviews()]
+    data = datasets.Dataset.from_list(rows)
+    for column in ("label", "cue"):
+        data = data.cast_column(column, datasets.ClassLabel(names=["yes", "no"]))
+    assert content(data, spurious_column="cue") == content(write_csv("a.csv", reviews()))
+
+
+def test_a_declared_class_may_be_rare():
+    rows = [{"text": text, "label": label} for text, label in [*reviews(), ("the odd one", 2)]]
+    data = datasets.Dataset.from_list(rows).cast_column("label", datasets.ClassLabel(names=["a", "b", "c"]))
+    assert load(data, positive="b").size("neither") == 101
+
+
+def test_a_trailing_comma_in_the_header_never_cuts_a_text():
+    Path("a.csv").write_text("label,text,\n1,often, we agree\n")
+    with pytest.raises(PibBenchError, match="line 2: 3 cells under 2 columns"):
+        load("a.csv")

@@ -1,5 +1,6 @@
 """From runs to figures, on records whose answers can be worked out on paper."""
 
+import itertools
 import json
 
 import pytest
@@ -9,6 +10,7 @@ from scipy import stats
 
 from helpers import variant
 from pib_bench.results.correlation import spearman
+from pib_bench.results.display import interval_of
 from pib_bench.results.entry import Heading, RunRecord
 from pib_bench.results.summary import chosen_learning_rate, make_entry, summarize_task
 
@@ -108,6 +110,7 @@ def test_spearman_matches_scipy_under_ties(pairs):
         assert found.rho is None
     else:
         assert found.rho == pytest.approx(stats.spearmanr(x, y).statistic)
+        assert found.p == pytest.approx(stats.spearmanr(x, y).pvalue)
         assert -1 <= found.ci[0] <= found.ci[1] <= 1
 
 
@@ -136,3 +139,28 @@ def test_calibration_takes_the_shortest_total_code_that_did_not_diverge():
     assert chosen_learning_rate(protocol, "encoder", runs) is None
     runs.append(record("b", "calibration", learning_rate=3, diverged=True))
     assert chosen_learning_rate(protocol, "encoder", runs) == 2
+
+
+def test_the_p_value_of_few_tasks_counts_every_order_under_ties():
+    x, y = [1, 2, 2, 3, 4], [1, 1, 3, 2, 5]
+    rhos = [abs(stats.spearmanr(x, order).statistic) for order in itertools.permutations(y)]
+    assert spearman(x, y).p == pytest.approx(sum(rho >= rhos[0] - 1e-9 for rho in rhos) / 120)
+
+
+def test_tasks_in_perfect_order_show_no_interval():
+    assert interval_of(spearman([1, 2, 3, 4, 5], [2, 3, 5, 7, 9])) is None
+    assert interval_of(spearman([1, 2, 3, 4, 5], [3, 2, 5, 7, 9])).endswith(" to 1.00")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"settings": {"learning_rates": [1.0, 2.0, 1.0]}},
+        {"overrides": {"lstm": {"learning_rates": [1.0, 1.0]}}},
+        {"calibration": {"tasks": ["a", "a"], "rows": 2}},
+        {"seeds": [1, 1]},
+    ],
+)
+def test_a_value_that_would_count_twice_is_refused(change):
+    with pytest.raises(ValueError, match="twice"):
+        variant("quick", **change)

@@ -39,7 +39,9 @@ def test_rows_do_not_change_without_a_new_version(all_rows):
     ]
 
 
-def test_a_pinned_version_cannot_be_pinned_again():
+def test_a_pinned_version_cannot_be_pinned_again(monkeypatch, tmp_path):
+    (copy := tmp_path / "manifest.json").write_text(f'{{"{DATASET_VERSION}": {{}}}}')
+    monkeypatch.setattr(manifest, "MANIFEST", copy)
     with pytest.raises(SystemExit, match="pinned already"):
         manifest.main()
 

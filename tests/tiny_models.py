@@ -4,7 +4,7 @@ import re
 
 import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
-from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModel, BertTokenizer, PreTrainedTokenizerFast
 
 from pib_bench.data.tasks import GRAMMARS
 
@@ -92,3 +92,14 @@ def save_tiny(architecture, folder, seed=0, **tokenizer_options):
     torch.manual_seed(seed)
     AutoModel.from_config(tiny_config(architecture)).save_pretrained(folder)
     return save_tokenizer(folder, **tokenizer_options)
+
+
+def save_marked_bert(folder):
+    """With [CLS], [SEP] and token types, as the real one has."""
+    marks = {name: len(VOCABULARY) + n for n, name in enumerate(["[CLS]", "[SEP]", "[MASK]"])}
+    tokenizer = BertTokenizer(vocab=VOCABULARY | marks, pad_token="<pad>", unk_token="<unk>")
+    torch.manual_seed(0)
+    model = AutoModel.from_config(tiny_config("bert", vocab_size=len(tokenizer))).eval()
+    for part in (tokenizer, model):
+        part.save_pretrained(folder)
+    return model, tokenizer

@@ -1,6 +1,5 @@
 """The command that audits tasks."""
 
-import math
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -8,7 +7,7 @@ import typer
 import pib_bench
 from pib_bench.cli.options import TaskDir, Tasks
 from pib_bench.cli.own_data import with_own_data
-from pib_bench.terminal import count, plain_console, table
+from pib_bench.terminal import count, percent_down, plain_console, table
 
 if TYPE_CHECKING:
     from pib_bench.data.audit.checks import TaskAudit
@@ -45,8 +44,7 @@ def _show_tasks(audits: list["TaskAudit"]) -> None:
             if tuple(found.shortcuts) == baselines:
                 rows.add_row(
                     found.task,
-                    # Rounded down, so that one wrong row never shows as 100%.
-                    f"{math.floor(found.agreement * 1000) / 10:g}%",
+                    percent_down(found.agreement),
                     *(f"{accuracy:.1%}" for accuracy in found.shortcuts.values()),
                     *(f"{len(texts):,}" for texts in (found.repeats, found.leaks, found.bad_twins)),
                     "yes" if found.balanced else "no",

@@ -8,11 +8,11 @@ import typer
 
 import pib_bench
 from pib_bench.cli.options import Device, TrustRemoteCode
+from pib_bench.files import BOARD_FILE, BOARD_FOLDER
 from pib_bench.terminal import count, plain_console
 
 app = typer.Typer(no_args_is_help=True, help="Check and submit entries, and build the leaderboard.")
 Folder = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The leaderboard's folder.")]
-_FOLDER = Path("leaderboard")
 
 
 @app.command()
@@ -35,7 +35,7 @@ def validate(
 @app.command()
 def submit(
     entry: Annotated[Path, typer.Argument(metavar="ENTRY")],
-    folder: Folder = _FOLDER,
+    folder: Folder = BOARD_FOLDER,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace this model's filed entry.")] = False,
 ) -> None:
     """Validate an entry, file it, and print the steps for a pull request."""
@@ -43,7 +43,7 @@ def submit(
     branch = f"entry-{path.stem.replace('.', '-')}"
     steps = (
         ["git", "switch", "-c", branch],
-        ["git", "add", "--", str(path), str(folder / "leaderboard.json")],
+        ["git", "add", "--", str(path.parent), str(folder / BOARD_FILE)],
         ["git", "commit", "-m", f"Add {path.stem}"],
         ["git", "push", "-u", "origin", branch],
     )
@@ -53,10 +53,10 @@ def submit(
 
 
 @app.command()
-def build(folder: Folder = _FOLDER) -> None:
+def build(folder: Folder = BOARD_FOLDER) -> None:
     """Validate the filed entries, and write the board's JSON, page and reports."""
     pib_bench.leaderboard.build(folder)
-    _say(f"Wrote {folder / 'leaderboard.json'} and {folder / 'index.html'}")
+    _say(f"Wrote {folder / BOARD_FILE} and {folder / 'index.html'}")
 
 
 @app.command()

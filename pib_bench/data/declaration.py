@@ -77,6 +77,9 @@ class Declaration(_Declared):
     punctuation: str = "."
     rows: RowCounts = RowCounts()
 
+    def written(self, words: str) -> str:
+        return words[:1].upper() + words[1:] + self.punctuation
+
     def cases(self, truth: Truth) -> list[Case]:
         """Cross the cases of t with those of s, less the pairs that contradict each other."""
         crossed = []

@@ -110,8 +110,7 @@ class RowGenerator:
             )
 
     def _punctuated(self, sentence: Sentence) -> str:
-        text = sentence.text
-        return text[:1].upper() + text[1:] + self._task.punctuation
+        return self._task.written(sentence.text)
 
     def _finder(self, patterns: list[str]) -> Finder:
         categories = [read_category(pattern) for pattern in patterns]

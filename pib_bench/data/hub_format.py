@@ -11,7 +11,7 @@ from pib_bench.data.mixes import draw, rate_mix
 from pib_bench.data.partitions import FOLDS
 from pib_bench.data.rows import TaskRows, load_rows
 from pib_bench.data.tasks import Patterns, find_task, list_tasks
-from pib_bench.errors import PibBenchError
+from pib_bench.errors import PibBenchError, require_positive
 from pib_bench.files import StrPath, replacing, require_writable_folder, write_text
 
 _LABEL = datasets.ClassLabel(names=["t_fails", "t_holds"])
@@ -57,8 +57,7 @@ def sample(
     task: str, rows: int = 3, *, seed: int | None = None, task_dir: StrPath | None = None
 ) -> datasets.Dataset:
     """Some training rows of each partition: the first ones, or a seed's choice."""
-    if rows < 1:
-        raise PibBenchError(f"The number of rows is 1 or more, not {rows}.")
+    require_positive(rows, "rows")
     (source,) = load_rows([find_task(task, task_dir)])
     return _dataset(
         pa.concat_tables(draw(source, "train", partition, rows, seed) for partition in source.partitions)

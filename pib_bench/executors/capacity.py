@@ -1,6 +1,7 @@
 """How many runs a machine can usefully do at a time."""
 
 from pib_bench.models.backbone import Backbone
+from pib_bench.models.memory import FROZEN_BYTES
 
 # Python and the libraries, a GPU's context, and one piece's activations.
 _BYTES_PER_PROCESS = 1.5e9
@@ -12,7 +13,7 @@ RUNS_PER_GPU = 4
 
 def fitting(backbone: Backbone, free_bytes: float, holds_training: bool = True) -> int:
     """Workers for which there is room. Main memory holds only the loaded weights of those on a GPU."""
-    held = backbone.training_bytes if holds_training else 4 * backbone.info.parameters
+    held = backbone.training_bytes if holds_training else FROZEN_BYTES * backbone.info.parameters
     return int(free_bytes // (held + _BYTES_PER_PROCESS))
 
 

@@ -33,11 +33,6 @@ class Executor(Protocol):
     def start(self, spec: ModelSpec, backbone: Backbone, workers: int) -> AbstractContextManager[Workers]: ...
 
 
-def require_workers(workers: int | None) -> None:
-    if workers is not None and workers < 1:
-        raise PibBenchError(f"The number of workers is 1 or more, not {workers}.")
-
-
 def load_same(spec: ModelSpec, weights_hash: str, device: str, threads: int) -> Backbone:
     """In a worker, load the very model that the runs were planned for."""
     torch.set_num_threads(threads)

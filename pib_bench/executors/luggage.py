@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.models.lstm import LSTM_NAME
 from pib_bench.models.vectors import locate_vectors
+from pib_bench.results.entry import LSTM_NAME
 
 # Optimiser states, and weights in formats that are never loaded.
 _LEFT_BEHIND = {".bin", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx", ".ot", ".pkl", ".pt", ".pth", ".tflite"}

@@ -1,13 +1,12 @@
 """What each attention head does for a prediction, found by switching it off."""
 
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Unpack
 
 import torch
 from torch import Tensor
 
-from pib_bench.data.partitions import PARTITIONS, TRUTH, Partition
+from pib_bench.data.partitions import Partition
 from pib_bench.data.tasks import Patterns, Task
 from pib_bench.errors import PibBenchError
 from pib_bench.explain.attention import Attention
@@ -17,7 +16,8 @@ from pib_bench.explain.results import Head, Heads, Sentence
 from pib_bench.explain.subject import Subject
 from pib_bench.explain.tuned import Tuned
 from pib_bench.files import StrPath
-from pib_bench.models.backbone import Backbone
+from pib_bench.models.backbone import TRIAL_TEXT, Backbone
+from pib_bench.scoring import score, tally
 
 
 def heads(
@@ -75,14 +75,12 @@ def _even_attention(tuned: Tuned, words: Sequence[str]) -> list[float]:
 
 
 def _errors(sentences: Sequence[Sentence], margins: Tensor) -> dict[Partition, float]:
-    wrong: dict[Partition, list[bool]] = {partition: [] for partition in PARTITIONS}
-    for sentence, margin in zip(sentences, margins.tolist(), strict=True):
-        wrong[sentence.partition].append((margin > 0) != TRUTH[sentence.partition].t)
-    return {partition: fmean(rows) for partition, rows in wrong.items() if rows}
+    partitions = (sentence.partition for sentence in sentences)
+    return score(tally(zip(partitions, (margins > 0).tolist(), strict=True))).errors
 
 
 def _require_attention(_: Task, backbone: Backbone) -> None:
-    ids = torch.tensor(backbone.tokenize(["the sister of the doctor thanks the lawyers"]))
+    ids = torch.tensor(backbone.tokenize([TRIAL_TEXT]))
     with torch.random.fork_rng(devices=[]):
         encoder = backbone.start(ids.unique().tolist()).to(backbone.device)
     with torch.no_grad(), Attention(encoder) as attention:

@@ -46,7 +46,7 @@ def saliency(
 
 def mean_embedding(tuned: Tuned, texts: Sequence[str]) -> Tensor:
     """The baseline. Zeros would not do: a model that normalises its input jumps as it leaves them."""
-    return torch.cat([_embeddings(tuned, text)[1][0] for text in texts]).mean(dim=0)
+    return torch.cat([_embeddings(tuned, text)[1].flatten(0, -2) for text in texts]).mean(dim=0)
 
 
 def attribute(tuned: Tuned, sentence: Sentence, baseline_word: Tensor) -> SalientSentence:
@@ -54,13 +54,13 @@ def attribute(tuned: Tuned, sentence: Sentence, baseline_word: Tensor) -> Salien
     from captum.attr import IntegratedGradients
 
     ids, embedded = _embeddings(tuned, " ".join(sentence.words))
+    # XLNet holds the batch second.
+    batch_first, embedded = len(embedded) == 1, embedded.reshape(*ids.shape, -1)
     spans = tuned.word_spans(sentence.words)
 
     def margin(inputs: Tensor) -> Tensor:
         batch = ids.expand(len(inputs), -1)
-        with tuned.editing_embeddings(
-            lambda own: inputs if own.shape == inputs.shape else inputs.transpose(0, 1)
-        ):
+        with tuned.editing_embeddings(lambda _: inputs if batch_first else inputs.transpose(0, 1)):
             logits: Tensor = tuned.classifier(batch, torch.ones_like(batch))
         return logits[:, sentence.prediction] - logits[:, 1 - sentence.prediction]
 
@@ -87,7 +87,7 @@ def attribute(tuned: Tuned, sentence: Sentence, baseline_word: Tensor) -> Salien
 
 
 def _embeddings(tuned: Tuned, text: str) -> tuple[Tensor, Tensor]:
-    """The ids, and their embeddings with the batch first, which is not how XLNet holds them."""
+    """The ids, and their embeddings in the model's own layout."""
     ids, seen = torch.tensor(tuned.tokenize([text])), []
 
     def keep(embedded: Tensor) -> Tensor:
@@ -96,4 +96,4 @@ def _embeddings(tuned: Tuned, text: str) -> tuple[Tensor, Tensor]:
 
     with torch.no_grad(), tuned.editing_embeddings(keep):
         tuned.classifier(ids, torch.ones_like(ids))
-    return ids, seen[0].reshape(*ids.shape, -1)
+    return ids, seen[0]

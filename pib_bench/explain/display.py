@@ -20,7 +20,7 @@ from pib_bench.explain.results import (
     Sentence,
     TunedExplanation,
 )
-from pib_bench.terminal import figure, table
+from pib_bench.terminal import figure, percent, table
 
 Row = TypeVar("Row", bound=Sentence)
 Parts = Iterator[RenderableType]
@@ -36,7 +36,7 @@ def title_of(result: Explanation) -> str:
     title = f"{result.model}{' (random)' if result.random_init else ''} on {result.source}"
     if not isinstance(result, TunedExplanation):
         return title
-    return f"{title}, rate {100 * result.tuning.rate:g}%{', with LoRA' if result.tuning.lora_rank else ''}"
+    return f"{title}, rate {percent(result.tuning.rate)}{', with LoRA' if result.tuning.lora_rank else ''}"
 
 
 def first_of_each(sentences: Sequence[Row], count: int = 2) -> list[Row]:

@@ -45,7 +45,7 @@ class Editing:
             if len(found) == count:
                 break
             sentence = self._sampler.sample(rng, goals.draw(rng))
-            text, edits = self._written(sentence.text), self._edits(sentence, truth, rng)
+            text, edits = self._task.written(sentence.text), self._edits(sentence, truth, rng)
             if not any(version in seen for version in (text, *edits.values())):
                 found[text] = edits
         return list(found.items())
@@ -60,7 +60,9 @@ class Editing:
             # An unacceptable sentence would stay so.
             "shuffled words": " ".join(shuffled(sentence.text.split(), rng)) if truth.t else None,
         }
-        return {name: self._written(text) for name, text in edited.items() if text and text != sentence.text}
+        return {
+            name: self._task.written(text) for name, text in edited.items() if text and text != sentence.text
+        }
 
     def _flipped(self, sentence: Sentence, truth: Truth, rng: Random) -> str | None:
         goals = [goal for goal, _ in self._goals[truth]]
@@ -81,9 +83,6 @@ class Editing:
         word = words[position]
         words[position] = word[:letter] + word[letter + 1] + word[letter] + word[letter + 2 :]
         return " ".join(words)
-
-    def _written(self, text: str) -> str:
-        return text[:1].upper() + text[1:] + self._task.punctuation
 
 
 def _with_other_nouns(sentence: Sentence, rng: Random) -> str:

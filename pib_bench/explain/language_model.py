@@ -8,11 +8,11 @@ import transformers
 from torch import Tensor
 
 from pib_bench.errors import PibBenchError
-from pib_bench.models.backbone import ModelSpec
+from pib_bench.models.backbone import TRIAL_TEXT, ModelSpec
 from pib_bench.models.hub import open_checkpoint
-from pib_bench.models.lstm import LSTM_NAME
 from pib_bench.models.tokenizing import Tokenizing
-from pib_bench.models.transformer import TRIAL_TEXT, is_causal
+from pib_bench.models.transformer import is_causal
+from pib_bench.results.entry import LSTM_NAME
 
 _HAS_HEAD = re.compile(r"(LMHeadModel|ForCausalLM|ForMaskedLM|ForPreTraining|ForConditionalGeneration)$")
 _SENTINEL = "<extra_id_0>"

@@ -8,6 +8,7 @@ from typing import Any, Unpack
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pib_bench.data.partitions import CORE_PARTITIONS
 from pib_bench.data.rows import load_rows
@@ -21,13 +22,14 @@ from pib_bench.explain.tuned import stop_packing
 from pib_bench.files import StrPath
 from pib_bench.forecast.probing import PARTITION_ROWS, probed_texts
 from pib_bench.measures.frozen import Features, frozen_code, whitened
-from pib_bench.models.backbone import Backbone, send
+from pib_bench.models.backbone import Backbone, Tokens, send
 from pib_bench.models.classifier import mean_state
 from pib_bench.models.loading import choose_device, load_backbone
 from pib_bench.models.token_states import same
 from pib_bench.results.entry import PROBE_PARTITIONS
+from pib_bench.runner.coverage import coverage_warnings
 from pib_bench.stable import seeded, shuffled
-from pib_bench.training.batching import MAX_PIECE_TOKENS, pieces
+from pib_bench.training.batching import MAX_PIECE_TOKENS, map_pieces
 
 _SEEDS = (1, 2, 3)
 _LEAST_ROWS = 8
@@ -41,9 +43,12 @@ def layers(
     if rows < _LEAST_ROWS:
         raise PibBenchError(f"A codelength takes at least {_LEAST_ROWS} rows a partition, not {rows}.")
     chosen, deliver = one_task(task, options.get("task_dir")), Delivery(options, model, rows)
-    spec, device = spec_of(model, options), choose_device(options.get("device", "auto"))
+    spec, device = spec_of(model, options, frozen=True), choose_device(options.get("device", "auto"))
     backbone = load_backbone(spec, device)
-    texts = probed_texts(load_rows([chosen])[0], rows)
+    (task_rows,) = load_rows([chosen])
+    for warning in coverage_warnings(backbone, [task_rows]):
+        deliver.reporter.note(warning)
+    texts = probed_texts(task_rows, rows)
     info, own = backbone.info, _codes(backbone, texts)
     del backbone
     untrained = (
@@ -75,27 +80,34 @@ def control_labels(texts: Sequence[str]) -> list[bool]:
 
 
 @torch.no_grad()
-def pooled_layers(backbone: Backbone, texts: Sequence[str]) -> dict[int, torch.Tensor]:
+def pooled_layers(backbone: Backbone, texts: Sequence[str]) -> dict[int, Tensor]:
     """By the layer's number, where 0 is the embeddings."""
     rows = backbone.tokenize(texts)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         encoder: Any = backbone.start(sorted({token for row in rows for token in row})).to(backbone.device)
     stop_packing(backbone, encoder)
-    order, pooled = [], []
-    for piece in pieces(rows, backbone, MAX_PIECE_TOKENS):
-        states, mask = encoder.layers(piece.ids, piece.mask), send(piece.mask, backbone.device)
+    widths: list[int] = []
+
+    def pool(ids: Tensor, mask: Tensor) -> Tensor:
+        states, mask = encoder.layers(ids, mask), send(mask, backbone.device)
         if not states or any(layer.shape[:2] != mask.shape for layer in states):
             raise PibBenchError(f"{backbone.info.name} does not give each layer's state for each token.")
-        order += piece.rows
-        pooled.append([mean_state(layer, mask).cpu() for layer in states])
-    found = [torch.cat(parts)[torch.tensor(order).argsort()] for parts in zip(*pooled, strict=True)]
+        widths[:] = [layer.shape[2] for layer in states]
+        return torch.cat([mean_state(layer, mask).cpu() for layer in states], dim=1)
+
+    found = map_pieces(pool, rows, backbone, MAX_PIECE_TOKENS).split(widths, dim=1)
+    if _starts_with_embeddings(encoder, rows[0]):
+        return dict(enumerate(found))
     # State-space models leave out the embeddings, and give their last layer both before and after its norm.
-    ids = torch.tensor([rows[0], [rows[0][-1], rows[0][-2], *rows[0][2:]]])
-    first = encoder.layers(ids, torch.ones_like(ids))[0][:, 2:]
-    if len(rows[0]) > 2 and not same(first[0], first[1]):
-        return dict(enumerate([*found[:-2], found[-1]], start=1))
-    return dict(enumerate(found))
+    return dict(enumerate([*found[:-2], found[-1]], start=1))
+
+
+def _starts_with_embeddings(encoder: Any, row: Tokens) -> bool:
+    """Embeddings do not depend on earlier tokens. The last one stays put, since it may end a segment."""
+    ids = torch.tensor([row, [*reversed(row[:-1]), row[-1]]])
+    first = encoder.layers(ids, torch.ones_like(ids))[0][:, -1]
+    return same(first[0], first[1])
 
 
 def _codes(backbone: Backbone, texts: list[str]) -> list[LayerCodes]:

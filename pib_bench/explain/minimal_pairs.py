@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import NamedTuple, Unpack
 
 from pib_bench.data.own.columns import find_columns
-from pib_bench.data.own.tables import json_objects, require_file_size
+from pib_bench.data.own.source import MAX_FILE_BYTES
 from pib_bench.data.own.values import as_text
 from pib_bench.data.rows import TaskRows, load_rows
 from pib_bench.data.tasks import Patterns, Task, list_tasks
@@ -18,7 +18,7 @@ from pib_bench.explain.delivery import Delivery
 from pib_bench.explain.language_model import LanguageModel
 from pib_bench.explain.options import Options, require_known, spec_of
 from pib_bench.explain.results import Accuracy, Pair, Pairs
-from pib_bench.files import StrPath, opened_text
+from pib_bench.files import StrPath, json_objects, opened_text, require_file_size
 from pib_bench.models.loading import choose_device
 
 _TASK_ROWS = 100
@@ -47,7 +47,7 @@ def pairs(
     deliver = Delivery(options, model, tasks, data, rows)
     chosen = _grammar_tasks(tasks, options.get("task_dir")) if data is None else []
     unscored = [] if data is None else _read_blimp(Path(data).expanduser(), rows)
-    spec = spec_of(model, options)
+    spec = spec_of(model, options, frozen=True)
     scorer = LanguageModel(spec, choose_device(options.get("device", "auto")))
     unscored += [pair for task_rows in load_rows(chosen) for pair in _twins(task_rows, rows or _TASK_ROWS)]
     texts = dict.fromkeys(text for pair in unscored for text in (pair.sentence_good, pair.sentence_bad))
@@ -94,7 +94,7 @@ def _twins(rows: TaskRows, count: int) -> Iterator[_Unscored]:
 
 
 def _read_blimp(path: Path, count: int | None) -> list[_Unscored]:
-    require_file_size(path, str(path))
+    require_file_size(path, MAX_FILE_BYTES, "Take a sample.")
     found = []
     with opened_text(path) as file:
         for number, row in islice(json_objects(file, str(path)), count):

@@ -2,7 +2,7 @@
 
 from typing import Any, TypedDict
 
-from pib_bench.errors import PibBenchError
+from pib_bench.errors import require_keywords, require_positive
 from pib_bench.files import StrPath
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.protocol import Protocol
@@ -34,20 +34,18 @@ class TuningOptions(BackboneOptions, total=False):
 
 
 def require_known(options: Options, kind: Any, rows: int | None) -> None:
-    """A misspelt keyword would otherwise be dropped without a word."""
-    if unknown := options.keys() - kind.__optional_keys__:
-        raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
-    if rows is not None and rows < 1:
-        raise PibBenchError(f"The number of rows is 1 or more, not {rows}.")
+    require_keywords(options, kind.__optional_keys__)
+    require_positive(rows, "rows")
 
 
-def spec_of(model: StrPath, options: Options) -> ModelSpec:
+def spec_of(model: StrPath, options: Options, frozen: bool = False) -> ModelSpec:
     vectors = options.get("vectors")
     return ModelSpec(
         str(model),
-        options.get("revision"),
-        options.get("random_init", False),
-        options.get("trust_remote_code", False),
-        None if vectors is None else str(vectors),
-        bool(options.get("lora")),
+        revision=options.get("revision"),
+        random_init=options.get("random_init", False),
+        trust_remote_code=options.get("trust_remote_code", False),
+        vectors=None if vectors is None else str(vectors),
+        lora=bool(options.get("lora")),
+        frozen=frozen,
     )

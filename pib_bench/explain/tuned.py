@@ -16,14 +16,6 @@ from pib_bench.training.learner import DivergedError, Learner, Setup
 Weights = dict[str, Tensor]
 
 
-def trained_weights(learner: Learner) -> Weights:
-    """A copy of all that training changed."""
-    classifier = learner.classifier
-    tensors = {name: weight for name, weight in classifier.named_parameters() if weight.requires_grad}
-    buffers = dict(classifier.normalizer.named_buffers(prefix="normalizer"))
-    return {name: tensor.detach().cpu().clone().contiguous() for name, tensor in (tensors | buffers).items()}
-
-
 def stop_packing(backbone: Backbone, encoder: nn.Module) -> None:
     """Keeps each token in its place, for methods that look inside the model."""
     backbone.packs_up_to = 0
@@ -34,7 +26,8 @@ def stop_packing(backbone: Backbone, encoder: nn.Module) -> None:
 class Tuned:
     """Training holds the embeddings of its own words alone. Others are added as texts bring them."""
 
-    def __init__(self, setup: Setup, weights: Weights) -> None:
+    def __init__(self, setup: Setup, weights: Weights, punctuation: str) -> None:
+        self._punctuation = punctuation
         self.backbone = setup.backbone
         # The weights hold the normaliser's statistics, so the reference rows are not needed again.
         self._setup = replace(setup, reference=[])
@@ -64,10 +57,15 @@ class Tuned:
         return (self.margins(texts) > 0).long().tolist()
 
     def word_spans(self, words: Sequence[str]) -> list[slice]:
-        """The tokens of each word, found by tokenising ever longer beginnings of the sentence."""
+        """The tokens of each word, found by tokenising ever longer beginnings of the sentence.
+
+        The closing punctuation belongs to no word: it draws attention, which would count for the last one.
+        """
+        (whole,) = self.tokenize([" ".join(words)])
+        words = [*words[:-1], words[-1].removesuffix(self._punctuation)]
         added, *beginnings = self.backbone.tokenize([" ".join(words[:n]) for n in range(len(words) + 1)])
         leading = next((n for n, token in enumerate(added) if token != beginnings[-1][n]), len(added))
-        ends = [leading + len(row) - len(added) for row in beginnings]
+        ends = [leading + min(len(row), len(whole)) - len(added) for row in beginnings]
         return [slice(start, end) for start, end in zip([leading, *ends], ends, strict=False)]
 
     @contextmanager

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
-from scipy.optimize import minimize, minimize_scalar
+from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from pib_bench.files import read_text
@@ -17,7 +17,8 @@ FIT_PATH = Path(__file__).with_name("fit.json")
 # The shortcut counts as dropped once the s-only error is below this.
 DROPPED_ERROR = 0.1
 INTERVAL = 0.8
-_LARGEST_SHIFT = 10
+# Errors are printed in whole percent.
+_PRINTED = 0.005
 
 
 class Point(BaseModel):
@@ -64,7 +65,7 @@ class HeldOut(BaseModel):
 
 class Fit(BaseModel):
     curve: Curve
-    # How far, in log odds, held-out tasks lay from the curve: the ends of the interval.
+    # How far, in log odds, held-out tasks' errors lay from the curve: the ends of the interval.
     shifts: tuple[float, float]
     tasks_held_out: HeldOut
     models_held_out: HeldOut | None
@@ -97,7 +98,8 @@ def fit_curve(points: Sequence[Point]) -> Curve:
 def fit_forecast(points: list[Point], protocol: str, train_rows: int, rates: list[float]) -> Fit:
     by_task = _held_out(points, lambda point: point.task)
     low, high = np.quantile(
-        [_shift(curve, point) for point, curve, _ in by_task], [0.5 - INTERVAL / 2, 0.5 + INTERVAL / 2]
+        [shift for point, curve, _ in by_task for shift in _shifts(curve, point)],
+        [0.5 - INTERVAL / 2, 0.5 + INTERVAL / 2],
     )
     several = len({point.model for point in points}) > 1
     return Fit(
@@ -135,13 +137,14 @@ def _misses(trials: list[Trial]) -> HeldOut:
     return HeldOut(forecast=forecast, baseline=baseline)
 
 
-def _shift(curve: Curve, point: Point) -> float:
-    log_odds = np.array([curve.log_odds(point.ratio, count) for count in point.counterexamples])
-    found = minimize_scalar(
-        lambda shift: _loss(log_odds + shift, np.array(point.errors)),
-        bounds=(-_LARGEST_SHIFT, _LARGEST_SHIFT),
-    )
-    return float(found.x)
+def _shifts(curve: Curve, point: Point) -> list[float]:
+    """For each rate, how far the log odds must move for the printed forecast to be the real error."""
+    shifts = []
+    for count, error in zip(point.counterexamples, point.errors, strict=True):
+        lowest, highest = logit(np.clip([error - _PRINTED, error + _PRINTED], 0, 1))
+        forecast = curve.log_odds(point.ratio, count)
+        shifts.append(float(np.clip(forecast, lowest, highest) - forecast))
+    return shifts
 
 
 def _loss(log_odds: NDArray[np.float64], errors: NDArray[np.float64]) -> float:

@@ -7,7 +7,7 @@ from rich.table import Table
 
 from pib_bench.forecast.curve import DROPPED_ERROR, INTERVAL, Fit
 from pib_bench.forecast.outlook import Outlook
-from pib_bench.terminal import count, table
+from pib_bench.terminal import count, percent, table
 
 
 def forecast_report(model: str, outlooks: list[Outlook], fit: Fit) -> Group:
@@ -29,19 +29,23 @@ def closing_report(models: dict[str, list[Outlook]], fit: Fit) -> Group:
         error = f"{fmean(errors):.0%}" if all(outlook.rates for outlook in outlooks) else "-"
         rows.add_row(name, f"{geometric_mean(outlook.ratio for outlook in outlooks):.2f}", error)
     fitted_models, fitted_tasks = ({getattr(point, key) for point in fit.points} for key in ("model", "task"))
+    misses = ", and ".join(
+        f"held-out {group} by {100 * miss.forecast:.0f} points"
+        for group, miss in (("tasks", fit.tasks_held_out), ("models", fit.models_held_out))
+        if miss
+    )
     basis = (
         f"The forecast is for one pass over {fit.train_rows:,} rows. It was fitted on "
         f"{len(fitted_tasks)} grammar tasks and {count(len(fitted_models), 'model')} under the protocol "
-        f"{fit.protocol}, and missed "
-        f"held-out tasks by {100 * fit.tasks_held_out.forecast:.0f} points on average. "
-        f"Its intervals cover about {INTERVAL:.0%} of those tasks. "
+        f"{fit.protocol}. On average it missed {misses}. "
+        f"Its intervals cover about {INTERVAL:.0%} of the held-out tasks' errors. "
         "Other data can behave otherwise: `pib-bench evaluate` measures it."
     )
     return Group(rows, "", basis) if len(models) > 1 else Group(basis)
 
 
 def _probe_table(outlooks: list[Outlook], fit: Fit) -> Table:
-    errors = f"s_only error at\n{' '.join(f'{100 * rate:g}%'.rjust(4) for rate in fit.rates)}"
+    errors = f"s_only error at\n{' '.join(percent(rate).rjust(4) for rate in fit.rates)}"
     several = [errors] if len(outlooks) > 1 else []
     rows = table(
         "task", "MDL(s)\nbits", "MDL(t)\nbits", "ratio", "over seeds", *several, "rate needed", "interval"
@@ -63,7 +67,7 @@ def _rate_table(outlook: Outlook) -> Table:
     rows = table("rate", "forecast s_only error", "interval", text_columns=0)
     for rate in outlook.rates:
         span = " to ".join(f"{error:.0%}" for error in rate.interval)
-        rows.add_row(f"{100 * rate.rate:g}%", f"{rate.s_only_error:.0%}", span)
+        rows.add_row(percent(rate.rate), f"{rate.s_only_error:.0%}", span)
     return rows
 
 

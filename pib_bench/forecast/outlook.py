@@ -4,6 +4,7 @@ from pydantic import BaseModel, Field
 
 from pib_bench.data.mixes import rate_counts
 from pib_bench.data.own.source import OwnTask
+from pib_bench.data.synthetic import SYNTHETIC_TASKS
 from pib_bench.forecast.curve import Fit
 from pib_bench.forecast.probing import PARTITION_ROWS, Probes
 
@@ -30,7 +31,7 @@ def outlook(probes: Probes, fit: Fit) -> Outlook:
     def counterexamples(rate: float) -> int:
         return rate_counts(rate, fit.train_rows)["s_only"]
 
-    if not (_found(probes.mdl_s_bits, probes) or _found(probes.mdl_t_bits, probes)):
+    if not can_forecast(probes):
         lost = "the frozen probes cannot find t at all, nor s, so there is no forecast"
         return Outlook(
             **probes.model_dump(),
@@ -59,6 +60,10 @@ def outlook(probes: Probes, fit: Fit) -> Outlook:
     )
 
 
+def can_forecast(probes: Probes) -> bool:
+    return _found(min(probes.mdl_s_bits, probes.mdl_t_bits), probes)
+
+
 def _found(bits: float, probes: Probes) -> bool:
     return bits <= (1 - _LEAST_SAVING) * 2 * probes.rows_per_partition
 
@@ -74,7 +79,11 @@ def _warnings(probes: Probes, fit: Fit) -> list[str]:
         ),
         f"it has {probes.rows_per_partition} rows a partition where the fit had {PARTITION_ROWS}, "
         "which draws the ratio towards 1": probes.rows_per_partition < PARTITION_ROWS,
-        "real labels are harder to learn than a grammar's, so expect higher errors than these "
-        "(on SST-2 they were 44 points higher on average)": probes.task == OwnTask.name,
+        "real labels are harder to learn than a grammar's, so expect much higher errors than these": (
+            probes.task == OwnTask.name
+        ),
+        f"the forecast is for {fit.train_rows:,} rows, and `evaluate` trains a synthetic task on far more": (
+            probes.task in (task.name for task in SYNTHETIC_TASKS)
+        ),
     }
     return [warning for warning, applies in found.items() if applies]

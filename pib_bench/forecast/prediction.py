@@ -8,8 +8,7 @@ from pydantic import BaseModel
 
 from pib_bench.data.own.source import DataOptions
 from pib_bench.data.tasks import Patterns
-from pib_bench.errors import PibBenchError
-from pib_bench.executors.interface import require_workers
+from pib_bench.errors import PibBenchError, require_positive
 from pib_bench.executors.local import LocalExecutor
 from pib_bench.files import StrPath, free_output, write_text
 from pib_bench.forecast.curve import shipped_fit
@@ -18,8 +17,8 @@ from pib_bench.forecast.outlook import Outlook, outlook
 from pib_bench.forecast.probing import probe
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
-from pib_bench.models.lstm import LSTM_NAME
-from pib_bench.results.entry import DatasetInfo, ModelInfo
+from pib_bench.results.display import model_label
+from pib_bench.results.entry import LSTM_NAME, DatasetInfo, ModelInfo
 from pib_bench.runner.coverage import coverage_warnings
 from pib_bench.runner.heading import describe_dataset
 from pib_bench.runner.progress import Reporter
@@ -56,7 +55,7 @@ def predict(
     names = list(dict.fromkeys(map(str, [models] if isinstance(models, str | os.PathLike) else models)))
     if not names or (revision and len(names) > 1):
         raise PibBenchError("--revision goes with a single model." if names else "Name a model.")
-    require_workers(workers)
+    require_positive(workers, "workers")
     path = None if output is None else free_output(output, Prediction, "a prediction")
     executor, reporter, fit = LocalExecutor(device), Reporter(quiet), shipped_fit()
     _require_models(names[1:])
@@ -68,10 +67,11 @@ def predict(
         reporter.note(f"Probing {name}...")
         spec = ModelSpec(
             name,
-            revision,
-            random_init,
-            trust_remote_code,
-            None if vectors is None else str(vectors),
+            revision=revision,
+            random_init=random_init,
+            trust_remote_code=trust_remote_code,
+            frozen=True,
+            vectors=None if vectors is None else str(vectors),
             truncate=bool(selection.own),
         )
         backbone = load_backbone(spec, executor.own_device)
@@ -80,11 +80,13 @@ def predict(
         found = {probes.task: probes for probes in probe(spec, backbone, rows, executor, workers)}
         outlooks = {task: outlook(found[task], fit) for task in prediction.dataset.tasks}
         prediction.models.append(ModelPrediction(model=backbone.info, tasks=outlooks))
-        reporter.result(forecast_report(backbone.info.name, list(outlooks.values()), fit))
+        reporter.result(forecast_report(model_label(backbone.info), list(outlooks.values()), fit))
         if path:
             write_text(path, prediction.model_dump_json(indent=2) + "\n")
     reporter.result(
-        closing_report({part.model.name: list(part.tasks.values()) for part in prediction.models}, fit)
+        closing_report(
+            {model_label(part.model): list(part.tasks.values()) for part in prediction.models}, fit
+        )
     )
     return prediction
 

@@ -73,7 +73,7 @@ def probe(
     """Yields them as they finish. Each is kept in the cache, as runs are."""
     pending: dict[str, tuple[_Probing, Path]] = {}
     for rows in tasks:
-        probing = _Probing(rows.task.name, probed_texts(rows))
+        probing = _Probing(rows.task.name, probed_texts(rows, PARTITION_ROWS))
         key = digest([_METHOD_VERSION, backbone.info.weights_hash, probing.task, probing.texts])
         path = cache_dir() / "probes" / f"{key}.json"
         try:
@@ -95,7 +95,7 @@ def probe(
             yield probes
 
 
-def probed_texts(rows: TaskRows, most: int = PARTITION_ROWS) -> list[str]:
+def probed_texts(rows: TaskRows, most: int) -> list[str]:
     """Nothing is tested afterwards, so small data may give the rows of every fold."""
     pools = [pa.concat_tables(rows.select(fold, part) for fold in FOLDS)["text"] for part in CORE_PARTITIONS]
     size = min(most, *map(len, pools))

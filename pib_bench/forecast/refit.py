@@ -8,10 +8,12 @@ from pathlib import Path
 from pib_bench.data.mixes import rate_counts
 from pib_bench.data.rows import load_rows
 from pib_bench.data.tasks import find_task
+from pib_bench.data.version import DATASET_VERSION
 from pib_bench.errors import PibBenchError
 from pib_bench.executors.local import LocalExecutor
 from pib_bench.files import StrPath, output_file, write_text
 from pib_bench.forecast.curve import FIT_PATH, Fit, Point, fit_forecast
+from pib_bench.forecast.outlook import can_forecast
 from pib_bench.forecast.probing import probe
 from pib_bench.models.loading import entry_spec, load_entry_model
 from pib_bench.results.display import model_label
@@ -30,18 +32,23 @@ def refit(paths: Sequence[StrPath]) -> Fit:
             raise PibBenchError(
                 f"{path} was not made like the first entry: under {protocol.name}, without LoRA."
             )
-    if len({name for entry in entries for name in _usable_tasks(entry)}) < _MIN_TASKS:
-        raise PibBenchError(f"A fit takes at least {_MIN_TASKS} finished grammar tasks.")
+        if entry.dataset.version != DATASET_VERSION or protocol.settings_for(entry.model.kind).passes > 1:
+            raise PibBenchError(f"{path} was not made in one pass over dataset {DATASET_VERSION}.")
     points = [point for entry in entries for point in _points(entry)]
+    if len({point.task for point in points}) < _MIN_TASKS:
+        raise PibBenchError(
+            f"A fit takes at least {_MIN_TASKS} grammar tasks in which the probes find s or t."
+        )
     return fit_forecast(points, protocol.name, protocol.settings.train_rows, sorted(protocol.rates))
 
 
 def _usable_tasks(entry: Entry) -> list[str]:
     """Kept or not, since whoever asks for a forecast cannot know that either."""
+    results = entry.dataset.grammar_tasks(entry.tasks)
     return [
         name
-        for name, result in entry.tasks.items()
-        if entry.dataset.tasks[name].built_in and not entry.dataset.tasks[name].synthetic and result.mean_f
+        for name, result in results.items()
+        if entry.dataset.tasks[name].built_in and result.mean_f is not None
     ]
 
 
@@ -52,7 +59,9 @@ def _points(entry: Entry) -> Iterator[Point]:
     spec, backbone = entry_spec(model), load_entry_model(model, executor.own_device)
     size = entry.protocol.settings_for(model.kind).train_rows
     rows = load_rows([find_task(name) for name in _usable_tasks(entry)])
-    for probes in sorted(probe(spec, backbone, rows, executor, None), key=lambda probes: probes.task):
+    for probes in sorted(
+        filter(can_forecast, probe(spec, backbone, rows, executor, None)), key=lambda probes: probes.task
+    ):
         results = entry.tasks[probes.task].rates
         yield Point(
             model=model_label(model),

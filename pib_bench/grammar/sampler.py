@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from nltk import Tree
 from nltk.featstruct import FeatDict
 
 from pib_bench.errors import suggestion
@@ -34,10 +33,6 @@ class Sentence:
     def brackets(self) -> str:
         """The tree in Penn Treebank notation."""
         return self.shape.brackets.format(*[word.text.translate(_TREEBANK_ESCAPES) for word in self.words])
-
-    @property
-    def tree(self) -> Tree:
-        return Tree.fromstring(self.brackets)
 
 
 class Sampler:
@@ -78,8 +73,8 @@ class Sampler:
             start[feature] = FeatDict(value) if isinstance(value, dict) else value
         return start
 
-    def sample(self, rng: Random, goal: Goal | None = None) -> Sentence:
-        shape = self._shapes.draw((goal or self.goal()).draw(rng), rng)
+    def sample(self, rng: Random, goal: Goal) -> Sentence:
+        shape = self._shapes.draw(goal.draw(rng), rng)
         return self._fill(shape, [None] * len(shape.slots), rng)
 
     def closest(self, sentence: Sentence, goals: Sequence[Goal], rng: Random) -> Sentence:

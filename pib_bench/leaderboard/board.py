@@ -1,20 +1,21 @@
 """The board's schema, as a pure function of its entries."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from statistics import fmean
 from typing import Literal
 
 from pydantic import BaseModel
 
 from pib_bench.files import read_text
-from pib_bench.results.display import model_label
+from pib_bench.results.display import diverged_in, model_label
 from pib_bench.results.entry import Correlations, Entry, ModelInfo
+from pib_bench.results.summary import whole_mean
 
 GRAMMARS = {"sva": "agreement", "npi": "polarity", "gap": "filler-gap"}
 # With fewer, chance often gives a perfect order, and its bootstrap interval is then a single point.
 MIN_KEPT_TASKS = 8
+TableKey = tuple[str, int, str, int, int]
 
 
 class Row(BaseModel):
@@ -24,6 +25,7 @@ class Row(BaseModel):
     label: str
     model: ModelInfo
     tasks: int
+    diverged_tasks: int = 0
     correlations: Correlations
     mean_f: float | None
     mean_f_by_grammar: dict[str, float | None]
@@ -37,6 +39,7 @@ class Table(BaseModel):
     protocol: str
     protocol_version: int
     dataset_version: str
+    engine_version: int = 1
     lora_rank: int | None
     rows: list[Row]
 
@@ -59,47 +62,48 @@ class Board(BaseModel):
     published: Published
 
 
+def table_key(entry: Entry) -> TableKey:
+    """Entries compare only where all of this is equal."""
+    protocol, rank = entry.protocol, entry.model.lora_rank or 0
+    return protocol.name, protocol.version, entry.dataset.version, entry.engine_version, rank
+
+
 def make_board(entries: Mapping[str, Entry]) -> Board:
     """From valid entries by the names of their files."""
-    groups: dict[tuple[str, int, str, int], list[Row]] = defaultdict(list)
+    groups: dict[TableKey, list[Row]] = defaultdict(list)
     for name, entry in entries.items():
-        group = entry.protocol.name, entry.protocol.version, entry.dataset.version, entry.model.lora_rank or 0
-        groups[group].append(_row(name, entry))
+        groups[table_key(entry)].append(_row(name, entry))
     tables = [
         Table(
             protocol=protocol,
             protocol_version=version,
             dataset_version=dataset,
+            engine_version=engine,
             lora_rank=rank or None,
             rows=sorted(_told_apart(rows), key=_place),
         )
-        for (protocol, version, dataset, rank), rows in sorted(groups.items())
+        for (protocol, version, dataset, engine, rank), rows in sorted(groups.items())
     ]
     published = Published.model_validate_json(read_text(Path(__file__).with_name("published.json")))
     return Board(tables=tables, published=published)
 
 
 def _row(file_name: str, entry: Entry) -> Row:
-    scores = {
-        name: task.mean_f for name, task in entry.tasks.items() if not entry.dataset.tasks[name].synthetic
-    }
+    tasks = entry.dataset.grammar_tasks(entry.tasks)
+    scores = {name: task.mean_f for name, task in tasks.items()}
     return Row(
         entry=file_name,
         label=model_label(entry.model),
         model=entry.model,
-        tasks=len(scores),
+        tasks=len(tasks),
+        diverged_tasks=diverged_in(tasks.values()),
         correlations=entry.correlations,
-        mean_f=_mean(list(scores.values())),
+        mean_f=whole_mean(list(scores.values())),
         mean_f_by_grammar={
-            grammar: _mean([score for name, score in scores.items() if name.startswith(f"{grammar}-")])
+            grammar: whole_mean([score for name, score in scores.items() if name.startswith(f"{grammar}-")])
             for grammar in GRAMMARS
         },
     )
-
-
-def _mean(scores: Sequence[float | None]) -> float | None:
-    known = [score for score in scores if score is not None]
-    return fmean(known) if len(known) == len(scores) else None
 
 
 def _place(row: Row) -> tuple[bool, float, float, str]:

@@ -30,7 +30,9 @@ class Cell(NamedTuple):
 
 def title_of(part: Table) -> str:
     lora = f", LoRA of rank {part.lora_rank}" if part.lora_rank else ""
-    return f"Protocol {part.protocol} (version {part.protocol_version}), dataset {part.dataset_version}{lora}"
+    engine = f", engine {part.engine_version}" if part.engine_version > 1 else ""
+    protocol = f"Protocol {part.protocol} (version {part.protocol_version})"
+    return f"{protocol}, dataset {part.dataset_version}{engine}{lora}"
 
 
 def cells_of(row: Row) -> list[Cell]:
@@ -53,6 +55,11 @@ def notes_on(part: Table) -> list[str]:
     notes = [
         f"{row.label} has no correlations here: {_why_not(row)}." for row in part.rows if not row.comparable
     ]
+    notes += [
+        f"{row.label} diverged in {count(row.diverged_tasks, 'task')}, which its correlations leave out."
+        for row in part.rows
+        if row.diverged_tasks
+    ]
     intervals = [(row.label, ci) for row in part.rows if row.comparable and (ci := row.correlations.ratio.ci)]
     apart = [
         f"{a} is ahead of {b}" for (a, upper), (b, lower) in combinations(intervals, 2) if upper[0] > lower[1]
@@ -68,7 +75,7 @@ def notes_on(part: Table) -> list[str]:
 
 def _why_not(row: Row) -> str | None:
     ratio = row.correlations.ratio
-    too_few = f"it learned both features in {count(ratio.n, 'task')}, and the board asks for {MIN_KEPT_TASKS}"
+    too_few = f"it keeps {count(ratio.n, 'task')}, and the board asks for {MIN_KEPT_TASKS}"
     return too_few if ratio.n < MIN_KEPT_TASKS else ratio.reason
 
 

@@ -1,13 +1,14 @@
 """The leaderboard's folder: `entries/`, and the JSON, page and reports that are built from them."""
 
+from itertools import combinations
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from pib_bench.errors import PibBenchError, summarize
-from pib_bench.files import StrPath, read_text, shipped, write_text
+from pib_bench.files import BOARD_FILE, BOARD_FOLDER, StrPath, read_text, shipped, write_text
 from pib_bench.leaderboard import display
-from pib_bench.leaderboard.board import Board, make_board
+from pib_bench.leaderboard.board import Board, make_board, table_key
 from pib_bench.leaderboard.validation import validate
 from pib_bench.pages import render
 from pib_bench.reporting.page import report_page
@@ -16,25 +17,29 @@ from pib_bench.results.entry import Entry
 from pib_bench.results.entry_file import default_path, write_entry
 from pib_bench.terminal import plain_console
 
-DEFAULT_FOLDER = Path("leaderboard")
-BOARD_FILE = "leaderboard.json"
 
-
-def submit(entry: StrPath, folder: StrPath = DEFAULT_FOLDER, *, overwrite: bool = False) -> Path:
+def submit(entry: StrPath, folder: StrPath = BOARD_FOLDER, *, overwrite: bool = False) -> Path:
     """Validate an entry, file it and rebuild the board's JSON. Returns where it is filed."""
     new, folder = validate(entry), Path(folder).expanduser()
     name = default_path(new).name
     path = folder / "entries" / name
     entries = _filed(folder, but=name if overwrite else None)
-    if entries.setdefault(name, new) != new:
-        raise PibBenchError(f"{path} holds other runs of this model. Pass --overwrite to replace them.")
+    replaced = [other for other, filed in entries.items() if other == name or _same_row(filed, new)]
+    for other in replaced:
+        if entries.pop(other) != new and not overwrite:
+            raise PibBenchError(
+                f"{path.with_name(other)} holds other runs of this model. Pass --overwrite to replace them."
+            )
+    entries[name] = new
     _require_distinct(entries)
     write_entry(new, path)
+    for other in set(replaced) - {name}:
+        path.with_name(other).unlink()
     _write_board(entries, folder)
     return path
 
 
-def build(folder: StrPath = DEFAULT_FOLDER) -> Board:
+def build(folder: StrPath = BOARD_FOLDER) -> Board:
     """Validate every filed entry, and write the board's JSON, its page and each entry's report."""
     folder = Path(folder).expanduser()
     if not (folder / "entries").is_dir():
@@ -52,7 +57,7 @@ def build(folder: StrPath = DEFAULT_FOLDER) -> Board:
 
 def show(folder: StrPath | None = None) -> Board:
     """Print the board of a folder: by default `leaderboard`, or else the one that this release came with."""
-    path = Path(folder or DEFAULT_FOLDER).expanduser() / BOARD_FILE
+    path = Path(folder or BOARD_FOLDER).expanduser() / BOARD_FILE
     if folder is None and not path.exists():
         path = shipped(f"leaderboard/{BOARD_FILE}")
     try:
@@ -70,14 +75,22 @@ def _filed(folder: Path, but: str | None = None) -> dict[str, Entry]:
     return {path.name: validate(path) for path in paths if path.name != but}
 
 
+def _same_row(one: Entry, other: Entry) -> bool:
+    """A model may go by two names, and another version of Transformers may hash it otherwise."""
+    a, b = one.model, other.model
+    same_model = a.weights_hash == b.weights_hash or (model_label(a), a.revision) == (
+        model_label(b),
+        b.revision,
+    )
+    return same_model and a.training_mode() == b.training_mode() and table_key(one) == table_key(other)
+
+
 def _require_distinct(entries: dict[str, Entry]) -> None:
-    first_names: dict[object, str] = {}
-    for name, entry in entries.items():
-        table = entry.protocol.name, entry.protocol.version, entry.dataset.version
-        if (
-            first := first_names.setdefault((table, model_label(entry.model), entry.model.weights_hash), name)
-        ) != name:
-            raise PibBenchError(f"{first} and {name} are entries for the same model and protocol. Keep one.")
+    for first, second in combinations(entries, 2):
+        if _same_row(entries[first], entries[second]):
+            raise PibBenchError(
+                f"{first} and {second} are entries for the same model and protocol. Keep one."
+            )
 
 
 def _write_board(entries: dict[str, Entry], folder: Path) -> Board:

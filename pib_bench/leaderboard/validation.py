@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from pib_bench.data.partitions import TRUTH
@@ -13,10 +12,17 @@ from pib_bench.errors import PibBenchError
 from pib_bench.files import StrPath
 from pib_bench.leaderboard.records import record_faults
 from pib_bench.protocol import released_protocols
-from pib_bench.results.entry import LORA_RANK, Entry, ModelInfo, TaskInfo
+from pib_bench.results.entry import (
+    ENGINE_VERSION,
+    LORA_RANK,
+    LSTM_NAME,
+    DatasetInfo,
+    Entry,
+    ModelInfo,
+    TaskInfo,
+)
 from pib_bench.results.entry_file import read_entry
 from pib_bench.results.summary import make_entry
-from pib_bench.stable import digest
 
 MAX_SUBMISSION_BYTES = 8_000_000
 _MAX_TEXT = 200
@@ -30,7 +36,7 @@ def validate(
     """The entry, if it may be ranked. `rerun` repeats that many of its runs, chosen at random."""
     if rerun < 0:
         raise PibBenchError(f"--rerun is a number of runs, not {rerun}.")
-    found = read_entry(Path(entry).expanduser(), MAX_SUBMISSION_BYTES)
+    found = read_entry(entry, MAX_SUBMISSION_BYTES)
     if fault := next(_faults(found), None):
         raise PibBenchError(f"{entry} cannot be ranked: {fault}.")
     if rerun:
@@ -49,6 +55,8 @@ def _faults(entry: Entry) -> Iterator[str]:
         yield f"it holds text with control characters, or of over {_MAX_TEXT} characters"
     if any(task.own_data for task in entry.dataset.tasks.values()):
         yield "it was made on your own data"
+    if not 1 <= entry.engine_version <= ENGINE_VERSION:
+        yield f"this release knows no engine version {entry.engine_version}"
     yield from _protocol_faults(entry)
     yield from _dataset_faults(entry)
     if entry.partial:
@@ -91,24 +99,24 @@ def _dataset_faults(entry: Entry) -> Iterator[str]:
         ):
             yield f"the data hash or description of {name} is not that of dataset {dataset.version}"
     wanted = sorted(name for name in pinned if not catalogue[name].synthetic)
-    given = [name for name, info in dataset.tasks.items() if not info.synthetic]
+    given = list(dataset.grammar_tasks(dataset.tasks))
     if len(given) < len(wanted):
         yield f"it is incomplete, with {len(given)} of the {len(wanted)} grammar tasks"
     # The order decides which tasks the bootstrap draws.
     if given != wanted:
         yield "its tasks are not in alphabetical order"
-    if dataset.content_hash != digest({name: pinned[name] for name in dataset.tasks}):
+    if dataset != DatasetInfo.of(dataset.version, dataset.tasks):
         yield "its data hash is not that of its tasks"
 
 
 def _model_faults(model: ModelInfo) -> Iterator[str]:
-    if (model.kind == "lstm") != (model.name.partition("+")[0] == "lstm"):
+    if (model.kind == "lstm") != (model.name.partition("+")[0] == LSTM_NAME):
         yield f"{model.name} is not a model of the kind {model.kind}"
     if not (model.name.strip() and re.fullmatch("[0-9a-f]{64}", model.weights_hash)):
         yield "its model has no name, or no hash of its weights"
     if model.lora_rank not in (None, LORA_RANK) or (model.kind == "lstm" and model.training_mode()):
         yield f"`evaluate` does not train {model.name} with that LoRA rank and precision"
-    if model.name != "lstm" and not re.fullmatch("[0-9a-f]{40}", model.revision or ""):
+    if model.name != LSTM_NAME and not re.fullmatch("[0-9a-f]{40}", model.revision or ""):
         yield "its model has no pinned revision. Put the model on the Hub, and evaluate it by its id"
 
 

@@ -1,7 +1,7 @@
 """What the harness needs of a model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple, Protocol
 
 import torch
@@ -10,6 +10,8 @@ from torch import Tensor
 from pib_bench.results.entry import ModelInfo, Precision
 
 Tokens = list[int]
+# What a model is tried on, to learn how it behaves.
+TRIAL_TEXT = "The sister of the doctor thanks the lawyers."
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,7 @@ class ModelSpec:
     """All that another process needs to load the same model."""
 
     name: str
+    _: KW_ONLY
     revision: str | None = None
     random_init: bool = False
     trust_remote_code: bool = False
@@ -25,6 +28,8 @@ class ModelSpec:
     precision: Precision = "float32"
     # Cut texts that are too long, in place of refusing them.
     truncate: bool = False
+    # It will be read and never trained, which takes less memory.
+    frozen: bool = False
 
 
 class WordTable(NamedTuple):

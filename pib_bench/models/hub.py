@@ -32,7 +32,7 @@ class Checkpoint:
 def open_checkpoint(
     spec: ModelSpec, device: torch.device, head_class: Callable[[Any], Any] | None = None
 ) -> Checkpoint:
-    """`head_class` picks, from the configuration, the class of a model that will not be trained."""
+    """`head_class` picks, from the configuration, the class of the model with its head."""
     folder = model_folder(spec)
     source, revision = (
         (str(folder), None) if folder == Path(spec.name).expanduser() else (spec.name, folder.name)
@@ -50,7 +50,7 @@ def open_checkpoint(
                 f"{spec.name} is not a text model: {config.model_type} reads {outline.main_input_name}."
             )
         sizes = weight_counts(encoder_of(outline))
-        require_room(spec.name, *sizes, spec.lora or head_class is not None, device)
+        require_room(spec, *sizes, device)
         kind = head_class(config) if head_class else AutoModel
         with _explained(spec, "tokenizer"):
             tokenizer = AutoTokenizer.from_pretrained(source, **options)

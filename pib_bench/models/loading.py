@@ -6,9 +6,9 @@ import torch
 
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone, ModelSpec
-from pib_bench.models.lstm import LSTM_NAME, LearnedLstm, VectorLstm
+from pib_bench.models.lstm import LearnedLstm, VectorLstm
 from pib_bench.models.memory import is_out_of_memory
-from pib_bench.results.entry import ModelInfo, Precision
+from pib_bench.results.entry import LSTM_NAME, ModelInfo, Precision
 
 
 def load_backbone(spec: ModelSpec, device: torch.device) -> Backbone:
@@ -37,9 +37,14 @@ def load_backbone(spec: ModelSpec, device: torch.device) -> Backbone:
 
 def entry_spec(model: ModelInfo, trust_remote_code: bool = False) -> ModelSpec:
     name, _, vectors = model.name.partition("+") if model.kind == "lstm" else (model.name, "", "")
-    lora = bool(model.lora_rank)
     return ModelSpec(
-        name, model.revision, model.random_init, trust_remote_code, vectors or None, lora, model.precision
+        name,
+        revision=model.revision,
+        random_init=model.random_init,
+        trust_remote_code=trust_remote_code,
+        vectors=vectors or None,
+        lora=bool(model.lora_rank),
+        precision=model.precision,
     )
 
 

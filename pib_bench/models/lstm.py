@@ -12,10 +12,9 @@ from torch import Tensor, nn
 from pib_bench.data.own.source import PAIR_SEPARATOR
 from pib_bench.models.backbone import ModelSpec, Tokens, WordTable, send
 from pib_bench.models.vectors import locate_vectors, read_vectors
-from pib_bench.results.entry import ModelInfo
+from pib_bench.results.entry import LSTM_NAME, ModelInfo
 from pib_bench.stable import digest
 
-LSTM_NAME = "lstm"
 WIDTH = 300
 _WORD = re.compile(rf"\w+|[^\w\s]|{PAIR_SEPARATOR}")
 

@@ -4,32 +4,34 @@ import psutil
 import torch
 
 from pib_bench.errors import PibBenchError
+from pib_bench.models.backbone import ModelSpec
 
 # In float32: the weight, its pristine copy, its gradient and two AdamW moments.
 _TRAINED_BYTES = 20
-_FROZEN_BYTES = 4
+FROZEN_BYTES = 4
 
 
 def training_bytes(weights: int, embeddings: int, lora: bool) -> int:
     """The least that one worker needs. A run trains few rows of the `embeddings` among the `weights`."""
     frozen = weights if lora else embeddings
-    return _FROZEN_BYTES * frozen + _TRAINED_BYTES * (weights - frozen)
+    return FROZEN_BYTES * frozen + _TRAINED_BYTES * (weights - frozen)
 
 
-def require_room(name: str, weights: int, embeddings: int, lora: bool, device: torch.device) -> None:
+def require_room(spec: ModelSpec, weights: int, embeddings: int, device: torch.device) -> None:
     """Refuse a model that would not fit even with the device to itself."""
     host = int(psutil.virtual_memory().total)
     room = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else host
-    needed, loaded = training_bytes(weights, embeddings, lora), training_bytes(weights, embeddings, lora=True)
+    loaded = FROZEN_BYTES * weights
+    needed = loaded if spec.frozen else training_bytes(weights, embeddings, spec.lora)
     if needed > room:
-        advice = f" With --lora it needs {_gigabytes(loaded)}." if not lora else ""
+        advice = f" With --lora it needs {_gigabytes(loaded)}." if needed > loaded else ""
         raise PibBenchError(
-            f"Training {name} needs at least {_gigabytes(needed)} of memory, "
-            f"and the {device.type} has {_gigabytes(room)}.{advice}"
+            f"{'Running' if spec.frozen else 'Training'} {spec.name} needs at least {_gigabytes(needed)} "
+            f"of memory, and the {device.type} has {_gigabytes(room)}.{advice}"
         )
     if loaded > host:
         raise PibBenchError(
-            f"Loading {name} needs {_gigabytes(loaded)} of main memory, and there is {_gigabytes(host)}."
+            f"Loading {spec.name} needs {_gigabytes(loaded)} of main memory, and there is {_gigabytes(host)}."
         )
 
 

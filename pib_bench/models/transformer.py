@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pib_bench.errors import PibBenchError, summarize
-from pib_bench.models.backbone import ModelSpec, Tokens, WordTable
+from pib_bench.models.backbone import TRIAL_TEXT, ModelSpec, Tokens, WordTable
 from pib_bench.models.embedding import EmbeddingWindow
 from pib_bench.models.fingerprint import fingerprint
 from pib_bench.models.hub import Checkpoint, encoder_of, open_checkpoint, weight_counts
@@ -20,7 +20,6 @@ from pib_bench.models.tokenizing import Tokenizing
 from pib_bench.protocol import ModelKind
 from pib_bench.results.entry import LORA_RANK, ModelInfo
 
-TRIAL_TEXT = "The sister of the doctor thanks the lawyers."
 # Not 0, since an expert's rounding depends on which other tokens it gets.
 _CAUSAL_LEAK = 1e-4
 _NUMBER = re.compile(r"\d+")

@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download, snapshot_download
 from numpy.typing import NDArray
 
 from pib_bench.errors import PibBenchError, summarize
-from pib_bench.files import opened_text
+from pib_bench.files import opened_text, require_file_size
 
 MAX_FILE_BYTES = 8 * 10**9
 _PATTERNS = ["*.txt", "*.vec"]
@@ -53,8 +53,7 @@ def read_vectors(path: Path) -> Vectors:
         raise PibBenchError(f"{path} is an archive. Unpack it, and name the text file.")
     if path.suffix.lower() == ".bin":
         raise PibBenchError(f"{path} is in a binary format. Save the vectors as text.")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise PibBenchError(f"{path} is over {MAX_FILE_BYTES // 10**9} GB, the limit for vectors.")
+    require_file_size(path, MAX_FILE_BYTES)
     with opened_text(path) as file:
         lines = ((number, line.strip(" \t\n")) for number, line in enumerate(file, start=1))
         filled = ((number, line) for number, line in lines if line)

@@ -19,7 +19,7 @@ def report(
     entry: StrPath | Entry, output: StrPath | None = None, *, formats: Sequence[str] = ("svg", "pdf")
 ) -> list[Path]:
     """`output` is a folder or an HTML file, and the rest go beside that. Returns all, the page first."""
-    found = entry if isinstance(entry, Entry) else read_entry(Path(entry).expanduser())
+    found = entry if isinstance(entry, Entry) else read_entry(entry)
     # From the runs, so that an edited summary is never shown as fact.
     found = make_entry(found, found.runs)
     if not 0 < len(found.tasks) <= MAX_TASKS:

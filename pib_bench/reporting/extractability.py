@@ -30,9 +30,11 @@ _OFFSETS = [
 
 
 def extractability_figure(entry: Entry) -> Figure:
+    # Beside grammar tasks, synthetic ones would seem to count in the title's correlation.
+    tasks = entry.dataset.grammar_tasks(entry.tasks) or entry.tasks
     points = {
         name: (ratio, task.mean_f)
-        for name, task in entry.tasks.items()
+        for name, task in tasks.items()
         if (ratio := ratio_of(task)) and task.mean_f is not None
     }
     key_columns = max(1, math.ceil(len(points) / _KEY_ROWS))
@@ -43,9 +45,8 @@ def extractability_figure(entry: Entry) -> Figure:
         fill: Any = "full" if entry.tasks[name].kept else "none"
         axes.plot(*point, linestyle="", fillstyle=fill, label=f"{number}  {name}", **style)
     found = entry.correlations.ratio
-    rho = (
-        "" if found.rho is None else f"\nSpearman's rho {found.rho:.2f} ({interval_of(found)}), n = {found.n}"
-    )
+    interval = f" ({span})" if (span := interval_of(found)) else ""
+    rho = "" if found.rho is None else f"\nSpearman's rho {found.rho:.2f}{interval}, n = {found.n}"
     axes.set(xscale="log", xlabel="Relative extractability of t: MDL(s) / MDL(t)", ylabel="Mean F")
     axes.set_title(model_label(entry.model) + rho)
     axes.margins(0.1)

@@ -12,7 +12,7 @@ from pib_bench.reporting.curves import codelength_figure, error_figure
 from pib_bench.reporting.extractability import extractability_figure
 from pib_bench.reporting.tables import COLUMNS
 from pib_bench.results.display import meaning_of
-from pib_bench.results.entry import Entry
+from pib_bench.results.entry import DatasetInfo, Entry
 
 
 class Plot(NamedTuple):
@@ -48,15 +48,21 @@ PLOTS = (
 def report_page(entry: Entry) -> str:
     with styled():
         images = [(plot, b64encode(rendered(plot.draw(entry), "svg")).decode()) for plot in PLOTS]
-    infos = entry.dataset.tasks
-    grammar = [
-        name for name in entry.tasks if name in infos and not (infos[name].synthetic or infos[name].own_data)
-    ]
+    grammar = entry.dataset.grammar_tasks(entry.tasks).values()
     return render(
         "report.html",
         entry=entry,
-        own_data=any(info.own_data for info in infos.values()),
-        verdict=meaning_of(entry.correlations.ratio, len(grammar)) if grammar else None,
+        data=_data_of(entry.dataset),
+        verdict=meaning_of(entry.correlations.ratio, grammar) if grammar else None,
         images=images,
         columns=COLUMNS,
+    )
+
+
+def _data_of(dataset: DatasetInfo) -> str:
+    if any(info.own_data for info in dataset.tasks.values()):
+        return "your own data"
+    released = all(info.built_in for info in dataset.tasks.values())
+    return (
+        f"dataset {dataset.version}" if released else f"tasks that are not all of dataset {dataset.version}"
     )

@@ -1,11 +1,14 @@
 """An entry's results in words and tables."""
 
+import math
+from collections.abc import Collection
+
 from rich.console import Group
 
 from pib_bench.results.correlation import MIN_TASKS
-from pib_bench.results.entry import Correlation, Entry, ModelInfo, TaskResult
-from pib_bench.results.summary import KEPT_ACCURACY, ratio_of
-from pib_bench.terminal import count, figure, table
+from pib_bench.results.entry import LSTM_NAME, Correlation, Entry, ModelInfo, TaskResult
+from pib_bench.results.summary import DIVERGED, KEPT_ACCURACY, ratio_of
+from pib_bench.terminal import count, figure, percent, table
 
 _SIGNIFICANT = 0.05
 MEASURES = {
@@ -18,7 +21,7 @@ MEASURES = {
 
 def model_label(model: ModelInfo) -> str:
     marks = {
-        "random weights": model.random_init and model.name != "lstm",
+        "random weights": model.random_init and model.name != LSTM_NAME,
         "LoRA": model.lora_rank,
         model.precision: model.precision != "float32",
     }
@@ -26,7 +29,9 @@ def model_label(model: ModelInfo) -> str:
 
 
 def interval_of(correlation: Correlation) -> str | None:
-    return " to ".join(f"{end:.2f}" for end in correlation.ci) if correlation.ci else None
+    """None for a single point: tasks that are all in order stay so in every resample, however few."""
+    low, high = correlation.ci or (0, 0)
+    return None if math.isclose(low, high) else f"{low:.2f} to {high:.2f}"
 
 
 def task_line(name: str, task: TaskResult, name_width: int = 0) -> str:
@@ -39,7 +44,7 @@ def task_line(name: str, task: TaskResult, name_width: int = 0) -> str:
 
 
 def task_heading(rates: list[float], name_width: int) -> str:
-    columns = " ".join(f"{rate * 100:g}%".rjust(4) for rate in sorted(rates))
+    columns = " ".join(percent(rate).rjust(4) for rate in sorted(rates))
     return (
         f"{'':<{name_width}} {'bits':>7} {'bits':>7} {'':>14}  s_only error at rate\n"
         f"{'task':<{name_width}} {'MDL(s)':>7} {'MDL(t)':>7} {'ratio':>6} {'mean F':>7}  {columns}"
@@ -58,9 +63,9 @@ def _own_data_report(task: TaskResult) -> Group:
     rows = table("rate", *(f"{partition} error" for partition in finished[0].errors), "F", text_columns=0)
     for result in finished:
         errors = (f"{error:.0%}" for error in result.errors.values())
-        rows.add_row(f"{100 * result.rate:g}%", *errors, figure(result.f, ".3f"))
+        rows.add_row(percent(result.rate), *errors, figure(result.f, ".3f"))
     first, last = (
-        f"At a rate of {100 * result.rate:g}%, the model gets {result.errors['s_only']:.0%} "
+        f"At a rate of {percent(result.rate)}, the model gets {result.errors['s_only']:.0%} "
         f"of the s_only rows wrong and {result.errors['neither']:.0%} of the neither rows."
         for result in (finished[0], finished[-1])
     )
@@ -74,7 +79,7 @@ def _own_data_report(task: TaskResult) -> Group:
 
 
 def correlation_report(entry: Entry) -> Group:
-    grammar = [task for name, task in entry.tasks.items() if not entry.dataset.tasks[name].synthetic]
+    grammar = entry.dataset.grammar_tasks(entry.tasks).values()
     if not grammar:
         return Group("Synthetic tasks stay out of the correlations.")
     kept = sum(task.kept for task in grammar)
@@ -87,17 +92,27 @@ def correlation_report(entry: Entry) -> Group:
         f"Kept {kept} of {count(len(grammar), 'grammar task')}: "
         f"those where both probes reach {KEPT_ACCURACY:.0%}.\n",
         rows,
-        "\n" + meaning_of(entry.correlations.ratio, len(grammar)),
+        "\n" + meaning_of(entry.correlations.ratio, grammar),
     )
 
 
-def meaning_of(ratio: Correlation, evaluated: int) -> str:
+def diverged_in(tasks: Collection[TaskResult]) -> int:
+    return sum(task.reason == DIVERGED for task in tasks)
+
+
+def meaning_of(ratio: Correlation, tasks: Collection[TaskResult]) -> str:
+    lost = diverged_in(tasks)
+    note = f" Training diverged in {count(lost, 'task')}, which the correlations leave out." if lost else ""
+    return _trend(ratio, len(tasks) - lost) + note
+
+
+def _trend(ratio: Correlation, evaluated: int) -> str:
     if ratio.rho is None or ratio.p is None:
         advice = ""
         if evaluated < MIN_TASKS:
             advice = " Evaluate more tasks."
         elif ratio.n < MIN_TASKS:
-            advice = " The probes did not learn from so few rows: try a longer protocol, such as standard."
+            advice = " The probes did not learn from so few rows: try a protocol with more rows or passes."
         return f"There is no correlation to report: {ratio.reason}.{advice}"
     if ratio.p >= _SIGNIFICANT:
         return (

@@ -1,18 +1,24 @@
 """The schema of a leaderboard entry."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from pib_bench.data.partitions import Partition
 from pib_bench.protocol import Listed, ModelKind, Named, Protocol, Share
+from pib_bench.stable import digest
 
 RunKind = Literal["calibration", "mdl_s", "mdl_t", "mdl_t_direct", "sweep"]
 Precision = Literal["float32", "bfloat16"]
 Tally = Annotated[int, Field(ge=0, lt=10**15)]
 Amount = Annotated[float, Field(ge=0)]
+_Result = TypeVar("_Result")
 
 LORA_RANK = 8
+LSTM_NAME = "lstm"
+# Raise this with any change that alters a run's result, so that old runs never mix with new ones.
+ENGINE_VERSION = 1
 
 # Each probe tells two partitions apart. The first has the label 1.
 PROBE_PARTITIONS: dict[RunKind, tuple[Partition, Partition]] = {
@@ -54,6 +60,19 @@ class DatasetInfo(_Strict):
     version: str
     content_hash: str = Field(description="SHA-256 over the content hashes of the tasks below.")
     tasks: Named[TaskInfo] = Field(description="Every task that was asked for, finished or not.")
+
+    @classmethod
+    def of(cls, version: str, tasks: dict[str, TaskInfo]) -> Self:
+        content_hash = digest({name: info.content_hash for name, info in tasks.items()})
+        return cls(version=version, content_hash=content_hash, tasks=tasks)
+
+    def grammar_tasks(self, results: Mapping[str, _Result]) -> dict[str, _Result]:
+        """Those of the results that correlations may cover."""
+        return {
+            name: result
+            for name, result in results.items()
+            if not (self.tasks[name].synthetic or self.tasks[name].own_data)
+        }
 
 
 class Environment(_Strict):
@@ -122,7 +141,9 @@ class TaskResult(_Strict):
 class Correlation(_Strict):
     rho: float | None
     p: Share | None
-    ci: tuple[float, float] | None = Field(description="95% percentile bootstrap over tasks.")
+    ci: tuple[float, float] | None = Field(
+        description="95% percentile bootstrap over tasks. A single point says nothing."
+    )
     n: Tally
     reason: str | None = Field(default=None, description="Why rho is null.")
 
@@ -150,6 +171,7 @@ class Heading(_Strict):
     """What was evaluated, and how."""
 
     schema_version: Literal[1] = 1
+    engine_version: Tally = Field(default=1, description="Rises with any change that alters a run's result.")
     model: ModelInfo
     dataset: DatasetInfo
     protocol: Protocol

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from pib_bench.data.partitions import CORE_PARTITIONS
 from pib_bench.errors import PibBenchError, summarize
-from pib_bench.files import StrPath, read_text, slug, write_text
+from pib_bench.files import StrPath, read_text, require_file_size, slug, write_text
 from pib_bench.results.entry import PROBE_PARTITIONS, Entry, Heading, RunRecord
 from pib_bench.stable import digest
 
@@ -18,9 +18,8 @@ _MAX_AMOUNT = 1e100
 
 
 def read_entry(path: StrPath, max_bytes: int = MAX_ENTRY_BYTES) -> Entry:
-    path = Path(path)
-    if path.is_file() and path.stat().st_size > max_bytes:
-        raise PibBenchError(f"{path} is not an entry: it is over {max_bytes // 10**6} MB.")
+    path = Path(path).expanduser()
+    require_file_size(path, max_bytes, "It is not an entry.")
     try:
         entry = Entry.model_validate_json(read_text(path))
     except ValidationError as error:
@@ -48,8 +47,16 @@ def write_entry(entry: Entry, path: StrPath) -> None:
 def default_path(heading: Heading) -> Path:
     """Other weights, data or settings get another name, however alike the models' names are."""
     model, settings = heading.model, heading.protocol.model_dump(exclude_defaults=True)
+    engine = heading.model_dump(include={"engine_version"}, exclude_defaults=True).values()
     identity = digest(
-        [model.name, model.weights_hash, heading.dataset.content_hash, settings, *model.training_mode()]
+        [
+            model.name,
+            model.weights_hash,
+            heading.dataset.content_hash,
+            settings,
+            *model.training_mode(),
+            *engine,
+        ]
     )
     return DEFAULT_FOLDER / f"{slug(model.name)}.{heading.protocol.name}.{identity[:8]}.json"
 
@@ -76,6 +83,8 @@ def conflict(existing: Heading, new: Heading) -> str | None:
         return f"an entry made {'with' if existing.model.lora_rank else 'without'} --lora"
     if existing.model.precision != new.model.precision:
         return f"an entry made with --precision {existing.model.precision}"
+    if existing.engine_version != new.engine_version:
+        return f"an entry from version {existing.engine_version} of the training engine"
     if existing.protocol != new.protocol:
         return (
             f"an entry under another protocol ({existing.protocol.name}, version {existing.protocol.version})"

@@ -21,9 +21,11 @@ from pib_bench.results.entry import (
 )
 from pib_bench.results.expected import calibration_runs, task_runs
 from pib_bench.scoring import score
+from pib_bench.terminal import percent_down
 
 KEPT_ACCURACY = 0.9
 SOLVED_F = 0.99
+DIVERGED = "a run diverged"
 # Keeps a figure that lies exactly on a threshold from crossing it by a rounding error.
 _DECIMALS = 12
 # Stands in for a codelength of 0 under the ratio.
@@ -39,7 +41,7 @@ def make_entry(heading: Heading, runs: Iterable[RunRecord]) -> Entry:
         expected = task_runs(protocol, kind, name, info)
         if all(run in by_id for run in expected):
             tasks[name] = summarize_task([by_id[run] for run in expected])
-    grammar = [result for name, result in tasks.items() if not heading.dataset.tasks[name].synthetic]
+    grammar = heading.dataset.grammar_tasks(tasks).values()
     kept = [result for result in grammar if result.kept]
     with_auc = protocol.settings_for(kind).validation_rows > 0
     return Entry(
@@ -84,7 +86,7 @@ def chosen_learning_rate(protocol: Protocol, kind: ModelKind, runs: Iterable[Run
 
 def summarize_task(runs: Sequence[RunRecord]) -> TaskResult:
     def over_seeds(kind: RunKind, figure: Callable[[RunRecord], float | None]) -> float | None:
-        return _mean([None if run.diverged else figure(run) for run in runs if run.kind == kind])
+        return whole_mean([None if run.diverged else figure(run) for run in runs if run.kind == kind])
 
     rates = [
         _rate_result(rate, [run for run in runs if run.rate == rate])
@@ -92,12 +94,12 @@ def summarize_task(runs: Sequence[RunRecord]) -> TaskResult:
     ]
     accuracies = {"s": over_seeds("mdl_s", _accuracy), "t": over_seeds("mdl_t", _accuracy)}
     reason = "; ".join(
-        f"the {feature} probe reached {math.floor(accuracy * 1000 + 1e-6) / 10:g}%"
+        f"the {feature} probe reached {percent_down(accuracy)}"
         for feature, accuracy in accuracies.items()
         if accuracy is not None and accuracy < KEPT_ACCURACY
     )
     if any(run.diverged and run.kind != "mdl_t_direct" for run in runs):
-        reason = "a run diverged"
+        reason = DIVERGED
     return TaskResult(
         mdl_s_bits=over_seeds("mdl_s", _codelength),
         mdl_t_bits=over_seeds("mdl_t", _codelength),
@@ -109,7 +111,7 @@ def summarize_task(runs: Sequence[RunRecord]) -> TaskResult:
         kept=not reason,
         reason=reason or None,
         rates=rates,
-        mean_f=_mean([result.f for result in rates]),
+        mean_f=whole_mean([result.f for result in rates]),
         s_rate_star=_lowest_solved_rate(rates),
     )
 
@@ -138,7 +140,7 @@ def _rate_result(rate: float, runs: Sequence[RunRecord]) -> RateResult:
     scores = [score(run.confusion) for run in runs]
     tested = [partition for partition in PARTITIONS if partition in scores[0].errors]
     errors = {partition: mean(seed.errors[partition] for seed in scores) for partition in tested}
-    return RateResult(rate=rate, errors=errors, f=_mean([seed.f for seed in scores]))
+    return RateResult(rate=rate, errors=errors, f=whole_mean([seed.f for seed in scores]))
 
 
 def _codelength(run: RunRecord) -> float:
@@ -154,7 +156,8 @@ def _accuracy(run: RunRecord) -> float:
     return (positive[1] + negative[0]) / sum((*positive, *negative))
 
 
-def _mean(values: Sequence[float | None]) -> float | None:
+def whole_mean(values: Sequence[float | None]) -> float | None:
+    """None if any value is missing, since a mean of the rest would not compare with others."""
     known = [value for value in values if value is not None]
     return round(fmean(known), _DECIMALS) if known and len(known) == len(values) else None
 

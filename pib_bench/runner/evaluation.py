@@ -1,24 +1,24 @@
 """An evaluation from start to entry."""
 
+from functools import partial
 from typing import Unpack
 
 from pib_bench.data.own.source import DataOptions
 from pib_bench.data.rows import load_rows
 from pib_bench.data.tasks import Patterns, find_task
-from pib_bench.errors import PibBenchError
+from pib_bench.errors import PibBenchError, require_positive
 from pib_bench.executors.choice import choose_executor
-from pib_bench.executors.interface import Workers, require_workers
 from pib_bench.files import StrPath, output_file, stamp
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import choose_precision, load_backbone
 from pib_bench.protocol import Protocol, load_protocol
-from pib_bench.results.entry import Entry, Heading
+from pib_bench.results.entry import ENGINE_VERSION, Entry, Heading
 from pib_bench.results.entry_file import DEFAULT_FOLDER, default_path, earlier_entry, write_entry
 from pib_bench.results.expected import calibration_runs
 from pib_bench.results.summary import make_entry
 from pib_bench.runner.coverage import coverage_warnings
 from pib_bench.runner.estimate import estimate_seconds
-from pib_bench.runner.heading import describe_dataset, describe_environment
+from pib_bench.runner.heading import describe_dataset, describe_environment, unreleased_warnings
 from pib_bench.runner.plan import Plan, PlannedRun
 from pib_bench.runner.progress import Reporter, Tracker
 from pib_bench.runner.selection import select
@@ -78,26 +78,25 @@ class Evaluation:
         quiet: bool = False,
         **data: Unpack[DataOptions],
     ) -> None:
-        vectors = None if vectors is None else str(vectors)
         part = Shard.parse(shard)
         self._executor = choose_executor(executor, device)
         hardware = self._executor.own_device
         arithmetic = choose_precision(precision, str(model), hardware)
         self._reporter = Reporter(quiet)
         protocol = load_protocol(protocol)
-        require_workers(workers)
+        require_positive(workers, "workers")
         path = output_file(DEFAULT_FOLDER / "entry.json" if output is None else output)
         selection = select(tasks, task_dir, data, default=protocol.tasks)
         self._reporter.own_data(selection.own)
         self._spec = ModelSpec(
             str(model),
-            revision,
-            random_init,
-            trust_remote_code,
-            vectors,
-            lora,
-            arithmetic,
-            bool(selection.own),
+            revision=revision,
+            random_init=random_init,
+            trust_remote_code=trust_remote_code,
+            vectors=None if vectors is None else str(vectors),
+            lora=lora,
+            precision=arithmetic,
+            truncate=bool(selection.own),
         )
 
         self._reporter.note(f"Loading {self._spec.name} and the data...")
@@ -112,14 +111,18 @@ class Evaluation:
         extra = {run.task for run, _ in calibration_runs(protocol, kind)} - dataset.tasks.keys()
         calibration_rows = load_rows([find_task(name, task_dir) for name in extra])
         self._plan = Plan(self._backbone, protocol, dataset.tasks, [*rows, *calibration_rows], part)
-        for warning in coverage_warnings(self._backbone, rows):
+        for warning in (*unreleased_warnings(rows), *coverage_warnings(self._backbone, rows)):
             self._reporter.note(warning)
 
         work = sum(run.work for run in self._plan.runs)
         self._workers = workers or self._executor.default_workers(self._backbone, work, len(self._plan.runs))
         environment = describe_environment(self._executor, self._workers)
         self._heading = Heading(
-            model=self._backbone.info, dataset=dataset, protocol=protocol, environment=environment
+            engine_version=ENGINE_VERSION,
+            model=self._backbone.info,
+            dataset=dataset,
+            protocol=protocol,
+            environment=environment,
         )
         self.output = part.path(default_path(self._heading)) if output is None else path
         self._seen_output = stamp(self.output) if overwrite else None
@@ -156,22 +159,16 @@ class Evaluation:
                 self._executor.start(self._spec, self._backbone, self._workers) as workers,
                 self._reporter.tracking(plan, self.estimated_seconds) as tracker,
             ):
-                self._execute(plan.calibration, workers, tracker)
-                plan.resume()
-                if plan.learning_rate is None:
-                    raise PibBenchError(
-                        "Training diverged at every learning rate. Try a protocol file with lower ones."
-                    )
-                self._execute(plan.runs, workers, tracker)
+                record = partial(self._record, tracker)
+                plan.calibrate(workers, record)
+                plan.execute(plan.runs, workers, record)
         entry = self._save()
         self._reporter.finished(entry, self.output)
         return entry
 
-    def _execute(self, runs: list[PlannedRun], workers: Workers, tracker: Tracker) -> None:
-        for record in workers(self._plan.orders(runs)):
-            self._plan.finish(record)
-            self._save()
-            tracker.update()
+    def _record(self, tracker: Tracker) -> None:
+        self._save()
+        tracker.update()
 
     def _take_up_output(self) -> None:
         """Also before each write, since another command may have the same output."""

@@ -1,7 +1,7 @@
 """Describe what an evaluation runs on."""
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
 import torch
@@ -12,7 +12,6 @@ from pib_bench.data.rows import TaskRows
 from pib_bench.data.version import DATASET_VERSION
 from pib_bench.executors.interface import Executor
 from pib_bench.results.entry import DatasetInfo, Environment, TaskInfo
-from pib_bench.stable import digest
 
 _LIBRARIES = ("pib-bench", "torch", "transformers", "tokenizers", "nltk", "numpy", "scipy")
 
@@ -28,8 +27,15 @@ def describe_dataset(tasks: Sequence[TaskRows]) -> DatasetInfo:
         )
         for rows in tasks
     }
-    content_hash = digest({name: info.content_hash for name, info in infos.items()})
-    return DatasetInfo(version=DATASET_VERSION, content_hash=content_hash, tasks=infos)
+    return DatasetInfo.of(DATASET_VERSION, infos)
+
+
+def unreleased_warnings(tasks: Sequence[TaskRows]) -> Iterator[str]:
+    if changed := [rows.task.name for rows in tasks if rows.task.built_in and not is_released(rows)]:
+        yield (
+            f"Warning: the rows of {', '.join(changed)} are not those of dataset {DATASET_VERSION}, "
+            "so this entry cannot be ranked."
+        )
 
 
 def describe_environment(executor: Executor, workers: int) -> Environment:

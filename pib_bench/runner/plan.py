@@ -1,17 +1,18 @@
 """The runs of an evaluation, and which of them are done already."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
 from pib_bench.data.rows import TaskRows
-from pib_bench.executors.interface import Work
+from pib_bench.errors import PibBenchError
+from pib_bench.executors.interface import Work, Workers
 from pib_bench.measures.job import Job
 from pib_bench.measures.run import run_job
 from pib_bench.models.backbone import Backbone
 from pib_bench.protocol import Protocol
-from pib_bench.results.entry import ModelInfo, RunId, RunRecord, TaskInfo
+from pib_bench.results.entry import ENGINE_VERSION, ModelInfo, RunId, RunRecord, TaskInfo
 from pib_bench.results.expected import calibration_runs, task_runs
 from pib_bench.results.summary import chosen_learning_rate
 from pib_bench.runner.jobs import make_job
@@ -19,8 +20,6 @@ from pib_bench.runner.shard import Shard
 from pib_bench.runner.store import RunStore
 from pib_bench.stable import digest
 
-# Raise this with any change that alters a run's result, so that no stored run is served for it.
-ENGINE_VERSION = 1
 # Scoring is the forward third of a training step.
 SCORING_COST = 1 / 3
 _LENGTH_SAMPLE = 64
@@ -80,7 +79,22 @@ class Plan:
     def pending(self, runs: Iterable[PlannedRun] | None = None) -> list[PlannedRun]:
         return [run for run in (self.runs if runs is None else runs) if run not in self.records]
 
-    def orders(self, runs: list[PlannedRun]) -> Iterator[Work[RunRecord]]:
+    def calibrate(self, workers: Workers, after_each: Callable[[], None] = lambda: None) -> float:
+        self.execute(self.calibration, workers, after_each)
+        self.resume()
+        if self.learning_rate is None:
+            raise PibBenchError(
+                "Training diverged at every learning rate. Try a protocol file with lower ones."
+            )
+        return self.learning_rate
+
+    def execute(self, runs: list[PlannedRun], workers: Workers, after_each: Callable[[], None]) -> None:
+        for record in workers(self._orders(runs)):
+            self.records[self._ordered[record.key]] = record
+            self._store.put(record)
+            after_each()
+
+    def _orders(self, runs: list[PlannedRun]) -> Iterator[Work[RunRecord]]:
         """Those still pending as their turn comes: another command on this cache may have done some."""
         for run in runs:
             self._take_up([run])
@@ -89,10 +103,6 @@ class Plan:
                 yield partial(
                     run_job, job=self.job(run.id), learning_rate=self.learning_rate_of(run), key=self.key(run)
                 )
-
-    def finish(self, record: RunRecord) -> None:
-        self.records[self._ordered[record.key]] = record
-        self._store.put(record)
 
     def job(self, run: RunId) -> Job:
         return make_job(run, self._rows[run.task], self._protocol, self._kind)

@@ -1,10 +1,11 @@
 """Cut rows into pieces that fit in memory and waste little on padding, which costs as much as text."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from pib_bench.models.backbone import Backbone, Tokens, padded
@@ -70,3 +71,15 @@ def group_by_length(lengths: Sequence[int], pass_cost: int) -> list[list[int]]:
         groups.insert(0, order[start:stop])
         stop = start
     return groups
+
+
+def map_pieces(
+    function: Callable[[Tensor, Tensor], Tensor], rows: Sequence[Tokens], backbone: Backbone, max_tokens: int
+) -> Tensor:
+    """A function of ids and mask, with its results in the order of the rows."""
+    order: list[int] = []
+    outputs = []
+    for piece in pieces(rows, backbone, max_tokens):
+        order += piece.rows
+        outputs.append(function(piece.ids, piece.mask))
+    return torch.cat(outputs)[torch.tensor(order).argsort()]

@@ -11,7 +11,7 @@ from torch import Tensor
 from pib_bench.models.backbone import Backbone, Tokens, send
 from pib_bench.models.classifier import Classifier
 from pib_bench.protocol import Recipe
-from pib_bench.training.batching import MAX_PIECE_TOKENS, pieces
+from pib_bench.training.batching import MAX_PIECE_TOKENS, map_pieces, pieces
 from pib_bench.training.sparse_gradients import SparseGradients
 
 
@@ -113,12 +113,7 @@ class Learner:
     def _apply(self, function: Callable[[Tensor, Tensor], Tensor], rows: Sequence[Tokens]) -> Tensor:
         self.classifier.eval()
         self._setup.usage.scored_rows += len(rows)
-        order: list[int] = []
-        outputs = []
-        for piece in pieces(rows, self._setup.backbone, self._setup.piece_tokens):
-            order += piece.rows
-            outputs.append(function(piece.ids, piece.mask))
-        return torch.cat(outputs)[torch.tensor(order).argsort()]
+        return map_pieces(function, rows, self._setup.backbone, self._setup.piece_tokens)
 
 
 def rate_factor(recipe: Recipe, step: int, total_steps: int) -> float:

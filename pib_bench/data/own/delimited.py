@@ -27,9 +27,9 @@ def read_delimited(lines: list[str], wanted: Sequence[str], origin: str) -> Iter
     else:
         records = _quoted_records(body, delimiter, start + 2, origin, len(header), places[-1])
     for number, cells in records:
-        if any(cell.strip() for cell in cells[len(header) :]):
+        if any(cell.strip() for cell in cells[width:]):
             raise PibBenchError(
-                f"{origin}, line {number}: {len(cells)} cells under {len(header)} columns. "
+                f"{origin}, line {number}: {len(cells)} cells under {width} columns. "
                 f"Put a text that holds {delimiter!r} in double quotes."
             )
         # Files that were joined end to end repeat their header.

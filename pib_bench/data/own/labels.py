@@ -32,7 +32,7 @@ def choose_positive(rows: Sequence[Observation], table: Table, source: Source) -
     if len(counts) < 2:
         raise PibBenchError(f"{table.origin} needs rows with two labels, and has {listed or 'no rows'}.")
     rarest, fewest = counts.most_common()[-1]
-    if len(counts) > 2 and fewest < _LEAST_CLASS_SHARE * len(rows):
+    if len(counts) > 2 and not table.label_names and fewest < _LEAST_CLASS_SHARE * len(rows):
         place = table.place(min(row.number for row in rows if row.label == rarest))
         raise PibBenchError(f"{place}: the label {rarest[:40]!r} is one too many. The labels are {listed}.")
     for truth in (True, False):
@@ -53,6 +53,8 @@ def choose_positive(rows: Sequence[Observation], table: Table, source: Source) -
         found = by_name or [label for label in counts if label == wanted]
         if not found:
             raise PibBenchError(f"No row has the label '{source.positive}'. The labels are {listed}.")
+    elif {as_truth(as_label(names[label])) for label in counts} == {True, False}:
+        found = [label for label in counts if as_truth(as_label(names[label]))]
     elif {as_truth(label) for label in counts} == {True, False}:
         found = [label for label in counts if as_truth(label)]
     elif not (found := [label for label in counts if _link(rows, label).direction > 0]):

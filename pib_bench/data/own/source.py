@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypedDict
 
-from pib_bench.errors import PibBenchError
+from pib_bench.errors import PibBenchError, require_keywords
 
 MAX_FILE_BYTES = 10**9
 MAX_ROWS = 1_000_000
@@ -62,8 +62,7 @@ class OwnTask:
 
 def source_of(options: DataOptions, tasks_chosen: bool) -> Source | None:
     """None where the built-in tasks are meant."""
-    if unknown := options.keys() - DataOptions.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
+    require_keywords(options, DataOptions.__annotations__)
     # False is a label, but for a flag it means that the flag was not given.
     given: dict[str, Any] = {
         name: value

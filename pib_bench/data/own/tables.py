@@ -1,9 +1,8 @@
 """The wanted columns of a file, a Hub dataset, a `Dataset` or a DataFrame."""
 
 import codecs
-import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -16,7 +15,7 @@ from pib_bench.data.own.columns import find_columns, plain_name
 from pib_bench.data.own.delimited import read_delimited
 from pib_bench.data.own.source import MAX_FILE_BYTES, MAX_ROWS, Source
 from pib_bench.errors import PibBenchError, summarize
-from pib_bench.files import opened_text
+from pib_bench.files import json_objects, opened_text, require_file_size
 
 Record = tuple[int, Sequence[object]]
 _JSON = (".jsonl", ".ndjson", ".json")
@@ -46,7 +45,7 @@ def read_table(source: Source) -> Table:
         return _from_object(_load_dataset(name, source), source, name)
     if source.data_config or source.data_split:
         raise PibBenchError(f"{name} is one file, which has no configs or splits.")
-    require_file_size(path, name)
+    require_file_size(path, MAX_FILE_BYTES, "Take a sample.")
     if suffix == ".parquet":
         return _from_parquet(path, source)
     if suffix not in (*_JSON, *_DELIMITED):
@@ -67,11 +66,6 @@ def _codec(encoding: str) -> str:
     return codecs.lookup(encoding).name
 
 
-def require_file_size(path: Path, name: str) -> None:
-    if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
-        raise PibBenchError(f"{name} is over the limit of {MAX_FILE_BYTES // 10**9} GB. Take a sample.")
-
-
 def _require_size(rows: int, origin: str) -> None:
     if rows > MAX_ROWS:
         raise PibBenchError(f"{origin} has more than {MAX_ROWS:,} rows, the limit. Take a sample.")
@@ -86,19 +80,6 @@ def _read_json(lines: list[str], wanted: Sequence[str], origin: str) -> Iterator
             by_plain_name = {plain_name(key): value for key, value in row.items()}
             row = {key: by_plain_name.get(plain_name(key)) for key in keys} | row
         yield number, [row[key] for key in keys]
-
-
-def json_objects(lines: Iterable[str], origin: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in enumerate(lines, start=1):
-        if not line.strip():
-            continue
-        try:
-            row = json.loads(line)
-        except (ValueError, RecursionError):
-            row = None
-        if not isinstance(row, dict):
-            raise PibBenchError(f"{origin}, line {number}: JSON Lines has one whole object on each line.")
-        yield number, row
 
 
 def _from_parquet(path: Path, source: Source) -> Table:
@@ -154,5 +135,9 @@ def _from_object(data: Any, source: Source, origin: str) -> Table:
             data.column_names[place] for place in find_columns(source.columns, data.column_names, origin)
         ]
         columns = [data.with_format("arrow")[:][name].to_pylist() for name in names]
-        label_names = getattr(data.features[names[source.columns.index(source.label_column)]], "names", [])
+        classes = [getattr(data.features[name], "names", []) for name in names]
+        label_names = classes[source.columns.index(source.label_column)]
+        if source.spurious_column and classes[-1]:
+            # The order of a column's classes says nothing about which one means yes.
+            columns[-1] = list(map(dict(enumerate(classes[-1])).get, columns[-1]))
     return Table(origin, "row", list(enumerate(zip(*columns, strict=True), start=1)), label_names)
