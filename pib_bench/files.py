@@ -20,6 +20,11 @@ BOARD_FOLDER = Path("leaderboard")
 BOARD_FILE = "leaderboard.json"
 
 
+def user_path(path: StrPath) -> Path:
+    """`Path.expanduser` would raise at a name such as `~old.json`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def shipped(name: str) -> Path:
     """Data that a wheel holds inside the package, and a checkout beside it."""
     package = Path(__file__).parent
@@ -29,7 +34,7 @@ def shipped(name: str) -> Path:
 def cache_dir() -> Path:
     """Where built rows and finished runs are kept."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "pib-bench"
-    return Path(os.environ.get("PIB_BENCH_CACHE") or default).expanduser().absolute()
+    return user_path(os.environ.get("PIB_BENCH_CACHE") or default).absolute()
 
 
 def read_text(path: Path) -> str:
@@ -103,7 +108,7 @@ def output_file(output: StrPath) -> Path:
     """The file that a user named for results, once it is known to be writable."""
     if str(output).endswith(("/", "\\")):
         raise PibBenchError(f"The output is a file, such as {output}entry.json, not a folder.")
-    path = Path(output).expanduser()
+    path = user_path(output)
     require_writable_file(path)
     return path
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 from pydantic import AfterValidator, BaseModel, ConfigDict, FailFast, Field, ValidationError, model_validator
 
 from pib_bench.errors import PibBenchError, suggestion, summarize
-from pib_bench.files import StrPath, read_toml
+from pib_bench.files import StrPath, read_toml, user_path
 
 PROTOCOLS = Path(__file__).parent / "protocols"
 ModelKind = Literal["encoder", "decoder", "encoder-decoder", "lstm"]
@@ -125,7 +125,7 @@ def load_protocol(source: StrPath | Protocol) -> Protocol:
     built_in = {path.stem: path for path in sorted(PROTOCOLS.glob("*.toml"))}
     if isinstance(source, Protocol):
         protocol = source
-    elif (path := built_in.get(str(source), Path(source).expanduser())).exists():
+    elif (path := built_in.get(str(source), user_path(source))).exists():
         protocol = _read(path)
     else:
         raise PibBenchError(

@@ -6,7 +6,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelForSeq2SeqLM
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    AutoModelForSeq2SeqLM,
+)
 
 from helpers import TASK
 from pib_bench import PibBenchError, explain
@@ -151,3 +157,11 @@ def test_a_head_that_sees_the_token_it_predicts_is_refused():
     saved(AutoModelForCausalLM, "roberta")
     with pytest.raises(PibBenchError, match="sees later tokens"):
         good_score()
+
+
+def test_embeddings_that_read_their_neighbour_are_still_layer_0():
+    sizes = {"hidden_size": 32, "embedding_size": 16, "intra_bottleneck_size": 16, "intermediate_size": 16}
+    config = AutoConfig.for_model("mobilebert", vocab_size=len(VOCABULARY), num_hidden_layers=2, **sizes)
+    AutoModel.from_config(config).save_pretrained("model")
+    backbone = load_backbone(ModelSpec(save_tokenizer("model"), frozen=True), torch.device("cpu"))
+    assert list(pooled_layers(backbone, [GOOD])) == [0, 1, 2]

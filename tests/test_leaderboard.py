@@ -142,7 +142,7 @@ def test_submit_files_an_entry_and_never_replaces_other_runs_silently(cli):
 
 
 def test_the_board_keeps_lora_apart_and_claims_no_win_between_overlapping_intervals():
-    entries = {name: made_up_entry(name, noise) for name, noise in {"a": 0.6, "b": 0.65, "c": 0}.items()}
+    entries = {name: made_up_entry(name, noise) for name, noise in {"a": 0.6, "b": 0.65, "c": 0.2}.items()}
     adapted = entries["a"].model_copy(
         update={"model": entries["a"].model.model_copy(update={"lora_rank": 8})}
     )
@@ -152,6 +152,11 @@ def test_the_board_keeps_lora_apart_and_claims_no_win_between_overlapping_interv
     assert "c is ahead of a" in notes and "a is ahead" not in notes and "lstm has no correlations" in notes
     polarity = [entries["c"].tasks[f"npi-{s}"].mean_f for s in ("length", "lexical", "plural", "tense")]
     assert whole.rows[0].mean_f_by_grammar["npi"] == pytest.approx(fmean(polarity))
+
+
+def test_an_interval_that_is_a_single_point_claims_no_win():
+    (table,) = make_board({"a": made_up_entry("a", 0), "b": made_up_entry("b", 0.6)}).tables
+    assert table.rows[0].correlations.ratio.rho == pytest.approx(1) and notes_on(table) == []
 
 
 def test_a_perfect_order_of_three_tasks_wins_nothing():
@@ -194,3 +199,16 @@ def test_the_board_and_the_verdict_count_the_tasks_that_diverged():
     (table,) = make_board({"shaky": entry}).tables
     assert notes_on(table) == ["shaky diverged in 4 tasks, which its correlations leave out."]
     assert "diverged in 4 tasks" in meaning_of(entry.correlations.ratio, entry.tasks.values())
+
+
+def test_overwrite_never_removes_two_entries():
+    first, other = made_up_entry("org/a", 0), made_up_entry("alias/a", 0)
+    filed = {leaderboard.submit(saved_entry(entry)) for entry in (first, other)}
+    both = first.model_copy(update={"model": other.model.model_copy(update={"name": "org/a"})})
+    with pytest.raises(PibBenchError, match="Keep one"):
+        leaderboard.submit(saved_entry(both), overwrite=True)
+    assert set(Path("leaderboard/entries").iterdir()) == filed
+
+
+def test_a_file_name_may_start_with_a_tilde():
+    assert leaderboard.validate(saved_entry(lstm_entry(), "~old.json")) == lstm_entry()

@@ -220,6 +220,14 @@ def test_classes_are_read_by_name_and_not_by_their_order():
     assert content(data, spurious_column="cue") == content(write_csv("a.csv", reviews()))
 
 
+def test_other_class_names_go_by_their_numbers():
+    rows = [{"text": text, "label": label, "cue": int("often" in text)} for text, label in reviews()]
+    data = datasets.Dataset.from_list(rows).cast_column(
+        "cue", datasets.ClassLabel(names=["absent", "present"])
+    )
+    assert content(data, spurious_column="cue") == content(write_csv("a.csv", reviews()))
+
+
 def test_a_declared_class_may_be_rare():
     rows = [{"text": text, "label": label} for text, label in [*reviews(), ("the odd one", 2)]]
     data = datasets.Dataset.from_list(rows).cast_column("label", datasets.ClassLabel(names=["a", "b", "c"]))

@@ -1,7 +1,5 @@
 """Tasks as Hugging Face datasets: in memory, or as a folder that `datasets.load_dataset` opens."""
 
-from pathlib import Path
-
 import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,7 +10,7 @@ from pib_bench.data.partitions import FOLDS
 from pib_bench.data.rows import TaskRows, load_rows
 from pib_bench.data.tasks import Patterns, find_task, list_tasks
 from pib_bench.errors import PibBenchError, require_positive
-from pib_bench.files import StrPath, replacing, require_writable_folder, write_text
+from pib_bench.files import StrPath, replacing, require_writable_folder, user_path, write_text
 
 _LABEL = datasets.ClassLabel(names=["t_fails", "t_holds"])
 
@@ -22,7 +20,7 @@ def build(directory: StrPath, tasks: Patterns = None, *, task_dir: StrPath | Non
 
     Tasks that an earlier build left in the folder stay, if they are of the same version.
     """
-    folder = Path(directory).expanduser()
+    folder = user_path(directory)
     if "[" in str(directory):
         raise PibBenchError(
             f"`datasets` cannot open {directory}, as it takes [ for a pattern. Use another name."

@@ -10,7 +10,7 @@ from pib_bench.data.declaration import Declaration, read_declarations
 from pib_bench.data.grammar_rows import RowGenerator
 from pib_bench.data.synthetic import SYNTHETIC_TASKS, SyntheticTask
 from pib_bench.errors import PibBenchError, suggestion
-from pib_bench.files import StrPath, read_text, shipped
+from pib_bench.files import StrPath, read_text, shipped, user_path
 from pib_bench.grammar import Grammar, read_grammar
 
 GRAMMARS = shipped("grammars")
@@ -99,7 +99,7 @@ def _unknown(name: str, catalogue: dict[str, Task]) -> PibBenchError:
 def _catalogue(task_dir: StrPath | None) -> dict[str, Task]:
     tasks: list[Task] = [*_declared_in(GRAMMARS), *SYNTHETIC_TASKS]
     if task_dir is not None:
-        tasks += _declared_in(Path(task_dir).expanduser())
+        tasks += _declared_in(user_path(task_dir))
     catalogue: dict[str, Task] = {}
     for task in tasks:
         # Names become folder names, and some file systems ignore case.

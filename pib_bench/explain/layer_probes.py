@@ -104,8 +104,8 @@ def pooled_layers(backbone: Backbone, texts: Sequence[str]) -> dict[int, Tensor]
 
 
 def _starts_with_embeddings(encoder: Any, row: Tokens) -> bool:
-    """Embeddings do not depend on earlier tokens. The last one stays put, since it may end a segment."""
-    ids = torch.tensor([row, [*reversed(row[:-1]), row[-1]]])
+    """Embeddings do not depend on earlier tokens, but for MobileBERT's on the one just before."""
+    ids = torch.tensor([row, [*reversed(row[:-2]), *row[-2:]]])
     first = encoder.layers(ids, torch.ones_like(ids))[0][:, -1]
     return same(first[0], first[1])
 

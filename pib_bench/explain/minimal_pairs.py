@@ -18,7 +18,7 @@ from pib_bench.explain.delivery import Delivery
 from pib_bench.explain.language_model import LanguageModel
 from pib_bench.explain.options import Options, require_known, spec_of
 from pib_bench.explain.results import Accuracy, Pair, Pairs
-from pib_bench.files import StrPath, json_objects, opened_text, require_file_size
+from pib_bench.files import StrPath, json_objects, opened_text, require_file_size, user_path
 from pib_bench.models.loading import choose_device
 
 _TASK_ROWS = 100
@@ -46,7 +46,7 @@ def pairs(
         raise PibBenchError("Give either --data or --tasks, not both.")
     deliver = Delivery(options, model, tasks, data, rows)
     chosen = _grammar_tasks(tasks, options.get("task_dir")) if data is None else []
-    unscored = [] if data is None else _read_blimp(Path(data).expanduser(), rows)
+    unscored = [] if data is None else _read_blimp(user_path(data), rows)
     spec = spec_of(model, options, frozen=True)
     scorer = LanguageModel(spec, choose_device(options.get("device", "auto")))
     unscored += [pair for task_rows in load_rows(chosen) for pair in _twins(task_rows, rows or _TASK_ROWS)]

@@ -17,7 +17,7 @@ from pib_bench.forecast.outlook import can_forecast
 from pib_bench.forecast.probing import probe
 from pib_bench.models.loading import entry_spec, load_entry_model
 from pib_bench.results.display import model_label
-from pib_bench.results.entry import Entry
+from pib_bench.results.entry import ENGINE_VERSION, Entry
 from pib_bench.results.entry_file import read_entry
 
 _MIN_TASKS = 4
@@ -32,8 +32,12 @@ def refit(paths: Sequence[StrPath]) -> Fit:
             raise PibBenchError(
                 f"{path} was not made like the first entry: under {protocol.name}, without LoRA."
             )
-        if entry.dataset.version != DATASET_VERSION or protocol.settings_for(entry.model.kind).passes > 1:
-            raise PibBenchError(f"{path} was not made in one pass over dataset {DATASET_VERSION}.")
+        if (entry.dataset.version, entry.engine_version) != (DATASET_VERSION, ENGINE_VERSION):
+            raise PibBenchError(
+                f"{path} was made with another dataset or engine version than this release's."
+            )
+        if protocol.settings_for(entry.model.kind).passes > 1:
+            raise PibBenchError(f"The forecast is for one pass, and {path} was made with more.")
     points = [point for entry in entries for point in _points(entry)]
     if len({point.task for point in points}) < _MIN_TASKS:
         raise PibBenchError(

@@ -60,7 +60,8 @@ def notes_on(part: Table) -> list[str]:
         for row in part.rows
         if row.diverged_tasks
     ]
-    intervals = [(row.label, ci) for row in part.rows if row.comparable and (ci := row.correlations.ratio.ci)]
+    ratios = [(row.label, row.correlations.ratio) for row in part.rows if row.comparable]
+    intervals = [(label, ratio.ci) for label, ratio in ratios if ratio.ci and interval_of(ratio)]
     apart = [
         f"{a} is ahead of {b}" for (a, upper), (b, lower) in combinations(intervals, 2) if upper[0] > lower[1]
     ]

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from pib_bench.errors import PibBenchError, summarize
-from pib_bench.files import BOARD_FILE, BOARD_FOLDER, StrPath, read_text, shipped, write_text
+from pib_bench.files import BOARD_FILE, BOARD_FOLDER, StrPath, read_text, shipped, user_path, write_text
 from pib_bench.leaderboard import display
 from pib_bench.leaderboard.board import Board, make_board, table_key
 from pib_bench.leaderboard.validation import validate
@@ -20,28 +20,27 @@ from pib_bench.terminal import plain_console
 
 def submit(entry: StrPath, folder: StrPath = BOARD_FOLDER, *, overwrite: bool = False) -> Path:
     """Validate an entry, file it and rebuild the board's JSON. Returns where it is filed."""
-    new, folder = validate(entry), Path(folder).expanduser()
+    new, folder = validate(entry), user_path(folder)
     name = default_path(new).name
     path = folder / "entries" / name
     entries = _filed(folder, but=name if overwrite else None)
-    replaced = [other for other, filed in entries.items() if other == name or _same_row(filed, new)]
-    for other in replaced:
-        if entries.pop(other) != new and not overwrite:
-            raise PibBenchError(
-                f"{path.with_name(other)} holds other runs of this model. Pass --overwrite to replace them."
-            )
+    rivals = (folder / "entries" / other for other, filed in entries.items() if _same_row(filed, new))
+    # One at most: an entry that matches two filed ones is refused below.
+    replaced = path if path.exists() else next(rivals, path)
+    if entries.pop(replaced.name, new) != new and not overwrite:
+        raise PibBenchError(f"{replaced} holds other runs of this model. Pass --overwrite to replace them.")
     entries[name] = new
     _require_distinct(entries)
     write_entry(new, path)
-    for other in set(replaced) - {name}:
-        path.with_name(other).unlink()
+    if replaced != path:
+        replaced.unlink()
     _write_board(entries, folder)
     return path
 
 
 def build(folder: StrPath = BOARD_FOLDER) -> Board:
     """Validate every filed entry, and write the board's JSON, its page and each entry's report."""
-    folder = Path(folder).expanduser()
+    folder = user_path(folder)
     if not (folder / "entries").is_dir():
         raise PibBenchError(
             f"There is no {folder / 'entries'}. Run this in a clone, or submit an entry first."
@@ -57,7 +56,7 @@ def build(folder: StrPath = BOARD_FOLDER) -> Board:
 
 def show(folder: StrPath | None = None) -> Board:
     """Print the board of a folder: by default `leaderboard`, or else the one that this release came with."""
-    path = Path(folder or BOARD_FOLDER).expanduser() / BOARD_FILE
+    path = user_path(folder or BOARD_FOLDER) / BOARD_FILE
     if folder is None and not path.exists():
         path = shipped(f"leaderboard/{BOARD_FILE}")
     try:

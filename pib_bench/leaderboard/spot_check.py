@@ -10,7 +10,7 @@ from pib_bench.errors import PibBenchError
 from pib_bench.leaderboard.records import describe
 from pib_bench.measures.run import run_job
 from pib_bench.models.loading import choose_device, load_entry_model
-from pib_bench.results.entry import Entry, RunRecord
+from pib_bench.results.entry import ENGINE_VERSION, Entry, RunRecord
 from pib_bench.runner.jobs import make_job
 
 # Other hardware rounds otherwise, and training amplifies that.
@@ -18,8 +18,10 @@ _TOLERANCE = 0.1
 
 
 def spot_check(entry: Entry, count: int, device: str, trust_remote_code: bool) -> None:
-    if entry.dataset.version != DATASET_VERSION:
-        raise PibBenchError(f"--rerun needs the release that builds dataset {entry.dataset.version}.")
+    if (entry.dataset.version, entry.engine_version) != (DATASET_VERSION, ENGINE_VERSION):
+        raise PibBenchError(
+            f"--rerun needs a release with dataset {entry.dataset.version} and engine {entry.engine_version}."
+        )
     backbone = load_entry_model(entry.model, choose_device(device), trust_remote_code)
     # Unseeded, so that a submitter cannot know which runs will be checked.
     for stated in random.SystemRandom().sample(entry.runs, min(count, len(entry.runs))):

@@ -15,6 +15,7 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
 from pib_bench.errors import PibBenchError, summarize
+from pib_bench.files import user_path
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.memory import require_room
 
@@ -34,9 +35,7 @@ def open_checkpoint(
 ) -> Checkpoint:
     """`head_class` picks, from the configuration, the class of the model with its head."""
     folder = model_folder(spec)
-    source, revision = (
-        (str(folder), None) if folder == Path(spec.name).expanduser() else (spec.name, folder.name)
-    )
+    source, revision = (str(folder), None) if folder == user_path(spec.name) else (spec.name, folder.name)
     # An explicit False, since None makes Transformers ask at the prompt.
     options = {"revision": revision, "trust_remote_code": spec.trust_remote_code}
     with _quiet_transformers(), torch.random.fork_rng(devices=[]):
@@ -89,7 +88,7 @@ def _load_model(
 
 def model_folder(spec: ModelSpec) -> Path:
     """A local folder, or a Hub repository's folder in the cache, which is named after its commit."""
-    folder = Path(spec.name).expanduser()
+    folder = user_path(spec.name)
     if folder.is_dir():
         if spec.revision:
             raise PibBenchError(f"{spec.name} is a local folder, which has no revisions.")

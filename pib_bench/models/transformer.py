@@ -73,7 +73,10 @@ class TransformerBackbone:
         self._encoder.to(device).device = device
         self._pristine = [
             (tensor, tensor.detach().clone())
-            for tensor in (*(() if spec.lora else self._encoder.parameters()), *self._encoder.buffers())
+            for tensor in (
+                *(() if spec.lora or spec.frozen else self._encoder.parameters()),
+                *self._encoder.buffers(),
+            )
             if not (self._window and tensor is table)
         ]
         # Only now, since the trials above compare states more finely than bfloat16 can.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pib_bench.errors import PibBenchError
-from pib_bench.files import StrPath, output_file, slug, write_text
+from pib_bench.files import StrPath, output_file, slug, user_path, write_text
 from pib_bench.plotting import figure_file, save_figure, styled
 from pib_bench.reporting.page import PLOTS, report_page
 from pib_bench.reporting.tables import as_csv, as_latex
@@ -27,7 +27,7 @@ def report(
             f"A report takes 1 to {MAX_TASKS} finished tasks, and this entry has {len(found.tasks)}."
         )
     name = default_path(found).stem if isinstance(entry, Entry) else Path(entry).stem
-    page = DEFAULT_FOLDER / f"{slug(name)}-report" if output is None else Path(output).expanduser()
+    page = DEFAULT_FOLDER / f"{slug(name)}-report" if output is None else user_path(output)
     page = output_file(page if page.suffix.lower() in (".html", ".htm") else page / "report.html")
     kinds = list(dict.fromkeys([formats] if isinstance(formats, str) else formats))
     figures = {

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from pib_bench.data.partitions import CORE_PARTITIONS
 from pib_bench.errors import PibBenchError, summarize
-from pib_bench.files import StrPath, read_text, require_file_size, slug, write_text
+from pib_bench.files import StrPath, read_text, require_file_size, slug, user_path, write_text
 from pib_bench.results.entry import PROBE_PARTITIONS, Entry, Heading, RunRecord
 from pib_bench.stable import digest
 
@@ -18,7 +18,7 @@ _MAX_AMOUNT = 1e100
 
 
 def read_entry(path: StrPath, max_bytes: int = MAX_ENTRY_BYTES) -> Entry:
-    path = Path(path).expanduser()
+    path = user_path(path)
     require_file_size(path, max_bytes, "It is not an entry.")
     try:
         entry = Entry.model_validate_json(read_text(path))

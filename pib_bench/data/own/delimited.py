@@ -30,7 +30,7 @@ def read_delimited(lines: list[str], wanted: Sequence[str], origin: str) -> Iter
         if any(cell.strip() for cell in cells[width:]):
             raise PibBenchError(
                 f"{origin}, line {number}: {len(cells)} cells under {width} columns. "
-                f"Put a text that holds {delimiter!r} in double quotes."
+                f"Put a text that holds {delimiter!r} in double quotes, or give each column a name."
             )
         # Files that were joined end to end repeat their header.
         if [cell.lstrip("\ufeff") for cell in cells] != header:

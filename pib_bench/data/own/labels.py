@@ -9,7 +9,7 @@ from scipy.stats import fisher_exact
 from pib_bench.data.own.observations import Observation
 from pib_bench.data.own.source import Source
 from pib_bench.data.own.tables import Table
-from pib_bench.data.own.values import as_label, as_truth
+from pib_bench.data.own.values import are_yes_and_no, as_label, as_truth
 from pib_bench.errors import PibBenchError
 
 _SIGNIFICANT = 0.05
@@ -53,9 +53,9 @@ def choose_positive(rows: Sequence[Observation], table: Table, source: Source) -
         found = by_name or [label for label in counts if label == wanted]
         if not found:
             raise PibBenchError(f"No row has the label '{source.positive}'. The labels are {listed}.")
-    elif {as_truth(as_label(names[label])) for label in counts} == {True, False}:
+    elif are_yes_and_no(names[label] for label in counts):
         found = [label for label in counts if as_truth(as_label(names[label]))]
-    elif {as_truth(label) for label in counts} == {True, False}:
+    elif are_yes_and_no(counts):
         found = [label for label in counts if as_truth(label)]
     elif not (found := [label for label in counts if _link(rows, label).direction > 0]):
         raise PibBenchError(

@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 from pib_bench.data.own.columns import find_columns, plain_name
 from pib_bench.data.own.delimited import read_delimited
 from pib_bench.data.own.source import MAX_FILE_BYTES, MAX_ROWS, Source
+from pib_bench.data.own.values import are_yes_and_no
 from pib_bench.errors import PibBenchError, summarize
-from pib_bench.files import json_objects, opened_text, require_file_size
+from pib_bench.files import json_objects, opened_text, require_file_size, user_path
 
 Record = tuple[int, Sequence[object]]
 _JSON = (".jsonl", ".ndjson", ".json")
@@ -39,7 +40,7 @@ def read_table(source: Source) -> Table:
     if not isinstance(source.data, str | os.PathLike):
         return _from_object(source.data, source, "The data")
     name = os.fspath(source.data)
-    path = Path(name).expanduser()
+    path = user_path(name)
     suffix = path.suffix.lower()
     if path.is_dir() or not (path.exists() or suffix in {*_JSON, *_DELIMITED, ".parquet"} - {""}):
         return _from_object(_load_dataset(name, source), source, name)
@@ -100,7 +101,7 @@ def _load_dataset(name: str, source: Source) -> Any:
     import datasets
 
     try:
-        return datasets.load_dataset(os.fspath(Path(name).expanduser()), source.data_config)
+        return datasets.load_dataset(os.fspath(user_path(name)), source.data_config)
     except Exception as error:  # The library reports a bad name, config or file with many unrelated types.
         raise PibBenchError(
             f"{name} is not a file, and `datasets` cannot load it: {summarize(error)}"
@@ -137,7 +138,7 @@ def _from_object(data: Any, source: Source, origin: str) -> Table:
         columns = [data.with_format("arrow")[:][name].to_pylist() for name in names]
         classes = [getattr(data.features[name], "names", []) for name in names]
         label_names = classes[source.columns.index(source.label_column)]
-        if source.spurious_column and classes[-1]:
-            # The order of a column's classes says nothing about which one means yes.
+        if source.spurious_column and are_yes_and_no(classes[-1]):
+            # Such names say more than their order, which may put yes first.
             columns[-1] = list(map(dict(enumerate(classes[-1])).get, columns[-1]))
     return Table(origin, "row", list(enumerate(zip(*columns, strict=True), start=1)), label_names)

@@ -46,3 +46,7 @@ def as_truth(label: str) -> bool | None:
 
 def _is_missing(cell: object) -> bool:
     return cell is None or (isinstance(cell, float) and math.isnan(cell))
+
+
+def are_yes_and_no(labels: Iterable[str]) -> bool:
+    return {as_truth(as_label(label)) for label in labels} == {True, False}
