@@ -111,7 +111,17 @@ def test_spearman_matches_scipy_under_ties(pairs):
     else:
         assert found.rho == pytest.approx(stats.spearmanr(x, y).statistic)
         assert found.p == pytest.approx(stats.spearmanr(x, y).pvalue)
-        assert -1 <= found.ci[0] <= found.ci[1] <= 1
+        assert found.ci is None or -1 <= found.ci[0] <= found.ci[1] <= 1
+
+
+@pytest.mark.parametrize(
+    ("n", "differing", "given"), [(7, 1, False), (20, 2, False), (20, 5, True), (3, 3, False), (5, 5, True)]
+)
+def test_no_interval_rests_on_the_few_tasks_that_differ(n, differing, given):
+    # By hand, 34%, 12%, 0.3%, 11% and 0.2% of the resamples are constant.
+    found = spearman(range(n), [0] * (n - differing) + list(range(1, differing + 1)))
+    assert found.rho > 0
+    assert (found.ci is not None) == given
 
 
 def test_the_interval_matches_scipys_bootstrap():

@@ -13,6 +13,7 @@ from pib_bench.stable import seeded
 
 MIN_TASKS = 3
 _RESAMPLES = 2000
+_TAIL = 0.025
 # The usual t approximation gives p = 0 for three tasks in the right order.
 _EXACT_P_UP_TO = 8
 Array = NDArray[np.float64]
@@ -34,11 +35,19 @@ def _spearman(measure: tuple[float, ...], outcome: tuple[float, ...]) -> Correla
         p = np.mean(np.abs(_rho(x, np.array(list(itertools.permutations(y))))) >= abs(rho) - 1e-12)
     else:
         p = stats.spearmanr(x, y).pvalue
+    return Correlation(rho=rho, p=float(p), ci=_interval(x, y), n=n)
+
+
+def _interval(x: Array, y: Array) -> tuple[float, float] | None:
+    n = len(x)
     rng = seeded("bootstrap", n)
     picks = np.array([[int(rng.random() * n) for _ in range(n)] for _ in range(_RESAMPLES)])
     picks = picks[(np.ptp(x[picks], axis=1) > 0) & (np.ptp(y[picks], axis=1) > 0)]
-    low, high = np.percentile(_rho(x[picks], y[picks]), [2.5, 97.5])
-    return Correlation(rho=rho, p=float(p), ci=(float(low), float(high)), n=n)
+    # Constant resamples have no rho. If they could fill a tail, the rest give a falsely narrow interval.
+    if len(picks) < _RESAMPLES * (1 - _TAIL):
+        return None
+    low, high = np.percentile(_rho(x[picks], y[picks]), [100 * _TAIL, 100 - 100 * _TAIL])
+    return float(low), float(high)
 
 
 def _why_undefined(measure: Sequence[float], outcome: Sequence[float]) -> str | None:

@@ -142,7 +142,7 @@ class Correlation(_Strict):
     rho: float | None
     p: Share | None
     ci: tuple[float, float] | None = Field(
-        description="95% percentile bootstrap over tasks. A single point says nothing."
+        description="95% bootstrap over tasks, or null if too few differ. A single point says nothing."
     )
     n: Tally
     reason: str | None = Field(default=None, description="Why rho is null.")
