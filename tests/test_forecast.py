@@ -118,7 +118,8 @@ def test_the_command_compares_models_on_own_data(cli, bert):
         "predict", *models, "--data", "a.csv", "--spurious-regex", "often", "--output", "p.json"
     )
     assert code == 0 and all(
-        part in printed for part in ("no counterexamples", "grammar tasks", "mean over rates", "much higher")
+        part in printed
+        for part in ("no counterexamples", "grammar tasks", "mean over rates", "may be higher")
     )
     written = json.loads(Path("p.json").read_text())["models"]
     assert [part["model"]["name"] for part in written] == [str(bert), "lstm"]

@@ -79,7 +79,7 @@ def _warnings(probes: Probes, fit: Fit) -> list[str]:
         ),
         f"it has {probes.rows_per_partition} rows a partition where the fit had {PARTITION_ROWS}, "
         "which draws the ratio towards 1": probes.rows_per_partition < PARTITION_ROWS,
-        "real labels are harder to learn than a grammar's, so expect much higher errors than these": (
+        "real labels are harder to learn than a grammar's, so the errors may be higher than these": (
             probes.task == OwnTask.name
         ),
         f"the forecast is for {fit.train_rows:,} rows, and `evaluate` trains a synthetic task on far more": (
