@@ -3,6 +3,7 @@ from pathlib import Path
 from statistics import fmean
 
 import pytest
+import torch
 
 from helpers import ROOT, lstm_entry, made_up_entry, saved_entry
 from pib_bench import PibBenchError, leaderboard
@@ -12,6 +13,7 @@ from pib_bench.protocol import Settings, released_protocols
 from pib_bench.results.display import meaning_of
 from pib_bench.results.summary import make_entry
 from pib_bench.stable import digest
+from pib_bench.training.threads import on_threads
 
 FROZEN_PROTOCOLS = {
     "demo 1": "a168a1788290",
@@ -125,6 +127,21 @@ def test_a_rerun_tells_real_runs_from_invented_ones(cli, monkeypatch, all_rows):
     assert cli("leaderboard", "validate", invented)[0] == 0
     code, printed = cli("leaderboard", "validate", invented, "--rerun", 1)
     assert code == 1 and "Repeating the mdl_s run on sva-base-lexical" in printed
+
+
+@pytest.mark.parametrize("made_on", [1, 3])
+def test_a_rerun_accepts_the_rounding_of_a_worker_and_of_a_lone_process(monkeypatch, all_rows, made_on):
+    entry = lstm_entry()
+    stated = next(run for run in entry.runs if run.kind == "mdl_t")
+    tipped = stated.model_copy(update={"block_bits": [2 * bits for bits in stated.block_bits]})
+    monkeypatch.setattr("random.SystemRandom.sample", lambda _, runs, count: [stated])
+    monkeypatch.setattr(
+        "pib_bench.leaderboard.spot_check.run_job",
+        lambda *_: stated if torch.get_num_threads() == made_on else tipped,
+    )
+    with on_threads(3):
+        assert leaderboard.validate(saved_entry(entry), rerun=1) == entry
+        assert torch.get_num_threads() == 3
 
 
 def test_submit_files_an_entry_and_never_replaces_other_runs_silently(cli):

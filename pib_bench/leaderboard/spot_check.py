@@ -3,15 +3,20 @@
 import math
 import random
 
+import torch
+
 from pib_bench.data.rows import load_rows
 from pib_bench.data.tasks import find_task
 from pib_bench.data.version import DATASET_VERSION
 from pib_bench.errors import PibBenchError
 from pib_bench.leaderboard.records import describe
+from pib_bench.measures.job import Job
 from pib_bench.measures.run import run_job
+from pib_bench.models.backbone import Backbone
 from pib_bench.models.loading import choose_device, load_entry_model
 from pib_bench.results.entry import ENGINE_VERSION, Entry, RunRecord
 from pib_bench.runner.jobs import make_job
+from pib_bench.training.threads import on_threads
 
 # Other hardware rounds otherwise, and training amplifies that.
 _TOLERANCE = 0.1
@@ -27,8 +32,21 @@ def spot_check(entry: Entry, count: int, device: str, trust_remote_code: bool) -
     for stated in random.SystemRandom().sample(entry.runs, min(count, len(entry.runs))):
         (rows,) = load_rows([find_task(stated.task)])
         job = make_job(stated.id, rows, entry.protocol, backbone.info.kind)
-        if difference := _difference(stated, run_job(backbone, job, stated.learning_rate, stated.key)):
-            raise PibBenchError(f"Repeating {describe(stated)} gave {difference}.")
+        if difference := _lasting_difference(stated, backbone, job):
+            raise PibBenchError(
+                f"Repeating {describe(stated)} gave {difference}. Other hardware can tip a run that is "
+                "on the edge of learning, so repeat more runs before you distrust the entry."
+            )
+
+
+def _lasting_difference(stated: RunRecord, backbone: Backbone, job: Job) -> str | None:
+    """Threads change the rounding too. A worker for each core has one, and a lone process has them all."""
+    for threads in sorted({1, torch.get_num_threads()}):
+        with on_threads(threads):
+            difference = _difference(stated, run_job(backbone, job, stated.learning_rate, stated.key))
+        if difference is None:
+            break
+    return difference
 
 
 def _difference(stated: RunRecord, repeated: RunRecord) -> str | None:

@@ -4,8 +4,6 @@ import time
 from dataclasses import replace
 from functools import partial
 
-import torch
-
 from pib_bench.errors import PibBenchError
 from pib_bench.measures.codes import online_code
 from pib_bench.measures.job import Job
@@ -15,6 +13,7 @@ from pib_bench.runner.plan import Plan
 from pib_bench.training.attempt import within_memory
 from pib_bench.training.learner import DivergedError, Learner, Setup
 from pib_bench.training.loop import batches
+from pib_bench.training.threads import on_threads
 
 _TIMED_STEPS = 4
 
@@ -23,16 +22,13 @@ def estimate_seconds(plan: Plan, backbone: Backbone, workers: int, threads: int)
     if not (pending := plan.pending()):
         return 0
     typical = sorted(pending, key=lambda run: run.work / run.trained_rows)[len(pending) // 2]
-    own_threads = torch.get_num_threads()
-    torch.set_num_threads(threads)
     try:
-        speed = _seconds_per_token(backbone, plan.job(typical.id))
+        with on_threads(threads):
+            speed = _seconds_per_token(backbone, plan.job(typical.id))
     except DivergedError as error:
         raise PibBenchError(
             f"{backbone.info.name} gives values that are not finite before any training."
         ) from error
-    finally:
-        torch.set_num_threads(own_threads)
     return speed * sum(run.work for run in pending) / min(workers, len(pending))
 
 
