@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from helpers import reviews, variant, write_csv
 from pib_bench import PibBenchError, evaluate, predict
-from pib_bench.forecast.curve import Curve, Point, fit_forecast, shipped_fit
+from pib_bench.forecast.curve import Curve, HeldOut, Point, fit_forecast, shipped_fit
 from pib_bench.forecast.display import closing_report, forecast_report
 from pib_bench.forecast.outlook import outlook
 from pib_bench.forecast.probing import Probes
@@ -150,6 +150,13 @@ def test_there_is_no_forecast_where_the_probes_find_nothing():
     with (console := plain_console()).capture() as printed:
         console.print(forecast_report("a", [found], fit), closing_report({"a": [found], "b": [found]}, fit))
     assert "no forecast" in printed.get() and "over 20%" not in printed.get()
+
+
+def test_the_report_sets_the_forecasts_miss_beside_that_of_an_average():
+    fit = shipped_fit().model_copy(update={"models_held_out": HeldOut(forecast=0.41, baseline=0.27)})
+    with (console := plain_console()).capture() as printed:
+        console.print(closing_report({"a": [outlook(probes(1), fit)]}, fit))
+    assert "models by 41 points (each rate's average by 27)" in " ".join(printed.get().split())
 
 
 def test_a_misspelt_model_is_refused_before_any_is_probed(cache):

@@ -30,7 +30,8 @@ def closing_report(models: dict[str, list[Outlook]], fit: Fit) -> Group:
         rows.add_row(name, f"{geometric_mean(outlook.ratio for outlook in outlooks):.2f}", error)
     fitted_models, fitted_tasks = ({getattr(point, key) for point in fit.points} for key in ("model", "task"))
     misses = ", and ".join(
-        f"held-out {group} by {100 * miss.forecast:.0f} points"
+        f"held-out {group} by {100 * miss.forecast:.0f} points "
+        f"(each rate's average by {100 * miss.baseline:.0f})"
         for group, miss in (("tasks", fit.tasks_held_out), ("models", fit.models_held_out))
         if miss
     )
