@@ -1,15 +1,14 @@
 """A Transformers model as a function from a padded batch to a state for each token."""
 
 import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pib_bench.models.backbone import Tokens, padded, send
+from pib_bench.models.bfloat16 import in_bfloat16
 from pib_bench.models.packing import Layout, Packed, cheapest_layout, separating_mask
 from pib_bench.models.tokenizing import segments
 
@@ -71,17 +70,9 @@ class TokenStates(nn.Module):
 
     def _states(self, **inputs: Tensor) -> Tensor:
         inputs = {name: send(tensor, self.device) for name, tensor in inputs.items()}
-        with _in_bfloat16(self.device) if self.mixed_precision else nullcontext():
+        with in_bfloat16(self.device) if self.mixed_precision else nullcontext():
             states: Tensor = self.model(**inputs, **self._options)[0]
         return states.float()
-
-
-@contextmanager
-def _in_bfloat16(device: torch.device) -> Iterator[None]:
-    # On a CPU, fused attention is slower in bfloat16 than the plain kind.
-    attention = sdpa_kernel(SDPBackend.MATH) if device.type == "cpu" else nullcontext()
-    with torch.autocast(device.type, torch.bfloat16), attention:
-        yield
 
 
 @torch.no_grad()
