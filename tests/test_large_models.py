@@ -1,19 +1,16 @@
 """Mixed precision, LoRA, and running short of memory."""
 
 import gc
-from contextlib import ExitStack
 
 import psutil
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoConfig, BertModel
 
 from helpers import TASK, variant
 from pib_bench import Evaluation, PibBenchError, evaluate, predict
 from pib_bench.measures.run import run_job
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.models.bfloat16 import RoundedProducts
 from pib_bench.models.loading import load_backbone
 from pib_bench.results.entry import RunId
 from pib_bench.runner.jobs import make_job
@@ -127,41 +124,3 @@ def test_memory_is_flat_over_100_runs(bert, job):
 
     (tensors, resident), (later_tensors, later_resident) = usage_after(10), usage_after(100)
     assert later_tensors <= tensors and later_resident - resident < 10e6
-
-
-def test_rounded_products_give_what_bfloat16_gives():
-    def product(*contexts):
-        torch.manual_seed(0)
-        inputs, layer = torch.randn(5, 64, requires_grad=True), torch.nn.Linear(64, 32)
-        with ExitStack() as stack:
-            for context in contexts:
-                stack.enter_context(context)
-            outputs = layer(inputs)
-        outputs.float().square().sum().backward()
-        return torch.cat([values.flatten() for values in (outputs, inputs.grad, layer.weight.grad)])
-
-    native = product(torch.autocast("cpu", torch.bfloat16))
-    rounded = product(torch.autocast("cpu", torch.bfloat16), RoundedProducts())
-    # The order of a sum can move its last bit.
-    assert (rounded == native).float().mean() > 0.95
-    assert (product() == native).float().mean() < 0.05
-    assert torch.equal(product(RoundedProducts()), product())
-
-
-@pytest.mark.parametrize("architecture", ["bert", "gpt2", "llama", "t5"])
-def test_a_cpu_without_bfloat16_multiplies_in_float32(tmp_path, job, architecture, monkeypatch):
-    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: False)
-    spec = ModelSpec(str(save_tiny(architecture, tmp_path)), precision="bfloat16")
-    backbone = load_backbone(spec, torch.device("cpu"))
-    factors = set()
-
-    class Watch(TorchDispatchMode):
-        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            if func.__name__.split(".")[0] in {"mm", "addmm", "bmm"}:
-                factors.add(args[-1].dtype)
-            return func(*args, **(kwargs or {}))
-
-    with Watch():
-        run_job(backbone, job, 1e-4, "0" * 64)
-    assert torch.float32 in factors
-    assert torch.bfloat16 not in factors

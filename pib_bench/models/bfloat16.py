@@ -9,7 +9,17 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-PRODUCTS = {torch.nn.functional.linear, torch.addmm, torch.bmm, torch.matmul, Tensor.matmul}
+PRODUCTS = {
+    torch.nn.functional.linear,
+    torch.einsum,
+    *(getattr(owner, name) for owner in (torch, Tensor) for name in ("addmm", "baddbmm", "bmm", "matmul")),
+}
+
+
+def has_fast_products(device: torch.device) -> bool:
+    if device.type != "cpu":
+        return True
+    return bool(torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 @contextmanager
@@ -19,8 +29,8 @@ def in_bfloat16(device: torch.device) -> Iterator[None]:
         if device.type == "cpu":
             # On a CPU, fused attention is slower in bfloat16 than the plain kind.
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-            if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
-                stack.enter_context(RoundedProducts())
+        if not has_fast_products(device):
+            stack.enter_context(RoundedProducts())
         yield
 
 
@@ -35,7 +45,7 @@ class RoundedProducts(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         # Models turn autocast off around what must stay in float32, such as rotary positions.
-        if func not in PRODUCTS or not torch.is_autocast_enabled("cpu"):
+        if func not in PRODUCTS or kwargs.get("out") is not None or not torch.is_autocast_enabled("cpu"):
             return func(*args, **kwargs)
         with torch.autocast("cpu", enabled=False):
             named = {name: _rounded(value) for name, value in kwargs.items()}
@@ -43,4 +53,6 @@ class RoundedProducts(TorchFunctionMode):
 
 
 def _rounded(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_rounded(operand) for operand in value]
     return value.bfloat16().float() if isinstance(value, Tensor) else value

@@ -5,16 +5,24 @@ import torch
 
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import ModelSpec
+from pib_bench.models.bfloat16 import has_fast_products
 
 # In float32: the weight, its pristine copy, its gradient and two AdamW moments.
 _TRAINED_BYTES = 20
 FROZEN_BYTES = 4
 
 
-def training_bytes(weights: int, embeddings: int, lora: bool) -> int:
+def training_bytes(weights: int, embeddings: int, lora: bool, copy_bytes: int = 0) -> int:
     """The least that one worker needs. A run trains few rows of the `embeddings` among the `weights`."""
     frozen = weights if lora else embeddings
-    return FROZEN_BYTES * frozen + _TRAINED_BYTES * (weights - frozen)
+    return FROZEN_BYTES * frozen + _TRAINED_BYTES * (weights - frozen) + copy_bytes * (weights - embeddings)
+
+
+def rounded_copy_bytes(spec: ModelSpec, device: torch.device) -> int:
+    """Mixed precision keeps a rounded copy of each weight that it multiplies by, for the backward pass."""
+    if spec.precision != "bfloat16":
+        return 0
+    return 2 if has_fast_products(device) else 4
 
 
 def require_room(spec: ModelSpec, weights: int, embeddings: int, device: torch.device) -> None:
@@ -22,9 +30,11 @@ def require_room(spec: ModelSpec, weights: int, embeddings: int, device: torch.d
     host = int(psutil.virtual_memory().total)
     room = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else host
     loaded = FROZEN_BYTES * weights
-    needed = loaded if spec.frozen else training_bytes(weights, embeddings, spec.lora)
+    copy_bytes = rounded_copy_bytes(spec, device)
+    needed = loaded if spec.frozen else training_bytes(weights, embeddings, spec.lora, copy_bytes)
     if needed > room:
-        advice = f" With --lora it needs {_gigabytes(loaded)}." if needed > loaded else ""
+        with_lora = training_bytes(weights, embeddings, True, copy_bytes)
+        advice = f" With --lora it needs {_gigabytes(with_lora)}." if needed > with_lora else ""
         raise PibBenchError(
             f"{'Running' if spec.frozen else 'Training'} {spec.name} needs at least {_gigabytes(needed)} "
             f"of memory, and the {device.type} has {_gigabytes(room)}.{advice}"

@@ -13,7 +13,7 @@ from pib_bench.models.embedding import EmbeddingWindow
 from pib_bench.models.fingerprint import fingerprint
 from pib_bench.models.hub import Checkpoint, encoder_of, open_checkpoint, weight_counts
 from pib_bench.models.lora import Adapters, require_peft
-from pib_bench.models.memory import training_bytes
+from pib_bench.models.memory import rounded_copy_bytes, training_bytes
 from pib_bench.models.packing import MAX_PACKED_WIDTH
 from pib_bench.models.token_states import ROUNDING, TokenStates, find_packing, same
 from pib_bench.models.tokenizing import Tokenizing
@@ -35,7 +35,8 @@ class TransformerBackbone:
         model = checkpoint.model
         self._encoder = TokenStates(encoder_of(model), self._tokenizing.segment_break()).eval()
         has_decoder = self._encoder.model is not model
-        self.training_bytes = training_bytes(*weight_counts(self._encoder), spec.lora)
+        copy_bytes = rounded_copy_bytes(spec, device)
+        self.training_bytes = training_bytes(*weight_counts(self._encoder), spec.lora, copy_bytes)
         self.device = device
         self.pad_id = int(checkpoint.tokenizer.pad_token_id or 0)
         self.unknown_id: int | None = checkpoint.tokenizer.unk_token_id
