@@ -70,6 +70,23 @@ def test_a_model_gets_the_same_without_one_bfloat16_product(architecture, monkey
     assert factors.seen == {torch.float32}
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize(
+    ("accepted", "avx512", "instructions", "fast"),
+    [
+        pytest.param(False, False, False, False, id="AVX2"),
+        pytest.param(True, True, False, False, id="Ice Lake"),
+        pytest.param(True, True, True, True, id="Zen 5"),
+        pytest.param(True, False, False, True, id="Graviton3"),
+    ],
+)
+def test_emulated_products_are_not_fast(accepted, avx512, instructions, fast, monkeypatch):
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: accepted)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_supported", lambda: avx512)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: instructions)
+    assert bfloat16.has_fast_products(CPU) == fast
+
+
 def test_a_product_still_fills_its_output():
     output = torch.zeros(2, 2)
     with torch.autocast("cpu", torch.bfloat16), RoundedProducts():

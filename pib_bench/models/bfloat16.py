@@ -19,6 +19,9 @@ PRODUCTS = {
 def has_fast_products(device: torch.device) -> bool:
     if device.type != "cpu":
         return True
+    # oneDNN accepts bfloat16 on any AVX-512 CPU, but emulates it on those without the instructions.
+    if torch.cpu._is_avx512_supported() and not torch.cpu._is_avx512_bf16_supported():
+        return False
     return bool(torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
