@@ -1,6 +1,7 @@
 """Does a model learn t under `quick`? Runs the t probe alone, on some tasks, at one learning rate."""
 
 import argparse
+from itertools import product
 
 from pib_bench import list_tasks, load_protocol
 from pib_bench.data.rows import load_rows
@@ -17,15 +18,19 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("learning_rate", type=float)
     parser.add_argument("tasks", nargs="+")
+    parser.add_argument("--seeds", nargs="+", type=int, help="instead of the protocol's")
     arguments = parser.parse_args()
 
     protocol = load_protocol("quick")
     backbone = load_backbone(ModelSpec(arguments.model), choose_device())
-    for rows in load_rows(list_tasks(arguments.tasks)):
-        run = RunId(task=rows.task.name, kind="mdl_t", seed=protocol.seeds[0])
+    for rows, seed in product(load_rows(list_tasks(arguments.tasks)), arguments.seeds or protocol.seeds):
+        run = RunId(task=rows.task.name, kind="mdl_t", seed=seed)
         job = make_job(run, rows, protocol, backbone.info.kind)
         result = summarize_task([run_job(backbone, job, arguments.learning_rate, key="0" * 64)])
-        print(f"{run.task}: accuracy {result.probe_t_accuracy}, {result.mdl_t_bits} bits", flush=True)
+        print(
+            f"{run.task}, seed {seed}: accuracy {result.probe_t_accuracy}, {result.mdl_t_bits} bits",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
