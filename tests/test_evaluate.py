@@ -41,7 +41,8 @@ def test_the_rows_that_a_protocol_trains_for_20_tasks(protocol, rows):
 
 def test_results_do_not_change_under_the_keys_that_users_have_stored():
     """If the bits change, raise ENGINE_VERSION, which changes the key."""
-    run = next(run for run in evaluate("lstm", **SMOKE | {"protocol": "quick"}).runs if run.kind == "mdl_s")
+    entry = evaluate("lstm", **SMOKE | {"protocol": variant("quick", rates=[0])})
+    run = next(run for run in entry.runs if run.kind == "mdl_s")
     assert (run.key[:12], sum(run.block_bits[:20])) == ("9ef90445daa9", pytest.approx(323.885, abs=0.05))
 
 

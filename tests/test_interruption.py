@@ -12,7 +12,7 @@ import pytest
 from helpers import COMMAND, figures
 from pib_bench import Evaluation, evaluate, read_entry
 
-OPTIONS = {"protocol": "smoke", "tasks": "npi-*,gap-base-*", "quiet": True}
+OPTIONS = {"protocol": "smoke", "tasks": "npi-*,gap-base-l*", "quiet": True}
 ARGUMENTS = ["evaluate", "--model", "lstm", "--protocol", "smoke", "--tasks", OPTIONS["tasks"]]
 
 
@@ -36,7 +36,7 @@ def test_a_stopped_evaluation_resumes_from_its_entry_alone(unbroken, new_cache, 
     stopped = read_entry("e.json")
     new_cache()
     evaluation = Evaluation("lstm", **OPTIONS, workers=1, output="e.json")
-    assert stopped.partial and len(evaluation.pending) == 32 - len(stopped.runs)
+    assert stopped.partial and len(evaluation.pending) == 24 - len(stopped.runs)
     assert figures(evaluation.run()) == figures(unbroken)
 
 

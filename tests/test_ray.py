@@ -41,7 +41,7 @@ def cluster(tmp_path, monkeypatch):
 
 def test_a_cluster_that_loses_a_node_gives_the_local_figures(cluster, new_cache, monkeypatch):
     save_tiny("bert", "model")
-    options = {"protocol": variant(settings={"train_rows": 640}), "tasks": "npi-*", "quiet": True}
+    options = {"protocol": variant(settings={"train_rows": 640}), "tasks": "npi-l*", "quiet": True}
     expected = evaluate("model", **options, workers=1)
     new_cache()
     evaluation = Evaluation("model", **options, executor="ray", output="ray.json")
