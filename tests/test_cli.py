@@ -115,3 +115,9 @@ def test_the_page_on_writing_a_task_runs_as_printed(cli, bert):
         code, printed = cli(*command, *stand_ins)
         assert code == 0, printed
         assert "reflexive-nearest" in printed or "themselves." in printed
+
+
+@pytest.mark.parametrize("command", ["evaluate", "predict", "audit"])
+def test_the_help_explains_the_data_option(cli, command):
+    code, printed = cli(command, "--help")
+    assert code == 0 and "FILE_OR_ID" in printed and "A CSV" in printed

@@ -27,7 +27,10 @@ _OPTIONS = {
 
 
 def with_own_data(command: Command) -> Command:
-    """Shows Typer these options in place of the command's `**data`."""
+    """Shows Typer these options in place of the command's `**own_data`.
+
+    That must not share an option's name, or Typer takes its annotation for the option's.
+    """
     signature = inspect.signature(command)
     parameters = [found for found in signature.parameters.values() if found.kind != found.VAR_KEYWORD]
     for name, (placeholder, text) in _OPTIONS.items():
