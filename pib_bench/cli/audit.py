@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 
 
 @with_own_data
-def audit(tasks: Tasks = None, task_dir: TaskDir = None, **own_data: Any) -> None:
+def audit(tasks: Tasks = None, task_dir: TaskDir = None, **data: Any) -> None:
     """Check the labels, shortcuts, repeats, leaks, twins and balance of the rows. Exits 1 on a fault."""
-    audits: list[Any] = pib_bench.audit(tasks, task_dir=task_dir, **own_data)
-    if own_data["data"] is None:
+    audits: list[Any] = pib_bench.audit(tasks, task_dir=task_dir, **data)
+    if data["data"] is None:
         _show_tasks(audits)
     else:
         _show_own(audits[0])

@@ -49,7 +49,7 @@ def evaluate(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the planned runs and the estimated time.")
     ] = False,
-    **own_data: Any,
+    **data: Any,
 ) -> None:
     """Run the MDL probes and the rate sweep, and write a leaderboard entry."""
     evaluation = pib_bench.Evaluation(
@@ -69,7 +69,7 @@ def evaluate(
         precision=precision,
         executor=executor,
         shard=shard,
-        **own_data,
+        **data,
     )
     if dry_run:
         evaluation.show()

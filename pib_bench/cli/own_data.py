@@ -27,10 +27,7 @@ _OPTIONS = {
 
 
 def with_own_data(command: Command) -> Command:
-    """Shows Typer these options in place of the command's `**own_data`.
-
-    That must not share an option's name, or Typer takes its annotation for the option's.
-    """
+    """Shows Typer these options in place of the command's `**data`."""
     signature = inspect.signature(command)
     parameters = [found for found in signature.parameters.values() if found.kind != found.VAR_KEYWORD]
     for name, (placeholder, text) in _OPTIONS.items():
@@ -42,4 +39,6 @@ def with_own_data(command: Command) -> Command:
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
         )
     vars(command)["__signature__"] = signature.replace(parameters=parameters)
+    # Typer reads these first, where `**data` would hide the option of that name.
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command

@@ -38,7 +38,7 @@ def predict(
     random_init: RandomInit = False,
     trust_remote_code: TrustRemoteCode = False,
     vectors: Vectors = None,
-    **own_data: Any,
+    **data: Any,
 ) -> None:
     """Forecast, from frozen features and in minutes, whether a model will take the shortcut."""
     pib_bench.predict(
@@ -52,5 +52,5 @@ def predict(
         random_init=random_init,
         trust_remote_code=trust_remote_code,
         vectors=vectors,
-        **own_data,
+        **data,
     )
