@@ -13,6 +13,7 @@ from pib_bench.results.summary import make_entry
 from pib_bench.stable import digest
 
 ROOT = Path(__file__).parents[1]
+RELEASED = ROOT / "tests/released/4157509"
 COMMAND = [sys.executable, "-m", "pib_bench"]
 TASK = "sva-base-lexical"
 

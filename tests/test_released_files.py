@@ -1,0 +1,113 @@
+"""What users stored with a release opens whole. That release wrote `released/`: never edit it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import datasets
+import pytest
+
+from helpers import RELEASED, TASK
+from pib_bench import Evaluation, Prediction, build, evaluate, leaderboard, load_protocol, predict, read_entry
+from pib_bench.explain import results
+
+TOY = {"tasks": "toy", "task_dir": RELEASED / "tasks", "quiet": True}
+# The last run of each kind that the LSTM has on npi-plural.
+KEYS = {
+    "smoke": {"mdl_s": "3aadb037df3dde77", "mdl_t": "f2503f820b826202", "sweep": "0ecb07b9b6f03b24"},
+    "demo": {"mdl_s": "54482bf844758f19", "mdl_t": "7f5708b2d96b8044", "sweep": "168bdddbd919c0bd"},
+    "quick": {"mdl_s": "54482bf844758f19", "mdl_t": "7f5708b2d96b8044", "sweep": "ddd38393f7b73b7a"},
+    "standard": {"mdl_s": "33722adcb5dccda4", "mdl_t": "ec25930ae1fa4c7e", "sweep": "4955f19bdb6d0dc2"},
+    "paper": {
+        "mdl_s": "61d6cdfb76811142",
+        "mdl_t": "00949a4d6eb12673",
+        "mdl_t_direct": "837b8ea14a3da553",
+        "sweep": "0ddbc96c1a2e097f",
+    },
+}
+
+
+def stored(name):
+    return json.loads((RELEASED / name).read_text())
+
+
+def holds(new, old):
+    """Is all of the old JSON in the new?"""
+    if isinstance(old, dict):
+        return all(key == "schema_version" or holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == (pytest.approx(old) if isinstance(old, float) else old)
+
+
+@pytest.mark.parametrize("protocol", KEYS)
+def test_runs_keep_their_keys(protocol, monkeypatch):
+    monkeypatch.setattr("pib_bench.runner.evaluation.estimate_seconds", lambda *_: 0)
+    evaluation = Evaluation("lstm", protocol=protocol, tasks="npi-plural", quiet=True)
+    assert {run.id.kind: evaluation._plan.key(run)[:16] for run in evaluation.runs} == KEYS[protocol]
+
+
+@pytest.mark.parametrize("name", ["entry.json", "own-data.json", "partial-quick.json"])
+def test_an_entry_opens_whole(name):
+    assert holds(read_entry(RELEASED / name).model_dump(mode="json"), stored(name))
+
+
+def test_a_run_store_serves_its_runs_and_probes_to_a_users_task_and_protocol(cache, monkeypatch):
+    shutil.copytree(RELEASED / "cache", cache, dirs_exist_ok=True)
+    monkeypatch.setattr("pib_bench.training.learner.Learner.__init__", None)
+    entry = evaluate("lstm", protocol=RELEASED / "protocol.toml", **TOY).model_dump(mode="json")
+    assert holds(entry, {key: value for key, value in stored("entry.json").items() if key != "environment"})
+    assert holds(predict("lstm", **TOY).model_dump(mode="json"), stored("prediction.json"))
+
+
+def test_the_stored_runs_are_what_training_gives_today():
+    entry = evaluate("lstm", protocol=RELEASED / "protocol.toml", **TOY)
+    for run, old in zip(entry.runs, stored("entry.json")["runs"], strict=True):
+        assert (run.key, run.block_bits) == (old["key"], pytest.approx(old["block_bits"], abs=1e-3))
+        assert {name: list(counts) for name, counts in run.confusion.items()} == old["confusion"]
+
+
+def test_a_partial_entry_resumes():
+    shutil.copy(RELEASED / "partial-quick.json", "e.json")
+    evaluation = Evaluation("lstm", tasks=TASK, output="e.json", quiet=True)
+    assert (len(evaluation.runs), len(evaluation.pending)) == (7, 6)
+
+
+def test_a_protocol_file_opens_whole():
+    protocol = load_protocol(RELEASED / "protocol.toml")
+    assert holds(protocol.model_dump(mode="json"), stored("entry.json")["protocol"])
+
+
+def test_a_built_dataset_opens_and_takes_more_tasks():
+    shutil.copytree(RELEASED / "dataset", "old")
+    build("new", "toy", task_dir=RELEASED / "tasks")
+    build("old", "npi-plural")
+    old, new = (datasets.load_dataset(name, "toy", cache_dir="datasets") for name in ("old", "new"))
+    assert {split: rows[:] for split, rows in old.items()} == {split: rows[:] for split, rows in new.items()}
+
+
+def test_a_prediction_opens_whole():
+    old = stored("prediction.json")
+    assert holds(Prediction.model_validate(old).model_dump(mode="json"), old)
+
+
+@pytest.mark.parametrize(
+    ("method", "kind"),
+    [
+        ("pairs", "Pairs"),
+        ("layers", "Layers"),
+        ("saliency", "Saliency"),
+        ("reduce", "Reduction"),
+        ("perturb", "Perturbation"),
+        ("heads", "Heads"),
+    ],
+)
+def test_an_explanation_opens_whole(method, kind):
+    old = stored(f"explain/{method}.json")
+    assert holds(getattr(results, kind).model_validate(old).model_dump(mode="json"), old)
+
+
+def test_a_board_opens_whole(capsys):
+    shutil.copy(RELEASED / "leaderboard.json", Path())
+    assert holds(leaderboard.show(".").model_dump(mode="json"), stored("leaderboard.json"))
+    assert "F: filler-gap" in capsys.readouterr().out
