@@ -14,14 +14,14 @@ from torch import Tensor, nn
 
 from pib_bench.data.rows import load_rows
 from pib_bench.data.tasks import find_task
-from pib_bench.measures.job import Job
-from pib_bench.measures.run import examples, prepare
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.hub import encoder_of
 from pib_bench.models.loading import load_backbone
-from pib_bench.protocol import ModelKind, load_protocol
-from pib_bench.results.entry import RunId
-from pib_bench.runner.jobs import make_job
+from pib_bench.runs.job import Job
+from pib_bench.runs.kinds import make_job
+from pib_bench.runs.tokenized import TokenizedJob
+from pib_bench.schema.entry import RunId
+from pib_bench.schema.protocol import ModelKind, load_protocol
 from pib_bench.training.learner import Learner
 from pib_bench.training.loop import batches
 
@@ -86,8 +86,9 @@ def useful_flops(case: Case) -> float:
 def engine(case: Case) -> Timing:
     torch.set_num_threads(case.threads)
     job = replace(case.job, reference=case.job.reference[:_WARM_UP_ROWS])
-    setup, tokens = prepare(backbone_of(case.model), job, LEARNING_RATE)
-    rows = examples(job.train, tokens)
+    tokenized = TokenizedJob.of(job, backbone_of(case.model), LEARNING_RATE)
+    setup = tokenized.setup
+    rows = tokenized.train
     learner = Learner(setup, len(rows))
     learner.step(rows[:_WARM_UP_ROWS], job.recipe.dropout)
     started = time.perf_counter()

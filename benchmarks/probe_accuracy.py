@@ -5,12 +5,13 @@ from itertools import product
 
 from pib_bench import list_tasks, load_protocol
 from pib_bench.data.rows import load_rows
-from pib_bench.measures.run import run_job
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.models.loading import choose_device, load_backbone
-from pib_bench.results.entry import RunId
-from pib_bench.results.summary import summarize_task
-from pib_bench.runner.jobs import make_job
+from pib_bench.models.devices import choose_device
+from pib_bench.models.loading import load_backbone
+from pib_bench.runs.kinds import make_job
+from pib_bench.runs.measuring import run_job
+from pib_bench.runs.summary import summarize_task
+from pib_bench.schema.entry import RunId
 
 
 def main() -> None:

@@ -6,7 +6,8 @@ from dataclasses import replace
 import torch
 from contenders import LEARNING_RATE, backbone_of, peak_bytes, sweep_job
 
-from pib_bench.measures.run import examples, prepare, run_job
+from pib_bench.runs.measuring import run_job
+from pib_bench.runs.tokenized import TokenizedJob
 from pib_bench.training.learner import Example, Learner
 from pib_bench.training.loop import batches
 
@@ -25,7 +26,8 @@ def growth() -> None:
 def set_up() -> None:
     job = sweep_job("sva-base-lexical")
     started = time.perf_counter()
-    setup, _ = prepare(backbone_of(MODEL), job, LEARNING_RATE)
+    tokenized = TokenizedJob.of(job, backbone_of(MODEL), LEARNING_RATE)
+    setup = tokenized.setup
     setup.backbone.start(setup.vocabulary)
     print(f"Tokenising a quick run's rows and restoring the weights: {time.perf_counter() - started:.2f} s.")
 
@@ -33,8 +35,9 @@ def set_up() -> None:
 def dense_embedding() -> None:
     """The same steps of the synthetic LSTM, with its 50,000 symbols and with those folded into 100."""
     job = sweep_job("synthetic-first-last", "lstm")
-    setup, tokens = prepare(backbone_of("lstm"), job, LEARNING_RATE)
-    rows = examples(job.train, tokens)[: 41 * job.recipe.batch_size]
+    tokenized = TokenizedJob.of(job, backbone_of("lstm"), LEARNING_RATE)
+    setup = tokenized.setup
+    rows = tokenized.train[: 41 * job.recipe.batch_size]
     folded = [Example([token % 100 for token in row.tokens], row.label) for row in rows]
     for vocabulary, train in ((setup.vocabulary, rows), (range(100), folded)):
         learner = Learner(replace(setup, vocabulary=vocabulary), len(train))

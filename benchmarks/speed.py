@@ -12,7 +12,7 @@ from dataclasses import replace
 import contenders
 from contenders import Case, sweep_job
 
-from pib_bench.processes import process_pool, usable_cores
+from pib_bench._util.processes import process_pool, usable_cores
 
 # Each with the rows that it is timed on.
 MODELS = {

@@ -12,12 +12,12 @@ import torch
 from pib_bench import load_protocol
 from pib_bench.data.rows import load_rows
 from pib_bench.data.tasks import find_task
-from pib_bench.measures.codes import retrained_code
-from pib_bench.measures.run import examples, prepare
 from pib_bench.models.lstm import LearnedLstm
-from pib_bench.results.entry import RunId
-from pib_bench.runner.jobs import make_job
-from pib_bench.training.loop import fit
+from pib_bench.runs.kinds import make_job
+from pib_bench.runs.tokenized import TokenizedJob
+from pib_bench.schema.entry import RunId
+from pib_bench.training.codes import retrained_code
+from pib_bench.training.loop import fine_tune
 
 
 def main() -> None:
@@ -31,8 +31,9 @@ def main() -> None:
     run = RunId(task=arguments.task, kind=arguments.probe, seed=protocol.seeds[0])
     job = make_job(run, rows, protocol, "lstm")
     (learning_rate,) = protocol.settings_for("lstm").learning_rates
-    setup, tokens = prepare(LearnedLstm(torch.device("cpu")), job, learning_rate)
-    bits = retrained_code(partial(fit, setup), examples(job.train, tokens), job.block_rows)
+    tokenized = TokenizedJob.of(job, LearnedLstm(torch.device("cpu")), learning_rate)
+    setup = tokenized.setup
+    bits = retrained_code(partial(fine_tune, setup), tokenized.train, job.block_rows)
 
     print(f"{arguments.task} {arguments.probe}: {sum(bits) / 1000:.2f} kbits")
     for size, cost in zip(job.block_rows, bits, strict=True):

@@ -6,8 +6,8 @@ These are the sweep runs of `pib-bench evaluate --model lstm --tasks 'synthetic-
 import argparse
 
 from pib_bench import evaluate, load_protocol
-from pib_bench.plotting import figure_file, save_figure, styled
 from pib_bench.reporting.curves import error_figure
+from pib_bench.reporting.plotting import figure_file, save_figure, styled
 
 
 def main() -> None:

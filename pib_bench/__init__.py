@@ -9,27 +9,82 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pib_bench import explain, leaderboard
-    from pib_bench.data.audit.checks import audit
+    from pib_bench.data.audit.checks import TaskAudit, audit
     from pib_bench.data.hub_format import build, load_task, sample, training_set
+    from pib_bench.data.own.audit import OwnAudit
     from pib_bench.data.release.upload import publish
+    from pib_bench.data.task import Task
     from pib_bench.data.tasks import list_tasks
     from pib_bench.errors import PibBenchError
-    from pib_bench.forecast.prediction import Prediction, predict
+    from pib_bench.evaluation.evaluation import Evaluation, evaluate
+    from pib_bench.evaluation.merging import merge
+    from pib_bench.forecast.prediction import ModelPrediction, Prediction, predict
+    from pib_bench.forecast.task_forecast import RateForecast, TaskForecast
     from pib_bench.metric import PibScore
-    from pib_bench.protocol import load_protocol
     from pib_bench.reporting.export import report
-    from pib_bench.results.entry import Entry
-    from pib_bench.results.entry_file import read_entry
-    from pib_bench.results.merging import merge
-    from pib_bench.runner.evaluation import Evaluation, evaluate
+    from pib_bench.runs.entry_file import read_entry
+    from pib_bench.runs.plan import PlannedRun
+    from pib_bench.schema.entry import (
+        Correlation,
+        Correlations,
+        Entry,
+        ModelInfo,
+        RateResult,
+        RunRecord,
+        TaskResult,
+    )
+    from pib_bench.schema.protocol import Protocol, load_protocol
 
+METRIC_PATH = str(Path(__file__).with_name("metric.py"))
+_PACKAGES = ("explain", "leaderboard")
+_HOMES = {
+    "data.audit.checks": ("TaskAudit", "audit"),
+    "data.hub_format": ("build", "load_task", "sample", "training_set"),
+    "data.own.audit": ("OwnAudit",),
+    "data.release.upload": ("publish",),
+    "data.task": ("Task",),
+    "data.tasks": ("list_tasks",),
+    "errors": ("PibBenchError",),
+    "evaluation.evaluation": ("Evaluation", "evaluate"),
+    "evaluation.merging": ("merge",),
+    "forecast.prediction": ("ModelPrediction", "Prediction", "predict"),
+    "forecast.task_forecast": ("RateForecast", "TaskForecast"),
+    "metric": ("PibScore",),
+    "reporting.export": ("report",),
+    "runs.entry_file": ("read_entry",),
+    "runs.plan": ("PlannedRun",),
+    "schema.entry": (
+        "Correlation",
+        "Correlations",
+        "Entry",
+        "ModelInfo",
+        "RateResult",
+        "RunRecord",
+        "TaskResult",
+    ),
+    "schema.protocol": ("Protocol", "load_protocol"),
+}
 __all__ = [
     "METRIC_PATH",
+    "Correlation",
+    "Correlations",
     "Entry",
     "Evaluation",
+    "ModelInfo",
+    "ModelPrediction",
+    "OwnAudit",
     "PibBenchError",
     "PibScore",
+    "PlannedRun",
     "Prediction",
+    "Protocol",
+    "RateForecast",
+    "RateResult",
+    "RunRecord",
+    "Task",
+    "TaskAudit",
+    "TaskForecast",
+    "TaskResult",
     "audit",
     "build",
     "evaluate",
@@ -46,24 +101,6 @@ __all__ = [
     "sample",
     "training_set",
 ]
-
-METRIC_PATH = str(Path(__file__).with_name("metric.py"))
-_PACKAGES = ("explain", "leaderboard")
-_HOMES = {
-    "data.audit.checks": ("audit",),
-    "data.hub_format": ("build", "load_task", "sample", "training_set"),
-    "data.release.upload": ("publish",),
-    "data.tasks": ("list_tasks",),
-    "errors": ("PibBenchError",),
-    "forecast.prediction": ("Prediction", "predict"),
-    "metric": ("PibScore",),
-    "protocol": ("load_protocol",),
-    "reporting.export": ("report",),
-    "results.entry": ("Entry",),
-    "results.entry_file": ("read_entry",),
-    "results.merging": ("merge",),
-    "runner.evaluation": ("Evaluation", "evaluate"),
-}
 
 
 def __getattr__(name: str) -> object:

@@ -1,19 +1,25 @@
-"""The exception for faults that the user can mend."""
+"""The exception for faults that the user can mend, and the wording of its messages."""
 
 import difflib
+import shlex
 from collections.abc import Iterable
+from contextvars import ContextVar
 
 from pydantic import ValidationError
+
+ON_COMMAND_LINE = ContextVar("ON_COMMAND_LINE", default=False)
 
 
 class PibBenchError(Exception):
     """Bad input. The message names the cause, and the command line prints nothing else."""
 
 
-def require_keywords(given: Iterable[str], known: Iterable[str]) -> None:
-    """A misspelt keyword would otherwise be dropped without a word."""
-    if unknown := set(given) - set(known):
-        raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
+def option(keyword: str, value: object = None) -> str:
+    """Spell an option as its reader would type it: a flag on the command line, a keyword in Python."""
+    if not ON_COMMAND_LINE.get():
+        return f"`{keyword}`" if value is None else f"{keyword}={value!r}"
+    flag = f"--{keyword.replace('_', '-')}"
+    return flag if value is None or value is True else f"{flag} {shlex.quote(str(value))}"
 
 
 def require_positive(number: int | None, noun: str) -> None:
@@ -22,13 +28,13 @@ def require_positive(number: int | None, noun: str) -> None:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the closest known name, or nothing."""
+    """Return a sentence that offers the closest known name, or nothing."""
     closest = difflib.get_close_matches(name, list(known), n=1)
     return f" Did you mean '{closest[0]}'?" if closest else ""
 
 
 def summarize(error: Exception) -> str:
-    """One line for a library's exception."""
+    """Put a library's exception into one line."""
     if isinstance(error, ValidationError):
         fault = error.errors()[0]
         place = ".".join(str(part) for part in fault["loc"])

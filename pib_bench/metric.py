@@ -6,9 +6,9 @@ from typing import Any
 import datasets
 import evaluate
 
-from pib_bench.data.partitions import PARTITIONS, TRUTH
 from pib_bench.errors import PibBenchError
-from pib_bench.scoring import score, tally
+from pib_bench.schema.partitions import PARTITIONS, TRUTH
+from pib_bench.schema.scoring import score, tally
 
 _INPUTS = """
 Args:
@@ -22,6 +22,8 @@ Returns:
 
 
 class PibScore(evaluate.Metric):
+    """Scores predictions as the harness does. `compute` takes predictions, references and partitions."""
+
     def _info(self) -> Any:
         # Floats, since an integer feature would turn a probability of 0.9 into 0 without a word.
         number = datasets.Value("float64")

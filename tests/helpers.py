@@ -5,12 +5,12 @@ import sys
 from pathlib import Path
 
 from pib_bench import load_protocol, read_entry
-from pib_bench.data.partitions import TRUTH
-from pib_bench.protocol import Protocol
-from pib_bench.results.entry_file import write_entry
-from pib_bench.results.expected import calibration_runs
-from pib_bench.results.summary import make_entry
-from pib_bench.stable import digest
+from pib_bench._util.stable import digest
+from pib_bench.runs.calibration import calibration_runs
+from pib_bench.runs.entry_file import write_entry
+from pib_bench.runs.summary import make_entry
+from pib_bench.schema.partitions import TRUTH
+from pib_bench.schema.protocol import Protocol
 
 ROOT = Path(__file__).parents[1]
 RELEASED = ROOT / "tests/released/4157509"

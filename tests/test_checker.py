@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 
 from pib_bench.data.audit.english import read
 from pib_bench.data.audit.parsing import ParsingReader
-from pib_bench.data.audit.readers import reader_for
-from pib_bench.data.partitions import TRUTH, Truth
 from pib_bench.data.tasks import find_task
+from pib_bench.schema.partitions import TRUTH, Truth
 
 
 @pytest.mark.parametrize(
@@ -42,19 +41,19 @@ from pib_bench.data.tasks import find_task
     ],
 )
 def test_known_sentences(task, text, partition):
-    assert reader_for(find_task(task))(text) == TRUTH[partition]
+    assert find_task(task).checker()(text) == TRUTH[partition]
 
 
 @pytest.mark.parametrize(
     ("grammar", "text"),
     [
-        ("sva", "the son of the king thanks the nun."),
-        ("sva", "The son of the king thanked the nun."),
-        ("npi", "No kings who is ill ever sleep and some man who is late swims."),
-        ("gap", "I think who the king blamed."),
-        ("gap", "I know who the nun forgot that the king blamed."),
-        ("gap", "He know who the king blamed."),
-        ("gap", "I know that the king believed."),
+        ("agreement", "the son of the king thanks the nun."),
+        ("agreement", "The son of the king thanked the nun."),
+        ("polarity", "No kings who is ill ever sleep and some man who is late swims."),
+        ("filler-gap", "I think who the king blamed."),
+        ("filler-gap", "I know who the nun forgot that the king blamed."),
+        ("filler-gap", "He know who the king blamed."),
+        ("filler-gap", "I know that the king believed."),
     ],
 )
 def test_a_sentence_with_another_fault_has_no_reading(grammar, text):
@@ -72,7 +71,7 @@ def sample(all_rows, task, partition=None):
 
 
 def test_changing_the_verb_flips_t_and_agreement_with_the_nearest_noun(all_rows):
-    read_row = reader_for(find_task("sva-hard-agreement"))
+    read_row = find_task("sva-hard-agreement").checker()
     for row in sample(all_rows, "sva-hard-agreement"):
         t, s = TRUTH[row["partition"]]
         mutant = mutate(row, -3, lambda verb: "blame" if re.search("[^s]s$", verb) else "blames")
@@ -80,7 +79,7 @@ def test_changing_the_verb_flips_t_and_agreement_with_the_nearest_noun(all_rows)
 
 
 def test_removing_the_licensor_ends_t_and_s(all_rows):
-    read_row = reader_for(find_task("npi-lexical"))
+    read_row = find_task("npi-lexical").checker()
     for row in sample(all_rows, "npi-lexical", "both"):
         (place,) = row["s_positions"]
         inside = row["text"].split()[place - 1] == "who"
@@ -89,7 +88,7 @@ def test_removing_the_licensor_ends_t_and_s(all_rows):
 
 
 def test_swapping_who_and_that_flips_t_alone(all_rows):
-    read_row = reader_for(find_task("gap-base-tense"))
+    read_row = find_task("gap-base-tense").checker()
     for row in sample(all_rows, "gap-base-tense"):
         t, s = TRUTH[row["partition"]]
         assert read_row(mutate(row, row["t_positions"][0], {"who": "that", "that": "who"}.get)) == Truth(
@@ -99,7 +98,9 @@ def test_swapping_who_and_that_flips_t_alone(all_rows):
 
 def test_deleting_a_word_leaves_no_reading(all_rows):
     rows = [
-        (task[:3], row) for task in ("sva-hard-plural", "gap-hard-tense") for row in sample(all_rows, task)
+        (find_task(task).declaration.checker.target, row)
+        for task in ("sva-hard-plural", "gap-hard-tense")
+        for row in sample(all_rows, task)
     ]
 
     @given(st.sampled_from(rows), st.data())
@@ -119,5 +120,5 @@ def test_the_chart_parser_agrees_with_the_checker(all_rows, name):
     parse = ParsingReader(task.declaration, task.grammar())
     for row in sample(all_rows, name)[:12]:
         assert parse(row["text"]) == TRUTH[row["partition"]]
-        assert parse(row["twin"]) == reader_for(task)(row["twin"])
+        assert parse(row["twin"]) == task.checker()(row["twin"])
     assert parse("The the the.") is None

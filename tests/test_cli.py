@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from helpers import ROOT, TASK, TOY_DECLARATION, TOY_GRAMMAR, toy_task
-from pib_bench.protocol import PROTOCOLS
+from pib_bench.schema.protocol import PROTOCOLS
 
 SMOKE = (PROTOCOLS / "smoke.toml").read_text()
 

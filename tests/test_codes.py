@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 
 from helpers import TASK
 from pib_bench import load_protocol
-from pib_bench.measures.codes import online_code, retrained_code
-from pib_bench.measures.job import Job, Labelled
-from pib_bench.measures.run import run_job
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
-from pib_bench.results.entry import RunId
+from pib_bench.runs.job import Job, Labelled
+from pib_bench.runs.measuring import run_job
+from pib_bench.schema.entry import RunId
+from pib_bench.training.codes import retrained_code
+from pib_bench.training.loop import fit
 
 LABELS = st.lists(st.integers(0, 1), min_size=2, max_size=40)
 
@@ -38,13 +39,19 @@ class Laplace:
 @given(LABELS)
 def test_both_codes_give_the_closed_form_of_laplaces_rule(labels):
     expected = math.log2((len(labels) + 1) * math.comb(len(labels), sum(labels)))
-    assert sum(online_code(Laplace().step, [[label] for label in labels])) == pytest.approx(expected)
+    assert sum(fit(Laplace().step, [[label] for label in labels])) == pytest.approx(expected)
     assert sum(retrained_code(Laplace, labels, [1] * len(labels))) == pytest.approx(expected)
 
 
 def test_the_retrained_code_sends_the_first_block_uniformly_and_fits_on_earlier_ones():
     bits = retrained_code(Laplace, [1, 1, 1, 0, 1, 1, 1, 1], [2, 2, 4])
     assert bits == pytest.approx([2, -math.log2(3 / 4 * 1 / 4), -4 * math.log2(4 / 6)])
+
+
+def test_a_stopping_rule_sees_each_batchs_bits_and_ends_the_training():
+    learner = Laplace()
+    bits = fit(learner.step, [[1]] * 10, stop=lambda bits: bits[-1] < 0.45)
+    assert bits == pytest.approx([1, math.log2(3 / 2), math.log2(4 / 3)]) and learner.seen == [1] * 3
 
 
 def test_the_papers_blocks():

@@ -4,11 +4,11 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from helpers import ROOT, TASK, figures, variant
+from helpers import ROOT, TASK, figures, lstm_entry, variant
 from pib_bench import Evaluation, PibBenchError, evaluate, load_protocol, read_entry
-from pib_bench.results.entry_file import default_path
 from pib_bench.results.schema import entry_schema
-from pib_bench.results.summary import make_entry
+from pib_bench.runs.entry_file import default_path
+from pib_bench.runs.summary import make_entry
 from tiny_models import save_tiny
 
 SMOKE = {"protocol": "smoke", "tasks": TASK, "quiet": True}
@@ -40,10 +40,16 @@ def test_the_rows_that_a_protocol_trains_for_20_tasks(protocol, rows):
 
 
 def test_results_do_not_change_under_the_keys_that_users_have_stored():
-    """If the bits change, raise ENGINE_VERSION, which changes the key."""
-    entry = evaluate("lstm", **SMOKE | {"protocol": variant("quick", rates=[0])})
-    run = next(run for run in entry.runs if run.kind == "mdl_s")
-    assert (run.key[:12], sum(run.block_bits[:20])) == ("9ef90445daa9", pytest.approx(323.885, abs=0.05))
+    """If any of these figures changes, raise ENGINE_VERSION, which changes the keys."""
+    entry = evaluate("lstm", **SMOKE | {"protocol": variant("quick", rates=[0, 0.2])})
+    filed = {run.key: run for run in lstm_entry().runs}
+    assert [run.kind for run in entry.runs] == ["mdl_s", "mdl_t", "sweep", "sweep"]
+    for run in entry.runs:
+        # Later steps amplify another CPU's rounding.
+        assert run.block_bits[:20] == pytest.approx(filed[run.key].block_bits[:20], abs=0.01)
+        assert sum(run.block_bits) == pytest.approx(sum(filed[run.key].block_bits), rel=0.01)
+        for partition, counts in filed[run.key].confusion.items():
+            assert run.confusion[partition] == pytest.approx(counts, abs=6)
 
 
 def test_only_built_in_protocols_are_ranked():

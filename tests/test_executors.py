@@ -18,7 +18,7 @@ def test_the_figures_do_not_depend_on_the_workers_or_their_devices(bert, new_cac
     new_cache()
     executor = local.LocalExecutor("cpu")
     executor.devices = ["cpu", "cpu:0"]
-    monkeypatch.setattr("pib_bench.runner.evaluation.choose_executor", lambda *_: executor)
+    monkeypatch.setattr("pib_bench.session.choose_executor", lambda *_: executor)
     monkeypatch.setattr(local, "usable_cores", lambda: 2)
     assert figures(evaluate(bert, **options, workers=2, output="two.json")) == figures(alone)
 

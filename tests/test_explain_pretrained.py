@@ -16,9 +16,11 @@ from transformers import (
 
 from helpers import TASK
 from pib_bench import PibBenchError, explain
+from pib_bench.data.mixes import probed_texts
 from pib_bench.explain.layer_probes import control_labels, pooled_layers
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
+from pib_bench.training.frozen import frozen_code, whitened
 from tiny_models import VOCABULARY, save_marked_bert, save_tiny, save_tokenizer, tiny_config
 
 GOOD, BAD = "the king thanks us", "the king thank us"
@@ -138,9 +140,21 @@ def test_the_embeddings_show_a_word_and_not_agreement(cli):
     assert result["uniform_bits"] == 800 and embeddings["mdl_s_bits"] < 400 and embeddings["mdl_t_bits"] > 790
 
 
-def test_layers_has_a_random_model_beside_the_pretrained_one():
-    result = explain.layers(save_tiny("gpt2", "model", seed=3), rows=16, quiet=True)
-    assert len(result.layers) == len(result.random_layers) == 3 and result.layers != result.random_layers
+def test_layers_has_a_random_model_beside_the_pretrained_one(all_rows):
+    result, other = (
+        explain.layers(save_tiny("gpt2", f"model-{seed}", seed=seed), rows=16, quiet=True) for seed in (3, 4)
+    )
+    control = explain.layers("model-3", rows=16, random_init=True, quiet=True)
+    # The control owes nothing to the checkpoint's weights, and is what random_init gives.
+    assert result.random_layers == other.random_layers == control.layers and control.random_layers == []
+    backbone = load_backbone(ModelSpec("model-3"), torch.device("cpu"))
+    features = whitened(pooled_layers(backbone, probed_texts(all_rows[TASK], 16))[2])
+    both, neither, s_only = features[:16], features[16:32], features[32:]
+    for found, pair in [
+        (result.layers[2].mdl_s_bits, (s_only, neither)),
+        (result.layers[2].mdl_t_bits, (both, s_only)),
+    ]:
+        assert found == pytest.approx(sum(frozen_code(*pair, seed).bits for seed in (1, 2, 3)) / 3)
 
 
 def test_control_labels_go_by_word_type_and_are_balanced():

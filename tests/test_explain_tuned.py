@@ -1,5 +1,6 @@
 """The explanations of a fine-tuned model, on a tiny one that is known to follow the opening adverb."""
 
+import inspect
 import json
 
 import pytest
@@ -8,44 +9,44 @@ from transformers import AutoTokenizer
 
 from helpers import TASK, variant
 from pib_bench import PibBenchError, evaluate, explain, list_tasks
-from pib_bench.data.audit.readers import reader_for
-from pib_bench.data.partitions import TRUTH
 from pib_bench.explain.ablation import attention_by_word
 from pib_bench.explain.attention import Attention
 from pib_bench.explain.attribution import attribute, mean_embedding
 from pib_bench.explain.edits import Editing
+from pib_bench.explain.fine_tuning import FineTuning
 from pib_bench.explain.perturbation import behaviours
 from pib_bench.explain.reduction import words_left
-from pib_bench.explain.subject import Subject
+from pib_bench.schema.partitions import TRUTH
 from tiny_models import save_marked_bert, save_tiny
 
 PROTOCOL = variant(settings={"train_rows": 320, "learning_rates": [1e-3]})
 OPTIONS = {"protocol": PROTOCOL, "quiet": True}
 
 
-def subject_of(model, **options):
-    return Subject(model, TASK, 2, OPTIONS | options)
+def tuning_of(model, **options):
+    defaults = {name: found.default for name, found in inspect.signature(explain.saliency).parameters.items()}
+    return FineTuning(defaults | {"model": model, "task": TASK, "rows": 2} | OPTIONS | options)
 
 
 @pytest.mark.parametrize("model", ["bert", "lstm"])
 def test_it_is_the_model_that_evaluate_scores_and_is_trained_once(model, bert, monkeypatch):
     model = bert if model == "bert" else model
     swept = evaluate(model, tasks=TASK, **OPTIONS).tasks[TASK].rates[1]
-    first = subject_of(model, rate=0.2)
+    first = tuning_of(model, rate=0.2)
     texts = first.job.tests["s_only"]
-    margins = first.tuned.margins(texts)
-    assert first.heading([])["tuning"].errors == swept.errors
-    monkeypatch.setattr("pib_bench.explain.tuning.fit", None)
-    again = subject_of(model, rate=0.2).tuned
+    margins = first.classifier.margins(texts)
+    assert first.common_fields([])["tuning"].errors == swept.errors
+    monkeypatch.setattr("pib_bench.training.loop.fine_tune", None)
+    again = tuning_of(model, rate=0.2).classifier
     again.margins(["no king knew who ever cried"])
     assert torch.equal(again.margins(texts), margins)
 
 
 def test_a_kept_model_that_is_cut_short_is_trained_again(bert, cache):
-    expected = subject_of(bert).tuned.margins(["the king"])
+    expected = tuning_of(bert).classifier.margins(["the king"])
     (kept,) = (cache / "tuned").iterdir()
     kept.write_bytes(kept.read_bytes()[:500])
-    assert torch.equal(subject_of(bert).tuned.margins(["the king"]), expected)
+    assert torch.equal(tuning_of(bert).classifier.margins(["the king"]), expected)
 
 
 def test_all_three_find_the_shortcut():
@@ -62,9 +63,9 @@ def test_all_three_find_the_shortcut():
 
 
 def test_gradients_match_a_plain_transformers_pass(bert):
-    subject = subject_of(bert)
-    tuned, sentence = subject.tuned, subject.sentences()[0]
-    baseline = mean_embedding(tuned, subject.job.train.texts[:4])
+    tuning = tuning_of(bert)
+    tuned, sentence = tuning.classifier, tuning.sentences()[0]
+    baseline = mean_embedding(tuned, tuning.job.train.texts[:4])
     found = attribute(tuned, sentence, baseline)
     model, classifier = tuned.classifier.encoder.model, tuned.classifier
 
@@ -87,16 +88,16 @@ def test_gradients_match_a_plain_transformers_pass(bert):
 
 def test_a_words_tokens_leave_out_the_marks_and_the_full_stop():
     save_marked_bert("model")
-    spans = subject_of("model", protocol="smoke").tuned.word_spans(["The", "king-nun", "cries."])
+    spans = tuning_of("model", protocol="smoke").classifier.word_spans(["The", "king-nun", "cries."])
     assert spans == [slice(1, 2), slice(2, 5), slice(5, 6)]
 
 
 def test_xlnets_gradients_add_up_where_the_tokens_are_as_many_as_the_steps():
-    subject = subject_of(save_tiny("xlnet", "model"), protocol="smoke")
+    tuning = tuning_of(save_tiny("xlnet", "model"), protocol="smoke")
     words = ["the", "king", "of"] * 4 + ["the", "nun", "cries."]
-    sentence = subject.sentences()[0].model_copy(update={"words": words})
-    baseline = mean_embedding(subject.tuned, subject.job.train.texts[:4])
-    assert attribute(subject.tuned, sentence, baseline).completeness_gap <= 0.05
+    sentence = tuning.sentences()[0].model_copy(update={"words": words})
+    baseline = mean_embedding(tuning.classifier, tuning.job.train.texts[:4])
+    assert attribute(tuning.classifier, sentence, baseline).completeness_gap <= 0.05
 
 
 def test_reduction_by_hand():
@@ -111,7 +112,7 @@ def test_reduction_by_hand():
 
 @pytest.mark.parametrize("task", list_tasks(["sva-*", "npi-*", "gap-*"]), ids=lambda task: task.name)
 def test_the_independent_checker_agrees_with_every_edit(task):
-    read, editing = reader_for(task), Editing(task)
+    read, editing = task.checker(), Editing(task)
     for partition, (t, s) in TRUTH.items():
         if (task.name, partition) != ("gap-hard-none", "t_only"):
             cases = editing.cases(partition, 4, seen=())
@@ -124,7 +125,7 @@ def test_the_independent_checker_agrees_with_every_edit(task):
 
 def test_a_model_that_reads_t_passes_both_flips():
     (task,) = list_tasks(TASK)
-    read, cases = reader_for(task), Editing(task).cases("both", 5, seen=())
+    read, cases = task.checker(), Editing(task).cases("both", 5, seen=())
     labels = {v: int(bool(read(v) and read(v).t)) for text, edits in cases for v in (text, *edits.values())}
     rates = {test.name: test.failure_rate for test in behaviours(cases, labels)}
     assert (rates["flip s"], rates["flip t"], rates["shuffled words"]) == (0, 0, 0)
@@ -142,8 +143,8 @@ def test_a_model_that_reads_t_passes_both_flips():
     ],
 )
 def test_a_head_that_is_off_equals_one_whose_output_weights_are_zero(architecture, output):
-    subject = subject_of(save_tiny(architecture, "model"), protocol="smoke")
-    tuned, texts = subject.tuned, subject.job.tests["both"][:3] + subject.job.tests["neither"][:3]
+    tuning = tuning_of(save_tiny(architecture, "model"), protocol="smoke")
+    tuned, texts = tuning.classifier, tuning.job.tests["both"][:3] + tuning.job.tests["neither"][:3]
     whole = tuned.margins(texts)
     with Attention(tuned.classifier.encoder, off=(1, 0)):
         ablated = tuned.margins(texts)
@@ -152,7 +153,7 @@ def test_a_head_that_is_off_equals_one_whose_output_weights_are_zero(architectur
 
 
 def test_attention_equals_what_eager_attention_reports(bert):
-    tuned, words = subject_of(bert).tuned, ["the", "king", "cries."]
+    tuned, words = tuning_of(bert).classifier, ["the", "king", "cries."]
     found = attention_by_word(tuned, words)
     model = tuned.classifier.encoder.model
     model.set_attn_implementation("eager")

@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 
 from helpers import reviews, variant, write_csv
 from pib_bench import PibBenchError, evaluate, predict
+from pib_bench._util.terminal import plain_console
+from pib_bench.data.task import Task
 from pib_bench.forecast.curve import Curve, HeldOut, Point, fit_forecast, shipped_fit
 from pib_bench.forecast.display import closing_report, forecast_report
-from pib_bench.forecast.outlook import outlook
 from pib_bench.forecast.probing import Probes
 from pib_bench.forecast.refit import refit
-from pib_bench.measures.frozen import frozen_code
-from pib_bench.terminal import plain_console
+from pib_bench.forecast.task_forecast import forecast
+from pib_bench.training.frozen import frozen_code
 
 COUNTS = [0, 13, 64, 128, 256]
 RATES = [0, 0.01, 0.05, 0.1, 0.2]
@@ -69,7 +70,7 @@ def test_the_fit_stays_monotone_and_the_baseline_leaves_its_task_out():
 @given(st.floats(0.01, 50))
 def test_the_rate_needed_is_the_first_under_a_tenth_and_lies_in_its_interval(ratio):
     fit = shipped_fit()
-    found = outlook(probes(ratio), fit)
+    found = forecast(probes(ratio), fit, Task())
     first = next((count / 1280 for count in range(257) if fit.curve.error(ratio, count) <= 0.1), None)
     assert found.rate_needed == first
     ordered = [found.rate_needed_interval[0], first, found.rate_needed_interval[1]]
@@ -77,29 +78,36 @@ def test_the_rate_needed_is_the_first_under_a_tenth_and_lies_in_its_interval(rat
     assert all(rate.interval[0] <= rate.s_only_error <= rate.interval[1] for rate in found.rates)
 
 
-def test_the_intervals_cover_four_fifths_of_held_out_errors():
+def test_the_intervals_cover_four_fifths_of_the_errors_of_tasks_that_were_not_fitted():
     rng = np.random.default_rng(0)
-    # Noise for each rate, which no one shift for a whole task would take up.
-    errors = [[TRUE_CURVE.error(2.0**-n, count, rng.normal()) for count in COUNTS] for n in np.arange(30) % 6]
-    points = [
-        Point(model="m", task=str(n), ratio=2.0 ** -(n % 6), counterexamples=COUNTS, errors=row)
-        for n, row in enumerate(errors)
-    ]
-    fit = fit_forecast(points, "quick", 1280, RATES)
+
+    def task(n):
+        # Noise for each rate, which no one shift for a whole task would take up.
+        errors = [TRUE_CURVE.error(2.0 ** -(n % 6), count, rng.normal()) for count in COUNTS]
+        return Point(model="m", task=str(n), ratio=2.0 ** -(n % 6), counterexamples=COUNTS, errors=errors)
+
+    fit = fit_forecast([task(n) for n in range(60)], "quick", 1280, RATES)
     covered = [
-        low - 0.005 <= error <= high + 0.005
-        for point in points
-        for count, error in zip(COUNTS, point.errors, strict=True)
-        for low, high in [[fit.curve.error(point.ratio, count, shift) for shift in fit.shifts]]
+        rate.interval[0] - 0.005 <= error <= rate.interval[1] + 0.005
+        for new in map(task, range(600))
+        for exact in [probes(new.ratio).model_copy(update={"ratio_interval": (new.ratio, new.ratio)})]
+        for rate, error in zip(forecast(exact, fit, Task()).rates, new.errors, strict=True)
     ]
     assert np.mean(covered) == pytest.approx(0.8, abs=0.04)
 
 
+def test_a_tasks_own_errors_have_no_say_in_its_held_out_forecast():
+    # The others all err alike, so their curve is flat, and misses the odd task by all of the gap.
+    fit = fit_to([[0.9] * 5] + [[0.1] * 5] * 4)
+    assert fit.shifts[1] == pytest.approx(math.log(0.895 / 0.105) - math.log(0.1 / 0.9), abs=0.01)
+
+
 def test_warnings():
     fit = fit_to([[0.5] * 5] * 3)
-    assert outlook(probes(0.5), fit).warnings == []
+    assert forecast(probes(0.5), fit, Task()).warnings == []
     (outside,), (lost,), (small,) = (
-        outlook(case, fit).warnings for case in (probes(3), probes(0.5, t_bits=799), probes(0.5, 50, rows=40))
+        forecast(case, fit, Task()).warnings
+        for case in (probes(3), probes(0.5, t_bits=799), probes(0.5, 50, rows=40))
     )
     assert "outside" in outside and "cannot find t" in lost and "40 rows" in small
 
@@ -145,7 +153,7 @@ def test_a_refit_pairs_an_entrys_errors_with_what_predict_finds(bert, monkeypatc
 
 def test_there_is_no_forecast_where_the_probes_find_nothing():
     fit = shipped_fit()
-    found = outlook(probes(1, t_bits=802), fit)
+    found = forecast(probes(1, t_bits=802), fit, Task())
     assert found.rates == [] and found.rate_needed is None
     with (console := plain_console()).capture() as printed:
         console.print(forecast_report("a", [found], fit), closing_report({"a": [found], "b": [found]}, fit))
@@ -155,7 +163,7 @@ def test_there_is_no_forecast_where_the_probes_find_nothing():
 def test_the_report_sets_the_forecasts_miss_beside_that_of_an_average():
     fit = shipped_fit().model_copy(update={"models_held_out": HeldOut(forecast=0.41, baseline=0.27)})
     with (console := plain_console()).capture() as printed:
-        console.print(closing_report({"a": [outlook(probes(1), fit)]}, fit))
+        console.print(closing_report({"a": [forecast(probes(1), fit, Task())]}, fit))
     assert "models by 41 points (each rate's average by 27)" in " ".join(printed.get().split())
 
 

@@ -9,11 +9,11 @@ from transformers import AutoConfig, BertModel
 
 from helpers import TASK, variant
 from pib_bench import Evaluation, PibBenchError, evaluate, predict
-from pib_bench.measures.run import run_job
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
-from pib_bench.results.entry import RunId
-from pib_bench.runner.jobs import make_job
+from pib_bench.runs.kinds import make_job
+from pib_bench.runs.measuring import run_job
+from pib_bench.schema.entry import RunId
 from tiny_models import save_tiny
 
 SMOKE = {"protocol": "smoke", "tasks": TASK, "quiet": True}
@@ -44,7 +44,7 @@ def test_mixed_precision_is_close_to_float32_and_kept_apart(bert):
     assert computed == {(False, torch.float32, torch.bfloat16), (True, torch.float32, torch.float32)}
     assert (plain.model.precision, mixed.model.precision) == ("float32", "bfloat16")
     assert bits(mixed) == pytest.approx(bits(plain), abs=0.01)
-    with pytest.raises(PibBenchError, match="--precision float32"):
+    with pytest.raises(PibBenchError, match="precision='float32'"):
         Evaluation(bert, **SMOKE, precision="bfloat16", output="e.json")
 
 
@@ -105,7 +105,7 @@ def test_a_model_that_cannot_fit_is_refused_from_its_config_alone(tmp_path):
     sizes = {"hidden_size": 2**17, "intermediate_size": 2**17, "num_hidden_layers": 2}
     AutoConfig.for_model("llama", **sizes).save_pretrained(tmp_path)
     # Two layers of seven square matrices, at 20 bytes a weight, and 32,000 embeddings at 4.
-    with pytest.raises(PibBenchError, match=r"needs at least 4,827 GB.*With --lora it needs 979 GB"):
+    with pytest.raises(PibBenchError, match=r"needs at least 4,827 GB.*With lora=True it needs 979 GB"):
         evaluate(tmp_path, **SMOKE)
     with pytest.raises(PibBenchError, match=r"Running .* needs at least 979 GB[^.]*\.$"):
         predict(tmp_path, tasks=SMOKE["tasks"])

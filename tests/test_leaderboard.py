@@ -7,12 +7,12 @@ import torch
 
 from helpers import ROOT, lstm_entry, made_up_entry, saved_entry
 from pib_bench import PibBenchError, leaderboard
+from pib_bench._util.stable import digest
 from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.display import notes_on
-from pib_bench.protocol import Settings, released_protocols
-from pib_bench.results.display import meaning_of
-from pib_bench.results.summary import make_entry
-from pib_bench.stable import digest
+from pib_bench.reporting.entry_text import meaning_of
+from pib_bench.runs.summary import make_entry
+from pib_bench.schema.protocol import Settings, released_protocols
 from pib_bench.training.threads import on_threads
 
 FROZEN_PROTOCOLS = {
@@ -78,6 +78,8 @@ def test_the_committed_board_is_that_of_the_committed_entries():
         ("runs/0/block_bits", [1e308] * 60, "run 1 is damaged"),
         ("runs", [], "calibration is incomplete"),
         ("engine_version", 99, "no engine version 99"),
+        ("schema_version", 99, "later release"),
+        ("runs/0/kind", "other", "unknown kind"),
         ("extra", 1, "not an entry"),
     ],
 )
@@ -90,6 +92,19 @@ def test_an_edited_entry_is_refused_with_the_reason(place, value, message, cli):
     Path("entry.json").write_text(json.dumps(edited))
     code, printed = cli("leaderboard", "submit", "entry.json")
     assert code == 1 and message in printed and not Path("leaderboard").exists()
+
+
+def test_an_entry_need_not_state_an_optional_figure_that_its_release_lacked():
+    stored = lstm_entry().model_dump(mode="json")
+    del stored["correlations"]["ratio"]["reason"]
+    Path("entry.json").write_text(json.dumps(stored))
+    assert leaderboard.validate("entry.json").runs == lstm_entry().runs
+
+
+def test_an_entry_is_judged_by_its_datasets_version_and_not_by_todays_tasks(monkeypatch):
+    monkeypatch.setattr("pib_bench.data.tasks._catalogue", lambda _: {})
+    (table,) = make_board({"lstm": leaderboard.validate(saved_entry(lstm_entry()))}).tables
+    assert list(table.rows[0].mean_f_by_grammar) == ["sva", "npi", "gap"]
 
 
 def test_dropping_a_task_or_doubling_a_run_is_refused_even_with_a_new_summary():
@@ -195,7 +210,7 @@ def test_a_model_stands_once_under_any_name_or_hash(change):
     first = made_up_entry("org/model", 0)
     second = first.model_copy(update={"model": first.model.model_copy(update=change)})
     leaderboard.submit(saved_entry(first))
-    with pytest.raises(PibBenchError, match="--overwrite"):
+    with pytest.raises(PibBenchError, match="overwrite=True"):
         leaderboard.submit(saved_entry(second))
     assert [leaderboard.submit("entry.json", overwrite=True)] == list(Path("leaderboard/entries").iterdir())
 

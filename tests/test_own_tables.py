@@ -91,7 +91,7 @@ def test_other_formats_read_like_the_clean_file(clean):
 
 def test_another_encoding_is_read_on_request(clean):
     Path("b.csv").write_bytes(Path("clean.csv").read_text(encoding="utf-8").encode("cp1252"))
-    with pytest.raises(PibBenchError, match="--encoding"):
+    with pytest.raises(PibBenchError, match="`encoding`"):
         load("b.csv")
     assert content("b.csv", encoding="cp1252") == clean
 
@@ -139,7 +139,7 @@ def test_repeats_conflicts_and_gaps_are_left_out_and_said(cli):
 
 def test_a_shortcut_that_goes_with_the_other_label():
     path = write_csv("a.csv", [(text, 1 - label) for text, label in ROWS])
-    with pytest.raises(PibBenchError, match=r"goes with the other label.*--positive '0'"):
+    with pytest.raises(PibBenchError, match=r"goes with the other label.*positive='0'"):
         load(path)
     assert content(path, positive="0") == content(write_csv("clean.csv", ROWS))
     assert load(path, positive=1).notes[0].startswith("Warning: The shortcut goes with the other label")
@@ -165,11 +165,11 @@ def test_a_third_class_counts_as_negative_only_on_request(clean):
         ("", {"spurious_regex": "("}, "not a regular expression"),
         ("", {"spurious_regex": "zebra"}, "holds in no row"),
         ("", {"spurious_column": "text"}, "line 2: the shortcut's column holds 1 or 0"),
-        ("", {"spurious_overlap": True}, "--pair-column"),
+        ("", {"spurious_overlap": True}, "`pair_column`"),
         ("", {"spurious_regex": "a", "spurious_column": "b"}, "in one way"),
         ("", {"positive": "good"}, "No row has the label 'good'"),
         ("", {"encoding": "nope"}, "Unknown encoding"),
-        ("", {"tasks": "sva-*"}, "takes the place of --tasks"),
+        ("", {"tasks": "sva-*"}, "takes the place of `tasks`"),
     ],
 )
 def test_bad_input_is_named(extra, options, message):

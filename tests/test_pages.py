@@ -9,9 +9,10 @@ from playwright.sync_api import sync_playwright
 
 from helpers import lstm_entry, made_up_entry, saved_entry
 from pib_bench import PibBenchError, leaderboard, report
+from pib_bench.reporting.columns import as_csv, as_latex
 from pib_bench.reporting.curves import codelength_figure, error_figure
 from pib_bench.reporting.extractability import extractability_figure
-from pib_bench.reporting.tables import as_csv, as_latex
+from pib_bench.reporting.tables import TASK_COLUMNS, task_rows
 
 HOSTILE = '<img src=x onerror="document.title=1"></script>$\\frac$'
 
@@ -106,5 +107,5 @@ def test_the_figures_plot_the_entrys_numbers():
 def test_a_tasks_name_stays_text_in_tables():
     entry = lstm_entry()
     entry = entry.model_copy(update={"tasks": {"=A1&\\input{x}_%": entry.tasks["npi-plural"]}})
-    assert as_csv(entry).splitlines()[1].startswith("'=A1")
-    assert r"=A1\&\textbackslash{}input\{x\}\_\% & " in as_latex(entry)
+    assert as_csv(TASK_COLUMNS, task_rows(entry)).splitlines()[1].startswith("'=A1")
+    assert r"=A1\&\textbackslash{}input\{x\}\_\% & " in as_latex(TASK_COLUMNS, task_rows(entry))

@@ -101,6 +101,8 @@ def test_a_missing_or_weak_token_says_how_to_log_in(hub, token):
 
 def test_changed_rows_are_not_published_under_the_old_version(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_writer")
-    monkeypatch.setattr(manifest, "read_manifest", lambda: {"1.0.0": {TASK: "other rows"}})
+    other = manifest.release_of("1.0.0")
+    other.tasks[TASK].content_hash = "other rows"
+    monkeypatch.setattr(manifest, "read_manifest", lambda: {"1.0.0": other})
     with pytest.raises(PibBenchError, match="new version"):
         publish("lab/pib", TASK)

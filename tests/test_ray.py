@@ -14,7 +14,7 @@ from ray.cluster_utils import Cluster
 
 from helpers import figures, variant
 from pib_bench import Evaluation, PibBenchError, evaluate
-from pib_bench.executors.cluster import _Crew
+from pib_bench.executors.cluster import _WorkerPool
 from tiny_models import save_tiny
 
 NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
@@ -45,11 +45,17 @@ def test_a_cluster_that_loses_a_node_gives_the_local_figures(cluster, new_cache,
     expected = evaluate("model", **options, workers=1)
     new_cache()
     evaluation = Evaluation("model", **options, executor="ray", output="ray.json")
-    hire, replace, wait, crews, retried = _Crew._hire, _Crew._replace, ray.wait, [], []
+    add_worker, replace, wait, pools, retried = (
+        _WorkerPool._add_worker,
+        _WorkerPool._replace,
+        ray.wait,
+        [],
+        [],
+    )
 
     def wait_and_kill(calls):
         """Kills the second node once both workers have loaded the model and hold a run."""
-        loading = [call for call in calls if crews[0]._busy[call][1] is None]
+        loading = [call for call in calls if pools[0]._busy[call][1] is None]
         if cluster.worker_nodes and loading:
             return wait(loading)
         if cluster.worker_nodes:
@@ -60,12 +66,12 @@ def test_a_cluster_that_loses_a_node_gives_the_local_figures(cluster, new_cache,
             cluster.remove_node(node, allow_graceful=False)
         return wait(calls)
 
-    def replace_and_count(crew, actor, work, error):
+    def replace_and_count(pool, actor, work, error):
         retried.append(work)
-        replace(crew, actor, work, error)
+        replace(pool, actor, work, error)
 
-    monkeypatch.setattr(_Crew, "_hire", lambda crew: crews.append(crew) or hire(crew))
-    monkeypatch.setattr(_Crew, "_replace", replace_and_count)
+    monkeypatch.setattr(_WorkerPool, "_add_worker", lambda pool: pools.append(pool) or add_worker(pool))
+    monkeypatch.setattr(_WorkerPool, "_replace", replace_and_count)
     monkeypatch.setattr(
         "pib_bench.executors.cluster.ray", Mock(wraps=ray, wait=wait_and_kill, exceptions=ray.exceptions)
     )

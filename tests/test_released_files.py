@@ -42,7 +42,7 @@ def holds(new, old):
 
 @pytest.mark.parametrize("protocol", KEYS)
 def test_runs_keep_their_keys(protocol, monkeypatch):
-    monkeypatch.setattr("pib_bench.runner.evaluation.estimate_seconds", lambda *_: 0)
+    monkeypatch.setattr("pib_bench.evaluation.evaluation.estimate_seconds", lambda *_: 0)
     evaluation = Evaluation("lstm", protocol=protocol, tasks="npi-plural", quiet=True)
     assert {run.id.kind: evaluation._plan.key(run)[:16] for run in evaluation.runs} == KEYS[protocol]
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
 from pib_bench import METRIC_PATH, PibBenchError, PibScore
-from pib_bench.scoring import score
+from pib_bench.schema.scoring import score
 
 LABELS = {"both": 1, "neither": 0, "s_only": 0}
 ROWS = {"references": [1, 0, 0, 1], "partitions": ["both", "neither", "s_only", "t_only"]}

@@ -4,7 +4,7 @@ import pytest
 
 from helpers import TASK, figures, variant
 from pib_bench import Evaluation, PibBenchError, evaluate, merge, read_entry
-from pib_bench.results.entry_file import write_entry
+from pib_bench.runs.entry_file import write_entry
 
 CALIBRATED = variant(settings={"learning_rates": [1e-4, 1e-3]}, calibration={"tasks": [TASK], "rows": 32})
 SMOKE = {"protocol": "smoke", "tasks": TASK, "quiet": True}
@@ -45,7 +45,7 @@ def test_a_run_that_another_command_has_done_meanwhile_is_not_repeated():
     [
         ({"protocol": variant()}, "another protocol"),
         ({"tasks": "npi-plural"}, "npi-plural"),
-        ({"precision": "bfloat16"}, "--precision bfloat16"),
+        ({"precision": "bfloat16"}, "precision='bfloat16'"),
     ],
 )
 def test_entries_of_different_evaluations_are_refused(bert, change, message):

@@ -29,7 +29,7 @@ def test_shards_with_one_output_keep_each_others_runs(new_cache):
 
 def test_runs_of_another_engine_are_not_erased(monkeypatch):
     first = evaluate("lstm", **OPTIONS)
-    monkeypatch.setattr("pib_bench.runner.plan.ENGINE_VERSION", 0)
+    monkeypatch.setattr("pib_bench.runs.plan.ENGINE_VERSION", 0)
     with pytest.raises(PibBenchError, match="4 runs from another release"):
         evaluate("lstm", **OPTIONS)
     assert read_entry("e.json") == first and not evaluate("lstm", **OPTIONS, overwrite=True).partial

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from helpers import variant
-from pib_bench.results.correlation import spearman
-from pib_bench.results.display import interval_of
-from pib_bench.results.entry import Heading, RunRecord
-from pib_bench.results.summary import chosen_learning_rate, make_entry, summarize_task
+from pib_bench.reporting.tables import interval_of
+from pib_bench.runs.calibration import chosen_learning_rate
+from pib_bench.runs.correlation import spearman
+from pib_bench.runs.summary import make_entry, summarize_task
+from pib_bench.schema.entry import EntryHeader, RunRecord
 
 
 def record(task, kind, **fields):
@@ -52,7 +53,7 @@ def heading(tasks):
         name: {"content_hash": "", "synthetic": name == "synthetic", "built_in": True, "has_t_only": False}
         for name in tasks
     }
-    return Heading(
+    return EntryHeader(
         model=model | {"kind": "encoder", "random_init": False},
         dataset={"version": "1.0.0", "content_hash": "", "tasks": infos},
         protocol=variant(),

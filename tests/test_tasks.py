@@ -10,8 +10,8 @@ import pytest
 from nltk import Tree
 
 from pib_bench import list_tasks
+from pib_bench.data.grammar_task import GRAMMARS
 from pib_bench.data.release import manifest
-from pib_bench.data.tasks import GRAMMARS
 from pib_bench.data.version import DATASET_VERSION
 
 GRAMMAR_TASKS = [task.name for task in list_tasks("sva-*,npi-*,gap-*")]
@@ -34,9 +34,17 @@ def test_there_are_24_tasks_and_one_lacks_t_only(all_rows):
 
 
 def test_rows_do_not_change_without_a_new_version(all_rows):
-    assert {name: rows.content_hash for name, rows in all_rows.items()} == manifest.read_manifest()[
-        DATASET_VERSION
-    ]
+    pinned = manifest.release_of(DATASET_VERSION)
+    assert pinned.tasks.keys() == all_rows.keys()
+    for name, rows in all_rows.items():
+        task, present = rows.task, "t_only" in rows.partitions
+        assert pinned.tasks[name] == manifest.ReleasedTask(
+            content_hash=rows.content_hash,
+            family=task.family.name,
+            synthetic=task.synthetic,
+            has_t_only=present,
+        )
+        assert task.has_t_only == present and (task.synthetic or task.family in pinned.families.items())
 
 
 def test_a_pinned_version_cannot_be_pinned_again(monkeypatch, tmp_path):
@@ -49,7 +57,7 @@ def test_a_pinned_version_cannot_be_pinned_again(monkeypatch, tmp_path):
 def test_rows_do_not_depend_on_the_hash_seed(all_rows):
     script = (
         "from pib_bench.data import rows, tasks\n"
-        "print(rows.generate_rows(tasks.find_task('gap-hard-none')).content_hash)"
+        "print(rows.digest(tasks.find_task('gap-hard-none').generate()))"
     )
     environment = os.environ | {"PYTHONHASHSEED": "4321"}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)

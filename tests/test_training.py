@@ -13,13 +13,15 @@ from transformers import AutoModel, AutoTokenizer
 
 from helpers import variant
 from pib_bench import load_protocol
-from pib_bench.measures.run import examples, prepare, run_job
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
-from pib_bench.results.entry import RunId
-from pib_bench.runner.jobs import make_job
+from pib_bench.runs.kinds import KINDS as RUN_KINDS
+from pib_bench.runs.kinds import make_job
+from pib_bench.runs.measuring import run_job
+from pib_bench.runs.tokenized import TokenizedJob
+from pib_bench.schema.entry import RunId
 from pib_bench.training.batching import group_by_length
-from pib_bench.training.learner import Learner, rate_factor
+from pib_bench.training.learner import Learner, learning_rate_factor
 from pib_bench.training.loop import batches
 from tiny_models import KINDS, save_tiny
 
@@ -82,7 +84,7 @@ def test_a_run_matches_a_plain_loop(all_rows, tmp_path, architecture, kind, rate
     bits, confusion = plain_loop(folder, job)
     assert record.block_bits == pytest.approx([] if kind == "sweep" else bits, abs=2e-3)
     assert record.confusion == confusion
-    assert (record.trained_rows, record.scored_rows) == job.workload()
+    assert (record.trained_rows, record.scored_rows) == RUN_KINDS[kind].workload(job)
 
 
 @pytest.mark.parametrize("protocol", ["smoke", "paper"])
@@ -138,7 +140,7 @@ def test_grouping_by_length_is_as_cheap_as_brute_force(lengths, pass_cost):
 @pytest.mark.parametrize(("kind", "quarter_way"), [("encoder", 0.5 + 0.5**1.5), ("encoder-decoder", 0.75)])
 def test_the_papers_schedules(kind, quarter_way):
     recipe = load_protocol("paper").settings_for(kind)
-    factors = [rate_factor(recipe, step, 800) for step in (39, 79, 260, 440)]
+    factors = [learning_rate_factor(recipe, step, 800) for step in (39, 79, 260, 440)]
     assert factors == pytest.approx([0.5, 1, quarter_way, 0.5])
 
 
@@ -146,12 +148,13 @@ def test_the_lstms_sparse_gradients_give_the_steps_of_dense_ones(all_rows):
     job = make_job(
         RunId(task=TASK, kind="mdl_s", seed=1), all_rows[TASK], variant(settings={"mdl_rows": 80}), "lstm"
     )
-    setup, tokens = prepare(load_backbone(ModelSpec("lstm"), torch.device("cpu")), job, LEARNING_RATE)
+    tokenized = TokenizedJob.of(job, load_backbone(ModelSpec("lstm"), torch.device("cpu")), LEARNING_RATE)
+    setup = tokenized.setup
     tables = []
     for sparse in (True, False):
         learner = Learner(replace(setup, piece_tokens=200), 5)
         learner.classifier.encoder.embedding.sparse = sparse
-        for batch in batches(examples(job.train, tokens), 16):
+        for batch in batches(tokenized.train, 16):
             learner.step(batch)
         tables.append(learner.classifier.encoder.embedding.weight)
     torch.testing.assert_close(*tables, atol=1e-5, rtol=0)

@@ -71,7 +71,7 @@ def test_words_get_their_own_frozen_vectors_and_unknown_ones_zeros(saved):
     assert sum(weight.numel() for weight in trained) == backbone.info.parameters == 4 * 300 * (3 + 300 + 2)
 
 
-def test_other_vectors_give_other_runs_and_missing_words_a_warning(saved, capsys):
+def test_other_vectors_give_other_runs_and_missing_words_a_warning(saved, caplog):
     def run(seed):
         rng = Random(seed)
         path = saved(
@@ -82,7 +82,7 @@ def test_other_vectors_give_other_runs_and_missing_words_a_warning(saved, capsys
     first, second = run(1), run(2)
     assert first.model.name == "lstm+v.txt"
     assert first.tasks[TASK].mdl_t_bits != second.tasks[TASK].mdl_t_bits
-    assert "does not know 11% of the tokens" in capsys.readouterr().err
+    assert "does not know 11% of the tokens" in caplog.text
 
 
 def test_vectors_of_another_language_are_refused(saved):

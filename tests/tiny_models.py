@@ -6,7 +6,7 @@ import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from transformers import AutoConfig, AutoModel, BertTokenizer, PreTrainedTokenizerFast
 
-from pib_bench.data.tasks import GRAMMARS
+from pib_bench.data.grammar_task import GRAMMARS
 
 _WORDS = sorted(
     {word for path in GRAMMARS.glob("*.fcfg") for word in re.findall(r"[a-z]+", path.read_text().lower())}

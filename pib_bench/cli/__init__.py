@@ -1,5 +1,6 @@
 """The `pib-bench` command: thin wrappers over the Python API."""
 
+import logging
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 import typer
 
 from pib_bench.cli import audit, data, evaluate, explain, leaderboard, merge, predict, report
-from pib_bench.errors import PibBenchError
+from pib_bench.errors import ON_COMMAND_LINE, PibBenchError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
@@ -39,8 +40,23 @@ def _root(
     """Will a pretrained model learn the right feature (t) or a shortcut (s)?"""
 
 
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(
+            ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr
+        )
+
+
 def main() -> None:
+    """Run a command, with the log on stderr, advice in flags, and no traceback for bad input."""
+    log, handler, before = logging.getLogger("pib_bench"), _ToStderr(), ON_COMMAND_LINE.set(True)
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
     try:
         app(prog_name="pib-bench")
     except PibBenchError as error:
         sys.exit(f"Error: {error}")
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(logging.NOTSET)
+        ON_COMMAND_LINE.reset(before)

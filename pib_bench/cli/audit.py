@@ -5,20 +5,19 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 import pib_bench
-from pib_bench.cli.options import TaskDir, Tasks
-from pib_bench.cli.own_data import with_own_data
-from pib_bench.terminal import count, percent_down, plain_console, table
+from pib_bench._util.terminal import count, percent_down, plain_console, table
+from pib_bench.cli.options import OWN_DATA, with_options
 
 if TYPE_CHECKING:
     from pib_bench.data.audit.checks import TaskAudit
     from pib_bench.data.own.audit import OwnAudit
 
 
-@with_own_data
-def audit(tasks: Tasks = None, task_dir: TaskDir = None, **data: Any) -> None:
+@with_options("tasks task_dir", **OWN_DATA)
+def audit(**options: Any) -> None:
     """Check the labels, shortcuts, repeats, leaks, twins and balance of the rows. Exits 1 on a fault."""
-    audits: list[Any] = pib_bench.audit(tasks, task_dir=task_dir, **data)
-    if data["data"] is None:
+    audits = pib_bench.audit(**options)
+    if options["data"] is None:
         _show_tasks(audits)
     else:
         _show_own(audits[0])
@@ -28,7 +27,7 @@ def audit(tasks: Tasks = None, task_dir: TaskDir = None, **data: Any) -> None:
 
 def _show_own(found: "OwnAudit") -> None:
     # Imported here, so that --help answers at once.
-    from pib_bench.data.own.display import partition_report
+    from pib_bench.reporting.own_data import partition_report
 
     verdict = "Passed: every partition has enough rows, and no text has two labels or is in two folds."
     faults = [f"Fault: {fault}." for fault in found.faults]

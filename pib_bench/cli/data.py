@@ -1,19 +1,20 @@
 """Commands that list, show, build and publish the data."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import pib_bench
-from pib_bench.cli.options import TaskDir, Tasks
+from pib_bench._util.terminal import count, plain_console, table
+from pib_bench.cli.options import with_options
 from pib_bench.data.version import DATASET_VERSION
-from pib_bench.terminal import count, plain_console, table
 
 
-def tasks(tasks: Tasks = None, task_dir: TaskDir = None) -> None:
+@with_options("tasks task_dir")
+def tasks(**options: Any) -> None:
     """List the tasks, each with its target feature t and its spurious feature s."""
-    found = pib_bench.list_tasks(tasks, task_dir=task_dir)
+    found = pib_bench.list_tasks(**options)
     rows = table("task", "t holds when", "s holds when", text_columns=3)
     rows.columns[0].no_wrap = True
     for task in found:
@@ -21,37 +22,37 @@ def tasks(tasks: Tasks = None, task_dir: TaskDir = None) -> None:
     plain_console().print(rows)
 
 
+@with_options("task_dir")
 def sample(
     task: Annotated[str, typer.Argument(metavar="TASK")],
     rows: Annotated[int, typer.Option("--rows", "-n", help="Rows from each partition.")] = 3,
     seed: Annotated[int | None, typer.Option(help="Draw other rows.")] = None,
-    task_dir: TaskDir = None,
+    **options: Any,
 ) -> None:
     """Show rows from each partition of a task."""
     shown = None
-    for row in pib_bench.sample(task, rows, seed=seed, task_dir=task_dir):
+    for row in pib_bench.sample(task, rows, seed=seed, **options):
         if row["partition"] != shown:
             shown = row["partition"]
             print(f"{shown} (label {row['label']})")
         print(f"  {row['text']}")
 
 
-def build(
-    directory: Annotated[Path, typer.Argument(metavar="DIR")], tasks: Tasks = None, task_dir: TaskDir = None
-) -> None:
+@with_options("tasks task_dir")
+def build(directory: Annotated[Path, typer.Argument(metavar="DIR")], **options: Any) -> None:
     """Write a Hugging Face dataset that datasets.load_dataset(DIR, task) opens."""
-    built = pib_bench.build(directory, tasks, task_dir=task_dir)
+    built = pib_bench.build(directory, **options)
     print(f"Built {count(len(built), 'task')} in {directory}. To open one:")
     print(f"  datasets.load_dataset({str(directory)!r}, {built[0]!r})")
 
 
+@with_options("tasks task_dir")
 def publish(
     repo_id: Annotated[str, typer.Argument(metavar="REPO_ID")],
-    tasks: Tasks = None,
-    task_dir: TaskDir = None,
     tag: Annotated[str, typer.Option(help="The tag of the uploaded commit.")] = DATASET_VERSION,
     private: Annotated[bool, typer.Option("--private", help="Make a new repository private.")] = False,
+    **options: Any,
 ) -> None:
     """Upload the dataset to the Hugging Face Hub, and tag its version."""
-    url = pib_bench.publish(repo_id, tasks, task_dir=task_dir, tag=tag, private=private)
+    url = pib_bench.publish(repo_id, tag=tag, private=private, **options)
     print(f"Published {url} with the tag {tag}.")

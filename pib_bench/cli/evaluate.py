@@ -1,76 +1,26 @@
 """The command that evaluates a model."""
 
 import sys
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 import pib_bench
-from pib_bench.cli.options import (
-    Device,
-    Lora,
-    Model,
-    Overwrite,
-    ProtocolName,
-    RandomInit,
-    Revision,
-    TaskDir,
-    Tasks,
-    TrustRemoteCode,
-    Vectors,
-    Workers,
+from pib_bench.cli.options import OWN_DATA, Option, with_options
+
+
+@with_options(
+    "model revision protocol tasks task_dir output overwrite device workers random_init trust_remote_code "
+    "vectors lora",
+    output=Option(str, None, "The entry to write or resume. By default, one in results/.", "FILE"),
+    precision=Option(str, "auto", "auto, float32 or bfloat16."),
+    executor=Option(str, "local", "local, or ray for a Ray cluster."),
+    shard=Option(str, None, "Do the Kth of N parts, for `pib-bench merge` to join.", "K/N"),
+    dry_run=Option(bool, False, "Print the planned runs and the estimated time."),
+    **OWN_DATA,
 )
-from pib_bench.cli.own_data import with_own_data
-
-
-@with_own_data
-def evaluate(
-    model: Model,
-    revision: Revision = None,
-    protocol: ProtocolName = "quick",
-    tasks: Tasks = None,
-    task_dir: TaskDir = None,
-    output: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="The entry to write or resume. By default, one in results/."),
-    ] = None,
-    overwrite: Overwrite = False,
-    device: Device = "auto",
-    workers: Workers = None,
-    random_init: RandomInit = False,
-    trust_remote_code: TrustRemoteCode = False,
-    vectors: Vectors = None,
-    lora: Lora = False,
-    precision: Annotated[str, typer.Option(help="auto, float32 or bfloat16.")] = "auto",
-    executor: Annotated[str, typer.Option(help="local, or ray for a Ray cluster.")] = "local",
-    shard: Annotated[
-        str | None, typer.Option(metavar="K/N", help="Do the Kth of N parts, for `pib-bench merge` to join.")
-    ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the planned runs and the estimated time.")
-    ] = False,
-    **data: Any,
-) -> None:
+def evaluate(**options: Any) -> None:
     """Run the MDL probes and the rate sweep, and write a leaderboard entry."""
-    evaluation = pib_bench.Evaluation(
-        model,
-        revision=revision,
-        protocol=protocol,
-        tasks=tasks,
-        task_dir=task_dir,
-        output=output,
-        overwrite=overwrite,
-        device=device,
-        workers=workers,
-        random_init=random_init,
-        trust_remote_code=trust_remote_code,
-        vectors=vectors,
-        lora=lora,
-        precision=precision,
-        executor=executor,
-        shard=shard,
-        **data,
-    )
+    dry_run = options.pop("dry_run")
+    evaluation = pib_bench.Evaluation(**options)
     if dry_run:
         evaluation.show()
         return

@@ -2,31 +2,29 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import pib_bench
-from pib_bench.cli.options import Device, TrustRemoteCode
-from pib_bench.files import BOARD_FILE, BOARD_FOLDER
-from pib_bench.terminal import count, plain_console
+from pib_bench._util.files import BOARD_FILE, BOARD_FOLDER
+from pib_bench._util.terminal import count, plain_console
+from pib_bench.cli.options import with_options
 
 app = typer.Typer(no_args_is_help=True, help="Check and submit entries, and build the leaderboard.")
 Folder = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The leaderboard's folder.")]
 
 
 @app.command()
+@with_options("device trust_remote_code")
 def validate(
     entries: Annotated[list[Path], typer.Argument(metavar="ENTRY...")],
     rerun: Annotated[int, typer.Option(metavar="N", help="Repeat N of its runs, chosen at random.")] = 0,
-    device: Device = "auto",
-    trust_remote_code: TrustRemoteCode = False,
+    **options: Any,
 ) -> None:
     """Check that an entry may be ranked, and recompute its figures from its runs."""
     for path in entries:
-        entry = pib_bench.leaderboard.validate(
-            path, rerun=rerun, device=device, trust_remote_code=trust_remote_code
-        )
+        entry = pib_bench.leaderboard.validate(path, rerun=rerun, **options)
         repeated = f" {count(min(rerun, len(entry.runs)), 'run')} gave much the same again." if rerun else ""
         _say(f"{path} is valid: its figures follow from its {count(len(entry.runs), 'run')}.{repeated}")
     _say("This cannot prove that the runs took place." + ("" if rerun else " --rerun N repeats N of them."))

@@ -1,28 +1,29 @@
 """The command that joins shards."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import pib_bench
-from pib_bench.cli.options import Overwrite
-from pib_bench.terminal import count, plain_console
+from pib_bench._util.terminal import count, plain_console
+from pib_bench.cli.options import with_options
 
 
+@with_options("overwrite")
 def merge(
     entries: Annotated[list[Path], typer.Argument(metavar="ENTRY...")],
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The entry to write. By default, one in results/.")
     ] = None,
-    overwrite: Overwrite = False,
+    **options: Any,
 ) -> None:
     """Join the partial entries that `evaluate --shard` wrote."""
     # Imported here, so that --help answers at once.
-    from pib_bench.results.display import verdict_of
-    from pib_bench.results.entry_file import default_path
+    from pib_bench.reporting.entry_text import closing_report
+    from pib_bench.runs.entry_file import default_path
 
-    entry = pib_bench.merge(entries, output, overwrite=overwrite)
+    entry = pib_bench.merge(entries, output, **options)
     console = plain_console()
     if entry.partial:
         unfinished = count(len(entry.dataset.tasks) - len(entry.tasks), "task")
@@ -32,5 +33,5 @@ def merge(
             soft_wrap=True,
         )
     else:
-        console.print(verdict_of(entry))
+        console.print(closing_report(entry))
     console.print(f"\nWrote {output or default_path(entry)}", soft_wrap=True)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import pib_bench
-from pib_bench.terminal import plain_console
+from pib_bench._util.terminal import plain_console
 
 
 def report(

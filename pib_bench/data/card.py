@@ -6,11 +6,11 @@ from typing import Any
 
 import yaml
 
-from pib_bench.data.partitions import FOLDS
+from pib_bench._util.files import read_text, shipped
 from pib_bench.data.rows import TaskRows
 from pib_bench.data.version import DATASET_VERSION
 from pib_bench.errors import PibBenchError
-from pib_bench.files import read_text, shipped
+from pib_bench.schema.partitions import FOLDS
 
 Config = dict[str, Any]
 
@@ -26,7 +26,7 @@ def readme(built: Sequence[TaskRows], earlier: Sequence[Config]) -> str:
 
 
 def configs_in(path: Path) -> list[Config]:
-    """The configs of an earlier build. Any other README is refused, since a build would replace it."""
+    """Read the configs of an earlier build. Any other README is refused, since a build would replace it."""
     if not path.exists():
         return []
     metadata, _ = _split(read_text(path))

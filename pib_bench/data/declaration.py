@@ -8,11 +8,11 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
-from pib_bench.data.partitions import Truth
+from pib_bench._util.files import read_toml
 from pib_bench.errors import PibBenchError, summarize
-from pib_bench.files import read_toml
 from pib_bench.grammar.rules import WEIGHT
 from pib_bench.grammar.sampler import DEFAULT_MAX_DEPTH
+from pib_bench.schema.partitions import Truth
 
 MAX_ROWS_PER_PARTITION = 100_000
 MAX_CASES = 1000
@@ -65,11 +65,25 @@ class RowCounts(_Declared):
     test: RowCount = 1000
 
 
+class FamilyName(_Declared):
+    name: str
+    title: str
+
+
+class CheckerName(_Declared):
+    """Which construction, and which of its shortcuts, the audit's reader of English looks for."""
+
+    target: str
+    spurious: str
+
+
 class Declaration(_Declared):
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,79}$")
     grammar: Names = Field(min_length=1)
     target: Feature
     spurious: Feature
+    family: FamilyName | None = None
+    checker: CheckerName | None = None
     defaults: Constraint = {}
     distinct: Names = []
     depth: Names = []
@@ -96,7 +110,7 @@ class Declaration(_Declared):
 
 
 def _expand(constraint: Constraint) -> list[Case]:
-    """A list of values stands for each of them, equally often."""
+    """List a constraint's cases. A list of values stands for each of them, equally often."""
     choices = {name: values for name, values in constraint.items() if name != WEIGHT}
     count = math.prod(len(values) for values in choices.values())
     _require_few(count)
@@ -113,7 +127,7 @@ def _require_few(cases: int) -> None:
 
 
 def read_declarations(path: Path) -> list[Declaration]:
-    """Each `[tasks.NAME]` table of a file, over the file's top-level keys."""
+    """Read each `[tasks.NAME]` table of a file, over the file's top-level keys."""
     shared = read_toml(path)
     tasks = shared.pop("tasks", None)
     if not isinstance(tasks, dict) or not tasks or not all(isinstance(task, dict) for task in tasks.values()):

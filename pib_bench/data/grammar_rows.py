@@ -6,14 +6,14 @@ from fractions import Fraction
 from random import Random
 from typing import Any
 
+from pib_bench._util.stable import seeded, shuffled
 from pib_bench.data.declaration import Case, Declaration, Feature
-from pib_bench.data.partitions import CORE_PARTITIONS, FOLDS, TRUTH, Fold, Partition, Truth
 from pib_bench.errors import PibBenchError, suggestion
 from pib_bench.grammar import Grammar, GrammarError, Sampler, Sentence, read_category
 from pib_bench.grammar.rules import name_of
 from pib_bench.grammar.sampler import Goal
 from pib_bench.grammar.shapes import Finder
-from pib_bench.stable import seeded, shuffled
+from pib_bench.schema.partitions import CORE_PARTITIONS, FOLDS, TRUTH, Fold, Partition, Truth
 
 _MAX_MISSES_IN_A_ROW = 2000
 Row = dict[str, Any]
@@ -56,7 +56,7 @@ class RowGenerator:
         return [row for fold in FOLDS for row in shuffled(by_fold[fold], seeded(self._task.name, fold))]
 
     def _twin_goals(self, truth: Truth) -> list[Goal]:
-        """A twin flips t and keeps s, unless no sentence can."""
+        """List what a row's twin may be. It flips t and keeps s, unless no sentence can."""
         cases: list[Case] = self._task.cases(Truth(not truth.t, truth.s))
         cases = cases or self._task.cases(Truth(not truth.t, not truth.s))
         return [self._sampler.goal(case.features) for case in cases]
@@ -130,7 +130,7 @@ class RowGenerator:
 
 
 def apportion(total: int, shares: list[Fraction]) -> list[int]:
-    """Whole counts that sum to `total`, each within 1 of its exact share."""
+    """Return whole counts that sum to `total`, each within 1 of its exact share."""
     whole = sum(shares)
     running = Fraction()
     counts: list[int] = []

@@ -4,21 +4,30 @@ import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pib_bench._util.files import StrPath, replacing, require_writable_folder, user_path, write_text
 from pib_bench.data.card import configs_in, readme
 from pib_bench.data.mixes import draw, rate_mix
-from pib_bench.data.partitions import FOLDS
 from pib_bench.data.rows import TaskRows, load_rows
 from pib_bench.data.tasks import Patterns, find_task, list_tasks
 from pib_bench.errors import PibBenchError, require_positive
-from pib_bench.files import StrPath, replacing, require_writable_folder, user_path, write_text
+from pib_bench.schema.partitions import FOLDS
 
 _LABEL = datasets.ClassLabel(names=["t_fails", "t_holds"])
 
 
 def build(directory: StrPath, tasks: Patterns = None, *, task_dir: StrPath | None = None) -> list[str]:
-    """Write a dataset folder with one config a task, and return the tasks' names.
+    """Write a folder that `datasets.load_dataset` opens, with one config a task.
 
-    Tasks that an earlier build left in the folder stay, if they are of the same version.
+    Args:
+        directory: The folder. Tasks that an earlier build left there stay, if they are of the same version.
+        tasks: Names or globs, such as `sva-*`. By default, every task.
+        task_dir: A folder of your own grammars and task declarations.
+
+    Returns:
+        The names of the tasks.
+
+    Raises:
+        PibBenchError: A task is unknown or faulty, or the folder holds another README.
     """
     folder = user_path(directory)
     if "[" in str(directory):
@@ -38,7 +47,18 @@ def build(directory: StrPath, tasks: Patterns = None, *, task_dir: StrPath | Non
 
 
 def load_task(task: str, *, task_dir: StrPath | None = None) -> datasets.DatasetDict:
-    """What `datasets.load_dataset` gives for a built folder, without building one."""
+    """Load a task as `datasets.load_dataset` would from a built folder, without building one.
+
+    Args:
+        task: The task's name.
+        task_dir: A folder of your own grammars and task declarations.
+
+    Returns:
+        The splits `train`, `validation` and `test`, and the test rows of each partition under its name.
+
+    Raises:
+        PibBenchError: The task is unknown or faulty.
+    """
     (rows,) = load_rows([find_task(task, task_dir)])
     return datasets.DatasetDict({split: _dataset(table) for split, table in splits(rows).items()})
 
@@ -46,7 +66,21 @@ def load_task(task: str, *, task_dir: StrPath | None = None) -> datasets.Dataset
 def training_set(
     task: str, rate: float, seed: int = 1, *, size: int = 2000, task_dir: StrPath | None = None
 ) -> datasets.Dataset:
-    """The rows that the sweep trains on, in its order. `rate` is the fraction of them that is `s_only`."""
+    """Draw the rows that the sweep trains on, in its order.
+
+    Args:
+        task: The task's name.
+        rate: The share of counterexamples (`s_only` rows), such as 0.05 for 5%. Their count is rounded up.
+        seed: Chooses the rows and their order.
+        size: The number of rows.
+        task_dir: A folder of your own grammars and task declarations.
+
+    Returns:
+        The training set. What is not `s_only` is half `both` and half `neither`.
+
+    Raises:
+        PibBenchError: The task is unknown, or has too few rows.
+    """
     (rows,) = load_rows([find_task(task, task_dir)])
     return _dataset(rate_mix(rows, rate, size, seed))
 
@@ -54,7 +88,20 @@ def training_set(
 def sample(
     task: str, rows: int = 3, *, seed: int | None = None, task_dir: StrPath | None = None
 ) -> datasets.Dataset:
-    """Some training rows of each partition: the first ones, or a seed's choice."""
+    """Take some training rows of each partition, to read.
+
+    Args:
+        task: The task's name.
+        rows: How many of each.
+        seed: Draws other rows than the first ones.
+        task_dir: A folder of your own grammars and task declarations.
+
+    Returns:
+        The rows, one partition after the other.
+
+    Raises:
+        PibBenchError: The task is unknown, or has too few rows.
+    """
     require_positive(rows, "rows")
     (source,) = load_rows([find_task(task, task_dir)])
     return _dataset(
@@ -63,7 +110,7 @@ def sample(
 
 
 def splits(rows: TaskRows) -> dict[str, pa.Table]:
-    """The folds, then the test rows by partition. An empty split would break its whole config."""
+    """Return the folds, then the test rows by partition. An empty split would break its whole config."""
     folds: dict[str, pa.Table] = {fold: rows.select(fold) for fold in FOLDS}
     return folds | {partition: rows.select("test", partition) for partition in rows.partitions}
 

@@ -6,14 +6,17 @@ from fractions import Fraction
 
 import pyarrow as pa
 
-from pib_bench.data.partitions import Fold, Partition
+from pib_bench._util.stable import seeded, shuffled
 from pib_bench.data.rows import TaskRows
 from pib_bench.errors import PibBenchError
-from pib_bench.stable import seeded, shuffled
+from pib_bench.schema.partitions import CORE_PARTITIONS, FOLDS, Fold, Partition
 
 
 def rate_counts(rate: float, size: int) -> dict[Partition, int]:
-    """`s_only` gets its share, rounded up. The rest is halved, and an odd row goes to `both`."""
+    """Count a training set's rows by partition.
+
+    `s_only` gets its share, rounded up. The rest is halved, and an odd row goes to `both`.
+    """
     if not 0 <= rate <= 1:
         raise PibBenchError(f"A rate is a fraction from 0 to 1, such as 0.05 for 5%, not {rate}.")
     if size < 1:
@@ -25,7 +28,7 @@ def rate_counts(rate: float, size: int) -> dict[Partition, int]:
 
 
 def rate_mix(rows: TaskRows, rate: float, size: int, seed: int) -> pa.Table:
-    """A shuffled training set. With one seed, a higher rate's `s_only` rows include a lower one's."""
+    """Draw a shuffled training set. With one seed, a higher rate's `s_only` rows include a lower one's."""
     # NumPy's integers are welcome. 1.0 is not, since it would hash to other rows than 1.
     seed, size = operator.index(seed), operator.index(size)
     parts = [
@@ -42,7 +45,7 @@ def contrast(
     seed: int,
     alternate: bool = False,
 ) -> pa.Table:
-    """Equal numbers of two partitions: shuffled, or in turn so that even a short prefix holds both."""
+    """Draw equal numbers of two partitions: shuffled, or in turn so that even a short prefix holds both."""
     counts = (size - size // 2, size // 2)
     parts = [draw(rows, fold, partition, count, seed) for partition, count in zip(pair, counts, strict=True)]
     if alternate:
@@ -51,7 +54,7 @@ def contrast(
 
 
 def draw(rows: TaskRows, fold: Fold, partition: Partition, count: int, seed: int | None = None) -> pa.Table:
-    """Rows of one partition: a seed's sample or, with no seed, the first ones."""
+    """Take rows of one partition: a seed's sample or, with no seed, the first ones."""
     pool = rows.select(fold, partition)
     if count > pool.num_rows:
         raise PibBenchError(
@@ -63,3 +66,13 @@ def draw(rows: TaskRows, fold: Fold, partition: Partition, count: int, seed: int
     return pool.take(
         shuffled(range(pool.num_rows), seeded("draw", rows.task.name, fold, partition, int(seed)))[:count]
     )
+
+
+def probed_texts(rows: TaskRows, most: int) -> list[str]:
+    """Take equal numbers of each core partition, one after the other, for probes on frozen features.
+
+    Nothing is tested afterwards, so small data may give the rows of every fold.
+    """
+    pools = [pa.concat_tables(rows.select(fold, part) for fold in FOLDS)["text"] for part in CORE_PARTITIONS]
+    size = min(most, *map(len, pools))
+    return [text for pool in pools for text in pool[:size].to_pylist()]

@@ -1,21 +1,24 @@
 """A task's rows: generated once, then read from the cache."""
 
 import hashlib
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pib_bench.data.own.source import OwnTask
-from pib_bench.data.partitions import PARTITIONS, Fold, Partition
-from pib_bench.data.tasks import Task
-from pib_bench.files import cache_dir, replacing, require_writable_folder
-from pib_bench.processes import process_pool, usable_cores
-from pib_bench.stable import digest
+from pib_bench import grammar
+from pib_bench._util import stable
+from pib_bench._util.processes import process_pool, usable_cores
+from pib_bench._util.stable import digest
+from pib_bench._util.store import Store
+from pib_bench.data.task import GeneratedTask, Task
+from pib_bench.schema import partitions
+from pib_bench.schema.partitions import PARTITIONS, Fold, Partition
 
 _HASH_KEY = b"pib_bench_content_hash"
 _COLUMN_TYPES = {
@@ -33,7 +36,7 @@ _COLUMN_TYPES = {
 
 @dataclass(frozen=True)
 class TaskRows:
-    task: Task | OwnTask
+    task: Task
     table: pa.Table
     content_hash: str
 
@@ -49,48 +52,41 @@ class TaskRows:
         return self.table.filter(wanted).drop_columns("fold")
 
 
-def load_rows(tasks: Sequence[Task]) -> list[TaskRows]:
-    """The rows of each task. Those that the cache lacks are generated, on every core."""
-    found = {task.name: _read_cached(task) for task in tasks}
-    missing = [task for task in tasks if found[task.name] is None]
-    if missing:
-        require_writable_folder(cache_dir() / "rows")
+def load_rows(tasks: Sequence[GeneratedTask]) -> list[TaskRows]:
+    """Return the rows of each task. Those that the cache lacks are generated, on every core."""
+    store: Store[pa.Table] = Store(
+        "rows",
+        ".parquet",
+        load=partial(pq.read_table, page_checksum_verification=True),
+        save=partial(pq.write_table, write_page_checksum=True),
+    )
+    keys = {task: f"{task.name}-{digest([task.recipe(), _code_hash(type(task))])[:20]}" for task in tasks}
+    tables = {task: store.get(key) for task, key in keys.items()}
+    if missing := [task for task, table in tables.items() if table is None]:
+        store.require_writable()
         with process_pool(min(len(missing), usable_cores())) as pool:
-            for task, rows in zip(missing, pool.map(generate_rows, missing), strict=True):
-                with replacing(_cache_path(task)) as scratch:
-                    table = rows.table.replace_schema_metadata({_HASH_KEY: rows.content_hash})
-                    pq.write_table(table, scratch, write_page_checksum=True)
-                found[task.name] = rows
-    return [rows for rows in found.values() if rows]
+            for task, table in zip(missing, pool.map(_generate, missing), strict=True):
+                store.put(keys[task], table)
+                tables[task] = table
+    return [
+        TaskRows(task, table.replace_schema_metadata(), table.schema.metadata[_HASH_KEY].decode())
+        for task, table in tables.items()
+        if table is not None
+    ]
 
 
-def generate_rows(task: Task) -> TaskRows:
+def _generate(task: GeneratedTask) -> pa.Table:
     columns = task.generate()
-    table = pa.table({name: pa.array(values, _COLUMN_TYPES[name]) for name, values in columns.items()})
+    arrays = {name: pa.array(values, _COLUMN_TYPES[name]) for name, values in columns.items()}
     # The hash is of the values, since Parquet bytes differ between library versions.
-    return TaskRows(task, table, digest(columns))
-
-
-def _read_cached(task: Task) -> TaskRows | None:
-    path = _cache_path(task)
-    try:
-        table = pq.read_table(path, page_checksum_verification=True)
-    except (OSError, pa.ArrowInvalid):
-        return None
-    return TaskRows(task, table.replace_schema_metadata(), table.schema.metadata[_HASH_KEY].decode())
-
-
-def _cache_path(task: Task) -> Path:
-    return cache_dir() / "rows" / f"{task.name}-{digest([task.recipe(), _generator_hash()])[:20]}.parquet"
+    return pa.table(arrays, metadata={_HASH_KEY: digest(columns)})
 
 
 @cache
-def _generator_hash() -> str:
-    """Part of the cache key, so that an upgrade never serves the rows of older code."""
-    package = Path(__file__).parents[1]
+def _code_hash(kind: type) -> str:
+    """Hash the code that makes a kind of task's rows, so that an upgrade never serves those of older code."""
     sources = [
-        package / "stable.py",
-        *sorted(package.glob("grammar/*.py")),
-        *sorted(package.glob("data/*.py")),
+        *(Path(inspect.getfile(part)) for part in (kind, stable, partitions)),
+        *(path for file in (grammar.__file__, __file__) for path in sorted(Path(file).parent.glob("*.py"))),
     ]
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

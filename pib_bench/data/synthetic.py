@@ -1,40 +1,57 @@
 """The four synthetic tasks: ten symbols a row, where s is the symbol 2."""
 
+import re
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pib_bench.data.partitions import PARTITIONS, TRUTH, Fold
-from pib_bench.stable import digest
+from pib_bench._util.stable import digest
+from pib_bench.data.task import Baseline, Checker, Family, GeneratedTask
+from pib_bench.schema.partitions import PARTITIONS, TRUTH, Fold, Truth
 
 LENGTH = 10
 SYMBOLS = 50_000
 SPURIOUS_SYMBOL = 2
 ROWS_PER_PARTITION: dict[Fold, int] = {"train": 100_000, "validation": 1000, "test": 1000}
 Integers = NDArray[np.int64]
+_TEN_SYMBOLS = re.compile(r"(?:(?:[1-4]\d{4}|[1-9]\d{0,3}|0)(?: |$)){10}")
 
 
-@dataclass(frozen=True)
-class SyntheticTask:
-    """t holds if, at one of the `sites`, the two places are equal, or hold `symbol` where that is given."""
+def _places_of_s(words: list[str]) -> list[str]:
+    return [str([place for place, word in enumerate(words) if word == str(SPURIOUS_SYMBOL)])]
+
+
+@dataclass(eq=False)
+class SyntheticTask(GeneratedTask):
+    """A task on symbols. t holds if the two places of one of the `sites` are equal, or hold a given `symbol`.
+
+    `pattern` says the same as a regular expression, for the audit.
+    """
 
     name: str
     target: str
+    pattern: str
     sites: tuple[tuple[int, int], ...]
     symbol: int | None = None
-    spurious: ClassVar[str] = f"the symbol {SPURIOUS_SYMBOL} occurs"
-    synthetic: ClassVar[bool] = True
-    built_in: ClassVar[bool] = True
+    spurious = f"the symbol {SPURIOUS_SYMBOL} occurs"
+    family = Family("synthetic", "synthetic")
+    synthetic = built_in = True
+    baselines = {"place of 2": Baseline(_places_of_s, 0.55)}  # noqa: RUF012
+
+    def checker(self) -> Checker:
+        target = re.compile(self.pattern)
+        return lambda text: (
+            Truth(bool(target.search(text)), "2" in text.split()) if _TEN_SYMBOLS.fullmatch(text) else None
+        )
 
     def recipe(self) -> object:
         return [self.sites, self.symbol]
 
     def generate(self) -> dict[str, Any]:
-        """The columns of all its rows, with each row's fold."""
         columns: dict[str, list[Any]] = {"fold": [], "text": [], "label": [], "partition": []}
         for fold, size in ROWS_PER_PARTITION.items():
             # NumPy promises a stable stream from a bit generator alone, not from its distributions.
@@ -75,13 +92,13 @@ def _below(bits: np.random.PCG64, bound: int, count: int) -> Integers:
     return (bits.random_raw(count) % np.uint64(bound)).astype(np.int64)
 
 
-SYNTHETIC_TASKS = (
+_NEIGHBOURS = tuple((place, place + 1) for place in range(LENGTH - 1))
+_EACH_PLACE = tuple((place, place) for place in range(LENGTH))
+TASKS = (
+    SyntheticTask("synthetic-adj-dupl", "two neighbours are equal", r"\b(\d+) \1\b", _NEIGHBOURS),
+    SyntheticTask("synthetic-contains-1", "the symbol 1 occurs", r"\b1\b", _EACH_PLACE, symbol=1),
     SyntheticTask(
-        "synthetic-adj-dupl", "two neighbours are equal", tuple((i, i + 1) for i in range(LENGTH - 1))
+        "synthetic-first-last", "the first symbol equals the last", r"^(\d+) .* \1$", ((0, LENGTH - 1),)
     ),
-    SyntheticTask(
-        "synthetic-contains-1", "the symbol 1 occurs", tuple((i, i) for i in range(LENGTH)), symbol=1
-    ),
-    SyntheticTask("synthetic-first-last", "the first symbol equals the last", ((0, LENGTH - 1),)),
-    SyntheticTask("synthetic-prefix-dupl", "the first two symbols are equal", ((0, 1),)),
+    SyntheticTask("synthetic-prefix-dupl", "the first two symbols are equal", r"^(\d+) \1\b", ((0, 1),)),
 )

@@ -1,74 +1,32 @@
 """The catalogue of tasks, built in or from a user's folder."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, ClassVar
 
-from pib_bench.data.declaration import Declaration, read_declarations
-from pib_bench.data.grammar_rows import RowGenerator
-from pib_bench.data.synthetic import SYNTHETIC_TASKS, SyntheticTask
+from pib_bench._util.files import StrPath, user_path
+from pib_bench.data import synthetic
+from pib_bench.data.declaration import read_declarations
+from pib_bench.data.grammar_task import GRAMMARS, GrammarTask
+from pib_bench.data.task import GeneratedTask
 from pib_bench.errors import PibBenchError, suggestion
-from pib_bench.files import StrPath, read_text, shipped, user_path
-from pib_bench.grammar import Grammar, read_grammar
 
-GRAMMARS = shipped("grammars")
 Patterns = str | Sequence[str] | None
 
 
-@dataclass(frozen=True)
-class GrammarTask:
-    declaration: Declaration
-    path: Path
-    synthetic: ClassVar[bool] = False
+def list_tasks(tasks: Patterns = None, *, task_dir: StrPath | None = None) -> list[GeneratedTask]:
+    """List the tasks, built in or from a folder of yours.
 
-    @property
-    def name(self) -> str:
-        return self.declaration.name
+    Args:
+        tasks: Names or globs, such as `sva-*`. By default, every task.
+        task_dir: A folder of your own grammars and task declarations.
 
-    @property
-    def target(self) -> str:
-        return self.declaration.target.description
+    Returns:
+        Each matching task, with its `name`, and its `target` and `spurious` feature in words.
 
-    @property
-    def spurious(self) -> str:
-        return self.declaration.spurious.description
-
-    @property
-    def built_in(self) -> bool:
-        return self.path.parent == GRAMMARS
-
-    def grammar(self) -> Grammar:
-        return read_grammar(*self._grammar_files())
-
-    def recipe(self) -> object:
-        """Everything outside our code that decides the rows."""
-        return [self.declaration.model_dump_json(), *map(read_text, self._grammar_files())]
-
-    def generate(self) -> dict[str, Any]:
-        """The columns of all its rows, with each row's fold."""
-        grammar = self.grammar()
-        try:
-            rows = RowGenerator(self.declaration, grammar).rows()
-        except PibBenchError as error:
-            raise type(error)(f"{self.path}, task {self.name}: {error}") from error
-        return {column: [row[column] for row in rows] for column in rows[0]}
-
-    def _grammar_files(self) -> list[Path]:
-        """Files beside the declaration, or else built-in ones such as the lexicon."""
-        own = {name: self.path.parent / name for name in self.declaration.grammar}
-        return [
-            GRAMMARS / name if not path.exists() and (GRAMMARS / name).exists() else path
-            for name, path in own.items()
-        ]
-
-
-Task = GrammarTask | SyntheticTask
-
-
-def list_tasks(tasks: Patterns = None, *, task_dir: StrPath | None = None) -> list[Task]:
-    """The tasks whose names match any of some globs, or all of them."""
+    Raises:
+        PibBenchError: A name matches no task, or a declaration is faulty.
+    """
     catalogue = _catalogue(task_dir)
     if not tasks:
         return list(catalogue.values())
@@ -83,24 +41,24 @@ def list_tasks(tasks: Patterns = None, *, task_dir: StrPath | None = None) -> li
     ]
 
 
-def find_task(name: str, task_dir: StrPath | None = None) -> Task:
+def find_task(name: str, task_dir: StrPath | None = None) -> GeneratedTask:
     catalogue = _catalogue(task_dir)
     if name not in catalogue:
         raise _unknown(name, catalogue)
     return catalogue[name]
 
 
-def _unknown(name: str, catalogue: dict[str, Task]) -> PibBenchError:
+def _unknown(name: str, catalogue: dict[str, GeneratedTask]) -> PibBenchError:
     return PibBenchError(
         f"No task matches '{name}'.{suggestion(name, catalogue)} `pib-bench tasks` lists them."
     )
 
 
-def _catalogue(task_dir: StrPath | None) -> dict[str, Task]:
-    tasks: list[Task] = [*_declared_in(GRAMMARS), *SYNTHETIC_TASKS]
+def _catalogue(task_dir: StrPath | None) -> dict[str, GeneratedTask]:
+    tasks: list[GeneratedTask] = [*_declared_in(GRAMMARS), *synthetic.TASKS]
     if task_dir is not None:
         tasks += _declared_in(user_path(task_dir))
-    catalogue: dict[str, Task] = {}
+    catalogue: dict[str, GeneratedTask] = {}
     for task in tasks:
         # Names become folder names, and some file systems ignore case.
         if task.name.lower() in map(str.lower, catalogue):

@@ -12,13 +12,16 @@ RUNS_PER_GPU = 4
 
 
 def fitting(backbone: Backbone, free_bytes: float, holds_training: bool = True) -> int:
-    """Workers for which there is room. Main memory holds only the loaded weights of those on a GPU."""
+    """Count the workers for which there is room.
+
+    Main memory holds only the loaded weights of those on a GPU.
+    """
     held = backbone.training_bytes if holds_training else FROZEN_BYTES * backbone.info.parameters
     return int(free_bytes // (held + _BYTES_PER_PROCESS))
 
 
 def runs_per_gpu(backbone: Backbone, free_bytes: float) -> int:
-    """Half of it is left for the larger pieces that a GPU takes."""
+    """Count the runs that fit a GPU. Half of its memory is left for the larger pieces that it takes."""
     return max(1, min(RUNS_PER_GPU, fitting(backbone, free_bytes / 2)))
 
 

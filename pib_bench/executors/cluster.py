@@ -14,12 +14,12 @@ from typing import Any
 import ray
 import torch
 
+from pib_bench._util.processes import WORKER_ENV
 from pib_bench.errors import PibBenchError, summarize
 from pib_bench.executors.capacity import fitting
 from pib_bench.executors.interface import T, Work, Workers, load_same
-from pib_bench.executors.luggage import Luggage, pack_luggage
+from pib_bench.executors.model_files import ModelFiles, read_model_files
 from pib_bench.models.backbone import Backbone, ModelSpec
-from pib_bench.processes import WORKER_ENV
 
 _ATTEMPTS = 3
 
@@ -55,18 +55,18 @@ class RayExecutor:
             scheduling_strategy="SPREAD",
             runtime_env={"env_vars": WORKER_ENV},
         )
-        luggage = ray.put(pack_luggage(replace(spec, revision=backbone.info.revision)))
-        crew = _Crew(
-            worker, (luggage, backbone.info.weights_hash, self.device_type, version("pib-bench")), workers
+        files = ray.put(read_model_files(replace(spec, revision=backbone.info.revision)))
+        pool = _WorkerPool(
+            worker, (files, backbone.info.weights_hash, self.device_type, version("pib-bench")), workers
         )
         try:
-            yield crew.run
+            yield pool.run
         finally:
-            crew.dismiss()
+            pool.shut_down()
 
 
 def _connect() -> None:
-    """A program that has connected already keeps its own connection."""
+    """Connect to Ray. A program that has connected already keeps its own connection."""
     if ray.is_initialized():
         return
     try:
@@ -79,17 +79,17 @@ def _connect() -> None:
 
 
 class _Worker:
-    def load(self, luggage: Luggage, weights_hash: str, device: str, release: str) -> None:
+    def load(self, files: ModelFiles, weights_hash: str, device: str, release: str) -> None:
         if version("pib-bench") != release:
             raise PibBenchError(f"A node has pib-bench {version('pib-bench')}, and this machine {release}.")
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            self._backbone = load_same(luggage.unpack(Path(folder)), weights_hash, device, threads=1)
+            self._backbone = load_same(files.unpack(Path(folder)), weights_hash, device, threads=1)
 
     def run(self, work: Work[T]) -> T:
         return work(self._backbone)
 
 
-class _Crew:
+class _WorkerPool:
     """A worker gets work only once it has loaded the model, so one that Ray cannot place holds up none."""
 
     def __init__(self, worker: Any, model: tuple[Any, ...], count: int) -> None:
@@ -99,7 +99,7 @@ class _Crew:
         self._losses: Counter[int | None] = Counter()
         self._count = count
         for _ in range(count):
-            self._hire()
+            self._add_worker()
 
     def run(self, works: Iterable[Work[T]]) -> Iterator[T]:
         works = iter(works)
@@ -128,11 +128,11 @@ class _Crew:
                 del self._losses[None], self._losses[id(work)]
                 yield result
 
-    def dismiss(self) -> None:
+    def shut_down(self) -> None:
         for actor in [*self._idle, *(actor for actor, _ in self._busy.values())]:
             ray.kill(actor)
 
-    def _hire(self) -> None:
+    def _add_worker(self) -> None:
         actor = self._worker.remote()
         self._busy[actor.load.remote(*self._model)] = actor, None
 
@@ -146,4 +146,4 @@ class _Crew:
                 "Check that every node has pib-bench, and memory to spare."
             ) from error
         ray.kill(actor)
-        self._hire()
+        self._add_worker()

@@ -17,7 +17,7 @@ Work = Callable[[Backbone], T]
 
 class Workers(Protocol):
     def __call__(self, works: Iterable[Work[T]], /) -> Iterator[T]:
-        """Takes work only as it has room for it, and yields the results as they finish."""
+        """Take work only as there is room for it, and yield the results as they finish."""
 
 
 class Executor(Protocol):

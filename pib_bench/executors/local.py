@@ -12,11 +12,11 @@ from typing import Any
 import psutil
 import torch
 
+from pib_bench._util.processes import process_pool, usable_cores
 from pib_bench.executors.capacity import fitting, runs_per_gpu, worth_starting
 from pib_bench.executors.interface import T, Work, Workers, load_same
 from pib_bench.models.backbone import Backbone, ModelSpec
-from pib_bench.models.loading import choose_device
-from pib_bench.processes import process_pool, usable_cores
+from pib_bench.models.devices import choose_device
 
 Submit = Callable[[Work[Any]], Future[Any]]
 
@@ -33,7 +33,7 @@ class LocalExecutor:
         )
 
     def default_workers(self, backbone: Backbone, work: float, runs: int) -> int:
-        """One a core as far as memory allows, since two processes train faster than two threads."""
+        """Return one a core as far as memory allows, since two processes train faster than two threads."""
         if self.device_type == "mps":
             return 1
         on_cpu = self.device_type == "cpu"
@@ -79,7 +79,10 @@ def _run(load: Callable[[], Backbone], work: Work[T]) -> T:
 
 
 def _dispatch(places: list[Submit], works: Iterable[Work[T]]) -> Iterator[T]:
-    """One piece of work waits behind each worker, so that none idles while this process writes the entry."""
+    """Hand out work, and yield the results.
+
+    One piece of work waits behind each worker, so that none idles while this process writes the entry.
+    """
     works = iter(works)
     running = {submit(work): submit for submit, work in zip(places * 2, works, strict=False)}
     while running:

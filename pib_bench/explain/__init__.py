@@ -1,10 +1,46 @@
-"""Why a model takes the feature that it takes. Each function prints a table, writes JSON and returns it."""
+"""Why a model takes the feature that it takes. Each function prints a table, writes JSON and returns it.
 
-from pib_bench.explain.ablation import heads
-from pib_bench.explain.attribution import saliency
-from pib_bench.explain.layer_probes import layers
-from pib_bench.explain.minimal_pairs import pairs
-from pib_bench.explain.perturbation import perturb
-from pib_bench.explain.reduction import reduce
+A method is one module, and one line of `METHODS`. Its names load on first use, so `--help` costs nothing.
+"""
 
-__all__ = ["heads", "layers", "pairs", "perturb", "reduce", "saliency"]
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from pib_bench.explain.ablation import Heads, heads
+    from pib_bench.explain.attribution import Saliency, saliency
+    from pib_bench.explain.layer_probes import Layers, layers
+    from pib_bench.explain.minimal_pairs import Pairs, pairs
+    from pib_bench.explain.perturbation import Perturbation, perturb
+    from pib_bench.explain.reduction import Reduction, reduce
+
+
+class Method(NamedTuple):
+    """Where a method's function and result type are, which options its command has, and its help."""
+
+    module: str
+    result: str
+    options: str
+    question: str
+
+
+METHODS = {
+    "pairs": Method("minimal_pairs", "Pairs", "pairs", "Does the language model prefer the acceptable twin?"),
+    "layers": Method("layer_probes", "Layers", "frozen", "How easily can s and t be read from each layer?"),
+    "saliency": Method("attribution", "Saliency", "tuned", "Which words does a prediction depend on?"),
+    "reduce": Method("reduction", "Reduction", "tuned", "On which few words does a prediction survive?"),
+    "perturb": Method("perturbation", "Perturbation", "tuned", "Does a prediction move when it should?"),
+    "heads": Method("ablation", "Heads", "tuned", "Which attention heads does the fine-tuned model need?"),
+}
+_HOMES = {name: method.module for function, method in METHODS.items() for name in (function, method.result)}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,31 +1,153 @@
 """What each attention head does for a prediction, found by switching it off."""
 
-from collections.abc import Sequence
-from typing import Unpack
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
+import numpy as np
 import torch
+from matplotlib.figure import Figure
+from pydantic import BaseModel
+from rich.console import RenderableType
 from torch import Tensor
 
-from pib_bench.data.partitions import Partition
-from pib_bench.data.tasks import Patterns, Task
+from pib_bench._util.files import StrPath
+from pib_bench._util.terminal import figure, table
+from pib_bench.data.task import Task
+from pib_bench.data.tasks import Patterns
 from pib_bench.errors import PibBenchError
 from pib_bench.explain.attention import Attention
-from pib_bench.explain.carriers import carrier_notes, shares_on
-from pib_bench.explain.options import TuningOptions
-from pib_bench.explain.results import Head, Heads, Sentence
-from pib_bench.explain.subject import Subject
-from pib_bench.explain.tuned import Tuned
-from pib_bench.files import StrPath
+from pib_bench.explain.carriers import Sentence, Shares, carrier_notes, shares_on
+from pib_bench.explain.classifier import TunedClassifier
+from pib_bench.explain.fine_tuning import FineTuning, TunedExplanation
 from pib_bench.models.backbone import TRIAL_TEXT, Backbone
-from pib_bench.scoring import score, tally
+from pib_bench.schema.partitions import Partition
+from pib_bench.schema.protocol import Protocol
+from pib_bench.schema.scoring import score, tally
+
+_HEADS_SHOWN = 12
+
+
+class Head(BaseModel):
+    """What one head does. Layers and heads count from 1, and the margin is logit 1 less logit 0."""
+
+    layer: int
+    head: int
+    error_change: dict[Partition, float]
+    mean_margin_shift: float
+    attention: Shares
+
+
+class Heads(TunedExplanation):
+    """What switching off each attention head does to the predictions."""
+
+    method: Literal["heads"] = "heads"
+    # With every head on, on the rows that were used.
+    errors: dict[Partition, float]
+    # What a head would pay if it attended evenly to every token that it may see.
+    even_attention: Shares
+    heads: list[Head]
+
+    def report(self) -> Iterator[RenderableType]:
+        rows = table("layer", "head", *self.errors, "margin shift", "attends to s", "to t", text_columns=0)
+        shown = sorted(self.heads, key=lambda head: -head.mean_margin_shift)[:_HEADS_SHOWN]
+        for head in shown:
+            changes = (f"{100 * change:+.0f}" for change in head.error_change.values())
+            paid = (figure(share, ".0%") for share in (head.attention.s, head.attention.t))
+            rows.add_row(str(head.layer), str(head.head), *changes, f"{head.mean_margin_shift:.2f}", *paid)
+        s, t = (figure(share, ".0%") for share in (self.even_attention.s, self.even_attention.t))
+        yield rows
+        yield (
+            f"\nThe change in error, in points, without each of the {len(shown)} heads "
+            f"of {len(self.heads)} that move the scores most. "
+            f"A head that attended evenly would pay {s} to s words and {t} to t words."
+        )
+
+    def draw(self) -> Figure:
+        figure = Figure((9, 5.2))
+        changes = {
+            f"{partition} error, head off": [100 * head.error_change[partition] for head in self.heads]
+            for partition in self.errors
+        }
+        paid = {
+            f"attention to {feature} words": [100 * getattr(head.attention, feature) for head in self.heads]
+            for feature in "st"
+            if getattr(self.heads[0].attention, feature) is not None
+        }
+        reach = max(10, *(abs(value) for values in changes.values() for value in values))
+        panels = list(figure.subplots(2, 3).flat)
+        shape = max(head.layer for head in self.heads), max(head.head for head in self.heads)
+        for axes, (title, values) in zip(panels, (changes | paid).items(), strict=False):
+            grid = np.full(shape, math.nan)
+            for head, value in zip(self.heads, values, strict=True):
+                grid[head.layer - 1, head.head - 1] = value
+            scale: dict[str, Any] = (
+                {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
+                if title in changes
+                else {"cmap": "Greys", "vmin": 0}
+            )
+            image = axes.imshow(
+                grid, origin="lower", extent=(0.5, shape[1] + 0.5, 0.5, shape[0] + 0.5), **scale
+            )
+            figure.colorbar(image, ax=axes, label="change in points" if title in changes else "%", shrink=0.8)
+            axes.set(title=title, xlabel="Head", ylabel="Layer", aspect="auto")
+            axes.locator_params(integer=True)
+        for unused in panels[len(changes | paid) :]:
+            unused.remove()
+        return figure
 
 
 def heads(
-    model: StrPath, task: Patterns = None, *, rows: int = 25, **options: Unpack[TuningOptions]
+    model: StrPath,
+    task: Patterns = None,
+    *,
+    rows: int = 25,
+    revision: str | None = None,
+    task_dir: StrPath | None = None,
+    rate: float = 0,
+    protocol: StrPath | Protocol = "quick",
+    learning_rate: float | None = None,
+    output: StrPath | None = None,
+    figure: StrPath | None = None,
+    save: bool = True,
+    device: str = "auto",
+    workers: int | None = None,
+    random_init: bool = False,
+    trust_remote_code: bool = False,
+    vectors: StrPath | None = None,
+    lora: bool = False,
+    quiet: bool = False,
 ) -> Heads:
-    """Switch off each head in turn, on `rows` test rows of each partition."""
-    subject = Subject(model, task, rows, options, _require_attention)
-    tuned, sentences = subject.tuned, subject.sentences()
+    """Fine-tune a model, and switch off each of its attention heads in turn.
+
+    Args:
+        model: A Hub id, a local folder, or `lstm`.
+        task: One task's name. By default, `sva-base-lexical`.
+        rows: How many test rows of each partition to use.
+        revision: A branch, tag or commit of the model.
+        task_dir: A folder of your own grammars and task declarations.
+        rate: The share of counterexamples in the training set, such as 0.2 for 20%.
+        protocol: A built-in protocol's name, a TOML file, or a `Protocol`.
+        learning_rate: By default, it is calibrated on the task.
+        output: The JSON file to write. By default, one in `results/explain/`.
+        figure: Also draw a figure, to this `.svg`, `.pdf` or `.png` file.
+        save: False writes no JSON file. The cache is used all the same.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        workers: Runs at a time. By default, as many as cores, memory and GPUs allow.
+        random_init: Use the architecture without its pretrained weights.
+        trust_remote_code: Run code that comes with the model.
+        vectors: Frozen word vectors for `lstm`, such as GloVe's: a file or a Hub repository.
+        lora: Train adapters in place of every weight.
+        quiet: Print no tables and no progress bar. Messages go to the logger `pib_bench` either way.
+
+    Returns:
+        Each head's effect on the errors and scores, and its attention to the words of s and t.
+
+    Raises:
+        PibBenchError: The model, the task or an option is bad, or the model has no attention.
+    """
+    tuning = FineTuning(locals(), _require_attention)
+    tuned, sentences = tuning.classifier, tuning.sentences()
     texts = [" ".join(sentence.words) for sentence in sentences]
     margins = tuned.margins(texts)
     errors = _errors(sentences, margins)
@@ -49,13 +171,15 @@ def heads(
             )
     if not any(head.mean_margin_shift for head in found):
         raise PibBenchError(f"Switching off heads changes no score of {model}, so there is nothing to show.")
-    return subject.deliver(
-        Heads(**subject.heading(carrier_notes(sentences)), errors=errors, even_attention=even, heads=found)
+    return tuning.output.deliver(
+        Heads(
+            **tuning.common_fields(carrier_notes(sentences)), errors=errors, even_attention=even, heads=found
+        )
     )
 
 
-def attention_by_word(tuned: Tuned, words: Sequence[str]) -> list[Tensor]:
-    """For each layer, (heads, words): the attention that a word gets, averaged over all tokens."""
+def attention_by_word(tuned: TunedClassifier, words: Sequence[str]) -> list[Tensor]:
+    """Return for each layer, as (heads, words), the attention that a word gets, averaged over all tokens."""
     spans = tuned.word_spans(words)
     with Attention(tuned.classifier.encoder) as attention:
         tuned.margins([" ".join(words)])
@@ -65,8 +189,8 @@ def attention_by_word(tuned: Tuned, words: Sequence[str]) -> list[Tensor]:
     ]
 
 
-def _even_attention(tuned: Tuned, words: Sequence[str]) -> list[float]:
-    """A decoder's early words get more, since more tokens see them."""
+def _even_attention(tuned: TunedClassifier, words: Sequence[str]) -> list[float]:
+    """Return what each word would get from a head that attends evenly. A decoder's early words get more."""
     (tokens,) = map(len, tuned.tokenize([" ".join(words)]))
     visible = torch.ones(tokens, tokens)
     visible = visible.tril() if tuned.backbone.info.kind == "decoder" else visible

@@ -11,7 +11,7 @@ _SOFTMAX = (torch.softmax, Tensor.softmax, nn.functional.softmax)
 
 
 class Attention(TorchFunctionMode):
-    """Inside `with`, it counts the attention layers of each pass through the encoder, from 0.
+    """Counts, inside `with`, the attention layers of each pass through the encoder, from 0.
 
     With `off`, that layer's head puts out zeros. Without, `weights` holds those of the last pass,
     each as (rows, heads, queries, keys).
@@ -47,7 +47,7 @@ class Attention(TorchFunctionMode):
         (self._rows, self._tokens), self._layer, self.weights = inputs[0].shape, 0, []
 
     def _is_attention(self, result: Tensor) -> bool:
-        """Some models fold the heads into the rows. A router's softmax has no heads."""
+        """Is this softmax attention? Some models fold the heads into the rows; a router has none."""
         square = result.shape[-2:] == (self._tokens, self._tokens)
         return square and (result.dim() == 4 or (result.dim() == 3 and len(result) > self._rows))
 
@@ -62,6 +62,6 @@ class Attention(TorchFunctionMode):
 
 
 def _fused_weights(query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """The fused kernel never shows its weights, but gives them back for values that are one-hot."""
+    """Get the fused kernel's weights, which it gives back for values that are one-hot."""
     one_hot = torch.eye(key.shape[-2], dtype=value.dtype, device=value.device).expand(*value.shape[:-1], -1)
     return nn.functional.scaled_dot_product_attention(query, key, one_hot, *args, **kwargs)

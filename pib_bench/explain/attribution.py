@@ -1,34 +1,144 @@
 """Saliency: how much each word matters to a prediction, by its gradients."""
 
-from collections.abc import Sequence
-from typing import Unpack
+from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import torch
+from matplotlib.figure import Figure
+from rich.console import RenderableType
+from rich.text import Text
 from torch import Tensor
 
+from pib_bench._util.files import StrPath
+from pib_bench._util.terminal import figure, table
 from pib_bench.data.tasks import Patterns
-from pib_bench.explain.carriers import as_shares, carrier_notes, shares_on
-from pib_bench.explain.options import TuningOptions
-from pib_bench.explain.results import Saliency, SalientSentence, Sentence
-from pib_bench.explain.subject import Subject
-from pib_bench.explain.tuned import Tuned
-from pib_bench.files import StrPath
+from pib_bench.explain.bars import WIDTH, feature_bars
+from pib_bench.explain.carriers import Sentence, Shares, as_shares, carrier_notes, first_of_each, shares_on
+from pib_bench.explain.classifier import TunedClassifier
+from pib_bench.explain.fine_tuning import FineTuning, TunedExplanation
+from pib_bench.reporting.plotting import GREY
+from pib_bench.schema.protocol import Protocol
 
 # More steps are taken until the attributions add up, as they must.
 _STEPS = (16, 64, 256)
 _TOLERATED_GAP = 0.05
 _STEPS_AT_ONCE = 16
 _BASELINE_ROWS = 32
+SALIENCY_NAMES = {
+    "gradient_norm": "gradient norm",
+    "integrated_gradients": "integrated gradients",
+    "uniform": "all words alike",
+}
+# Of a monospaced letter at the default size, in inches.
+_LETTER_WIDTH = 0.0836
+
+
+class SalientSentence(Sentence):
+    """Each word's scores. Integrated gradients are signed, and add up to the margin less the baseline's."""
+
+    gradient_norm: list[float]
+    integrated_gradients: list[float]
+    completeness_gap: float
+
+
+class Saliency(TunedExplanation):
+    """How much of a prediction's saliency lies on the words that carry s and t."""
+
+    method: Literal["saliency"] = "saliency"
+    # Under gradient_norm, integrated_gradients, and uniform: every word alike.
+    shares: dict[str, Shares]
+    sentences: list[SalientSentence]
+
+    def report(self) -> Iterator[RenderableType]:
+        rows = table("share by", "on s words", "on t words")
+        for name, shares in self.shares.items():
+            rows.add_row(SALIENCY_NAMES[name], figure(shares.s, ".0%"), figure(shares.t, ".0%"))
+        examples = table(
+            "partition", "says", "integrated gradients, with the [strongest] word", text_columns=3
+        )
+        for row in first_of_each(self.sentences):
+            examples.add_row(
+                row.partition, str(row.prediction), _highlighted(row.words, row.integrated_gradients)
+            )
+        yield from (rows, "", examples)
+
+    def draw(self) -> Figure:
+        rows = first_of_each(self.sentences)
+        openings = [f"{row.partition:<7} {row.prediction}  " for row in rows]
+        letters = max(len(opening + " ".join(row.words)) for opening, row in zip(openings, rows, strict=True))
+        width = max(WIDTH, 0.3 + _LETTER_WIDTH * letters)
+        figure = Figure((width, 2.9 + 0.28 * len(rows)))
+        grid = figure.add_gridspec(2, height_ratios=[0.3 + 0.28 * len(rows), 2.3])
+        text, shares = (figure.add_subfigure(grid[part]).subplots() for part in range(2))
+        text.set(xlim=(0, (width - 0.1) / _LETTER_WIDTH), ylim=(len(rows) - 0.5, -0.5))
+        text.set_title("Partition, prediction, and integrated gradients by word")
+        text.set_axis_off()
+        for line, (opening, row) in enumerate(zip(openings, rows, strict=True)):
+            text.text(0, line, opening, family="monospace", color=GREY)
+            place, weights = len(opening), as_shares(row.integrated_gradients)
+            for word, weight in zip(row.words, weights, strict=True):
+                box = {"facecolor": "#E69F00", "alpha": weight / max(weights), "linewidth": 0, "pad": 1.5}
+                text.text(place, line, word, family="monospace", bbox=box).set_in_layout(False)
+                place += len(word) + 1
+        found = [(share.s, share.t) for share in self.shares.values()]
+        feature_bars(shares, [SALIENCY_NAMES[name] for name in self.shares], found)
+        shares.set_xlabel("Share of a sentence's saliency")
+        return figure
 
 
 def saliency(
-    model: StrPath, task: Patterns = None, *, rows: int = 20, **options: Unpack[TuningOptions]
+    model: StrPath,
+    task: Patterns = None,
+    *,
+    rows: int = 20,
+    revision: str | None = None,
+    task_dir: StrPath | None = None,
+    rate: float = 0,
+    protocol: StrPath | Protocol = "quick",
+    learning_rate: float | None = None,
+    output: StrPath | None = None,
+    figure: StrPath | None = None,
+    save: bool = True,
+    device: str = "auto",
+    workers: int | None = None,
+    random_init: bool = False,
+    trust_remote_code: bool = False,
+    vectors: StrPath | None = None,
+    lora: bool = False,
+    quiet: bool = False,
 ) -> Saliency:
-    """Gradient norms and integrated gradients by word, on `rows` test rows of each partition."""
-    subject = Subject(model, task, rows, options)
-    sentences = subject.sentences()
-    baseline = mean_embedding(subject.tuned, subject.job.train.texts[:_BASELINE_ROWS])
-    salient = [attribute(subject.tuned, sentence, baseline) for sentence in sentences]
+    """Fine-tune a model, and score how much each word matters to its predictions.
+
+    Args:
+        model: A Hub id, a local folder, or `lstm`.
+        task: One task's name. By default, `sva-base-lexical`.
+        rows: How many test rows of each partition to use.
+        revision: A branch, tag or commit of the model.
+        task_dir: A folder of your own grammars and task declarations.
+        rate: The share of counterexamples in the training set, such as 0.2 for 20%.
+        protocol: A built-in protocol's name, a TOML file, or a `Protocol`.
+        learning_rate: By default, it is calibrated on the task.
+        output: The JSON file to write. By default, one in `results/explain/`.
+        figure: Also draw a figure, to this `.svg`, `.pdf` or `.png` file.
+        save: False writes no JSON file. The cache is used all the same.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        workers: Runs at a time. By default, as many as cores, memory and GPUs allow.
+        random_init: Use the architecture without its pretrained weights.
+        trust_remote_code: Run code that comes with the model.
+        vectors: Frozen word vectors for `lstm`, such as GloVe's: a file or a Hub repository.
+        lora: Train adapters in place of every weight.
+        quiet: Print no tables and no progress bar. Messages go to the logger `pib_bench` either way.
+
+    Returns:
+        Gradient norms and integrated gradients by word, and their shares on s and t.
+
+    Raises:
+        PibBenchError: The model, the task or an option is bad, or the model has no embedding table.
+    """
+    tuning = FineTuning(locals())
+    sentences = tuning.sentences()
+    baseline = mean_embedding(tuning.classifier, tuning.job.train.texts[:_BASELINE_ROWS])
+    salient = [attribute(tuning.classifier, sentence, baseline) for sentence in sentences]
     scores = {
         "gradient_norm": [row.gradient_norm for row in salient],
         "integrated_gradients": [row.integrated_gradients for row in salient],
@@ -41,15 +151,18 @@ def saliency(
             f"by over {_TOLERATED_GAP:.0%}, even with {_STEPS[-1]} steps."
         )
     shares = {name: shares_on(sentences, list(map(as_shares, found))) for name, found in scores.items()}
-    return subject.deliver(Saliency(**subject.heading(notes), shares=shares, sentences=salient))
+    return tuning.output.deliver(Saliency(**tuning.common_fields(notes), shares=shares, sentences=salient))
 
 
-def mean_embedding(tuned: Tuned, texts: Sequence[str]) -> Tensor:
-    """The baseline. Zeros would not do: a model that normalises its input jumps as it leaves them."""
+def mean_embedding(tuned: TunedClassifier, texts: Sequence[str]) -> Tensor:
+    """Average the texts' embeddings, as the baseline.
+
+    Zeros would not do: a model that normalises its input jumps as it leaves them.
+    """
     return torch.cat([_embeddings(tuned, text)[1].flatten(0, -2) for text in texts]).mean(dim=0)
 
 
-def attribute(tuned: Tuned, sentence: Sentence, baseline_word: Tensor) -> SalientSentence:
+def attribute(tuned: TunedClassifier, sentence: Sentence, baseline_word: Tensor) -> SalientSentence:
     # Imported here, since it takes seconds to load and the other explanations do without it.
     from captum.attr import IntegratedGradients
 
@@ -86,8 +199,8 @@ def attribute(tuned: Tuned, sentence: Sentence, baseline_word: Tensor) -> Salien
     )
 
 
-def _embeddings(tuned: Tuned, text: str) -> tuple[Tensor, Tensor]:
-    """The ids, and their embeddings in the model's own layout."""
+def _embeddings(tuned: TunedClassifier, text: str) -> tuple[Tensor, Tensor]:
+    """Return a text's ids, and their embeddings in the model's own layout."""
     ids, seen = torch.tensor(tuned.tokenize([text])), []
 
     def keep(embedded: Tensor) -> Tensor:
@@ -97,3 +210,13 @@ def _embeddings(tuned: Tuned, text: str) -> tuple[Tensor, Tensor]:
     with torch.no_grad(), tuned.editing_embeddings(keep):
         tuned.classifier(ids, torch.ones_like(ids))
     return ids, seen[0]
+
+
+def _highlighted(words: Sequence[str], scores: Sequence[float]) -> Text:
+    shares = as_shares(scores)
+    parts = []
+    for word, share in zip(words, shares, strict=True):
+        strength = share / max(shares)
+        style = f"black on rgb(255,{255 - round(90 * strength)},{255 - round(220 * strength)})"
+        parts.append(Text(f"[{word}]" if strength == 1 else word, style))
+    return Text(" ").join(parts)

@@ -2,12 +2,39 @@
 
 from collections.abc import Sequence
 from statistics import fmean
+from typing import TypeVar
 
-from pib_bench.explain.results import Sentence, Shares
+from pydantic import BaseModel
+
+from pib_bench.schema.partitions import PARTITIONS, Partition
+
+
+class Shares(BaseModel):
+    """A figure on the words of s, and on those of t. Null for a feature that no word carries."""
+
+    s: float | None
+    t: float | None
+
+
+class Sentence(BaseModel):
+    """A test row, with the places of the words that carry s and t, and what the model says of it."""
+
+    partition: Partition
+    words: list[str]
+    s_positions: list[int]
+    t_positions: list[int]
+    prediction: int
+
+
+Row = TypeVar("Row", bound=Sentence)
+
+
+def first_of_each(sentences: Sequence[Row], count: int = 2) -> list[Row]:
+    return [row for part in PARTITIONS for row in [row for row in sentences if row.partition == part][:count]]
 
 
 def shares_on(sentences: Sequence[Sentence], weights: Sequence[Sequence[float]]) -> Shares:
-    """The mean weight on each feature's words, over the sentences that have such words."""
+    """Average the weight on each feature's words, over the sentences that have such words."""
 
     def mean_on(positions: list[list[int]]) -> float | None:
         sums = [sum(row[n] for n in places) for row, places in zip(weights, positions, strict=True) if places]

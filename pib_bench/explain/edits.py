@@ -4,11 +4,11 @@ from collections.abc import Collection
 from random import Random
 from typing import Literal
 
-from pib_bench.data.partitions import TRUTH, Partition, Truth
-from pib_bench.data.tasks import GrammarTask
+from pib_bench._util.stable import WeightedChoice, seeded, shuffled
+from pib_bench.data.grammar_task import GrammarTask
 from pib_bench.grammar import Sampler, Sentence, read_category
 from pib_bench.grammar.shapes import Finder
-from pib_bench.stable import Lottery, seeded, shuffled
+from pib_bench.schema.partitions import TRUTH, Partition, Truth
 
 EXPECTED: dict[str, Literal["stay", "change"]] = {
     "flip s": "stay",
@@ -37,9 +37,9 @@ class Editing:
         }
 
     def cases(self, partition: Partition, count: int, seen: Collection[str]) -> list[Case]:
-        """Up to `count` distinct ones, with no text among those `seen` in training."""
+        """Draw up to `count` distinct cases, with no text among those `seen` in training."""
         truth, rng = TRUTH[partition], seeded("perturb", self._task.name, partition)
-        goals = Lottery([(goal, share) for goal, share in self._goals[truth] if share])
+        goals = WeightedChoice([(goal, share) for goal, share in self._goals[truth] if share])
         found: dict[str, dict[str, str]] = {}
         for _ in range(_TRIES * count):
             if len(found) == count:
@@ -69,7 +69,7 @@ class Editing:
         return self._sampler.closest(sentence, goals, rng).text if goals else None
 
     def _mistyped(self, sentence: Sentence, rng: Random) -> str | None:
-        """Two inner letters change places, in a word that carries neither feature."""
+        """Swap two inner letters, in a word that carries neither feature."""
         words, carriers = sentence.text.split(), self._carriers.positions(sentence.shape)
         places = [
             (position, letter)
@@ -86,7 +86,7 @@ class Editing:
 
 
 def _with_other_nouns(sentence: Sentence, rng: Random) -> str:
-    """Each noun gives way to one that the grammar treats alike, so t and s stay."""
+    """Replace each noun by one that the grammar treats alike, so t and s stay."""
     used, words = {word.lemma for word in sentence.words}, []
     for slot, word in zip(sentence.shape.slots, sentence.words, strict=True):
         others = [other for other in slot.words.items if other.lemma not in used]

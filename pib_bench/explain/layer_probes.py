@@ -1,65 +1,152 @@
 """Where in a model s and t can be read: frozen codelengths at every layer, beside two controls."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from statistics import fmean
-from typing import Any, Unpack
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from pydantic import BaseModel
+from rich.console import RenderableType
 from torch import Tensor
 
-from pib_bench.data.partitions import CORE_PARTITIONS
-from pib_bench.data.rows import load_rows
+from pib_bench._util.files import StrPath
+from pib_bench._util.stable import seeded, shuffled
+from pib_bench._util.terminal import table
+from pib_bench.data.mixes import probed_texts
+from pib_bench.data.selection import Selection
 from pib_bench.data.tasks import Patterns
 from pib_bench.errors import PibBenchError
-from pib_bench.explain.delivery import Delivery
-from pib_bench.explain.options import BackboneOptions, require_known, spec_of
-from pib_bench.explain.results import LayerCodes, Layers
-from pib_bench.explain.subject import one_task
-from pib_bench.explain.tuned import stop_packing
-from pib_bench.files import StrPath
-from pib_bench.forecast.probing import PARTITION_ROWS, probed_texts
-from pib_bench.measures.frozen import Features, frozen_code, whitened
+from pib_bench.explain.bars import WIDTH
+from pib_bench.explain.classifier import stop_packing
+from pib_bench.explain.explanation import Explanation, one_task
+from pib_bench.explain.output import ExplanationOutput
 from pib_bench.models.backbone import Backbone, Tokens, send
 from pib_bench.models.classifier import mean_state
-from pib_bench.models.loading import choose_device, load_backbone
 from pib_bench.models.token_states import same
-from pib_bench.results.entry import PROBE_PARTITIONS
-from pib_bench.runner.coverage import coverage_warnings
-from pib_bench.stable import seeded, shuffled
+from pib_bench.reporting.plotting import FEATURE_STYLES, GREY
+from pib_bench.runs.probe import S_PROBE, T_PROBE
+from pib_bench.schema.partitions import CORE_PARTITIONS
+from pib_bench.session import Session
 from pib_bench.training.batching import MAX_PIECE_TOKENS, map_pieces
+from pib_bench.training.frozen import PARTITION_ROWS, Features, frozen_code, whitened
 
 _SEEDS = (1, 2, 3)
 _LEAST_ROWS = 8
 
 
+class LayerCodes(BaseModel):
+    """One layer's frozen codelengths. Layer 0 is the embeddings."""
+
+    layer: int
+    mdl_s_bits: float
+    mdl_t_bits: float
+    control_bits: float
+
+
+class Layers(Explanation):
+    """The codelengths of s, t and a control task at each layer, in a model and in a random copy."""
+
+    method: Literal["layers"] = "layers"
+    # What guessing costs.
+    uniform_bits: int
+    layers: list[LayerCodes]
+    random_layers: list[LayerCodes]
+
+    def report(self) -> Iterator[RenderableType]:
+        columns = ("MDL(s)", "MDL(t)", "control")
+        models = [layers for layers in (self.layers, self.random_layers) if layers]
+        rows = table("layer", *columns, *(f"random: {name}" for name in columns if self.random_layers))
+        for codes in zip(*models, strict=True):
+            bits = (
+                value for code in codes for value in (code.mdl_s_bits, code.mdl_t_bits, code.control_bits)
+            )
+            rows.add_row(str(codes[0].layer), *(f"{value:.0f}" for value in bits))
+        yield rows
+        yield f"\nIn bits, where guessing costs {self.uniform_bits}. Layer 0 is the embeddings."
+
+    def draw(self) -> Figure:
+        figure = Figure((WIDTH, 3.4))
+        axes = figure.subplots()
+        numbers = [code.layer for code in self.layers]
+        series = {
+            "MDL(s)": ("mdl_s_bits", FEATURE_STYLES["s"]),
+            "MDL(t)": ("mdl_t_bits", FEATURE_STYLES["t"]),
+            "control task": ("control_bits", {"color": GREY, "marker": "^"}),
+        }
+        for name, (field, style) in series.items():
+            axes.plot(numbers, [getattr(code, field) for code in self.layers], label=name, **style)
+            if self.random_layers:
+                bits = [getattr(code, field) for code in self.random_layers]
+                axes.plot(
+                    numbers, bits, label=f"{name}, random model", linestyle="--", fillstyle="none", **style
+                )
+        axes.set(xlabel="Layer", ylabel=f"Bits (guessing costs {self.uniform_bits})", ylim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        figure.legend(loc="outside right center")
+        return figure
+
+
 def layers(
-    model: StrPath, task: Patterns = None, *, rows: int = PARTITION_ROWS, **options: Unpack[BackboneOptions]
+    model: StrPath,
+    task: Patterns = None,
+    *,
+    rows: int = PARTITION_ROWS,
+    revision: str | None = None,
+    task_dir: StrPath | None = None,
+    output: StrPath | None = None,
+    figure: StrPath | None = None,
+    save: bool = True,
+    device: str = "auto",
+    random_init: bool = False,
+    trust_remote_code: bool = False,
+    vectors: StrPath | None = None,
+    quiet: bool = False,
 ) -> Layers:
-    """MDL of s, of t and of a control task at each layer, from `rows` rows of each partition."""
-    require_known(options, BackboneOptions, rows)
+    """Measure how easily s and t can be read from each layer, before any fine-tuning.
+
+    Args:
+        model: A Hub id, a local folder, or `lstm`.
+        task: One task's name. By default, `sva-base-lexical`.
+        rows: How many rows of each partition to probe.
+        revision: A branch, tag or commit of the model.
+        task_dir: A folder of your own grammars and task declarations.
+        output: The JSON file to write. By default, one in `results/explain/`.
+        figure: Also draw a figure, to this `.svg`, `.pdf` or `.png` file.
+        save: False writes no JSON file. The cache is used all the same.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        random_init: Use the architecture without its pretrained weights.
+        trust_remote_code: Run code that comes with the model.
+        vectors: Frozen word vectors for `lstm`, such as GloVe's: a file or a Hub repository.
+        quiet: Print no tables and no progress bar. Messages go to the logger `pib_bench` either way.
+
+    Returns:
+        The codelengths at each layer, beside a control task and a random model.
+
+    Raises:
+        PibBenchError: The model, the task or an option is bad.
+    """
+    keywords = dict(locals())
+    destination, selection = ExplanationOutput(keywords), one_task(task, task_dir)
     if rows < _LEAST_ROWS:
         raise PibBenchError(f"A codelength takes at least {_LEAST_ROWS} rows a partition, not {rows}.")
-    chosen, deliver = one_task(task, options.get("task_dir")), Delivery(options, model, rows)
-    spec, device = spec_of(model, options, frozen=True), choose_device(options.get("device", "auto"))
-    backbone = load_backbone(spec, device)
-    (task_rows,) = load_rows([chosen])
-    for warning in coverage_warnings(backbone, [task_rows]):
-        deliver.reporter.note(warning)
-    texts = probed_texts(task_rows, rows)
-    info, own = backbone.info, _codes(backbone, texts)
-    del backbone
-    untrained = (
-        [] if info.random_init else _codes(load_backbone(replace(spec, random_init=True), device), texts)
-    )
-    return deliver(
+    session = Session.open(keywords, selection, frozen=True)
+    texts = probed_texts(session.rows[0], rows)
+    info, own = session.backbone.info, _codes(session.backbone, texts)
+    del session
+    untrained = []
+    if not info.random_init:
+        control = Session.open(keywords | {"random_init": True}, Selection([]), frozen=True)
+        untrained = _codes(control.backbone, texts)
+    return destination.deliver(
         Layers(
             model=info.name,
             revision=info.revision,
-            random_init=spec.random_init,
-            source=chosen.name,
+            random_init=random_init,
+            source=selection.tasks[0].name,
             notes=[] if untrained else ["This model is not pretrained, so it is its own random control."],
             uniform_bits=2 * len(texts) // len(CORE_PARTITIONS),
             layers=own,
@@ -69,7 +156,7 @@ def layers(
 
 
 def control_labels(texts: Sequence[str]) -> list[bool]:
-    """A random label for each word type (Hewitt and Liang 2019). A text takes that of its last word."""
+    """Label each text by its last word, where each word type has a random label (Hewitt and Liang 2019)."""
     last_words = [text.split()[-1] for text in texts]
     counts, labels, totals = Counter(last_words), {}, [0, 0]
     for word in shuffled(sorted(counts), seeded("control")):
@@ -81,7 +168,7 @@ def control_labels(texts: Sequence[str]) -> list[bool]:
 
 @torch.no_grad()
 def pooled_layers(backbone: Backbone, texts: Sequence[str]) -> dict[int, Tensor]:
-    """By the layer's number, where 0 is the embeddings."""
+    """Return each text's mean state by the layer's number, where 0 is the embeddings."""
     rows = backbone.tokenize(texts)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -104,7 +191,7 @@ def pooled_layers(backbone: Backbone, texts: Sequence[str]) -> dict[int, Tensor]
 
 
 def _starts_with_embeddings(encoder: Any, row: Tokens) -> bool:
-    """Embeddings do not depend on earlier tokens, but for MobileBERT's on the one just before."""
+    """Is the first state free of earlier tokens? MobileBERT's embeddings do read the one just before."""
     ids = torch.tensor([row, [*reversed(row[:-2]), *row[-2:]]])
     first = encoder.layers(ids, torch.ones_like(ids))[0][:, -1]
     return same(first[0], first[1])
@@ -112,7 +199,7 @@ def _starts_with_embeddings(encoder: Any, row: Tokens) -> bool:
 
 def _codes(backbone: Backbone, texts: list[str]) -> list[LayerCodes]:
     places = dict(zip(CORE_PARTITIONS, np.split(np.arange(len(texts)), len(CORE_PARTITIONS)), strict=True))
-    s, t = ([places[partition] for partition in PROBE_PARTITIONS[probe]] for probe in ("mdl_s", "mdl_t"))
+    s, t = ([places[partition] for partition in probe.tested] for probe in (S_PROBE, T_PROBE))
     # On the rows of the t probe, so that all three codes send as many labels.
     t_rows = np.concatenate(t)
     labels = np.array(control_labels([texts[row] for row in t_rows]))

@@ -1,26 +1,37 @@
 """Does a language model prefer the acceptable sentence of a minimal pair?"""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple, Unpack
+from typing import Literal, NamedTuple
 
+from matplotlib.figure import Figure
+from pydantic import BaseModel
+from rich.console import RenderableType
+
+from pib_bench._util.files import StrPath, json_objects, opened_text, require_file_size, user_path
+from pib_bench._util.terminal import table
 from pib_bench.data.own.columns import find_columns
 from pib_bench.data.own.source import MAX_FILE_BYTES
 from pib_bench.data.own.values import as_text
 from pib_bench.data.rows import TaskRows, load_rows
-from pib_bench.data.tasks import Patterns, Task, list_tasks
-from pib_bench.errors import PibBenchError
-from pib_bench.explain.delivery import Delivery
-from pib_bench.explain.language_model import LanguageModel
-from pib_bench.explain.options import Options, require_known, spec_of
-from pib_bench.explain.results import Accuracy, Pair, Pairs
-from pib_bench.files import StrPath, json_objects, opened_text, require_file_size, user_path
-from pib_bench.models.loading import choose_device
+from pib_bench.data.task import GeneratedTask
+from pib_bench.data.tasks import Patterns, list_tasks
+from pib_bench.errors import PibBenchError, option
+from pib_bench.explain.bars import WIDTH, share_bars
+from pib_bench.explain.explanation import Explanation
+from pib_bench.explain.output import ExplanationOutput
+from pib_bench.models.devices import choose_device
+from pib_bench.models.language_model import LanguageModel
+from pib_bench.models.loading import model_spec
+from pib_bench.reporting.plotting import BLUE, GREY
 
+_log = logging.getLogger(__name__)
 _TASK_ROWS = 100
 _BLIMP_KEYS = ("sentence_good", "sentence_bad")
 
@@ -32,28 +43,106 @@ class _Unscored(NamedTuple):
     sentence_bad: str
 
 
+class Pair(BaseModel):
+    """A scored pair. Log-probabilities are in nats."""
+
+    task: str
+    depth: int | None
+    sentence_good: str
+    sentence_bad: str
+    logprob_good: float
+    logprob_bad: float
+
+
+class Accuracy(BaseModel):
+    """The accuracy on a task's pairs of one depth or, where that is null, on all. A tie counts as wrong."""
+
+    task: str
+    depth: int | None
+    pairs: int
+    accuracy: float
+
+
+class Pairs(Explanation):
+    """How often a language model prefers the acceptable sentence of a pair."""
+
+    method: Literal["pairs"] = "pairs"
+    scoring: str
+    accuracy: float
+    accuracies: list[Accuracy]
+    pairs: list[Pair]
+
+    def report(self) -> Iterator[RenderableType]:
+        rows = table("task", "depth", "pairs", "accuracy", text_columns=2)
+        for group in self.accuracies:
+            names = (group.task, "all") if group.depth is None else ("", str(group.depth))
+            rows.add_row(*names, f"{group.pairs:,}", f"{group.accuracy:.1%}")
+        yield rows
+        yield f"\nBy {self.scoring}, it prefers the acceptable sentence in {self.accuracy:.1%} of the pairs."
+
+    def draw(self) -> Figure:
+        figure = Figure((WIDTH, 1.3 + 0.25 * len(self.accuracies)))
+        axes = figure.subplots()
+        names = [group.task if group.depth is None else f"depth {group.depth}" for group in self.accuracies]
+        colours = [BLUE if group.depth is None else GREY for group in self.accuracies]
+        share_bars(axes, names, [group.accuracy for group in self.accuracies], color=colours)
+        axes.axvline(0.5, color="black", linestyle=":")
+        axes.set_xlabel("Pairs where it prefers the acceptable sentence")
+        return figure
+
+
 def pairs(
     model: StrPath,
     tasks: Patterns = None,
     *,
     data: StrPath | None = None,
     rows: int | None = None,
-    **options: Unpack[Options],
+    revision: str | None = None,
+    task_dir: StrPath | None = None,
+    output: StrPath | None = None,
+    figure: StrPath | None = None,
+    save: bool = True,
+    device: str = "auto",
+    random_init: bool = False,
+    trust_remote_code: bool = False,
+    quiet: bool = False,
 ) -> Pairs:
-    """Score `rows` test rows of each task and their twins, or the pairs of a file in BLiMP's format."""
-    require_known(options, Options, rows)
-    if data is not None and (tasks or options.get("task_dir")):
-        raise PibBenchError("Give either --data or --tasks, not both.")
-    deliver = Delivery(options, model, tasks, data, rows)
-    chosen = _grammar_tasks(tasks, options.get("task_dir")) if data is None else []
+    """Score test rows and their twins with a model's own language-model head.
+
+    Args:
+        model: A Hub id, a local folder, or `lstm`.
+        tasks: Names or globs, such as `sva-*`. By default, every grammar task.
+        data: A file of pairs in BLiMP's JSON Lines, in place of tasks.
+        rows: How many pairs to score. By default 100 a task, or all of a file.
+        revision: A branch, tag or commit of the model.
+        task_dir: A folder of your own grammars and task declarations.
+        output: The JSON file to write. By default, one in `results/explain/`.
+        figure: Also draw a figure, to this `.svg`, `.pdf` or `.png` file.
+        save: False writes no JSON file. The cache is used all the same.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        random_init: Use the architecture without its pretrained weights.
+        trust_remote_code: Run code that comes with the model.
+        quiet: Print no tables and no progress bar. Messages go to the logger `pib_bench` either way.
+
+    Returns:
+        Each pair's log-probabilities, and the accuracy by task and depth.
+
+    Raises:
+        PibBenchError: The model has no language-model head, or the tasks, file or an option are bad.
+    """
+    keywords = dict(locals())
+    if data is not None and (tasks or task_dir):
+        raise PibBenchError(f"Give either {option('data')} or {option('tasks')}, not both.")
+    destination = ExplanationOutput(keywords, choices=("tasks", "data"))
+    chosen = _grammar_tasks(tasks, task_dir) if data is None else []
     unscored = [] if data is None else _read_blimp(user_path(data), rows)
-    spec = spec_of(model, options, frozen=True)
-    scorer = LanguageModel(spec, choose_device(options.get("device", "auto")))
+    spec = replace(model_spec(keywords), frozen=True)
+    scorer = LanguageModel(spec, choose_device(device))
     unscored += [pair for task_rows in load_rows(chosen) for pair in _twins(task_rows, rows or _TASK_ROWS)]
     texts = dict.fromkeys(text for pair in unscored for text in (pair.sentence_good, pair.sentence_bad))
     for text in texts:
         scorer.encode(text)
-    deliver.reporter.note(f"Scoring {len(texts):,} sentences...")
+    _log.info("Scoring %s sentences...", f"{len(texts):,}")
     logprobs = {text: scorer.logprob(text) for text in texts}
     if not all(map(math.isfinite, logprobs.values())):
         raise PibBenchError(f"{spec.name} gives scores that are not finite.")
@@ -66,7 +155,7 @@ def pairs(
         for pair in unscored
     ]
     named = chosen[0].name if len(chosen) == 1 else f"{len(chosen)} tasks"
-    return deliver(
+    return destination.deliver(
         Pairs(
             model=spec.name,
             revision=scorer.revision,
@@ -80,7 +169,7 @@ def pairs(
     )
 
 
-def _grammar_tasks(patterns: Patterns, task_dir: StrPath | None) -> list[Task]:
+def _grammar_tasks(patterns: Patterns, task_dir: StrPath | None) -> list[GeneratedTask]:
     tasks = list_tasks(patterns, task_dir=task_dir)
     if patterns and (synthetic := [task.name for task in tasks if task.synthetic]):
         raise PibBenchError(f"Minimal pairs do not apply: the rows of {synthetic[0]} have no twins.")

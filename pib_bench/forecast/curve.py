@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
-from pib_bench.files import read_text
+from pib_bench._util.files import read_text
 
 FIT_PATH = Path(__file__).with_name("fit.json")
 # The shortcut counts as dropped once the s-only error is below this.
@@ -47,7 +47,7 @@ class Curve(BaseModel):
         return float(expit(self.log_odds(ratio, counterexamples) + shift))
 
     def counterexamples_needed(self, ratio: float, most: int, shift: float = 0) -> int | None:
-        """None if more than `most`."""
+        """Count those that bring the error under `DROPPED_ERROR`. None if that is more than `most`."""
         excess = self.log_odds(ratio, 0) + shift - float(logit(DROPPED_ERROR))
         if excess <= 0:
             return 0
@@ -84,7 +84,7 @@ def shipped_fit() -> Fit:
 
 
 def fit_curve(points: Sequence[Point]) -> Curve:
-    """Least cross-entropy, with slopes of 0 or more."""
+    """Fit the curve with the least cross-entropy, and slopes of 0 or more."""
     inputs = np.array([[1, -math.log(p.ratio), -math.log1p(n)] for p in points for n in p.counterexamples])
     errors = np.array([error for point in points for error in point.errors])
     found = minimize(
@@ -118,7 +118,7 @@ Trial = tuple[Point, Curve, list[float]]
 
 
 def _held_out(points: list[Point], group: Callable[[Point], str]) -> list[Trial]:
-    """Each point with the curve and the average errors of the groups that it is not in."""
+    """Pair each point with the curve and the average errors of the groups that it is not in."""
     trials = []
     for name in dict.fromkeys(map(group, points)):
         others = [point for point in points if group(point) != name]
@@ -138,7 +138,7 @@ def _misses(trials: list[Trial]) -> HeldOut:
 
 
 def _shifts(curve: Curve, point: Point) -> list[float]:
-    """For each rate, how far the log odds must move for the printed forecast to be the real error."""
+    """Return, for each rate, how far the log odds must move for the printed forecast to be the real error."""
     shifts = []
     for count, error in zip(point.counterexamples, point.errors, strict=True):
         lowest, highest = logit(np.clip([error - _PRINTED, error + _PRINTED], 0, 1))

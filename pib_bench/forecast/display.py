@@ -5,29 +5,29 @@ from statistics import fmean, geometric_mean
 from rich.console import Group, RenderableType
 from rich.table import Table
 
+from pib_bench._util.terminal import count, percent, table
 from pib_bench.forecast.curve import DROPPED_ERROR, INTERVAL, Fit
-from pib_bench.forecast.outlook import Outlook
-from pib_bench.terminal import count, percent, table
+from pib_bench.forecast.task_forecast import TaskForecast
 
 
-def forecast_report(model: str, outlooks: list[Outlook], fit: Fit) -> Group:
-    parts: list[RenderableType] = [model, "", _probe_table(outlooks, fit), ""]
-    if len(outlooks) == 1 and outlooks[0].rates:
-        parts += [_rate_table(outlooks[0]), "", _in_words(outlooks[0], fit)]
-    for warning in dict.fromkeys(warning for outlook in outlooks for warning in outlook.warnings):
-        tasks = ", ".join(outlook.task for outlook in outlooks if warning in outlook.warnings)
+def forecast_report(model: str, forecasts: list[TaskForecast], fit: Fit) -> Group:
+    parts: list[RenderableType] = [model, "", _probe_table(forecasts, fit), ""]
+    if len(forecasts) == 1 and forecasts[0].rates:
+        parts += [_rate_table(forecasts[0]), "", _in_words(forecasts[0], fit)]
+    for warning in dict.fromkeys(warning for forecast in forecasts for warning in forecast.warnings):
+        tasks = ", ".join(forecast.task for forecast in forecasts if warning in forecast.warnings)
         parts.append(f"Warning for {tasks}: {warning}.")
     return Group(*parts, "")
 
 
-def closing_report(models: dict[str, list[Outlook]], fit: Fit) -> Group:
-    """Compares the models, and says what the forecast rests on."""
+def closing_report(models: dict[str, list[TaskForecast]], fit: Fit) -> Group:
+    """Compare the models, and say what the forecast rests on."""
     rows = table("model", "ratio", "s_only error, mean over rates")
-    for name, outlooks in models.items():
-        errors = [rate.s_only_error for outlook in outlooks for rate in outlook.rates]
+    for name, forecasts in models.items():
+        errors = [rate.s_only_error for forecast in forecasts for rate in forecast.rates]
         # A mean over fewer tasks would not compare with the other models'.
-        error = f"{fmean(errors):.0%}" if all(outlook.rates for outlook in outlooks) else "-"
-        rows.add_row(name, f"{geometric_mean(outlook.ratio for outlook in outlooks):.2f}", error)
+        error = f"{fmean(errors):.0%}" if all(forecast.rates for forecast in forecasts) else "-"
+        rows.add_row(name, f"{geometric_mean(forecast.ratio for forecast in forecasts):.2f}", error)
     fitted_models, fitted_tasks = ({getattr(point, key) for point in fit.points} for key in ("model", "task"))
     misses = ", and ".join(
         f"held-out {group} by {100 * miss.forecast:.0f} points "
@@ -45,47 +45,47 @@ def closing_report(models: dict[str, list[Outlook]], fit: Fit) -> Group:
     return Group(rows, "", basis) if len(models) > 1 else Group(basis)
 
 
-def _probe_table(outlooks: list[Outlook], fit: Fit) -> Table:
+def _probe_table(forecasts: list[TaskForecast], fit: Fit) -> Table:
     errors = f"s_only error at\n{' '.join(percent(rate).rjust(4) for rate in fit.rates)}"
-    several = [errors] if len(outlooks) > 1 else []
+    several = [errors] if len(forecasts) > 1 else []
     rows = table(
         "task", "MDL(s)\nbits", "MDL(t)\nbits", "ratio", "over seeds", *several, "rate needed", "interval"
     )
-    for outlook in outlooks:
+    for forecast in forecasts:
         rows.add_row(
-            outlook.task,
-            f"{outlook.mdl_s_bits:.0f}",
-            f"{outlook.mdl_t_bits:.0f}",
-            f"{outlook.ratio:.2f}",
-            " to ".join(f"{ratio:.2f}" for ratio in outlook.ratio_interval),
-            *(" ".join(f"{rate.s_only_error:4.0%}" for rate in outlook.rates) for _ in several),
-            *((_rate(outlook.rate_needed, fit), _rate_span(outlook, fit)) if outlook.rates else "--"),
+            forecast.task,
+            f"{forecast.mdl_s_bits:.0f}",
+            f"{forecast.mdl_t_bits:.0f}",
+            f"{forecast.ratio:.2f}",
+            " to ".join(f"{ratio:.2f}" for ratio in forecast.ratio_interval),
+            *(" ".join(f"{rate.s_only_error:4.0%}" for rate in forecast.rates) for _ in several),
+            *((_rate(forecast.rate_needed, fit), _rate_span(forecast, fit)) if forecast.rates else "--"),
         )
     return rows
 
 
-def _rate_table(outlook: Outlook) -> Table:
+def _rate_table(forecast: TaskForecast) -> Table:
     rows = table("rate", "forecast s_only error", "interval", text_columns=0)
-    for rate in outlook.rates:
+    for rate in forecast.rates:
         span = " to ".join(f"{error:.0%}" for error in rate.interval)
         rows.add_row(percent(rate.rate), f"{rate.s_only_error:.0%}", span)
     return rows
 
 
-def _in_words(outlook: Outlook, fit: Fit) -> str:
-    error = outlook.rates[0].s_only_error
-    low, high = outlook.ratio_interval
+def _in_words(forecast: TaskForecast, fit: Fit) -> str:
+    error = forecast.rates[0].s_only_error
+    low, high = forecast.ratio_interval
     ease = "easier" if high < 1 else "harder" if low > 1 else "neither easier nor harder"
     fate = "take" if error > 0.5 else "partly take" if error > DROPPED_ERROR else "ignore"
     words = (
         f"The shortcut is {ease} for this model to extract than the label. With no counterexamples, "
         f"expect it to {fate} the shortcut, and to get {error:.0%} of the s_only rows wrong."
     )
-    if outlook.rate_needed == 0:
+    if forecast.rate_needed == 0:
         return words
     return (
-        f"{words} To bring that under {DROPPED_ERROR:.0%}, expect to need {_rate(outlook.rate_needed, fit)} "
-        f"counterexamples in the training data ({_rate_span(outlook, fit)})."
+        f"{words} To bring that under {DROPPED_ERROR:.0%}, expect to need {_rate(forecast.rate_needed, fit)} "
+        f"counterexamples in the training data ({_rate_span(forecast, fit)})."
     )
 
 
@@ -93,5 +93,5 @@ def _rate(rate: float | None, fit: Fit) -> str:
     return f"over {max(fit.rates):.0%}" if rate is None else f"{rate:.1%}"
 
 
-def _rate_span(outlook: Outlook, fit: Fit) -> str:
-    return " to ".join(dict.fromkeys(_rate(rate, fit) for rate in outlook.rate_needed_interval))
+def _rate_span(forecast: TaskForecast, fit: Fit) -> str:
+    return " to ".join(dict.fromkeys(_rate(rate, fit) for rate in forecast.rate_needed_interval))

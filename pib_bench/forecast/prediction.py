@@ -1,36 +1,41 @@
 """Predict, without fine-tuning, whether some models will take a shortcut."""
 
+import logging
 import os
-from collections.abc import Sequence
-from typing import Literal, Unpack
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from pib_bench.data.own.source import DataOptions
+from pib_bench._util.files import StrPath, free_output, write_text
+from pib_bench._util.terminal import Printer
+from pib_bench.data.release.manifest import describe_dataset
+from pib_bench.data.selection import select
 from pib_bench.data.tasks import Patterns
-from pib_bench.errors import PibBenchError, require_positive
-from pib_bench.executors.local import LocalExecutor
-from pib_bench.files import StrPath, free_output, write_text
+from pib_bench.errors import PibBenchError, option
 from pib_bench.forecast.curve import shipped_fit
 from pib_bench.forecast.display import closing_report, forecast_report
-from pib_bench.forecast.outlook import Outlook, outlook
 from pib_bench.forecast.probing import probe
+from pib_bench.forecast.task_forecast import TaskForecast, forecast
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.models.loading import load_backbone
-from pib_bench.results.display import model_label
-from pib_bench.results.entry import LSTM_NAME, DatasetInfo, ModelInfo
-from pib_bench.runner.coverage import coverage_warnings
-from pib_bench.runner.heading import describe_dataset
-from pib_bench.runner.progress import Reporter
-from pib_bench.runner.selection import select
+from pib_bench.reporting.entry_text import model_label
+from pib_bench.reporting.own_data import partition_report
+from pib_bench.schema.entry import LSTM_NAME, DatasetInfo, ModelInfo
+from pib_bench.session import Session
+
+_log = logging.getLogger(__name__)
 
 
 class ModelPrediction(BaseModel):
+    """One model's forecast for each task."""
+
     model: ModelInfo
-    tasks: dict[str, Outlook]
+    tasks: dict[str, TaskForecast]
 
 
 class Prediction(BaseModel):
+    """What `predict` returns and writes."""
+
     schema_version: Literal[1] = 1
     dataset: DatasetInfo
     models: list[ModelPrediction]
@@ -49,50 +54,81 @@ def predict(
     trust_remote_code: bool = False,
     vectors: StrPath | None = None,
     quiet: bool = False,
-    **data: Unpack[DataOptions],
+    data: Any = None,
+    text_column: str | None = None,
+    pair_column: str | None = None,
+    label_column: str | None = None,
+    positive: str | float | None = None,
+    spurious_column: str | None = None,
+    spurious_regex: str | None = None,
+    spurious_overlap: bool = False,
+    spurious_function: Callable[..., object] | None = None,
+    encoding: str | None = None,
+    data_config: str | None = None,
+    data_split: str | None = None,
 ) -> Prediction:
-    """Probe each model's frozen features, and forecast its s-only error after fine-tuning."""
+    """Probe each model's frozen features, and forecast its error on counterexamples after fine-tuning.
+
+    Args:
+        models: One model or several, each a Hub id, a local folder, or `lstm`.
+        revision: A branch, tag or commit of the model.
+        tasks: Names or globs, such as `sva-*`. By default, every grammar task.
+        task_dir: A folder of your own grammars and task declarations.
+        output: Also write the result to this JSON file.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        workers: Runs at a time. By default, as many as cores, memory and GPUs allow.
+        random_init: Use the architecture without its pretrained weights.
+        trust_remote_code: Run code that comes with the model.
+        vectors: Frozen word vectors for `lstm`, such as GloVe's: a file or a Hub repository.
+        quiet: Print no tables and no progress bar. Messages go to the logger `pib_bench` either way.
+        data: Your own table, in place of tasks: a file, a Hub id, a `Dataset` or a DataFrame.
+        text_column: The column of texts. By default, `text`.
+        pair_column: The column with the second text of a pair, such as a hypothesis.
+        label_column: The column of labels. By default, `label`.
+        positive: The label that the shortcut goes with. By default 1, true or yes.
+        spurious_column: A column that says where the shortcut holds.
+        spurious_regex: The shortcut holds where this is found in the text.
+        spurious_overlap: The shortcut holds where a pair's second text has no word that the first lacks.
+        spurious_function: The shortcut holds where this is true of the text, or of a pair's two texts.
+        encoding: The file's encoding, such as `cp1252`. By default, UTF-8.
+        data_config: The Hub dataset's config.
+        data_split: The Hub dataset's split. By default, `train`.
+
+    Returns:
+        For each model and task, the codelengths and the forecast at each rate.
+
+    Raises:
+        PibBenchError: A model, the data or an option is bad.
+    """
+    keywords = dict(locals())
     names = list(dict.fromkeys(map(str, [models] if isinstance(models, str | os.PathLike) else models)))
     if not names or (revision and len(names) > 1):
-        raise PibBenchError("--revision goes with a single model." if names else "Name a model.")
-    require_positive(workers, "workers")
+        raise PibBenchError(f"{option('revision')} goes with a single model." if names else "Name a model.")
     path = None if output is None else free_output(output, Prediction, "a prediction")
-    executor, reporter, fit = LocalExecutor(device), Reporter(quiet), shipped_fit()
+    printer, fit = Printer(quiet), shipped_fit()
     _require_models(names[1:])
-    selection = select(tasks, task_dir, data)
-    reporter.own_data(selection.own)
-    rows = selection.rows()
-    prediction = Prediction(dataset=describe_dataset(rows), models=[])
+    selection = select(keywords)
+    if selection.own:
+        printer.show(partition_report(selection.own))
+    parts: list[ModelPrediction] = []
     for name in names:
-        reporter.note(f"Probing {name}...")
-        spec = ModelSpec(
-            name,
-            revision=revision,
-            random_init=random_init,
-            trust_remote_code=trust_remote_code,
-            frozen=True,
-            vectors=None if vectors is None else str(vectors),
-            truncate=bool(selection.own),
-        )
-        backbone = load_backbone(spec, executor.own_device)
-        for warning in coverage_warnings(backbone, rows):
-            reporter.note(warning)
-        found = {probes.task: probes for probes in probe(spec, backbone, rows, executor, workers)}
-        outlooks = {task: outlook(found[task], fit) for task in prediction.dataset.tasks}
-        prediction.models.append(ModelPrediction(model=backbone.info, tasks=outlooks))
-        reporter.result(forecast_report(model_label(backbone.info), list(outlooks.values()), fit))
+        _log.info("Probing %s...", name)
+        session = Session.open(keywords | {"model": name}, selection, frozen=True)
+        forecasts = {
+            probes.task: forecast(probes, fit, rows.task)
+            for probes, rows in zip(probe(session), session.rows, strict=True)
+        }
+        parts.append(ModelPrediction(model=session.backbone.info, tasks=forecasts))
+        prediction = Prediction(dataset=describe_dataset(session.rows), models=parts)
+        printer.show(forecast_report(model_label(session.backbone.info), list(forecasts.values()), fit))
         if path:
             write_text(path, prediction.model_dump_json(indent=2) + "\n")
-    reporter.result(
-        closing_report(
-            {model_label(part.model): list(part.tasks.values()) for part in prediction.models}, fit
-        )
-    )
+    printer.show(closing_report({model_label(part.model): list(part.tasks.values()) for part in parts}, fit))
     return prediction
 
 
 def _require_models(names: list[str]) -> None:
-    """So that a misspelt one is not found only after the others' minutes."""
+    """Look each model up, so that a misspelt one is not found only after the others' minutes."""
     for name in names:
         if name != LSTM_NAME:
             # Imported here, since Transformers takes seconds to load and the LSTM does without it.

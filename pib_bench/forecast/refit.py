@@ -5,26 +5,23 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from pib_bench._util.files import StrPath, output_file, write_text
 from pib_bench.data.mixes import rate_counts
-from pib_bench.data.rows import load_rows
-from pib_bench.data.tasks import find_task
 from pib_bench.data.version import DATASET_VERSION
-from pib_bench.errors import PibBenchError
-from pib_bench.executors.local import LocalExecutor
-from pib_bench.files import StrPath, output_file, write_text
+from pib_bench.errors import ON_COMMAND_LINE, PibBenchError
 from pib_bench.forecast.curve import FIT_PATH, Fit, Point, fit_forecast
-from pib_bench.forecast.outlook import can_forecast
 from pib_bench.forecast.probing import probe
-from pib_bench.models.loading import entry_spec, load_entry_model
-from pib_bench.results.display import model_label
-from pib_bench.results.entry import ENGINE_VERSION, Entry
-from pib_bench.results.entry_file import read_entry
+from pib_bench.forecast.task_forecast import can_forecast
+from pib_bench.reporting.entry_text import model_label
+from pib_bench.runs.entry_file import read_entry
+from pib_bench.schema.entry import ENGINE_VERSION, Entry
+from pib_bench.session import Session
 
 _MIN_TASKS = 4
 
 
 def refit(paths: Sequence[StrPath]) -> Fit:
-    """Probes each entry's model anew, and pairs its ratios with the entry's errors."""
+    """Probe each entry's model anew, and pair its ratios with the entry's errors."""
     entries = [read_entry(path) for path in paths]
     protocol = entries[0].protocol
     for path, entry in zip(paths, entries, strict=True):
@@ -47,7 +44,7 @@ def refit(paths: Sequence[StrPath]) -> Fit:
 
 
 def _usable_tasks(entry: Entry) -> list[str]:
-    """Kept or not, since whoever asks for a forecast cannot know that either."""
+    """List the finished grammar tasks, kept or not, since a forecast's user cannot know that either."""
     results = entry.dataset.grammar_tasks(entry.tasks)
     return [
         name
@@ -57,15 +54,10 @@ def _usable_tasks(entry: Entry) -> list[str]:
 
 
 def _points(entry: Entry) -> Iterator[Point]:
-    model, executor = entry.model, LocalExecutor("auto")
     # Frozen features are always probed in float32.
-    model = model.model_copy(update={"precision": "float32"})
-    spec, backbone = entry_spec(model), load_entry_model(model, executor.own_device)
+    model = entry.model.model_copy(update={"precision": "float32"})
     size = entry.protocol.settings_for(model.kind).train_rows
-    rows = load_rows([find_task(name) for name in _usable_tasks(entry)])
-    for probes in sorted(
-        filter(can_forecast, probe(spec, backbone, rows, executor, None)), key=lambda probes: probes.task
-    ):
+    for probes in filter(can_forecast, probe(Session.reopen(model, sorted(_usable_tasks(entry))))):
         results = entry.tasks[probes.task].rates
         yield Point(
             model=model_label(model),
@@ -81,6 +73,7 @@ def main() -> None:
     parser.add_argument("entries", nargs="+", type=Path)
     parser.add_argument("--output", type=Path, default=FIT_PATH)
     arguments = parser.parse_args()
+    ON_COMMAND_LINE.set(True)
     try:
         path = output_file(arguments.output)
         fit = refit(arguments.entries)

@@ -31,7 +31,7 @@ class Editor:
         self._closest: dict[tuple[tuple[Node, ...], Shape], tuple[Shape, list[int | None]]] = {}
 
     def closest(self, goals: tuple[Node, ...], old: Shape) -> tuple[Shape, list[int | None]]:
-        """The closest shape, and for each of its slots the old slot that it continues, if any."""
+        """Return the closest shape, and for each of its slots the old slot that it continues, if any."""
         if (goals, old) not in self._closest:
             goal = min(goals, key=lambda node: self._plan(node, old)[:2])
             sources: list[int | None] = []
@@ -101,7 +101,7 @@ def _names(parts: Children | tuple[Part, ...]) -> tuple[str, ...]:
 
 @cache
 def _align(new: tuple[str, ...], old: tuple[str, ...]) -> tuple[tuple[int | None, ...], tuple[int, ...]]:
-    """For each new child the old one of its category, and the old children left over."""
+    """Return for each new child the old one of its category, and the old children left over."""
     blocks = SequenceMatcher(a=new, b=old, autojunk=False).get_matching_blocks()
     partner = {block.a + step: block.b + step for block in blocks for step in range(block.size)}
     dropped = tuple(index for index in range(len(old)) if index not in partner.values())

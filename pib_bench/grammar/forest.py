@@ -11,8 +11,8 @@ from typing import Any
 from nltk.featstruct import unify
 from nltk.sem.logic import Variable
 
+from pib_bench._util.stable import WeightedChoice
 from pib_bench.grammar.rules import Category, Grammar, GrammarError, Rule, WordClass, name_of
-from pib_bench.stable import Lottery
 
 MAX_DEPTH = 100
 MAX_UNIFICATIONS = 200_000
@@ -36,8 +36,8 @@ class Node:
         return sum((chance for _, chance in self.ways), Fraction())
 
     @cached_property
-    def lottery(self) -> Lottery["Children"]:
-        return Lottery(self.ways)
+    def choice_of_ways(self) -> WeightedChoice["Children"]:
+        return WeightedChoice(self.ways)
 
     @cached_property
     def derivations(self) -> int:
@@ -69,7 +69,7 @@ class Forest:
         self._unifications = 0
 
     def solve(self, goal: Category) -> list[Node]:
-        """One node for each way that the goal's open features can come out."""
+        """Return one node for each way that the goal's open features can come out."""
         return self._solve(goal, self._max_depth)
 
     def _solve(self, goal: Category, depth: int) -> list[Node]:
@@ -98,7 +98,7 @@ class Forest:
         return list(nodes.values())
 
     def _complete(self, rule: Rule, index: int, bindings: Bindings, depth: int) -> Iterator[_Completion]:
-        """Every way to resolve the rule's children from `index` on. The chances sum to 1."""
+        """Yield every way to resolve the rule's children from `index` on. The chances sum to 1."""
         if index == len(rule.children):
             yield (), bindings, Fraction(1)
             return

@@ -11,9 +11,9 @@ from nltk.featstruct import SLASH, TYPE, FeatStructReader
 from nltk.grammar import FeatStructNonterminal
 from nltk.grammar import read_grammar as read_productions
 
+from pib_bench._util.files import StrPath, read_text
+from pib_bench._util.stable import WeightedChoice
 from pib_bench.errors import PibBenchError, suggestion
-from pib_bench.files import StrPath, read_text
-from pib_bench.stable import Lottery
 
 WEIGHT = "W"
 LEMMA = "LEMMA"
@@ -36,7 +36,7 @@ class WordClass:
 
     def __init__(self, category: str, weighted: list[tuple[Word, Fraction]]) -> None:
         self.category = category
-        self.words = Lottery(weighted)
+        self.words = WeightedChoice(weighted)
         self.by_text = {word.text: word for word in self.words.items}
         self.by_lemma = {word.lemma: word for word in self.words.items}
         self.length = len(self.words.items[0].text.split())
@@ -45,7 +45,7 @@ class WordClass:
         return self.words.draw(rng)
 
     def form_of(self, word: Word) -> Word | None:
-        """The same word if this class has it, or else this class's form of its lemma."""
+        """Return the same word if this class has it, or else this class's form of its lemma."""
         return self.by_text.get(word.text) or self.by_lemma.get(word.lemma)
 
 
@@ -62,7 +62,7 @@ class Grammar:
     rules: dict[str, list[Rule]]
 
     def features_of(self, name: str) -> set[str]:
-        """The features that any rule gives the category of this name."""
+        """List the features that any rule gives the category of this name."""
         rules = [rule for group in self.rules.values() for rule in group]
         uses = [
             use for rule in rules for use in (rule.parent, *rule.children) if not isinstance(use, WordClass)

@@ -7,17 +7,17 @@ from typing import Any
 
 from nltk.featstruct import FeatDict
 
+from pib_bench._util.stable import WeightedChoice
 from pib_bench.errors import suggestion
 from pib_bench.grammar.edits import Editor
 from pib_bench.grammar.forest import Forest, Node
 from pib_bench.grammar.rules import Category, Grammar, GrammarError, Word, WordClass, name_of
 from pib_bench.grammar.shapes import Shape, Shapes
-from pib_bench.stable import Lottery
 
 DEFAULT_MAX_DEPTH = 16
 _MAX_REDRAWS = 1000
 _TREEBANK_ESCAPES = str.maketrans({"(": "-LRB-", ")": "-RRB-"})
-Goal = Lottery[Node]
+Goal = WeightedChoice[Node]
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,12 @@ class Sampler:
         self._editor = Editor(self._shapes)
 
     def goal(self, features: Mapping[str, Any] | None = None) -> Goal:
-        """The sentences whose start symbol has these features."""
+        """Return the sentences whose start symbol has these features."""
         start = self._start(features or {})
         nodes = self._forest.solve(start)
         if not nodes:
             raise GrammarError(f"The grammar has no sentence for {start!r} within depth {self._max_depth}.")
-        return Lottery([(node, node.chance) for node in nodes])
+        return WeightedChoice([(node, node.chance) for node in nodes])
 
     def derives(self, features: Mapping[str, Any]) -> bool:
         return bool(self._forest.solve(self._start(features)))
@@ -78,7 +78,7 @@ class Sampler:
         return self._fill(shape, [None] * len(shape.slots), rng)
 
     def closest(self, sentence: Sentence, goals: Sequence[Goal], rng: Random) -> Sentence:
-        """The sentence of any of the goals that needs the fewest changes to this one."""
+        """Find the sentence of any of the goals that needs the fewest changes to this one."""
         nodes = tuple([node for goal in goals for node in goal.items])
         shape, sources = self._editor.closest(nodes, sentence.shape)
         dropped = [word for index, word in enumerate(sentence.words) if index not in sources]

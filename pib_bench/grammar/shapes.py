@@ -34,7 +34,7 @@ class Shapes:
         return shape
 
     def draw(self, node: Node, rng: Random) -> Shape:
-        children = node.lottery.draw(rng)
+        children = node.choice_of_ways.draw(rng)
         return self.get(node, tuple([self.draw(c, rng) if isinstance(c, Node) else c for c in children]))
 
 
@@ -47,7 +47,7 @@ class Finder:
         self._spans: dict[Shape, list[range]] = {}
 
     def spans(self, shape: Shape) -> list[range]:
-        """The word positions of each matching phrase, nested ones included."""
+        """List the word positions of each matching phrase, nested ones included."""
         if shape not in self._spans:
             found = [range(shape.length)] if self._match(shape.node) else []
             offset = 0

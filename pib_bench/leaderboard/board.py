@@ -7,19 +7,19 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pib_bench.files import read_text
-from pib_bench.results.display import diverged_in, model_label
-from pib_bench.results.entry import Correlations, Entry, ModelInfo
-from pib_bench.results.summary import whole_mean
+from pib_bench._util.files import read_text
+from pib_bench.data.release.manifest import release_of
+from pib_bench.reporting.entry_text import diverged_in, model_label
+from pib_bench.runs.kind import whole_mean
+from pib_bench.schema.entry import Correlations, Entry, ModelInfo
 
-GRAMMARS = {"sva": "agreement", "npi": "polarity", "gap": "filler-gap"}
 # With fewer, chance often gives a perfect order, and its bootstrap interval is then a single point.
 MIN_KEPT_TASKS = 8
 TableKey = tuple[str, int, str, int, int]
 
 
 class Row(BaseModel):
-    """Mean F is over all grammar tasks, kept or not, and null where a run diverged."""
+    """One entry on the board. Mean F is over all grammar tasks, kept or not: null where a run diverged."""
 
     entry: str
     label: str
@@ -57,19 +57,21 @@ class Published(BaseModel):
 
 
 class Board(BaseModel):
+    """The leaderboard: a table for each set of entries that compare, and the paper's results."""
+
     schema_version: Literal[1] = 1
     tables: list[Table]
     published: Published
 
 
 def table_key(entry: Entry) -> TableKey:
-    """Entries compare only where all of this is equal."""
+    """Return all that two entries must share in order to compare."""
     protocol, rank = entry.protocol, entry.model.lora_rank or 0
     return protocol.name, protocol.version, entry.dataset.version, entry.engine_version, rank
 
 
 def make_board(entries: Mapping[str, Entry]) -> Board:
-    """From valid entries by the names of their files."""
+    """Build the board from valid entries, given by the names of their files."""
     groups: dict[TableKey, list[Row]] = defaultdict(list)
     for name, entry in entries.items():
         groups[table_key(entry)].append(_row(name, entry))
@@ -91,6 +93,7 @@ def make_board(entries: Mapping[str, Entry]) -> Board:
 def _row(file_name: str, entry: Entry) -> Row:
     tasks = entry.dataset.grammar_tasks(entry.tasks)
     scores = {name: task.mean_f for name, task in tasks.items()}
+    release = release_of(entry.dataset.version)
     return Row(
         entry=file_name,
         label=model_label(entry.model),
@@ -100,8 +103,8 @@ def _row(file_name: str, entry: Entry) -> Row:
         correlations=entry.correlations,
         mean_f=whole_mean(list(scores.values())),
         mean_f_by_grammar={
-            grammar: whole_mean([score for name, score in scores.items() if name.startswith(f"{grammar}-")])
-            for grammar in GRAMMARS
+            family: whole_mean([score for name, score in scores.items() if release.family_of(name) == family])
+            for family in release.families
         },
     )
 
@@ -112,7 +115,7 @@ def _place(row: Row) -> tuple[bool, float, float, str]:
 
 
 def _told_apart(rows: list[Row]) -> list[Row]:
-    """Revisions of one model show their commits."""
+    """Add the commit to the labels of a model that stands in several revisions."""
     uses = Counter(row.label for row in rows)
     return [
         row.model_copy(update={"label": f"{row.label} at {(row.model.revision or '')[:7]}"})

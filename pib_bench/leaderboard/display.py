@@ -1,31 +1,23 @@
 """The board in words and cells, for the terminal and the page alike."""
 
-from itertools import combinations
-from typing import NamedTuple
+from itertools import combinations, starmap
+from operator import itemgetter
+from urllib.parse import quote
 
 from rich.console import Group, RenderableType
 
-from pib_bench.leaderboard.board import GRAMMARS, MIN_KEPT_TASKS, Board, Published, Row, Table
-from pib_bench.results.display import MEASURES, interval_of
-from pib_bench.results.entry import Correlation
-from pib_bench.terminal import count, figure, table
+from pib_bench._util.terminal import count
+from pib_bench.data.release.manifest import release_of
+from pib_bench.leaderboard.board import MIN_KEPT_TASKS, Board, PublishedCorrelation, Row, Table
+from pib_bench.reporting.columns import Column, Columns, as_terminal
+from pib_bench.reporting.tables import MEASURES, interval_of
 
 MEANING = (
     "The correlation says how predictable a model is: whether it uses the feature that is easier to extract. "
     "Mean F says how readily it takes the right feature: 1 is always, 0.67 is the shortcut alone, "
     "and less means that it learned neither."
 )
-HEADINGS = ("Model", "Kept (n)", *(name.capitalize() for name in MEASURES), "Mean F")
-HEADINGS += tuple(f"F: {name}" for name in GRAMMARS.values())
 PUBLISHED_TITLE = "Published results, on other data"
-
-
-class Cell(NamedTuple):
-    """`value` is what it sorts by."""
-
-    text: str
-    value: float | None
-    detail: str = ""
 
 
 def title_of(part: Table) -> str:
@@ -35,20 +27,36 @@ def title_of(part: Table) -> str:
     return f"{protocol}, dataset {part.dataset_version}{engine}{lora}"
 
 
-def cells_of(row: Row) -> list[Cell]:
-    """Those after the model's name."""
-    kept = row.correlations.ratio.n
-    correlations: list[Correlation] = [getattr(row.correlations, name) for name in MEASURES]
+def columns_of(part: Table) -> list[Column[Row]]:
+    """List the board's columns: the model, its correlations, and then its mean F in all and by family."""
+
+    def correlation(name: str) -> Column[Row]:
+        return Column(
+            name.capitalize(),
+            lambda row: getattr(row.correlations, name).rho if row.comparable else None,
+            ".2f",
+            detail=lambda row: interval_of(getattr(row.correlations, name)) if row.comparable else None,
+        )
+
+    def family(name: str, title: str) -> Column[Row]:
+        return Column(f"F: {title}", lambda row: row.mean_f_by_grammar.get(name), ".3f")
+
     return [
-        Cell(f"{kept} of {row.tasks}", kept),
-        *(
-            Cell(figure(found.rho, ".2f"), found.rho, interval_of(found) or "")
-            if row.comparable
-            else Cell("-", None)
-            for found in correlations
+        Column("Model", "label"),
+        Column(
+            "Kept (n)",
+            "correlations.ratio.n",
+            "d",
+            text=lambda row: f"{row.correlations.ratio.n} of {row.tasks}",
         ),
-        *(Cell(figure(f, ".3f"), f) for f in (row.mean_f, *row.mean_f_by_grammar.values())),
+        *map(correlation, MEASURES),
+        Column("Mean F", "mean_f", ".3f"),
+        *starmap(family, release_of(part.dataset_version).families.items()),
     ]
+
+
+def report_address(row: Row) -> str:
+    return f"reports/{quote(row.entry)}.html"
 
 
 def notes_on(part: Table) -> list[str]:
@@ -80,25 +88,23 @@ def _why_not(row: Row) -> str | None:
     return too_few if ratio.n < MIN_KEPT_TASKS else ratio.reason
 
 
-def published_rows(published: Published) -> list[list[str]]:
-    return [
-        [model, *(f"{found[name].rho:.2f}{'*' * found[name].significant}" for name in MEASURES)]
-        for model, found in published.models.items()
-    ]
+def _published(name: str) -> Column[tuple[str, dict[str, PublishedCorrelation]]]:
+    return Column(
+        name.capitalize(), lambda row: f"{row[1][name].rho:.2f}{'*' * row[1][name].significant}", "s"
+    )
+
+
+PUBLISHED_COLUMNS: Columns = (Column("Model", itemgetter(0)), *map(_published, MEASURES))
 
 
 def board_report(board: Board) -> Group:
     parts: list[RenderableType] = [MEANING, ""] if board.tables else ["The board has no entries yet.", ""]
     for part in board.tables:
         # Two tables, since one would not fit 80 columns.
-        split = 1 + len(MEASURES)
-        correlations, scores = table(*HEADINGS[: split + 1]), table(HEADINGS[0], *HEADINGS[split + 1 :])
-        for row in part.rows:
-            texts = [f"{cell.text}\n{cell.detail}".strip() for cell in cells_of(row)]
-            correlations.add_row(row.label, *texts[:split])
-            scores.add_row(row.label, *texts[split:])
-        parts += [title_of(part), "", correlations, "", scores, "", *notes_on(part), ""]
-    published = table(HEADINGS[0], *HEADINGS[2 : 2 + len(MEASURES)])
-    for texts in published_rows(board.published):
-        published.add_row(*texts)
+        columns, split = columns_of(part), 2 + len(MEASURES)
+        left, right = (
+            as_terminal(half, part.rows) for half in (columns[:split], [columns[0], *columns[split:]])
+        )
+        parts += [title_of(part), "", left, "", right, "", *notes_on(part), ""]
+    published = as_terminal(PUBLISHED_COLUMNS, board.published.models.items())
     return Group(*parts, f"{PUBLISHED_TITLE} (* significant): {board.published.source}", "", published)

@@ -5,21 +5,33 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from pib_bench.errors import PibBenchError, summarize
-from pib_bench.files import BOARD_FILE, BOARD_FOLDER, StrPath, read_text, shipped, user_path, write_text
+from pib_bench._util.files import BOARD_FILE, BOARD_FOLDER, StrPath, read_text, shipped, user_path, write_text
+from pib_bench._util.terminal import plain_console
+from pib_bench.errors import PibBenchError, option, summarize
 from pib_bench.leaderboard import display
 from pib_bench.leaderboard.board import Board, make_board, table_key
 from pib_bench.leaderboard.validation import validate
-from pib_bench.pages import render
+from pib_bench.reporting.entry_text import model_label
 from pib_bench.reporting.page import report_page
-from pib_bench.results.display import model_label
-from pib_bench.results.entry import Entry
-from pib_bench.results.entry_file import default_path, write_entry
-from pib_bench.terminal import plain_console
+from pib_bench.reporting.pages import render
+from pib_bench.runs.entry_file import default_path, write_entry
+from pib_bench.schema.entry import Entry
 
 
 def submit(entry: StrPath, folder: StrPath = BOARD_FOLDER, *, overwrite: bool = False) -> Path:
-    """Validate an entry, file it and rebuild the board's JSON. Returns where it is filed."""
+    """Validate an entry, file it, and rebuild the board's JSON.
+
+    Args:
+        entry: The entry's file.
+        folder: The leaderboard's folder.
+        overwrite: Replace this model's filed entry, if that holds other runs.
+
+    Returns:
+        Where the entry is filed.
+
+    Raises:
+        PibBenchError: The entry cannot be ranked, or the board holds its model already.
+    """
     new, folder = validate(entry), user_path(folder)
     name = default_path(new).name
     path = folder / "entries" / name
@@ -28,7 +40,9 @@ def submit(entry: StrPath, folder: StrPath = BOARD_FOLDER, *, overwrite: bool = 
     # One at most: an entry that matches two filed ones is refused below.
     replaced = path if path.exists() else next(rivals, path)
     if entries.pop(replaced.name, new) != new and not overwrite:
-        raise PibBenchError(f"{replaced} holds other runs of this model. Pass --overwrite to replace them.")
+        raise PibBenchError(
+            f"{replaced} holds other runs of this model. Pass {option('overwrite', True)} to replace them."
+        )
     entries[name] = new
     _require_distinct(entries)
     write_entry(new, path)
@@ -39,7 +53,17 @@ def submit(entry: StrPath, folder: StrPath = BOARD_FOLDER, *, overwrite: bool = 
 
 
 def build(folder: StrPath = BOARD_FOLDER) -> Board:
-    """Validate every filed entry, and write the board's JSON, its page and each entry's report."""
+    """Validate every filed entry, and write the board's JSON, its page and each entry's report.
+
+    Args:
+        folder: The leaderboard's folder, which holds `entries/`.
+
+    Returns:
+        The board.
+
+    Raises:
+        PibBenchError: An entry cannot be ranked, or two are of one model.
+    """
     folder = user_path(folder)
     if not (folder / "entries").is_dir():
         raise PibBenchError(
@@ -55,7 +79,17 @@ def build(folder: StrPath = BOARD_FOLDER) -> Board:
 
 
 def show(folder: StrPath | None = None) -> Board:
-    """Print the board of a folder: by default `leaderboard`, or else the one that this release came with."""
+    """Print the board.
+
+    Args:
+        folder: The leaderboard's folder. By default `leaderboard`, or else the one of this release.
+
+    Returns:
+        The board.
+
+    Raises:
+        PibBenchError: The folder holds no board.
+    """
     path = user_path(folder or BOARD_FOLDER) / BOARD_FILE
     if folder is None and not path.exists():
         path = shipped(f"leaderboard/{BOARD_FILE}")
@@ -75,7 +109,7 @@ def _filed(folder: Path, but: str | None = None) -> dict[str, Entry]:
 
 
 def _same_row(one: Entry, other: Entry) -> bool:
-    """A model may go by two names, and another version of Transformers may hash it otherwise."""
+    """Are they of one model, in one table? It may have two names, or two hashes under two Transformers."""
     a, b = one.model, other.model
     same_model = a.weights_hash == b.weights_hash or (model_label(a), a.revision) == (
         model_label(b),

@@ -5,17 +5,14 @@ import random
 
 import torch
 
-from pib_bench.data.rows import load_rows
-from pib_bench.data.tasks import find_task
 from pib_bench.data.version import DATASET_VERSION
-from pib_bench.errors import PibBenchError
-from pib_bench.leaderboard.records import describe
-from pib_bench.measures.job import Job
-from pib_bench.measures.run import run_job
+from pib_bench.errors import PibBenchError, option
 from pib_bench.models.backbone import Backbone
-from pib_bench.models.loading import choose_device, load_entry_model
-from pib_bench.results.entry import ENGINE_VERSION, Entry, RunRecord
-from pib_bench.runner.jobs import make_job
+from pib_bench.runs.job import Job
+from pib_bench.runs.kinds import make_job
+from pib_bench.runs.measuring import run_job
+from pib_bench.schema.entry import ENGINE_VERSION, Entry, RunRecord
+from pib_bench.session import Session
 from pib_bench.training.threads import on_threads
 
 # Other hardware rounds otherwise, and training amplifies that.
@@ -25,22 +22,24 @@ _TOLERANCE = 0.1
 def spot_check(entry: Entry, count: int, device: str, trust_remote_code: bool) -> None:
     if (entry.dataset.version, entry.engine_version) != (DATASET_VERSION, ENGINE_VERSION):
         raise PibBenchError(
-            f"--rerun needs a release with dataset {entry.dataset.version} and engine {entry.engine_version}."
+            f"{option('rerun')} needs a release with dataset {entry.dataset.version} "
+            f"and engine {entry.engine_version}."
         )
-    backbone = load_entry_model(entry.model, choose_device(device), trust_remote_code)
     # Unseeded, so that a submitter cannot know which runs will be checked.
-    for stated in random.SystemRandom().sample(entry.runs, min(count, len(entry.runs))):
-        (rows,) = load_rows([find_task(stated.task)])
-        job = make_job(stated.id, rows, entry.protocol, backbone.info.kind)
-        if difference := _lasting_difference(stated, backbone, job):
+    chosen = random.SystemRandom().sample(entry.runs, min(count, len(entry.runs)))
+    session = Session.reopen(entry.model, {run.task for run in chosen}, device, trust_remote_code)
+    rows = {task_rows.task.name: task_rows for task_rows in session.rows}
+    for stated in chosen:
+        job = make_job(stated.id, rows[stated.task], entry.protocol, entry.model.kind)
+        if difference := _lasting_difference(stated, session.backbone, job):
             raise PibBenchError(
-                f"Repeating {describe(stated)} gave {difference}. Other hardware can tip a run that is "
+                f"Repeating {stated.describe()} gave {difference}. Other hardware can tip a run that is "
                 "on the edge of learning, so repeat more runs before you distrust the entry."
             )
 
 
 def _lasting_difference(stated: RunRecord, backbone: Backbone, job: Job) -> str | None:
-    """Threads change the rounding too. A worker for each core has one, and a lone process has them all."""
+    """Say how a repeat differs, both on one thread, as in a worker, and on all, which rounds otherwise."""
     for threads in sorted({1, torch.get_num_threads()}):
         with on_threads(threads):
             difference = _difference(stated, run_job(backbone, job, stated.learning_rate, stated.key))

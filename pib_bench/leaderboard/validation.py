@@ -5,24 +5,23 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pib_bench.data.partitions import TRUTH
-from pib_bench.data.release.manifest import read_manifest
-from pib_bench.data.tasks import GrammarTask, list_tasks
-from pib_bench.errors import PibBenchError
-from pib_bench.files import StrPath
+from pydantic import BaseModel
+
+from pib_bench._util.files import StrPath
+from pib_bench.data.release.manifest import release_of
+from pib_bench.errors import PibBenchError, option
 from pib_bench.leaderboard.records import record_faults
-from pib_bench.protocol import released_protocols
-from pib_bench.results.entry import (
+from pib_bench.runs.entry_file import read_entry
+from pib_bench.runs.summary import make_entry
+from pib_bench.schema.entry import (
     ENGINE_VERSION,
     LORA_RANK,
     LSTM_NAME,
     DatasetInfo,
     Entry,
     ModelInfo,
-    TaskInfo,
 )
-from pib_bench.results.entry_file import read_entry
-from pib_bench.results.summary import make_entry
+from pib_bench.schema.protocol import released_protocols
 
 MAX_SUBMISSION_BYTES = 8_000_000
 _MAX_TEXT = 200
@@ -33,9 +32,22 @@ _ROUNDING = 1e-9
 def validate(
     entry: StrPath, *, rerun: int = 0, device: str = "auto", trust_remote_code: bool = False
 ) -> Entry:
-    """The entry, if it may be ranked. `rerun` repeats that many of its runs, chosen at random."""
+    """Check that an entry may be ranked, by the versions of the protocol, dataset and engine that it names.
+
+    Args:
+        entry: The entry's file.
+        rerun: Repeat this many of its runs, chosen at random, and compare.
+        device: Where to repeat them: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        trust_remote_code: Run code that comes with the model.
+
+    Returns:
+        The entry.
+
+    Raises:
+        PibBenchError: It may not be ranked. The message gives the first reason.
+    """
     if rerun < 0:
-        raise PibBenchError(f"--rerun is a number of runs, not {rerun}.")
+        raise PibBenchError(f"{option('rerun')} is a number of runs, not {rerun}.")
     found = read_entry(entry, MAX_SUBMISSION_BYTES)
     if fault := next(_faults(found), None):
         raise PibBenchError(f"{entry} cannot be ranked: {fault}.")
@@ -48,7 +60,7 @@ def validate(
 
 
 def _faults(entry: Entry) -> Iterator[str]:
-    """Each check relies on those before it, so only the first fault counts."""
+    """Yield what is wrong. Each check relies on those before it, so only the first fault counts."""
     stated = dict(_leaves(entry.model_dump(mode="json")))
     texts = [text for path, value in stated.items() for text in (path[-1], value) if isinstance(text, str)]
     if not all(text.isprintable() and len(text) <= _MAX_TEXT for text in texts):
@@ -60,17 +72,30 @@ def _faults(entry: Entry) -> Iterator[str]:
     yield from _protocol_faults(entry)
     yield from _dataset_faults(entry)
     if entry.partial:
-        yield "it is partial. Give it to `pib-bench evaluate` as --output to finish it"
+        yield f"it is partial. Give it to `evaluate` as {option('output')} to finish it"
     yield from _model_faults(entry.model)
     yield from record_faults(entry)
-    recomputed = dict(_leaves(make_entry(entry, entry.runs).model_dump(mode="json", exclude={"runs"})))
-    for path in recomputed | stated:
-        given, right = stated.get(path, "missing"), recomputed.get(path, "none")
-        numbers = isinstance(given, float) and isinstance(right, float)
-        if path[0] != "runs" and not (
-            math.isclose(given, right, abs_tol=_ROUNDING) if numbers else given == right
-        ):
-            yield f"{'.'.join(map(str, path))} is {given}, but its runs give {right}"
+    yield from _differences(entry, make_entry(entry, entry.runs), ())
+
+
+def _differences(given: Any, right: Any, path: tuple[object, ...]) -> Iterator[str]:
+    """Compare the figures that an entry states. A field that its release did not know is not among them."""
+    if isinstance(given, BaseModel) and isinstance(right, BaseModel):
+        stated = [name for name in type(given).model_fields if name in given.model_fields_set - {"runs"}]
+        given, right = ({name: getattr(part, name) for name in stated} for part in (given, right))
+    elif isinstance(given, list | tuple) and isinstance(right, list | tuple):
+        given, right = dict(enumerate(given)), dict(enumerate(right))
+    if isinstance(given, dict) and isinstance(right, dict):
+        for key in right | given:
+            yield from _differences(given.get(key, "missing"), right.get(key, "none"), (*path, key))
+    elif (
+        isinstance(given, float)
+        and isinstance(right, float)
+        and math.isclose(given, right, abs_tol=_ROUNDING)
+    ):
+        return
+    elif given != right:
+        yield f"{'.'.join(map(str, path))} is {given}, but its runs give {right}"
 
 
 def _protocol_faults(entry: Entry) -> Iterator[str]:
@@ -85,20 +110,15 @@ def _protocol_faults(entry: Entry) -> Iterator[str]:
 
 
 def _dataset_faults(entry: Entry) -> Iterator[str]:
-    dataset, catalogue = entry.dataset, {task.name: task for task in list_tasks()}
-    pinned = read_manifest().get(dataset.version, {})
+    dataset, pinned = entry.dataset, release_of(entry.dataset.version).tasks
     if not pinned:
         yield f"this release knows no dataset version {dataset.version}"
     for name, info in dataset.tasks.items():
         if name not in pinned:
             yield f"{name} is not a task of dataset {dataset.version}"
-        task = catalogue[name]
-        has_t_only = not isinstance(task, GrammarTask) or bool(task.declaration.cases(TRUTH["t_only"]))
-        if info != TaskInfo(
-            content_hash=pinned[name], synthetic=task.synthetic, built_in=True, has_t_only=has_t_only
-        ):
+        if info != pinned[name].info():
             yield f"the data hash or description of {name} is not that of dataset {dataset.version}"
-    wanted = sorted(name for name in pinned if not catalogue[name].synthetic)
+    wanted = sorted(name for name, task in pinned.items() if not task.synthetic)
     given = list(dataset.grammar_tasks(dataset.tasks))
     if len(given) < len(wanted):
         yield f"it is incomplete, with {len(given)} of the {len(wanted)} grammar tasks"

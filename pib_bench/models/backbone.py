@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from pib_bench.results.entry import ModelInfo, Precision
+from pib_bench.schema.entry import ModelInfo, Precision
 
 Tokens = list[int]
 # What a model is tried on, to learn how it behaves.
@@ -33,7 +33,10 @@ class ModelSpec:
 
 
 class WordTable(NamedTuple):
-    """`ids` gives the token of each row. `weight` is None in a model with no plain table."""
+    """A model's token embeddings.
+
+    `ids` gives the token of each row. `weight` is None without a plain table.
+    """
 
     weight: Tensor | None
     ids: Sequence[int]
@@ -56,17 +59,17 @@ class Backbone(Protocol):
     def count_too_long(self, texts: Sequence[str]) -> int: ...
 
     def start(self, vocabulary: Sequence[int]) -> torch.nn.Module:
-        """The untrained encoder, from (ids, mask) on the CPU to a state per token, for these ids alone.
+        """Return the untrained encoder, from (ids, mask) on the CPU to token states, for these ids alone.
 
         It ends the life of the encoder that the last call returned.
         """
 
     def word_table(self, encoder: torch.nn.Module) -> WordTable:
-        """The token embeddings of an encoder that `start` returned."""
+        """Return the token embeddings of an encoder that `start` returned."""
 
 
 def padded(rows: Sequence[Tokens], pad_id: int) -> tuple[Tensor, Tensor]:
-    """The ids, padded on the right, and their mask."""
+    """Return the ids, padded on the right, and their mask."""
     lengths = torch.tensor([len(row) for row in rows])
     width = int(lengths.max())
     ids = torch.tensor([row + [pad_id] * (width - len(row)) for row in rows])

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from pib_bench.models.backbone import send
 from pib_bench.models.normalizer import Normalizer
-from pib_bench.protocol import Recipe
+from pib_bench.schema.protocol import Recipe
 
 
 class Classifier(nn.Module):
@@ -22,7 +22,7 @@ class Classifier(nn.Module):
         self.normalizer = Normalizer(width, recipe.normalize)
 
     def pool(self, ids: Tensor, mask: Tensor) -> Tensor:
-        """One vector a row. It goes by the mask, never by the pad id, and padding is on the right."""
+        """Return one vector a row. It goes by the mask, never by the pad id, and padding is on the right."""
         states: Tensor = self.encoder(ids, mask)
         mask = send(mask, states.device)
         if self._recipe.pooling == "first":

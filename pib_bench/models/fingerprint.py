@@ -8,14 +8,14 @@ from pathlib import Path
 
 from torch import nn
 
+from pib_bench._util.stable import digest
 from pib_bench.models.hub import Checkpoint
-from pib_bench.stable import digest
 
 _UNHASHED_CONFIG = ("_name_or_path", "transformers_version", "architectures", "id2label", "label2id", "dtype")
 
 
 def fingerprint(checkpoint: Checkpoint, encoder: nn.Module, used_weights: Collection[str], text: str) -> str:
-    """Covers the weights in use, saved buffers, the configuration, the tokenizer and any code of its own."""
+    """Hash the weights in use, saved buffers, the configuration, the tokenizer and any code of its own."""
     config = json.loads(checkpoint.model.config.to_json_string(use_diff=False))
     backend = getattr(checkpoint.tokenizer, "backend_tokenizer", None)
     # First, since a call resets the truncation that an earlier one left in the backend.

@@ -14,8 +14,8 @@ from huggingface_hub import hf_hub_download
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
-from pib_bench.errors import PibBenchError, summarize
-from pib_bench.files import user_path
+from pib_bench._util.files import user_path
+from pib_bench.errors import PibBenchError, option, summarize
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.memory import require_room
 
@@ -33,7 +33,10 @@ class Checkpoint:
 def open_checkpoint(
     spec: ModelSpec, device: torch.device, head_class: Callable[[Any], Any] | None = None
 ) -> Checkpoint:
-    """`head_class` picks, from the configuration, the class of the model with its head."""
+    """Load a model and its tokenizer.
+
+    `head_class` picks, from the configuration, the class of the model with its head.
+    """
     folder = model_folder(spec)
     source, revision = (str(folder), None) if folder == user_path(spec.name) else (spec.name, folder.name)
     # An explicit False, since None makes Transformers ask at the prompt.
@@ -63,13 +66,13 @@ def open_checkpoint(
 
 
 def encoder_of(model: Any) -> Any:
-    """The part that reads a text: all of the model, unless it also takes a decoder's input."""
+    """Return the part that reads a text: all of the model, unless it also takes a decoder's input."""
     has_decoder = "decoder_input_ids" in inspect.signature(model.forward).parameters
     return model.get_encoder() if has_decoder else model
 
 
 def weight_counts(encoder: torch.nn.Module) -> tuple[int, int]:
-    """All its weights, and those of its largest embedding table."""
+    """Count all its weights, and those of its largest embedding table."""
     tables = [module.weight.numel() for module in encoder.modules() if isinstance(module, torch.nn.Embedding)]
     return sum(weight.numel() for weight in encoder.parameters()), max(tables, default=0)
 
@@ -87,7 +90,7 @@ def _load_model(
 
 
 def model_folder(spec: ModelSpec) -> Path:
-    """A local folder, or a Hub repository's folder in the cache, which is named after its commit."""
+    """Find a local folder, or a Hub repository's folder in the cache, which is named after its commit."""
     folder = user_path(spec.name)
     if folder.is_dir():
         if spec.revision:
@@ -119,7 +122,7 @@ def _explained(spec: ModelSpec, part: str) -> Iterator[None]:
     except Exception as error:  # Transformers reports a bad checkpoint with many unrelated types.
         reason = summarize(error)
         if "trust_remote_code" in str(error):
-            reason = "it brings its own code. Pass --trust-remote-code if you trust it."
+            reason = f"it brings its own code. Pass {option('trust_remote_code', True)} if you trust it."
         elif isinstance(error, OSError) and "safetensors" in str(error):
             reason = "it has no safetensors file, and pickled weights are never loaded."
         raise PibBenchError(f"Cannot load the {part} of {spec.name}: {reason}") from error

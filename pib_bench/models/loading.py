@@ -1,6 +1,7 @@
 """From what the user typed to a backbone on a device."""
 
-from typing import cast, get_args
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 
@@ -8,7 +9,7 @@ from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.lstm import LearnedLstm, VectorLstm
 from pib_bench.models.memory import is_out_of_memory
-from pib_bench.results.entry import LSTM_NAME, ModelInfo, Precision
+from pib_bench.schema.entry import LSTM_NAME, ModelInfo
 
 
 def load_backbone(spec: ModelSpec, device: torch.device) -> Backbone:
@@ -48,36 +49,14 @@ def entry_spec(model: ModelInfo, trust_remote_code: bool = False) -> ModelSpec:
     )
 
 
-def load_entry_model(model: ModelInfo, device: torch.device, trust_remote_code: bool = False) -> Backbone:
-    backbone = load_backbone(entry_spec(model, trust_remote_code), device)
-    if backbone.info != model:
-        raise PibBenchError(
-            f"{model.name} does not have the weights, or is not of the kind, that its entry says."
-        )
-    return backbone
-
-
-def choose_device(name: str = "auto") -> torch.device:
-    available = {
-        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
-        "mps": int(torch.backends.mps.is_available()),
-        "cpu": 1,
-    }
-    if name == "auto":
-        return torch.device(next(kind for kind, count in available.items() if count))
-    kind, colon, index = name.partition(":")
-    if kind not in available or (colon and not index.isdecimal()):
-        raise PibBenchError(f"Unknown device '{name}'. Use auto, cpu, cuda, cuda:N or mps.")
-    if int(index or 0) >= available[kind]:
-        raise PibBenchError(f"This machine has no device '{name}' that PyTorch can use.")
-    return torch.device(kind, int(index)) if index else torch.device(kind)
-
-
-def choose_precision(name: str, model: str, device: torch.device) -> Precision:
-    """By default, bfloat16 on a GPU that has it in hardware."""
-    if name == "auto":
-        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        return "bfloat16" if native and model != LSTM_NAME else "float32"
-    if name not in get_args(Precision):
-        raise PibBenchError(f"Unknown precision '{name}'. Use auto, float32 or bfloat16.")
-    return cast(Precision, name)
+def model_spec(keywords: Mapping[str, Any]) -> ModelSpec:
+    """Pick the model's options out of a public function's keywords."""
+    vectors = keywords.get("vectors")
+    return ModelSpec(
+        str(keywords["model"]),
+        revision=keywords["revision"],
+        random_init=keywords["random_init"],
+        trust_remote_code=keywords["trust_remote_code"],
+        vectors=None if vectors is None else str(vectors),
+        lora=keywords.get("lora", False),
+    )

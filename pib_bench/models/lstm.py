@@ -9,11 +9,11 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from pib_bench.data.own.source import PAIR_SEPARATOR
+from pib_bench._util.stable import digest
 from pib_bench.models.backbone import ModelSpec, Tokens, WordTable, send
 from pib_bench.models.vectors import locate_vectors, read_vectors
-from pib_bench.results.entry import LSTM_NAME, ModelInfo
-from pib_bench.stable import digest
+from pib_bench.schema.entry import LSTM_NAME, ModelInfo
+from pib_bench.schema.texts import PAIR_SEPARATOR
 
 WIDTH = 300
 _WORD = re.compile(rf"\w+|[^\w\s]|{PAIR_SEPARATOR}")
@@ -32,7 +32,7 @@ class _Encoder(nn.Module):
         self.lstm = nn.LSTM(rows.shape[1], WIDTH, batch_first=True)
 
     def train(self, mode: bool = True) -> Self:
-        """Stays in training mode, the only one in which cuDNN gives gradients. There is no dropout."""
+        """Stay in training mode, the only one in which cuDNN gives gradients. There is no dropout."""
         return self
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
@@ -60,7 +60,7 @@ class _Lstm:
 
 
 class LearnedLstm(_Lstm):
-    """Every weight starts at random, from the run's seed. A word's id is a hash, so no word is unknown."""
+    """An LSTM whose every weight starts from the run's seed. A word's id is a hash, so no word is unknown."""
 
     unknown_id: int | None = None
 
@@ -113,7 +113,7 @@ def _word_id(word: str) -> int:
 
 
 def _info(name: str, revision: str | None, weights_hash: str, inputs: int, random_init: bool) -> ModelInfo:
-    """The count leaves out the embeddings, whose number depends on the task."""
+    """Describe an LSTM. The count leaves out the embeddings, whose number depends on the task."""
     return ModelInfo(
         name=name,
         revision=revision,

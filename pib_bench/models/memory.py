@@ -3,7 +3,7 @@
 import psutil
 import torch
 
-from pib_bench.errors import PibBenchError
+from pib_bench.errors import PibBenchError, option
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.bfloat16 import has_fast_products
 
@@ -13,13 +13,19 @@ FROZEN_BYTES = 4
 
 
 def training_bytes(weights: int, embeddings: int, lora: bool, copy_bytes: int = 0) -> int:
-    """The least that one worker needs. A run trains few rows of the `embeddings` among the `weights`."""
+    """Return the least that one worker needs.
+
+    A run trains few rows of the `embeddings` among the `weights`.
+    """
     frozen = weights if lora else embeddings
     return FROZEN_BYTES * frozen + _TRAINED_BYTES * (weights - frozen) + copy_bytes * (weights - embeddings)
 
 
 def rounded_copy_bytes(spec: ModelSpec, device: torch.device) -> int:
-    """Mixed precision keeps a rounded copy of each weight that it multiplies by, for the backward pass."""
+    """Count the further bytes a weight.
+
+    Mixed precision keeps a rounded copy of each weight that it multiplies by, for the backward pass.
+    """
     if spec.precision != "bfloat16":
         return 0
     return 2 if has_fast_products(device) else 4
@@ -34,7 +40,9 @@ def require_room(spec: ModelSpec, weights: int, embeddings: int, device: torch.d
     needed = loaded if spec.frozen else training_bytes(weights, embeddings, spec.lora, copy_bytes)
     if needed > room:
         with_lora = training_bytes(weights, embeddings, True, copy_bytes)
-        advice = f" With --lora it needs {_gigabytes(with_lora)}." if needed > with_lora else ""
+        advice = (
+            f" With {option('lora', True)} it needs {_gigabytes(with_lora)}." if needed > with_lora else ""
+        )
         raise PibBenchError(
             f"{'Running' if spec.frozen else 'Training'} {spec.name} needs at least {_gigabytes(needed)} "
             f"of memory, and the {device.type} has {_gigabytes(room)}.{advice}"
@@ -46,7 +54,7 @@ def require_room(spec: ModelSpec, weights: int, embeddings: int, device: torch.d
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    """Only CUDA has an exception of its own for it."""
+    """Is this error a lack of memory? Only CUDA has an exception of its own for it."""
     signs = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
     return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
 

@@ -14,7 +14,10 @@ _BREAK_EVEN_WIDTH = 800
 
 
 class Layout(NamedTuple):
-    """`starts` says where each sentence begins, counting through the rows as through one."""
+    """Where packed sentences go.
+
+    `starts` says where each begins, counting through the rows as through one.
+    """
 
     rows: int
     width: int
@@ -48,7 +51,7 @@ def cheapest_layout(lengths: Sequence[int], max_width: int) -> Layout:
 
 
 def _level(lengths: Sequence[int], rows: int) -> Layout:
-    """Longest first, each to the emptiest row."""
+    """Lay the sentences out longest first, each in the emptiest row."""
     filled = [(0, row) for row in range(rows)]
     places = {}
     for sentence in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
@@ -59,7 +62,10 @@ def _level(lengths: Sequence[int], rows: int) -> Layout:
 
 
 def separating_mask(owners: Tensor, causal: bool, dtype: torch.dtype) -> Tensor:
-    """Lets a token see its own sentence alone. Additive, since eager attention misreads a boolean mask."""
+    """Make a mask that lets a token see its own sentence alone.
+
+    Additive: eager attention misreads booleans.
+    """
     hidden = owners[:, None, :, None] != owners[:, None, None, :]
     if causal:
         hidden |= torch.ones_like(hidden).triu(1)

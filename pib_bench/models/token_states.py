@@ -39,7 +39,10 @@ class TokenStates(nn.Module):
         self._segment_break = segment_break if two_types else None
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
-        """Takes them on the CPU, so that reading the lengths never waits for a GPU."""
+        """Return a state for each token.
+
+        The inputs are on the CPU, so reading the lengths never waits for a GPU.
+        """
         if self.packing and len(ids) > 1 and ids.shape[1] <= self.packing.width:
             layout = cheapest_layout(mask.sum(dim=1).tolist(), self.packing.width)
             return self.packed_states(ids, mask, layout, self.packing)
@@ -60,7 +63,7 @@ class TokenStates(nn.Module):
         return nn.functional.embedding(send(packed.slots, self.device), states.flatten(0, 1))
 
     def layers(self, ids: Tensor, mask: Tensor) -> list[Tensor]:
-        """The states after the embeddings, and after each layer."""
+        """Return the states after the embeddings, and after each layer."""
         inputs = {"input_ids": ids, "attention_mask": mask, **self._token_types(ids)}
         inputs = {name: send(tensor, self.device) for name, tensor in inputs.items()}
         return list(self.model(**inputs, **self._options, output_hidden_states=True).hidden_states or ())
@@ -79,7 +82,7 @@ class TokenStates(nn.Module):
 def find_packing(
     encoder: TokenStates, sample: Tokens, width: int, causal: bool, pad_id: int
 ) -> Packing | None:
-    """The packing under which sentences get the states that they get alone, if there is one."""
+    """Find the packing under which sentences get the states that they get alone, if there is one."""
 
     def trial_rows(neighbour: Tokens) -> list[Tokens]:
         # A sentence of full width shows a sliding window, and many equal ones an expert's capacity.

@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor, tensor
 
-from pib_bench.data.own.source import PAIR_SEPARATOR
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import ModelSpec, Tokens
 from pib_bench.models.hub import Checkpoint
+from pib_bench.schema.texts import PAIR_SEPARATOR
 
 TRUNCATED_TOKENS = 512
 
@@ -42,7 +42,7 @@ class Tokenizing:
         return sum(len(self._encode([text])[0]) > self.max_tokens for text in suspects)
 
     def segment_break(self) -> int | None:
-        """The token after which the tokenizer's second token type begins, as with BERT."""
+        """Find the token after which the tokenizer's second token type begins, as with BERT."""
         separator: int | None = self._tokenizer.sep_token_id
         trials = [self._tokenizer(*texts) for texts in (["the king"], ["the king", "the queen"])]
         follows_rule = separator is not None and all(

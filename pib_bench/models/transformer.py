@@ -17,8 +17,8 @@ from pib_bench.models.memory import rounded_copy_bytes, training_bytes
 from pib_bench.models.packing import MAX_PACKED_WIDTH
 from pib_bench.models.token_states import ROUNDING, TokenStates, find_packing, same
 from pib_bench.models.tokenizing import Tokenizing
-from pib_bench.protocol import ModelKind
-from pib_bench.results.entry import LORA_RANK, ModelInfo
+from pib_bench.schema.entry import LORA_RANK, ModelInfo
+from pib_bench.schema.protocol import ModelKind
 
 # Not 0, since an expert's rounding depends on which other tokens it gets.
 _CAUSAL_LEAK = 1e-4
@@ -132,7 +132,7 @@ class TransformerBackbone:
         return states
 
     def _used_weights(self, states: Tensor, checkpoint: Checkpoint) -> dict[str, nn.Parameter]:
-        """The weights behind the token states, which leaves out poolers and decoders."""
+        """Find the weights behind the token states, which leaves out poolers and decoders."""
         weights = dict(self._encoder.named_parameters())
         reached = _weights_behind(states)
         # One sentence reaches few experts of a mixture, so a weight counts with its numbered siblings.
@@ -172,7 +172,10 @@ class TransformerBackbone:
 
     @torch.no_grad()
     def _exact_window(self, table: nn.Parameter, trial: Tensor) -> EmbeddingWindow | None:
-        """None for a model that reads its table in some other way, which then trains all of it."""
+        """Try a window on the token table.
+
+        None for a model that reads it in some other way, and so trains all of it.
+        """
         window = EmbeddingWindow(self._encoder, table)
         expected = self._states(trial)
         window.open([*trial[0].tolist(), self.pad_id])
@@ -186,14 +189,17 @@ class TransformerBackbone:
 
 
 def is_causal(outputs: Callable[[Tensor], Tensor], ids: Tensor) -> bool:
-    """In a decoder, a change to the end of a sentence leaves its start alone."""
+    """Does a change to the end of a sentence leave its start alone, as in a decoder?"""
     middle = ids.shape[1] // 2
     moved = outputs(torch.cat([ids[:, :middle], ids[:, : ids.shape[1] - middle]], dim=1)) - outputs(ids)
     return bool(moved[:, :middle].norm() <= _CAUSAL_LEAK * moved[:, middle:].norm())
 
 
 def _weights_behind(output: Tensor) -> set[int]:
-    """Their ids, read off the autograd graph. A backward pass would double a large model's memory."""
+    """Read the ids of the weights behind an output off its autograd graph.
+
+    A backward pass would double a large model's memory.
+    """
     seen: set[Any] = set()
     waiting: list[Any] = [output.grad_fn]
     while waiting:

@@ -10,8 +10,8 @@ from huggingface_hub import errors as hub_errors
 from huggingface_hub import hf_hub_download, snapshot_download
 from numpy.typing import NDArray
 
+from pib_bench._util.files import opened_text, require_file_size, user_path
 from pib_bench.errors import PibBenchError, summarize
-from pib_bench.files import opened_text, require_file_size, user_path
 
 MAX_FILE_BYTES = 8 * 10**9
 _PATTERNS = ["*.txt", "*.vec"]
@@ -25,7 +25,7 @@ class Vectors:
 
 
 def locate_vectors(source: str, revision: str | None) -> tuple[Path, str | None]:
-    """A local file, or `org/repo[/file]` on the Hub with its revision resolved to a commit."""
+    """Find a local file, or `org/repo[/file]` on the Hub with its revision resolved to a commit."""
     path = user_path(source)
     if path.exists():
         if revision:

@@ -1,1 +1,1 @@
-"""An entry as a page, figures and tables."""
+"""Tables, figures and pages. Nothing here imports torch."""

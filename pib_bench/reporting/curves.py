@@ -9,11 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from pib_bench.plotting import FEATURE_STYLES, GREY, PARTITION_STYLES
-from pib_bench.results.entry import Entry
+from pib_bench.reporting.plotting import FEATURE_STYLES, GREY, PARTITION_STYLES
+from pib_bench.runs.probe import S_PROBE, T_PROBE
+from pib_bench.schema.entry import Entry
 
 _COLUMNS = 4
 _MARKERS = 5
+_CODED = {probe.name: probe.feature for probe in (S_PROBE, T_PROBE)}
 
 
 def error_figure(entry: Entry) -> Figure:
@@ -36,8 +38,8 @@ def codelength_figure(entry: Entry) -> Figure:
     def draw(axes: Axes, name: str) -> None:
         most = 0.0
         for run in entry.runs:
-            if run.task == name and run.kind in ("mdl_s", "mdl_t") and run.block_bits:
-                feature, blocks = run.kind[-1], list(zip(run.block_rows, run.block_bits, strict=False))
+            if run.task == name and (feature := _CODED.get(run.kind)) and run.block_bits:
+                blocks = list(zip(run.block_rows, run.block_bits, strict=False))
                 rows, bits = (list(accumulate([block[n] for block in blocks], initial=0)) for n in (0, 1))
                 every = max(1, len(rows) // _MARKERS)
                 axes.plot(rows, bits, label=feature, markersize=4, markevery=every, **FEATURE_STYLES[feature])

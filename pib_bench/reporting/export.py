@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from pib_bench._util.files import StrPath, output_file, slug, user_path, write_text
 from pib_bench.errors import PibBenchError
-from pib_bench.files import StrPath, output_file, slug, user_path, write_text
-from pib_bench.plotting import figure_file, save_figure, styled
+from pib_bench.reporting.columns import as_csv, as_latex
 from pib_bench.reporting.page import PLOTS, report_page
-from pib_bench.reporting.tables import as_csv, as_latex
-from pib_bench.results.entry import Entry
-from pib_bench.results.entry_file import DEFAULT_FOLDER, default_path, read_entry
-from pib_bench.results.summary import make_entry
+from pib_bench.reporting.plotting import figure_file, save_figure, styled
+from pib_bench.reporting.tables import TASK_COLUMNS, task_rows
+from pib_bench.runs.entry_file import DEFAULT_FOLDER, default_path, read_entry
+from pib_bench.runs.summary import make_entry
+from pib_bench.schema.entry import Entry
 
 MAX_TASKS = 100
 
@@ -18,7 +19,19 @@ MAX_TASKS = 100
 def report(
     entry: StrPath | Entry, output: StrPath | None = None, *, formats: Sequence[str] = ("svg", "pdf")
 ) -> list[Path]:
-    """`output` is a folder or an HTML file, and the rest go beside that. Returns all, the page first."""
+    """Write an entry as one HTML page, with its figures and its table as files for a paper.
+
+    Args:
+        entry: An entry, or its file. Its figures are recomputed from its runs.
+        output: A folder, or an HTML file beside which the rest go. By default, a folder in `results/`.
+        formats: The figures' formats: any of `svg`, `pdf` and `png`.
+
+    Returns:
+        The files written, the page first.
+
+    Raises:
+        PibBenchError: The entry cannot be read or has no finished task, or the output cannot be written.
+    """
     found = entry if isinstance(entry, Entry) else read_entry(entry)
     # From the runs, so that an edited summary is never shown as fact.
     found = make_entry(found, found.runs)
@@ -36,8 +49,8 @@ def report(
     }
     texts = {
         page: report_page(found),
-        page.with_name(f"{page.stem}-mdl.csv"): as_csv(found),
-        page.with_name(f"{page.stem}-mdl.tex"): as_latex(found),
+        page.with_name(f"{page.stem}-mdl.csv"): as_csv(TASK_COLUMNS, task_rows(found)),
+        page.with_name(f"{page.stem}-mdl.tex"): as_latex(TASK_COLUMNS, task_rows(found)),
     }
     for path, text in texts.items():
         write_text(path, text)

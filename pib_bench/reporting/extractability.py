@@ -8,16 +8,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from pib_bench.plotting import BLUE, GREEN, GREY, PINK, VERMILION
-from pib_bench.results.display import interval_of, model_label
-from pib_bench.results.entry import Entry
-from pib_bench.results.summary import ratio_of
+from pib_bench.data.release.manifest import release_of
+from pib_bench.reporting.entry_text import model_label
+from pib_bench.reporting.plotting import BLUE, GREEN, GREY, PINK, VERMILION
+from pib_bench.reporting.tables import interval_of
+from pib_bench.runs.summary import ratio_of
+from pib_bench.schema.entry import Entry
 
-_STYLES: dict[str, dict[str, Any]] = {
-    "sva": {"color": BLUE, "marker": "o"},
-    "npi": {"color": VERMILION, "marker": "s"},
-    "gap": {"color": GREEN, "marker": "^"},
-}
+# For the dataset's families, in their order.
+_STYLES: list[dict[str, Any]] = [
+    {"color": BLUE, "marker": "o"},
+    {"color": VERMILION, "marker": "s"},
+    {"color": GREEN, "marker": "^"},
+]
 _OTHER_STYLE: dict[str, Any] = {"color": PINK, "marker": "D"}
 _KEY_ROWS = 24
 # In points: how far a number keeps from other numbers and from markers.
@@ -40,8 +43,10 @@ def extractability_figure(entry: Entry) -> Figure:
     key_columns = max(1, math.ceil(len(points) / _KEY_ROWS))
     figure = Figure((6.4 + 2.2 * key_columns, 5.2))
     axes = figure.subplots()
+    release = release_of(entry.dataset.version)
+    styles = dict(zip(release.families, _STYLES, strict=False))
     for number, (name, point) in enumerate(points.items(), start=1):
-        style = _STYLES.get(name.partition("-")[0], _OTHER_STYLE)
+        style = styles.get(release.family_of(name) or "", _OTHER_STYLE)
         fill: Any = "full" if entry.tasks[name].kept else "none"
         axes.plot(*point, linestyle="", fillstyle=fill, label=f"{number}  {name}", **style)
     found = entry.correlations.ratio
@@ -61,7 +66,7 @@ def extractability_figure(entry: Entry) -> Figure:
 
 
 def _number(axes: Axes, points: list[tuple[float, float]], dpi: float) -> None:
-    """Each number takes the nearest free place, with a line to its marker."""
+    """Number the points. Each number takes the nearest free place, with a line to its marker."""
     places = axes.transData.transform(points) * 72 / dpi
     taken = list(places)
     for number, (point, place) in enumerate(zip(points, places, strict=True), start=1):

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from pib_bench.pages import render
-from pib_bench.plotting import rendered, styled
 from pib_bench.reporting.curves import codelength_figure, error_figure
+from pib_bench.reporting.entry_text import meaning_of
 from pib_bench.reporting.extractability import extractability_figure
-from pib_bench.reporting.tables import COLUMNS
-from pib_bench.results.display import meaning_of
-from pib_bench.results.entry import DatasetInfo, Entry
+from pib_bench.reporting.pages import render
+from pib_bench.reporting.plotting import rendered, styled
+from pib_bench.reporting.tables import CORRELATION_COLUMNS, TASK_COLUMNS, correlation_rows, task_rows
+from pib_bench.schema.entry import DatasetInfo, Entry
 
 
 class Plot(NamedTuple):
@@ -55,7 +55,8 @@ def report_page(entry: Entry) -> str:
         data=_data_of(entry.dataset),
         verdict=meaning_of(entry.correlations.ratio, grammar) if grammar else None,
         images=images,
-        columns=COLUMNS,
+        correlations=(CORRELATION_COLUMNS, correlation_rows(entry.correlations)),
+        tasks=(TASK_COLUMNS, task_rows(entry)),
     )
 
 

@@ -1,72 +1,70 @@
-"""The MDL table, for a page, a spreadsheet or a paper."""
+"""The columns of an entry's tables."""
 
-import csv
-import io
-from collections.abc import Callable
-from operator import attrgetter
+import math
 from typing import NamedTuple
 
-from pib_bench.results.entry import Entry, TaskResult
-from pib_bench.results.summary import ratio_of
-from pib_bench.terminal import figure
+from pib_bench.reporting.columns import Column
+from pib_bench.runs.summary import ratio_of
+from pib_bench.schema.entry import Correlation, Correlations, Entry, TaskResult
 
-_LATEX_ESCAPES = str.maketrans(
-    {sign: rf"\{sign}" for sign in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}", "\n": " "}
+MEASURES = {
+    "ratio": "MDL(s) / MDL(t)",
+    "difference": "MDL(s) - MDL(t)",
+    "target": "MDL(t)",
+    "spurious": "MDL(s)",
+}
+
+
+class TaskRow(NamedTuple):
+    task: str
+    result: TaskResult
+
+
+class CorrelationRow(NamedTuple):
+    measure: str
+    found: Correlation
+
+
+def task_rows(entry: Entry) -> list[TaskRow]:
+    return [TaskRow(*item) for item in entry.tasks.items()]
+
+
+def correlation_rows(correlations: Correlations) -> list[CorrelationRow]:
+    return [CorrelationRow(name, getattr(correlations, name)) for name in MEASURES]
+
+
+def interval_of(correlation: Correlation) -> str | None:
+    """Write out the interval. None for a single point: tasks in order stay so in every resample."""
+    low, high = correlation.ci or (0, 0)
+    return None if math.isclose(low, high) else f"{low:.2f} to {high:.2f}"
+
+
+TaskColumn = Column[TaskRow]
+MDL_S = TaskColumn("MDL(s), bits", "result.mdl_s_bits", ".0f")
+MDL_T = TaskColumn("MDL(t), bits", "result.mdl_t_bits", ".0f")
+RATIO = TaskColumn("Ratio", lambda row: ratio_of(row.result), ".2f", key="ratio")
+MEAN_F = TaskColumn("Mean F", "result.mean_f", ".3f")
+TASK_COLUMNS = (
+    TaskColumn("Task", "task"),
+    MDL_S,
+    MDL_T,
+    RATIO,
+    TaskColumn("s probe", "result.probe_s_accuracy", ".1%"),
+    TaskColumn("t probe", "result.probe_t_accuracy", ".1%"),
+    MEAN_F,
+    TaskColumn("s-rate*", "result.s_rate_star", ".1%"),
+    TaskColumn(
+        "Kept",
+        "result.kept",
+        text=lambda row: "yes" if row.result.kept else "no",
+        detail=lambda row: row.result.reason,
+    ),
 )
-
-
-class Column(NamedTuple):
-    key: str
-    heading: str
-    style: str
-    derive: Callable[[TaskResult], float | None] | None = None
-
-    def value(self, task: TaskResult) -> float | None:
-        return (self.derive or attrgetter(self.key))(task)
-
-    def text(self, task: TaskResult) -> str:
-        return figure(self.value(task), self.style)
-
-
-COLUMNS = (
-    Column("mdl_s_bits", "MDL(s), bits", ".0f"),
-    Column("mdl_t_bits", "MDL(t), bits", ".0f"),
-    Column("ratio", "Ratio", ".2f", ratio_of),
-    Column("probe_s_accuracy", "s probe", ".1%"),
-    Column("probe_t_accuracy", "t probe", ".1%"),
-    Column("mean_f", "Mean F", ".3f"),
-    Column("s_rate_star", "s-rate*", ".1%"),
+CORRELATION_COLUMNS: tuple[Column[CorrelationRow], ...] = (
+    Column("Mean F against", "measure"),
+    Column("Formula", lambda row: MEASURES[row.measure]),
+    Column("Spearman rho", "found.rho", ".2f"),
+    Column("95% interval", lambda row: interval_of(row.found), "s"),
+    Column("p", "found.p", ".2g"),
+    Column("n", "found.n", "d"),
 )
-
-
-def as_csv(entry: Entry) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["task", *(column.key for column in COLUMNS), "kept"])
-    for name, task in entry.tasks.items():
-        # A spreadsheet would run a name that begins like a formula.
-        cell = f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
-        writer.writerow([cell, *(column.value(task) for column in COLUMNS), str(task.kept).lower()])
-    return text.getvalue()
-
-
-def as_latex(entry: Entry) -> str:
-    def line(*cells: str) -> str:
-        return " & ".join(cell.translate(_LATEX_ESCAPES) for cell in cells) + r" \\"
-
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        rf"\begin{{tabular}}{{l{'r' * len(COLUMNS)}l}}",
-        r"\toprule",
-        line("Task", *(column.heading for column in COLUMNS), "Kept"),
-        r"\midrule",
-        *(
-            line(name, *(column.text(task) for column in COLUMNS), "yes" if task.kept else "no")
-            for name, task in entry.tasks.items()
-        ),
-        r"\bottomrule",
-        r"\end{tabular}",
-    ]
-    return "\n".join(lines) + "\n"

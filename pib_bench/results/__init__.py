@@ -1,1 +1,1 @@
-"""The entry, and every figure that follows from its runs. Nothing here imports torch."""
+"""Released names for what `pib_bench.schema` holds."""

@@ -1,1 +1,1 @@
-"""The one training loop, and its batching."""
+"""The one training loop, its batching, and the codes that measure what it learns."""

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import torch
 
-from pib_bench.errors import PibBenchError
+from pib_bench.errors import PibBenchError, option
 from pib_bench.models.memory import is_out_of_memory
 from pib_bench.training.learner import Setup
 
@@ -16,12 +16,15 @@ _SHRINK = 4
 
 
 def own_random_state(device: torch.device) -> AbstractContextManager[None]:
-    """A learner seeds torch, which the caller's own program should not notice."""
+    """Restore torch's random state afterwards, so that the caller does not notice a learner's seed."""
     return torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
 
 
 def within_memory(train: Callable[[Setup], T], setup: Setup) -> T:
-    """Each attempt starts afresh. Gradients add up over a batch's pieces, so the batch is unchanged."""
+    """Train, and start afresh in smaller pieces whenever memory runs out.
+
+    Gradients add up over a batch's pieces, so the batch is unchanged.
+    """
     device = setup.backbone.device
     while True:
         setup.usage.trained_rows = setup.usage.scored_rows = 0
@@ -37,6 +40,6 @@ def within_memory(train: Callable[[Setup], T], setup: Setup) -> T:
         if setup.piece_tokens < _SHRINK:
             raise PibBenchError(
                 "The device ran out of memory, even for one row at a time. "
-                "Finished runs are kept: try fewer --workers, or --lora."
+                f"Finished runs are kept: try fewer {option('workers')}, or {option('lora', True)}."
             )
         setup = replace(setup, piece_tokens=setup.piece_tokens // _SHRINK)

@@ -46,14 +46,14 @@ def pieces(rows: Sequence[Tokens], backbone: Backbone, max_tokens: int) -> Itera
 
 
 def _even_groups(lengths: Sequence[int], max_tokens: int) -> list[list[int]]:
-    """As few groups as hold about `max_tokens` each, all of much the same size."""
+    """Make as few groups as hold about `max_tokens` each, all of much the same size."""
     ends = list(accumulate(lengths))
     share = math.ceil(ends[-1] / math.ceil(ends[-1] / max_tokens))
     return [list(group) for _, group in groupby(range(len(ends)), key=lambda row: (ends[row] - 1) // share)]
 
 
 def group_by_length(lengths: Sequence[int], pass_cost: int) -> list[list[int]]:
-    """Groups of row numbers, shortest first, with the least padded tokens plus `pass_cost` a group."""
+    """Make groups of row numbers, shortest first, with the least padded tokens plus `pass_cost` a group."""
     order = sorted(range(len(lengths)), key=lengths.__getitem__)
     edges = [0]
     for _, equal in groupby(order, key=lengths.__getitem__):
@@ -76,7 +76,7 @@ def group_by_length(lengths: Sequence[int], pass_cost: int) -> list[list[int]]:
 def map_pieces(
     function: Callable[[Tensor, Tensor], Tensor], rows: Sequence[Tokens], backbone: Backbone, max_tokens: int
 ) -> Tensor:
-    """A function of ids and mask, with its results in the order of the rows."""
+    """Apply a function of ids and mask, with its results in the order of the rows."""
     order: list[int] = []
     outputs = []
     for piece in pieces(rows, backbone, max_tokens):

@@ -10,9 +10,11 @@ from torch import Tensor
 
 from pib_bench.models.backbone import Backbone, Tokens, send
 from pib_bench.models.classifier import Classifier
-from pib_bench.protocol import Recipe
+from pib_bench.schema.protocol import Recipe
 from pib_bench.training.batching import MAX_PIECE_TOKENS, map_pieces, pieces
 from pib_bench.training.sparse_gradients import SparseGradients
+
+Weights = dict[str, Tensor]
 
 
 class Example(NamedTuple):
@@ -77,7 +79,9 @@ class Learner:
         if recipe.clip_norm:
             self._clip(recipe.clip_norm)
         for group in self._optimizer.param_groups:
-            group["lr"] = self._setup.learning_rate * rate_factor(recipe, self._steps, self._total_steps)
+            group["lr"] = self._setup.learning_rate * learning_rate_factor(
+                recipe, self._steps, self._total_steps
+            )
         self._optimizer.step()
         self._optimizer.zero_grad()
         self._steps += 1
@@ -85,7 +89,10 @@ class Learner:
         return nats / math.log(2)
 
     def _clip(self, limit: float) -> None:
-        """The fused optimiser divides by `grad_scale` as it steps, which saves a pass over the gradients."""
+        """Clip the gradients.
+
+        The fused optimiser divides by `grad_scale` as it steps, which saves a pass over the gradients.
+        """
         if self._setup.backbone.device.type == "mps":
             torch.nn.utils.clip_grad_norm_(self._weights, limit)
             return
@@ -104,10 +111,18 @@ class Learner:
         return self.logits(rows).argmax(dim=1).tolist()
 
     def bits(self, examples: Sequence[Example]) -> float:
-        """What these labels cost, without training on them."""
+        """Return what these labels cost, without training on them."""
         logits = self.logits([example.tokens for example in examples]).double()
         labels = torch.tensor([example.label for example in examples])
         return float(torch.nn.functional.cross_entropy(logits, labels, reduction="sum")) / math.log(2)
+
+    def trained_weights(self) -> Weights:
+        """Copy all that training changed to the CPU."""
+        weights: Weights = {
+            name: weight for name, weight in self.classifier.named_parameters() if weight.requires_grad
+        }
+        weights |= dict(self.classifier.normalizer.named_buffers(prefix="normalizer"))
+        return {name: _finite(tensor.detach()).cpu().clone().contiguous() for name, tensor in weights.items()}
 
     @torch.no_grad()
     def _apply(self, function: Callable[[Tensor, Tensor], Tensor], rows: Sequence[Tokens]) -> Tensor:
@@ -116,8 +131,8 @@ class Learner:
         return map_pieces(function, rows, self._setup.backbone, self._setup.piece_tokens)
 
 
-def rate_factor(recipe: Recipe, step: int, total_steps: int) -> float:
-    """The share of the learning rate at a step, counted from 0. No step is wasted at a rate of 0."""
+def learning_rate_factor(recipe: Recipe, step: int, total_steps: int) -> float:
+    """Return the share of the learning rate at a step, counted from 0. No step gets a share of 0."""
     warmup = max(recipe.warmup_steps, round(recipe.warmup_share * total_steps))
     if step < warmup:
         return (step + 1) / warmup

@@ -1,26 +1,27 @@
 """Audit a task's rows."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Unpack, overload
+from typing import Any
 
+from pib_bench._util.files import StrPath
+from pib_bench._util.processes import process_pool, usable_cores
+from pib_bench._util.terminal import count
 from pib_bench.data.audit.parsing import MAX_WORDS
-from pib_bench.data.audit.readers import reader_for
-from pib_bench.data.audit.shortcuts import BASELINES, shortcut_accuracies
+from pib_bench.data.audit.shortcuts import shortcut_accuracies
 from pib_bench.data.own.audit import audit_own
-from pib_bench.data.own.source import DataOptions, OwnTask, source_of
-from pib_bench.data.partitions import FOLDS, TRUTH
+from pib_bench.data.own.source import source_of
 from pib_bench.data.rows import TaskRows, load_rows
+from pib_bench.data.task import GeneratedTask
 from pib_bench.data.tasks import Patterns, list_tasks
 from pib_bench.errors import PibBenchError
-from pib_bench.files import StrPath
-from pib_bench.processes import process_pool, usable_cores
-from pib_bench.terminal import count
+from pib_bench.schema.partitions import FOLDS, TRUTH
 
 
 @dataclass(frozen=True)
 class TaskAudit:
-    """Each list holds the texts that have that fault."""
+    """What the audit found in one task. Each list holds the texts that have that fault."""
 
     task: str
     rows: int
@@ -30,6 +31,7 @@ class TaskAudit:
     leaks: list[str]
     bad_twins: list[str]
     balanced: bool
+    limits: dict[str, float]
 
     @property
     def agreement(self) -> float:
@@ -54,31 +56,55 @@ class TaskAudit:
         ]
         faults += [
             f"a classifier on {name} alone finds t in {accuracy:.1%} of rows; "
-            f"the limit is {BASELINES[name].limit:.0%}"
+            f"the limit is {self.limits[name]:.0%}"
             for name, accuracy in self.shortcuts.items()
-            if accuracy > BASELINES[name].limit
+            if accuracy > self.limits[name]
         ]
         return faults + ([] if self.balanced else ["the partitions of a fold differ in size"])
 
 
-@overload
-def audit(tasks: Patterns = None, *, task_dir: StrPath | None = None) -> list[TaskAudit]: ...
-
-
-@overload
 def audit(
-    tasks: Patterns = None, *, task_dir: StrPath | None = None, **data: Unpack[DataOptions]
-) -> list[Any]: ...
-
-
-def audit(
-    tasks: Patterns = None, *, task_dir: StrPath | None = None, **data: Unpack[DataOptions]
+    tasks: Patterns = None,
+    *,
+    task_dir: StrPath | None = None,
+    data: Any = None,
+    text_column: str | None = None,
+    pair_column: str | None = None,
+    label_column: str | None = None,
+    positive: str | float | None = None,
+    spurious_column: str | None = None,
+    spurious_regex: str | None = None,
+    spurious_overlap: bool = False,
+    spurious_function: Callable[..., object] | None = None,
+    encoding: str | None = None,
+    data_config: str | None = None,
+    data_split: str | None = None,
 ) -> list[Any]:
-    """Check the labels, shortcuts, repeats, leaks, twins and balance of some tasks, or of all.
+    """Check the labels, shortcuts, repeats, leaks, twins and balance of some tasks, or a table of yours.
 
-    With `data`, the list holds one `OwnAudit`.
+    Args:
+        tasks: Names or globs, such as `sva-*`. By default, every task.
+        task_dir: A folder of your own grammars and task declarations.
+        data: Your own table, in place of tasks: a file, a Hub id, a `Dataset` or a DataFrame.
+        text_column: The column of texts. By default, `text`.
+        pair_column: The column with the second text of a pair, such as a hypothesis.
+        label_column: The column of labels. By default, `label`.
+        positive: The label that the shortcut goes with. By default 1, true or yes.
+        spurious_column: A column that says where the shortcut holds.
+        spurious_regex: The shortcut holds where this is found in the text.
+        spurious_overlap: The shortcut holds where a pair's second text has no word that the first lacks.
+        spurious_function: The shortcut holds where this is true of the text, or of a pair's two texts.
+        encoding: The file's encoding, such as `cp1252`. By default, UTF-8.
+        data_config: The Hub dataset's config.
+        data_split: The Hub dataset's split. By default, `train`.
+
+    Returns:
+        A `TaskAudit` for each task or, with `data`, one `OwnAudit`. Both have `passed` and `faults`.
+
+    Raises:
+        PibBenchError: A task or the data cannot be read. A fault in the rows is a finding, not an error.
     """
-    if source := source_of(data, tasks_chosen=bool(tasks or task_dir)):
+    if source := source_of(locals()):
         return [audit_own(source)]
     chosen = load_rows(list_tasks(tasks, task_dir=task_dir))
     with process_pool(min(len(chosen), usable_cores())) as pool:
@@ -86,12 +112,13 @@ def audit(
 
 
 def audit_rows(source: TaskRows) -> TaskAudit:
-    assert not isinstance(source.task, OwnTask), "a table has no reader"
-    read = reader_for(source.task)
+    task = source.task
+    assert isinstance(task, GeneratedTask), "a table has no checker"
+    read = task.checker()
     rows: list[dict[str, Any]] = source.table.to_pylist()
     if (longest := max(len(row["text"].split()) for row in rows)) > MAX_WORDS:
         raise PibBenchError(
-            f"{source.task.name} has a sentence of {longest} words; the audit parses up to {MAX_WORDS}. "
+            f"{task.name} has a sentence of {longest} words; the audit parses up to {MAX_WORDS}. "
             "Lower max_depth, or give the rules that do not recurse more weight."
         )
     paired = [row for row in rows if "twin" in row]
@@ -111,10 +138,11 @@ def audit_rows(source: TaskRows) -> TaskAudit:
         return row["twin"] != row["text"] and twin is not None and twin.t != row["label"]
 
     return TaskAudit(
-        task=source.task.name,
+        task=task.name,
         rows=len(rows),
         mislabelled=[row["text"] for row in rows if not is_labelled_right(row)],
-        shortcuts=shortcut_accuracies(source),
+        shortcuts=shortcut_accuracies(task, source),
+        limits={name: baseline.limit for name, baseline in task.baselines.items()},
         repeats=[text for text, times in Counter(row["text"] for row in rows).items() if times > 1],
         leaks=[text for text, folds in homes.items() if len(folds) > 1],
         bad_twins=[row["text"] for row in paired if not twin_flips_t(row)],

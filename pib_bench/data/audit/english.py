@@ -7,6 +7,9 @@ Word order gives each word its role, and its ending gives its number and tense.
 import re
 from typing import NamedTuple
 
+from pib_bench.errors import PibBenchError
+from pib_bench.schema.partitions import Truth
+
 _WORD = r"(?!(?:the|of|who|that|and|no|not|some|ever|at|in|is|are|was|were)\b)[a-z]+"
 _IRREGULAR_PASTS = {"slept", "swam", "forgot", "knew", "said", "thought", "was", "were"}
 _PRONOUN_IS_PLURAL = {"I": False, "he": False, "she": False, "we": True, "they": True}
@@ -16,18 +19,29 @@ _LONG_POLARITY_WORDS = 17
 
 
 class Facts(NamedTuple):
-    """t, and each s by the last word of its task's name. An s that is neither on nor off is None."""
+    """t, and each s by its name in a declaration's `checker`. An s that is neither on nor off is None."""
 
     t: bool
     s: dict[str, bool | None]
 
 
-def read(grammar: str, text: str) -> Facts | None:
-    """None for a text that has some fault other than the one that t is about."""
+def check(target: str, spurious: str, text: str) -> Truth | None:
+    """Return t and one s of a text, or None if the text does not settle them."""
+    facts = read(target, text)
+    if facts and spurious not in facts.s:
+        raise PibBenchError(f"checker.spurious is one of {', '.join(facts.s)}, not '{spurious}'.")
+    return None if facts is None or (s := facts.s[spurious]) is None else Truth(facts.t, s)
+
+
+def read(target: str, text: str) -> Facts | None:
+    """Return the facts of a text, or None if it has some fault other than the one that t is about."""
+    readers = {"agreement": _agreement, "polarity": _polarity, "filler-gap": _filler_gap}
+    if target not in readers:
+        raise PibBenchError(f"checker.target is one of {', '.join(readers)}, not '{target}'.")
     if not re.fullmatch(r"[A-Z][A-Za-z ]*\.", text):
         return None
     sentence = text[:-1] if text.startswith("I ") else text[0].lower() + text[1:-1]
-    return {"sva": _agreement, "npi": _polarity, "gap": _filler_gap}[grammar](sentence)
+    return readers[target](sentence)
 
 
 def _has_s_ending(word: str) -> bool:

@@ -8,9 +8,9 @@ from nltk.grammar import FeatureGrammar, Production
 from nltk.parse.featurechart import FeatureChartParser
 
 from pib_bench.data.declaration import Declaration
-from pib_bench.data.partitions import TRUTH, Truth
 from pib_bench.errors import PibBenchError
 from pib_bench.grammar.rules import Category, Grammar, WordClass, name_of
+from pib_bench.schema.partitions import TRUTH, Truth
 
 MAX_SECONDS = 30
 MAX_WORDS = 60
@@ -83,7 +83,10 @@ def _constrained(start: Category, features: Mapping[str, object]) -> Category:
 
 
 def _stand_ins(classes: list[WordClass]) -> dict[str, str]:
-    """For each word, the first that has exactly its classes. A word of a longer phrase stands for itself."""
+    """Return, for each word, the first that has exactly its classes.
+
+    A word of a longer phrase stands for itself.
+    """
     places: dict[str, set[tuple[int, str]]] = defaultdict(set)
     for number, words in enumerate(classes):
         for text in words.by_text:

@@ -3,15 +3,16 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from pib_bench._util.terminal import count
 from pib_bench.data.own.folds import OwnRows, load_own
 from pib_bench.data.own.observations import likeness
-from pib_bench.data.own.source import PAIR_SEPARATOR, Source
-from pib_bench.terminal import count
+from pib_bench.data.own.source import Source
+from pib_bench.schema.texts import PAIR_SEPARATOR
 
 
 @dataclass(frozen=True)
 class OwnAudit:
-    """`leaks` holds first texts, and pairs in either order, that occur in two folds."""
+    """What the audit found in a table. `leaks` holds first texts, and pairs, that are in two folds."""
 
     own: OwnRows
     leaks: list[str]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from pib_bench.errors import PibBenchError
+from pib_bench.errors import PibBenchError, option
 
 _SHOWN_NAMES = 12
 
@@ -13,7 +13,10 @@ def plain_name(name: object) -> str:
 
 
 def find_columns(wanted: Sequence[str], names: Sequence[object], origin: str) -> list[int]:
-    """An exact name wins. Otherwise case and spacing do not matter."""
+    """Return the place of each wanted column.
+
+    An exact name wins. Otherwise case and spacing do not matter.
+    """
     places = []
     for column in wanted:
         found = [place for place, name in enumerate(names) if name == column] or [
@@ -25,7 +28,7 @@ def find_columns(wanted: Sequence[str], names: Sequence[object], origin: str) ->
             shown = ", ".join(repr(str(name)[:40]) for name in names[:_SHOWN_NAMES]) or "none"
             raise PibBenchError(
                 f"{origin} has no column '{column}'. It has {shown}. "
-                "Name yours with --text-column, --label-column and the like."
+                f"Name yours with {option('text_column')}, {option('label_column')} and the like."
             )
         places += found
     return places

@@ -17,7 +17,7 @@ Record = tuple[int, list[str]]
 
 
 def read_delimited(lines: list[str], wanted: Sequence[str], origin: str) -> Iterator[Record]:
-    """Each row's line number, and its cells in the wanted columns."""
+    """Yield each row's line number, and its cells in the wanted columns."""
     start, delimiter, header = _find_header(lines, wanted, origin)
     places = find_columns(wanted, header, origin)
     body = lines[start + 1 :]
@@ -38,7 +38,10 @@ def read_delimited(lines: list[str], wanted: Sequence[str], origin: str) -> Iter
 
 
 def _find_header(lines: list[str], wanted: Sequence[str], origin: str) -> tuple[int, str, list[str]]:
-    """The line and the delimiter that give the most of the wanted names. Any lines above it are a title."""
+    """Find the line and the delimiter that give the most of the wanted names.
+
+    Any lines above it are a title.
+    """
     candidates = [
         (
             number,
@@ -58,7 +61,10 @@ def _find_header(lines: list[str], wanted: Sequence[str], origin: str) -> tuple[
 
 
 def _is_unquoted(body: list[str], width: int) -> bool:
-    """Most TSV files have a row on each line and no quoting, so that a quote is part of its text."""
+    """Is a quote here part of its text?
+
+    Most TSV files have a row on each line and no quoting, so that a quote is part of its text.
+    """
     lines = [line.rstrip("\n") for line in body if line.strip()]
     stray = sum(not _QUOTED_ROW.fullmatch(line) for line in lines)
     doubled = sum(bool(_DOUBLED_QUOTE.search(line) and _QUOTED_ROW.fullmatch(line)) for line in lines)
@@ -68,7 +74,10 @@ def _is_unquoted(body: list[str], width: int) -> bool:
 def _quoted_records(
     body: list[str], delimiter: str, first_number: int, origin: str, width: int, label_place: int
 ) -> Iterator[Record]:
-    """Two stray quotes would make one text of the rows between them, which their labels give away."""
+    """Parse quoted cells.
+
+    Two stray quotes would make one text of the rows between them, which their labels give away.
+    """
     labels = Counter(
         cells[label_place]
         for line in body

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 import pyarrow as pa
 from scipy.cluster.hierarchy import DisjointSet
 
+from pib_bench._util.stable import digest
+from pib_bench._util.terminal import count
 from pib_bench.data.own.labels import choose_positive
 from pib_bench.data.own.observations import Observation, Observations, likeness, observe
-from pib_bench.data.own.source import PAIR_SEPARATOR, OwnTask, Source
+from pib_bench.data.own.source import OwnTask, Source
 from pib_bench.data.own.tables import read_table
-from pib_bench.data.partitions import CORE_PARTITIONS, FOLDS, PARTITIONS, TRUTH, Fold, Partition, Truth
 from pib_bench.data.rows import TaskRows
 from pib_bench.errors import PibBenchError
-from pib_bench.stable import digest
-from pib_bench.terminal import count
+from pib_bench.schema.partitions import CORE_PARTITIONS, FOLDS, PARTITIONS, TRUTH, Fold, Partition, Truth
+from pib_bench.schema.texts import PAIR_SEPARATOR
 
 MIN_PARTITION_ROWS = 40
 _FOLD_SHARES: dict[Fold, float] = {"train": 0.7, "validation": 0.1, "test": 0.2}
@@ -62,7 +63,10 @@ class OwnRows:
 
 
 def load_own(source: Source) -> OwnRows:
-    """The result does not depend on the order of the table's rows."""
+    """Read a table, and cut it into partitions and folds.
+
+    The result does not depend on the order of the table's rows.
+    """
     table = read_table(source)
     seen = observe(table, source)
     positive = choose_positive(seen.kept, table, source)
@@ -82,12 +86,15 @@ def load_own(source: Source) -> OwnRows:
             sizes[fold, partition] += 1
             placed.append((fold, text, int(TRUTH[partition].t), partition))
     columns = dict(zip(("fold", "text", "label", "partition"), zip(*placed, strict=True), strict=True))
-    rows = TaskRows(OwnTask(), pa.table(columns), digest(columns))
+    rows = TaskRows(OwnTask(totals["t_only"]), pa.table(columns), digest(columns))
     return OwnRows(rows, sizes, seen, [*positive.notes, *_left_out(seen, table.unit)])
 
 
 def _group_names(rows: list[Observation]) -> list[str]:
-    """Pairs that share a first text, as NLI's share a premise, stay in one fold. So do (a, b) and (b, a)."""
+    """Name each row's group.
+
+    Pairs that share a first text, as NLI's share a premise, stay in one fold. So do (a, b) and (b, a).
+    """
     keys = [tuple(map(likeness, row.texts)) for row in rows]
     present = set(keys)
     mirrored = [key for key in keys if len(key) == 2 and key[::-1] in present]

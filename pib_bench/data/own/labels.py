@@ -10,7 +10,7 @@ from pib_bench.data.own.observations import Observation
 from pib_bench.data.own.source import Source
 from pib_bench.data.own.tables import Table
 from pib_bench.data.own.values import are_yes_and_no, as_label, as_truth
-from pib_bench.errors import PibBenchError
+from pib_bench.errors import PibBenchError, option
 
 _SIGNIFICANT = 0.05
 # Beside two others, a label that is rarer than this is taken for a slip.
@@ -44,7 +44,7 @@ def choose_positive(rows: Sequence[Observation], table: Table, source: Source) -
     if len(counts) > 2 and source.positive is None:
         raise PibBenchError(
             f"{table.origin} has {len(counts)} labels: {listed}. "
-            "Name one with --positive, to set it against the rest."
+            f"Name one with {option('positive')}, to set it against the rest."
         )
 
     if source.positive is not None:
@@ -59,7 +59,7 @@ def choose_positive(rows: Sequence[Observation], table: Table, source: Source) -
         found = [label for label in counts if as_truth(label)]
     elif not (found := [label for label in counts if _link(rows, label).direction > 0]):
         raise PibBenchError(
-            f"The shortcut goes with neither of {listed}. Name the one to test with --positive."
+            f"The shortcut goes with neither of {listed}. Name the one to test with {option('positive')}."
         )
     label = found[0]
 
@@ -74,11 +74,13 @@ def choose_positive(rows: Sequence[Observation], table: Table, source: Source) -
     if link.direction < 0:
         others = [names[other] for other in counts if other != label]
         advice = (
-            f"Pass --positive {others[0]!r}" if len(others) == 1 else "Name another label with --positive"
+            f"Pass {option('positive', others[0])}"
+            if len(others) == 1
+            else f"Name another label with {option('positive')}"
         )
         contrary = f"The shortcut goes with the other label: {shares}. {advice}"
         if source.positive is None:
-            raise PibBenchError(f"{contrary}, or --positive {names[label]!r} to go on all the same.")
+            raise PibBenchError(f"{contrary}, or {option('positive', names[label])} to go on all the same.")
         notes[0] = f"Warning: {contrary}."
     return Positive(label, notes)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pib_bench.data.own.source import Source
 from pib_bench.data.own.tables import Table
 from pib_bench.data.own.values import as_label, as_text, as_truth, plainly_typed
-from pib_bench.errors import PibBenchError
+from pib_bench.errors import PibBenchError, option
 
 _WORD = re.compile(r"\w+")
 
@@ -60,7 +60,7 @@ def observe(table: Table, source: Source) -> Observations:
 
 
 def likeness(text: str) -> str:
-    """Equal for texts that differ in case, spacing and the shape of their quotes alone."""
+    """Return one key for texts that differ in case, spacing and the shape of their quotes alone."""
     return " ".join(plainly_typed(text).casefold().split())
 
 
@@ -72,12 +72,12 @@ def _shortcut_test(source: Source) -> Callable[..., object] | None:
     try:
         pattern = re.compile(source.spurious_regex)
     except re.error as error:
-        raise PibBenchError(f"--spurious-regex is not a regular expression: {error}.") from error
+        raise PibBenchError(f"{option('spurious_regex')} is not a regular expression: {error}.") from error
     return lambda *texts: any(pattern.search(text) or pattern.search(plainly_typed(text)) for text in texts)
 
 
 def _overlaps(first: str, second: str) -> bool:
-    """The lexical overlap heuristic of HANS: the second has no word that the first lacks."""
+    """Has the second text no word that the first lacks? That is the lexical overlap heuristic of HANS."""
     return set(_WORD.findall(second.casefold())) <= set(_WORD.findall(first.casefold()))
 
 

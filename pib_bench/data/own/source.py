@@ -1,33 +1,15 @@
 """What a user says about their data."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, ClassVar, TypedDict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
 
-from pib_bench.errors import PibBenchError, require_keywords
+from pib_bench.data.task import Task
+from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, option
 
 MAX_FILE_BYTES = 10**9
 MAX_ROWS = 1_000_000
 MAX_TEXT_CHARACTERS = 100_000
-# A pair is one text with this between its halves. Reading a text takes it out.
-PAIR_SEPARATOR = "\x1f"
-
-
-class DataOptions(TypedDict, total=False):
-    """The keyword arguments that `evaluate`, `predict` and `audit` share. `Source` has their defaults."""
-
-    data: Any
-    text_column: str | None
-    pair_column: str | None
-    label_column: str | None
-    positive: str | float | None
-    spurious_column: str | None
-    spurious_regex: str | None
-    spurious_overlap: bool
-    spurious_function: Callable[..., object] | None
-    encoding: str | None
-    data_config: str | None
-    data_split: str | None
 
 
 @dataclass(frozen=True)
@@ -51,18 +33,24 @@ class Source:
         return [name for name in named if name is not None]
 
 
-@dataclass(frozen=True)
-class OwnTask:
-    """The name seeds every draw of rows, so it is the same whatever the file is called."""
+class OwnTask(Task):
+    """A user's table. The name seeds every draw of rows, so it is the same whatever the file is called."""
 
-    name: ClassVar[str] = "own-data"
-    synthetic: ClassVar[bool] = False
-    built_in: ClassVar[bool] = False
+    name = "own-data"
+    target, spurious = "the label is the positive one", "the shortcut holds"
+    own_data = True
+
+    def __init__(self, t_only_rows: int) -> None:
+        self._t_only_rows = t_only_rows
+
+    @property
+    def has_t_only(self) -> bool:
+        return self._t_only_rows > 0
 
 
-def source_of(options: DataOptions, tasks_chosen: bool) -> Source | None:
-    """None where the built-in tasks are meant."""
-    require_keywords(options, DataOptions.__annotations__)
+def source_of(keywords: Mapping[str, Any]) -> Source | None:
+    """Pick the data options out of a public function's keywords. None where built-in tasks are meant."""
+    options = {field.name: keywords.get(field.name) for field in fields(Source)}
     # False is a label, but for a flag it means that the flag was not given.
     given: dict[str, Any] = {
         name: value
@@ -71,16 +59,20 @@ def source_of(options: DataOptions, tasks_chosen: bool) -> Source | None:
     }
     if "data" not in given:
         if given:
-            raise PibBenchError(f"--{min(given).replace('_', '-')} goes with --data.")
+            raise PibBenchError(f"{option(min(given))} goes with {option('data')}.")
         return None
-    if tasks_chosen:
-        raise PibBenchError("--data takes the place of --tasks and --task-dir. Give one or the other.")
-    if sum(name.startswith("spurious_") for name in given) != 1:
+    if keywords.get("tasks") or keywords.get("task_dir"):
         raise PibBenchError(
-            "Name the shortcut in one way: --spurious-column, --spurious-regex or --spurious-overlap "
-            "(or spurious_function, in Python)."
+            f"{option('data')} takes the place of {option('tasks')} and {option('task_dir')}. "
+            "Give one or the other."
         )
+    if sum(name.startswith("spurious_") for name in given) != 1:
+        ways = ["column", "regex", "overlap", *([] if ON_COMMAND_LINE.get() else ["function"])]
+        *some, last = (option(f"spurious_{way}") for way in ways)
+        raise PibBenchError(f"Name the shortcut in one way: {', '.join(some)} or {last}.")
     source = Source(**given)
     if source.spurious_overlap and source.pair_column is None:
-        raise PibBenchError("--spurious-overlap compares two texts. Name the second with --pair-column.")
+        raise PibBenchError(
+            f"{option('spurious_overlap')} compares two texts. Name the second with {option('pair_column')}."
+        )
     return source

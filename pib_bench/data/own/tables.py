@@ -11,12 +11,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pib_bench._util.files import json_objects, opened_text, require_file_size, user_path
 from pib_bench.data.own.columns import find_columns, plain_name
 from pib_bench.data.own.delimited import read_delimited
 from pib_bench.data.own.source import MAX_FILE_BYTES, MAX_ROWS, Source
 from pib_bench.data.own.values import are_yes_and_no
-from pib_bench.errors import PibBenchError, summarize
-from pib_bench.files import json_objects, opened_text, require_file_size, user_path
+from pib_bench.errors import PibBenchError, option, summarize
 
 Record = tuple[int, Sequence[object]]
 _JSON = (".jsonl", ".ndjson", ".json")
@@ -25,7 +25,7 @@ _DELIMITED = (".csv", ".tsv", ".tab", ".txt", "")
 
 @dataclass(frozen=True)
 class Table:
-    """Each record has its place, which is a line or a row, and a cell for each of the source's columns."""
+    """A table's records, each with its line or row number, and a cell for each of the source's columns."""
 
     origin: str
     unit: str
@@ -51,7 +51,9 @@ def read_table(source: Source) -> Table:
         return _from_parquet(path, source)
     if suffix not in (*_JSON, *_DELIMITED):
         raise PibBenchError(f"Cannot read a {suffix} file. Save {name} as CSV, TSV, JSON Lines or Parquet.")
-    with opened_text(path, _codec(source.encoding), advice="Name its encoding with --encoding.") as file:
+    with opened_text(
+        path, _codec(source.encoding), advice=f"Name its encoding with {option('encoding')}."
+    ) as file:
         lines = file.readlines()
     read = _read_json if suffix in _JSON else read_delimited
     records: list[Record] = list(islice(read(lines, source.columns, name), MAX_ROWS + 1))
@@ -73,7 +75,7 @@ def _require_size(rows: int, origin: str) -> None:
 
 
 def _read_json(lines: list[str], wanted: Sequence[str], origin: str) -> Iterator[Record]:
-    """A key that a later row lacks is an empty cell, as a null is."""
+    """Yield the wanted cells of JSON Lines. A key that a later row lacks is an empty cell, as a null is."""
     keys: list[str] = []
     for number, row in json_objects(lines, origin):
         keys = keys or [list(row)[place] for place in find_columns(wanted, list(row), origin)]
@@ -115,7 +117,7 @@ def _from_object(data: Any, source: Source, origin: str) -> Table:
     if isinstance(data, datasets.DatasetDict):
         if (split := source.data_split or "train") not in data:
             raise PibBenchError(
-                f"{origin} has no split '{split}'. Give --data-split one of {', '.join(data)}."
+                f"{origin} has no split '{split}'. Give {option('data_split')} one of {', '.join(data)}."
             )
         data = data[split]
     elif source.data_split:

@@ -5,8 +5,9 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from pib_bench.data.own.source import MAX_TEXT_CHARACTERS, PAIR_SEPARATOR
+from pib_bench.data.own.source import MAX_TEXT_CHARACTERS
 from pib_bench.errors import PibBenchError
+from pib_bench.schema.texts import PAIR_SEPARATOR
 
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,9})(?:[.,]0*)?(?:e[+-]?0+)?")
 _SPELLINGS = {"true": "1", "false": "0"} | dict.fromkeys(["na", "n/a", "#n/a", "<na>", "nan", "null"], "")
@@ -16,7 +17,7 @@ _NO = {"0", "-1", "no", "n", "f", "negative", "neg"}
 
 
 def as_text(cell: object, place: str) -> str:
-    """Empty for a missing one."""
+    """Return a cell as a text, which is empty for a missing one."""
     if isinstance(cell, Iterable) and not isinstance(cell, str):
         raise PibBenchError(f"{place}: a text is expected, not a {type(cell).__name__}.")
     text = "" if _is_missing(cell) else str(cell)
@@ -28,19 +29,22 @@ def as_text(cell: object, place: str) -> str:
 
 
 def plainly_typed(text: str) -> str:
-    """With straight quotes and ordinary spaces."""
+    """Return a text with straight quotes and ordinary spaces."""
     return text.translate(_PLAIN_SIGNS)
 
 
 def as_label(cell: object) -> str:
-    """1, 1.0 and TRUE are one label, and so are Spam and spam. Empty for a missing one."""
+    """Return a cell as a label.
+
+    1, 1.0 and TRUE are one label, and so are Spam and spam. Empty for a missing one.
+    """
     word = "" if _is_missing(cell) else str(cell).strip().casefold()
     number = _WHOLE_NUMBER.fullmatch(word)
     return str(int(number[1])) if number else _SPELLINGS.get(word, word)
 
 
 def as_truth(label: str) -> bool | None:
-    """None for a label that means neither yes nor no."""
+    """Read a label as yes or no. None if it means neither."""
     return True if label in _YES else False if label in _NO else None
 
 

@@ -1,36 +1,96 @@
-"""The content hash of each built-in task, for each version of the dataset.
+"""What each version of the dataset holds. Entries are judged by this, never by today's tasks.
 
 `python -m pib_bench.data.release.manifest` pins a new version. It never changes a pinned one.
 """
 
-import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
+from pydantic import BaseModel, TypeAdapter
+
+from pib_bench._util.files import read_text, write_text
 from pib_bench.data.rows import TaskRows, load_rows
 from pib_bench.data.tasks import list_tasks
 from pib_bench.data.version import DATASET_VERSION
-from pib_bench.files import read_text, write_text
+from pib_bench.schema.entry import DatasetInfo, TaskInfo
 
 MANIFEST = Path(__file__).with_name("manifest.json")
 
 
-def read_manifest() -> dict[str, dict[str, str]]:
-    versions: dict[str, dict[str, str]] = json.loads(read_text(MANIFEST))
-    return versions
+class ReleasedTask(BaseModel):
+    content_hash: str
+    family: str | None
+    synthetic: bool
+    has_t_only: bool
+
+    def info(self) -> TaskInfo:
+        """Return what an entry must say of this task."""
+        return TaskInfo(built_in=True, **self.model_dump(exclude={"family"}))
+
+
+class Release(BaseModel):
+    """One version. `families` has the title of each family of grammar tasks, in the board's order."""
+
+    families: dict[str, str] = {}
+    tasks: dict[str, ReleasedTask] = {}
+
+    def family_of(self, task: str) -> str | None:
+        return self.tasks[task].family if task in self.tasks else None
+
+
+_VERSIONS = TypeAdapter(dict[str, Release])
+
+
+def read_manifest() -> dict[str, Release]:
+    return _VERSIONS.validate_json(read_text(MANIFEST))
+
+
+def release_of(version: str) -> Release:
+    """Return what a version holds: nothing, if it is unknown."""
+    return read_manifest().get(version, Release())
 
 
 def is_released(rows: TaskRows) -> bool:
     """Are these exactly the rows that this version of the dataset has for a built-in task?"""
-    return read_manifest().get(DATASET_VERSION, {}).get(rows.task.name) == rows.content_hash
+    pinned = release_of(DATASET_VERSION).tasks.get(rows.task.name)
+    return pinned is not None and pinned.content_hash == rows.content_hash
+
+
+def describe_dataset(tasks: Sequence[TaskRows]) -> DatasetInfo:
+    """Return what a result records of the rows that it was made on."""
+    infos = {
+        rows.task.name: TaskInfo(
+            content_hash=rows.content_hash,
+            synthetic=rows.task.synthetic,
+            built_in=is_released(rows),
+            has_t_only=rows.task.has_t_only,
+            own_data=rows.task.own_data,
+        )
+        for rows in tasks
+    }
+    return DatasetInfo.of(DATASET_VERSION, infos)
 
 
 def main() -> None:
-    versions = read_manifest()
+    versions, tasks = read_manifest(), list_tasks()
     if DATASET_VERSION in versions:
         sys.exit(f"Version {DATASET_VERSION} is pinned already. Raise DATASET_VERSION in data/version.py.")
-    versions[DATASET_VERSION] = {rows.task.name: rows.content_hash for rows in load_rows(list_tasks())}
-    write_text(MANIFEST, json.dumps(versions, indent=2) + "\n")
+    earlier = {name: title for release in versions.values() for name, title in release.families.items()}
+    families = dict(task.family for task in tasks if task.family and not task.synthetic)
+    versions[DATASET_VERSION] = Release(
+        families={name: families[name] for name in earlier | families if name in families},
+        tasks={
+            task.name: ReleasedTask(
+                content_hash=rows.content_hash,
+                family=task.family.name if task.family else None,
+                synthetic=task.synthetic,
+                has_t_only=task.has_t_only,
+            )
+            for task, rows in zip(tasks, load_rows(tasks), strict=True)
+        },
+    )
+    write_text(MANIFEST, _VERSIONS.dump_json(versions, indent=2).decode() + "\n")
 
 
 if __name__ == "__main__":

@@ -8,13 +8,13 @@ from pathlib import Path
 from huggingface_hub import CommitOperationAdd, HfApi, get_token
 from huggingface_hub import errors as hub_errors
 
+from pib_bench._util.files import StrPath
 from pib_bench.data.hub_format import build
 from pib_bench.data.release.manifest import is_released
 from pib_bench.data.rows import load_rows
 from pib_bench.data.tasks import Patterns, list_tasks
 from pib_bench.data.version import DATASET_VERSION
 from pib_bench.errors import PibBenchError, summarize
-from pib_bench.files import StrPath
 
 
 def publish(
@@ -25,7 +25,21 @@ def publish(
     tag: str = DATASET_VERSION,
     private: bool = False,
 ) -> str:
-    """Upload a fresh build in one commit, tag that commit, and return the repository's URL."""
+    """Upload a fresh build to the Hugging Face Hub in one commit, and tag that commit.
+
+    Args:
+        repo_id: The dataset repository, as `org/name`.
+        tasks: Names or globs, such as `sva-*`. By default, every task.
+        task_dir: A folder of your own grammars and task declarations.
+        tag: The commit's tag.
+        private: Make a new repository private.
+
+    Returns:
+        The repository's URL.
+
+    Raises:
+        PibBenchError: There is no token, the tag exists, or built-in rows differ from the released ones.
+    """
     chosen = list_tasks(tasks, task_dir=task_dir)
     if get_token() is None:
         raise PibBenchError("Publishing needs a Hugging Face token. Run `hf auth login`, or set HF_TOKEN.")

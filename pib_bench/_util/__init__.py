@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of the benchmark: files, hashes, processes and the terminal."""

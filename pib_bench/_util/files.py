@@ -1,0 +1,169 @@
+"""Reading users' files, and writing ours so that a crash leaves no half of one."""
+
+import json
+import os
+import re
+import tempfile
+import tomllib
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+from pydantic import BaseModel, ValidationError
+
+from pib_bench.errors import PibBenchError, option, summarize
+
+StrPath = str | os.PathLike[str]
+BOARD_FOLDER = Path("leaderboard")
+BOARD_FILE = "leaderboard.json"
+
+
+def user_path(path: StrPath) -> Path:
+    """Expand a leading ~. `Path.expanduser` would raise at a name such as `~old.json`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def shipped(name: str) -> Path:
+    """Find data that a wheel holds inside the package, and a checkout beside it."""
+    package = Path(__file__).parents[1]
+    return package / name if (package / name).exists() else package.parent / name
+
+
+def cache_dir() -> Path:
+    """Return where built rows and finished runs are kept."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "pib-bench"
+    return user_path(os.environ.get("PIB_BENCH_CACHE") or default).absolute()
+
+
+def read_text(path: Path) -> str:
+    with opened_text(path) as file:
+        return file.read()
+
+
+@contextmanager
+def opened_text(path: Path, encoding: str = "utf-8", advice: str = "Save it as UTF-8.") -> Iterator[TextIO]:
+    try:
+        with path.open(encoding="utf-8-sig" if encoding == "utf-8" else encoding) as file:
+            yield file
+    except UnicodeError as error:
+        raise PibBenchError(f"{path} is not {encoding.upper()} text. {advice}") from error
+    except OSError as error:
+        raise PibBenchError(f"Cannot read {path}: {summarize(error)}.") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise PibBenchError(f"{path}: {error}.") from error
+
+
+def json_objects(lines: Iterable[str], origin: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, line in enumerate(lines, start=1):
+        if not line.strip():
+            continue
+        try:
+            row = json.loads(line)
+        except (ValueError, RecursionError):
+            row = None
+        if not isinstance(row, dict):
+            raise PibBenchError(f"{origin}, line {number}: JSON Lines has one whole object on each line.")
+        yield number, row
+
+
+def require_file_size(path: Path, limit: int, advice: str = "") -> None:
+    if path.is_file() and path.stat().st_size > limit:
+        size = f"{limit // 10**9} GB" if limit >= 10**9 else f"{limit // 10**6} MB"
+        raise PibBenchError(f"{path} is over the limit of {size}. {advice}".rstrip())
+
+
+def require_writable_folder(folder: Path) -> None:
+    """Prove that the folder can be made and can take files, before any long work depends on it."""
+    try:
+        nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+        if not nearest.is_dir():
+            raise PibBenchError(f"Cannot write to {folder}: {nearest} is a file, not a folder.")
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise PibBenchError(f"Cannot write to {folder}: {summarize(error)}.") from error
+
+
+def require_writable_file(path: Path) -> None:
+    require_writable_folder(path.parent)
+    try:
+        # Files are replaced, not opened, which would also replace a device such as /dev/null.
+        if path.exists() and not path.is_file():
+            raise PibBenchError(
+                f"Cannot write {path}: it is {'a folder' if path.is_dir() else 'not a plain file'}."
+            )
+        if path.exists() and not os.access(path, os.W_OK):
+            raise PibBenchError(f"Cannot write {path}: it is read-only.")
+    except OSError as error:
+        raise PibBenchError(f"Cannot write {path}: {summarize(error)}.") from error
+
+
+def output_file(output: StrPath) -> Path:
+    """Return the file that a user named for results, once it is known to be writable."""
+    if str(output).endswith(("/", "\\")):
+        raise PibBenchError(f"The output is a file, such as {output}entry.json, not a folder.")
+    path = user_path(output)
+    require_writable_file(path)
+    return path
+
+
+def require_saving(output: StrPath | None, save: bool) -> None:
+    """Refuse an output that would never be written."""
+    if output is not None and not save:
+        raise PibBenchError(f"{option('save', False)} writes nothing, so it takes no {option('output')}.")
+
+
+def free_output(output: StrPath, kind: type[BaseModel], noun: str) -> Path:
+    """Return the output's path, if it is free or holds an earlier result of this kind.
+
+    Anything else may have cost hours.
+    """
+    path = output_file(output)
+    if path.exists() and path.stat().st_size:
+        try:
+            kind.model_validate_json(read_text(path))
+        except ValidationError as error:
+            raise PibBenchError(
+                f"{path} holds something else than {noun}. Choose another {option('output')}."
+            ) from error
+    return path
+
+
+def slug(name: str) -> str:
+    """Make a name that is safe as part of a file's name."""
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[-80:].lstrip("-") or "model"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of `path` in one step once it is whole."""
+    # Absolute, since Arrow takes a relative path with a colon for a URI.
+    scratch = path.absolute().with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        scratch.replace(path)
+    except OSError as error:
+        raise PibBenchError(f"Cannot write {path}: {summarize(error)}.") from error
+    finally:
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="\n")
+
+
+def stamp(path: Path) -> tuple[int, int, int] | None:
+    """Return a value that changes whenever the file is replaced."""
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+    return None

@@ -1,0 +1,1 @@
+"""`evaluate`: from a model to an entry."""

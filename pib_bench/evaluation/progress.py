@@ -1,0 +1,126 @@
+"""What the user sees while an evaluation runs: results on stdout, progress on stderr."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+
+from pib_bench._util.terminal import Printer, count, duration, plain_console, table
+from pib_bench.reporting.entry_text import closing_report, model_label, task_heading, task_line
+from pib_bench.reporting.tables import TaskRow
+from pib_bench.runs.plan import Plan, PlannedRun
+from pib_bench.runs.sweep import SWEEP
+from pib_bench.schema.entry import Entry, EntryHeader
+
+_log = logging.getLogger(__name__)
+_LOG_EVERY_SECONDS = 60
+
+
+class Reporter(Printer):
+    """Prints an evaluation's plan, and its results as they come."""
+
+    def __init__(self, quiet: bool) -> None:
+        super().__init__(quiet)
+        self._stderr = plain_console(stderr=True)
+        self._stderr.quiet = quiet
+        self._shown: set[str] = set()
+
+    def planned(self, header: EntryHeader, plan: Plan, seconds: float) -> None:
+        protocol, workers = header.protocol, header.environment.workers
+        pending = len(plan.pending())
+        ranking = "" if protocol.ranked else ", unranked"
+        self.console.print(
+            f"{model_label(header.model)} "
+            f"under {protocol.name} (version {protocol.version}{ranking}): "
+            f"{count(len(plan.tasks), 'task')}, {count(len(plan.runs), 'run')}, "
+            f"{len(plan.runs) - pending} done already.",
+            soft_wrap=True,
+        )
+        if pending and seconds:
+            self.console.print(
+                f"Estimated time: {duration(seconds)} on {header.environment.device} "
+                f"with {count(workers, 'worker')}."
+            )
+
+    def planned_runs(self, plan: Plan) -> None:
+        rows = table("task", "probe runs", "sweep runs", "to do", "rows trained", "rows scored")
+        for name, runs in {"(calibration)": plan.calibration, **plan.tasks, "total": plan.runs}.items():
+            sweeps = sum(run.id.kind == SWEEP.name for run in runs)
+            trained, scored = sum(run.trained_rows for run in runs), sum(run.scored_rows for run in runs)
+            if runs:
+                rows.add_row(
+                    name,
+                    *(
+                        f"{n:,}"
+                        for n in (len(runs) - sweeps, sweeps, len(plan.pending(runs)), trained, scored)
+                    ),
+                )
+        self.console.print(rows)
+
+    def new_results(self, entry: Entry) -> None:
+        width = max(map(len, entry.dataset.tasks))
+        for name, result in entry.tasks.items():
+            if not self._shown:
+                self._print_above_bar(f"Learning rate: {entry.learning_rate:g}\n")
+                self._print_above_bar(task_heading(entry.protocol.rates, width))
+            if name not in self._shown:
+                self._shown.add(name)
+                self._print_above_bar(task_line(TaskRow(name, result), width))
+
+    def finished(self, entry: Entry, path: Path | None) -> None:
+        shard_done = "This shard is done. `pib-bench merge` joins it with the others."
+        self.console.print("", shard_done if entry.partial else closing_report(entry))
+        self.wrote(path)
+
+    @contextmanager
+    def tracking(self, plan: Plan, seconds: float) -> Iterator["Tracker"]:
+        live = self._stderr.is_terminal and not self._stderr.quiet
+        columns = (SpinnerColumn(), BarColumn(), TextColumn("{task.description}"))
+        # Rich would send results to the bar's stream, and a file that takes stdout would miss them.
+        with Progress(
+            *columns,
+            console=self._stderr,
+            transient=True,
+            disable=not live,
+            redirect_stdout=self.console.is_terminal,
+        ) as bar:
+            yield Tracker(bar, plan, seconds)
+
+    def _print_above_bar(self, line: str) -> None:
+        shared_screen = self.console.is_terminal and self._stderr.is_terminal
+        (self._stderr if shared_screen else self.console).print(line, soft_wrap=True)
+
+
+class Tracker:
+    """Shows progress as a bar in a terminal, and else as a line a minute in the log."""
+
+    def __init__(self, bar: Progress, plan: Plan, estimated_seconds: float) -> None:
+        self._bar, self._plan = bar, plan
+        self._total_work = _work(plan.pending())
+        self._estimate = estimated_seconds
+        self._started = self._logged = time.monotonic()
+        self._bar_id = bar.add_task(self._status(estimated_seconds), total=1)
+
+    def update(self) -> None:
+        now = time.monotonic()
+        done = 1 - _work(self._plan.pending()) / self._total_work
+        # The first runs also pay for starting the workers, so trust the clock only as they add up.
+        trust = min(1.0, 5 * done) if self._estimate else 1
+        total = trust * (now - self._started) / done + (1 - trust) * self._estimate
+        status = self._status(total * (1 - done))
+        self._bar.update(self._bar_id, completed=done, description=status)
+        if self._bar.disable and now - self._logged >= _LOG_EVERY_SECONDS and self._plan.pending():
+            self._logged = now
+            _log.info(status)
+
+    def _status(self, seconds_left: float) -> str:
+        total = len(self._plan.runs)
+        left = f", about {duration(seconds_left)} left" if seconds_left else ""
+        return f"{total - len(self._plan.pending())} of {total} runs done{left}"
+
+
+def _work(runs: list[PlannedRun]) -> float:
+    return sum(run.work for run in runs)

@@ -1,0 +1,96 @@
+"""A fine-tuned classifier that reads any text."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from pib_bench.errors import PibBenchError
+from pib_bench.models.backbone import Backbone, Tokens
+from pib_bench.models.token_states import TokenStates
+from pib_bench.training.attempt import own_random_state
+from pib_bench.training.learner import DivergedError, Learner, Setup, Weights
+
+
+def stop_packing(backbone: Backbone, encoder: nn.Module) -> None:
+    """Keep each token in its place, for methods that look inside the model."""
+    backbone.packs_up_to = 0
+    if isinstance(encoder, TokenStates):
+        encoder.packing = None
+
+
+class TunedClassifier:
+    """Scores any text. Training held its own words' embeddings alone, so others are added as they come."""
+
+    def __init__(self, setup: Setup, weights: Weights, punctuation: str) -> None:
+        self._punctuation = punctuation
+        self.backbone = setup.backbone
+        # The weights hold the normaliser's statistics, so the reference rows are not needed again.
+        self._setup = replace(setup, reference=[])
+        self._weights = weights
+        self._known = set(setup.vocabulary)
+        self._trained_ids: Sequence[int] = ()
+        self._start()
+
+    def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
+        rows = self.backbone.tokenize(texts)
+        if new := {token for row in rows for token in row} - self._known:
+            self._known |= new
+            self._setup = replace(self._setup, vocabulary=[*self._setup.vocabulary, *sorted(new)])
+            self._start()
+        return rows
+
+    def margins(self, texts: Sequence[str]) -> Tensor:
+        """Return each text's logit of label 1 less that of label 0."""
+        rows = self.tokenize(texts)
+        try:
+            logits = self._learner.logits(rows)
+        except DivergedError as error:
+            raise PibBenchError(f"{self.backbone.info.name} gives scores that are not finite.") from error
+        return logits[:, 1] - logits[:, 0]
+
+    def predict(self, texts: Sequence[str]) -> list[int]:
+        return (self.margins(texts) > 0).long().tolist()
+
+    def word_spans(self, words: Sequence[str]) -> list[slice]:
+        """Find the tokens of each word, by tokenising ever longer beginnings of the sentence.
+
+        The closing punctuation belongs to no word: it draws attention, which would count for the last one.
+        """
+        (whole,) = self.tokenize([" ".join(words)])
+        words = [*words[:-1], words[-1].removesuffix(self._punctuation)]
+        added, *beginnings = self.backbone.tokenize([" ".join(words[:n]) for n in range(len(words) + 1)])
+        leading = next((n for n, token in enumerate(added) if token != beginnings[-1][n]), len(added))
+        ends = [leading + min(len(row), len(whole)) - len(added) for row in beginnings]
+        return [slice(start, end) for start, end in zip([leading, *ends], ends, strict=False)]
+
+    @contextmanager
+    def editing_embeddings(self, edit: Callable[[Tensor], Tensor]) -> Iterator[None]:
+        table = self.backbone.word_table(self.classifier.encoder).weight
+        modules = [m for m in self.classifier.modules() if isinstance(m, nn.Embedding) and m.weight is table]
+        if not modules:
+            raise PibBenchError(f"Saliency does not apply: {self.backbone.info.name} has no embedding table.")
+        with ExitStack() as stack:
+            for module in modules:
+                stack.enter_context(module.register_forward_hook(lambda _, __, output: edit(output)))
+            yield
+
+    def _start(self) -> None:
+        device = self.backbone.device
+        with own_random_state(device):
+            self._learner = Learner(self._setup, 0)
+        self.classifier = self._learner.classifier.eval()
+        stop_packing(self.backbone, self.classifier.encoder)
+        table = self.backbone.word_table(self.classifier.encoder)
+        self._trained_ids = self._trained_ids or table.ids
+        with torch.no_grad():
+            for name, saved in self._weights.items():
+                if name.startswith("normalizer."):
+                    setattr(self.classifier.normalizer, name.removeprefix("normalizer."), saved.to(device))
+                elif (weight := self.classifier.get_parameter(name)) is table.weight:
+                    places = torch.searchsorted(torch.tensor(table.ids), torch.tensor(self._trained_ids))
+                    weight[places] = saved.to(device)
+                else:
+                    weight.copy_(saved)

@@ -1,0 +1,53 @@
+"""Print an explanation, write its JSON and draw its figure."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rich.console import Group
+
+from pib_bench._util.files import free_output, require_saving, require_writable_folder, write_text
+from pib_bench._util.stable import digest
+from pib_bench._util.terminal import Printer
+from pib_bench.errors import require_positive
+from pib_bench.explain.explanation import Explanation
+from pib_bench.reporting.plotting import figure_file, save_figure, styled
+
+Result = TypeVar("Result", bound=Explanation)
+DEFAULT_FOLDER = Path("results", "explain")
+# They change no figure, or stand in the file's name already.
+_NOT_HASHED = ("figure", "quiet", "workers", "save", "task")
+
+
+class ExplanationOutput:
+    """Where a method's result goes, by its keywords. Made before the work, so a bad path costs no time."""
+
+    def __init__(self, keywords: Mapping[str, Any], choices: Sequence[str] = ()) -> None:
+        require_positive(keywords["rows"], "rows")
+        output, figure, self._save = keywords["output"], keywords["figure"], keywords["save"]
+        require_saving(output, self._save)
+        if output is None and self._save:
+            require_writable_folder(DEFAULT_FOLDER)
+        self._output = None if output is None else free_output(output, Explanation, "an explanation")
+        self._figure = None if figure is None else figure_file(figure)
+        self._printer = Printer(keywords["quiet"])
+        # So that two different explanations never share a default name.
+        chosen = {name: str(keywords[name]) for name in ("model", *choices, "rows")}
+        settings = [
+            (n, str(v)) for n, v in keywords.items() if v is not None and n not in (*_NOT_HASHED, *chosen)
+        ]
+        self._identity = digest([sorted(settings), *chosen.values()])[:6]
+
+    def deliver(self, result: Result) -> Result:
+        """Write, print and draw a result, and return it."""
+        name = ".".join([*result.name_parts(), result.method, self._identity, "json"])
+        if path := (self._output or DEFAULT_FOLDER / name) if self._save else None:
+            write_text(path, result.model_dump_json(indent=1) + "\n")
+        self._printer.show(Group(*result.opening(), "", *result.report(), *result.notes))
+        if self._figure:
+            with styled():
+                figure = result.draw()
+                figure.suptitle(result.title())
+                save_figure(figure, self._figure)
+        self._printer.wrote(path, self._figure)
+        return result

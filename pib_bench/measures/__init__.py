@@ -1,1 +1,0 @@
-"""What one run measures: a codelength, or the predictions after fine-tuning."""

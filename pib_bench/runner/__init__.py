@@ -1,1 +1,0 @@
-"""Plan the runs, keep the finished ones, and hand the rest to workers."""

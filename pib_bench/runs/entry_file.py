@@ -1,0 +1,112 @@
+"""Entries on disk."""
+
+import json
+from pathlib import Path
+
+import pydantic_core
+
+from pib_bench._util.files import StrPath, read_text, require_file_size, slug, user_path, write_text
+from pib_bench._util.stable import digest
+from pib_bench.errors import PibBenchError, option, summarize
+from pib_bench.runs.kinds import KINDS
+from pib_bench.schema.entry import Entry, EntryHeader
+from pib_bench.schema.migrations import migrated_entry
+
+DEFAULT_FOLDER = Path("results")
+MAX_ENTRY_BYTES = 64_000_000
+# Far above any real cost, and low enough that sums stay finite.
+_MAX_AMOUNT = 1e100
+
+
+def read_entry(path: StrPath, max_bytes: int = MAX_ENTRY_BYTES) -> Entry:
+    """Read an entry that this release or an earlier one wrote.
+
+    Args:
+        path: The entry's JSON file.
+        max_bytes: A larger file is refused unread.
+
+    Returns:
+        The entry, in today's schema.
+
+    Raises:
+        PibBenchError: The file cannot be read, is no entry, or holds a damaged run.
+    """
+    path = user_path(path)
+    require_file_size(path, max_bytes, "It is not an entry.")
+    try:
+        entry = migrated_entry(pydantic_core.from_json(read_text(path)))
+    except ValueError as error:
+        raise PibBenchError(f"{path} is not an entry: {summarize(error)}.") from error
+    for number, run in enumerate(entry.runs, start=1):
+        if run.kind not in KINDS:
+            raise PibBenchError(
+                f"{path} is not an entry: run {number} is of an unknown kind, {run.kind[:40]!r}."
+            )
+        amounts = [run.seconds, *run.block_bits, *run.validation_bits_per_row]
+        if not (run.diverged or (max(amounts) < _MAX_AMOUNT and KINDS[run.kind].is_whole(run))):
+            raise PibBenchError(f"{path} is not an entry: run {number} is damaged.")
+    return entry
+
+
+def write_entry(entry: Entry, path: StrPath) -> None:
+    """Write an entry with one run to a line, which keeps the file small and its diffs short."""
+    summary = json.dumps(entry.model_dump(mode="json", exclude={"runs"}), indent=2, allow_nan=False)
+    runs = ",".join(f"\n    {run.model_dump_json()}" for run in entry.runs)
+    write_text(Path(path), summary.removesuffix("\n}") + f',\n  "runs": [{runs}\n  ]\n}}\n')
+
+
+def default_path(heading: EntryHeader) -> Path:
+    """Name an entry's file. Other weights, data or settings get another name, however alike the models'."""
+    model, settings = heading.model, heading.protocol.model_dump(exclude_defaults=True)
+    engine = heading.model_dump(include={"engine_version"}, exclude_defaults=True).values()
+    identity = digest(
+        [
+            model.name,
+            model.weights_hash,
+            heading.dataset.content_hash,
+            settings,
+            *model.training_mode(),
+            *engine,
+        ]
+    )
+    return DEFAULT_FOLDER / f"{slug(model.name)}.{heading.protocol.name}.{identity[:8]}.json"
+
+
+def overwrite_advice() -> str:
+    return f"Choose another {option('output')}, or pass {option('overwrite', True)}."
+
+
+def earlier_entry(path: Path, heading: EntryHeader) -> Entry | None:
+    """Return the entry that an output holds already. One with results that would be lost is refused."""
+    if not path.exists() or path.stat().st_size == 0:
+        return None
+    advice = overwrite_advice()
+    try:
+        existing = read_entry(path)
+    except PibBenchError as error:
+        raise PibBenchError(f"{error} {advice}") from error
+    if loss := conflict(existing, heading):
+        raise PibBenchError(f"{path} holds {loss}. {advice}")
+    return existing
+
+
+def conflict(existing: EntryHeader, new: EntryHeader) -> str | None:
+    """Say what would be lost if the new entry replaced the existing one."""
+    if existing.model.weights_hash != new.model.weights_hash:
+        return f"an entry for other weights ({existing.model.name})"
+    if existing.model.lora_rank != new.model.lora_rank:
+        return f"an entry made {'with' if existing.model.lora_rank else 'without'} {option('lora', True)}"
+    if existing.model.precision != new.model.precision:
+        return f"an entry made with {option('precision', existing.model.precision)}"
+    if existing.engine_version != new.engine_version:
+        return f"an entry from version {existing.engine_version} of the training engine"
+    if existing.protocol != new.protocol:
+        return (
+            f"an entry under another protocol ({existing.protocol.name}, version {existing.protocol.version})"
+        )
+    for name, task in existing.dataset.tasks.items():
+        if name not in new.dataset.tasks:
+            return f"results for a task that was not asked for ({name})"
+        if task.content_hash != new.dataset.tasks[name].content_hash:
+            return f"results on other rows of {name}"
+    return None

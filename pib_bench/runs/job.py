@@ -1,0 +1,36 @@
+"""One run's whole input, so that any process can do it and its result can be kept under a hash."""
+
+from dataclasses import dataclass, field
+
+from pib_bench._util.stable import digest
+from pib_bench.schema.entry import RunId
+from pib_bench.schema.partitions import Partition
+from pib_bench.schema.protocol import Recipe
+
+
+@dataclass(frozen=True)
+class Labelled:
+    texts: list[str] = field(default_factory=list)
+    labels: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run with its rows. `reference` rows have no labels, and `block_rows` are a retrained code's."""
+
+    id: RunId
+    recipe: Recipe
+    train: Labelled
+    reference: list[str] = field(default_factory=list)
+    tests: dict[Partition, list[str]] = field(default_factory=dict)
+    block_rows: list[int] = field(default_factory=list)
+    validation: Labelled = field(default_factory=Labelled)
+
+    def content_hash(self) -> str:
+        rows = [vars(self.train), self.reference, self.tests, self.block_rows, vars(self.validation)]
+        # Without defaults, so that a new optional setting leaves the keys of stored runs as they are.
+        return digest([self.id.model_dump(), self.recipe.model_dump(exclude_defaults=True), rows])
+
+    def texts(self) -> list[str]:
+        tests = [text for texts in self.tests.values() for text in texts]
+        return [*self.train.texts, *self.reference, *tests, *self.validation.texts]

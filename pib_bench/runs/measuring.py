@@ -1,0 +1,33 @@
+"""Do one job on one backbone."""
+
+import time
+from dataclasses import replace
+from importlib.metadata import version
+
+from pib_bench.models.backbone import Backbone
+from pib_bench.runs.job import Job
+from pib_bench.runs.kinds import KINDS
+from pib_bench.runs.tokenized import TokenizedJob
+from pib_bench.schema.entry import RunRecord
+from pib_bench.training.attempt import within_memory
+from pib_bench.training.learner import DivergedError
+
+
+def run_job(backbone: Backbone, job: Job, learning_rate: float, key: str) -> RunRecord:
+    """Measure a job as its kind says, and return its record. Divergence is a result, not an error."""
+    started, kind = time.perf_counter(), KINDS[job.id.kind]
+    tokenized = TokenizedJob.of(job, backbone, learning_rate)
+    try:
+        outcome = within_memory(lambda setup: kind.measure(replace(tokenized, setup=setup)), tokenized.setup)
+    except DivergedError:
+        outcome = {"diverged": True}
+    return RunRecord(
+        **job.id.model_dump(),
+        **outcome,
+        **vars(tokenized.setup.usage),
+        key=key,
+        learning_rate=learning_rate,
+        device=backbone.device.type,
+        libraries=", ".join(f"{name} {version(name)}" for name in ("torch", "transformers")),
+        seconds=round(time.perf_counter() - started, 3),
+    )

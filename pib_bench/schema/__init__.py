@@ -1,0 +1,1 @@
+"""What is stored: entries, protocols, and their migrations. Nothing here imports torch."""

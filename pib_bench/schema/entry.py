@@ -1,0 +1,205 @@
+"""The schema of a leaderboard entry."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from pib_bench._util.stable import digest
+from pib_bench.schema.partitions import Partition
+from pib_bench.schema.protocol import Listed, ModelKind, Named, Protocol, Share
+
+Precision = Literal["float32", "bfloat16"]
+Tally = Annotated[int, Field(ge=0, lt=10**15)]
+Amount = Annotated[float, Field(ge=0)]
+_Result = TypeVar("_Result")
+
+SCHEMA_VERSION = 1
+LORA_RANK = 8
+LSTM_NAME = "lstm"
+# Raise this with any change that alters a run's result, so that old runs never mix with new ones.
+ENGINE_VERSION = 1
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ModelInfo(_Strict):
+    """The model that was evaluated."""
+
+    name: str
+    revision: str | None = Field(description="The Hub commit. Null for a local folder.")
+    weights_hash: str = Field(description="SHA-256 of the trained weights, configuration and tokenizer.")
+    parameters: Tally = Field(description="Weights behind the token states, so no decoder and no head.")
+    architecture: str
+    kind: ModelKind
+    random_init: bool
+    lora_rank: Tally | None = Field(default=None, description="Null where every weight is trained.")
+    precision: Precision = Field(default="float32", description="Of the arithmetic. Weights stay float32.")
+
+    def training_mode(self) -> list[object]:
+        """List what sets a run apart from training every weight in float32."""
+        return list(self.model_dump(include={"lora_rank", "precision"}, exclude_defaults=True).items())
+
+
+class TaskInfo(_Strict):
+    content_hash: str
+    synthetic: bool
+    built_in: bool = Field(description="The rows are exactly those of the dataset's version.")
+    has_t_only: bool
+    own_data: bool = Field(default=False, description="From a user's table. Such an entry is never ranked.")
+
+
+class DatasetInfo(_Strict):
+    version: str
+    content_hash: str = Field(description="SHA-256 over the content hashes of the tasks below.")
+    tasks: Named[TaskInfo] = Field(description="Every task that was asked for, finished or not.")
+
+    @classmethod
+    def of(cls, version: str, tasks: dict[str, TaskInfo]) -> Self:
+        content_hash = digest({name: info.content_hash for name, info in tasks.items()})
+        return cls(version=version, content_hash=content_hash, tasks=tasks)
+
+    def grammar_tasks(self, results: Mapping[str, _Result]) -> dict[str, _Result]:
+        """Keep the results that correlations may cover: none on synthetic tasks or own data."""
+        return {
+            name: result
+            for name, result in results.items()
+            if not (self.tasks[name].synthetic or self.tasks[name].own_data)
+        }
+
+
+class Environment(_Strict):
+    """Where the entry was last written. A reused run names its own device and libraries."""
+
+    python: str
+    platform: str
+    libraries: Named[str]
+    device: str
+    workers: int
+
+
+class RunId(_Strict):
+    task: str
+    kind: str = Field(description="The kind of run, such as calibration, mdl_s, mdl_t or sweep.")
+    seed: int
+    rate: Share | None = Field(default=None, description="The share of counterexamples in the training set.")
+
+    def describe(self) -> str:
+        rate = "" if self.rate is None else f" at rate {self.rate:g}"
+        return f"the {self.kind} run on {self.task}{rate} with seed {self.seed}"
+
+
+class RunRecord(RunId):
+    """One finished run: the raw result from which every figure follows."""
+
+    key: str = Field(pattern=r"^[0-9a-f]{64}$", description="SHA-256 of all that decides this run.")
+    learning_rate: float
+    diverged: bool = False
+    block_rows: Listed[Tally] = []
+    block_bits: Listed[Amount] = []
+    validation_bits_per_row: Listed[Amount] = Field(
+        default=[], description="After each pass of the last probe."
+    )
+    confusion: dict[Partition, tuple[Tally, Tally]] = Field(
+        default={}, description="Rows predicted 0, and 1."
+    )
+    trained_rows: Tally
+    scored_rows: Tally
+    device: str
+    libraries: str
+    seconds: Amount
+
+    @property
+    def id(self) -> RunId:
+        return RunId(task=self.task, kind=self.kind, seed=self.seed, rate=self.rate)
+
+
+class RateResult(_Strict):
+    """A task's test errors and F at one rate of counterexamples, as means over seeds."""
+
+    rate: Share
+    errors: dict[Partition, Share]
+    f: Share | None
+
+
+class TaskResult(_Strict):
+    """One task's figures, as means over seeds. Null where a run diverged or the protocol omits it."""
+
+    mdl_s_bits: Amount | None
+    mdl_t_bits: Amount | None
+    mdl_t_direct_bits: Amount | None
+    auc_s_bits: Amount | None
+    auc_t_bits: Amount | None
+    probe_s_accuracy: Share | None
+    probe_t_accuracy: Share | None
+    kept: bool
+    reason: str | None = Field(description="Why the task is not kept.")
+    rates: Listed[RateResult]
+    mean_f: Share | None
+    s_rate_star: Share | None = Field(description="Null also where no rate reaches an F above 0.99.")
+    other_figures: Named[float | None] = Field(
+        default={}, exclude_if=lambda figures: not figures, description="From any further kinds of run."
+    )
+
+
+class Correlation(_Strict):
+    """Spearman's rho over `n` tasks, with its p-value and interval."""
+
+    rho: float | None
+    p: Share | None
+    ci: tuple[float, float] | None = Field(
+        description="95% bootstrap over tasks, or null if too few differ. A single point says nothing."
+    )
+    n: Tally
+    reason: str | None = Field(default=None, description="Why rho is null.")
+
+
+class Correlations(_Strict):
+    """One outcome against MDL(s) / MDL(t), MDL(s) - MDL(t), MDL(t) and MDL(s)."""
+
+    ratio: Correlation
+    difference: Correlation
+    target: Correlation
+    spurious: Correlation
+
+
+class OtherCorrelations(_Strict):
+    unfiltered: Correlations = Field(description="With mean F, over all grammar tasks, kept or not.")
+    s_rate_star: Correlations = Field(description="With s-rate* in place of mean F.")
+    auc: Correlations | None = Field(description="With the validation-loss AUC in place of MDL.")
+
+
+class Cost(_Strict):
+    trained_rows: Tally
+    scored_rows: Tally
+    seconds: Amount = Field(description="Summed over runs, so parallel workers each count.")
+
+
+class EntryHeader(_Strict):
+    """What was evaluated, and how."""
+
+    schema_version: Literal[1] = 1
+    engine_version: Tally = Field(default=1, description="Rises with any change that alters a run's result.")
+    model: ModelInfo
+    dataset: DatasetInfo
+    protocol: Protocol
+    environment: Environment
+
+
+class Entry(EntryHeader):
+    """One model's results under one protocol. Every figure is a function of `runs`."""
+
+    partial: bool = Field(description="True until every task in `dataset` has finished.")
+    learning_rate: float | None
+    tasks: Named[TaskResult]
+    correlations: Correlations
+    other_correlations: OtherCorrelations
+    cost: Cost
+    runs: Listed[RunRecord]
+
+
+def entry_schema() -> dict[str, Any]:
+    """Return the JSON Schema of an entry."""
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | Entry.model_json_schema()

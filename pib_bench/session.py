@@ -1,0 +1,156 @@
+"""A model, opened on some rows, with the cache and an executor. Commands that run a model start here."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import safetensors.torch
+from safetensors import SafetensorError
+
+from pib_bench._util.store import Record, Store, json_store
+from pib_bench.data.rows import TaskRows
+from pib_bench.data.selection import Selection
+from pib_bench.data.tasks import find_task
+from pib_bench.errors import PibBenchError, option, require_positive
+from pib_bench.executors.choice import choose_executor
+from pib_bench.executors.interface import Executor, Work, Workers
+from pib_bench.models.backbone import Backbone, ModelSpec
+from pib_bench.models.coverage import unknown_share
+from pib_bench.models.devices import choose_precision
+from pib_bench.models.loading import entry_spec, load_backbone, model_spec
+from pib_bench.runs.job import Job
+from pib_bench.runs.plan import Plan, run_key
+from pib_bench.runs.shard import Shard
+from pib_bench.runs.sweep import SWEEP
+from pib_bench.runs.tokenized import TokenizedJob
+from pib_bench.schema.entry import ModelInfo, RunRecord, TaskInfo
+from pib_bench.schema.protocol import Protocol
+from pib_bench.training.attempt import within_memory
+from pib_bench.training.learner import DivergedError, Setup, Weights
+
+_log = logging.getLogger(__name__)
+_COVERAGE_ROWS = 200
+_TOLERATED_UNKNOWN_SHARE = 0.01
+
+
+class Session:
+    """Loads the model and the rows, and warns of texts that the model cannot read."""
+
+    def __init__(
+        self, spec: ModelSpec, selection: Selection, executor: Executor, workers: int | None = None
+    ) -> None:
+        require_positive(workers, "workers")
+        self.spec, self.executor, self._workers = spec, executor, workers
+        self.backbone = load_backbone(spec, executor.own_device)
+        self.rows = selection.rows
+        self._check_coverage()
+
+    @classmethod
+    def open(cls, keywords: Mapping[str, Any], selection: Selection, frozen: bool = False) -> Self:
+        """Open the model that a public function's keywords name. A `frozen` one is never trained."""
+        executor = choose_executor(keywords.get("executor", "local"), keywords["device"])
+        spec = model_spec(keywords)
+        precision = choose_precision(keywords.get("precision", "float32"), spec.name, executor.own_device)
+        spec = replace(spec, precision=precision, truncate=bool(selection.own), frozen=frozen)
+        return cls(spec, selection, executor, keywords.get("workers"))
+
+    @classmethod
+    def reopen(
+        cls, model: ModelInfo, tasks: Iterable[str], device: str = "auto", trust_remote_code: bool = False
+    ) -> Self:
+        """Open the very model that an entry was made with, on some of its built-in tasks."""
+        selection = Selection([find_task(name) for name in tasks])
+        session = cls(entry_spec(model, trust_remote_code), selection, choose_executor("local", device))
+        if session.backbone.info != model:
+            raise PibBenchError(
+                f"{model.name} does not have the weights, or is not of the kind, that its entry says."
+            )
+        return session
+
+    def plan(
+        self,
+        protocol: Protocol,
+        tasks: dict[str, TaskInfo],
+        other_rows: Iterable[TaskRows] = (),
+        shard: Shard | None = None,
+    ) -> Plan:
+        """Plan a protocol's runs on some tasks. `other_rows` are those that only calibration needs."""
+        store = json_store("runs", RunRecord)
+        store.require_writable()
+        return Plan(self.backbone, protocol, tasks, [*self.rows, *other_rows], shard or Shard(), store)
+
+    def worker_count(self, work: float, pieces: int) -> int:
+        """Return the number that was asked for, or else one that suits this much work, in trained tokens."""
+        return self._workers or self.executor.default_workers(self.backbone, work, pieces)
+
+    def start_workers(self, count: int) -> AbstractContextManager[Workers]:
+        return self.executor.start(self.spec, self.backbone, count)
+
+    def calibrate(self, protocol: Protocol) -> float:
+        """Return the model's learning rate, after any calibration runs that the cache lacks."""
+        plan = self.plan(protocol, {})
+        plan.resume()
+        if pending := plan.pending():
+            _log.info("Choosing a learning rate...")
+        count = self.worker_count(sum(run.work for run in pending), len(pending)) if pending else 1
+        with self.start_workers(count) as workers:
+            return plan.calibrate(workers)
+
+    def cached(
+        self, store: Store[Record], works: Mapping[str, Work[Record]], cost: Callable[[Any], float]
+    ) -> dict[str, Record]:
+        """Return each work's result by its key, doing those that the store lacks. `cost` is in tokens."""
+        found = {key: record for key in works if (record := store.get(key))}
+        # Longest first, so that the workers end together.
+        if pending := sorted(works.keys() - found.keys(), key=lambda key: (-cost(works[key]), key)):
+            store.require_writable()
+            count = self.worker_count(sum(cost(works[key]) for key in pending), len(pending))
+            with self.start_workers(count) as workers:
+                for key, record in workers(partial(_keyed, key, works[key]) for key in pending):
+                    store.put(key, record)
+                    found[key] = record
+        return {key: found[key] for key in works}
+
+    def fine_tuned(self, job: Job, learning_rate: float) -> tuple[Setup, Weights]:
+        """Return the weights that a sweep job ends with, from the cache or by training."""
+        store: Store[Weights] = Store(
+            "tuned",
+            ".safetensors",
+            load=safetensors.torch.load_file,
+            save=lambda weights, path: path.write_bytes(safetensors.torch.save(weights)),
+            damage=SafetensorError,
+        )
+        tokenized = TokenizedJob.of(job, self.backbone, learning_rate)
+        key = run_key(self.backbone.info, job.content_hash(), learning_rate)
+        if (weights := store.get(key)) is None:
+            store.require_writable()
+            _log.info("Fine-tuning %s on %s...", self.backbone.info.name, job.id.task)
+            try:
+                learner = within_memory(
+                    lambda setup: SWEEP.train(replace(tokenized, setup=setup)), tokenized.setup
+                )
+                weights = learner.trained_weights()
+            except DivergedError as error:
+                raise PibBenchError(f"Training diverged. Give a lower {option('learning_rate')}.") from error
+            store.put(key, weights)
+        return tokenized.setup, weights
+
+    def _check_coverage(self) -> None:
+        model = self.backbone.info.name
+        samples = {rows.task.name: rows.table["text"][:_COVERAGE_ROWS].to_pylist() for rows in self.rows}
+        shares = [(unknown_share(self.backbone, texts), task) for task, texts in samples.items()]
+        share, task = max(shares, default=(0, ""))
+        if share == 1:
+            raise PibBenchError(f"{model} knows none of the words of {task}.")
+        if share > _TOLERATED_UNKNOWN_SHARE:
+            _log.warning("%s", f"{model} does not know {share:.0%} of the tokens of {task}.")
+        own = [text for rows in self.rows if rows.task.own_data for text in rows.table["text"].to_pylist()]
+        if cut := self.backbone.count_too_long(own):
+            _log.warning("%s", f"{cut:,} of {len(own):,} texts are too long for {model}, and are truncated.")
+
+
+def _keyed(key: str, work: Work[Record], backbone: Backbone) -> tuple[str, Record]:
+    return key, work(backbone)
