@@ -43,8 +43,8 @@ class Timing(NamedTuple):
 
 
 def sweep_job(task: str, kind: ModelKind = "encoder", **changes: int) -> Job:
-    """A run under `quick`, with some settings changed."""
-    quick = load_protocol("quick")
+    """A run under `quick@1`, with some settings changed."""
+    quick = load_protocol("quick@1")
     protocol = quick.model_copy(update={"settings": quick.settings.model_copy(update=changes)})
     (rows,) = load_rows([find_task(task)])
     return make_job(RunId(task=task, kind="sweep", seed=1, rate=0.2), rows, protocol, kind)

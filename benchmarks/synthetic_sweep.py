@@ -1,6 +1,7 @@
-"""The error curves of the paper's Figure 2: the LSTM on the synthetic tasks, under `quick`.
+"""The error curves of the paper's Figure 2: the LSTM on the synthetic tasks, under `quick@1`.
 
-These are the sweep runs of `pib-bench evaluate --model lstm --tasks 'synthetic-*'`, without its long probes.
+These are the sweep runs of `pib-bench evaluate --model lstm --protocol quick@1 --tasks 'synthetic-*'`,
+without its long probes.
 """
 
 import argparse
@@ -17,7 +18,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
 
-    path, quick = figure_file(arguments.figure), load_protocol("quick")
+    path, quick = figure_file(arguments.figure), load_protocol("quick@1")
     overrides = quick.overrides | {"synthetic": quick.overrides["synthetic"] | {"mdl_rows": 2}}
     protocol = quick.model_copy(update={"name": "quick-sweep", "overrides": overrides})
     entry = evaluate("lstm", protocol=protocol, tasks=arguments.tasks, workers=arguments.workers, quiet=True)

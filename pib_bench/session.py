@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Self
 
 import safetensors.torch
+import torch
 from safetensors import SafetensorError
 
 from pib_bench._util.store import Record, Store, json_store
@@ -32,6 +33,7 @@ from pib_bench.training.attempt import within_memory
 from pib_bench.training.learner import DivergedError, Setup, Weights
 
 _log = logging.getLogger(__name__)
+_FITTED = "fitted"
 _COVERAGE_ROWS = 200
 _TOLERATED_UNKNOWN_SHARE = 0.01
 
@@ -114,8 +116,8 @@ class Session:
                     found[key] = record
         return {key: found[key] for key in works}
 
-    def fine_tuned(self, job: Job, learning_rate: float) -> tuple[Setup, Weights]:
-        """Return the weights that a sweep job ends with, from the cache or by training."""
+    def fine_tuned(self, job: Job, learning_rate: float) -> tuple[Setup, Weights, bool | None]:
+        """Return a sweep job's final weights, from the cache or by training, and whether they fit."""
         store: Store[Weights] = Store(
             "tuned",
             ".safetensors",
@@ -129,14 +131,17 @@ class Session:
             store.require_writable()
             _log.info("Fine-tuning %s on %s...", self.backbone.info.name, job.id.task)
             try:
-                learner = within_memory(
+                learner, fitted = within_memory(
                     lambda setup: SWEEP.train(replace(tokenized, setup=setup)), tokenized.setup
                 )
-                weights = learner.trained_weights()
+                weights = learner.trained_weights() | (
+                    {} if fitted is None else {_FITTED: torch.tensor(fitted)}
+                )
             except DivergedError as error:
                 raise PibBenchError(f"Training diverged. Give a lower {option('learning_rate')}.") from error
             store.put(key, weights)
-        return tokenized.setup, weights
+        flag = weights.pop(_FITTED, None)
+        return tokenized.setup, weights, None if flag is None else bool(flag)
 
     def _check_coverage(self) -> None:
         model = self.backbone.info.name

@@ -60,7 +60,7 @@ def test_the_papers_blocks():
 
 def bits_a_row(model, texts, labels, blocks, **changes):
     backbone = load_backbone(ModelSpec(str(model)), torch.device("cpu"))
-    recipe = load_protocol("quick").settings_for(backbone.info.kind).recipe().model_copy(update=changes)
+    recipe = load_protocol("quick@1").settings_for(backbone.info.kind).recipe().model_copy(update=changes)
     job = Job(
         RunId(task=TASK, kind="mdl_t", seed=1), recipe, Labelled(texts, labels), texts[:64], block_rows=blocks
     )

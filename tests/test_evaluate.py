@@ -33,7 +33,15 @@ def test_the_published_schema_is_current():
     assert json.loads((ROOT / "docs/entry.schema.json").read_text()) == entry_schema()
 
 
-@pytest.mark.parametrize(("protocol", "rows"), [("smoke", 3840), ("quick", 166_400), ("standard", 1_080_000)])
+@pytest.mark.parametrize(
+    ("protocol", "rows"),
+    [
+        ("smoke", 3840),
+        ("quick@1", 166_400),
+        ("standard@1", 1_080_000),
+        ("quick", 20 * (2 * 7984 + 3 * 9 * 1280)),
+    ],
+)
 def test_the_rows_that_a_protocol_trains_for_20_tasks(protocol, rows):
     evaluation = Evaluation("lstm", protocol=protocol, tasks=TASK, quiet=True)
     assert 20 * sum(run.trained_rows for run in evaluation.runs) == rows
@@ -41,7 +49,7 @@ def test_the_rows_that_a_protocol_trains_for_20_tasks(protocol, rows):
 
 def test_results_do_not_change_under_the_keys_that_users_have_stored():
     """If any of these figures changes, raise ENGINE_VERSION, which changes the keys."""
-    entry = evaluate("lstm", **SMOKE | {"protocol": variant("quick", rates=[0, 0.2])})
+    entry = evaluate("lstm", **SMOKE | {"protocol": variant("quick@1", rates=[0, 0.2])})
     filed = {run.key: run for run in lstm_entry().runs}
     assert [run.kind for run in entry.runs] == ["mdl_s", "mdl_t", "sweep", "sweep"]
     for run in entry.runs:
@@ -67,7 +75,7 @@ def test_test_rows_do_not_change_a_codelength():
 
 def test_a_dry_run_plans_the_grammar_tasks_and_writes_nothing(cli, bert, cache):
     code, printed = cli("evaluate", "--model", bert, "--dry-run")
-    assert code == 0 and "20 tasks, 152 runs, 0 done already" in printed and "Estimated time" in printed
+    assert code == 0 and "20 tasks, 112 runs, 0 done already" in printed and "Estimated time" in printed
     assert not list(Path().iterdir()) and not (cache / "runs").exists()
 
 

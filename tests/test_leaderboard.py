@@ -17,10 +17,13 @@ from pib_bench.training.threads import on_threads
 
 FROZEN_PROTOCOLS = {
     "demo 1": "a168a1788290",
+    "demo 2": "7cf220869b6e",
     "paper 1": "f1a1cefd57c3",
     "quick 1": "9a7da679a414",
+    "quick 2": "e060c7726824",
     "smoke 1": "01ff0dc51dc3",
     "standard 1": "945ca91246aa",
+    "standard 2": "a98c787ebd12",
 }
 
 
@@ -38,6 +41,12 @@ def test_a_released_protocol_never_changes():
         "mdl_blocks": [],
         "direct_probe": False,
         "validation_rows": 0,
+        "quiet_batches": 4,
+        "quiet_bits": 0,
+        "replay_after": 0,
+        "fit_bits": 0,
+        "fit_error": 0,
+        "review": False,
     }
     assert {name: Settings.model_fields[name].default for name in defaults} == defaults
 

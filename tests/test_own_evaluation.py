@@ -16,7 +16,7 @@ DATA = ["--data", "a.csv", "--spurious-regex", "often"]
 
 def test_the_protocol_shrinks_to_fit_and_is_never_ranked(cli):
     write_csv("a.csv", reviews())
-    code, printed = cli("evaluate", "--model", "lstm", *DATA, "--output", "e.json")
+    code, printed = cli("evaluate", "--model", "lstm", *DATA, "--protocol", "quick@1", "--output", "e.json")
     # 70 rows each of both and neither bound the training set, and 35 of s_only the probes.
     assert code == 0 and "140 training rows in place of 1,280, 70 rows a probe in place of 960" in printed
     assert "s-only rate is 20.0%" in printed and "never ranked" in printed and "Spearman" not in printed

@@ -78,6 +78,7 @@ def test_the_report_writes_a_page_figures_and_tables(cli):
         *figures,
         "report-mdl.csv",
         "report-mdl.tex",
+        "report-verdicts.tex",
         "report.html",
     ]
     assert "2 of 20 tasks are finished" in Path("out/report.html").read_text(encoding="utf-8")

@@ -10,6 +10,7 @@ import pytest
 from helpers import RELEASED, TASK
 from pib_bench import Evaluation, Prediction, build, evaluate, leaderboard, load_protocol, predict, read_entry
 from pib_bench.explain import results
+from pib_bench.runs.entry_file import default_path
 
 TOY = {"tasks": "toy", "task_dir": RELEASED / "tasks", "quiet": True}
 # The last run of each kind that the LSTM has on npi-plural.
@@ -43,7 +44,7 @@ def holds(new, old):
 @pytest.mark.parametrize("protocol", KEYS)
 def test_runs_keep_their_keys(protocol, monkeypatch):
     monkeypatch.setattr("pib_bench.evaluation.evaluation.estimate_seconds", lambda *_: 0)
-    evaluation = Evaluation("lstm", protocol=protocol, tasks="npi-plural", quiet=True)
+    evaluation = Evaluation("lstm", protocol=f"{protocol}@1", tasks="npi-plural", quiet=True)
     assert {run.id.kind: evaluation._plan.key(run)[:16] for run in evaluation.runs} == KEYS[protocol]
 
 
@@ -71,6 +72,23 @@ def test_a_partial_entry_resumes():
     shutil.copy(RELEASED / "partial-quick.json", "e.json")
     evaluation = Evaluation("lstm", tasks=TASK, output="e.json", quiet=True)
     assert (len(evaluation.runs), len(evaluation.pending)) == (7, 6)
+
+
+def test_a_partial_entry_in_the_default_folder_resumes_under_its_own_version(caplog):
+    path = default_path(read_entry(RELEASED / "partial-quick.json"))
+    path.parent.mkdir()
+    shutil.copy(RELEASED / "partial-quick.json", path)
+    evaluation = Evaluation("lstm", tasks=TASK, quiet=True)
+    assert (evaluation.output, len(evaluation.pending)) == (path, 6) and "protocol='quick@2'" in caplog.text
+    for other in ({"tasks": "npi-plural"}, {"tasks": TASK, "protocol": "quick@2"}):
+        assert Evaluation("lstm", **other, quiet=True)._header.protocol.version == 2
+
+
+def test_the_intervals_of_an_entry_with_several_seeds_stay_those_that_it_states():
+    entry = stored("entry.json")
+    entry["protocol"]["seeds"] = [1, 2]
+    Path("e.json").write_text(json.dumps(entry))
+    assert not read_entry("e.json").resamples_seeds and read_entry(RELEASED / "entry.json").resamples_seeds
 
 
 def test_a_protocol_file_opens_whole():

@@ -12,7 +12,7 @@ from helpers import variant
 from pib_bench.reporting.tables import interval_of
 from pib_bench.runs.calibration import chosen_learning_rate
 from pib_bench.runs.correlation import spearman
-from pib_bench.runs.summary import make_entry, summarize_task
+from pib_bench.runs.summary import make_entry
 from pib_bench.schema.entry import EntryHeader, RunRecord
 
 
@@ -59,6 +59,11 @@ def heading(tasks):
         protocol=variant(),
         environment={"python": "", "platform": "", "libraries": {}, "device": "cpu", "workers": 1},
     )
+
+
+def summarize_task(runs):
+    seeds = sorted({run.seed for run in runs})
+    return make_entry(heading("a").model_copy(update={"protocol": variant(seeds=seeds)}), runs).tasks["a"]
 
 
 def test_a_task_averages_over_seeds_and_rates():

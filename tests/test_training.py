@@ -106,7 +106,7 @@ def test_each_run_gets_the_right_rows(all_rows):
     rows = all_rows[TASK]
     place = {row["text"]: (row["fold"], row["partition"]) for row in rows.table.to_pylist()}
 
-    def trained_on(kind, protocol="quick"):
+    def trained_on(kind, protocol="quick@1"):
         job = make_job(RunId(task=TASK, kind=kind, seed=1), rows, load_protocol(protocol), "encoder")
         assert all(
             place[text] == ("test", partition) for partition, texts in job.tests.items() for text in texts

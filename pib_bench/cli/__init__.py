@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from pib_bench.cli import audit, data, evaluate, explain, leaderboard, merge, predict, report
+from pib_bench.cli.lists import repeated
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -53,7 +54,7 @@ def main() -> None:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        app(prog_name="pib-bench")
+        app(list(repeated(sys.argv[1:], "--seeds")), prog_name="pib-bench")
     except PibBenchError as error:
         sys.exit(f"Error: {error}")
     finally:

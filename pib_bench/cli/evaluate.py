@@ -8,8 +8,9 @@ from pib_bench.cli.options import OWN_DATA, Option, with_options
 
 
 @with_options(
-    "model revision protocol tasks task_dir output overwrite device workers random_init trust_remote_code "
-    "vectors lora",
+    "model revision protocol seeds tasks task_dir output overwrite device workers random_init "
+    "trust_remote_code vectors lora",
+    seeds=Option(list[int], None, "Add seeds to the protocol's own, as in --seeds 2 3.", "N..."),
     output=Option(str, None, "The entry to write or resume. By default, one in results/.", "FILE"),
     precision=Option(str, "auto", "auto, float32 or bfloat16."),
     executor=Option(str, "local", "local, or ray for a Ray cluster."),

@@ -52,7 +52,12 @@ OWN_DATA = {
 SHARED = {
     "model": Option(str, REQUIRED, "A Hugging Face model id, a local folder, or lstm.", "ID_OR_DIR"),
     "revision": Option(str, None, "A branch, tag or commit of the model."),
-    "protocol": Option(str, "quick", "smoke, demo, quick, standard, paper, or a TOML file.", "NAME_OR_FILE"),
+    "protocol": Option(
+        str,
+        "quick",
+        "smoke, demo, quick, standard or paper, with a version as in quick@1, or a TOML file.",
+        "NAME_OR_FILE",
+    ),
     "tasks": Option(
         list[str], None, "Task names or globs, such as 'sva-*'. Repeat it, or use commas.", "GLOB"
     ),

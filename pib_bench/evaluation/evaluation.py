@@ -1,9 +1,11 @@
 """An evaluation from start to entry."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
+
+from rich.console import RenderableType
 
 from pib_bench._util.files import StrPath, output_file, require_saving, stamp
 from pib_bench._util.terminal import count
@@ -11,11 +13,12 @@ from pib_bench.data.release.manifest import describe_dataset
 from pib_bench.data.rows import load_rows
 from pib_bench.data.selection import select
 from pib_bench.data.tasks import Patterns, find_task
-from pib_bench.errors import PibBenchError
+from pib_bench.errors import PibBenchError, option
 from pib_bench.evaluation.environment import describe_environment, warn_of_unreleased
 from pib_bench.evaluation.estimate import estimate_seconds
 from pib_bench.evaluation.progress import Reporter, Tracker
 from pib_bench.evaluation.shrink import shrink
+from pib_bench.evaluation.versions import begun_versions
 from pib_bench.reporting.own_data import partition_report
 from pib_bench.runs.calibration import calibration_runs
 from pib_bench.runs.entry_file import (
@@ -40,6 +43,7 @@ def evaluate(
     *,
     revision: str | None = None,
     protocol: StrPath | Protocol = "quick",
+    seeds: int | Iterable[int] | None = None,
     tasks: Patterns = None,
     task_dir: StrPath | None = None,
     output: StrPath | None = None,
@@ -73,7 +77,9 @@ def evaluate(
     Args:
         model: A Hub id, a local folder, or `lstm`.
         revision: A branch, tag or commit of the model.
-        protocol: A built-in protocol's name, a TOML file, or a `Protocol`.
+        protocol: A built-in protocol, such as `quick` or `quick@1`, a TOML file, or a `Protocol`. A name
+            alone is the latest version, unless an entry of an earlier one is there to resume.
+        seeds: Seeds to add to the protocol's own. With several, intervals include the noise between them.
         tasks: Names or globs, such as `sva-*`. By default the protocol's, or every grammar task.
         task_dir: A folder of your own grammars and task declarations.
         output: The entry to write or resume. By default, one in `results/`.
@@ -133,6 +139,7 @@ class Evaluation:
         *,
         revision: str | None = None,
         protocol: StrPath | Protocol = "quick",
+        seeds: int | Iterable[int] | None = None,
         tasks: Patterns = None,
         task_dir: StrPath | None = None,
         output: StrPath | None = None,
@@ -162,36 +169,26 @@ class Evaluation:
         data_split: str | None = None,
     ) -> None:
         keywords = dict(locals())
-        part, protocol = Shard.parse(shard), load_protocol(protocol)
+        part, latest = Shard.parse(shard), load_protocol(protocol)
         require_saving(output, save)
         path = output_file(DEFAULT_FOLDER / "entry.json" if output is None else output) if save else None
-        selection = select(keywords, default=protocol.tasks)
+        named = None if output is None else path
+        begun = begun_versions(protocol, str(model), named) if save and not overwrite else {}
         self._reporter = Reporter(quiet)
-        if selection.own:
-            self._reporter.show(partition_report(selection.own))
-
-        _log.info("Loading %s and the data...", model)
-        self._session = session = Session.open(keywords, selection)
-        backbone, kind = session.backbone, session.backbone.info.kind
-        warn_of_unreleased(session.rows)
-        if selection.own:
-            protocol, shrunk = shrink(protocol, kind, selection.own)
-            if shrunk:
-                self._reporter.show(shrunk)
-        dataset = describe_dataset(session.rows)
-        extra = {run.task for run, _ in calibration_runs(protocol, kind)} - dataset.tasks.keys()
-        calibration_rows = load_rows([find_task(name, task_dir) for name in extra])
-        self._plan = session.plan(protocol, dataset.tasks, calibration_rows, part)
-
-        self._workers = session.worker_count(sum(run.work for run in self._plan.runs), len(self._plan.runs))
-        self._header = EntryHeader(
-            engine_version=ENGINE_VERSION,
-            model=backbone.info,
-            dataset=dataset,
-            protocol=protocol,
-            environment=describe_environment(session.executor, self._workers),
-        )
-        self.output = part.path(default_path(self._header)) if save and output is None else path
+        for version in (*{found.version: found for found in begun.values()}.values(), latest):
+            reports = self._prepare(keywords, version.with_seeds(() if seeds is None else seeds), part)
+            self.output = named or (part.path(default_path(self._header)) if save else None)
+            if self.output in begun:
+                advice = option("protocol", f"{latest.name}@{latest.version}")
+                _log.warning(
+                    "%s",
+                    f"{self.output} is of version {version.version}, and goes on as that. "
+                    f"For the latest, pass {advice}.",
+                )
+                break
+        for report in reports:
+            self._reporter.show(report)
+        session, backbone = self._session, self._session.backbone
         self._seen_output = stamp(self.output) if self.output and overwrite else None
         self._take_up_output()
         self._plan.resume()
@@ -201,6 +198,31 @@ class Evaluation:
         self.estimated_seconds = (
             estimate_seconds(self._plan, backbone, self._workers, threads) if timed_here else 0
         )
+
+    def _prepare(self, keywords: dict[str, Any], protocol: Protocol, shard: Shard) -> list[RenderableType]:
+        """Open the model and plan its runs under a protocol. Returns what to tell of a user's table."""
+        selection = select(keywords, default=protocol.tasks)
+        _log.info("Loading %s and the data...", keywords["model"])
+        self._session = session = Session.open(keywords, selection)
+        model = session.backbone.info
+        warn_of_unreleased(session.rows)
+        reports: list[RenderableType] = []
+        if selection.own:
+            protocol, shrunk = shrink(protocol, model.kind, selection.own)
+            reports = [partition_report(selection.own), *([shrunk] if shrunk else [])]
+        dataset = describe_dataset(session.rows)
+        extra = {run.task for run, _ in calibration_runs(protocol, model.kind)} - dataset.tasks.keys()
+        calibration_rows = load_rows([find_task(name, keywords["task_dir"]) for name in extra])
+        self._plan = session.plan(protocol, dataset.tasks, calibration_rows, shard)
+        self._workers = session.worker_count(sum(run.work for run in self._plan.runs), len(self._plan.runs))
+        self._header = EntryHeader(
+            engine_version=ENGINE_VERSION,
+            model=model,
+            dataset=dataset,
+            protocol=protocol,
+            environment=describe_environment(session.executor, self._workers),
+        )
+        return reports
 
     @property
     def runs(self) -> list[PlannedRun]:

@@ -58,6 +58,8 @@ def merge(
 def _difference(entry: Entry, lead: Entry) -> str | None:
     if loss := conflict(entry, lead):
         return loss
+    if entry.protocol.seeds != lead.protocol.seeds:
+        return "another choice of seeds"
     if missing := lead.dataset.tasks.keys() - entry.dataset.tasks.keys():
         return f"another choice of tasks, without {min(missing)}"
     if entry.learning_rate not in (None, lead.learning_rate):

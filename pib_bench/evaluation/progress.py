@@ -39,14 +39,17 @@ class Reporter(Printer):
             f"{len(plan.runs) - pending} done already.",
             soft_wrap=True,
         )
+        stops_early = protocol.settings_for(header.model.kind).stops_early
         if pending and seconds:
             self.console.print(
                 f"Estimated time: {duration(seconds)} on {header.environment.device} "
                 f"with {count(workers, 'worker')}."
+                + " A model that learns slowly can take several times as long."
+                * stops_early
             )
 
     def planned_runs(self, plan: Plan) -> None:
-        rows = table("task", "probe runs", "sweep runs", "to do", "rows trained", "rows scored")
+        rows = table("task", "probe runs", "sweep runs", "to do", "rows trained, at most", "rows scored")
         for name, runs in {"(calibration)": plan.calibration, **plan.tasks, "total": plan.runs}.items():
             sweeps = sum(run.id.kind == SWEEP.name for run in runs)
             trained, scored = sum(run.trained_rows for run in runs), sum(run.scored_rows for run in runs)

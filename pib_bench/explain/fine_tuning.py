@@ -15,9 +15,11 @@ from pib_bench.explain.classifier import TunedClassifier
 from pib_bench.explain.explanation import Explanation, one_task
 from pib_bench.explain.output import ExplanationOutput
 from pib_bench.models.backbone import Backbone
+from pib_bench.reporting.tables import VERDICTS
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.sweep import SWEEP
-from pib_bench.schema.entry import RunId
+from pib_bench.runs.verdicts import verdict_of
+from pib_bench.schema.entry import RunId, Verdict
 from pib_bench.schema.partitions import Partition
 from pib_bench.schema.protocol import Protocol, load_protocol
 from pib_bench.schema.scoring import score, tally
@@ -32,6 +34,8 @@ class Tuning(BaseModel):
     learning_rate: float
     lora_rank: int | None
     errors: dict[Partition, float]
+    protocol_version: int = 1
+    verdict: Verdict | None = None
 
 
 class TunedExplanation(Explanation):
@@ -45,13 +49,17 @@ class TunedExplanation(Explanation):
 
     def opening(self) -> list[str]:
         errors = ", ".join(f"{partition} {error:.0%}" for partition, error in self.tuning.errors.items())
+        verdict = f" The model {VERDICTS[self.tuning.verdict]}." if self.tuning.verdict else ""
+        learning_rate = self.tuning.learning_rate
         return [
             self.title(),
-            f"Fine-tuned at a learning rate of {self.tuning.learning_rate:g}. Errors: {errors}.",
+            f"Fine-tuned at a learning rate of {learning_rate:g}. Errors: {errors}.{verdict}",
         ]
 
     def name_parts(self) -> list[str]:
-        return [*super().name_parts(), self.tuning.protocol, f"rate-{self.tuning.rate:g}"]
+        version = self.tuning.protocol_version
+        protocol = self.tuning.protocol + (f"-{version}" if version > 1 else "")
+        return [*super().name_parts(), protocol, f"rate-{self.tuning.rate:g}"]
 
 
 class FineTuning:
@@ -73,7 +81,7 @@ class FineTuning:
         run = RunId(task=self.task.name, kind=SWEEP.name, seed=self._protocol.seeds[0], rate=self._rate)
         self.job = make_job(run, self.rows, self._protocol, session.backbone.info.kind)
         self._learning_rate = given or session.calibrate(self._calibrating_alone())
-        setup, weights = session.fine_tuned(self.job, self._learning_rate)
+        setup, weights, self._fitted = session.fine_tuned(self.job, self._learning_rate)
         self.classifier = TunedClassifier(setup, weights, self.task.punctuation)
 
     def sentences(self) -> list[Sentence]:
@@ -99,12 +107,15 @@ class FineTuning:
         """Return the fields of `TunedExplanation`."""
         info, tests = self._session.backbone.info, self.job.tests.items()
         predictions = ((part, label) for part, texts in tests for label in self.classifier.predict(texts))
+        errors = score(tally(predictions)).errors
         tuning = Tuning(
             protocol=self._protocol.name,
             rate=self._rate,
             learning_rate=self._learning_rate,
             lora_rank=info.lora_rank,
-            errors=score(tally(predictions)).errors,
+            errors=errors,
+            protocol_version=self._protocol.version,
+            verdict=verdict_of(errors, self._fitted),
         )
         named = {"model": info.name, "revision": info.revision, "random_init": self._session.spec.random_init}
         return named | {"source": self.task.name, "tuning": tuning, "notes": notes}

@@ -12,10 +12,9 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from pib_bench._util.files import read_text
+from pib_bench.runs.verdicts import DROPPED_ERROR
 
 FIT_PATH = Path(__file__).with_name("fit.json")
-# The shortcut counts as dropped once the s-only error is below this.
-DROPPED_ERROR = 0.1
 INTERVAL = 0.8
 # Errors are printed in whole percent.
 _PRINTED = 0.005

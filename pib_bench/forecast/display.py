@@ -6,8 +6,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 
 from pib_bench._util.terminal import count, percent, table
-from pib_bench.forecast.curve import DROPPED_ERROR, INTERVAL, Fit
+from pib_bench.forecast.curve import INTERVAL, Fit
 from pib_bench.forecast.task_forecast import TaskForecast
+from pib_bench.runs.verdicts import DROPPED_ERROR
 
 
 def forecast_report(model: str, forecasts: list[TaskForecast], fit: Fit) -> Group:

@@ -1,6 +1,7 @@
 """Fit the forecast to entries: `python -m pib_bench.forecast.refit leaderboard/entries/*.json`."""
 
 import argparse
+import logging
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,14 +18,20 @@ from pib_bench.runs.entry_file import read_entry
 from pib_bench.schema.entry import ENGINE_VERSION, Entry
 from pib_bench.session import Session
 
+_log = logging.getLogger(__name__)
 _MIN_TASKS = 4
 
 
 def refit(paths: Sequence[StrPath]) -> Fit:
     """Probe each entry's model anew, and pair its ratios with the entry's errors."""
-    entries = [read_entry(path) for path in paths]
-    protocol = entries[0].protocol
-    for path, entry in zip(paths, entries, strict=True):
+    found = {path: read_entry(path) for path in paths}
+    entries = {path: e for path, e in found.items() if e.protocol.settings_for(e.model.kind).passes == 1}
+    if not entries:
+        raise PibBenchError("The forecast is for one pass, as under quick@1, and these entries have more.")
+    for path in found.keys() - entries.keys():
+        _log.warning("%s is left out, since the forecast is for one pass.", path)
+    protocol = next(iter(entries.values())).protocol
+    for path, entry in entries.items():
         if entry.protocol != protocol or entry.model.lora_rank:
             raise PibBenchError(
                 f"{path} was not made like the first entry: under {protocol.name}, without LoRA."
@@ -33,14 +40,14 @@ def refit(paths: Sequence[StrPath]) -> Fit:
             raise PibBenchError(
                 f"{path} was made with another dataset or engine version than this release's."
             )
-        if protocol.settings_for(entry.model.kind).passes > 1:
-            raise PibBenchError(f"The forecast is for one pass, and {path} was made with more.")
-    points = [point for entry in entries for point in _points(entry)]
+    points = [point for entry in entries.values() for point in _points(entry)]
     if len({point.task for point in points}) < _MIN_TASKS:
         raise PibBenchError(
             f"A fit takes at least {_MIN_TASKS} grammar tasks in which the probes find s or t."
         )
-    return fit_forecast(points, protocol.name, protocol.settings.train_rows, sorted(protocol.rates))
+    return fit_forecast(
+        points, f"{protocol.name}@{protocol.version}", protocol.settings.train_rows, sorted(protocol.rates)
+    )
 
 
 def _usable_tasks(entry: Entry) -> list[str]:

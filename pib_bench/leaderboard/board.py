@@ -11,7 +11,7 @@ from pib_bench._util.files import read_text
 from pib_bench.data.release.manifest import release_of
 from pib_bench.reporting.entry_text import diverged_in, model_label
 from pib_bench.runs.kind import whole_mean
-from pib_bench.schema.entry import Correlations, Entry, ModelInfo
+from pib_bench.schema.entry import Correlations, Entry, ModelInfo, Overall
 
 # With fewer, chance often gives a perfect order, and its bootstrap interval is then a single point.
 MIN_KEPT_TASKS = 8
@@ -29,6 +29,8 @@ class Row(BaseModel):
     correlations: Correlations
     mean_f: float | None
     mean_f_by_grammar: dict[str, float | None]
+    seeds: int | None = None
+    overall: Overall | None = None
 
     @property
     def comparable(self) -> bool:
@@ -86,6 +88,7 @@ def make_board(entries: Mapping[str, Entry]) -> Board:
         )
         for (protocol, version, dataset, engine, rank), rows in sorted(groups.items())
     ]
+    tables.sort(key=lambda table: (table.protocol, -table.protocol_version))
     published = Published.model_validate_json(read_text(Path(__file__).with_name("published.json")))
     return Board(tables=tables, published=published)
 
@@ -99,6 +102,8 @@ def _row(file_name: str, entry: Entry) -> Row:
         label=model_label(entry.model),
         model=entry.model,
         tasks=len(tasks),
+        seeds=len(entry.protocol.seeds),
+        overall=entry.overall,
         diverged_tasks=diverged_in(tasks.values()),
         correlations=entry.correlations,
         mean_f=whole_mean(list(scores.values())),

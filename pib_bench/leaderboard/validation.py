@@ -81,7 +81,9 @@ def _faults(entry: Entry) -> Iterator[str]:
 def _differences(given: Any, right: Any, path: tuple[object, ...]) -> Iterator[str]:
     """Compare the figures that an entry states. A field that its release did not know is not among them."""
     if isinstance(given, BaseModel) and isinstance(right, BaseModel):
-        stated = [name for name in type(given).model_fields if name in given.model_fields_set - {"runs"}]
+        stated = [name for name in type(given).model_fields if name in given.model_fields_set]
+        # An entry's own runs are no figure, and may stand in any order.
+        stated = [name for name in stated if path or name != "runs"]
         given, right = ({name: getattr(part, name) for name in stated} for part in (given, right))
     elif isinstance(given, list | tuple) and isinstance(right, list | tuple):
         given, right = dict(enumerate(given)), dict(enumerate(right))
@@ -101,7 +103,9 @@ def _differences(given: Any, right: Any, path: tuple[object, ...]) -> Iterator[s
 def _protocol_faults(entry: Entry) -> Iterator[str]:
     ranked = [protocol for protocol in released_protocols() if protocol.ranked]
     own = entry.protocol
-    if own in ranked:
+    if base := next((protocol for protocol in ranked if own.extends(protocol)), None):
+        if own.seeds != list(range(base.seeds[0], base.seeds[0] + len(own.seeds))):
+            yield f"its seeds do not count up from {base.seeds[0]}, so they could have been picked"
         return
     if any((protocol.name, protocol.version) == (own.name, own.version) for protocol in ranked):
         yield f"its protocol has been altered from {own.name}, version {own.version}"

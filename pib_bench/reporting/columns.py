@@ -74,7 +74,7 @@ def as_csv(columns: Columns, rows: Iterable[Any]) -> str:
     return text.getvalue()
 
 
-def as_latex(columns: Columns, rows: Iterable[Any]) -> str:
+def as_latex(columns: Columns, rows: Iterable[Any], note: str = "") -> str:
     def line(cells: Iterable[str]) -> str:
         return " & ".join(cell.translate(_LATEX_ESCAPES) for cell in cells) + r" \\"
 
@@ -86,6 +86,7 @@ def as_latex(columns: Columns, rows: Iterable[Any]) -> str:
         r"\midrule",
         *(line(column.cell(row) for column in columns) for row in rows),
         r"\bottomrule",
+        *([rf"\multicolumn{{{len(columns)}}}{{l}}{{{note.translate(_LATEX_ESCAPES)}}} \\"] if note else []),
         r"\end{tabular}",
     ]
     return "\n".join(lines) + "\n"

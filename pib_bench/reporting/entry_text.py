@@ -2,25 +2,37 @@
 
 from collections.abc import Collection
 
-from rich.console import Group
+from rich.console import Group, RenderableType
 
-from pib_bench._util.terminal import count, figure, percent, table
-from pib_bench.reporting.columns import as_terminal
+from pib_bench._util.terminal import count, figure, percent
+from pib_bench.reporting.columns import Column, as_terminal
 from pib_bench.reporting.tables import (
     CORRELATION_COLUMNS,
     MDL_S,
     MDL_T,
     MEAN_F,
     RATIO,
+    TASK,
+    VERDICTS,
+    WINNER_COLUMNS,
     TaskRow,
     correlation_rows,
+    needed_text,
+    task_rows,
 )
 from pib_bench.runs.correlation import MIN_TASKS
 from pib_bench.runs.probe import KEPT_ACCURACY
 from pib_bench.runs.summary import DIVERGED
-from pib_bench.schema.entry import LSTM_NAME, Correlation, Entry, ModelInfo, TaskResult
+from pib_bench.runs.verdicts import LEARNED_ERROR
+from pib_bench.schema.entry import LSTM_NAME, Correlation, Entry, ModelInfo, RateResult, TaskResult
+from pib_bench.schema.partitions import Partition
 
 _SIGNIFICANT = 0.05
+VERDICT_MEANINGS = (
+    "t is the right feature, s the shortcut, and a counterexample a row with s but not t. A model that "
+    '"needs both" says yes only where s holds too. One that "did not learn" failed to fit its training rows, '
+    f"or errs on over {LEARNED_ERROR:.0%} of the test rows where s and t agree."
+)
 _LINE_COLUMNS = (MDL_S, MDL_T, RATIO, MEAN_F)
 
 
@@ -36,30 +48,95 @@ def model_label(model: ModelInfo) -> str:
 def task_heading(rates: list[float], name_width: int) -> str:
     """Write the heading over `task_line`s, which are printed one at a time and so have fixed widths."""
     start = " ".join(["Task".ljust(name_width), *(column.heading for column in _LINE_COLUMNS)])
-    columns = " ".join(percent(rate).rjust(4) for rate in sorted(rates))
-    return f"{'':<{len(start)}}  s_only error at rate\n{start}  {columns}"
+    columns = " ".join(f"{percent(rate):>4} " for rate in sorted(rates))
+    return f"{'':<{len(start)}}  s_only error at rate (?: did not learn)\n{start}  {columns}".rstrip()
 
 
 def task_line(row: TaskRow, name_width: int) -> str:
     cells = " ".join(column.cell(row).rjust(len(column.heading)) for column in _LINE_COLUMNS)
-    errors = " ".join(f"{figure(result.errors.get('s_only'), '.0%'):>4}" for result in row.result.rates)
-    dropped = "" if row.result.kept else f"  not kept: {row.result.reason}"
-    return f"{row.task:<{name_width}} {cells}  {errors}{dropped}"
+    errors = " ".join(
+        f"{figure(result.errors.get('s_only'), '.0%'):>4}"
+        + ("?" if any(run.verdict == "unlearned" for run in result.runs) else " ")
+        for result in row.result.rates
+    )
+    dropped = "" if row.result.kept else f" not kept: {row.result.reason}"
+    return f"{row.task:<{name_width}} {cells}  {errors}{dropped}".rstrip()
 
 
 def closing_report(entry: Entry) -> Group:
+    """Say what a finished evaluation found, and how sure that is."""
     own = [task for name, task in entry.tasks.items() if entry.dataset.tasks[name].own_data]
-    return _own_data_report(own[0]) if own else correlation_report(entry)
+    if own:
+        parts: list[RenderableType] = [_own_data_report(own[0]), ""]
+    else:
+        winners = as_terminal([TASK, *WINNER_COLUMNS], task_rows(entry))
+        parts = [winners_title(entry), "", winners, "", VERDICT_MEANINGS, "", correlation_report(entry), ""]
+        parts += [summary, ""] if (summary := winners_summary(entry)) else []
+    return Group(*parts, *caveats(entry))
+
+
+def winners_title(entry: Entry) -> str:
+    return f"Which feature won, with {percent(max(entry.protocol.rates))} counterexamples in training"
+
+
+def winners_summary(entry: Entry) -> str | None:
+    """Sum up the verdicts on the grammar tasks in words."""
+    if (overall := entry.overall) is None:
+        return None
+    found = [f"{VERDICTS[verdict]} in {tasks}" for verdict, tasks in overall.verdicts.items() if tasks]
+    words = (
+        f"With {percent(max(entry.protocol.rates))} counterexamples, over "
+        f"{count(sum(overall.verdicts.values()), 'grammar task')}, the model {', '.join(found)}."
+    )
+    if overall.worst_accuracy is not None:
+        low, high = overall.worst_accuracy_ci or (0, 0)
+        interval = f" (95% interval: {low:.0%} to {high:.0%})" if low < high else ""
+        words += f" It gets {overall.worst_accuracy:.0%} of its worst partition right on average{interval}."
+    if overall.counterexamples_needed:
+        size = entry.protocol.settings_for(entry.model.kind).train_rows
+        words += (
+            f" Counterexamples needed to stop the shortcut, in the median task and {size:,} training rows: "
+            f"{needed_text(overall.counterexamples_needed)}."
+        )
+    if overall.unlearned_runs:
+        words += (
+            f" {count(overall.unlearned_runs, 'run')} did not learn. "
+            "Verdicts and counts leave such runs out, but F does not."
+        )
+        if (rest := entry.other_correlations.learned) and rest.ratio.rho is not None:
+            words += (
+                f" Over the {rest.ratio.n} kept tasks without one, the ratio's rho is {rest.ratio.rho:.2f}."
+            )
+    return words
+
+
+def seeds_note(entry: Entry) -> str:
+    if (seeds := len(entry.protocol.seeds)) == 1:
+        return "One seed: another may give other figures, and no interval includes that."
+    return f"Means over {seeds} seeds. Intervals resample tasks{' and seeds' * entry.resamples_seeds}."
+
+
+def caveats(entry: Entry) -> list[str]:
+    """List what a reader must know before quoting a figure."""
+    protocol = entry.protocol
+    described = protocol.description and not protocol.ranked
+    return [seeds_note(entry), *([f"About {protocol.name}: {protocol.description}"] if described else [])]
 
 
 def _own_data_report(task: TaskResult) -> Group:
     finished = [result for result in task.rates if result.errors]
     if not finished:
         return Group("Every fine-tuning run diverged. Try a protocol file with a lower learning rate.")
-    rows = table("rate", *(f"{partition} error" for partition in finished[0].errors), "F", text_columns=0)
-    for result in finished:
-        errors = (f"{error:.0%}" for error in result.errors.values())
-        rows.add_row(percent(result.rate), *errors, figure(result.f, ".3f"))
+
+    def error(partition: Partition) -> Column[RateResult]:
+        return Column(f"{partition} error", lambda result: result.errors[partition], ".0%")
+
+    columns: list[Column[RateResult]] = [
+        Column("rate", lambda result: percent(result.rate), "s"),
+        *map(error, finished[0].errors),
+        Column("F", "f", ".3f"),
+        Column("verdict", lambda result: VERDICTS[result.verdict or "unlearned"]),
+    ]
     first, last = (
         f"At a rate of {percent(result.rate)}, the model gets {result.errors['s_only']:.0%} "
         f"of the s_only rows wrong and {result.errors['neither']:.0%} of the neither rows."
@@ -67,9 +144,11 @@ def _own_data_report(task: TaskResult) -> Group:
     )
     meaning = "Both have the negative label, so the gap between the two shows the pull of the shortcut."
     return Group(
-        rows,
+        as_terminal(columns, finished),
         "",
+        VERDICT_MEANINGS,
         " ".join(dict.fromkeys([first, last, meaning])),
+        f"Counterexamples needed: {needed_text(task.counterexamples_needed)}.",
         "Results on your own data are never ranked.",
     )
 

@@ -6,9 +6,10 @@ from pathlib import Path
 from pib_bench._util.files import StrPath, output_file, slug, user_path, write_text
 from pib_bench.errors import PibBenchError
 from pib_bench.reporting.columns import as_csv, as_latex
+from pib_bench.reporting.entry_text import seeds_note
 from pib_bench.reporting.page import PLOTS, report_page
 from pib_bench.reporting.plotting import figure_file, save_figure, styled
-from pib_bench.reporting.tables import TASK_COLUMNS, task_rows
+from pib_bench.reporting.tables import DATA_COLUMNS, TASK, TASK_COLUMNS, WINNER_COLUMNS, task_rows
 from pib_bench.runs.entry_file import DEFAULT_FOLDER, default_path, read_entry
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.entry import Entry
@@ -47,10 +48,12 @@ def report(
         plot: [figure_file(page.parent / f"{page.stem}-{plot.name}.{slug(kind)}") for kind in kinds]
         for plot in PLOTS
     }
+    rows, note = task_rows(found), seeds_note(found)
     texts = {
         page: report_page(found),
-        page.with_name(f"{page.stem}-mdl.csv"): as_csv(TASK_COLUMNS, task_rows(found)),
-        page.with_name(f"{page.stem}-mdl.tex"): as_latex(TASK_COLUMNS, task_rows(found)),
+        page.with_name(f"{page.stem}-mdl.csv"): as_csv([*TASK_COLUMNS, *WINNER_COLUMNS, *DATA_COLUMNS], rows),
+        page.with_name(f"{page.stem}-mdl.tex"): as_latex(TASK_COLUMNS, rows, note),
+        page.with_name(f"{page.stem}-verdicts.tex"): as_latex([TASK, *WINNER_COLUMNS], rows, note),
     }
     for path, text in texts.items():
         write_text(path, text)

@@ -6,12 +6,20 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from pib_bench.reporting import entry_text
 from pib_bench.reporting.curves import codelength_figure, error_figure
 from pib_bench.reporting.entry_text import meaning_of
 from pib_bench.reporting.extractability import extractability_figure
 from pib_bench.reporting.pages import render
 from pib_bench.reporting.plotting import rendered, styled
-from pib_bench.reporting.tables import CORRELATION_COLUMNS, TASK_COLUMNS, correlation_rows, task_rows
+from pib_bench.reporting.tables import (
+    CORRELATION_COLUMNS,
+    TASK,
+    TASK_COLUMNS,
+    WINNER_COLUMNS,
+    correlation_rows,
+    task_rows,
+)
 from pib_bench.schema.entry import DatasetInfo, Entry
 
 
@@ -34,7 +42,8 @@ PLOTS = (
         "errors",
         error_figure,
         "Error by rate",
-        "A model that follows the shortcut errs on s_only and t_only. The rates are not to scale.",
+        "A model that follows the shortcut errs on s_only and t_only. The rates are not to scale. "
+        "A grey band marks a run that did not learn, and so shows no preference.",
     ),
     Plot(
         "codelengths",
@@ -55,6 +64,8 @@ def report_page(entry: Entry) -> str:
         data=_data_of(entry.dataset),
         verdict=meaning_of(entry.correlations.ratio, grammar) if grammar else None,
         images=images,
+        words=entry_text,
+        winners=([TASK, *WINNER_COLUMNS], task_rows(entry)),
         correlations=(CORRELATION_COLUMNS, correlation_rows(entry.correlations)),
         tasks=(TASK_COLUMNS, task_rows(entry)),
     )

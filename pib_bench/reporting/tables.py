@@ -1,17 +1,31 @@
 """The columns of an entry's tables."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from pib_bench.reporting.columns import Column
-from pib_bench.runs.summary import ratio_of
-from pib_bench.schema.entry import Correlation, Correlations, Entry, TaskResult
+from pib_bench.runs.summary import ratio_of, unlearned_runs
+from pib_bench.schema.entry import (
+    Correlation,
+    Correlations,
+    CounterexamplesNeeded,
+    Entry,
+    TaskResult,
+    Verdict,
+)
 
 MEASURES = {
     "ratio": "MDL(s) / MDL(t)",
     "difference": "MDL(s) - MDL(t)",
     "target": "MDL(t)",
     "spurious": "MDL(s)",
+}
+VERDICTS: dict[Verdict, str] = {
+    "target": "follows t",
+    "conjunction": "needs both",
+    "spurious": "follows s",
+    "unlearned": "did not learn",
 }
 
 
@@ -39,13 +53,49 @@ def interval_of(correlation: Correlation) -> str | None:
     return None if math.isclose(low, high) else f"{low:.2f} to {high:.2f}"
 
 
+def needed_text(needed: CounterexamplesNeeded | None) -> str:
+    """Write a count of counterexamples with its range."""
+    if needed is None:
+        return "-"
+    if needed.count is None:
+        return f"{needed.least:,} or more" if needed.least else "unsure"
+    if needed.least == needed.most:
+        return f"{needed.count:,}"
+    return (
+        f"{needed.count:,} ({needed.least:,} {'or more' if needed.most is None else f'to {needed.most:,}'})"
+    )
+
+
+def _needed(part: str) -> Callable[[TaskRow], int | None]:
+    return lambda row: getattr(row.result.counterexamples_needed, part, None)
+
+
 TaskColumn = Column[TaskRow]
 MDL_S = TaskColumn("MDL(s), bits", "result.mdl_s_bits", ".0f")
 MDL_T = TaskColumn("MDL(t), bits", "result.mdl_t_bits", ".0f")
 RATIO = TaskColumn("Ratio", lambda row: ratio_of(row.result), ".2f", key="ratio")
 MEAN_F = TaskColumn("Mean F", "result.mean_f", ".3f")
+TASK = TaskColumn("Task", "task")
+WINNER_COLUMNS = (
+    TaskColumn("Verdict", "result.verdict", text=lambda row: VERDICTS[row.result.verdict or "unlearned"]),
+    TaskColumn("Worst partition", "result.worst_accuracy", ".0%"),
+    TaskColumn(
+        "Counterexamples needed",
+        _needed("count"),
+        "d",
+        key="counterexamples_needed",
+        text=lambda row: needed_text(row.result.counterexamples_needed),
+    ),
+    TaskColumn("Unlearned runs", lambda row: unlearned_runs(row.result), "d", key="unlearned_runs"),
+)
+# For CSV, which has no room for a range in a cell, or for a note under the table.
+DATA_COLUMNS = (
+    TaskColumn("", _needed("least"), key="counterexamples_least"),
+    TaskColumn("", _needed("most"), key="counterexamples_most"),
+    TaskColumn("", lambda row: len(row.result.rates[0].runs), key="seeds"),
+)
 TASK_COLUMNS = (
-    TaskColumn("Task", "task"),
+    TASK,
     MDL_S,
     MDL_T,
     RATIO,

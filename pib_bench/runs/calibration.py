@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pib_bench.data.rows import TaskRows
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions, RunKind, RunSize, Summary, Workload, reference_texts
-from pib_bench.runs.probe import T_PROBE, codelength, online_blocks
+from pib_bench.runs.probe import T_PROBE, codelength, online_blocks, stopped_size
 from pib_bench.schema.entry import RunId, RunRecord
 from pib_bench.schema.protocol import ModelKind, Protocol
 
@@ -30,10 +30,15 @@ class Calibration(RunKind):
     def job(self, run: RunId, rows: TaskRows, conditions: Conditions) -> Job:
         settings = conditions.settings
         train = T_PROBE.labelled(rows, "validation", self.size(conditions).train, run.seed, settings)
-        return Job(run, settings.recipe(), train, reference_texts(rows, "train", settings))
+        # Replay would double the cost of the learning rates that lose.
+        recipe = settings.recipe().model_copy(update={"replay_after": 0})
+        return Job(run, recipe, train, reference_texts(rows, "train", settings))
 
     def workload(self, job: Job) -> Workload:
         return T_PROBE.workload(job)
+
+    def size_reached(self, run: RunRecord, conditions: Conditions) -> RunSize:
+        return stopped_size(self.size(conditions), run, conditions.settings)
 
     def measure(self, tokenized: "TokenizedJob") -> dict[str, Any]:
         return T_PROBE.measure(tokenized)
@@ -41,7 +46,7 @@ class Calibration(RunKind):
     def is_whole(self, run: RunRecord) -> bool:
         return 0 < len(run.block_bits) == len(run.block_rows)
 
-    def summarize(self, runs: Sequence[RunRecord]) -> Summary:
+    def summarize(self, runs: Sequence[RunRecord], conditions: Conditions) -> Summary:
         return Summary({})
 
 

@@ -5,49 +5,43 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import stats
 
-from pib_bench._util.stable import seeded
+from pib_bench.runs.bootstrap import RESAMPLES, TAIL, Array, percentiles, resampled
 from pib_bench.schema.entry import Correlation
 
 MIN_TASKS = 3
-_RESAMPLES = 2000
-_TAIL = 0.025
 # The usual t approximation gives p = 0 for three tasks in the right order.
 _EXACT_P_UP_TO = 8
-Array = NDArray[np.float64]
 
 
-def spearman(measure: Sequence[float], outcome: Sequence[float]) -> Correlation:
-    return _spearman(tuple(measure), tuple(outcome))
-
-
-# An entry is rewritten after every run, but its correlations change only when a task ends.
-@lru_cache(maxsize=32)
-def _spearman(measure: tuple[float, ...], outcome: tuple[float, ...]) -> Correlation:
+def spearman(
+    measure: Sequence[float], outcome: Sequence[float], resamples: tuple[Array, Array] | None = None
+) -> Correlation:
+    """Correlate two figures of each task. The interval is over their `resamples`, or else over tasks."""
     n = len(measure)
     if reason := _why_undefined(measure, outcome):
         return Correlation(rho=None, p=None, ci=None, n=n, reason=reason)
     x, y = stats.rankdata(measure), stats.rankdata(outcome)
-    rho = float(_rho(x, y))
-    if n <= _EXACT_P_UP_TO:
-        p = np.mean(np.abs(_rho(x, np.array(list(itertools.permutations(y))))) >= abs(rho) - 1e-12)
-    else:
-        p = stats.spearmanr(x, y).pvalue
-    return Correlation(rho=rho, p=float(p), ci=_interval(x, y), n=n)
+    drawn = resamples or (resampled(x[:, None]), resampled(y[:, None]))
+    return Correlation(rho=float(_rho(x, y)), p=_p_value(tuple(x), tuple(y)), ci=_interval(*drawn), n=n)
+
+
+# An entry is rewritten after every run, but its ranks change only when a task ends.
+@lru_cache(maxsize=32)
+def _p_value(x: tuple[float, ...], y: tuple[float, ...]) -> float:
+    if len(x) > _EXACT_P_UP_TO:
+        return float(stats.spearmanr(x, y).pvalue)
+    rhos = np.abs(_rho(np.array(x), np.array(list(itertools.permutations(y)))))
+    return float(np.mean(rhos >= rhos[0] - 1e-12))
 
 
 def _interval(x: Array, y: Array) -> tuple[float, float] | None:
-    n = len(x)
-    rng = seeded("bootstrap", n)
-    picks = np.array([[int(rng.random() * n) for _ in range(n)] for _ in range(_RESAMPLES)])
-    picks = picks[(np.ptp(x[picks], axis=1) > 0) & (np.ptp(y[picks], axis=1) > 0)]
+    varied = (x != x[:, :1]).any(axis=1) & (y != y[:, :1]).any(axis=1)
     # Constant resamples have no rho. If they could fill a tail, the rest give a falsely narrow interval.
-    if len(picks) < _RESAMPLES * (1 - _TAIL):
+    if varied.sum() < RESAMPLES * (1 - TAIL):
         return None
-    low, high = np.percentile(_rho(x[picks], y[picks]), [100 * _TAIL, 100 - 100 * _TAIL])
-    return float(low), float(high)
+    return percentiles(_rho(x[varied], y[varied]))
 
 
 def _why_undefined(measure: Sequence[float], outcome: Sequence[float]) -> str | None:

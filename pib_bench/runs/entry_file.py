@@ -2,13 +2,16 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import pydantic_core
+from pydantic import BaseModel
 
 from pib_bench._util.files import StrPath, read_text, require_file_size, slug, user_path, write_text
 from pib_bench._util.stable import digest
 from pib_bench.errors import PibBenchError, option, summarize
 from pib_bench.runs.kinds import KINDS
+from pib_bench.runs.summary import make_entry
 from pib_bench.schema.entry import Entry, EntryHeader
 from pib_bench.schema.migrations import migrated_entry
 
@@ -45,7 +48,25 @@ def read_entry(path: StrPath, max_bytes: int = MAX_ENTRY_BYTES) -> Entry:
         amounts = [run.seconds, *run.block_bits, *run.validation_bits_per_row]
         if not (run.diverged or (max(amounts) < _MAX_AMOUNT and KINDS[run.kind].is_whole(run))):
             raise PibBenchError(f"{path} is not an entry: run {number} is damaged.")
-    return entry
+    return entry if "overall" in entry.model_fields_set else _completed(entry, make_entry(entry, entry.runs))
+
+
+def _completed(stated: Any, computed: Any) -> Any:
+    """Fill in the figures that an earlier release did not state, and leave the stated ones as they are."""
+    if isinstance(stated, BaseModel) and type(computed) is type(stated):
+        given = stated.model_fields_set
+        return stated.model_copy(
+            update={
+                name: _completed(getattr(stated, name), new) if name in given else new
+                for name, new in computed
+                if name != "runs" or name not in given
+            }
+        )
+    if isinstance(stated, dict) and isinstance(computed, dict):
+        return {key: _completed(value, computed.get(key)) for key, value in stated.items()}
+    if isinstance(stated, list) and isinstance(computed, list) and len(stated) == len(computed):
+        return list(map(_completed, stated, computed))
+    return stated
 
 
 def write_entry(entry: Entry, path: StrPath) -> None:
@@ -100,7 +121,11 @@ def conflict(existing: EntryHeader, new: EntryHeader) -> str | None:
         return f"an entry made with {option('precision', existing.model.precision)}"
     if existing.engine_version != new.engine_version:
         return f"an entry from version {existing.engine_version} of the training engine"
-    if existing.protocol != new.protocol:
+    if not new.protocol.extends(existing.protocol):
+        if existing.protocol.extends(new.protocol.model_copy(update={"seeds": new.protocol.seeds[:1]})):
+            return (
+                f"results for seeds that were not asked for ({' '.join(map(str, existing.protocol.seeds))})"
+            )
         return (
             f"an entry under another protocol ({existing.protocol.name}, version {existing.protocol.version})"
         )

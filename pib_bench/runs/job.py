@@ -25,9 +25,12 @@ class Job:
     tests: dict[Partition, list[str]] = field(default_factory=dict)
     block_rows: list[int] = field(default_factory=list)
     validation: Labelled = field(default_factory=Labelled)
+    # Each training row's partition, for a run that must fit all of them.
+    train_partitions: list[Partition] = field(default_factory=list)
 
     def content_hash(self) -> str:
         rows = [vars(self.train), self.reference, self.tests, self.block_rows, vars(self.validation)]
+        rows += [self.train_partitions] if self.train_partitions else []
         # Without defaults, so that a new optional setting leaves the keys of stored runs as they are.
         return digest([self.id.model_dump(), self.recipe.model_dump(exclude_defaults=True), rows])
 

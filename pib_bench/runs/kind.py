@@ -42,6 +42,7 @@ class RunSize:
     tests: dict[Partition, int] = field(default_factory=dict)
     coded_blocks: list[int] = field(default_factory=list)
     validation_passes: int = 0
+    checks_fit: bool = False
 
 
 class Workload(NamedTuple):
@@ -85,13 +86,17 @@ class RunKind(ABC):
         """Train, and return the fields of the `RunRecord` that hold the result."""
 
     @abstractmethod
-    def summarize(self, runs: Sequence[RunRecord]) -> Summary:
+    def summarize(self, runs: Sequence[RunRecord], conditions: Conditions) -> Summary:
         """Turn one task's runs of this kind, of which there may be none, into figures."""
 
     def workload(self, job: Job) -> Workload:
-        """Count the rows that a job will train on and score."""
+        """Count the rows that a job will train on and score: the most, if it may stop early."""
         scored = len(job.reference) + sum(map(len, job.tests.values()))
         return Workload(len(job.train.texts) * job.recipe.passes, scored)
+
+    def likely_workload(self, job: Job) -> Workload:
+        """Guess what a job that may stop early takes of a model that learns readily, for time estimates."""
+        return self.workload(job)
 
     def is_whole(self, run: RunRecord) -> bool:
         """Does a finished record hold all that `summarize` reads?"""
@@ -99,13 +104,18 @@ class RunKind(ABC):
 
     def has_size(self, run: RunRecord, conditions: Conditions) -> bool:
         """Does a record have the numbers of rows that its protocol asks for?"""
-        size = RunSize(0) if run.diverged else self.size(conditions)
+        size = RunSize(0) if run.diverged else self.size_reached(run, conditions)
         return (
             {partition: sum(counts) for partition, counts in run.confusion.items()} == size.tests
             and run.block_rows == size.coded_blocks
             and len(run.block_bits) == len(size.coded_blocks)
             and len(run.validation_bits_per_row) == size.validation_passes
+            and (run.fitted is not None) == size.checks_fit
         )
+
+    def size_reached(self, run: RunRecord, conditions: Conditions) -> RunSize:
+        """Return the size at which the protocol's stopping rule ends a run, going by its own record."""
+        return self.size(conditions)
 
 
 def reference_texts(rows: TaskRows, fold: Fold, settings: Settings) -> list[str]:

@@ -28,7 +28,10 @@ _LENGTH_SAMPLE = 64
 
 @dataclass(frozen=True)
 class PlannedRun:
-    """A run that is to be done, without its rows, so that a long plan stays small. `work` is in tokens."""
+    """A run that is to be done, without its rows, so that a long plan stays small.
+
+    The counts of rows are the most that it may take, and `work` is its likely cost in trained tokens.
+    """
 
     id: RunId
     content_hash: str
@@ -130,5 +133,6 @@ class Plan:
         job = self.job(run)
         trained, scored = KINDS[run.kind].workload(job)
         length = fmean(map(len, self._backbone.tokenize(job.train.texts[:_LENGTH_SAMPLE])))
-        work = length * (trained + SCORING_COST * scored)
+        likely = KINDS[run.kind].likely_workload(job)
+        work = length * (likely.trained_rows + SCORING_COST * likely.scored_rows)
         return PlannedRun(run, job.content_hash(), trained, scored, work, trial_learning_rate)

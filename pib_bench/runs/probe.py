@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from pib_bench._util.terminal import percent_down
 from pib_bench.data.mixes import contrast
@@ -22,13 +22,15 @@ from pib_bench.runs.kind import (
 )
 from pib_bench.schema.entry import RunId, RunRecord
 from pib_bench.schema.partitions import Fold, Partition
-from pib_bench.schema.protocol import Settings
+from pib_bench.schema.protocol import Recipe, Settings
 
 if TYPE_CHECKING:
     from pib_bench.runs.tokenized import TokenizedJob
 
 KEPT_ACCURACY = 0.9
 _BITS_DECIMALS = 5
+# About what t5-small takes to go quiet.
+_LIKELY_ROWS = {"s": 300, "t": 900}
 
 
 @dataclass
@@ -75,16 +77,25 @@ class Probe(RunKind):
     def workload(self, job: Job) -> Workload:
         size, scored = len(job.train.texts), super().workload(job).scored_rows
         if not job.block_rows:
-            return Workload(size, scored)
+            replayed = max(0, size - job.recipe.replay_after) if job.recipe.replay_after else 0
+            return Workload(size + replayed, scored)
         prefixes = [sum(job.block_rows[:count]) for count in range(1, len(job.block_rows))]
         scored += len(prefixes) * len(job.reference) + size - job.block_rows[0]
         passes = job.recipe.passes
         return Workload((sum(prefixes) + size) * passes, scored + passes * len(job.validation.texts))
 
+    def likely_workload(self, job: Job) -> Workload:
+        most = self.workload(job)
+        likely = _LIKELY_ROWS[self.feature] if job.recipe.quiet_bits else most.trained_rows
+        return most._replace(trained_rows=min(likely, most.trained_rows))
+
+    def size_reached(self, run: RunRecord, conditions: Conditions) -> RunSize:
+        return stopped_size(self.size(conditions), run, conditions.settings)
+
     def measure(self, tokenized: "TokenizedJob") -> dict[str, Any]:
-        from pib_bench.training.codes import retrained_code
+        from pib_bench.training.codes import online_code, retrained_code
         from pib_bench.training.learner import DivergedError, Learner
-        from pib_bench.training.loop import batches, fine_tune, fit
+        from pib_bench.training.loop import batches, fine_tune
 
         job, setup, train = tokenized.job, tokenized.setup, tokenized.train
         validation = tokenized.examples(job.validation)
@@ -99,11 +110,13 @@ class Probe(RunKind):
         else:
             blocks = batches(train, job.recipe.batch_size)
             learner = Learner(setup, len(blocks))
-            block_rows, block_bits = list(map(len, blocks)), fit(learner.step, blocks)
+            block_rows = list(map(len, blocks))
+            stop = partial(is_quiet, block_rows, job.recipe) if job.recipe.quiet_bits else None
+            block_bits = online_code(learner.step, blocks, stop, job.recipe.replay_after, job.id.seed)
         if not math.isfinite(sum(block_bits)):
             raise DivergedError
         return {
-            "block_rows": block_rows,
+            "block_rows": block_rows[: len(block_bits)],
             "block_bits": [round(bits, _BITS_DECIMALS) for bits in block_bits],
             "validation_bits_per_row": losses,
             "confusion": tokenized.confusion(learner),
@@ -112,7 +125,7 @@ class Probe(RunKind):
     def is_whole(self, run: RunRecord) -> bool:
         return 0 < len(run.block_bits) == len(run.block_rows) and super().is_whole(run)
 
-    def summarize(self, runs: Sequence[RunRecord]) -> Summary:
+    def summarize(self, runs: Sequence[RunRecord], conditions: Conditions) -> Summary:
         accuracy = _over_seeds(runs, self._accuracy)
         figures = {
             f"{self.name}_bits": _over_seeds(runs, codelength),
@@ -137,13 +150,30 @@ class DirectProbe(Probe):
         wanted = conditions.task.has_t_only and conditions.settings.direct_probe
         return super().plan(task, conditions) if wanted else []
 
-    def summarize(self, runs: Sequence[RunRecord]) -> Summary:
+    def summarize(self, runs: Sequence[RunRecord], conditions: Conditions) -> Summary:
         return Summary({f"{self.name}_bits": _over_seeds(runs, codelength)})
 
 
 S_PROBE = Probe("mdl_s", "s", ("s_only", "neither"))
 T_PROBE = Probe("mdl_t", "t", ("both", "s_only"))
 DIRECT_PROBE = DirectProbe("mdl_t_direct", "t", ("t_only", "neither"))
+
+
+def is_quiet(block_rows: Sequence[int], recipe: Recipe, bits: Sequence[SupportsFloat]) -> bool:
+    """Has an online code gone quiet with the last of these blocks? The rows after it are charged nothing."""
+    last = range(len(bits) - recipe.quiet_batches, len(bits))
+    # Rounded as the record is, so that validation comes to the same answer.
+    return last.start >= 0 and all(
+        round(float(bits[block]), _BITS_DECIMALS) < recipe.quiet_bits * block_rows[block] for block in last
+    )
+
+
+def stopped_size(size: RunSize, run: RunRecord, recipe: Recipe) -> RunSize:
+    """Cut a code's blocks off where the record's own bits first go quiet."""
+    blocks = size.coded_blocks
+    sent = range(1, min(len(blocks), len(run.block_bits)) + 1) if recipe.quiet_bits else ()
+    end = next((count for count in sent if is_quiet(blocks, recipe, run.block_bits[:count])), len(blocks))
+    return replace(size, coded_blocks=blocks[:end])
 
 
 def online_blocks(rows: int, settings: Settings) -> list[int]:

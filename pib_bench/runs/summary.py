@@ -1,55 +1,74 @@
 """From raw runs to an entry. Pure functions, so anyone can recompute an entry's figures."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
+from typing import NamedTuple
 
+import numpy as np
+
+from pib_bench.runs.bootstrap import Array, percentiles, resampled
 from pib_bench.runs.calibration import chosen_learning_rate
-from pib_bench.runs.correlation import spearman
+from pib_bench.runs.correlation import MIN_TASKS, spearman
+from pib_bench.runs.kind import Conditions, whole_mean
 from pib_bench.runs.kinds import KINDS, task_runs
+from pib_bench.runs.sweep import SOLVED_F
+from pib_bench.runs.verdicts import median_needed
 from pib_bench.schema.entry import (
     Correlations,
     Cost,
     Entry,
     EntryHeader,
     OtherCorrelations,
+    Overall,
     RunRecord,
     TaskResult,
+    Verdict,
 )
 
 DIVERGED = "a run diverged"
 # Stands in for a codelength of 0 under the ratio.
 _LEAST_BITS = 1e-9
+_BEST_TO_WORST: tuple[Verdict, ...] = ("target", "conjunction", "spurious", "unlearned")
 
 
-def make_entry(heading: EntryHeader, runs: Iterable[RunRecord]) -> Entry:
+class _Finished(NamedTuple):
+    """A task's figures, and those of each seed that the intervals resample."""
+
+    result: TaskResult
+    seeds: list[TaskResult]
+
+
+def make_entry(header: EntryHeader, runs: Iterable[RunRecord]) -> Entry:
     """Compute every figure of an entry from its runs. A task counts once all of its runs are there."""
-    protocol, kind = heading.protocol, heading.model.kind
+    protocol, kind = header.protocol, header.model.kind
     runs = sorted(runs, key=lambda run: (run.task, run.kind, run.rate or 0, run.seed, run.learning_rate))
     by_id = {run.id: run for run in runs}
-    tasks = {}
-    for name, info in heading.dataset.tasks.items():
+    finished: dict[str, _Finished] = {}
+    for name, info in header.dataset.tasks.items():
         expected = task_runs(protocol, kind, name, info)
         if all(run in by_id for run in expected):
-            tasks[name] = summarize_task([by_id[run] for run in expected])
-    grammar = heading.dataset.grammar_tasks(tasks).values()
-    kept = [result for result in grammar if result.kept]
+            own, conditions = [by_id[run] for run in expected], Conditions(protocol, kind, info)
+            seeds = protocol.seeds if header.resamples_seeds and len(protocol.seeds) > 1 else []
+            by_seed = [summarize_task([run for run in own if run.seed == seed], conditions) for seed in seeds]
+            result = summarize_task(own, conditions)
+            finished[name] = _Finished(result, by_seed or [result])
+    grammar = list(header.dataset.grammar_tasks(finished).values())
+    kept = [task for task in grammar if task.result.kept]
     with_auc = protocol.settings_for(kind).validation_rows > 0
     return Entry(
-        **{field: getattr(heading, field) for field in EntryHeader.model_fields},
-        partial=len(tasks) < len(heading.dataset.tasks),
+        **{field: getattr(header, field) for field in EntryHeader.model_fields},
+        partial=len(finished) < len(header.dataset.tasks),
         learning_rate=chosen_learning_rate(protocol, kind, runs),
-        tasks=tasks,
-        correlations=_correlate((task.mdl_s_bits, task.mdl_t_bits, task.mean_f) for task in kept),
+        tasks={name: task.result for name, task in finished.items()},
+        correlations=_correlate(kept),
         other_correlations=OtherCorrelations(
-            unfiltered=_correlate((task.mdl_s_bits, task.mdl_t_bits, task.mean_f) for task in grammar),
-            s_rate_star=_correlate(
-                (task.mdl_s_bits, task.mdl_t_bits, math.inf if task.s_rate_star is None else task.s_rate_star)
-                for task in kept
-            ),
-            auc=_correlate((task.auc_s_bits, task.auc_t_bits, task.mean_f) for task in kept)
-            if with_auc
-            else None,
+            unfiltered=_correlate(grammar),
+            s_rate_star=_correlate(kept, by_rate=True),
+            auc=_correlate(kept, ("auc_s_bits", "auc_t_bits")) if with_auc else None,
+            learned=_correlate([task for task in kept if not unlearned_runs(task.result)]),
         ),
+        overall=_overall(grammar) if grammar else None,
         cost=Cost(
             trained_rows=sum(run.trained_rows for run in runs),
             scored_rows=sum(run.scored_rows for run in runs),
@@ -59,9 +78,11 @@ def make_entry(heading: EntryHeader, runs: Iterable[RunRecord]) -> Entry:
     )
 
 
-def summarize_task(runs: Sequence[RunRecord]) -> TaskResult:
+def summarize_task(runs: Sequence[RunRecord], conditions: Conditions) -> TaskResult:
     """Join what each kind of run says of one task. Each sees its own runs alone."""
-    summaries = [kind.summarize([run for run in runs if run.kind == name]) for name, kind in KINDS.items()]
+    summaries = [
+        kind.summarize([run for run in runs if run.kind == name], conditions) for name, kind in KINDS.items()
+    ]
     figures = {name: value for summary in summaries for name, value in summary.figures.items()}
     known = {name: figures.pop(name) for name in list(figures) if name in TaskResult.model_fields}
     reason = "; ".join(summary.objection for summary in summaries if summary.objection)
@@ -70,24 +91,60 @@ def summarize_task(runs: Sequence[RunRecord]) -> TaskResult:
     return TaskResult(**known, kept=not reason, reason=reason or None, other_figures=figures)
 
 
-def extractability_ratio(s_bits: float, t_bits: float) -> float:
-    return s_bits / max(t_bits, _LEAST_BITS)
-
-
 def ratio_of(task: TaskResult) -> float | None:
     s, t = task.mdl_s_bits, task.mdl_t_bits
-    return None if s is None or t is None else extractability_ratio(s, t)
+    return None if s is None or t is None else s / max(t, _LEAST_BITS)
 
 
-def _correlate(tasks: Iterable[tuple[float | None, float | None, float | None]]) -> Correlations:
-    """Correlate the four measures with an outcome, given each task's cost of s, cost of t and outcome."""
-    known = [
-        (s, t, outcome) for s, t, outcome in tasks if s is not None and t is not None and outcome is not None
-    ]
-    outcomes = [outcome for _, _, outcome in known]
-    return Correlations(
-        ratio=spearman([extractability_ratio(s, t) for s, t, _ in known], outcomes),
-        difference=spearman([s - t for s, t, _ in known], outcomes),
-        target=spearman([t for _, t, _ in known], outcomes),
-        spurious=spearman([s for s, _, _ in known], outcomes),
+def unlearned_runs(task: TaskResult) -> int:
+    return sum(run.verdict == "unlearned" for result in task.rates for run in result.runs)
+
+
+def _overall(tasks: Sequence[_Finished]) -> Overall:
+    results = [task.result for task in tasks]
+    verdicts = {verdict: sum(result.verdict == verdict for result in results) for verdict in _BEST_TO_WORST}
+    worst, interval = whole_mean([result.worst_accuracy for result in results]), None
+    if worst is not None and len(tasks) >= MIN_TASKS:
+        interval = percentiles(_drawn(tasks, attrgetter("worst_accuracy")).mean(axis=1))
+    needed = [result.counterexamples_needed for result in results if result.counterexamples_needed]
+    return Overall(
+        worst_accuracy=worst,
+        worst_accuracy_ci=interval,
+        verdict=max(reversed(_BEST_TO_WORST), key=verdicts.__getitem__),
+        verdicts=verdicts,
+        counterexamples_needed=median_needed(needed),
+        unlearned_runs=sum(map(unlearned_runs, results)),
     )
+
+
+def _drawn(tasks: Sequence[_Finished], figure: Callable[[TaskResult], object]) -> Array:
+    return resampled([[figure(seed) for seed in task.seeds] for task in tasks])
+
+
+def _correlate(
+    tasks: Sequence[_Finished], costs: tuple[str, str] = ("mdl_s_bits", "mdl_t_bits"), by_rate: bool = False
+) -> Correlations:
+    """Correlate four measures of the `costs` of s and t with mean F or, `by_rate`, with s-rate*."""
+    figures = attrgetter(*costs, "mean_f")
+    known = [task for task in tasks if None not in figures(task.result)]
+    s, t, outcome = np.array([figures(task.result) for task in known]).reshape(-1, 3).T
+    if by_rate:
+        outcome = np.array([task.result.s_rate_star for task in known], dtype=float)
+        outcome[np.isnan(outcome)] = math.inf
+    resamples: dict[str, tuple[Array, Array]] = {}
+    if known and len(known[0].seeds) > 1:
+        drawn_s, drawn_t, drawn_outcome = np.moveaxis(_drawn(known, figures), -1, 0)
+        if by_rate:
+            solved = _drawn(known, lambda task: [result.f for result in task.rates]) > SOLVED_F
+            drawn_outcome = np.where(solved.any(axis=-1), solved.argmax(axis=-1), math.inf)
+        resamples = {name: (drawn, drawn_outcome) for name, drawn in _measures(drawn_s, drawn_t).items()}
+    return Correlations(
+        **{
+            name: spearman(measure.tolist(), outcome.tolist(), resamples.get(name))
+            for name, measure in _measures(s, t).items()
+        }
+    )
+
+
+def _measures(s: Array, t: Array) -> dict[str, Array]:
+    return {"ratio": s / np.maximum(t, _LEAST_BITS), "difference": s - t, "target": t, "spurious": s}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import mean
 from typing import TYPE_CHECKING, Any
 
-from pib_bench.data.mixes import rate_mix
+from pib_bench.data.mixes import rate_counts, rate_mix
 from pib_bench.data.rows import TaskRows
 from pib_bench.runs.job import Job, Labelled
 from pib_bench.runs.kind import (
@@ -12,12 +12,14 @@ from pib_bench.runs.kind import (
     RunKind,
     RunSize,
     Summary,
+    Workload,
     reference_texts,
     tested_texts,
     whole_mean,
 )
-from pib_bench.schema.entry import RateResult, RunId, RunRecord
-from pib_bench.schema.partitions import CORE_PARTITIONS, PARTITIONS
+from pib_bench.runs.verdicts import Curve, counterexamples_needed, verdict_of
+from pib_bench.schema.entry import RateResult, RunId, RunRecord, RunResult
+from pib_bench.schema.partitions import CORE_PARTITIONS, PARTITIONS, Partition
 from pib_bench.schema.scoring import score
 
 if TYPE_CHECKING:
@@ -37,7 +39,11 @@ class Sweep(RunKind):
 
     def size(self, conditions: Conditions) -> RunSize:
         settings, partitions = conditions.settings, PARTITIONS if conditions.task.has_t_only else self.tested
-        return RunSize(settings.train_rows, dict.fromkeys(partitions, settings.test_rows))
+        return RunSize(
+            settings.train_rows,
+            dict.fromkeys(partitions, settings.test_rows),
+            checks_fit=settings.fit_bits > 0,
+        )
 
     def job(self, run: RunId, rows: TaskRows, conditions: Conditions) -> Job:
         assert run.rate is not None
@@ -45,24 +51,61 @@ class Sweep(RunKind):
         mix = rate_mix(rows, run.rate, size.train, run.seed)
         train = Labelled(mix["text"].to_pylist(), mix["label"].to_pylist())
         reference = reference_texts(rows, "validation", settings)
-        return Job(run, settings.recipe(), train, reference, tested_texts(rows, size))
+        partitions = mix["partition"].to_pylist() if size.checks_fit else []
+        return Job(
+            run, settings.recipe(), train, reference, tested_texts(rows, size), train_partitions=partitions
+        )
 
-    def train(self, tokenized: "TokenizedJob") -> "Learner":
-        """Fine-tune a fresh learner on a job's training set."""
+    def workload(self, job: Job) -> Workload:
+        trained, scored = super().workload(job)
+        reviewed = (job.recipe.passes - 1) * len(job.train.texts) if job.recipe.review else 0
+        return Workload(trained + reviewed, scored)
+
+    def likely_workload(self, job: Job) -> Workload:
+        most, size = self.workload(job), len(job.train.texts)
+        if not job.recipe.fit_bits:
+            return most
+        # As t5-small does: it steps on about a pass's worth, or far less without counterexamples.
+        return Workload(size if job.id.rate else size // 4, most.scored_rows + 3 * size // 2)
+
+    def train(self, tokenized: "TokenizedJob") -> tuple["Learner", bool | None]:
+        """Fine-tune a fresh learner, and say whether it fit its training set, if the recipe checks that."""
         from pib_bench.training.loop import fine_tune
+        from pib_bench.training.until_fit import UntilFit
 
-        return fine_tune(tokenized.setup, tokenized.train)
+        if not tokenized.job.recipe.fit_bits:
+            return fine_tune(tokenized.setup, tokenized.train), None
+        training = UntilFit(tokenized.setup, tokenized.train, tokenized.job.train_partitions)
+        training.train()
+        return training.learner, training.fitted
 
     def measure(self, tokenized: "TokenizedJob") -> dict[str, Any]:
-        return {"confusion": tokenized.confusion(self.train(tokenized))}
+        learner, fitted = self.train(tokenized)
+        return {"confusion": tokenized.confusion(learner), "fitted": fitted}
 
-    def summarize(self, runs: Sequence[RunRecord]) -> Summary:
+    def summarize(self, runs: Sequence[RunRecord], conditions: Conditions) -> Summary:
+        rates = sorted({run.rate for run in runs if run.rate is not None})
+        size = self.size(conditions).train
+        counts = {rate: rate_counts(rate, size)["s_only"] for rate in rates}
+
+        def curve(chosen: Sequence[RunRecord]) -> Curve:
+            learned = {rate: _learned([run for run in chosen if run.rate == rate]) for rate in rates}
+            return [(counts[rate], _mean_errors(some)["s_only"]) for rate, some in learned.items() if some]
+
         results = [
-            _rate_result(rate, [run for run in runs if run.rate == rate])
-            for rate in sorted({run.rate for run in runs if run.rate is not None})
+            _rate_result(rate, counts[rate], [run for run in runs if run.rate == rate]) for rate in rates
         ]
-        mean_f = whole_mean([result.f for result in results])
-        return Summary({"rates": results, "mean_f": mean_f, "s_rate_star": _lowest_solved_rate(results)})
+        by_seed = [curve([run for run in runs if run.seed == seed]) for seed in conditions.protocol.seeds]
+        return Summary(
+            {
+                "rates": results,
+                "mean_f": whole_mean([result.f for result in results]),
+                "s_rate_star": _lowest_solved_rate(results),
+                "worst_accuracy": results[-1].worst_accuracy if results else None,
+                "verdict": results[-1].verdict if results else None,
+                "counterexamples_needed": counterexamples_needed(curve(runs), by_seed),
+            }
+        )
 
 
 SWEEP = Sweep()
@@ -77,10 +120,34 @@ def _lowest_solved_rate(rates: Sequence[RateResult]) -> float | None:
     return None
 
 
-def _rate_result(rate: float, runs: Sequence[RunRecord]) -> RateResult:
-    if any(run.diverged for run in runs):
-        return RateResult(rate=rate, errors={}, f=None)
-    scores = [score(run.confusion) for run in runs]
-    tested = [partition for partition in PARTITIONS if partition in scores[0].errors]
-    errors = {partition: mean(seed.errors[partition] for seed in scores) for partition in tested}
-    return RateResult(rate=rate, errors=errors, f=whole_mean([seed.f for seed in scores]))
+def run_result(run: RunRecord) -> RunResult:
+    """Give a sweep run its worst accuracy and its verdict."""
+    errors = {} if run.diverged else score(run.confusion).errors
+    worst = whole_mean([1 - max(errors.values())]) if errors else None
+    return RunResult(seed=run.seed, worst_accuracy=worst, verdict=verdict_of(errors, run.fitted))
+
+
+def _learned(runs: Sequence[RunRecord]) -> list[RunRecord]:
+    """Keep the runs of one rate that learned, or none if those are fewer than half."""
+    learned = [run for run in runs if run_result(run).verdict != "unlearned"]
+    return learned if 2 * len(learned) >= len(runs) else []
+
+
+def _mean_errors(runs: Sequence[RunRecord]) -> dict[Partition, float]:
+    errors = [score(run.confusion).errors for run in runs]
+    tested = [partition for partition in PARTITIONS if errors and all(partition in seed for seed in errors)]
+    return {partition: mean(seed[partition] for seed in errors) for partition in tested}
+
+
+def _rate_result(rate: float, counterexamples: int, runs: Sequence[RunRecord]) -> RateResult:
+    finished = [] if any(run.diverged for run in runs) else runs
+    results = [run_result(run) for run in runs]
+    return RateResult(
+        rate=rate,
+        errors=_mean_errors(finished),
+        f=whole_mean([score(run.confusion).f for run in finished]),
+        counterexamples=counterexamples,
+        worst_accuracy=whole_mean([result.worst_accuracy for result in results]),
+        verdict=verdict_of(_mean_errors(_learned(runs))),
+        runs=results,
+    )

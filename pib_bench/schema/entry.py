@@ -10,11 +10,12 @@ from pib_bench.schema.partitions import Partition
 from pib_bench.schema.protocol import Listed, ModelKind, Named, Protocol, Share
 
 Precision = Literal["float32", "bfloat16"]
+Verdict = Literal["target", "spurious", "conjunction", "unlearned"]
 Tally = Annotated[int, Field(ge=0, lt=10**15)]
 Amount = Annotated[float, Field(ge=0)]
 _Result = TypeVar("_Result")
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 LORA_RANK = 8
 LSTM_NAME = "lstm"
 # Raise this with any change that alters a run's result, so that old runs never mix with new ones.
@@ -105,6 +106,11 @@ class RunRecord(RunId):
     confusion: dict[Partition, tuple[Tally, Tally]] = Field(
         default={}, description="Rows predicted 0, and 1."
     )
+    fitted: bool | None = Field(
+        default=None,
+        exclude_if=lambda fitted: fitted is None,
+        description="Did a sweep run fit its training set? Absent where the protocol does not check.",
+    )
     trained_rows: Tally
     scored_rows: Tally
     device: str
@@ -116,12 +122,32 @@ class RunRecord(RunId):
         return RunId(task=self.task, kind=self.kind, seed=self.seed, rate=self.rate)
 
 
+class RunResult(_Strict):
+    """What one fine-tuning run shows."""
+
+    seed: int
+    worst_accuracy: Share | None = Field(description="On the worst partition, `t_only` included.")
+    verdict: Verdict
+
+
+class CounterexamplesNeeded(_Strict):
+    """How many `s_only` training rows bring the error on such rows down to 10%."""
+
+    count: Tally | None = Field(description="An estimate between the counts tried. Null if none was enough.")
+    least: Tally = Field(description="One more than the most that were too few, in the luckiest seed.")
+    most: Tally | None = Field(description="The fewest that were enough in every seed, or null.")
+
+
 class RateResult(_Strict):
     """A task's test errors and F at one rate of counterexamples, as means over seeds."""
 
     rate: Share
     errors: dict[Partition, Share]
     f: Share | None
+    counterexamples: Tally | None = None
+    worst_accuracy: Share | None = None
+    verdict: Verdict | None = Field(default=None, description="From the runs that learned, if half did.")
+    runs: Listed[RunResult] = []
 
 
 class TaskResult(_Strict):
@@ -139,6 +165,11 @@ class TaskResult(_Strict):
     rates: Listed[RateResult]
     mean_f: Share | None
     s_rate_star: Share | None = Field(description="Null also where no rate reaches an F above 0.99.")
+    worst_accuracy: Share | None = Field(default=None, description="At the highest rate.")
+    verdict: Verdict | None = Field(default=None, description="At the highest rate.")
+    counterexamples_needed: CounterexamplesNeeded | None = Field(
+        default=None, description="Null if no run learned."
+    )
     other_figures: Named[float | None] = Field(
         default={}, exclude_if=lambda figures: not figures, description="From any further kinds of run."
     )
@@ -150,7 +181,7 @@ class Correlation(_Strict):
     rho: float | None
     p: Share | None
     ci: tuple[float, float] | None = Field(
-        description="95% bootstrap over tasks, or null if too few differ. A single point says nothing."
+        description="95% bootstrap interval, or null if too few differ. A single point says nothing."
     )
     n: Tally
     reason: str | None = Field(default=None, description="Why rho is null.")
@@ -169,6 +200,20 @@ class OtherCorrelations(_Strict):
     unfiltered: Correlations = Field(description="With mean F, over all grammar tasks, kept or not.")
     s_rate_star: Correlations = Field(description="With s-rate* in place of mean F.")
     auc: Correlations | None = Field(description="With the validation-loss AUC in place of MDL.")
+    learned: Correlations | None = Field(
+        default=None, description="Over the kept tasks with no unlearned run."
+    )
+
+
+class Overall(_Strict):
+    """Which feature won, over all finished grammar tasks, kept or not."""
+
+    worst_accuracy: Share | None = Field(description="The tasks' mean.")
+    worst_accuracy_ci: tuple[Share, Share] | None = Field(description="95% bootstrap interval.")
+    verdict: Verdict = Field(description="The tasks' commonest. A tie goes to the worse one.")
+    verdicts: dict[Verdict, Tally]
+    counterexamples_needed: CounterexamplesNeeded | None = Field(description="The tasks' medians.")
+    unlearned_runs: Tally
 
 
 class Cost(_Strict):
@@ -180,12 +225,15 @@ class Cost(_Strict):
 class EntryHeader(_Strict):
     """What was evaluated, and how."""
 
-    schema_version: Literal[1] = 1
+    schema_version: Literal[2] = 2
     engine_version: Tally = Field(default=1, description="Rises with any change that alters a run's result.")
     model: ModelInfo
     dataset: DatasetInfo
     protocol: Protocol
     environment: Environment
+    resamples_seeds: bool = Field(
+        default=True, description="Do intervals resample several seeds as well as tasks? Not under schema 1."
+    )
 
 
 class Entry(EntryHeader):
@@ -196,6 +244,7 @@ class Entry(EntryHeader):
     tasks: Named[TaskResult]
     correlations: Correlations
     other_correlations: OtherCorrelations
+    overall: Overall | None = Field(default=None, description="Null without a finished grammar task.")
     cost: Cost
     runs: Listed[RunRecord]
 

@@ -1,6 +1,6 @@
 """Bring a stored entry of any released schema up to today's. Every entry is read through here.
 
-A new optional field needs no migration. Anything else raises `SCHEMA_VERSION` and adds a step below.
+A new optional figure needs no step: `read_entry` computes it from the runs of an entry that lacks it.
 """
 
 from collections.abc import Callable
@@ -9,8 +9,17 @@ from typing import Any
 from pib_bench.schema.entry import SCHEMA_VERSION, Entry
 
 Json = dict[str, Any]
+
+
+def _from_1(entry: Json) -> Json:
+    """Record that its intervals left the seeds out. With one seed, that makes no difference."""
+    protocol = entry.get("protocol")
+    seeds = protocol.get("seeds") if isinstance(protocol, dict) else None
+    return entry | {"resamples_seeds": not (isinstance(seeds, list) and len(seeds) > 1)}
+
+
 # By the version that each step starts from.
-_STEPS: dict[int, Callable[[Json], Json]] = {}
+_STEPS: dict[int, Callable[[Json], Json]] = {1: _from_1}
 
 
 def migrated_entry(stored: object) -> Entry:

@@ -1,6 +1,8 @@
 """Protocols: named, versioned settings for an evaluation, kept as TOML."""
 
 import math
+import operator
+from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
@@ -8,7 +10,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 from pydantic import AfterValidator, BaseModel, ConfigDict, FailFast, Field, ValidationError, model_validator
 
 from pib_bench._util.files import StrPath, read_toml, user_path
-from pib_bench.errors import PibBenchError, suggestion, summarize
+from pib_bench.errors import PibBenchError, option, suggestion, summarize
 
 PROTOCOLS = Path(__file__).parents[1] / "protocols"
 ModelKind = Literal["encoder", "decoder", "encoder-decoder", "lstm"]
@@ -49,10 +51,26 @@ class Recipe(_Strict):
     head: Literal["linear", "mlp"]
     head_init: Literal["random", "zero"] = "random"
     head_scale: float = Field(default=1, gt=0)
+    quiet_batches: Count = Field(default=4, description="How many batches in a row it takes to stop.")
+    quiet_bits: float = Field(
+        default=0, ge=0, description="An online code stops once its batches cost less a row. 0: never."
+    )
+    replay_after: int = Field(
+        default=0, ge=0, description="After so many rows, an online code also replays earlier ones. 0: never."
+    )
+    fit_bits: float = Field(
+        default=0, ge=0, description="A row that costs no more is fit, and a sweep run stops early. 0: never."
+    )
+    fit_error: Share = Field(default=0, description="The training error that each partition may keep.")
+    review: bool = Field(default=False, description="Go over the rows that were not fit after each pass.")
 
     @property
     def needs_reference(self) -> bool:
         return self.normalize in ("standard", "whiten")
+
+    @property
+    def stops_early(self) -> bool:
+        return bool(self.quiet_bits or self.fit_bits)
 
 
 class Settings(Recipe):
@@ -73,6 +91,12 @@ class Settings(Recipe):
             raise ValueError("the retrained code needs mdl_blocks that leave rows for the last block")
         if self.mdl_code == "online" and (self.mdl_blocks or self.validation_rows):
             raise ValueError("mdl_blocks and validation_rows belong to the retrained code")
+        if self.mdl_code == "retrained" and (self.quiet_bits or self.replay_after):
+            raise ValueError("quiet_bits and replay_after belong to the online code")
+        if not self.fit_bits and (self.fit_error or self.review):
+            raise ValueError("fit_error and review go with fit_bits")
+        if self.fit_bits and (self.schedule != "constant" or self.warmup_share):
+            raise ValueError("fit_bits needs warmup_steps and the constant schedule: it has its own decay")
         return self
 
     def recipe(self) -> Recipe:
@@ -117,6 +141,21 @@ class Protocol(_Strict):
                     raise ValueError("several learning_rates need a [calibration] table")
         return self
 
+    def with_seeds(self, seeds: int | Iterable[int]) -> "Protocol":
+        """Return this protocol with more seeds. Its own stay first, since calibration takes the first."""
+        try:
+            added = sorted(
+                set(map(operator.index, seeds if isinstance(seeds, Iterable) else [seeds])) - set(self.seeds)
+            )
+            return Protocol.model_validate(self.model_dump() | {"seeds": [*self.seeds, *added]})
+        except (TypeError, ValidationError) as error:
+            raise PibBenchError(f"{option('seeds')} takes whole numbers from 0 to {2**32 - 1}.") from error
+
+    def extends(self, other: "Protocol") -> bool:
+        """Is this the other protocol, perhaps with more seeds?"""
+        same_seeds = self.seeds[0] == other.seeds[0] and set(other.seeds) <= set(self.seeds)
+        return same_seeds and self == other.model_copy(update={"seeds": self.seeds})
+
     def settings_for(self, kind: ModelKind, synthetic: bool = False) -> Settings:
         merged = self.settings.model_dump() | self.overrides.get(kind, {})
         return Settings(**merged | (self.overrides.get("synthetic", {}) if synthetic else {}))
@@ -126,7 +165,8 @@ def load_protocol(source: StrPath | Protocol) -> Protocol:
     """Load a protocol. Only the built-in ones are ranked.
 
     Args:
-        source: A built-in protocol's name, a TOML file, or a protocol.
+        source: A built-in protocol's name, with its version as in `quick@1` or else the latest; a TOML
+            file; or a protocol.
 
     Returns:
         The protocol.
@@ -134,19 +174,25 @@ def load_protocol(source: StrPath | Protocol) -> Protocol:
     Raises:
         PibBenchError: It is unknown or faulty, or has a built-in one's name and other settings.
     """
-    built_in = {path.stem: path for path in sorted(PROTOCOLS.glob("*.toml"))}
+    released = {f"{protocol.name}@{protocol.version}": protocol for protocol in released_protocols()}
+    latest = {protocol.name: protocol for protocol in released.values()}
     if isinstance(source, Protocol):
         protocol = source
-    elif (path := built_in.get(str(source), user_path(source))).exists():
+    elif named := (released | latest).get(str(source)):
+        return named
+    elif (path := user_path(source)).exists():
         protocol = _read(path)
+    elif (name := str(source).partition("@")[0]) in latest:
+        versions = ", ".join(key for key, protocol in released.items() if protocol.name == name)
+        raise PibBenchError(f"This release has no protocol {source}. It has {versions}.")
     else:
         raise PibBenchError(
-            f"Unknown protocol '{source}'.{suggestion(str(source), built_in)} "
-            f"Use {', '.join(built_in)}, or a TOML file."
+            f"Unknown protocol '{source}'.{suggestion(str(source), latest)} "
+            f"Use {', '.join(latest)}, or a TOML file."
         )
-    if protocol.name not in built_in:
+    if protocol.name not in latest:
         return protocol.model_copy(update={"ranked": False})
-    if protocol != _read(built_in[protocol.name]):
+    if not any(protocol.extends(built_in) for built_in in released.values()):
         raise PibBenchError(
             f"This protocol differs from the built-in '{protocol.name}'. "
             "Give it a name of its own, so that its results are not taken for that one's."
@@ -156,7 +202,7 @@ def load_protocol(source: StrPath | Protocol) -> Protocol:
 
 def released_protocols() -> list[Protocol]:
     """List every version of each built-in protocol. Earlier ones are kept for their entries' sake."""
-    return [_read(path) for path in sorted(PROTOCOLS.rglob("*.toml"))]
+    return sorted(map(_read, PROTOCOLS.rglob("*.toml")), key=lambda found: (found.name, found.version))
 
 
 def _read(path: Path) -> Protocol:

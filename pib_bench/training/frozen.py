@@ -38,7 +38,7 @@ class FrozenCode(NamedTuple):
 
 def embed(backbone: Backbone, texts: Sequence[str]) -> Features:
     """Return the mean token state of each text, whitened as in fine-tuning and scaled to unit length."""
-    recipe = load_protocol("quick").settings.recipe().model_copy(update={"normalize": "none"})
+    recipe = load_protocol("quick@1").settings.recipe().model_copy(update={"normalize": "none"})
     rows = backbone.tokenize(texts)
     vocabulary = sorted({token for row in rows for token in row})
     setup = Setup(backbone, recipe, 0, 0, vocabulary, [], Usage())

@@ -1,7 +1,7 @@
 """A classifier with its optimiser: score rows, or take one step on them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from torch import Tensor
 from pib_bench.models.backbone import Backbone, Tokens, send
 from pib_bench.models.classifier import Classifier
 from pib_bench.schema.protocol import Recipe
-from pib_bench.training.batching import MAX_PIECE_TOKENS, map_pieces, pieces
+from pib_bench.training.batching import MAX_PIECE_TOKENS, Piece, map_pieces, pieces
 from pib_bench.training.sparse_gradients import SparseGradients
 
 Weights = dict[str, Tensor]
@@ -65,28 +65,63 @@ class Learner:
 
     def step(self, batch: Sequence[Example], dropout: bool = False) -> Tensor:
         """Take one step. Returns what the batch's labels cost in bits before it, still on the device."""
-        recipe, backbone = self._setup.recipe, self._setup.backbone
         self.classifier.train(dropout)
-        nats = torch.zeros((), device=backbone.device)
-        for piece in pieces([example.tokens for example in batch], backbone, self._setup.piece_tokens):
-            labels = send(torch.tensor([batch[row].label for row in piece.rows]), backbone.device)
-            loss = torch.nn.functional.cross_entropy(
-                self.classifier(piece.ids, piece.mask), labels, reduction="sum"
-            )
+        nats = torch.zeros((), device=self._setup.backbone.device)
+        for piece in self._pieces(batch):
+            loss = self._loss(batch, piece, "sum")
             (loss / len(batch)).backward()
             nats += loss.detach()
+        self._update(len(batch))
+        return nats / math.log(2)
+
+    def step_unless_fit(self, batch: Sequence[Example], share: float = 1) -> list[float]:
+        """Take a step at a `share` of the learning rate, unless no row costs more than `fit_bits`.
+
+        Returns what each row's label cost in bits before it.
+        """
+        recipe = self._setup.recipe
+        self.classifier.train(recipe.dropout)
+        bits = torch.zeros(len(batch))
+        waiting: list[Piece] = []
+        for piece in self._pieces(batch):
+            losses = self._loss(batch, piece, "none")
+            bits[piece.rows] = _finite(losses.detach().cpu()) / math.log(2)
+            if bits.max() > recipe.fit_bits:
+                (losses.sum() / len(batch)).backward()
+            else:
+                # Its graph is dropped, so that memory holds one piece's at a time.
+                waiting.append(piece)
+            del losses
+        if bits.max() > recipe.fit_bits:
+            for piece in waiting:
+                (self._loss(batch, piece, "sum") / len(batch)).backward()
+            self._update(len(batch), share)
+        else:
+            self._setup.usage.scored_rows += len(batch)
+        return bits.tolist()
+
+    def _pieces(self, batch: Sequence[Example]) -> Iterator[Piece]:
+        return pieces([example.tokens for example in batch], self._setup.backbone, self._setup.piece_tokens)
+
+    def _loss(self, batch: Sequence[Example], piece: Piece, reduction: str) -> Tensor:
+        labels = send(torch.tensor([batch[row].label for row in piece.rows]), self._setup.backbone.device)
+        return torch.nn.functional.cross_entropy(
+            self.classifier(piece.ids, piece.mask), labels, reduction=reduction
+        )
+
+    def _update(self, rows: int, share: float = 1) -> None:
+        """Move the weights by the gradients that have been added up."""
+        recipe = self._setup.recipe
         self._sparse_gradients.make_dense(self._weights)
         if recipe.clip_norm:
             self._clip(recipe.clip_norm)
+        share *= learning_rate_factor(recipe, self._steps, self._total_steps)
         for group in self._optimizer.param_groups:
-            group["lr"] = self._setup.learning_rate * learning_rate_factor(
-                recipe, self._steps, self._total_steps
-            )
+            group["lr"] = self._setup.learning_rate * share
         self._optimizer.step()
         self._optimizer.zero_grad()
         self._steps += 1
-        self._setup.usage.trained_rows += len(batch)
-        return nats / math.log(2)
+        self._setup.usage.trained_rows += rows
 
     def _clip(self, limit: float) -> None:
         """Clip the gradients.
@@ -136,8 +171,10 @@ def learning_rate_factor(recipe: Recipe, step: int, total_steps: int) -> float:
     warmup = max(recipe.warmup_steps, round(recipe.warmup_share * total_steps))
     if step < warmup:
         return (step + 1) / warmup
+    if recipe.schedule == "constant":
+        return 1
     done = (step - warmup) / (total_steps - warmup)
-    return {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[recipe.schedule]
+    return 1 - done if recipe.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
 
 
 def _finite(values: Tensor) -> Tensor:

@@ -1,0 +1,29 @@
+"""Resume an entry under the version of its protocol that it was begun with."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from pib_bench._util.files import StrPath, slug
+from pib_bench.errors import PibBenchError
+from pib_bench.runs.entry_file import DEFAULT_FOLDER, read_entry
+from pib_bench.schema.protocol import Protocol, released_protocols
+
+
+def begun_versions(asked: StrPath | Protocol, model: str, output: Path | None) -> dict[Path, Protocol]:
+    """Find entries under an earlier version of a protocol that was asked for by its name alone.
+
+    They are the named `output` or, without one, the model's unfinished entries in the default folder.
+    """
+    if not (earlier := [protocol for protocol in released_protocols() if protocol.name == asked][:-1]):
+        return {}
+    paths: Iterable[Path] = [output] if output else DEFAULT_FOLDER.glob(f"{slug(model)}*.{asked}*.json")
+    found = {}
+    for path in paths:
+        with suppress(PibBenchError):
+            entry = read_entry(path)
+            begun = (entry.protocol.name.removesuffix("-own"), entry.protocol.version)
+            for protocol in earlier:
+                if begun == (protocol.name, protocol.version) and (output or entry.partial):
+                    found[path] = protocol
+    return found

@@ -1,0 +1,68 @@
+"""Which feature won: a verdict on each fine-tuning run, and the counterexamples that a task needs."""
+
+import math
+from collections.abc import Mapping, Sequence
+from statistics import median_high
+
+from pib_bench.schema.entry import CounterexamplesNeeded, Verdict
+from pib_bench.schema.partitions import Partition
+
+# t and s agree on `both` and `neither`, so a model that errs more than this on either has learned neither.
+LEARNED_ERROR = 0.15
+# The shortcut counts as dropped once the s_only error is no more than this.
+DROPPED_ERROR = 0.1
+# The number of counterexamples trained on, and the s_only error, for the runs that learned, in rising order.
+Curve = Sequence[tuple[int, float]]
+
+
+def verdict_of(errors: Mapping[Partition, float], fitted: bool | None = None) -> Verdict:
+    """Name the rule that most test rows of `s_only` and `t_only` follow. `fitted` is None if unchecked."""
+    if fitted is False or not errors or max(errors["both"], errors["neither"]) > LEARNED_ERROR:
+        return "unlearned"
+    if errors["s_only"] >= 0.5:
+        return "spurious"
+    return "conjunction" if errors.get("t_only", 0) >= 0.5 else "target"
+
+
+def counterexamples_needed(mean: Curve, seeds: Sequence[Curve]) -> CounterexamplesNeeded | None:
+    """Estimate the count from the mean curve, within a range that holds for every seed's."""
+    if not mean:
+        return None
+    brackets = [_needed(curve) for curve in (mean, *seeds) if curve]
+    mosts = [bracket.most for bracket in brackets if bracket.most is not None]
+    return CounterexamplesNeeded(
+        count=brackets[0].count,
+        least=min(bracket.least for bracket in brackets),
+        most=max(mosts) if len(mosts) == len(brackets) else None,
+    )
+
+
+def _needed(curve: Curve) -> CounterexamplesNeeded:
+    """Find where a curve falls to `DROPPED_ERROR` for good, reading between its points on a log scale."""
+    failing = [place for place, (_, error) in enumerate(curve) if round(error, 12) > DROPPED_ERROR]
+    if not failing:
+        return CounterexamplesNeeded(count=curve[0][0], least=0, most=curve[0][0])
+    (few, high), *rest = curve[failing[-1] :]
+    # In a small training set, two rates can round up to one count.
+    if not (above := [point for point in rest if point[0] > few]):
+        return CounterexamplesNeeded(count=None, least=few + 1, most=None)
+    enough, low = above[0]
+    way = (high - DROPPED_ERROR) / (high - low)
+    count = round(math.expm1((1 - way) * math.log1p(few) + way * math.log1p(enough)))
+    return CounterexamplesNeeded(count=max(count, few + 1), least=few + 1, most=enough)
+
+
+def median_needed(tasks: Sequence[CounterexamplesNeeded]) -> CounterexamplesNeeded | None:
+    """Take the median of each figure. A task for which no count was enough ranks last."""
+
+    def median(counts: Sequence[int | None]) -> int | None:
+        found = median_high(math.inf if count is None else count for count in counts)
+        return None if found == math.inf else int(found)
+
+    if not tasks:
+        return None
+    return CounterexamplesNeeded(
+        count=median([task.count for task in tasks]),
+        least=median_high(task.least for task in tasks),
+        most=median([task.most for task in tasks]),
+    )

@@ -1,0 +1,154 @@
+"""Which feature won, on records whose answers can be worked out on paper."""
+
+from random import Random
+from statistics import fmean
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from helpers import ROOT, variant
+from pib_bench import read_entry
+from pib_bench.reporting.entry_text import task_line
+from pib_bench.reporting.tables import TaskRow, needed_text
+from pib_bench.runs.summary import make_entry
+from test_summary import heading, record, task_runs
+
+# Of 100 training rows, so that the counts are 0, 3, 15 and 63: each one less than a power of 4.
+RATES = [0, 0.03, 0.15, 0.63]
+
+
+def swept(*seeds):
+    """Each seed has, at each rate, its errors out of 100 in the four partitions, and any more fields."""
+    runs = []
+    for seed, curve in enumerate(seeds, start=1):
+        runs += task_runs("a", 1, 1, (0, 0), seed=seed)[:2]
+        for rate, (both, neither, s_only, t_only, *fields) in zip(RATES, curve, strict=False):
+            confusion = {
+                "both": (both, 100 - both),
+                "neither": (100 - neither, neither),
+                "s_only": (100 - s_only, s_only),
+                "t_only": (t_only, 100 - t_only),
+            }
+            runs.append(record("a", "sweep", seed=seed, rate=rate, confusion=confusion, **dict(fields)))
+    protocol = variant(
+        settings={"train_rows": 100}, rates=RATES[: len(seeds[0])], seeds=list(range(1, len(seeds) + 1))
+    )
+    return make_entry(heading("a").model_copy(update={"protocol": protocol}), runs).tasks["a"]
+
+
+def curve(*s_only_errors):
+    return [(0, 0, error, 0) for error in s_only_errors]
+
+
+def needed(task):
+    return tuple(dict(task.counterexamples_needed).values())
+
+
+@pytest.mark.parametrize(
+    ("errors", "verdict", "worst"),
+    [
+        ((0, 0, 2, 7), "target", 0.93),
+        ((0, 0, 100, 100), "spurious", 0),
+        ((0, 0, 50, 0), "spurious", 0.5),
+        ((0, 0, 0, 95), "conjunction", 0.05),
+        ((15, 15, 0, 0), "target", 0.85),
+        ((100, 0, 0, 100), "unlearned", 0),
+        ((0, 16, 0, 0), "unlearned", 0.84),
+        ((0, 0, 100, 100, ("fitted", False)), "unlearned", 0),
+        ((0, 0, 0, 0, ("diverged", True)), "unlearned", None),
+    ],
+)
+def test_a_runs_verdict_and_worst_partition(errors, verdict, worst):
+    task = swept([errors])
+    for result in (task, task.rates[0], task.rates[0].runs[0]):
+        assert (result.verdict, result.worst_accuracy) == (verdict, worst)
+
+
+@pytest.mark.parametrize(
+    ("errors", "expected", "text"),
+    [
+        ((100, 20, 0, 0), (7, 4, 15), "7 (4 to 15)"),
+        ((10, 0, 0, 0), (0, 0, 0), "0"),
+        ((100, 0, 20, 0), (31, 16, 63), "31 (16 to 63)"),
+        ((100, 0, 0, 11), (None, 64, None), "64 or more"),
+    ],
+)
+def test_the_counterexamples_needed_are_those_from_which_the_error_stays_down(errors, expected, text):
+    task = swept(curve(*errors))
+    assert needed(task) == expected and needed_text(task.counterexamples_needed) == text
+
+
+def test_a_run_that_calls_everything_negative_is_marked_and_has_not_dropped_the_shortcut():
+    task = swept([*curve(100, 100, 100), (100, 0, 0, 100)])
+    assert needed(task) == (None, 16, None) and task.verdict == "unlearned"
+    assert task_line(TaskRow("a", task), 1).endswith("100%    0%?")
+    assert swept([(100, 0, 0, 100)]).counterexamples_needed is None
+
+
+def test_the_range_spans_the_seeds_and_an_unlearned_seed_has_no_say():
+    assert needed(swept(curve(100, 0, 0, 0), curve(100, 100, 40, 0))) == (31, 1, 63)
+    task = swept(curve(100), curve(100), [(100, 0, 0, 100)])
+    assert task.verdict == "spurious" and task.rates[0].errors["s_only"] == pytest.approx(2 / 3)
+    assert swept(curve(0), [(100, 0, 0, 100)], [(100, 0, 0, 100)]).verdict == "unlearned"
+
+
+@given(st.lists(st.lists(st.integers(0, 100), min_size=4, max_size=4), min_size=1, max_size=3))
+def test_the_count_lies_in_its_range(seeds):
+    count, least, most = needed(swept(*(curve(*errors) for errors in seeds)))
+    assert (most is None) == any(errors[-1] > 10 for errors in seeds)
+    assert count is None or least <= count <= (count if most is None else most)
+
+
+def test_the_verdicts_on_a_filed_entry_match_a_count_of_its_raw_runs():
+    (path,) = (ROOT / "leaderboard/entries").glob("*bert-base-uncased.quick.8bfa017d.json")
+    entry = read_entry(path)
+    last = [run.confusion for run in entry.runs if run.rate == 0.2]
+    worst = [min(counts[part in ("both", "t_only")] for part, counts in run.items()) / 200 for run in last]
+    assert entry.overall.worst_accuracy == pytest.approx(fmean(worst))
+    conjunctions = sum(run.get("t_only", [0])[0] >= 100 for run in last)
+    assert (entry.overall.verdicts["conjunction"], entry.overall.verdict) == (conjunctions, "target")
+
+
+def test_intervals_resample_seeds_as_a_plain_bootstrap_does():
+    rng, names = Random(0), "abcdefghijkl"
+    figures = {
+        name: [(10 + place + rng.gauss(0, 2), round(70 - 4 * place + rng.uniform(-20, 20))) for _ in range(3)]
+        for place, name in enumerate(names)
+    }
+    runs = [
+        run
+        for name, seeds in figures.items()
+        for seed, (bits, wrong) in enumerate(seeds, start=1)
+        for run in task_runs(name, bits, 100, (wrong, wrong), seed=seed)
+    ]
+    header = heading(names).model_copy(update={"protocol": variant(seeds=[1, 2, 3])})
+
+    def f(wrong):
+        return (2 / (2 + wrong / 100) + 2 * (2 - wrong / 100) / (4 - wrong / 100)) / 2
+
+    def rho():
+        drawn = [rng.choices(figures[name], k=3) for name in rng.choices(names, k=len(names))]
+        means = [(fmean(bits for bits, _ in task), fmean(f(wrong) for _, wrong in task)) for task in drawn]
+        return stats.spearmanr(*zip(*means, strict=True)).statistic
+
+    rhos = sorted(rho() for _ in range(2000))
+    found = make_entry(header, runs).correlations.ratio
+    assert found.ci == pytest.approx((rhos[50], rhos[-50]), abs=0.04)
+    tasks_alone = make_entry(header.model_copy(update={"resamples_seeds": False}), runs).correlations.ratio
+    assert tasks_alone.rho == found.rho and tasks_alone.ci != found.ci
+
+
+def test_tasks_that_differ_by_their_seeds_alone_get_no_narrow_interval():
+    # The means are in perfect order, which every resample of the tasks alone would keep.
+    runs = [
+        run
+        for place, name in enumerate("abcdefgh")
+        for seed, wrong in ((1, 10 - place), (2, 90 - place))
+        for run in task_runs(name, 1 + place, 100, (wrong, wrong), seed=seed)
+    ]
+    entry = make_entry(heading("abcdefgh").model_copy(update={"protocol": variant(seeds=[1, 2])}), runs)
+    assert entry.correlations.ratio.rho == pytest.approx(1) and entry.correlations.ratio.ci[0] < 0
+    low, high = entry.overall.worst_accuracy_ci
+    assert low < 0.35 and high > 0.7
