@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from pydantic import ValidationError
 
 ON_COMMAND_LINE = ContextVar("ON_COMMAND_LINE", default=False)
+_SUMMARY_CHARACTERS = 1500
 
 
 class PibBenchError(Exception):
@@ -34,7 +35,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def summarize(error: Exception) -> str:
-    """Put a library's exception into one line."""
+    """Put a library's exception into one line. Its later lines often hold the remedy, so they stay."""
     if isinstance(error, ValidationError):
         fault = error.errors()[0]
         place = ".".join(str(part) for part in fault["loc"])
@@ -42,4 +43,25 @@ def summarize(error: Exception) -> str:
         return f"{place}: {reason}" if place else reason
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+    text = " ".join(str(error).split()) or type(error).__name__
+    return text if len(text) <= _SUMMARY_CHARACTERS else f"{text[:_SUMMARY_CHARACTERS]} ..."
+
+
+def hub_outage(error: BaseException) -> str | None:
+    """Say why the Hugging Face Hub gave no answer, if that is what lies behind an exception."""
+    from huggingface_hub import constants
+
+    cause: BaseException | None = error
+    while cause is not None:
+        status = getattr(getattr(cause, "response", None), "status_code", 0)
+        if status == 429:
+            return "the Hub is limiting your requests (429). Wait a few minutes, or run `hf auth login`."
+        if status >= 500:
+            return f"the Hub is out of service ({status}). Try again later."
+        # By name, since versions of the Hub's client use different HTTP libraries.
+        if {"ConnectionError", "TransportError"} & {kind.__name__ for kind in type(cause).__mro__}:
+            if constants.HF_HUB_OFFLINE:
+                return "HF_HUB_OFFLINE is set, so the Hub was not asked."
+            return "the Hub cannot be reached. Check your connection."
+        cause = cause.__cause__ or cause.__context__
+    return None

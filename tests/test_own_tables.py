@@ -1,10 +1,13 @@
 """From a user's table to partitions and folds."""
 
+import bz2
 import csv
+import gzip
 import json
+import lzma
 import random
 from collections import Counter
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import datasets
 import pandas as pd
@@ -14,6 +17,7 @@ from hypothesis import strategies as st
 
 from helpers import reviews, write_csv
 from pib_bench import PibBenchError, audit
+from pib_bench.data.own import files, reading, regex_search
 
 AWKWARD = [('she said "no", twice; café', 0), ('"often" is a word', 1), ('it ends in a "', 0), ("NA", 0)]
 ROWS = reviews() + AWKWARD
@@ -157,12 +161,22 @@ def test_a_third_class_counts_as_negative_only_on_request(clean):
     [
         ("one, two,1\n", {}, "line 276: 3 cells under 2 columns"),
         ('"unclosed,1\n', {}, "line 276: unexpected end"),
-        ("Total,170\n", {"positive": 1}, "line 276: the label '170' is one too many"),
+        ("Total,170\n", {}, "has 3 labels"),
         pytest.param("x" * 100_001 + ",1\n", {}, "line 276: a text is over the limit", id="long"),
         ('"opens,1\nbetween,0\ncloses",1\n', {}, "line 276: a quote opens here"),
         ("".join(f"text {n},yes\n" for n in range(9)), {"positive": 1}, "Spell each label one way"),
         ("", {"text_column": "sentence"}, "no column 'sentence'. It has 'text', 'label'"),
         ("", {"spurious_regex": "("}, "not a regular expression"),
+        ("", {"spurious_regex": "a{99999999999999999999}"}, "not a regular expression"),
+        ("", {"spurious_regex": "(" * 2000 + ")" * 2000}, "not a regular expression"),
+        (
+            "",
+            {"spurious_function": lambda text: 1 / 0},
+            "line 2: `spurious_function` failed with ZeroDivision",
+        ),
+        ("", {"spurious_function": lambda first, second: True}, "failed with TypeError"),
+        ("", {"spurious_function": "often"}, "not callable"),
+        ("", {"spurious_function": lambda text: text.find("often")}, "returned -1, not True or False"),
         ("", {"spurious_regex": "zebra"}, "holds in no row"),
         ("", {"spurious_column": "text"}, "line 2: the shortcut's column holds 1 or 0"),
         ("", {"spurious_overlap": True}, "`pair_column`"),
@@ -238,3 +252,211 @@ def test_a_trailing_comma_in_the_header_never_cuts_a_text():
     Path("a.csv").write_text("label,text,\n1,often, we agree\n")
     with pytest.raises(PibBenchError, match="line 2: 3 cells under 2 columns"):
         load("a.csv")
+
+
+RECORDS = [{"text": text, "label": label} for text, label in ROWS]
+EXTRA = [f"often number {n}" for n in range(30)]
+
+
+def write_json_lines(path, records):
+    Path(path).write_text("\n".join(map(json.dumps, records)))
+    return path
+
+
+def notes(data, **options):
+    return " ".join(load(data, **options).notes)
+
+
+def test_rows_keep_the_hash_that_the_first_release_gave_them():
+    assert (
+        load(write_csv("a.csv", ROWS)).rows.content_hash
+        == "8fd0fd467b3eee30c70966fb2b283bb97987019e7c8b86f3e897992c87bd478c"
+    )
+
+
+def test_arrays_packed_files_and_workbooks_read_like_the_clean_file(clean):
+    Path("a.json").write_text(json.dumps(RECORDS, indent=2))
+    Path("a.json.gz").write_bytes(gzip.compress(Path("a.json").read_bytes()))
+    for suffix, packer in {"gz": gzip, "bz2": bz2, "xz": lzma}.items():
+        Path(f"a.csv.{suffix}").write_bytes(packer.compress(Path("clean.csv").read_bytes()))
+    with pd.ExcelWriter("a.xlsx") as book:
+        pd.DataFrame({"about": ["reviews"]}).to_excel(book, sheet_name="cover")
+        pd.DataFrame(RECORDS).to_excel(book, sheet_name="rows", startrow=2)
+    for name in ("a.json", "a.json.gz", "a.csv.gz", "a.csv.bz2", "a.csv.xz", "a.xlsx"):
+        assert content(name) == clean, name
+
+
+def test_one_of_several_sheets_must_be_named(clean):
+    with pd.ExcelWriter("a.xlsx") as book:
+        pd.DataFrame(RECORDS[:9]).to_excel(book, sheet_name="draft")
+        pd.DataFrame(RECORDS).to_excel(book, sheet_name="final")
+    with pytest.raises(PibBenchError, match="`data_split` one of draft, final"):
+        load("a.xlsx")
+    assert content("a.xlsx", data_split="final") == clean
+
+
+@pytest.mark.parametrize(
+    ("name", "held", "message"),
+    [
+        ("a.csv.gz", gzip.compress(b"text,label\n" * 99, mtime=0)[:-9], "Cannot read a.csv.gz"),
+        ("a.csv.gz", gzip.compress(b"text,label\n" * 999, mtime=0), "unpacks to over"),
+        ("a.csv.xz", b"text,label", "Cannot read a.csv.xz"),
+        ("a.xlsx", b"text,label", "Cannot read a.xlsx"),
+        ("a.json", b'[{"text": "a"', "not a JSON array"),
+        ("a.json", b'[["a", 1]]', "record 1: each item"),
+        ("a.json", b'[{"text": "a"}, {"class": 1}]', "no column 'label'. It has 'text', 'class'"),
+        ("a.ods", b"", "Cannot read a .ods file"),
+    ],
+    ids=range(8),
+)
+def test_a_damaged_file_is_named(monkeypatch, name, held, message):
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 5000)
+    Path(name).write_bytes(held)
+    with pytest.raises(PibBenchError, match=message):
+        load(name)
+
+
+def test_records_may_differ_in_their_keys(clean):
+    records = [
+        {"id": 0},
+        {"text": "often unlabelled"},
+        {"Label": 0, "TEXT": "NA", "more": [{}]},
+        *RECORDS[:-1],
+    ]
+    assert content(write_json_lines("a.jsonl", records)) == clean
+
+
+def test_a_long_cell_in_an_unused_column_does_not_matter(clean):
+    limit = csv.field_size_limit()
+    rows = [(*ROWS[0], "x" * (limit + 1)), *ROWS[1:]]
+    assert content(write_csv("a.csv", rows, ("text", "label", "page"))) == clean
+    assert csv.field_size_limit() == limit
+
+
+def test_a_saved_dataset_is_read_without_what_was_cached_beside_it(clean):
+    data = datasets.Dataset.from_list(RECORDS)
+    data.save_to_disk("one")
+    datasets.DatasetDict(train=data, test=data.select(range(9))).save_to_disk("two")
+    datasets.load_from_disk("two").map(lambda row: {"text": "classify: " + row["text"]}).shuffle(seed=0)
+    assert content("one") == content("two") == clean
+
+
+def test_a_folders_files_are_read_as_each_is_alone_and_afresh(clean):
+    Path("set").mkdir()
+    quoted = [('"an opening quote', 0), *ROWS]
+    for name, rows in {"train-0": quoted[:99], "train-1": quoted[99:], "test": [("other", 1)]}.items():
+        Path(f"set/{name}.tsv").write_text(
+            "".join(f"{t}\t{y}\n" for t, y in [("text", "label"), *rows]), "utf-8"
+        )
+    assert content("set") == content(write_csv("a.csv", quoted))
+    assert "Read 2 files" in notes("set")
+    write_csv("set/train-0.tsv", ROWS[:98], delimiter="\t")
+    assert content("set") == clean
+
+
+@pytest.mark.parametrize("classes", [["cold", "warm"], ["1", "2"]])
+def test_a_folders_card_gives_its_configs_classes_and_parsing(clean, classes):
+    Path("set").mkdir()
+    write_csv("set/named.csv", [(text, classes[label]) for text, label in ROWS])
+    write_csv("set/numbered.csv", ROWS)
+    write_csv("set/bare.csv", ROWS[1:-1], header=ROWS[0])
+    configs = [{"config_name": name, "data_files": f"{name}.csv"} for name in ("named", "numbered", "bare")]
+    configs[2]["column_names"] = ["text", "label"]
+    features = [
+        {"name": "text", "dtype": "string"},
+        {"name": "label", "dtype": {"class_label": {"names": classes}}},
+    ]
+    infos = [{"config_name": name, "features": features} for name in ("named", "numbered")]
+    Path("set/README.md").write_text(f"---\n{json.dumps({'configs': configs, 'dataset_info': infos})}\n---\n")
+    for config in ("named", "numbered"):
+        assert content("set", data_config=config, positive=classes[1]) == clean
+    assert content("set", data_config="bare") == content(write_csv("a.csv", ROWS[:-1]))
+    with pytest.raises(PibBenchError, match=r"`data_config`.*'named', 'numbered', 'bare'"):
+        load("set")
+
+
+def test_a_hub_id_keeps_its_slash_on_windows(clean, monkeypatch):
+    hub = {"org/name": datasets.DatasetDict(train=datasets.Dataset.from_list(RECORDS))}
+    monkeypatch.setattr(reading, "user_path", PureWindowsPath)
+    monkeypatch.setattr(datasets, "load_dataset", lambda name, config: hub[name])
+    assert content("org/name") == clean
+
+
+@pytest.mark.parametrize("classes", [(0, 1), ("ham", "spam")])
+@pytest.mark.parametrize("many", [1, 30])
+def test_minus_one_beside_two_classes_is_no_label(clean, classes, many):
+    path = write_csv("a.csv", [(t, classes[y]) for t, y in ROWS] + [(text, -1) for text in EXTRA[:many]])
+    assert content(path) == content(path, positive=classes[1]) == clean
+    assert f"Warning: Left out {many} row" in notes(path)
+
+
+@pytest.mark.parametrize(
+    ("negatives", "positive"),
+    [([-1], 1), ([-1] * 200 + [7], 1), ([-2, -1, 0], 1), ([0, 1], -1), (["a", "b"], "NA")],
+)
+def test_minus_one_and_na_can_be_classes(clean, negatives, positive):
+    rows = [(text, positive if y else negatives[n % len(negatives)]) for n, (text, y) in enumerate(ROWS)]
+    assert content(write_csv("a.csv", rows), positive=positive) == clean
+
+
+def test_a_lack_of_labels_says_what_was_left_out():
+    with pytest.raises(PibBenchError, match=r"needs rows with two labels.*Left out 153 rows labelled NA"):
+        load(write_csv("a.csv", [(text, "refund" if label else "NA") for text, label in ROWS]))
+
+
+def test_a_list_is_positive_if_it_holds_the_label_and_unlabelled_if_empty(clean):
+    lists = [[["other"], ["other", "late"]], [["refund"], ["late", "refund"]]]
+    rows = [(text, lists[y][n % 2]) for n, (text, y) in enumerate(ROWS)] + [(text, []) for text in EXTRA]
+    records = [{"text": text, "label": label} for text, label in rows]
+    classes = datasets.List(datasets.ClassLabel(names=["other", "late", "refund"]))
+    declared = datasets.Dataset.from_list(records).cast_column("label", classes)
+    for data in (
+        write_json_lines("a.jsonl", records),
+        write_csv("a.csv", rows),
+        declared,
+        declared.to_pandas(),
+    ):
+        assert content(data, positive=2 if isinstance(data, pd.DataFrame) else "refund") == clean
+    assert content("a.jsonl", positive="['refund']") == clean
+
+
+def test_a_one_hot_label_is_named_whole(clean):
+    assert content(write_csv("a.csv", [(t, [1 - y, y]) for t, y in ROWS]), positive="[0, 1]") == clean
+
+
+@pytest.mark.parametrize(
+    ("positives", "negatives"),
+    [
+        (["money back", "Money_Back", "money-back.", "'money  back'", "money back\u200b"], ["other"]),
+        (["caf\u00e9", "cafe\u0301"], ["bar"]),
+        (["A"], ["A+", "A-"]),
+        (["15"], ["1.5", "1-5", "-15"]),
+        (["1"], ["0", "1,000"]),
+        (["1000", "1,000"], ["1"]),
+        (["1", "1,000"], ["0,000"]),
+        (["1", "1.000"], ["0.000"]),
+    ],
+)
+def test_every_spelling_of_the_positive_label_counts_and_no_other_label(clean, positives, negatives):
+    rows = [
+        (text, (negatives, positives)[y][n % len((negatives, positives)[y])])
+        for n, (text, y) in enumerate(ROWS)
+    ]
+    assert content(write_csv("a.csv", rows), positive=positives[0]) == clean
+
+
+def test_rare_labels_and_near_misses_are_noted(clean):
+    path = write_csv(
+        "a.csv", [(text, "refund" if y else f"class {n % 60}") for n, (text, y) in enumerate(ROWS)]
+    )
+    assert content(path, positive="refund") == clean
+    assert "Rare labels, on under 2% of the rows: 60" in notes(path, positive="refund")
+    write_csv(path, [*((text, ("other", "refund")[y]) for text, y in ROWS), ("a slip", "refnud")])
+    said = notes(path, positive="refund")
+    assert "'refnud', on 1 row, such as line 276" in said and "count as negative: 'refnud'" in said
+
+
+def test_a_runaway_regex_is_stopped_and_named(monkeypatch):
+    monkeypatch.setattr(regex_search, "SECONDS", 0.2)
+    with pytest.raises(PibBenchError, match=r"spurious_regex=.*please.* was stopped"):
+        load(write_csv("a.csv", [("a" * 60, 0), *ROWS]), spurious_regex=r"(\w+\s?)+please")

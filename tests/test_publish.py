@@ -5,17 +5,25 @@ import json
 import os
 import subprocess
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import datasets
 import pytest
+from huggingface_hub import close_session, constants
 
 from helpers import COMMAND, TASK
 from pib_bench import PibBenchError, load_task, publish
-from pib_bench.data.release import manifest
+from pib_bench.data.release import manifest, upload
 
 COMMIT = "c" * 40
 API = "/api/datasets/lab/pib"
+
+
+def asks_private(body, default=None):
+    fields = json.loads(body)
+    return fields["visibility"] == "private" if "visibility" in fields else fields.get("private", default)
 
 
 class StandInHub(BaseHTTPRequestHandler):
@@ -24,20 +32,34 @@ class StandInHub(BaseHTTPRequestHandler):
             {"name": tag, "ref": f"refs/tags/{tag}", "targetCommit": to}
             for tag, to in self.server.tags.items()
         ]
-        self.answer(200 if self.path.startswith(f"{API}/refs") else 404, branches=[], converts=[], tags=tags)
+        if self.path.partition("?")[0] == API:
+            self.answer(200, id="lab/pib", private=self.server.private)
+        else:
+            found = self.path.startswith(f"{API}/refs")
+            self.answer(200 if found else 404, branches=[], converts=[], tags=tags)
+
+    def do_PUT(self):
+        asked = asks_private(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.server.obeys:
+            self.server.private = asked
+        self.answer(200 if self.path == f"{API}/settings" else 404)
 
     def do_POST(self):
         hub, body = self.server, self.rfile.read(int(self.headers["Content-Length"]))
         if self.headers["Authorization"] != "Bearer hf_writer":
             self.answer(401, error="Invalid credentials")
         elif self.path == "/api/repos/create":
-            self.answer(200, url=f"{hub.url}/datasets/lab/pib")
+            exists = hub.private is not None
+            if not exists:
+                hub.private = asks_private(body, hub.private_by_default)
+            self.answer(409 if exists else 200, url=f"{hub.url}/datasets/lab/pib")
         elif self.path == f"{API}/preupload/main":
             files = json.loads(body)["files"]
             self.answer(
                 200, files=[file | {"uploadMode": "regular", "shouldIgnore": False} for file in files]
             )
         elif self.path == f"{API}/commit/main":
+            hub.private_at_upload = hub.private
             for file in [
                 line["value"] for line in map(json.loads, body.splitlines()) if line["key"] == "file"
             ]:
@@ -67,7 +89,8 @@ def hub(tmp_path):
             tmp_path / "hub",
             {},
         )
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        server.private, server.private_by_default, server.obeys = None, False, True
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
 
@@ -82,7 +105,7 @@ def run_publish(hub, token="hf_writer"):
 def test_publish_uploads_a_loadable_dataset_and_tags_it_once(hub, tmp_path):
     done = run_publish(hub)
     assert done.returncode == 0, done.stderr
-    assert hub.tags == {"1.0.0": COMMIT}
+    assert hub.tags == {"1.0.0": COMMIT} and "lab/pib is public." in done.stderr
     uploaded = datasets.load_dataset(str(hub.folder), TASK, cache_dir=str(tmp_path / "hf"))
     assert uploaded["test"].to_list() == load_task(TASK)["test"].to_list()
 
@@ -96,6 +119,45 @@ def test_publish_uploads_a_loadable_dataset_and_tags_it_once(hub, tmp_path):
 def test_a_missing_or_weak_token_says_how_to_log_in(hub, token):
     done = run_publish(hub, token)
     assert done.returncode == 1 and "hf auth login" in done.stderr and "Traceback" not in done.stderr
+    assert not hub.folder.exists()
+
+
+@pytest.fixture
+def publish_here(hub, monkeypatch):
+    """`publish` in this process, with a build of one small file."""
+    monkeypatch.setenv("HF_TOKEN", "hf_writer")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+    monkeypatch.setattr(upload, "build", lambda folder, *_, **__: Path(folder, "rows.txt").write_text("rows"))
+    close_session()
+    yield partial(publish, "lab/pib", TASK)
+    close_session()
+
+
+@pytest.mark.parametrize(
+    ("before", "by_default", "asked", "after"),
+    [
+        (None, False, True, True),
+        (None, True, False, True),
+        (True, False, False, True),
+        (False, False, True, True),
+        (False, True, False, False),
+    ],
+)
+def test_visibility_is_never_widened_and_is_said(hub, publish_here, caplog, before, by_default, asked, after):
+    hub.private, hub.private_by_default = before, by_default
+    caplog.set_level("INFO", "pib_bench")
+    assert publish_here(private=asked) == f"{hub.url}/datasets/lab/pib"
+    assert hub.private_at_upload is hub.private is after
+    assert f"lab/pib is {'private' if after else 'public'}." in caplog.text
+
+
+def test_nothing_goes_up_to_a_repository_that_stays_public(hub, publish_here):
+    hub.private, hub.obeys = False, False
+    with pytest.raises(PibBenchError, match="nothing was uploaded"):
+        publish_here(private=True)
     assert not hub.folder.exists()
 
 

@@ -50,7 +50,9 @@ def build(directory: Annotated[Path, typer.Argument(metavar="DIR")], **options: 
 def publish(
     repo_id: Annotated[str, typer.Argument(metavar="REPO_ID")],
     tag: Annotated[str, typer.Option(help="The tag of the uploaded commit.")] = DATASET_VERSION,
-    private: Annotated[bool, typer.Option("--private", help="Make a new repository private.")] = False,
+    private: Annotated[
+        bool, typer.Option("--private", help="Make the repository private, new or not.")
+    ] = False,
     **options: Any,
 ) -> None:
     """Upload the dataset to the Hugging Face Hub, and tag its version."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from pib_bench.errors import PibBenchError, option
 
+TITLE_LINES = 20
 _SHOWN_NAMES = 12
 
 
@@ -12,23 +13,30 @@ def plain_name(name: object) -> str:
     return re.sub(r"[\s_-]+", " ", str(name)).strip().casefold()
 
 
-def find_columns(wanted: Sequence[str], names: Sequence[object], origin: str) -> list[int]:
-    """Return the place of each wanted column.
+def count_named(wanted: Sequence[str], names: Sequence[object]) -> int:
+    """Count the wanted columns that a possible header has."""
+    return len(set(map(plain_name, wanted)) & set(map(plain_name, names)))
 
-    An exact name wins. Otherwise case and spacing do not matter.
-    """
+
+def find_column(column: str, names: Sequence[object], origin: str) -> int | None:
+    """Return a column's place, or None. An exact name wins. Otherwise case and spacing do not matter."""
+    found = [place for place, name in enumerate(names) if name == column] or [
+        place for place, name in enumerate(names) if plain_name(name) == plain_name(column)
+    ]
+    if len(found) > 1:
+        raise PibBenchError(f"{origin} has {len(found)} columns named '{column}'. Rename all but one.")
+    return found[0] if found else None
+
+
+def find_columns(wanted: Sequence[str], names: Sequence[object], origin: str) -> list[int]:
+    """Return the place of each wanted column."""
     places = []
     for column in wanted:
-        found = [place for place, name in enumerate(names) if name == column] or [
-            place for place, name in enumerate(names) if plain_name(name) == plain_name(column)
-        ]
-        if len(found) > 1:
-            raise PibBenchError(f"{origin} has {len(found)} columns named '{column}'. Rename all but one.")
-        if not found:
+        if (place := find_column(column, names, origin)) is None:
             shown = ", ".join(repr(str(name)[:40]) for name in names[:_SHOWN_NAMES]) or "none"
             raise PibBenchError(
                 f"{origin} has no column '{column}'. It has {shown}. "
                 f"Name yours with {option('text_column')}, {option('label_column')} and the like."
             )
-        places += found
+        places.append(place)
     return places

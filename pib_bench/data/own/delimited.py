@@ -5,11 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from pib_bench.data.own.columns import find_columns, plain_name
+from pib_bench.data.own.columns import TITLE_LINES, count_named, find_columns
+from pib_bench.data.own.source import MAX_FILE_BYTES
 from pib_bench.errors import PibBenchError
 
 _DELIMITERS = ",\t;|"
-_TITLE_LINES = 20
 _CELL = r'(?:"[^"]*(?:""[^"]*)*"|[^"\t]*)'
 _QUOTED_ROW = re.compile(rf"{_CELL}(?:\t{_CELL})*")
 _DOUBLED_QUOTE = re.compile(r'[^\t]""')
@@ -48,16 +48,13 @@ def _find_header(lines: list[str], wanted: Sequence[str], origin: str) -> tuple[
             delimiter,
             next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)),
         )
-        for number, line in enumerate(lines[:_TITLE_LINES])
+        for number, line in enumerate(lines[:TITLE_LINES])
         if line.strip()
         for delimiter in _DELIMITERS
     ]
     if not candidates:
         raise PibBenchError(f"{origin} is empty.")
-    names = set(map(plain_name, wanted))
-    return max(
-        candidates, key=lambda line: (len(names & set(map(plain_name, line[2]))), -line[0], len(line[2]))
-    )
+    return max(candidates, key=lambda line: (count_named(wanted, line[2]), -line[0], len(line[2])))
 
 
 def _is_unquoted(body: list[str], width: int) -> bool:
@@ -90,6 +87,8 @@ def _quoted_records(
 
     reader = csv.reader(body, delimiter=delimiter, strict=True, skipinitialspace=True)
     number = first_number
+    # A cell of an unused column may have any length. The limit is the whole process's, so it is put back.
+    limit = csv.field_size_limit(MAX_FILE_BYTES)
     try:
         for cells in reader:
             lines = body[number - first_number : reader.line_num]
@@ -101,3 +100,5 @@ def _quoted_records(
         raise PibBenchError(
             f'{origin}, line {number}: {error}. A quoted text ends with ", and doubles each " inside it.'
         ) from error
+    finally:
+        csv.field_size_limit(limit)

@@ -8,10 +8,11 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from pib_bench._util.stable import digest
 from pib_bench._util.terminal import count
+from pib_bench.data.own.label_column import read_labels
 from pib_bench.data.own.labels import choose_positive
 from pib_bench.data.own.observations import Observation, Observations, likeness, observe
+from pib_bench.data.own.reading import read_table
 from pib_bench.data.own.source import OwnTask, Source
-from pib_bench.data.own.tables import read_table
 from pib_bench.data.rows import TaskRows
 from pib_bench.errors import PibBenchError
 from pib_bench.schema.partitions import CORE_PARTITIONS, FOLDS, PARTITIONS, TRUTH, Fold, Partition, Truth
@@ -68,8 +69,9 @@ def load_own(source: Source) -> OwnRows:
     The result does not depend on the order of the table's rows.
     """
     table = read_table(source)
-    seen = observe(table, source)
-    positive = choose_positive(seen.kept, table, source)
+    column = read_labels(table, source)
+    seen = observe(table, column, source)
+    positive = choose_positive(seen, column, table, source)
     groups: dict[str, list[tuple[str, Partition]]] = defaultdict(list)
     for row, group_name in zip(seen.kept, _group_names(seen.kept), strict=True):
         partition = _PARTITION_OF[Truth(t=row.label == positive.label, s=row.shortcut)]
@@ -87,7 +89,7 @@ def load_own(source: Source) -> OwnRows:
             placed.append((fold, text, int(TRUTH[partition].t), partition))
     columns = dict(zip(("fold", "text", "label", "partition"), zip(*placed, strict=True), strict=True))
     rows = TaskRows(OwnTask(totals["t_only"]), pa.table(columns), digest(columns))
-    return OwnRows(rows, sizes, seen, [*positive.notes, *_left_out(seen, table.unit)])
+    return OwnRows(rows, sizes, seen, [*table.notes, *positive.notes, *seen.notes(table)])
 
 
 def _group_names(rows: list[Observation]) -> list[str]:
@@ -103,16 +105,3 @@ def _group_names(rows: list[Observation]) -> list[str]:
         linked.merge(first, second)
     names = {text: name for group in linked.subsets() for name in [min(group)] for text in group}
     return [names.get(key[0], key[0]) for key in keys]
-
-
-def _left_out(seen: Observations, unit: str) -> list[str]:
-    reasons = {
-        "with no text or no label": seen.incomplete,
-        "with a text that occurs already": [row.number for row in seen.repeats],
-        "whose text also has another label or mark": [row.number for row in seen.conflicts],
-    }
-    return [
-        f"Left out {count(len(numbers), 'row')} {reason}, such as {unit} {min(numbers)}."
-        for reason, numbers in reasons.items()
-        if numbers
-    ]

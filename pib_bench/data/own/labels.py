@@ -1,20 +1,22 @@
 """Which label is t: the one that the shortcut is thought to signal."""
 
+import difflib
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from scipy.stats import fisher_exact
 
-from pib_bench.data.own.observations import Observation
+from pib_bench._util.terminal import count
+from pib_bench.data.own.label_column import RARE_SHARE, LabelColumn
+from pib_bench.data.own.observations import Observation, Observations
 from pib_bench.data.own.source import Source
-from pib_bench.data.own.tables import Table
+from pib_bench.data.own.table import Table
 from pib_bench.data.own.values import are_yes_and_no, as_label, as_truth
 from pib_bench.errors import PibBenchError, option
 
 _SIGNIFICANT = 0.05
-# Beside two others, a label that is rarer than this is taken for a slip.
-_LEAST_CLASS_SHARE = 0.02
+_RESEMBLANCE = 0.8
 _SHOWN_LABELS = 6
 
 
@@ -23,21 +25,20 @@ class Positive(NamedTuple):
     notes: list[str]
 
 
-def choose_positive(rows: Sequence[Observation], table: Table, source: Source) -> Positive:
+def choose_positive(seen: Observations, column: LabelColumn, table: Table, source: Source) -> Positive:
+    rows = seen.kept
     counts = Counter(row.label for row in rows)
-    names = {label: label for label in counts} | {str(n): name for n, name in enumerate(table.label_names)}
+    names = {label: column.names.get(label, label) for label in counts}
     listed = ", ".join(
         f"{names[label][:40]!r} ({size:,})" for label, size in counts.most_common(_SHOWN_LABELS)
-    )
+    ) + (f" and {len(counts) - _SHOWN_LABELS:,} more" if len(counts) > _SHOWN_LABELS else "")
     if len(counts) < 2:
-        raise PibBenchError(f"{table.origin} needs rows with two labels, and has {listed or 'no rows'}.")
-    rarest, fewest = counts.most_common()[-1]
-    if len(counts) > 2 and not table.label_names and fewest < _LEAST_CLASS_SHARE * len(rows):
-        place = table.place(min(row.number for row in rows if row.label == rarest))
-        raise PibBenchError(f"{place}: the label {rarest[:40]!r} is one too many. The labels are {listed}.")
-    for truth in (True, False):
-        # Beside 0 and 1, -1 is a class of its own.
-        if len(alike := sorted(label for label in counts if as_truth(label) is truth and label != "-1")) > 1:
+        lack = f"{table.origin} needs rows with two labels, and has {listed or 'no rows'}."
+        raise PibBenchError(" ".join([lack, *(note.removeprefix("Warning: ") for note in seen.notes(table))]))
+    for truth in (True, False) if column.wanted is None else {as_truth(column.wanted)} - {None}:
+        # Where -1 is kept beside 0, it is a class of its own.
+        alike = sorted(label for label in counts if as_truth(label) is truth and label != "-1")
+        if len(alike) > 1 and column.wanted != "-1":
             raise PibBenchError(
                 f"{table.origin} has both {alike[0]!r} and {alike[1]!r} as labels. Spell each label one way."
             )
@@ -47,11 +48,8 @@ def choose_positive(rows: Sequence[Observation], table: Table, source: Source) -
             f"Name one with {option('positive')}, to set it against the rest."
         )
 
-    if source.positive is not None:
-        wanted = as_label(source.positive)
-        by_name = [label for label in counts if as_label(names[label]) == wanted]
-        found = by_name or [label for label in counts if label == wanted]
-        if not found:
+    if column.wanted is not None:
+        if not (found := [label for label in counts if label == column.wanted]):
             raise PibBenchError(f"No row has the label '{source.positive}'. The labels are {listed}.")
     elif are_yes_and_no(names[label] for label in counts):
         found = [label for label in counts if as_truth(as_label(names[label]))]
@@ -69,8 +67,12 @@ def choose_positive(rows: Sequence[Observation], table: Table, source: Source) -
         f"and {link.without:.0%} of the others"
     )
     notes = [f"The positive label {shares}."]
+    if merged := column.merged:
+        shown = ", ".join(repr(other[:40]) for other in merged[:_SHOWN_LABELS])
+        notes.append(f"Its other spellings, and lists that hold it, are positive too, such as {shown}.")
     if len(counts) > 2:
         notes.append(f"Every other label counts as negative. The labels are {listed}.")
+        notes += _possible_slips(rows, label, names, table)
     if link.direction < 0:
         others = [names[other] for other in counts if other != label]
         advice = (
@@ -83,6 +85,29 @@ def choose_positive(rows: Sequence[Observation], table: Table, source: Source) -
             raise PibBenchError(f"{contrary}, or {option('positive', names[label])} to go on all the same.")
         notes[0] = f"Warning: {contrary}."
     return Positive(label, notes)
+
+
+def _possible_slips(
+    rows: Sequence[Observation], positive: str, names: dict[str, str], table: Table
+) -> list[str]:
+    """Point to the negative labels that are rare, and to words that resemble the positive one."""
+    counts = Counter(row.label for row in rows if row.label != positive)
+    rare = {label for label, size in counts.items() if size < RARE_SHARE * len(rows)}
+    notes = []
+    if rare:
+        rarest = min(rare, key=lambda label: (counts[label], label))
+        notes.append(
+            f"Rare labels, on under {RARE_SHARE:.0%} of the rows: {len(rare):,}. The rarest is "
+            f"{names[rarest][:40]!r}, on {count(counts[rarest], 'row')}, "
+            f"{table.such_as(row.place for row in rows if row.label == rarest)}."
+        )
+    words = [names[label] for label in counts if not any(map(str.isdigit, names[label]))]
+    if close := difflib.get_close_matches(names[positive], words, cutoff=_RESEMBLANCE):
+        notes.append(
+            f"Warning: These resemble {names[positive]!r} and count as negative: "
+            f"{', '.join(repr(word[:40]) for word in close)}. Respell any that mean the same."
+        )
+    return notes
 
 
 class _Link(NamedTuple):

@@ -28,6 +28,10 @@ class Source:
     data_split: str | None = None
 
     @property
+    def text_columns(self) -> int:
+        return 1 if self.pair_column is None else 2
+
+    @property
     def columns(self) -> list[str]:
         named = (self.text_column, self.pair_column, self.label_column, self.spurious_column)
         return [name for name in named if name is not None]

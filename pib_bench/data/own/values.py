@@ -5,12 +5,19 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+import numpy as np
+
 from pib_bench.data.own.source import MAX_TEXT_CHARACTERS
 from pib_bench.errors import PibBenchError
 from pib_bench.schema.texts import PAIR_SEPARATOR
 
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,9})(?:[.,]0*)?(?:e[+-]?0+)?")
-_SPELLINGS = {"true": "1", "false": "0"} | dict.fromkeys(["na", "n/a", "#n/a", "<na>", "nan", "null"], "")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+")
+_SPELLINGS = {"true": "1", "false": "0"}
+_ITEM = re.compile(r"""'[^']*'|"[^"]*"|-?\d+(?:\.\d+)?""")
+_LIST = re.compile(rf"\[\s*+(?:(?>{_ITEM.pattern})[,\s]*+)*+\]")
+# Quotes, invisible characters, a closing stop, and whatever joins two words. The signs of A- and 1-5 stay.
+_DECORATION = re.compile(r"""['"\u00ad\u200b\u2060\ufeff]|(?<=\w)[.!,;]+$|(?<=[^\W\d])[\s_-]+(?=[^\W_])""")
 _PLAIN_SIGNS = str.maketrans("\u2018\u2019\u201c\u201d\u00a0", "''\"\" ")
 _YES = {"1", "yes", "y", "t", "positive", "pos"}
 _NO = {"0", "-1", "no", "n", "f", "negative", "neg"}
@@ -33,14 +40,30 @@ def plainly_typed(text: str) -> str:
     return text.translate(_PLAIN_SIGNS)
 
 
-def as_label(cell: object) -> str:
-    """Return a cell as a label.
+def as_label(cell: object, decimal_comma: bool = False) -> str:
+    """Return a cell as a label, which is empty for a missing one or an empty list.
 
-    1, 1.0 and TRUE are one label, and so are Spam and spam. Empty for a missing one.
+    1, 1.0, TRUE and [1] are one label, and so are Spam and spam. 1,000 is 1 only with `decimal_comma`.
     """
     word = "" if _is_missing(cell) else str(cell).strip().casefold()
+    items = list(cell) if isinstance(cell, list | tuple | np.ndarray) else label_items(word)
+    if items or _LIST.fullmatch(word):
+        labels = list(filter(None, map(as_label, items)))
+        return str(labels) if len(labels) > 1 else "".join(labels)
+    if not decimal_comma and _THOUSANDS.fullmatch(word):
+        word = word.replace(",", "")
     number = _WHOLE_NUMBER.fullmatch(word)
     return str(int(number[1])) if number else _SPELLINGS.get(word, word)
+
+
+def label_items(label: str) -> list[str]:
+    """Return the items of a list that is written out, as in a CSV file. Any other label has none."""
+    return [item.strip("'\"") for item in _ITEM.findall(label)] if _LIST.fullmatch(label) else []
+
+
+def label_likeness(label: str) -> str:
+    """Return one key for spellings of a label, such as not_spam, "Not spam" and not-spam."""
+    return as_label(_DECORATION.sub("", plainly_typed(unicodedata.normalize("NFKC", label))))
 
 
 def as_truth(label: str) -> bool | None:

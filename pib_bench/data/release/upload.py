@@ -1,5 +1,6 @@
 """Upload the dataset to the Hugging Face Hub, and tag its version."""
 
+import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +15,9 @@ from pib_bench.data.release.manifest import is_released
 from pib_bench.data.rows import load_rows
 from pib_bench.data.tasks import Patterns, list_tasks
 from pib_bench.data.version import DATASET_VERSION
-from pib_bench.errors import PibBenchError, summarize
+from pib_bench.errors import PibBenchError, hub_outage, summarize
+
+_log = logging.getLogger(__name__)
 
 
 def publish(
@@ -32,7 +35,8 @@ def publish(
         tasks: Names or globs, such as `sva-*`. By default, every task.
         task_dir: A folder of your own grammars and task declarations.
         tag: The commit's tag.
-        private: Make a new repository private.
+        private: Make the repository private before anything goes up. Otherwise one that exists keeps its
+            visibility, and a new one gets its owner's default, which is usually public.
 
     Returns:
         The repository's URL.
@@ -51,11 +55,13 @@ def publish(
             )
     hub = HfApi()
     with _explained(repo_id):
-        repository = hub.create_repo(repo_id, repo_type="dataset", private=private, exist_ok=True)
+        # False would overrule an organisation that makes its repositories private.
+        repository = hub.create_repo(repo_id, repo_type="dataset", private=private or None, exist_ok=True)
         repo_id = repository.repo_id
         taken = [ref.name for ref in hub.list_repo_refs(repo_id, repo_type="dataset").tags]
     if tag in taken:
         raise PibBenchError(f"{repo_id} has the tag {tag} already, and a published version never changes.")
+    _settle_visibility(hub, repo_id, private)
     with tempfile.TemporaryDirectory() as scratch:
         build(scratch, tasks, task_dir=task_dir)
         files = sorted(path for path in Path(scratch).rglob("*") if path.is_file())
@@ -70,12 +76,24 @@ def publish(
     return str(repository)
 
 
+def _settle_visibility(hub: HfApi, repo_id: str, private: bool) -> None:
+    """Hide the repository if that was asked for, and log who can see it."""
+    with _explained(repo_id):
+        hidden = hub.dataset_info(repo_id).private
+        if private and not hidden:
+            hub.update_repo_settings(repo_id, private=True, repo_type="dataset")
+            hidden = hub.dataset_info(repo_id).private
+    if private and not hidden:
+        raise PibBenchError(f"The Hub did not make {repo_id} private, so nothing was uploaded.")
+    _log.info("%s is %s.", repo_id, "private" if hidden else "public")
+
+
 @contextmanager
 def _explained(repo_id: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The Hub client, its HTTP library and its uploader share no base class.
-        reason = summarize(error)
+        reason = hub_outage(error) or summarize(error)
         if isinstance(error, hub_errors.HfHubHTTPError) and error.response.status_code in (401, 403):
             reason = "your token may not write there. Run `hf auth login` with a write token."
         raise PibBenchError(f"Cannot publish to {repo_id}: {reason}") from error

@@ -1,0 +1,24 @@
+"""Read what `data` names: a file, a folder, a Hub dataset or an object."""
+
+import os
+from pathlib import PurePath
+
+from pib_bench._util.files import user_path
+from pib_bench.data.own.files import is_table_file, read_file
+from pib_bench.data.own.frames import read_frame
+from pib_bench.data.own.repositories import read_folder, read_hub
+from pib_bench.data.own.source import Source
+from pib_bench.data.own.table import Table
+
+
+def read_table(source: Source) -> Table:
+    if not isinstance(source.data, str | os.PathLike):
+        return read_frame(source.data, source, "The data")
+    # A Hub id keeps its slash, which a path on Windows would turn round.
+    name = source.data if isinstance(source.data, str) else PurePath(source.data).as_posix()
+    path = user_path(name)
+    if os.path.isdir(path):  # noqa: PTH112 - `Path` raises at a name that is too long.
+        return read_folder(path, source)
+    if os.path.exists(path) or is_table_file(path):  # noqa: PTH110
+        return read_file(path, source)
+    return read_hub(name, source)

@@ -1,0 +1,88 @@
+"""Read a dataset's folder, or its repository on the Hub."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from pib_bench._util.terminal import count
+from pib_bench.data.own.files import is_table_file, read_file
+from pib_bench.data.own.frames import choose_split, declared_classes, read_frame
+from pib_bench.data.own.source import Source
+from pib_bench.data.own.table import Table, require_row_limit
+from pib_bench.errors import PibBenchError, hub_outage, option, summarize
+
+_SHOWN_FILES = 5
+# Our reader finds the delimiter by itself, and the rest do not bear on parsing.
+_PLAIN_SETTINGS = {"name", "version", "description", "data_dir", "data_files", "features", "sep", "delimiter"}
+
+
+def read_folder(folder: Path, source: Source) -> Table:
+    """Read a saved dataset, or the files of a split as each would be read alone. Nothing is cached."""
+    import datasets
+
+    origin, location = str(folder), str(folder.resolve())
+    if (folder / "dataset_dict.json").exists() or all(
+        (folder / name).exists() for name in ("state.json", "dataset_info.json")
+    ):
+        if source.data_config:
+            raise PibBenchError(f"{folder} is a saved dataset, which has no configs.")
+        with _explained(f"Cannot read {folder}"):
+            saved = datasets.load_from_disk(location)
+        return read_frame(saved, source, origin)
+    with tempfile.TemporaryDirectory() as cache:
+        with _explained(f"Cannot read {folder}"):
+            builder = datasets.load_dataset_builder(location, source.data_config, cache_dir=cache)
+        paths = [Path(file) for file in choose_split(builder.config.data_files, source, origin)]
+        if all(map(is_table_file, paths)) and not _sets_parsing(builder.config):
+            names = [
+                folder / path.relative_to(location) if path.is_relative_to(location) else path
+                for path in paths
+            ]
+            return _read_files(names, builder.info.features, source, origin)
+        with _explained(f"Cannot read {folder}"):
+            built = datasets.load_dataset(location, source.data_config, cache_dir=cache, keep_in_memory=True)
+    return read_frame(built, source, origin)
+
+
+def read_hub(name: str, source: Source) -> Table:
+    import datasets
+
+    with _explained(f"{name} is not a file or folder, and cannot be loaded from the Hub"):
+        splits = datasets.load_dataset(name, source.data_config)
+    return read_frame(splits, source, name)
+
+
+def _sets_parsing(config: Any) -> bool:
+    """Does the card say how to parse the files, as with `column_names`? Only `datasets` can follow that."""
+    plain = type(config)()
+    settings = {field.name for field in fields(config)} - _PLAIN_SETTINGS
+    return any(getattr(config, name) != getattr(plain, name) for name in settings)
+
+
+def _read_files(paths: list[Path], features: Any, source: Source, origin: str) -> Table:
+    tables, rows = [], 0
+    for path in paths:
+        tables.append(read_file(path, replace(source, data_config=None, data_split=None)))
+        require_row_limit(rows := rows + len(tables[-1].records), origin)
+        if tables[-1].classes != tables[0].classes:
+            raise PibBenchError(
+                f"{paths[0]} and {path} declare different classes, so their labels do not match."
+            )
+    classes = tables[0].classes | (declared_classes(features, source, origin) if features else {})
+    shown = ", ".join(map(str, paths[:_SHOWN_FILES])) + (" and more" if paths[_SHOWN_FILES:] else "")
+    records = [record for table in tables for record in table.records]
+    return Table(origin, records, classes, [f"Read {count(len(paths), 'file')}: {shown}."])
+
+
+@contextmanager
+def _explained(opening: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The library reports a bad name, config or file with many unrelated types.
+        reason = hub_outage(error) or summarize(error)
+        if reason.startswith("Config name is missing"):
+            reason = f"name a config with {option('data_config')}. {reason.partition(' Example of usage')[0]}"
+        raise PibBenchError(f"{opening}: {reason}") from error
