@@ -161,7 +161,7 @@ def test_a_third_class_counts_as_negative_only_on_request(clean):
     [
         ("one, two,1\n", {}, "line 276: 3 cells under 2 columns"),
         ('"unclosed,1\n', {}, "line 276: unexpected end"),
-        ("Total,170\n", {}, "has 3 labels"),
+        ("Total,170\n", {}, "has 3 labels.*'170', on 1 row, such as line 276"),
         pytest.param("x" * 100_001 + ",1\n", {}, "line 276: a text is over the limit", id="long"),
         ('"opens,1\nbetween,0\ncloses",1\n', {}, "line 276: a quote opens here"),
         ("".join(f"text {n},yes\n" for n in range(9)), {"positive": 1}, "Spell each label one way"),
@@ -194,7 +194,12 @@ def test_bad_input_is_named(extra, options, message):
 
 
 def test_missing_labels_are_left_out(clean):
-    assert content(write_csv("b.csv", ROWS + [(f"often {n}", "NA") for n in range(30)]), positive=1) == clean
+    assert (
+        content(
+            write_csv("b.csv", ROWS + [(f"often {n}", ("NA", "#REF!")[n % 2]) for n in range(30)]), positive=1
+        )
+        == clean
+    )
 
 
 def test_a_typed_row_does_not_change_how_a_quoted_tsv_is_read():
@@ -305,9 +310,10 @@ def test_one_of_several_sheets_must_be_named(clean):
         ("a.json", b'[{"text": "a"', "not a JSON array"),
         ("a.json", b'[["a", 1]]', "record 1: each item"),
         ("a.json", b'[{"text": "a"}, {"class": 1}]', "no column 'label'. It has 'text', 'class'"),
+        ("a.json", b"", "has no rows"),
         ("a.ods", b"", "Cannot read a .ods file"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_damaged_file_is_named(monkeypatch, name, held, message):
     monkeypatch.setattr(files, "MAX_FILE_BYTES", 5000)
@@ -339,6 +345,8 @@ def test_a_saved_dataset_is_read_without_what_was_cached_beside_it(clean):
     datasets.DatasetDict(train=data, test=data.select(range(9))).save_to_disk("two")
     datasets.load_from_disk("two").map(lambda row: {"text": "classify: " + row["text"]}).shuffle(seed=0)
     assert content("one") == content("two") == clean
+    Path("two/dataset_dict.json").unlink()
+    assert content("two") == clean
 
 
 def test_a_folders_files_are_read_as_each_is_alone_and_afresh(clean):

@@ -39,4 +39,5 @@ def _cells(
     absent = [
         column for n, column in enumerate(wanted) if all(found[n] is None for found in layouts.values())
     ]
-    find_columns(absent, list(dict.fromkeys(key for keys in layouts for key in keys)), origin)
+    if layouts:
+        find_columns(absent, list(dict.fromkeys(key for keys in layouts for key in keys)), origin)

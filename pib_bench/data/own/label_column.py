@@ -9,7 +9,8 @@ from pib_bench.data.own.table import Table
 from pib_bench.data.own.values import as_label, label_items, label_likeness
 
 RARE_SHARE = 0.02
-_MISSING = frozenset(["na", "n/a", "#n/a", "<na>", "nan", "null"])
+_SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
+_MISSING = {"na", "n/a", "<na>", "nan", "null", *_SPREADSHEET_ERRORS}
 _NEGATIVE_NUMBER = re.compile(r"-\d+([.,]\d+)?")
 
 

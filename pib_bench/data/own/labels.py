@@ -43,10 +43,9 @@ def choose_positive(seen: Observations, column: LabelColumn, table: Table, sourc
                 f"{table.origin} has both {alike[0]!r} and {alike[1]!r} as labels. Spell each label one way."
             )
     if len(counts) > 2 and source.positive is None:
-        raise PibBenchError(
-            f"{table.origin} has {len(counts)} labels: {listed}. "
-            f"Name one with {option('positive')}, to set it against the rest."
-        )
+        choice = f"Name one with {option('positive')}, to set it against the rest."
+        rare = _rare_labels(rows, names, table)
+        raise PibBenchError(" ".join([f"{table.origin} has {len(counts)} labels: {listed}.", *rare, choice]))
 
     if column.wanted is not None:
         if not (found := [label for label in counts if label == column.wanted]):
@@ -72,7 +71,7 @@ def choose_positive(seen: Observations, column: LabelColumn, table: Table, sourc
         notes.append(f"Its other spellings, and lists that hold it, are positive too, such as {shown}.")
     if len(counts) > 2:
         notes.append(f"Every other label counts as negative. The labels are {listed}.")
-        notes += _possible_slips(rows, label, names, table)
+        notes += _rare_labels(rows, names, table) + _lookalikes(label, names)
     if link.direction < 0:
         others = [names[other] for other in counts if other != label]
         advice = (
@@ -87,27 +86,28 @@ def choose_positive(seen: Observations, column: LabelColumn, table: Table, sourc
     return Positive(label, notes)
 
 
-def _possible_slips(
-    rows: Sequence[Observation], positive: str, names: dict[str, str], table: Table
-) -> list[str]:
-    """Point to the negative labels that are rare, and to words that resemble the positive one."""
-    counts = Counter(row.label for row in rows if row.label != positive)
-    rare = {label for label, size in counts.items() if size < RARE_SHARE * len(rows)}
-    notes = []
-    if rare:
-        rarest = min(rare, key=lambda label: (counts[label], label))
-        notes.append(
-            f"Rare labels, on under {RARE_SHARE:.0%} of the rows: {len(rare):,}. The rarest is "
-            f"{names[rarest][:40]!r}, on {count(counts[rarest], 'row')}, "
-            f"{table.such_as(row.place for row in rows if row.label == rarest)}."
-        )
-    words = [names[label] for label in counts if not any(map(str.isdigit, names[label]))]
-    if close := difflib.get_close_matches(names[positive], words, cutoff=_RESEMBLANCE):
-        notes.append(
-            f"Warning: These resemble {names[positive]!r} and count as negative: "
-            f"{', '.join(repr(word[:40]) for word in close)}. Respell any that mean the same."
-        )
-    return notes
+def _rare_labels(rows: Sequence[Observation], names: dict[str, str], table: Table) -> list[str]:
+    """Point to the rarest label, which may be a slip or a row of totals."""
+    counts = Counter(row.label for row in rows)
+    if not (rare := [label for label, size in counts.items() if size < RARE_SHARE * len(rows)]):
+        return []
+    rarest = min(rare, key=lambda label: (counts[label], label))
+    return [
+        f"Rare labels, on under {RARE_SHARE:.0%} of the rows: {len(rare):,}. The rarest is "
+        f"{names[rarest][:40]!r}, on {count(counts[rarest], 'row')}, "
+        f"{table.such_as(row.place for row in rows if row.label == rarest)}."
+    ]
+
+
+def _lookalikes(positive: str, names: dict[str, str]) -> list[str]:
+    """Warn of words that may be the positive label, mistyped. Numbered classes resemble each other anyway."""
+    words = [name for label, name in names.items() if label != positive and not any(map(str.isdigit, name))]
+    if not (close := difflib.get_close_matches(names[positive], words, cutoff=_RESEMBLANCE)):
+        return []
+    return [
+        f"Warning: These resemble {names[positive]!r} and count as negative: "
+        f"{', '.join(repr(word[:40]) for word in close)}. Respell any that mean the same."
+    ]
 
 
 class _Link(NamedTuple):

@@ -9,6 +9,7 @@ from pib_bench.data.own.frames import read_frame
 from pib_bench.data.own.repositories import read_folder, read_hub
 from pib_bench.data.own.source import Source
 from pib_bench.data.own.table import Table
+from pib_bench.errors import PibBenchError, option
 
 
 def read_table(source: Source) -> Table:
@@ -16,6 +17,8 @@ def read_table(source: Source) -> Table:
         return read_frame(source.data, source, "The data")
     # A Hub id keeps its slash, which a path on Windows would turn round.
     name = source.data if isinstance(source.data, str) else PurePath(source.data).as_posix()
+    if not name:
+        raise PibBenchError(f"{option('data')} is empty. Name a file, a folder or a Hub dataset.")
     path = user_path(name)
     if os.path.isdir(path):  # noqa: PTH112 - `Path` raises at a name that is too long.
         return read_folder(path, source)

@@ -24,9 +24,7 @@ def read_folder(folder: Path, source: Source) -> Table:
     import datasets
 
     origin, location = str(folder), str(folder.resolve())
-    if (folder / "dataset_dict.json").exists() or all(
-        (folder / name).exists() for name in ("state.json", "dataset_info.json")
-    ):
+    if _is_saved(folder):
         if source.data_config:
             raise PibBenchError(f"{folder} is a saved dataset, which has no configs.")
         with _explained(f"Cannot read {folder}"):
@@ -36,6 +34,11 @@ def read_folder(folder: Path, source: Source) -> Table:
         with _explained(f"Cannot read {folder}"):
             builder = datasets.load_dataset_builder(location, source.data_config, cache_dir=cache)
         paths = [Path(file) for file in choose_split(builder.config.data_files, source, origin)]
+        # `datasets` would read a saved dataset's cached copies as more rows.
+        if homes := sorted(filter(_is_saved, {path.parent for path in paths})):
+            if any(path.parent != homes[0] for path in paths):
+                raise PibBenchError(f"{folder} holds several datasets. Name one, such as {homes[0]}.")
+            return read_folder(homes[0], replace(source, data_config=None, data_split=None))
         if all(map(is_table_file, paths)) and not _sets_parsing(builder.config):
             names = [
                 folder / path.relative_to(location) if path.is_relative_to(location) else path
@@ -53,6 +56,12 @@ def read_hub(name: str, source: Source) -> Table:
     with _explained(f"{name} is not a file or folder, and cannot be loaded from the Hub"):
         splits = datasets.load_dataset(name, source.data_config)
     return read_frame(splits, source, name)
+
+
+def _is_saved(folder: Path) -> bool:
+    """Did `save_to_disk` write this folder?"""
+    one_table = all((folder / name).exists() for name in ("state.json", "dataset_info.json"))
+    return one_table or (folder / "dataset_dict.json").exists()
 
 
 def _sets_parsing(config: Any) -> bool:
@@ -79,10 +88,13 @@ def _read_files(paths: list[Path], features: Any, source: Source, origin: str) -
 
 @contextmanager
 def _explained(opening: str) -> Iterator[None]:
+    from datasets.exceptions import DatasetGenerationError
+
     try:
         yield
     except Exception as error:  # The library reports a bad name, config or file with many unrelated types.
-        reason = hub_outage(error) or summarize(error)
+        wrapped = error.__cause__ if isinstance(error, DatasetGenerationError) else None
+        reason = hub_outage(error) or summarize(wrapped if isinstance(wrapped, Exception) else error)
         if reason.startswith("Config name is missing"):
             reason = f"name a config with {option('data_config')}. {reason.partition(' Example of usage')[0]}"
         raise PibBenchError(f"{opening}: {reason}") from error
