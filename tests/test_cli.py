@@ -111,8 +111,8 @@ def test_the_page_on_writing_a_task_runs_as_printed(cli, bert):
     commands = [shlex.split(line)[1:] for line in page.splitlines() if line.startswith("pib-bench ")]
     assert [command[0] for command in commands] == ["sample", "audit", "evaluate", "build"]
     for command in commands:
-        stand_ins = ["--model", bert, "--protocol", "smoke"] if command[0] == "evaluate" else []
-        code, printed = cli(*command, *stand_ins)
+        stand_ins = ["--protocol", "smoke"] if command[0] == "evaluate" else []
+        code, printed = cli(*(bert if word == "google-t5/t5-small" else word for word in command), *stand_ins)
         assert code == 0, printed
         assert "reflexive-nearest" in printed or "themselves." in printed
 

@@ -9,6 +9,7 @@ import typer
 
 from pib_bench.cli import audit, data, evaluate, explain, leaderboard, merge, predict, report
 from pib_bench.cli.lists import repeated
+from pib_bench.cli.single_options import SingleOptions
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -23,7 +24,7 @@ for command in (
     data.build,
     data.publish,
 ):
-    app.command()(command)
+    app.command(cls=SingleOptions)(command)
 app.add_typer(explain.app, name="explain")
 app.add_typer(leaderboard.app, name="leaderboard")
 

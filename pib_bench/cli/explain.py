@@ -6,6 +6,7 @@ import typer
 
 from pib_bench import explain
 from pib_bench.cli.options import Option, with_options
+from pib_bench.cli.single_options import SingleOptions
 
 app = typer.Typer(no_args_is_help=True, help="Explain a model's choice of feature.")
 _FILES = {
@@ -38,7 +39,7 @@ _OPTION_SETS = {
 
 
 def _add_command(name: str, method: explain.Method) -> None:
-    @app.command(name, help=method.question)
+    @app.command(name, cls=SingleOptions, help=method.question)
     @_OPTION_SETS[method.options]
     def command(**options: Any) -> None:
         # An option that is not given keeps the function's default.

@@ -10,12 +10,13 @@ import pib_bench
 from pib_bench._util.files import BOARD_FILE, BOARD_FOLDER
 from pib_bench._util.terminal import count, plain_console
 from pib_bench.cli.options import with_options
+from pib_bench.cli.single_options import SingleOptions
 
 app = typer.Typer(no_args_is_help=True, help="Check and submit entries, and build the leaderboard.")
 Folder = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The leaderboard's folder.")]
 
 
-@app.command()
+@app.command(cls=SingleOptions)
 @with_options("device trust_remote_code")
 def validate(
     entries: Annotated[list[Path], typer.Argument(metavar="ENTRY...")],
@@ -30,7 +31,7 @@ def validate(
     _say("This cannot prove that the runs took place." + ("" if rerun else " --rerun N repeats N of them."))
 
 
-@app.command()
+@app.command(cls=SingleOptions)
 def submit(
     entry: Annotated[Path, typer.Argument(metavar="ENTRY")],
     folder: Folder = BOARD_FOLDER,
@@ -50,14 +51,14 @@ def submit(
     _say("\nThen open a pull request from that branch.")
 
 
-@app.command()
+@app.command(cls=SingleOptions)
 def build(folder: Folder = BOARD_FOLDER) -> None:
     """Validate the filed entries, and write the board's JSON, page and reports."""
     pib_bench.leaderboard.build(folder)
     _say(f"Wrote {folder / BOARD_FILE} and {folder / 'index.html'}")
 
 
-@app.command()
+@app.command(cls=SingleOptions)
 def show(
     folder: Annotated[
         Path | None, typer.Option("--dir", metavar="DIR", help="By default, leaderboard, or this release's.")

@@ -35,7 +35,7 @@ def _own(text: str, metavar: str | None = None) -> Option:
 
 REQUIRED = inspect.Parameter.empty
 OWN_DATA = {
-    "data": _own("A CSV, TSV, JSON Lines or Parquet file, or a Hub dataset.", "FILE_OR_ID"),
+    "data": _own("A CSV, TSV, JSON, xlsx or Parquet file, a folder, or a Hub dataset.", "FILE_OR_ID"),
     "spurious_column": _own("A column that says where the shortcut holds.", "NAME"),
     "spurious_regex": _own("The shortcut holds where this is found in the text.", "REGEX"),
     "spurious_overlap": _own(
@@ -46,8 +46,8 @@ OWN_DATA = {
     "pair_column": _own("The second text of a pair, such as a hypothesis.", "NAME"),
     "label_column": _own("By default, label.", "NAME"),
     "encoding": _own("The file's encoding, such as cp1252. By default, UTF-8.", "NAME"),
-    "data_config": _own("The Hub dataset's config.", "NAME"),
-    "data_split": _own("The Hub dataset's split. By default, train.", "NAME"),
+    "data_config": _own("The config of a folder or Hub dataset.", "NAME"),
+    "data_split": _own("The dataset's split, by default train, or a workbook's sheet.", "NAME"),
 }
 SHARED = {
     "model": Option(str, REQUIRED, "A Hugging Face model id, a local folder, or lstm.", "ID_OR_DIR"),

@@ -95,7 +95,7 @@ def evaluate(
         executor: `local`, or `ray` for a Ray cluster.
         shard: `K/N` does the Kth of N parts, for `merge` to join.
         quiet: Print no tables and no progress bar. Messages go to the logger `pib_bench` either way.
-        data: Your own table, in place of tasks: a file, a Hub id, a `Dataset` or a DataFrame.
+        data: Your own table, in place of tasks: a file, a folder, a Hub id, a `Dataset` or a DataFrame.
         text_column: The column of texts. By default, `text`.
         pair_column: The column with the second text of a pair, such as a hypothesis.
         label_column: The column of labels. By default, `label`.
@@ -105,8 +105,8 @@ def evaluate(
         spurious_overlap: The shortcut holds where a pair's second text has no word that the first lacks.
         spurious_function: The shortcut holds where this is true of the text, or of a pair's two texts.
         encoding: The file's encoding, such as `cp1252`. By default, UTF-8.
-        data_config: The Hub dataset's config.
-        data_split: The Hub dataset's split. By default, `train`.
+        data_config: The config of a folder or Hub dataset.
+        data_split: The dataset's split, by default `train`, or a workbook's sheet.
 
     Returns:
         The entry: every run, and the figures that follow from them.
