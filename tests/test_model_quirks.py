@@ -1,19 +1,27 @@
 """Faults that only some sizes and settings of an architecture show."""
 
+import json
+from pathlib import Path
+
 import pytest
 import torch
-from transformers import AutoModel
+from transformers import AutoConfig, AutoModel, AutoTokenizer, CTRLTokenizer
 
 from pib_bench import PibBenchError
 from pib_bench.models.backbone import ModelSpec, padded
+from pib_bench.models.kernels import without_cudnn_attention
 from pib_bench.models.loading import load_backbone
-from tiny_models import save_tokenizer, tiny_config
+from tiny_models import VOCABULARY, save_marked_bert, save_tiny, save_tokenizer, tiny_config
 
 
 def load(architecture, **changes):
     torch.manual_seed(0)
     AutoModel.from_config(tiny_config(architecture, **changes)).save_pretrained("model")
     return load_backbone(ModelSpec(save_tokenizer("model")), torch.device("cpu"))
+
+
+def cutting(folder):
+    return load_backbone(ModelSpec(str(folder), truncate=True), torch.device("cpu"))
 
 
 def test_the_rounding_of_experts_does_not_make_a_decoder_an_encoder():
@@ -33,3 +41,90 @@ def test_rwkv_starts_afresh_after_a_step_in_training_mode():
 def test_a_tokenizer_with_more_words_than_the_model_is_refused():
     with pytest.raises(PibBenchError, match="it has 50 embeddings"):
         load("bert", vocab_size=50)
+
+
+def test_a_pad_token_without_an_embedding_pads_as_any_other():
+    backbone = cutting(save_tiny("gpt2", "model", pad_token="[PAD]"))
+    assert AutoTokenizer.from_pretrained("model").pad_token_id == len(VOCABULARY)
+    rows = backbone.tokenize(["the king", "the king thanks the nun"])
+    states = backbone.start(rows[1])(*padded(rows, backbone.pad_id))
+    alone = AutoModel.from_pretrained("model")(torch.tensor(rows[:1]))[0]
+    torch.testing.assert_close(states[:1, :2], alone)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "positions", "longest"),
+    [("roberta", 512, 510), ("roberta", 513, 511), ("roberta", 514, 512), ("bert", 512, 512)],
+)
+def test_a_long_text_is_cut_where_the_positions_end(architecture, positions, longest):
+    AutoModel.from_config(tiny_config(architecture, max_position_embeddings=positions)).save_pretrained("m")
+    backbone = cutting(save_tokenizer("m", model_max_length=512))
+    (row,) = backbone.tokenize(["the king " * 300])
+    assert backbone.start(row)(*padded([row], backbone.pad_id)).shape[1] == longest
+
+
+def test_a_reading_tells_cuts_apart_and_is_empty_without_one():
+    short, long = "the king", "the king thanks the nun . " * 4
+    backbones = [
+        cutting(save_tiny("bert", f"{limit}-{side}", model_max_length=limit, truncation_side=side))
+        for limit, side in [(12, "right"), (12, "left"), (23, "right"), (24, "right")]
+    ]
+    assert len({backbone.info.weights_hash for backbone in backbones}) == 1
+    assert [backbone.reading([short]) for backbone in backbones] == [[]] * 4
+    assert [backbone.reading([short, long]) for backbone in backbones] == [
+        [["cut", 12, "right"]],
+        [["cut", 12, "left"]],
+        [["cut", 23, "right"]],
+        [],
+    ]
+
+
+def test_a_reading_says_when_pairs_get_no_token_types(tmp_path):
+    save_marked_bert(tmp_path)
+    typed = cutting(tmp_path)
+    names = ["input_ids", "attention_mask"]
+    AutoTokenizer.from_pretrained(tmp_path, model_input_names=names).save_pretrained(tmp_path)
+    untyped, pair = cutting(tmp_path), "the king\x1fthe nun"
+    assert typed.info.weights_hash == untyped.info.weights_hash
+    assert typed.reading([pair]) == untyped.reading(["the king"]) == [] != untyped.reading([pair])
+
+
+def test_a_reading_covers_the_merges_of_a_python_tokenizer():
+    def with_merges(folder, merges):
+        letters = "abcdefghijklmnopqrstuvwxyzT."
+        tokens = ["<unk>", "zz", *letters, *(f"{letter}@@" for letter in letters)]
+        Path("vocab.json").write_text(json.dumps({token: n for n, token in enumerate(tokens)}))
+        Path("merges.txt").write_text(f"#version\n{merges}\n")
+        torch.manual_seed(0)
+        AutoModel.from_config(tiny_config("bert")).save_pretrained(folder)
+        CTRLTokenizer("vocab.json", "merges.txt").save_pretrained(folder)
+        return cutting(folder)
+
+    first, moved, other = map(with_merges, "abc", ["z z</w>", "z z</w>", "q q</w>"])
+    assert first.info.weights_hash == other.info.weights_hash
+    assert first.tokenize(["zz"]) != other.tokenize(["zz"])
+    assert first.reading(["zz"]) == moved.reading(["zz"]) != other.reading(["zz"])
+
+
+def test_a_model_whose_attention_does_nothing_is_refused():
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 48}
+    AutoModel.from_config(AutoConfig.for_model("mra", vocab_size=len(VOCABULARY), **sizes)).save_pretrained(
+        "m"
+    )
+    with pytest.raises(PibBenchError, match="without its context"):
+        cutting(save_tokenizer("m"))
+
+
+def test_no_kernels_come_from_the_hub_even_if_the_configuration_asks():
+    config = Path(save_tiny("llama", "model"), "config.json")
+    config.write_text(
+        json.dumps(json.loads(config.read_text()) | {"attn_implementation": "flash_attention_2"})
+    )
+    model = cutting("model").start([3]).train().model
+    assert (model.use_kernels, model.config._attn_implementation) == (False, "sdpa")
+
+
+def test_cudnn_attention_is_off_for_a_pass_on_cuda_and_on_again_after():
+    with without_cudnn_attention(torch.device("cuda")):
+        assert not torch.backends.cuda.cudnn_sdp_enabled() and torch.backends.cuda.mem_efficient_sdp_enabled()
+    assert torch.backends.cuda.cudnn_sdp_enabled()

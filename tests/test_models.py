@@ -1,16 +1,14 @@
 import shutil
-from unittest.mock import Mock
 
 import pytest
 import torch
 import transformers
-from huggingface_hub.errors import GatedRepoError
 
 from pib_bench import PibBenchError, load_protocol
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.training.learner import Example, Learner, Setup, Usage
-from tiny_models import KINDS, save_tiny, save_tokenizer, tiny_config
+from tiny_models import KINDS, MakesFolder, pickle_weights, save_tiny, save_tokenizer, tiny_config
 
 TEXTS = [
     "I know who the king blamed.",
@@ -120,10 +118,23 @@ def test_a_vision_model_is_refused_by_name(tmp_path):
         load(tmp_path)
 
 
-def test_pickled_weights_are_never_loaded(tmp_path):
-    (save_tiny("bert", tmp_path) / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
-    with pytest.raises(PibBenchError, match="pickled weights are never loaded"):
+@pytest.mark.parametrize("zipped", [True, False])
+def test_pickled_weights_load_as_the_same_model(bert, tmp_path, zipped):
+    folder = pickle_weights(shutil.copytree(bert, tmp_path / "model"), _use_new_zipfile_serialization=zipped)
+    assert load(folder).info.weights_hash == load(bert).info.weights_hash
+
+
+def test_a_pickle_with_code_is_refused_and_does_not_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
+    (save_tiny("bert", tmp_path) / "model.safetensors").unlink()
+    with pytest.raises(PibBenchError, match="has no weights"):
         load(tmp_path)
+    torch.save({"weight": MakesFolder()}, tmp_path / "pytorch_model.bin")
+    with pytest.raises(PibBenchError, match="could run code"):
+        load(tmp_path)
+    assert not (tmp_path / "ran").exists()
+    torch.load(tmp_path / "pytorch_model.bin", weights_only=False)
+    assert (tmp_path / "ran").exists()
 
 
 def test_the_hash_covers_experts_that_one_sentence_does_not_reach(tmp_path):
@@ -144,15 +155,6 @@ def test_the_lstm_stays_in_the_mode_that_cudnn_needs():
     assert learner.classifier.encoder.lstm.training
 
 
-def test_a_gated_model_says_how_to_log_in(monkeypatch):
-    def refuse(*arguments, **options):
-        raise GatedRepoError("403", response=Mock(headers={}))
-
-    monkeypatch.setattr("pib_bench.models.hub.hf_hub_download", refuse)
-    with pytest.raises(PibBenchError, match=r"is gated.*hf auth login"):
-        load("lab/gated")
-
-
 def test_revisions_are_resolved_offline_from_the_hubs_cache(tmp_path, monkeypatch):
     repository = tmp_path / "models--lab--tiny"
     (repository / "refs").mkdir(parents=True)
@@ -168,7 +170,7 @@ def test_revisions_are_resolved_offline_from_the_hubs_cache(tmp_path, monkeypatc
     ]:
         info = load("lab/tiny", revision=revision).info
         assert (info.revision, info.weights_hash) == (folder.name, load(folder).info.weights_hash)
-    with pytest.raises(PibBenchError, match="Unknown model"):
+    with pytest.raises(PibBenchError, match="HF_HUB_OFFLINE is set"):
         load("lab/absent")
 
 

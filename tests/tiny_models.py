@@ -1,8 +1,10 @@
 """Random models of many architectures, small enough to train in a moment."""
 
+import os
 import re
 
 import torch
+from safetensors.torch import load_file
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from transformers import AutoConfig, AutoModel, BertTokenizer, PreTrainedTokenizerFast
 
@@ -92,6 +94,19 @@ def save_tiny(architecture, folder, seed=0, **tokenizer_options):
     torch.manual_seed(seed)
     AutoModel.from_config(tiny_config(architecture)).save_pretrained(folder)
     return save_tokenizer(folder, **tokenizer_options)
+
+
+def pickle_weights(folder, old="model.safetensors", new="pytorch_model.bin", **options):
+    torch.save(load_file(folder / old), folder / new, **options)
+    (folder / old).unlink()
+    return folder
+
+
+class MakesFolder:
+    """Unpickling it makes the folder `ran`."""
+
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
 
 
 def save_marked_bert(folder):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import torch
@@ -12,6 +13,15 @@ from pib_bench.schema.entry import ModelInfo, Precision
 Tokens = list[int]
 # What a model is tried on, to learn how it behaves.
 TRIAL_TEXT = "The sister of the doctor thanks the lawyers."
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """A folder that stands in for a model: a copy of one in memory, or files that came from another machine."""
+
+    folder: Path
+    # The Hub id that the files had. Transformers mends some tokenizers by it.
+    origin: str = ""
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,8 @@ class ModelSpec:
     truncate: bool = False
     # It will be read and never trained, which takes less memory.
     frozen: bool = False
+    # Where the files are, if `name` is only a label.
+    saved: SavedModel | None = None
 
 
 class WordTable(NamedTuple):
@@ -57,6 +69,12 @@ class Backbone(Protocol):
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]: ...
 
     def count_too_long(self, texts: Sequence[str]) -> int: ...
+
+    def reading(self, texts: Sequence[str]) -> list[object]:
+        """List what decides how these texts reach the model, beyond `info.weights_hash`. Mostly nothing.
+
+        The key of any stored result must cover it.
+        """
 
     def start(self, vocabulary: Sequence[int]) -> torch.nn.Module:
         """Return the untrained encoder, from (ids, mask) on the CPU to token states, for these ids alone.

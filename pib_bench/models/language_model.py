@@ -10,6 +10,7 @@ from torch import Tensor
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import TRIAL_TEXT, ModelSpec
 from pib_bench.models.hub import open_checkpoint
+from pib_bench.models.kernels import without_cudnn_attention
 from pib_bench.models.tokenizing import Tokenizing
 from pib_bench.models.transformer import is_causal
 from pib_bench.schema.entry import LSTM_NAME
@@ -62,10 +63,11 @@ class LanguageModel:
     def logprob(self, text: str) -> float:
         """Score a text in nats. A causal model reads left to right; others fill in each token in turn."""
         ids, places = (torch.tensor(part, device=self._device) for part in self.encode(text))
-        if self._kind == "causal":
-            return _total(self._model(input_ids=ids[None]).logits[0, :-1], ids[1:])
-        parts = places.split(max(1, _PASS_TOKENS // len(ids)))
-        return sum(_total(self._filled_in(ids, part), ids[part]) for part in parts)
+        with without_cudnn_attention(self._device):
+            if self._kind == "causal":
+                return _total(self._model(input_ids=ids[None]).logits[0, :-1], ids[1:])
+            parts = places.split(max(1, _PASS_TOKENS // len(ids)))
+            return sum(_total(self._filled_in(ids, part), ids[part]) for part in parts)
 
     @property
     def scoring(self) -> str:

@@ -1,11 +1,13 @@
 """From what the user typed to a backbone on a device."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from pib_bench.errors import PibBenchError
+from pib_bench.errors import PibBenchError, option
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.lstm import LearnedLstm, VectorLstm
 from pib_bench.models.memory import is_out_of_memory
@@ -49,11 +51,30 @@ def entry_spec(model: ModelInfo, trust_remote_code: bool = False) -> ModelSpec:
     )
 
 
+def model_name(model: object) -> str:
+    """Name what the user gave as a model. One in memory may have changed since it was loaded, and says so."""
+    if isinstance(model, str | os.PathLike):
+        return str(model)
+    source = str(getattr(model, "name_or_path", "") or type(model).__name__)
+    return f"{Path(source).name if Path(source).is_absolute() else source} (in memory)"
+
+
 def model_spec(keywords: Mapping[str, Any]) -> ModelSpec:
     """Pick the model's options out of a public function's keywords."""
-    vectors = keywords.get("vectors")
+    model, tokenizer, vectors = keywords["model"], keywords.get("tokenizer"), keywords.get("vectors")
+    name, saved = model_name(model), None
+    if not isinstance(model, str | os.PathLike):
+        if keywords["revision"]:
+            raise PibBenchError(f"{name} has no revisions.")
+        # Imported here, since Transformers takes seconds to load and the LSTM does without it.
+        from pib_bench.models.in_memory import save_copy
+
+        saved = save_copy(name, model, tokenizer, keywords["trust_remote_code"])
+    elif tokenizer is not None:
+        raise PibBenchError(f"{option('tokenizer')} goes with a model in memory. {name} brings its own.")
     return ModelSpec(
-        str(keywords["model"]),
+        name,
+        saved=saved,
         revision=keywords["revision"],
         random_init=keywords["random_init"],
         trust_remote_code=keywords["trust_remote_code"],

@@ -11,9 +11,9 @@ from pib_bench.errors import PibBenchError, summarize
 from pib_bench.schema.entry import LORA_RANK
 
 
-def require_peft() -> None:
+def require_peft(user: str = "LoRA") -> None:
     if find_spec("peft") is None:
-        raise PibBenchError("LoRA needs the peft package: pip install peft, or install pib-bench[lora].")
+        raise PibBenchError(f"{user} needs the peft package: pip install peft, or install pib-bench[lora].")
 
 
 class Adapters:

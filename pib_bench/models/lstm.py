@@ -54,6 +54,9 @@ class _Lstm:
     def count_too_long(self, texts: Sequence[str]) -> int:
         return 0
 
+    def reading(self, texts: Sequence[str]) -> list[object]:
+        return []
+
     def word_table(self, encoder: nn.Module) -> WordTable:
         assert isinstance(encoder, _Encoder)
         return WordTable(encoder.embedding.weight, encoder.vocabulary.tolist())

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pib_bench.models.backbone import Tokens, padded, send
 from pib_bench.models.bfloat16 import in_bfloat16
+from pib_bench.models.kernels import without_cudnn_attention
 from pib_bench.models.packing import Layout, Packed, cheapest_layout, separating_mask
 from pib_bench.models.tokenizing import segments
 
@@ -37,6 +38,8 @@ class TokenStates(nn.Module):
         self._takes_positions = "position_ids" in accepted
         two_types = "token_type_ids" in accepted and getattr(model.config, "type_vocab_size", 0) > 1
         self._segment_break = segment_break if two_types else None
+        # The model could tell a pair's texts apart by their type, but its tokenizer gives none.
+        self.omits_types = two_types and segment_break is None
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         """Return a state for each token.
@@ -66,14 +69,16 @@ class TokenStates(nn.Module):
         """Return the states after the embeddings, and after each layer."""
         inputs = {"input_ids": ids, "attention_mask": mask, **self._token_types(ids)}
         inputs = {name: send(tensor, self.device) for name, tensor in inputs.items()}
-        return list(self.model(**inputs, **self._options, output_hidden_states=True).hidden_states or ())
+        with without_cudnn_attention(self.device):
+            return list(self.model(**inputs, **self._options, output_hidden_states=True).hidden_states or ())
 
     def _token_types(self, ids: Tensor) -> dict[str, Tensor]:
         return {} if self._segment_break is None else {"token_type_ids": segments(ids, self._segment_break)}
 
     def _states(self, **inputs: Tensor) -> Tensor:
         inputs = {name: send(tensor, self.device) for name, tensor in inputs.items()}
-        with in_bfloat16(self.device) if self.mixed_precision else nullcontext():
+        precision = in_bfloat16(self.device) if self.mixed_precision else nullcontext()
+        with precision, without_cudnn_attention(self.device):
             states: Tensor = self.model(**inputs, **self._options)[0]
         return states.float()
 

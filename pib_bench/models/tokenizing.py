@@ -1,26 +1,31 @@
 """Texts and pairs of texts as a Transformers model's tokens."""
 
+import hashlib
+import tempfile
 from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, tensor
 
+from pib_bench._util.stable import digest
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import ModelSpec, Tokens
-from pib_bench.models.hub import Checkpoint
+from pib_bench.models.hub import Checkpoint, encoder_of
 from pib_bench.schema.texts import PAIR_SEPARATOR
 
 TRUNCATED_TOKENS = 512
+_BATCH_TEXTS = 1000
+# They say where a tokenizer came from, or matter only to texts that are cut or padded.
+_UNHASHED_SETTINGS = ("_file", "_path", "local", "_only", "_side", "max_length", "_class", "backend")
 
 
 class Tokenizing:
     def __init__(self, spec: ModelSpec, checkpoint: Checkpoint) -> None:
         self._spec, self._tokenizer = spec, checkpoint.tokenizer
-        self.max_tokens = int(self._tokenizer.model_max_length)
-        positions = getattr(checkpoint.model.config, "max_position_embeddings", None)
-        if isinstance(positions, int) and 0 < positions < self.max_tokens:
-            # Two are held back for models that do not count from 0.
-            self.max_tokens = positions - 2
+        self.max_tokens = _max_tokens(checkpoint)
+        self._too_long: dict[str, bool] = {}
         if spec.truncate:
             self.max_tokens = min(self.max_tokens, TRUNCATED_TOKENS)
         added = self._tokenizer.num_special_tokens_to_add
@@ -37,9 +42,35 @@ class Tokenizing:
         return rows
 
     def count_too_long(self, texts: Sequence[str]) -> int:
-        # No token is shorter than a byte, and a few are added.
-        suspects = [text for text in texts if len(text.encode()) + 8 > self.max_tokens]
-        return sum(len(self._encode([text])[0]) > self.max_tokens for text in suspects)
+        new = [text for text in dict.fromkeys(texts) if text not in self._too_long]
+        for start in range(0, len(new), _BATCH_TEXTS):
+            batch = new[start : start + _BATCH_TEXTS]
+            for text, row in zip(batch, self._encode(batch), strict=True):
+                self._too_long[text] = len(row) > self.max_tokens
+        return sum(self._too_long[text] for text in texts)
+
+    def reading(self, texts: Sequence[str]) -> list[object]:
+        """List what shapes these texts' tokens and is not in the model's fingerprint."""
+        found: list[object] = []
+        if self._spec.truncate and self.count_too_long(texts):
+            found.append(["cut", self.max_tokens, self._tokenizer.truncation_side])
+        if not hasattr(self._tokenizer, "backend_tokenizer"):
+            found.append(["rules", self._python_rules])
+        return found
+
+    @cached_property
+    def _python_rules(self) -> str:
+        """Hash a Python tokenizer's merges and settings. The fingerprint has its vocabulary alone."""
+        tokenizer = self._tokenizer
+        with tempfile.TemporaryDirectory() as folder:
+            tokenizer.save_vocabulary(folder)
+            files = [hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted(Path(folder).iterdir())]
+        settings = {
+            name: str(value)
+            for name, value in sorted(tokenizer.init_kwargs.items())
+            if not name.endswith(_UNHASHED_SETTINGS) and name not in tokenizer.vocab_files_names
+        }
+        return digest([type(tokenizer).__name__, files, settings])
 
     def segment_break(self) -> int | None:
         """Find the token after which the tokenizer's second token type begins, as with BERT."""
@@ -60,6 +91,27 @@ class Tokenizing:
             "input_ids"
         ]
         return rows
+
+
+def _max_tokens(checkpoint: Checkpoint) -> int:
+    """Return the most tokens that both the tokenizer and the model's positions allow."""
+    limit = int(checkpoint.tokenizer.model_max_length)
+    encoder = encoder_of(checkpoint.model)
+    config = checkpoint.model.config
+    positions = getattr(config, "max_position_embeddings", None) or getattr(
+        config.get_text_config(), "max_position_embeddings", None
+    )
+    if isinstance(positions, int) and 0 < positions < limit:
+        # Two are held back for models that do not count from 0.
+        limit = positions - 2
+    for path, table in encoder.named_modules():
+        # RoBERTa and its kin count from just past the pad id, whatever their tokenizer says.
+        if (
+            path.endswith("embeddings.position_embeddings")
+            and getattr(table, "padding_idx", None) is not None
+        ):
+            limit = min(limit, len(table.weight) - table.padding_idx - 1)
+    return limit
 
 
 def segments(ids: Tensor, separator: int) -> Tensor:

@@ -19,6 +19,7 @@ from pib_bench.models.token_states import ROUNDING, TokenStates, find_packing, s
 from pib_bench.models.tokenizing import Tokenizing
 from pib_bench.schema.entry import LORA_RANK, ModelInfo
 from pib_bench.schema.protocol import ModelKind
+from pib_bench.schema.texts import PAIR_SEPARATOR
 
 # Not 0, since an expert's rounding depends on which other tokens it gets.
 _CAUSAL_LEAK = 1e-4
@@ -38,16 +39,20 @@ class TransformerBackbone:
         copy_bytes = rounded_copy_bytes(spec, device)
         self.training_bytes = training_bytes(*weight_counts(self._encoder), spec.lora, copy_bytes)
         self.device = device
-        self.pad_id = int(checkpoint.tokenizer.pad_token_id or 0)
         self.unknown_id: int | None = checkpoint.tokenizer.unk_token_id
 
         table = self._token_table()
         self._known_ids = 0 if table is None else len(table)
+        pad_id = int(checkpoint.tokenizer.pad_token_id or 0)
+        # A pad token is often added without an embedding. Any id serves, since the mask hides it.
+        self.pad_id = 0 if 0 < self._known_ids <= pad_id else pad_id
         self._trial = trial = torch.tensor(self.tokenize([TRIAL_TEXT]))
         states = self._trial_states(trial)
         self.width = states.shape[-1]
         used = self._used_weights(states, checkpoint)
         with torch.no_grad():
+            if not spec.random_init:
+                self._require_context(trial, states)
             self.pads_safely = self._ignores_padding(trial, states)
             direction: ModelKind = "decoder" if is_causal(self._states, trial) else "encoder"
         kind: ModelKind = "encoder-decoder" if has_decoder else direction
@@ -93,6 +98,10 @@ class TransformerBackbone:
 
     def count_too_long(self, texts: Sequence[str]) -> int:
         return self._tokenizing.count_too_long(texts)
+
+    def reading(self, texts: Sequence[str]) -> list[object]:
+        untyped = self._encoder.omits_types and any(PAIR_SEPARATOR in text for text in texts)
+        return [*self._tokenizing.reading(texts), *["pairs without token types"] * untyped]
 
     def start(self, vocabulary: Sequence[int]) -> nn.Module:
         self._encoder.zero_grad()
@@ -155,10 +164,21 @@ class TransformerBackbone:
             )
         return used
 
+    def _require_context(self, trial: Tensor, states: Tensor) -> None:
+        """Refuse a model whose tokens do not see each other: without its CUDA kernel, MRA attends to nothing."""
+        middle = trial.shape[1] // 2
+        changed = torch.cat([trial.flip(1)[:, :middle], trial[:, middle:]], dim=1)
+        if not torch.equal(changed, trial) and torch.equal(
+            self._states(changed)[:, middle:], states[:, middle:]
+        ):
+            raise PibBenchError(
+                f"{self._name} reads each token without its context, so it cannot learn syntax."
+            )
+
     def _ignores_padding(self, trial: Tensor, states: Tensor) -> bool:
         padded = nn.functional.pad(trial, (0, 5), value=self.pad_id)
         mask = nn.functional.pad(torch.ones_like(trial), (0, 5))
-        refilled = torch.cat([trial, trial[:, -5:]], dim=1)
+        refilled = torch.cat([trial, trial.repeat(1, 5)[:, -5:]], dim=1)
         first, second = (self._encoder(ids, mask)[:, : trial.shape[1]] for ids in (padded, refilled))
         return same(first, second) and same(first, states, ROUNDING)
 

@@ -6,12 +6,13 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import errors as hub_errors
-from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub import snapshot_download
 from numpy.typing import NDArray
 
 from pib_bench._util.files import opened_text, require_file_size, user_path
 from pib_bench.errors import PibBenchError, summarize
+from pib_bench.models.hub_faults import hub_fault
+from pib_bench.models.repository import download
 
 MAX_FILE_BYTES = 8 * 10**9
 _PATTERNS = ["*.txt", "*.vec"]
@@ -33,15 +34,13 @@ def locate_vectors(source: str, revision: str | None) -> tuple[Path, str | None]
         return path, None
     parts = source.split("/")
     repository, inside = "/".join(parts[:2]), parts[2:]
+    if inside:
+        path = download(repository, "/".join(inside), revision, "vectors")
+        return path, path.parents[len(inside) - 1].name
     try:
-        if inside:
-            path = Path(hf_hub_download(repository, "/".join(inside), revision=revision))
-            return path, path.parents[len(inside) - 1].name
         folder = Path(snapshot_download(repository, revision=revision, allow_patterns=_PATTERNS))
-    except (hub_errors.HFValidationError, hub_errors.EntryNotFoundError, OSError) as error:
-        raise PibBenchError(
-            f"Unknown vectors '{source}': there is no such file, and the Hugging Face Hub did not give them."
-        ) from error
+    except Exception as error:  # Each release of the Hub's client has other types for a lost connection.
+        raise hub_fault(error, "vectors", source, revision) from error
     files = sorted(file for pattern in _PATTERNS for file in folder.rglob(pattern))
     if len(files) != 1:
         raise PibBenchError(f"{source} holds {len(files)} .txt or .vec files. Name one, as {source}/FILE.")

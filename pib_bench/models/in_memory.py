@@ -1,0 +1,92 @@
+"""Save a copy of a model that the caller holds, so that it takes the path of any folder."""
+
+import shutil
+import tempfile
+import weakref
+from copy import deepcopy
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import nn
+
+from pib_bench.errors import PibBenchError, option
+from pib_bench.models.backbone import TRIAL_TEXT, SavedModel
+from pib_bench.models.hub import explained, quiet_transformers
+from pib_bench.models.merging import save_plainly
+
+
+def save_copy(name: str, model: Any, tokenizer: Any, trust_remote_code: bool) -> SavedModel:
+    """Save both to a temporary folder, which lasts as long as the result."""
+    model = getattr(model, "_orig_mod", model)  # Compiled.
+    inner = model.get_base_model() if hasattr(model, "get_base_model") else model
+    if not isinstance(inner, transformers.PreTrainedModel):
+        raise PibBenchError(
+            f"A model is a name, a folder or a Transformers model, not a {type(model).__name__}."
+        )
+    if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
+        raise PibBenchError(f"A model in memory needs its Transformers tokenizer, as {option('tokenizer')}.")
+    if getattr(inner, "is_quantized", False) or any(weight.is_meta for weight in model.parameters()):
+        raise PibBenchError(f"{name} is quantized or offloaded. Name its checkpoint instead.")
+    saved = SavedModel(Path(tempfile.mkdtemp(prefix="pib-bench-")))
+    weakref.finalize(saved, shutil.rmtree, saved.folder, ignore_errors=True)
+    with quiet_transformers(), torch.random.fork_rng(devices=[]), explained(name, "copy"):
+        plain = _plain_copy(model)
+        _require_stock_layers(plain)
+        save_plainly(plain, saved.folder)
+        _save_tokenizer(tokenizer, saved.folder, trust_remote_code)
+    return saved
+
+
+def _plain_copy(model: Any) -> Any:
+    """Copy a model to the CPU and merge its adapters. Saving and merging both change what they are given."""
+    adapted = bool(getattr(model, "peft_config", None))
+    copies: dict[int, Any] = {}
+    for tensor in chain(model.parameters(), model.buffers()):
+        dtype = torch.float32 if adapted and tensor.is_floating_point() else tensor.dtype
+        values = tensor.detach().to("cpu", dtype, copy=adapted)
+        copies[id(tensor)] = nn.Parameter(values, False) if isinstance(tensor, nn.Parameter) else values
+    copy = deepcopy(model, copies)
+    return _merged(copy) if adapted else copy
+
+
+def _merged(model: Any) -> Any:
+    from peft.tuners.tuners_utils import BaseTunerLayer
+
+    if any(config.is_prompt_learning for config in model.peft_config.values()):
+        raise ValueError("its adapter learns a prompt, which cannot be merged into weights.")
+    layers = {path: layer for path, layer in model.named_modules() if isinstance(layer, BaseTunerLayer)}
+    if any(layer.disable_adapters for layer in layers.values()):
+        raise ValueError("its adapters are disabled. Enable them, or unload them.")
+    if hasattr(model, "merge_and_unload"):
+        return model.merge_and_unload()
+    # Transformers' own `add_adapter` and `load_adapter` have no way to merge.
+    for path, layer in layers.items():
+        layer.merge()
+        model.set_submodule(path, layer.get_base_layer())
+    model._hf_peft_config_loaded = False
+    return model
+
+
+def _require_stock_layers(model: Any) -> None:
+    """Refuse what a checkpoint cannot hold, and so would be evaluated as another model."""
+    body = model.base_model
+    if not type(body).__module__.startswith(("transformers.", "transformers_modules.")):
+        raise ValueError(f"{type(body).__name__} is a class of your own, which a checkpoint does not hold.")
+    with torch.device("meta"):
+        stock = {path: type(layer) for path, layer in type(body)(deepcopy(body.config)).named_modules()}
+    for path, layer in body.named_modules():
+        if stock.get(path) is not type(layer):
+            raise ValueError(f"its layer {path} is not what its configuration describes.")
+
+
+def _save_tokenizer(tokenizer: Any, folder: Path, trust_remote_code: bool) -> None:
+    tokenizer = deepcopy(tokenizer)
+    # Saving overlooks a side that was set after loading.
+    tokenizer.init_kwargs["truncation_side"] = tokenizer.truncation_side
+    tokenizer.save_pretrained(folder)
+    loaded = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    if loaded(TRIAL_TEXT)["input_ids"] != tokenizer(TRIAL_TEXT)["input_ids"]:
+        raise ValueError("once saved and loaded, its tokenizer gives other tokens.")

@@ -1,0 +1,103 @@
+"""Merge a PEFT adapter into the weights of its base model."""
+
+import re
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+from transformers.modeling_utils import load_state_dict
+
+from pib_bench.models.sources import Sources
+
+_PREFIX = "base_model.model."
+_TASK_CLASSES = {
+    "CAUSAL_LM": "AutoModelForCausalLM",
+    "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
+    "SEQ_CLS": "AutoModelForSequenceClassification",
+    "TOKEN_CLS": "AutoModelForTokenClassification",
+    "QUESTION_ANS": "AutoModelForQuestionAnswering",
+}
+_HEAD = re.compile(r"\.(classifier|score|classification_head)(\.out_proj)?\.weight$")
+
+
+def save_merged(sources: Sources, config: Any, folder: Path) -> None:
+    """Save the adapted model as a plain checkpoint, which lacks whatever both parts lack."""
+    import peft
+
+    adapter = peft.PeftConfig.from_pretrained(str(sources.named.folder))
+    if adapter.is_prompt_learning:
+        raise ValueError("it learns a prompt, which cannot be merged into weights.")
+    weights = load_state_dict(str(sources.adapter_files()[-1]), weights_only=True)
+    model = _base_model(sources, deepcopy(config), adapter, weights)
+    _fit_embeddings(model, weights)
+    adapted = peft.PeftModel(model, adapter)
+    report = adapted.load_adapter(str(sources.named.folder), "default", torch_device="cpu")
+    if strays := [*report.unexpected_keys, *report.missing_keys]:
+        raise ValueError(f"{len(strays)} of its weights do not fit {sources.base.name}, such as {strays[0]}.")
+    merged = adapted.merge_and_unload()
+    known = {name: tensor for name, tensor in merged.state_dict().items() if not tensor.isnan().all()}
+    save_plainly(merged, folder, state_dict=known)
+
+
+def save_plainly(model: Any, folder: Path, **options: Any) -> None:
+    """Save a model that is ours to change. Its settings for generating are unused, and may be refused."""
+    if model.can_generate():
+        model.generation_config = transformers.GenerationConfig()
+    model.save_pretrained(folder, **options)
+
+
+def _base_model(sources: Sources, config: Any, adapter: Any, weights: dict[str, Tensor]) -> Any:
+    """Load the base model under the head that the adapter was trained with, whose names its weights bear."""
+    if labels := [len(tensor) for name, tensor in weights.items() if _HEAD.search(name)]:
+        config.num_labels = labels[-1]
+    with torch.device("meta"):
+        outline = _outline("AutoModel", config, sources)
+        task_class = _TASK_CLASSES.get(adapter.task_type)
+        saved_class = (adapter.auto_mapping or {}).get("base_model_class")
+        under_head = any(name.startswith(f"{_PREFIX}{outline.base_model_prefix}.") for name in weights)
+        if name := task_class or saved_class or (under_head and (config.architectures or [None])[0]):
+            outline = _outline(name, config, sources)
+    # Given the folder, Transformers would apply an adapter that lies in it, to whichever layers it fits.
+    base_weights = {
+        name: tensor
+        for path in sources.weight_files()
+        if path.suffix != ".json"
+        for name, tensor in load_state_dict(str(path), weights_only=True).items()
+    }
+    model, report = type(outline).from_pretrained(
+        None,
+        config=outline.config,
+        state_dict=base_weights,
+        dtype=torch.float32,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+        use_kernels=False,
+    )
+    # So that what the adapter does not replace can be told afterwards, and is not saved as if it were trained.
+    random = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+    for name, weight in model.named_parameters():
+        if name in random:
+            weight.data.fill_(torch.nan)
+    return model
+
+
+def _outline(class_name: str, config: Any, sources: Sources) -> Any:
+    own = {str(path).rpartition(".")[2]: auto for auto, path in getattr(config, "auto_map", {}).items()}
+    kind = getattr(transformers, own.get(class_name, class_name), None)
+    if hasattr(kind, "from_config"):
+        return kind.from_config(deepcopy(config), trust_remote_code=sources.trust_remote_code)  # type: ignore[union-attr]
+    if not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
+        raise ValueError(f"it was trained on a {class_name}, which Transformers does not have.")
+    return kind(deepcopy(config))
+
+
+def _fit_embeddings(model: Any, weights: dict[str, Tensor]) -> None:
+    """An adapter that was trained with added tokens brings a whole table."""
+    table = model.get_input_embeddings()
+    path = next(name for name, module in model.named_modules() if module is table)
+    for name in (f"{_PREFIX}{path}.weight", f"{_PREFIX}{path}.base_layer.weight"):
+        if name in weights and len(weights[name]) != len(table.weight):
+            model.resize_token_embeddings(len(weights[name]), mean_resizing=False)

@@ -1,0 +1,178 @@
+"""PEFT adapters and models in memory, against what peft and Transformers compute themselves."""
+
+import gc
+import pickle
+import shutil
+from pathlib import Path
+
+import peft
+import pytest
+import torch
+import transformers as tf
+
+from pib_bench import PibBenchError
+from pib_bench.executors.model_files import read_model_files
+from pib_bench.models.backbone import ModelSpec, padded
+from pib_bench.models.language_model import LanguageModel
+from pib_bench.models.loading import load_backbone, model_spec
+from tiny_models import VOCABULARY, MakesFolder, pickle_weights, save_tiny, save_tokenizer, tiny_config
+
+CPU = torch.device("cpu")
+ROW = [5, 9, 30, 12, 7]
+
+
+def load(folder):
+    return load_backbone(ModelSpec(str(folder)), CPU)
+
+
+def in_memory(model, tokenizer, revision=None):
+    options = {"revision": revision, "random_init": False, "trust_remote_code": False}
+    return model_spec({"model": model, "tokenizer": tokenizer, **options})
+
+
+def lora(model, **options):
+    """With random adapters, which change the output."""
+    options = {"target_modules": "all-linear", "init_lora_weights": False} | options
+    return peft.get_peft_model(model, peft.LoraConfig(**options)).eval()
+
+
+def assert_same_states(backbone, model, row=ROW):
+    expected = model(input_ids=torch.tensor([row]))[0]
+    torch.testing.assert_close(backbone.start(row)(*padded([row], 0)), expected, atol=1e-4, rtol=0)
+
+
+def carried(spec, *originals):
+    """Load a model as a Ray worker does, on a machine that has none of its folders."""
+    files = pickle.loads(pickle.dumps(read_model_files(spec)))
+    for folder in originals:
+        shutil.rmtree(folder)
+    Path("node").mkdir()
+    return load_backbone(files.unpack(Path("node")), CPU)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "kind", "task", "body"),
+    [
+        ("bert", tf.AutoModel, None, ""),
+        ("bert", tf.AutoModelForMaskedLM, None, "bert"),
+        ("roberta", tf.AutoModelForSequenceClassification, "SEQ_CLS", "roberta"),
+        ("llama", tf.AutoModelForCausalLM, "CAUSAL_LM", "model"),
+        ("t5", tf.AutoModelForSeq2SeqLM, "SEQ_2_SEQ_LM", "encoder"),
+    ],
+)
+@pytest.mark.parametrize("beside", [False, True])
+def test_an_adapter_gives_the_states_that_peft_gives(architecture, kind, task, body, beside):
+    adapted = lora(kind.from_pretrained(save_tiny(architecture, "base"), num_labels=5), task_type=task)
+    folder = "base" if beside else "adapter"
+    adapted.save_pretrained(folder)
+    assert_same_states(load(folder), adapted.get_base_model().get_submodule(body))
+
+
+def test_an_adapter_with_added_tokens_travels_with_its_base_and_its_own_tokenizer():
+    base = pickle_weights(save_tiny("llama", Path("base")))
+    model, tokenizer = tf.AutoModelForCausalLM.from_pretrained(base), tf.AutoTokenizer.from_pretrained(base)
+    tokenizer.add_tokens(["wug"])
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    adapted = lora(model, task_type="CAUSAL_LM")
+    adapted.save_pretrained("adapter", save_embedding_layers=True, safe_serialization=False)
+    tokenizer.save_pretrained("adapter")
+    row = [0, VOCABULARY["the"], len(VOCABULARY)]
+    scores = adapted(torch.tensor([row])).logits[0].log_softmax(-1)
+    expected = (scores[0, row[1]] + scores[1, row[2]]).item()
+    assert LanguageModel(ModelSpec("adapter"), CPU).logprob("the wug") == pytest.approx(expected, abs=1e-4)
+    here = load("adapter")
+    assert_same_states(here, model.model, row)
+    assert carried(ModelSpec("adapter"), "adapter", "base").info == here.info
+
+
+def test_an_adapter_that_cannot_be_merged_as_it_was_trained_is_refused():
+    lora(tf.AutoModel.from_pretrained(save_tiny("bert", "base"))).save_pretrained("adapter")
+    tiny_config("bert", num_hidden_layers=1).save_pretrained("base")
+    with pytest.raises(PibBenchError, match=r"do not fit base, such as .*layer\.1"):
+        load("adapter")
+    tf.AutoModel.from_config(tiny_config("bert", num_hidden_layers=1)).save_pretrained("base")
+    tiny_config("bert").save_pretrained("base")
+    with pytest.raises(PibBenchError, match="lacks 16 weights"):
+        load("adapter")
+    Path("adapter/adapter_model.safetensors").unlink()
+    torch.save({"weight": MakesFolder()}, "adapter/adapter_model.bin")
+    with pytest.raises(PibBenchError, match="could run code"):
+        load("adapter")
+    assert not Path("ran").exists()
+    prompt = peft.PromptTuningConfig(task_type="FEATURE_EXTRACTION", num_virtual_tokens=2)
+    peft.get_peft_model(tf.AutoModel.from_pretrained("base"), prompt).save_pretrained("adapter")
+    with pytest.raises(PibBenchError, match="learns a prompt"):
+        load("adapter")
+    shutil.rmtree("base")
+    with pytest.raises(PibBenchError, match="adapter, whose base model is needed"):
+        load("adapter")
+
+
+def observed(model, tokenizer):
+    weights = [
+        (name, w.dtype, w.device, w.requires_grad, w.tolist(), w.grad is None or w.grad.tolist())
+        for name, w in model.named_parameters()
+    ]
+    layers = [(name, type(layer), layer.training) for name, layer in model.named_modules()]
+    settings = model.config.to_dict(), repr(tokenizer.init_kwargs), tokenizer.backend_tokenizer.to_str()
+    return weights, layers, settings, torch.get_rng_state().tolist()
+
+
+@pytest.mark.parametrize("adapter", [None, "peft", "transformers"])
+def test_a_model_in_memory_is_its_saved_folder_and_is_left_untouched(tmp_path, adapter):
+    base = save_tiny("bert", tmp_path / "base")
+    tf.AutoModel.from_pretrained(base, dtype=torch.bfloat16).save_pretrained(base)
+    model = tf.AutoModelForSequenceClassification.from_pretrained(base, dtype=torch.bfloat16)
+    tokenizer = tf.AutoTokenizer.from_pretrained(base)
+    if adapter == "peft":
+        model = lora(model, task_type="SEQ_CLS")
+    elif adapter:
+        model.add_adapter(peft.LoraConfig(task_type="SEQ_CLS", init_lora_weights=False))
+    model.train()(torch.tensor([ROW])).logits.sum().backward()
+    before = observed(model, tokenizer)
+    spec = in_memory(model, tokenizer)
+    assert observed(model, tokenizer) == before
+
+    backbone = load_backbone(spec, CPU)
+    for weight in backbone.start(ROW).parameters():
+        weight.data += 1
+    assert observed(model, tokenizer)[:-1] == before[:-1]
+    model.save_pretrained("saved")
+    saved = load(save_tokenizer("saved")).info
+    assert backbone.info == saved.model_copy(update={"name": "base (in memory)", "revision": None})
+    assert (saved.weights_hash == load(base).info.weights_hash) == (adapter is None)
+
+
+def test_the_copy_serves_other_processes_and_goes_with_its_owner(bert):
+    tokenizer = tf.AutoTokenizer.from_pretrained(bert)
+    tokenizer.model_max_length, tokenizer.truncation_side = 20, "left"
+    model = tf.AutoModel.from_config(tiny_config("bert")).eval()
+    spec = in_memory(model, tokenizer)
+    assert_same_states(load_backbone(pickle.loads(pickle.dumps(spec)), CPU), model)
+    gc.collect()
+    assert carried(spec).info.name == "BertModel (in memory)"
+    saved = tf.AutoTokenizer.from_pretrained("node")
+    assert (saved.model_max_length, saved.truncation_side) == (20, "left")
+    folder = spec.saved.folder
+    del spec
+    gc.collect()
+    assert not folder.exists()
+
+
+def test_what_a_checkpoint_cannot_hold_is_refused(bert):
+    class Own(tf.BertModel):
+        pass
+
+    model, changed = (tf.AutoModel.from_pretrained(bert) for _ in range(2))
+    changed.encoder.layer[0].output.dropout = torch.nn.Tanh()
+    tokenizer = tf.AutoTokenizer.from_pretrained(bert)
+    for message, arguments in {
+        "needs its Transformers tokenizer": (model, None),
+        "goes with a model in memory": (bert, tokenizer),
+        "has no revisions": (model, tokenizer, "a" * 40),
+        "not a Linear": (torch.nn.Linear(1, 1), tokenizer),
+        "Own is a class of your own": (Own(model.config), tokenizer),
+        r"layer\.0\.output\.dropout is not what": (changed, tokenizer),
+    }.items():
+        with pytest.raises(PibBenchError, match=message):
+            in_memory(*arguments)

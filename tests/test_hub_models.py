@@ -1,0 +1,170 @@
+"""Models and vectors from a mock of the Hub on loopback."""
+
+import hashlib
+import json
+import shutil
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from unittest.mock import Mock
+
+import peft
+import pytest
+import torch
+from huggingface_hub import constants
+from transformers import AutoModel
+
+from pib_bench import PibBenchError
+from pib_bench.executors.model_files import read_model_files
+from pib_bench.models.backbone import ModelSpec
+from pib_bench.models.loading import load_backbone
+from pib_bench.models.vectors import locate_vectors
+from tiny_models import pickle_weights
+
+COMMIT = "c" * 40
+CPU = torch.device("cpu")
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Serves the folders under `served/`. A path that holds a key of the server's `faults` gets that answer."""
+
+    def do_GET(self):
+        path = self.path.partition("?")[0]
+        self.server.asked.append(path)
+        parts = path.removeprefix("/api/models").strip("/").split("/")
+        folder = Path("served", *parts[:2])
+        if fault := next((fault for key, fault in self.server.faults.items() if key in path), None):
+            return self.answer(*fault)
+        if not folder.is_dir():
+            return self.answer(404, "RepoNotFound")
+        if path.startswith("/api"):
+            tree = [
+                {"type": "file", "path": f.name, "size": f.stat().st_size, "oid": "0"}
+                for f in folder.iterdir()
+            ]
+            info = {
+                "id": "/".join(parts[:2]),
+                "sha": COMMIT,
+                "siblings": [{"rfilename": f["path"]} for f in tree],
+            }
+            return self.answer(200, body=json.dumps(tree if "tree" in parts else info).encode())
+        file = folder / parts[-1]
+        return (
+            self.answer(200, body=file.read_bytes()) if file.exists() else self.answer(404, "EntryNotFound")
+        )
+
+    do_HEAD = do_GET
+
+    def answer(self, status, code="", body=b""):
+        self.send_response(status)
+        headers = {"X-Error-Code": code, "X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(body).hexdigest()}
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body if self.command == "GET" else b"")
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, bert, monkeypatch):
+    """Holds the repository `lab/tiny`. No other host can be looked up meanwhile."""
+    shutil.copytree(bert, "served/lab/tiny")
+    Path("served/lab/tiny/words.vec").write_text("the 1 2\n")
+    server = HTTPServer(("127.0.0.1", 0), Handler)
+    server.faults, server.asked = {}, []
+    url = f"http://127.0.0.1:{server.server_port}"
+    for name, value in {
+        "ENDPOINT": url,
+        "HUGGINGFACE_CO_URL_TEMPLATE": url + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_CACHE": str(tmp_path / "hub"),
+        "HF_HUB_OFFLINE": False,
+        "HF_HUB_DISABLE_TELEMETRY": True,
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+    }.items():
+        monkeypatch.setattr(constants, name, value)
+    monkeypatch.setattr("huggingface_hub.utils._http.time", Mock())
+    look_up, elsewhere = socket.getaddrinfo, []
+
+    def only_the_mock(host, port, *rest, **options):
+        if (host, port) != server.server_address:
+            elsewhere.append(host)
+            raise OSError("not the mock")
+        return look_up(host, port, *rest, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_the_mock)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+    assert not elsewhere
+
+
+def load(name):
+    return load_backbone(ModelSpec(str(name)), CPU).info
+
+
+@pytest.mark.parametrize("where", ["/", "/api", "tokenizer_config.json", "model.safetensors"])
+@pytest.mark.parametrize(("status", "message"), [(429, "limits your requests"), (503, "out of service")])
+def test_an_outage_is_named_whichever_file_it_hits(hub, bert, where, status, message):
+    hub.faults = {where: [status]}
+    with pytest.raises(PibBenchError, match=rf"{message} \({status}\)"):
+        load("lab/tiny")
+    hub.faults = {}
+    info = load("lab/tiny")
+    assert (info.revision, info.weights_hash) == (COMMIT, load(bert).weights_hash)
+    hub.faults = {"/": [status]}
+    assert load("lab/tiny") == info
+
+
+@pytest.mark.parametrize(
+    "fetch",
+    [load, lambda name: locate_vectors(name, None), lambda name: locate_vectors(f"{name}/words.vec", None)],
+)
+def test_each_cause_has_its_own_message(hub, monkeypatch, fetch):
+    for message, fault in {
+        "limits your requests": [429],
+        "out of service": [503],
+        r"is gated.*hf auth login": [403, "GatedRepo"],
+        "has no revision": [404, "RevisionNotFound"],
+        "Unknown (model|vectors) 'lab/tiny": [404, "RepoNotFound"],
+    }.items():
+        hub.faults = {"/": fault}
+        with pytest.raises(PibBenchError, match=message):
+            fetch("lab/tiny")
+    hub.shutdown()
+    hub.server_close()
+    with pytest.raises(PibBenchError, match="cannot be reached"):
+        fetch("lab/tiny")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(PibBenchError, match="HF_HUB_OFFLINE is set"):
+        fetch("lab/tiny")
+
+
+def test_vectors_are_found_with_their_commit(hub):
+    for source in ("lab/tiny", "lab/tiny/words.vec"):
+        path, commit = locate_vectors(source, None)
+        assert (path.read_text(), commit) == ("the 1 2\n", COMMIT)
+
+
+def test_an_adapter_on_a_pickled_base_loads_offline_and_on_a_worker_without_the_hub(hub, bert, monkeypatch):
+    pickle_weights(Path("served/lab/tiny"))
+    config = peft.LoraConfig(init_lora_weights=False)
+    peft.get_peft_model(AutoModel.from_pretrained(bert), config).save_pretrained("adapter")
+    settings = shutil.copytree("adapter", Path("served/lab/adapter")) / "adapter_config.json"
+    settings.write_text(
+        json.dumps(json.loads(settings.read_text()) | {"base_model_name_or_path": "lab/tiny"})
+    )
+    info = load("lab/adapter")
+    assert (info.revision, info.weights_hash) == (COMMIT, load("adapter").weights_hash)
+
+    files = read_model_files(ModelSpec("lab/adapter", revision=COMMIT))
+    hub.asked.clear()
+    Path("node").mkdir()
+    assert load_backbone(files.unpack(Path("node")), CPU).info.weights_hash == info.weights_hash
+    assert not hub.asked
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert load("lab/adapter") == info
