@@ -3,6 +3,7 @@
 import psutil
 import torch
 
+from pib_bench._util.host_memory import host_memory
 from pib_bench.errors import PibBenchError, option
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.bfloat16 import has_fast_products
@@ -10,6 +11,15 @@ from pib_bench.models.bfloat16 import has_fast_products
 # In float32: the weight, its pristine copy, its gradient and two AdamW moments.
 _TRAINED_BYTES = 20
 FROZEN_BYTES = 4
+_OUT_OF_MEMORY = (
+    "out of memory",  # CUDA and MPS
+    "ALLOC_FAILED",  # cuBLAS and cuDNN
+    "Invalid buffer size",  # MPS, at one tensor that is too large
+    "can't allocate memory",  # Linux and macOS
+    "not enough memory",  # Windows
+    "bad_alloc",  # C++
+    "bad allocation",  # C++ on Windows
+)
 
 
 def training_bytes(weights: int, embeddings: int, lora: bool, copy_bytes: int = 0) -> int:
@@ -33,7 +43,8 @@ def rounded_copy_bytes(spec: ModelSpec, device: torch.device) -> int:
 
 def require_room(spec: ModelSpec, weights: int, embeddings: int, device: torch.device) -> None:
     """Refuse a model that would not fit even with the device to itself."""
-    host = int(psutil.virtual_memory().total)
+    host = host_memory().total
+    limited = " within the limit of this container or job" if host < psutil.virtual_memory().total else ""
     room = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else host
     loaded = FROZEN_BYTES * weights
     copy_bytes = rounded_copy_bytes(spec, device)
@@ -45,19 +56,20 @@ def require_room(spec: ModelSpec, weights: int, embeddings: int, device: torch.d
         )
         raise PibBenchError(
             f"{'Running' if spec.frozen else 'Training'} {spec.name} needs at least {_gigabytes(needed)} "
-            f"of memory, and the {device.type} has {_gigabytes(room)}.{advice}"
+            f"of memory, and the {device.type} has {_gigabytes(room)}"
+            f"{limited if room == host else ''}.{advice}"
         )
     if loaded > host:
         raise PibBenchError(
-            f"Loading {spec.name} needs {_gigabytes(loaded)} of main memory, and there is {_gigabytes(host)}."
+            f"Loading {spec.name} needs {_gigabytes(loaded)} of main memory, "
+            f"and there is {_gigabytes(host)}{limited}."
         )
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
     """Is this error a lack of memory? Only CUDA has an exception of its own for it."""
-    signs = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
-    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY)
 
 
 def _gigabytes(size: int) -> str:
-    return f"{size / 1e9:,.0f} GB"
+    return f"{size / 1e9:,.{1 if size < 1e11 else 0}f} GB"
