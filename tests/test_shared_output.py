@@ -1,9 +1,17 @@
 """An output never loses runs, whoever else writes to it."""
 
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+
 import pytest
 
 from helpers import TASK, figures
-from pib_bench import Evaluation, PibBenchError, evaluate, read_entry
+from pib_bench import Evaluation, PibBenchError, evaluate, merge, read_entry
+from pib_bench._util import lock
+from pib_bench._util.lock import locked
+from pib_bench.runs.entry_file import write_entry
 
 OPTIONS = {"protocol": "smoke", "tasks": TASK, "output": "e.json", "quiet": True}
 
@@ -33,3 +41,42 @@ def test_runs_of_another_engine_are_not_erased(monkeypatch):
     with pytest.raises(PibBenchError, match="4 runs from another release"):
         evaluate("lstm", **OPTIONS)
     assert read_entry("e.json") == first and not evaluate("lstm", **OPTIONS, overwrite=True).partial
+
+
+@pytest.mark.parametrize("command", ["evaluate", "merge"])
+def test_a_command_waits_for_another_writer_and_keeps_its_runs(command, new_cache):
+    parts = [evaluate("lstm", **OPTIONS | {"output": f"{k}.json"}, shard=f"{k}/2") for k in (1, 2)]
+    whole = merge(["1.json", "2.json"], save=False)
+    new_cache()
+    second = Evaluation("lstm", **OPTIONS, shard="2/2").run
+    with ThreadPoolExecutor() as pool:
+        with locked(Path("e.json").absolute()):
+            late = pool.submit(second if command == "evaluate" else lambda: merge(["2.json"], "e.json"))
+            assert not wait([late], timeout=0.3).done and not Path("e.json").exists()
+            write_entry(parts[0], "e.json")
+        late.result()
+    assert figures(read_entry("e.json")) == figures(whole)
+    assert {path.name for path in Path().iterdir()} == {"1.json", "2.json", "e.json"}
+
+
+HOLDER = """
+import os, pathlib
+from pib_bench._util import lock
+lock._ABANDONED_SECONDS = 1
+with lock.locked(pathlib.Path("e.json")):
+    os._exit(9)
+"""
+
+
+def test_the_lock_of_a_killed_command_is_taken_over(monkeypatch):
+    assert subprocess.run([sys.executable, "-c", HOLDER]).returncode == 9 and any(Path().iterdir())
+    monkeypatch.setattr(lock, "_ABANDONED_SECONDS", 1)
+    with locked(Path("e.json")):
+        pass
+    assert not any(Path().iterdir())
+
+
+def test_a_lock_that_cannot_be_made_is_said_plainly():
+    Path("file").touch()
+    with pytest.raises(PibBenchError, match="Cannot write file"), locked(Path("file/e.json")):
+        pass
