@@ -1,15 +1,31 @@
-"""One machine's workers. There is no GPU to test on, so only the choice of GPUs is checked."""
+"""One machine's workers. GPUs are made up here, and real in test_cuda.py."""
 
+import gc
+from contextlib import nullcontext
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
 
-from helpers import TASK, figures
-from pib_bench import evaluate
-from pib_bench.executors import local
+from helpers import TASK, figures, variant
+from pib_bench import PibBenchError, evaluate
+from pib_bench._util.processes import process_pool
+from pib_bench.executors import gpus, local
+from pib_bench.models import devices
+from pib_bench.models.backbone import ModelSpec
+from pib_bench.models.loading import load_backbone
+from pib_bench.runs.kinds import make_job
+from pib_bench.runs.measuring import run_job
+from pib_bench.schema.entry import RunId
 
 BASE_MODEL = SimpleNamespace(training_bytes=1.8e9, info=SimpleNamespace(parameters=110e6))
+
+
+@pytest.fixture
+def two_gpus(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
 
 
 def test_the_figures_do_not_depend_on_the_workers_or_their_devices(bert, new_cache, monkeypatch):
@@ -32,13 +48,69 @@ def test_the_figures_do_not_depend_on_the_workers_or_their_devices(bert, new_cac
         ("cuda", 16, 128e9, 80e9, 8),
         ("cuda:1", 16, 128e9, 80e9, 4),
         ("cuda", 16, 128e9, 8e9, 2),
+        # The parent's 1 GB leaves the GPU, which makes room for a second run, and enters main memory.
+        ("cuda:1", 16, 128e9, 12.5e9, 2),
+        ("cuda", 16, 6e9, 80e9, 2),
         ("cuda", 6, 128e9, 80e9, 6),
     ],
 )
-def test_default_workers_go_by_cores_memory_and_gpus(monkeypatch, device, cores, free, gpu_free, workers):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+def test_default_workers_go_by_cores_memory_and_gpus(
+    monkeypatch, two_gpus, device, cores, free, gpu_free, workers
+):
+    asked_apart = []
+    monkeypatch.setattr(gpus, "process_pool", lambda _, apart: asked_apart.append(apart) or process_pool(1))
+    for module in (devices, gpus):
+        monkeypatch.setattr(module, "require_working", Mock())
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 1e9)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (gpu_free, gpu_free))
     monkeypatch.setattr(local, "usable_cores", lambda: cores)
-    monkeypatch.setattr(local.psutil, "virtual_memory", lambda: SimpleNamespace(available=free))
+    monkeypatch.setattr(local, "host_memory", lambda: SimpleNamespace(available=free))
     assert local.LocalExecutor(device).default_workers(BASE_MODEL, work=1e7, runs=152) == workers
+    assert any(asked_apart) == (device == "cuda")
+
+
+@pytest.mark.parametrize("name", ["auto", "cuda:1"])
+@pytest.mark.parametrize(
+    ("fault", "advice"),
+    [
+        (
+            RuntimeError("CUDA error: no kernel image is available\nCompile with..."),
+            "available. Install a build",
+        ),
+        (torch.cuda.DeferredCudaCallError("CUDA call failed lazily"), "lazily. Install a build"),
+        (RuntimeError("CUDA error: out of memory"), "memory. Free some"),
+    ],
+)
+def test_a_gpu_that_does_not_work_is_said_plainly(monkeypatch, two_gpus, name, fault, advice):
+    monkeypatch.setattr(torch, "ones", Mock(side_effect=fault))
+    with pytest.raises(PibBenchError, match=f"cannot run on the GPU 'cuda.*{advice}.*device='cpu'"):
+        evaluate("lstm", protocol="smoke", tasks=TASK, device=name)
+
+
+def test_a_build_without_cuda_is_named(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: False)
+    with pytest.raises(PibBenchError, match="built without CUDA"):
+        devices.choose_device("cuda")
+
+
+def test_a_parked_model_leaves_no_weight_behind_and_trains_as_before(bert, all_rows, monkeypatch):
+    def weights():
+        gc.collect()
+        tensors = (thing for thing in gc.get_objects() if type(thing) in (torch.Tensor, torch.nn.Parameter))
+        return {tensor.data_ptr(): tensor for tensor in tensors if tensor.is_floating_point()}
+
+    others = weights()
+    backbone = load_backbone(ModelSpec(str(bert)), torch.device("cpu"))
+    job = make_job(RunId(task=TASK, kind="mdl_s", seed=1), all_rows[TASK], variant(), "encoder")
+    expected = run_job(backbone, job, 1e-2, "0" * 64).block_bits
+    places = weights().keys() - others.keys()
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "device", nullcontext)
+        # A copy stands for the move. The originals are kept, so that none takes the address of another.
+        originals = []
+        patch.setattr(torch.Tensor, "cpu", lambda tensor: originals.append(tensor) or tensor.clone())
+        with gpus.parked(backbone):
+            alive = places & weights().keys()
+    assert alive == {tensor.data_ptr() for tensor in originals if tensor.is_floating_point()} != set()
+    assert run_job(backbone, job, 1e-2, "0" * 64).block_bits == expected

@@ -11,13 +11,17 @@ _WORK_PER_WORKER = 2e11
 RUNS_PER_GPU = 4
 
 
+def worker_bytes(backbone: Backbone, holds_training: bool = True) -> int:
+    held = backbone.training_bytes if holds_training else FROZEN_BYTES * backbone.info.parameters
+    return int(held + _BYTES_PER_PROCESS)
+
+
 def fitting(backbone: Backbone, free_bytes: float, holds_training: bool = True) -> int:
     """Count the workers for which there is room.
 
     Main memory holds only the loaded weights of those on a GPU.
     """
-    held = backbone.training_bytes if holds_training else FROZEN_BYTES * backbone.info.parameters
-    return int(free_bytes // (held + _BYTES_PER_PROCESS))
+    return int(free_bytes // worker_bytes(backbone, holds_training))
 
 
 def runs_per_gpu(backbone: Backbone, free_bytes: float) -> int:

@@ -8,6 +8,7 @@ import torch
 
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone, ModelSpec
+from pib_bench.models.devices import require_working
 from pib_bench.models.loading import load_backbone
 
 T = TypeVar("T")
@@ -36,7 +37,12 @@ class Executor(Protocol):
 def load_same(spec: ModelSpec, weights_hash: str, device: str, threads: int) -> Backbone:
     """In a worker, load the very model that the runs were planned for."""
     torch.set_num_threads(threads)
-    backbone = load_backbone(spec, torch.device(device))
+    place = torch.device(device)
+    require_working(place)
+    if place.type == "cuda" and place.index:
+        # Or calls that name no device would open a context on GPU 0.
+        torch.cuda.set_device(place)
+    backbone = load_backbone(spec, place)
     if backbone.info.weights_hash != weights_hash:
         raise PibBenchError(
             "A worker loaded another model than the evaluation began with: "

@@ -9,11 +9,12 @@ from functools import cache, partial
 from itertools import cycle, islice
 from typing import Any
 
-import psutil
 import torch
 
+from pib_bench._util.host_memory import host_memory
 from pib_bench._util.processes import process_pool, usable_cores
 from pib_bench.executors.capacity import fitting, runs_per_gpu, worth_starting
+from pib_bench.executors.gpus import least_free_bytes, parked
 from pib_bench.executors.interface import T, Work, Workers, load_same
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.devices import choose_device
@@ -34,14 +35,16 @@ class LocalExecutor:
 
     def default_workers(self, backbone: Backbone, work: float, runs: int) -> int:
         """Return one a core as far as memory allows, since two processes train faster than two threads."""
-        if self.device_type == "mps":
+        wanted = min(usable_cores(), worth_starting(backbone, work, runs))
+        if self.device_type == "mps" or wanted <= 1:
             return 1
-        on_cpu = self.device_type == "cpu"
-        limits = [usable_cores(), fitting(backbone, psutil.virtual_memory().available, holds_training=on_cpu)]
-        if not on_cpu:
-            free = min(torch.cuda.mem_get_info(device)[0] for device in self.devices)
-            limits.append(len(self.devices) * runs_per_gpu(backbone, free))
-        return max(1, min(*limits, worth_starting(backbone, work, runs)))
+        free = host_memory().available
+        if self.device_type == "cpu":
+            return max(1, min(wanted, fitting(backbone, free)))
+        # While workers train, this process's model is in main memory and not on its GPU.
+        moved = torch.cuda.memory_allocated(self.own_device)
+        on_gpus = len(self.devices) * runs_per_gpu(backbone, least_free_bytes(self.devices, moved))
+        return max(1, min(wanted, on_gpus, fitting(backbone, free - moved, holds_training=False)))
 
     def threads_each(self, workers: int) -> int:
         return max(1, usable_cores() // workers) if workers > 1 else torch.get_num_threads()
@@ -51,10 +54,10 @@ class LocalExecutor:
         if workers == 1:
             yield lambda works: (work(backbone) for work in works)
             return
-        # What this process took on a GPU to estimate the time, the workers now need.
-        torch.cuda.empty_cache()
         pinned = replace(spec, revision=backbone.info.revision)
         with ExitStack() as stack:
+            if self.device_type == "cuda":
+                stack.enter_context(parked(backbone))
             places: list[Submit] = []
             for device, count in Counter(islice(cycle(self.devices), workers)).items():
                 pool = stack.enter_context(process_pool(count, apart=True))
