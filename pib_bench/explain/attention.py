@@ -62,6 +62,14 @@ class Attention(TorchFunctionMode):
 
 
 def _fused_weights(query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """Get the fused kernel's weights, which it gives back for values that are one-hot."""
-    one_hot = torch.eye(key.shape[-2], dtype=value.dtype, device=value.device).expand(*value.shape[:-1], -1)
-    return nn.functional.scaled_dot_product_attention(query, key, one_hot, *args, **kwargs)
+    """Get the fused kernel's weights, which it gives back for values that are one-hot.
+
+    On the CPU, since before torch 2.12 the kernel of MPS takes values to be as wide as queries.
+    """
+    one_hot = torch.eye(key.shape[-2], dtype=value.dtype).expand(*value.shape[:-1], -1)
+    named = {name: _on_cpu(argument) for name, argument in kwargs.items()}
+    return nn.functional.scaled_dot_product_attention(*map(_on_cpu, (query, key, one_hot, *args)), **named)
+
+
+def _on_cpu(argument: Any) -> Any:
+    return argument.cpu() if isinstance(argument, Tensor) else argument
