@@ -1,7 +1,10 @@
-"""A real Ray cluster of two nodes on loopback."""
+"""A real Ray cluster on loopback, which gains a node and loses it."""
 
 import os
 import shutil
+import sys
+from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 # Before Ray is imported. Without the second, it looks for this machine's address on the network.
@@ -14,7 +17,8 @@ from ray.cluster_utils import Cluster
 
 from helpers import figures, variant
 from pib_bench import Evaluation, PibBenchError, evaluate
-from pib_bench.executors.cluster import _WorkerPool
+from pib_bench.executors.cluster import RayExecutor, _WorkerPool
+from pib_bench.models.backbone import ModelSpec
 from tiny_models import save_tiny
 
 NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
@@ -22,26 +26,40 @@ NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 10
 HEAD = {"include_dashboard": False, "_system_config": {"health_check_period_ms": 500}}
 
 
-@pytest.fixture
-def cluster(tmp_path, monkeypatch):
+@contextmanager
+def starting_nodes(tmp_path):
     """The nodes work in a folder of their own, so a relative path to the model means nothing to them."""
-    (tmp_path / "nodes").mkdir()
+    (tmp_path / "nodes").mkdir(exist_ok=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path / "nodes")
         # Without this file in its home, Ray asks cloud metadata services where it runs, reports or not.
         (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
         patch.setenv("HOME", str(tmp_path))
+        yield
+
+
+@pytest.fixture
+def cluster(tmp_path, monkeypatch):
+    if sys.platform == "win32":
+        pytest.skip("Ray's test cluster does not run on Windows")
+    with starting_nodes(tmp_path):
         nodes = Cluster(initialize_head=True, head_node_args=NODE | HEAD)
-        nodes.add_node(**NODE)
     monkeypatch.setenv("RAY_ADDRESS", nodes.address)
     yield nodes
     ray.shutdown()
     nodes.shutdown()
 
 
-def test_a_cluster_that_loses_a_node_gives_the_local_figures(cluster, new_cache, monkeypatch):
+def test_a_cluster_that_gains_and_loses_a_node_gives_the_local_figures(
+    cluster, new_cache, monkeypatch, tmp_path
+):
     save_tiny("bert", "model")
-    options = {"protocol": variant(settings={"train_rows": 640}), "tasks": "npi-l*", "quiet": True}
+    options = {
+        "protocol": variant(settings={"train_rows": 640}),
+        "tasks": "npi-l*",
+        "device": "cpu",
+        "quiet": True,
+    }
     expected = evaluate("model", **options, workers=1)
     new_cache()
     evaluation = Evaluation("model", **options, executor="ray", output="ray.json")
@@ -53,10 +71,16 @@ def test_a_cluster_that_loses_a_node_gives_the_local_figures(cluster, new_cache,
         [],
     )
 
+    added = []
+
     def wait_and_kill(calls):
-        """Kills the second node once both workers have loaded the model and hold a run."""
+        """Adds a node for a worker that waits, as an autoscaler would, and kills it once that holds a run."""
         loading = [call for call in calls if pools[0]._busy[call][1] is None]
-        if cluster.worker_nodes and loading:
+        running = len(calls) - len(loading)
+        if running and loading and not added:
+            with starting_nodes(tmp_path):
+                added.append(cluster.add_node(**NODE))
+        if cluster.worker_nodes and running < 2:
             return wait(loading)
         if cluster.worker_nodes:
             shutil.rmtree("model")
@@ -76,8 +100,8 @@ def test_a_cluster_that_loses_a_node_gives_the_local_figures(cluster, new_cache,
         "pib_bench.executors.cluster.ray", Mock(wraps=ray, wait=wait_and_kill, exceptions=ray.exceptions)
     )
     entry = evaluation.run()
-    assert any(retried)
-    assert figures(entry) == figures(expected) and entry.environment.workers == 2
+    assert added and any(retried)
+    assert figures(entry) == figures(expected) and entry.environment.workers == 1
 
 
 def test_no_cluster_is_said_plainly(monkeypatch):
@@ -86,3 +110,66 @@ def test_no_cluster_is_said_plainly(monkeypatch):
     )
     with pytest.raises(PibBenchError, match="ray start --head"):
         Evaluation("lstm", executor="ray")
+
+
+@pytest.fixture
+def made_up_ray(monkeypatch):
+    """Its calls end in the order in which they were made, except those of workers beyond its `room`."""
+    fake, calls = Mock(exceptions=ray.exceptions, room=0, actors=[]), []
+
+    def new_actor():
+        placed = len(fake.actors) < fake.room
+
+        def call(*arguments):
+            calls.append(Mock(placed=placed, result=arguments[0]))
+            return calls[-1]
+
+        fake.actors.append(Mock(**{"load.remote": call, "run.remote": call}))
+        return fake.actors[-1]
+
+    fake.remote().options().remote = new_actor
+    fake.wait = lambda waited, **_: ([call for call in calls if call in waited and call.placed][:1], [])
+    fake.get = lambda call: call.result
+    fake.cluster_resources.return_value = {}
+    monkeypatch.setattr("pib_bench.executors.cluster.ray", fake)
+    monkeypatch.setattr("pib_bench.executors.cluster.read_model_files", Mock())
+    return fake
+
+
+def run_on(fake, node, device="auto", workers=None):
+    """Return what each worker asks of Ray, after some work on a model that trains in 2.5 GB."""
+    fake.nodes.return_value = [{"Alive": True, "Resources": node}]
+    executor = RayExecutor(device)
+    backbone = SimpleNamespace(training_bytes=2.5e9, info=Mock())
+    count = workers or executor.default_workers(backbone, 1e9, runs=20)
+    with executor.start(ModelSpec("model"), backbone, count) as run:
+        assert sorted(run(range(1, 101))) == list(range(1, 101))
+    assert fake.kill.call_count == len(fake.actors)
+    options = fake.remote().options.call_args.kwargs
+    return {name: options[name] for name in ("memory", "num_gpus") if name in options}
+
+
+@pytest.mark.parametrize(
+    ("node", "room", "workers", "started", "needs"),
+    [
+        pytest.param({"CPU": 2, "memory": 64e9}, 2, None, 4, {"memory": 4e9}, id="fixed"),
+        pytest.param({"CPU": 2, "memory": 64e9}, 10, None, 16, {"memory": 4e9}, id="grows"),
+        pytest.param({"CPU": 2, "memory": 64e9}, 999, None, 20, {"memory": 4e9}, id="no more than runs"),
+        pytest.param({"CPU": 2, "memory": 3e9}, 1, None, 2, {"memory": 3e9}, id="small node"),
+        pytest.param({"memory": 1e9}, 3, None, 4, {"memory": 4e9}, id="head alone"),
+        pytest.param({"CPU": 2, "memory": 64e9}, 10, 3, 3, {}, id="given"),
+        pytest.param({"CPU": 8, "GPU": 1}, 3, None, 4, {"num_gpus": 1}, id="GPUs"),
+        pytest.param({"CPU": 8, "GPU": 1}, 4, 16, 16, {"num_gpus": 0.25}, id="given, GPUs"),
+    ],
+)
+def test_workers_that_wait_for_a_place_ask_for_nodes(made_up_ray, node, room, workers, started, needs):
+    made_up_ray.room = room
+    assert run_on(made_up_ray, node, workers=workers) == needs
+    assert len(made_up_ray.actors) == started
+
+
+def test_a_cluster_may_start_without_a_gpu_but_must_add_one(made_up_ray):
+    with pytest.raises(PibBenchError, match="no GPU, and added none"):
+        run_on(made_up_ray, {"CPU": 2}, "cuda")
+    made_up_ray.room, made_up_ray.cluster_resources.return_value = 2, {"GPU": 1}
+    assert run_on(made_up_ray, {"CPU": 2}, "cuda") == {"num_gpus": 1}

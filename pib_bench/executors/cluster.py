@@ -1,5 +1,6 @@
 """Do runs on a Ray cluster. Rows and weights travel with the work, so the nodes need no shared disk."""
 
+import logging
 import os
 import tempfile
 from collections import Counter
@@ -16,12 +17,14 @@ import torch
 
 from pib_bench._util.processes import WORKER_ENV
 from pib_bench.errors import PibBenchError, summarize
-from pib_bench.executors.capacity import fitting
+from pib_bench.executors.capacity import RUNS_PER_GPU, fitting, worker_bytes
 from pib_bench.executors.interface import T, Work, Workers, load_same
 from pib_bench.executors.model_files import ModelFiles, read_model_files
 from pib_bench.models.backbone import Backbone, ModelSpec
 
+_log = logging.getLogger(__name__)
 _ATTEMPTS = 3
+_MINUTES_FOR_A_GPU = 15
 
 
 class RayExecutor:
@@ -31,12 +34,14 @@ class RayExecutor:
         _connect()
         self._nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         self._gpus = int(sum(node.get("GPU", 0) for node in self._nodes))
-        if device == "cuda" and not self._gpus:
-            raise PibBenchError("The Ray cluster has no GPU.")
         self.own_device = torch.device("cpu")
-        self.device_type = "cuda" if self._gpus and device != "cpu" else "cpu"
+        self.device_type = "cuda" if device == "cuda" or (device == "auto" and self._gpus) else "cpu"
+        # How many workers there may come to be. 0 where the user gave their number.
+        self._most_workers = 0
 
     def default_workers(self, backbone: Backbone, work: float, runs: int) -> int:
+        """Return as many as fit the present nodes, and allow more on any that join."""
+        self._most_workers = runs
         on_cpus = sum(
             min(int(node.get("CPU", 0)), max(1, fitting(backbone, node.get("memory", 0))))
             for node in self._nodes
@@ -48,21 +53,33 @@ class RayExecutor:
 
     @contextmanager
     def start(self, spec: ModelSpec, backbone: Backbone, workers: int) -> Iterator[Workers]:
-        sharing = -(-workers // self._gpus) if self.device_type == "cuda" else None
         worker = ray.remote(_Worker).options(
             num_cpus=1,
-            num_gpus=sharing and (10_000 // sharing) / 10_000,
+            **self._needs(backbone, workers),
             scheduling_strategy="SPREAD",
             runtime_env={"env_vars": WORKER_ENV},
         )
         files = ray.put(read_model_files(replace(spec, revision=backbone.info.revision)))
-        pool = _WorkerPool(
-            worker, (files, backbone.info.weights_hash, self.device_type, version("pib-bench")), workers
-        )
+        model = (files, backbone.info.weights_hash, self.device_type, version("pib-bench"))
+        pool = _WorkerPool(worker, model, workers, self._most_workers)
         try:
+            if self.device_type == "cuda" and not self._gpus:
+                pool.wait_for_a_gpu()
             yield pool.run
         finally:
             pool.shut_down()
+
+    def _needs(self, backbone: Backbone, workers: int) -> dict[str, float]:
+        """Return what Ray must set aside for a worker, beside a core. It asks for nodes by that."""
+        if self.device_type == "cuda":
+            sharing = min(RUNS_PER_GPU, -(-workers // self._gpus)) if self._gpus else 1
+            return {"num_gpus": (10_000 // sharing) / 10_000}
+        if not self._most_workers:
+            return {}
+        # So that further workers never crowd a node that has cores to spare, but no memory.
+        needed = worker_bytes(backbone)
+        largest = max((node.get("memory", 0) for node in self._nodes if node.get("CPU")), default=needed)
+        return {"memory": int(min(needed, largest))}
 
 
 def _connect() -> None:
@@ -90,16 +107,28 @@ class _Worker:
 
 
 class _WorkerPool:
-    """A worker gets work only once it has loaded the model, so one that Ray cannot place holds up none."""
+    """A worker gets work only once it has loaded the model, so one that Ray cannot place holds up none.
 
-    def __init__(self, worker: Any, model: tuple[Any, ...], count: int) -> None:
+    Such workers are what makes an autoscaler add nodes. So whenever all are placed and work still waits,
+    their number doubles, up to `most`.
+    """
+
+    def __init__(self, worker: Any, model: tuple[Any, ...], count: int, most: int) -> None:
         self._worker, self._model = worker, model
         self._idle: list[Any] = []
         self._busy: dict[Any, tuple[Any, Work[Any] | None]] = {}
         self._losses: Counter[int | None] = Counter()
-        self._count = count
+        self._count, self._most = count, most
         for _ in range(count):
             self._add_worker()
+
+    def wait_for_a_gpu(self) -> None:
+        _log.warning("The Ray cluster has no GPU. Waiting %d minutes for it to add one.", _MINUTES_FOR_A_GPU)
+        ray.wait(list(self._busy), timeout=60 * _MINUTES_FOR_A_GPU)
+        if not ray.cluster_resources().get("GPU"):
+            raise PibBenchError(
+                f"The Ray cluster has no GPU, and added none in {_MINUTES_FOR_A_GPU} minutes."
+            )
 
     def run(self, works: Iterable[Work[T]]) -> Iterator[T]:
         works = iter(works)
@@ -110,6 +139,9 @@ class _WorkerPool:
                 self._busy[actor.run.remote(waiting)] = actor, waiting
                 waiting = next(works, None)
                 continue
+            if waiting and all(work for _, work in self._busy.values()):
+                for _ in range(min(len(self._busy), self._most - len(self._busy))):
+                    self._add_worker()
             (call,), _ = ray.wait(list(self._busy))
             actor, work = self._busy.pop(call)
             try:
