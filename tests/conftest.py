@@ -1,4 +1,6 @@
+import functools
 import os
+import sys
 
 # Before any Hugging Face library is imported: no test reaches the Hub.
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -10,6 +12,12 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+if sys.platform == "darwin":
+    import torch
+
+    # The tests expect the CPU's rounding, and a virtual Mac claims a GPU that may not work.
+    torch.backends.mps.is_available = functools.cache(lambda: False)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -31,7 +39,13 @@ def shared_rows(request):
 
 
 def _cache_at(folder, shared_rows, patch):
-    (folder / "rows").symlink_to(shared_rows)
+    if sys.platform == "win32":
+        import _winapi
+
+        # There, a symbolic link takes an administrator.
+        _winapi.CreateJunction(str(shared_rows), str(folder / "rows"))
+    else:
+        (folder / "rows").symlink_to(shared_rows)
     patch.setenv("PIB_BENCH_CACHE", str(folder))
     return folder
 

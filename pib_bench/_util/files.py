@@ -3,7 +3,7 @@
 import json
 import os
 import re
-import tempfile
+import time
 import tomllib
 import uuid
 from collections.abc import Iterable, Iterator
@@ -18,11 +18,17 @@ from pib_bench.errors import PibBenchError, option, summarize
 StrPath = str | os.PathLike[str]
 BOARD_FOLDER = Path("leaderboard")
 BOARD_FILE = "leaderboard.json"
+_REPLACE_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2)
 
 
 def user_path(path: StrPath) -> Path:
-    """Expand a leading ~. `Path.expanduser` would raise at a name such as `~old.json`."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111
+    """Expand a leading ~ or ~user.
+
+    At a name such as `~old.json`, `Path.expanduser` would raise, and Windows would make up a user's folder.
+    """
+    first = next(iter(Path(path).parts), "")
+    is_home = first == "~" or os.path.isdir(os.path.expanduser(first))  # noqa: PTH111, PTH112
+    return Path(os.path.expanduser(path) if is_home else path)  # noqa: PTH111
 
 
 def shipped(name: str) -> Path:
@@ -82,10 +88,15 @@ def require_file_size(path: Path, limit: int, advice: str = "") -> None:
 def require_writable_folder(folder: Path) -> None:
     """Prove that the folder can be made and can take files, before any long work depends on it."""
     try:
-        nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+        nearest = next((place for place in (folder, *folder.absolute().parents) if place.exists()), None)
+        if nearest is None:
+            raise PibBenchError(f"Cannot write to {folder}: there is no such drive.")
         if not nearest.is_dir():
             raise PibBenchError(f"Cannot write to {folder}: {nearest} is a file, not a folder.")
-        tempfile.TemporaryFile(dir=nearest).close()
+        # Not `tempfile`, which on Windows answers a refusal by trying other names, for hours.
+        trial = nearest / _scratch_name()
+        trial.touch(exist_ok=False)
+        trial.unlink()
     except OSError as error:
         raise PibBenchError(f"Cannot write to {folder}: {summarize(error)}.") from error
 
@@ -144,16 +155,30 @@ def slug(name: str) -> str:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` in one step once it is whole."""
     # Absolute, since Arrow takes a relative path with a colon for a URI.
-    scratch = path.absolute().with_name(f".{uuid.uuid4().hex}.tmp")
+    scratch = path.absolute().with_name(_scratch_name())
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
-        scratch.replace(path)
+        _replace(scratch, path)
     except OSError as error:
         raise PibBenchError(f"Cannot write {path}: {summarize(error)}.") from error
     finally:
         with suppress(OSError):
             scratch.unlink()
+
+
+def _scratch_name() -> str:
+    return f".{uuid.uuid4().hex}.tmp"
+
+
+def _replace(scratch: Path, path: Path) -> None:
+    """Rename, with patience: Windows refuses while a reader or a virus scanner has either file open."""
+    for pause in _REPLACE_PAUSES:
+        with suppress(PermissionError):
+            scratch.replace(path)
+            return
+        time.sleep(pause)
+    scratch.replace(path)
 
 
 def write_text(path: Path, text: str) -> None:

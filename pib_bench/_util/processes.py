@@ -6,10 +6,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import ParamSpec, TypeVar
 
 import loky
+import psutil
 
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, option
 
@@ -63,6 +64,9 @@ def _serve(parent: int, on_command_line: bool) -> None:
 
 
 def _exit_when_orphaned(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(1)
+    # Not `os.getppid`, which on Windows goes on naming a parent that has died.
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(parent)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(1)
     os._exit(1)
