@@ -31,6 +31,7 @@ nav:
   - Home: README.md
   - Use:
       - docs/evaluate.md
+      - docs/shortcuts.md
       - docs/own-data.md
       - docs/predict.md
       - docs/explain.md

@@ -34,6 +34,11 @@ if TYPE_CHECKING:
         TaskResult,
     )
     from pib_bench.schema.protocol import Protocol, load_protocol
+    from pib_bench.shortcuts.check_result import AccuracyGap, Check, PartitionAccuracy, WordFlips, WrongRow
+    from pib_bench.shortcuts.checking import check
+    from pib_bench.shortcuts.scan_result import Scan, ScanCandidate
+    from pib_bench.shortcuts.scanning import scan
+    from pib_bench.shortcuts.table_row import TableRow
 
 METRIC_PATH = str(Path(__file__).with_name("metric.py"))
 _PACKAGES = ("explain", "leaderboard")
@@ -63,9 +68,16 @@ _HOMES = {
         "TaskResult",
     ),
     "schema.protocol": ("Protocol", "load_protocol"),
+    "shortcuts.check_result": ("AccuracyGap", "Check", "PartitionAccuracy", "WordFlips", "WrongRow"),
+    "shortcuts.checking": ("check",),
+    "shortcuts.scan_result": ("Scan", "ScanCandidate"),
+    "shortcuts.scanning": ("scan",),
+    "shortcuts.table_row": ("TableRow",),
 }
 __all__ = [
     "METRIC_PATH",
+    "AccuracyGap",
+    "Check",
     "Correlation",
     "Correlations",
     "Entry",
@@ -73,6 +85,7 @@ __all__ = [
     "ModelInfo",
     "ModelPrediction",
     "OwnAudit",
+    "PartitionAccuracy",
     "PibBenchError",
     "PibScore",
     "PlannedRun",
@@ -81,12 +94,18 @@ __all__ = [
     "RateForecast",
     "RateResult",
     "RunRecord",
+    "Scan",
+    "ScanCandidate",
+    "TableRow",
     "Task",
     "TaskAudit",
     "TaskForecast",
     "TaskResult",
+    "WordFlips",
+    "WrongRow",
     "audit",
     "build",
+    "check",
     "evaluate",
     "explain",
     "leaderboard",
@@ -99,6 +118,7 @@ __all__ = [
     "read_entry",
     "report",
     "sample",
+    "scan",
     "training_set",
 ]
 

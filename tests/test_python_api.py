@@ -44,7 +44,7 @@ def test_evaluate_and_its_dry_run_take_the_same_arguments():
 
 
 @pytest.mark.parametrize(
-    "command", ["evaluate", "predict", "audit", *(f"explain {m}" for m in explain.METHODS)]
+    "command", ["evaluate", "predict", "audit", "scan", "check", *(f"explain {m}" for m in explain.METHODS)]
 )
 def test_each_flag_is_a_keyword_with_the_same_default(command):
     parameters = inspect.signature(FUNCTIONS[f"pib_bench.{command.replace(' ', '.')}"]).parameters

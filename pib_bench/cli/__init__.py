@@ -7,13 +7,15 @@ from typing import Annotated
 
 import typer
 
-from pib_bench.cli import audit, data, evaluate, explain, leaderboard, merge, predict, report
+from pib_bench.cli import audit, data, evaluate, explain, leaderboard, merge, predict, report, shortcuts
 from pib_bench.cli.lists import repeated
 from pib_bench.cli.single_options import SingleOptions
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
+    shortcuts.scan,
+    shortcuts.check,
     evaluate.evaluate,
     predict.predict,
     report.report,

@@ -29,7 +29,10 @@ def _show_own(found: "OwnAudit") -> None:
     # Imported here, so that --help answers at once.
     from pib_bench.reporting.own_data import partition_report
 
-    verdict = "Passed: every partition has enough rows, and no text has two labels or is in two folds."
+    verdict = (
+        "Passed: the shortcut is linked to the label, every partition has enough rows, "
+        "and no text has two labels or is in two folds."
+    )
     faults = [f"Fault: {fault}." for fault in found.faults]
     plain_console().print(partition_report(found.own), *(faults or [verdict]), sep="\n")
 

@@ -38,6 +38,7 @@ OWN_DATA = {
     "data": _own("A CSV, TSV, JSON, xlsx or Parquet file, a folder, or a Hub dataset.", "FILE_OR_ID"),
     "spurious_column": _own("A column that says where the shortcut holds.", "NAME"),
     "spurious_regex": _own("The shortcut holds where this is found in the text.", "REGEX"),
+    "spurious_in": _own("Search this column alone for the regex: one text of a pair, or any other.", "NAME"),
     "spurious_overlap": _own(
         "The shortcut holds where a pair's second text has no word that the first lacks."
     ),

@@ -61,6 +61,7 @@ def predict(
     positive: str | float | None = None,
     spurious_column: str | None = None,
     spurious_regex: str | None = None,
+    spurious_in: str | None = None,
     spurious_overlap: bool = False,
     spurious_function: Callable[..., object] | None = None,
     encoding: str | None = None,
@@ -88,6 +89,7 @@ def predict(
         positive: The label that the shortcut goes with. By default 1, true or yes.
         spurious_column: A column that says where the shortcut holds.
         spurious_regex: The shortcut holds where this is found in the text.
+        spurious_in: Search this column alone for `spurious_regex`: one text of a pair, or any other.
         spurious_overlap: The shortcut holds where a pair's second text has no word that the first lacks.
         spurious_function: The shortcut holds where this is true of the text, or of a pair's two texts.
         encoding: The file's encoding, such as `cp1252`. By default, UTF-8.

@@ -25,11 +25,16 @@ class OwnAudit:
     def faults(self) -> list[str]:
         conflicts = [" ".join(row.texts) for row in self.own.observations.conflicts]
         listed = {"whose text also has another label or mark": conflicts, "in more than one fold": self.leaks}
-        return self.own.shortages() + [
-            f"{count(len(texts), 'row')} {fault}, such as {texts[0][:200]!r}"
-            for fault, texts in listed.items()
-            if texts
-        ]
+        unlinked = [self.own.unlinked] if self.own.unlinked else []
+        return (
+            unlinked
+            + self.own.shortages()
+            + [
+                f"{count(len(texts), 'row')} {fault}, such as {texts[0][:200]!r}"
+                for fault, texts in listed.items()
+                if texts
+            ]
+        )
 
 
 def audit_own(source: Source) -> OwnAudit:

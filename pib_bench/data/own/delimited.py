@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from pib_bench.data.own.columns import TITLE_LINES, count_named, find_columns
-from pib_bench.data.own.source import MAX_FILE_BYTES
+from pib_bench.data.own.source import MAX_FILE_BYTES, Source
+from pib_bench.data.own.table import Table, placed
 from pib_bench.errors import PibBenchError
 
 _DELIMITERS = ",\t;|"
@@ -16,16 +17,25 @@ _DOUBLED_QUOTE = re.compile(r'[^\t]""')
 Record = tuple[int, list[str]]
 
 
-def read_delimited(lines: list[str], wanted: Sequence[str], origin: str) -> Iterator[Record]:
+def read_delimited(lines: list[str], source: Source, origin: str) -> Table:
+    start, delimiter, header = _find_header(lines, source.columns, origin)
+    rows = _rows(lines, start, delimiter, header, source, origin)
+    return Table(origin, placed(rows, origin, "line"), header)
+
+
+def _rows(
+    lines: list[str], start: int, delimiter: str, header: list[str], source: Source, origin: str
+) -> Iterator[Record]:
     """Yield each row's line number, and its cells in the wanted columns."""
-    start, delimiter, header = _find_header(lines, wanted, origin)
-    places = find_columns(wanted, header, origin)
+    places = find_columns(source.columns, header, origin)
     body = lines[start + 1 :]
     width = max(place for place, name in enumerate(header) if name.strip()) + 1
     if delimiter == "\t" and _is_unquoted(body, width):
         records: Iterator[Record] = enumerate((line.rstrip("\n").split("\t") for line in body), start + 2)
     else:
-        records = _quoted_records(body, delimiter, start + 2, origin, len(header), places[-1])
+        records = _quoted_records(
+            body, delimiter, start + 2, origin, len(header), places[source.text_columns]
+        )
     for number, cells in records:
         if any(cell.strip() for cell in cells[width:]):
             raise PibBenchError(

@@ -7,6 +7,7 @@ import io
 import lzma
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from pib_bench.data.own.delimited import read_delimited
 from pib_bench.data.own.frames import read_frame
 from pib_bench.data.own.json_records import read_json
 from pib_bench.data.own.source import MAX_FILE_BYTES, Source
-from pib_bench.data.own.table import Table, placed, require_row_limit
+from pib_bench.data.own.table import Table, require_row_limit
 from pib_bench.data.own.workbook import read_workbook
 from pib_bench.errors import PibBenchError, option, summarize
 
@@ -49,8 +50,8 @@ def read_file(path: Path, source: Source) -> Table:
     except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
         raise PibBenchError(f"Cannot read {path}: {summarize(error).rstrip('.')}.") from error
     if _text_suffix(path) in _JSON:
-        return Table(origin, read_json(lines, source.columns, origin))
-    return Table(origin, placed(read_delimited(lines, source.columns, origin), origin, "line"))
+        return read_json(lines, source.columns, origin)
+    return read_delimited(lines, source, origin)
 
 
 def _text_suffix(path: Path) -> str:
@@ -83,4 +84,5 @@ def _read_parquet(path: Path, source: Source) -> Table:
         require_row_limit(parquet.metadata.num_rows, str(path))
         names = parquet.schema_arrow.names
         wanted = [names[place] for place in find_columns(source.columns, names, str(path))]
-        return read_frame(parquet.read(columns=list(dict.fromkeys(wanted))), source, str(path))
+        table = read_frame(parquet.read(columns=list(dict.fromkeys(wanted))), source, str(path))
+    return replace(table, header=names)

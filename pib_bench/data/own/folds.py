@@ -35,6 +35,7 @@ class OwnRows:
     sizes: Counter[tuple[Fold, Partition]]
     observations: Observations
     notes: list[str]
+    unlinked: str | None = None
 
     def size(self, partition: Partition) -> int:
         return sum(self.sizes[fold, partition] for fold in FOLDS)
@@ -89,7 +90,7 @@ def load_own(source: Source) -> OwnRows:
             placed.append((fold, text, int(TRUTH[partition].t), partition))
     columns = dict(zip(("fold", "text", "label", "partition"), zip(*placed, strict=True), strict=True))
     rows = TaskRows(OwnTask(totals["t_only"]), pa.table(columns), digest(columns))
-    return OwnRows(rows, sizes, seen, [*table.notes, *positive.notes, *seen.notes(table)])
+    return OwnRows(rows, sizes, seen, [*table.notes, *positive.notes, *seen.notes(table)], positive.unlinked)
 
 
 def _group_names(rows: list[Observation]) -> list[str]:

@@ -28,6 +28,7 @@ def read_frame(data: Any, source: Source, origin: str) -> Table:
         )
     require_row_limit(len(data), origin)
     classes = {}
+    header = list(map(str, data.columns if isinstance(data, pandas.DataFrame) else data.column_names))
     if isinstance(data, pandas.DataFrame):
         chosen = (data.iloc[:, place] for place in find_columns(source.columns, list(data.columns), origin))
         columns = [column.astype(object).where(column.notna(), None).tolist() for column in chosen]
@@ -40,7 +41,9 @@ def read_frame(data: Any, source: Source, origin: str) -> Table:
         arrow = data.with_format("arrow")[:]
         columns = [arrow[name].to_pylist() for name in names]
         classes = declared_classes(data.features, source, origin)
-    return Table(origin, placed(enumerate(zip(*columns, strict=True), start=1), origin, "row"), classes)
+    return Table(
+        origin, placed(enumerate(zip(*columns, strict=True), start=1), origin, "row"), header, classes
+    )
 
 
 def choose_split(splits: Mapping[str, Split], source: Source, origin: str) -> Split:

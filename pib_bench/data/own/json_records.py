@@ -6,15 +6,26 @@ from typing import Any
 
 from pib_bench._util.files import json_objects
 from pib_bench.data.own.columns import find_column, find_columns
-from pib_bench.data.own.table import Record, placed
+from pib_bench.data.own.table import Table, placed
 from pib_bench.errors import PibBenchError, summarize
 
+# For each set of keys that a record has, the place of each wanted column.
+Layouts = dict[tuple[str, ...], list[int | None]]
 
-def read_json(lines: list[str], wanted: Sequence[str], origin: str) -> list[Record]:
+
+def read_json(lines: list[str], wanted: Sequence[str], origin: str) -> Table:
     """Return the wanted cells of each object. A key that one lacks is an empty cell, as a null is."""
-    if next(filter(None, map(str.strip, lines)), "").startswith("["):
-        return placed(_cells(_array(lines, origin), wanted, origin), origin, "record")
-    return placed(_cells(json_objects(lines, origin), wanted, origin), origin, "line")
+    is_array = next(filter(None, map(str.strip, lines)), "").startswith("[")
+    rows, unit = (_array(lines, origin), "record") if is_array else (json_objects(lines, origin), "line")
+    layouts: Layouts = {}
+    records = placed(_cells(rows, wanted, layouts, origin), origin, unit)
+    header = list(dict.fromkeys(key for keys in layouts for key in keys))
+    absent = [
+        column for n, column in enumerate(wanted) if all(found[n] is None for found in layouts.values())
+    ]
+    if layouts:
+        find_columns(absent, header, origin)
+    return Table(origin, records, header)
 
 
 def _array(lines: list[str], origin: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -29,15 +40,9 @@ def _array(lines: list[str], origin: str) -> Iterator[tuple[int, dict[str, Any]]
 
 
 def _cells(
-    rows: Iterable[tuple[int, dict[str, Any]]], wanted: Sequence[str], origin: str
+    rows: Iterable[tuple[int, dict[str, Any]]], wanted: Sequence[str], layouts: Layouts, origin: str
 ) -> Iterator[tuple[int, list[object]]]:
-    layouts: dict[tuple[str, ...], list[int | None]] = {}
     for number, row in rows:
         if (keys := tuple(row)) not in layouts:
             layouts[keys] = [find_column(column, keys, origin) for column in wanted]
         yield number, [None if place is None else row[keys[place]] for place in layouts[keys]]
-    absent = [
-        column for n, column in enumerate(wanted) if all(found[n] is None for found in layouts.values())
-    ]
-    if layouts:
-        find_columns(absent, list(dict.fromkeys(key for keys in layouts for key in keys)), origin)

@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+import numpy as np
+
 from pib_bench.data.own.source import Source
 from pib_bench.data.own.table import Table
 from pib_bench.data.own.values import as_label, label_items, label_likeness
@@ -18,7 +20,8 @@ class LabelColumn(NamedTuple):
     """Each record's label, of which those in `unlabelled` stand for none.
 
     `wanted` is the label that `positive` names. It has taken the place of those in `merged`: its other
-    spellings, and lists that hold it. `names` has the declared name of each class's number.
+    spellings, and lists that hold it. `names` has the declared name of each class's number, and
+    `spellings` the way that the table most often writes each label.
     """
 
     labels: list[str]
@@ -26,12 +29,21 @@ class LabelColumn(NamedTuple):
     wanted: str | None
     merged: list[str]
     names: dict[str, str]
+    spellings: dict[str, str]
+
+    def name(self, label: str) -> str:
+        """Return a label as its user knows it. Given as `positive`, that names the same label."""
+        return self.names.get(label) or self.spellings.get(label, label)
 
 
 def read_labels(table: Table, source: Source) -> LabelColumn:
     cells = [cells[source.text_columns] for _, cells in table.records]
     decimal_comma = any(isinstance(cell, str) and cell.strip() in ("0,000", "-1,000") for cell in cells)
     labels = [as_label(cell, decimal_comma) for cell in cells]
+    written = Counter(
+        (label, str(cell).strip()) for label, cell in zip(labels, cells, strict=True) if np.isscalar(cell)
+    )
+    spellings = {label: text for (label, text), _ in sorted(written.items(), key=lambda item: item[::-1])}
     names = {str(n): name for n, name in enumerate(table.classes.get(source.label_column, []))}
     numbers = {as_label(name): number for number, name in names.items()}
     # A text file under a dataset's card may hold the classes' names in place of their numbers.
@@ -50,7 +62,7 @@ def read_labels(table: Table, source: Source) -> LabelColumn:
         labels = [wanted if label in same else label for label in labels]
     counts = Counter(label for label in labels if label and (label not in _MISSING or label == wanted))
     unlabelled = {*_MISSING, *(["-1"] if names or _marks_unlabelled(counts) else [])}
-    return LabelColumn(labels, unlabelled - {wanted or ""}, wanted, sorted(same), names)
+    return LabelColumn(labels, unlabelled - {wanted or ""}, wanted, sorted(same), names, spellings)
 
 
 def _marks_unlabelled(counts: Counter[str]) -> bool:

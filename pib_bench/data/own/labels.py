@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from scipy.stats import fisher_exact
@@ -16,32 +16,48 @@ from pib_bench.data.own.values import are_yes_and_no, as_label, as_truth
 from pib_bench.errors import PibBenchError, option
 
 _SIGNIFICANT = 0.05
+# In a large table nearly any word is linked to a label beyond chance, though by too little to be of use.
+LEAST_ODDS_RATIO = 1.25
 _RESEMBLANCE = 0.8
 _SHOWN_LABELS = 6
 
 
 class Positive(NamedTuple):
+    """`unlinked` says why, if the shortcut does not go with the label at all."""
+
     label: str
     notes: list[str]
+    unlinked: str | None
 
 
-def choose_positive(seen: Observations, column: LabelColumn, table: Table, source: Source) -> Positive:
-    rows = seen.kept
-    counts = Counter(row.label for row in rows)
-    names = {label: column.names.get(label, label) for label in counts}
+def list_labels(seen: Observations, column: LabelColumn, table: Table) -> str:
+    """List the commonest labels with their counts. A table with fewer than two is refused."""
+    counts = Counter(row.label for row in seen.kept)
     listed = ", ".join(
-        f"{names[label][:40]!r} ({size:,})" for label, size in counts.most_common(_SHOWN_LABELS)
+        f"{column.name(label)[:40]!r} ({size:,})" for label, size in counts.most_common(_SHOWN_LABELS)
     ) + (f" and {len(counts) - _SHOWN_LABELS:,} more" if len(counts) > _SHOWN_LABELS else "")
     if len(counts) < 2:
         lack = f"{table.origin} needs rows with two labels, and has {listed or 'no rows'}."
         raise PibBenchError(" ".join([lack, *(note.removeprefix("Warning: ") for note in seen.notes(table))]))
+    return listed
+
+
+def require_one_spelling(labels: Collection[str], column: LabelColumn, table: Table) -> None:
+    """Refuse labels such as `yes` beside `1`, where that bears on which rows are positive."""
     for truth in (True, False) if column.wanted is None else {as_truth(column.wanted)} - {None}:
         # Where -1 is kept beside 0, it is a class of its own.
-        alike = sorted(label for label in counts if as_truth(label) is truth and label != "-1")
+        alike = sorted(label for label in labels if as_truth(label) is truth and label != "-1")
         if len(alike) > 1 and column.wanted != "-1":
             raise PibBenchError(
                 f"{table.origin} has both {alike[0]!r} and {alike[1]!r} as labels. Spell each label one way."
             )
+
+
+def choose_positive(seen: Observations, column: LabelColumn, table: Table, source: Source) -> Positive:
+    rows, listed = seen.kept, list_labels(seen, column, table)
+    counts = Counter(row.label for row in rows)
+    names = {label: column.name(label) for label in counts}
+    require_one_spelling(counts, column, table)
     if len(counts) > 2 and source.positive is None:
         choice = f"Name one with {option('positive')}, to set it against the rest."
         rare = _rare_labels(rows, names, table)
@@ -65,7 +81,9 @@ def choose_positive(seen: Observations, column: LabelColumn, table: Table, sourc
         f"{names[label]!r} is on {link.with_s:.0%} of the rows with the shortcut "
         f"and {link.without:.0%} of the others"
     )
-    notes = [f"The positive label {shares}."]
+    doubt = "within chance" if not link.direction else "slight" if link.is_slight else None
+    notes = [f"The positive label {shares}." + (f" That difference is {doubt}." if doubt else "")]
+    unlinked = doubt and f"the shortcut does not go with the label: {shares}, a difference that is {doubt}"
     if merged := column.merged:
         shown = ", ".join(repr(other[:40]) for other in merged[:_SHOWN_LABELS])
         notes.append(f"Its other spellings, and lists that hold it, are positive too, such as {shown}.")
@@ -83,7 +101,7 @@ def choose_positive(seen: Observations, column: LabelColumn, table: Table, sourc
         if source.positive is None:
             raise PibBenchError(f"{contrary}, or {option('positive', names[label])} to go on all the same.")
         notes[0] = f"Warning: {contrary}."
-    return Positive(label, notes)
+    return Positive(label, notes, unlinked)
 
 
 def _rare_labels(rows: Sequence[Observation], names: dict[str, str], table: Table) -> list[str]:
@@ -101,12 +119,16 @@ def _rare_labels(rows: Sequence[Observation], names: dict[str, str], table: Tabl
 
 def _lookalikes(positive: str, names: dict[str, str]) -> list[str]:
     """Warn of words that may be the positive label, mistyped. Numbered classes resemble each other anyway."""
-    words = [name for label, name in names.items() if label != positive and not any(map(str.isdigit, name))]
-    if not (close := difflib.get_close_matches(names[positive], words, cutoff=_RESEMBLANCE)):
+    words = {
+        name.casefold(): name
+        for label, name in names.items()
+        if label != positive and not any(map(str.isdigit, name))
+    }
+    if not (close := difflib.get_close_matches(names[positive].casefold(), words, cutoff=_RESEMBLANCE)):
         return []
     return [
         f"Warning: These resemble {names[positive]!r} and count as negative: "
-        f"{', '.join(repr(word[:40]) for word in close)}. Respell any that mean the same."
+        f"{', '.join(repr(words[word][:40]) for word in close)}. Respell any that mean the same."
     ]
 
 
@@ -116,6 +138,15 @@ class _Link(NamedTuple):
     with_s: float
     without: float
     direction: int
+
+    @property
+    def is_slight(self) -> bool:
+        return not raises_odds(max(self.with_s, self.without), min(self.with_s, self.without))
+
+
+def raises_odds(with_cue: float, without: float) -> bool:
+    """Does a cue raise a label's odds by enough to matter? Both are the label's share of some rows."""
+    return with_cue > without and with_cue * (1 - without) >= LEAST_ODDS_RATIO * without * (1 - with_cue)
 
 
 def _link(rows: Sequence[Observation], label: str) -> _Link:

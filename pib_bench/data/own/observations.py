@@ -54,7 +54,8 @@ def observe(table: Table, column: LabelColumn, source: Source) -> Observations:
         if all(texts) and label in column.unlabelled:
             unlabelled[label].append(place)
         elif all(texts) and label:
-            candidates.append(Candidate(texts, label, cells[-1], place))
+            mark = None if source.mark_column is None else cells[source.text_columns + 1]
+            candidates.append(Candidate(texts, label, mark, place))
         elif any((*texts, label)):
             incomplete.append(place)
     alike: dict[tuple[str, ...], list[Observation]] = defaultdict(list)

@@ -83,7 +83,8 @@ def _read_files(paths: list[Path], features: Any, source: Source, origin: str) -
     classes = tables[0].classes | (declared_classes(features, source, origin) if features else {})
     shown = ", ".join(map(str, paths[:_SHOWN_FILES])) + (" and more" if paths[_SHOWN_FILES:] else "")
     records = [record for table in tables for record in table.records]
-    return Table(origin, records, classes, [f"Read {count(len(paths), 'file')}: {shown}."])
+    header = [name for name in tables[0].header if all(name in table.header for table in tables)]
+    return Table(origin, records, header, classes, [f"Read {count(len(paths), 'file')}: {shown}."])
 
 
 @contextmanager

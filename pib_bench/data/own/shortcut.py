@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pib_bench.data.own import regex_search
 from pib_bench.data.own.source import Source
 from pib_bench.data.own.table import Place, Table
-from pib_bench.data.own.values import are_yes_and_no, as_label, as_truth, plainly_typed
+from pib_bench.data.own.values import are_yes_and_no, as_label, as_truth, as_value, plainly_typed
 from pib_bench.errors import PibBenchError, option, summarize
 
 _WORD = re.compile(r"\w+")
@@ -24,32 +24,37 @@ class Candidate(NamedTuple):
 
 
 def find_shortcut(rows: Sequence[Candidate], table: Table, source: Source) -> list[bool]:
+    """Say of each row whether the shortcut holds. Where the source names none, it holds nowhere."""
+    classes = table.classes.get(source.mark_column or "", [])
     if source.spurious_overlap:
-        return [_overlaps(*row.texts) for row in rows]
+        return [overlaps(*row.texts) for row in rows]
     if source.spurious_regex is not None:
-        return _matches(source.spurious_regex, rows)
+        searched = [
+            row.texts if source.spurious_in is None else [as_value(row.mark, classes)] for row in rows
+        ]
+        return matches(source.spurious_regex, searched)
     if source.spurious_function is not None:
         return [_called(source.spurious_function, row) for row in rows]
-    classes = table.classes.get(source.spurious_column or "", [])
+    if source.spurious_column is None:
+        return [False] * len(rows)
     # Such names say more than their order, which may put yes first.
     names = {str(n): as_label(name) for n, name in enumerate(classes)} if are_yes_and_no(classes) else {}
     return [_marked(row, names) for row in rows]
 
 
-def _overlaps(first: str, second: str) -> bool:
+def overlaps(first: str, second: str) -> bool:
     """Has the second text no word that the first lacks? That is the lexical overlap heuristic of HANS."""
     return set(_WORD.findall(second.casefold())) <= set(_WORD.findall(first.casefold()))
 
 
-def _matches(expression: str, rows: Sequence[Candidate]) -> list[bool]:
+def matches(expression: str, rows: Sequence[Sequence[str]]) -> list[bool]:
+    """Say of each row whether a regular expression is in any of its texts, as written or plainly typed."""
     try:
         pattern = re.compile(expression)
     except (re.error, OverflowError, RecursionError, TypeError, ValueError) as error:
         raise PibBenchError(f"{option('spurious_regex')} is not a regular expression: {error}.") from error
     try:
-        return regex_search.search(
-            pattern, [list({*row.texts, *map(plainly_typed, row.texts)}) for row in rows]
-        )
+        return regex_search.search(pattern, [list({*texts, *map(plainly_typed, texts)}) for texts in rows])
     except TimeoutError as error:
         raise PibBenchError(
             f"{option('spurious_regex', expression)} was stopped after {regex_search.SECONDS:g} s. "

@@ -14,6 +14,8 @@ MAX_TEXT_CHARACTERS = 100_000
 
 @dataclass(frozen=True)
 class Source:
+    """The data options. `other_columns` is none of them: a command sets it, to read more of the table."""
+
     data: Any
     text_column: str = "text"
     pair_column: str | None = None
@@ -21,20 +23,27 @@ class Source:
     positive: str | float | None = None
     spurious_column: str | None = None
     spurious_regex: str | None = None
+    spurious_in: str | None = None
     spurious_overlap: bool = False
     spurious_function: Callable[..., object] | None = None
     encoding: str = "utf-8"
     data_config: str | None = None
     data_split: str | None = None
+    other_columns: tuple[str, ...] = ()
 
     @property
     def text_columns(self) -> int:
         return 1 if self.pair_column is None else 2
 
     @property
+    def mark_column(self) -> str | None:
+        """The column that marks the shortcut, or is searched for it."""
+        return self.spurious_in if self.spurious_column is None else self.spurious_column
+
+    @property
     def columns(self) -> list[str]:
-        named = (self.text_column, self.pair_column, self.label_column, self.spurious_column)
-        return [name for name in named if name is not None]
+        named = (self.text_column, self.pair_column, self.label_column, self.mark_column)
+        return [*(name for name in named if name is not None), *self.other_columns]
 
 
 class OwnTask(Task):
@@ -52,7 +61,7 @@ class OwnTask(Task):
         return self._t_only_rows > 0
 
 
-def source_of(keywords: Mapping[str, Any]) -> Source | None:
+def source_of(keywords: Mapping[str, Any], needs_shortcut: bool = True) -> Source | None:
     """Pick the data options out of a public function's keywords. None where built-in tasks are meant."""
     options = {field.name: keywords.get(field.name) for field in fields(Source)}
     # False is a label, but for a flag it means that the flag was not given.
@@ -70,7 +79,9 @@ def source_of(keywords: Mapping[str, Any]) -> Source | None:
             f"{option('data')} takes the place of {option('tasks')} and {option('task_dir')}. "
             "Give one or the other."
         )
-    if sum(name.startswith("spurious_") for name in given) != 1:
+    if "spurious_in" in given and "spurious_regex" not in given:
+        raise PibBenchError(f"{option('spurious_in')} says where to search for {option('spurious_regex')}.")
+    if needs_shortcut and sum(name.startswith("spurious_") for name in given.keys() - {"spurious_in"}) != 1:
         ways = ["column", "regex", "overlap", *([] if ON_COMMAND_LINE.get() else ["function"])]
         *some, last = (option(f"spurious_{way}") for way in ways)
         raise PibBenchError(f"Name the shortcut in one way: {', '.join(some)} or {last}.")

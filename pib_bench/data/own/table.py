@@ -25,10 +25,14 @@ Record = tuple[Place, Sequence[object]]
 
 @dataclass(frozen=True)
 class Table:
-    """Records with a cell for each of the source's columns. `classes` has the names that one declares."""
+    """Records with a cell for each of the source's columns. `classes` has the names that one declares.
+
+    `header` names every column that the data has, wanted or not.
+    """
 
     origin: str
     records: list[Record]
+    header: list[str]
     classes: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 

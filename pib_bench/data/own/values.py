@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -32,6 +32,16 @@ def as_text(cell: object, place: str) -> str:
         raise PibBenchError(f"{place}: a text is over the limit of {MAX_TEXT_CHARACTERS:,} characters.")
     if re.search("[\ud800-\udfff]", text):
         raise PibBenchError(f"{place}: a text holds half of a character, which no tokenizer takes.")
+    return _tidy(text)
+
+
+def as_value(cell: object, classes: Sequence[str] = ()) -> str:
+    """Return any cell as a text to search, which is a class's name if its column declares `classes`."""
+    text = "" if _is_missing(cell) else _tidy(str(cell))
+    return _tidy(classes[int(text)]) if classes and text.isdecimal() and int(text) < len(classes) else text
+
+
+def _tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.replace(PAIR_SEPARATOR, " ").replace("\r\n", "\n")).strip()
 
 

@@ -33,7 +33,7 @@ def read_workbook(path: Path, source: Source) -> Table:
     rows = (
         (n, [cells[place] for place in places]) for n, cells in enumerate(body, start + 2) if cells != header
     )
-    return Table(str(path), placed(rows, origin, "row"))
+    return Table(str(path), placed(rows, origin, "row"), list(map(str, header)))
 
 
 def _sheets(path: Path) -> dict[str, list[list[object]]]:

@@ -1,0 +1,120 @@
+"""Which of a table's labels each of a classifier's stands for. Nothing is assumed without saying so."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pib_bench.data.own.values import as_label, as_truth, label_likeness
+from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, option
+
+_UNNAMED = re.compile(r"LABEL_(\d+)", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?")
+_SHOWN = 6
+
+
+class LabelMap(NamedTuple):
+    """`yours` has a label's name for each of the classifier's, or None where the table has no such class."""
+
+    yours: list[str | None]
+    by_number: bool
+    notes: list[str]
+
+
+def label_key(name: object) -> str:
+    """Return one key for every spelling of a label."""
+    return label_likeness(as_label(name))
+
+
+def map_labels(
+    theirs: Sequence[str], yours: Mapping[str, str], given: Mapping[Any, Any] | None, of_model: bool
+) -> LabelMap:
+    """Match by what was given, then by name, and then by number.
+
+    Args:
+        theirs: A model's labels in the order of its outputs, or the values in a column of predictions.
+        yours: The name of each label of the table. A declared class goes by its number.
+        given: The user's `label_map`.
+        of_model: Whether `theirs` are a model's.
+    """
+    owner = "the model's labels" if of_model else "the predictions"
+    by_name = {label_key(name): name for name in yours.values()}
+    numbers = [str(place) if of_model else _number_in(name) for place, name in enumerate(theirs)]
+    named = {place: by_name[key] for place, name in enumerate(theirs) if (key := label_key(name)) in by_name}
+    found: dict[int, str | None] = {**named, **_given(theirs, yours, given or {}, of_model, owner)}
+
+    def is_settled() -> bool:
+        rest = [name for place, name in enumerate(theirs) if place not in found]
+        # A stray number among predictions is likelier a score, or a count from 1, than another class.
+        may_be_classes = of_model or not any(_NUMBER.fullmatch(name) for name in rest)
+        return not rest or (may_be_classes and set(yours.values()) <= set(found.values()))
+
+    by_number = not given and not is_settled() and _numbers_fit(theirs, numbers, yours, named, of_model)
+    if by_number:
+        found = {place: yours.get(number) for place, number in enumerate(numbers)}
+    elif not is_settled():
+        first = next(name for place, name in enumerate(theirs) if place not in found)
+        target = next((name for name in yours.values() if name not in found.values()), "")
+        example = option("label_map", f"{first}={target}" if ON_COMMAND_LINE.get() else {first: target})
+        raise PibBenchError(
+            f"Cannot tell which of your labels ({_listed(yours.values())}) {owner} ({_listed(theirs)}) "
+            f"stand for. Say it for each, in the form {example}."
+        )
+    result = [found.get(place) for place in range(len(theirs))]
+    how = "as you gave them" if given else "by number, since the names differ" if by_number else "by name"
+    pairs = [f"{one!r} is {other!r}" for one, other in zip(theirs, result, strict=True) if other is not None]
+    notes = [f"Matched {owner} to yours {how}: {_listed(pairs, quote=False)}."]
+    if extra := [name for name, label in zip(theirs, result, strict=True) if label is None]:
+        notes.append(f"Warning: No row has the label {_listed(extra)}, so such a prediction is always wrong.")
+    if lacking := [name for name in yours.values() if name not in result]:
+        notes.append(f"Warning: None of {owner} is {_listed(lacking)}, so such a row is always wrong.")
+    return LabelMap(result, by_number, notes)
+
+
+def _number_in(name: str) -> str:
+    return unnamed[1] if (unnamed := _UNNAMED.fullmatch(name)) else as_label(name)
+
+
+def _numbers_fit(
+    theirs: Sequence[str], numbers: list[str], yours: Mapping[str, str], named: dict[int, str], of_model: bool
+) -> bool:
+    """Do both sides count the same classes from 0, with no name that says otherwise?"""
+    if of_model:
+        same = {numbers[0], numbers[-1]} <= yours.keys() <= set(numbers)
+    else:
+        same = "0" in yours and set(numbers) <= yours.keys()
+    if not same or any(yours.get(numbers[place]) != name for place, name in named.items()):
+        return False
+    truths = (
+        {as_truth(as_label(name)), as_truth(as_label(yours.get(number)))}
+        for name, number in zip(theirs, numbers, strict=True)
+    )
+    return len(yours) > 2 or {True, False} not in truths
+
+
+def _given(
+    theirs: Sequence[str], yours: Mapping[str, str], given: Mapping[Any, Any], of_model: bool, owner: str
+) -> dict[int, str | None]:
+    if not isinstance(given, Mapping):
+        raise PibBenchError(f"{option('label_map')} is a dict, not a {type(given).__name__}.")
+    targets = {**yours, **{label_key(name): name for name in yours.values()}}
+    found: dict[int, str | None] = {}
+    for source, target in given.items():
+        places = [place for place, name in enumerate(theirs) if label_key(name) == label_key(source)] or [
+            place for place in range(len(theirs)) if of_model and str(place) == str(source)
+        ]
+        # A column need not hold every label that its model could have given.
+        if of_model and not places:
+            raise PibBenchError(f"{option('label_map')} names {source!r}, but {owner} are {_listed(theirs)}.")
+        if (key := label_key(target)) and key not in targets:
+            raise PibBenchError(
+                f"{option('label_map')} names {target!r}, but your labels are {_listed(yours.values())}."
+            )
+        if found.keys() & places:
+            raise PibBenchError(f"{option('label_map')} names {source!r} twice.")
+        found |= dict.fromkeys(places, targets.get(key))
+    return found
+
+
+def _listed(names: Iterable[str], quote: bool = True) -> str:
+    items = [repr(name[:40]) if quote else name for name in names]
+    return ", ".join(items[:_SHOWN]) + (f" and {len(items) - _SHOWN:,} more" if items[_SHOWN:] else "")
