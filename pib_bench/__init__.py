@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pib_bench.errors import PibBenchError
     from pib_bench.evaluation.evaluation import Evaluation, evaluate
     from pib_bench.evaluation.merging import merge
+    from pib_bench.evaluation.series import evaluate_each
     from pib_bench.forecast.prediction import ModelPrediction, Prediction, predict
     from pib_bench.forecast.task_forecast import RateForecast, TaskForecast
     from pib_bench.metric import PibScore
@@ -46,6 +47,7 @@ _HOMES = {
     "data.tasks": ("list_tasks",),
     "errors": ("PibBenchError",),
     "evaluation.evaluation": ("Evaluation", "evaluate"),
+    "evaluation.series": ("evaluate_each",),
     "evaluation.merging": ("merge",),
     "forecast.prediction": ("ModelPrediction", "Prediction", "predict"),
     "forecast.task_forecast": ("RateForecast", "TaskForecast"),
@@ -88,6 +90,7 @@ __all__ = [
     "audit",
     "build",
     "evaluate",
+    "evaluate_each",
     "explain",
     "leaderboard",
     "list_tasks",

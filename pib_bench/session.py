@@ -56,7 +56,9 @@ class Session:
         executor = choose_executor(keywords.get("executor", "local"), keywords["device"])
         spec = model_spec(keywords)
         precision = choose_precision(keywords.get("precision", "float32"), spec.name, executor.own_device)
-        spec = replace(spec, precision=precision, truncate=bool(selection.own), frozen=frozen)
+        spec = replace(
+            spec, precision=precision, truncate=bool(selection.own), frozen=frozen or spec.prompted
+        )
         return cls(spec, selection, executor, keywords.get("workers"))
 
     @classmethod
@@ -126,7 +128,7 @@ class Session:
             damage=SafetensorError,
         )
         tokenized = TokenizedJob.of(job, self.backbone, learning_rate)
-        key = run_key(self.backbone.info, job.content_hash(), learning_rate)
+        key = run_key(self.backbone.info, job.input_hash(self.backbone), learning_rate)
         if (weights := store.get(key)) is None:
             store.require_writable()
             _log.info("Fine-tuning %s on %s...", self.backbone.info.name, job.id.task)

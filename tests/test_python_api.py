@@ -41,6 +41,11 @@ def test_every_class_says_what_it_is_and_every_name_is_in_the_reference():
 
 def test_evaluate_and_its_dry_run_take_the_same_arguments():
     assert inspect.signature(evaluate).parameters == inspect.signature(pib_bench.Evaluation).parameters
+    one, each = (
+        dict(inspect.signature(function).parameters) for function in (evaluate, pib_bench.evaluate_each)
+    )
+    assert one.keys() ^ each.keys() == {"model", "models", "revision", "revisions", "tokenizer"}
+    assert all(one[name] == each[name] for name in one.keys() & each.keys())
 
 
 @pytest.mark.parametrize(

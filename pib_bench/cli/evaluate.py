@@ -4,14 +4,24 @@ import sys
 from typing import Any
 
 import pib_bench
-from pib_bench.cli.options import OWN_DATA, Option, with_options
+from pib_bench.cli.options import OWN_DATA, REQUIRED, SHARED, Option, with_options
 
 
 @with_options(
     "model revision protocol seeds tasks task_dir output overwrite device workers random_init "
-    "trust_remote_code vectors lora",
+    "trust_remote_code vectors mode lora",
+    model=Option(
+        list[str], REQUIRED, f"{SHARED['model'].help} Repeat it, or name a Trainer's folder.", "ID_OR_DIR"
+    ),
+    revision=Option(list[str], None, f"{SHARED['revision'].help} Repeat it to compare several."),
+    mode=Option(str, "finetune", "finetune, or prompt to put the training rows into the context."),
     seeds=Option(list[int], None, "Add seeds to the protocol's own, as in --seeds 2 3.", "N..."),
-    output=Option(str, None, "The entry to write or resume. By default, one in results/.", "FILE"),
+    output=Option(
+        str,
+        None,
+        "The entry to write or resume. By default, one in results/. For several models, a folder.",
+        "FILE",
+    ),
     precision=Option(str, "auto", "auto, float32 or bfloat16."),
     executor=Option(str, "local", "local, or ray for a Ray cluster."),
     shard=Option(str, None, "Do the Kth of N parts, for `pib-bench merge` to join.", "K/N"),
@@ -20,13 +30,22 @@ from pib_bench.cli.options import OWN_DATA, Option, with_options
 )
 def evaluate(**options: Any) -> None:
     """Run the MDL probes and the rate sweep, and write a leaderboard entry."""
-    dry_run = options.pop("dry_run")
-    evaluation = pib_bench.Evaluation(**options)
-    if dry_run:
-        evaluation.show()
-        return
+    # Imported here, so that --help answers at once.
+    from pib_bench.evaluation.checkpoints import checkpoints_of
+    from pib_bench.evaluation.series import evaluations
+
+    dry_run, models, revisions = (options.pop(name) for name in ("dry_run", "model", "revision"))
     try:
-        evaluation.run()
+        if models == checkpoints_of(models[0]) and len(revisions or []) <= 1:
+            evaluation = pib_bench.Evaluation(
+                models[0], revision=revisions[0] if revisions else None, **options
+            )
+            (evaluation.show if dry_run else evaluation.run)()
+        elif dry_run:
+            for _, evaluation in evaluations(options | {"models": models, "revisions": revisions}):
+                evaluation.show()
+        else:
+            pib_bench.evaluate_each(models, revisions=revisions, **options)
     except KeyboardInterrupt:
         print("Stopped. Finished runs are kept: run the same command to go on.", file=sys.stderr)
         raise

@@ -10,8 +10,8 @@ from pib_bench.runs.job import Job
 from pib_bench.runs.plan import Plan
 from pib_bench.runs.tokenized import TokenizedJob
 from pib_bench.training.attempt import within_memory
-from pib_bench.training.learner import DivergedError, Learner, Setup
-from pib_bench.training.loop import batches, fit
+from pib_bench.training.learner import DivergedError, Setup
+from pib_bench.training.loop import batches, fit, new_learner
 from pib_bench.training.threads import on_threads
 
 _TIMED_STEPS = 4
@@ -35,7 +35,7 @@ def _seconds_per_token(backbone: Backbone, job: Job) -> float:
     """Time a few training steps, of which nothing is kept."""
 
     def timed_steps(setup: Setup) -> float:
-        learner = Learner(setup, _TIMED_STEPS + 1)
+        learner = new_learner(setup, _TIMED_STEPS + 1)
         if not learner.step(first).isfinite():
             raise DivergedError
         started = time.perf_counter()

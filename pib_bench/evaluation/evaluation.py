@@ -1,6 +1,7 @@
 """An evaluation from start to entry."""
 
 import logging
+import os
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -14,11 +15,14 @@ from pib_bench.data.rows import load_rows
 from pib_bench.data.selection import select
 from pib_bench.data.tasks import Patterns, find_task
 from pib_bench.errors import PibBenchError, option
+from pib_bench.evaluation.checkpoints import checkpoints_of
 from pib_bench.evaluation.environment import describe_environment, warn_of_unreleased
 from pib_bench.evaluation.estimate import estimate_seconds
 from pib_bench.evaluation.progress import Reporter, Tracker
 from pib_bench.evaluation.shrink import shrink
 from pib_bench.evaluation.versions import begun_versions
+from pib_bench.models.given import Model, Tokenizer
+from pib_bench.models.loading import model_name
 from pib_bench.reporting.own_data import partition_report
 from pib_bench.runs.calibration import calibration_runs
 from pib_bench.runs.entry_file import (
@@ -39,8 +43,9 @@ _log = logging.getLogger(__name__)
 
 
 def evaluate(
-    model: StrPath,
+    model: Model,
     *,
+    tokenizer: Tokenizer = None,
     revision: str | None = None,
     protocol: StrPath | Protocol = "quick",
     seeds: int | Iterable[int] | None = None,
@@ -54,6 +59,7 @@ def evaluate(
     random_init: bool = False,
     trust_remote_code: bool = False,
     vectors: StrPath | None = None,
+    mode: str = "finetune",
     lora: bool = False,
     precision: str = "auto",
     executor: str = "local",
@@ -75,7 +81,8 @@ def evaluate(
     """Run the probes and the sweep on a model, and write its entry. Finished runs are reused.
 
     Args:
-        model: A Hub id, a local folder, or `lstm`.
+        model: A Hub id, a local folder, `lstm`, or a Transformers model in memory, which is left untouched.
+        tokenizer: The tokenizer of a model in memory.
         revision: A branch, tag or commit of the model.
         protocol: A built-in protocol, such as `quick` or `quick@1`, a TOML file, or a `Protocol`. A name
             alone is the latest version, unless an entry of an earlier one is there to resume.
@@ -90,6 +97,7 @@ def evaluate(
         random_init: Use the architecture without its pretrained weights.
         trust_remote_code: Run code that comes with the model.
         vectors: Frozen word vectors for `lstm`, such as GloVe's: a file or a Hub repository.
+        mode: `finetune`, or `prompt` to put the training rows into a language model's context.
         lora: Train adapters in place of every weight.
         precision: `float32` or `bfloat16`. `auto` takes the latter on a GPU that has it.
         executor: `local`, or `ray` for a Ray cluster.
@@ -135,8 +143,9 @@ class Evaluation:
 
     def __init__(
         self,
-        model: StrPath,
+        model: Model,
         *,
+        tokenizer: Tokenizer = None,
         revision: str | None = None,
         protocol: StrPath | Protocol = "quick",
         seeds: int | Iterable[int] | None = None,
@@ -150,6 +159,7 @@ class Evaluation:
         random_init: bool = False,
         trust_remote_code: bool = False,
         vectors: StrPath | None = None,
+        mode: str = "finetune",
         lora: bool = False,
         precision: str = "auto",
         executor: str = "local",
@@ -169,11 +179,13 @@ class Evaluation:
         data_split: str | None = None,
     ) -> None:
         keywords = dict(locals())
+        if isinstance(model, str | os.PathLike) and checkpoints_of(str(model)) != [str(model)]:
+            raise PibBenchError(f"{model} stands for checkpoints. Give it to `pib_bench.evaluate_each`.")
         part, latest = Shard.parse(shard), load_protocol(protocol)
         require_saving(output, save)
         path = output_file(DEFAULT_FOLDER / "entry.json" if output is None else output) if save else None
         named = None if output is None else path
-        begun = begun_versions(protocol, str(model), named) if save and not overwrite else {}
+        begun = begun_versions(protocol, model_name(model), named) if save and not overwrite else {}
         self._reporter = Reporter(quiet)
         for version in (*{found.version: found for found in begun.values()}.values(), latest):
             reports = self._prepare(keywords, version.with_seeds(() if seeds is None else seeds), part)
@@ -202,7 +214,7 @@ class Evaluation:
     def _prepare(self, keywords: dict[str, Any], protocol: Protocol, shard: Shard) -> list[RenderableType]:
         """Open the model and plan its runs under a protocol. Returns what to tell of a user's table."""
         selection = select(keywords, default=protocol.tasks)
-        _log.info("Loading %s and the data...", keywords["model"])
+        _log.info("Loading %s and the data...", model_name(keywords["model"]))
         self._session = session = Session.open(keywords, selection)
         model = session.backbone.info
         warn_of_unreleased(session.rows)
@@ -210,6 +222,12 @@ class Evaluation:
         if selection.own:
             protocol, shrunk = shrink(protocol, model.kind, selection.own)
             reports = [partition_report(selection.own), *([shrunk] if shrunk else [])]
+        if model.prompted:
+            # Imported here, since Transformers takes seconds to load and the LSTM does without it.
+            from pib_bench.evaluation.context_window import fit_context
+
+            protocol, cut = fit_context(protocol, session.backbone, session.rows)
+            reports += [cut] if cut else []
         dataset = describe_dataset(session.rows)
         extra = {run.task for run, _ in calibration_runs(protocol, model.kind)} - dataset.tasks.keys()
         calibration_rows = load_rows([find_task(name, keywords["task_dir"]) for name in extra])

@@ -67,7 +67,8 @@ class Reporter(Printer):
         width = max(map(len, entry.dataset.tasks))
         for name, result in entry.tasks.items():
             if not self._shown:
-                self._print_above_bar(f"Learning rate: {entry.learning_rate:g}\n")
+                if not entry.model.prompted:
+                    self._print_above_bar(f"Learning rate: {entry.learning_rate:g}\n")
                 self._print_above_bar(task_heading(entry.protocol.rates, width))
             if name not in self._shown:
                 self._shown.add(name)

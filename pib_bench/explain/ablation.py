@@ -21,6 +21,7 @@ from pib_bench.explain.carriers import Sentence, Shares, carrier_notes, shares_o
 from pib_bench.explain.classifier import TunedClassifier
 from pib_bench.explain.fine_tuning import FineTuning, TunedExplanation
 from pib_bench.models.backbone import TRIAL_TEXT, Backbone
+from pib_bench.models.given import Model, Tokenizer
 from pib_bench.schema.partitions import Partition
 from pib_bench.schema.protocol import Protocol
 from pib_bench.schema.scoring import score, tally
@@ -98,10 +99,11 @@ class Heads(TunedExplanation):
 
 
 def heads(
-    model: StrPath,
+    model: Model,
     task: Patterns = None,
     *,
     rows: int = 25,
+    tokenizer: Tokenizer = None,
     revision: str | None = None,
     task_dir: StrPath | None = None,
     rate: float = 0,
@@ -121,9 +123,10 @@ def heads(
     """Fine-tune a model, and switch off each of its attention heads in turn.
 
     Args:
-        model: A Hub id, a local folder, or `lstm`.
+        model: A Hub id, a local folder, `lstm`, or a Transformers model in memory, which is left untouched.
         task: One task's name. By default, `sva-base-lexical`.
         rows: How many test rows of each partition to use.
+        tokenizer: The tokenizer of a model in memory.
         revision: A branch, tag or commit of the model.
         task_dir: A folder of your own grammars and task declarations.
         rate: The share of counterexamples in the training set, such as 0.2 for 20%.

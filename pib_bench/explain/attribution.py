@@ -16,6 +16,7 @@ from pib_bench.explain.bars import WIDTH, feature_bars
 from pib_bench.explain.carriers import Sentence, Shares, as_shares, carrier_notes, first_of_each, shares_on
 from pib_bench.explain.classifier import TunedClassifier
 from pib_bench.explain.fine_tuning import FineTuning, TunedExplanation
+from pib_bench.models.given import Model, Tokenizer
 from pib_bench.reporting.plotting import GREY
 from pib_bench.schema.protocol import Protocol
 
@@ -87,10 +88,11 @@ class Saliency(TunedExplanation):
 
 
 def saliency(
-    model: StrPath,
+    model: Model,
     task: Patterns = None,
     *,
     rows: int = 20,
+    tokenizer: Tokenizer = None,
     revision: str | None = None,
     task_dir: StrPath | None = None,
     rate: float = 0,
@@ -110,9 +112,10 @@ def saliency(
     """Fine-tune a model, and score how much each word matters to its predictions.
 
     Args:
-        model: A Hub id, a local folder, or `lstm`.
+        model: A Hub id, a local folder, `lstm`, or a Transformers model in memory, which is left untouched.
         task: One task's name. By default, `sva-base-lexical`.
         rows: How many test rows of each partition to use.
+        tokenizer: The tokenizer of a model in memory.
         revision: A branch, tag or commit of the model.
         task_dir: A folder of your own grammars and task declarations.
         rate: The share of counterexamples in the training set, such as 0.2 for 20%.

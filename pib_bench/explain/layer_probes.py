@@ -26,6 +26,7 @@ from pib_bench.explain.explanation import Explanation, one_task
 from pib_bench.explain.output import ExplanationOutput
 from pib_bench.models.backbone import Backbone, Tokens, send
 from pib_bench.models.classifier import mean_state
+from pib_bench.models.given import Model, Tokenizer
 from pib_bench.models.token_states import same
 from pib_bench.reporting.plotting import FEATURE_STYLES, GREY
 from pib_bench.runs.probe import S_PROBE, T_PROBE
@@ -91,10 +92,11 @@ class Layers(Explanation):
 
 
 def layers(
-    model: StrPath,
+    model: Model,
     task: Patterns = None,
     *,
     rows: int = PARTITION_ROWS,
+    tokenizer: Tokenizer = None,
     revision: str | None = None,
     task_dir: StrPath | None = None,
     output: StrPath | None = None,
@@ -109,9 +111,10 @@ def layers(
     """Measure how easily s and t can be read from each layer, before any fine-tuning.
 
     Args:
-        model: A Hub id, a local folder, or `lstm`.
+        model: A Hub id, a local folder, `lstm`, or a Transformers model in memory, which is left untouched.
         task: One task's name. By default, `sva-base-lexical`.
         rows: How many rows of each partition to probe.
+        tokenizer: The tokenizer of a model in memory.
         revision: A branch, tag or commit of the model.
         task_dir: A folder of your own grammars and task declarations.
         output: The JSON file to write. By default, one in `results/explain/`.

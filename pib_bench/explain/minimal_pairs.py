@@ -27,6 +27,7 @@ from pib_bench.explain.bars import WIDTH, share_bars
 from pib_bench.explain.explanation import Explanation
 from pib_bench.explain.output import ExplanationOutput
 from pib_bench.models.devices import choose_device
+from pib_bench.models.given import Model, Tokenizer
 from pib_bench.models.language_model import LanguageModel
 from pib_bench.models.loading import model_spec
 from pib_bench.reporting.plotting import BLUE, GREY
@@ -92,11 +93,12 @@ class Pairs(Explanation):
 
 
 def pairs(
-    model: StrPath,
+    model: Model,
     tasks: Patterns = None,
     *,
     data: StrPath | None = None,
     rows: int | None = None,
+    tokenizer: Tokenizer = None,
     revision: str | None = None,
     task_dir: StrPath | None = None,
     output: StrPath | None = None,
@@ -110,10 +112,11 @@ def pairs(
     """Score test rows and their twins with a model's own language-model head.
 
     Args:
-        model: A Hub id, a local folder, or `lstm`.
+        model: A Hub id, a local folder, `lstm`, or a Transformers model in memory, which is left untouched.
         tasks: Names or globs, such as `sva-*`. By default, every grammar task.
         data: A file of pairs in BLiMP's JSON Lines, in place of tasks.
         rows: How many pairs to score. By default 100 a task, or all of a file.
+        tokenizer: The tokenizer of a model in memory.
         revision: A branch, tag or commit of the model.
         task_dir: A folder of your own grammars and task declarations.
         output: The JSON file to write. By default, one in `results/explain/`.

@@ -1,5 +1,7 @@
 """Print an explanation, write its JSON and draw its figure."""
 
+import os
+import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,7 +18,7 @@ from pib_bench.reporting.plotting import figure_file, save_figure, styled
 Result = TypeVar("Result", bound=Explanation)
 DEFAULT_FOLDER = Path("results", "explain")
 # They change no figure, or stand in the file's name already.
-_NOT_HASHED = ("figure", "quiet", "workers", "save", "task")
+_NOT_HASHED = ("figure", "quiet", "workers", "save", "task", "tokenizer")
 
 
 class ExplanationOutput:
@@ -33,6 +35,9 @@ class ExplanationOutput:
         self._printer = Printer(keywords["quiet"])
         # So that two different explanations never share a default name.
         chosen = {name: str(keywords[name]) for name in ("model", *choices, "rows")}
+        if not isinstance(keywords["model"], str | os.PathLike):
+            # One in memory has no name that tells it from itself before more training.
+            chosen["model"] = uuid.uuid4().hex
         settings = [
             (n, str(v)) for n, v in keywords.items() if v is not None and n not in (*_NOT_HASHED, *chosen)
         ]

@@ -18,6 +18,7 @@ from pib_bench.explain.bars import WIDTH, share_bars
 from pib_bench.explain.edits import EXPECTED, Case, Editing
 from pib_bench.explain.fine_tuning import FineTuning, TunedExplanation
 from pib_bench.models.backbone import Backbone
+from pib_bench.models.given import Model, Tokenizer
 from pib_bench.reporting.plotting import BLUE
 from pib_bench.schema.protocol import Protocol
 
@@ -65,10 +66,11 @@ class Perturbation(TunedExplanation):
 
 
 def perturb(
-    model: StrPath,
+    model: Model,
     task: Patterns = None,
     *,
     rows: int = 100,
+    tokenizer: Tokenizer = None,
     revision: str | None = None,
     task_dir: StrPath | None = None,
     rate: float = 0,
@@ -88,9 +90,10 @@ def perturb(
     """Fine-tune a model, edit new sentences, and see whether its prediction moves when it should.
 
     Args:
-        model: A Hub id, a local folder, or `lstm`.
+        model: A Hub id, a local folder, `lstm`, or a Transformers model in memory, which is left untouched.
         task: One task's name. By default, `sva-base-lexical`.
         rows: How many sentences of each partition to draw.
+        tokenizer: The tokenizer of a model in memory.
         revision: A branch, tag or commit of the model.
         task_dir: A folder of your own grammars and task declarations.
         rate: The share of counterexamples in the training set, such as 0.2 for 20%.

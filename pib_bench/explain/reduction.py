@@ -15,6 +15,7 @@ from pib_bench.data.tasks import Patterns
 from pib_bench.explain.bars import WIDTH, feature_bars
 from pib_bench.explain.carriers import Sentence, carrier_notes, first_of_each
 from pib_bench.explain.fine_tuning import FineTuning, TunedExplanation
+from pib_bench.models.given import Model, Tokenizer
 from pib_bench.reporting.columns import Column, Columns, as_terminal
 from pib_bench.schema.partitions import Partition
 from pib_bench.schema.protocol import Protocol
@@ -65,10 +66,11 @@ class Reduction(TunedExplanation):
 
 
 def reduce(
-    model: StrPath,
+    model: Model,
     task: Patterns = None,
     *,
     rows: int = 20,
+    tokenizer: Tokenizer = None,
     revision: str | None = None,
     task_dir: StrPath | None = None,
     rate: float = 0,
@@ -88,9 +90,10 @@ def reduce(
     """Fine-tune a model, and remove words from each sentence until its prediction would change.
 
     Args:
-        model: A Hub id, a local folder, or `lstm`.
+        model: A Hub id, a local folder, `lstm`, or a Transformers model in memory, which is left untouched.
         task: One task's name. By default, `sva-base-lexical`.
         rows: How many test rows of each partition to use.
+        tokenizer: The tokenizer of a model in memory.
         revision: A branch, tag or commit of the model.
         task_dir: A folder of your own grammars and task declarations.
         rate: The share of counterexamples in the training set, such as 0.2 for 20%.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel
+from torch import nn
 
 from pib_bench._util.files import StrPath, free_output, write_text
 from pib_bench._util.terminal import Printer
@@ -17,10 +18,11 @@ from pib_bench.forecast.curve import shipped_fit
 from pib_bench.forecast.display import closing_report, forecast_report
 from pib_bench.forecast.probing import probe
 from pib_bench.forecast.task_forecast import TaskForecast, forecast
-from pib_bench.models.backbone import ModelSpec
+from pib_bench.models.given import Model, Tokenizer, require_models
+from pib_bench.models.loading import model_name
 from pib_bench.reporting.entry_text import model_label
 from pib_bench.reporting.own_data import partition_report
-from pib_bench.schema.entry import LSTM_NAME, DatasetInfo, ModelInfo
+from pib_bench.schema.entry import DatasetInfo, ModelInfo
 from pib_bench.session import Session
 
 _log = logging.getLogger(__name__)
@@ -42,8 +44,9 @@ class Prediction(BaseModel):
 
 
 def predict(
-    models: StrPath | Sequence[StrPath],
+    models: Model | Sequence[Model],
     *,
+    tokenizer: Tokenizer = None,
     revision: str | None = None,
     tasks: Patterns = None,
     task_dir: StrPath | None = None,
@@ -70,7 +73,8 @@ def predict(
     """Probe each model's frozen features, and forecast its error on counterexamples after fine-tuning.
 
     Args:
-        models: One model or several, each a Hub id, a local folder, or `lstm`.
+        models: One model or several, each a Hub id, a local folder, `lstm`, or a model in memory.
+        tokenizer: The tokenizer of a model in memory.
         revision: A branch, tag or commit of the model.
         tasks: Names or globs, such as `sva-*`. By default, every grammar task.
         task_dir: A folder of your own grammars and task declarations.
@@ -101,19 +105,20 @@ def predict(
         PibBenchError: A model, the data or an option is bad.
     """
     keywords = dict(locals())
-    names = list(dict.fromkeys(map(str, [models] if isinstance(models, str | os.PathLike) else models)))
-    if not names or (revision and len(names) > 1):
-        raise PibBenchError(f"{option('revision')} goes with a single model." if names else "Name a model.")
+    given = [models] if isinstance(models, str | os.PathLike | nn.Module) else models
+    chosen = list(dict.fromkeys(os.fspath(one) if isinstance(one, os.PathLike) else one for one in given))
+    if not chosen or (revision and len(chosen) > 1):
+        raise PibBenchError(f"{option('revision')} goes with a single model." if chosen else "Name a model.")
     path = None if output is None else free_output(output, Prediction, "a prediction")
     printer, fit = Printer(quiet), shipped_fit()
-    _require_models(names[1:])
+    require_models([(one, None) for one in chosen[1:] if isinstance(one, str)])
     selection = select(keywords)
     if selection.own:
         printer.show(partition_report(selection.own))
     parts: list[ModelPrediction] = []
-    for name in names:
-        _log.info("Probing %s...", name)
-        session = Session.open(keywords | {"model": name}, selection, frozen=True)
+    for model in chosen:
+        _log.info("Probing %s...", model_name(model))
+        session = Session.open(keywords | {"model": model}, selection, frozen=True)
         forecasts = {
             probes.task: forecast(probes, fit, rows.task)
             for probes, rows in zip(probe(session), session.rows, strict=True)
@@ -125,13 +130,3 @@ def predict(
             write_text(path, prediction.model_dump_json(indent=2) + "\n")
     printer.show(closing_report({model_label(part.model): list(part.tasks.values()) for part in parts}, fit))
     return prediction
-
-
-def _require_models(names: list[str]) -> None:
-    """Look each model up, so that a misspelt one is not found only after the others' minutes."""
-    for name in names:
-        if name != LSTM_NAME:
-            # Imported here, since Transformers takes seconds to load and the LSTM does without it.
-            from pib_bench.models.hub import model_folder
-
-            model_folder(ModelSpec(name))

@@ -68,7 +68,10 @@ class _Probing:
 
 def probe(session: Session) -> list[Probes]:
     """Probe each of a session's tasks. The results are kept in the cache, as runs are."""
-    weights_hash = session.backbone.info.weights_hash
+    weights_hash, reading = session.backbone.info.weights_hash, session.backbone.reading
     probings = [_Probing(rows.task.name, probed_texts(rows, PARTITION_ROWS)) for rows in session.rows]
-    works = {digest([_METHOD_VERSION, weights_hash, work.task, work.texts]): work for work in probings}
+    works = {
+        digest([_METHOD_VERSION, weights_hash, work.task, work.texts, *reading(work.texts)]): work
+        for work in probings
+    }
     return list(session.cached(json_store("probes", Probes), works, _Probing.cost).values())

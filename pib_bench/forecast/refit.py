@@ -32,9 +32,9 @@ def refit(paths: Sequence[StrPath]) -> Fit:
         _log.warning("%s is left out, since the forecast is for one pass.", path)
     protocol = next(iter(entries.values())).protocol
     for path, entry in entries.items():
-        if entry.protocol != protocol or entry.model.lora_rank:
+        if entry.protocol != protocol or entry.model.lora_rank or entry.model.prompted:
             raise PibBenchError(
-                f"{path} was not made like the first entry: under {protocol.name}, without LoRA."
+                f"{path} was not made like the first entry: under {protocol.name}, training every weight."
             )
         if (entry.dataset.version, entry.engine_version) != (DATASET_VERSION, ENGINE_VERSION):
             raise PibBenchError(

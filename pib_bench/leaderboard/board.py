@@ -15,7 +15,7 @@ from pib_bench.schema.entry import Correlations, Entry, ModelInfo, Overall
 
 # With fewer, chance often gives a perfect order, and its bootstrap interval is then a single point.
 MIN_KEPT_TASKS = 8
-TableKey = tuple[str, int, str, int, int]
+TableKey = tuple[str, int, str, int, int, bool]
 
 
 class Row(BaseModel):
@@ -43,6 +43,7 @@ class Table(BaseModel):
     dataset_version: str
     engine_version: int = 1
     lora_rank: int | None
+    prompted: bool = False
     rows: list[Row]
 
 
@@ -69,7 +70,14 @@ class Board(BaseModel):
 def table_key(entry: Entry) -> TableKey:
     """Return all that two entries must share in order to compare."""
     protocol, rank = entry.protocol, entry.model.lora_rank or 0
-    return protocol.name, protocol.version, entry.dataset.version, entry.engine_version, rank
+    return (
+        protocol.name,
+        protocol.version,
+        entry.dataset.version,
+        entry.engine_version,
+        rank,
+        entry.model.prompted,
+    )
 
 
 def make_board(entries: Mapping[str, Entry]) -> Board:
@@ -84,9 +92,10 @@ def make_board(entries: Mapping[str, Entry]) -> Board:
             dataset_version=dataset,
             engine_version=engine,
             lora_rank=rank or None,
+            prompted=prompted,
             rows=sorted(_told_apart(rows), key=_place),
         )
-        for (protocol, version, dataset, engine, rank), rows in sorted(groups.items())
+        for (protocol, version, dataset, engine, rank, prompted), rows in sorted(groups.items())
     ]
     tables.sort(key=lambda table: (table.protocol, -table.protocol_version))
     published = Published.model_validate_json(read_text(Path(__file__).with_name("published.json")))

@@ -27,7 +27,7 @@ def title_of(part: Table) -> str:
     lora = f", LoRA of rank {part.lora_rank}" if part.lora_rank else ""
     engine = f", engine {part.engine_version}" if part.engine_version > 1 else ""
     protocol = f"Protocol {part.protocol} (version {part.protocol_version})"
-    return f"{protocol}, dataset {part.dataset_version}{engine}{lora}"
+    return f"{protocol}, dataset {part.dataset_version}{engine}{lora}{', prompted' * part.prompted}"
 
 
 def columns_of(part: Table) -> list[Column[Row]]:

@@ -138,7 +138,9 @@ def _model_faults(model: ModelInfo) -> Iterator[str]:
         yield f"{model.name} is not a model of the kind {model.kind}"
     if not (model.name.strip() and re.fullmatch("[0-9a-f]{64}", model.weights_hash)):
         yield "its model has no name, or no hash of its weights"
-    if model.lora_rank not in (None, LORA_RANK) or (model.kind == "lstm" and model.training_mode()):
+    if model.lora_rank not in ((None,) if model.prompted else (None, LORA_RANK)) or (
+        model.kind == "lstm" and model.training_mode()
+    ):
         yield f"`evaluate` does not train {model.name} with that LoRA rank and precision"
     if model.name != LSTM_NAME and not re.fullmatch("[0-9a-f]{40}", model.revision or ""):
         yield "its model has no pinned revision. Put the model on the Hub, and evaluate it by its id"

@@ -40,6 +40,8 @@ class ModelSpec:
     truncate: bool = False
     # It will be read and never trained, which takes less memory.
     frozen: bool = False
+    # The training rows go into its context.
+    prompted: bool = False
     # Where the files are, if `name` is only a label.
     saved: SavedModel | None = None
 

@@ -29,7 +29,7 @@ class LanguageModel:
         checkpoint = open_checkpoint(spec, device, self._head_class)
         if checkpoint.missing_weights:
             raise self._headless(f"it lacks {min(checkpoint.missing_weights)}")
-        self.revision = checkpoint.revision
+        self.revision, self._checkpoint = checkpoint.revision, checkpoint
         self._model, self._tokenizer = checkpoint.model.to(device), checkpoint.tokenizer
         self._max_tokens = Tokenizing(spec, checkpoint).max_tokens
         self._marker = self._find_marker()

@@ -15,6 +15,14 @@ from pib_bench.schema.entry import LSTM_NAME, ModelInfo
 
 
 def load_backbone(spec: ModelSpec, device: torch.device) -> Backbone:
+    if spec.prompted:
+        if spec.lora or spec.vectors:
+            raise PibBenchError(
+                f"Prompting trains nothing, so it takes no {option('lora')} or {option('vectors')}."
+            )
+        from pib_bench.models.prompting import PromptedModel
+
+        return PromptedModel(spec, device)
     if spec.name == LSTM_NAME and (spec.lora or spec.precision != "float32"):
         raise PibBenchError(f"The model {LSTM_NAME} trains whole, in float32.")
     if spec.name == LSTM_NAME and spec.vectors is not None:
@@ -48,6 +56,8 @@ def entry_spec(model: ModelInfo, trust_remote_code: bool = False) -> ModelSpec:
         vectors=vectors or None,
         lora=bool(model.lora_rank),
         precision=model.precision,
+        prompted=model.prompted,
+        frozen=model.prompted,
     )
 
 
@@ -62,6 +72,8 @@ def model_name(model: object) -> str:
 def model_spec(keywords: Mapping[str, Any]) -> ModelSpec:
     """Pick the model's options out of a public function's keywords."""
     model, tokenizer, vectors = keywords["model"], keywords.get("tokenizer"), keywords.get("vectors")
+    if (mode := keywords.get("mode", "finetune")) not in ("finetune", "prompt"):
+        raise PibBenchError(f"Unknown mode '{mode}'. Use finetune or prompt.")
     name, saved = model_name(model), None
     if not isinstance(model, str | os.PathLike):
         if keywords["revision"]:
@@ -80,4 +92,5 @@ def model_spec(keywords: Mapping[str, Any]) -> ModelSpec:
         trust_remote_code=keywords["trust_remote_code"],
         vectors=None if vectors is None else str(vectors),
         lora=keywords.get("lora", False),
+        prompted=mode == "prompt",
     )

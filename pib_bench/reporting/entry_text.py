@@ -40,6 +40,7 @@ def model_label(model: ModelInfo) -> str:
     marks = {
         "random weights": model.random_init and model.name != LSTM_NAME,
         "LoRA": model.lora_rank,
+        "prompted": model.prompted,
         model.precision: model.precision != "float32",
     }
     return model.name + "".join(f" ({mark})" for mark, holds in marks.items() if holds)
@@ -120,7 +121,16 @@ def caveats(entry: Entry) -> list[str]:
     """List what a reader must know before quoting a figure."""
     protocol = entry.protocol
     described = protocol.description and not protocol.ranked
-    return [seeds_note(entry), *([f"About {protocol.name}: {protocol.description}"] if described else [])]
+    rows = protocol.settings_for(entry.model.kind).train_rows
+    prompted = (
+        f"The model was prompted with {rows} rows, and never trained. "
+        "Guessing gets 50% of each partition, and costs a bit a row."
+    )
+    return [
+        seeds_note(entry),
+        *[prompted] * entry.model.prompted,
+        *([f"About {protocol.name}: {protocol.description}"] if described else []),
+    ]
 
 
 def _own_data_report(task: TaskResult) -> Group:

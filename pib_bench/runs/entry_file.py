@@ -113,6 +113,8 @@ def earlier_entry(path: Path, heading: EntryHeader) -> Entry | None:
 
 def conflict(existing: EntryHeader, new: EntryHeader) -> str | None:
     """Say what would be lost if the new entry replaced the existing one."""
+    if existing.model.prompted != new.model.prompted:
+        return f"an entry made with {option('mode', 'prompt' if existing.model.prompted else 'finetune')}"
     if existing.model.weights_hash != new.model.weights_hash:
         return f"an entry for other weights ({existing.model.name})"
     if existing.model.lora_rank != new.model.lora_rank:

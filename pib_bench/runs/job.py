@@ -1,11 +1,15 @@
 """One run's whole input, so that any process can do it and its result can be kept under a hash."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from pib_bench._util.stable import digest
 from pib_bench.schema.entry import RunId
 from pib_bench.schema.partitions import Partition
 from pib_bench.schema.protocol import Recipe
+
+if TYPE_CHECKING:
+    from pib_bench.models.backbone import Backbone
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,11 @@ class Job:
         rows += [self.train_partitions] if self.train_partitions else []
         # Without defaults, so that a new optional setting leaves the keys of stored runs as they are.
         return digest([self.id.model_dump(), self.recipe.model_dump(exclude_defaults=True), rows])
+
+    def input_hash(self, backbone: "Backbone") -> str:
+        """Hash the job as this model reads it. That is `content_hash`, unless it cuts texts or the like."""
+        reading = backbone.reading(self.texts())
+        return digest([self.content_hash(), reading]) if reading else self.content_hash()
 
     def texts(self) -> list[str]:
         tests = [text for texts in self.tests.values() for text in texts]

@@ -1,6 +1,7 @@
 """Every kind of run. All other code goes through this list."""
 
 from pib_bench.data.rows import TaskRows
+from pib_bench.data.task import Task
 from pib_bench.runs import calibration, probe, sweep
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions, RunKind
@@ -12,7 +13,7 @@ _LISTED = (calibration.CALIBRATION, probe.S_PROBE, probe.T_PROBE, probe.DIRECT_P
 KINDS: dict[str, RunKind] = {kind.name: kind for kind in _LISTED}
 
 
-def task_runs(protocol: Protocol, model_kind: ModelKind, name: str, task: TaskInfo) -> list[RunId]:
+def task_runs(protocol: Protocol, model_kind: ModelKind, name: str, task: Task | TaskInfo) -> list[RunId]:
     """List the runs that a protocol asks for on one task."""
     return [run for kind in KINDS.values() for run in kind.plan(name, Conditions(protocol, model_kind, task))]
 

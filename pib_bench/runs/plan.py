@@ -134,5 +134,6 @@ class Plan:
         trained, scored = KINDS[run.kind].workload(job)
         length = fmean(map(len, self._backbone.tokenize(job.train.texts[:_LENGTH_SAMPLE])))
         likely = KINDS[run.kind].likely_workload(job)
-        work = length * (likely.trained_rows + SCORING_COST * likely.scored_rows)
-        return PlannedRun(run, job.content_hash(), trained, scored, work, trial_learning_rate)
+        scoring_cost = 1 if self._backbone.info.prompted else SCORING_COST
+        work = length * (likely.trained_rows + scoring_cost * likely.scored_rows)
+        return PlannedRun(run, job.input_hash(self._backbone), trained, scored, work, trial_learning_rate)

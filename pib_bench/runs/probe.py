@@ -95,7 +95,7 @@ class Probe(RunKind):
     def measure(self, tokenized: "TokenizedJob") -> dict[str, Any]:
         from pib_bench.training.codes import online_code, retrained_code
         from pib_bench.training.learner import DivergedError, Learner
-        from pib_bench.training.loop import batches, fine_tune
+        from pib_bench.training.loop import batches, fine_tune, new_learner
 
         job, setup, train = tokenized.job, tokenized.setup, tokenized.train
         validation = tokenized.examples(job.validation)
@@ -109,7 +109,7 @@ class Probe(RunKind):
             learner = fine_tune(setup, train, record_loss if validation else None)
         else:
             blocks = batches(train, job.recipe.batch_size)
-            learner = Learner(setup, len(blocks))
+            learner = new_learner(setup, len(blocks))
             block_rows = list(map(len, blocks))
             stop = partial(is_quiet, block_rows, job.recipe) if job.recipe.quiet_bits else None
             block_bits = online_code(learner.step, blocks, stop, job.recipe.replay_after, job.id.seed)

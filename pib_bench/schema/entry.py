@@ -41,7 +41,13 @@ class ModelInfo(_Strict):
 
     def training_mode(self) -> list[object]:
         """List what sets a run apart from training every weight in float32."""
-        return list(self.model_dump(include={"lora_rank", "precision"}, exclude_defaults=True).items())
+        changed = self.model_dump(include={"lora_rank", "precision"}, exclude_defaults=True)
+        return [*changed.items(), *["prompt"] * self.prompted]
+
+    @property
+    def prompted(self) -> bool:
+        """Whether the training rows went into its context, with no weight trained."""
+        return self.kind == "prompt"
 
 
 class TaskInfo(_Strict):

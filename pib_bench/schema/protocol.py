@@ -13,7 +13,17 @@ from pib_bench._util.files import StrPath, read_toml, user_path
 from pib_bench.errors import PibBenchError, option, suggestion, summarize
 
 PROTOCOLS = Path(__file__).parents[1] / "protocols"
-ModelKind = Literal["encoder", "decoder", "encoder-decoder", "lstm"]
+# A decoder that is prompted, not fine-tuned, is a kind of its own.
+ModelKind = Literal["encoder", "decoder", "encoder-decoder", "lstm", "prompt"]
+# A prompt shows each row once and trains nothing, whatever the protocol says. Its learning rate is unused.
+_PROMPTING = {
+    "learning_rates": [1.0],
+    "passes": 1,
+    "normalize": "none",
+    "mdl_code": "online",
+    "mdl_blocks": [],
+    "review": False,
+} | dict.fromkeys(["validation_rows", "quiet_bits", "replay_after", "fit_bits", "fit_error"], 0)
 Normalization = Literal["none", "layer", "standard", "whiten"]
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -157,8 +167,9 @@ class Protocol(_Strict):
         return same_seeds and self == other.model_copy(update={"seeds": self.seeds})
 
     def settings_for(self, kind: ModelKind, synthetic: bool = False) -> Settings:
-        merged = self.settings.model_dump() | self.overrides.get(kind, {})
-        return Settings(**merged | (self.overrides.get("synthetic", {}) if synthetic else {}))
+        own = self.overrides.get(kind, {})
+        merged = self.settings.model_dump() | own | (self.overrides.get("synthetic", {}) if synthetic else {})
+        return Settings(**merged | (own | _PROMPTING if kind == "prompt" else {}))
 
 
 def load_protocol(source: StrPath | Protocol) -> Protocol:

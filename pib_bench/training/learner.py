@@ -58,7 +58,7 @@ class Learner:
         self.classifier = Classifier(backbone.start(setup.vocabulary), backbone.width, setup.recipe)
         self.classifier.to(backbone.device)
         if setup.recipe.needs_reference and setup.reference:
-            self.classifier.normalizer.fit(_finite(self._apply(self.classifier.pool, setup.reference)))
+            self.classifier.normalizer.fit(require_finite(self._apply(self.classifier.pool, setup.reference)))
         self._weights = [weight for weight in self.classifier.parameters() if weight.requires_grad]
         self._sparse_gradients = SparseGradients()
         self._optimizer = torch.optim.AdamW(self._weights, lr=setup.learning_rate, weight_decay=0, fused=True)
@@ -85,7 +85,7 @@ class Learner:
         waiting: list[Piece] = []
         for piece in self._pieces(batch):
             losses = self._loss(batch, piece, "none")
-            bits[piece.rows] = _finite(losses.detach().cpu()) / math.log(2)
+            bits[piece.rows] = require_finite(losses.detach().cpu()) / math.log(2)
             if bits.max() > recipe.fit_bits:
                 (losses.sum() / len(batch)).backward()
             else:
@@ -137,10 +137,10 @@ class Learner:
         vars(self._optimizer)["grad_scale"] = ((norm + 1e-6) / limit).clamp_min(1)
 
     def logits(self, rows: Sequence[Tokens]) -> Tensor:
-        return _finite(self._apply(self.classifier, rows)).cpu()
+        return require_finite(self._apply(self.classifier, rows)).cpu()
 
     def pooled(self, rows: Sequence[Tokens]) -> Tensor:
-        return _finite(self._apply(self.classifier.pool, rows)).cpu()
+        return require_finite(self._apply(self.classifier.pool, rows)).cpu()
 
     def predict(self, rows: Sequence[Tokens]) -> list[int]:
         return self.logits(rows).argmax(dim=1).tolist()
@@ -157,7 +157,10 @@ class Learner:
             name: weight for name, weight in self.classifier.named_parameters() if weight.requires_grad
         }
         weights |= dict(self.classifier.normalizer.named_buffers(prefix="normalizer"))
-        return {name: _finite(tensor.detach()).cpu().clone().contiguous() for name, tensor in weights.items()}
+        return {
+            name: require_finite(tensor.detach()).cpu().clone().contiguous()
+            for name, tensor in weights.items()
+        }
 
     @torch.no_grad()
     def _apply(self, function: Callable[[Tensor, Tensor], Tensor], rows: Sequence[Tokens]) -> Tensor:
@@ -177,7 +180,7 @@ def learning_rate_factor(recipe: Recipe, step: int, total_steps: int) -> float:
     return 1 - done if recipe.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
 
 
-def _finite(values: Tensor) -> Tensor:
+def require_finite(values: Tensor) -> Tensor:
     if not values.isfinite().all():
         raise DivergedError
     return values

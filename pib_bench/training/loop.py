@@ -31,6 +31,16 @@ def fit(
     return list(map(float, bits))
 
 
+def new_learner(setup: Setup, total_steps: int) -> Learner:
+    """Start a learner that trains weights or, for a prompted model, one that fills its context."""
+    if not setup.backbone.info.prompted:
+        return Learner(setup, total_steps)
+    # Imported here, since Transformers takes seconds to load and the LSTM does without it.
+    from pib_bench.training.in_context import InContextLearner
+
+    return InContextLearner(setup)
+
+
 def batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
@@ -47,7 +57,7 @@ def fine_tune(
 ) -> Learner:
     """Train a fresh learner for all of the recipe's passes."""
     recipe = setup.recipe
-    learner = Learner(setup, recipe.passes * math.ceil(len(examples) / recipe.batch_size))
+    learner = new_learner(setup, recipe.passes * math.ceil(len(examples) / recipe.batch_size))
     for one_pass in passes(setup, examples):
         fit(partial(learner.step, dropout=recipe.dropout), one_pass)
         if after_pass:

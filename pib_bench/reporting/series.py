@@ -1,0 +1,76 @@
+"""Several entries in one table, to follow a bias from model to model or from step to step."""
+
+from collections.abc import Callable, Sequence
+from statistics import geometric_mean
+from typing import NamedTuple
+
+from rich.console import Group
+
+from pib_bench.reporting.columns import Column, as_terminal
+from pib_bench.reporting.entry_text import seeds_note
+from pib_bench.reporting.tables import interval_of, needed_text
+from pib_bench.runs.kind import whole_mean
+from pib_bench.runs.summary import ratio_of
+from pib_bench.runs.verdicts import median_needed
+from pib_bench.schema.entry import Entry, TaskResult
+
+
+class SeriesRow(NamedTuple):
+    label: str
+    entry: Entry
+
+    @property
+    def tasks(self) -> list[TaskResult]:
+        """Empty until all are finished, since a mean of some would not compare with the other rows'."""
+        return [] if self.entry.partial else list(self.entry.tasks.values())
+
+
+def _mean(figure: str) -> Callable[[SeriesRow], float | None]:
+    return lambda row: whole_mean([getattr(task, figure) for task in row.tasks])
+
+
+def _ratio(row: SeriesRow) -> float | None:
+    known = [ratio for task in row.tasks if (ratio := ratio_of(task))]
+    return geometric_mean(known) if known and len(known) == len(row.tasks) else None
+
+
+def _count(holds: Callable[[TaskResult], bool]) -> Callable[[SeriesRow], str | None]:
+    return lambda row: f"{sum(map(holds, row.tasks))} of {len(row.tasks)}" if row.tasks else None
+
+
+def _needed(row: SeriesRow) -> str:
+    return needed_text(
+        median_needed([needed for task in row.tasks if (needed := task.counterexamples_needed)])
+    )
+
+
+COLUMNS: tuple[Column[SeriesRow], ...] = (
+    Column("Model", "label"),
+    Column("Kept", _count(lambda task: task.kept), "s"),
+    Column("Ratio", _ratio, ".2f"),
+    Column("Mean F", _mean("mean_f"), ".3f"),
+    Column("Follows t", _count(lambda task: task.verdict == "target"), "s"),
+    Column("Worst partition", _mean("worst_accuracy"), ".0%"),
+    Column("Counterexamples needed", _needed, "s"),
+    Column(
+        "rho",
+        "entry.correlations.ratio.rho",
+        ".2f",
+        detail=lambda row: interval_of(row.entry.correlations.ratio),
+    ),
+)
+
+
+def series_report(rows: Sequence[SeriesRow]) -> Group:
+    protocols = dict.fromkeys(f"{row.entry.protocol.name}@{row.entry.protocol.version}" for row in rows)
+    mixed = f"The rows were made under different protocols, and do not compare: {', '.join(protocols)}."
+    return Group(
+        as_terminal(COLUMNS, rows),
+        "",
+        "Each row sums up a model's tasks. A higher ratio means that the right feature (t) is easier to "
+        "extract, beside the shortcut. A model that leans less on the shortcut follows t more often, does "
+        "better on its worst partition, and needs fewer counterexamples. rho says how well the ratio orders "
+        "its tasks.",
+        *dict.fromkeys(seeds_note(row.entry) for row in rows),
+        *[mixed] * (len(protocols) > 1),
+    )

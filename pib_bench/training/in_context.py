@@ -1,0 +1,44 @@
+"""Learning by prompting: a step adds labelled rows to the context, and no weight moves."""
+
+import math
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pib_bench.models.backbone import Tokens
+from pib_bench.models.prompting import PromptedModel
+from pib_bench.training.learner import Example, Learner, Setup, require_finite
+
+
+class InContextLearner(Learner):
+    """Reads the context once, and scores each test row from a copy of its key-value cache."""
+
+    def __init__(self, setup: Setup) -> None:
+        assert isinstance(setup.backbone, PromptedModel)
+        self._model, self._usage = setup.backbone, setup.usage
+        # Odd and even seeds swap the labels, so that a model's liking for one letter evens out.
+        self._order = [0, 1] if setup.seed % 2 else [1, 0]
+        self._cache: Any = None
+        # What the cache does not hold yet: all of the context, for a model that has none.
+        self._unread = list(self._model.opening)
+
+    def step(self, batch: Sequence[Example], dropout: bool = False) -> Tensor:
+        """Add the rows to the context. Returns what their labels cost in bits, each given all before it."""
+        model, nats = self._model, torch.zeros(())
+        for example in batch:
+            self._unread += example.tokens
+            logits, self._cache = model.read(self._unread, self._cache, model.keeps_cache)
+            nats -= logits[self._order].log_softmax(dim=0)[example.label]
+            answer = [model.labels[self._order[example.label]], *model.ending]
+            self._unread = answer if model.keeps_cache else self._unread + answer
+        self._usage.trained_rows += len(batch)
+        return nats / math.log(2)
+
+    def logits(self, rows: Sequence[Tokens]) -> Tensor:
+        model = self._model
+        self._usage.scored_rows += len(rows)
+        found = [model.read(self._unread + row, deepcopy(self._cache), model.keeps_cache)[0] for row in rows]
+        return require_finite(torch.stack(found)[:, self._order])

@@ -1,0 +1,26 @@
+"""Stored results are never served for texts that were cut in another way."""
+
+import pytest
+
+from helpers import figures, reviews, write_csv
+from pib_bench import evaluate, predict
+from tiny_models import save_tiny
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        lambda model, **data: figures(evaluate(model, protocol="smoke", save=False, **data)),
+        lambda model, **data: predict(model, **data).models[0].tasks,
+    ],
+)
+def test_another_limit_or_side_gives_what_an_empty_cache_gives(measure, new_cache):
+    table = write_csv("rows.csv", [("the king of the nun . " * 3 + text, y) for text, y in reviews()])
+
+    def run(limit, side="right"):
+        model = save_tiny("bert", f"{limit}-{side}", model_max_length=limit, truncation_side=side)
+        return measure(model, data=table, spurious_regex="often", workers=1, quiet=True)
+
+    cut, cut_left, whole = run(19), run(19, "left"), run(512)
+    new_cache()
+    assert cut != cut_left != whole == run(512) != cut
