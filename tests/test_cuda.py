@@ -73,10 +73,13 @@ def test_bfloat16_is_close_to_the_cpus_float32(run, architecture):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_dropout_acts_and_follows_the_seed(run, bert, precision):
     """A GPU draws other masks than the CPU, so the two agree only roughly."""
-    options = {"protocol": variant(settings=LEARNING | {"dropout": True}), "precision": precision}
+    # The online code trains without dropout.
+    settings = LEARNING | {"mdl_code": "retrained", "mdl_rows": 96, "mdl_blocks": [0.25, 0.25]}
+    options = {"protocol": variant(settings=settings | {"dropout": True}), "precision": precision}
     first, again = (run(GPU, bert, **options) for _ in range(2))
     assert_alike(again, first, tolerance=1e-3)
-    assert bits(first) != pytest.approx(bits(run(GPU, bert, precision=precision)), rel=1e-4)
+    without = run(GPU, bert, protocol=variant(settings=settings), precision=precision)
+    assert bits(first) != pytest.approx(bits(without), rel=1e-3)
     assert bits(first) == pytest.approx(bits(run("cpu", bert, **options)), rel=0.25)
 
 

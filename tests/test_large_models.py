@@ -107,7 +107,7 @@ def test_a_model_that_cannot_fit_is_refused_from_its_config_alone(tmp_path):
     # Two layers of seven square matrices, at 20 bytes a weight, and 32,000 embeddings at 4.
     with pytest.raises(PibBenchError, match=r"needs at least 4,827 GB.*With lora=True it needs 979 GB"):
         evaluate(tmp_path, **SMOKE)
-    with pytest.raises(PibBenchError, match=r"Running .* needs at least 979 GB[^.]*\.$"):
+    with pytest.raises(PibBenchError, match=r"Running .* needs at least 979 GB of memory(?!.*lora)"):
         predict(tmp_path, tasks=SMOKE["tasks"])
 
 
