@@ -30,6 +30,7 @@ validation:
 nav:
   - Home: README.md
   - Use:
+      - docs/install.md
       - docs/evaluate.md
       - docs/own-data.md
       - docs/predict.md

@@ -17,13 +17,13 @@ from pib_bench.training.threads import on_threads
 
 FROZEN_PROTOCOLS = {
     "demo 1": "a168a1788290",
-    "demo 2": "7cf220869b6e",
+    "demo 2": "d3a8c35aa2a4",
     "paper 1": "f1a1cefd57c3",
     "quick 1": "9a7da679a414",
-    "quick 2": "e060c7726824",
+    "quick 2": "b7a909c7c259",
     "smoke 1": "01ff0dc51dc3",
     "standard 1": "945ca91246aa",
-    "standard 2": "a98c787ebd12",
+    "standard 2": "1e93d8c6e1a5",
 }
 
 

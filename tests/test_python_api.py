@@ -76,7 +76,7 @@ def test_advice_is_in_keywords_for_a_program_and_in_flags_for_a_shell(cli):
 def test_no_message_below_the_commands_spells_out_a_flag():
     flags = {flag for found in command_interface().values() for flag in found if flag.startswith("--")}
     for path in (ROOT / "pib_bench").rglob("*.py"):
-        if path.parent.name != "cli" and "argparse" not in (text := path.read_text()):
+        if path.parent.name != "cli" and "argparse" not in (text := path.read_text(encoding="utf-8")):
             assert not flags & set(re.findall(r"--[a-z-]+", text)), path
 
 

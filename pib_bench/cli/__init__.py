@@ -1,5 +1,6 @@
 """The `pib-bench` command: thin wrappers over the Python API."""
 
+import io
 import logging
 import sys
 from importlib.metadata import version
@@ -52,6 +53,9 @@ class _ToStderr(logging.Handler):
 def main() -> None:
     """Run a command, with the log on stderr, advice in flags, and no traceback for bad input."""
     log, handler, before = logging.getLogger("pib_bench"), _ToStderr(), ON_COMMAND_LINE.set(True)
+    # On Windows, redirected output has an encoding that lacks most of the world's letters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:

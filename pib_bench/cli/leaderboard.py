@@ -42,7 +42,7 @@ def submit(
     branch = f"entry-{path.stem.replace('.', '-')}"
     steps = (
         ["git", "switch", "-c", branch],
-        ["git", "add", "--", str(path.parent), str(folder / BOARD_FILE)],
+        ["git", "add", "--", path.parent.as_posix(), (folder / BOARD_FILE).as_posix()],
         ["git", "commit", "-m", f"Add {path.stem}"],
         ["git", "push", "-u", "origin", branch],
     )

@@ -9,6 +9,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from pib_bench._util.files import StrPath, output_file, require_saving, stamp
+from pib_bench._util.lock import locked
 from pib_bench._util.terminal import count
 from pib_bench.data.release.manifest import describe_dataset
 from pib_bench.data.rows import load_rows
@@ -294,10 +295,11 @@ class Evaluation:
         self._seen_output = seen
 
     def _save(self) -> Entry:
-        self._take_up_output()
-        entry = make_entry(self._header, self._plan.records.values())
-        if self.output:
-            write_entry(entry, self.output)
-            self._seen_output = stamp(self.output)
+        with locked(self.output):
+            self._take_up_output()
+            entry = make_entry(self._header, self._plan.records.values())
+            if self.output:
+                write_entry(entry, self.output)
+                self._seen_output = stamp(self.output)
         self._reporter.new_results(entry)
         return entry

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pib_bench._util.files import StrPath, output_file, require_saving
+from pib_bench._util.lock import locked
 from pib_bench.errors import PibBenchError, option
 from pib_bench.runs.entry_file import conflict, default_path, earlier_entry, read_entry, write_entry
 from pib_bench.runs.summary import make_entry
@@ -33,8 +34,17 @@ def merge(
     parts = {Path(path): read_entry(path) for path in entries}
     first = next(iter(parts.values()))
     path = output_file(default_path(first) if output is None else output) if save else None
-    if path and not overwrite and (existing := earlier_entry(path, first)):
-        parts[path] = existing
+    # Before the lock, so that a refusal makes no folder.
+    merged = _joined(parts)
+    if path:
+        with locked(path):
+            if not overwrite and (existing := earlier_entry(path, first)):
+                merged = _joined(parts | {path: existing})
+            write_entry(merged, path)
+    return merged
+
+
+def _joined(parts: dict[Path, Entry]) -> Entry:
     # A finished calibration comes first and is taken whole, so that its choice stands.
     (lead_path, lead), *others = sorted(parts.items(), key=lambda part: part[1].learning_rate is None)
     for other_path, other in others:
@@ -49,10 +59,7 @@ def merge(
                     f"{part_path} does not belong with the others: "
                     f"its {run.kind} run on {run.task} had other input."
                 )
-    merged = make_entry(lead, runs.values())
-    if path:
-        write_entry(merged, path)
-    return merged
+    return make_entry(lead, runs.values())
 
 
 def _difference(entry: Entry, lead: Entry) -> str | None:

@@ -84,6 +84,9 @@ class Backbone(Protocol):
         It ends the life of the encoder that the last call returned.
         """
 
+    def resting_tensors(self) -> list[Tensor]:
+        """Return all that it keeps on its device between runs. It ends the life of the last encoder."""
+
     def word_table(self, encoder: torch.nn.Module) -> WordTable:
         """Return the token embeddings of an encoder that `start` returned."""
 

@@ -57,6 +57,9 @@ class _Lstm:
     def reading(self, texts: Sequence[str]) -> list[object]:
         return []
 
+    def resting_tensors(self) -> list[Tensor]:
+        return []
+
     def word_table(self, encoder: nn.Module) -> WordTable:
         assert isinstance(encoder, _Encoder)
         return WordTable(encoder.embedding.weight, encoder.vocabulary.tolist())

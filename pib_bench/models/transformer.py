@@ -120,6 +120,13 @@ class TransformerBackbone:
             self._window.open([*vocabulary, self.pad_id])
         return self._encoder
 
+    def resting_tensors(self) -> list[Tensor]:
+        self._encoder.zero_grad()
+        if self._window:
+            self._window.close()
+        copies = (pristine for _, pristine in self._pristine)
+        return [*self._encoder.parameters(), *self._encoder.buffers(), *copies]
+
     def word_table(self, encoder: nn.Module) -> WordTable:
         table = self._token_table()
         return WordTable(
