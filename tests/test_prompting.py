@@ -33,12 +33,15 @@ def saved(architecture, folder="model", kind=AutoModelForCausalLM, **config):
 
 @pytest.mark.parametrize(
     ("architecture", "config", "cached", "seed"),
-    [("gpt2", {}, True, 1), ("mistral", {"sliding_window": 30}, True, 2), ("mamba", {}, False, 1)],
+    [("gpt2", {}, True, 1), ("mistral", {"sliding_window": 30}, True, 2), ("mamba", {}, None, 1), ("gpt2", {}, False, 1)],
 )
 def test_bits_and_scores_are_those_of_whole_prompts(all_rows, architecture, config, cached, seed):
     plain = saved(architecture, **config)
     tokenizer = AutoTokenizer.from_pretrained("model")
     model = load_backbone(ModelSpec("model", prompted=True, frozen=True), torch.device("cpu"))
+    # A model without a cache reads each whole prompt. Mamba has one in some versions of Transformers.
+    assert model.keeps_cache or not cached
+    model.keeps_cache &= cached is not False
     letters = tokenizer.convert_ids_to_tokens(model.labels)[:: 1 if seed == 1 else -1]
     job = make_job(RunId(task=TASK, kind="mdl_s", seed=seed), all_rows[TASK], SMALL, "prompt")
     lines = [
@@ -62,7 +65,7 @@ def test_bits_and_scores_are_those_of_whole_prompts(all_rows, architecture, conf
     expected = torch.stack([logits(8, text) for text in job.tests["neither"]])
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
     assert (
-        model.keeps_cache == cached and len(set(letters)) == 2 and all(len(letter) == 1 for letter in letters)
+        len(set(letters)) == 2 and all(len(letter) == 1 for letter in letters)
     )
 
 

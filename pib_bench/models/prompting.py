@@ -59,6 +59,8 @@ class PromptedModel(LanguageModel):
         self.training_bytes = FROZEN_BYTES * self.info.parameters
         takes = inspect.signature(self._model.forward).parameters
         self._options = {"logits_to_keep": 1} if "logits_to_keep" in takes else {}
+        # Transformers has renamed it.
+        self._cache_name = "cache" if "cache" in takes else "past_key_values"
         self.device, self._mixed_precision = torch.device("cpu"), False
         self.keeps_cache = self._cache_is_exact()
         self._model.to(device)
@@ -78,11 +80,11 @@ class PromptedModel(LanguageModel):
     def read(self, tokens: Tokens, cache: Any = None, use_cache: bool = True) -> tuple[Tensor, Any]:
         """Return the two labels' logits after these tokens, and the cache, which is extended in place."""
         ids = torch.tensor([tokens], device=self.device)
-        earlier = {"past_key_values": cache} if use_cache else {}
+        earlier = {self._cache_name: cache} if use_cache else {}
         precision = in_bfloat16(self.device) if self._mixed_precision else nullcontext()
         with without_cudnn_attention(self.device), precision:
             output = self._model(input_ids=ids, use_cache=use_cache, **earlier, **self._options)
-        return output.logits[0, -1, self.labels].float().cpu(), output.past_key_values if use_cache else None
+        return output.logits[0, -1, self.labels].float().cpu(), output[self._cache_name] if use_cache else None
 
     def count_too_long(self, texts: Sequence[str]) -> int:
         return 0
