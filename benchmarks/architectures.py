@@ -77,13 +77,24 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "bamba": _MAMBA | {"attn_layer_indices": [1]},
     "codegen": {"n_head": 4},
     "falcon_h1": _MAMBA | {"mamba_d_ssm": 128},
+    "dbrx": {
+        "attn_config": {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 8.0},
+        "ffn_config": {"hidden_size": 64, "ffn_hidden_size": 64},
+    },
     "dots1": {"n_routed_experts": 4, "num_experts_per_tok": 2, "n_shared_experts": 1},
-    "funnel": {"architectures": ["FunnelModel"], "block_sizes": [1, 1]},
+    "funnel": {"architectures": ["FunnelModel"]},
     "gemma3n_text": {"num_kv_shared_layers": 0},
+    "kimi_linear": {"num_experts_per_token": 2},
     "layoutlmv3": {"coordinate_size": 8, "shape_size": 16},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 2},
     "lilt": {"hidden_size": 96},
-    "reformer": {"axial_pos_embds": False, "attn_layers": ["local"] * 2},
+    "mimo_v2_flash": {"head_dim": 48, "num_attention_heads": 4},
+    "mistral4": {"head_dim": 32},
+    "reformer": {
+        "axial_pos_embds_dim": [32, 32],
+        "axial_pos_shape": [12, 16],
+        "max_position_embeddings": 192,
+    },
     "gpt_neo": {"attention_types": [[["global", "local"], 2]]},
     "granitemoehybrid": _MAMBA,
     "mamba2": {"num_heads": 4, "chunk_size": 16},
@@ -125,7 +136,7 @@ def plain_states(model: Any, row: list[int]) -> torch.Tensor:
 
 
 def build(name: str) -> Any:
-    """Return a tiny model that plain Transformers can run, or failing that one that it can make."""
+    """Return a tiny model that plain Transformers can run, or one that wants other input than text."""
     kind = transformers.CONFIG_MAPPING[name]
     auto = transformers.AutoModel
     if name not in modeling_auto.MODEL_MAPPING_NAMES:
@@ -149,7 +160,8 @@ def build(name: str) -> Any:
             return model
         except Exception as error:
             errors.append(error)
-    if not made:
+    # Shapes that do not fit are the fault of the sizes here, and say nothing of the architecture.
+    if not made or any(isinstance(error, RuntimeError) for error in errors):
         raise errors[0]
     return made[0]
 

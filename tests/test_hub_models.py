@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 import socket
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -27,7 +28,7 @@ CPU = torch.device("cpu")
 
 
 class Handler(BaseHTTPRequestHandler):
-    """Serves the folders under `served/`. A path that holds a key of the server's `faults` gets that answer."""
+    """Serves the folders under `served/`. A path that holds a key of `server.faults` gets that answer."""
 
     def do_GET(self):
         path = self.path.partition("?")[0]
@@ -168,3 +169,20 @@ def test_an_adapter_on_a_pickled_base_loads_offline_and_on_a_worker_without_the_
     assert not hub.asked
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert load("lab/adapter") == info
+
+
+def test_code_in_several_files_is_fetched_only_on_request(hub, tmp_path, monkeypatch):
+    folder = Path("served/lab/tiny")
+    (folder / "parts.py").write_text("from transformers import BertModel\n")
+    (folder / "own.py").write_text("from .parts import BertModel\n\nclass Own(BertModel):\n    pass\n")
+    config = json.loads((folder / "config.json").read_text()) | {"auto_map": {"AutoModel": "own.Own"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    monkeypatch.setattr("sys.path", sys.path[:])
+    stock = load("lab/tiny")
+    assert not any(path.endswith(".py") for path in hub.asked)
+    spec = ModelSpec("lab/tiny", trust_remote_code=True)
+    own = load_backbone(spec, CPU).info
+    Path("node").mkdir()
+    carried = load_backbone(read_model_files(spec).unpack(Path("node")), CPU).info
+    assert stock.weights_hash != own.weights_hash == carried.weights_hash

@@ -17,7 +17,7 @@ TRIAL_TEXT = "The sister of the doctor thanks the lawyers."
 
 @dataclass(frozen=True)
 class SavedModel:
-    """A folder that stands in for a model: a copy of one in memory, or files that came from another machine."""
+    """A folder that stands in for a model: a copy of one in memory, or files from another machine."""
 
     folder: Path
     # The Hub id that the files had. Transformers mends some tokenizers by it.

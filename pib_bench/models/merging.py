@@ -76,7 +76,7 @@ def _base_model(sources: Sources, config: Any, adapter: Any, weights: dict[str, 
         output_loading_info=True,
         use_kernels=False,
     )
-    # So that what the adapter does not replace can be told afterwards, and is not saved as if it were trained.
+    # Marked, so that those which the adapter does not replace are never saved as if they were trained.
     random = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
     for name, weight in model.named_parameters():
         if name in random:

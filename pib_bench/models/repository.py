@@ -16,7 +16,7 @@ from pib_bench.models.hub_faults import hub_fault
 
 @dataclass(frozen=True)
 class Repository:
-    """`sizes` lists the files at the top. Where the Hub did not list them, it is the cache's, and `outage` why."""
+    """The files at a repository's top. After an `outage` of the Hub, `sizes` lists the cached ones alone."""
 
     name: str
     folder: Path

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from pib_bench.errors import PibBenchError, summarize
 from pib_bench.models.backbone import Tokens, padded, send
 from pib_bench.models.bfloat16 import in_bfloat16
 from pib_bench.models.kernels import without_cudnn_attention
@@ -79,7 +80,15 @@ class TokenStates(nn.Module):
         inputs = {name: send(tensor, self.device) for name, tensor in inputs.items()}
         precision = in_bfloat16(self.device) if self.mixed_precision else nullcontext()
         with precision, without_cudnn_attention(self.device):
-            states: Tensor = self.model(**inputs, **self._options)[0]
+            try:
+                states: Tensor = self.model(**inputs, **self._options)[0]
+            except ValueError as error:
+                # The trials are all in evaluation mode. In the other, Reformer takes one length alone.
+                if not self.training:
+                    raise
+                raise PibBenchError(
+                    f"{type(self.model).__name__} cannot be trained with dropout: {summarize(error)}"
+                ) from error
         return states.float()
 
 

@@ -165,7 +165,7 @@ class TransformerBackbone:
         return used
 
     def _require_context(self, trial: Tensor, states: Tensor) -> None:
-        """Refuse a model whose tokens do not see each other: without its CUDA kernel, MRA attends to nothing."""
+        """Refuse a model whose tokens do not see each other, as MRA without its CUDA kernel."""
         middle = trial.shape[1] // 2
         changed = torch.cat([trial.flip(1)[:, :middle], trial[:, middle:]], dim=1)
         if not torch.equal(changed, trial) and torch.equal(
