@@ -159,6 +159,22 @@ def test_the_copy_serves_other_processes_and_goes_with_its_owner(bert):
     assert not folder.exists()
 
 
+def test_a_unigram_tokenizer_in_memory_keeps_its_scores_to_the_last_digit():
+    pieces = [
+        ("<pad>", 0.0),
+        ("</s>", 0.0),
+        ("<unk>", 0.0),
+        ("▁", -2.0122928619384766),
+        ("e", -3.9598512649536133),
+    ]
+    tokenizer = tf.T5Tokenizer(vocab=pieces, extra_ids=0)
+    model = tf.AutoModel.from_config(tiny_config("t5"))
+    spec = in_memory(model, tokenizer)
+    for part in (model, tokenizer):
+        part.save_pretrained("saved")
+    assert load_backbone(spec, CPU).info.weights_hash == load("saved").info.weights_hash
+
+
 def test_what_a_checkpoint_cannot_hold_is_refused(bert):
     class Own(tf.BertModel):
         pass

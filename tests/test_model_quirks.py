@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import sentencepiece
 import torch
 from transformers import AutoConfig, AutoModel, AutoTokenizer, CTRLTokenizer
 
@@ -11,7 +12,7 @@ from pib_bench import PibBenchError
 from pib_bench.models.backbone import ModelSpec, padded
 from pib_bench.models.kernels import without_cudnn_attention
 from pib_bench.models.loading import load_backbone
-from tiny_models import VOCABULARY, save_marked_bert, save_tiny, save_tokenizer, tiny_config
+from tiny_models import VOCABULARY, pickle_weights, save_marked_bert, save_tiny, save_tokenizer, tiny_config
 
 
 def load(architecture, **changes):
@@ -128,3 +129,17 @@ def test_cudnn_attention_is_off_for_a_pass_on_cuda_and_on_again_after():
     with without_cudnn_attention(torch.device("cuda")):
         assert not torch.backends.cuda.cudnn_sdp_enabled() and torch.backends.cuda.mem_efficient_sdp_enabled()
     assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def test_a_checkpoint_laid_out_as_deberta_v3_loads(tmp_path):
+    """It has pickled weights, and a SentencePiece model with no tokenizer.json."""
+    AutoModel.from_config(tiny_config("deberta-v2")).save_pretrained(tmp_path)
+    marks = {"pad_id": 0, "bos_id": 1, "eos_id": 2, "unk_id": 3}
+    marks |= {"pad_piece": "[PAD]", "bos_piece": "[CLS]", "eos_piece": "[SEP]", "unk_piece": "[UNK]"}
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(VOCABULARY), model_prefix="spm", vocab_size=50, minloglevel=3, **marks
+    )
+    expected = sentencepiece.SentencePieceProcessor("spm.model").encode(
+        "the king", add_bos=True, add_eos=True
+    )
+    assert cutting(pickle_weights(tmp_path)).tokenize(["the king"]) == [expected]

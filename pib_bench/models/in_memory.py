@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import weakref
-from copy import deepcopy
+from copy import copy, deepcopy
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -48,8 +48,8 @@ def _plain_copy(model: Any) -> Any:
         dtype = torch.float32 if adapted and tensor.is_floating_point() else tensor.dtype
         values = tensor.detach().to("cpu", dtype, copy=adapted)
         copies[id(tensor)] = nn.Parameter(values, False) if isinstance(tensor, nn.Parameter) else values
-    copy = deepcopy(model, copies)
-    return _merged(copy) if adapted else copy
+    plain = deepcopy(model, copies)
+    return _merged(plain) if adapted else plain
 
 
 def _merged(model: Any) -> Any:
@@ -83,10 +83,12 @@ def _require_stock_layers(model: Any) -> None:
 
 
 def _save_tokenizer(tokenizer: Any, folder: Path, trust_remote_code: bool) -> None:
-    tokenizer = deepcopy(tokenizer)
+    # Not a deep copy, which rounds a Unigram vocabulary's scores, and so changes the hash.
+    twin = copy(tokenizer)
     # Saving overlooks a side that was set after loading.
-    tokenizer.init_kwargs["truncation_side"] = tokenizer.truncation_side
-    tokenizer.save_pretrained(folder)
+    twin.init_kwargs = tokenizer.init_kwargs | {"truncation_side": tokenizer.truncation_side}
+    twin.save_pretrained(folder)
     loaded = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
-    if loaded(TRIAL_TEXT)["input_ids"] != tokenizer(TRIAL_TEXT)["input_ids"]:
+    # A call would reset the truncation and padding that the caller's tokenizer holds.
+    if loaded(TRIAL_TEXT)["input_ids"] != deepcopy(tokenizer)(TRIAL_TEXT)["input_ids"]:
         raise ValueError("once saved and loaded, its tokenizer gives other tokens.")
