@@ -41,6 +41,11 @@ def test_every_class_says_what_it_is_and_every_name_is_in_the_reference():
 
 def test_evaluate_and_its_dry_run_take_the_same_arguments():
     assert inspect.signature(evaluate).parameters == inspect.signature(pib_bench.Evaluation).parameters
+    one, each = (
+        dict(inspect.signature(function).parameters) for function in (evaluate, pib_bench.evaluate_each)
+    )
+    assert one.keys() ^ each.keys() == {"model", "models", "revision", "revisions", "tokenizer"}
+    assert all(one[name] == each[name] for name in one.keys() & each.keys())
 
 
 @pytest.mark.parametrize(
@@ -71,7 +76,7 @@ def test_advice_is_in_keywords_for_a_program_and_in_flags_for_a_shell(cli):
 def test_no_message_below_the_commands_spells_out_a_flag():
     flags = {flag for found in command_interface().values() for flag in found if flag.startswith("--")}
     for path in (ROOT / "pib_bench").rglob("*.py"):
-        if path.parent.name != "cli" and "argparse" not in (text := path.read_text()):
+        if path.parent.name != "cli" and "argparse" not in (text := path.read_text(encoding="utf-8")):
             assert not flags & set(re.findall(r"--[a-z-]+", text)), path
 
 

@@ -17,7 +17,7 @@ TRIAL_TEXT = "The sister of the doctor thanks the lawyers."
 
 @dataclass(frozen=True)
 class SavedModel:
-    """A folder that stands in for a model: a copy of one in memory, or files that came from another machine."""
+    """A folder that stands in for a model: a copy of one in memory, or files from another machine."""
 
     folder: Path
     # The Hub id that the files had. Transformers mends some tokenizers by it.
@@ -40,6 +40,8 @@ class ModelSpec:
     truncate: bool = False
     # It will be read and never trained, which takes less memory.
     frozen: bool = False
+    # The training rows go into its context.
+    prompted: bool = False
     # Where the files are, if `name` is only a label.
     saved: SavedModel | None = None
 
@@ -81,6 +83,9 @@ class Backbone(Protocol):
 
         It ends the life of the encoder that the last call returned.
         """
+
+    def resting_tensors(self) -> list[Tensor]:
+        """Return all that it keeps on its device between runs. It ends the life of the last encoder."""
 
     def word_table(self, encoder: torch.nn.Module) -> WordTable:
         """Return the token embeddings of an encoder that `start` returned."""

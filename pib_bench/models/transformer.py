@@ -120,6 +120,13 @@ class TransformerBackbone:
             self._window.open([*vocabulary, self.pad_id])
         return self._encoder
 
+    def resting_tensors(self) -> list[Tensor]:
+        self._encoder.zero_grad()
+        if self._window:
+            self._window.close()
+        copies = (pristine for _, pristine in self._pristine)
+        return [*self._encoder.parameters(), *self._encoder.buffers(), *copies]
+
     def word_table(self, encoder: nn.Module) -> WordTable:
         table = self._token_table()
         return WordTable(
@@ -165,7 +172,7 @@ class TransformerBackbone:
         return used
 
     def _require_context(self, trial: Tensor, states: Tensor) -> None:
-        """Refuse a model whose tokens do not see each other: without its CUDA kernel, MRA attends to nothing."""
+        """Refuse a model whose tokens do not see each other, as MRA without its CUDA kernel."""
         middle = trial.shape[1] // 2
         changed = torch.cat([trial.flip(1)[:, :middle], trial[:, middle:]], dim=1)
         if not torch.equal(changed, trial) and torch.equal(
