@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from pib_bench.reporting.export import report
     from pib_bench.runs.entry_file import read_entry
     from pib_bench.runs.plan import PlannedRun
+    from pib_bench.schema.accuracy import AccuracyGap, PartitionAccuracy
     from pib_bench.schema.entry import (
         Correlation,
         Correlations,
@@ -34,8 +35,9 @@ if TYPE_CHECKING:
         RunRecord,
         TaskResult,
     )
+    from pib_bench.schema.own_table import TableFinding, TableInfo
     from pib_bench.schema.protocol import Protocol, load_protocol
-    from pib_bench.shortcuts.check_result import AccuracyGap, Check, PartitionAccuracy, WordFlips, WrongRow
+    from pib_bench.shortcuts.check_result import Check, WordFlips, WrongRow
     from pib_bench.shortcuts.checking import check
     from pib_bench.shortcuts.scan_result import Scan, ScanCandidate
     from pib_bench.shortcuts.scanning import scan
@@ -60,6 +62,8 @@ _HOMES = {
     "reporting.export": ("report",),
     "runs.entry_file": ("read_entry",),
     "runs.plan": ("PlannedRun",),
+    "schema.accuracy": ("AccuracyGap", "PartitionAccuracy"),
+    "schema.own_table": ("TableFinding", "TableInfo"),
     "schema.entry": (
         "Correlation",
         "Correlations",
@@ -70,7 +74,7 @@ _HOMES = {
         "TaskResult",
     ),
     "schema.protocol": ("Protocol", "load_protocol"),
-    "shortcuts.check_result": ("AccuracyGap", "Check", "PartitionAccuracy", "WordFlips", "WrongRow"),
+    "shortcuts.check_result": ("Check", "WordFlips", "WrongRow"),
     "shortcuts.checking": ("check",),
     "shortcuts.scan_result": ("Scan", "ScanCandidate"),
     "shortcuts.scanning": ("scan",),
@@ -98,6 +102,8 @@ __all__ = [
     "RunRecord",
     "Scan",
     "ScanCandidate",
+    "TableFinding",
+    "TableInfo",
     "TableRow",
     "Task",
     "TaskAudit",

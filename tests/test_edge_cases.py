@@ -1,12 +1,12 @@
 """Thresholds, ties and exceptions in the logic that decides a figure."""
 
 import pytest
+from test_verdicts import curve, swept
 
 from helpers import variant
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.entry import EntryHeader
 from test_summary import heading, record, task_runs
-from test_verdicts import curve, swept
 
 
 @pytest.mark.parametrize(("t_only_error", "verdict"), [(49, "target"), (50, "conjunction")])

@@ -17,13 +17,13 @@ from pib_bench.training.threads import on_threads
 
 FROZEN_PROTOCOLS = {
     "demo 1": "a168a1788290",
-    "demo 2": "d3a8c35aa2a4",
+    "demo 2": "aa84e500fb53",
     "paper 1": "f1a1cefd57c3",
     "quick 1": "9a7da679a414",
-    "quick 2": "b7a909c7c259",
+    "quick 2": "867f5237017b",
     "smoke 1": "01ff0dc51dc3",
     "standard 1": "945ca91246aa",
-    "standard 2": "1e93d8c6e1a5",
+    "standard 2": "8fdab106444e",
 }
 
 

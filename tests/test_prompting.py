@@ -33,7 +33,12 @@ def saved(architecture, folder="model", kind=AutoModelForCausalLM, **config):
 
 @pytest.mark.parametrize(
     ("architecture", "config", "cached", "seed"),
-    [("gpt2", {}, True, 1), ("mistral", {"sliding_window": 30}, True, 2), ("mamba", {}, None, 1), ("gpt2", {}, False, 1)],
+    [
+        ("gpt2", {}, True, 1),
+        ("mistral", {"sliding_window": 30}, True, 2),
+        ("mamba", {}, None, 1),
+        ("gpt2", {}, False, 1),
+    ],
 )
 def test_bits_and_scores_are_those_of_whole_prompts(all_rows, architecture, config, cached, seed):
     plain = saved(architecture, **config)
@@ -64,9 +69,7 @@ def test_bits_and_scores_are_those_of_whole_prompts(all_rows, architecture, conf
     found = learner.logits([tokenized.tokens[text] for text in job.tests["neither"]])
     expected = torch.stack([logits(8, text) for text in job.tests["neither"]])
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
-    assert (
-        len(set(letters)) == 2 and all(len(letter) == 1 for letter in letters)
-    )
+    assert len(set(letters)) == 2 and all(len(letter) == 1 for letter in letters)
 
 
 def test_the_context_is_read_once_and_shares_no_run_with_fine_tuning(monkeypatch):

@@ -5,22 +5,28 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 import pib_bench
-from pib_bench._util.terminal import count, percent_down, plain_console, table
-from pib_bench.cli.options import OWN_DATA, with_options
+from pib_bench._util.terminal import Printer, count, percent_down, plain_console, table
+from pib_bench.cli.options import MIX, OWN_DATA, SEVERAL_SHORTCUTS, Option, with_options
 
 if TYPE_CHECKING:
     from pib_bench.data.audit.checks import TaskAudit
     from pib_bench.data.own.audit import OwnAudit
 
 
-@with_options("tasks task_dir", **OWN_DATA)
+@with_options(
+    "tasks task_dir",
+    **OWN_DATA | SEVERAL_SHORTCUTS | MIX,
+    export=Option(str, None, "Write your rows with their folds, as .csv or .jsonl.", "FILE"),
+)
 def audit(**options: Any) -> None:
     """Check the labels, shortcuts, repeats, leaks, twins and balance of the rows. Exits 1 on a fault."""
     audits = pib_bench.audit(**options)
     if options["data"] is None:
         _show_tasks(audits)
     else:
-        _show_own(audits[0])
+        for found in audits:
+            _show_own(found)
+        Printer().wrote(options["export"])
     if not all(found.passed for found in audits):
         raise typer.Exit(1)
 
@@ -30,11 +36,12 @@ def _show_own(found: "OwnAudit") -> None:
     from pib_bench.reporting.own_data import partition_report
 
     verdict = (
-        "Passed: the shortcut is linked to the label, every partition has enough rows, "
+        "Passed: the shortcut is linked to the label, there are enough rows, "
         "and no text has two labels or is in two folds."
     )
     faults = [f"Fault: {fault}." for fault in found.faults]
-    plain_console().print(partition_report(found.own), *(faults or [verdict]), sep="\n")
+    heading = [f"\nShortcut: {found.shortcut}"] if found.shortcut else []
+    plain_console().print(*heading, partition_report(found.own), *(faults or [verdict]), sep="\n")
 
 
 def _show_tasks(audits: list["TaskAudit"]) -> None:

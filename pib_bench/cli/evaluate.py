@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 import pib_bench
-from pib_bench.cli.options import OWN_DATA, REQUIRED, SHARED, Option, with_options
+from pib_bench.cli.options import MIX, OWN_DATA, REQUIRED, SEVERAL_SHORTCUTS, SHARED, Option, with_options
 
 
 @with_options(
@@ -26,19 +26,21 @@ from pib_bench.cli.options import OWN_DATA, REQUIRED, SHARED, Option, with_optio
     executor=Option(str, "local", "local, or ray for a Ray cluster."),
     shard=Option(str, None, "Do the Kth of N parts, for `pib-bench merge` to join.", "K/N"),
     dry_run=Option(bool, False, "Print the planned runs and the estimated time."),
-    **OWN_DATA,
+    **OWN_DATA | SEVERAL_SHORTCUTS | MIX,
 )
 def evaluate(**options: Any) -> None:
     """Run the MDL probes and the rate sweep, and write a leaderboard entry."""
     # Imported here, so that --help answers at once.
+    from pib_bench.data.own.source import each_shortcut
     from pib_bench.evaluation.checkpoints import checkpoints_of
     from pib_bench.evaluation.series import evaluations
 
     dry_run, models, revisions = (options.pop(name) for name in ("dry_run", "model", "revision"))
+    first, *more = each_shortcut(options).values()
     try:
-        if models == checkpoints_of(models[0]) and len(revisions or []) <= 1:
+        if models == checkpoints_of(models[0]) and len(revisions or []) <= 1 and not more:
             evaluation = pib_bench.Evaluation(
-                models[0], revision=revisions[0] if revisions else None, **options
+                models[0], revision=revisions[0] if revisions else None, **first
             )
             (evaluation.show if dry_run else evaluation.run)()
         elif dry_run:

@@ -49,6 +49,14 @@ OWN_DATA = {
     "encoding": _own("The file's encoding, such as cp1252. By default, UTF-8.", "NAME"),
     "data_config": _own("The config of a folder or Hub dataset.", "NAME"),
     "data_split": _own("The dataset's split, by default train, or a workbook's sheet.", "NAME"),
+    "group_column": _own("Rows with the same value here stay in one fold.", "NAME"),
+    "split_column": _own("A column that says train, validation or test for each row.", "NAME"),
+    "test_data": _own("Your own test rows, in a second table.", "FILE_OR_ID"),
+}
+MIX = {"mix": _own("data, the default, keeps the table's own proportions. paper drops t_only rows.", "NAME")}
+SEVERAL_SHORTCUTS = {
+    name: OWN_DATA[name]._replace(kind=list[str], help=f"{OWN_DATA[name].help} Repeat it to test several.")
+    for name in ("spurious_column", "spurious_regex")
 }
 SHARED = {
     "model": Option(str, REQUIRED, "A Hugging Face model id, a local folder, or lstm.", "ID_OR_DIR"),

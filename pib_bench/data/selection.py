@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from pib_bench.data.own.folds import OwnRows, load_own
+from pib_bench.data.own.own_rows import OwnRows, load_own
 from pib_bench.data.own.source import source_of
 from pib_bench.data.rows import TaskRows, load_rows
 from pib_bench.data.task import GeneratedTask

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from pib_bench.schema.own_table import TableInfo
 from pib_bench.schema.partitions import Truth
 
 # Reads t and s off a text. None where the text has no reading in the task, or has several that disagree.
@@ -35,6 +36,7 @@ class Task:
         built_in: It comes with pib-bench.
         synthetic: Its texts are symbols, not sentences.
         own_data: Its rows are from a user's table.
+        table: What is known of that table, where it is measured as it is.
         punctuation: What ends each text, and belongs to no word.
     """
 
@@ -45,6 +47,7 @@ class Task:
     built_in: bool = False
     synthetic: bool = False
     own_data: bool = False
+    table: TableInfo | None = None
     punctuation: str = ""
 
     @property

@@ -19,9 +19,9 @@ from pib_bench.errors import PibBenchError, option
 from pib_bench.evaluation.checkpoints import checkpoints_of
 from pib_bench.evaluation.environment import describe_environment, warn_of_unreleased
 from pib_bench.evaluation.estimate import estimate_seconds
+from pib_bench.evaluation.predictions import write_predictions
 from pib_bench.evaluation.progress import Reporter, Tracker
-from pib_bench.evaluation.shrink import shrink
-from pib_bench.evaluation.versions import begun_versions
+from pib_bench.evaluation.versions import begun_mix, begun_versions
 from pib_bench.models.given import Model, Tokenizer
 from pib_bench.models.loading import model_name
 from pib_bench.reporting.own_data import partition_report
@@ -35,6 +35,7 @@ from pib_bench.runs.entry_file import (
 )
 from pib_bench.runs.plan import PlannedRun
 from pib_bench.runs.shard import Shard
+from pib_bench.runs.shrink import shrink
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.entry import ENGINE_VERSION, Entry, EntryHeader
 from pib_bench.schema.protocol import Protocol, load_protocol
@@ -79,6 +80,10 @@ def evaluate(
     encoding: str | None = None,
     data_config: str | None = None,
     data_split: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    test_data: Any = None,
+    mix: str | None = None,
 ) -> Entry:
     """Run the probes and the sweep on a model, and write its entry. Finished runs are reused.
 
@@ -118,6 +123,10 @@ def evaluate(
         encoding: The file's encoding, such as `cp1252`. By default, UTF-8.
         data_config: The config of a folder or Hub dataset.
         data_split: The dataset's split, by default `train`, or a workbook's sheet.
+        group_column: Rows with the same value in this column stay in one fold.
+        split_column: A column that says train, validation or test for each row.
+        test_data: Your own test rows, in a second table like `data`.
+        mix: `data` keeps the table's own proportions, and is the default. `paper` drops `t_only` rows.
 
     Returns:
         The entry: every run, and the figures that follow from them.
@@ -181,6 +190,10 @@ class Evaluation:
         encoding: str | None = None,
         data_config: str | None = None,
         data_split: str | None = None,
+        group_column: str | None = None,
+        split_column: str | None = None,
+        test_data: Any = None,
+        mix: str | None = None,
     ) -> None:
         keywords = dict(locals())
         if isinstance(model, str | os.PathLike) and checkpoints_of(str(model)) != [str(model)]:
@@ -190,6 +203,8 @@ class Evaluation:
         path = output_file(DEFAULT_FOLDER / "entry.json" if output is None else output) if save else None
         named = None if output is None else path
         begun = begun_versions(protocol, model_name(model), named) if save and not overwrite else {}
+        if data is not None and mix is None and named and not overwrite:
+            keywords["mix"] = begun_mix(named)
         self._reporter = Reporter(quiet)
         for version in (*{found.version: found for found in begun.values()}.values(), latest):
             reports = self._prepare(keywords, version.with_seeds(() if seeds is None else seeds), part)
@@ -218,6 +233,7 @@ class Evaluation:
     def _prepare(self, keywords: dict[str, Any], protocol: Protocol, shard: Shard) -> list[RenderableType]:
         """Open the model and plan its runs under a protocol. Returns what to tell of a user's table."""
         selection = select(keywords, default=protocol.tasks)
+        self._own = selection.own
         _log.info("Loading %s and the data...", model_name(keywords["model"]))
         self._session = session = Session.open(keywords, selection)
         model = session.backbone.info
@@ -275,7 +291,8 @@ class Evaluation:
                 plan.calibrate(workers, record)
                 plan.execute(plan.runs, workers, record)
         entry = self._save()
-        self._reporter.finished(entry, self.output)
+        predictions = write_predictions(entry, self._own, self.output) if self._own and self.output else None
+        self._reporter.finished(entry, self.output, predictions)
         return entry
 
     def _record(self, tracker: Tracker) -> None:

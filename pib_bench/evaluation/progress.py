@@ -12,7 +12,6 @@ from pib_bench._util.terminal import Printer, count, duration, plain_console, ta
 from pib_bench.reporting.entry_text import closing_report, model_label, task_heading, task_line
 from pib_bench.reporting.tables import TaskRow
 from pib_bench.runs.plan import Plan, PlannedRun
-from pib_bench.runs.sweep import SWEEP
 from pib_bench.schema.entry import Entry, EntryHeader
 
 _log = logging.getLogger(__name__)
@@ -51,7 +50,7 @@ class Reporter(Printer):
     def planned_runs(self, plan: Plan) -> None:
         rows = table("task", "probe runs", "sweep runs", "to do", "rows trained, at most", "rows scored")
         for name, runs in {"(calibration)": plan.calibration, **plan.tasks, "total": plan.runs}.items():
-            sweeps = sum(run.id.kind == SWEEP.name for run in runs)
+            sweeps = sum(run.id.rate is not None for run in runs)
             trained, scored = sum(run.trained_rows for run in runs), sum(run.scored_rows for run in runs)
             if runs:
                 rows.add_row(
@@ -64,6 +63,8 @@ class Reporter(Printer):
         self.console.print(rows)
 
     def new_results(self, entry: Entry) -> None:
+        if any(task.table for task in entry.dataset.tasks.values()):
+            return
         width = max(map(len, entry.dataset.tasks))
         for name, result in entry.tasks.items():
             if not self._shown:
@@ -74,10 +75,10 @@ class Reporter(Printer):
                 self._shown.add(name)
                 self._print_above_bar(task_line(TaskRow(name, result), width))
 
-    def finished(self, entry: Entry, path: Path | None) -> None:
+    def finished(self, entry: Entry, *paths: Path | None) -> None:
         shard_done = "This shard is done. `pib-bench merge` joins it with the others."
         self.console.print("", shard_done if entry.partial else closing_report(entry))
-        self.wrote(path)
+        self.wrote(*paths)
 
     @contextmanager
     def tracking(self, plan: Plan, seconds: float) -> Iterator["Tracker"]:

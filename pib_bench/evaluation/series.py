@@ -1,4 +1,4 @@
-"""Evaluate several models, revisions or checkpoints alike, and set them in one table."""
+"""Evaluate several models, revisions, checkpoints or shortcuts alike, and set them in one table."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,6 +9,8 @@ from typing import Any
 from pib_bench._util.files import StrPath, require_saving, slug, user_path
 from pib_bench._util.stable import digest
 from pib_bench._util.terminal import Printer
+from pib_bench.data.own.source import each_shortcut
+from pib_bench.data.selection import select
 from pib_bench.data.tasks import Patterns
 from pib_bench.errors import PibBenchError, option
 from pib_bench.evaluation.checkpoints import checkpoints_of
@@ -47,15 +49,20 @@ def evaluate_each(
     pair_column: str | None = None,
     label_column: str | None = None,
     positive: str | float | None = None,
-    spurious_column: str | None = None,
-    spurious_regex: str | None = None,
+    spurious_column: str | Sequence[str] | None = None,
+    spurious_regex: str | Sequence[str] | None = None,
+    spurious_in: str | None = None,
     spurious_overlap: bool = False,
-    spurious_function: Callable[..., object] | None = None,
+    spurious_function: Callable[..., object] | Sequence[Callable[..., object]] | None = None,
     encoding: str | None = None,
     data_config: str | None = None,
     data_split: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    test_data: Any = None,
+    mix: str | None = None,
 ) -> list[Entry]:
-    """Evaluate several models, revisions or checkpoints as `evaluate` does, and print one table of all.
+    """Evaluate several models, revisions, checkpoints or shortcuts as `evaluate` does, in one table.
 
     Args:
         models: Hub ids and folders. A Trainer's folder, or a pattern such as `run/checkpoint-*`, stands for
@@ -85,13 +92,18 @@ def evaluate_each(
         pair_column: The column with the second text of a pair, such as a hypothesis.
         label_column: The column of labels. By default, `label`.
         positive: The label that the shortcut goes with. By default 1, true or yes.
-        spurious_column: A column that says where the shortcut holds.
+        spurious_column: A column that says where the shortcut holds. Several shortcuts are each tested.
         spurious_regex: The shortcut holds where this is found in the text.
+        spurious_in: Search this column alone for `spurious_regex`: one text of a pair, or any other.
         spurious_overlap: The shortcut holds where a pair's second text has no word that the first lacks.
         spurious_function: The shortcut holds where this is true of the text, or of a pair's two texts.
         encoding: The file's encoding, such as `cp1252`. By default, UTF-8.
         data_config: The config of a folder or Hub dataset.
         data_split: The dataset's split, by default `train`, or a workbook's sheet.
+        group_column: Rows with the same value in this column stay in one fold.
+        split_column: A column that says train, validation or test for each row.
+        test_data: Your own test rows, in a second table like `data`.
+        mix: `data` keeps the table's own proportions, and is the default. `paper` drops `t_only` rows.
 
     Returns:
         An entry for each, in the table's order.
@@ -114,14 +126,19 @@ def evaluations(keywords: dict[str, Any]) -> Iterator[tuple[str, Evaluation]]:
         raise PibBenchError("Name a model.")
     require_saving(output, shared.get("save", True))
     if output is not None and Path(output).suffix == ".json":
-        raise PibBenchError(f"Each of several models gets its own entry, so {option('output')} is a folder.")
+        raise PibBenchError(
+            f"Each of several models or shortcuts gets its own entry, so {option('output')} is a folder."
+        )
     require_models(chosen)
-    for name, revision in chosen:
-        label = name if revision is None else f"{name} at {revision}"
+    shortcuts = each_shortcut(shared)
+    for one in shortcuts.values() if len(shortcuts) > 1 else ():
+        select(one)
+    for (name, revision), (shortcut, one) in product(chosen, shortcuts.items()):
+        label = (name if revision is None else f"{name} at {revision}") + (shortcut and f", {shortcut}")
         path = None if output is None else user_path(output) / f"{slug(label)}.{digest(label)[:8]}.json"
         if path and shared["shard"]:
             path = Shard.parse(shared["shard"]).path(path)
-        yield label, Evaluation(name, revision=revision, output=path, **shared)
+        yield label, Evaluation(name, revision=revision, output=path, **one)
 
 
 def _listed(given: Any) -> list[Any]:

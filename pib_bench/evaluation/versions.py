@@ -1,13 +1,16 @@
-"""Resume an entry under the version of its protocol that it was begun with."""
+"""Resume an entry under the version of its protocol, and the mix, that it was begun with."""
 
+import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from pib_bench._util.files import StrPath, slug
-from pib_bench.errors import PibBenchError
-from pib_bench.runs.entry_file import DEFAULT_FOLDER, read_entry
+from pib_bench.errors import PibBenchError, option
+from pib_bench.runs.entry_file import DEFAULT_FOLDER, mix_of, read_entry
 from pib_bench.schema.protocol import Protocol, released_protocols
+
+_log = logging.getLogger(__name__)
 
 
 def begun_versions(asked: StrPath | Protocol, model: str, output: Path | None) -> dict[Path, Protocol]:
@@ -22,8 +25,21 @@ def begun_versions(asked: StrPath | Protocol, model: str, output: Path | None) -
     for path in paths:
         with suppress(PibBenchError):
             entry = read_entry(path)
-            begun = (entry.protocol.name.removesuffix("-own"), entry.protocol.version)
+            begun = (entry.protocol.name.removesuffix("-own").removesuffix("-table"), entry.protocol.version)
             for protocol in earlier:
                 if begun == (protocol.name, protocol.version) and (output or entry.partial):
                     found[path] = protocol
     return found
+
+
+def begun_mix(output: Path) -> str | None:
+    """Return `paper`, with a warning, if the output holds an entry under that mix."""
+    with suppress(PibBenchError):
+        if mix_of(read_entry(output)) == "paper":
+            _log.warning(
+                "%s",
+                f"{output} was made with {option('mix', 'paper')}, and goes on as that. "
+                f"To measure the data as it is, choose another {option('output')}.",
+            )
+            return "paper"
+    return None

@@ -70,6 +70,10 @@ def predict(
     encoding: str | None = None,
     data_config: str | None = None,
     data_split: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    test_data: Any = None,
+    mix: str | None = None,
 ) -> Prediction:
     """Probe each model's frozen features, and forecast its error on counterexamples after fine-tuning.
 
@@ -99,6 +103,10 @@ def predict(
         encoding: The file's encoding, such as `cp1252`. By default, UTF-8.
         data_config: The config of a folder or Hub dataset.
         data_split: The dataset's split, by default `train`, or a workbook's sheet.
+        group_column: Rows with the same value in this column stay in one fold.
+        split_column: A column that says train, validation or test for each row.
+        test_data: Your own test rows, in a second table like `data`.
+        mix: `data` keeps the table's own proportions, and is the default. `paper` drops `t_only` rows.
 
     Returns:
         For each model and task, the codelengths and the forecast at each rate.

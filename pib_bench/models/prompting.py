@@ -84,7 +84,9 @@ class PromptedModel(LanguageModel):
         precision = in_bfloat16(self.device) if self._mixed_precision else nullcontext()
         with without_cudnn_attention(self.device), precision:
             output = self._model(input_ids=ids, use_cache=use_cache, **earlier, **self._options)
-        return output.logits[0, -1, self.labels].float().cpu(), output[self._cache_name] if use_cache else None
+        return output.logits[0, -1, self.labels].float().cpu(), output[
+            self._cache_name
+        ] if use_cache else None
 
     def count_too_long(self, texts: Sequence[str]) -> int:
         return 0

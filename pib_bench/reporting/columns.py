@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from rich.table import Table
 
+from pib_bench._util.row_files import spreadsheet_cell
 from pib_bench._util.terminal import figure, table
 
 Row = TypeVar("Row")
@@ -61,16 +62,10 @@ def as_terminal(columns: Columns, rows: Iterable[Any]) -> Table:
 
 
 def as_csv(columns: Columns, rows: Iterable[Any]) -> str:
-    def cell(value: Value) -> Value:
-        if isinstance(value, bool):
-            return str(value).lower()
-        # A spreadsheet would run a text that begins like a formula.
-        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
-
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(column.key or str(column.source).rpartition(".")[2] for column in columns)
-    writer.writerows([cell(column.value(row)) for column in columns] for row in rows)
+    writer.writerows([spreadsheet_cell(column.value(row)) for column in columns] for row in rows)
     return text.getvalue()
 
 

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from pib_bench.reporting.plotting import FEATURE_STYLES, GREY, PARTITION_STYLES
+from pib_bench.runs.entry_file import mix_of
 from pib_bench.runs.probe import S_PROBE, T_PROBE
 from pib_bench.runs.summary import unlearned_runs
 from pib_bench.schema.entry import Entry
@@ -31,12 +32,13 @@ def error_figure(entry: Entry) -> Figure:
         for place, result in enumerate(results):
             if any(run.verdict == "unlearned" for run in result.runs):
                 axes.axvspan(place - 0.25, place + 0.25, color=GREY, alpha=0.2, linewidth=0)
-        axes.set_xticks(range(len(rates)), [f"{100 * rate:g}" for rate in rates])
+        axes.set_xticks(range(len(rates)), [f"{100 * rate:.3g}" for rate in rates])
         axes.set(ylim=(-0.05, 1.05), yticks=[0, 0.5, 1])
         axes.yaxis.set_major_formatter(PercentFormatter(1))
 
     marked = "   (grey: did not learn)" if any(map(unlearned_runs, entry.tasks.values())) else ""
-    return _panels(entry, draw, f"Rate of s_only rows in training, %{marked}", "Test error")
+    counted = "counterexamples" if mix_of(entry) == "data" else "s_only rows"
+    return _panels(entry, draw, f"Rate of {counted} in training, %{marked}", "Test error")
 
 
 def codelength_figure(entry: Entry) -> Figure:

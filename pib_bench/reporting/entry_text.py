@@ -6,6 +6,7 @@ from rich.console import Group, RenderableType
 
 from pib_bench._util.terminal import count, figure, percent
 from pib_bench.reporting.columns import Column, as_terminal
+from pib_bench.reporting.table_text import TableText
 from pib_bench.reporting.tables import (
     CORRELATION_COLUMNS,
     MDL_S,
@@ -68,7 +69,9 @@ def closing_report(entry: Entry) -> Group:
     """Say what a finished evaluation found, and how sure that is."""
     own = [task for name, task in entry.tasks.items() if entry.dataset.tasks[name].own_data]
     if own:
-        parts: list[RenderableType] = [_own_data_report(own[0]), ""]
+        as_it_is = TableText.of(entry)
+        found = as_it_is.report() if as_it_is else _own_data_report(own[0])
+        parts: list[RenderableType] = [found, "Results on your own data are never ranked.", ""]
     else:
         winners = as_terminal([TASK, *WINNER_COLUMNS], task_rows(entry))
         parts = [winners_title(entry), "", winners, "", VERDICT_MEANINGS, "", correlation_report(entry), ""]
@@ -114,6 +117,8 @@ def winners_summary(entry: Entry) -> str | None:
 def seeds_note(entry: Entry) -> str:
     if (seeds := len(entry.protocol.seeds)) == 1:
         return "One seed: another may give other figures, and no interval includes that."
+    if any(task.table for task in entry.dataset.tasks.values()):
+        return f"Means over {seeds} seeds. Intervals are over test rows. A gap counts if each seed shows it."
     return f"Means over {seeds} seeds. Intervals resample tasks{' and seeds' * entry.resamples_seeds}."
 
 
@@ -159,7 +164,6 @@ def _own_data_report(task: TaskResult) -> Group:
         VERDICT_MEANINGS,
         " ".join(dict.fromkeys([first, last, meaning])),
         f"Counterexamples needed: {needed_text(task.counterexamples_needed)}.",
-        "Results on your own data are never ranked.",
     )
 
 

@@ -2,15 +2,27 @@
 
 from rich.console import Group
 
-from pib_bench._util.terminal import table
-from pib_bench.data.own.folds import MEANINGS, OwnRows
+from pib_bench._util.terminal import count, table
+from pib_bench.data.own.own_rows import OwnRows
+from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.partitions import FOLDS, PARTITIONS
+
+_FEW_TEST_ROWS = 30
 
 
 def partition_report(own: OwnRows) -> Group:
-    sizes = table("partition", "rows with", "all", *FOLDS, text_columns=2)
+    sizes = table("partition", "rows that are", "all", *FOLDS, text_columns=2)
     for partition in PARTITIONS:
         numbers = (own.size(partition), *(own.sizes[fold, partition] for fold in FOLDS))
-        sizes.add_row(partition, MEANINGS[partition], *(f"{number:,}" for number in numbers))
-    rate = f"The data's s-only rate is {own.s_only_rate:.1%}, counted without t_only."
-    return Group(*own.notes, "", sizes, "", rate, "")
+        sizes.add_row(partition, own.labels.meaning(partition), *(f"{number:,}" for number in numbers))
+    against = sum(map(own.size, COUNTERPARTS)) / len(own.placed)
+    lines = [
+        f"{against:.1%} of the rows are counterexamples: they go against the shortcut. "
+        f"The data's s-only rate is {own.s_only_rate:.1%}, counted without t_only."
+    ]
+    lines += [
+        f"With {count(rows, 'test row')}, the error on {own.labels.meaning(kind)} will have a wide interval."
+        for kind in COUNTERPARTS
+        if 0 < (rows := own.sizes["test", kind]) < _FEW_TEST_ROWS
+    ]
+    return Group(*own.notes, "", sizes, "", *lines, "")

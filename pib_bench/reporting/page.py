@@ -12,6 +12,7 @@ from pib_bench.reporting.entry_text import meaning_of
 from pib_bench.reporting.extractability import extractability_figure
 from pib_bench.reporting.pages import render
 from pib_bench.reporting.plotting import rendered, styled
+from pib_bench.reporting.table_text import TableText
 from pib_bench.reporting.tables import (
     CORRELATION_COLUMNS,
     TASK,
@@ -64,6 +65,7 @@ def report_page(entry: Entry) -> str:
         data=_data_of(entry.dataset),
         verdict=meaning_of(entry.correlations.ratio, grammar) if grammar else None,
         images=images,
+        as_it_is=TableText.of(entry),
         words=entry_text,
         winners=([TASK, *WINNER_COLUMNS], task_rows(entry)),
         correlations=(CORRELATION_COLUMNS, correlation_rows(entry.correlations)),

@@ -8,11 +8,16 @@ from rich.console import Group
 
 from pib_bench.reporting.columns import Column, as_terminal
 from pib_bench.reporting.entry_text import seeds_note
+from pib_bench.reporting.table_text import TABLE_VERDICTS
 from pib_bench.reporting.tables import interval_of, needed_text
+from pib_bench.runs.entry_file import mix_of
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.summary import ratio_of
 from pib_bench.runs.verdicts import median_needed
+from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.entry import Entry, TaskResult
+from pib_bench.schema.own_table import TableFinding
+from pib_bench.schema.partitions import Partition
 
 
 class SeriesRow(NamedTuple):
@@ -61,7 +66,36 @@ COLUMNS: tuple[Column[SeriesRow], ...] = (
 )
 
 
+def _finding(text: Callable[[TableFinding], str]) -> Callable[[SeriesRow], str | None]:
+    return lambda row: next((text(task.finding) for task in row.tasks if task.finding), None)
+
+
+def _gap(kind: Partition) -> Column[SeriesRow]:
+    def text(finding: TableFinding) -> str:
+        if (gap := finding.gaps.get(kind)) is None:
+            return "-"
+        return "{:.0f} ({:.0f} to {:.0f})".format(*(100 * share for share in (gap.difference, *gap.interval)))
+
+    return Column(f"{kind} gap", _finding(text), "s")
+
+
+TABLE_COLUMNS: tuple[Column[SeriesRow], ...] = (
+    Column("Model", "label"),
+    Column("Finding", _finding(lambda finding: TABLE_VERDICTS[finding.verdict])),
+    Column("Worst partition", _mean("worst_accuracy"), ".0%"),
+    *map(_gap, COUNTERPARTS),
+)
+
+
 def series_report(rows: Sequence[SeriesRow]) -> Group:
+    if all(mix_of(row.entry) == "data" for row in rows):
+        return Group(
+            as_terminal(TABLE_COLUMNS, rows),
+            "",
+            "A gap is the error on a kind of counterexample less that on the other rows of its label, in "
+            "points (95% interval). Among many shortcuts, one may seem beyond chance by luck.",
+            *dict.fromkeys(seeds_note(row.entry) for row in rows),
+        )
     protocols = dict.fromkeys(f"{row.entry.protocol.name}@{row.entry.protocol.version}" for row in rows)
     mixed = f"The rows were made under different protocols, and do not compare: {', '.join(protocols)}."
     return Group(

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from pib_bench.reporting.columns import Column
 from pib_bench.runs.summary import ratio_of, unlearned_runs
+from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import (
     Correlation,
     Correlations,
-    CounterexamplesNeeded,
     Entry,
     TaskResult,
     Verdict,

@@ -123,6 +123,8 @@ def conflict(existing: EntryHeader, new: EntryHeader) -> str | None:
         return f"an entry made with {option('precision', existing.model.precision)}"
     if existing.engine_version != new.engine_version:
         return f"an entry from version {existing.engine_version} of the training engine"
+    if len(mixes := {mix_of(existing), mix_of(new)}) == 2 and None not in mixes:
+        return f"an entry made with {option('mix', mix_of(existing))}"
     if not new.protocol.extends(existing.protocol):
         if existing.protocol.extends(new.protocol.model_copy(update={"seeds": new.protocol.seeds[:1]})):
             return (
@@ -137,3 +139,9 @@ def conflict(existing: EntryHeader, new: EntryHeader) -> str | None:
         if task.content_hash != new.dataset.tasks[name].content_hash:
             return f"results on other rows of {name}"
     return None
+
+
+def mix_of(entry: EntryHeader) -> str | None:
+    """Name the mix that a user's table was measured under. None for other tasks."""
+    own = [task for task in entry.dataset.tasks.values() if task.own_data]
+    return ("data" if own[0].table else "paper") if own else None

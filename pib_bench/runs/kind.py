@@ -33,6 +33,11 @@ class Conditions(NamedTuple):
     def settings(self) -> Settings:
         return self.protocol.settings_for(self.model_kind, self.task.synthetic)
 
+    def test_rows(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        """Count the rows that a run is tested on. A table that is measured as it is gives what it has."""
+        most, table = self.settings.test_rows, self.task.table
+        return {part: rows for part in partitions if (rows := min(most, table.test[part]) if table else most)}
+
 
 @dataclass(frozen=True)
 class RunSize:

@@ -2,14 +2,21 @@
 
 from pib_bench.data.rows import TaskRows
 from pib_bench.data.task import Task
-from pib_bench.runs import calibration, probe, sweep
+from pib_bench.runs import calibration, probe, sweep, table_sweep
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions, RunKind
 from pib_bench.schema.entry import RunId, TaskInfo
 from pib_bench.schema.protocol import ModelKind, Protocol
 
 # In the order in which a task's runs are done.
-_LISTED = (calibration.CALIBRATION, probe.S_PROBE, probe.T_PROBE, probe.DIRECT_PROBE, sweep.SWEEP)
+_LISTED = (
+    calibration.CALIBRATION,
+    probe.S_PROBE,
+    probe.T_PROBE,
+    probe.DIRECT_PROBE,
+    sweep.SWEEP,
+    table_sweep.TABLE_SWEEP,
+)
 KINDS: dict[str, RunKind] = {kind.name: kind for kind in _LISTED}
 
 

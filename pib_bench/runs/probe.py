@@ -21,7 +21,8 @@ from pib_bench.runs.kind import (
     whole_mean,
 )
 from pib_bench.schema.entry import RunId, RunRecord
-from pib_bench.schema.partitions import Fold, Partition
+from pib_bench.schema.own_table import TableInfo
+from pib_bench.schema.partitions import CORE_PARTITIONS, Fold, Partition
 from pib_bench.schema.protocol import Recipe, Settings
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 KEPT_ACCURACY = 0.9
 _BITS_DECIMALS = 5
+_LEAST_PROBED_ROWS = 8
 # About what t5-small takes to go quiet.
 _LIKELY_ROWS = {"s": 300, "t": 900}
 
@@ -42,6 +44,8 @@ class Probe(RunKind):
     tested: tuple[Partition, Partition]
 
     def plan(self, task: str, conditions: Conditions) -> list[RunId]:
+        if conditions.task.table and not can_probe(conditions.task.table):
+            return []
         return [RunId(task=task, kind=self.name, seed=seed) for seed in conditions.protocol.seeds]
 
     def size(self, conditions: Conditions) -> RunSize:
@@ -49,7 +53,7 @@ class Probe(RunKind):
         retrained = settings.mdl_code == "retrained"
         return RunSize(
             train=settings.mdl_rows,
-            tests=dict.fromkeys(self.tested, settings.test_rows),
+            tests=conditions.test_rows(self.tested),
             coded_blocks=settings.block_rows() if retrained else online_blocks(settings.mdl_rows, settings),
             validation_passes=settings.passes if settings.validation_rows else 0,
         )
@@ -132,6 +136,8 @@ class Probe(RunKind):
             f"auc_{self.feature}_bits": _over_seeds(runs, _loss_area),
             f"probe_{self.feature}_accuracy": accuracy,
         }
+        if conditions.task.table and not runs:
+            return Summary(figures, f"too few rows for the {self.feature} probe")
         if accuracy is None or accuracy >= KEPT_ACCURACY:
             return Summary(figures)
         return Summary(figures, f"the {self.feature} probe reached {percent_down(accuracy)}")
@@ -157,6 +163,11 @@ class DirectProbe(Probe):
 S_PROBE = Probe("mdl_s", "s", ("s_only", "neither"))
 T_PROBE = Probe("mdl_t", "t", ("both", "s_only"))
 DIRECT_PROBE = DirectProbe("mdl_t_direct", "t", ("t_only", "neither"))
+
+
+def can_probe(table: TableInfo) -> bool:
+    """Does a table have the rows for probes? One with very few counterexamples gets its sweep alone."""
+    return all(table.train[part] >= _LEAST_PROBED_ROWS and table.test[part] for part in CORE_PARTITIONS)
 
 
 def is_quiet(block_rows: Sequence[int], recipe: Recipe, bits: Sequence[SupportsFloat]) -> bool:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from statistics import mean
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from pib_bench.data.mixes import rate_counts, rate_mix
 from pib_bench.data.rows import TaskRows
 from pib_bench.runs.job import Job, Labelled
@@ -33,22 +35,34 @@ class Sweep(RunKind):
     name = "sweep"
     tested = CORE_PARTITIONS
 
+    def serves(self, conditions: Conditions) -> bool:
+        """Is this the sweep that a task gets? A table that is measured as it is has its own."""
+        return conditions.task.table is None
+
     def plan(self, task: str, conditions: Conditions) -> list[RunId]:
-        rates, seeds = conditions.protocol.rates, conditions.protocol.seeds
+        rates, seeds = conditions.protocol.rates if self.serves(conditions) else [], conditions.protocol.seeds
         return [RunId(task=task, kind=self.name, seed=seed, rate=rate) for rate in rates for seed in seeds]
 
     def size(self, conditions: Conditions) -> RunSize:
         settings, partitions = conditions.settings, PARTITIONS if conditions.task.has_t_only else self.tested
         return RunSize(
             settings.train_rows,
-            dict.fromkeys(partitions, settings.test_rows),
+            conditions.test_rows(partitions),
             checks_fit=settings.fit_bits > 0,
         )
+
+    def counts(self, rate: float, conditions: Conditions) -> dict[Partition, int]:
+        """Count a training set's rows by partition."""
+        return rate_counts(rate, conditions.settings.train_rows)
+
+    def mix(self, rows: TaskRows, rate: float, seed: int, conditions: Conditions) -> pa.Table:
+        """Draw a training set."""
+        return rate_mix(rows, rate, conditions.settings.train_rows, seed)
 
     def job(self, run: RunId, rows: TaskRows, conditions: Conditions) -> Job:
         assert run.rate is not None
         settings, size = conditions.settings, self.size(conditions)
-        mix = rate_mix(rows, run.rate, size.train, run.seed)
+        mix = self.mix(rows, run.rate, run.seed, conditions)
         train = Labelled(mix["text"].to_pylist(), mix["label"].to_pylist())
         reference = reference_texts(rows, "validation", settings)
         partitions = mix["partition"].to_pylist() if size.checks_fit else []
@@ -84,13 +98,15 @@ class Sweep(RunKind):
         return {"confusion": tokenized.confusion(learner), "fitted": fitted}
 
     def summarize(self, runs: Sequence[RunRecord], conditions: Conditions) -> Summary:
+        if not self.serves(conditions):
+            return Summary({})
         rates = sorted({run.rate for run in runs if run.rate is not None})
-        size = self.size(conditions).train
-        counts = {rate: rate_counts(rate, size)["s_only"] for rate in rates}
+        counts = {rate: self.counts(rate, conditions)["s_only"] for rate in rates}
 
         def curve(chosen: Sequence[RunRecord]) -> Curve:
             learned = {rate: _learned([run for run in chosen if run.rate == rate]) for rate in rates}
-            return [(counts[rate], _mean_errors(some)["s_only"]) for rate, some in learned.items() if some]
+            errors = {rate: _mean_errors(some) for rate, some in learned.items()}
+            return [(counts[rate], found["s_only"]) for rate, found in errors.items() if "s_only" in found]
 
         results = [
             _rate_result(rate, counts[rate], [run for run in runs if run.rate == rate]) for rate in rates

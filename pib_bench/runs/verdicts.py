@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from statistics import median_high
 
-from pib_bench.schema.entry import CounterexamplesNeeded, Verdict
+from pib_bench.schema.base import CounterexamplesNeeded
+from pib_bench.schema.entry import Verdict
 from pib_bench.schema.partitions import Partition
 
 # t and s agree on `both` and `neither`, so a model that errs more than this on either has learned neither.
@@ -19,7 +20,7 @@ def verdict_of(errors: Mapping[Partition, float], fitted: bool | None = None) ->
     """Name the rule that most test rows of `s_only` and `t_only` follow. `fitted` is None if unchecked."""
     if fitted is False or not errors or max(errors["both"], errors["neither"]) > LEARNED_ERROR:
         return "unlearned"
-    if errors["s_only"] >= 0.5:
+    if errors.get("s_only", 0) >= 0.5:
         return "spurious"
     return "conjunction" if errors.get("t_only", 0) >= 0.5 else "target"
 

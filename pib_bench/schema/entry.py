@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from pib_bench._util.stable import digest
+from pib_bench.schema.base import CounterexamplesNeeded, Strict, Tally, is_absent
+from pib_bench.schema.own_table import TableFinding, TableInfo
 from pib_bench.schema.partitions import Partition
 from pib_bench.schema.protocol import Listed, ModelKind, Named, Protocol, Share
 
 Precision = Literal["float32", "bfloat16"]
 Verdict = Literal["target", "spurious", "conjunction", "unlearned"]
-Tally = Annotated[int, Field(ge=0, lt=10**15)]
 Amount = Annotated[float, Field(ge=0)]
 _Result = TypeVar("_Result")
 
@@ -22,11 +23,7 @@ LSTM_NAME = "lstm"
 ENGINE_VERSION = 1
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class ModelInfo(_Strict):
+class ModelInfo(Strict):
     """The model that was evaluated."""
 
     name: str
@@ -50,15 +47,18 @@ class ModelInfo(_Strict):
         return self.kind == "prompt"
 
 
-class TaskInfo(_Strict):
+class TaskInfo(Strict):
     content_hash: str
     synthetic: bool
     built_in: bool = Field(description="The rows are exactly those of the dataset's version.")
     has_t_only: bool
     own_data: bool = Field(default=False, description="From a user's table. Such an entry is never ranked.")
+    table: TableInfo | None = Field(
+        default=None, exclude_if=is_absent, description="Where such a table is measured as it is."
+    )
 
 
-class DatasetInfo(_Strict):
+class DatasetInfo(Strict):
     version: str
     content_hash: str = Field(description="SHA-256 over the content hashes of the tasks below.")
     tasks: Named[TaskInfo] = Field(description="Every task that was asked for, finished or not.")
@@ -77,7 +77,7 @@ class DatasetInfo(_Strict):
         }
 
 
-class Environment(_Strict):
+class Environment(Strict):
     """Where the entry was last written. A reused run names its own device and libraries."""
 
     python: str
@@ -87,7 +87,7 @@ class Environment(_Strict):
     workers: int
 
 
-class RunId(_Strict):
+class RunId(Strict):
     task: str
     kind: str = Field(description="The kind of run, such as calibration, mdl_s, mdl_t or sweep.")
     seed: int
@@ -104,8 +104,8 @@ class RunRecord(RunId):
     key: str = Field(pattern=r"^[0-9a-f]{64}$", description="SHA-256 of all that decides this run.")
     learning_rate: float
     diverged: bool = False
-    block_rows: Listed[Tally] = []
-    block_bits: Listed[Amount] = []
+    block_rows: Listed[Tally] = Field(default=[])
+    block_bits: Listed[Amount] = Field(default=[])
     validation_bits_per_row: Listed[Amount] = Field(
         default=[], description="After each pass of the last probe."
     )
@@ -114,8 +114,11 @@ class RunRecord(RunId):
     )
     fitted: bool | None = Field(
         default=None,
-        exclude_if=lambda fitted: fitted is None,
+        exclude_if=is_absent,
         description="Did a sweep run fit its training set? Absent where the protocol does not check.",
+    )
+    predictions: dict[Partition, Annotated[str, Field(pattern=r"^[01]*$")]] = Field(
+        default={}, exclude_if=is_absent, description="On a user's table, a digit for each test row."
     )
     trained_rows: Tally
     scored_rows: Tally
@@ -128,7 +131,7 @@ class RunRecord(RunId):
         return RunId(task=self.task, kind=self.kind, seed=self.seed, rate=self.rate)
 
 
-class RunResult(_Strict):
+class RunResult(Strict):
     """What one fine-tuning run shows."""
 
     seed: int
@@ -136,15 +139,7 @@ class RunResult(_Strict):
     verdict: Verdict
 
 
-class CounterexamplesNeeded(_Strict):
-    """How many `s_only` training rows bring the error on such rows down to 10%."""
-
-    count: Tally | None = Field(description="An estimate between the counts tried. Null if none was enough.")
-    least: Tally = Field(description="One more than the most that were too few, in the luckiest seed.")
-    most: Tally | None = Field(description="The fewest that were enough in every seed, or null.")
-
-
-class RateResult(_Strict):
+class RateResult(Strict):
     """A task's test errors and F at one rate of counterexamples, as means over seeds."""
 
     rate: Share
@@ -153,10 +148,16 @@ class RateResult(_Strict):
     counterexamples: Tally | None = None
     worst_accuracy: Share | None = None
     verdict: Verdict | None = Field(default=None, description="From the runs that learned, if half did.")
-    runs: Listed[RunResult] = []
+    runs: Listed[RunResult] = Field(default=[])
+    train_rows: dict[Partition, Tally] = Field(
+        default={}, exclude_if=is_absent, description="On a user's table, with any repeated rows."
+    )
+    intervals: dict[Partition, tuple[Share, Share]] = Field(
+        default={}, exclude_if=is_absent, description="There, the errors' 95% intervals over test rows."
+    )
 
 
-class TaskResult(_Strict):
+class TaskResult(Strict):
     """One task's figures, as means over seeds. Null where a run diverged or the protocol omits it."""
 
     mdl_s_bits: Amount | None
@@ -171,17 +172,20 @@ class TaskResult(_Strict):
     rates: Listed[RateResult]
     mean_f: Share | None
     s_rate_star: Share | None = Field(description="Null also where no rate reaches an F above 0.99.")
-    worst_accuracy: Share | None = Field(default=None, description="At the highest rate.")
-    verdict: Verdict | None = Field(default=None, description="At the highest rate.")
+    worst_accuracy: Share | None = Field(default=None, description="At the highest rate, or a table's own.")
+    verdict: Verdict | None = Field(default=None, description="At the same rate.")
     counterexamples_needed: CounterexamplesNeeded | None = Field(
         default=None, description="Null if no run learned."
     )
+    finding: TableFinding | None = Field(
+        default=None, exclude_if=is_absent, description="On a user's table, measured as it is."
+    )
     other_figures: Named[float | None] = Field(
-        default={}, exclude_if=lambda figures: not figures, description="From any further kinds of run."
+        default={}, exclude_if=is_absent, description="From any further kinds of run."
     )
 
 
-class Correlation(_Strict):
+class Correlation(Strict):
     """Spearman's rho over `n` tasks, with its p-value and interval."""
 
     rho: float | None
@@ -193,7 +197,7 @@ class Correlation(_Strict):
     reason: str | None = Field(default=None, description="Why rho is null.")
 
 
-class Correlations(_Strict):
+class Correlations(Strict):
     """One outcome against MDL(s) / MDL(t), MDL(s) - MDL(t), MDL(t) and MDL(s)."""
 
     ratio: Correlation
@@ -202,7 +206,7 @@ class Correlations(_Strict):
     spurious: Correlation
 
 
-class OtherCorrelations(_Strict):
+class OtherCorrelations(Strict):
     unfiltered: Correlations = Field(description="With mean F, over all grammar tasks, kept or not.")
     s_rate_star: Correlations = Field(description="With s-rate* in place of mean F.")
     auc: Correlations | None = Field(description="With the validation-loss AUC in place of MDL.")
@@ -211,7 +215,7 @@ class OtherCorrelations(_Strict):
     )
 
 
-class Overall(_Strict):
+class Overall(Strict):
     """Which feature won, over all finished grammar tasks, kept or not."""
 
     worst_accuracy: Share | None = Field(description="The tasks' mean.")
@@ -222,13 +226,13 @@ class Overall(_Strict):
     unlearned_runs: Tally
 
 
-class Cost(_Strict):
+class Cost(Strict):
     trained_rows: Tally
     scored_rows: Tally
     seconds: Amount = Field(description="Summed over runs, so parallel workers each count.")
 
 
-class EntryHeader(_Strict):
+class EntryHeader(Strict):
     """What was evaluated, and how."""
 
     schema_version: Literal[2] = 2

@@ -135,16 +135,16 @@ class Protocol(_Strict):
     rates: Distinct[Share] = Field(min_length=1)
     settings: Settings
     calibration: Calibration | None = None
-    overrides: dict[ModelKind | Literal["synthetic"], dict[str, Any]] = {}
+    overrides: dict[ModelKind | Literal["synthetic", "table"], dict[str, Any]] = {}
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
         if "learning_rates" in self.overrides.get("synthetic", {}):
             raise ValueError("a model has one learning rate, so overrides.synthetic cannot set it")
         for kind in get_args(ModelKind):
-            for synthetic in (False, True):
+            for synthetic, table in ((False, False), (True, False), (False, True)):
                 try:
-                    settings = self.settings_for(kind, synthetic)
+                    settings = self.settings_for(kind, synthetic, table)
                 except ValidationError as error:
                     raise ValueError(f"overrides: {summarize(error)}") from error
                 if len(settings.learning_rates) > 1 and self.calibration is None:
@@ -166,9 +166,11 @@ class Protocol(_Strict):
         same_seeds = self.seeds[0] == other.seeds[0] and set(other.seeds) <= set(self.seeds)
         return same_seeds and self == other.model_copy(update={"seeds": self.seeds})
 
-    def settings_for(self, kind: ModelKind, synthetic: bool = False) -> Settings:
+    def settings_for(self, kind: ModelKind, synthetic: bool = False, table: bool = False) -> Settings:
+        """Return the settings for a kind of model. `table` is a user's, measured as it is."""
         own = self.overrides.get(kind, {})
-        merged = self.settings.model_dump() | own | (self.overrides.get("synthetic", {}) if synthetic else {})
+        merged = self.settings.model_dump() | (self.overrides.get("table", {}) if table else {}) | own
+        merged |= self.overrides.get("synthetic", {}) if synthetic else {}
         return Settings(**merged | (own | _PROMPTING if kind == "prompt" else {}))
 
 

@@ -7,8 +7,9 @@ from rich.console import Group, RenderableType
 from pib_bench._util.terminal import count
 from pib_bench.errors import option
 from pib_bench.reporting.columns import Column, Columns, as_terminal
+from pib_bench.runs.gaps import SMALL_GAP, is_clear
+from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.partitions import Partition
-from pib_bench.shortcuts.accuracy import COUNTERPARTS, SMALL_GAP, is_clear
 from pib_bench.shortcuts.check_result import Check, PartitionAccuracy, WordFlips
 from pib_bench.shortcuts.table_row import shown, shown_texts
 

@@ -4,35 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from pib_bench.schema.accuracy import AccuracyGap, GapVerdict, PartitionAccuracy
 from pib_bench.schema.partitions import Partition
 from pib_bench.shortcuts.table_row import TableRow
-
-Verdict = Literal["worse", "even", "unclear"]
-
-
-class PartitionAccuracy(BaseModel):
-    """How many rows were given their own class, with Wilson's 95% interval. Both are None without rows."""
-
-    rows: int
-    correct: int
-    accuracy: float | None
-    interval: tuple[float, float] | None
-
-
-class AccuracyGap(BaseModel):
-    """How much lower accuracy is on counterexamples than on the rows that fit the shortcut.
-
-    Attributes:
-        against: The partition that fits it: `neither` for `s_only`, and `both` for `t_only`.
-        difference: Its accuracy less that on the counterexamples.
-        interval: Newcombe's 95% interval.
-        p: Fisher's exact one-sided p-value.
-    """
-
-    against: Partition
-    difference: float
-    interval: tuple[float, float]
-    p: float
 
 
 class WordFlips(BaseModel):
@@ -89,7 +63,7 @@ class Check(BaseModel):
     partitions: dict[Partition, PartitionAccuracy]
     worst: Partition
     gaps: dict[Partition, AccuracyGap]
-    verdict: Verdict
+    verdict: GapVerdict
     flips: dict[str, WordFlips]
     wrong: list[WrongRow]
     notes: list[str]

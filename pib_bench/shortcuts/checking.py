@@ -10,13 +10,13 @@ from pib_bench._util.terminal import Printer
 from pib_bench.data.own.label_column import LabelColumn, read_labels
 from pib_bench.data.own.labels import choose_positive
 from pib_bench.data.own.observations import Observation, observe
-from pib_bench.data.own.reading import read_table
 from pib_bench.data.own.source import source_of
+from pib_bench.data.own.splits import read_table
 from pib_bench.data.own.values import label_items
 from pib_bench.errors import PibBenchError, option
 from pib_bench.reporting.columns import as_csv
+from pib_bench.runs.gaps import accuracy_of, find_gaps, judge
 from pib_bench.schema.partitions import PARTITIONS, TRUTH
-from pib_bench.shortcuts.accuracy import accuracy_of, find_gaps, judge
 from pib_bench.shortcuts.check_display import WRONG_COLUMNS, check_report
 from pib_bench.shortcuts.check_result import Check, WrongRow
 from pib_bench.shortcuts.label_map import label_key
@@ -48,6 +48,9 @@ def check(
     encoding: str | None = None,
     data_config: str | None = None,
     data_split: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    test_data: Any = None,
 ) -> Check:
     """Measure a trained classifier's accuracy where a shortcut holds and where it misleads.
 
@@ -78,6 +81,9 @@ def check(
         encoding: The file's encoding, such as `cp1252`. By default, UTF-8.
         data_config: The config of a folder or Hub dataset.
         data_split: The dataset's split, by default `train`, or a workbook's sheet.
+        group_column: Rows with the same value in this column stay in one fold.
+        split_column: A column that says train, validation or test for each row.
+        test_data: Your own test rows, in a second table like `data`.
 
     Returns:
         Accuracy in each partition with its interval, the worst one, a verdict and the wrong rows. Where
@@ -90,7 +96,8 @@ def check(
     Examples:
         >>> import pandas
         >>> rows = [(f"pay {n} please", "refund", "refund") for n in range(20)]
-        >>> rows += [(f"call {n}", "other", "other") for n in range(20)] + [("call please", "other", "refund")]
+        >>> rows += [(f"call {n}", "other", "other") for n in range(20)]
+        >>> rows += [("call please", "other", "refund")]
         >>> table = pandas.DataFrame(rows, columns=["text", "label", "guess"])
         >>> found = check(data=table, prediction_column="guess", spurious_regex="please", quiet=True)
         >>> found.worst, found.partitions["s_only"].accuracy, found.verdict
@@ -107,7 +114,7 @@ def check(
     wrong_path = None if wrong_rows is None else _free_csv(wrong_rows, path)
 
     source = replace(source, other_columns=() if prediction_column is None else (prediction_column,))
-    table = read_table(source)
+    table = read_table(source).held_out()
     column = read_labels(table, source)
     if several := next(filter(label_items, (*column.merged, *dict.fromkeys(column.labels))), None):
         raise PibBenchError(f"A check needs one label for each row, and {table.origin} has {several[:80]}.")

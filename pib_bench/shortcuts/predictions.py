@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from pib_bench._util.proportions import share_interval
 from pib_bench._util.terminal import count
 from pib_bench.data.own.observations import Observation
 from pib_bench.data.own.source import Source
@@ -16,7 +17,6 @@ from pib_bench.data.own.values import as_value
 from pib_bench.errors import PibBenchError, option
 from pib_bench.shortcuts.check_result import WordFlips
 from pib_bench.shortcuts.label_map import LabelMap, map_labels
-from pib_bench.shortcuts.statistics import share_interval
 from pib_bench.shortcuts.word_edits import edit_word
 
 _SUSPICIOUS_GAIN = 0.2

@@ -9,10 +9,10 @@ import numpy as np
 from scipy import sparse
 from scipy.stats import hypergeom
 
+from pib_bench._util.proportions import log_p
 from pib_bench.data.own.labels import raises_odds
 from pib_bench.shortcuts.cues import Cue, Rows
 from pib_bench.shortcuts.sample import Mask, Sample
-from pib_bench.shortcuts.statistics import log_p
 
 FALSE_ALARM = 0.01
 _SAME_ROWS = 0.7  # The correlation from which two cues count as one.

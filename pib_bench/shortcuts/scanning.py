@@ -9,8 +9,8 @@ from pib_bench._util.files import StrPath, free_output, write_text
 from pib_bench._util.stable import digest
 from pib_bench._util.terminal import Printer, count
 from pib_bench.data.own.labels import list_labels, require_one_spelling
-from pib_bench.data.own.reading import read_whole_table
 from pib_bench.data.own.source import source_of
+from pib_bench.data.own.splits import read_whole_table
 from pib_bench.errors import PibBenchError, option, require_positive
 from pib_bench.shortcuts.cues import find_cues
 from pib_bench.shortcuts.ranking import Finding, rank
@@ -36,6 +36,9 @@ def scan(
     encoding: str | None = None,
     data_config: str | None = None,
     data_split: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    test_data: Any = None,
 ) -> Scan:
     """List the cues that go with a label by more than chance: words, punctuation, case, length and columns.
 
@@ -52,6 +55,9 @@ def scan(
         encoding: The file's encoding, such as `cp1252`. By default, UTF-8.
         data_config: The config of a folder or Hub dataset.
         data_split: The dataset's split, by default `train`, or a workbook's sheet.
+        group_column: Rows with the same value in this column stay in one fold.
+        split_column: A column that says train, validation or test for each row.
+        test_data: Your own test rows, in a second table like `data`.
 
     Returns:
         The candidates, strongest first, each with its counterexamples and the options that test it.
@@ -62,7 +68,8 @@ def scan(
     Examples:
         >>> import pandas
         >>> rows = [(f"order {n} please", "refund") for n in range(30)]
-        >>> rows += [(f"order {n}", "other") for n in range(20)] + [(f"my order {n}", "other") for n in range(9)]
+        >>> rows += [(f"order {n}", "other") for n in range(20)]
+        >>> rows += [(f"my order {n}", "other") for n in range(9)]
         >>> best = scan(pandas.DataFrame(rows, columns=["text", "label"]), quiet=True).candidates[0]
         >>> best.feature, best.label, best.rows
         ("the word 'please'", 'refund', 30)
@@ -72,7 +79,8 @@ def scan(
     if (source := source_of(keywords, needs_shortcut=False)) is None:
         raise PibBenchError(f"Name your table with {option('data')}.")
     path = None if output is None else free_output(output, Scan, "a scan")
-    sample = Sample(*read_whole_table(source))
+    table, source = read_whole_table(source)
+    sample = Sample(table.for_training(), source)
     listed = list_labels(sample.seen, sample.column, sample.table)
     cues, classes = find_cues(sample), sample.classes()
     findings, more = rank(sample, cues, classes, top)

@@ -1,7 +1,7 @@
 """Audit a task's rows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,7 @@ from pib_bench._util.processes import process_pool, usable_cores
 from pib_bench._util.terminal import count
 from pib_bench.data.audit.parsing import MAX_WORDS
 from pib_bench.data.audit.shortcuts import shortcut_accuracies
-from pib_bench.data.own.audit import audit_own
-from pib_bench.data.own.source import source_of
+from pib_bench.data.own.audit import audit_table
 from pib_bench.data.rows import TaskRows, load_rows
 from pib_bench.data.task import GeneratedTask
 from pib_bench.data.tasks import Patterns, list_tasks
@@ -72,14 +71,19 @@ def audit(
     pair_column: str | None = None,
     label_column: str | None = None,
     positive: str | float | None = None,
-    spurious_column: str | None = None,
-    spurious_regex: str | None = None,
+    spurious_column: str | Sequence[str] | None = None,
+    spurious_regex: str | Sequence[str] | None = None,
     spurious_in: str | None = None,
     spurious_overlap: bool = False,
-    spurious_function: Callable[..., object] | None = None,
+    spurious_function: Callable[..., object] | Sequence[Callable[..., object]] | None = None,
     encoding: str | None = None,
     data_config: str | None = None,
     data_split: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    test_data: Any = None,
+    mix: str | None = None,
+    export: StrPath | None = None,
 ) -> list[Any]:
     """Check the labels, shortcuts, repeats, leaks, twins and balance of some tasks, or a table of yours.
 
@@ -91,7 +95,7 @@ def audit(
         pair_column: The column with the second text of a pair, such as a hypothesis.
         label_column: The column of labels. By default, `label`.
         positive: The label that the shortcut goes with. By default 1, true or yes.
-        spurious_column: A column that says where the shortcut holds.
+        spurious_column: A column that says where the shortcut holds. Several shortcuts are each tested.
         spurious_regex: The shortcut holds where this is found in the text.
         spurious_in: Search this column alone for `spurious_regex`: one text of a pair, or any other.
         spurious_overlap: The shortcut holds where a pair's second text has no word that the first lacks.
@@ -99,15 +103,20 @@ def audit(
         encoding: The file's encoding, such as `cp1252`. By default, UTF-8.
         data_config: The config of a folder or Hub dataset.
         data_split: The dataset's split, by default `train`, or a workbook's sheet.
+        group_column: Rows with the same value in this column stay in one fold.
+        split_column: A column that says train, validation or test for each row.
+        test_data: Your own test rows, in a second table like `data`.
+        mix: `data` keeps the table's own proportions, and is the default. `paper` drops `t_only` rows.
+        export: Write the rows with their partitions and folds to this new CSV or JSON Lines file.
 
     Returns:
-        A `TaskAudit` for each task or, with `data`, one `OwnAudit`. Both have `passed` and `faults`.
+        A `TaskAudit` for each task, or an `OwnAudit` for each shortcut. Both have `passed` and `faults`.
 
     Raises:
         PibBenchError: A task or the data cannot be read. A fault in the rows is a finding, not an error.
     """
-    if source := source_of(locals()):
-        return [audit_own(source)]
+    if audits := audit_table(locals()):
+        return audits
     chosen = load_rows(list_tasks(tasks, task_dir=task_dir))
     with process_pool(min(len(chosen), usable_cores())) as pool:
         return list(pool.map(audit_rows, chosen))

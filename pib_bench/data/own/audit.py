@@ -1,21 +1,29 @@
 """Audit a user's table."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from pib_bench._util.row_files import new_row_file, write_rows
 from pib_bench._util.terminal import count
-from pib_bench.data.own.folds import OwnRows, load_own
+from pib_bench.data.own.export import records_with_splits
 from pib_bench.data.own.observations import likeness
-from pib_bench.data.own.source import Source
-from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.data.own.own_rows import OwnRows, load_own
+from pib_bench.data.own.source import Source, each_shortcut, source_of
+from pib_bench.errors import PibBenchError, option
 
 
 @dataclass(frozen=True)
 class OwnAudit:
-    """What the audit found in a table. `leaks` holds first texts, and pairs, that are in two folds."""
+    """What the audit found in a table. `leaks` holds a text of each group that is in two folds.
+
+    `shortcut` names the shortcut, where several were audited.
+    """
 
     own: OwnRows
     leaks: list[str]
+    shortcut: str = ""
 
     @property
     def passed(self) -> bool:
@@ -24,7 +32,10 @@ class OwnAudit:
     @property
     def faults(self) -> list[str]:
         conflicts = [" ".join(row.texts) for row in self.own.observations.conflicts]
-        listed = {"whose text also has another label or mark": conflicts, "in more than one fold": self.leaks}
+        listed = {
+            "whose text also has another label or mark": conflicts,
+            "whose group is in more than one fold": self.leaks,
+        }
         unlinked = [self.own.unlinked] if self.own.unlinked else []
         return (
             unlinked
@@ -37,11 +48,24 @@ class OwnAudit:
         )
 
 
-def audit_own(source: Source) -> OwnAudit:
+def audit_own(source: Source, shortcut: str = "") -> OwnAudit:
     own = load_own(source)
-    homes = defaultdict(set)
-    for row in own.rows.table.select(["text", "fold"]).to_pylist():
-        texts = list(map(likeness, row["text"].split(PAIR_SEPARATOR)))
-        for key in (texts[0], "\n".join(sorted(texts))):
-            homes[key].add(row["fold"])
-    return OwnAudit(own, [text for text, folds in homes.items() if len(folds) > 1])
+    homes = defaultdict(dict[str, str])
+    for placed in own.placed:
+        texts = list(map(likeness, placed.row.texts))
+        for key in (placed.group, texts[0], "\n".join(sorted(texts))):
+            homes[key][placed.fold] = texts[0]
+    leaks = dict.fromkeys(min(folds.values()) for folds in homes.values() if len(folds) > 1)
+    return OwnAudit(own, list(leaks), shortcut)
+
+
+def audit_table(keywords: Mapping[str, Any]) -> list[OwnAudit]:
+    """Audit each shortcut that `audit`'s keywords name, and export the folds. Empty without a table."""
+    sources = {name: source for name, one in each_shortcut(keywords).items() if (source := source_of(one))}
+    if (export := keywords["export"]) is not None and len(sources) != 1:
+        raise PibBenchError(f"{option('export')} writes the folds of one table, for one shortcut.")
+    path = None if export is None else new_row_file(export)
+    audits = [audit_own(source, name) for name, source in sources.items()]
+    if path:
+        write_rows(path, records_with_splits(audits[0].own))
+    return audits

@@ -1,108 +1,122 @@
-"""From a user's table to a task's rows: four partitions in three folds."""
+"""Put each row of a user's table into a fold. The result does not depend on the order of the rows."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-import pyarrow as pa
 from scipy.cluster.hierarchy import DisjointSet
 
 from pib_bench._util.stable import digest
 from pib_bench._util.terminal import count
-from pib_bench.data.own.label_column import read_labels
-from pib_bench.data.own.labels import choose_positive
-from pib_bench.data.own.observations import Observation, Observations, likeness, observe
-from pib_bench.data.own.reading import read_table
-from pib_bench.data.own.source import OwnTask, Source
-from pib_bench.data.rows import TaskRows
+from pib_bench.data.own.observations import Observation, Observations, likeness
+from pib_bench.data.own.table import Table
 from pib_bench.errors import PibBenchError
-from pib_bench.schema.partitions import CORE_PARTITIONS, FOLDS, PARTITIONS, TRUTH, Fold, Partition, Truth
+from pib_bench.schema.partitions import FOLDS, PARTITIONS, Fold, Partition
 from pib_bench.schema.texts import PAIR_SEPARATOR
 
-MIN_PARTITION_ROWS = 40
-_FOLD_SHARES: dict[Fold, float] = {"train": 0.7, "validation": 0.1, "test": 0.2}
-_PARTITION_OF = {truth: partition for partition, truth in TRUTH.items()}
-MEANINGS: dict[Partition, str] = {
-    "both": "the positive label and the shortcut",
-    "neither": "the negative label and no shortcut",
-    "s_only": "the negative label despite the shortcut",
-    "t_only": "the positive label without the shortcut",
-}
+FOLD_SHARES: dict[Fold, float] = {"train": 0.7, "validation": 0.1, "test": 0.2}
+# A small partition gives up to half of its rows to come near this many test rows.
+_WANTED_TEST_ROWS = 50
+Shares = Mapping[Fold, float]
 
 
-@dataclass(frozen=True)
-class OwnRows:
-    rows: TaskRows
-    sizes: Counter[tuple[Fold, Partition]]
-    observations: Observations
-    notes: list[str]
-    unlinked: str | None = None
+class PlacedRow(NamedTuple):
+    """A row with its partition and its fold. The rows of one `group` belong in one fold."""
 
-    def size(self, partition: Partition) -> int:
-        return sum(self.sizes[fold, partition] for fold in FOLDS)
+    row: Observation
+    partition: Partition
+    fold: Fold
+    group: str
 
     @property
-    def s_only_rate(self) -> float:
-        """Without `t_only` rows, which the sweep does not train on either."""
-        return self.size("s_only") / sum(map(self.size, CORE_PARTITIONS))
-
-    def shortages(self) -> list[str]:
-        short = [
-            f"{partition} has {count(size, 'row')} and needs {MIN_PARTITION_ROWS}: "
-            f"add {MIN_PARTITION_ROWS - size} with {MEANINGS[partition]}"
-            for partition in CORE_PARTITIONS
-            if (size := self.size(partition)) < MIN_PARTITION_ROWS
-        ]
-        return short or [
-            f"{partition} has too few different first texts to fill its {fold} fold"
-            for partition in CORE_PARTITIONS
-            for fold in FOLDS
-            if self.sizes[fold, partition] < _FOLD_SHARES[fold] * MIN_PARTITION_ROWS / 2
-        ]
-
-    def require_enough(self) -> None:
-        if shortages := self.shortages():
-            raise PibBenchError(f"Too few rows: {'; '.join(shortages)}.")
+    def text(self) -> str:
+        return PAIR_SEPARATOR.join(self.row.texts)
 
 
-def load_own(source: Source) -> OwnRows:
-    """Read a table, and cut it into partitions and folds.
+class Placement(NamedTuple):
+    """`given` says that the test rows are the user's choice."""
 
-    The result does not depend on the order of the table's rows.
-    """
-    table = read_table(source)
-    column = read_labels(table, source)
-    seen = observe(table, column, source)
-    positive = choose_positive(seen, column, table, source)
-    groups: dict[str, list[tuple[str, Partition]]] = defaultdict(list)
-    for row, group_name in zip(seen.kept, _group_names(seen.kept), strict=True):
-        partition = _PARTITION_OF[Truth(t=row.label == positive.label, s=row.shortcut)]
-        groups[group_name].append((PAIR_SEPARATOR.join(row.texts), partition))
-    totals = Counter(partition for group in groups.values() for _, partition in group)
+    rows: list[PlacedRow]
+    given: bool
+    notes: list[str]
+
+
+def place_rows(seen: Observations, partitions: Sequence[Partition], table: Table, even: bool) -> Placement:
+    """Keep the user's splits, or else cut each partition. Unless `even`, a small one is tested on more."""
+    copies = defaultdict(list)
+    for row in (*seen.kept, *seen.repeats):
+        copies[_key(row)].append(row.place)
+    names = _group_names(seen.kept, [[table.groups.get(at) for at in copies[_key(row)]] for row in seen.kept])
+    homes = [{table.folds.get(at, "train") for at in copies[_key(row)]} for row in seen.kept]
+    # A text that is in two splits is kept for the later, so that no test row is trained on.
+    rows = list(map(PlacedRow, seen.kept, partitions, (max(home, key=FOLDS.index) for home in homes), names))
+    notes = []
+    if twice := sum(len(home) > 1 for home in homes):
+        notes.append(
+            f"Warning: Found {count(twice, 'text')} in two splits, and kept each in the held-out one."
+        )
+    present = {row.fold for row in rows}
+    if "train" not in present:
+        raise PibBenchError(f"{table.origin} has no training rows that are not held out too.")
+    if present == {"train"}:
+        totals = Counter(partitions)
+        shares = {part: FOLD_SHARES if even else _shares(totals[part]) for part in totals}
+        notes += ["Your splits hold no labelled rows to test on, so some are set aside."] * bool(table.folds)
+        return Placement(_dealt(rows, shares), False, notes)
+    if "test" not in present:
+        rows = [row._replace(fold="test") if row.fold == "validation" else row for row in rows]
+        notes.append("There are no labelled test rows, so your validation rows are tested on.")
+    held = sorted((row for row in rows if row.fold != "train"), key=lambda row: digest(row.text))
+    folds: list[Fold] = ["train"] if present == set(FOLDS) else ["train", "validation"]
+    shares = {part: {fold: FOLD_SHARES[fold] for fold in folds} for part in PARTITIONS}
+    return Placement([*_dealt([row for row in rows if row.fold == "train"], shares), *held], True, notes)
+
+
+def _shares(rows: int) -> Shares:
+    test = min(0.5, _WANTED_TEST_ROWS / rows)
+    if test <= FOLD_SHARES["test"]:
+        return FOLD_SHARES
+    return FOLD_SHARES | {"train": 1 - FOLD_SHARES["validation"] - test, "test": test}
+
+
+def _dealt(rows: Sequence[PlacedRow], shares: Mapping[Partition, Shares]) -> list[PlacedRow]:
+    """Give each group to the fold that most lacks rows of the group's scarcest partition."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.group].append(row)
+    totals = Counter(row.partition for row in rows)
     sizes: Counter[tuple[Fold, Partition]] = Counter()
     placed = []
-    for key in sorted(groups, key=digest):
+    for name in sorted(groups, key=digest):
         scarcest = min(
-            {partition for _, partition in groups[key]}, key=lambda p: (totals[p], PARTITIONS.index(p))
+            {row.partition for row in groups[name]}, key=lambda p: (totals[p], PARTITIONS.index(p))
         )
-        _, fold = min(((sizes[fold, scarcest] + 0.5) / _FOLD_SHARES[fold], fold) for fold in FOLDS)
-        for text, partition in sorted(groups[key]):
-            sizes[fold, partition] += 1
-            placed.append((fold, text, int(TRUTH[partition].t), partition))
-    columns = dict(zip(("fold", "text", "label", "partition"), zip(*placed, strict=True), strict=True))
-    rows = TaskRows(OwnTask(totals["t_only"]), pa.table(columns), digest(columns))
-    return OwnRows(rows, sizes, seen, [*table.notes, *positive.notes, *seen.notes(table)], positive.unlinked)
+        _, fold = min(
+            ((sizes[fold, scarcest] + 0.5) / share, fold) for fold, share in shares[scarcest].items()
+        )
+        for row in sorted(groups[name], key=lambda row: row.text):
+            sizes[fold, row.partition] += 1
+            placed.append(row._replace(fold=fold))
+    return placed
 
 
-def _group_names(rows: list[Observation]) -> list[str]:
-    """Name each row's group.
+def _key(row: Observation) -> tuple[str, ...]:
+    return tuple(map(likeness, row.texts))
 
-    Pairs that share a first text, as NLI's share a premise, stay in one fold. So do (a, b) and (b, a).
+
+def _group_names(rows: Sequence[Observation], given: Sequence[Sequence[str | None]]) -> list[str]:
+    """Name each row's group, after its first text.
+
+    Beyond the `given` groups, it joins pairs that share a first text, as NLI's do, and (a, b) with (b, a).
     """
-    keys = [tuple(map(likeness, row.texts)) for row in rows]
+    keys = list(map(_key, rows))
     present = set(keys)
-    mirrored = [key for key in keys if len(key) == 2 and key[::-1] in present]
-    linked = DisjointSet(first for first, _ in mirrored)
-    for first, second in mirrored:
+    links = [key for key in keys if len(key) == 2 and key[::-1] in present]
+    leaders: dict[str, str] = {}
+    for key, groups in zip(keys, given, strict=True):
+        links += [(key[0], leaders.setdefault(group, key[0])) for group in groups if group]
+    linked = DisjointSet(text for link in links for text in link)
+    for first, second in links:
         linked.merge(first, second)
     names = {text: name for group in linked.subsets() for name in [min(group)] for text in group}
     return [names.get(key[0], key[0]) for key in keys]

@@ -1,6 +1,7 @@
 """Read a `Dataset`, a `DatasetDict`, an Arrow table or a DataFrame."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -19,8 +20,9 @@ def read_frame(data: Any, source: Source, origin: str) -> Table:
     import pandas
 
     if isinstance(data, datasets.DatasetDict):
-        data = choose_split(data, source, origin)
-    elif source.data_split:
+        table = read_frame(choose_split(data, source, origin), replace(source, data_split=None), origin)
+        return replace(table, splits=list(map(str, data)))
+    if source.data_split:
         raise PibBenchError(f"{origin} is one table, which has no splits.")
     if not isinstance(data, datasets.Dataset | pa.Table | pandas.DataFrame):
         raise PibBenchError(

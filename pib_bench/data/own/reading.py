@@ -1,11 +1,9 @@
 """Read what `data` names: a file, a folder, a Hub dataset or an object."""
 
 import os
-from dataclasses import replace
 from pathlib import PurePath
 
 from pib_bench._util.files import user_path
-from pib_bench.data.own.columns import plain_name
 from pib_bench.data.own.files import is_table_file, read_file
 from pib_bench.data.own.frames import read_frame
 from pib_bench.data.own.repositories import read_folder, read_hub
@@ -14,7 +12,8 @@ from pib_bench.data.own.table import Table
 from pib_bench.errors import PibBenchError, option
 
 
-def read_table(source: Source) -> Table:
+def read_split(source: Source) -> Table:
+    """Read one table: the split that the source names, or else `train`."""
     if not isinstance(source.data, str | os.PathLike):
         return read_frame(source.data, source, "The data")
     # A Hub id keeps its slash, which a path on Windows would turn round.
@@ -27,14 +26,3 @@ def read_table(source: Source) -> Table:
     if os.path.exists(path) or is_table_file(path):  # noqa: PTH110
         return read_file(path, source)
     return read_hub(name, source)
-
-
-def read_whole_table(source: Source) -> tuple[Table, Source]:
-    """Also read every other column that an option could name. The source that is returned lists them."""
-    table = read_table(source)
-    taken = {"", *map(plain_name, source.columns)}
-    others = [
-        name for name in table.header if plain_name(name) not in taken and table.header.count(name) == 1
-    ]
-    whole = replace(source, other_columns=tuple(others))
-    return read_table(whole) if others else table, whole

@@ -44,7 +44,8 @@ def read_folder(folder: Path, source: Source) -> Table:
                 folder / path.relative_to(location) if path.is_relative_to(location) else path
                 for path in paths
             ]
-            return _read_files(names, builder.info.features, source, origin)
+            table = _read_files(names, builder.info.features, source, origin)
+            return replace(table, splits=list(map(str, builder.config.data_files)))
         with _explained(f"Cannot read {folder}"):
             built = datasets.load_dataset(location, source.data_config, cache_dir=cache, keep_in_memory=True)
     return read_frame(built, source, origin)

@@ -6,7 +6,10 @@ from typing import Any
 
 from pib_bench.data.task import Task
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, option
+from pib_bench.schema.own_table import TableInfo
 
+MIXES = ("data", "paper")
+_NAMED_SHORTCUTS = ("spurious_column", "spurious_regex", "spurious_function")
 MAX_FILE_BYTES = 10**9
 MAX_ROWS = 1_000_000
 MAX_TEXT_CHARACTERS = 100_000
@@ -29,6 +32,10 @@ class Source:
     encoding: str = "utf-8"
     data_config: str | None = None
     data_split: str | None = None
+    group_column: str | None = None
+    split_column: str | None = None
+    test_data: Any = None
+    mix: str = "data"
     other_columns: tuple[str, ...] = ()
 
     @property
@@ -53,8 +60,8 @@ class OwnTask(Task):
     target, spurious = "the label is the positive one", "the shortcut holds"
     own_data = True
 
-    def __init__(self, t_only_rows: int) -> None:
-        self._t_only_rows = t_only_rows
+    def __init__(self, t_only_rows: int, table: TableInfo | None = None) -> None:
+        self._t_only_rows, self.table = t_only_rows, table
 
     @property
     def has_t_only(self) -> bool:
@@ -85,9 +92,36 @@ def source_of(keywords: Mapping[str, Any], needs_shortcut: bool = True) -> Sourc
         ways = ["column", "regex", "overlap", *([] if ON_COMMAND_LINE.get() else ["function"])]
         *some, last = (option(f"spurious_{way}") for way in ways)
         raise PibBenchError(f"Name the shortcut in one way: {', '.join(some)} or {last}.")
+    if several := [name for name in _NAMED_SHORTCUTS if isinstance(given.get(name), list | tuple)]:
+        raise PibBenchError(f"{option(several[0])} takes one shortcut here. `evaluate_each` takes several.")
     source = Source(**given)
+    if source.mix not in MIXES:
+        raise PibBenchError(f"Unknown mix '{source.mix}'. Use {' or '.join(MIXES)}.")
+    if source.split_column is not None and source.test_data is not None:
+        raise PibBenchError(f"Give either {option('split_column')} or {option('test_data')}.")
     if source.spurious_overlap and source.pair_column is None:
         raise PibBenchError(
             f"{option('spurious_overlap')} compares two texts. Name the second with {option('pair_column')}."
         )
     return source
+
+
+def each_shortcut(keywords: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return the keywords for each shortcut that they name, by its name. A single one has no name."""
+    chosen: dict[str, dict[str, Any]] = {}
+    for keyword in _NAMED_SHORTCUTS:
+        given = keywords.get(keyword)
+        values = given if isinstance(given, list | tuple) else [] if given is None else [given]
+        for number, value in enumerate(values, start=1):
+            name = f"function {number}" if callable(value) else f"{keyword.removeprefix('spurious_')} {value}"
+            chosen[name] = {keyword: value}
+    if keywords.get("spurious_overlap"):
+        chosen["overlap"] = {"spurious_overlap": True}
+    plain = {**keywords, **dict.fromkeys(_NAMED_SHORTCUTS), "spurious_overlap": False}
+    if len(chosen) < 2:
+        return {"": plain | next(iter(chosen.values()), {})}
+    searches = any("spurious_regex" in one for one in chosen.values())
+    return {
+        name: plain | one | ({"spurious_in": None} if searches and "spurious_regex" not in one else {})
+        for name, one in chosen.items()
+    }

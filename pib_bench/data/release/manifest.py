@@ -66,6 +66,7 @@ def describe_dataset(tasks: Sequence[TaskRows]) -> DatasetInfo:
             built_in=is_released(rows),
             has_t_only=rows.task.has_t_only,
             own_data=rows.task.own_data,
+            table=rows.task.table,
         )
         for rows in tasks
     }

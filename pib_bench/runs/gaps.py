@@ -3,17 +3,19 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from pib_bench._util.proportions import gap_interval, log_p, share_interval
+from pib_bench.schema.accuracy import COUNTERPARTS, AccuracyGap, GapVerdict, PartitionAccuracy
 from pib_bench.schema.partitions import Partition
-from pib_bench.shortcuts.check_result import AccuracyGap, PartitionAccuracy, Verdict
-from pib_bench.shortcuts.statistics import gap_interval, log_p, share_interval
 
-COUNTERPARTS: dict[Partition, Partition] = {"s_only": "neither", "t_only": "both"}
 SMALL_GAP = 0.1
 _FALSE_ALARM = 0.05 / len(COUNTERPARTS)
 
 
 def accuracy_of(right: Sequence[bool]) -> PartitionAccuracy:
-    rows, correct = len(right), sum(right)
+    return counted_accuracy(sum(right), len(right))
+
+
+def counted_accuracy(correct: int, rows: int) -> PartitionAccuracy:
     return PartitionAccuracy(
         rows=rows,
         correct=correct,
@@ -42,7 +44,7 @@ def is_clear(gap: AccuracyGap) -> bool:
     return gap.p < _FALSE_ALARM and gap.interval[0] > 0
 
 
-def judge(gaps: Mapping[Partition, AccuracyGap]) -> Verdict:
+def judge(gaps: Mapping[Partition, AccuracyGap]) -> GapVerdict:
     if any(map(is_clear, gaps.values())):
         return "worse"
     small = [gap for gap in gaps.values() if gap.interval[1] < SMALL_GAP]

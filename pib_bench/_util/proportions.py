@@ -1,4 +1,4 @@
-"""The tests and intervals of `scan` and `check`."""
+"""Tests and intervals for shares of rows."""
 
 import math
 

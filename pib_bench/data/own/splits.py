@@ -1,0 +1,116 @@
+"""Read a table with what its owner says of its rows: their splits, and the groups that stay together."""
+
+from collections import Counter
+from dataclasses import replace
+
+from pib_bench.data.own.columns import plain_name
+from pib_bench.data.own.reading import read_split
+from pib_bench.data.own.source import Source
+from pib_bench.data.own.table import Place, Table, require_row_limit
+from pib_bench.data.own.values import as_value
+from pib_bench.errors import PibBenchError, option
+from pib_bench.schema.partitions import FOLDS, Fold
+
+_FOLD_NAMES: dict[Fold, tuple[str, ...]] = {
+    "train": ("train", "training"),
+    "validation": ("validation", "valid", "val", "dev"),
+    "test": ("test", "testing"),
+}
+_FOLD_OF = {name: fold for fold, names in _FOLD_NAMES.items() for name in names}
+
+
+def read_table(source: Source) -> Table:
+    """Read the data with its other splits or its `test_data`. The paper's mix takes one split unless told."""
+    table = _read_marked(source)
+    others: dict[Fold, Table] = {}
+    notes = []
+    if source.test_data is not None:
+        given = replace(source, data=source.test_data, data_config=None, data_split=None)
+        others["test"] = _named_apart(_read_marked(given), table, "test")
+    elif source.data_split is None and source.split_column is None and source.mix == "data":
+        for name in table.splits:
+            if (fold := _FOLD_OF.get(name.casefold(), "train")) != "train" and fold not in others:
+                try:
+                    others[fold] = _named_apart(_read_marked(replace(source, data_split=name)), table, name)
+                except PibBenchError as error:
+                    notes.append(f"Warning: The split {name!r} is left out. {error}")
+    table = replace(table, notes=table.notes + notes)
+    return _joined({"train": table, **others}) if others else table
+
+
+def _read_marked(source: Source) -> Table:
+    """Read one table, and take the cells of its split and group columns out of its records."""
+    marks = [name for name in (source.split_column, source.group_column) if name is not None]
+    table = read_split(replace(source, other_columns=(*source.other_columns, *marks)))
+    width = len(source.columns)
+
+    def cells_of(name: str | None) -> dict[Place, str]:
+        if name is None:
+            return {}
+        position, classes = width + marks.index(name), table.classes.get(name, [])
+        return {
+            place: as_value(cells[position], classes).strip()
+            for place, cells in table.records
+            if any(cell is not None and str(cell).strip() for cell in cells)
+        }
+
+    return replace(
+        table,
+        records=[(place, cells[:width]) for place, cells in table.records] if marks else table.records,
+        folds={place: _fold(name, place) for place, name in cells_of(source.split_column).items()},
+        groups={place: name for place, name in cells_of(source.group_column).items() if name},
+    )
+
+
+def _fold(name: str, place: Place) -> Fold:
+    if (fold := _FOLD_OF.get(name.casefold())) is None:
+        found = repr(name[:40]) if name else "an empty cell"
+        raise PibBenchError(f"{place}: the split's column holds train, validation or test, not {found}.")
+    return fold
+
+
+def _named_apart(table: Table, first: Table, name: str) -> Table:
+    """Make a table's places differ from the first's, as those of two splits in memory do not."""
+    if not {place.origin for place, _ in table.records} & {place.origin for place, _ in first.records}:
+        return table
+    moved = {place: place._replace(origin=f"{place.origin}, split {name}") for place, _ in table.records}
+    return replace(
+        table,
+        records=[(moved[place], cells) for place, cells in table.records],
+        groups={moved[place]: group for place, group in table.groups.items()},
+    )
+
+
+def _joined(tables: dict[Fold, Table]) -> Table:
+    first = tables["train"]
+    if any(table.classes != first.classes for table in tables.values()):
+        raise PibBenchError(
+            f"The splits of {first.origin} declare different classes, so their labels do not match. "
+            f"Take one with {option('data_split')}."
+        )
+    require_row_limit(sum(len(table.records) for table in tables.values()), first.origin)
+    sizes = Counter({fold: len(table.records) for fold, table in tables.items()})
+    read = ", ".join(f"{sizes[fold]:,} {fold}" for fold in FOLDS if sizes[fold])
+    return replace(
+        first,
+        records=[record for table in tables.values() for record in table.records],
+        header=[name for name in first.header if all(name in table.header for table in tables.values())],
+        notes=[
+            *(note for table in tables.values() for note in table.notes),
+            f"Read your splits: {read} rows.",
+        ],
+        folds={place: fold for fold, table in tables.items() for place, _ in table.records},
+        groups={place: group for table in tables.values() for place, group in table.groups.items()},
+    )
+
+
+def read_whole_table(source: Source) -> tuple[Table, Source]:
+    """Also read every other column that an option could name. The source that is returned lists them."""
+    table = read_table(source)
+    marks = (source.split_column or "", source.group_column or "")
+    taken = {"", *map(plain_name, (*source.columns, *marks))}
+    others = [
+        name for name in table.header if plain_name(name) not in taken and table.header.count(name) == 1
+    ]
+    whole = replace(source, other_columns=tuple(others))
+    return read_table(whole) if others else table, whole

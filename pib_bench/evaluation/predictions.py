@@ -1,0 +1,34 @@
+"""Save what each run predicted for each test row of a user's table."""
+
+from collections import Counter
+from pathlib import Path
+
+from pib_bench._util.row_files import write_rows
+from pib_bench.data.own.export import record_of
+from pib_bench.data.own.own_rows import OwnRows
+from pib_bench.schema.entry import Entry
+
+
+def write_predictions(entry: Entry, own: OwnRows, output: Path) -> Path | None:
+    """Write a CSV file beside a finished entry, with a column for each run. None if it has no such runs."""
+    runs = [run for run in entry.runs if run.predictions]
+    if entry.partial or not runs:
+        return None
+    (task,) = entry.tasks.values()
+    as_it_is = (task.finding.rate, entry.protocol.seeds[0]) if task.finding else None
+    columns = {
+        "predicted" if (run.rate, run.seed) == as_it_is else f"rate_{run.rate:.4g}_seed_{run.seed}": run
+        for run in sorted(runs, key=lambda run: (run.rate, run.seed) != as_it_is)
+    }
+    rows, taken = [], Counter[str]()
+    for placed in own.placed:
+        part, number = placed.partition, taken[placed.partition]
+        if placed.fold == "test" and number < len(runs[0].predictions.get(part, "")):
+            taken[part] += 1
+            said = {
+                name: own.labels.name(run.predictions[part][number] == "1") for name, run in columns.items()
+            }
+            rows.append(record_of(placed, own) | said)
+    path = output.with_suffix(".predictions.csv")
+    write_rows(path, rows, as_data=False)
+    return path

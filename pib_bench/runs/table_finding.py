@@ -1,0 +1,94 @@
+"""Whether a model takes a table's shortcut, whether the task is hard, and which rows to add."""
+
+import math
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from pib_bench.data.own.table_mix import TableMixes
+from pib_bench.runs.gaps import SMALL_GAP, counted_accuracy, find_gaps, is_clear, judge
+from pib_bench.runs.verdicts import Curve, counterexamples_needed
+from pib_bench.schema.accuracy import COUNTERPARTS, AccuracyGap, PartitionAccuracy
+from pib_bench.schema.base import CounterexamplesNeeded
+from pib_bench.schema.entry import RunRecord
+from pib_bench.schema.own_table import TableFinding, TableVerdict
+from pib_bench.schema.partitions import PARTITIONS, TRUTH, Partition
+
+HARD_ERROR = 0.2
+# A gap that keeps this much of its size once the shortcut is of no use is not the shortcut's doing.
+_LASTING = 0.75
+ByRate = Mapping[float, Sequence[RunRecord]]
+
+
+def accuracies(runs: Sequence[RunRecord]) -> dict[Partition, PartitionAccuracy]:
+    """Give each partition's mean accuracy. Seeds share their test rows, so more add none to the interval."""
+
+    def accuracy(part: Partition) -> PartitionAccuracy:
+        counts = [run.confusion.get(part, (0, 0)) for run in runs]
+        rows = min(map(sum, counts))
+        return counted_accuracy(min(rows, round(fmean(pair[TRUTH[part].t] for pair in counts))), rows)
+
+    return {part: accuracy(part) for part in PARTITIONS}
+
+
+def find(mixes: TableMixes, by_rate: ByRate) -> TableFinding | None:
+    """Judge the runs from the table's own rate up. None if one at that rate diverged."""
+    finished = {
+        rate: runs
+        for rate, runs in by_rate.items()
+        if rate >= mixes.own_rate and not any(run.diverged for run in runs)
+    }
+    if (own := finished.get(mixes.own_rate)) is None:
+        return None
+    gaps, balanced = _gaps(own), finished[max(finished)]
+    clear = [
+        kind
+        for kind, gap in gaps.items()
+        if is_clear(gap) and all(_gaps([run])[kind].difference > 0 for run in own)
+    ]
+    # Repeated rows teach little, so a gap that outlasts them shows nothing.
+    fair = mixes.balanced_rate in finished and all(
+        0 < mixes.counts(mixes.balanced_rate)[kind] <= mixes.table.train[kind] for kind in COUNTERPARTS
+    )
+    lasting = fair and _total(_gaps(balanced), clear) >= _LASTING * _total(gaps, clear)
+    verdict: TableVerdict = "no_shortcut" if judge(gaps) == "even" else "unclear"
+    if clear:
+        verdict = "hard_rows" if lasting else "shortcut"
+    needs = {kind: _rows_to_add(kind, mixes, finished) for kind in clear if gaps[kind].difference > SMALL_GAP}
+    return TableFinding(
+        rate=mixes.own_rate,
+        verdict=verdict,
+        hard_task=_is_hard(accuracies(balanced), fair),
+        gaps=gaps,
+        rows_to_add={kind: need for kind, need in needs.items() if need},
+    )
+
+
+def _gaps(runs: Sequence[RunRecord]) -> dict[Partition, AccuracyGap]:
+    return find_gaps(accuracies(runs))
+
+
+def _total(gaps: Mapping[Partition, AccuracyGap], kinds: Sequence[Partition]) -> float:
+    return sum(gaps[kind].difference for kind in kinds if kind in gaps)
+
+
+def _is_hard(found: Mapping[Partition, PartitionAccuracy], fair: bool) -> bool:
+    """Judge by all partitions after a `fair` balanced run, and else by those that fit the shortcut."""
+    parts = PARTITIONS if fair else COUNTERPARTS.values()
+    return fmean(1 - known for part in parts if (known := found[part].accuracy) is not None) > HARD_ERROR
+
+
+def _rows_to_add(kind: Partition, mixes: TableMixes, by_rate: ByRate) -> CounterexamplesNeeded | None:
+    """Count the rows that give the whole table the share of this kind at which its gap closed."""
+    fitting, rows = COUNTERPARTS[kind], mixes.table.rows
+
+    def added(rate: float) -> int:
+        counts = mixes.counts(rate)
+        if counts[kind] == mixes.counts(mixes.own_rate)[kind]:
+            return 0
+        return max(0, math.ceil(counts[kind] / max(1, counts[fitting]) * rows[fitting]) - rows[kind])
+
+    def curve(seed: int | None) -> Curve:
+        chosen = {rate: [run for run in runs if seed in (None, run.seed)] for rate, runs in by_rate.items()}
+        return [(added(rate), _total(_gaps(runs), [kind])) for rate, runs in sorted(chosen.items()) if runs]
+
+    return counterexamples_needed(curve(None), [curve(run.seed) for run in by_rate[mixes.own_rate]])

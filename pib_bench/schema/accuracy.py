@@ -1,0 +1,36 @@
+"""Accuracy on the partitions of a user's table, and the gaps between them."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from pib_bench.schema.partitions import Partition
+
+GapVerdict = Literal["worse", "even", "unclear"]
+# For each kind of counterexample, the rows of the same label that fit the shortcut.
+COUNTERPARTS: dict[Partition, Partition] = {"s_only": "neither", "t_only": "both"}
+
+
+class PartitionAccuracy(BaseModel):
+    """How many rows were given their own class, with Wilson's 95% interval. Both are None without rows."""
+
+    rows: int
+    correct: int
+    accuracy: float | None
+    interval: tuple[float, float] | None
+
+
+class AccuracyGap(BaseModel):
+    """How much lower accuracy is on counterexamples than on the rows that fit the shortcut.
+
+    Attributes:
+        against: The partition that fits it: `neither` for `s_only`, and `both` for `t_only`.
+        difference: Its accuracy less that on the counterexamples.
+        interval: Newcombe's 95% interval.
+        p: Fisher's exact one-sided p-value.
+    """
+
+    against: Partition
+    difference: float
+    interval: tuple[float, float]
+    p: float
