@@ -35,6 +35,7 @@ class Case:
     model: str
     job: Job
     threads: int
+    device: str = "cpu"
 
 
 class Timing(NamedTuple):
@@ -54,26 +55,33 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def matrix_product_flops() -> float:
+def clock(device: str) -> float:
+    """Read the time, once a GPU has done all that is queued."""
+    if device == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def matrix_product_flops(device: str) -> float:
     """On one thread, the best of several."""
     torch.set_num_threads(1)
-    matrix = torch.randn(_PRODUCT_SIDE, _PRODUCT_SIDE)
+    matrix = torch.randn(_PRODUCT_SIDE, _PRODUCT_SIDE, device=device)
     fastest = float("inf")
     for _ in range(8):
-        started = time.perf_counter()
+        started = clock(device)
         matrix @ matrix
-        fastest = min(fastest, time.perf_counter() - started)
+        fastest = min(fastest, clock(device) - started)
     return 2 * _PRODUCT_SIDE**3 / fastest
 
 
 @cache
-def backbone_of(model: str) -> Backbone:
-    return load_backbone(ModelSpec(model), torch.device("cpu"))
+def backbone_of(model: str, device: str = "cpu") -> Backbone:
+    return load_backbone(ModelSpec(model), torch.device(device))
 
 
 def useful_flops(case: Case) -> float:
     """The weight matrices' products on real tokens, forward and backward. Attention itself is not counted."""
-    backbone = backbone_of(case.model)
+    backbone = backbone_of(case.model, case.device)
     layers = nn.Linear | transformers.pytorch_utils.Conv1D
     weights = sum(
         layer.weight.numel()
@@ -86,15 +94,15 @@ def useful_flops(case: Case) -> float:
 def engine(case: Case) -> Timing:
     torch.set_num_threads(case.threads)
     job = replace(case.job, reference=case.job.reference[:_WARM_UP_ROWS])
-    tokenized = TokenizedJob.of(job, backbone_of(case.model), LEARNING_RATE)
+    tokenized = TokenizedJob.of(job, backbone_of(case.model, case.device), LEARNING_RATE)
     setup = tokenized.setup
     rows = tokenized.train
     learner = Learner(setup, len(rows))
     learner.step(rows[:_WARM_UP_ROWS], job.recipe.dropout)
-    started = time.perf_counter()
+    started = clock(case.device)
     for batch in batches(rows, job.recipe.batch_size):
         learner.step(batch, job.recipe.dropout)
-    return Timing(time.perf_counter() - started, peak_bytes())
+    return Timing(clock(case.device) - started, peak_bytes())
 
 
 class _MeanPooled(nn.Module):
@@ -125,7 +133,7 @@ def _usual_parts(case: Case) -> tuple[nn.Module, list[dict[str, Any]], Any]:
         {**tokenizer(text, return_token_type_ids=False), "labels": label}
         for text, label in zip(case.job.train.texts, case.job.train.labels, strict=True)
     ]
-    model = _MeanPooled(case.model, case.job.recipe.dropout).train()
+    model = _MeanPooled(case.model, case.job.recipe.dropout).train().to(case.device)
     return model, rows, transformers.DataCollatorWithPadding(tokenizer)
 
 
@@ -134,16 +142,16 @@ def plain_loop(case: Case) -> Timing:
     optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, weight_decay=0)
 
     def step(batch: Any) -> None:
-        model(**collate(batch))["loss"].backward()
+        model(**collate(batch).to(case.device))["loss"].backward()
         nn.utils.clip_grad_norm_(model.parameters(), case.job.recipe.clip_norm)
         optimizer.step()
         optimizer.zero_grad()
 
     step(rows[:_WARM_UP_ROWS])
-    started = time.perf_counter()
+    started = clock(case.device)
     for batch in batches(rows, case.job.recipe.batch_size):
         step(batch)
-    return Timing(time.perf_counter() - started, peak_bytes())
+    return Timing(clock(case.device) - started, peak_bytes())
 
 
 def trainer(case: Case) -> Timing:
@@ -159,12 +167,12 @@ def trainer(case: Case) -> Timing:
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,
-            use_cpu=True,
+            use_cpu=case.device == "cpu",
         )
         driver = transformers.Trainer(model, arguments, collate, rows[:_WARM_UP_ROWS])
         driver.remove_callback(transformers.PrinterCallback)
         driver.train()
         driver.train_dataset = rows
-        started = time.perf_counter()
+        started = clock(case.device)
         driver.train()
-        return Timing(time.perf_counter() - started, peak_bytes())
+        return Timing(clock(case.device) - started, peak_bytes())

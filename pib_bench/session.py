@@ -1,8 +1,8 @@
 """A model, opened on some rows, with the cache and an executor. Commands that run a model start here."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -12,7 +12,7 @@ import torch
 from safetensors import SafetensorError
 
 from pib_bench._util.store import Record, Store, json_store
-from pib_bench.data.rows import TaskRows
+from pib_bench.data.rows import TaskRows, load_rows
 from pib_bench.data.selection import Selection
 from pib_bench.data.tasks import find_task
 from pib_bench.errors import PibBenchError, option, require_positive
@@ -22,7 +22,9 @@ from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.coverage import unknown_share
 from pib_bench.models.devices import choose_precision
 from pib_bench.models.loading import entry_spec, load_backbone, model_spec
+from pib_bench.runs.calibration import calibration_runs
 from pib_bench.runs.job import Job
+from pib_bench.runs.measuring import run_job
 from pib_bench.runs.plan import Plan, run_key
 from pib_bench.runs.shard import Shard
 from pib_bench.runs.sweep import SWEEP
@@ -46,6 +48,8 @@ class Session:
     ) -> None:
         require_positive(workers, "workers")
         self.spec, self.executor, self._workers = spec, executor, workers
+        self._keeper: ExitStack | None = None
+        self._shared: Workers | None = None
         self.backbone = load_backbone(spec, executor.own_device)
         self.rows = selection.rows
         self._check_coverage()
@@ -91,11 +95,28 @@ class Session:
         return self._workers or self.executor.default_workers(self.backbone, work, pieces)
 
     def start_workers(self, count: int) -> AbstractContextManager[Workers]:
-        return self.executor.start(self.spec, self.backbone, count)
+        if self._shared is None and self._keeper and count > 1:
+            self._shared = self._keeper.enter_context(self.executor.start(self.spec, self.backbone, count))
+        return (
+            nullcontext(self._shared)
+            if self._shared
+            else self.executor.start(self.spec, self.backbone, count)
+        )
+
+    @contextmanager
+    def keeping_workers(self) -> Iterator[None]:
+        """Keep the first processes that start for all later work, since each takes seconds to load."""
+        try:
+            with ExitStack() as self._keeper:
+                yield
+        finally:
+            self._keeper = self._shared = None
 
     def calibrate(self, protocol: Protocol) -> float:
         """Return the model's learning rate, after any calibration runs that the cache lacks."""
-        plan = self.plan(protocol, {})
+        names = {run.task for run, _ in calibration_runs(protocol, self.backbone.info.kind)}
+        others = [find_task(name) for name in sorted(names - {rows.task.name for rows in self.rows})]
+        plan = self.plan(protocol, {}, load_rows(others))
         plan.resume()
         if pending := plan.pending():
             _log.info("Choosing a learning rate...")
@@ -117,6 +138,16 @@ class Session:
                     store.put(key, record)
                     found[key] = record
         return {key: found[key] for key in works}
+
+    def run_jobs(self, jobs: Sequence[Job], learning_rate: float) -> list[RunRecord]:
+        """Return each job's record, from the cache or by training."""
+        keys = [run_key(self.backbone.info, job.input_hash(self.backbone), learning_rate) for job in jobs]
+        works = {
+            key: partial(run_job, job=job, learning_rate=learning_rate, key=key)
+            for key, job in zip(keys, jobs, strict=True)
+        }
+        records = self.cached(json_store("runs", RunRecord), works, lambda work: _words(work.keywords["job"]))
+        return [records[key] for key in keys]
 
     def fine_tuned(self, job: Job, learning_rate: float) -> tuple[Setup, Weights, bool | None]:
         """Return a sweep job's final weights, from the cache or by training, and whether they fit."""
@@ -157,6 +188,10 @@ class Session:
         own = [text for rows in self.rows if rows.task.own_data for text in rows.table["text"].to_pylist()]
         if cut := self.backbone.count_too_long(own):
             _log.warning("%s", f"{cut:,} of {len(own):,} texts are too long for {model}, and are truncated.")
+
+
+def _words(job: Job) -> int:
+    return job.recipe.passes * sum(len(text.split()) for text in job.train.texts)
 
 
 def _keyed(key: str, work: Work[Record], backbone: Backbone) -> tuple[str, Record]:

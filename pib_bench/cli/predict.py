@@ -1,4 +1,4 @@
-"""The command that forecasts without fine-tuning."""
+"""The command that forecasts an evaluation."""
 
 from typing import Any
 
@@ -13,5 +13,5 @@ from pib_bench.cli.options import MIX, OWN_DATA, REQUIRED, SHARED, Option, with_
     **OWN_DATA | MIX,
 )
 def predict(**options: Any) -> None:
-    """Forecast, from frozen features and in minutes, whether a model will take the shortcut."""
+    """Forecast whether a model will take the shortcut, at a fraction of an evaluation's cost."""
     pib_bench.predict(options.pop("model"), **options)

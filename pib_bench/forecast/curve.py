@@ -1,150 +1,154 @@
-"""The s-only error, as a logistic function that falls with the ratio and with the counterexamples."""
+"""Logistic curves from some signals to an error and its interval, and how they do on cases held out."""
 
 import math
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from statistics import fmean
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from statistics import fmean, median
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 from scipy.optimize import minimize
-from scipy.special import expit, logit
+from scipy.special import expit
 
-from pib_bench._util.files import read_text
-from pib_bench.runs.verdicts import DROPPED_ERROR
-
-FIT_PATH = Path(__file__).with_name("fit.json")
 INTERVAL = 0.8
+_QUANTILES = (0.5 - INTERVAL / 2, 0.5, 0.5 + INTERVAL / 2)
 # Errors are printed in whole percent.
 _PRINTED = 0.005
+_SMOOTHING = 0.01
+# Many errors are exactly 0 or 1, towards which the weights would grow without end.
+_DECAY = 1e-5
+Array = NDArray[np.float64]
+# A case's signals in each of several forms, by name. The fit chooses one on cases that it holds out.
+Forms = Mapping[str, Sequence[float]]
 
 
-class Point(BaseModel):
-    """A frozen ratio, and the s-only errors of real fine-tuning at some numbers of counterexamples."""
+class Case(NamedTuple):
+    """A measured error with its signals.
 
-    model: str
-    task: str
-    ratio: float
-    counterexamples: list[int]
-    errors: list[float]
+    `groups` names its model and its task or source. The average that a forecast must beat is that of the
+    cases with the same `level` of counterexamples.
+    """
+
+    signals: Forms
+    error: float
+    groups: Mapping[str, str]
+    level: Hashable
 
 
-class Curve(BaseModel):
-    intercept: float
-    ratio_slope: float
-    count_slope: float
+class Estimate(NamedTuple):
+    error: float
+    interval: tuple[float, float]
 
-    def log_odds(self, ratio: float, counterexamples: float) -> float:
-        return (
-            self.intercept
-            - self.ratio_slope * math.log(ratio)
-            - self.count_slope * math.log1p(counterexamples)
+
+class Curves(BaseModel):
+    """The weights, intercept first, of an interval's low end, the median and the high end.
+
+    `margin` is added to both ends, so that the interval covers its share of held-out cases.
+    """
+
+    form: str
+    weights: list[list[float]]
+    margin: float = 0
+
+    def estimate(self, signals: Forms) -> Estimate:
+        low, error, high = self.quantiles(signals)
+        return Estimate(
+            error, (max(0, min(error, low - self.margin)), min(1, max(error, high + self.margin)))
         )
 
-    def error(self, ratio: float, counterexamples: float, shift: float = 0) -> float:
-        return float(expit(self.log_odds(ratio, counterexamples) + shift))
-
-    def counterexamples_needed(self, ratio: float, most: int, shift: float = 0) -> int | None:
-        """Count those that bring the error under `DROPPED_ERROR`. None if that is more than `most`."""
-        excess = self.log_odds(ratio, 0) + shift - float(logit(DROPPED_ERROR))
-        if excess <= 0:
-            return 0
-        if excess > self.count_slope * math.log1p(most):
-            return None
-        return min(most, math.ceil(math.expm1(excess / self.count_slope)))
+    def quantiles(self, signals: Forms) -> list[float]:
+        low, middle, high = expit(np.array(self.weights) @ [1, *signals[self.form]]).tolist()
+        return [min(low, middle), middle, max(middle, high)]
 
 
 class HeldOut(BaseModel):
-    """Mean absolute errors, of the forecast and of always giving each rate's average."""
+    """The mean miss of the forecast and of the average, and the intervals' coverage and median width."""
 
     forecast: float
     baseline: float
+    coverage: float
+    width: float
 
 
-class Fit(BaseModel):
-    curve: Curve
-    # How far, in log odds, held-out tasks' errors lay from the curve: the ends of the interval.
-    shifts: tuple[float, float]
-    tasks_held_out: HeldOut
-    models_held_out: HeldOut | None
-    protocol: str
-    train_rows: int
-    rates: list[float]
-    points: list[Point]
+class Trial(NamedTuple):
+    """A case, with what was made of it by a fit that had not seen its groups."""
 
-    @property
-    def ratios(self) -> tuple[float, float]:
-        return min(point.ratio for point in self.points), max(point.ratio for point in self.points)
+    case: Case
+    estimate: Estimate
+    average: float
 
 
-def shipped_fit() -> Fit:
-    return Fit.model_validate_json(read_text(FIT_PATH))
+def fit_curves(cases: Sequence[Case], held_out: Sequence[str]) -> Curves:
+    """Fit the curves to all cases. Their form and margin come from leaving out `held_out` groups in turn."""
+
+    def tried(form: str) -> tuple[float, float, str]:
+        misses, outside = [], []
+        for seen, unseen in _splits(cases, held_out):
+            curves = _fit(seen, form)
+            for case in unseen:
+                low, middle, high = curves.quantiles(case.signals)
+                misses.append(abs(middle - case.error))
+                outside.append(max(low - case.error, case.error - high) - _PRINTED)
+        return sum(misses), round(float(np.quantile(outside or [0], INTERVAL)), 4), form
+
+    _, margin, form = min(map(tried, cases[0].signals))
+    return _fit(cases, form).model_copy(update={"margin": margin})
 
 
-def fit_curve(points: Sequence[Point]) -> Curve:
-    """Fit the curve with the least cross-entropy, and slopes of 0 or more."""
-    inputs = np.array([[1, -math.log(p.ratio), -math.log1p(n)] for p in points for n in p.counterexamples])
-    errors = np.array([error for point in points for error in point.errors])
-    found = minimize(
-        lambda weights: _loss(inputs @ weights, errors),
-        np.ones(3),
-        bounds=[(None, None), (0, None), (0, None)],
-    )
-    return Curve(**dict(zip(Curve.model_fields, found.x.round(4).tolist(), strict=True)))
+def trials(cases: Sequence[Case], held_out: Sequence[str]) -> list[Trial]:
+    """Forecast each case from those that share none of its `held_out` groups, margin included."""
+    found = []
+    for seen, unseen in _splits(cases, held_out):
+        curves = fit_curves(seen, held_out)
+        for case in unseen:
+            alike = [other for other in seen if other.level == case.level] or seen
+            found.append(Trial(case, curves.estimate(case.signals), fmean(other.error for other in alike)))
+    return found
 
 
-def fit_forecast(points: list[Point], protocol: str, train_rows: int, rates: list[float]) -> Fit:
-    by_task = _held_out(points, lambda point: point.task)
-    low, high = np.quantile(
-        [shift for point, curve, _ in by_task for shift in _shifts(curve, point)],
-        [0.5 - INTERVAL / 2, 0.5 + INTERVAL / 2],
-    )
-    several = len({point.model for point in points}) > 1
-    return Fit(
-        curve=fit_curve(points),
-        shifts=(round(min(low, 0), 3), round(max(high, 0), 3)),
-        tasks_held_out=_misses(by_task),
-        models_held_out=_misses(_held_out(points, lambda point: point.model)) if several else None,
-        protocol=protocol,
-        train_rows=train_rows,
-        rates=rates,
-        points=points,
+def judge(found: Sequence[Trial]) -> HeldOut:
+    ends = [(trial.case.error, *trial.estimate.interval) for trial in found]
+    return HeldOut(
+        forecast=round(fmean(abs(trial.estimate.error - trial.case.error) for trial in found), 4),
+        baseline=round(fmean(abs(trial.average - trial.case.error) for trial in found), 4),
+        coverage=round(fmean(low - _PRINTED <= error <= high + _PRINTED for error, low, high in ends), 4),
+        width=round(median(high - low for _, low, high in ends), 4),
     )
 
 
-Trial = tuple[Point, Curve, list[float]]
+def log_odds(share: float, least: float = 0.01) -> float:
+    share = min(max(share, least), 1 - least)
+    return math.log(share / (1 - share))
 
 
-def _held_out(points: list[Point], group: Callable[[Point], str]) -> list[Trial]:
-    """Pair each point with the curve and the average errors of the groups that it is not in."""
-    trials = []
-    for name in dict.fromkeys(map(group, points)):
-        others = [point for point in points if group(point) != name]
-        curve, averages = fit_curve(others), np.mean([point.errors for point in others], axis=0).tolist()
-        trials += [(point, curve, averages) for point in points if group(point) == name]
-    return trials
+def _splits(cases: Sequence[Case], held_out: Sequence[str]) -> Iterator[tuple[list[Case], list[Case]]]:
+    names = [[case.groups[key] for key in held_out] for case in cases]
+    for left_out in map(list, dict.fromkeys(map(tuple, names))):
+        seen = [case for case, own in zip(cases, names, strict=True) if all(map(str.__ne__, own, left_out))]
+        if seen:
+            yield seen, [case for case, own in zip(cases, names, strict=True) if own == left_out]
 
 
-def _misses(trials: list[Trial]) -> HeldOut:
-    misses = [
-        (abs(curve.error(point.ratio, count) - error), abs(average - error))
-        for point, curve, averages in trials
-        for count, error, average in zip(point.counterexamples, point.errors, averages, strict=True)
-    ]
-    forecast, baseline = (round(fmean(column), 4) for column in zip(*misses, strict=True))
-    return HeldOut(forecast=forecast, baseline=baseline)
+def _fit(cases: Sequence[Case], form: str) -> Curves:
+    inputs = np.array([[1, *case.signals[form]] for case in cases])
+    errors = np.array([case.error for case in cases])
 
+    def cross_entropy(weights: Array) -> tuple[float, Array]:
+        scores = inputs @ weights
+        loss = np.mean(np.logaddexp(0, scores) - errors * scores)
+        slope = inputs.T @ (expit(scores) - errors) / len(errors)
+        return loss + _DECAY * weights @ weights, slope + 2 * _DECAY * weights
 
-def _shifts(curve: Curve, point: Point) -> list[float]:
-    """Return, for each rate, how far the log odds must move for the printed forecast to be the real error."""
-    shifts = []
-    for count, error in zip(point.counterexamples, point.errors, strict=True):
-        lowest, highest = logit(np.clip([error - _PRINTED, error + _PRINTED], 0, 1))
-        forecast = curve.log_odds(point.ratio, count)
-        shifts.append(float(np.clip(forecast, lowest, highest) - forecast))
-    return shifts
+    def pinball(weights: Array, quantile: float) -> tuple[float, Array]:
+        fitted = expit(inputs @ weights)
+        misses = errors - fitted
+        sizes = np.hypot(misses, _SMOOTHING)
+        loss = np.mean(sizes / 2 + (quantile - 0.5) * misses)
+        slope = -inputs.T @ ((misses / sizes / 2 + quantile - 0.5) * fitted * (1 - fitted)) / len(errors)
+        return loss + _DECAY * weights @ weights, slope + 2 * _DECAY * weights
 
-
-def _loss(log_odds: NDArray[np.float64], errors: NDArray[np.float64]) -> float:
-    return float((np.logaddexp(0, log_odds) - errors * log_odds).sum())
+    # The pinball loss of a logistic curve has local minima, so each starts from the convex fit.
+    start = minimize(cross_entropy, np.zeros(inputs.shape[1]), jac=True).x
+    weights = [minimize(pinball, start, (quantile,), jac=True).x.round(4).tolist() for quantile in _QUANTILES]
+    return Curves(form=form, weights=weights)

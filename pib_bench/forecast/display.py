@@ -1,98 +1,150 @@
 """A forecast in tables and plain words."""
 
-from statistics import fmean, geometric_mean
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 
-from pib_bench._util.terminal import count, percent, table
-from pib_bench.forecast.curve import INTERVAL, Fit
-from pib_bench.forecast.task_forecast import TaskForecast
+from pib_bench._util.terminal import count, percent
+from pib_bench.forecast.curve import INTERVAL, Estimate, HeldOut
+from pib_bench.forecast.grammar_fit import GrammarFit
+from pib_bench.forecast.table_fit import TableFit
+from pib_bench.forecast.task_forecast import RateForecast, TaskForecast
+from pib_bench.reporting.columns import Column, as_terminal
 from pib_bench.runs.verdicts import DROPPED_ERROR
+from pib_bench.schema.accuracy import COUNTERPARTS
+from pib_bench.schema.own_table import LabelNames
+from pib_bench.schema.partitions import Partition
 
 
-def forecast_report(model: str, forecasts: list[TaskForecast], fit: Fit) -> Group:
-    parts: list[RenderableType] = [model, "", _probe_table(forecasts, fit), ""]
-    if len(forecasts) == 1 and forecasts[0].rates:
-        parts += [_rate_table(forecasts[0]), "", _in_words(forecasts[0], fit)]
+def forecast_report(model: str, forecasts: Sequence[TaskForecast], labels: LabelNames | None = None) -> Group:
+    """Show one model's forecasts. `labels` are those of a user's table."""
+    first = forecasts[0]
+    parts: list[RenderableType] = [model, ""]
+    if labels is None:
+        parts += [as_terminal(_task_columns(first), forecasts), ""]
+    if len(forecasts) == 1:
+        words = _table_words(first, labels) if labels else _task_words(first)
+        parts += [as_terminal(_rate_columns(first), first.rates), "", *words]
     for warning in dict.fromkeys(warning for forecast in forecasts for warning in forecast.warnings):
         tasks = ", ".join(forecast.task for forecast in forecasts if warning in forecast.warnings)
-        parts.append(f"Warning for {tasks}: {warning}.")
+        parts.append(f"Warning{f' for {tasks}' * (len(forecasts) > 1)}: {warning}.")
     return Group(*parts, "")
 
 
-def closing_report(models: dict[str, list[TaskForecast]], fit: Fit) -> Group:
+def closing_report(models: Mapping[str, Sequence[TaskForecast]], fit: GrammarFit | TableFit) -> Group:
     """Compare the models, and say what the forecast rests on."""
-    rows = table("model", "ratio", "s_only error, mean over rates")
-    for name, forecasts in models.items():
-        errors = [rate.s_only_error for forecast in forecasts for rate in forecast.rates]
-        # A mean over fewer tasks would not compare with the other models'.
-        error = f"{fmean(errors):.0%}" if all(forecast.rates for forecast in forecasts) else "-"
-        rows.add_row(name, f"{geometric_mean(forecast.ratio for forecast in forecasts):.2f}", error)
-    fitted_models, fitted_tasks = ({getattr(point, key) for point in fit.points} for key in ("model", "task"))
-    misses = ", and ".join(
-        f"held-out {group} by {100 * miss.forecast:.0f} points "
-        f"(each rate's average by {100 * miss.baseline:.0f})"
-        for group, miss in (("tasks", fit.tasks_held_out), ("models", fit.models_held_out))
-        if miss
-    )
-    basis = (
-        f"The forecast is for one pass over {fit.train_rows:,} rows. It was fitted on "
-        f"{len(fitted_tasks)} grammar tasks and {count(len(fitted_models), 'model')} under the protocol "
-        f"{fit.protocol}. On average it missed {misses}. "
-        f"Its intervals cover about {INTERVAL:.0%} of the held-out tasks' errors. "
-        "Other data can behave otherwise: `pib-bench evaluate` measures it."
-    )
-    return Group(rows, "", basis) if len(models) > 1 else Group(basis)
+
+    def mean_error(kind: Partition) -> Column[str]:
+        def mean(model: str) -> float | None:
+            found = [_estimate(rate, kind) for forecast in models[model] for rate in forecast.rates]
+            return fmean(one.error for one in found if one) if all(found) else None
+
+        return Column(f"{kind} error, mean over rates", mean, ".0%")
+
+    kinds: list[Partition] = list(COUNTERPARTS) if isinstance(fit, TableFit) else ["s_only"]
+    rows = as_terminal([Column("model", str), *map(mean_error, kinds)], models)
+    basis = _table_basis(fit) if isinstance(fit, TableFit) else _grammar_basis(fit)
+    closing = f"{basis} Other data can behave otherwise: `pib-bench evaluate` measures it."
+    return Group(rows, "", closing) if len(models) > 1 else Group(closing)
 
 
-def _probe_table(forecasts: list[TaskForecast], fit: Fit) -> Table:
-    errors = f"s_only error at\n{' '.join(percent(rate).rjust(4) for rate in fit.rates)}"
-    several = [errors] if len(forecasts) > 1 else []
-    rows = table(
-        "task", "MDL(s)\nbits", "MDL(t)\nbits", "ratio", "over seeds", *several, "rate needed", "interval"
-    )
-    for forecast in forecasts:
-        rows.add_row(
-            forecast.task,
-            f"{forecast.mdl_s_bits:.0f}",
-            f"{forecast.mdl_t_bits:.0f}",
-            f"{forecast.ratio:.2f}",
-            " to ".join(f"{ratio:.2f}" for ratio in forecast.ratio_interval),
-            *(" ".join(f"{rate.s_only_error:4.0%}" for rate in forecast.rates) for _ in several),
-            *((_rate(forecast.rate_needed, fit), _rate_span(forecast, fit)) if forecast.rates else "--"),
-        )
-    return rows
-
-
-def _rate_table(forecast: TaskForecast) -> Table:
-    rows = table("rate", "forecast s_only error", "interval", text_columns=0)
-    for rate in forecast.rates:
-        span = " to ".join(f"{error:.0%}" for error in rate.interval)
-        rows.add_row(percent(rate.rate), f"{rate.s_only_error:.0%}", span)
-    return rows
-
-
-def _in_words(forecast: TaskForecast, fit: Fit) -> str:
-    error = forecast.rates[0].s_only_error
-    low, high = forecast.ratio_interval
-    ease = "easier" if high < 1 else "harder" if low > 1 else "neither easier nor harder"
-    fate = "take" if error > 0.5 else "partly take" if error > DROPPED_ERROR else "ignore"
-    words = (
-        f"The shortcut is {ease} for this model to extract than the label. With no counterexamples, "
-        f"expect it to {fate} the shortcut, and to get {error:.0%} of the s_only rows wrong."
-    )
-    if forecast.rate_needed == 0:
-        return words
+def _miss(found: HeldOut) -> str:
     return (
-        f"{words} To bring that under {DROPPED_ERROR:.0%}, expect to need {_rate(forecast.rate_needed, fit)} "
-        f"counterexamples in the training data ({_rate_span(forecast, fit)})."
+        f"by {100 * found.forecast:.0f} points (each rate's average by {100 * found.baseline:.0f}), "
+        f"and its intervals held {found.coverage:.0%} of the errors"
     )
 
 
-def _rate(rate: float | None, fit: Fit) -> str:
-    return f"over {max(fit.rates):.0%}" if rate is None else f"{rate:.1%}"
+def _grammar_basis(fit: GrammarFit) -> str:
+    return (
+        f"The forecast is for {fit.train_rows:,} training rows under the protocol {fit.protocol}. "
+        f"It was fitted on {fit.tasks} grammar tasks and {count(len(fit.models), 'model')}. On "
+        f"{'models' if fit.models_held_out else 'tasks'} that it had not seen, it missed "
+        f"{_miss(fit.models_held_out or fit.tasks_held_out)}."
+    )
 
 
-def _rate_span(forecast: TaskForecast, fit: Fit) -> str:
-    return " to ".join(dict.fromkeys(_rate(rate, fit) for rate in forecast.rate_needed_interval))
+def _table_basis(fit: TableFit) -> str:
+    misses = " ".join(f"It missed {kind} {_miss(found)}." for kind, found in fit.both_held_out.items())
+    return (
+        f"The forecast was fitted on {fit.tables} tables of short English texts and {len(fit.models)} small "
+        f"models, and judged on sources and models that it had not seen. {misses}"
+    )
+
+
+def _estimate(rate: RateForecast, kind: Partition) -> Estimate | None:
+    error, interval = (
+        (rate.s_only_error, rate.interval) if kind == "s_only" else (rate.t_only_error, rate.t_only_interval)
+    )
+    return None if error is None or interval is None else Estimate(error, interval)
+
+
+def _shown(found: Estimate | None) -> str:
+    return "{:.0%} ({:.0%} to {:.0%})".format(found.error, *found.interval) if found else "-"
+
+
+def _task_columns(first: TaskForecast) -> list[Column[TaskForecast]]:
+    def error(place: int) -> Column[TaskForecast]:
+        heading = ("" if place else "s_only error\n") + f"at {percent(first.rates[place].rate)}"
+        return Column(heading, lambda forecast: forecast.rates[place].s_only_error, ".0%")
+
+    return [
+        Column("task", "task"),
+        Column("MDL(s)\nbits", "tuned_mdl_s_bits", ".0f"),
+        Column("MDL(t)\nbits", "tuned_mdl_t_bits", ".0f"),
+        Column("frozen\nratio", "ratio", ".2f"),
+        *map(error, range(len(first.rates))),
+        Column("rate needed", _needed, "s"),
+    ]
+
+
+def _rate_columns(forecast: TaskForecast) -> list[Column[RateForecast]]:
+    def error(kind: Partition) -> Column[RateForecast]:
+        heading = f"forecast {kind} error\n({INTERVAL:.0%} interval)"
+        return Column(heading, lambda rate: _shown(_estimate(rate, kind)), "s")
+
+    def name(rate: RateForecast) -> str:
+        return f"{rate.rate:.1%}" + ", as it is" * (rate.rate == forecast.own_rate)
+
+    kinds = [kind for kind in COUNTERPARTS if _estimate(forecast.rates[0], kind)]
+    return [Column("counterexamples\nin training", name), *map(error, kinds)]
+
+
+def _task_words(forecast: TaskForecast) -> Iterator[str]:
+    found = _estimate(forecast.rates[0], "s_only")
+    assert found is not None
+    fate = "take" if found.error > 0.5 else "partly take" if found.error > DROPPED_ERROR else "ignore"
+    yield (
+        f"With no counterexamples, expect this model to {fate} the shortcut, and to get {_shown(found)} "
+        "of the s_only rows wrong: those with the shortcut and without the right feature."
+    )
+    if forecast.rate_needed != 0:
+        yield f"To bring that to {DROPPED_ERROR:.0%}, expect training to need {_needed(forecast)} of them."
+
+
+def _table_words(forecast: TaskForecast, labels: LabelNames) -> Iterator[str]:
+    own = next((rate for rate in forecast.rates if rate.rate == forecast.own_rate), forecast.rates[0])
+    most = forecast.rates[-1]
+    how = "with no counterexamples" if forecast.own_rate is None else "as they are"
+    yield f"Trained on {forecast.train_rows or 0:,} of your rows {how}, expect this model to get wrong:"
+    falls = []
+    for kind in COUNTERPARTS:
+        if (now := _estimate(own, kind)) and (then := _estimate(most, kind)):
+            after = f", or {then.error:.0%} with {most.rate:.0%} counterexamples" * (most is not own)
+            yield f"  {_shown(now)} of the rows that are {labels.meaning(kind)}{after}."
+            falls.append((now.error - then.error, now.interval[0] > then.interval[1]))
+    fall, sure = max(falls)
+    if fall > DROPPED_ERROR:
+        doubt = "" if sure else ", though the intervals overlap"
+        yield f"So it is likely to take the shortcut, and more counterexamples should help{doubt}."
+    else:
+        yield "So more counterexamples should change little: the errors left are those of the task itself."
+
+
+def _needed(forecast: TaskForecast) -> str:
+    def rate(value: float | None) -> str:
+        return f"over {forecast.rates[-1].rate:.0%}" if value is None else f"{value:.1%}"
+
+    span = " to ".join(dict.fromkeys(map(rate, forecast.rate_needed_interval)))
+    return rate(forecast.rate_needed) + f" ({span})" * (span != rate(forecast.rate_needed))

@@ -1,4 +1,4 @@
-"""Predict, without fine-tuning, whether some models will take a shortcut."""
+"""Predict, at a fraction of an evaluation's cost, whether some models will take a shortcut."""
 
 import logging
 import os
@@ -10,19 +10,24 @@ from torch import nn
 
 from pib_bench._util.files import StrPath, free_output, write_text
 from pib_bench._util.terminal import Printer
+from pib_bench.data.own.own_rows import OwnRows
 from pib_bench.data.release.manifest import describe_dataset
 from pib_bench.data.selection import select
 from pib_bench.data.tasks import Patterns
 from pib_bench.errors import PibBenchError, option
-from pib_bench.forecast.curve import shipped_fit
 from pib_bench.forecast.display import closing_report, forecast_report
+from pib_bench.forecast.grammar_fit import GrammarFit, shipped_fit
 from pib_bench.forecast.probing import probe
+from pib_bench.forecast.table_fit import TableFit, shipped_table_fit
+from pib_bench.forecast.table_forecast import forecast_table
 from pib_bench.forecast.task_forecast import TaskForecast, forecast
+from pib_bench.forecast.tuned_probes import tuned_codes
 from pib_bench.models.given import Model, Tokenizer, require_models
 from pib_bench.models.loading import model_name
 from pib_bench.reporting.entry_text import model_label
 from pib_bench.reporting.own_data import partition_report
 from pib_bench.schema.entry import DatasetInfo, ModelInfo
+from pib_bench.schema.protocol import load_protocol
 from pib_bench.session import Session
 
 _log = logging.getLogger(__name__)
@@ -75,7 +80,7 @@ def predict(
     test_data: Any = None,
     mix: str | None = None,
 ) -> Prediction:
-    """Probe each model's frozen features, and forecast its error on counterexamples after fine-tuning.
+    """Forecast each model's error on counterexamples after fine-tuning, from a few cheap runs.
 
     Args:
         models: One model or several, each a Hub id, a local folder, `lstm`, or a model in memory.
@@ -120,23 +125,35 @@ def predict(
     if not chosen or (revision and len(chosen) > 1):
         raise PibBenchError(f"{option('revision')} goes with a single model." if chosen else "Name a model.")
     path = None if output is None else free_output(output, Prediction, "a prediction")
-    printer, fit = Printer(quiet), shipped_fit()
+    printer = Printer(quiet)
     require_models([(one, None) for one in chosen[1:] if isinstance(one, str)])
     selection = select(keywords)
-    if selection.own:
-        printer.show(partition_report(selection.own))
+    if own := selection.own:
+        printer.show(partition_report(own))
+    fit = shipped_table_fit() if own else shipped_fit()
+    labels = own.labels if own else None
     parts: list[ModelPrediction] = []
     for model in chosen:
         _log.info("Probing %s...", model_name(model))
-        session = Session.open(keywords | {"model": model}, selection, frozen=True)
-        forecasts = {
-            probes.task: forecast(probes, fit, rows.task)
-            for probes, rows in zip(probe(session), session.rows, strict=True)
-        }
+        session = Session.open(keywords | {"model": model}, selection)
+        with session.keeping_workers():
+            forecasts = {found.task: found for found in _forecasts(session, own, fit)}
         parts.append(ModelPrediction(model=session.backbone.info, tasks=forecasts))
         prediction = Prediction(dataset=describe_dataset(session.rows), models=parts)
-        printer.show(forecast_report(model_label(session.backbone.info), list(forecasts.values()), fit))
+        printer.show(forecast_report(model_label(session.backbone.info), list(forecasts.values()), labels))
         if path:
             write_text(path, prediction.model_dump_json(indent=2) + "\n")
     printer.show(closing_report({model_label(part.model): list(part.tasks.values()) for part in parts}, fit))
     return prediction
+
+
+def _forecasts(session: Session, own: OwnRows | None, fit: GrammarFit | TableFit) -> list[TaskForecast]:
+    frozen = probe(session)
+    if isinstance(fit, TableFit):
+        assert own is not None
+        return [forecast_table(session, own, frozen[0], fit)]
+    codes = tuned_codes(session, load_protocol(fit.protocol))
+    return [
+        forecast(probes, tuned, fit, rows.task)
+        for probes, tuned, rows in zip(frozen, codes, session.rows, strict=True)
+    ]

@@ -17,21 +17,25 @@ from pib_bench.session import Session
 from pib_bench.training.frozen import PARTITION_ROWS, FrozenCode, embed, frozen_code
 
 SEEDS = (1, 2, 3, 4, 5)
-# Raise this with any change that alters the figures, and refit the forecast.
+# Raise this with any change that alters the figures.
 _METHOD_VERSION = 1
+_LEAST_ROWS = 8
 
 
 class Probes(BaseModel):
-    """A task's frozen codelengths, as means over orders of the rows. The interval spans their ratios."""
+    """A task's frozen codelengths, as means over orders of the rows. The interval spans their ratios.
+
+    They are None for a table with under 8 `s_only` rows.
+    """
 
     task: str
     rows_per_partition: int
-    mdl_s_bits: float
-    mdl_t_bits: float
-    ratio: float
-    ratio_interval: tuple[float, float]
-    probe_s_accuracy: float
-    probe_t_accuracy: float
+    mdl_s_bits: float | None = None
+    mdl_t_bits: float | None = None
+    ratio: float | None = None
+    ratio_interval: tuple[float, float] | None = None
+    probe_s_accuracy: float | None = None
+    probe_t_accuracy: float | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class _Probing:
         return SCORING_COST * sum(len(text.split()) for text in self.texts)
 
     def __call__(self, backbone: Backbone) -> Probes:
+        if (rows := len(self.texts) // len(CORE_PARTITIONS)) < _LEAST_ROWS:
+            return Probes(task=self.task, rows_per_partition=rows)
         parts = dict(
             zip(CORE_PARTITIONS, np.split(embed(backbone, self.texts), len(CORE_PARTITIONS)), strict=True)
         )
@@ -56,7 +62,7 @@ class _Probing:
         mean_s, mean_t = (FrozenCode(*map(fmean, zip(*codes, strict=True))) for codes in (s, t))
         return Probes(
             task=self.task,
-            rows_per_partition=len(parts["both"]),
+            rows_per_partition=rows,
             mdl_s_bits=mean_s.bits,
             mdl_t_bits=mean_t.bits,
             ratio=mean_s.bits / mean_t.bits,

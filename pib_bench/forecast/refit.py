@@ -1,7 +1,6 @@
-"""Fit the forecast to entries: `python -m pib_bench.forecast.refit leaderboard/entries/*.json`."""
+"""Fit the grammar tasks' forecast to entries: `python -m pib_bench.forecast.refit ENTRY...`."""
 
 import argparse
-import logging
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,69 +9,61 @@ from pib_bench._util.files import StrPath, output_file, write_text
 from pib_bench.data.mixes import rate_counts
 from pib_bench.data.version import DATASET_VERSION
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError
-from pib_bench.forecast.curve import FIT_PATH, Fit, Point, fit_forecast
-from pib_bench.forecast.probing import probe
-from pib_bench.forecast.task_forecast import can_forecast
+from pib_bench.forecast.grammar_fit import FIT_PATH, GrammarFit, Point, fit_forecast
+from pib_bench.forecast.tuned_probes import early_bits
 from pib_bench.reporting.entry_text import model_label
 from pib_bench.runs.entry_file import read_entry
+from pib_bench.runs.probe import S_PROBE, T_PROBE
+from pib_bench.runs.summary import DIVERGED
 from pib_bench.schema.entry import ENGINE_VERSION, Entry
-from pib_bench.session import Session
+from pib_bench.schema.protocol import released_protocols
 
-_log = logging.getLogger(__name__)
 _MIN_TASKS = 4
 
 
-def refit(paths: Sequence[StrPath]) -> Fit:
-    """Probe each entry's model anew, and pair its ratios with the entry's errors."""
-    found = {path: read_entry(path) for path in paths}
-    entries = {path: e for path, e in found.items() if e.protocol.settings_for(e.model.kind).passes == 1}
-    if not entries:
-        raise PibBenchError("The forecast is for one pass, as under quick@1, and these entries have more.")
-    for path in found.keys() - entries.keys():
-        _log.warning("%s is left out, since the forecast is for one pass.", path)
+def refit(paths: Sequence[StrPath]) -> GrammarFit:
+    """Pair the start of each entry's probes with its errors. No model is run."""
+    entries = {path: read_entry(path) for path in paths}
     protocol = next(iter(entries.values())).protocol
+    if protocol not in released_protocols() or protocol.settings.mdl_code != "online":
+        raise PibBenchError(
+            "The forecast is fitted to a built-in protocol with the online code, and its seeds."
+        )
     for path, entry in entries.items():
         if entry.protocol != protocol or entry.model.lora_rank or entry.model.prompted:
             raise PibBenchError(
-                f"{path} was not made like the first entry: under {protocol.name}, training every weight."
+                f"{path} was not made like the first entry: under {protocol.name}@{protocol.version}, "
+                "training every weight."
             )
         if (entry.dataset.version, entry.engine_version) != (DATASET_VERSION, ENGINE_VERSION):
             raise PibBenchError(
                 f"{path} was made with another dataset or engine version than this release's."
             )
-    points = [point for entry in entries.values() for point in _points(entry)]
+    points = [point for entry in entries.values() for point in points_of(entry)]
     if len({point.task for point in points}) < _MIN_TASKS:
-        raise PibBenchError(
-            f"A fit takes at least {_MIN_TASKS} grammar tasks in which the probes find s or t."
-        )
+        raise PibBenchError(f"A fit takes at least {_MIN_TASKS} finished grammar tasks.")
     return fit_forecast(
         points, f"{protocol.name}@{protocol.version}", protocol.settings.train_rows, sorted(protocol.rates)
     )
 
 
-def _usable_tasks(entry: Entry) -> list[str]:
-    """List the finished grammar tasks, kept or not, since a forecast's user cannot know that either."""
-    results = entry.dataset.grammar_tasks(entry.tasks)
-    return [
-        name
-        for name, result in results.items()
-        if entry.dataset.tasks[name].built_in and result.mean_f is not None
-    ]
-
-
-def _points(entry: Entry) -> Iterator[Point]:
-    # Frozen features are always probed in float32.
-    model = entry.model.model_copy(update={"precision": "float32"})
-    size = entry.protocol.settings_for(model.kind).train_rows
-    for probes in filter(can_forecast, probe(Session.reopen(model, sorted(_usable_tasks(entry))))):
-        results = entry.tasks[probes.task].rates
-        yield Point(
-            model=model_label(model),
-            task=probes.task,
-            ratio=probes.ratio,
-            counterexamples=[rate_counts(result.rate, size)["s_only"] for result in results],
-            errors=[result.errors["s_only"] for result in results],
-        )
+def points_of(entry: Entry) -> Iterator[Point]:
+    """Yield the finished grammar tasks, kept or not, since a forecast's user cannot know that either."""
+    settings = entry.protocol.settings_for(entry.model.kind)
+    runs = {(run.task, run.kind): run for run in entry.runs if run.seed == entry.protocol.seeds[0]}
+    for name, result in entry.dataset.grammar_tasks(entry.tasks).items():
+        if entry.dataset.tasks[name].built_in and result.reason != DIVERGED:
+            s_bits, t_bits = (early_bits(runs[name, probe.name], settings) for probe in (S_PROBE, T_PROBE))
+            yield Point(
+                model=model_label(entry.model),
+                task=name,
+                s_bits=s_bits,
+                t_bits=t_bits,
+                counterexamples=[
+                    rate_counts(one.rate, settings.train_rows)["s_only"] for one in result.rates
+                ],
+                errors=[one.errors["s_only"] for one in result.rates],
+            )
 
 
 def main() -> None:
@@ -87,7 +78,7 @@ def main() -> None:
         write_text(path, fit.model_dump_json(indent=1) + "\n")
     except PibBenchError as error:
         sys.exit(f"Error: {error}")
-    print(fit.model_dump_json(indent=1, exclude={"points"}))
+    print(fit.model_dump_json(indent=1))
 
 
 if __name__ == "__main__":

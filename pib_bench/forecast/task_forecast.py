@@ -1,95 +1,96 @@
-"""From a task's probes to its forecast."""
+"""A task's forecast, and how one is made for a generated task."""
+
+from collections.abc import Callable, Sequence
 
 from pydantic import BaseModel, Field
 
 from pib_bench.data.mixes import rate_counts
 from pib_bench.data.task import Task
-from pib_bench.forecast.curve import Fit
+from pib_bench.forecast.curve import Estimate
+from pib_bench.forecast.grammar_fit import GrammarFit, signals
 from pib_bench.forecast.probing import Probes
-from pib_bench.training.frozen import PARTITION_ROWS
+from pib_bench.forecast.tuned_probes import CODED_ROWS, TunedCodes
+from pib_bench.runs.verdicts import DROPPED_ERROR
 
-# A probe that saves less than this share of a bit a row has found nothing.
-_LEAST_SAVING = 0.02
+NO_BETTER = "it is not known to beat a plain average here, so measure with `pib-bench evaluate`"
+_Interval = tuple[float, float]
 
 
 class RateForecast(BaseModel):
-    """The expected error on counterexamples, after training with the share `rate` of them."""
+    """The errors on counterexamples, with 80% intervals, after training with the share `rate` of them.
+
+    On a table the rate counts both kinds, and an error is None where no test row is of its kind.
+    """
 
     rate: float
-    s_only_error: float
-    interval: tuple[float, float]
+    s_only_error: float | None
+    interval: _Interval | None
+    t_only_error: float | None = None
+    t_only_interval: _Interval | None = None
 
 
 class TaskForecast(Probes):
-    """One task's frozen codelengths, and the errors that they lead us to expect."""
+    """One task's codelengths, and the errors to expect after fine-tuning."""
 
-    rates: list[RateForecast] = Field(description="Empty where the probes found neither feature.")
+    rates: list[RateForecast]
     rate_needed: float | None = Field(
-        description="Null where it lies above the highest rate that was fitted."
+        description="From which the s_only error stays at 10% or less. Null if that is above all of `rates`."
     )
     rate_needed_interval: tuple[float | None, float | None]
     warnings: list[str]
+    tuned_mdl_s_bits: float | None = Field(default=None, description="On a generated task, by fine-tuning.")
+    tuned_mdl_t_bits: float | None = None
+    own_rate: float | None = Field(default=None, description="A table's own share of counterexamples.")
+    train_rows: int | None = Field(default=None, description="The size of the training set that is meant.")
 
 
-def forecast(probes: Probes, fit: Fit, task: Task) -> TaskForecast:
-    """Read the error at each rate, and the rate needed, off the fitted curve."""
-
-    def counterexamples(rate: float) -> int:
-        return rate_counts(rate, fit.train_rows)["s_only"]
-
-    if not can_forecast(probes):
-        lost = "the frozen probes cannot find t at all, nor s, so there is no forecast"
-        return TaskForecast(
-            **probes.model_dump(),
-            rates=[],
-            rate_needed=None,
-            rate_needed_interval=(None, None),
-            warnings=[lost],
-        )
-    # The central case, then the best and the worst that the seeds and the held-out tasks allow.
-    cases = [(probes.ratio, 0.0), *zip(reversed(probes.ratio_interval), fit.shifts, strict=True)]
-    rates = []
-    for rate in fit.rates:
-        error, low, high = (fit.curve.error(ratio, counterexamples(rate), shift) for ratio, shift in cases)
-        rates.append(RateForecast(rate=rate, s_only_error=error, interval=(low, high)))
-    counts = (
-        fit.curve.counterexamples_needed(ratio, counterexamples(max(fit.rates)), shift)
-        for ratio, shift in cases
-    )
-    needed, least, most = (None if count is None else count / fit.train_rows for count in counts)
+def forecast(probes: Probes, codes: TunedCodes, fit: GrammarFit, task: Task) -> TaskForecast:
+    """Read the error at each rate, and the rate needed, off the fitted curves."""
+    counts = [rate_counts(rate, fit.train_rows)["s_only"] for rate in fit.rates]
+    curve = [fit.curves.estimate(signals(codes.s_bits, codes.t_bits, n)) for n in range(max(counts) + 1)]
+    needed, least, most = rates_needed([n / fit.train_rows for n in range(len(curve))], curve)
     return TaskForecast(
         **probes.model_dump(),
-        rates=rates,
+        rates=[
+            RateForecast(rate=rate, s_only_error=curve[count].error, interval=curve[count].interval)
+            for rate, count in zip(fit.rates, counts, strict=True)
+        ],
         rate_needed=needed,
         rate_needed_interval=(least, most),
-        warnings=_warnings(probes, fit, task),
+        warnings=_warnings(codes, fit, task),
+        tuned_mdl_s_bits=codes.s_bits,
+        tuned_mdl_t_bits=codes.t_bits,
+        train_rows=fit.train_rows,
     )
 
 
-def can_forecast(probes: Probes) -> bool:
-    return _found(min(probes.mdl_s_bits, probes.mdl_t_bits), probes)
+def rates_needed(rates: Sequence[float], curve: Sequence[Estimate]) -> list[float | None]:
+    """Find from which rate the error stays at 10% or less: the forecast's, then its interval's ends'."""
+
+    def needed(read: Callable[[Estimate], float]) -> float | None:
+        failing = [place for place, estimate in enumerate(curve) if read(estimate) > DROPPED_ERROR]
+        return next(iter(rates[max(failing, default=-1) + 1 :]), None) if curve else None
+
+    return [
+        needed(lambda one: one.error),
+        needed(lambda one: one.interval[0]),
+        needed(lambda one: one.interval[1]),
+    ]
 
 
-def _found(bits: float, probes: Probes) -> bool:
-    return bits <= (1 - _LEAST_SAVING) * 2 * probes.rows_per_partition
-
-
-def _warnings(probes: Probes, fit: Fit, task: Task) -> list[str]:
-    low, high = fit.ratios
+def _warnings(codes: TunedCodes, fit: GrammarFit, task: Task) -> list[str]:
+    low, high = fit.bits
+    miss = fit.models_held_out or fit.tasks_held_out
     found = {
-        f"the ratio lies outside those that were fitted ({low:.2f} to {high:.2f})": not low
-        <= probes.ratio
-        <= high,
-        "the frozen probe cannot find t at all, so the ratio reflects s alone and no rate may be enough": (
-            not _found(probes.mdl_t_bits, probes)
+        f"a codelength lies outside those that were fitted ({low:.0f} to {high:.0f} bits)": not all(
+            low <= bits <= high for bits in (codes.s_bits, codes.t_bits)
         ),
-        f"it has {probes.rows_per_partition} rows a partition where the fit had {PARTITION_ROWS}, "
-        "which draws the ratio towards 1": probes.rows_per_partition < PARTITION_ROWS,
-        "real labels are harder to learn than a grammar's, so the errors may be higher than these": (
-            task.own_data
+        f"its probes had {codes.rows} rows in place of {CODED_ROWS}, so a hard feature looks easier": (
+            codes.rows < CODED_ROWS
         ),
         f"the forecast is for {fit.train_rows:,} rows, and `evaluate` trains a synthetic task on far more": (
             task.synthetic
         ),
+        NO_BETTER: task.synthetic or miss.forecast >= miss.baseline,
     }
     return [warning for warning, applies in found.items() if applies]

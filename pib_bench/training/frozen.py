@@ -37,13 +37,18 @@ class FrozenCode(NamedTuple):
 
 
 def embed(backbone: Backbone, texts: Sequence[str]) -> Features:
-    """Return the mean token state of each text, whitened as in fine-tuning and scaled to unit length."""
+    """Return the mean token state of each text, whitened and scaled to unit length."""
+    return whitened(pooled_states(backbone, texts))
+
+
+def pooled_states(backbone: Backbone, texts: Sequence[str]) -> torch.Tensor:
+    """Return the mean token state of each text."""
     recipe = load_protocol("quick@1").settings.recipe().model_copy(update={"normalize": "none"})
     rows = backbone.tokenize(texts)
     vocabulary = sorted({token for row in rows for token in row})
     setup = Setup(backbone, recipe, 0, 0, vocabulary, [], Usage())
     try:
-        return whitened(within_memory(lambda setup: Learner(setup, 0).pooled(rows), setup))
+        return within_memory(lambda setup: Learner(setup, 0).pooled(rows), setup)
     except DivergedError as error:
         raise PibBenchError(f"{backbone.info.name} gives values that are not finite.") from error
 

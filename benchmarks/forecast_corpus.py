@@ -1,0 +1,130 @@
+"""Rebuild the corpus of real sweeps that the forecast for tables is fitted on, and refit it.
+
+The cases, the signals and their possible forms were fixed before any was run. It resumes.
+"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from real_tables import STRONG, TABLES, as_filed, at_proportions, at_source_proportions, sst2
+
+from pib_bench import load_protocol
+from pib_bench.data.own.table_mix import TableMixes
+from pib_bench.data.selection import Selection, select
+from pib_bench.executors.choice import choose_executor
+from pib_bench.forecast.stand_ins import SHORT_SPEED_UP, shortened, stand_ins, sweep_conditions, sweep_jobs
+from pib_bench.forecast.table_fit import TABLE_FIT_PATH, Cell, fit_tables
+from pib_bench.models.backbone import ModelSpec
+from pib_bench.runs.job import Job
+from pib_bench.runs.table_sweep import mixes_of
+from pib_bench.schema.accuracy import COUNTERPARTS
+from pib_bench.schema.entry import RunRecord
+from pib_bench.schema.protocol import ModelKind
+from pib_bench.schema.scoring import score
+from pib_bench.session import Session
+
+CORPUS = Path(__file__).with_name("forecast_corpus.jsonl")
+SETTINGS = load_protocol("quick").settings_for("encoder", table=True)
+_LEAST_RATES = 4
+
+
+class Sweep(NamedTuple):
+    """A table's jobs, and the one at its own rate with another seed."""
+
+    source: str
+    table: str
+    mixes: TableMixes
+    jobs: list[Job]
+    again: Job
+
+    @property
+    def own(self) -> int:
+        return [job.id.rate for job in self.jobs].index(self.mixes.own_rate)
+
+
+def tables(folder: Path, sentences: Path) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """Take the tables in turn at their source's proportions, with a strong shortcut, and as filed."""
+    shapes = (
+        at_source_proportions,
+        lambda *table: at_proportions(*table, STRONG, SETTINGS.train_rows),
+        as_filed,
+    )
+    for number, table in enumerate(TABLES):
+        yield table.source, table.name, shapes[number % len(shapes)](folder, table)
+    yield "SST-2", "sst2_negation", sst2(sentences)
+
+
+def sweep_of_table(source: str, name: str, keywords: dict[str, Any], kind: ModelKind) -> Sweep:
+    """Take the rates of `evaluate`, and add a quarter of the own rate where those are under four."""
+    own = select(keywords).own
+    conditions = sweep_conditions(own, kind)
+    mixes, protocol = mixes_of(conditions), conditions.protocol
+    added = [round(mixes.own_rate * mixes.size / 4) / mixes.size] * (len(protocol.rates) < _LEAST_RATES)
+
+    def jobs(**changes: object) -> list[Job]:
+        return sweep_jobs(own, conditions._replace(protocol=protocol.model_copy(update=changes)))
+
+    (again,) = jobs(rates=[mixes.own_rate], seeds=[2])
+    return Sweep(source, name, mixes, jobs(rates=sorted(protocol.rates + added)), again)
+
+
+def measure(session: Session, sweeps: list[Sweep]) -> Iterator[Cell]:
+    (learning_rate,) = SETTINGS.learning_rates
+
+    def errors(run: RunRecord) -> dict[Any, float]:
+        return score(run.confusion).errors
+
+    with session.keeping_workers():
+        cheap = stand_ins(session, [sweep.jobs for sweep in sweeps])
+        runs = iter(session.run_jobs([job for s in sweeps for job in (*s.jobs, s.again)], learning_rate))
+        shorts = session.run_jobs([shortened(s.jobs[s.own]) for s in sweeps], SHORT_SPEED_UP * learning_rate)
+    for sweep, found, short in zip(sweeps, cheap, shorts, strict=True):
+        *measured, again = (errors(next(runs)) for _ in range(len(sweep.jobs) + 1))
+        for number, job in enumerate(sweep.jobs):
+            counts = sweep.mixes.counts(job.id.rate)
+            for kind, fitting in COUNTERPARTS.items():
+                yield Cell(
+                    source=sweep.source,
+                    table=sweep.table,
+                    model=session.backbone.info.name,
+                    kind=kind,
+                    rate=job.id.rate,
+                    share=counts[kind] / (counts[kind] + counts[fitting]),
+                    error=measured[number][kind],
+                    second_seed_error=again[kind] if number == sweep.own else None,
+                    stand_ins=found.errors[number][kind],
+                    own_stand_ins=found.errors[sweep.own][kind],
+                    short=errors(short)[kind] if found.disagree else None,
+                )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tables", type=Path, help="the folder of real tables")
+    parser.add_argument("--sst2", type=Path)
+    parser.add_argument("--workers", type=int)
+    parser.add_argument("model", nargs="?", help="whose cells to measure. Without one, refit the forecast")
+    given = parser.parse_args()
+    cells = (
+        [Cell.model_validate_json(line) for line in CORPUS.read_text().splitlines()]
+        if CORPUS.exists()
+        else []
+    )
+    if given.model is None:
+        fit = fit_tables(cells, SETTINGS.train_rows).model_dump_json(indent=1)
+        TABLE_FIT_PATH.write_text(fit + "\n")
+        print(fit)
+        return
+    spec = ModelSpec(given.model, truncate=True)
+    session = Session(spec, Selection([]), choose_executor("local", "auto"), given.workers)
+    sweeps = [
+        sweep_of_table(*table, session.backbone.info.kind) for table in tables(given.tables, given.sst2)
+    ]
+    cells = [cell for cell in cells if cell.model != given.model] + list(measure(session, sweeps))
+    CORPUS.write_text("".join(cell.model_dump_json(exclude_defaults=True) + "\n" for cell in cells))
+
+
+if __name__ == "__main__":
+    main()

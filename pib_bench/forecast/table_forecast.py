@@ -1,0 +1,74 @@
+"""The forecast for a user's table."""
+
+from pib_bench.data.own.own_rows import OwnRows
+from pib_bench.forecast.curve import Estimate
+from pib_bench.forecast.probing import Probes
+from pib_bench.forecast.stand_ins import SHORT_SPEED_UP, shortened, stand_ins, sweep_conditions, sweep_jobs
+from pib_bench.forecast.table_fit import Signals, TableFit
+from pib_bench.forecast.task_forecast import NO_BETTER, RateForecast, TaskForecast, rates_needed
+from pib_bench.runs.table_sweep import mixes_of
+from pib_bench.schema.entry import ModelInfo
+from pib_bench.schema.partitions import Partition
+from pib_bench.schema.scoring import score
+from pib_bench.session import Session
+
+_FEW_TEST_ROWS = 50
+
+
+def forecast_table(session: Session, own: OwnRows, probes: Probes, fit: TableFit) -> TaskForecast:
+    """Run the sweep of `evaluate` with the stand-ins and, if they disagree, fine-tune once and briefly."""
+    conditions = sweep_conditions(own, session.backbone.info.kind)
+    jobs, rates = sweep_jobs(own, conditions), conditions.protocol.rates
+    own_rate = mixes_of(conditions).own_rate if conditions.task.table else None
+    (cheap,) = stand_ins(session, [jobs])
+    place = 0 if own_rate is None else rates.index(own_rate)
+    short: dict[Partition, float] = {}
+    if own_rate is not None and cheap.disagree:
+        learning_rate = SHORT_SPEED_UP * conditions.settings.learning_rates[0]
+        (run,) = session.run_jobs([shortened(jobs[place])], learning_rate)
+        short = score(run.confusion).errors
+
+    def curve(kind: Partition) -> list[Estimate]:
+        found = (
+            Signals(stand_ins=errors[kind], own_stand_ins=cheap.errors[place][kind], short=short.get(kind))
+            for errors in cheap.errors
+            if kind in errors
+        )
+        return [fit.curves.estimate(signals.inputs()) for signals in found]
+
+    s_only, t_only = curve("s_only"), curve("t_only")
+    needed, least, most = rates_needed(rates, s_only)
+    return TaskForecast(
+        **probes.model_dump(),
+        rates=[
+            RateForecast(
+                rate=rate,
+                s_only_error=s_only[n].error if s_only else None,
+                interval=s_only[n].interval if s_only else None,
+                t_only_error=t_only[n].error if t_only else None,
+                t_only_interval=t_only[n].interval if t_only else None,
+            )
+            for n, rate in enumerate(rates)
+        ],
+        rate_needed=needed,
+        rate_needed_interval=(least, most),
+        warnings=_warnings(session.backbone.info, own, conditions.settings.train_rows, fit),
+        own_rate=own_rate,
+        train_rows=conditions.settings.train_rows,
+    )
+
+
+def _warnings(model: ModelInfo, own: OwnRows, train_rows: int, fit: TableFit) -> list[str]:
+    tested = [own.sizes["test", kind] for kind in fit.both_held_out]
+    unlike = {
+        "the paper's mix": own.source.mix == "paper",
+        "a model without pretraining": model.random_init,
+        "pairs of texts": own.source.pair_column is not None,
+        f"as few as {train_rows:,} training rows": 2 * train_rows < fit.train_rows,
+    }
+    warnings = [f"the forecast was never tried on {case}" for case, applies in unlike.items() if applies]
+    if warnings or any(miss.forecast >= miss.baseline for miss in fit.both_held_out.values()):
+        warnings.append(NO_BETTER)
+    if (fewest := min(filter(None, tested))) < _FEW_TEST_ROWS:
+        warnings.append(f"one kind has only {fewest} test rows, so its intervals are too narrow")
+    return warnings
