@@ -10,6 +10,8 @@ import pytest
 from helpers import RELEASED, TASK
 from pib_bench import Evaluation, Prediction, build, evaluate, leaderboard, load_protocol, predict, read_entry
 from pib_bench.explain import results
+from pib_bench.forecast.probing import Probes
+from pib_bench.forecast.tuned_probes import TunedCodes
 from pib_bench.runs.entry_file import default_path
 
 TOY = {"tasks": "toy", "task_dir": RELEASED / "tasks", "quiet": True}
@@ -58,7 +60,13 @@ def test_a_run_store_serves_its_runs_and_probes_to_a_users_task_and_protocol(cac
     monkeypatch.setattr("pib_bench.training.learner.Learner.__init__", None)
     entry = evaluate("lstm", protocol=RELEASED / "protocol.toml", **TOY).model_dump(mode="json")
     assert holds(entry, {key: value for key, value in stored("entry.json").items() if key != "environment"})
-    assert holds(predict("lstm", **TOY).model_dump(mode="json"), stored("prediction.json"))
+    # The frozen probes are served. The forecast made from them is today's.
+    monkeypatch.setattr("pib_bench.forecast.prediction.tuned_codes", lambda *_: [TunedCodes(300, 400)])
+    found, old = (
+        predict("lstm", **TOY).models[0].tasks["toy"],
+        stored("prediction.json")["models"][0]["tasks"]["toy"],
+    )
+    assert holds(found.model_dump(mode="json"), {name: old[name] for name in Probes.model_fields})
 
 
 def test_the_stored_runs_are_what_training_gives_today():

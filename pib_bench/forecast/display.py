@@ -23,7 +23,7 @@ def forecast_report(model: str, forecasts: Sequence[TaskForecast], labels: Label
     parts: list[RenderableType] = [model, ""]
     if labels is None:
         parts += [as_terminal(_task_columns(first), forecasts), ""]
-    if len(forecasts) == 1:
+    if len(forecasts) == 1 and first.rates:
         words = _table_words(first, labels) if labels else _task_words(first)
         parts += [as_terminal(_rate_columns(first), first.rates), "", *words]
     for warning in dict.fromkeys(warning for forecast in forecasts for warning in forecast.warnings):
@@ -38,7 +38,7 @@ def closing_report(models: Mapping[str, Sequence[TaskForecast]], fit: GrammarFit
     def mean_error(kind: Partition) -> Column[str]:
         def mean(model: str) -> float | None:
             found = [_estimate(rate, kind) for forecast in models[model] for rate in forecast.rates]
-            return fmean(one.error for one in found if one) if all(found) else None
+            return fmean(one.error for one in found if one) if found and all(found) else None
 
         return Column(f"{kind} error, mean over rates", mean, ".0%")
 
@@ -95,7 +95,7 @@ def _task_columns(first: TaskForecast) -> list[Column[TaskForecast]]:
         Column("MDL(t)\nbits", "tuned_mdl_t_bits", ".0f"),
         Column("frozen\nratio", "ratio", ".2f"),
         *map(error, range(len(first.rates))),
-        Column("rate needed", _needed, "s"),
+        Column("rate needed", lambda forecast: _needed(forecast) if forecast.rates else None, "s"),
     ]
 
 

@@ -12,7 +12,7 @@ from pib_bench._util.files import StrPath, free_output, write_text
 from pib_bench._util.terminal import Printer
 from pib_bench.data.own.own_rows import OwnRows
 from pib_bench.data.release.manifest import describe_dataset
-from pib_bench.data.selection import select
+from pib_bench.data.selection import Selection, select
 from pib_bench.data.tasks import Patterns
 from pib_bench.errors import PibBenchError, option
 from pib_bench.forecast.display import closing_report, forecast_report
@@ -20,10 +20,11 @@ from pib_bench.forecast.grammar_fit import GrammarFit, shipped_fit
 from pib_bench.forecast.probing import probe
 from pib_bench.forecast.table_fit import TableFit, shipped_table_fit
 from pib_bench.forecast.table_forecast import forecast_table
-from pib_bench.forecast.task_forecast import TaskForecast, forecast
+from pib_bench.forecast.task_forecast import TaskForecast, forecast, without_forecast
 from pib_bench.forecast.tuned_probes import tuned_codes
 from pib_bench.models.given import Model, Tokenizer, require_models
 from pib_bench.models.loading import model_name
+from pib_bench.models.memory import TooLargeError
 from pib_bench.reporting.entry_text import model_label
 from pib_bench.reporting.own_data import partition_report
 from pib_bench.schema.entry import DatasetInfo, ModelInfo
@@ -135,7 +136,7 @@ def predict(
     parts: list[ModelPrediction] = []
     for model in chosen:
         _log.info("Probing %s...", model_name(model))
-        session = Session.open(keywords | {"model": model}, selection)
+        session = _open(keywords | {"model": model}, selection)
         with session.keeping_workers():
             forecasts = {found.task: found for found in _forecasts(session, own, fit)}
         parts.append(ModelPrediction(model=session.backbone.info, tasks=forecasts))
@@ -147,11 +148,21 @@ def predict(
     return prediction
 
 
+def _open(keywords: dict[str, Any], selection: Selection) -> Session:
+    """Open a model to train it or, where there is no room for that, to read its frozen features alone."""
+    try:
+        return Session.open(keywords, selection)
+    except TooLargeError:
+        return Session.open(keywords, selection, frozen=True)
+
+
 def _forecasts(session: Session, own: OwnRows | None, fit: GrammarFit | TableFit) -> list[TaskForecast]:
     frozen = probe(session)
     if isinstance(fit, TableFit):
         assert own is not None
         return [forecast_table(session, own, frozen[0], fit)]
+    if session.spec.frozen:
+        return list(map(without_forecast, frozen))
     codes = tuned_codes(session, load_protocol(fit.protocol))
     return [
         forecast(probes, tuned, fit, rows.task)

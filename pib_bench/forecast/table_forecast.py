@@ -7,7 +7,6 @@ from pib_bench.forecast.stand_ins import SHORT_SPEED_UP, shortened, stand_ins, s
 from pib_bench.forecast.table_fit import Signals, TableFit
 from pib_bench.forecast.task_forecast import NO_BETTER, RateForecast, TaskForecast, rates_needed
 from pib_bench.runs.table_sweep import mixes_of
-from pib_bench.schema.entry import ModelInfo
 from pib_bench.schema.partitions import Partition
 from pib_bench.schema.scoring import score
 from pib_bench.session import Session
@@ -23,7 +22,7 @@ def forecast_table(session: Session, own: OwnRows, probes: Probes, fit: TableFit
     (cheap,) = stand_ins(session, [jobs])
     place = 0 if own_rate is None else rates.index(own_rate)
     short: dict[Partition, float] = {}
-    if own_rate is not None and cheap.disagree:
+    if own_rate is not None and cheap.disagree and not session.spec.frozen:
         learning_rate = SHORT_SPEED_UP * conditions.settings.learning_rates[0]
         (run,) = session.run_jobs([shortened(jobs[place])], learning_rate)
         short = score(run.confusion).errors
@@ -52,17 +51,18 @@ def forecast_table(session: Session, own: OwnRows, probes: Probes, fit: TableFit
         ],
         rate_needed=needed,
         rate_needed_interval=(least, most),
-        warnings=_warnings(session.backbone.info, own, conditions.settings.train_rows, fit),
+        warnings=_warnings(session, own, conditions.settings.train_rows, fit),
         own_rate=own_rate,
         train_rows=conditions.settings.train_rows,
     )
 
 
-def _warnings(model: ModelInfo, own: OwnRows, train_rows: int, fit: TableFit) -> list[str]:
+def _warnings(session: Session, own: OwnRows, train_rows: int, fit: TableFit) -> list[str]:
     tested = [own.sizes["test", kind] for kind in fit.both_held_out]
     unlike = {
         "the paper's mix": own.source.mix == "paper",
-        "a model without pretraining": model.random_init,
+        "a model without pretraining": session.backbone.info.random_init,
+        "a model that is too large to train here": session.spec.frozen,
         "pairs of texts": own.source.pair_column is not None,
         f"as few as {train_rows:,} training rows": 2 * train_rows < fit.train_rows,
     }

@@ -32,7 +32,7 @@ class RateForecast(BaseModel):
 class TaskForecast(Probes):
     """One task's codelengths, and the errors to expect after fine-tuning."""
 
-    rates: list[RateForecast]
+    rates: list[RateForecast] = Field(description="Empty where there is no forecast.")
     rate_needed: float | None = Field(
         description="From which the s_only error stays at 10% or less. Null if that is above all of `rates`."
     )
@@ -61,6 +61,18 @@ def forecast(probes: Probes, codes: TunedCodes, fit: GrammarFit, task: Task) -> 
         tuned_mdl_s_bits=codes.s_bits,
         tuned_mdl_t_bits=codes.t_bits,
         train_rows=fit.train_rows,
+    )
+
+
+def without_forecast(probes: Probes) -> TaskForecast:
+    """Give the frozen codelengths alone, for a model that is too large to train here."""
+    warning = "the model is too large to train here, and frozen features alone give no forecast"
+    return TaskForecast(
+        **probes.model_dump(),
+        rates=[],
+        rate_needed=None,
+        rate_needed_interval=(None, None),
+        warnings=[warning],
     )
 
 

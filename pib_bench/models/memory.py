@@ -22,6 +22,10 @@ _OUT_OF_MEMORY = (
 )
 
 
+class TooLargeError(PibBenchError):
+    """A model does not fit the device for what was asked of it."""
+
+
 def training_bytes(weights: int, embeddings: int, lora: bool, copy_bytes: int = 0) -> int:
     """Return the least that one worker needs.
 
@@ -54,7 +58,7 @@ def require_room(spec: ModelSpec, weights: int, embeddings: int, device: torch.d
         advice = (
             f" With {option('lora', True)} it needs {_gigabytes(with_lora)}." if needed > with_lora else ""
         )
-        raise PibBenchError(
+        raise TooLargeError(
             f"{'Running' if spec.frozen else 'Training'} {spec.name} needs at least {_gigabytes(needed)} "
             f"of memory, and the {device.type} has {_gigabytes(room)}"
             f"{limited if room == host else ''}.{advice}"

@@ -1,0 +1,101 @@
+"""The forecast for a user's table."""
+
+import json
+import math
+from pathlib import Path
+
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from transformers import AutoModel, AutoTokenizer
+
+from helpers import ROOT, reviews, write_csv
+from pib_bench import Evaluation, predict
+from pib_bench.data.selection import select
+from pib_bench.forecast.curve import fit_curves
+from pib_bench.forecast.stand_ins import StandIns, stand_ins, sweep_conditions, sweep_jobs
+from pib_bench.forecast.table_fit import Cell, Signals, shipped_table_fit
+from pib_bench.forecast.task_forecast import NO_BETTER
+from pib_bench.session import Session
+
+OPTIONS = {"data": "a.csv", "spurious_regex": "often", "quiet": True}
+
+
+def forecast_of(model, rows, **options):
+    write_csv("a.csv", rows)
+    return predict(model, **OPTIONS, **options).models[0].tasks["own-data"]
+
+
+def test_the_frozen_stand_in_is_a_logistic_head_on_transformers_own_states(bert):
+    write_csv("a.csv", reviews())
+    selection = select(OPTIONS)
+    session = Session.open({"model": bert, "device": "cpu", "workers": 1}, selection)
+    jobs = sweep_jobs(selection.own, sweep_conditions(selection.own, "encoder"))
+    (found,) = stand_ins(session, [jobs])
+    model, tokenizer = AutoModel.from_pretrained(bert), AutoTokenizer.from_pretrained(bert)
+
+    def states(texts):
+        return model(**tokenizer(texts, return_tensors="pt")).last_hidden_state.mean(dim=1)
+
+    for job, errors in zip(jobs, found.errors, strict=True):
+        with torch.no_grad():
+            train, test = states(job.train.texts), states(job.tests["s_only"])
+        mean, spread = train.mean(dim=0), train.std(dim=0, correction=0)
+        head = LogisticRegression(C=0.03).fit((train - mean) / spread, job.train.labels)
+        assert errors["s_only"][1] == pytest.approx(head.predict((test - mean) / spread).mean(), abs=0.05)
+    # One word gives the label, which a bag of words finds once the shortcut is of no use.
+    assert found.errors[-1]["s_only"][2] == found.errors[-1]["t_only"][2] == 0
+
+
+def test_the_short_run_counts_by_how_far_it_lies_from_the_stand_ins():
+    given = {"stand_ins": [0.5, 0.5, 0.1], "own_stand_ins": [0.5, 0.5, 0.5]}
+    assert Signals(**given, short=None).inputs()["errors"] == [0.5, 0.5, 0.1, 0]
+    assert Signals(**given, short=0.75).inputs()["log odds"] == pytest.approx(
+        [0, 0, -math.log(9), math.log(3)]
+    )
+
+
+@pytest.mark.parametrize(("apart", "runs"), [(0.05, 0), (0.4, 1)])
+def test_it_fine_tunes_only_where_the_stand_ins_disagree(bert, cache, monkeypatch, apart, runs):
+    def made_up(_, sweeps):
+        return [StandIns(errors=[{"s_only": [0.2, 0.2, 0.2 + apart]}] * len(sweeps[0]))]
+
+    monkeypatch.setattr("pib_bench.forecast.table_forecast.stand_ins", made_up)
+    forecast_of(bert, reviews())
+    assert len(list(cache.glob("runs/*"))) == runs
+
+
+def test_the_command_forecasts_the_rates_of_evaluate_for_both_kinds(cli, bert):
+    write_csv("a.csv", [(text, "thanks" if label else "blame") for text, label in reviews()])
+    models = ["--model", bert, "--model", "lstm"]
+    code, printed = cli(
+        "predict", *models, "--data", "a.csv", "--spurious-regex", "often", "--output", "p.json"
+    )
+    words = " ".join(printed.split())
+    assert code == 0 and "rows that are 'blame' with the shortcut" in words and "mean over rates" in words
+    assert "never tried on a model without pretraining" in words and NO_BETTER in words
+    found = json.loads(Path("p.json").read_text())["models"][0]["tasks"]["own-data"]
+    planned = [run.id.rate for run in Evaluation(bert, **OPTIONS).runs if run.id.rate is not None]
+    assert [rate["rate"] for rate in found["rates"]] == planned and found["own_rate"] in planned
+    assert found["rates"][0]["t_only_error"] > found["rates"][-1]["t_only_error"]
+
+
+def test_a_table_without_s_only_rows_gets_a_forecast_for_t_only(bert):
+    found = forecast_of(bert, reviews(s_only=0))
+    assert found.ratio is None and found.rate_needed is None
+    assert all(rate.s_only_error is None and 0 <= rate.t_only_error <= 1 for rate in found.rates)
+
+
+def test_the_papers_mix_gets_the_protocols_rates_and_a_warning(bert):
+    found = forecast_of(bert, reviews(), mix="paper")
+    assert [rate.rate for rate in found.rates] == [0, 0.05, 0.2] and NO_BETTER in found.warnings
+
+
+def test_the_shipped_fit_follows_from_the_corpus():
+    lines = (ROOT / "benchmarks/forecast_corpus.jsonl").read_text().splitlines()
+    cases = [Cell.model_validate_json(line).case() for line in lines]
+    shipped, again = shipped_table_fit().curves, fit_curves(cases, ["source", "model"])
+    for case in cases[::5]:
+        assert again.estimate(case.signals).error == pytest.approx(
+            shipped.estimate(case.signals).error, abs=0.01
+        )
