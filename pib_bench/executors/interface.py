@@ -42,7 +42,7 @@ def load_same(spec: ModelSpec, weights_hash: str, device: str, threads: int) -> 
     if place.type == "cuda" and place.index:
         # Or calls that name no device would open a context on GPU 0.
         torch.cuda.set_device(place)
-    backbone = load_backbone(spec, place)
+    backbone = load_backbone(spec, place, warn=False)
     if backbone.info.weights_hash != weights_hash:
         raise PibBenchError(
             "A worker loaded another model than the evaluation began with: "

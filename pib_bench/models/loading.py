@@ -1,5 +1,6 @@
 """From what the user typed to a backbone on a device."""
 
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,8 +14,11 @@ from pib_bench.models.lstm import LearnedLstm, VectorLstm
 from pib_bench.models.memory import is_out_of_memory
 from pib_bench.schema.entry import LSTM_NAME, ModelInfo
 
+_log = logging.getLogger(__name__)
 
-def load_backbone(spec: ModelSpec, device: torch.device) -> Backbone:
+
+def load_backbone(spec: ModelSpec, device: torch.device, warn: bool = True) -> Backbone:
+    """Load a model without its head. If that was trained, `warn` says so, which workers need not."""
     if spec.prompted:
         if spec.lora or spec.vectors:
             raise PibBenchError(
@@ -37,13 +41,19 @@ def load_backbone(spec: ModelSpec, device: torch.device) -> Backbone:
     from pib_bench.models.transformer import TransformerBackbone
 
     try:
-        return TransformerBackbone(spec, device)
+        backbone = TransformerBackbone(spec, device)
     except RuntimeError as error:
         if is_out_of_memory(error):
             raise PibBenchError(
                 f"The {device.type} has too little free memory to load {spec.name}."
             ) from error
         raise
+    if warn and backbone.drops_head:
+        _log.warning(
+            "%s has a trained classification head, which is not used here. To test that, use `check`.",
+            spec.name,
+        )
+    return backbone
 
 
 def entry_spec(model: ModelInfo, trust_remote_code: bool = False) -> ModelSpec:

@@ -34,6 +34,9 @@ class TransformerBackbone:
         self._name = spec.name
         self._tokenizing = Tokenizing(spec, checkpoint)
         model = checkpoint.model
+        saved_as = model.config.architectures or ()
+        is_classifier = any(name.endswith("ForSequenceClassification") for name in saved_as)
+        self.drops_head = is_classifier and model.config.num_labels > 1 and not spec.random_init
         self._encoder = TokenStates(encoder_of(model), self._tokenizing.segment_break()).eval()
         has_decoder = self._encoder.model is not model
         copy_bytes = rounded_copy_bytes(spec, device)
