@@ -13,6 +13,7 @@ _OUTPUT = Option(str, None, "Also write the result as JSON.", "FILE")
 @with_options(
     "",
     **{name: found for name, found in _TABLE.items() if not name.startswith(("spurious_", "positive"))},
+    positive=OWN_DATA["positive"]._replace(help="List only the cues that go with this label."),
     top=Option(int, 10, "The most candidates to list.", "N"),
     output=_OUTPUT,
 )

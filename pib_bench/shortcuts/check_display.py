@@ -8,9 +8,9 @@ from pib_bench._util.terminal import count
 from pib_bench.errors import option
 from pib_bench.reporting.columns import Column, Columns, as_terminal
 from pib_bench.runs.gaps import SMALL_GAP, is_clear
-from pib_bench.schema.accuracy import COUNTERPARTS
+from pib_bench.schema.accuracy import COUNTERPARTS, PartitionAccuracy
 from pib_bench.schema.partitions import Partition
-from pib_bench.shortcuts.check_result import Check, PartitionAccuracy, WordFlips
+from pib_bench.shortcuts.check_result import Check, WordFlips
 from pib_bench.shortcuts.table_row import shown, shown_texts
 
 WRONG_COLUMNS: Columns = [

@@ -10,8 +10,10 @@ from pib_bench._util.terminal import Printer
 from pib_bench.data.own.label_column import LabelColumn, read_labels
 from pib_bench.data.own.labels import choose_positive
 from pib_bench.data.own.observations import Observation, observe
-from pib_bench.data.own.source import source_of
+from pib_bench.data.own.reading import read_split
+from pib_bench.data.own.source import Source, source_of
 from pib_bench.data.own.splits import read_table
+from pib_bench.data.own.table import Table
 from pib_bench.data.own.values import label_items
 from pib_bench.errors import PibBenchError, option
 from pib_bench.reporting.columns import as_csv
@@ -19,6 +21,7 @@ from pib_bench.runs.gaps import accuracy_of, find_gaps, judge
 from pib_bench.schema.partitions import PARTITIONS, TRUTH
 from pib_bench.shortcuts.check_display import WRONG_COLUMNS, check_report
 from pib_bench.shortcuts.check_result import Check, WrongRow
+from pib_bench.shortcuts.held_out import rows_to_check
 from pib_bench.shortcuts.label_map import label_key
 from pib_bench.shortcuts.predictions import Predictions, doubts, from_column, from_model
 
@@ -81,9 +84,9 @@ def check(
         encoding: The file's encoding, such as `cp1252`. By default, UTF-8.
         data_config: The config of a folder or Hub dataset.
         data_split: The dataset's split, by default `train`, or a workbook's sheet.
-        group_column: Rows with the same value in this column stay in one fold.
-        split_column: A column that says train, validation or test for each row.
-        test_data: Your own test rows, in a second table like `data`.
+        group_column: Rows with the same value in this column are related. A note warns of what follows.
+        split_column: A column that says train, validation or test for each row. Only test rows are used.
+        test_data: Your own test rows, in a second table like `data`. Only they are used.
 
     Returns:
         Accuracy in each partition with its interval, the worst one, a verdict and the wrong rows. Where
@@ -113,8 +116,7 @@ def check(
     path = None if output is None else free_output(output, Check, "a check")
     wrong_path = None if wrong_rows is None else _free_csv(wrong_rows, path)
 
-    source = replace(source, other_columns=() if prediction_column is None else (prediction_column,))
-    table = read_table(source).held_out()
+    table = _read_rows(source, prediction_column)
     column = read_labels(table, source)
     if several := next(filter(label_items, (*column.merged, *dict.fromkeys(column.labels))), None):
         raise PibBenchError(f"A check needs one label for each row, and {table.origin} has {several[:80]}.")
@@ -136,6 +138,20 @@ def check(
         write_text(wrong_path, as_csv(WRONG_COLUMNS, result.wrong))
     printer.wrote(path, wrong_path)
     return result
+
+
+def _read_rows(source: Source, prediction_column: str | None) -> Table:
+    """Read the rows to check, with any predictions as their last cell."""
+    wider = replace(source, other_columns=() if prediction_column is None else (prediction_column,))
+    if source.test_data is None or prediction_column is None:
+        return rows_to_check(read_table(wider), source)
+    # The training rows' table need not have predictions.
+    table = read_table(source)
+    test = read_split(replace(wider, data=source.test_data, data_config=None, data_split=None))
+    places = [place for place, _ in table.records if table.folds[place] == "test"]
+    cells = dict(zip(places, (found for _, found in test.records), strict=True))
+    records = [(place, cells.get(place, (*found, None))) for place, found in table.records]
+    return rows_to_check(replace(table, records=records, classes=test.classes), source)
 
 
 def _free_csv(name: StrPath, output: Path | None) -> Path:

@@ -38,29 +38,31 @@ def rank(
     # Bonferroni's correction, which holds however much the cues depend on each other.
     penalty, size = math.log(max(1, len(cues) * len(classes))), len(sample.rows)
 
-    def strength(has_cue: Mask, has_label: Mask) -> float | None:
+    def strength(has_cue: Mask, has_label: Mask, groups: Rows | None = None) -> float | None:
         """Return the log of the adjusted p-value, or None if the link is within chance or slight."""
         rows, hits, all_hits = int(has_cue.sum()), int((has_cue & has_label).sum()), int(has_label.sum())
         if not 0 < rows < len(has_cue) or not raises_odds(
             hits / rows, (all_hits - hits) / (len(has_cue) - rows)
         ):
             return None
-        adjusted = log_p(hits, rows, all_hits, len(has_cue)) + penalty
+        chance = log_p(hits, rows, all_hits, len(has_cue))
+        adjusted = chance / _design_effect(has_cue, has_label, groups) + penalty
         return adjusted if adjusted < math.log(FALSE_ALARM) else None
 
     against_rest = cache(sample.against_rest)
     listed: list[tuple[Finding, Mask]] = []
     more = False
-    for cue, rows, label in _promising(cues, classes, size, math.log(FALSE_ALARM) - penalty):
+    for cue, rows, label in _promising(cues, classes, sample, math.log(FALSE_ALARM) - penalty):
         has_cue, has_label = _mask(rows, size), _mask(classes[label], size)
         for stronger, mask in listed:
             if _repeats(cue, label, has_cue, has_label, stronger, mask, len(classes), strength):
-                stronger.similar.append(cue)
+                if label == stronger.label:
+                    stronger.similar.append(cue)
                 break
         else:
             counted, has_label = against_rest(label)
             exact = cue.holds(counted)
-            if (adjusted := strength(exact, has_label)) is not None:
+            if (adjusted := strength(exact, has_label, counted.groups)) is not None:
                 if more := len(listed) == top:
                     break
                 listed.append((Finding(cue, label, counted, exact, has_label, adjusted), has_cue))
@@ -68,11 +70,12 @@ def rank(
 
 
 def _promising(
-    cues: list[tuple[Cue, Rows]], classes: dict[str, Rows], size: int, limit: float
+    cues: list[tuple[Cue, Rows]], classes: dict[str, Rows], sample: Sample, limit: float
 ) -> Iterator[tuple[Cue, Rows, str]]:
     """Yield each cue that may pass the test, with its best label, the likeliest first."""
     if not cues:
         return
+    size = len(sample.rows)
     cue_rows, class_rows, names = [rows for _, rows in cues], list(classes.values()), list(classes)
     counts = (_matrix(cue_rows, size) @ _matrix(class_rows, size).T).tocoo()
     rows = np.array(list(map(len, cue_rows)))[counts.row]
@@ -80,6 +83,11 @@ def _promising(
     # The chance of exactly these hits is quick to get, and never above that of these or more.
     bound = hypergeom.logpmf(counts.data, size, all_hits, rows).round(6)
     kept = np.flatnonzero((bound < limit) & (counts.data / rows > all_hits / size))
+    if sample.groups is not None:
+        for place in kept:
+            masks = _mask(cue_rows[counts.row[place]], size), _mask(class_rows[counts.col[place]], size)
+            bound[place] = round(bound[place] / _design_effect(*masks, sample.groups), 6)
+        kept = kept[bound[kept] < limit]
     done = set()
     for place in kept[np.lexsort((counts.col[kept], counts.row[kept], bound[kept]))]:
         hits, with_cue = int(counts.data[place]), int(rows[place])
@@ -87,6 +95,21 @@ def _promising(
         if matters and (number := counts.row[place]) not in done:
             done.add(number)
             yield *cues[number], names[counts.col[place]]
+
+
+def _design_effect(has_cue: Mask, has_label: Mask, groups: Rows | None) -> float:
+    """Return how many rows count as one, since the rows of a group repeat each other's evidence.
+
+    It is the variance of the link between groups, over that between rows. Rao and Scott divide a
+    chi-squared statistic by it, and the log of a small p-value is nearly in proportion to that.
+    """
+    if groups is None:
+        return 1.0
+    link = (has_cue - has_cue.mean()) * (has_label - has_label.mean())
+    # A cue that is the label itself has no variance about its mean.
+    if not np.array_equal(has_cue, has_label):
+        link -= link.mean()
+    return max(1.0, float(np.square(np.bincount(groups, link)).sum() / np.square(link).sum()))
 
 
 def _repeats(

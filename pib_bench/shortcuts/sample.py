@@ -19,6 +19,7 @@ class Sample:
     """A table without its repeats, conflicts and unlabelled rows.
 
     `texts` and `others` hold each column's cells, plainly typed. One is None where copies of a row disagree.
+    `groups` numbers each row's group, if the user names any.
     """
 
     def __init__(self, table: Table, source: Source) -> None:
@@ -31,6 +32,10 @@ class Sample:
             for place, name in enumerate(source.columns[: source.text_columns])
         }
         self.others = self._other_values()
+        # A row without a group is its own.
+        groups = [table.groups.get(row.place, row.place) for row in self.rows]
+        numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
+        self.groups = np.array([numbers[group] for group in groups]) if len(numbers) < len(groups) else None
 
     def classes(self) -> dict[str, NDArray[np.intp]]:
         """Return the rows that `positive` would choose for each label, by its name."""

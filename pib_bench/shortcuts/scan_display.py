@@ -4,12 +4,13 @@ import os
 import shlex
 
 from pib_bench._util.terminal import Printer, count
+from pib_bench.data.own.source import Source
 from pib_bench.errors import ON_COMMAND_LINE, option
 from pib_bench.reporting.columns import Column, Columns, as_terminal
 from pib_bench.shortcuts.cues import MIN_ROWS
 from pib_bench.shortcuts.ranking import FALSE_ALARM
 from pib_bench.shortcuts.scan_result import Scan, ScanCandidate
-from pib_bench.shortcuts.table_row import shown, shown_texts
+from pib_bench.shortcuts.table_row import escaped, shown, shown_texts
 
 _TINY_P = 1e-9
 _COLUMNS: Columns = [
@@ -29,7 +30,7 @@ _COLUMNS: Columns = [
 ]
 
 
-def show_scan(printer: Printer, scan: Scan, data: object) -> None:
+def show_scan(printer: Printer, scan: Scan, source: Source) -> None:
     printer.show("\n".join(scan.notes) + "\n")
     if not scan.candidates:
         printer.show(
@@ -42,28 +43,29 @@ def show_scan(printer: Printer, scan: Scan, data: object) -> None:
     printer.show(as_terminal(_COLUMNS, scan.candidates), "")
     for number, found in enumerate(scan.candidates, start=1):
         printer.show(f"{number}. {_details(found)}")
-        printer.line(f"   To test it: {_arguments(found)}\n")
+        printer.line(f"   To test it: {_arguments(found, source)}\n")
     printer.show(_closing(scan))
-    best = scan.candidates[0]
-    name = str(data) if isinstance(data, str | os.PathLike) else None
+    best = _arguments(scan.candidates[0], source)
+    data = option("data", str(source.data)) if isinstance(source.data, str | os.PathLike) else "data=data"
     if ON_COMMAND_LINE.get():
-        printer.line(
-            f"  pib-bench check {option('model', 'MODEL')} {option('data', name)} {_arguments(best)}"
-        )
+        printer.line(f"  pib-bench check {option('model', 'MODEL')} {data} {best}")
     else:
-        printer.line(f"  pib_bench.check(model, data={repr(name) if name else 'data'}, {_arguments(best)})")
+        printer.line(f"  pib_bench.check(model, {data}, {best})")
 
 
-def _arguments(found: ScanCandidate) -> str:
+def _arguments(found: ScanCandidate, source: Source) -> str:
     if ON_COMMAND_LINE.get():
-        return shlex.join(found.options)
-    return ", ".join(f"{keyword}={value!r}" for keyword, value in found.keywords.items())
+        return escaped(shlex.join(found.options))
+    arguments = [f"{keyword}={value!r}" for keyword, value in found.keywords.items()]
+    in_memory = source.test_data is not None and "test_data" not in found.keywords
+    return ", ".join([*arguments, *["test_data=test_data"] * in_memory])
 
 
 def _details(found: ScanCandidate) -> str:
+    against = f"{count(found.counterexamples, 'counterexample')}, such as"
     lines = [
-        f"{found.feature[0].upper()}{found.feature[1:]}: {found.label!r}, but for "
-        f"{count(found.counterexamples, 'counterexample')}{', such as' if found.examples else '.'}",
+        f"{found.feature[0].upper()}{found.feature[1:]} goes with the label {found.label!r}. "
+        f"It has {against if found.examples else 'no counterexample.'}",
         *(f"   {row.label!r}: {shown_texts(row)}" for row in found.examples),
     ]
     if found.similar:

@@ -22,9 +22,11 @@ class ScanCandidate(BaseModel):
         share_with_cue: The label's share of the rows with the cue.
         share_without_cue: Its share of the other rows.
         p_adjusted: Fisher's exact one-sided p-value, times the number of comparisons. It may round to 0.
+            With groups it is raised, as far as a group's rows repeat each other.
         examples: Up to three of the counterexamples.
         similar: Some weaker cues that say nearly the same, and so are not listed.
-        options: The arguments that test it in `audit`, `check` or `evaluate`: all but the data itself.
+        options: The arguments that test it in `audit`, `check` or `evaluate`: all but the data itself,
+            and test rows that are in memory.
         keywords: The same, for their Python functions.
     """
 

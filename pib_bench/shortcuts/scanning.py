@@ -1,6 +1,7 @@
 """Find candidate shortcuts in a table, without a model."""
 
 import math
+import os
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from pib_bench.data.own.labels import list_labels, require_one_spelling
 from pib_bench.data.own.source import source_of
 from pib_bench.data.own.splits import read_whole_table
 from pib_bench.errors import PibBenchError, option, require_positive
-from pib_bench.shortcuts.cues import find_cues
+from pib_bench.shortcuts.cues import Rows, find_cues
+from pib_bench.shortcuts.held_out import rows_to_scan
 from pib_bench.shortcuts.ranking import Finding, rank
 from pib_bench.shortcuts.sample import Sample
 from pib_bench.shortcuts.scan_display import show_scan
@@ -21,7 +23,10 @@ from pib_bench.shortcuts.table_row import TableRow
 
 _EXAMPLES = 3
 _SIMILAR = 5
-_READING = ("text_column", "pair_column", "label_column", "encoding", "data_config", "data_split")
+_READING = (
+    *("text_column", "pair_column", "label_column", "encoding", "data_config", "data_split"),
+    *("group_column", "split_column", "test_data"),
+)
 
 
 def scan(
@@ -33,6 +38,7 @@ def scan(
     text_column: str | None = None,
     pair_column: str | None = None,
     label_column: str | None = None,
+    positive: str | float | None = None,
     encoding: str | None = None,
     data_config: str | None = None,
     data_split: str | None = None,
@@ -52,12 +58,13 @@ def scan(
         text_column: The column of texts. By default, `text`.
         pair_column: The column with the second text of a pair, such as a hypothesis.
         label_column: The column of labels. By default, `label`.
+        positive: List only the cues that go with this label.
         encoding: The file's encoding, such as `cp1252`. By default, UTF-8.
         data_config: The config of a folder or Hub dataset.
         data_split: The dataset's split, by default `train`, or a workbook's sheet.
-        group_column: Rows with the same value in this column stay in one fold.
-        split_column: A column that says train, validation or test for each row.
-        test_data: Your own test rows, in a second table like `data`.
+        group_column: Rows with the same value in this column are related, and weigh less as evidence.
+        split_column: A column that says train, validation or test for each row. Test rows are left out.
+        test_data: Your own test rows, in a second table like `data`. They are left out.
 
     Returns:
         The candidates, strongest first, each with its counterexamples and the options that test it.
@@ -80,31 +87,46 @@ def scan(
         raise PibBenchError(f"Name your table with {option('data')}.")
     path = None if output is None else free_output(output, Scan, "a scan")
     table, source = read_whole_table(source)
-    sample = Sample(table.for_training(), source)
+    sample = Sample(rows_to_scan(table, source), source)
     listed = list_labels(sample.seen, sample.column, sample.table)
-    cues, classes = find_cues(sample), sample.classes()
-    findings, more = rank(sample, cues, classes, top)
-    reading = {name: keywords[name] for name in _READING if keywords[name] is not None}
+    classes = sample.classes()
+    tried, cues = _tried(classes, sample, listed), find_cues(sample)
+    findings, more = rank(sample, cues, tried, top)
+    reading = {
+        name: str(keywords[name]) for name in _READING if isinstance(keywords[name], str | os.PathLike)
+    }
     result = Scan(
         rows=len(sample.rows),
         labels={name: len(rows) for name, rows in classes.items()},
-        comparisons=len(cues) * len(classes),
+        comparisons=len(cues) * len(tried),
         candidates=[_candidate(found, reading) for found in findings],
         more=more,
         notes=[f"Scanned {count(len(sample.rows), 'row')}, labelled {listed}.", *_notes(sample)],
     )
     printer = Printer(quiet)
-    show_scan(printer, result, data)
+    show_scan(printer, result, source)
     if path:
         write_text(path, result.model_dump_json(indent=2) + "\n")
         printer.wrote(path)
     return result
 
 
+def _tried(classes: dict[str, Rows], sample: Sample, listed: str) -> dict[str, Rows]:
+    """Keep the class that `positive` names, or else all."""
+    if (wanted := sample.column.wanted) is None:
+        return classes
+    if not (rows := [number for number, row in enumerate(sample.rows) if row.label == wanted]):
+        raise PibBenchError(f"No row has the label '{sample.source.positive}'. The labels are {listed}.")
+    return {sample.column.name(wanted): np.array(rows)}
+
+
 def _notes(sample: Sample) -> list[str]:
     notes = [*sample.table.notes, *sample.seen.notes(sample.table)]
     if sample.others:
         notes.append(f"Also tried the values of {', '.join(repr(name[:40]) for name in sample.others)}.")
+    if sample.groups is not None:
+        groups = count(int(sample.groups.max()) + 1, "group")
+        notes.append(f"The rows come in {groups}. Those that repeat their group's evidence count for less.")
     try:
         require_one_spelling({row.label for row in sample.rows}, sample.column, sample.table)
     except PibBenchError as error:

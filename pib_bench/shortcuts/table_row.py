@@ -25,8 +25,11 @@ class TableRow(BaseModel):
 
 def shown(text: str) -> str:
     """Cut a user's text short, and escape what a terminal would obey."""
-    cut = text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}..."
-    return "".join(sign if sign.isprintable() else repr(sign)[1:-1] for sign in cut)
+    return escaped(text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}...")
+
+
+def escaped(text: str) -> str:
+    return "".join(sign if sign.isprintable() else repr(sign)[1:-1] for sign in text)
 
 
 def shown_texts(row: TableRow) -> str:
