@@ -148,6 +148,7 @@ def test_numbers_that_seem_to_mean_other_classes_are_warned_of():
     ("guess", "options", "message"),
     [
         ("", {}, "1 row with no prediction, such as line 272"),
+        ("NaN", {}, "1 row with no prediction, such as line 272"),
         ("0.73", {}, "Cannot tell which"),
         ("ham", {"model": "lstm"}, "Give either"),
         ("ham", {"label_map": {"ham": "jam"}}, "your labels are"),

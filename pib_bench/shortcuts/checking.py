@@ -125,7 +125,7 @@ def check(
     rows, names = seen.kept, _names(seen.kept, column, chosen.label)
     label = names[chosen.label]
     if model is None:
-        predictions = from_column(rows, table, names, keywords)
+        predictions = from_column(rows, table, names, column.unlabelled, keywords)
     else:
         predictions = from_model(rows, source, names, label, keywords)
     result = _score(rows, names, label, predictions, [*table.notes, *chosen.notes, *seen.notes(table)])

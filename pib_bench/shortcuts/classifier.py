@@ -48,11 +48,11 @@ class TrainedClassifier:
         self.max_tokens = min(Tokenizing(spec, checkpoint).max_tokens, _NO_LIMIT)
         self._model, self._tokenizer = checkpoint.model, checkpoint.tokenizer
 
-    def predict(self, rows: Sequence[Sequence[str]]) -> list[int]:
-        """Return the likeliest output for each text, or pair of texts."""
+    def predict(self, rows: Sequence[Sequence[str]], noun: str = "texts") -> list[int]:
+        """Return the likeliest output for each text, or pair of texts. The log calls them `noun`."""
         found = []
         for start in range(0, len(rows), _CHUNK_ROWS):
-            _log.info("%s", f"Classifying texts: {start:,} of {len(rows):,} done...")
+            _log.info("%s", f"Classifying {noun}: {start:,} of {len(rows):,} done...")
             try:
                 found += self._predict(rows[start : start + _CHUNK_ROWS])
             except (RuntimeError, IndexError, ValueError) as error:
@@ -78,7 +78,7 @@ class TrainedClassifier:
             alike[len(ids)].append(number)
         # Without a pad token, a decoder's head refuses a batch.
         takes_batches = getattr(model.config.get_text_config(), "pad_token_id", None) is not None
-        found = {}
+        found: dict[int, int] = {}
         for length, numbers in alike.items():
             size = max(1, _BATCH_TOKENS // max(1, length)) if takes_batches else 1
             for batch in (numbers[start : start + size] for start in range(0, len(numbers), size)):

@@ -48,8 +48,9 @@ class Cue(NamedTuple):
         """Return the data options that say it."""
         if self.kind == "overlap":
             return {"spurious_overlap": True}
-        is_only_text = list(sample.texts) == [self.column]
-        return {"spurious_regex": self.regex} | ({} if is_only_text else {"spurious_in": self.column})
+        if list(sample.texts) == [self.column]:
+            return {"spurious_regex": self.regex}
+        return {"spurious_regex": self.regex, "spurious_in": self.column}
 
 
 def find_cues(sample: Sample) -> list[tuple[Cue, Rows]]:

@@ -84,10 +84,10 @@ def _numbers_fit(
         same = "0" in yours and set(numbers) <= yours.keys()
     if not same or any(yours.get(numbers[place]) != name for place, name in named.items()):
         return False
-    truths = (
+    truths = [
         {as_truth(as_label(name)), as_truth(as_label(yours.get(number)))}
         for name, number in zip(theirs, numbers, strict=True)
-    )
+    ]
     return len(yours) > 2 or {True, False} not in truths
 
 

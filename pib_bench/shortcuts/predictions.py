@@ -13,7 +13,7 @@ from pib_bench._util.terminal import count
 from pib_bench.data.own.observations import Observation
 from pib_bench.data.own.source import Source
 from pib_bench.data.own.table import Table
-from pib_bench.data.own.values import as_value
+from pib_bench.data.own.values import as_label, as_value
 from pib_bench.errors import PibBenchError, option
 from pib_bench.shortcuts.check_result import WordFlips
 from pib_bench.shortcuts.label_map import LabelMap, map_labels
@@ -40,12 +40,18 @@ class Predictions:
 
 
 def from_column(
-    rows: Sequence[Observation], table: Table, names: Mapping[str, str], keywords: Mapping[str, Any]
+    rows: Sequence[Observation],
+    table: Table,
+    names: Mapping[str, str],
+    missing: set[str],
+    keywords: Mapping[str, Any],
 ) -> Predictions:
-    """Read the predictions, which are the last column of `table`."""
+    """Read the predictions, which are the last column of `table`. `missing` are the words for none."""
     cells, classes = dict(table.records), table.classes.get(keywords["prediction_column"], [])
     values = [as_value(cells[row.place][-1], classes) for row in rows]
-    if empty := [row.place for row, value in zip(rows, values, strict=True) if not value]:
+    mapped = keywords["label_map"] if isinstance(keywords["label_map"], Mapping) else {}
+    missing = {"", *missing} - set(map(as_label, mapped))
+    if empty := [row.place for row, value in zip(rows, values, strict=True) if as_label(value) in missing]:
         raise PibBenchError(
             f"{table.origin} has {count(len(empty), 'row')} with no prediction, {table.such_as(empty)}."
         )
@@ -75,7 +81,8 @@ def from_model(
     meanings = [place if name is None else name for place, name in enumerate(mapping.yours)]
     if edits := edit_word(rows, source):
         for edit, edited in edits.edited.items():
-            pairs = zip(edited, model.predict(list(edited.values())), strict=True)
+            answers = model.predict(list(edited.values()), f"texts with the word {edit}")
+            pairs = zip(edited, answers, strict=True)
             changes = [(meanings[outputs[number]], meanings[output]) for number, output in pairs]
             flipped = [(before, after) for before, after in changes if before != after]
             if changes:
@@ -96,7 +103,7 @@ def doubts(predictions: Predictions, truths: Sequence[str]) -> list[str]:
     if predictions.mapping.by_number:
         _, classes = np.unique(truths, return_inverse=True)
         confusion = np.zeros((len(predictions.theirs), classes.max() + 1))
-        np.add.at(confusion, (predictions.outputs, classes), 1 / len(truths))
+        np.add.at(confusion, (np.array(predictions.outputs), classes), 1 / len(truths))
         best = confusion[linear_sum_assignment(confusion, maximize=True)].sum()
         if best - accuracy > _SUSPICIOUS_GAIN:
             return [

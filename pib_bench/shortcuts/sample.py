@@ -42,7 +42,8 @@ class Sample:
         numbers = defaultdict(list)
         for number, row in enumerate(self.rows):
             numbers[row.label].append(number)
-        members, spellings = defaultdict(list), defaultdict(Counter[str])
+        members: dict[str, list[int]] = defaultdict(list)
+        spellings: dict[str, Counter[str]] = defaultdict(Counter)
         for label, found in sorted(numbers.items()):
             for key, spelling in {label_likeness(one): one for one in (label, *label_items(label))}.items():
                 members[key] += found

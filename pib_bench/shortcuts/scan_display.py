@@ -44,7 +44,7 @@ def show_scan(printer: Printer, scan: Scan, source: Source) -> None:
     for number, found in enumerate(scan.candidates, start=1):
         printer.show(f"{number}. {_details(found)}")
         printer.line(f"   To test it: {_arguments(found, source)}\n")
-    printer.show(_closing(scan))
+    printer.show(_closing(scan, source))
     best = _arguments(scan.candidates[0], source)
     data = option("data", str(source.data)) if isinstance(source.data, str | os.PathLike) else "data=data"
     if ON_COMMAND_LINE.get():
@@ -75,14 +75,16 @@ def _details(found: ScanCandidate) -> str:
     return "\n".join(lines)
 
 
-def _closing(scan: Scan) -> str:
+def _closing(scan: Scan, source: Source) -> str:
     best = scan.candidates[0]
     more = f" There are more: raise {option('top')} to see them." if scan.more else ""
+    copies = f" That holds unless rows are near copies: name any such groups with {option('group_column')}."
     return (
         f"The strongest cue is {best.feature}: {best.share_with_cue:.0%} of the rows with it are labelled "
         f"{best.label!r}, against {best.share_without_cue:.0%} of the others. Chance is an unlikely cause of "
         f"any on this list: allowing for all {count(scan.comparisons, 'comparison')}, labels given at "
-        f"random would yield a list in at most 1 scan of {1 / FALSE_ALARM:.0f}.{more}\n\n"
+        f"random would yield a list in at most 1 scan of {1 / FALSE_ALARM:.0f}."
+        f"{copies * (source.group_column is None)}{more}\n\n"
         "Only you can tell a shortcut from a true sign of the label. Ask of each cue: if it were added to "
         "a text or taken out, should the label change? If not, a model that leans on it will get its "
         "counterexamples wrong. To see whether a trained classifier does, check it on rows that it was not "
