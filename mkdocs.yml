@@ -32,8 +32,9 @@ nav:
   - Use:
       - docs/install.md
       - docs/evaluate.md
-      - docs/shortcuts.md
       - docs/own-data.md
+      - docs/scan.md
+      - docs/check.md
       - docs/predict.md
       - docs/explain.md
       - docs/leaderboard.md
