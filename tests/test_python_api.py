@@ -55,7 +55,8 @@ def test_each_flag_is_a_keyword_with_the_same_default(command):
     parameters = inspect.signature(FUNCTIONS[f"pib_bench.{command.replace(' ', '.')}"]).parameters
     flags = command_interface()[f"pib-bench {command}"]
     for flag in flags.keys() - {"--model", "--tasks", "--dry-run", "--rows"}:
-        assert str(parameters[flag[2:].replace("-", "_")].default) == flags[flag]["default"]
+        default = parameters[flag[2:].replace("-", "_")].default
+        assert ("required" if default is inspect.Parameter.empty else str(default)) == flags[flag]["default"]
 
 
 def test_the_example_runs():
