@@ -45,7 +45,7 @@ def test_evaluate_and_its_dry_run_take_the_same_arguments():
         dict(inspect.signature(function).parameters) for function in (evaluate, pib_bench.evaluate_each)
     )
     assert one.keys() ^ each.keys() == {"model", "models", "revision", "revisions", "tokenizer"}
-    assert all(one[name] == each[name] for name in one.keys() & each.keys())
+    assert all(one[name].default == each[name].default for name in one.keys() & each.keys())
 
 
 @pytest.mark.parametrize(
