@@ -7,15 +7,19 @@ from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone
 from pib_bench.models.prompting import PromptedModel
 from pib_bench.runs.kinds import make_job, task_runs
+from pib_bench.runs.shrink import with_rates_for
 from pib_bench.schema.protocol import Protocol
 
 _LEAST_ROWS = 4
 
 
 def fit_context(
-    protocol: Protocol, model: Backbone, tasks: Sequence[TaskRows]
+    protocol: Protocol, model: Backbone, tasks: Sequence[TaskRows], asked: Protocol
 ) -> tuple[Protocol, str | None]:
-    """Halve the rows until every prompt fits. Returns the protocol, unranked if cut, and a note on that."""
+    """Halve the rows until every prompt fits. Returns the protocol, unranked if cut, and a note on that.
+
+    `asked` is the protocol as it was before a user's table shrank it.
+    """
     assert isinstance(model, PromptedModel)
     full = protocol.settings_for("prompt")
     fitted, most = protocol, max(full.train_rows, full.mdl_rows)
@@ -30,6 +34,8 @@ def fit_context(
         fitted = protocol.model_copy(
             update={"name": f"{protocol.name[:54]}-short", "ranked": False, "overrides": overrides}
         )
+        if table := tasks[0].task.table:
+            fitted = with_rates_for(fitted, table, sizes["train_rows"], asked)
     cut = (
         f"The protocol is shrunk to {most:,} rows a prompt, to fit a context of {model.max_tokens:,} tokens."
     )

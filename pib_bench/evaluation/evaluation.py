@@ -239,6 +239,7 @@ class Evaluation:
         model = session.backbone.info
         warn_of_unreleased(session.rows)
         reports: list[RenderableType] = []
+        asked = protocol
         if selection.own:
             protocol, shrunk = shrink(protocol, model.kind, selection.own)
             reports = [partition_report(selection.own), *([shrunk] if shrunk else [])]
@@ -246,7 +247,7 @@ class Evaluation:
             # Imported here, since Transformers takes seconds to load and the LSTM does without it.
             from pib_bench.evaluation.context_window import fit_context
 
-            protocol, cut = fit_context(protocol, session.backbone, session.rows)
+            protocol, cut = fit_context(protocol, session.backbone, session.rows, asked)
             reports += [cut] if cut else []
         dataset = describe_dataset(session.rows)
         extra = {run.task for run, _ in calibration_runs(protocol, model.kind)} - dataset.tasks.keys()

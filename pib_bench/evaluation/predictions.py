@@ -1,6 +1,9 @@
 """Save what each run predicted for each test row of a user's table."""
 
+import logging
+import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from pib_bench._util.row_files import write_rows
@@ -8,11 +11,18 @@ from pib_bench.data.own.export import record_of
 from pib_bench.data.own.own_rows import OwnRows
 from pib_bench.schema.entry import Entry
 
+_log = logging.getLogger(__name__)
+_OWN_HEADING = re.compile(rb"text,(pair,)?label,shortcut,partition,place,(predicted|rate_)")
+
 
 def write_predictions(entry: Entry, own: OwnRows, output: Path) -> Path | None:
     """Write a CSV file beside a finished entry, with a column for each run. None if it has no such runs."""
     runs = [run for run in entry.runs if run.predictions]
     if entry.partial or not runs:
+        return None
+    path = output.with_name(f"{output.name.removesuffix('.json')}.predictions.csv")
+    if path.exists() and not _holds_predictions(path):
+        _log.warning("%s", f"{path} holds something else, so no predictions are saved. Move it, and run again.")
         return None
     (task,) = entry.tasks.values()
     as_it_is = (task.finding.rate, entry.protocol.seeds[0]) if task.finding else None
@@ -29,6 +39,11 @@ def write_predictions(entry: Entry, own: OwnRows, output: Path) -> Path | None:
                 name: own.labels.name(run.predictions[part][number] == "1") for name, run in columns.items()
             }
             rows.append(record_of(placed, own) | said)
-    path = output.with_suffix(".predictions.csv")
     write_rows(path, rows, as_data=False)
     return path
+
+
+def _holds_predictions(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return bool(_OWN_HEADING.match(file.read(100)))
+    return False

@@ -9,7 +9,7 @@ from typing import Any
 from pib_bench._util.files import StrPath, require_saving, slug, user_path
 from pib_bench._util.stable import digest
 from pib_bench._util.terminal import Printer
-from pib_bench.data.own.source import each_shortcut
+from pib_bench.data.own.source import each_shortcut, naming
 from pib_bench.data.selection import select
 from pib_bench.data.tasks import Patterns
 from pib_bench.errors import PibBenchError, option
@@ -131,13 +131,16 @@ def evaluations(keywords: dict[str, Any]) -> Iterator[tuple[str, Evaluation]]:
         )
     require_models(chosen)
     shortcuts = each_shortcut(shared)
-    for one in shortcuts.values() if len(shortcuts) > 1 else ():
-        select(one)
+    for shortcut, one in shortcuts.items() if len(shortcuts) > 1 else ():
+        with naming(shortcut):
+            select(one)
     for (name, revision), (shortcut, one) in product(chosen, shortcuts.items()):
         label = (name if revision is None else f"{name} at {revision}") + (shortcut and f", {shortcut}")
         path = None if output is None else user_path(output) / f"{slug(label)}.{digest(label)[:8]}.json"
         if path and shared["shard"]:
             path = Shard.parse(shared["shard"]).path(path)
+        if shortcut:
+            Printer(shared.get("quiet", False)).line(f"\nShortcut: {shortcut}")
         yield label, Evaluation(name, revision=revision, output=path, **one)
 
 

@@ -15,9 +15,12 @@ def partition_report(own: OwnRows) -> Group:
     for partition in PARTITIONS:
         numbers = (own.size(partition), *(own.sizes[fold, partition] for fold in FOLDS))
         sizes.add_row(partition, own.labels.meaning(partition), *(f"{number:,}" for number in numbers))
-    against = sum(map(own.size, COUNTERPARTS)) / len(own.placed)
+    # The user's own test split has no say in the proportions that are trained on.
+    counted = [row for row in own.placed if row.fold != "test" or not own.given_splits]
+    against = sum(row.partition in COUNTERPARTS for row in counted) / len(counted)
     lines = [
-        f"{against:.1%} of the rows are counterexamples: they go against the shortcut. "
+        f"{against:.1%} of the rows{' outside your test split' * own.given_splits} are counterexamples: "
+        "they go against the shortcut. "
         f"The data's s-only rate is {own.s_only_rate:.1%}, counted without t_only."
     ]
     lines += [

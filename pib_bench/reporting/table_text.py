@@ -8,7 +8,7 @@ from pib_bench._util.terminal import count
 from pib_bench.data.own.table_mix import TableMixes
 from pib_bench.reporting.columns import Column, as_terminal
 from pib_bench.runs.gaps import SMALL_GAP, is_clear
-from pib_bench.runs.table_finding import HARD_ERROR
+from pib_bench.runs.table_finding import HARD_ERROR, added_rows, is_guessing
 from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import Entry, RateResult, TaskResult
@@ -25,7 +25,8 @@ TABLE_VERDICTS: dict[TableVerdict, str] = {
 
 def mix_name(rate: float, mixes: TableMixes) -> str:
     """Say what a training set stands for, with its share of counterexamples."""
-    marks = {"as it is": mixes.own_rate, "none": 0, "balanced": mixes.balanced_rate}
+    highest = "balanced" if mixes.can_balance else "the most"
+    marks = {"as it is": mixes.own_rate, "none": 0, highest: mixes.balanced_rate}
     return f"{rate:.1%}" + next((f", {name}" for name, marked in marks.items() if rate == marked), "")
 
 
@@ -79,7 +80,8 @@ class TableText:
         yield (
             '"It" is the shortcut. A counterexample goes against it: '
             f"{' or '.join(map(self._labels.meaning, COUNTERPARTS))}. "
-            "The labels keep their shares throughout. When balanced, the shortcut is of no use."
+            "The labels keep their shares throughout."
+            + " When balanced, the shortcut is of no use." * self._mixes.can_balance
         )
         if short := dict.fromkeys(part for result in self.task.rates for part in self._repeated(result)):
             have = ", ".join(f"{self._mixes.table.train[part]:,} of {part}" for part in short)
@@ -89,7 +91,8 @@ class TableText:
         if (finding := self.task.finding) is None:
             yield "Training diverged. Try a protocol file with a lower learning rate."
             return
-        yield f"Trained on your data as it is, the model {TABLE_VERDICTS[finding.verdict]}."
+        how = "Prompted with" if self._entry.model.prompted else "Trained on"
+        yield f"{how} your data as it is, the model {TABLE_VERDICTS[finding.verdict]}."
         yield from (self._gap(kind, finding) for kind in finding.gaps)
         for kind in COUNTERPARTS.keys() - finding.gaps.keys():
             yield f"  No test row is {self._labels.meaning(kind)}, so that side is unknown."
@@ -120,7 +123,7 @@ class TableText:
     def _advice(self, finding: TableFinding) -> Iterator[str]:
         small = f"{100 * SMALL_GAP:.0f} points"
         if finding.verdict == "unclear":
-            yield "To settle it, label more rows that go against the shortcut: the intervals are wide."
+            yield self._to_settle(finding)
         elif finding.verdict == "hard_rows":
             yield "The gap stays when training is balanced, so read those rows for vague or wrong labels."
         elif not finding.rows_to_add:
@@ -130,6 +133,21 @@ class TableText:
             yield from (f"  {self._to_add(kind, need)}" for kind, need in finding.rows_to_add.items())
             yield "Or let `pib-bench fix` rebalance the rows that you have."
 
+    def _to_settle(self, finding: TableFinding) -> str:
+        if is_guessing([run for run in self._entry.runs if run.rate == finding.rate]):
+            return (
+                "Even where the shortcut gives the right label, it cannot be told from guessing, so it "
+                "shows no preference. Give it more rows, or try a stronger model."
+            )
+        if any(map(is_clear, finding.gaps.values())):
+            return "The seeds disagree: not every one shows the gap. To settle it, add more seeds."
+        open_kinds = [
+            kind
+            for kind in COUNTERPARTS
+            if kind not in finding.gaps or finding.gaps[kind].interval[1] >= SMALL_GAP
+        ]
+        return f"To settle it, label more rows that are {' or '.join(map(self._labels.meaning, open_kinds))}."
+
     def _to_add(self, kind: Partition, need: CounterexamplesNeeded) -> str:
         rows = f"that are {self._labels.meaning(kind)}"
         if need.count is not None:
@@ -138,10 +156,9 @@ class TableText:
         if kind in self._repeated(self.task.rates[-1]) or not self._mixes.table.train[kind]:
             have = self._mixes.table.rows[kind]
             return f"Add new rows {rows}, and measure again. Your {have:,} are too few to say how many."
-        if need.least > 1:
-            return (
-                f"Add rows {rows}. A share like {need.least - 1:,} more was the most tried, and not enough."
-            )
+        highest = max(result.rate for result in self.task.rates if result.errors)
+        if tried := added_rows(kind, self._mixes, highest):
+            return f"Add rows {rows}. A share like {tried:,} more was the most tried, and not enough."
         return f"Rows {rows} are common already, so more of them alone will not do it."
 
     def _repeated(self, result: RateResult) -> list[Partition]:

@@ -5,7 +5,9 @@ from bisect import bisect_left
 from pib_bench.data.mixes import rate_counts
 from pib_bench.data.own.own_rows import OwnRows
 from pib_bench.data.own.table_mix import TableMixes, training_size
+from pib_bench.errors import PibBenchError, option
 from pib_bench.runs.probe import can_probe
+from pib_bench.schema.own_table import TableInfo
 from pib_bench.schema.partitions import CORE_PARTITIONS, Fold
 from pib_bench.schema.protocol import ModelKind, Protocol, Settings, released_protocols
 
@@ -21,6 +23,11 @@ def shrink(protocol: Protocol, kind: ModelKind, own: OwnRows) -> tuple[Protocol,
     """Return an unranked protocol that fits, and a sentence on the rows that it trains on."""
     table = own.rows.task.table
     full = protocol.settings_for(kind, table=table is not None)
+    if full.needs_reference and not any(row.fold == "validation" for row in own.placed):
+        raise PibBenchError(
+            f"The protocol {protocol.name} needs validation rows, and your groups or splits leave none. "
+            f"Give more groups, or {option('protocol', 'quick')}."
+        )
     sizes = {
         "train_rows": training_size(table, full.train_rows) if table else _paper_size(protocol, full, own),
         "mdl_rows": min(full.mdl_rows, 2 * _least(own, "train")),
@@ -51,6 +58,11 @@ def shrink(protocol: Protocol, kind: ModelKind, own: OwnRows) -> tuple[Protocol,
         }
     )
     return fitted, None if table else _changes(full, fitted)
+
+
+def with_rates_for(protocol: Protocol, table: TableInfo, size: int, asked: Protocol) -> Protocol:
+    """Give a shrunk protocol the rates of a smaller training set. `asked` is the one that was shrunk."""
+    return protocol.model_copy(update={"rates": _table_rates(asked, TableMixes(table, size))})
 
 
 def _least(own: OwnRows, fold: Fold) -> int:

@@ -50,7 +50,7 @@ def find(mixes: TableMixes, by_rate: ByRate) -> TableFinding | None:
         0 < mixes.counts(mixes.balanced_rate)[kind] <= mixes.table.train[kind] for kind in COUNTERPARTS
     )
     lasting = fair and _total(_gaps(balanced), clear) >= _LASTING * _total(gaps, clear)
-    verdict: TableVerdict = "no_shortcut" if judge(gaps) == "even" else "unclear"
+    verdict: TableVerdict = "no_shortcut" if judge(gaps) == "even" and not is_guessing(own) else "unclear"
     if clear:
         verdict = "hard_rows" if lasting else "shortcut"
     needs = {kind: _rows_to_add(kind, mixes, finished) for kind in clear if gaps[kind].difference > SMALL_GAP}
@@ -61,6 +61,20 @@ def find(mixes: TableMixes, by_rate: ByRate) -> TableFinding | None:
         gaps=gaps,
         rows_to_add={kind: need for kind, need in needs.items() if need},
     )
+
+
+def is_guessing(runs: Sequence[RunRecord]) -> bool:
+    """Might it be no better than chance on the rows that fit the shortcut? Then an even gap says nothing."""
+    found = accuracies(runs)
+    return sum((found[part].interval or (0, 1))[0] for part in COUNTERPARTS.values()) <= 1
+
+
+def added_rows(kind: Partition, mixes: TableMixes, rate: float) -> int:
+    """Count the rows to add that give the whole table this kind's share at a rate."""
+    fitting, rows, counts = COUNTERPARTS[kind], mixes.table.rows, mixes.counts(rate)
+    if counts[kind] == mixes.counts(mixes.own_rate)[kind]:
+        return 0
+    return max(0, math.ceil(counts[kind] * rows[fitting] / max(1, counts[fitting])) - rows[kind])
 
 
 def _gaps(runs: Sequence[RunRecord]) -> dict[Partition, AccuracyGap]:
@@ -79,16 +93,9 @@ def _is_hard(found: Mapping[Partition, PartitionAccuracy], fair: bool) -> bool:
 
 def _rows_to_add(kind: Partition, mixes: TableMixes, by_rate: ByRate) -> CounterexamplesNeeded | None:
     """Count the rows that give the whole table the share of this kind at which its gap closed."""
-    fitting, rows = COUNTERPARTS[kind], mixes.table.rows
-
-    def added(rate: float) -> int:
-        counts = mixes.counts(rate)
-        if counts[kind] == mixes.counts(mixes.own_rate)[kind]:
-            return 0
-        return max(0, math.ceil(counts[kind] / max(1, counts[fitting]) * rows[fitting]) - rows[kind])
 
     def curve(seed: int | None) -> Curve:
         chosen = {rate: [run for run in runs if seed in (None, run.seed)] for rate, runs in by_rate.items()}
-        return [(added(rate), _total(_gaps(runs), [kind])) for rate, runs in sorted(chosen.items()) if runs]
+        return [(added_rows(kind, mixes, rate), _total(_gaps(runs), [kind])) for rate, runs in sorted(chosen.items()) if runs]
 
     return counterexamples_needed(curve(None), [curve(run.seed) for run in by_rate[mixes.own_rate]])

@@ -1,18 +1,19 @@
 """The sweep on a user's table: its own proportions, then fewer and more counterexamples of both kinds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from pib_bench.data.own.table_mix import TableMixes
 from pib_bench.data.rows import TaskRows
-from pib_bench.runs.kind import Conditions, Summary
+from pib_bench.runs.kind import Conditions, RunSize, Summary
 from pib_bench.runs.sweep import SWEEP, Sweep
 from pib_bench.runs.table_finding import accuracies, find
 from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.entry import RateResult, RunRecord
-from pib_bench.schema.partitions import Partition
+from pib_bench.schema.partitions import PARTITIONS, Partition
 
 if TYPE_CHECKING:
     from pib_bench.runs.tokenized import TokenizedJob
@@ -24,6 +25,9 @@ class TableSweep(Sweep):
 
     def serves(self, conditions: Conditions) -> bool:
         return conditions.task.table is not None
+
+    def size(self, conditions: Conditions) -> RunSize:
+        return replace(super().size(conditions), tests=conditions.test_rows(PARTITIONS))
 
     def counts(self, rate: float, conditions: Conditions) -> dict[Partition, int]:
         return mixes_of(conditions).counts(rate)

@@ -10,7 +10,7 @@ from pib_bench._util.terminal import count
 from pib_bench.data.own.export import records_with_splits
 from pib_bench.data.own.observations import likeness
 from pib_bench.data.own.own_rows import OwnRows, load_own
-from pib_bench.data.own.source import Source, each_shortcut, source_of
+from pib_bench.data.own.source import Source, each_shortcut, naming, source_of
 from pib_bench.errors import PibBenchError, option
 
 
@@ -33,15 +33,15 @@ class OwnAudit:
     def faults(self) -> list[str]:
         conflicts = [" ".join(row.texts) for row in self.own.observations.conflicts]
         listed = {
-            "whose text also has another label or mark": conflicts,
-            "whose group is in more than one fold": self.leaks,
+            f"{count(len(conflicts), 'row')} whose text also has another label or mark": conflicts,
+            f"{count(len(self.leaks), 'group')} of rows in more than one fold": self.leaks,
         }
         unlinked = [self.own.unlinked] if self.own.unlinked else []
         return (
             unlinked
             + self.own.shortages()
             + [
-                f"{count(len(texts), 'row')} {fault}, such as {texts[0][:200]!r}"
+                f"{fault}, such as {texts[0][:200]!r}"
                 for fault, texts in listed.items()
                 if texts
             ]
@@ -49,12 +49,13 @@ class OwnAudit:
 
 
 def audit_own(source: Source, shortcut: str = "") -> OwnAudit:
-    own = load_own(source)
+    with naming(shortcut):
+        own = load_own(source)
     homes = defaultdict(dict[str, str])
     for placed in own.placed:
         texts = list(map(likeness, placed.row.texts))
         for key in (placed.group, texts[0], "\n".join(sorted(texts))):
-            homes[key][placed.fold] = texts[0]
+            homes[key][placed.fold] = placed.group
     leaks = dict.fromkeys(min(folds.values()) for folds in homes.values() if len(folds) > 1)
     return OwnAudit(own, list(leaks), shortcut)
 

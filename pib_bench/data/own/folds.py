@@ -66,6 +66,12 @@ def place_rows(seen: Observations, partitions: Sequence[Partition], table: Table
     if "test" not in present:
         rows = [row._replace(fold="test") if row.fold == "validation" else row for row in rows]
         notes.append("There are no labelled test rows, so your validation rows are tested on.")
+    tested = {row.group for row in rows if row.fold == "test"}
+    if shared := len(tested & {row.group for row in rows if row.fold == "train"}):
+        notes.append(
+            f"Warning: Your training and test rows share {count(shared, 'group')} or first "
+            f"text{'s' * (shared > 1)}, so the test errors may be too low."
+        )
     held = sorted((row for row in rows if row.fold != "train"), key=lambda row: digest(row.text))
     folds: list[Fold] = ["train"] if present == set(FOLDS) else ["train", "validation"]
     shares = {part: {fold: FOLD_SHARES[fold] for fold in folds} for part in PARTITIONS}

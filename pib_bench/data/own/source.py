@@ -1,6 +1,7 @@
 """What a user says about their data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -104,6 +105,17 @@ def source_of(keywords: Mapping[str, Any], needs_shortcut: bool = True) -> Sourc
             f"{option('spurious_overlap')} compares two texts. Name the second with {option('pair_column')}."
         )
     return source
+
+
+@contextmanager
+def naming(shortcut: str) -> Iterator[None]:
+    """Say in a refusal which of several shortcuts it is about."""
+    try:
+        yield
+    except PibBenchError as error:
+        if not shortcut:
+            raise
+        raise PibBenchError(f"With the shortcut {shortcut}: {error}") from error
 
 
 def each_shortcut(keywords: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

@@ -25,8 +25,7 @@ def read_table(source: Source) -> Table:
     others: dict[Fold, Table] = {}
     notes = []
     if source.test_data is not None:
-        given = replace(source, data=source.test_data, data_config=None, data_split=None)
-        others["test"] = _named_apart(_read_marked(given), table, "test")
+        others["test"] = _named_apart(_read_test_data(source), table, "test")
     elif source.data_split is None and source.split_column is None and source.mix == "data":
         for name in table.splits:
             if (fold := _FOLD_OF.get(name.casefold(), "train")) != "train" and fold not in others:
@@ -34,8 +33,32 @@ def read_table(source: Source) -> Table:
                     others[fold] = _named_apart(_read_marked(replace(source, data_split=name)), table, name)
                 except PibBenchError as error:
                     notes.append(f"Warning: The split {name!r} is left out. {error}")
+            elif name != "train":
+                notes.append(f"The split {name!r} is not used.")
     table = replace(table, notes=table.notes + notes)
+    if any(other.classes != table.classes for other in others.values()):
+        advice = f"Take one with {option('data_split')}" if source.test_data is None else "Label both alike"
+        raise PibBenchError(
+            f"The training and test rows of {table.origin} declare different classes, "
+            f"so their labels may not match. {advice}."
+        )
     return _joined({"train": table, **others}) if others else table
+
+
+def _read_test_data(source: Source) -> Table:
+    """Read `test_data`: one table, or the split named test of a dataset that has several."""
+    given = replace(source, data=source.test_data, data_config=None, data_split=None)
+    try:
+        return _read_marked(replace(given, data_split="test"))
+    except PibBenchError as error:
+        table = _read_marked(given)
+        if len(table.splits) < 2:
+            return table
+        if "test" in table.splits:
+            raise
+        raise PibBenchError(
+            f"{option('test_data')} has several splits, and none is named test. Give the one to test on."
+        ) from error
 
 
 def _read_marked(source: Source) -> Table:
@@ -83,11 +106,6 @@ def _named_apart(table: Table, first: Table, name: str) -> Table:
 
 def _joined(tables: dict[Fold, Table]) -> Table:
     first = tables["train"]
-    if any(table.classes != first.classes for table in tables.values()):
-        raise PibBenchError(
-            f"The splits of {first.origin} declare different classes, so their labels do not match. "
-            f"Take one with {option('data_split')}."
-        )
     require_row_limit(sum(len(table.records) for table in tables.values()), first.origin)
     sizes = Counter({fold: len(table.records) for fold, table in tables.items()})
     read = ", ".join(f"{sizes[fold]:,} {fold}" for fold in FOLDS if sizes[fold])

@@ -45,6 +45,11 @@ class TableMixes:
     def balanced_rate(self) -> float:
         return sum(self._balanced.values()) / self.size
 
+    @property
+    def can_balance(self) -> bool:
+        """Are there rows of both kinds to train on? Else the shortcut stays of use at the highest rate."""
+        return all(self.table.train[kind] for kind in COUNTERPARTS)
+
     def rates(self) -> list[float]:
         """List 0, the table's own rate, the balanced one, and up to two between those on a log scale."""
         own, balanced = sum(self._own.values()), sum(self._balanced.values())
