@@ -93,9 +93,9 @@ class Session:
     def start_workers(self, count: int) -> AbstractContextManager[Workers]:
         return self.executor.start(self.spec, self.backbone, count)
 
-    def calibrate(self, protocol: Protocol) -> float:
+    def calibrate(self, protocol: Protocol, other_rows: Iterable[TaskRows] = ()) -> float:
         """Return the model's learning rate, after any calibration runs that the cache lacks."""
-        plan = self.plan(protocol, {})
+        plan = self.plan(protocol, {}, other_rows)
         plan.resume()
         if pending := plan.pending():
             _log.info("Choosing a learning rate...")

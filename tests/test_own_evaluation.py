@@ -1,14 +1,17 @@
 """Evaluating a model on a user's data."""
 
+import json
 import shlex
+from pathlib import Path
 
 import pytest
 import torch
 
-from helpers import ROOT, reviews, variant, write_csv
+from helpers import RELEASED, ROOT, reviews, variant, write_csv
 from pib_bench import Evaluation, PibBenchError, evaluate, read_entry
 from pib_bench.models.backbone import ModelSpec, padded
 from pib_bench.models.loading import load_backbone
+from pib_bench.runs.entry_file import default_path
 from tiny_models import save_marked_bert, save_tiny
 
 DATA = ["--data", "a.csv", "--spurious-regex", "often"]
@@ -16,7 +19,8 @@ DATA = ["--data", "a.csv", "--spurious-regex", "often"]
 
 def test_the_protocol_shrinks_to_fit_and_is_never_ranked(cli):
     write_csv("a.csv", reviews())
-    code, printed = cli("evaluate", "--model", "lstm", *DATA, "--protocol", "quick@1", "--output", "e.json")
+    options = ("--mix", "paper", "--protocol", "quick@1", "--output", "e.json")
+    code, printed = cli("evaluate", "--model", "lstm", *DATA, *options)
     # 70 rows each of both and neither bound the training set, and 35 of s_only the probes.
     assert code == 0 and "140 training rows in place of 1,280, 70 rows a probe in place of 960" in printed
     assert "s-only rate is 20.0%" in printed and "never ranked" in printed and "Spearman" not in printed
@@ -29,7 +33,7 @@ def test_the_protocol_shrinks_to_fit_and_is_never_ranked(cli):
 def test_the_retrained_code_fits_the_least_data_that_is_taken():
     options = {"data": write_csv("a.csv", reviews(40, 40, 40, 1)), "spurious_regex": "often", "quiet": True}
     protocol = variant("paper", {"passes": 1}, seeds=[1], rates=[0.5])
-    entry = evaluate("lstm", protocol=protocol, **options)
+    entry = evaluate("lstm", protocol=protocol, mix="paper", **options)
     assert [(run.kind, sum(run.block_rows)) for run in entry.runs] == [
         ("mdl_s", 56),
         ("mdl_t", 56),
@@ -39,7 +43,33 @@ def test_the_retrained_code_fits_the_least_data_that_is_taken():
 
 def test_too_few_rows_are_refused_with_the_number_needed():
     with pytest.raises(PibBenchError, match="s_only has 12 rows and needs 40: add 28"):
-        Evaluation("no/model", data=write_csv("a.csv", reviews(s_only=12)), spurious_regex="often")
+        Evaluation(
+            "no/model", data=write_csv("a.csv", reviews(s_only=12)), spurious_regex="often", mix="paper"
+        )
+    with pytest.raises(PibBenchError, match="both has 12 rows and needs 20: add 8 that are '1' with the"):
+        Evaluation("no/model", data=write_csv("a.csv", reviews(12, 99, 3, 3)), spurious_regex="often")
+
+
+def test_the_papers_mix_gives_the_released_rows_runs_and_file_name():
+    options = {"data": write_csv("a.csv", reviews()), "spurious_regex": "often", "protocol": "smoke"}
+    released = read_entry(RELEASED / "own-data.json")
+    entry = evaluate("lstm", **options, mix="paper", quiet=True)
+    assert (entry.dataset, entry.protocol) == (released.dataset, released.protocol)
+    assert [(run.key, run.confusion) for run in entry.runs] == [
+        (run.key, run.confusion) for run in released.runs
+    ]
+    assert list(Path("results").iterdir()) == [default_path(released)]
+
+
+def test_a_released_entry_goes_on_under_the_papers_mix(caplog):
+    options = {"data": write_csv("a.csv", reviews()), "spurious_regex": "often", "protocol": "smoke"}
+    stored = json.loads((RELEASED / "own-data.json").read_text())
+    Path("e.json").write_text(json.dumps(stored | {"runs": stored["runs"][:3], "partial": True, "tasks": {}}))
+    with pytest.raises(PibBenchError, match="holds an entry made with mix='paper'"):
+        Evaluation("lstm", **options, output="e.json", mix="data", quiet=True)
+    evaluation = Evaluation("lstm", **options, output="e.json", quiet=True)
+    assert (len(evaluation.runs), len(evaluation.pending)) == (4, 1) and "goes on as that" in caplog.text
+    assert [run.key for run in evaluation.run().runs] == [run["key"] for run in stored["runs"]]
 
 
 def test_long_texts_are_truncated_and_counted(cli, tmp_path):

@@ -1,35 +1,21 @@
 """From a user's table to partitions and folds."""
 
-import bz2
 import csv
-import gzip
 import json
-import lzma
 import random
 from collections import Counter
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import datasets
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from own_tables import EXTRA, ROWS, content, load, notes, write_json_lines
 
 from helpers import reviews, write_csv
 from pib_bench import PibBenchError, audit
-from pib_bench.data.own import files, reading, regex_search
-
-AWKWARD = [('she said "no", twice; café', 0), ('"often" is a word', 1), ('it ends in a "', 0), ("NA", 0)]
-ROWS = reviews() + AWKWARD
-
-
-def load(data, **options):
-    shortcut = {} if any(name.startswith("spurious") for name in options) else {"spurious_regex": "often"}
-    return audit(data=data, **shortcut | options)[0].own
-
-
-def content(data, **options):
-    return load(data, **options).rows.table.to_pylist()
+from pib_bench.data.own import regex_search
 
 
 @pytest.fixture
@@ -37,10 +23,11 @@ def clean():
     return content(write_csv("clean.csv", ROWS))
 
 
-def test_partitions_folds_and_the_present_rate():
-    own = load(write_csv("a.csv", reviews()))
+@pytest.mark.parametrize(("mix", "folds"), [(None, [20, 5, 25]), ("paper", [35, 5, 10])])
+def test_partitions_folds_and_the_present_rate(mix, folds):
+    own = load(write_csv("a.csv", reviews()), mix=mix)
     assert [own.size(name) for name in ("both", "neither", "s_only", "t_only")] == [100, 100, 50, 20]
-    assert [own.sizes[fold, "s_only"] for fold in ("train", "validation", "test")] == [35, 5, 10]
+    assert [own.sizes[fold, "s_only"] for fold in ("train", "validation", "test")] == folds
     assert own.s_only_rate == 0.2
     for row in own.rows.table.to_pylist():
         assert row["label"] == ("thanks" in row["text"]) == (row["partition"] in ("both", "t_only"))
@@ -116,18 +103,21 @@ def test_the_shortcut_as_a_column_or_a_function(clean):
     assert content("clean.csv", spurious_function=lambda text: "often" in text) == clean
 
 
-def test_pairs_that_share_a_premise_share_a_fold():
+# As it is, a partition of about 150 rows gives a third of them to testing, and a tenth to validation.
+@pytest.mark.parametrize(("mix", "trained"), [("paper", 420), ("data", 340)])
+def test_pairs_that_share_a_premise_share_a_fold(mix, trained):
     rng = random.Random(0)
     hypotheses = ["The dog ran.", "the DOG", "a cat ran", "dog barked"]
     rows = [(f"the dog {n} ran", second, rng.randrange(2)) for n in range(150) for second in hypotheses]
     path = write_csv("nli.csv", rows, ("premise", "hypothesis", "label"))
-    found = content(path, text_column="premise", pair_column="hypothesis", spurious_overlap=True, positive=1)
+    columns = {"text_column": "premise", "pair_column": "hypothesis"}
+    found = content(path, **columns, spurious_overlap=True, positive=1, mix=mix)
     pairs = [(*row["text"].split("\x1f"), row) for row in found]
     assert len({(first, row["fold"]) for first, _, row in pairs}) == 150
     assert {second for _, second, row in pairs if row["partition"] in ("both", "s_only")} == set(
         hypotheses[:2]
     )
-    assert Counter(row["fold"] for row in found)["train"] == pytest.approx(420, abs=40)
+    assert Counter(row["fold"] for row in found)["train"] == pytest.approx(trained, abs=40)
 
 
 def test_repeats_conflicts_and_gaps_are_left_out_and_said(cli):
@@ -180,7 +170,8 @@ def test_a_third_class_counts_as_negative_only_on_request(clean):
         ("", {"spurious_regex": "zebra"}, "holds in no row"),
         ("", {"spurious_column": "text"}, "line 2: the shortcut's column holds 1 or 0"),
         ("", {"spurious_overlap": True}, "`pair_column`"),
-        ("", {"spurious_regex": "a", "spurious_column": "b"}, "in one way"),
+        ("", {"spurious_regex": None}, "in one way"),
+        ("", {"mix": "mine"}, "Unknown mix 'mine'. Use data or paper"),
         ("", {"positive": "good"}, "No row has the label 'good'"),
         ("", {"encoding": "nope"}, "Unknown encoding"),
         ("", {"tasks": "sva-*"}, "takes the place of `tasks`"),
@@ -259,135 +250,11 @@ def test_a_trailing_comma_in_the_header_never_cuts_a_text():
         load("a.csv")
 
 
-RECORDS = [{"text": text, "label": label} for text, label in ROWS]
-EXTRA = [f"often number {n}" for n in range(30)]
-
-
-def write_json_lines(path, records):
-    Path(path).write_text("\n".join(map(json.dumps, records)))
-    return path
-
-
-def notes(data, **options):
-    return " ".join(load(data, **options).notes)
-
-
 def test_rows_keep_the_hash_that_the_first_release_gave_them():
     assert (
-        load(write_csv("a.csv", ROWS)).rows.content_hash
+        load(write_csv("a.csv", ROWS), mix="paper").rows.content_hash
         == "8fd0fd467b3eee30c70966fb2b283bb97987019e7c8b86f3e897992c87bd478c"
     )
-
-
-def test_arrays_packed_files_and_workbooks_read_like_the_clean_file(clean):
-    Path("a.json").write_text(json.dumps(RECORDS, indent=2))
-    Path("a.json.gz").write_bytes(gzip.compress(Path("a.json").read_bytes()))
-    for suffix, packer in {"gz": gzip, "bz2": bz2, "xz": lzma}.items():
-        Path(f"a.csv.{suffix}").write_bytes(packer.compress(Path("clean.csv").read_bytes()))
-    with pd.ExcelWriter("a.xlsx") as book:
-        pd.DataFrame({"about": ["reviews"]}).to_excel(book, sheet_name="cover")
-        pd.DataFrame(RECORDS).to_excel(book, sheet_name="rows", startrow=2)
-    for name in ("a.json", "a.json.gz", "a.csv.gz", "a.csv.bz2", "a.csv.xz", "a.xlsx"):
-        assert content(name) == clean, name
-
-
-def test_one_of_several_sheets_must_be_named(clean):
-    with pd.ExcelWriter("a.xlsx") as book:
-        pd.DataFrame(RECORDS[:9]).to_excel(book, sheet_name="draft")
-        pd.DataFrame(RECORDS).to_excel(book, sheet_name="final")
-    with pytest.raises(PibBenchError, match="`data_split` one of draft, final"):
-        load("a.xlsx")
-    assert content("a.xlsx", data_split="final") == clean
-
-
-@pytest.mark.parametrize(
-    ("name", "held", "message"),
-    [
-        ("a.csv.gz", gzip.compress(b"text,label\n" * 99, mtime=0)[:-9], "Cannot read a.csv.gz"),
-        ("a.csv.gz", gzip.compress(b"text,label\n" * 999, mtime=0), "unpacks to over"),
-        ("a.csv.xz", b"text,label", "Cannot read a.csv.xz"),
-        ("a.xlsx", b"text,label", "Cannot read a.xlsx"),
-        ("a.json", b'[{"text": "a"', "not a JSON array"),
-        ("a.json", b'[["a", 1]]', "record 1: each item"),
-        ("a.json", b'[{"text": "a"}, {"class": 1}]', "no column 'label'. It has 'text', 'class'"),
-        ("a.json", b"", "has no rows"),
-        ("a.ods", b"", "Cannot read a .ods file"),
-    ],
-    ids=range(9),
-)
-def test_a_damaged_file_is_named(monkeypatch, name, held, message):
-    monkeypatch.setattr(files, "MAX_FILE_BYTES", 5000)
-    Path(name).write_bytes(held)
-    with pytest.raises(PibBenchError, match=message):
-        load(name)
-
-
-def test_records_may_differ_in_their_keys(clean):
-    records = [
-        {"id": 0},
-        {"text": "often unlabelled"},
-        {"Label": 0, "TEXT": "NA", "more": [{}]},
-        *RECORDS[:-1],
-    ]
-    assert content(write_json_lines("a.jsonl", records)) == clean
-
-
-def test_a_long_cell_in_an_unused_column_does_not_matter(clean):
-    limit = csv.field_size_limit()
-    rows = [(*ROWS[0], "x" * (limit + 1)), *ROWS[1:]]
-    assert content(write_csv("a.csv", rows, ("text", "label", "page"))) == clean
-    assert csv.field_size_limit() == limit
-
-
-def test_a_saved_dataset_is_read_without_what_was_cached_beside_it(clean):
-    data = datasets.Dataset.from_list(RECORDS)
-    data.save_to_disk("one")
-    datasets.DatasetDict(train=data, test=data.select(range(9))).save_to_disk("two")
-    datasets.load_from_disk("two").map(lambda row: {"text": "classify: " + row["text"]}).shuffle(seed=0)
-    assert content("one") == content("two") == clean
-    Path("two/dataset_dict.json").unlink()
-    assert content("two") == clean
-
-
-def test_a_folders_files_are_read_as_each_is_alone_and_afresh(clean):
-    Path("set").mkdir()
-    quoted = [('"an opening quote', 0), *ROWS]
-    for name, rows in {"train-0": quoted[:99], "train-1": quoted[99:], "test": [("other", 1)]}.items():
-        Path(f"set/{name}.tsv").write_text(
-            "".join(f"{t}\t{y}\n" for t, y in [("text", "label"), *rows]), "utf-8"
-        )
-    assert content("set") == content(write_csv("a.csv", quoted))
-    assert "Read 2 files" in notes("set")
-    write_csv("set/train-0.tsv", ROWS[:98], delimiter="\t")
-    assert content("set") == clean
-
-
-@pytest.mark.parametrize("classes", [["cold", "warm"], ["1", "2"]])
-def test_a_folders_card_gives_its_configs_classes_and_parsing(clean, classes):
-    Path("set").mkdir()
-    write_csv("set/named.csv", [(text, classes[label]) for text, label in ROWS])
-    write_csv("set/numbered.csv", ROWS)
-    write_csv("set/bare.csv", ROWS[1:-1], header=ROWS[0])
-    configs = [{"config_name": name, "data_files": f"{name}.csv"} for name in ("named", "numbered", "bare")]
-    configs[2]["column_names"] = ["text", "label"]
-    features = [
-        {"name": "text", "dtype": "string"},
-        {"name": "label", "dtype": {"class_label": {"names": classes}}},
-    ]
-    infos = [{"config_name": name, "features": features} for name in ("named", "numbered")]
-    Path("set/README.md").write_text(f"---\n{json.dumps({'configs': configs, 'dataset_info': infos})}\n---\n")
-    for config in ("named", "numbered"):
-        assert content("set", data_config=config, positive=classes[1]) == clean
-    assert content("set", data_config="bare") == content(write_csv("a.csv", ROWS[:-1]))
-    with pytest.raises(PibBenchError, match=r"`data_config`.*'named', 'numbered', 'bare'"):
-        load("set")
-
-
-def test_a_hub_id_keeps_its_slash_on_windows(clean, monkeypatch):
-    hub = {"org/name": datasets.DatasetDict(train=datasets.Dataset.from_list(RECORDS))}
-    monkeypatch.setattr(reading, "user_path", PureWindowsPath)
-    monkeypatch.setattr(datasets, "load_dataset", lambda name, config: hub[name])
-    assert content("org/name") == clean
 
 
 @pytest.mark.parametrize("classes", [(0, 1), ("ham", "spam")])

@@ -39,7 +39,9 @@ def write_rows(path: Path, rows: Sequence[Mapping[str, object]], as_data: bool =
         write_text(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
         return
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    # Before Python 3.13 a lone carriage return gets no quotes, and would end its row.
+    has_return = any("\r" in str(cell) for row in rows for cell in row.values())
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL if has_return else csv.QUOTE_MINIMAL)
     writer.writerows([rows[0].keys(), *(map(spreadsheet_cell, row.values()) for row in rows)])
     write_text(path, text.getvalue())
     cells = (cell for row in rows for cell in row.values() if isinstance(cell, str))

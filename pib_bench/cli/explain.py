@@ -5,8 +5,9 @@ from typing import Any
 import typer
 
 from pib_bench import explain
-from pib_bench.cli.options import Option, with_options
+from pib_bench.cli.options import MIX, OWN_DATA, Option, with_options
 from pib_bench.cli.single_options import SingleOptions
+from pib_bench.errors import PibBenchError
 
 app = typer.Typer(no_args_is_help=True, help="Explain a model's choice of feature.")
 _FILES = {
@@ -17,6 +18,12 @@ _ONE_TASK = _FILES | {
     "task": Option(str, None, "One task. By default, sva-base-lexical.", "NAME", ("--task", "--tasks")),
     "rows": Option(int, None, "How many rows of each partition to use."),
 }
+_TUNED = (
+    "model revision task task_dir rate protocol learning_rate rows output figure device workers "
+    "random_init trust_remote_code vectors lora"
+)
+_RATE = Option(float, 0, "The share of counterexamples, such as 0.2 for 20%.")
+_LEARNING_RATE = Option(float, None, "By default, calibrated on the task.")
 _OPTION_SETS = {
     "pairs": with_options(
         "model revision tasks task_dir data rows output figure device random_init trust_remote_code",
@@ -26,24 +33,37 @@ _OPTION_SETS = {
     ),
     "frozen": with_options(
         "model revision task task_dir rows output figure device random_init trust_remote_code vectors",
-        **_ONE_TASK,
+        **_ONE_TASK | OWN_DATA | MIX,
     ),
     "tuned": with_options(
-        "model revision task task_dir rate protocol learning_rate rows output figure device workers "
-        "random_init trust_remote_code vectors lora",
-        rate=Option(float, 0, "The share of counterexamples, such as 0.2 for 20%."),
-        learning_rate=Option(float, None, "By default, calibrated on the task."),
-        **_ONE_TASK,
+        _TUNED,
+        rate=_RATE._replace(help=f"{_RATE.help} With --data, the default is the table's own."),
+        learning_rate=_LEARNING_RATE._replace(help=f"{_LEARNING_RATE.help} With --data, as in evaluate."),
+        **_ONE_TASK | OWN_DATA | MIX,
     ),
+    "edited": with_options(_TUNED, rate=_RATE, learning_rate=_LEARNING_RATE, **_ONE_TASK),
 }
 
 
+class _WithoutData(SingleOptions):
+    """A command that says why it takes no table, where Typer would only call the option unknown."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if any(word.partition("=")[0] == "--data" for word in args):
+            raise PibBenchError(explain.NEEDS_GRAMMAR)
+        return super().parse_args(ctx, args)
+
+
 def _add_command(name: str, method: explain.Method) -> None:
-    @app.command(name, cls=SingleOptions, help=method.question)
+    @app.command(
+        name, cls=_WithoutData if method.options == "edited" else SingleOptions, help=method.question
+    )
     @_OPTION_SETS[method.options]
-    def command(**options: Any) -> None:
-        # An option that is not given keeps the function's default.
-        getattr(explain, name)(**{keyword: value for keyword, value in options.items() if value is not None})
+    def command(context: typer.Context, **options: Any) -> None:
+        # An option that is not given keeps the function's default, which for `rate` depends on the data.
+        sources = {keyword: context.get_parameter_source(keyword) for keyword in options}
+        given = [keyword for keyword, source in sources.items() if source and source.name != "DEFAULT"]
+        getattr(explain, name)(**{keyword: options[keyword] for keyword in given})
 
 
 for _name, _method in explain.METHODS.items():

@@ -22,7 +22,9 @@ def write_predictions(entry: Entry, own: OwnRows, output: Path) -> Path | None:
         return None
     path = output.with_name(f"{output.name.removesuffix('.json')}.predictions.csv")
     if path.exists() and not _holds_predictions(path):
-        _log.warning("%s", f"{path} holds something else, so no predictions are saved. Move it, and run again.")
+        _log.warning(
+            "%s", f"{path} holds something else, so no predictions are saved. Move it, and run again."
+        )
         return None
     (task,) = entry.tasks.values()
     as_it_is = (task.finding.rate, entry.protocol.seeds[0]) if task.finding else None

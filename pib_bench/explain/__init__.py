@@ -29,9 +29,13 @@ METHODS = {
     "layers": Method("layer_probes", "Layers", "frozen", "How easily can s and t be read from each layer?"),
     "saliency": Method("attribution", "Saliency", "tuned", "Which words does a prediction depend on?"),
     "reduce": Method("reduction", "Reduction", "tuned", "On which few words does a prediction survive?"),
-    "perturb": Method("perturbation", "Perturbation", "tuned", "Does a prediction move when it should?"),
+    "perturb": Method("perturbation", "Perturbation", "edited", "Does a prediction move when it should?"),
     "heads": Method("ablation", "Heads", "tuned", "Which attention heads does the fine-tuned model need?"),
 }
+NEEDS_GRAMMAR = (
+    "Perturbation edits sentences by a task's grammar, and your own data has none. "
+    "`check` adds and removes a shortcut's word in it, and layers, saliency, reduce and heads explain it."
+)
 _HOMES = {name: method.module for function, method in METHODS.items() for name in (function, method.result)}
 __all__ = sorted(_HOMES)
 

@@ -1,7 +1,7 @@
 """What each attention head does for a prediction, found by switching it off."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -17,9 +17,10 @@ from pib_bench.data.task import Task
 from pib_bench.data.tasks import Patterns
 from pib_bench.errors import PibBenchError
 from pib_bench.explain.attention import Attention
-from pib_bench.explain.carriers import Sentence, Shares, carrier_notes, shares_on
+from pib_bench.explain.carriers import Sentence, Shares, shares_on
 from pib_bench.explain.classifier import TunedClassifier
-from pib_bench.explain.fine_tuning import FineTuning, TunedExplanation
+from pib_bench.explain.fine_tuning import USUAL_RATE, FineTuning, TunedExplanation
+from pib_bench.explain.words import joined
 from pib_bench.models.backbone import TRIAL_TEXT, Backbone
 from pib_bench.models.given import Model, Tokenizer
 from pib_bench.schema.partitions import Partition
@@ -50,18 +51,21 @@ class Heads(TunedExplanation):
     heads: list[Head]
 
     def report(self) -> Iterator[RenderableType]:
-        rows = table("layer", "head", *self.errors, "margin shift", "attends to s", "to t", text_columns=0)
+        attends = ("attends to s", "to t")[: len(self.features)]
+        rows = table("layer", "head", *self.errors, "margin shift", *attends, text_columns=0)
         shown = sorted(self.heads, key=lambda head: -head.mean_margin_shift)[:_HEADS_SHOWN]
         for head in shown:
             changes = (f"{100 * change:+.0f}" for change in head.error_change.values())
-            paid = (figure(share, ".0%") for share in (head.attention.s, head.attention.t))
+            paid = (figure(getattr(head.attention, feature), ".0%") for feature in self.features)
             rows.add_row(str(head.layer), str(head.head), *changes, f"{head.mean_margin_shift:.2f}", *paid)
-        s, t = (figure(share, ".0%") for share in (self.even_attention.s, self.even_attention.t))
+        even = " and ".join(
+            f"{share:.0%} to {feature} words" for feature, share in self.even_attention if share is not None
+        )
         yield rows
         yield (
             f"\nThe change in error, in points, without each of the {len(shown)} heads "
-            f"of {len(self.heads)} that move the scores most. "
-            f"A head that attended evenly would pay {s} to s words and {t} to t words."
+            f"of {len(self.heads)} that move the scores most."
+            + (even and f" A head that attended evenly would pay {even}.")
         )
 
     def draw(self) -> Figure:
@@ -106,7 +110,7 @@ def heads(
     tokenizer: Tokenizer = None,
     revision: str | None = None,
     task_dir: StrPath | None = None,
-    rate: float = 0,
+    rate: float = USUAL_RATE,
     protocol: StrPath | Protocol = "quick",
     learning_rate: float | None = None,
     output: StrPath | None = None,
@@ -119,6 +123,23 @@ def heads(
     vectors: StrPath | None = None,
     lora: bool = False,
     quiet: bool = False,
+    data: Any = None,
+    text_column: str | None = None,
+    pair_column: str | None = None,
+    label_column: str | None = None,
+    positive: str | float | None = None,
+    spurious_column: str | None = None,
+    spurious_regex: str | None = None,
+    spurious_in: str | None = None,
+    spurious_overlap: bool = False,
+    spurious_function: Callable[..., object] | None = None,
+    encoding: str | None = None,
+    data_config: str | None = None,
+    data_split: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    test_data: Any = None,
+    mix: str | None = None,
 ) -> Heads:
     """Fine-tune a model, and switch off each of its attention heads in turn.
 
@@ -129,9 +150,10 @@ def heads(
         tokenizer: The tokenizer of a model in memory.
         revision: A branch, tag or commit of the model.
         task_dir: A folder of your own grammars and task declarations.
-        rate: The share of counterexamples in the training set, such as 0.2 for 20%.
+        rate: The share of counterexamples in the training set, such as 0.2 for 20%. Unless it is
+            given, a task has none and a table its own.
         protocol: A built-in protocol's name, a TOML file, or a `Protocol`.
-        learning_rate: By default, it is calibrated on the task.
+        learning_rate: By default, it is calibrated on the task. A table gets that of `evaluate`.
         output: The JSON file to write. By default, one in `results/explain/`.
         figure: Also draw a figure, to this `.svg`, `.pdf` or `.png` file.
         save: False writes no JSON file. The cache is used all the same.
@@ -142,20 +164,37 @@ def heads(
         vectors: Frozen word vectors for `lstm`, such as GloVe's: a file or a Hub repository.
         lora: Train adapters in place of every weight.
         quiet: Print no tables and no progress bar. Messages go to the logger `pib_bench` either way.
+        data: Your own table, in place of a task: a file, a folder, a Hub id, a `Dataset` or a DataFrame.
+        text_column: The column of texts. By default, `text`.
+        pair_column: The column with the second text of a pair, such as a hypothesis.
+        label_column: The column of labels. By default, `label`.
+        positive: The label that the shortcut goes with. By default 1, true or yes.
+        spurious_column: A column that says where the shortcut holds.
+        spurious_regex: The shortcut holds where this is found in the text.
+        spurious_in: Search this column alone for `spurious_regex`: one text of a pair, or any other.
+        spurious_overlap: The shortcut holds where a pair's second text has no word that the first lacks.
+        spurious_function: The shortcut holds where this is true of the text, or of a pair's two texts.
+        encoding: The file's encoding, such as `cp1252`. By default, UTF-8.
+        data_config: The config of a folder or Hub dataset.
+        data_split: The dataset's split, by default `train`, or a workbook's sheet.
+        group_column: Rows with the same value in this column stay in one fold.
+        split_column: A column that says train, validation or test for each row.
+        test_data: Your own test rows, in a second table like `data`.
+        mix: `data` keeps the table's own proportions, and is the default. `paper` drops `t_only` rows.
 
     Returns:
         Each head's effect on the errors and scores, and its attention to the words of s and t.
 
     Raises:
-        PibBenchError: The model, the task or an option is bad, or the model has no attention.
+        PibBenchError: The model, the task, the data or an option is bad, or the model has no attention.
     """
     tuning = FineTuning(locals(), _require_attention)
     tuned, sentences = tuning.classifier, tuning.sentences()
-    texts = [" ".join(sentence.words) for sentence in sentences]
+    texts = [sentence.text for sentence in sentences]
     margins = tuned.margins(texts)
     errors = _errors(sentences, margins)
-    paid = [attention_by_word(tuned, sentence.words) for sentence in sentences]
-    even = shares_on(sentences, [_even_attention(tuned, sentence.words) for sentence in sentences])
+    paid = [attention_by_word(tuned, sentence.words, sentence.spaces) for sentence in sentences]
+    even = shares_on(sentences, [_even_attention(tuned, sentence) for sentence in sentences])
     found = []
     for layer, by_head in enumerate(paid[0]):
         for head in range(len(by_head)):
@@ -176,29 +215,31 @@ def heads(
         raise PibBenchError(f"Switching off heads changes no score of {model}, so there is nothing to show.")
     return tuning.output.deliver(
         Heads(
-            **tuning.common_fields(carrier_notes(sentences)), errors=errors, even_attention=even, heads=found
+            **tuning.common_fields(tuning.notes(sentences)), errors=errors, even_attention=even, heads=found
         )
     )
 
 
-def attention_by_word(tuned: TunedClassifier, words: Sequence[str]) -> list[Tensor]:
+def attention_by_word(
+    tuned: TunedClassifier, words: Sequence[str], spaces: Sequence[str] = ()
+) -> list[Tensor]:
     """Return for each layer, as (heads, words), the attention that a word gets, averaged over all tokens."""
-    spans = tuned.word_spans(words)
+    spans = tuned.word_spans(words, spaces)
     with Attention(tuned.classifier.encoder) as attention:
-        tuned.margins([" ".join(words)])
+        tuned.margins([joined(words, spaces)])
     return [
         torch.stack([layer[0, :, :, span].sum(dim=2).mean(dim=1) for span in spans], dim=1)
         for layer in attention.weights
     ]
 
 
-def _even_attention(tuned: TunedClassifier, words: Sequence[str]) -> list[float]:
+def _even_attention(tuned: TunedClassifier, sentence: Sentence) -> list[float]:
     """Return what each word would get from a head that attends evenly. A decoder's early words get more."""
-    (tokens,) = map(len, tuned.tokenize([" ".join(words)]))
+    (tokens,) = map(len, tuned.tokenize([sentence.text]))
     visible = torch.ones(tokens, tokens)
     visible = visible.tril() if tuned.backbone.info.kind == "decoder" else visible
     paid = (visible / visible.sum(dim=1, keepdim=True)).mean(dim=0)
-    return [float(paid[span].sum()) for span in tuned.word_spans(words)]
+    return [float(paid[span].sum()) for span in tuned.word_spans(sentence.words, sentence.spaces)]
 
 
 def _errors(sentences: Sequence[Sentence], margins: Tensor) -> dict[Partition, float]:

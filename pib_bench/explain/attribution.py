@@ -1,7 +1,7 @@
 """Saliency: how much each word matters to a prediction, by its gradients."""
 
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal
 
 import torch
 from matplotlib.figure import Figure
@@ -10,12 +10,13 @@ from rich.text import Text
 from torch import Tensor
 
 from pib_bench._util.files import StrPath
-from pib_bench._util.terminal import figure, table
+from pib_bench._util.terminal import count, figure, table
 from pib_bench.data.tasks import Patterns
 from pib_bench.explain.bars import WIDTH, feature_bars
-from pib_bench.explain.carriers import Sentence, Shares, as_shares, carrier_notes, first_of_each, shares_on
+from pib_bench.explain.carriers import Sentence, Shares, as_shares, first_of_each, shares_on
 from pib_bench.explain.classifier import TunedClassifier
-from pib_bench.explain.fine_tuning import FineTuning, TunedExplanation
+from pib_bench.explain.fine_tuning import USUAL_RATE, FineTuning, TunedExplanation
+from pib_bench.explain.words import around, excerpt
 from pib_bench.models.given import Model, Tokenizer
 from pib_bench.reporting.plotting import GREY
 from pib_bench.schema.protocol import Protocol
@@ -32,6 +33,8 @@ SALIENCY_NAMES = {
 }
 # Of a monospaced letter at the default size, in inches.
 _LETTER_WIDTH = 0.0836
+# Of a user's text, around its strongest word.
+_PRINTED_WORDS, _DRAWN_WORDS = 30, 16
 
 
 class SalientSentence(Sentence):
@@ -40,6 +43,13 @@ class SalientSentence(Sentence):
     gradient_norm: list[float]
     integrated_gradients: list[float]
     completeness_gap: float
+
+    def shaded(self, most: int) -> list[tuple[str, float]]:
+        """List the words to show, each with its strength from 0 to 1."""
+        shares, size = as_shares(self.integrated_gradients), len(self.words)
+        shown = around(shares.index(top := max(shares)), size, most if self.place else size)
+        found = excerpt(self.words, self.spaces, shown)
+        return [(word, 0 if place is None else shares[place] / top) for place, word in found]
 
 
 class Saliency(TunedExplanation):
@@ -51,22 +61,31 @@ class Saliency(TunedExplanation):
     sentences: list[SalientSentence]
 
     def report(self) -> Iterator[RenderableType]:
-        rows = table("share by", "on s words", "on t words")
+        rows = table("share by", *(f"on {feature} words" for feature in self.features))
         for name, shares in self.shares.items():
-            rows.add_row(SALIENCY_NAMES[name], figure(shares.s, ".0%"), figure(shares.t, ".0%"))
+            found = (figure(getattr(shares, feature), ".0%") for feature in self.features)
+            rows.add_row(SALIENCY_NAMES[name], *found)
         examples = table(
             "partition", "says", "integrated gradients, with the [strongest] word", text_columns=3
         )
         for row in first_of_each(self.sentences):
-            examples.add_row(
-                row.partition, str(row.prediction), _highlighted(row.words, row.integrated_gradients)
-            )
+            examples.add_row(row.partition, self.label(row.prediction), _highlighted(row))
         yield from (rows, "", examples)
+        if self.table and (carrying := sum(bool(row.s_positions) for row in self.sentences)):
+            yield (
+                f"\nIn {count(carrying, 'test row')} with the shortcut, its words are "
+                f"{self.shares['uniform'].s:.0%} of the text and get "
+                f"{self.shares['integrated_gradients'].s:.0%} of the integrated gradients. "
+                "The further the second share is above the first, the more the model seems to lean on them. "
+                "That is a hint, from one seed."
+            )
 
     def draw(self) -> Figure:
         rows = first_of_each(self.sentences)
-        openings = [f"{row.partition:<7} {row.prediction}  " for row in rows]
-        letters = max(len(opening + " ".join(row.words)) for opening, row in zip(openings, rows, strict=True))
+        said = max(len(self.label(row.prediction)) for row in rows)
+        openings = [f"{row.partition:<7} {self.label(row.prediction):<{said}}  " for row in rows]
+        lines = [row.shaded(_DRAWN_WORDS) for row in rows]
+        letters = len(openings[0]) + max(len(" ".join(word for word, _ in words)) for words in lines)
         width = max(WIDTH, 0.3 + _LETTER_WIDTH * letters)
         figure = Figure((width, 2.9 + 0.28 * len(rows)))
         grid = figure.add_gridspec(2, height_ratios=[0.3 + 0.28 * len(rows), 2.3])
@@ -74,15 +93,17 @@ class Saliency(TunedExplanation):
         text.set(xlim=(0, (width - 0.1) / _LETTER_WIDTH), ylim=(len(rows) - 0.5, -0.5))
         text.set_title("Partition, prediction, and integrated gradients by word")
         text.set_axis_off()
-        for line, (opening, row) in enumerate(zip(openings, rows, strict=True)):
-            text.text(0, line, opening, family="monospace", color=GREY)
-            place, weights = len(opening), as_shares(row.integrated_gradients)
-            for word, weight in zip(row.words, weights, strict=True):
-                box = {"facecolor": "#E69F00", "alpha": weight / max(weights), "linewidth": 0, "pad": 1.5}
-                text.text(place, line, word, family="monospace", bbox=box).set_in_layout(False)
+        for line, (opening, words) in enumerate(zip(openings, lines, strict=True)):
+            text.text(0, line, opening, family="monospace", color=GREY, parse_math=False)
+            place = len(opening)
+            for word, strength in words:
+                box = {"facecolor": "#E69F00", "alpha": strength, "linewidth": 0, "pad": 1.5}
+                text.text(place, line, word, family="monospace", bbox=box, parse_math=False).set_in_layout(
+                    False
+                )
                 place += len(word) + 1
         found = [(share.s, share.t) for share in self.shares.values()]
-        feature_bars(shares, [SALIENCY_NAMES[name] for name in self.shares], found)
+        feature_bars(shares, [SALIENCY_NAMES[name] for name in self.shares], found, self.features)
         shares.set_xlabel("Share of a sentence's saliency")
         return figure
 
@@ -95,7 +116,7 @@ def saliency(
     tokenizer: Tokenizer = None,
     revision: str | None = None,
     task_dir: StrPath | None = None,
-    rate: float = 0,
+    rate: float = USUAL_RATE,
     protocol: StrPath | Protocol = "quick",
     learning_rate: float | None = None,
     output: StrPath | None = None,
@@ -108,6 +129,23 @@ def saliency(
     vectors: StrPath | None = None,
     lora: bool = False,
     quiet: bool = False,
+    data: Any = None,
+    text_column: str | None = None,
+    pair_column: str | None = None,
+    label_column: str | None = None,
+    positive: str | float | None = None,
+    spurious_column: str | None = None,
+    spurious_regex: str | None = None,
+    spurious_in: str | None = None,
+    spurious_overlap: bool = False,
+    spurious_function: Callable[..., object] | None = None,
+    encoding: str | None = None,
+    data_config: str | None = None,
+    data_split: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    test_data: Any = None,
+    mix: str | None = None,
 ) -> Saliency:
     """Fine-tune a model, and score how much each word matters to its predictions.
 
@@ -118,9 +156,10 @@ def saliency(
         tokenizer: The tokenizer of a model in memory.
         revision: A branch, tag or commit of the model.
         task_dir: A folder of your own grammars and task declarations.
-        rate: The share of counterexamples in the training set, such as 0.2 for 20%.
+        rate: The share of counterexamples in the training set, such as 0.2 for 20%. Unless it is
+            given, a task has none and a table its own.
         protocol: A built-in protocol's name, a TOML file, or a `Protocol`.
-        learning_rate: By default, it is calibrated on the task.
+        learning_rate: By default, it is calibrated on the task. A table gets that of `evaluate`.
         output: The JSON file to write. By default, one in `results/explain/`.
         figure: Also draw a figure, to this `.svg`, `.pdf` or `.png` file.
         save: False writes no JSON file. The cache is used all the same.
@@ -131,12 +170,29 @@ def saliency(
         vectors: Frozen word vectors for `lstm`, such as GloVe's: a file or a Hub repository.
         lora: Train adapters in place of every weight.
         quiet: Print no tables and no progress bar. Messages go to the logger `pib_bench` either way.
+        data: Your own table, in place of a task: a file, a folder, a Hub id, a `Dataset` or a DataFrame.
+        text_column: The column of texts. By default, `text`.
+        pair_column: The column with the second text of a pair, such as a hypothesis.
+        label_column: The column of labels. By default, `label`.
+        positive: The label that the shortcut goes with. By default 1, true or yes.
+        spurious_column: A column that says where the shortcut holds.
+        spurious_regex: The shortcut holds where this is found in the text.
+        spurious_in: Search this column alone for `spurious_regex`: one text of a pair, or any other.
+        spurious_overlap: The shortcut holds where a pair's second text has no word that the first lacks.
+        spurious_function: The shortcut holds where this is true of the text, or of a pair's two texts.
+        encoding: The file's encoding, such as `cp1252`. By default, UTF-8.
+        data_config: The config of a folder or Hub dataset.
+        data_split: The dataset's split, by default `train`, or a workbook's sheet.
+        group_column: Rows with the same value in this column stay in one fold.
+        split_column: A column that says train, validation or test for each row.
+        test_data: Your own test rows, in a second table like `data`.
+        mix: `data` keeps the table's own proportions, and is the default. `paper` drops `t_only` rows.
 
     Returns:
         Gradient norms and integrated gradients by word, and their shares on s and t.
 
     Raises:
-        PibBenchError: The model, the task or an option is bad, or the model has no embedding table.
+        PibBenchError: The model, the task, the data or an option is bad, or the model has no embedding table.
     """
     tuning = FineTuning(locals())
     sentences = tuning.sentences()
@@ -147,7 +203,7 @@ def saliency(
         "integrated_gradients": [row.integrated_gradients for row in salient],
         "uniform": [[1.0] * len(row.words) for row in salient],
     }
-    notes = carrier_notes(sentences)
+    notes = tuning.notes(sentences)
     if unsettled := sum(row.completeness_gap > _TOLERATED_GAP for row in salient):
         notes.append(
             f"In {unsettled} of {len(salient)} rows the integrated gradients miss their sum "
@@ -169,10 +225,10 @@ def attribute(tuned: TunedClassifier, sentence: Sentence, baseline_word: Tensor)
     # Imported here, since it takes seconds to load and the other explanations do without it.
     from captum.attr import IntegratedGradients
 
-    ids, embedded = _embeddings(tuned, " ".join(sentence.words))
+    ids, embedded = _embeddings(tuned, sentence.text)
     # XLNet holds the batch second.
     batch_first, embedded = len(embedded) == 1, embedded.reshape(*ids.shape, -1)
-    spans = tuned.word_spans(sentence.words)
+    spans = tuned.word_spans(sentence.words, sentence.spaces)
 
     def margin(inputs: Tensor) -> Tensor:
         batch = ids.expand(len(inputs), -1)
@@ -181,7 +237,8 @@ def attribute(tuned: TunedClassifier, sentence: Sentence, baseline_word: Tensor)
         return logits[:, sentence.prediction] - logits[:, 1 - sentence.prediction]
 
     baseline = embedded.clone()
-    baseline[:, spans[0].start : spans[-1].stop] = baseline_word
+    for span in spans:
+        baseline[:, span] = baseline_word
     with torch.enable_grad():
         own_margin = margin(embedded.requires_grad_())
         (gradient,) = torch.autograd.grad(own_margin, embedded)
@@ -215,11 +272,9 @@ def _embeddings(tuned: TunedClassifier, text: str) -> tuple[Tensor, Tensor]:
     return ids, seen[0]
 
 
-def _highlighted(words: Sequence[str], scores: Sequence[float]) -> Text:
-    shares = as_shares(scores)
+def _highlighted(row: SalientSentence) -> Text:
     parts = []
-    for word, share in zip(words, shares, strict=True):
-        strength = share / max(shares)
+    for word, strength in row.shaded(_PRINTED_WORDS):
         style = f"black on rgb(255,{255 - round(90 * strength)},{255 - round(220 * strength)})"
         parts.append(Text(f"[{word}]" if strength == 1 else word, style))
     return Text(" ").join(parts)

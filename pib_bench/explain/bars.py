@@ -13,8 +13,12 @@ WIDTH = 6.5
 
 
 def feature_bars(
-    axes: Axes, names: Sequence[str], found: Sequence[tuple[float | None, float | None]]
+    axes: Axes, names: Sequence[str], found: Sequence[tuple[float | None, float | None]], features: str
 ) -> None:
+    if features == "s":
+        share_bars(axes, names, [s for s, _ in found], color=VERMILION, label="the shortcut's words")
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1))
+        return
     share_bars(axes, names, [s for s, _ in found], -0.2, height=0.4, color=VERMILION, label="s words")
     share_bars(axes, names, [t for _, t in found], 0.2, height=0.4, color=BLUE, hatch="//", label="t words")
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2)

@@ -1,11 +1,14 @@
 """Score an explanation by the words that carry s and t."""
 
 from collections.abc import Sequence
+from operator import not_
 from statistics import fmean
 from typing import TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from pib_bench.explain.words import joined
+from pib_bench.schema.base import is_absent
 from pib_bench.schema.partitions import PARTITIONS, Partition
 
 
@@ -17,13 +20,24 @@ class Shares(BaseModel):
 
 
 class Sentence(BaseModel):
-    """A test row, with the places of the words that carry s and t, and what the model says of it."""
+    """A test row, with the places of the words that carry s and t, and what the model says of it.
+
+    A row of your table also has its `place` there, the `spaces` before its words, of which U+001F begins a
+    pair's second text, and the number of `words_cut` because the model reads no more.
+    """
 
     partition: Partition
     words: list[str]
     s_positions: list[int]
     t_positions: list[int]
     prediction: int
+    place: str | None = Field(default=None, exclude_if=is_absent)
+    spaces: list[str] = Field(default=[], exclude_if=not_)
+    words_cut: int = Field(default=0, exclude_if=not_)
+
+    @property
+    def text(self) -> str:
+        return joined(self.words, self.spaces)
 
 
 Row = TypeVar("Row", bound=Sentence)

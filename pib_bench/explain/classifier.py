@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor, nn
 
 from pib_bench.errors import PibBenchError
+from pib_bench.explain.words import joined, second_text
 from pib_bench.models.backbone import Backbone, Tokens
 from pib_bench.models.token_states import TokenStates
 from pib_bench.training.attempt import own_random_state
@@ -19,6 +21,16 @@ def stop_packing(backbone: Backbone, encoder: nn.Module) -> None:
     backbone.packs_up_to = 0
     if isinstance(encoder, TokenStates):
         encoder.packing = None
+
+
+def _shared_start(first: Tokens, second: Tokens) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((n for n, (left, right) in pairs if left != right), min(len(first), len(second)))
+
+
+def _spans(start: int, ends: Sequence[int]) -> list[slice]:
+    # A longer beginning can have fewer tokens, where a sign merges with the word before it.
+    return [slice(*edges) for edges in pairwise(accumulate([start, *ends], max))]
 
 
 class TunedClassifier:
@@ -54,17 +66,26 @@ class TunedClassifier:
     def predict(self, texts: Sequence[str]) -> list[int]:
         return (self.margins(texts) > 0).long().tolist()
 
-    def word_spans(self, words: Sequence[str]) -> list[slice]:
+    def word_spans(self, words: Sequence[str], spaces: Sequence[str] = ()) -> list[slice]:
         """Find the tokens of each word, by tokenising ever longer beginnings of the sentence.
 
         The closing punctuation belongs to no word: it draws attention, which would count for the last one.
         """
-        (whole,) = self.tokenize([" ".join(words)])
+        (whole,) = self.tokenize([joined(words, spaces)])
         words = [*words[:-1], words[-1].removesuffix(self._punctuation)]
-        added, *beginnings = self.backbone.tokenize([" ".join(words[:n]) for n in range(len(words) + 1)])
-        leading = next((n for n, token in enumerate(added) if token != beginnings[-1][n]), len(added))
+        second = second_text(spaces) or len(words)
+        added, *beginnings = self.backbone.tokenize(
+            [joined(words, spaces[:second], range(n)) for n in range(second + 1)]
+            + [joined(words, spaces, range(n)) for n in range(second + 1, len(words) + 1)]
+        )
+        leading = _shared_start(added, beginnings[second - 1])
         ends = [leading + min(len(row), len(whole)) - len(added) for row in beginnings]
-        return [slice(start, end) for start, end in zip([leading, *ends], ends, strict=False)]
+        spans = _spans(leading, ends[:second])
+        if second < len(words):
+            # The marks between the two texts belong to no word.
+            (unanswered,) = self.backbone.tokenize([joined(words, spaces, range(second))])
+            spans += _spans(max(spans[-1].stop, _shared_start(unanswered, whole)), ends[second:])
+        return spans
 
     @contextmanager
     def editing_embeddings(self, edit: Callable[[Tensor], Tensor]) -> Iterator[None]:

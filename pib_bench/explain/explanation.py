@@ -1,18 +1,35 @@
 """What every explanation has. Each method's module adds its figures, its table and its drawing."""
 
-from collections.abc import Iterator
-from typing import Literal
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+from typing import Any, Literal
 
 from matplotlib.figure import Figure
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from rich.console import RenderableType
 
-from pib_bench._util.files import StrPath, slug
-from pib_bench.data.selection import Selection
-from pib_bench.data.tasks import Patterns, list_tasks
-from pib_bench.errors import PibBenchError
+from pib_bench._util.files import slug
+from pib_bench.data.own.source import source_of
+from pib_bench.data.selection import Selection, select
+from pib_bench.data.tasks import list_tasks
+from pib_bench.errors import PibBenchError, option
+from pib_bench.explain.words import printable
+from pib_bench.schema.base import is_absent
+from pib_bench.schema.own_table import LabelNames
 
 DEFAULT_TASK = "sva-base-lexical"
+
+
+class ExplainedTable(BaseModel):
+    """A user's table, as it was read. `content_hash` is the one in the entry that `evaluate` writes."""
+
+    labels: LabelNames
+    content_hash: str
+    mix: str
+    spurious_regex: str | None
+    spurious_in: str | None
+    notes: list[str]
 
 
 class Explanation(BaseModel):
@@ -27,13 +44,18 @@ class Explanation(BaseModel):
     source: str
     # What did not apply.
     notes: list[str] = []
+    table: ExplainedTable | None = Field(default=None, exclude_if=is_absent)
 
     def title(self) -> str:
-        return f"{self.model}{' (random)' if self.random_init else ''} on {self.source}"
+        return f"{self.model}{' (random)' if self.random_init else ''} on {printable(self.source)}"
 
     def opening(self) -> list[str]:
         """Return the lines above the table."""
         return [self.title()]
+
+    def label(self, prediction: int) -> str:
+        """Name a prediction, as a table's owner does."""
+        return self.table.labels.quoted(bool(prediction)) if self.table else str(prediction)
 
     def name_parts(self) -> list[str]:
         """Return what the default file's name says of it."""
@@ -48,8 +70,31 @@ class Explanation(BaseModel):
         raise NotImplementedError
 
 
-def one_task(patterns: Patterns, task_dir: StrPath | None) -> Selection:
-    task, *others = list_tasks(patterns or DEFAULT_TASK, task_dir=task_dir)
+def task_or_table(keywords: Mapping[str, Any]) -> Selection:
+    """Choose the one task, or the table, that a method's keywords name."""
+    if keywords.get("data") is not None and keywords["task"]:
+        raise PibBenchError(f"Give either {option('data')} or {option('task')}, not both.")
+    if source_of(keywords):
+        return select(keywords)
+    task, *others = list_tasks(keywords["task"] or DEFAULT_TASK, task_dir=keywords["task_dir"])
     if others:
         raise PibBenchError(f"This explains one task at a time, not {len(others) + 1}. Try {task.name}.")
     return Selection([task])
+
+
+def source_fields(selection: Selection) -> dict[str, Any]:
+    """Return the fields of `Explanation` that say what was explained."""
+    if (own := selection.own) is None:
+        return {"source": selection.tasks[0].name}
+    source = own.source
+    table = ExplainedTable(
+        labels=own.labels,
+        content_hash=own.rows.content_hash,
+        mix=source.mix,
+        # It may be compiled already.
+        spurious_regex=getattr(source.spurious_regex, "pattern", source.spurious_regex),
+        spurious_in=source.spurious_in,
+        notes=own.notes,
+    )
+    name = PurePath(source.data).name if isinstance(source.data, str | os.PathLike) else ""
+    return {"source": name or "your data", "table": table}

@@ -1,29 +1,44 @@
-"""A model that is fine-tuned on one task, as `evaluate` would, for the methods that look at one."""
+"""A model that is fine-tuned on one task or table, as `evaluate` would, for the methods that look at one."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from pib_bench._util.terminal import percent
+from pib_bench._util.terminal import count, percent
 from pib_bench.data.mixes import rate_counts
+from pib_bench.data.own.table_mix import TableMixes
+from pib_bench.data.rows import load_rows
 from pib_bench.data.task import Task
-from pib_bench.errors import PibBenchError
-from pib_bench.explain.carriers import Sentence
+from pib_bench.data.tasks import find_task
+from pib_bench.errors import PibBenchError, option
+from pib_bench.explain.carriers import Sentence, carrier_notes
 from pib_bench.explain.classifier import TunedClassifier
-from pib_bench.explain.explanation import Explanation, one_task
+from pib_bench.explain.explanation import Explanation, source_fields, task_or_table
 from pib_bench.explain.output import ExplanationOutput
+from pib_bench.explain.table_rows import table_notes, table_sentences
 from pib_bench.models.backbone import Backbone
 from pib_bench.reporting.tables import VERDICTS
+from pib_bench.runs.calibration import calibration_runs
+from pib_bench.runs.kind import Conditions
 from pib_bench.runs.kinds import make_job
-from pib_bench.runs.sweep import SWEEP
+from pib_bench.runs.shrink import shrink
+from pib_bench.runs.table_sweep import mixes_of, sweep_of
 from pib_bench.runs.verdicts import verdict_of
+from pib_bench.schema.base import is_absent
 from pib_bench.schema.entry import RunId, Verdict
 from pib_bench.schema.partitions import Partition
 from pib_bench.schema.protocol import Protocol, load_protocol
 from pib_bench.schema.scoring import score, tally
 from pib_bench.session import Session
+
+
+class UsualRate(int):
+    """The `rate` that was not given: 0 for a task, and for a table its own. A 0 that is given stays 0."""
+
+
+USUAL_RATE = UsualRate(0)
 
 
 class Tuning(BaseModel):
@@ -36,6 +51,9 @@ class Tuning(BaseModel):
     errors: dict[Partition, float]
     protocol_version: int = 1
     verdict: Verdict | None = None
+    # Of a user's table: the rows behind each error, and the rate at which it is trained on as it is.
+    test_rows: dict[Partition, int] = Field(default={}, exclude_if=is_absent)
+    own_rate: float | None = Field(default=None, exclude_if=is_absent)
 
 
 class TunedExplanation(Explanation):
@@ -43,11 +61,29 @@ class TunedExplanation(Explanation):
 
     tuning: Tuning
 
+    @property
+    def features(self) -> str:
+        """Those that words can carry. In a user's table, none is known to carry the label."""
+        return "s" if self.table else "st"
+
     def title(self) -> str:
         lora = ", with LoRA" if self.tuning.lora_rank else ""
-        return f"{super().title()}, rate {percent(self.tuning.rate)}{lora}"
+        rate = f"{self.tuning.rate:.1%}" if self.table else percent(self.tuning.rate)
+        as_it_is = " (the data as it is)" * (self.tuning.rate == self.tuning.own_rate)
+        return f"{super().title()}, rate {rate}{as_it_is}{lora}"
 
     def opening(self) -> list[str]:
+        if self.table:
+            tuning, meaning = self.tuning, self.table.labels.meaning
+            return [
+                self.title(),
+                f"Fine-tuned at a learning rate of {tuning.learning_rate:g}. "
+                "`evaluate` says whether it takes the shortcut (s). Its errors:",
+                *(
+                    f"  {part}, {meaning(part)}: {error:.0%} of {count(tuning.test_rows[part], 'test row')}"
+                    for part, error in tuning.errors.items()
+                ),
+            ]
         errors = ", ".join(f"{partition} {error:.0%}" for partition, error in self.tuning.errors.items())
         verdict = f" The model {VERDICTS[self.tuning.verdict]}." if self.tuning.verdict else ""
         learning_rate = self.tuning.learning_rate
@@ -74,18 +110,28 @@ class FineTuning:
         if (given := keywords["learning_rate"]) is not None and not 0 < given < math.inf:
             raise PibBenchError(f"A learning rate is a number above 0, not {given}.")
         self._protocol = load_protocol(keywords["protocol"])
-        self._session = session = Session.open(keywords, one_task(keywords["task"], keywords["task_dir"]))
+        self._selection = selection = task_or_table(keywords)
+        self._session = session = Session.open(keywords, selection)
         (self.rows,) = session.rows
-        self.task = self.rows.task
+        self.task, kind = self.rows.task, session.backbone.info.kind
         require(self.task, session.backbone)
-        run = RunId(task=self.task.name, kind=SWEEP.name, seed=self._protocol.seeds[0], rate=self._rate)
-        self.job = make_job(run, self.rows, self._protocol, session.backbone.info.kind)
-        self._learning_rate = given or session.calibrate(self._calibrating_alone())
+        if selection.own:
+            self._protocol, _ = shrink(self._protocol, kind, selection.own)
+        conditions = Conditions(self._protocol, kind, self.task)
+        self._mixes = mixes_of(conditions) if self.task.table else None
+        if self._mixes:
+            self._rate = _table_rate(keywords["rate"], self._mixes, self._protocol.rates)
+        seed = self._protocol.seeds[0]
+        run = RunId(task=self.task.name, kind=sweep_of(conditions).name, seed=seed, rate=self._rate)
+        self.job = make_job(run, self.rows, self._protocol, kind)
+        self._learning_rate = given or self._calibrate()
         setup, weights, self._fitted = session.fine_tuned(self.job, self._learning_rate)
         self.classifier = TunedClassifier(setup, weights, self.task.punctuation)
 
     def sentences(self) -> list[Sentence]:
         """Take the first test rows of each partition, with what the model says of them."""
+        if own := self._selection.own:
+            return table_sentences(own, self._size, self.classifier)
         tables = [
             self.rows.select("test", partition).slice(0, self._size) for partition in self.rows.partitions
         ]
@@ -103,6 +149,11 @@ class FineTuning:
             )
         ]
 
+    def notes(self, sentences: Sequence[Sentence]) -> list[str]:
+        """Say what does not apply to these sentences."""
+        own = self._selection.own
+        return table_notes(own, sentences, self._size) if own else carrier_notes(sentences)
+
     def common_fields(self, notes: list[str]) -> dict[str, Any]:
         """Return the fields of `TunedExplanation`."""
         info, tests = self._session.backbone.info, self.job.tests.items()
@@ -116,9 +167,18 @@ class FineTuning:
             errors=errors,
             protocol_version=self._protocol.version,
             verdict=verdict_of(errors, self._fitted),
+            test_rows={part: len(texts) for part, texts in tests if self.task.own_data},
+            own_rate=self._mixes.own_rate if self._mixes else None,
         )
         named = {"model": info.name, "revision": info.revision, "random_init": self._session.spec.random_init}
-        return named | {"source": self.task.name, "tuning": tuning, "notes": notes}
+        return named | source_fields(self._selection) | {"tuning": tuning, "notes": notes}
+
+    def _calibrate(self) -> float:
+        """Return the learning rate. A table gets the one of `evaluate`, which no row of it has a say in."""
+        if not self.task.own_data:
+            return self._session.calibrate(self._calibrating_alone())
+        names = {run.task for run, _ in calibration_runs(self._protocol, self._session.backbone.info.kind)}
+        return self._session.calibrate(self._protocol, load_rows(list(map(find_task, sorted(names)))))
 
     def _calibrating_alone(self) -> Protocol:
         """Return the protocol, calibrating on this task alone, which takes a third of the time of three."""
@@ -127,3 +187,18 @@ class FineTuning:
         size = min(calibration.rows, 2 * self.rows.select("validation", "both").num_rows)
         alone = calibration.model_copy(update={"tasks": [self.task.name], "rows": size})
         return self._protocol.model_copy(update={"calibration": alone})
+
+
+def _table_rate(asked: float, mixes: TableMixes, measured: Sequence[float]) -> float:
+    """Return the rate in whole rows. One that `evaluate` prints, rounded, stands for its own."""
+    if isinstance(asked, UsualRate):
+        return mixes.own_rate
+    nearest = min(measured, key=lambda rate: abs(rate - asked))
+    if f"{nearest:.1%}" == f"{asked:.1%}":
+        return nearest
+    if asked > mixes.balanced_rate:
+        raise PibBenchError(
+            f"This table allows a {option('rate')} of at most {mixes.balanced_rate:.3f}, not {asked:g}. "
+            f"`evaluate` measures it at {', '.join(f'{rate:.3f}' for rate in measured)}."
+        )
+    return round(asked * mixes.size) / mixes.size

@@ -1,7 +1,9 @@
 """Where in a model s and t can be read: frozen codelengths at every layer, beside two controls."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any, Literal
 
@@ -15,14 +17,15 @@ from torch import Tensor
 
 from pib_bench._util.files import StrPath
 from pib_bench._util.stable import seeded, shuffled
-from pib_bench._util.terminal import table
+from pib_bench._util.terminal import count, table
 from pib_bench.data.mixes import probed_texts
+from pib_bench.data.own.own_rows import OwnRows
 from pib_bench.data.selection import Selection
 from pib_bench.data.tasks import Patterns
 from pib_bench.errors import PibBenchError
 from pib_bench.explain.bars import WIDTH
 from pib_bench.explain.classifier import stop_packing
-from pib_bench.explain.explanation import Explanation, one_task
+from pib_bench.explain.explanation import Explanation, source_fields, task_or_table
 from pib_bench.explain.output import ExplanationOutput
 from pib_bench.models.backbone import Backbone, Tokens, send
 from pib_bench.models.classifier import mean_state
@@ -37,6 +40,7 @@ from pib_bench.training.frozen import PARTITION_ROWS, Features, frozen_code, whi
 
 _SEEDS = (1, 2, 3)
 _LEAST_ROWS = 8
+_HAS_LETTER = re.compile(r"\w")
 
 
 class LayerCodes(BaseModel):
@@ -68,6 +72,13 @@ class Layers(Explanation):
             rows.add_row(str(codes[0].layer), *(f"{value:.0f}" for value in bits))
         yield rows
         yield f"\nIn bits, where guessing costs {self.uniform_bits}. Layer 0 is the embeddings."
+        if self.table:
+            s, t = self.layers[-1].mdl_s_bits, self.layers[-1].mdl_t_bits
+            yield (
+                f"At the last layer, telling whether the shortcut (s) holds costs {s:.0f} bits, and telling "
+                f"{self.label(1)} from {self.label(0)} (t) costs {t:.0f}. A model tends to take the cheaper "
+                "feature. `evaluate` measures whether this one does."
+            )
 
     def draw(self) -> Figure:
         figure = Figure((WIDTH, 3.4))
@@ -107,6 +118,23 @@ def layers(
     trust_remote_code: bool = False,
     vectors: StrPath | None = None,
     quiet: bool = False,
+    data: Any = None,
+    text_column: str | None = None,
+    pair_column: str | None = None,
+    label_column: str | None = None,
+    positive: str | float | None = None,
+    spurious_column: str | None = None,
+    spurious_regex: str | None = None,
+    spurious_in: str | None = None,
+    spurious_overlap: bool = False,
+    spurious_function: Callable[..., object] | None = None,
+    encoding: str | None = None,
+    data_config: str | None = None,
+    data_split: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    test_data: Any = None,
+    mix: str | None = None,
 ) -> Layers:
     """Measure how easily s and t can be read from each layer, before any fine-tuning.
 
@@ -125,32 +153,52 @@ def layers(
         trust_remote_code: Run code that comes with the model.
         vectors: Frozen word vectors for `lstm`, such as GloVe's: a file or a Hub repository.
         quiet: Print no tables and no progress bar. Messages go to the logger `pib_bench` either way.
+        data: Your own table, in place of a task: a file, a folder, a Hub id, a `Dataset` or a DataFrame.
+        text_column: The column of texts. By default, `text`.
+        pair_column: The column with the second text of a pair, such as a hypothesis.
+        label_column: The column of labels. By default, `label`.
+        positive: The label that the shortcut goes with. By default 1, true or yes.
+        spurious_column: A column that says where the shortcut holds.
+        spurious_regex: The shortcut holds where this is found in the text.
+        spurious_in: Search this column alone for `spurious_regex`: one text of a pair, or any other.
+        spurious_overlap: The shortcut holds where a pair's second text has no word that the first lacks.
+        spurious_function: The shortcut holds where this is true of the text, or of a pair's two texts.
+        encoding: The file's encoding, such as `cp1252`. By default, UTF-8.
+        data_config: The config of a folder or Hub dataset.
+        data_split: The dataset's split, by default `train`, or a workbook's sheet.
+        group_column: Rows with the same value in this column stay in one fold.
+        split_column: A column that says train, validation or test for each row.
+        test_data: Your own test rows, in a second table like `data`.
+        mix: `data` keeps the table's own proportions, and is the default. `paper` drops `t_only` rows.
 
     Returns:
         The codelengths at each layer, beside a control task and a random model.
 
     Raises:
-        PibBenchError: The model, the task or an option is bad.
+        PibBenchError: The model, the task, the data or an option is bad.
     """
     keywords = dict(locals())
-    destination, selection = ExplanationOutput(keywords), one_task(task, task_dir)
+    destination, selection = ExplanationOutput(keywords), task_or_table(keywords)
     if rows < _LEAST_ROWS:
         raise PibBenchError(f"A codelength takes at least {_LEAST_ROWS} rows a partition, not {rows}.")
+    notes = _scarcity(selection.own, rows) if selection.own else []
     session = Session.open(keywords, selection, frozen=True)
     texts = probed_texts(session.rows[0], rows)
     info, own = session.backbone.info, _codes(session.backbone, texts)
+    spec, executor = replace(session.spec, random_init=True), session.executor
     del session
     untrained = []
     if not info.random_init:
-        control = Session.open(keywords | {"random_init": True}, Selection([]), frozen=True)
-        untrained = _codes(control.backbone, texts)
+        untrained = _codes(Session(spec, Selection([]), executor).backbone, texts)
+    else:
+        notes.append("This model is not pretrained, so it is its own random control.")
     return destination.deliver(
         Layers(
             model=info.name,
             revision=info.revision,
             random_init=random_init,
-            source=selection.tasks[0].name,
-            notes=[] if untrained else ["This model is not pretrained, so it is its own random control."],
+            **source_fields(selection),
+            notes=notes,
             uniform_bits=2 * len(texts) // len(CORE_PARTITIONS),
             layers=own,
             random_layers=untrained,
@@ -158,9 +206,20 @@ def layers(
     )
 
 
+def _scarcity(own: OwnRows, wanted: int) -> list[str]:
+    """Say if a table has fewer rows than were asked for, and refuse one with too few."""
+    scarcest = min(CORE_PARTITIONS, key=own.size)
+    size = own.size(scarcest)
+    has = f"the table has {count(size, 'row')} of {own.labels.meaning(scarcest)}"
+    if size < _LEAST_ROWS:
+        raise PibBenchError(f"A codelength takes at least {_LEAST_ROWS} rows a partition, and {has}.")
+    return [f"Each partition gives {size:,} rows in place of {wanted:,}, since {has}."] * (size < wanted)
+
+
 def control_labels(texts: Sequence[str]) -> list[bool]:
     """Label each text by its last word, where each word type has a random label (Hewitt and Liang 2019)."""
-    last_words = [text.split()[-1] for text in texts]
+    # Not a full stop that stands alone, which would give most of a user's texts one label.
+    last_words = [next(filter(_HAS_LETTER.search, reversed(text.split())), text) for text in texts]
     counts, labels, totals = Counter(last_words), {}, [0, 0]
     for word in shuffled(sorted(counts), seeded("control")):
         # The rarer label so far, which keeps the task balanced.
@@ -187,7 +246,7 @@ def pooled_layers(backbone: Backbone, texts: Sequence[str]) -> dict[int, Tensor]
         return torch.cat([mean_state(layer, mask).cpu() for layer in states], dim=1)
 
     found = map_pieces(pool, rows, backbone, MAX_PIECE_TOKENS).split(widths, dim=1)
-    if _starts_with_embeddings(encoder, rows[0]):
+    if _starts_with_embeddings(encoder, max(rows, key=len)):
         return dict(enumerate(found))
     # State-space models leave out the embeddings, and give their last layer both before and after its norm.
     return dict(enumerate([*found[:-2], found[-1]], start=1))

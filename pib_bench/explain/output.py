@@ -3,6 +3,7 @@
 import os
 import uuid
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,14 +12,18 @@ from rich.console import Group
 from pib_bench._util.files import free_output, require_saving, require_writable_folder, write_text
 from pib_bench._util.stable import digest
 from pib_bench._util.terminal import Printer
+from pib_bench.data.own.source import Source
 from pib_bench.errors import require_positive
 from pib_bench.explain.explanation import Explanation
+from pib_bench.explain.words import printable
 from pib_bench.reporting.plotting import figure_file, save_figure, styled
 
 Result = TypeVar("Result", bound=Explanation)
 DEFAULT_FOLDER = Path("results", "explain")
 # They change no figure, or stand in the file's name already.
 _NOT_HASHED = ("figure", "quiet", "workers", "save", "task", "tokenizer")
+# The rows that these give are hashed in their place: a file can change, and a DataFrame prints few rows.
+_DATA_OPTIONS = tuple(field.name for field in fields(Source))
 
 
 class ExplanationOutput:
@@ -38,17 +43,20 @@ class ExplanationOutput:
         if not isinstance(keywords["model"], str | os.PathLike):
             # One in memory has no name that tells it from itself before more training.
             chosen["model"] = uuid.uuid4().hex
-        settings = [
-            (n, str(v)) for n, v in keywords.items() if v is not None and n not in (*_NOT_HASHED, *chosen)
-        ]
+        unhashed = (*_NOT_HASHED, *_DATA_OPTIONS, *chosen)
+        settings = [(n, str(v)) for n, v in keywords.items() if v is not None and n not in unhashed]
         self._identity = digest([sorted(settings), *chosen.values()])[:6]
 
     def deliver(self, result: Result) -> Result:
         """Write, print and draw a result, and return it."""
-        name = ".".join([*result.name_parts(), result.method, self._identity, "json"])
+        identity, reading = self._identity, []
+        if result.table:
+            identity = digest([identity, result.table.model_dump(exclude={"notes"})])[:8]
+            reading = [*map(printable, result.table.notes), ""]
+        name = ".".join([*result.name_parts(), result.method, identity, "json"])
         if path := (self._output or DEFAULT_FOLDER / name) if self._save else None:
             write_text(path, result.model_dump_json(indent=1) + "\n")
-        self._printer.show(Group(*result.opening(), "", *result.report(), *result.notes))
+        self._printer.show(Group(*reading, *result.opening(), "", *result.report(), *result.notes))
         if self._figure:
             with styled():
                 figure = result.draw()

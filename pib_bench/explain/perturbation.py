@@ -1,7 +1,7 @@
 """Behavioural tests in the manner of CheckList (Ribeiro et al. 2020)."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from matplotlib.figure import Figure
 from pydantic import BaseModel
@@ -14,6 +14,7 @@ from pib_bench.data.grammar_task import GrammarTask
 from pib_bench.data.task import Task
 from pib_bench.data.tasks import Patterns
 from pib_bench.errors import PibBenchError
+from pib_bench.explain import NEEDS_GRAMMAR
 from pib_bench.explain.bars import WIDTH, share_bars
 from pib_bench.explain.edits import EXPECTED, Case, Editing
 from pib_bench.explain.fine_tuning import FineTuning, TunedExplanation
@@ -86,6 +87,7 @@ def perturb(
     vectors: StrPath | None = None,
     lora: bool = False,
     quiet: bool = False,
+    data: Any = None,
 ) -> Perturbation:
     """Fine-tune a model, edit new sentences, and see whether its prediction moves when it should.
 
@@ -109,6 +111,7 @@ def perturb(
         vectors: Frozen word vectors for `lstm`, such as GloVe's: a file or a Hub repository.
         lora: Train adapters in place of every weight.
         quiet: Print no tables and no progress bar. Messages go to the logger `pib_bench` either way.
+        data: Refused, since a table has no grammar. `check` adds and removes a shortcut's word in one.
 
     Returns:
         Each test's failure rate, with examples.
@@ -116,6 +119,8 @@ def perturb(
     Raises:
         PibBenchError: The model, the task or an option is bad, or the task has no grammar.
     """
+    if data is not None:
+        raise PibBenchError(NEEDS_GRAMMAR)
     tuning = FineTuning(locals(), _require_grammar)
     assert isinstance(tuning.task, GrammarTask)
     editing, seen = Editing(tuning.task), set(tuning.job.train.texts)

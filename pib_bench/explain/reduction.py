@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
-from typing import Literal
+from typing import Any, Literal
 
 from matplotlib.figure import Figure
 from pydantic import BaseModel
@@ -10,19 +10,31 @@ from rich.console import RenderableType
 from torch import Tensor
 
 from pib_bench._util.files import StrPath
-from pib_bench._util.terminal import table
+from pib_bench._util.terminal import count, table
 from pib_bench.data.tasks import Patterns
 from pib_bench.explain.bars import WIDTH, feature_bars
-from pib_bench.explain.carriers import Sentence, carrier_notes, first_of_each
-from pib_bench.explain.fine_tuning import FineTuning, TunedExplanation
+from pib_bench.explain.carriers import Sentence, first_of_each
+from pib_bench.explain.fine_tuning import USUAL_RATE, FineTuning, TunedExplanation
+from pib_bench.explain.words import excerpt, joined
 from pib_bench.models.given import Model, Tokenizer
 from pib_bench.reporting.columns import Column, Columns, as_terminal
 from pib_bench.schema.partitions import Partition
 from pib_bench.schema.protocol import Protocol
 
+# Word by word, a text of n words takes n * n / 2 passes. So a user's longer text first loses runs of words.
+_LONG_TEXT, _RUNS = 40, 8
+_PRINTED_WORDS = 30
+
 
 class ReducedSentence(Sentence):
     left_positions: list[int]
+
+    def marked(self) -> str:
+        """Write it with the words left in brackets. Of a user's long text, write those alone."""
+        is_long = self.place and len(self.words) > _PRINTED_WORDS
+        shown = self.left_positions[:_PRINTED_WORDS] if is_long else range(len(self.words))
+        found = excerpt(self.words, self.spaces, shown)
+        return " ".join(f"[{word}]" if place in self.left_positions else word for place, word in found)
 
 
 class WordsLeft(BaseModel):
@@ -45,22 +57,25 @@ class Reduction(TunedExplanation):
         columns: Columns = (
             Column("partition", "partition"),
             Column("words left", "mean_words_left", ".1f"),
-            Column("only s words", "only_s", ".0%"),
-            Column("only t words", "only_t", ".0%"),
+            *(Column(f"only {feature} words", f"only_{feature}", ".0%") for feature in self.features),
         )
         examples = table("partition", "says", "the words [left]", text_columns=3)
         for row in first_of_each(self.sentences):
-            words = (
-                f"[{word}]" if place in row.left_positions else word for place, word in enumerate(row.words)
-            )
-            examples.add_row(row.partition, str(row.prediction), " ".join(words))
+            examples.add_row(row.partition, self.label(row.prediction), row.marked())
         yield from (as_terminal(columns, self.remains), "", examples)
+        if self.table and (carrying := [row for row in self.sentences if row.s_positions]):
+            alone = sum(set(row.left_positions) <= set(row.s_positions) for row in carrying)
+            yield (
+                f"\nIn {alone} of {count(len(carrying), 'test row')} with the shortcut, the prediction "
+                "survives on its words alone. A high share suggests that the model leans on them. "
+                "It is a hint, from one seed."
+            )
 
     def draw(self) -> Figure:
         figure = Figure((WIDTH, 3))
         axes = figure.subplots()
         found = [(left.only_s, left.only_t) for left in self.remains]
-        feature_bars(axes, [left.partition for left in self.remains], found)
+        feature_bars(axes, [left.partition for left in self.remains], found, self.features)
         axes.set_xlabel("Rows in which no other word is left")
         return figure
 
@@ -73,7 +88,7 @@ def reduce(
     tokenizer: Tokenizer = None,
     revision: str | None = None,
     task_dir: StrPath | None = None,
-    rate: float = 0,
+    rate: float = USUAL_RATE,
     protocol: StrPath | Protocol = "quick",
     learning_rate: float | None = None,
     output: StrPath | None = None,
@@ -86,6 +101,23 @@ def reduce(
     vectors: StrPath | None = None,
     lora: bool = False,
     quiet: bool = False,
+    data: Any = None,
+    text_column: str | None = None,
+    pair_column: str | None = None,
+    label_column: str | None = None,
+    positive: str | float | None = None,
+    spurious_column: str | None = None,
+    spurious_regex: str | None = None,
+    spurious_in: str | None = None,
+    spurious_overlap: bool = False,
+    spurious_function: Callable[..., object] | None = None,
+    encoding: str | None = None,
+    data_config: str | None = None,
+    data_split: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    test_data: Any = None,
+    mix: str | None = None,
 ) -> Reduction:
     """Fine-tune a model, and remove words from each sentence until its prediction would change.
 
@@ -96,9 +128,10 @@ def reduce(
         tokenizer: The tokenizer of a model in memory.
         revision: A branch, tag or commit of the model.
         task_dir: A folder of your own grammars and task declarations.
-        rate: The share of counterexamples in the training set, such as 0.2 for 20%.
+        rate: The share of counterexamples in the training set, such as 0.2 for 20%. Unless it is
+            given, a task has none and a table its own.
         protocol: A built-in protocol's name, a TOML file, or a `Protocol`.
-        learning_rate: By default, it is calibrated on the task.
+        learning_rate: By default, it is calibrated on the task. A table gets that of `evaluate`.
         output: The JSON file to write. By default, one in `results/explain/`.
         figure: Also draw a figure, to this `.svg`, `.pdf` or `.png` file.
         save: False writes no JSON file. The cache is used all the same.
@@ -109,39 +142,63 @@ def reduce(
         vectors: Frozen word vectors for `lstm`, such as GloVe's: a file or a Hub repository.
         lora: Train adapters in place of every weight.
         quiet: Print no tables and no progress bar. Messages go to the logger `pib_bench` either way.
+        data: Your own table, in place of a task: a file, a folder, a Hub id, a `Dataset` or a DataFrame.
+        text_column: The column of texts. By default, `text`.
+        pair_column: The column with the second text of a pair, such as a hypothesis.
+        label_column: The column of labels. By default, `label`.
+        positive: The label that the shortcut goes with. By default 1, true or yes.
+        spurious_column: A column that says where the shortcut holds.
+        spurious_regex: The shortcut holds where this is found in the text.
+        spurious_in: Search this column alone for `spurious_regex`: one text of a pair, or any other.
+        spurious_overlap: The shortcut holds where a pair's second text has no word that the first lacks.
+        spurious_function: The shortcut holds where this is true of the text, or of a pair's two texts.
+        encoding: The file's encoding, such as `cp1252`. By default, UTF-8.
+        data_config: The config of a folder or Hub dataset.
+        data_split: The dataset's split, by default `train`, or a workbook's sheet.
+        group_column: Rows with the same value in this column stay in one fold.
+        split_column: A column that says train, validation or test for each row.
+        test_data: Your own test rows, in a second table like `data`.
+        mix: `data` keeps the table's own proportions, and is the default. `paper` drops `t_only` rows.
 
     Returns:
         The words left, and how often they are those that carry s or t.
 
     Raises:
-        PibBenchError: The model, the task or an option is bad.
+        PibBenchError: The model, the task, the data or an option is bad.
     """
     tuning = FineTuning(locals())
     sentences = tuning.sentences()
     reduced = [
         ReducedSentence(
             **row.model_dump(),
-            left_positions=words_left(tuning.classifier.margins, row.words, row.prediction),
+            left_positions=words_left(tuning.classifier.margins, row.words, row.prediction, row.spaces),
         )
         for row in sentences
     ]
-    remains = [_words_left_in(partition, reduced) for partition in tuning.rows.partitions]
+    remains = [_words_left_in(part, reduced) for part in dict.fromkeys(row.partition for row in reduced)]
     return tuning.output.deliver(
-        Reduction(**tuning.common_fields(carrier_notes(sentences)), remains=remains, sentences=reduced)
+        Reduction(**tuning.common_fields(tuning.notes(sentences)), remains=remains, sentences=reduced)
     )
 
 
 def words_left(
-    margins: Callable[[Sequence[str]], Tensor], words: Sequence[str], prediction: int
+    margins: Callable[[Sequence[str]], Tensor],
+    words: Sequence[str],
+    prediction: int,
+    spaces: Sequence[str] = (),
 ) -> list[int]:
     """Return the places of the words left, after removing each time the one that the model misses least."""
     left = list(range(len(words)))
+    longest_run = len(words) if spaces else 1
     while len(left) > 1:
-        found = margins([" ".join(words[n] for n in left if n != gone) for gone in left])
+        run = min(longest_run, len(left) // _RUNS) if len(left) > _LONG_TEXT else 1
+        rests = [left[:start] + left[start + run :] for start in range(0, len(left), run)]
+        found = margins([joined(words, spaces, rest) for rest in rests])
         best = int(found.argmax() if prediction else found.argmin())
-        if bool(found[best] > 0) != prediction:
+        if bool(found[best] > 0) == prediction:
+            left, longest_run = rests[best], 2 * run if spaces else 1
+        elif not (longest_run := run // 2):
             break
-        del left[best]
     return left
 
 

@@ -81,7 +81,8 @@ class TableText:
             '"It" is the shortcut. A counterexample goes against it: '
             f"{' or '.join(map(self._labels.meaning, COUNTERPARTS))}. "
             "The labels keep their shares throughout."
-            + " When balanced, the shortcut is of no use." * self._mixes.can_balance
+            + " When balanced, the shortcut is of no use."
+            * self._mixes.can_balance
         )
         if short := dict.fromkeys(part for result in self.task.rates for part in self._repeated(result)):
             have = ", ".join(f"{self._mixes.table.train[part]:,} of {part}" for part in short)

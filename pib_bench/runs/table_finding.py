@@ -96,6 +96,10 @@ def _rows_to_add(kind: Partition, mixes: TableMixes, by_rate: ByRate) -> Counter
 
     def curve(seed: int | None) -> Curve:
         chosen = {rate: [run for run in runs if seed in (None, run.seed)] for rate, runs in by_rate.items()}
-        return [(added_rows(kind, mixes, rate), _total(_gaps(runs), [kind])) for rate, runs in sorted(chosen.items()) if runs]
+        return [
+            (added_rows(kind, mixes, rate), _total(_gaps(runs), [kind]))
+            for rate, runs in sorted(chosen.items())
+            if runs
+        ]
 
     return counterexamples_needed(curve(None), [curve(run.seed) for run in by_rate[mixes.own_rate]])

@@ -40,11 +40,7 @@ class OwnAudit:
         return (
             unlinked
             + self.own.shortages()
-            + [
-                f"{fault}, such as {texts[0][:200]!r}"
-                for fault, texts in listed.items()
-                if texts
-            ]
+            + [f"{fault}, such as {texts[0][:200]!r}" for fault, texts in listed.items() if texts]
         )
 
 
