@@ -47,5 +47,5 @@ def write_predictions(entry: Entry, own: OwnRows, output: Path) -> Path | None:
 
 def _holds_predictions(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
-        return bool(_OWN_HEADING.match(file.read(100)))
+        return bool(_OWN_HEADING.match(file.read(100).replace(b'"', b"")))
     return False

@@ -1,6 +1,7 @@
 """Print an explanation, write its JSON and draw its figure."""
 
 import os
+import textwrap
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
@@ -20,6 +21,7 @@ from pib_bench.reporting.plotting import figure_file, save_figure, styled
 
 Result = TypeVar("Result", bound=Explanation)
 DEFAULT_FOLDER = Path("results", "explain")
+_TITLE_LETTERS_AN_INCH = 11
 # They change no figure, or stand in the file's name already.
 _NOT_HASHED = ("figure", "quiet", "workers", "save", "task", "tokenizer")
 # The rows that these give are hashed in their place: a file can change, and a DataFrame prints few rows.
@@ -60,7 +62,8 @@ class ExplanationOutput:
         if self._figure:
             with styled():
                 figure = result.draw()
-                figure.suptitle(result.title())
+                width = int(_TITLE_LETTERS_AN_INCH * figure.get_figwidth())
+                figure.suptitle(textwrap.fill(result.title(), width, break_on_hyphens=False))
                 save_figure(figure, self._figure)
         self._printer.wrote(path, self._figure)
         return result

@@ -47,7 +47,7 @@ class OwnAudit:
 def audit_own(source: Source, shortcut: str = "") -> OwnAudit:
     with naming(shortcut):
         own = load_own(source)
-    homes = defaultdict(dict[str, str])
+    homes: dict[str, dict[str, str]] = defaultdict(dict)
     for placed in own.placed:
         texts = list(map(likeness, placed.row.texts))
         for key in (placed.group, texts[0], "\n".join(sorted(texts))):
