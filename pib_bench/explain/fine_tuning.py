@@ -9,9 +9,7 @@ from pydantic import BaseModel, Field
 from pib_bench._util.terminal import count, percent
 from pib_bench.data.mixes import rate_counts
 from pib_bench.data.own.table_mix import TableMixes
-from pib_bench.data.rows import load_rows
 from pib_bench.data.task import Task
-from pib_bench.data.tasks import find_task
 from pib_bench.errors import PibBenchError, option
 from pib_bench.explain.carriers import Sentence, carrier_notes
 from pib_bench.explain.classifier import TunedClassifier
@@ -20,7 +18,6 @@ from pib_bench.explain.output import ExplanationOutput
 from pib_bench.explain.table_rows import table_notes, table_sentences
 from pib_bench.models.backbone import Backbone
 from pib_bench.reporting.tables import VERDICTS
-from pib_bench.runs.calibration import calibration_runs
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.shrink import shrink
@@ -124,7 +121,8 @@ class FineTuning:
         seed = self._protocol.seeds[0]
         run = RunId(task=self.task.name, kind=sweep_of(conditions).name, seed=seed, rate=self._rate)
         self.job = make_job(run, self.rows, self._protocol, kind)
-        self._learning_rate = given or self._calibrate()
+        calibrating = self._protocol if selection.own else self._calibrating_alone()
+        self._learning_rate = given or session.calibrate(calibrating)
         setup, weights, self._fitted = session.fine_tuned(self.job, self._learning_rate)
         self.classifier = TunedClassifier(setup, weights, self.task.punctuation)
 
@@ -172,13 +170,6 @@ class FineTuning:
         )
         named = {"model": info.name, "revision": info.revision, "random_init": self._session.spec.random_init}
         return named | source_fields(self._selection) | {"tuning": tuning, "notes": notes}
-
-    def _calibrate(self) -> float:
-        """Return the learning rate. A table gets the one of `evaluate`, which no row of it has a say in."""
-        if not self.task.own_data:
-            return self._session.calibrate(self._calibrating_alone())
-        names = {run.task for run, _ in calibration_runs(self._protocol, self._session.backbone.info.kind)}
-        return self._session.calibrate(self._protocol, load_rows(list(map(find_task, sorted(names)))))
 
     def _calibrating_alone(self) -> Protocol:
         """Return the protocol, calibrating on this task alone, which takes a third of the time of three."""
