@@ -100,6 +100,10 @@ def measure(session: Session, sweeps: list[Sweep]) -> Iterator[Cell]:
                 )
 
 
+def read_corpus() -> list[Cell]:
+    return list(map(Cell.model_validate_json, CORPUS.read_text().splitlines())) if CORPUS.exists() else []
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", type=Path, help="the folder of real tables")
@@ -107,13 +111,8 @@ def main() -> None:
     parser.add_argument("--workers", type=int)
     parser.add_argument("model", nargs="?", help="whose cells to measure. Without one, refit the forecast")
     given = parser.parse_args()
-    cells = (
-        [Cell.model_validate_json(line) for line in CORPUS.read_text().splitlines()]
-        if CORPUS.exists()
-        else []
-    )
     if given.model is None:
-        fit = fit_tables(cells, SETTINGS.train_rows).model_dump_json(indent=1)
+        fit = fit_tables(read_corpus(), SETTINGS.train_rows).model_dump_json(indent=1)
         TABLE_FIT_PATH.write_text(fit + "\n")
         print(fit)
         return
@@ -122,7 +121,8 @@ def main() -> None:
     sweeps = [
         sweep_of_table(*table, session.backbone.info.kind) for table in tables(given.tables, given.sst2)
     ]
-    cells = [cell for cell in cells if cell.model != given.model] + list(measure(session, sweeps))
+    measured = list(measure(session, sweeps))
+    cells = [cell for cell in read_corpus() if cell.model != given.model] + measured
     CORPUS.write_text("".join(cell.model_dump_json(exclude_defaults=True) + "\n" for cell in cells))
 
 

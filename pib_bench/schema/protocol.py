@@ -171,7 +171,7 @@ class Protocol(_Strict):
         own = self.overrides.get(kind, {})
         merged = self.settings.model_dump() | (self.overrides.get("table", {}) if table else {}) | own
         merged |= self.overrides.get("synthetic", {}) if synthetic else {}
-        return Settings(**merged | (own | _PROMPTING if kind == "prompt" else {}))
+        return Settings.model_validate(merged | (own | _PROMPTING if kind == "prompt" else {}))
 
 
 def load_protocol(source: StrPath | Protocol) -> Protocol:
