@@ -34,7 +34,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f" Did you mean '{closest[0]}'?" if closest else ""
 
 
-def summarize(error: Exception) -> str:
+def summarize(error: BaseException) -> str:
     """Put a library's exception into one line. Its later lines often hold the remedy, so they stay."""
     if isinstance(error, ValidationError):
         fault = error.errors()[0]
@@ -59,9 +59,11 @@ def hub_outage(error: BaseException) -> str | None:
         if status >= 500:
             return f"the Hub is out of service ({status}). Try again later."
         # By name, since versions of the Hub's client use different HTTP libraries.
-        if {"ConnectionError", "TransportError"} & {kind.__name__ for kind in type(cause).__mro__}:
-            if constants.HF_HUB_OFFLINE:
-                return "HF_HUB_OFFLINE is set, so the Hub was not asked."
-            return "the Hub cannot be reached. Check your connection."
+        kinds = {kind.__name__ for kind in type(cause).__mro__}
+        lost = kinds & {"ConnectionError", "TransportError"}
+        if constants.HF_HUB_OFFLINE and (lost or "LocalEntryNotFoundError" in kinds):
+            return "HF_HUB_OFFLINE is set, so the Hub was not asked."
+        if lost:
+            return f"the Hub cannot be reached ({summarize(cause)}). Check your connection."
         cause = cause.__cause__ or cause.__context__
     return None

@@ -109,7 +109,7 @@ def load(name):
 
 
 @pytest.mark.parametrize("where", ["/", "/api", "tokenizer_config.json", "model.safetensors"])
-@pytest.mark.parametrize(("status", "message"), [(429, "limits your requests"), (503, "out of service")])
+@pytest.mark.parametrize(("status", "message"), [(429, "limiting your requests"), (503, "out of service")])
 def test_an_outage_is_named_whichever_file_it_hits(hub, bert, where, status, message):
     hub.faults = {where: [status]}
     with pytest.raises(PibBenchError, match=rf"{message} \({status}\)"):
@@ -127,7 +127,7 @@ def test_an_outage_is_named_whichever_file_it_hits(hub, bert, where, status, mes
 )
 def test_each_cause_has_its_own_message(hub, monkeypatch, fetch):
     for message, fault in {
-        "limits your requests": [429],
+        "limiting your requests": [429],
         "out of service": [503],
         r"is gated.*hf auth login": [403, "GatedRepo"],
         "has no revision": [404, "RevisionNotFound"],

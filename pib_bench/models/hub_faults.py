@@ -1,8 +1,8 @@
 """Say why the Hugging Face Hub did not give something."""
 
-from huggingface_hub import errors, is_offline_mode
+from huggingface_hub import errors
 
-from pib_bench.errors import PibBenchError, summarize
+from pib_bench.errors import PibBenchError, hub_outage, summarize
 
 
 def hub_fault(error: Exception, noun: str, name: str, revision: str | None) -> PibBenchError:
@@ -20,20 +20,6 @@ def hub_fault(error: Exception, noun: str, name: str, revision: str | None) -> P
     elif status in (401, 404):
         message = f"{unknown} the Hugging Face Hub does not show it. If it is private, run `hf auth login`."
     else:
-        message = f"Cannot fetch the {noun} '{name}': {_outage(cause, status)}"
+        reason = hub_outage(error) or f"{summarize(cause).rstrip('.')}."
+        message = f"Cannot fetch the {noun} '{name}', which this machine lacks: {reason}"
     return PibBenchError(message)
-
-
-def _outage(cause: BaseException, status: int) -> str:
-    if is_offline_mode():
-        return "HF_HUB_OFFLINE is set, and neither a local path nor the Hub's cache holds all of it."
-    if status == 429:
-        return "the Hugging Face Hub limits your requests (429). Wait, or run `hf auth login` for more."
-    if status >= 500:
-        return f"the Hugging Face Hub is out of service ({status}). Try again later."
-    if status:
-        return f"the Hugging Face Hub refused the request ({status})."
-    assert isinstance(cause, Exception)
-    if isinstance(cause, OSError) and cause.errno and not isinstance(cause, ConnectionError):
-        return f"the Hub's cache cannot take it: {summarize(cause)}."
-    return f"the Hugging Face Hub cannot be reached ({summarize(cause)}). Check your connection."
