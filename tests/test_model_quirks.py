@@ -143,3 +143,15 @@ def test_a_checkpoint_laid_out_as_deberta_v3_loads(tmp_path):
         "the king", add_bos=True, add_eos=True
     )
     assert cutting(pickle_weights(tmp_path)).tokenize(["the king"]) == [expected]
+
+
+def test_rows_that_a_models_own_code_fails_on_are_refused_by_its_name():
+    sizes = {"d_model": 32, "n_head": 2, "d_head": 16, "d_inner": 48, "block_sizes": [1, 1, 1]}
+    config = AutoConfig.for_model(
+        "funnel", vocab_size=len(VOCABULARY), architectures=["FunnelModel"], **sizes
+    )
+    AutoModel.from_config(config).save_pretrained("m")
+    backbone = cutting(save_tokenizer("m"))
+    (row,) = backbone.tokenize(["the king thanks us"])
+    with pytest.raises(PibBenchError, match="FunnelModel cannot read rows of 4 tokens"):
+        backbone.start(row)(*padded([row], backbone.pad_id))

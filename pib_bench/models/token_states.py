@@ -11,6 +11,7 @@ from pib_bench.errors import PibBenchError, summarize
 from pib_bench.models.backbone import Tokens, padded, send
 from pib_bench.models.bfloat16 import in_bfloat16
 from pib_bench.models.kernels import without_cudnn_attention
+from pib_bench.models.memory import is_out_of_memory
 from pib_bench.models.packing import Layout, Packed, cheapest_layout, separating_mask
 from pib_bench.models.tokenizing import segments
 
@@ -32,7 +33,7 @@ class TokenStates(nn.Module):
         super().__init__()
         self.model = model
         self.device = torch.device("cpu")
-        self.mixed_precision = False
+        self.mixed_precision = self.passed_trials = False
         self.packing: Packing | None = None
         accepted = inspect.signature(model.forward).parameters
         self._options = {"use_cache": False} if "use_cache" in accepted else {}
@@ -82,12 +83,14 @@ class TokenStates(nn.Module):
         with precision, without_cudnn_attention(self.device):
             try:
                 states: Tensor = self.model(**inputs, **self._options)[0]
-            except ValueError as error:
-                # The trials are all in evaluation mode. In the other, Reformer takes one length alone.
-                if not self.training:
+            except (RuntimeError, ValueError) as error:
+                if not self.passed_trials or (isinstance(error, RuntimeError) and is_out_of_memory(error)):
                     raise
+                # Funnel fails on the shortest rows, and Reformer trains on one length alone.
+                rows = f"rows of {inputs['input_ids'].shape[1]} tokens"
+                what = f"be trained with dropout on {rows}" if self.training else f"read {rows}"
                 raise PibBenchError(
-                    f"{type(self.model).__name__} cannot be trained with dropout: {summarize(error)}"
+                    f"{type(self.model).__name__} cannot {what}: {summarize(error)}"
                 ) from error
         return states.float()
 

@@ -87,6 +87,7 @@ class TransformerBackbone:
         ]
         # Only now, since the trials above compare states more finely than bfloat16 can.
         self._encoder.mixed_precision = spec.precision == "bfloat16"
+        self._encoder.passed_trials = True
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
         rows = self._tokenizing(texts)
