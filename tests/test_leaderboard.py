@@ -10,6 +10,7 @@ from pib_bench import PibBenchError, leaderboard
 from pib_bench._util.stable import digest
 from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.display import notes_on
+from pib_bench.leaderboard.spot_check import spot_check
 from pib_bench.reporting.entry_text import meaning_of
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.protocol import Settings, released_protocols
@@ -166,6 +167,14 @@ def test_a_rerun_accepts_the_rounding_of_a_worker_and_of_a_lone_process(monkeypa
     with on_threads(3):
         assert leaderboard.validate(saved_entry(entry), rerun=1) == entry
         assert torch.get_num_threads() == 3
+
+
+def test_a_rerun_tells_a_run_that_fit_from_one_that_is_said_to(monkeypatch):
+    entry = lstm_entry()
+    unfit, claimed = (entry.runs[-1].model_copy(update={"fitted": fitted}) for fitted in (False, True))
+    monkeypatch.setattr("pib_bench.leaderboard.spot_check.run_job", lambda *_: unfit)
+    with pytest.raises(PibBenchError, match="gave a run that did not fit its training set"):
+        spot_check(entry.model_copy(update={"runs": [claimed]}), 1, "cpu", False)
 
 
 def test_submit_files_an_entry_and_never_replaces_other_runs_silently(cli):

@@ -45,8 +45,8 @@ def test_seeds_on_the_command_line(typed):
 
 
 def test_the_board_takes_added_seeds_unless_they_could_have_been_picked():
-    def with_seed(seed):
-        entry = lstm_entry()
+    def with_seed(seed, resampled=True):
+        entry = lstm_entry().model_copy(update={"resamples_seeds": resampled})
         runs = [*entry.runs, *(run.model_copy(update={"seed": seed}) for run in entry.runs)]
         return saved_entry(
             make_entry(entry.model_copy(update={"protocol": entry.protocol.with_seeds(seed)}), runs)
@@ -55,6 +55,8 @@ def test_the_board_takes_added_seeds_unless_they_could_have_been_picked():
     assert leaderboard.validate(with_seed(2)).tasks[TASK].mean_f == lstm_entry().tasks[TASK].mean_f
     with pytest.raises(PibBenchError, match="could have been picked"):
         leaderboard.validate(with_seed(7))
+    with pytest.raises(PibBenchError, match="leave out the noise between its seeds"):
+        leaderboard.validate(with_seed(2, resampled=False))
 
 
 def test_every_table_of_a_report_says_that_there_is_one_seed():

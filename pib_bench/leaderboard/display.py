@@ -11,7 +11,7 @@ from pib_bench.data.release.manifest import release_of
 from pib_bench.leaderboard.board import MIN_KEPT_TASKS, Board, PublishedCorrelation, Row, Table
 from pib_bench.reporting.columns import Column, Columns, as_terminal
 from pib_bench.reporting.tables import MEASURES, interval_of, needed_text
-from pib_bench.schema.entry import CounterexamplesNeeded
+from pib_bench.schema.base import CounterexamplesNeeded
 
 MEANING = (
     "The correlation says how predictable a model is: whether it uses the feature that is easier to extract. "

@@ -51,6 +51,8 @@ def _lasting_difference(stated: RunRecord, backbone: Backbone, job: Job) -> str 
 def _difference(stated: RunRecord, repeated: RunRecord) -> str | None:
     if stated.diverged != repeated.diverged:
         return "a run that diverged" if repeated.diverged else "a run that did not diverge"
+    if stated.fitted != repeated.fitted:
+        return f"a run that {'fit' if repeated.fitted else 'did not fit'} its training set"
     bits, stated_bits = sum(repeated.block_bits), sum(stated.block_bits)
     if not math.isclose(bits, stated_bits, rel_tol=_TOLERANCE):
         return f"{bits:.1f} bits, where the entry has {stated_bits:.1f}"

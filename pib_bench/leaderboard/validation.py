@@ -106,6 +106,9 @@ def _protocol_faults(entry: Entry) -> Iterator[str]:
     if base := next((protocol for protocol in ranked if own.extends(protocol)), None):
         if own.seeds != list(range(base.seeds[0], base.seeds[0] + len(own.seeds))):
             yield f"its seeds do not count up from {base.seeds[0]}, so they could have been picked"
+        # Only schema 1 left them out, and it knew neither later versions nor added seeds.
+        if not entry.resamples_seeds and (own.version > 1 or own.seeds != base.seeds):
+            yield "its intervals leave out the noise between its seeds"
         return
     if any((protocol.name, protocol.version) == (own.name, own.version) for protocol in ranked):
         yield f"its protocol has been altered from {own.name}, version {own.version}"
