@@ -33,8 +33,9 @@ def test_a_users_text_is_not_markup(cli, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--model nobody/nothing", "Unknown model 'nobody/nothing'"),
+        ("--model nobody/nothing", "'nobody/nothing', which this machine lacks: HF_HUB_OFFLINE is set"),
         ("--model ./missing/model/folder", "Unknown model"),
+        pytest.param(f"--model {'x' * 300}", "Unknown model", id="too long for a path"),
         ("--model .", "no config.json"),
         ("--model lstm --tasks sva-base-lexicl", "Did you mean 'sva-base-lexical'"),
         ("--model lstm --protocol quik", "Did you mean 'quick'"),
@@ -48,7 +49,7 @@ def test_a_users_text_is_not_markup(cli, tmp_path):
         ("--model lstm --device cuda:99", "no device 'cuda:99'"),
         ("--model lstm --workers 0", "1 or more"),
         ("--model lstm --task-dir missing", "does not exist"),
-        ("--model lstm --vectors missing.txt", "Unknown vectors"),
+        ("--model lstm --vectors missing.txt", "vectors 'missing.txt', which this machine lacks"),
         ("--model gpt2 --vectors file", "go with the model lstm"),
     ],
 )

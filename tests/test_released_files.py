@@ -7,7 +7,7 @@ from pathlib import Path
 import datasets
 import pytest
 
-from helpers import RELEASED, TASK
+from helpers import RELEASED, TASK, reviews, write_csv
 from pib_bench import Evaluation, Prediction, build, evaluate, leaderboard, load_protocol, predict, read_entry
 from pib_bench.explain import results
 from pib_bench.runs.entry_file import default_path
@@ -82,6 +82,14 @@ def test_a_partial_entry_in_the_default_folder_resumes_under_its_own_version(cap
     assert (evaluation.output, len(evaluation.pending)) == (path, 6) and "protocol='quick@2'" in caplog.text
     for other in ({"tasks": "npi-plural"}, {"tasks": TASK, "protocol": "quick@2"}):
         assert Evaluation("lstm", **other, quiet=True)._header.protocol.version == 2
+
+
+def test_a_partial_entry_on_a_table_resumes_under_its_own_version_and_mix():
+    options = {"data": write_csv("a.csv", reviews()), "spurious_regex": "often", "quiet": True}
+    begun = Evaluation("lstm", protocol="quick@1", mix="paper", **options)
+    assert begun._save().partial and Evaluation("lstm", **options).output == begun.output
+    later = Evaluation("lstm", seeds=iter([2]), **options)._header.protocol
+    assert (later.version, later.seeds) == (2, [1, 2])
 
 
 def test_the_intervals_of_an_entry_with_several_seeds_stay_those_that_it_states():

@@ -1,5 +1,7 @@
 """Several models in one call, and a model that is in memory."""
 
+import gc
+import weakref
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from helpers import TASK, figures
 from pib_bench import PibBenchError, evaluate, evaluate_each, explain, predict, read_entry
+from pib_bench.models.loading import load_backbone
 from tiny_models import save_tiny
 
 SMOKE = {"protocol": "smoke", "tasks": TASK, "quiet": True}
@@ -23,6 +26,8 @@ def test_a_trainers_checkpoints_come_in_the_order_of_their_steps_in_one_table(cl
     assert code == 0 and [row[0] for row in table] == names
     entries = {entry.model.name: entry for entry in map(read_entry, Path("out").iterdir())}
     assert [row[5] for row in table] == [f"{entries[name].tasks[TASK].mean_f:.3f}" for name in names]
+    words = " ".join(printed[printed.rindex("Model ") :].split())
+    assert "lstm: 2 runs did not learn" in words and words.count("Its figures mean nothing") == 1
     new_cache()
     assert figures(evaluate(names[1], **SMOKE)) == figures(entries[names[1]])
     with pytest.raises(PibBenchError, match="evaluate_each"):
@@ -31,6 +36,21 @@ def test_a_trainers_checkpoints_come_in_the_order_of_their_steps_in_one_table(cl
     save_tiny("bert", "run")
     assert [entry.model.name for entry in evaluate_each("run", **SMOKE)] == ["run"]
     assert [entry.model.name for entry in evaluate_each("run/checkpoint-*", **SMOKE)] == names[:2]
+
+
+def test_each_model_gets_every_seed_and_is_let_go_before_the_next_loads(bert, monkeypatch):
+    loaded, alive = [], []
+
+    def load_and_count(*arguments):
+        gc.collect()
+        alive.append(sum(earlier() is not None for earlier in loaded))
+        backbone = load_backbone(*arguments)
+        loaded.append(weakref.ref(backbone))
+        return backbone
+
+    monkeypatch.setattr("pib_bench.session.load_backbone", load_and_count)
+    entries = evaluate_each([bert, "lstm"], **SMOKE, seeds=iter([2]))
+    assert alive == [0, 0] and [entry.protocol.seeds for entry in entries] == [[1, 2]] * 2
 
 
 def test_each_revision_gets_its_own_weights(cli, tmp_path, monkeypatch):
@@ -54,6 +74,8 @@ def test_each_revision_gets_its_own_weights(cli, tmp_path, monkeypatch):
         (["lstm", "none-*"], {}, "No folder matches"),
         (["lstm"], {"output": "e.json"}, "is a folder"),
         ([], {}, "Name a model"),
+        (torch.nn.Linear(1, 1), {}, "One in memory goes to"),
+        (["lstm", torch.nn.Linear(1, 1)], {}, "One in memory goes to"),
     ],
 )
 def test_bad_input_is_refused_before_any_model_trains(models, options, message, cache):

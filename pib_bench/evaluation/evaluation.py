@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -21,7 +21,7 @@ from pib_bench.evaluation.environment import describe_environment, warn_of_unrel
 from pib_bench.evaluation.estimate import estimate_seconds
 from pib_bench.evaluation.predictions import write_predictions
 from pib_bench.evaluation.progress import Reporter, Tracker
-from pib_bench.evaluation.versions import begun_mix, begun_versions
+from pib_bench.evaluation.versions import Begun, begun_mix, begun_versions
 from pib_bench.models.given import Model, Tokenizer
 from pib_bench.models.loading import model_name
 from pib_bench.reporting.own_data import partition_report
@@ -206,8 +206,11 @@ class Evaluation:
         if data is not None and mix is None and named and not overwrite:
             keywords["mix"] = begun_mix(named)
         self._reporter = Reporter(quiet)
-        for version in (*{found.version: found for found in begun.values()}.values(), latest):
-            reports = self._prepare(keywords, version.with_seeds(() if seeds is None else seeds), part)
+        seeds = () if seeds is None else list(seeds) if isinstance(seeds, Iterator) else seeds
+        earlier = {(found.protocol.version, found.mix): found for found in begun.values()}
+        for version, its_mix in (*earlier.values(), Begun(latest, None)):
+            chosen = {"mix": its_mix} if data is not None and keywords["mix"] is None else {}
+            reports = self._prepare(keywords | chosen, version.with_seeds(seeds), part)
             self.output = named or (part.path(default_path(self._header)) if save else None)
             if self.output in begun:
                 advice = option("protocol", f"{latest.name}@{latest.version}")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import product
+from itertools import product, starmap
 from pathlib import Path
 from typing import Any
 
@@ -112,7 +112,8 @@ def evaluate_each(
         PibBenchError: A model, the data or an option is bad. Every name is looked up before any training.
     """
     keywords = dict(locals())
-    rows = [SeriesRow(label, evaluation.run()) for label, evaluation in evaluations(keywords)]
+    # A loop's variable would keep each model in memory while the next one loads.
+    rows = list(starmap(lambda label, planned: SeriesRow(label, planned.run()), evaluations(keywords)))
     Printer(quiet).show("", series_report(rows))
     return [row.entry for row in rows]
 
@@ -121,7 +122,14 @@ def evaluations(keywords: dict[str, Any]) -> Iterator[tuple[str, Evaluation]]:
     """Plan each evaluation that the keywords of `evaluate_each` ask for, in turn, with its label."""
     shared = dict(keywords)
     models, revisions, output = (shared.pop(name) for name in ("models", "revisions", "output"))
-    names = [name for model in _listed(models) for name in checkpoints_of(os.fspath(model))]
+    models = _listed(models)
+    if not all(isinstance(model, str | os.PathLike) for model in models):
+        raise PibBenchError(
+            "Name the models by Hub id or folder. One in memory goes to `pib_bench.evaluate`."
+        )
+    if isinstance(shared.get("seeds"), Iterator):
+        shared["seeds"] = list(shared["seeds"])
+    names = [name for model in models for name in checkpoints_of(os.fspath(model))]
     if not (chosen := list(dict.fromkeys(product(names, _listed(revisions) or [None])))):
         raise PibBenchError("Name a model.")
     require_saving(output, shared.get("save", True))
@@ -142,4 +150,5 @@ def evaluations(keywords: dict[str, Any]) -> Iterator[tuple[str, Evaluation]]:
 
 
 def _listed(given: Any) -> list[Any]:
-    return [given] if isinstance(given, str | os.PathLike) else list(given or [])
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    return list(given) if several else [given] if given else []

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from pib_bench._util.files import StrPath, slug
 from pib_bench.errors import PibBenchError, option
@@ -13,7 +14,14 @@ from pib_bench.schema.protocol import Protocol, released_protocols
 _log = logging.getLogger(__name__)
 
 
-def begun_versions(asked: StrPath | Protocol, model: str, output: Path | None) -> dict[Path, Protocol]:
+class Begun(NamedTuple):
+    """What an entry was begun with. `mix` is None but on a user's table."""
+
+    protocol: Protocol
+    mix: str | None
+
+
+def begun_versions(asked: StrPath | Protocol, model: str, output: Path | None) -> dict[Path, Begun]:
     """Find entries under an earlier version of a protocol that was asked for by its name alone.
 
     They are the named `output` or, without one, the model's unfinished entries in the default folder.
@@ -28,7 +36,7 @@ def begun_versions(asked: StrPath | Protocol, model: str, output: Path | None) -
             begun = (entry.protocol.name.removesuffix("-own").removesuffix("-table"), entry.protocol.version)
             for protocol in earlier:
                 if begun == (protocol.name, protocol.version) and (output or entry.partial):
-                    found[path] = protocol
+                    found[path] = Begun(protocol, mix_of(entry))
     return found
 
 

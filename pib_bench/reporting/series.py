@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from rich.console import Group
 
+from pib_bench._util.terminal import count
 from pib_bench.reporting.columns import Column, as_terminal
-from pib_bench.reporting.entry_text import seeds_note
+from pib_bench.reporting.entry_text import caveats, seeds_note
 from pib_bench.reporting.table_text import TABLE_VERDICTS
 from pib_bench.reporting.tables import interval_of, needed_text
 from pib_bench.runs.entry_file import mix_of
 from pib_bench.runs.kind import whole_mean
-from pib_bench.runs.summary import ratio_of
+from pib_bench.runs.summary import ratio_of, unlearned_runs
 from pib_bench.runs.verdicts import median_needed
 from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.entry import Entry, TaskResult
@@ -105,6 +106,12 @@ def series_report(rows: Sequence[SeriesRow]) -> Group:
         "extract, beside the shortcut. A model that leans less on the shortcut follows t more often, does "
         "better on its worst partition, and needs fewer counterexamples. rho says how well the ratio orders "
         "its tasks.",
-        *dict.fromkeys(seeds_note(row.entry) for row in rows),
+        *(
+            f"{row.label}: {count(unlearned, 'run')} did not learn. Such a run lowers mean F and the worst "
+            "partition, and shows no preference."
+            for row in rows
+            if (unlearned := sum(map(unlearned_runs, row.tasks)))
+        ),
+        *dict.fromkeys(note for row in rows for note in caveats(row.entry)),
         *[mixed] * (len(protocols) > 1),
     )
