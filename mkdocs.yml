@@ -32,6 +32,8 @@ nav:
   - Use:
       - docs/install.md
       - docs/evaluate.md
+      - docs/models.md
+      - docs/prompting.md
       - docs/shortcuts.md
       - docs/own-data.md
       - docs/predict.md

@@ -26,13 +26,16 @@ if TYPE_CHECKING:
     from pib_bench.runs.entry_file import read_entry
     from pib_bench.runs.plan import PlannedRun
     from pib_bench.schema.accuracy import AccuracyGap, PartitionAccuracy
+    from pib_bench.schema.base import CounterexamplesNeeded
     from pib_bench.schema.entry import (
         Correlation,
         Correlations,
         Entry,
         ModelInfo,
+        Overall,
         RateResult,
         RunRecord,
+        RunResult,
         TaskResult,
     )
     from pib_bench.schema.own_table import TableFinding, TableInfo
@@ -63,14 +66,17 @@ _HOMES = {
     "runs.entry_file": ("read_entry",),
     "runs.plan": ("PlannedRun",),
     "schema.accuracy": ("AccuracyGap", "PartitionAccuracy"),
+    "schema.base": ("CounterexamplesNeeded",),
     "schema.own_table": ("TableFinding", "TableInfo"),
     "schema.entry": (
         "Correlation",
         "Correlations",
         "Entry",
         "ModelInfo",
+        "Overall",
         "RateResult",
         "RunRecord",
+        "RunResult",
         "TaskResult",
     ),
     "schema.protocol": ("Protocol", "load_protocol"),
@@ -86,10 +92,12 @@ __all__ = [
     "Check",
     "Correlation",
     "Correlations",
+    "CounterexamplesNeeded",
     "Entry",
     "Evaluation",
     "ModelInfo",
     "ModelPrediction",
+    "Overall",
     "OwnAudit",
     "PartitionAccuracy",
     "PibBenchError",
@@ -100,6 +108,7 @@ __all__ = [
     "RateForecast",
     "RateResult",
     "RunRecord",
+    "RunResult",
     "Scan",
     "ScanCandidate",
     "TableFinding",

@@ -76,28 +76,28 @@ def write_entry(entry: Entry, path: StrPath) -> None:
     write_text(Path(path), summary.removesuffix("\n}") + f',\n  "runs": [{runs}\n  ]\n}}\n')
 
 
-def default_path(heading: EntryHeader) -> Path:
+def default_path(header: EntryHeader) -> Path:
     """Name an entry's file. Other weights, data or settings get another name, however alike the models'."""
-    model, settings = heading.model, heading.protocol.model_dump(exclude_defaults=True)
-    engine = heading.model_dump(include={"engine_version"}, exclude_defaults=True).values()
+    model, settings = header.model, header.protocol.model_dump(exclude_defaults=True)
+    engine = header.model_dump(include={"engine_version"}, exclude_defaults=True).values()
     identity = digest(
         [
             model.name,
             model.weights_hash,
-            heading.dataset.content_hash,
+            header.dataset.content_hash,
             settings,
             *model.training_mode(),
             *engine,
         ]
     )
-    return DEFAULT_FOLDER / f"{slug(model.name)}.{heading.protocol.name}.{identity[:8]}.json"
+    return DEFAULT_FOLDER / f"{slug(model.name)}.{header.protocol.name}.{identity[:8]}.json"
 
 
 def overwrite_advice() -> str:
     return f"Choose another {option('output')}, or pass {option('overwrite', True)}."
 
 
-def earlier_entry(path: Path, heading: EntryHeader) -> Entry | None:
+def earlier_entry(path: Path, header: EntryHeader) -> Entry | None:
     """Return the entry that an output holds already. One with results that would be lost is refused."""
     if not path.exists() or path.stat().st_size == 0:
         return None
@@ -106,7 +106,7 @@ def earlier_entry(path: Path, heading: EntryHeader) -> Entry | None:
         existing = read_entry(path)
     except PibBenchError as error:
         raise PibBenchError(f"{error} {advice}") from error
-    if loss := conflict(existing, heading):
+    if loss := conflict(existing, header):
         raise PibBenchError(f"{path} holds {loss}. {advice}")
     return existing
 
