@@ -155,3 +155,15 @@ def test_rows_that_a_models_own_code_fails_on_are_refused_by_its_name():
     (row,) = backbone.tokenize(["the king thanks us"])
     with pytest.raises(PibBenchError, match="FunnelModel cannot read rows of 4 tokens"):
         backbone.start(row)(*padded([row], backbone.pad_id))
+
+
+def test_reformer_is_never_trained_and_reads_no_more_than_it_can_without_hashing_at_random():
+    sizes = {"hidden_size": 32, "axial_pos_embds": False, "attention_head_size": 16, "feed_forward_size": 48}
+    config = AutoConfig.for_model("reformer", vocab_size=len(VOCABULARY), attn_layers=["lsh"], **sizes)
+    AutoModel.from_config(config).save_pretrained("m")
+    with pytest.raises(PibBenchError, match="m is a Reformer"):
+        cutting(save_tokenizer("m"))
+    backbone = load_backbone(ModelSpec("m", truncate=True, frozen=True), torch.device("cpu"))
+    (row,) = backbone.tokenize(["the king thanks the nun " * 60])
+    encoder, batch = backbone.start(row), padded([row], backbone.pad_id)
+    assert len(row) == 64 and torch.equal(encoder(*batch), encoder(*batch))

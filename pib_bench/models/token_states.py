@@ -86,11 +86,10 @@ class TokenStates(nn.Module):
             except (RuntimeError, ValueError) as error:
                 if not self.passed_trials or (isinstance(error, RuntimeError) and is_out_of_memory(error)):
                     raise
-                # Funnel fails on the shortest rows, and Reformer trains on one length alone.
-                rows = f"rows of {inputs['input_ids'].shape[1]} tokens"
-                what = f"be trained with dropout on {rows}" if self.training else f"read {rows}"
+                # As Funnel does on the shortest rows.
                 raise PibBenchError(
-                    f"{type(self.model).__name__} cannot {what}: {summarize(error)}"
+                    f"{type(self.model).__name__} cannot read rows of {inputs['input_ids'].shape[1]} tokens"
+                    f"{' with dropout' * self.training}: {summarize(error)}"
                 ) from error
         return states.float()
 

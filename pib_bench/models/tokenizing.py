@@ -104,6 +104,9 @@ def _max_tokens(checkpoint: Checkpoint) -> int:
     if isinstance(positions, int) and 0 < positions < limit:
         # Two are held back for models that do not count from 0.
         limit = positions - 2
+    if "lsh" in getattr(config, "attn_layers", ()):
+        # Beyond one chunk Reformer hashes at random, so a row would never score the same twice.
+        limit = min(limit, config.lsh_attn_chunk_length)
     for path, table in encoder.named_modules():
         # RoBERTa and its kin count from just past the pad id, whatever their tokenizer says.
         if (

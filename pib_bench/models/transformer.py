@@ -34,6 +34,9 @@ class TransformerBackbone:
         self._name = spec.name
         self._tokenizing = Tokenizing(spec, checkpoint)
         model = checkpoint.model
+        # By name, since only a backward pass would show it.
+        if model.config.model_type == "reformer" and not spec.frozen:
+            raise PibBenchError(f"{spec.name} is a Reformer, which trains only on rows of a fixed length.")
         self._encoder = TokenStates(encoder_of(model), self._tokenizing.segment_break()).eval()
         has_decoder = self._encoder.model is not model
         copy_bytes = rounded_copy_bytes(spec, device)
