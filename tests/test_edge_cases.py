@@ -1,11 +1,23 @@
 """Thresholds, ties and exceptions in the logic that decides a figure."""
 
-import pytest
-from test_verdicts import curve, swept
+import math
 
-from helpers import variant
+import pytest
+from test_verdicts import curve, needed, swept
+
+from helpers import TASK, variant
+from pib_bench._util.terminal import plain_console
+from pib_bench.data.mixes import rate_mix
+from pib_bench.reporting.entry_text import closing_report
+from pib_bench.runs.bootstrap import resampled
+from pib_bench.runs.calibration import chosen_learning_rate
+from pib_bench.runs.correlation import spearman
+from pib_bench.runs.probe import is_quiet
 from pib_bench.runs.summary import make_entry
+from pib_bench.runs.verdicts import counterexamples_needed, median_needed
+from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import EntryHeader
+from pib_bench.schema.scoring import score
 from test_summary import heading, record, task_runs
 
 
@@ -55,3 +67,94 @@ def test_a_direct_probe_that_diverged_drops_no_task():
     runs = [*task_runs("a", 1, 1, (100, 0)), record("a", "mdl_t_direct", diverged=True)]
     task = make_entry(EntryHeader(**header), runs).tasks["a"]
     assert task.kept and task.mdl_t_direct_bits is None
+
+
+@pytest.mark.parametrize(
+    ("points", "expected"),
+    [
+        pytest.param([(0, 1), (3, 0.4 - 0.3)], (3, 1, 3), id="10% but for rounding"),
+        pytest.param([(2, 0.5), (2, 0), (8, 0)], (6, 3, 8), id="two rates with one count"),
+        pytest.param([(10, 0.101), (20, 0)], (11, 11, 20), id="barely too few"),
+    ],
+)
+def test_a_count_that_was_too_few_is_never_the_one_needed(points, expected):
+    assert tuple(dict(counterexamples_needed(points, [])).values()) == expected
+
+
+def test_a_task_that_no_count_solves_ranks_last_in_the_median():
+    figures = [(2, 1, 3), (7, 4, 15), (None, 64, None)]
+    easy, middling, unsolved = (CounterexamplesNeeded(count=c, least=a, most=b) for c, a, b in figures)
+    assert median_needed([unsolved, easy, middling]) == middling
+    assert median_needed([unsolved, easy]) == unsolved
+
+
+def test_a_run_that_diverged_leaves_the_first_solved_rate_unknown():
+    task = swept([*curve(100), (0, 0, 0, 0, ("diverged", True)), *curve(0)])
+    assert task.s_rate_star is None and needed(task)[1:] == (1, 15)
+
+
+def test_every_unlearned_run_is_counted_and_two_tasks_give_no_interval():
+    unfit = [run.model_copy(update={"fitted": False}) for run in task_runs("a", 1, 1, (100, 50))]
+    overall = make_entry(heading("ab"), [*unfit, *task_runs("b", 1, 1, (100, 0))]).overall
+    assert (overall.unlearned_runs, overall.worst_accuracy, overall.worst_accuracy_ci) == (2, 0.75, None)
+
+
+def test_the_difference_and_the_ratio_may_order_tasks_apart():
+    # The ratios rise with F, as 0.1, 0.5 and 0.9. The differences fall, as -9, -50 and -100.
+    costs = {"a": (1, 10, 50), "b": (50, 100, 20), "c": (900, 1000, 0)}
+    runs = [
+        run.model_copy(update={"validation_bits_per_row": run.block_bits})
+        for name, (s, t, wrong) in costs.items()
+        for run in task_runs(name, s, t, (100, wrong))
+    ]
+    protocol = variant("paper", {"direct_probe": False}, seeds=[1], rates=[0, 0.2])
+    entry = make_entry(heading("abc").model_copy(update={"protocol": protocol}), runs)
+    for found in (entry.correlations, entry.other_correlations.auc):
+        assert (found.ratio.rho, found.difference.rho) == pytest.approx((1, -1))
+
+
+def test_the_p_value_of_eight_tasks_is_exact():
+    assert spearman(range(8), range(8)).p == pytest.approx(2 / math.factorial(8))
+
+
+def test_equal_means_of_resampled_seeds_stay_tied():
+    # Three draws from three evenly spaced values have seven means.
+    assert len(set(resampled([[0.1, 0.2, 0.3]]).flat)) == 7
+
+
+def test_no_learning_rate_is_chosen_where_all_diverged():
+    protocol = variant(settings={"learning_rates": [1.0, 2.0]}, calibration={"tasks": ["a"], "rows": 2})
+    runs = [record("a", "calibration", learning_rate=tried, diverged=True) for tried in (1, 2)]
+    assert chosen_learning_rate(protocol, "encoder", runs) is None
+
+
+@pytest.mark.parametrize(
+    ("bits", "quiet"), [([9, 0.79, 0, 0, 0], True), ([9, 0.8, 0, 0, 0], False), ([0, 0, 0], False)]
+)
+def test_a_code_is_quiet_after_four_batches_under_a_twentieth_of_a_bit_a_row(bits, quiet):
+    assert is_quiet([16] * 5, variant("quick").settings, bits) == quiet
+
+
+def test_there_is_no_f_without_one_of_its_partitions():
+    assert score({"both": (1, 3), "neither": (4, 0), "s_only": (0, 0)}) == (
+        {"both": 0.25, "neither": 0},
+        None,
+    )
+
+
+def test_a_higher_rate_adds_to_the_counterexamples_of_a_lower_one(all_rows):
+    mixes = (rate_mix(all_rows[TASK], rate, 200, seed=1).to_pylist() for rate in (0.05, 0.2))
+    few, many = ({row["text"] for row in mix if row["partition"] == "s_only"} for mix in mixes)
+    assert len(few) == 10 and few < many
+
+
+@pytest.mark.parametrize(("unfit", "quoted"), [((), ["0%", "20%"]), ((0,), ["20%"]), ((0, 0.2), [])])
+def test_a_run_that_did_not_learn_is_not_quoted_as_the_pull_of_a_shortcut(unfit, quoted):
+    header = heading("a").model_dump()
+    header["dataset"]["tasks"]["a"]["own_data"] = True
+    runs = [run.model_copy(update={"fitted": run.rate not in unfit}) for run in task_runs("a", 1, 1, (90, 0))]
+    with (console := plain_console()).capture() as printed:
+        console.print(closing_report(make_entry(EntryHeader(**header), runs)))
+    words = " ".join(printed.get().split())
+    assert [rate for rate in ("0%", "20%") if f"At a rate of {rate}," in words] == quoted
+    assert ("pull of the shortcut" in words) == bool(quoted)

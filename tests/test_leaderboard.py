@@ -13,6 +13,7 @@ from pib_bench.leaderboard.display import notes_on
 from pib_bench.leaderboard.spot_check import spot_check
 from pib_bench.reporting.entry_text import meaning_of
 from pib_bench.runs.summary import make_entry
+from pib_bench.schema.entry import DatasetInfo
 from pib_bench.schema.protocol import Settings, released_protocols
 from pib_bench.training.threads import on_threads
 
@@ -125,6 +126,23 @@ def test_dropping_a_task_or_doubling_a_run_is_refused_even_with_a_new_summary():
         leaderboard.validate(saved_entry(make_entry(fewer, entry.runs)))
     with pytest.raises(PibBenchError, match="twice"):
         leaderboard.validate(saved_entry(make_entry(entry, [*entry.runs, entry.runs[0]])))
+
+
+def test_an_order_of_tasks_that_draws_another_interval_is_refused():
+    entry = lstm_entry()
+    dataset = DatasetInfo.of(entry.dataset.version, dict(reversed(entry.dataset.tasks.items())))
+    with pytest.raises(PibBenchError, match="alphabetical order"):
+        leaderboard.validate(
+            saved_entry(make_entry(entry.model_copy(update={"dataset": dataset}), entry.runs))
+        )
+
+
+def test_an_edited_figure_is_refused_from_its_sixth_digit():
+    stored = lstm_entry().model_dump(mode="json")
+    stored["tasks"]["npi-plural"]["mean_f"] += 1e-6
+    Path("entry.json").write_text(json.dumps(stored))
+    with pytest.raises(PibBenchError, match=r"npi-plural\.mean_f"):
+        leaderboard.validate("entry.json")
 
 
 @pytest.mark.parametrize(

@@ -152,17 +152,20 @@ def _own_data_report(task: TaskResult) -> Group:
         Column("F", "f", ".3f"),
         Column("verdict", lambda result: VERDICTS[result.verdict or "unlearned"]),
     ]
-    first, last = (
+    learned = [result for result in finished if result.verdict != "unlearned"]
+    ends = (
         f"At a rate of {percent(result.rate)}, the model gets {result.errors['s_only']:.0%} "
         f"of the s_only rows wrong and {result.errors['neither']:.0%} of the neither rows."
-        for result in (finished[0], finished[-1])
+        for result in learned[:1] + learned[-1:]
     )
     meaning = "Both have the negative label, so the gap between the two shows the pull of the shortcut."
     return Group(
         as_terminal(columns, finished),
         "",
         VERDICT_MEANINGS,
-        " ".join(dict.fromkeys([first, last, meaning])),
+        " ".join(dict.fromkeys([*ends, meaning]))
+        if learned
+        else "No run learned, so none shows a preference.",
         f"Counterexamples needed: {needed_text(task.counterexamples_needed)}.",
     )
 
