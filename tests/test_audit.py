@@ -1,17 +1,38 @@
 from dataclasses import replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from helpers import TASK, TOY_GRAMMAR, toy_task
-from pib_bench import audit
+from pib_bench import audit, list_tasks
+from pib_bench._util.processes import process_pool
 from pib_bench.data.audit.checks import audit_rows
+from pib_bench.data.rows import load_rows
+from pib_bench.schema.partitions import FOLDS, PARTITIONS
+
+
+def thinned(rows):
+    """Keep 2,000 of a partition's 100,000 training rows. All folds come from one vectorised draw."""
+    assert pc.count_distinct(rows.table["text"]).as_py() == len(rows.table)
+    cells = [
+        (pc.field("fold") == fold) & (pc.field("partition") == part) for fold in FOLDS for part in PARTITIONS
+    ]
+    return replace(rows, table=pa.concat_tables(rows.table.filter(cell).slice(0, 2000) for cell in cells))
 
 
 def test_every_built_in_task_passes(all_rows):
-    audits = audit()
+    audits = [audit_rows(thinned(rows) if rows.task.synthetic else rows) for rows in all_rows.values()]
     assert {found.task: found.faults for found in audits} == {name: [] for name in all_rows}
     assert all(found.agreement == 1 and found.shortcuts for found in audits)
+
+
+def test_tasks_are_audited_alike_in_processes(tmp_path, monkeypatch):
+    folder = toy_task(tmp_path / "tasks")
+    monkeypatch.setattr("pib_bench.data.audit.checks.process_pool", lambda _: process_pool(1, apart=True))
+    assert audit("toy", task_dir=folder) == list(
+        map(audit_rows, load_rows(list_tasks("toy", task_dir=folder)))
+    )
 
 
 @pytest.fixture

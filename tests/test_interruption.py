@@ -1,4 +1,4 @@
-"""Real processes, stopped halfway."""
+"""Real processes, stopped halfway. Each that imports torch costs seconds, so there are few."""
 
 import signal
 import subprocess
@@ -12,23 +12,21 @@ import pytest
 from helpers import COMMAND, figures
 from pib_bench import Evaluation, evaluate, read_entry
 
-OPTIONS = {"protocol": "smoke", "tasks": "npi-*,gap-base-l*", "device": "cpu", "quiet": True}
-ARGUMENTS = [
-    "evaluate",
-    "--model",
-    "lstm",
-    "--protocol",
-    "smoke",
-    "--tasks",
-    OPTIONS["tasks"],
-    "--device",
-    "cpu",
-]
+OPTIONS = {"protocol": "smoke", "tasks": "npi-*", "device": "cpu", "quiet": True}
+ARGUMENTS = ["evaluate", "--model", "lstm", "--protocol", "smoke", "--tasks", "npi-*", "--device", "cpu"]
 CTRL_C = pytest.param(
     lambda process: process.send_signal(signal.SIGINT),
+    2,
     marks=pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C goes to a whole console there"),
     id="Ctrl-C",
 )
+BUSY_POOL = """
+import time
+from pib_bench._util.processes import process_pool
+with process_pool(1, apart=True) as pool:
+    print(pool.submit(str, "ready").result(), flush=True)
+    pool.submit(time.sleep, 60).result()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -36,40 +34,60 @@ def unbroken(tmp_path_factory, all_rows):
     return evaluate("lstm", **OPTIONS, workers=1, output=tmp_path_factory.mktemp("unbroken") / "e.json")
 
 
-@pytest.mark.parametrize("stop", [CTRL_C, subprocess.Popen.kill])
-def test_a_stopped_evaluation_resumes_from_its_entry_alone(unbroken, new_cache, stop):
-    command = [*COMMAND, *ARGUMENTS, "--output", "e.json", "--workers", "2"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-        while process.poll() is None and not (Path("e.json").exists() and read_entry("e.json").runs):
-            time.sleep(0.02)
-        workers = psutil.Process(process.pid).children(recursive=True)
+def under_way(workers):
+    """Start the command, and return once it has finished a run."""
+    command = [*COMMAND, *ARGUMENTS, "--output", "e.json", "--workers", str(workers)]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    while process.poll() is None and not (Path("e.json").exists() and read_entry("e.json").runs):
+        time.sleep(0.02)
+    return process
+
+
+def have_ended(processes):
+    return all(left.status() == psutil.STATUS_ZOMBIE for left in psutil.wait_procs(processes, timeout=2)[1])
+
+
+@pytest.mark.parametrize(("stop", "workers"), [CTRL_C, (subprocess.Popen.kill, 1)])
+def test_a_stopped_evaluation_resumes_from_its_entry_alone(unbroken, new_cache, stop, workers, monkeypatch):
+    with under_way(workers) as process:
+        children = psutil.Process(process.pid).children(recursive=True)
         stop(process)
         _, errors = process.communicate(timeout=60)
-    assert process.returncode != 0 and "Traceback" not in errors
-    assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in psutil.wait_procs(workers, timeout=2)[1])
+    assert process.returncode != 0 and "Traceback" not in errors and have_ended(children)
 
     stopped = read_entry("e.json")
     new_cache()
+    # It may have died with the lock in its hand.
+    monkeypatch.setattr("pib_bench._util.lock._ABANDONED_SECONDS", 1)
     evaluation = Evaluation("lstm", **OPTIONS, workers=1, output="e.json")
-    assert stopped.partial and len(evaluation.pending) == 24 - len(stopped.runs)
+    assert stopped.partial and len(evaluation.pending) == 16 - len(stopped.runs)
     assert figures(evaluation.run()) == figures(unbroken)
 
 
+def test_workers_end_when_their_command_is_killed():
+    with subprocess.Popen([sys.executable, "-c", BUSY_POOL], stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == "ready\n"
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+    assert children and have_ended(children)
+
+
 def test_two_commands_share_one_cache(unbroken):
-    commands = [[*COMMAND, *ARGUMENTS, "--workers", "1", "--output", name] for name in ("a.json", "b.json")]
-    processes = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
-    assert [process.wait(timeout=300) for process in processes] == [0, 0]
-    assert figures(read_entry("a.json")) == figures(read_entry("b.json")) == figures(unbroken)
+    second = Evaluation("lstm", **OPTIONS, workers=1, output="second.json")
+    with under_way(1) as first:
+        assert figures(second.run()) == figures(unbroken)
+        first.communicate(timeout=300)
+    assert first.returncode == 0 and figures(read_entry("e.json")) == figures(unbroken)
 
 
-def test_a_disk_that_fills_up_loses_nothing(unbroken):
+def test_a_disk_that_fills_up_loses_nothing(unbroken, cli):
     resource = pytest.importorskip("resource", reason="Windows has no limit on a file's size")
-
-    def fill_up():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))
-
-    command = [*COMMAND, *ARGUMENTS, "--output", "e.json", "--workers", "1"]
-    done = subprocess.run(command, preexec_fn=fill_up, capture_output=True, text=True)
-    assert done.returncode == 1 and "Cannot write e.json" in done.stderr and "Traceback" not in done.stderr
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, limits[1]))
+    try:
+        code, printed = cli(*ARGUMENTS, "--output", "e.json", "--workers", 1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert code == 1 and "Cannot write e.json" in printed
     assert read_entry("e.json").runs and [path.name for path in Path().iterdir()] == ["e.json"]
     assert figures(evaluate("lstm", **OPTIONS, workers=1, output="e.json")) == figures(unbroken)

@@ -95,30 +95,36 @@ def hub(tmp_path):
         server.shutdown()
 
 
-def run_publish(hub, token="hf_writer"):
-    settings = {"HF_ENDPOINT": hub.url, "HF_TOKEN": token, "HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1"}
+def run_publish(hub):
+    settings = {
+        "HF_ENDPOINT": hub.url,
+        "HF_TOKEN": "hf_writer",
+        "HF_HUB_OFFLINE": "0",
+        "NO_PROXY": "127.0.0.1",
+    }
     environment = os.environ | settings | {"HF_HOME": str(hub.folder.parent / "home")}
     command = [*COMMAND, "publish", "lab/pib", "--tasks", TASK]
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
 
 
-def test_publish_uploads_a_loadable_dataset_and_tags_it_once(hub, tmp_path):
+def test_publish_uploads_a_loadable_dataset_and_tags_it_once(hub, tmp_path, request):
     done = run_publish(hub)
     assert done.returncode == 0, done.stderr
     assert hub.tags == {"1.0.0": COMMIT} and "lab/pib is public." in done.stderr
     uploaded = datasets.load_dataset(str(hub.folder), TASK, cache_dir=str(tmp_path / "hf"))
     assert uploaded["test"].to_list() == load_task(TASK)["test"].to_list()
 
-    (hub.folder / "README.md").unlink()
-    again = run_publish(hub)
-    assert again.returncode == 1 and "has the tag 1.0.0 already" in again.stderr
-    assert not (hub.folder / "README.md").exists()
+    with pytest.raises(PibBenchError, match=r"has the tag 1\.0\.0 already"):
+        request.getfixturevalue("publish_here")()
+    assert not (hub.folder / "rows.txt").exists()
 
 
 @pytest.mark.parametrize("token", ["", "hf_reader"])
-def test_a_missing_or_weak_token_says_how_to_log_in(hub, token):
-    done = run_publish(hub, token)
-    assert done.returncode == 1 and "hf auth login" in done.stderr and "Traceback" not in done.stderr
+def test_a_missing_or_weak_token_says_how_to_log_in(hub, publish_here, monkeypatch, token):
+    monkeypatch.setenv("HF_TOKEN", token)
+    monkeypatch.setattr(constants, "HF_TOKEN_PATH", "no-such-file")
+    with pytest.raises(PibBenchError, match="hf auth login"):
+        publish_here()
     assert not hub.folder.exists()
 
 

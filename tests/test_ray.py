@@ -1,9 +1,9 @@
 """A real Ray cluster on loopback, which gains a node and loses it."""
 
 import os
-import shutil
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -19,7 +19,6 @@ from helpers import figures, variant
 from pib_bench import Evaluation, PibBenchError, evaluate
 from pib_bench.executors.cluster import RayExecutor, _WorkerPool
 from pib_bench.models.backbone import ModelSpec
-from tiny_models import save_tiny
 
 NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
 # So that the loss of a node is noticed in seconds.
@@ -53,16 +52,18 @@ def cluster(tmp_path, monkeypatch):
 def test_a_cluster_that_gains_and_loses_a_node_gives_the_local_figures(
     cluster, new_cache, monkeypatch, tmp_path
 ):
-    save_tiny("bert", "model")
+    # The LSTM spares each worker the import of Transformers. Its vectors travel as a model's files do.
+    Path("words.vec").write_text("the 1 2\nno 3 -1\never -2 1\n")
     options = {
         "protocol": variant(settings={"train_rows": 640}),
-        "tasks": "npi-l*",
+        "tasks": "npi-lexical",
+        "vectors": "words.vec",
         "device": "cpu",
         "quiet": True,
     }
-    expected = evaluate("model", **options, workers=1)
+    expected = evaluate("lstm", **options, workers=1)
     new_cache()
-    evaluation = Evaluation("model", **options, executor="ray", output="ray.json")
+    evaluation = Evaluation("lstm", **options, executor="ray", output="ray.json")
     add_worker, replace, wait, pools, retried = (
         _WorkerPool._add_worker,
         _WorkerPool._replace,
@@ -83,7 +84,7 @@ def test_a_cluster_that_gains_and_loses_a_node_gives_the_local_figures(
         if cluster.worker_nodes and running < 2:
             return wait(loading)
         if cluster.worker_nodes:
-            shutil.rmtree("model")
+            Path("words.vec").unlink()
             (node,) = cluster.worker_nodes
             for process in psutil.Process(node.all_processes["raylet"][0].process.pid).children():
                 process.kill()
