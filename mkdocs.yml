@@ -34,8 +34,9 @@ nav:
       - docs/evaluate.md
       - docs/models.md
       - docs/prompting.md
-      - docs/shortcuts.md
       - docs/own-data.md
+      - docs/scan.md
+      - docs/check.md
       - docs/predict.md
       - docs/explain.md
       - docs/leaderboard.md

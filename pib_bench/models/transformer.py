@@ -37,6 +37,9 @@ class TransformerBackbone:
         # By name, since only a backward pass would show it.
         if model.config.model_type == "reformer" and not spec.frozen:
             raise PibBenchError(f"{spec.name} is a Reformer, which trains only on rows of a fixed length.")
+        saved_as = model.config.architectures or ()
+        is_classifier = any(name.endswith("ForSequenceClassification") for name in saved_as)
+        self.drops_head = is_classifier and model.config.num_labels > 1 and not spec.random_init
         self._encoder = TokenStates(encoder_of(model), self._tokenizing.segment_break()).eval()
         has_decoder = self._encoder.model is not model
         copy_bytes = rounded_copy_bytes(spec, device)

@@ -4,12 +4,13 @@ import os
 import shlex
 
 from pib_bench._util.terminal import Printer, count
+from pib_bench.data.own.source import Source
 from pib_bench.errors import ON_COMMAND_LINE, option
 from pib_bench.reporting.columns import Column, Columns, as_terminal
 from pib_bench.shortcuts.cues import MIN_ROWS
 from pib_bench.shortcuts.ranking import FALSE_ALARM
 from pib_bench.shortcuts.scan_result import Scan, ScanCandidate
-from pib_bench.shortcuts.table_row import shown, shown_texts
+from pib_bench.shortcuts.table_row import escaped, shown, shown_texts
 
 _TINY_P = 1e-9
 _COLUMNS: Columns = [
@@ -29,7 +30,7 @@ _COLUMNS: Columns = [
 ]
 
 
-def show_scan(printer: Printer, scan: Scan, data: object) -> None:
+def show_scan(printer: Printer, scan: Scan, source: Source) -> None:
     printer.show("\n".join(scan.notes) + "\n")
     if not scan.candidates:
         printer.show(
@@ -42,28 +43,29 @@ def show_scan(printer: Printer, scan: Scan, data: object) -> None:
     printer.show(as_terminal(_COLUMNS, scan.candidates), "")
     for number, found in enumerate(scan.candidates, start=1):
         printer.show(f"{number}. {_details(found)}")
-        printer.line(f"   To test it: {_arguments(found)}\n")
-    printer.show(_closing(scan))
-    best = scan.candidates[0]
-    name = str(data) if isinstance(data, str | os.PathLike) else None
+        printer.line(f"   To test it: {_arguments(found, source)}\n")
+    printer.show(_closing(scan, source))
+    best = _arguments(scan.candidates[0], source)
+    data = option("data", str(source.data)) if isinstance(source.data, str | os.PathLike) else "data=data"
     if ON_COMMAND_LINE.get():
-        printer.line(
-            f"  pib-bench check {option('model', 'MODEL')} {option('data', name)} {_arguments(best)}"
-        )
+        printer.line(f"  pib-bench check {option('model', 'MODEL')} {data} {best}")
     else:
-        printer.line(f"  pib_bench.check(model, data={repr(name) if name else 'data'}, {_arguments(best)})")
+        printer.line(f"  pib_bench.check(model, {data}, {best})")
 
 
-def _arguments(found: ScanCandidate) -> str:
+def _arguments(found: ScanCandidate, source: Source) -> str:
     if ON_COMMAND_LINE.get():
-        return shlex.join(found.options)
-    return ", ".join(f"{keyword}={value!r}" for keyword, value in found.keywords.items())
+        return escaped(shlex.join(found.options))
+    arguments = [f"{keyword}={value!r}" for keyword, value in found.keywords.items()]
+    in_memory = source.test_data is not None and "test_data" not in found.keywords
+    return ", ".join([*arguments, *["test_data=test_data"] * in_memory])
 
 
 def _details(found: ScanCandidate) -> str:
+    against = f"{count(found.counterexamples, 'counterexample')}, such as"
     lines = [
-        f"{found.feature[0].upper()}{found.feature[1:]}: {found.label!r}, but for "
-        f"{count(found.counterexamples, 'counterexample')}{', such as' if found.examples else '.'}",
+        f"{found.feature[0].upper()}{found.feature[1:]} goes with the label {found.label!r}. "
+        f"It has {against if found.examples else 'no counterexample.'}",
         *(f"   {row.label!r}: {shown_texts(row)}" for row in found.examples),
     ]
     if found.similar:
@@ -73,14 +75,16 @@ def _details(found: ScanCandidate) -> str:
     return "\n".join(lines)
 
 
-def _closing(scan: Scan) -> str:
+def _closing(scan: Scan, source: Source) -> str:
     best = scan.candidates[0]
     more = f" There are more: raise {option('top')} to see them." if scan.more else ""
+    copies = f" That holds unless rows are near copies: name any such groups with {option('group_column')}."
     return (
         f"The strongest cue is {best.feature}: {best.share_with_cue:.0%} of the rows with it are labelled "
         f"{best.label!r}, against {best.share_without_cue:.0%} of the others. Chance is an unlikely cause of "
         f"any on this list: allowing for all {count(scan.comparisons, 'comparison')}, labels given at "
-        f"random would yield a list in at most 1 scan of {1 / FALSE_ALARM:.0f}.{more}\n\n"
+        f"random would yield a list in at most 1 scan of {1 / FALSE_ALARM:.0f}."
+        f"{copies * (source.group_column is None)}{more}\n\n"
         "Only you can tell a shortcut from a true sign of the label. Ask of each cue: if it were added to "
         "a text or taken out, should the label change? If not, a model that leans on it will get its "
         "counterexamples wrong. To see whether a trained classifier does, check it on rows that it was not "
