@@ -45,7 +45,10 @@ def test_evaluate_and_its_dry_run_take_the_same_arguments():
         dict(inspect.signature(function).parameters) for function in (evaluate, pib_bench.evaluate_each)
     )
     assert one.keys() ^ each.keys() == {"model", "models", "revision", "revisions", "tokenizer"}
-    assert all(one[name] == each[name] for name in one.keys() & each.keys())
+    # Their types differ, since a series takes several shortcuts.
+    several = {"spurious_column", "spurious_regex", "spurious_function"}
+    assert {name for name in one.keys() & each.keys() if one[name] != each[name]} == several
+    assert all(one[name].default == each[name].default for name in several)
 
 
 @pytest.mark.parametrize(

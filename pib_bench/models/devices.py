@@ -4,7 +4,7 @@ from typing import cast, get_args
 
 import torch
 
-from pib_bench.errors import PibBenchError, option, summarize
+from pib_bench.errors import PibBenchError, option
 from pib_bench.models.memory import is_out_of_memory
 from pib_bench.schema.entry import LSTM_NAME, Precision
 
@@ -40,8 +40,10 @@ def require_working(device: torch.device) -> None:
     except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
         full = isinstance(error, RuntimeError) and is_out_of_memory(error)
         remedy = "Free some of its memory" if full else "Install a build that suits it (see docs/install.md)"
+        # CUDA's later lines are advice for whoever debugs a kernel.
+        reason = str(error).partition("\n")[0].rstrip(".")
         raise PibBenchError(
-            f"PyTorch {torch.__version__} cannot run on the GPU '{device}': {summarize(error).rstrip('.')}. "
+            f"PyTorch {torch.__version__} cannot run on the GPU '{device}': {reason}. "
             f"{remedy}, or pass {option('device', 'cpu')}."
         ) from error
 

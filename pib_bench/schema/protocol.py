@@ -16,7 +16,7 @@ PROTOCOLS = Path(__file__).parents[1] / "protocols"
 # A decoder that is prompted, not fine-tuned, is a kind of its own.
 ModelKind = Literal["encoder", "decoder", "encoder-decoder", "lstm", "prompt"]
 # A prompt shows each row once and trains nothing, whatever the protocol says. Its learning rate is unused.
-_PROMPTING = {
+_PROMPTING: dict[str, Any] = {
     "learning_rates": [1.0],
     "passes": 1,
     "normalize": "none",
