@@ -32,10 +32,13 @@ nav:
   - Use:
       - docs/install.md
       - docs/evaluate.md
+      - docs/models.md
+      - docs/prompting.md
       - docs/own-data.md
       - docs/scan.md
       - docs/check.md
       - docs/predict.md
+      - docs/tables.md
       - docs/explain.md
       - docs/leaderboard.md
       - docs/cluster.md
@@ -49,6 +52,7 @@ nav:
       - docs/api.md
       - docs/results.md
       - docs/speed.md
+      - docs/real-tables.md
   - Develop:
       - docs/architecture.md
       - CONTRIBUTING.md

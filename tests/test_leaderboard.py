@@ -10,8 +10,10 @@ from pib_bench import PibBenchError, leaderboard
 from pib_bench._util.stable import digest
 from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.display import notes_on
+from pib_bench.leaderboard.spot_check import spot_check
 from pib_bench.reporting.entry_text import meaning_of
 from pib_bench.runs.summary import make_entry
+from pib_bench.schema.entry import DatasetInfo
 from pib_bench.schema.protocol import Settings, released_protocols
 from pib_bench.training.threads import on_threads
 
@@ -126,6 +128,23 @@ def test_dropping_a_task_or_doubling_a_run_is_refused_even_with_a_new_summary():
         leaderboard.validate(saved_entry(make_entry(entry, [*entry.runs, entry.runs[0]])))
 
 
+def test_an_order_of_tasks_that_draws_another_interval_is_refused():
+    entry = lstm_entry()
+    dataset = DatasetInfo.of(entry.dataset.version, dict(reversed(entry.dataset.tasks.items())))
+    with pytest.raises(PibBenchError, match="alphabetical order"):
+        leaderboard.validate(
+            saved_entry(make_entry(entry.model_copy(update={"dataset": dataset}), entry.runs))
+        )
+
+
+def test_an_edited_figure_is_refused_from_its_sixth_digit():
+    stored = lstm_entry().model_dump(mode="json")
+    stored["tasks"]["npi-plural"]["mean_f"] += 1e-6
+    Path("entry.json").write_text(json.dumps(stored))
+    with pytest.raises(PibBenchError, match=r"npi-plural\.mean_f"):
+        leaderboard.validate("entry.json")
+
+
 @pytest.mark.parametrize(
     "content",
     [b"", b"[" * 100_000, b"\xff\xfe", b'{"runs": [' + b"{}," * 500_000 + b"{}]}", b" " * 8_000_001],
@@ -166,6 +185,14 @@ def test_a_rerun_accepts_the_rounding_of_a_worker_and_of_a_lone_process(monkeypa
     with on_threads(3):
         assert leaderboard.validate(saved_entry(entry), rerun=1) == entry
         assert torch.get_num_threads() == 3
+
+
+def test_a_rerun_tells_a_run_that_fit_from_one_that_is_said_to(monkeypatch):
+    entry = lstm_entry()
+    unfit, claimed = (entry.runs[-1].model_copy(update={"fitted": fitted}) for fitted in (False, True))
+    monkeypatch.setattr("pib_bench.leaderboard.spot_check.run_job", lambda *_: unfit)
+    with pytest.raises(PibBenchError, match="gave a run that did not fit its training set"):
+        spot_check(entry.model_copy(update={"runs": [claimed]}), 1, "cpu", False)
 
 
 def test_submit_files_an_entry_and_never_replaces_other_runs_silently(cli):

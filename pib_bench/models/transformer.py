@@ -34,6 +34,9 @@ class TransformerBackbone:
         self._name = spec.name
         self._tokenizing = Tokenizing(spec, checkpoint)
         model = checkpoint.model
+        # By name, since only a backward pass would show it.
+        if model.config.model_type == "reformer" and not spec.frozen:
+            raise PibBenchError(f"{spec.name} is a Reformer, which trains only on rows of a fixed length.")
         saved_as = model.config.architectures or ()
         is_classifier = any(name.endswith("ForSequenceClassification") for name in saved_as)
         self.drops_head = is_classifier and model.config.num_labels > 1 and not spec.random_init
@@ -90,6 +93,7 @@ class TransformerBackbone:
         ]
         # Only now, since the trials above compare states more finely than bfloat16 can.
         self._encoder.mixed_precision = spec.precision == "bfloat16"
+        self._encoder.passed_trials = True
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
         rows = self._tokenizing(texts)
