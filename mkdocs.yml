@@ -35,6 +35,7 @@ nav:
       - docs/shortcuts.md
       - docs/own-data.md
       - docs/predict.md
+      - docs/fix.md
       - docs/explain.md
       - docs/leaderboard.md
       - docs/cluster.md

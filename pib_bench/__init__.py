@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     from pib_bench.schema.protocol import Protocol, load_protocol
     from pib_bench.shortcuts.check_result import Check, WordFlips, WrongRow
     from pib_bench.shortcuts.checking import check
+    from pib_bench.shortcuts.fix_result import Fix, FixChange, FixMethod, FixSettings
+    from pib_bench.shortcuts.fixing import fix
     from pib_bench.shortcuts.scan_result import Scan, ScanCandidate
     from pib_bench.shortcuts.scanning import scan
     from pib_bench.shortcuts.table_row import TableRow
@@ -76,6 +78,8 @@ _HOMES = {
     "schema.protocol": ("Protocol", "load_protocol"),
     "shortcuts.check_result": ("Check", "WordFlips", "WrongRow"),
     "shortcuts.checking": ("check",),
+    "shortcuts.fix_result": ("Fix", "FixChange", "FixMethod", "FixSettings"),
+    "shortcuts.fixing": ("fix",),
     "shortcuts.scan_result": ("Scan", "ScanCandidate"),
     "shortcuts.scanning": ("scan",),
     "shortcuts.table_row": ("TableRow",),
@@ -88,6 +92,10 @@ __all__ = [
     "Correlations",
     "Entry",
     "Evaluation",
+    "Fix",
+    "FixChange",
+    "FixMethod",
+    "FixSettings",
     "ModelInfo",
     "ModelPrediction",
     "OwnAudit",
@@ -117,6 +125,7 @@ __all__ = [
     "evaluate",
     "evaluate_each",
     "explain",
+    "fix",
     "leaderboard",
     "list_tasks",
     "load_protocol",

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from pib_bench.cli import audit, data, evaluate, explain, leaderboard, merge, predict, report, shortcuts
+from pib_bench.cli import audit, data, evaluate, explain, fix, leaderboard, merge, predict, report, shortcuts
 from pib_bench.cli.lists import repeated
 from pib_bench.cli.single_options import SingleOptions
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError
@@ -19,6 +19,7 @@ for command in (
     shortcuts.check,
     evaluate.evaluate,
     predict.predict,
+    fix.fix,
     report.report,
     merge.merge,
     data.tasks,

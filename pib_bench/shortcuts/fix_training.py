@@ -1,0 +1,118 @@
+"""Fine-tune a classifier as Transformers' Trainer does by default."""
+
+import logging
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from pib_bench.data.own.folds import PlacedRow
+from pib_bench.models.embedding import EmbeddingWindow
+from pib_bench.models.token_states import same
+from pib_bench.schema.entry import LORA_RANK
+from pib_bench.shortcuts.fix_model import Texts, TrainableClassifier
+from pib_bench.shortcuts.fix_result import FixSettings
+from pib_bench.training.learner import DivergedError
+from pib_bench.training.loop import batches, fit
+
+_log = logging.getLogger(__name__)
+BATCH_SIZE = 16
+_CLIP_NORM = 1.0
+_REPORTED_STEPS = 200
+
+
+def train(
+    classifier: TrainableClassifier,
+    method: str,
+    passes: Iterable[Sequence[PlacedRow]],
+    outputs: Mapping[str, int],
+    settings: FixSettings,
+) -> None:
+    """Train with AdamW, dropout, clipping and a linear decay. `outputs` numbers the labels."""
+    model, device = classifier.model, classifier.device
+    steps = [batch for rows in passes for batch in batches(rows, settings.batch_size)]
+    texts = list(dict.fromkeys(placed.row.texts for batch in steps for placed in batch))
+    torch.manual_seed(settings.seed)
+    with _adapters(classifier) if settings.lora else _used_embeddings(classifier, texts):
+        weights = [weight for weight in model.parameters() if weight.requires_grad]
+        optimizer = torch.optim.AdamW(weights, lr=settings.learning_rate, weight_decay=0, fused=True)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: 1 - done / len(steps))
+
+        def step(batch: Sequence[PlacedRow]) -> Tensor:
+            if (done := schedule.last_epoch) % _REPORTED_STEPS == 0:
+                _log.info("%s", f"Training {method}: {done:,} of {len(steps):,} steps done...")
+            nats = torch.zeros((), device=device)
+            for piece, inputs in classifier.pieces([placed.row.texts for placed in batch], pad=True):
+                labels = torch.tensor([outputs[batch[number].row.label] for number in piece], device=device)
+                with torch.autocast(device.type, torch.bfloat16, enabled=settings.precision == "bfloat16"):
+                    logits = model(**inputs).logits
+                loss = nn.functional.cross_entropy(logits.float(), labels, reduction="sum")
+                (loss / len(batch)).backward()
+                nats += loss.detach()
+            nn.utils.clip_grad_norm_(weights, _CLIP_NORM)
+            optimizer.step()
+            schedule.step()
+            optimizer.zero_grad()
+            return nats / math.log(2)
+
+        model.train()
+        if not math.isfinite(fit(step, steps, lambda bits: not math.isfinite(bits[-1]))[-1]):
+            raise DivergedError
+
+
+@contextmanager
+def _used_embeddings(classifier: TrainableClassifier, texts: Texts) -> Iterator[None]:
+    """On a CPU, train only the embeddings of these texts' tokens, if a trial shows that to be exact."""
+    model = classifier.model
+    if classifier.device.type != "cpu" or (embedding := classifier.embedding) is None:
+        yield
+        return
+    ids = {
+        token
+        for some in batches(texts, 1000)
+        for row in classifier.encode(some)
+        for token in row["input_ids"]
+    }
+    ids |= {classifier.tokenizer.pad_token_id, getattr(model.config, "decoder_start_token_id", None) or 0}
+    table, expected = embedding.weight, classifier.read(texts[:1]).features
+    window, exact = EmbeddingWindow(model, table), False
+    window.open(sorted(ids))
+    with suppress(IndexError, RuntimeError):
+        is_replaced = all(weight is not table for weight in model.parameters())
+        exact = is_replaced and same(classifier.read(texts[:1]).features, expected)
+    if not exact:
+        window.close()
+    yield
+    if exact:
+        table.data[window.ids] = embedding.weight.data
+        window.close()
+
+
+@contextmanager
+def _adapters(classifier: TrainableClassifier) -> Iterator[None]:
+    """Train the head and adapters alone, and then merge those into the weights."""
+    import peft
+
+    model = classifier.model
+    body = {id(weight) for name, weight in model.base_model.named_parameters() if "pooler" not in name}
+    head = [weight for weight in model.parameters() if id(weight) not in body]
+    layers = {
+        path: layer
+        for path, layer in model.named_modules()
+        if isinstance(layer, nn.Linear | Conv1D) and id(layer.weight) in body
+    }
+    config = peft.LoraConfig(
+        r=LORA_RANK,
+        lora_alpha=2 * LORA_RANK,
+        target_modules=list(layers),
+        fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in layers.values()),
+    )
+    adapted = peft.get_peft_model(model, config)
+    for weight in head:
+        weight.requires_grad_()
+    yield
+    adapted.merge_and_unload()
+    vars(model).pop("peft_config", None)

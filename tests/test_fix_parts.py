@@ -1,0 +1,164 @@
+"""The balancing, the last layer, the figures and the folder of `fix`, each against an independent answer."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import LogisticRegression
+
+from pib_bench import PibBenchError
+from pib_bench.data.own.folds import PlacedRow
+from pib_bench.data.own.observations import Observation
+from pib_bench.data.own.table import Place
+from pib_bench.runs.gaps import counted_accuracy
+from pib_bench.schema.partitions import PARTITIONS, TRUTH
+from pib_bench.shortcuts.fix_folder import writing_folder
+from pib_bench.shortcuts.fix_last_layer import fit_change, retrain_last_layer
+from pib_bench.shortcuts.fix_model import Reading
+from pib_bench.shortcuts.fix_rows import balanced_passes, balanced_shares, capped, rebalanced
+from pib_bench.shortcuts.fix_scoring import Marks, choose, expected_worst, score_methods
+
+
+def placed(sizes, classes=2, group_rows=1):
+    parts = [part for part, size in zip(PARTITIONS, sizes, strict=True) for _ in range(size)]
+    labels = [0 if TRUTH[part].t else 1 + n % (classes - 1) for n, part in enumerate(parts)]
+    return [
+        PlacedRow(
+            Observation((str(n),), str(label), TRUTH[part].s, Place("t", "row", n)),
+            part,
+            "train",
+            str(n // group_rows),
+        )
+        for n, (part, label) in enumerate(zip(parts, labels, strict=True))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "classes", "expected"),
+    [
+        ((900, 50, 3, 47), 2, (1 / 4, 1 / 4, 1 / 4, 1 / 4)),
+        ((90, 900, 10, 0), 2, (1 / 2, 1 / 4, 1 / 4)),
+        ((95, 14880, 20, 5), 150, (1 / 300, 297 / 300, 1 / 300, 1 / 300)),
+        ((95, 11900, 3000, 5), 150, (1 / 300, 238 / 300, 60 / 300, 1 / 300)),
+    ],
+)
+def test_balanced_shares_by_hand(sizes, classes, expected):
+    shares = balanced_shares(dict(zip(PARTITIONS, sizes, strict=True)), classes)
+    assert list(shares.values()) == pytest.approx(expected)
+
+
+@given(st.tuples(*[st.integers(low, 60) for low in (10, 10, 0, 0)]), st.integers(2, 9), st.integers(0, 9))
+def test_draws_keep_their_size_every_class_and_every_partition(sizes, classes, seed):
+    rows = placed(sizes, classes)
+    some = capped(rows, classes + 4, seed)
+    assert len(set(some)) == classes + 4 == len({p.row.label for p in some}) + 4
+    assert {p.partition for p in some} == {p.partition for p in rows}
+    passes = list(balanced_passes(rows, classes, 3, seed))
+    assert [len(one) for one in passes] == [len(rows)] * 3
+    times = Counter(row for one in passes for row in one)
+    for part in {p.partition for p in rows}:
+        uses = [times[row] for row in rows if row.partition == part]
+        assert max(uses) > 0 and max(uses) - min(uses) <= 1
+    assert set(rebalanced(rows, classes, seed)) == set(rows)
+
+
+def test_a_cap_keeps_the_proportions():
+    sizes = Counter(row.partition for row in capped(placed((400, 500, 70, 30)), 100, seed=1))
+    assert [sizes[part] for part in PARTITIONS] == pytest.approx([40, 50, 7, 3], abs=1)
+
+
+@pytest.mark.parametrize("has_bias", [True, False])
+def test_the_last_layer_is_scikit_learns_logistic_regression(has_bias):
+    rng = np.random.default_rng(0)
+    labels, weights = rng.integers(3, size=90), rng.dirichlet(np.ones(90))
+    features = (rng.normal(size=(90, 5)) + np.eye(5)[labels] + 1) * [1, 10, 0.1, 1, 1]
+    reading = Reading(torch.zeros(90, 4), torch.tensor(features).float())
+    change = fit_change(reading, torch.tensor(labels), torch.tensor(weights), 0.1, has_bias)
+    centred = features - has_bias * (weights @ features)
+    scaled = centred / np.sqrt(weights @ centred**2)
+    expected = LogisticRegression(C=0.1, fit_intercept=has_bias, tol=1e-8)
+    expected.fit(scaled, labels, weights / (weights**2).sum())
+    assert np.allclose(change.logits(reading)[:, :3].softmax(1), expected.predict_proba(scaled), atol=5e-3)
+    assert not change.weight[3].any() and bool(change.bias.any()) == has_bias
+
+
+def test_the_last_layer_is_not_judged_on_rows_or_groups_that_it_has_seen():
+    torch.manual_seed(0)
+    rows = placed((40, 40, 40, 40), group_rows=2)
+    labels = torch.tensor([int(p.row.label) for p in rows])
+    noise = Reading(torch.zeros(160, 2), torch.randn(80, 200).repeat_interleave(2, dim=0))
+    change, held_out = retrain_last_layer(rows, noise, labels, True, 1)
+    assert (change.logits(noise).argmax(1) == labels).float().mean() > 0.9
+    assert (held_out.argmax(1) == labels).float().mean() < 0.65
+
+
+def test_the_choice_goes_by_the_expected_worst_partition():
+    def score(*counts):
+        return expected_worst({p: counted_accuracy(*one) for p, one in zip(PARTITIONS, counts, strict=True)})
+
+    rng, counts = np.random.default_rng(0), [(40, 50), (90, 100), (1, 2)]
+    drawn = np.min([rng.beta(hits + 1, rows - hits + 1, 10**5) for hits, rows in counts], axis=0)
+    assert score(*counts, (0, 0)) == pytest.approx(drawn.mean(), abs=3e-3)
+    assert score((9, 9), (9, 9), (0, 0), (0, 0)) is None
+    assert choose({"plain": 0.5, "balanced": 0.4, "last_layer": 0.6}) == "last_layer"
+    assert choose({"plain": 0.5, "balanced": 0.5}) == "plain"
+
+
+def test_changes_are_paired_and_less_sure_with_groups_or_few_rows():
+    def scored(size, mended, group_rows=1):
+        rows = placed((size, size, size, 0), group_rows=group_rows)
+        marks = {
+            "plain": Marks([], [True] * 2 * size + [False] * size),
+            "balanced": Marks([], [True] * (2 * size + mended) + [False] * (size - mended)),
+        }
+        return score_methods(marks, [], rows, {"both": 0.45, "neither": 0.45, "s_only": 0.1})["balanced"]
+
+    found = scored(400, 200)
+    assert (found.worst, found.worst_change.difference) == ("s_only", 0.5)
+    assert (found.accuracy, found.accuracy_change.difference) == pytest.approx((0.95, 0.05))
+    # 1.96 standard errors of a half, among 400 rows and among 100 groups.
+    assert found.worst_change.interval == pytest.approx((0.451, 0.549), abs=0.006)
+    assert scored(400, 200, group_rows=4).worst_change.interval == pytest.approx((0.402, 0.598), abs=0.01)
+    assert scored(2, 2).worst_change.interval[0] < 0
+
+
+def write(folder, overwrite=True, **texts):
+    with writing_folder(Path(folder), overwrite) as scratch:
+        for name, text in texts.items():
+            (scratch / f"{name}.json").write_text(text)
+
+
+def held(folder):
+    return {path.stem: path.read_text() for path in Path(folder).iterdir()}
+
+
+def test_a_new_model_replaces_the_old_one_and_no_other_file():
+    write("a/out", False, config="old", adapter_config="old", notes="mine")
+    with pytest.raises(PibBenchError, match="not empty"):
+        write("a/out", False, config="new")
+    write("a/out", config="new", fix="new")
+    assert held("a/out") == {"config": "new", "fix": "new", "notes": "mine"}
+    assert list(Path("a").iterdir()) == [Path("a/out")]
+
+
+@pytest.mark.parametrize("stop_at", range(5))
+def test_a_stop_at_any_move_leaves_the_old_model(stop_at, monkeypatch):
+    write("out", config="old", tokenizer="old")
+    moves = []
+
+    def rename(source, target, real=Path.rename):
+        real(source, target)
+        moves.append({path.read_text() for path in Path("out").glob("*.json")})
+        # Were the process killed here, a mix of two models would not load.
+        assert not Path("out/config.json").exists() or len(moves[-1]) == 1
+        if len(moves) == stop_at + 1:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "rename", rename)
+    with pytest.raises(KeyboardInterrupt):
+        write("out", config="new", tokenizer="new", fix="new")
+    assert held("out") == {"config": "old", "tokenizer": "old"}
