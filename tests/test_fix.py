@@ -202,7 +202,11 @@ def test_without_validation_counterexamples_it_says_so_and_leaves_the_callers_mo
     found = fix(model, data=data, **options)
     assert found.chosen == "balanced" and list(found.methods) == ["plain", "balanced"]
     printed = " ".join(capsys.readouterr().out.split())
-    assert "taken on trust" in printed and "that side of the shortcut is untested" in printed
+    assert (
+        "may have learned too little" in printed
+        and "taken on trust" in printed
+        and "that side of the shortcut is untested" in printed
+    )
     assert torch.equal(model.embeddings.word_embeddings.weight, before)
     assert torch.equal(torch.get_rng_state(), state)
 

@@ -91,7 +91,7 @@ def _choice(fix: Fix) -> str:
         for kind in COUNTERPARTS
         if sizes[kind] < _FEW_ROWS and any(fold[kind] for fold in fix.rows.values())
     ]
-    doubt = f" They hold {' and '.join(few)}, so another method may be better." if few else ""
+    doubt = f" Those hold only {' and '.join(few)}, so another method may be better." if few else ""
     return f"{saved} It was chosen for its worst partition on validation rows.{doubt}"
 
 
@@ -129,15 +129,17 @@ def _advice(fix: Fix) -> list[str]:
         for kind in COUNTERPARTS
         if not fix.rows["test"][kind]
     ]
-    if chosen.worst_accuracy < _POOR:
-        longer = f"more {option('passes')} or a higher {option('learning_rate')}"
-        remedy = (
-            f"Label more such rows (it trained on {fix.rows['train'][chosen.worst]:,}), or try {longer}."
-            if chosen.worst in COUNTERPARTS
-            else f"The shortcut does not mislead on those, so it may have learned too little: try {longer}."
+    longer = f"more {option('passes')} or a higher {option('learning_rate')}"
+    fitting = {part: chosen.partitions[part].accuracy or 0 for part in COUNTERPARTS.values()}
+    if fitting[part := min(fitting, key=fitting.__getitem__)] < _POOR:
+        lines.append(
+            f"It gets {1 - fitting[part]:.0%} of the rows labelled {fix.labels.meaning(part)} wrong, though "
+            f"the shortcut does not mislead there. It may have learned too little: try {longer}."
         )
+    elif chosen.worst_accuracy < _POOR:
         lines.append(
             f"It still gets {1 - chosen.worst_accuracy:.0%} of the rows labelled "
-            f"{fix.labels.meaning(chosen.worst)} wrong. {remedy}"
+            f"{fix.labels.meaning(chosen.worst)} wrong. Label more such rows (it trained on "
+            f"{fix.rows['train'][chosen.worst]:,}), or try {longer}."
         )
     return [*lines, f"Each method was trained once. Another {option('seed')} gives other figures."]

@@ -38,9 +38,9 @@ class LayerChange(NamedTuple):
 
     @torch.no_grad()
     def add_to(self, layer: nn.Linear) -> None:
-        layer.weight += self.weight.to(layer.weight.device)
+        layer.weight.add_(self.weight.to(layer.weight.device))
         if layer.bias is not None:
-            layer.bias += self.bias.to(layer.bias.device)
+            layer.bias.add_(self.bias.to(layer.bias.device))
 
 
 def retrain_last_layer(
