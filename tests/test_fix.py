@@ -199,7 +199,7 @@ def test_without_validation_counterexamples_it_says_so_and_leaves_the_callers_mo
         "split_column": "split",
         "tokenizer": AutoTokenizer.from_pretrained(bert),
     }
-    found = fix(model, data=data, **options)
+    found = fix(model, data=data, **options | {"learning_rate": 1e-6})
     assert found.chosen == "balanced" and list(found.methods) == ["plain", "balanced"]
     printed = " ".join(capsys.readouterr().out.split())
     assert (
