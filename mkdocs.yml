@@ -39,6 +39,7 @@ nav:
       - docs/check.md
       - docs/predict.md
       - docs/tables.md
+      - docs/fix.md
       - docs/explain.md
       - docs/leaderboard.md
       - docs/cluster.md

@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     from pib_bench.schema.protocol import Protocol, load_protocol
     from pib_bench.shortcuts.check_result import Check, WordFlips, WrongRow
     from pib_bench.shortcuts.checking import check
+    from pib_bench.shortcuts.fix_result import Fix, FixChange, FixMethod, FixSettings
+    from pib_bench.shortcuts.fixing import fix
     from pib_bench.shortcuts.scan_result import Scan, ScanCandidate
     from pib_bench.shortcuts.scanning import scan
     from pib_bench.shortcuts.table_row import TableRow
@@ -82,6 +84,8 @@ _HOMES = {
     "schema.protocol": ("Protocol", "load_protocol"),
     "shortcuts.check_result": ("Check", "WordFlips", "WrongRow"),
     "shortcuts.checking": ("check",),
+    "shortcuts.fix_result": ("Fix", "FixChange", "FixMethod", "FixSettings"),
+    "shortcuts.fixing": ("fix",),
     "shortcuts.scan_result": ("Scan", "ScanCandidate"),
     "shortcuts.scanning": ("scan",),
     "shortcuts.table_row": ("TableRow",),
@@ -95,6 +99,10 @@ __all__ = [
     "CounterexamplesNeeded",
     "Entry",
     "Evaluation",
+    "Fix",
+    "FixChange",
+    "FixMethod",
+    "FixSettings",
     "ModelInfo",
     "ModelPrediction",
     "Overall",
@@ -126,6 +134,7 @@ __all__ = [
     "evaluate",
     "evaluate_each",
     "explain",
+    "fix",
     "leaderboard",
     "list_tasks",
     "load_protocol",
