@@ -38,8 +38,8 @@ nav:
       - docs/scan.md
       - docs/check.md
       - docs/predict.md
-      - docs/tables.md
       - docs/fix.md
+      - docs/tables.md
       - docs/explain.md
       - docs/leaderboard.md
       - docs/cluster.md

@@ -94,16 +94,19 @@ def test_a_pair_gets_the_states_that_transformers_gives_it(tmp_path):
     assert backbone.tokenize(["the [SEP] king"])[0].count(vocabulary["[SEP]"]) == 1
 
 
-def test_the_how_to_page_runs_as_printed(cli):
+def test_the_how_to_page_runs_as_printed(cli, bert):
     page = (ROOT / "docs/own-data.md").read_text()
     for block in page.split("```python\n")[1:]:
         exec(block.split("```")[0], {})
-    commands = [shlex.split(line)[1:] for line in page.splitlines() if line.startswith("pib-bench ")]
-    stand_ins = {"audit": [], "predict": ["lstm"], "evaluate": ["lstm", "--protocol", "smoke"]}
-    assert [command[0] for command in commands] == list(stand_ins)
-    for command in commands:
-        code, printed = cli(*[word for word in command if "MiniLM" not in word], *stand_ins[command[0]])
-        assert code == 0 and "The positive label 'refund'" in printed
+    lines = [shlex.split(line)[1:] for line in page.splitlines() if line.startswith("pib-bench ")]
+    commands = {line[0]: line for line in lines}
+    assert list(commands) == ["scan", "audit", "check", "evaluate", "predict", "fix"]
+    models = {"sentence-transformers/all-MiniLM-L6-v2": bert, "my-classifier": "fixed"}
+    cheaper = {"evaluate": ["--protocol", "smoke"], "fix": ["--train-rows", "64"]}
+    # The classifier that `fix` saves is the one that is checked.
+    for name in sorted(commands, key=lambda name: name == "check"):
+        code, printed = cli(*(models.get(word, word) for word in commands[name]), *cheaper.get(name, []))
+        assert code == 0 and "'refund'" in printed, printed
 
 
 def test_truncation_leaves_the_models_hash_alone_so_that_calibration_is_shared(bert):
