@@ -70,7 +70,7 @@ def sweep_of_table(source: str, name: str, keywords: dict[str, Any], kind: Model
     return Sweep(source, name, mixes, jobs(rates=sorted(protocol.rates + added)), again)
 
 
-def measure(session: Session, sweeps: list[Sweep]) -> Iterator[Cell]:
+def measure(session: Session, sweeps: list[Sweep], noise: bool) -> Iterator[Cell]:
     (learning_rate,) = SETTINGS.learning_rates
 
     def errors(run: RunRecord) -> dict[Any, float]:
@@ -78,10 +78,11 @@ def measure(session: Session, sweeps: list[Sweep]) -> Iterator[Cell]:
 
     with session.keeping_workers():
         cheap = stand_ins(session, [sweep.jobs for sweep in sweeps])
-        runs = iter(session.run_jobs([job for s in sweeps for job in (*s.jobs, s.again)], learning_rate))
+        runs = iter(session.run_jobs([job for sweep in sweeps for job in sweep.jobs], learning_rate))
+        repeats = iter(session.run_jobs([sweep.again for sweep in sweeps if noise], learning_rate))
         shorts = session.run_jobs([shortened(s.jobs[s.own]) for s in sweeps], SHORT_SPEED_UP * learning_rate)
     for sweep, found, short in zip(sweeps, cheap, shorts, strict=True):
-        *measured, again = (errors(next(runs)) for _ in range(len(sweep.jobs) + 1))
+        measured, again = [errors(next(runs)) for _ in sweep.jobs], errors(next(repeats)) if noise else {}
         for number, job in enumerate(sweep.jobs):
             counts = sweep.mixes.counts(job.id.rate)
             for kind, fitting in COUNTERPARTS.items():
@@ -93,7 +94,7 @@ def measure(session: Session, sweeps: list[Sweep]) -> Iterator[Cell]:
                     rate=job.id.rate,
                     share=counts[kind] / (counts[kind] + counts[fitting]),
                     error=measured[number][kind],
-                    second_seed_error=again[kind] if number == sweep.own else None,
+                    second_seed_error=again.get(kind) if number == sweep.own else None,
                     stand_ins=found.errors[number][kind],
                     own_stand_ins=found.errors[sweep.own][kind],
                     short=errors(short)[kind] if found.disagree else None,
@@ -109,6 +110,7 @@ def main() -> None:
     parser.add_argument("--tables", type=Path, help="the folder of real tables")
     parser.add_argument("--sst2", type=Path)
     parser.add_argument("--workers", type=int)
+    parser.add_argument("--noise", action="store_true", help="repeat each own rate with a second seed")
     parser.add_argument("model", nargs="?", help="whose cells to measure. Without one, refit the forecast")
     given = parser.parse_args()
     if given.model is None:
@@ -121,7 +123,7 @@ def main() -> None:
     sweeps = [
         sweep_of_table(*table, session.backbone.info.kind) for table in tables(given.tables, given.sst2)
     ]
-    measured = list(measure(session, sweeps))
+    measured = list(measure(session, sweeps, given.noise))
     cells = [cell for cell in read_corpus() if cell.model != given.model] + measured
     CORPUS.write_text("".join(cell.model_dump_json(exclude_defaults=True) + "\n" for cell in cells))
 
