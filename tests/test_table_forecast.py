@@ -11,11 +11,16 @@ from transformers import AutoModel, AutoTokenizer
 
 from helpers import ROOT, reviews, write_csv
 from pib_bench import Evaluation, predict
+from pib_bench._util.terminal import plain_console
 from pib_bench.data.selection import select
+from pib_bench.executors.choice import choose_executor
 from pib_bench.forecast.curve import fit_curves
+from pib_bench.forecast.display import forecast_report
 from pib_bench.forecast.stand_ins import StandIns, stand_ins, sweep_conditions, sweep_jobs
 from pib_bench.forecast.table_fit import Cell, Signals, shipped_table_fit
-from pib_bench.forecast.task_forecast import NO_BETTER
+from pib_bench.forecast.task_forecast import NO_BETTER, RateForecast, TaskForecast
+from pib_bench.models.backbone import ModelSpec
+from pib_bench.schema.own_table import LabelNames
 from pib_bench.session import Session
 
 OPTIONS = {"data": "a.csv", "spurious_regex": "often", "quiet": True}
@@ -29,7 +34,7 @@ def forecast_of(model, rows, **options):
 def test_the_frozen_stand_in_is_a_logistic_head_on_transformers_own_states(bert):
     write_csv("a.csv", reviews())
     selection = select(OPTIONS)
-    session = Session.open({"model": bert, "device": "cpu", "workers": 1}, selection)
+    session = Session(ModelSpec(str(bert)), selection, choose_executor("local", "cpu"), 1)
     jobs = sweep_jobs(selection.own, sweep_conditions(selection.own, "encoder"))
     (found,) = stand_ins(session, [jobs])
     model, tokenizer = AutoModel.from_pretrained(bert), AutoTokenizer.from_pretrained(bert)
@@ -84,6 +89,31 @@ def test_a_table_without_s_only_rows_gets_a_forecast_for_t_only(bert):
     found = forecast_of(bert, reviews(s_only=0))
     assert found.ratio is None and found.rate_needed is None
     assert all(rate.s_only_error is None and 0 <= rate.t_only_error <= 1 for rate in found.rates)
+    warned = "\n".join(found.warnings)
+    assert "no test row is '0' with the shortcut" in warned and "one kind of counterexample" in warned
+    assert "repeats your 8 training rows of '1' without the shortcut" in warned
+
+
+@pytest.mark.parametrize(
+    ("errors", "verdict"),
+    [
+        ([0.8, 0.2], "likely to take the shortcut, and more counterexamples should help."),
+        ([0.35, 0.2], "should help, though the intervals overlap."),
+        ([0.05, 0.04], "unlikely to take the shortcut, though an interval reaches 15%."),
+        ([0.9, 0.85], "cannot tell a shortcut from a hard task"),
+        ([0.9], "cannot tell a shortcut from a hard task"),
+    ],
+)
+def test_errors_that_stay_high_are_not_blamed_on_the_task(errors, verdict):
+    rates = [
+        RateForecast(rate=n / 2, s_only_error=error, interval=(max(0, error - 0.1), error + 0.1))
+        for n, error in enumerate(errors)
+    ]
+    unused = {"rows_per_partition": 0, "rate_needed": None, "rate_needed_interval": (None, None)}
+    found = TaskForecast(task="own-data", rates=rates, own_rate=0, warnings=[], **unused)
+    with (console := plain_console()).capture() as printed:
+        console.print(forecast_report("model", [found], LabelNames(positive="a", negative="b")))
+    assert verdict in " ".join(printed.get().split())
 
 
 def test_the_papers_mix_gets_the_protocols_rates_and_a_warning(bert):

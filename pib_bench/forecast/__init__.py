@@ -1,1 +1,1 @@
-"""Forecast fine-tuning from probes on frozen features."""
+"""Forecast fine-tuning from a few cheap runs."""

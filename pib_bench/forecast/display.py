@@ -16,13 +16,19 @@ from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.own_table import LabelNames
 from pib_bench.schema.partitions import Partition
 
+_TASK_LEGEND = (
+    "MDL is what the shortcut (s) and the right feature (t) cost to learn: fewer bits is easier. "
+    "s_only rows have the shortcut without the right feature. A rate is their share of the training rows, "
+    f"and the rate needed brings the error on them to {DROPPED_ERROR:.0%}."
+)
+
 
 def forecast_report(model: str, forecasts: Sequence[TaskForecast], labels: LabelNames | None = None) -> Group:
     """Show one model's forecasts. `labels` are those of a user's table."""
     first = forecasts[0]
     parts: list[RenderableType] = [model, ""]
     if labels is None:
-        parts += [as_terminal(_task_columns(first), forecasts), ""]
+        parts += [as_terminal(_task_columns(first), forecasts), "", _TASK_LEGEND, ""]
     if len(forecasts) == 1 and first.rates:
         words = _table_words(first, labels) if labels else _task_words(first)
         parts += [as_terminal(_rate_columns(first), first.rates), "", *words]
@@ -44,32 +50,37 @@ def closing_report(models: Mapping[str, Sequence[TaskForecast]], fit: GrammarFit
 
     kinds: list[Partition] = list(COUNTERPARTS) if isinstance(fit, TableFit) else ["s_only"]
     rows = as_terminal([Column("model", str), *map(mean_error, kinds)], models)
-    basis = _table_basis(fit) if isinstance(fit, TableFit) else _grammar_basis(fit)
-    closing = f"{basis} Other data can behave otherwise: `pib-bench evaluate` measures it."
+    closing = _table_basis(fit) if isinstance(fit, TableFit) else _grammar_basis(fit)
     return Group(rows, "", closing) if len(models) > 1 else Group(closing)
 
 
-def _miss(found: HeldOut) -> str:
+def _miss(found: HeldOut, average: str) -> str:
     return (
-        f"by {100 * found.forecast:.0f} points (each rate's average by {100 * found.baseline:.0f}), "
+        f"by {100 * found.forecast:.0f} points ({average} by {100 * found.baseline:.0f}), "
         f"and its intervals held {found.coverage:.0%} of the errors"
     )
 
 
 def _grammar_basis(fit: GrammarFit) -> str:
+    miss = _miss(fit.models_held_out or fit.tasks_held_out, "each rate's average")
     return (
         f"The forecast is for {fit.train_rows:,} training rows under the protocol {fit.protocol}. "
         f"It was fitted on {fit.tasks} grammar tasks and {count(len(fit.models), 'model')}. On "
         f"{'models' if fit.models_held_out else 'tasks'} that it had not seen, it missed "
-        f"{_miss(fit.models_held_out or fit.tasks_held_out)}."
+        f"{miss}. Another protocol can give other errors. "
+        f"`pib-bench evaluate --protocol {fit.protocol}` measures these."
     )
 
 
 def _table_basis(fit: TableFit) -> str:
-    misses = " ".join(f"It missed {kind} {_miss(found)}." for kind, found in fit.both_held_out.items())
+    misses = " ".join(
+        f"It missed the {kind} error {_miss(found, 'a plain average')}."
+        for kind, found in fit.both_held_out.items()
+    )
     return (
         f"The forecast was fitted on {fit.tables} tables of short English texts and {len(fit.models)} small "
-        f"models, and judged on sources and models that it had not seen. {misses}"
+        f"models, and judged on sources and models that it had not seen. {misses} "
+        "Other data can behave otherwise: `pib-bench evaluate` measures it."
     )
 
 
@@ -120,7 +131,10 @@ def _task_words(forecast: TaskForecast) -> Iterator[str]:
         "of the s_only rows wrong: those with the shortcut and without the right feature."
     )
     if forecast.rate_needed != 0:
-        yield f"To bring that to {DROPPED_ERROR:.0%}, expect training to need {_needed(forecast)} of them."
+        yield (
+            f"To bring that to {DROPPED_ERROR:.0%}, expect to need such counterexamples as "
+            f"{_needed(forecast)} of the training rows."
+        )
 
 
 def _table_words(forecast: TaskForecast, labels: LabelNames) -> Iterator[str]:
@@ -128,18 +142,30 @@ def _table_words(forecast: TaskForecast, labels: LabelNames) -> Iterator[str]:
     most = forecast.rates[-1]
     how = "with no counterexamples" if forecast.own_rate is None else "as they are"
     yield f"Trained on {forecast.train_rows or 0:,} of your rows {how}, expect this model to get wrong:"
-    falls = []
+    pairs = []
     for kind in COUNTERPARTS:
         if (now := _estimate(own, kind)) and (then := _estimate(most, kind)):
             after = f", or {then.error:.0%} with {most.rate:.0%} counterexamples" * (most is not own)
             yield f"  {_shown(now)} of the rows that are {labels.meaning(kind)}{after}."
-            falls.append((now.error - then.error, now.interval[0] > then.interval[1]))
-    fall, sure = max(falls)
-    if fall > DROPPED_ERROR:
+            pairs.append((now, then))
+    yield _table_verdict(pairs)
+
+
+def _table_verdict(pairs: Sequence[tuple[Estimate, Estimate]]) -> str:
+    """Judge by each kind's error as the table is, and with the most counterexamples."""
+    if falling := [(now, then) for now, then in pairs if now.error - then.error > DROPPED_ERROR]:
+        sure = any(now.interval[0] > then.interval[1] for now, then in falling)
         doubt = "" if sure else ", though the intervals overlap"
-        yield f"So it is likely to take the shortcut, and more counterexamples should help{doubt}."
-    else:
-        yield "So more counterexamples should change little: the errors left are those of the task itself."
+        return f"So it is likely to take the shortcut, and more counterexamples should help{doubt}."
+    if max(now.error for now, _ in pairs) <= DROPPED_ERROR:
+        high = max(now.interval[1] for now, _ in pairs)
+        doubt = f", though an interval reaches {high:.0%}" * (high > DROPPED_ERROR)
+        return f"So it is unlikely to take the shortcut{doubt}."
+    # The table may have too few counterexamples to teach it, and the rows that fit are not forecast.
+    return (
+        "Rebalancing the rows that you have should change that little, so the forecast cannot tell a "
+        "shortcut from a hard task. `pib-bench evaluate` sets these errors beside those on the other rows."
+    )
 
 
 def _needed(forecast: TaskForecast) -> str:

@@ -12,7 +12,7 @@ from pib_bench.forecast.probing import Probes
 from pib_bench.forecast.tuned_probes import CODED_ROWS, TunedCodes
 from pib_bench.runs.verdicts import DROPPED_ERROR
 
-NO_BETTER = "it is not known to beat a plain average here, so measure with `pib-bench evaluate`"
+NO_BETTER = "the forecast is not known to beat a plain average here, so measure with `pib-bench evaluate`"
 _Interval = tuple[float, float]
 
 
@@ -34,7 +34,8 @@ class TaskForecast(Probes):
 
     rates: list[RateForecast] = Field(description="Empty where there is no forecast.")
     rate_needed: float | None = Field(
-        description="From which the s_only error stays at 10% or less. Null if that is above all of `rates`."
+        description="From which the s_only error stays at 10% or less. "
+        "Null if that is above all of `rates`, or if that error has no forecast."
     )
     rate_needed_interval: tuple[float | None, float | None]
     warnings: list[str]
