@@ -16,24 +16,31 @@ def require_peft(user: str = "LoRA") -> None:
         raise PibBenchError(f"{user} needs the peft package: pip install peft, or install pib-bench[lora].")
 
 
+def lora_config(model: Any, weights: Collection[nn.Parameter]) -> Any:
+    """Return peft's settings for adapting each linear layer that holds one of some weights."""
+    import peft
+
+    wanted = set(map(id, weights))
+    layers = {
+        path: layer
+        for path, layer in model.named_modules()
+        if isinstance(layer, nn.Linear | Conv1D) and id(layer.weight) in wanted
+    }
+    return peft.LoraConfig(
+        r=LORA_RANK,
+        lora_alpha=2 * LORA_RANK,
+        target_modules=list(layers),
+        fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in layers.values()),
+    )
+
+
 class Adapters:
     """Freezes a model, and adapts each of its linear layers that holds one of some weights."""
 
     def __init__(self, name: str, model: Any, weights: Collection[nn.Parameter]) -> None:
         import peft
 
-        wanted = set(map(id, weights))
-        layers = {
-            path: layer
-            for path, layer in model.named_modules()
-            if isinstance(layer, nn.Linear | Conv1D) and id(layer.weight) in wanted
-        }
-        config = peft.LoraConfig(
-            r=LORA_RANK,
-            lora_alpha=2 * LORA_RANK,
-            target_modules=list(layers),
-            fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in layers.values()),
-        )
+        config = lora_config(model, weights)
         try:
             peft.inject_adapter_in_model(config, model)
         except ValueError as error:

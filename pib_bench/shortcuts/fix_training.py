@@ -7,12 +7,11 @@ from contextlib import contextmanager, suppress
 
 import torch
 from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
 
 from pib_bench.data.own.folds import PlacedRow
 from pib_bench.models.embedding import EmbeddingWindow
+from pib_bench.models.lora import lora_config
 from pib_bench.models.token_states import same
-from pib_bench.schema.entry import LORA_RANK
 from pib_bench.shortcuts.fix_model import Texts, TrainableClassifier
 from pib_bench.shortcuts.fix_result import FixSettings
 from pib_bench.training.learner import DivergedError
@@ -97,20 +96,11 @@ def _adapters(classifier: TrainableClassifier) -> Iterator[None]:
     import peft
 
     model = classifier.model
-    body = {id(weight) for name, weight in model.base_model.named_parameters() if "pooler" not in name}
-    head = [weight for weight in model.parameters() if id(weight) not in body]
-    layers = {
-        path: layer
-        for path, layer in model.named_modules()
-        if isinstance(layer, nn.Linear | Conv1D) and id(layer.weight) in body
+    body = {
+        id(weight): weight for name, weight in model.base_model.named_parameters() if "pooler" not in name
     }
-    config = peft.LoraConfig(
-        r=LORA_RANK,
-        lora_alpha=2 * LORA_RANK,
-        target_modules=list(layers),
-        fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in layers.values()),
-    )
-    adapted = peft.get_peft_model(model, config)
+    head = [weight for weight in model.parameters() if id(weight) not in body]
+    adapted = peft.get_peft_model(model, lora_config(model, body.values()))
     for weight in head:
         weight.requires_grad_()
     yield
