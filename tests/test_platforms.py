@@ -126,7 +126,7 @@ def test_a_name_that_starts_with_a_tilde_is_no_users_folder(monkeypatch):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
 def test_output_that_lacks_a_letter_escapes_it(encoding):
-    script = "import pib_bench.cli as cli; cli.app = lambda **_: print(chr(0x4e2d)); cli.main()"
+    script = "import pib_bench.cli as cli; cli.app = lambda *_, **__: print(chr(0x4e2d)); cli.main()"
     printed = subprocess.check_output(
         [sys.executable, "-c", script], env=os.environ | {"PYTHONIOENCODING": encoding}
     )

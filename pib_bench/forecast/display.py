@@ -6,6 +6,7 @@ from statistics import fmean
 from rich.console import Group, RenderableType
 
 from pib_bench._util.terminal import count, percent
+from pib_bench.errors import option
 from pib_bench.forecast.curve import INTERVAL, Estimate, HeldOut
 from pib_bench.forecast.grammar_fit import GrammarFit
 from pib_bench.forecast.table_fit import TableFit
@@ -68,7 +69,7 @@ def _grammar_basis(fit: GrammarFit) -> str:
         f"It was fitted on {fit.tasks} grammar tasks and {count(len(fit.models), 'model')}. On "
         f"{'models' if fit.models_held_out else 'tasks'} that it had not seen, it missed "
         f"{miss}. Another protocol can give other errors. "
-        f"`pib-bench evaluate --protocol {fit.protocol}` measures these."
+        f"`pib-bench evaluate` with {option('protocol', fit.protocol)} measures these."
     )
 
 
