@@ -26,12 +26,16 @@ class TunedCodes(NamedTuple):
     rows: int = CODED_ROWS
 
 
-def early_bits(run: RunRecord, recipe: Recipe) -> float:
-    """Sum a probe's code up to where it goes quiet, or to `CODED_ROWS`. A longer run gives the same."""
+def early_blocks(run: RunRecord, recipe: Recipe) -> int:
+    """Count a probe's blocks up to where it goes quiet, or to `CODED_ROWS`. A longer run gives the same."""
     stopping = recipe.model_copy(update=_QUIET)
     blocks = min(len(run.block_bits), math.ceil(CODED_ROWS / recipe.batch_size))
     quiet = (n for n in range(1, blocks) if is_quiet(run.block_rows, stopping, run.block_bits[:n]))
-    return math.fsum(run.block_bits[: next(quiet, blocks)])
+    return next(quiet, blocks)
+
+
+def early_bits(run: RunRecord, recipe: Recipe) -> float:
+    return math.fsum(run.block_bits[: early_blocks(run, recipe)])
 
 
 def tuned_codes(session: Session, protocol: Protocol) -> list[TunedCodes]:

@@ -1,0 +1,58 @@
+"""Count the work of `predict` as a share of `evaluate`'s, in rows trained and a third of the rows scored."""
+
+import argparse
+from pathlib import Path
+
+from forecast_corpus import tables
+
+from pib_bench import read_entry
+from pib_bench.data.mixes import probed_texts
+from pib_bench.data.selection import select
+from pib_bench.forecast.stand_ins import shortened, sweep_conditions, sweep_jobs
+from pib_bench.forecast.tuned_probes import early_blocks
+from pib_bench.runs.calibration import CALIBRATION
+from pib_bench.runs.job import Job
+from pib_bench.runs.kinds import KINDS, make_job, task_runs
+from pib_bench.runs.plan import SCORING_COST
+from pib_bench.runs.probe import S_PROBE, T_PROBE
+from pib_bench.runs.table_sweep import mixes_of
+from pib_bench.schema.entry import Cost, Entry, RunRecord
+from pib_bench.schema.partitions import CORE_PARTITIONS
+from pib_bench.training.frozen import PARTITION_ROWS
+
+
+def work(done: Job | RunRecord | Cost) -> float:
+    rows = KINDS[done.id.kind].workload(done) if isinstance(done, Job) else done
+    return rows.trained_rows + SCORING_COST * rows.scored_rows
+
+
+def on_tasks(entry: Entry) -> float:
+    settings = entry.protocol.settings_for(entry.model.kind)
+    probes = [run for run in entry.runs if run.kind in (S_PROBE.name, T_PROBE.name)]
+    coded = sum(sum(run.block_rows[: early_blocks(run, settings)]) for run in probes)
+    calibration = sum(work(run) for run in entry.runs if run.kind == CALIBRATION.name)
+    frozen = len(entry.tasks) * len(CORE_PARTITIONS) * PARTITION_ROWS
+    return (calibration + coded + SCORING_COST * frozen) / work(entry.cost)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", type=Path, help="the folder of real tables")
+    parser.add_argument("sst2", type=Path)
+    given = parser.parse_args()
+    for _, name, keywords in tables(given.tables, given.sst2):
+        own = select(keywords).own
+        conditions = sweep_conditions(own, "encoder")
+        runs = task_runs(conditions.protocol, "encoder", own.rows.task.name, own.rows.task)
+        whole = sum(work(make_job(run, own.rows, conditions.protocol, "encoder")) for run in runs)
+        jobs = sweep_jobs(own, conditions)
+        embedded = {text for job in jobs for text in shortened(job).texts()}
+        cheap = SCORING_COST * (len(embedded) + len(probed_texts(own.rows, PARTITION_ROWS)))
+        (short,) = (work(shortened(job)) for job in jobs if job.id.rate == mixes_of(conditions).own_rate)
+        print(f"{name}: {cheap / whole:.2f}, or {(cheap + short) / whole:.2f} with the short fine-tuning")
+    for path in sorted((Path(__file__).parents[1] / "leaderboard" / "entries").glob("*.json")):
+        print(f"{path.stem}: {on_tasks(read_entry(path)):.2f}")
+
+
+if __name__ == "__main__":
+    main()
