@@ -151,12 +151,14 @@ def main() -> None:
     parser.add_argument("model", help="or `board`, for the cost and the unlearned runs of its entries")
     parser.add_argument("measures", nargs="*", help=", ".join(measures))
     parser.add_argument("--workers", type=int, default=usable_cores())
+    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
     arguments = parser.parse_args()
     if arguments.model == "board":
         for path in sorted(ENTRIES.glob("*.json")):
             describe(path.stem, read_entry(path).runs)
         return
-    session = Session(ModelSpec(arguments.model), Selection(TASKS), choose_executor("local", "auto"))
+    spec = ModelSpec(arguments.model, precision=arguments.precision)
+    session = Session(spec, Selection(TASKS), choose_executor("local", "auto"))
     with session.start_workers(arguments.workers) as workers:
         for name in arguments.measures:
             measures[name](Bench(session, workers))
