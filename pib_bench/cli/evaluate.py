@@ -9,20 +9,18 @@ from pib_bench.cli.options import MIX, OWN_DATA, REQUIRED, SEVERAL_SHORTCUTS, SH
 
 @with_options(
     "model revision protocol seeds tasks task_dir output overwrite device workers random_init "
-    "trust_remote_code vectors mode lora",
+    "trust_remote_code vectors mode lora precision",
     model=Option(
         list[str], REQUIRED, f"{SHARED['model'].help} Repeat it, or name a Trainer's folder.", "ID_OR_DIR"
     ),
     revision=Option(list[str], None, f"{SHARED['revision'].help} Repeat it to compare several."),
     mode=Option(str, "finetune", "finetune, or prompt to put the training rows into the context."),
-    seeds=Option(list[int], None, "Add seeds to the protocol's own, as in --seeds 2 3.", "N..."),
     output=Option(
         str,
         None,
         "The entry to write or resume. By default, one in results/. For several models, a folder.",
         "FILE",
     ),
-    precision=Option(str, "auto", "auto, float32 or bfloat16."),
     executor=Option(str, "local", "local, or ray for a Ray cluster."),
     shard=Option(str, None, "Do the Kth of N parts, for `pib-bench merge` to join.", "K/N"),
     dry_run=Option(bool, False, "Print the planned runs and the estimated time."),

@@ -41,6 +41,14 @@ _OPTION_SETS = {
         learning_rate=_LEARNING_RATE._replace(help=f"{_LEARNING_RATE.help} With --data, as in evaluate."),
         **_ONE_TASK | OWN_DATA | MIX,
     ),
+    "primed": with_options(
+        "model revision tasks task_dir doses rates seeds protocol learning_rate output figure device workers "
+        "precision lora random_init trust_remote_code vectors",
+        doses=Option(list[int], None, "The numbers of rows to prime on. By default, 128 512 2048.", "N..."),
+        rates=Option(list[float], None, "Shares of counterexamples. By default, the protocol's.", "SHARE..."),
+        learning_rate=Option(float, None, "By default, calibrated as in evaluate."),
+        **_FILES | OWN_DATA | MIX,
+    ),
     "edited": with_options(_TUNED, rate=_RATE, learning_rate=_LEARNING_RATE, **_ONE_TASK),
 }
 

@@ -3,21 +3,21 @@
 import re
 from collections.abc import Iterable, Iterator
 
-_NUMBERS = re.compile(r"-?\d+(,-?\d+)*,?")
+_NUMBERS = re.compile(r"-?[\d.]+(,-?[\d.]+)*,?")
 
 
-def repeated(arguments: Iterable[str], flag: str) -> Iterator[str]:
-    """Write the flag before each of the numbers that follow it. Commas separate them too."""
-    previous, inside = "", False
+def repeated(arguments: Iterable[str], *flags: str) -> Iterator[str]:
+    """Write each of these flags before each of the numbers that follow it. Commas separate them too."""
+    flag, inside = None, False
     for argument in arguments:
-        if argument.startswith(f"{flag}="):
-            yield flag
-            previous, argument = flag, argument.removeprefix(f"{flag}=")
-        if (inside or previous == flag) and _NUMBERS.fullmatch(argument):
+        name, equals, value = argument.partition("=")
+        if equals and name in flags:
+            yield name
+            flag, inside, argument = name, False, value
+        if flag and _NUMBERS.fullmatch(argument):
             for number in argument.rstrip(",").split(","):
                 yield from (flag, number) if inside else (number,)
                 inside = True
         else:
-            inside = False
+            flag, inside = argument if argument in flags else None, False
             yield argument
-        previous = argument

@@ -77,6 +77,8 @@ SHARED = {
     "random_init": Option(bool, False, "Use the architecture without its pretrained weights."),
     "trust_remote_code": Option(bool, False, "Run code that comes with the model."),
     "vectors": Option(str, None, "Frozen word vectors, such as GloVe, for --model lstm.", "FILE_OR_REPO"),
+    "seeds": Option(list[int], None, "Add seeds to the protocol's own, as in --seeds 2 3.", "N..."),
+    "precision": Option(str, "auto", "auto, float32 or bfloat16."),
     "lora": Option(bool, False, "Train adapters in place of every weight."),
 }
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pib_bench.explain.layer_probes import Layers, layers
     from pib_bench.explain.minimal_pairs import Pairs, pairs
     from pib_bench.explain.perturbation import Perturbation, perturb
+    from pib_bench.explain.priming import Priming, prime
     from pib_bench.explain.reduction import Reduction, reduce
 
 
@@ -31,6 +32,7 @@ METHODS = {
     "reduce": Method("reduction", "Reduction", "tuned", "On which few words does a prediction survive?"),
     "perturb": Method("perturbation", "Perturbation", "edited", "Does a prediction move when it should?"),
     "heads": Method("ablation", "Heads", "tuned", "Which attention heads does the fine-tuned model need?"),
+    "prime": Method("priming", "Priming", "primed", "Does making a feature easier make the model take it?"),
 }
 NEEDS_GRAMMAR = (
     "Perturbation edits sentences by a task's grammar, and your own data has none. "

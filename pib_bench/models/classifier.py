@@ -1,5 +1,7 @@
 """A sentence classifier: an encoder, pooling, normalisation and a fresh head."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -20,9 +22,15 @@ class Classifier(nn.Module):
             nn.init.zeros_(output.bias)
         self.head = nn.Sequential(*hidden, output)
         self.normalizer = Normalizer(width, recipe.normalize)
+        self.eraser: Callable[[Tensor], Tensor] | None = None
 
     def pool(self, ids: Tensor, mask: Tensor) -> Tensor:
-        """Return one vector a row. It goes by the mask, never by the pad id, and padding is on the right."""
+        """Return one vector a row, less whatever `eraser` takes out."""
+        pooled = self._pooled_states(ids, mask)
+        return self.eraser(pooled) if self.eraser else pooled
+
+    def _pooled_states(self, ids: Tensor, mask: Tensor) -> Tensor:
+        """Pool by the mask, never by the pad id. Padding is on the right."""
         states: Tensor = self.encoder(ids, mask)
         mask = send(mask, states.device)
         if self._recipe.pooling == "first":

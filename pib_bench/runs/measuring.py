@@ -15,19 +15,24 @@ from pib_bench.training.learner import DivergedError
 
 def run_job(backbone: Backbone, job: Job, learning_rate: float, key: str) -> RunRecord:
     """Measure a job as its kind says, and return its record. Divergence is a result, not an error."""
+    return run_tokenized(TokenizedJob.of(job, backbone, learning_rate), key)
+
+
+def run_tokenized(tokenized: TokenizedJob, key: str) -> RunRecord:
+    """Do `run_job` on a job whose setup the caller may have changed."""
+    job, setup = tokenized.job, tokenized.setup
     started, kind = time.perf_counter(), KINDS[job.id.kind]
-    tokenized = TokenizedJob.of(job, backbone, learning_rate)
     try:
-        outcome = within_memory(lambda setup: kind.measure(replace(tokenized, setup=setup)), tokenized.setup)
+        outcome = within_memory(lambda tried: kind.measure(replace(tokenized, setup=tried)), setup)
     except DivergedError:
         outcome = {"diverged": True}
     return RunRecord(
         **job.id.model_dump(),
         **outcome,
-        **vars(tokenized.setup.usage),
+        **vars(setup.usage),
         key=key,
-        learning_rate=learning_rate,
-        device=backbone.device.type,
+        learning_rate=setup.learning_rate,
+        device=setup.backbone.device.type,
         libraries=", ".join(f"{name} {version(name)}" for name in ("torch", "transformers")),
         seconds=round(time.perf_counter() - started, 3),
     )

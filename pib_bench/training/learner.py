@@ -34,7 +34,10 @@ class Usage:
 
 @dataclass(frozen=True)
 class Setup:
-    """What every learner of one run starts from. `reference` rows standardise the pooled features."""
+    """What every learner of one run starts from.
+
+    `reference` rows standardise the pooled features, and `prepare` changes each new classifier first.
+    """
 
     backbone: Backbone
     recipe: Recipe
@@ -44,6 +47,7 @@ class Setup:
     reference: Sequence[Tokens]
     usage: Usage
     piece_tokens: int = MAX_PIECE_TOKENS
+    prepare: Callable[[Classifier], None] | None = None
 
 
 class Learner:
@@ -57,6 +61,8 @@ class Learner:
         torch.manual_seed(setup.seed)
         self.classifier = Classifier(backbone.start(setup.vocabulary), backbone.width, setup.recipe)
         self.classifier.to(backbone.device)
+        if setup.prepare:
+            setup.prepare(self.classifier)
         if setup.recipe.needs_reference and setup.reference:
             self.classifier.normalizer.fit(require_finite(self._apply(self.classifier.pool, setup.reference)))
         self._weights = [weight for weight in self.classifier.parameters() if weight.requires_grad]

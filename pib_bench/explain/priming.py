@@ -1,0 +1,264 @@
+"""An intervention: change how easily a feature is extracted, hold the task fixed, and watch adoption."""
+
+import logging
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
+from typing import Any
+
+from pib_bench._util.files import StrPath
+from pib_bench._util.store import json_store
+from pib_bench._util.terminal import count
+from pib_bench.data.mixes import rate_counts
+from pib_bench.data.selection import Selection, select
+from pib_bench.data.tasks import Patterns
+from pib_bench.errors import PibBenchError, option
+from pib_bench.explain.explanation import DEFAULT_TASK, source_fields
+from pib_bench.explain.output import ExplanationOutput
+from pib_bench.explain.priming_result import Priming, Trial, correlation_within, effects
+from pib_bench.explain.priming_runs import (
+    ControlFeature,
+    TreatedJobs,
+    TreatedRuns,
+    Treatment,
+    control_feature,
+    treatments,
+)
+from pib_bench.models.given import Model, Tokenizer
+from pib_bench.runs.kind import Conditions
+from pib_bench.runs.kinds import make_job
+from pib_bench.runs.probe import S_PROBE, T_PROBE, can_probe, codelength
+from pib_bench.runs.shrink import shrink
+from pib_bench.runs.sweep import run_result
+from pib_bench.runs.table_sweep import sweep_of
+from pib_bench.schema.protocol import Protocol, load_protocol
+from pib_bench.schema.scoring import score
+from pib_bench.session import Session
+
+__all__ = ["Priming", "prime"]
+_log = logging.getLogger(__name__)
+DOSES = (128, 512, 2048)
+MOST_DOSE = 1_000_000
+_TOLERATED_IMBALANCE = 0.15
+
+
+def prime(
+    model: Model,
+    tasks: Patterns = None,
+    *,
+    doses: Sequence[int] = DOSES,
+    rates: Sequence[float] | None = None,
+    seeds: Sequence[int] = (),
+    protocol: StrPath | Protocol = "quick",
+    learning_rate: float | None = None,
+    tokenizer: Tokenizer = None,
+    revision: str | None = None,
+    task_dir: StrPath | None = None,
+    output: StrPath | None = None,
+    figure: StrPath | None = None,
+    save: bool = True,
+    device: str = "auto",
+    workers: int | None = None,
+    precision: str = "auto",
+    lora: bool = False,
+    random_init: bool = False,
+    trust_remote_code: bool = False,
+    vectors: StrPath | None = None,
+    quiet: bool = False,
+    data: Any = None,
+    text_column: str | None = None,
+    pair_column: str | None = None,
+    label_column: str | None = None,
+    positive: str | float | None = None,
+    spurious_column: str | None = None,
+    spurious_regex: str | None = None,
+    spurious_in: str | None = None,
+    spurious_overlap: bool = False,
+    spurious_function: Callable[..., object] | None = None,
+    encoding: str | None = None,
+    data_config: str | None = None,
+    data_split: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    test_data: Any = None,
+    mix: str | None = None,
+) -> Priming:
+    """Make s or t easier to extract, or s harder, and measure both codelengths and the sweep again.
+
+    The model is primed by training it to detect a feature on validation rows, and that head is thrown away.
+    Or s is erased linearly from its pooled features. A control does either to an unrelated feature.
+
+    Args:
+        model: A Hub id, a local folder, `lstm`, or a Transformers model in memory, which is left untouched.
+        tasks: Task names or globs. By default, `sva-base-lexical`.
+        doses: The numbers of rows to prime on.
+        rates: The shares of counterexamples to fine-tune with. By default, the protocol's or a table's.
+        seeds: Seeds to add to the protocol's own.
+        protocol: A built-in protocol's name, a TOML file, or a protocol.
+        learning_rate: By default, calibrated once on the untreated model, as `evaluate` does.
+        tokenizer: The tokenizer of a model in memory.
+        revision: A branch, tag or commit of the model.
+        task_dir: A folder of your own grammars and task declarations.
+        output: The JSON file to write. By default, one in `results/explain/`.
+        figure: Also draw a figure, to this `.svg`, `.pdf` or `.png` file.
+        save: False writes no JSON file. The cache is used all the same.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        workers: Runs at a time. By default, as many as cores, memory and GPUs allow.
+        precision: `float32`, `bfloat16`, or `auto` for bfloat16 on a GPU that has it.
+        lora: Train adapters in place of every weight.
+        random_init: Use the architecture without its pretrained weights.
+        trust_remote_code: Run code that comes with the model.
+        vectors: Frozen word vectors for `lstm`, such as GloVe's: a file or a Hub repository.
+        quiet: Print no tables and no progress bar. Messages go to the logger `pib_bench` either way.
+        data: Your own table, in place of tasks: a file, a folder, a Hub id, a `Dataset` or a DataFrame.
+        text_column: The column of texts. By default, `text`.
+        pair_column: The column with the second text of a pair, such as a hypothesis.
+        label_column: The column of labels. By default, `label`.
+        positive: The label that the shortcut goes with. By default 1, true or yes.
+        spurious_column: A column that says where the shortcut holds.
+        spurious_regex: The shortcut holds where this is found in the text.
+        spurious_in: Search this column alone for `spurious_regex`: one text of a pair, or any other.
+        spurious_overlap: The shortcut holds where a pair's second text has no word that the first lacks.
+        spurious_function: The shortcut holds where this is true of the text, or of a pair's two texts.
+        encoding: The file's encoding, such as `cp1252`. By default, UTF-8.
+        data_config: The config of a folder or Hub dataset.
+        data_split: The dataset's split, by default `train`, or a workbook's sheet.
+        group_column: Rows with the same value in this column stay in one fold.
+        split_column: A column that says train, validation or test for each row.
+        test_data: Your own test rows, in a second table like `data`.
+        mix: `data` keeps the table's own proportions, and is the default. `paper` drops `t_only` rows.
+
+    Returns:
+        Each treated model's codelengths and adoption, and each treatment's effect beside its control.
+
+    Raises:
+        PibBenchError: The model, a task, the data or an option is bad, or every run diverged.
+    """
+    keywords = dict(locals())
+    destination = ExplanationOutput({**keywords, "rows": None})
+    tried, chosen = treatments(_checked_doses(doses)), load_protocol(protocol).with_seeds(seeds)
+    _check_options(keywords)
+    selection = select(keywords, DEFAULT_TASK)
+    _check_table(selection)
+    session = Session.open(keywords, selection)
+    backbone, kind = session.backbone, session.backbone.info.kind
+    if selection.own:
+        chosen, _ = shrink(chosen, kind, selection.own)
+    if rates:
+        chosen = chosen.model_copy(update={"rates": sorted(set(map(float, rates)))})
+    controls = {rows.task.name: control_feature(rows) for rows in session.rows}
+    trials, store = [], json_store("primed", TreatedRuns)
+    with session.keeping_workers():
+        learning_rate = learning_rate or session.calibrate(chosen)
+        for seed in chosen.seeds:
+            _log.info("Seed %s: %s...", seed, count(len(tried) * len(controls), "treated model"))
+            works, cells = {}, []
+            for rows in session.rows:
+                name, conditions = rows.task.name, Conditions(chosen, kind, rows.task)
+                runs = [
+                    run
+                    for of in (S_PROBE, T_PROBE, sweep_of(conditions))
+                    for run in of.plan(name, conditions)
+                ]
+                jobs = [make_job(run, rows, chosen, kind) for run in runs if run.seed == seed]
+                for treatment in tried:
+                    work = TreatedJobs.of(treatment, rows, controls[name], jobs, learning_rate)
+                    works[key := work.key(backbone)] = work
+                    cells.append((key, treatment, conditions))
+            done = session.cached(store, works, TreatedJobs.words)
+            trials += [found for key, *cell in cells if (found := _trial(done[key], *cell))]
+    if not trials:
+        raise PibBenchError(f"Training diverged. Give a lower {option('learning_rate')}.")
+    lost = len(tried) * len(controls) * len(chosen.seeds) - len(trials)
+    several = {"source": count(len(controls), "task")} if len(controls) > 1 else {}
+    return destination.deliver(
+        Priming(
+            model=backbone.info.name,
+            revision=backbone.info.revision,
+            random_init=random_init,
+            **source_fields(selection) | several,
+            notes=list(_notes(trials, controls, lost)),
+            protocol=chosen.name,
+            protocol_version=chosen.version,
+            learning_rate=learning_rate,
+            seeds=chosen.seeds,
+            rates=chosen.rates,
+            controls={task: _described(control) for task, control in controls.items()},
+            trials=trials,
+            effects=effects(trials),
+            correlation=correlation_within(trials),
+        )
+    )
+
+
+def _checked_doses(doses: Sequence[int]) -> list[int]:
+    try:
+        found = sorted(set(map(operator.index, doses)))
+    except TypeError:
+        found = []
+    if not found or found[0] < 1 or found[-1] > MOST_DOSE:
+        raise PibBenchError(f"{option('doses')} takes whole numbers of rows, from 1 to {MOST_DOSE:,}.")
+    return found
+
+
+def _check_options(keywords: dict[str, Any]) -> None:
+    for rate in keywords["rates"] or ():
+        rate_counts(rate, 1)
+    if (given := keywords["learning_rate"]) is not None and not 0 < given < math.inf:
+        raise PibBenchError(f"A learning rate is a number above 0, not {given}.")
+    if keywords["data"] is not None and keywords["rates"]:
+        raise PibBenchError(f"A table is trained on at its own rates, so it takes no {option('rates')}.")
+
+
+def _check_table(selection: Selection) -> None:
+    if (own := selection.own) is None:
+        return
+    table = own.rows.task.table
+    if (table and not can_probe(table)) or not all(
+        own.sizes["validation", part] for part in own.rows.partitions
+    ):
+        raise PibBenchError(
+            "This table has too few counterexamples to prime on some and measure codelengths on others. "
+            "`evaluate` makes do with fewer."
+        )
+
+
+def _trial(done: TreatedRuns, treatment: Treatment, conditions: Conditions) -> Trial | None:
+    """Turn a treated model's runs into figures. None if any diverged."""
+    if not done.runs or any(run.diverged for run in done.runs):
+        return None
+    s_probe, t_probe, *sweep = done.runs
+    scores = [score(run.confusion) for run in sweep]
+    probes = ((S_PROBE, s_probe), (T_PROBE, t_probe))
+    t_only = [found.errors["t_only"] for found in scores if "t_only" in found.errors]
+    return Trial(
+        **treatment._asdict(),
+        task=s_probe.task,
+        seed=s_probe.seed,
+        primed_accuracy=done.primed_accuracy,
+        mdl_s_bits=codelength(s_probe),
+        mdl_t_bits=codelength(t_probe),
+        probes_learned=not any(probe.summarize([run], conditions).objection for probe, run in probes),
+        adoption=fmean(found.f for found in scores if found.f is not None),
+        s_only_error=fmean(found.errors["s_only"] for found in scores),
+        t_only_error=fmean(t_only) if t_only else None,
+        unlearned_runs=sum(run_result(run).verdict == "unlearned" for run in sweep),
+    )
+
+
+def _described(control: ControlFeature) -> str:
+    place = f"word {control.place + 1}" if control.place >= 0 else f"word {-control.place} from the end"
+    return f"{place} comes before '{control.word}' in the alphabet"
+
+
+def _notes(trials: Sequence[Trial], controls: dict[str, ControlFeature], lost: int) -> Iterator[str]:
+    if lost:
+        yield f"Training diverged for {count(lost, 'treated model')}, left out above."
+    if capped := sum(not trial.probes_learned for trial in trials):
+        yield f"In {capped} of {len(trials)} treated models a probe did not learn, so its MDL is too low."
+    if unlearned := sum(trial.unlearned_runs for trial in trials):
+        yield f"{count(unlearned, 'fine-tuning run')} did not learn. They count in adoption, as in mean F."
+    for task, control in controls.items():
+        if control.imbalance > _TOLERATED_IMBALANCE:
+            yield f"On {task}, no control feature is quite free of s and t, so trust the changes less."

@@ -1,0 +1,204 @@
+"""`explain prime`: the treatments against plain loops, and the effects by hand."""
+
+import json
+import math
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+import torch
+from transformers import AutoModel
+
+from helpers import TASK, reviews, variant, write_csv
+from pib_bench import PibBenchError, evaluate, explain
+from pib_bench.explain.priming_result import Effect, Estimate, Trial, conclusion, correlation_within, effects
+from pib_bench.explain.priming_runs import control_feature, treatment_rows
+from pib_bench.models.backbone import ModelSpec
+from pib_bench.models.loading import load_backbone
+from pib_bench.training.interventions import erased, primed
+from pib_bench.training.learner import Example, Learner, Setup, Usage
+
+PLAIN = {
+    "normalize": "layer",
+    "head_init": "random",
+    "head_scale": 1,
+    "warmup_steps": 0,
+    "schedule": "constant",
+    "clip_norm": 0,
+    "learning_rates": [1e-3],
+}
+PROTOCOL = variant(settings=PLAIN, rates=[0.2])
+
+
+@pytest.fixture
+def shortcut_rows(bert, all_rows):
+    backbone = load_backbone(ModelSpec(str(bert)), torch.device("cpu"))
+    rows = treatment_rows(all_rows[TASK], "validation", "s", bool, 48, 1)
+    examples = list(map(Example, backbone.tokenize(rows.texts), rows.labels))
+    vocabulary = sorted({token for example in examples for token in example.tokens})
+    return Setup(backbone, PROTOCOL.settings.recipe(), 1e-3, 1, vocabulary, [], Usage()), examples
+
+
+def test_priming_keeps_the_encoder_of_a_plain_loop_and_drops_its_head(bert, shortcut_rows):
+    setup, examples = shortcut_rows
+    tokens = [example.tokens for example in examples]
+    untreated = Learner(setup, 0)
+    before, fresh_head = untreated.pooled(tokens), untreated.classifier.head
+    start = {name: value.clone() for name, value in fresh_head.state_dict().items()}
+
+    model = AutoModel.from_pretrained(bert).eval()
+
+    def pooled(rows):
+        return torch.stack([model(torch.tensor([row])).last_hidden_state[0].mean(0) for row in rows])
+
+    optimizer = torch.optim.Adam([*model.parameters(), *fresh_head.parameters()], lr=1e-3)
+    for first in range(0, 48, 16):
+        features = pooled(tokens[first : first + 16])
+        logits = fresh_head(torch.nn.functional.layer_norm(features, features.shape[-1:]))
+        labels = torch.tensor([example.label for example in examples[first : first + 16]])
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(logits, labels).backward()
+        optimizer.step()
+
+    _, prepare = primed(setup, examples)
+    treated = Learner(replace(setup, prepare=prepare), 0)
+    assert torch.allclose(treated.pooled(tokens), pooled(tokens), atol=1e-3)
+    assert not torch.allclose(treated.pooled(tokens), before, atol=1e-2)
+    assert all(
+        torch.equal(value, start[name]) for name, value in treated.classifier.head.state_dict().items()
+    )
+
+
+def test_erasing_leaves_the_two_classes_one_mean(shortcut_rows):
+    setup, examples = shortcut_rows
+    labels = torch.tensor([example.label for example in examples])
+
+    def gap(setup):
+        pooled = Learner(setup, 0).pooled([example.tokens for example in examples])
+        return float((pooled[labels == 1].mean(0) - pooled[labels == 0].mean(0)).norm())
+
+    assert gap(replace(setup, prepare=erased(setup, examples))) < 1e-3 * gap(setup)
+
+
+@pytest.mark.parametrize("task", [TASK, "npi-tense", "gap-base-plural", "gap-hard-none"])
+def test_treatments_share_their_texts_and_the_control_is_free_of_s_and_t(all_rows, task):
+    rows = all_rows[task]
+    control = control_feature(rows)
+    found = {
+        name: treatment_rows(rows, "validation", name, control, 1200, 1) for name in ("s", "t", "control")
+    }
+    known = {row["text"]: row for row in rows.select("validation").to_pylist()}
+    texts = found["s"].texts
+    assert texts == found["t"].texts == found["control"].texts and len(set(texts)) == 1200
+    assert treatment_rows(rows, "validation", "t", control, 50, 1).texts == texts[:50]
+    assert len(set(Counter(known[text]["partition"] for text in texts).values())) == 1
+    assert found["t"].labels == [known[text]["label"] for text in texts]
+    assert found["s"].labels == [known[text]["partition"] in ("both", "s_only") for text in texts]
+    for partition in rows.partitions:
+        tested = rows.select("test", partition)["text"].to_pylist()
+        assert sum(map(control, tested)) / len(tested) == pytest.approx(0.5, abs=0.1)
+
+
+def trial(task, seed, action, feature, mdl_s, adoption):
+    return Trial(
+        task=task,
+        seed=seed,
+        action=action,
+        feature=feature,
+        dose=16 * (action == "prime"),
+        primed_accuracy=None,
+        mdl_s_bits=mdl_s,
+        mdl_t_bits=100,
+        probes_learned=True,
+        adoption=adoption,
+        s_only_error=0,
+        t_only_error=None,
+        unlearned_runs=0,
+    )
+
+
+def test_effects_by_hand():
+    trials = [
+        trial(task, seed, *cell)
+        for task, seed, bits, adoption in [("a", 1, 200, 0.8), ("a", 2, 800, 1), ("b", 1, 1600, 1)]
+        for cell in [
+            ("none", None, 50, 0.75),
+            ("prime", "control", 100, 0.7),
+            ("prime", "t", bits, adoption),
+        ]
+    ]
+    control, target = effects(trials)
+    assert (control.ratio.mean, control.adoption.mean) == pytest.approx((1, -0.05))
+    # Task a gives 2 doublings and task b 4. With one degree of freedom, t is tan(0.475 pi).
+    half = math.tan(0.475 * math.pi)
+    assert (target.ratio.mean, *target.ratio.interval) == pytest.approx((3, 3 - half, 3 + half))
+    assert target.adoption.mean == pytest.approx(0.25)
+    # Ranks 1 2 3 against 2 1 3.
+    assert correlation_within(trials).mean == pytest.approx(0.5)
+    assert effects(trials[:3])[1].adoption.interval is None
+
+
+@pytest.mark.parametrize(
+    ("feature", "ratio", "adoption", "words"),
+    [
+        ("t", (1, 2), (0.1, 0.2), "took the shortcut less: as the ratio predicts"),
+        ("s", (-2, -1), (-0.2, -0.1), "took the shortcut more: as the ratio predicts"),
+        ("s", (-2, -1), (0.1, 0.2), "less: against what the ratio predicts"),
+        ("t", (1, 2), (-0.1, 0.2), "no clear change"),
+        ("t", (-1, 2), (0.1, 0.2), "does not test the idea"),
+    ],
+)
+def test_a_conclusion_claims_only_what_the_intervals_show(feature, ratio, adoption, words):
+    ratio, adoption = (Estimate(mean=sum(ends) / 2, interval=ends) for ends in (ratio, adoption))
+    assert words in conclusion(
+        Effect(action="prime", feature=feature, dose=16, ratio=ratio, adoption=adoption)
+    )
+
+
+def test_the_untreated_model_is_the_one_that_evaluate_measures(bert, monkeypatch):
+    monkeypatch.setattr("pib_bench.explain.priming_runs.ERASER_ROWS", 64)
+    options = {"protocol": PROTOCOL, "workers": 1, "quiet": True, "save": False}
+    found = explain.prime(bert, TASK, doses=[32], **options)
+    expected = evaluate(bert, tasks=TASK, **options).tasks[TASK]
+    untreated, *treated = found.trials
+    assert (untreated.mdl_s_bits, untreated.mdl_t_bits, untreated.adoption) == pytest.approx(
+        (expected.mdl_s_bits, expected.mdl_t_bits, expected.mean_f), abs=1e-3
+    )
+    assert len({trial.mdl_t_bits for trial in found.trials}) == 6
+    assert [trial.primed_accuracy is not None for trial in treated] == [True] * 3 + [False] * 2
+
+    monkeypatch.setattr("pib_bench.explain.priming_runs.run_tokenized", None)
+    assert explain.prime(bert, TASK, doses=[32], **options) == found
+
+
+def test_the_command_takes_lists_and_a_table(cli, bert, tmp_path, monkeypatch):
+    monkeypatch.setattr("pib_bench.explain.priming_runs.ERASER_ROWS", 32)
+    data = write_csv("data.csv", reviews(60, 60, 40, 40))
+    code, printed = cli(
+        *(
+            "explain",
+            "prime",
+            "--model",
+            bert,
+            "--data",
+            data,
+            "--spurious-regex",
+            "often",
+            "--doses",
+            16,
+            32,
+        ),
+        *("--protocol", "smoke", "--workers", 1, "--output", "out.json", "--figure", "out.png"),
+    )
+    assert code == 0 and "One run cannot rule out chance" in printed, printed
+    assert [found["dose"] for found in json.loads((tmp_path / "out.json").read_text())["trials"]] == (
+        [0, 16, 32, 16, 32, 16, 32, 0, 0]
+    )
+    assert (tmp_path / "out.png").stat().st_size
+    assert "not 5.0" in cli("explain", "prime", "--model", bert, "--rates", "0.05", "5")[1]
+
+
+@pytest.mark.parametrize("doses", [[], [0], [1.5], 5, [10**9]])
+def test_bad_doses_are_refused_before_the_model_loads(doses):
+    with pytest.raises(PibBenchError, match="whole numbers of rows"):
+        explain.prime("no/such-model", doses=doses)
