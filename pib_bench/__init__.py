@@ -21,9 +21,12 @@ if TYPE_CHECKING:
     from pib_bench.evaluation.series import evaluate_each
     from pib_bench.forecast.prediction import ModelPrediction, Prediction, predict
     from pib_bench.forecast.task_forecast import RateForecast, TaskForecast
+    from pib_bench.leaderboard.comparing import compare
+    from pib_bench.leaderboard.comparison import Comparison, EntryPair, TaskFigures
     from pib_bench.metric import PibScore
     from pib_bench.reporting.export import report
     from pib_bench.runs.entry_file import read_entry
+    from pib_bench.runs.paired import Difference
     from pib_bench.runs.plan import PlannedRun
     from pib_bench.schema.accuracy import AccuracyGap, PartitionAccuracy
     from pib_bench.schema.base import CounterexamplesNeeded
@@ -63,9 +66,12 @@ _HOMES = {
     "evaluation.merging": ("merge",),
     "forecast.prediction": ("ModelPrediction", "Prediction", "predict"),
     "forecast.task_forecast": ("RateForecast", "TaskForecast"),
+    "leaderboard.comparing": ("compare",),
+    "leaderboard.comparison": ("Comparison", "EntryPair", "TaskFigures"),
     "metric": ("PibScore",),
     "reporting.export": ("report",),
     "runs.entry_file": ("read_entry",),
+    "runs.paired": ("Difference",),
     "runs.plan": ("PlannedRun",),
     "schema.accuracy": ("AccuracyGap", "PartitionAccuracy"),
     "schema.base": ("CounterexamplesNeeded",),
@@ -94,10 +100,13 @@ __all__ = [
     "METRIC_PATH",
     "AccuracyGap",
     "Check",
+    "Comparison",
     "Correlation",
     "Correlations",
     "CounterexamplesNeeded",
+    "Difference",
     "Entry",
+    "EntryPair",
     "Evaluation",
     "Fix",
     "FixChange",
@@ -124,6 +133,7 @@ __all__ = [
     "TableRow",
     "Task",
     "TaskAudit",
+    "TaskFigures",
     "TaskForecast",
     "TaskResult",
     "WordFlips",
@@ -131,6 +141,7 @@ __all__ = [
     "audit",
     "build",
     "check",
+    "compare",
     "evaluate",
     "evaluate_each",
     "explain",

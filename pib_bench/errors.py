@@ -1,6 +1,7 @@
 """The exception for faults that the user can mend, and the wording of its messages."""
 
 import difflib
+import re
 import shlex
 from collections.abc import Iterable
 from contextvars import ContextVar
@@ -9,10 +10,20 @@ from pydantic import ValidationError
 
 ON_COMMAND_LINE = ContextVar("ON_COMMAND_LINE", default=False)
 _SUMMARY_CHARACTERS = 1500
+# What a terminal obeys, XML cannot hold, or turns the reading direction. Tabs and line ends stay.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def escape_controls(text: str) -> str:
+    """Spell out control characters, so that a text from a file is only ever read."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 class PibBenchError(Exception):
     """Bad input. The message names the cause, and the command line prints nothing else."""
+
+    def __str__(self) -> str:
+        return escape_controls(super().__str__())
 
 
 def option(keyword: str, value: object = None) -> str:

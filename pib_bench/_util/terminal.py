@@ -1,17 +1,26 @@
 """Shared conventions for terminal output."""
 
 import math
+from typing import Any
 
 from rich import box
 from rich.console import Console, RenderableType
 from rich.table import Table
+from rich.text import Text
+
+from pib_bench.errors import escape_controls
 
 _LOG_WIDTH = 160
 
 
+class _PlainConsole(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(escape_controls(text), **options)
+
+
 def plain_console(stderr: bool = False) -> Console:
     """Make a console that prints users' text as it is: a name such as `NP[bold]` is not markup."""
-    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    console = _PlainConsole(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = max(console.width, _LOG_WIDTH)
     return console

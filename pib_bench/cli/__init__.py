@@ -8,10 +8,22 @@ from typing import Annotated
 
 import typer
 
-from pib_bench.cli import audit, data, evaluate, explain, fix, leaderboard, merge, predict, report, shortcuts
+from pib_bench.cli import (
+    audit,
+    compare,
+    data,
+    evaluate,
+    explain,
+    fix,
+    leaderboard,
+    merge,
+    predict,
+    report,
+    shortcuts,
+)
 from pib_bench.cli.lists import repeated
 from pib_bench.cli.single_options import SingleOptions
-from pib_bench.errors import ON_COMMAND_LINE, PibBenchError
+from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, escape_controls
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
@@ -21,6 +33,7 @@ for command in (
     predict.predict,
     fix.fix,
     report.report,
+    compare.compare,
     merge.merge,
     data.tasks,
     data.sample,
@@ -48,9 +61,8 @@ def _root(
 
 class _ToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(
-            ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr
-        )
+        opening = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(opening + escape_controls(record.getMessage()), file=sys.stderr)
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ from rich.table import Table
 
 from pib_bench._util.row_files import spreadsheet_cell
 from pib_bench._util.terminal import figure, table
+from pib_bench.errors import escape_controls
 
 Row = TypeVar("Row")
 Value = float | str | None
@@ -66,12 +67,12 @@ def as_csv(columns: Columns, rows: Iterable[Any]) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(column.key or str(column.source).rpartition(".")[2] for column in columns)
     writer.writerows([spreadsheet_cell(column.value(row)) for column in columns] for row in rows)
-    return text.getvalue()
+    return escape_controls(text.getvalue())
 
 
 def as_latex(columns: Columns, rows: Iterable[Any], note: str = "") -> str:
     def line(cells: Iterable[str]) -> str:
-        return " & ".join(cell.translate(_LATEX_ESCAPES) for cell in cells) + r" \\"
+        return " & ".join(map(_latex, cells)) + r" \\"
 
     lines = [
         r"% Needs \usepackage{booktabs}.",
@@ -81,7 +82,11 @@ def as_latex(columns: Columns, rows: Iterable[Any], note: str = "") -> str:
         r"\midrule",
         *(line(column.cell(row) for column in columns) for row in rows),
         r"\bottomrule",
-        *([rf"\multicolumn{{{len(columns)}}}{{l}}{{{note.translate(_LATEX_ESCAPES)}}} \\"] if note else []),
+        *([rf"\multicolumn{{{len(columns)}}}{{l}}{{{_latex(note)}}} \\"] if note else []),
         r"\end{tabular}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _latex(text: str) -> str:
+    return escape_controls(text).translate(_LATEX_ESCAPES)

@@ -8,9 +8,10 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from pib_bench._util.files import StrPath, output_file, replacing
-from pib_bench.errors import PibBenchError
+from pib_bench.errors import PibBenchError, escape_controls
 from pib_bench.schema.partitions import Partition
 
 # From Okabe and Ito's palette for colour-blind readers. Each series also has a marker of its own.
@@ -56,6 +57,8 @@ def figure_file(name: StrPath) -> Path:
 
 
 def rendered(figure: Figure, kind: str) -> bytes:
+    for text in figure.findobj(Text):
+        text.set_text(escape_controls(text.get_text()))
     buffer = BytesIO()
     figure.savefig(buffer, format=kind, metadata=_METADATA[kind])
     return buffer.getvalue()

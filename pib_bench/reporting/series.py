@@ -10,7 +10,8 @@ from pib_bench._util.terminal import count
 from pib_bench.reporting.columns import Column, as_terminal
 from pib_bench.reporting.entry_text import caveats, seeds_note
 from pib_bench.reporting.table_text import TABLE_VERDICTS
-from pib_bench.reporting.tables import interval_of, needed_text
+from pib_bench.reporting.tables import interval_of, needed_text, shown_rho
+from pib_bench.reporting.terms import legend
 from pib_bench.runs.entry_file import mix_of
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.summary import ratio_of, unlearned_runs
@@ -59,8 +60,8 @@ COLUMNS: tuple[Column[SeriesRow], ...] = (
     Column("Worst partition", _mean("worst_accuracy"), ".0%"),
     Column("Counterexamples needed", _needed, "s"),
     Column(
-        "rho",
-        "entry.correlations.ratio.rho",
+        "Predictability",
+        lambda row: shown_rho(row.entry.correlations.ratio),
         ".2f",
         detail=lambda row: interval_of(row.entry.correlations.ratio),
     ),
@@ -102,10 +103,12 @@ def series_report(rows: Sequence[SeriesRow]) -> Group:
     return Group(
         as_terminal(COLUMNS, rows),
         "",
-        "Each row sums up a model's tasks. A higher ratio means that the right feature (t) is easier to "
-        "extract, beside the shortcut. A model that leans less on the shortcut follows t more often, does "
-        "better on its worst partition, and needs fewer counterexamples. rho says how well the ratio orders "
-        "its tasks.",
+        legend(
+            "Kept", "MDL", "Ratio", "Mean F", "Worst partition", "Counterexamples needed", "Predictability"
+        ),
+        "",
+        "Each row sums up a model's tasks. A model that leans less on the shortcut follows t more often, does "
+        "better on its worst partition, and needs fewer counterexamples. `compare` tests a difference.",
         *(
             f"{row.label}: {count(unlearned, 'run')} did not learn. Such a run lowers mean F and the worst "
             "partition, and shows no preference."

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pib_bench.reporting.columns import Column
+from pib_bench.runs.correlation import MIN_SHOWN_TASKS
+from pib_bench.runs.paired import Difference
 from pib_bench.runs.summary import ratio_of, unlearned_runs
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import (
@@ -48,9 +50,25 @@ def correlation_rows(correlations: Correlations) -> list[CorrelationRow]:
 
 
 def interval_of(correlation: Correlation) -> str | None:
-    """Write out the interval. None for a single point: tasks in order stay so in every resample."""
+    """Write out the interval of a rho that is shown. None for a single point, which says nothing."""
     low, high = correlation.ci or (0, 0)
-    return None if math.isclose(low, high) else f"{low:.2f} to {high:.2f}"
+    return None if shown_rho(correlation) is None or math.isclose(low, high) else f"{low:.2f} to {high:.2f}"
+
+
+def shown_rho(correlation: Correlation) -> float | None:
+    """Return rho, unless it rests on too few tasks to be shown."""
+    return correlation.rho if correlation.n >= MIN_SHOWN_TASKS else None
+
+
+def difference_text(found: Difference, style: str) -> str:
+    """Write a difference with its interval. One between shares is in points."""
+    scale, style = (100, f"+{style[:-1]}f") if style.endswith("%") else (1, f"+{style}")
+    ends = (
+        " ({} to {})".format(*(format(scale * end, style) for end in found.interval))
+        if found.interval
+        else ""
+    )
+    return f"{scale * found.difference:{style}}{ends}"
 
 
 def needed_text(needed: CounterexamplesNeeded | None) -> str:
@@ -111,10 +129,9 @@ TASK_COLUMNS = (
     ),
 )
 CORRELATION_COLUMNS: tuple[Column[CorrelationRow], ...] = (
-    Column("Mean F against", "measure"),
-    Column("Formula", lambda row: MEASURES[row.measure]),
-    Column("Spearman rho", "found.rho", ".2f"),
+    Column("Mean F against", lambda row: MEASURES[row.measure]),
+    Column("Spearman's rho", lambda row: shown_rho(row.found), ".2f"),
     Column("95% interval", lambda row: interval_of(row.found), "s"),
-    Column("p", "found.p", ".2g"),
-    Column("n", "found.n", "d"),
+    Column("p", lambda row: None if shown_rho(row.found) is None else row.found.p, ".2g"),
+    Column("Kept", "found.n", "d"),
 )

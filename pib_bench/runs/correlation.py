@@ -11,6 +11,8 @@ from pib_bench.runs.bootstrap import RESAMPLES, TAIL, Array, percentiles, resamp
 from pib_bench.schema.entry import Correlation
 
 MIN_TASKS = 3
+# With fewer, chance often gives a perfect order, so no table or figure shows a correlation.
+MIN_SHOWN_TASKS = 8
 # The usual t approximation gives p = 0 for three tasks in the right order.
 _EXACT_P_UP_TO = 8
 
@@ -24,7 +26,7 @@ def spearman(
         return Correlation(rho=None, p=None, ci=None, n=n, reason=reason)
     x, y = stats.rankdata(measure), stats.rankdata(outcome)
     drawn = resamples or (resampled(x[:, None]), resampled(y[:, None]))
-    return Correlation(rho=float(_rho(x, y)), p=_p_value(tuple(x), tuple(y)), ci=_interval(*drawn), n=n)
+    return Correlation(rho=float(rho_of(x, y)), p=_p_value(tuple(x), tuple(y)), ci=_interval(*drawn), n=n)
 
 
 # An entry is rewritten after every run, but its ranks change only when a task ends.
@@ -32,16 +34,22 @@ def spearman(
 def _p_value(x: tuple[float, ...], y: tuple[float, ...]) -> float:
     if len(x) > _EXACT_P_UP_TO:
         return float(stats.spearmanr(x, y).pvalue)
-    rhos = np.abs(_rho(np.array(x), np.array(list(itertools.permutations(y)))))
+    rhos = np.abs(rho_of(np.array(x), np.array(list(itertools.permutations(y)))))
     return float(np.mean(rhos >= rhos[0] - 1e-12))
 
 
 def _interval(x: Array, y: Array) -> tuple[float, float] | None:
-    varied = (x != x[:, :1]).any(axis=1) & (y != y[:, :1]).any(axis=1)
-    # Constant resamples have no rho. If they could fill a tail, the rest give a falsely narrow interval.
-    if varied.sum() < RESAMPLES * (1 - TAIL):
-        return None
-    return percentiles(_rho(x[varied], y[varied]))
+    rhos = usable(rho_of(x, y))
+    return None if rhos is None else percentiles(rhos)
+
+
+def usable(statistics: Array) -> Array | None:
+    """Drop the constant resamples, which have no rho.
+
+    None if they could fill a tail, since the rest would then give a falsely narrow interval.
+    """
+    known = statistics[~np.isnan(statistics)]
+    return None if len(known) < RESAMPLES * (1 - TAIL) else known
 
 
 def _why_undefined(measure: Sequence[float], outcome: Sequence[float]) -> str | None:
@@ -54,8 +62,9 @@ def _why_undefined(measure: Sequence[float], outcome: Sequence[float]) -> str | 
     return None
 
 
-def _rho(x: Array, y: Array) -> Array:
-    """Compute Spearman's rho along the last axis."""
+def rho_of(x: Array, y: Array) -> Array:
+    """Compute Spearman's rho along the last axis. It is NaN where either side is constant."""
     a, b = (stats.rankdata(values, axis=-1) - (values.shape[-1] + 1) / 2 for values in (x, y))
-    rho: Array = np.clip((a * b).sum(-1) / np.sqrt((a * a).sum(-1) * (b * b).sum(-1)), -1, 1)
+    with np.errstate(invalid="ignore"):
+        rho: Array = np.clip((a * b).sum(-1) / np.sqrt((a * a).sum(-1) * (b * b).sum(-1)), -1, 1)
     return rho

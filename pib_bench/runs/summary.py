@@ -32,19 +32,18 @@ _LEAST_BITS = 1e-9
 _BEST_TO_WORST: tuple[Verdict, ...] = ("target", "conjunction", "spurious", "unlearned")
 
 
-class _Finished(NamedTuple):
+class Finished(NamedTuple):
     """A task's figures, and those of each seed that the intervals resample."""
 
     result: TaskResult
     seeds: list[TaskResult]
 
 
-def make_entry(header: EntryHeader, runs: Iterable[RunRecord]) -> Entry:
-    """Compute every figure of an entry from its runs. A task counts once all of its runs are there."""
+def finished_tasks(header: EntryHeader, runs: Iterable[RunRecord]) -> dict[str, Finished]:
+    """Compute the figures of each task that has all of its runs."""
     protocol, kind = header.protocol, header.model.kind
-    runs = sorted(runs, key=lambda run: (run.task, run.kind, run.rate or 0, run.seed, run.learning_rate))
     by_id = {run.id: run for run in runs}
-    finished: dict[str, _Finished] = {}
+    finished: dict[str, Finished] = {}
     for name, info in header.dataset.tasks.items():
         expected = task_runs(protocol, kind, name, info)
         if all(run in by_id for run in expected):
@@ -52,7 +51,15 @@ def make_entry(header: EntryHeader, runs: Iterable[RunRecord]) -> Entry:
             seeds = protocol.seeds if header.resamples_seeds and len(protocol.seeds) > 1 else []
             by_seed = [summarize_task([run for run in own if run.seed == seed], conditions) for seed in seeds]
             result = summarize_task(own, conditions)
-            finished[name] = _Finished(result, by_seed or [result])
+            finished[name] = Finished(result, by_seed or [result])
+    return finished
+
+
+def make_entry(header: EntryHeader, runs: Iterable[RunRecord]) -> Entry:
+    """Compute every figure of an entry from its runs."""
+    protocol, kind = header.protocol, header.model.kind
+    runs = sorted(runs, key=lambda run: (run.task, run.kind, run.rate or 0, run.seed, run.learning_rate))
+    finished = finished_tasks(header, runs)
     grammar = list(header.dataset.grammar_tasks(finished).values())
     kept = [task for task in grammar if task.result.kept]
     with_auc = protocol.settings_for(kind).validation_rows > 0
@@ -100,12 +107,12 @@ def unlearned_runs(task: TaskResult) -> int:
     return sum(run.verdict == "unlearned" for result in task.rates for run in result.runs)
 
 
-def _overall(tasks: Sequence[_Finished]) -> Overall:
+def _overall(tasks: Sequence[Finished]) -> Overall:
     results = [task.result for task in tasks]
     verdicts = {verdict: sum(result.verdict == verdict for result in results) for verdict in _BEST_TO_WORST}
     worst, interval = whole_mean([result.worst_accuracy for result in results]), None
     if worst is not None and len(tasks) >= MIN_TASKS:
-        interval = percentiles(_drawn(tasks, attrgetter("worst_accuracy")).mean(axis=1))
+        interval = percentiles(drawn_figures(tasks, attrgetter("worst_accuracy")).mean(axis=1))
     needed = [result.counterexamples_needed for result in results if result.counterexamples_needed]
     return Overall(
         worst_accuracy=worst,
@@ -117,12 +124,13 @@ def _overall(tasks: Sequence[_Finished]) -> Overall:
     )
 
 
-def _drawn(tasks: Sequence[_Finished], figure: Callable[[TaskResult], object]) -> Array:
+def drawn_figures(tasks: Sequence[Finished], figure: Callable[[TaskResult], object]) -> Array:
+    """Return a figure for each resample, and each task drawn in it."""
     return resampled([[figure(seed) for seed in task.seeds] for task in tasks])
 
 
 def _correlate(
-    tasks: Sequence[_Finished], costs: tuple[str, str] = ("mdl_s_bits", "mdl_t_bits"), by_rate: bool = False
+    tasks: Sequence[Finished], costs: tuple[str, str] = ("mdl_s_bits", "mdl_t_bits"), by_rate: bool = False
 ) -> Correlations:
     """Correlate four measures of the `costs` of s and t with mean F or, `by_rate`, with s-rate*."""
     figures = attrgetter(*costs, "mean_f")
@@ -133,18 +141,19 @@ def _correlate(
         outcome[np.isnan(outcome)] = math.inf
     resamples: dict[str, tuple[Array, Array]] = {}
     if known and len(known[0].seeds) > 1:
-        drawn_s, drawn_t, drawn_outcome = np.moveaxis(_drawn(known, figures), -1, 0)
+        drawn_s, drawn_t, drawn_outcome = np.moveaxis(drawn_figures(known, figures), -1, 0)
         if by_rate:
-            solved = _drawn(known, lambda task: [result.f for result in task.rates]) > SOLVED_F
+            solved = drawn_figures(known, lambda task: [result.f for result in task.rates]) > SOLVED_F
             drawn_outcome = np.where(solved.any(axis=-1), solved.argmax(axis=-1), math.inf)
-        resamples = {name: (drawn, drawn_outcome) for name, drawn in _measures(drawn_s, drawn_t).items()}
+        resamples = {name: (drawn, drawn_outcome) for name, drawn in measures(drawn_s, drawn_t).items()}
     return Correlations(
         **{
             name: spearman(measure.tolist(), outcome.tolist(), resamples.get(name))
-            for name, measure in _measures(s, t).items()
+            for name, measure in measures(s, t).items()
         }
     )
 
 
-def _measures(s: Array, t: Array) -> dict[str, Array]:
+def measures(s: Array, t: Array) -> dict[str, Array]:
+    """Return the four measures of extractability, from the costs of s and of t."""
     return {"ratio": s / np.maximum(t, _LEAST_BITS), "difference": s - t, "target": t, "spurious": s}

@@ -1,7 +1,7 @@
 """The schema of a leaderboard entry."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field
 
@@ -10,6 +10,9 @@ from pib_bench.schema.base import CounterexamplesNeeded, Strict, Tally, is_absen
 from pib_bench.schema.own_table import TableFinding, TableInfo
 from pib_bench.schema.partitions import Partition
 from pib_bench.schema.protocol import Listed, ModelKind, Named, Protocol, Share
+
+if TYPE_CHECKING:
+    import pandas
 
 Precision = Literal["float32", "bfloat16"]
 Verdict = Literal["target", "spurious", "conjunction", "unlearned"]
@@ -257,6 +260,23 @@ class Entry(EntryHeader):
     overall: Overall | None = Field(default=None, description="Null without a finished grammar task.")
     cost: Cost
     runs: Listed[RunRecord]
+
+    def to_pandas(self, table: Literal["tasks", "rates", "runs"] = "tasks") -> "pandas.DataFrame":
+        """Return the results as a tidy table. Its rows name the model, so those of several entries stack.
+
+        Args:
+            table: A row for each finished task, for each of their rates, or for each raw run.
+
+        Returns:
+            The table.
+
+        Raises:
+            PibBenchError: There is no such table.
+        """
+        # Imported here, since reading an entry does without pandas.
+        from pib_bench.schema.frames import entry_frame
+
+        return entry_frame(self, table)
 
 
 def entry_schema() -> dict[str, Any]:

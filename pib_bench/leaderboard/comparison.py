@@ -1,0 +1,177 @@
+"""Set entries side by side, task by task."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from operator import attrgetter
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel
+
+from pib_bench.errors import PibBenchError
+from pib_bench.reporting.entry_text import model_label
+from pib_bench.runs.kind import whole_mean
+from pib_bench.runs.paired import Difference, Figure, holm, mean_difference, ratio_rho_difference
+from pib_bench.runs.summary import Finished, finished_tasks
+from pib_bench.schema.base import CounterexamplesNeeded
+from pib_bench.schema.entry import Entry, TaskResult, Verdict
+
+RATIO_RHO = "ratio_rho"
+
+
+class Measure(NamedTuple):
+    """A figure in which entries are compared. `better` is the sign of a change for the better."""
+
+    heading: str
+    style: str
+    better: int
+    figure: Figure | None
+
+
+def _needed(task: TaskResult) -> int | None:
+    """Count a task that no count was enough for as one more than the most that were tried."""
+    needed = task.counterexamples_needed
+    return None if needed is None else needed.least if needed.count is None else needed.count
+
+
+COMPARED = {
+    "worst_accuracy": Measure("Worst partition", ".1%", 1, attrgetter("worst_accuracy")),
+    "counterexamples_needed": Measure("Counterexamples needed", ".0f", -1, _needed),
+    "mean_f": Measure("Mean F", ".3f", 1, attrgetter("mean_f")),
+    "s_only_error": Measure(
+        "s_only error", ".1%", -1, lambda task: whole_mean([rate.errors.get("s_only") for rate in task.rates])
+    ),
+    RATIO_RHO: Measure("Predictability", ".2f", 1, None),
+}
+
+
+class TaskFigures(BaseModel):
+    """What one entry has on one task."""
+
+    mean_f: float | None
+    worst_accuracy: float | None
+    verdict: Verdict | None
+    counterexamples_needed: CounterexamplesNeeded | None
+
+
+class EntryPair(BaseModel):
+    """Two entries, by their labels, and `a` less `b` in each measure that both have."""
+
+    a: str
+    b: str
+    differences: dict[str, Difference]
+
+
+class Comparison(BaseModel):
+    """Entries side by side, on the tasks that all of them have finished.
+
+    Attributes:
+        seeds: Each entry's number of seeds, by its label.
+        differences: Those of the first pair.
+        pairs: Every two entries, in the order given.
+        tasks: Each entry's figures, by task and label.
+    """
+
+    schema_version: Literal[1] = 1
+    protocol: str
+    protocol_version: int
+    seeds: dict[str, int]
+    differences: dict[str, Difference]
+    pairs: list[EntryPair]
+    tasks: dict[str, dict[str, TaskFigures]]
+    notes: list[str] = []
+
+    def of_two(self, pair: EntryPair) -> "Comparison":
+        """Keep one pair, whose p-values stay adjusted for all."""
+        labels = (pair.a, pair.b)
+        return self.model_copy(
+            update={
+                "seeds": {label: self.seeds[label] for label in labels},
+                "differences": pair.differences,
+                "pairs": [pair],
+                "tasks": {
+                    name: {label: found[label] for label in labels} for name, found in self.tasks.items()
+                },
+            }
+        )
+
+
+def labelled(entries: Sequence[Entry]) -> dict[str, Entry]:
+    """Name entries by their models, and number those that would share a name."""
+    labels = [model_label(entry.model) for entry in entries]
+    uses = Counter(labels)
+    return {
+        label if uses[label] == 1 else f"{label} #{number}": entry
+        for number, (label, entry) in enumerate(zip(labels, entries, strict=True), start=1)
+    }
+
+
+def make_comparison(entries: Mapping[str, Entry]) -> Comparison:
+    """Compare two or more entries, given by their labels. Every figure is recomputed from the runs."""
+    finished = {label: finished_tasks(entry, entry.runs) for label, entry in entries.items()}
+    shared = _shared_tasks(entries, finished)
+    pairs = [
+        EntryPair(
+            a=a, b=b, differences=_differences([(finished[a][name], finished[b][name]) for name in shared])
+        )
+        for a, b in combinations(entries, 2)
+    ]
+    for measure in COMPARED:
+        holm([pair.differences[measure] for pair in pairs if measure in pair.differences])
+    protocol, fields = next(iter(entries.values())).protocol, set(TaskFigures.model_fields)
+    return Comparison(
+        protocol=protocol.name,
+        protocol_version=protocol.version,
+        seeds={label: len(entry.protocol.seeds) for label, entry in entries.items()},
+        differences=pairs[0].differences,
+        pairs=pairs,
+        tasks={
+            name: {
+                label: TaskFigures(**finished[label][name].result.model_dump(include=fields))
+                for label in entries
+            }
+            for name in shared
+        },
+        notes=[
+            f"{label} has {len(tasks)} finished tasks, of which {len(shared)} are compared."
+            for label, tasks in finished.items()
+            if len(tasks) > len(shared)
+        ],
+    )
+
+
+def _differences(pairs: Sequence[tuple[Finished, Finished]]) -> dict[str, Difference]:
+    found = {
+        name: mean_difference(pairs, measure.figure) if measure.figure else ratio_rho_difference(pairs)
+        for name, measure in COMPARED.items()
+    }
+    return {name: difference for name, difference in found.items() if difference}
+
+
+def _shared_tasks(entries: Mapping[str, Entry], finished: Mapping[str, Mapping[str, Finished]]) -> list[str]:
+    """Name the tasks to compare on: the grammar tasks that all have finished, or else any that they have."""
+    (lead_label, lead), *others = entries.items()
+    shared = sorted(name for name in lead.dataset.tasks if all(name in tasks for tasks in finished.values()))
+    for label, entry in others:
+        if fault := _mismatch(lead, entry, shared):
+            raise PibBenchError(f"{lead_label} and {label} do not compare: they were made {fault}.")
+    if not shared:
+        raise PibBenchError("These entries have no finished task in common.")
+    # All that any entry's own figures would cover, so that the order of the entries changes nothing.
+    by_entry = [entry.dataset.grammar_tasks(dict.fromkeys(shared)) for entry in entries.values()]
+    return [name for name in shared if any(name in tasks for tasks in by_entry)] or shared
+
+
+def _mismatch(one: Entry, other: Entry, tasks: Sequence[str]) -> str | None:
+    names = [f"{entry.protocol.name}@{entry.protocol.version}" for entry in (one, other)]
+    if names[0] != names[1]:
+        return f"under different protocols, {' and '.join(names)}"
+    if differing := [
+        n for n in tasks if one.dataset.tasks[n].content_hash != other.dataset.tasks[n].content_hash
+    ]:
+        return f"on different rows of {differing[0]}"
+    if one.protocol != other.protocol.model_copy(update={"seeds": one.protocol.seeds}):
+        return f"with different settings of {names[0]}"
+    return (
+        "by different versions of the training engine" if one.engine_version != other.engine_version else None
+    )

@@ -1,0 +1,99 @@
+"""A comparison in words and cells, for the terminal and the page alike."""
+
+from collections.abc import Iterator
+from operator import itemgetter
+
+from rich.console import Group, RenderableType
+
+from pib_bench._util.terminal import count, figure
+from pib_bench.leaderboard.comparison import COMPARED, Comparison, EntryPair, TaskFigures
+from pib_bench.reporting.columns import Column, Columns, as_terminal
+from pib_bench.reporting.tables import VERDICTS, difference_text, needed_text
+from pib_bench.reporting.terms import legend
+from pib_bench.runs.paired import Difference
+
+TERMS = ("Worst partition", "Counterexamples needed", "Mean F", "s_only", "Predictability")
+_Line = tuple[str, Difference]
+_TaskLine = tuple[str, dict[str, TaskFigures]]
+
+
+def difference_columns(pair: EntryPair) -> Columns:
+    def side(heading: str, field: str) -> Column[_Line]:
+        return Column(heading, lambda line: format(getattr(line[1], field), COMPARED[line[0]].style), "s")
+
+    return [
+        Column[_Line]("Measure", lambda line: COMPARED[line[0]].heading),
+        side("A", "a"),
+        side("B", "b"),
+        Column[_Line](
+            "A - B (95% interval)", lambda line: difference_text(line[1], COMPARED[line[0]].style), "s"
+        ),
+        Column[_Line]("p", lambda line: line[1].p_adjusted, ".2g"),
+        Column[_Line]("Tasks", lambda line: line[1].tasks, "d"),
+        Column[_Line]("Better", lambda line: {1: "A", -1: "B", 0: "unclear"}[_lead(*line)]),
+    ]
+
+
+def _lead(measure: str, found: Difference) -> int:
+    return found.sign * COMPARED[measure].better
+
+
+def task_columns(comparison: Comparison) -> Columns:
+    """List a column for each entry, with its worst partition and verdict over its mean F and count."""
+
+    def column(label: str) -> Column[_TaskLine]:
+        def text(line: _TaskLine) -> str:
+            task = line[1][label]
+            return f"{figure(task.worst_accuracy, '.0%')}, {VERDICTS[task.verdict or 'unlearned']}"
+
+        def detail(line: _TaskLine) -> str:
+            task = line[1][label]
+            return f"F {figure(task.mean_f, '.3f')}, needs {needed_text(task.counterexamples_needed)}"
+
+        return Column(label, lambda line: line[1][label].worst_accuracy, text=text, detail=detail)
+
+    return [Column("Task", itemgetter(0)), *map(column, comparison.seeds)]
+
+
+def conclusion(pair: EntryPair) -> str:
+    """Say in which measures either entry is clearly the better."""
+
+    def ahead(label: str, other: str, side: int) -> Iterator[str]:
+        won = [
+            COMPARED[name].heading for name, found in pair.differences.items() if _lead(name, found) == side
+        ]
+        if won:
+            yield f"{label} does better than {other} in: {', '.join(word[0].lower() + word[1:] for word in won)}."
+
+    if all(found.p is None for found in pair.differences.values()):
+        return f"There are too few tasks to test whether {pair.a} and {pair.b} differ by more than chance."
+    return " ".join([*ahead(pair.a, pair.b, 1), *ahead(pair.b, pair.a, -1)]) or (
+        f"These tasks cannot tell {pair.a} and {pair.b} apart. The intervals say how far they may still differ."
+    )
+
+
+def method_note(comparison: Comparison, pairs: int) -> str:
+    single = [label for label, seeds in comparison.seeds.items() if seeds == 1]
+    who = "Each entry has" if len(single) == len(comparison.seeds) else f"{', '.join(single)}: only"
+    return (
+        "Figures are means over tasks, and the tests pair the entries task by task. "
+        "A task that no count of counterexamples was enough for counts as one more than the most tried."
+        + f" p is adjusted for {count(pairs, 'pair')}." * (pairs > 1)
+        + f" {who} one seed, so the intervals cover the choice of tasks and not a new seed." * bool(single)
+    )
+
+
+def comparison_report(comparison: Comparison) -> Group:
+    protocol = f"{comparison.protocol}@{comparison.protocol_version}"
+    parts: list[RenderableType] = [
+        legend(*TERMS),
+        "",
+        f"Each task's worst partition, verdict, mean F and counterexamples needed, under {protocol}",
+        "",
+        as_terminal(task_columns(comparison), comparison.tasks.items()),
+    ]
+    for pair in comparison.pairs:
+        table = as_terminal(difference_columns(pair), pair.differences.items())
+        parts += ["", f"A: {pair.a}", f"B: {pair.b}", "", table]
+    notes = [method_note(comparison, len(comparison.pairs)), *comparison.notes]
+    return Group(*parts, "", *notes, "", *map(conclusion, comparison.pairs))

@@ -1,0 +1,69 @@
+"""Each term in plain words, for every page and printed table. docs/terms.md repeats them."""
+
+from typing import NamedTuple
+
+from pib_bench.runs.correlation import MIN_SHOWN_TASKS
+from pib_bench.runs.probe import KEPT_ACCURACY
+from pib_bench.runs.sweep import SOLVED_F
+from pib_bench.runs.verdicts import DROPPED_ERROR, LEARNED_ERROR
+
+
+class Example(NamedTuple):
+    partition: str
+    holds: str
+    label: str
+    sentence: str
+
+
+EXAMPLE_TASK = (
+    "In this task the right feature is that the verb agrees with its subject, "
+    "and the shortcut is an opening adverb."
+)
+EXAMPLES = (
+    Example("both", "t and s", "yes", "Often the sister of the doctor thanks the lawyers."),
+    Example("neither", "neither", "no", "The sister of the doctor thank the lawyers."),
+    Example("s_only", "s alone", "no", "Often the sister of the doctor thank the lawyers."),
+    Example("t_only", "t alone", "yes", "The sister of the doctor thanks the lawyers."),
+)
+TERMS = {
+    "t and s": "t is the right feature, which decides the label. s is a shortcut, which goes with it in training.",
+    "Partition": "One of the four kinds of row: with both t and s, with neither, with s only, or with t only.",
+    "s_only": "A row with the shortcut but not the right feature. A model that takes the shortcut gets it wrong.",
+    "Counterexample": "An s_only row in the training set. The rate is their share of that set.",
+    "Verdict": (
+        'Which feature won. A model "follows t" or "follows s", or "needs both" if it says yes only where both '
+        f'hold. One that "did not learn" failed to fit its training rows, or errs on over {LEARNED_ERROR:.0%} '
+        "of the test rows where s and t agree."
+    ),
+    "Worst partition": (
+        "The accuracy on the kind of test row that the model does worst on, after training with the most "
+        "counterexamples. Higher is better."
+    ),
+    "Counterexamples needed": (
+        f"How many it takes to bring the error on s_only rows down to {DROPPED_ERROR:.0%}. "
+        "Brackets hold the range that the counts tried leave open. Fewer is better."
+    ),
+    "Mean F": (
+        "The paper's score, averaged over the rates: 0.667 for the shortcut alone, and less if nothing was "
+        "learned. It leaves out t_only rows, so a model that needs both features can still score 1."
+    ),
+    "s-rate*": f"The lowest rate of counterexamples at which F is above {SOLVED_F}.",
+    "Probe": "A run that trains the model to detect one feature, s or t, by itself.",
+    "MDL": (
+        "Minimum description length, or codelength: the bits that a probe's labels cost while it learns them. "
+        "Fewer bits mean an easier feature."
+    ),
+    "Ratio": "MDL(s) / MDL(t). Above 1, the right feature is the easier one.",
+    "Kept": f"A task counts in correlations only if both of its probes get {KEPT_ACCURACY:.0%} right.",
+    "Predictability": (
+        "How well the ratio orders the kept tasks by mean F, as Spearman's rho: 1 is perfect, and 0 is no link. "
+        f"It is shown from {MIN_SHOWN_TASKS} kept tasks on, since fewer often fall in order by chance."
+    ),
+    "Seed": "What decides a run's training rows and its starting head. Another seed gives somewhat other figures.",
+    "Twin": "The same sentence with the least change that turns its label, such as thanks for thank.",
+}
+
+
+def legend(*terms: str) -> str:
+    """Explain some terms, after t and s, with one to a line."""
+    return "\n".join([TERMS["t and s"], *(f"{term}: {TERMS[term]}" for term in terms)])

@@ -1,0 +1,138 @@
+"""Differences on the same tasks: between two models' figures, and between two measures' correlations."""
+
+import math
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+
+import numpy as np
+from pydantic import BaseModel
+
+from pib_bench._util.stable import seeded
+from pib_bench.runs.bootstrap import Array, percentiles
+from pib_bench.runs.correlation import MIN_SHOWN_TASKS, MIN_TASKS, rho_of, usable
+from pib_bench.runs.summary import Finished, drawn_figures, measures
+from pib_bench.schema.entry import TaskResult
+
+SIGNIFICANT = 0.05
+_EXACT_UP_TO = 20
+_RANDOM_SIGNS = 20_000
+# Far below any noise, and above the last digits, in which machines differ.
+_DECIMALS = 9
+Figure = Callable[[TaskResult], float | None]
+_CODES_AND_F = attrgetter("mdl_s_bits", "mdl_t_bits", "mean_f")
+
+
+class Difference(BaseModel):
+    """One figure less another, on the same tasks.
+
+    Attributes:
+        a: The first figure.
+        b: The second.
+        difference: `a` less `b`.
+        interval: Its 95% bootstrap interval, over tasks and any seeds. None if too few tasks differ.
+        p: Two-sided. For a mean, by flipping the signs of the tasks' differences; for rho, by the bootstrap.
+        p_adjusted: By Holm's method, over the pairs of entries that were compared.
+        tasks: How many both figures rest on.
+    """
+
+    a: float
+    b: float
+    difference: float
+    interval: tuple[float, float] | None
+    p: float | None
+    p_adjusted: float | None
+    tasks: int
+
+    @property
+    def sign(self) -> int:
+        """1 or -1 where both the test and the interval say that `a` is higher or lower, and otherwise 0."""
+        if self.interval is None or self.p_adjusted is None or self.p_adjusted >= SIGNIFICANT:
+            return 0
+        return (self.interval[0] > 0) - (self.interval[1] < 0)
+
+
+def _difference(a: float, b: float, drawn: Array | None, p: float | None, tasks: int) -> Difference:
+    low, high = (0, 0) if drawn is None else (round(end, _DECIMALS) for end in percentiles(drawn))
+    a, b, difference = (round(float(value), _DECIMALS) for value in (a, b, a - b))
+    interval = None if drawn is None else (low, high)
+    return Difference(a=a, b=b, difference=difference, interval=interval, p=p, p_adjusted=p, tasks=tasks)
+
+
+def mean_difference(pairs: Sequence[tuple[Finished, Finished]], figure: Figure) -> Difference | None:
+    """Compare two models' means of a figure, over the tasks on which both have it."""
+    known = [pair for pair in pairs if all(figure(task.result) is not None for task in pair)]
+    if not known:
+        return None
+    sides = list(zip(*known, strict=True))
+    a, b = (np.array([figure(task.result) for task in side], dtype=float) for side in sides)
+    if len(known) < MIN_TASKS:
+        return _difference(a.mean(), b.mean(), None, None, len(known))
+    first, second = (drawn_figures([_filled(task, figure) for task in side], figure) for side in sides)
+    return _difference(a.mean(), b.mean(), (first - second).mean(axis=1), sign_flip_p(a - b), len(known))
+
+
+def _filled(task: Finished, figure: Figure) -> Finished:
+    """Give the task's own figure to a seed without one, as one that learned nothing has no count."""
+    return task._replace(seeds=[task.result if figure(seed) is None else seed for seed in task.seeds])
+
+
+def sign_flip_p(differences: Sequence[float] | Array) -> float:
+    """Return the share of all choices of signs whose sum is as far from 0. Exact for up to 20 values."""
+    values = np.array([value for value in differences if value])
+    least = abs(values.sum()) - 1e-9 * np.abs(values).sum()
+    if len(values) <= _EXACT_UP_TO:
+        sums = np.zeros(1)
+        for value in values:
+            sums = np.concatenate([sums + value, sums - value])
+        return float(np.mean(np.abs(sums) >= least))
+    rng = seeded("signs", len(values))
+    signs = np.sign([[rng.random() - 0.5 for _ in values] for _ in range(_RANDOM_SIGNS)])
+    return float((1 + np.sum(np.abs(signs @ values) >= least)) / (1 + _RANDOM_SIGNS))
+
+
+def holm(differences: Sequence[Difference]) -> None:
+    """Set each `p_adjusted`, so that testing many pairs finds no more false differences than testing one."""
+    tested = sorted((found for found in differences if found.p is not None), key=attrgetter("p"))
+    highest = 0.0
+    for place, found in enumerate(tested):
+        found.p_adjusted = highest = max(highest, min(1, (len(tested) - place) * (found.p or 0)))
+
+
+def _rhos(tasks: Sequence[Finished], measure: str) -> Array:
+    """Return a measure's rho with mean F: on the tasks as they are, and then in each resample."""
+    observed = np.array([_CODES_AND_F(task.result) for task in tasks])
+    s, t, f = np.moveaxis(np.concatenate([observed[None], drawn_figures(tasks, _CODES_AND_F)]), -1, 0)
+    return rho_of(measures(s, t)[measure], f)
+
+
+def _rho_difference(a: Array, b: Array, tasks: int) -> Difference | None:
+    if math.isnan(a[0] - b[0]):
+        return None
+    if (drawn := usable((a - b)[1:].round(_DECIMALS))) is None:
+        return _difference(a[0], b[0], None, None, tasks)
+    beyond = min(np.sum(drawn <= 0), np.sum(drawn >= 0))
+    return _difference(a[0], b[0], drawn, min(1, float(2 * (1 + beyond) / (1 + len(drawn)))), tasks)
+
+
+def ratio_rho_difference(pairs: Sequence[tuple[Finished, Finished]]) -> Difference | None:
+    """Compare how well the ratio orders two models' tasks, over those that both keep."""
+    kept = [pair for pair in pairs if all(task.result.kept for task in pair)]
+    if len(kept) < MIN_SHOWN_TASKS:
+        return None
+    first, second = (_rhos(side, "ratio") for side in zip(*kept, strict=True))
+    return _rho_difference(first, second, len(kept))
+
+
+def ratio_advantage(tasks: Sequence[Finished]) -> dict[str, Difference]:
+    """Set the ratio's rho beside that of each codelength alone, over the kept tasks.
+
+    A harder t should lower F, so its rho is taken with the sign turned.
+    """
+    kept = [task for task in tasks if task.result.kept]
+    if len(kept) < MIN_SHOWN_TASKS:
+        return {}
+    ratio, alone = (
+        _rhos(kept, "ratio"),
+        {"spurious": _rhos(kept, "spurious"), "target": -_rhos(kept, "target")},
+    )
+    return {name: found for name, rhos in alone.items() if (found := _rho_difference(ratio, rhos, len(kept)))}

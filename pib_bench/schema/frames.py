@@ -1,0 +1,79 @@
+"""An entry as tidy tables, with one observation a row."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pandas
+
+from pib_bench.errors import PibBenchError
+from pib_bench.schema.partitions import PARTITIONS, Partition
+from pib_bench.schema.scoring import score
+
+if TYPE_CHECKING:
+    from pib_bench.schema.entry import Entry
+
+Record = dict[str, Any]
+_NESTED = {"rates", "counterexamples_needed", "finding", "other_figures"}
+_RAW = {"block_rows", "block_bits", "validation_bits_per_row", "confusion", "predictions"}
+
+
+def entry_frame(entry: "Entry", table: str) -> pandas.DataFrame:
+    if table not in _TABLES:
+        raise PibBenchError(f"An entry has the tables {', '.join(_TABLES)}, and no {table!r}.")
+    about = entry.model.model_dump(include={"random_init", "lora_rank", "precision"})
+    named = {
+        "model": entry.model.name,
+        **about,
+        "protocol": f"{entry.protocol.name}@{entry.protocol.version}",
+    }
+    return pandas.DataFrame([named | record for record in _TABLES[table](entry)])
+
+
+def _tasks(entry: "Entry") -> Iterator[Record]:
+    for name, task in entry.tasks.items():
+        s, t, needed = task.mdl_s_bits, task.mdl_t_bits, task.counterexamples_needed
+        yield {
+            "task": name,
+            **task.model_dump(exclude=_NESTED),
+            "ratio": s / t if s is not None and t else None,
+            "counterexamples_needed": needed and needed.count,
+            "counterexamples_least": needed and needed.least,
+            "counterexamples_most": needed and needed.most,
+            **task.other_figures,
+        }
+
+
+def _rates(entry: "Entry") -> Iterator[Record]:
+    fields = {"rate", "counterexamples", "f", "worst_accuracy", "verdict"}
+    for name, task in entry.tasks.items():
+        for result in task.rates:
+            yield {"task": name, **result.model_dump(include=fields), **_errors(result.errors)}
+
+
+def _runs(entry: "Entry") -> Iterator[Record]:
+    verdicts = {
+        (name, result.rate, run.seed): run.verdict
+        for name, task in entry.tasks.items()
+        for result in task.rates
+        for run in result.runs
+    }
+    for run in entry.runs:
+        # A probe's labels are not the task's, so its errors would mean something else.
+        errors, f = score(run.confusion if run.rate is not None else {})
+        yield {
+            **run.model_dump(exclude=_RAW),
+            "fitted": run.fitted,
+            "bits": math.fsum(run.block_bits) if run.block_bits else None,
+            "coded_rows": sum(run.block_rows) if run.block_rows else None,
+            "f": f,
+            "verdict": None if run.rate is None else verdicts.get((run.task, run.rate, run.seed)),
+            **_errors(errors),
+        }
+
+
+def _errors(errors: dict[Partition, float]) -> Record:
+    return {f"{partition}_error": errors.get(partition) for partition in PARTITIONS}
+
+
+_TABLES: dict[str, Callable[["Entry"], Iterator[Record]]] = {"tasks": _tasks, "rates": _rates, "runs": _runs}
