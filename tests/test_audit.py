@@ -25,6 +25,11 @@ def test_every_built_in_task_passes(all_rows):
     audits = [audit_rows(thinned(rows) if rows.task.synthetic else rows) for rows in all_rows.values()]
     assert {found.task: found.faults for found in audits} == {name: [] for name in all_rows}
     assert all(found.agreement == 1 and found.shortcuts for found in audits)
+    flagged = {found.task: found for found in audits if found.warnings}
+    assert flagged.keys() == {name for name in all_rows if name.startswith(("gap", "npi"))}
+    old = flagged["gap-hard-none"]
+    assert old.warnings[0].startswith("known limit")
+    assert "places finds t in 100.0%" in replace(old, places=replace(old.places, known=False)).faults[0]
 
 
 def test_tasks_are_audited_alike_in_processes(tmp_path, monkeypatch):

@@ -30,7 +30,7 @@ def test_plain_load_dataset_opens_a_built_folder(load, tmp_path):
         *("text", "label", "partition", "twin", "tree", "t_positions", "s_positions", "depth")
     ]
     assert isinstance(data["test"].features["label"], datasets.ClassLabel)
-    assert str(data["test"].info.version) == "1.0.0"
+    assert str(data["test"].info.version) == "1.1.0"
     assert data["s_only"].to_list() == [row for row in data["test"].to_list() if row["partition"] == "s_only"]
     assert data["train"].to_list() == load_task(TASK)["train"].to_list()
     assert "t_only" not in load(tmp_path / "data", "gap-hard-none")

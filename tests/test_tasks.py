@@ -35,7 +35,7 @@ def test_there_are_24_tasks_and_one_lacks_t_only(all_rows):
 
 def test_rows_do_not_change_without_a_new_version(all_rows):
     pinned = manifest.release_of(DATASET_VERSION)
-    assert pinned.tasks.keys() == all_rows.keys()
+    assert {name for name, task in pinned.tasks.items() if not task.extended} == all_rows.keys()
     for name, rows in all_rows.items():
         task, present = rows.task, "t_only" in rows.partitions
         assert pinned.tasks[name] == manifest.ReleasedTask(

@@ -44,24 +44,30 @@ def _show_own(found: "OwnAudit") -> None:
     plain_console().print(*heading, partition_report(found.own), *(faults or [verdict]), sep="\n")
 
 
+def _accuracies(found: "TaskAudit") -> dict[str, float]:
+    return found.shortcuts | ({"places": found.places.accuracy} if found.places else {})
+
+
 def _show_tasks(audits: list["TaskAudit"]) -> None:
     console = plain_console()
-    for baselines in dict.fromkeys(tuple(found.shortcuts) for found in audits):
+    for baselines in dict.fromkeys(tuple(_accuracies(found)) for found in audits):
         headings = ["t, s agree", *baselines, "repeats", "leaks", "bad twins", "even", ""]
         rows = table("task", *(heading.replace(" ", "\n", 1) for heading in headings))
         for found in audits:
-            if tuple(found.shortcuts) == baselines:
+            if tuple(_accuracies(found)) == baselines:
                 rows.add_row(
                     found.task,
                     percent_down(found.agreement),
-                    *(f"{accuracy:.1%}" for accuracy in found.shortcuts.values()),
+                    *(f"{accuracy:.1%}" for accuracy in _accuracies(found).values()),
                     *(f"{len(texts):,}" for texts in (found.repeats, found.leaks, found.bad_twins)),
                     "yes" if found.balanced else "no",
                     "ok" if found.passed else "FAIL",
                 )
         console.print(rows, "")
     for found in audits:
-        for fault in found.faults:
-            console.print(f"{found.task}: {fault}", soft_wrap=True)
+        for finding in (*found.faults, *found.warnings):
+            console.print(f"{found.task}: {finding}", soft_wrap=True)
+        if found.capacity:
+            console.print(f"{found.task}: " + "\n".join(found.capacity.describe()), soft_wrap=True)
     passed = sum(found.passed for found in audits)
     console.print(f"{passed} of {count(len(audits), 'task')} passed.")

@@ -20,6 +20,8 @@ def tasks(**options: Any) -> None:
     for task in found:
         rows.add_row(task.name, task.target, task.spurious)
     plain_console().print(rows)
+    if not options["tasks"]:
+        print("\n--tasks extended lists the extended suite.")
 
 
 @with_options("task_dir")

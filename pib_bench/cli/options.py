@@ -68,7 +68,10 @@ SHARED = {
         "NAME_OR_FILE",
     ),
     "tasks": Option(
-        list[str], None, "Task names or globs, such as 'sva-*'. Repeat it, or use commas.", "GLOB"
+        list[str],
+        None,
+        "Task names, globs such as 'sva-*', or suites such as extended. Repeat it, or use commas.",
+        "GLOB",
     ),
     "task_dir": Option(Path, None, "A folder of your own grammars and task declarations.", "DIR"),
     "overwrite": Option(bool, False, "Replace an output that holds other results."),

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from pib_bench._util.files import read_text, shipped
+from pib_bench.data.release.manifest import is_carried_over
 from pib_bench.data.rows import TaskRows
 from pib_bench.data.version import DATASET_VERSION
 from pib_bench.errors import PibBenchError
@@ -18,7 +19,7 @@ Config = dict[str, Any]
 def readme(built: Sequence[TaskRows], earlier: Sequence[Config]) -> str:
     metadata, body = _split(read_text(shipped("dataset_card.md")))
     configs = {
-        config["config_name"]: config for config in earlier if config.get("version") == DATASET_VERSION
+        config["config_name"]: config for config in earlier if is_carried_over(str(config.get("version")))
     }
     configs |= {rows.task.name: _config(rows) for rows in built}
     metadata["configs"] = [configs[name] for name in sorted(configs)]

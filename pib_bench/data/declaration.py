@@ -4,18 +4,21 @@ import itertools
 import math
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from pib_bench._util.files import read_toml
 from pib_bench.errors import PibBenchError, summarize
-from pib_bench.grammar.rules import WEIGHT
-from pib_bench.grammar.sampler import DEFAULT_MAX_DEPTH
+from pib_bench.grammar.rules import WEIGHT, Grammar
+from pib_bench.grammar.sampler import DEFAULT_MAX_DEPTH, Sampler
+from pib_bench.grammar.shapes import Shape
 from pib_bench.schema.partitions import Truth
+from pib_bench.schema.texts import PAIR_SEPARATOR
 
 MAX_ROWS_PER_PARTITION = 100_000
 MAX_CASES = 1000
+_NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,79}$"
 
 
 def _listed(value: object) -> object:
@@ -64,6 +67,10 @@ class RowCounts(_Declared):
     validation: RowCount = 1000
     test: RowCount = 1000
 
+    @property
+    def total(self) -> int:
+        return self.train + self.validation + self.test
+
 
 class FamilyName(_Declared):
     name: str
@@ -78,21 +85,38 @@ class CheckerName(_Declared):
 
 
 class Declaration(_Declared):
-    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,79}$")
+    name: str = Field(pattern=_NAME)
     grammar: Names = Field(min_length=1)
     target: Feature
     spurious: Feature
+    suite: str | None = Field(default=None, pattern=_NAME)
     family: FamilyName | None = None
     checker: CheckerName | None = None
     defaults: Constraint = {}
     distinct: Names = []
+    copied: Names = []
+    pair: bool = False
     depth: Names = []
     max_depth: int = DEFAULT_MAX_DEPTH
     punctuation: str = "."
     rows: RowCounts = RowCounts()
+    known_limits: list[Literal["places"]] = []
 
-    def written(self, words: str) -> str:
-        return words[:1].upper() + words[1:] + self.punctuation
+    def sampler(self, grammar: Grammar) -> Sampler:
+        return Sampler(grammar, self.max_depth, self.distinct, self.copied)
+
+    def written(self, words: str, shape: Shape | None = None) -> str:
+        """Capitalise and punctuate a sentence. A pair is cut in two where its `shape` says."""
+        sentences = [words]
+        if self.pair:
+            assert shape is not None, "only the shape says where the second text begins"
+            if len(shape.children) != 2 or not all(child.length for child in shape.children):
+                raise PibBenchError(
+                    f"In a pair, each rule of {shape.category} needs two parts: the two texts."
+                )
+            each, second = words.split(), shape.children[0].length
+            sentences = [" ".join(each[:second]), " ".join(each[second:])]
+        return PAIR_SEPARATOR.join(one[:1].upper() + one[1:] + self.punctuation for one in sentences)
 
     def cases(self, truth: Truth) -> list[Case]:
         """Cross the cases of t with those of s, less the pairs that contradict each other."""

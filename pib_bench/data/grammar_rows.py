@@ -9,7 +9,7 @@ from typing import Any
 from pib_bench._util.stable import seeded, shuffled
 from pib_bench.data.declaration import Case, Declaration, Feature
 from pib_bench.errors import PibBenchError, suggestion
-from pib_bench.grammar import Grammar, GrammarError, Sampler, Sentence, read_category
+from pib_bench.grammar import Grammar, GrammarError, Sentence, read_category
 from pib_bench.grammar.rules import name_of
 from pib_bench.grammar.sampler import Goal
 from pib_bench.grammar.shapes import Finder
@@ -19,15 +19,19 @@ _MAX_MISSES_IN_A_ROW = 2000
 Row = dict[str, Any]
 
 
+class TooFewSentencesError(GrammarError):
+    """A grammar cannot fill the rows that its task declares."""
+
+
 class RowGenerator:
     """Draws rows so that no text occurs twice, and no row or twin occurs in two folds."""
 
     def __init__(self, declaration: Declaration, grammar: Grammar) -> None:
         self._task = declaration
         self._grammar = grammar
-        for name in declaration.distinct:
+        for name in (*declaration.distinct, *declaration.copied):
             self._require_category(name)
-        self._sampler = Sampler(grammar, declaration.max_depth, declaration.distinct)
+        self._sampler = declaration.sampler(grammar)
         self._t_words = self._finder(declaration.target.words)
         self._s_words = self._finder(declaration.spurious.words)
         self._depth = self._finder(declaration.depth)
@@ -54,6 +58,18 @@ class RowGenerator:
                     drawn = (goal for goal, count in zip(goals, counts, strict=True) for _ in range(count))
                     by_fold[fold] += [self._row(fold, partition, goal, twin_goals, rng) for goal in drawn]
         return [row for fold in FOLDS for row in shuffled(by_fold[fold], seeded(self._task.name, fold))]
+
+    def most_rows(self) -> dict[Partition, int]:
+        """Bound each partition's rows by the case that runs out first, since cases keep their shares."""
+        bounds = {}
+        for partition, truth in TRUTH.items():
+            if cases := [case for case in self._task.cases(truth) if case.share]:
+                whole = sum(case.share for case in cases)
+                bounds[partition] = min(
+                    math.floor(_derivations(self._sampler.goal(case.features)) * whole / case.share)
+                    for case in cases
+                )
+        return bounds
 
     def _twin_goals(self, truth: Truth) -> list[Goal]:
         """List what a row's twin may be. It flips t and keeps s, unless no sentence can."""
@@ -82,7 +98,7 @@ class RowGenerator:
                     "s_positions": self._s_words.positions(sentence.shape),
                     "depth": len(self._depth.spans(sentence.shape)),
                 }
-        raise GrammarError(
+        raise TooFewSentencesError(
             f"The grammar ran out of distinct sentences for {partition} in the {fold} fold. "
             "Add words, or lower `rows`."
         )
@@ -101,16 +117,16 @@ class RowGenerator:
                 raise PibBenchError(f"{name}.holds and {name}.fails overlap: both admit {together}.")
 
     def _require_capacity(self, partition: Partition, goals: list[Goal]) -> None:
-        available = sum(node.derivations for goal in goals for node in goal.items)
-        needed = sum(self._task.rows.model_dump().values())
+        available = sum(map(_derivations, goals))
+        needed = self._task.rows.total
         if available < needed:
-            raise GrammarError(
+            raise TooFewSentencesError(
                 f"The grammar has at most {available:,} distinct sentences for {partition}, "
                 f"and {needed:,} are needed. Add words, or lower `rows`."
             )
 
     def _punctuated(self, sentence: Sentence) -> str:
-        return self._task.written(sentence.text)
+        return self._task.written(sentence.text, sentence.shape)
 
     def _finder(self, patterns: list[str]) -> Finder:
         categories = [read_category(pattern) for pattern in patterns]
@@ -127,6 +143,10 @@ class RowGenerator:
     def _require_category(self, name: str) -> None:
         if name not in self._grammar.rules:
             raise GrammarError(f"No rule defines '{name}'.{suggestion(name, self._grammar.rules)}")
+
+
+def _derivations(goal: Goal) -> int:
+    return sum(node.derivations for node in goal.items)
 
 
 def apportion(total: int, shares: list[Fraction]) -> list[int]:

@@ -35,6 +35,7 @@ class GrammarTask(GeneratedTask):
         self.name, self.punctuation = declaration.name, declaration.punctuation
         self.target, self.spurious = declaration.target.description, declaration.spurious.description
         self.family = Family(**dict(declaration.family)) if declaration.family else None
+        self.suite, self.pair = declaration.suite, declaration.pair
         self.built_in = path.parent == GRAMMARS
 
     @property

@@ -2,6 +2,7 @@
 
 import datasets
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pib_bench._util.files import StrPath, replacing, require_writable_folder, user_path, write_text
@@ -11,6 +12,7 @@ from pib_bench.data.rows import TaskRows, load_rows
 from pib_bench.data.tasks import Patterns, find_task, list_tasks
 from pib_bench.errors import PibBenchError, require_positive
 from pib_bench.schema.partitions import FOLDS
+from pib_bench.schema.texts import PAIR_SEPARATOR
 
 _LABEL = datasets.ClassLabel(names=["t_fails", "t_holds"])
 
@@ -19,8 +21,8 @@ def build(directory: StrPath, tasks: Patterns = None, *, task_dir: StrPath | Non
     """Write a folder that `datasets.load_dataset` opens, with one config a task.
 
     Args:
-        directory: The folder. Tasks that an earlier build left there stay, if they are of the same version.
-        tasks: Names or globs, such as `sva-*`. By default, every task.
+        directory: The folder. Tasks that an earlier build left there stay, unless a version has changed rows.
+        tasks: Names, globs such as `sva-*`, or suites such as `extended`. By default, all but that suite.
         task_dir: A folder of your own grammars and task declarations.
 
     Returns:
@@ -82,7 +84,7 @@ def training_set(
         PibBenchError: The task is unknown, or has too few rows.
     """
     (rows,) = load_rows([find_task(task, task_dir)])
-    return _dataset(rate_mix(rows, rate, size, seed))
+    return _dataset(_readable(rows, rate_mix(rows, rate, size, seed)))
 
 
 def sample(
@@ -104,15 +106,28 @@ def sample(
     """
     require_positive(rows, "rows")
     (source,) = load_rows([find_task(task, task_dir)])
-    return _dataset(
-        pa.concat_tables(draw(source, "train", partition, rows, seed) for partition in source.partitions)
-    )
+    drawn = (draw(source, "train", partition, rows, seed) for partition in source.partitions)
+    return _dataset(_readable(source, pa.concat_tables(drawn)))
 
 
 def splits(rows: TaskRows) -> dict[str, pa.Table]:
     """Return the folds, then the test rows by partition. An empty split would break its whole config."""
     folds: dict[str, pa.Table] = {fold: rows.select(fold) for fold in FOLDS}
-    return folds | {partition: rows.select("test", partition) for partition in rows.partitions}
+    tables = folds | {partition: rows.select("test", partition) for partition in rows.partitions}
+    return {split: _readable(rows, table) for split, table in tables.items()}
+
+
+def _readable(rows: TaskRows, table: pa.Table) -> pa.Table:
+    """Put a space for a pair's unprintable separator, and give each of its sentences a column."""
+    if not rows.task.pair:
+        return table
+    halves = pc.split_pattern(table["text"], PAIR_SEPARATOR)
+    for name in ("text", "twin"):
+        spaced = pc.replace_substring(table[name], PAIR_SEPARATOR, " ")
+        table = table.set_column(table.column_names.index(name), name, spaced)
+    for half, name in enumerate(("sentence1", "sentence2")):
+        table = table.append_column(name, pc.list_element(halves, half))
+    return table
 
 
 def _features(table: pa.Table) -> datasets.Features:

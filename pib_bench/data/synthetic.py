@@ -38,6 +38,7 @@ class SyntheticTask(GeneratedTask):
     sites: tuple[tuple[int, int], ...]
     symbol: int | None = None
     spurious = f"the symbol {SPURIOUS_SYMBOL} occurs"
+    suite = "synthetic"
     family = Family("synthetic", "synthetic")
     synthetic = built_in = True
     baselines = {"place of 2": Baseline(_places_of_s, 0.55)}  # noqa: RUF012

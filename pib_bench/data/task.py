@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from pib_bench.schema.entry import EXTENDED_SUITE
 from pib_bench.schema.own_table import TableInfo
 from pib_bench.schema.partitions import Truth
 
@@ -32,9 +33,11 @@ class Task:
         name: Names the task in every command, and seeds each draw of its rows.
         target: When t holds, in words.
         spurious: When s holds, in words.
+        suite: The set of tasks that it belongs to, and that can be asked for by this name.
         family: The tasks that the board averages it with, if any.
         built_in: It comes with pib-bench.
         synthetic: Its texts are symbols, not sentences.
+        pair: Each text is two sentences, with `PAIR_SEPARATOR` between them.
         own_data: Its rows are from a user's table.
         table: What is known of that table, where it is measured as it is.
         punctuation: What ends each text, and belongs to no word.
@@ -43,12 +46,19 @@ class Task:
     name: str
     target: str
     spurious: str
+    suite: str | None = None
     family: Family | None = None
     built_in: bool = False
     synthetic: bool = False
+    pair: bool = False
     own_data: bool = False
     table: TableInfo | None = None
     punctuation: str = ""
+
+    @property
+    def extended(self) -> bool:
+        """Whether it is of the built-in suite that must be asked for, and is never ranked."""
+        return self.built_in and self.suite == EXTENDED_SUITE
 
     @property
     def has_t_only(self) -> bool:

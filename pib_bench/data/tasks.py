@@ -10,15 +10,18 @@ from pib_bench.data.declaration import read_declarations
 from pib_bench.data.grammar_task import GRAMMARS, GrammarTask
 from pib_bench.data.task import GeneratedTask
 from pib_bench.errors import PibBenchError, suggestion
+from pib_bench.schema.entry import EXTENDED_SUITE
 
 Patterns = str | Sequence[str] | None
+EVERY_TASK = ("*", EXTENDED_SUITE)
 
 
 def list_tasks(tasks: Patterns = None, *, task_dir: StrPath | None = None) -> list[GeneratedTask]:
     """List the tasks, built in or from a folder of yours.
 
     Args:
-        tasks: Names or globs, such as `sva-*`. By default, every task.
+        tasks: Names, globs such as `sva-*`, or suites: `paper`, `synthetic` and `extended`. By default, all
+            but the extended suite, which a glob reaches only if it matches no other task, as `ext-*` does.
         task_dir: A folder of your own grammars and task declarations.
 
     Returns:
@@ -29,16 +32,25 @@ def list_tasks(tasks: Patterns = None, *, task_dir: StrPath | None = None) -> li
     """
     catalogue = _catalogue(task_dir)
     if not tasks:
-        return list(catalogue.values())
+        return [task for task in catalogue.values() if not task.extended]
     patterns = [
         part.strip() for glob in ([tasks] if isinstance(tasks, str) else tasks) for part in glob.split(",")
     ]
-    for pattern in patterns:
-        if not any(fnmatchcase(name, pattern) for name in catalogue):
-            raise _unknown(pattern, catalogue)
-    return [
-        task for name, task in catalogue.items() if any(fnmatchcase(name, pattern) for pattern in patterns)
-    ]
+    chosen = {name for pattern in patterns for name in _matches(pattern, catalogue)}
+    return [task for name, task in catalogue.items() if name in chosen]
+
+
+def _matches(pattern: str, catalogue: dict[str, GeneratedTask]) -> list[str]:
+    """Name the tasks of a glob or a suite. A glob means extended tasks only if it matches no others."""
+    matching = [name for name in catalogue if fnmatchcase(name, pattern)]
+    found = (
+        [name for name in matching if not catalogue[name].extended]
+        or matching
+        or [name for name, task in catalogue.items() if task.suite == pattern]
+    )
+    if not found:
+        raise _unknown(pattern, catalogue)
+    return found
 
 
 def find_task(name: str, task_dir: StrPath | None = None) -> GeneratedTask:
@@ -49,15 +61,20 @@ def find_task(name: str, task_dir: StrPath | None = None) -> GeneratedTask:
 
 
 def _unknown(name: str, catalogue: dict[str, GeneratedTask]) -> PibBenchError:
-    return PibBenchError(
-        f"No task matches '{name}'.{suggestion(name, catalogue)} `pib-bench tasks` lists them."
-    )
+    known = [*catalogue, *sorted({task.suite for task in catalogue.values() if task.suite})]
+    return PibBenchError(f"No task matches '{name}'.{suggestion(name, known)} `pib-bench tasks` lists them.")
 
 
 def _catalogue(task_dir: StrPath | None) -> dict[str, GeneratedTask]:
-    tasks: list[GeneratedTask] = [*_declared_in(GRAMMARS), *synthetic.TASKS]
-    if task_dir is not None:
-        tasks += _declared_in(user_path(task_dir))
+    built_in: list[GeneratedTask] = [*_declared_in(GRAMMARS), *synthetic.TASKS]
+    own = [] if task_dir is None else _declared_in(user_path(task_dir))
+    # A user's task may be older than the extended one of its name, and then keeps the name.
+    taken = {task.name.lower() for task in own}
+    tasks = [
+        *(task for task in built_in if not task.extended),
+        *own,
+        *(task for task in built_in if task.extended and task.name not in taken),
+    ]
     catalogue: dict[str, GeneratedTask] = {}
     for task in tasks:
         # Names become folder names, and some file systems ignore case.

@@ -72,10 +72,11 @@ class TunedClassifier:
         The closing punctuation belongs to no word: it draws attention, which would count for the last one.
         """
         (whole,) = self.tokenize([joined(words, spaces)])
-        words = [*words[:-1], words[-1].removesuffix(self._punctuation)]
         second = second_text(spaces) or len(words)
+        first = [*words[: second - 1], words[second - 1].removesuffix(self._punctuation)]
+        words = [*words[:-1], words[-1].removesuffix(self._punctuation)]
         added, *beginnings = self.backbone.tokenize(
-            [joined(words, spaces[:second], range(n)) for n in range(second + 1)]
+            [joined(first, spaces[:second], range(n)) for n in range(second + 1)]
             + [joined(words, spaces, range(n)) for n in range(second + 1, len(words) + 1)]
         )
         leading = _shared_start(added, beginnings[second - 1])

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pib_bench._util.stable import WeightedChoice, seeded, shuffled
 from pib_bench.data.grammar_task import GrammarTask
-from pib_bench.grammar import Sampler, Sentence, read_category
+from pib_bench.grammar import Sentence, read_category
 from pib_bench.grammar.shapes import Finder
 from pib_bench.schema.partitions import TRUTH, Partition, Truth
 
@@ -29,7 +29,7 @@ Case = tuple[str, dict[str, str]]
 class Editing:
     def __init__(self, task: GrammarTask) -> None:
         self._task = declared = task.declaration
-        self._sampler = Sampler(task.grammar(), declared.max_depth, declared.distinct)
+        self._sampler = declared.sampler(task.grammar())
         self._carriers = Finder(list(map(read_category, [*declared.target.words, *declared.spurious.words])))
         self._goals = {
             truth: [(self._sampler.goal(case.features), case.share) for case in declared.cases(truth)]
@@ -45,28 +45,33 @@ class Editing:
             if len(found) == count:
                 break
             sentence = self._sampler.sample(rng, goals.draw(rng))
-            text, edits = self._task.written(sentence.text), self._edits(sentence, truth, rng)
+            text, edits = self._task.written(sentence.text, sentence.shape), self._edits(sentence, truth, rng)
             if not any(version in seen for version in (text, *edits.values())):
                 found[text] = edits
         return list(found.items())
 
     def _edits(self, sentence: Sentence, truth: Truth, rng: Random) -> dict[str, str]:
-        edited = {
+        flipped = {
             "flip s": self._flipped(sentence, Truth(truth.t, not truth.s), rng),
             "flip t": self._flipped(sentence, Truth(not truth.t, truth.s), rng),
+        }
+        edited = {
             "typo": self._mistyped(sentence, rng),
-            "swapped nouns": _with_other_nouns(sentence, rng),
+            "swapped nouns": _with_other_nouns(sentence, self._sampler.copies(sentence.shape), rng),
             "distractor": f"{sentence.text} {shuffled(_DISTRACTORS, rng)[0]}",
             # An unacceptable sentence would stay so.
             "shuffled words": " ".join(shuffled(sentence.text.split(), rng)) if truth.t else None,
         }
-        return {
-            name: self._task.written(text) for name, text in edited.items() if text and text != sentence.text
-        }
+        if self._task.pair:
+            # Either could change what one sentence says of the other.
+            del edited["distractor"], edited["shuffled words"]
+        versions = {name: (new.text, new.shape) for name, new in flipped.items() if new}
+        versions |= {name: (text, sentence.shape) for name, text in edited.items() if text}
+        return {name: self._task.written(*new) for name, new in versions.items() if new[0] != sentence.text}
 
-    def _flipped(self, sentence: Sentence, truth: Truth, rng: Random) -> str | None:
+    def _flipped(self, sentence: Sentence, truth: Truth, rng: Random) -> Sentence | None:
         goals = [goal for goal, _ in self._goals[truth]]
-        return self._sampler.closest(sentence, goals, rng).text if goals else None
+        return self._sampler.closest(sentence, goals, rng) if goals else None
 
     def _mistyped(self, sentence: Sentence, rng: Random) -> str | None:
         """Swap two inner letters, in a word that carries neither feature."""
@@ -85,12 +90,14 @@ class Editing:
         return " ".join(words)
 
 
-def _with_other_nouns(sentence: Sentence, rng: Random) -> str:
+def _with_other_nouns(sentence: Sentence, copies: dict[int, int], rng: Random) -> str:
     """Replace each noun by one that the grammar treats alike, so t and s stay."""
     used, words = {word.lemma for word in sentence.words}, []
     for slot, word in zip(sentence.shape.slots, sentence.words, strict=True):
         others = [other for other in slot.words.items if other.lemma not in used]
         new = shuffled(others, rng)[0] if slot.category == _NOUN and others else word
         used.add(new.lemma)
-        words.append(new.text)
-    return " ".join(words)
+        words.append(new)
+    for copy, original in copies.items():
+        words[copy] = sentence.shape.slots[copy].form_of(words[original]) or words[copy]
+    return " ".join(word.text for word in words)

@@ -1,6 +1,7 @@
 """A model that is fine-tuned on one task or table, as `evaluate` would, for the methods that look at one."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -138,6 +139,7 @@ class FineTuning:
             Sentence(
                 partition=row["partition"],
                 words=row["text"].split(),
+                spaces=["", *re.findall(r"\s", row["text"])] if self.task.pair else [],
                 s_positions=row.get("s_positions", []),
                 t_positions=row.get("t_positions", []),
                 prediction=prediction,

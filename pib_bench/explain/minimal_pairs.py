@@ -176,7 +176,11 @@ def _grammar_tasks(patterns: Patterns, task_dir: StrPath | None) -> list[Generat
     tasks = list_tasks(patterns, task_dir=task_dir)
     if patterns and (synthetic := [task.name for task in tasks if task.synthetic]):
         raise PibBenchError(f"Minimal pairs do not apply: the rows of {synthetic[0]} have no twins.")
-    return [task for task in tasks if not task.synthetic]
+    if all(task.pair for task in tasks):
+        raise PibBenchError(
+            f"Minimal pairs do not apply: the twins of {tasks[0].name} are just as acceptable."
+        )
+    return [task for task in tasks if not (task.synthetic or task.pair)]
 
 
 def _twins(rows: TaskRows, count: int) -> Iterator[_Unscored]:

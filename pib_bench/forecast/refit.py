@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pib_bench._util.files import StrPath, output_file, write_text
 from pib_bench.data.mixes import rate_counts
-from pib_bench.data.version import DATASET_VERSION
+from pib_bench.data.release.manifest import is_carried_over
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError
 from pib_bench.forecast.grammar_fit import FIT_PATH, GrammarFit, Point, fit_forecast
 from pib_bench.forecast.tuned_probes import early_bits
@@ -35,7 +35,7 @@ def refit(paths: Sequence[StrPath]) -> GrammarFit:
                 f"{path} was not made like the first entry: under {protocol.name}@{protocol.version}, "
                 "training every weight."
             )
-        if (entry.dataset.version, entry.engine_version) != (DATASET_VERSION, ENGINE_VERSION):
+        if not is_carried_over(entry.dataset.version) or entry.engine_version != ENGINE_VERSION:
             raise PibBenchError(
                 f"{path} was made with another dataset or engine version than this release's."
             )

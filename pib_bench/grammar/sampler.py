@@ -9,6 +9,7 @@ from nltk.featstruct import FeatDict
 
 from pib_bench._util.stable import WeightedChoice
 from pib_bench.errors import suggestion
+from pib_bench.grammar.copies import find_copies
 from pib_bench.grammar.edits import Editor
 from pib_bench.grammar.forest import Forest, Node
 from pib_bench.grammar.rules import Category, Grammar, GrammarError, Word, WordClass, name_of
@@ -38,15 +39,21 @@ class Sentence:
 class Sampler:
     """Draws only sentences whose features unify, in trees of at most `max_depth` levels.
 
-    No lemma occurs twice among a sentence's words of the `distinct` categories.
+    No lemma occurs twice among a sentence's words of the `distinct` categories, except that
+    each phrase of a `copied` category has the words of the first.
     """
 
     def __init__(
-        self, grammar: Grammar, max_depth: int = DEFAULT_MAX_DEPTH, distinct: Collection[str] = ()
+        self,
+        grammar: Grammar,
+        max_depth: int = DEFAULT_MAX_DEPTH,
+        distinct: Collection[str] = (),
+        copied: Collection[str] = (),
     ) -> None:
         self._grammar = grammar
         self._max_depth = max_depth
         self._distinct = frozenset(distinct)
+        self._copied = frozenset(copied)
         self._forest = Forest(grammar, max_depth)
         self._start_features = sorted(grammar.features_of(name_of(grammar.start)))
         self._shapes = Shapes()
@@ -81,17 +88,30 @@ class Sampler:
         """Find the sentence of any of the goals that needs the fewest changes to this one."""
         nodes = tuple([node for goal in goals for node in goal.items])
         shape, sources = self._editor.closest(nodes, sentence.shape)
-        dropped = [word for index, word in enumerate(sentence.words) if index not in sources]
+        # A copy's word is still in the sentence, so no new slot may take it.
+        staying = {*sources, *self.copies(sentence.shape)}
+        dropped = [word for index, word in enumerate(sentence.words) if index not in staying]
         kept = [
             _reuse(dropped, slot) if source is None else slot.form_of(sentence.words[source])
             for slot, source in zip(shape.slots, sources, strict=True)
         ]
         return self._fill(shape, kept, rng)
 
+    def copies(self, shape: Shape) -> dict[int, int]:
+        """Return, for each slot that repeats an earlier one, that earlier slot."""
+        return find_copies(shape, self._copied)
+
     def _fill(self, shape: Shape, kept: Sequence[Word | None], rng: Random) -> Sentence:
         slots = list(zip(shape.slots, kept, strict=True))
         used = {word.lemma for slot, word in slots if word and slot.category in self._distinct}
-        return Sentence(shape, [word or self._draw_word(slot, used, rng) for slot, word in slots])
+        copies = self.copies(shape)
+        words: list[Word] = []
+        for index, (slot, word) in enumerate(slots):
+            if index in copies:
+                words.append(_copy(words[copies[index]], slot))
+            else:
+                words.append(word or self._draw_word(slot, used, rng))
+        return Sentence(shape, words)
 
     def _draw_word(self, slot: WordClass, used: set[str], rng: Random) -> Word:
         if slot.category not in self._distinct:
@@ -102,6 +122,15 @@ class Sampler:
                 used.add(word.lemma)
                 return word
         raise GrammarError(f"{slot.category} has too few words to fill a sentence without repeating one.")
+
+
+def _copy(word: Word, slot: WordClass) -> Word:
+    if (form := slot.form_of(word)) is None:
+        raise GrammarError(
+            f"A copy of '{word.text}' must be a {slot.category} that has no form of it. "
+            "Give both phrases the same features."
+        )
+    return form
 
 
 def _reuse(dropped: list[Word], slot: WordClass) -> Word | None:

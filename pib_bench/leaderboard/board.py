@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from pib_bench._util.files import read_text
-from pib_bench.data.release.manifest import release_of
+from pib_bench.data.release.manifest import release_of, versions_ranked_with
 from pib_bench.reporting.entry_text import diverged_in, model_label
 from pib_bench.runs.kind import whole_mean
 from pib_bench.schema.entry import Correlations, Entry, ModelInfo, Overall
@@ -73,7 +73,7 @@ def table_key(entry: Entry) -> TableKey:
     return (
         protocol.name,
         protocol.version,
-        entry.dataset.version,
+        versions_ranked_with(entry.dataset.version)[0],
         entry.engine_version,
         rank,
         entry.model.prompted,

@@ -5,7 +5,7 @@ import random
 
 import torch
 
-from pib_bench.data.version import DATASET_VERSION
+from pib_bench.data.release.manifest import is_carried_over
 from pib_bench.errors import PibBenchError, option
 from pib_bench.models.backbone import Backbone
 from pib_bench.runs.job import Job
@@ -20,7 +20,7 @@ _TOLERANCE = 0.1
 
 
 def spot_check(entry: Entry, count: int, device: str, trust_remote_code: bool) -> None:
-    if (entry.dataset.version, entry.engine_version) != (DATASET_VERSION, ENGINE_VERSION):
+    if not is_carried_over(entry.dataset.version) or entry.engine_version != ENGINE_VERSION:
         raise PibBenchError(
             f"{option('rerun')} needs a release with dataset {entry.dataset.version} "
             f"and engine {entry.engine_version}."

@@ -125,8 +125,8 @@ def _dataset_faults(entry: Entry) -> Iterator[str]:
             yield f"{name} is not a task of dataset {dataset.version}"
         if info != pinned[name].info():
             yield f"the data hash or description of {name} is not that of dataset {dataset.version}"
-    wanted = sorted(name for name, task in pinned.items() if not task.synthetic)
-    given = list(dataset.grammar_tasks(dataset.tasks))
+    wanted = list(release_of(dataset.version).ranked_tasks())
+    given = [name for name in dataset.tasks if name in wanted]
     if len(given) < len(wanted):
         yield f"it is incomplete, with {len(given)} of the {len(wanted)} grammar tasks"
     # The order decides which tasks the bootstrap draws.

@@ -131,8 +131,13 @@ def caveats(entry: Entry) -> list[str]:
         f"The model was prompted with {rows} rows, and never trained. "
         "Guessing gets 50% of each partition, and costs a bit a row."
     )
+    aside = (
+        "Figures over several tasks leave out the extended suite. For its own, evaluate it alone: "
+        "its runs are reused."
+    )
     return [
         seeds_note(entry),
+        *[aside] * bool(entry.dataset.set_aside()),
         *[prompted] * entry.model.prompted,
         *([f"About {protocol.name}: {protocol.description}"] if described else []),
     ]

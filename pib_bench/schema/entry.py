@@ -1,6 +1,7 @@
 """The schema of a leaderboard entry."""
 
 from collections.abc import Mapping
+from operator import not_
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field
@@ -19,6 +20,7 @@ _Result = TypeVar("_Result")
 SCHEMA_VERSION = 2
 LORA_RANK = 8
 LSTM_NAME = "lstm"
+EXTENDED_SUITE = "extended"
 # Raise this with any change that alters a run's result, so that old runs never mix with new ones.
 ENGINE_VERSION = 1
 
@@ -56,6 +58,9 @@ class TaskInfo(Strict):
     table: TableInfo | None = Field(
         default=None, exclude_if=is_absent, description="Where such a table is measured as it is."
     )
+    extended: bool = Field(
+        default=False, exclude_if=not_, description="Of the extended suite, which is never ranked."
+    )
 
 
 class DatasetInfo(Strict):
@@ -69,12 +74,20 @@ class DatasetInfo(Strict):
         return cls(version=version, content_hash=content_hash, tasks=tasks)
 
     def grammar_tasks(self, results: Mapping[str, _Result]) -> dict[str, _Result]:
-        """Keep the results that correlations may cover: none on synthetic tasks or own data."""
+        """Keep the results that correlations may cover: none that is synthetic, own data or set aside."""
+        aside = self.set_aside()
         return {
             name: result
             for name, result in results.items()
-            if not (self.tasks[name].synthetic or self.tasks[name].own_data)
+            if not (self.tasks[name].synthetic or self.tasks[name].own_data or name in aside)
         }
+
+    def set_aside(self) -> list[str]:
+        """Name the extended tasks, unless none of the paper's is there to take the figures from."""
+        has_ranked = any(
+            info.built_in and not (info.synthetic or info.extended) for info in self.tasks.values()
+        )
+        return [name for name, info in self.tasks.items() if info.extended and has_ranked]
 
 
 class Environment(Strict):

@@ -8,19 +8,27 @@ from typing import Any
 from pib_bench._util.files import StrPath
 from pib_bench._util.processes import process_pool, usable_cores
 from pib_bench._util.terminal import count
+from pib_bench.data.audit.capacity import Capacity, capacity_of
 from pib_bench.data.audit.parsing import MAX_WORDS
-from pib_bench.data.audit.shortcuts import shortcut_accuracies
+from pib_bench.data.audit.positions import PositionCue, position_cue
+from pib_bench.data.audit.shortcuts import accuracy_on, labelled
+from pib_bench.data.grammar_rows import TooFewSentencesError
+from pib_bench.data.grammar_task import GrammarTask
 from pib_bench.data.own.audit import audit_table
 from pib_bench.data.rows import TaskRows, load_rows
 from pib_bench.data.task import GeneratedTask
 from pib_bench.data.tasks import Patterns, list_tasks
 from pib_bench.errors import PibBenchError
 from pib_bench.schema.partitions import FOLDS, TRUTH
+from pib_bench.schema.texts import PAIR_SEPARATOR
 
 
 @dataclass(frozen=True)
 class TaskAudit:
-    """What the audit found in one task. Each list holds the texts that have that fault."""
+    """What the audit found in one task. Each list holds the texts that have that fault.
+
+    A grammar task also has `places`, its cue of position, and one of your own has its `capacity`.
+    """
 
     task: str
     rows: int
@@ -31,6 +39,9 @@ class TaskAudit:
     bad_twins: list[str]
     balanced: bool
     limits: dict[str, float]
+    places: PositionCue | None = None
+    capacity: Capacity | None = None
+    built_in: bool = False
 
     @property
     def agreement(self) -> float:
@@ -49,7 +60,7 @@ class TaskAudit:
             "whose twin is the same text, or cannot be shown to flip t": self.bad_twins,
         }
         faults = [
-            f'{count(len(texts), "text")} {fault}, such as "{texts[0]}"'
+            f'{count(len(texts), "text")} {fault}, such as "{texts[0]}"'.replace(PAIR_SEPARATOR, " ")
             for fault, texts in listed.items()
             if texts
         ]
@@ -59,7 +70,16 @@ class TaskAudit:
             for name, accuracy in self.shortcuts.items()
             if accuracy > self.limits[name]
         ]
+        if (cue := self.places) and cue.found and self.built_in and not cue.known:
+            faults.append(cue.describe())
         return faults + ([] if self.balanced else ["the partitions of a fold differ in size"])
+
+    @property
+    def warnings(self) -> list[str]:
+        """What fails no task: a cue of position that is a known limit, or is in a task of your own."""
+        if not (cue := self.places) or not cue.found or (self.built_in and not cue.known):
+            return []
+        return [f"{'known limit' if cue.known else 'warning'}: {cue.describe()}"]
 
 
 def audit(
@@ -88,7 +108,7 @@ def audit(
     """Check the labels, shortcuts, repeats, leaks, twins and balance of some tasks, or a table of yours.
 
     Args:
-        tasks: Names or globs, such as `sva-*`. By default, every task.
+        tasks: Names, globs such as `sva-*`, or suites such as `extended`. By default, all but that suite.
         task_dir: A folder of your own grammars and task declarations.
         data: Your own table, in place of tasks: a file, a folder, a Hub id, a `Dataset` or a DataFrame.
         text_column: The column of texts. By default, `text`.
@@ -117,9 +137,21 @@ def audit(
     """
     if audits := audit_table(locals()):
         return audits
-    chosen = load_rows(list_tasks(tasks, task_dir=task_dir))
+    chosen = _rows_or_advice(list_tasks(tasks, task_dir=task_dir))
     with process_pool(min(len(chosen), usable_cores())) as pool:
         return list(pool.map(audit_rows, chosen))
+
+
+def _rows_or_advice(tasks: list[GeneratedTask]) -> list[TaskRows]:
+    """Load the rows. Of a user's grammar that is too small for them, say what it can give."""
+    for task in tasks:
+        if isinstance(task, GrammarTask) and not task.built_in:
+            try:
+                load_rows([task])
+            except TooFewSentencesError as error:
+                advice = capacity_of(task, generated=False).describe()
+                raise TooFewSentencesError("\n".join([str(error), *advice])) from error
+    return load_rows(tasks)
 
 
 def audit_rows(source: TaskRows) -> TaskAudit:
@@ -148,14 +180,24 @@ def audit_rows(source: TaskRows) -> TaskAudit:
         twin = read(row["twin"])
         return row["twin"] != row["text"] and twin is not None and twin.t != row["label"]
 
+    train, test = labelled(source, "train"), labelled(source, "validation", "test")
+    places = capacity = None
+    if isinstance(task, GrammarTask):
+        places = position_cue(train, test, known="places" in task.declaration.known_limits)
+        capacity = None if task.built_in else capacity_of(task)
     return TaskAudit(
         task=task.name,
         rows=len(rows),
         mislabelled=[row["text"] for row in rows if not is_labelled_right(row)],
-        shortcuts=shortcut_accuracies(task, source),
+        shortcuts={
+            name: accuracy_on(baseline.features, train, test) for name, baseline in task.baselines.items()
+        },
         limits={name: baseline.limit for name, baseline in task.baselines.items()},
         repeats=[text for text, times in Counter(row["text"] for row in rows).items() if times > 1],
         leaks=[text for text, folds in homes.items() if len(folds) > 1],
         bad_twins=[row["text"] for row in paired if not twin_flips_t(row)],
         balanced=all(len({sizes[fold, partition] for partition in source.partitions}) == 1 for fold in FOLDS),
+        places=places,
+        capacity=capacity,
+        built_in=task.built_in,
     )

@@ -13,7 +13,7 @@ from pib_bench._util.files import StrPath
 from pib_bench.data.hub_format import build
 from pib_bench.data.release.manifest import is_released
 from pib_bench.data.rows import load_rows
-from pib_bench.data.tasks import Patterns, list_tasks
+from pib_bench.data.tasks import EVERY_TASK, Patterns, list_tasks
 from pib_bench.data.version import DATASET_VERSION
 from pib_bench.errors import PibBenchError, hub_outage, summarize
 
@@ -32,7 +32,7 @@ def publish(
 
     Args:
         repo_id: The dataset repository, as `org/name`.
-        tasks: Names or globs, such as `sva-*`. By default, every task.
+        tasks: Names, globs such as `sva-*`, or suites. By default, every task of every suite.
         task_dir: A folder of your own grammars and task declarations.
         tag: The commit's tag.
         private: Make the repository private before anything goes up. Otherwise one that exists keeps its
@@ -44,6 +44,8 @@ def publish(
     Raises:
         PibBenchError: There is no token, the tag exists, or built-in rows differ from the released ones.
     """
+    # A tag never changes, so by default it gets all that its version has.
+    tasks = tasks or EVERY_TASK
     chosen = list_tasks(tasks, task_dir=task_dir)
     if get_token() is None:
         raise PibBenchError("Publishing needs a Hugging Face token. Run `hf auth login`, or set HF_TOKEN.")
