@@ -24,7 +24,7 @@ from pib_bench.schema.partitions import TRUTH
 TASKS = {task.name: task for task in list_tasks("extended")}
 OVERLAP, ISLAND = "ext-entailment-overlap", "ext-island-none"
 # The only sign, short of a full build, that a change has altered some task's rows and needs a new version.
-SMALL_ROWS = "PIN"
+SMALL_ROWS = "9c66400f3be3606e"
 
 
 @cache

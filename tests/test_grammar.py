@@ -112,3 +112,17 @@ def test_a_misspelt_feature_is_refused_rather_than_ignored(grammar):
 def test_a_file_from_windows_gives_the_same_sentences(grammar):
     saved = "\ufeff" + AGREEMENT.replace("\n", "  \r\n")
     assert texts(Sampler(grammar(saved)), 30) == texts(Sampler(grammar(AGREEMENT)), 30)
+
+
+def test_a_copied_phrase_repeats_the_first_in_its_own_form():
+    words = "".join(
+        f"N[NUM=sg, LEMMA={n}] -> '{n}'\nN[NUM=pl, LEMMA={n}] -> '{n}s'\n" for n in ("cat", "dog")
+    )
+    rules = "S -> A[NUM=sg] N[NUM=sg] A[NUM=pl]\nA[NUM=?n] -> N[NUM=?n]\n" + words
+    sampler = Sampler(grammar(rules), distinct=["N"], copied=["A"])
+    assert set(texts(sampler, 30)) == {"cat dog cats", "dog cat dogs"}
+    for faulty, message in {"'x' N": "differ in length", "'x'": "no form of it"}.items():
+        with pytest.raises(GrammarError, match=message):
+            texts(
+                Sampler(grammar(f"S -> A[-X] A[+X]\nA[-X] -> N\nA[+X] -> {faulty}\n{words}"), copied=["A"]), 1
+            )

@@ -94,7 +94,7 @@ def evaluate(
         protocol: A built-in protocol, such as `quick` or `quick@1`, a TOML file, or a `Protocol`. A name
             alone is the latest version, unless an entry of an earlier one is there to resume.
         seeds: Seeds to add to the protocol's own. With several, intervals include the noise between them.
-        tasks: Names or globs, such as `sva-*`. By default the protocol's, or every grammar task.
+        tasks: Names, globs or suites, such as `sva-*` or `extended`. By default the protocol's, or `paper`.
         task_dir: A folder of your own grammars and task declarations.
         output: The entry to write or resume. By default, one in `results/`.
         overwrite: Replace an output that holds other results.

@@ -113,7 +113,7 @@ def pairs(
 
     Args:
         model: A Hub id, a local folder, `lstm`, or a Transformers model in memory, which is left untouched.
-        tasks: Names or globs, such as `sva-*`. By default, every grammar task.
+        tasks: Names, globs or suites, such as `sva-*` or `extended`. By default, `paper`.
         data: A file of pairs in BLiMP's JSON Lines, in place of tasks.
         rows: How many pairs to score. By default 100 a task, or all of a file.
         tokenizer: The tokenizer of a model in memory.

@@ -87,7 +87,7 @@ def predict(
         models: One model or several, each a Hub id, a local folder, `lstm`, or a model in memory.
         tokenizer: The tokenizer of a model in memory.
         revision: A branch, tag or commit of the model.
-        tasks: Names or globs, such as `sva-*`. By default, every grammar task.
+        tasks: Names, globs or suites, such as `sva-*` or `extended`. By default, `paper`.
         task_dir: A folder of your own grammars and task declarations.
         output: Also write the result to this JSON file.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
