@@ -24,6 +24,11 @@ _TUNED = (
 )
 _RATE = Option(float, 0, "The share of counterexamples, such as 0.2 for 20%.")
 _LEARNING_RATE = Option(float, None, "By default, calibrated on the task.")
+_ANY_DATA = {
+    "rate": _RATE._replace(help=f"{_RATE.help} With --data, the default is the table's own."),
+    "learning_rate": _LEARNING_RATE._replace(help=f"{_LEARNING_RATE.help} With --data, as in evaluate."),
+    **_ONE_TASK | OWN_DATA | MIX,
+}
 _OPTION_SETS = {
     "pairs": with_options(
         "model revision tasks task_dir data rows output figure device random_init trust_remote_code",
@@ -35,11 +40,25 @@ _OPTION_SETS = {
         "model revision task task_dir rows output figure device random_init trust_remote_code vectors",
         **_ONE_TASK | OWN_DATA | MIX,
     ),
-    "tuned": with_options(
+    "tuned": with_options(_TUNED, **_ANY_DATA),
+    "trees": with_options(
         _TUNED,
-        rate=_RATE._replace(help=f"{_RATE.help} With --data, the default is the table's own."),
-        learning_rate=_LEARNING_RATE._replace(help=f"{_LEARNING_RATE.help} With --data, as in evaluate."),
-        **_ONE_TASK | OWN_DATA | MIX,
+        trees=Option(str, None, "The task whose trees are probed. By default, the one trained on.", "NAME"),
+        **_ANY_DATA,
+    ),
+    "cloze": with_options(
+        "model revision tasks task_dir data template candidates rows output figure device random_init "
+        "trust_remote_code",
+        data=Option(str, None, "Prompts in LAMA's JSON Lines.", "FILE"),
+        template=Option(str, None, "A wording for its rows, such as '[X] was born in [Y].'", "TEXT"),
+        candidates=Option(int, 10, "How many of a relation's answers to rank in each of its prompts."),
+        rows=Option(int, None, "By default, 100 prompts a task, or all of a file."),
+        **_FILES,
+    ),
+    "page": with_options(
+        _TUNED.replace(" figure", ""),
+        **{name: found for name, found in _ANY_DATA.items() if name != "figure"}
+        | {"output": Option(str, None, "The HTML page to write. By default, in results/explain/.", "FILE")},
     ),
     "edited": with_options(_TUNED, rate=_RATE, learning_rate=_LEARNING_RATE, **_ONE_TASK),
 }

@@ -9,10 +9,18 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from pib_bench.explain.ablation import Heads, heads
     from pib_bench.explain.attribution import Saliency, saliency
+    from pib_bench.explain.cloze_result import Cloze
+    from pib_bench.explain.fillers import cloze
     from pib_bench.explain.layer_probes import Layers, layers
     from pib_bench.explain.minimal_pairs import Pairs, pairs
+    from pib_bench.explain.neuron_result import Neurons
+    from pib_bench.explain.overview import Report, report
+    from pib_bench.explain.parse_trees import Tree, tree
     from pib_bench.explain.perturbation import Perturbation, perturb
+    from pib_bench.explain.reach import Context, context
     from pib_bench.explain.reduction import Reduction, reduce
+    from pib_bench.explain.silencing import neurons
+    from pib_bench.explain.skipping import Sublayers, sublayers
 
 
 class Method(NamedTuple):
@@ -31,10 +39,20 @@ METHODS = {
     "reduce": Method("reduction", "Reduction", "tuned", "On which few words does a prediction survive?"),
     "perturb": Method("perturbation", "Perturbation", "edited", "Does a prediction move when it should?"),
     "heads": Method("ablation", "Heads", "tuned", "Which attention heads does the fine-tuned model need?"),
+    "tree": Method(
+        "parse_trees", "Tree", "trees", "Does fine-tuning wear away the parse tree in each layer?"
+    ),
+    "neurons": Method(
+        "silencing", "Neurons", "tuned", "Which single units track s or t, and are they needed?"
+    ),
+    "context": Method("reach", "Context", "tuned", "How far back does the fine-tuned model look?"),
+    "cloze": Method("fillers", "Cloze", "cloze", "Does the language model rank the right filler first?"),
+    "sublayers": Method("skipping", "Sublayers", "tuned", "Which blocks does it need, and in which order?"),
+    "report": Method("overview", "Report", "page", "Run every method that applies, and write one page."),
 }
 NEEDS_GRAMMAR = (
     "Perturbation edits sentences by a task's grammar, and your own data has none. "
-    "`check` adds and removes a shortcut's word in it, and layers, saliency, reduce and heads explain it."
+    "`check` adds and removes a shortcut's word in it, and `explain report` runs the methods that take it."
 )
 _HOMES = {name: method.module for function, method in METHODS.items() for name in (function, method.result)}
 __all__ = sorted(_HOMES)

@@ -19,13 +19,14 @@ from pib_bench.errors import PibBenchError
 from pib_bench.explain.attention import Attention
 from pib_bench.explain.carriers import Sentence, Shares, shares_on
 from pib_bench.explain.classifier import TunedClassifier
+from pib_bench.explain.effects import errors_of
 from pib_bench.explain.fine_tuning import USUAL_RATE, FineTuning, TunedExplanation
+from pib_bench.explain.taps import trial_encoder
 from pib_bench.explain.words import joined
-from pib_bench.models.backbone import TRIAL_TEXT, Backbone
+from pib_bench.models.backbone import Backbone
 from pib_bench.models.given import Model, Tokenizer
 from pib_bench.schema.partitions import Partition
 from pib_bench.schema.protocol import Protocol
-from pib_bench.schema.scoring import score, tally
 
 _HEADS_SHOWN = 12
 
@@ -188,11 +189,15 @@ def heads(
     Raises:
         PibBenchError: The model, the task, the data or an option is bad, or the model has no attention.
     """
-    tuning = FineTuning(locals(), _require_attention)
+    tuning = FineTuning(locals(), require_attention)
+    return tuning.output.deliver(measure_heads(tuning))
+
+
+def measure_heads(tuning: FineTuning) -> Heads:
     tuned, sentences = tuning.classifier, tuning.sentences()
     texts = [sentence.text for sentence in sentences]
     margins = tuned.margins(texts)
-    errors = _errors(sentences, margins)
+    errors = errors_of(sentences, margins)
     paid = [attention_by_word(tuned, sentence.words, sentence.spaces) for sentence in sentences]
     even = shares_on(sentences, [_even_attention(tuned, sentence) for sentence in sentences])
     found = []
@@ -205,19 +210,17 @@ def heads(
                     layer=layer + 1,
                     head=head + 1,
                     error_change={
-                        part: error - errors[part] for part, error in _errors(sentences, ablated).items()
+                        part: error - errors[part] for part, error in errors_of(sentences, ablated).items()
                     },
                     mean_margin_shift=float((ablated - margins).abs().mean()),
                     attention=shares_on(sentences, [row[layer][head].tolist() for row in paid]),
                 )
             )
     if not any(head.mean_margin_shift for head in found):
+        model = tuned.backbone.info.name
         raise PibBenchError(f"Switching off heads changes no score of {model}, so there is nothing to show.")
-    return tuning.output.deliver(
-        Heads(
-            **tuning.common_fields(tuning.notes(sentences)), errors=errors, even_attention=even, heads=found
-        )
-    )
+    fields = tuning.common_fields(tuning.notes(sentences))
+    return Heads(**fields, errors=errors, even_attention=even, heads=found)
 
 
 def attention_by_word(
@@ -242,15 +245,8 @@ def _even_attention(tuned: TunedClassifier, sentence: Sentence) -> list[float]:
     return [float(paid[span].sum()) for span in tuned.word_spans(sentence.words, sentence.spaces)]
 
 
-def _errors(sentences: Sequence[Sentence], margins: Tensor) -> dict[Partition, float]:
-    partitions = (sentence.partition for sentence in sentences)
-    return score(tally(zip(partitions, (margins > 0).tolist(), strict=True))).errors
-
-
-def _require_attention(_: Task, backbone: Backbone) -> None:
-    ids = torch.tensor(backbone.tokenize([TRIAL_TEXT]))
-    with torch.random.fork_rng(devices=[]):
-        encoder = backbone.start(ids.unique().tolist()).to(backbone.device)
+def require_attention(_: Task, backbone: Backbone) -> None:
+    encoder, ids = trial_encoder(backbone)
     with torch.no_grad(), Attention(encoder) as attention:
         encoder(ids, torch.ones_like(ids))
     if not attention.weights:

@@ -24,7 +24,7 @@ class Attention(TorchFunctionMode):
         self.weights: list[Tensor] = []
 
     def __enter__(self) -> "Attention":
-        self._hook = self._encoder.register_forward_pre_hook(self._begin_pass)
+        self._hook = self._encoder.register_forward_pre_hook(lambda _, inputs: self.begin_pass(inputs[0]))
         super().__enter__()
         return self
 
@@ -43,8 +43,9 @@ class Attention(TorchFunctionMode):
             return self._after_layer(by_head, lambda: by_head).reshape(result.shape)
         return result
 
-    def _begin_pass(self, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        (self._rows, self._tokens), self._layer, self.weights = inputs[0].shape, 0, []
+    def begin_pass(self, ids: Tensor) -> None:
+        """Start counting anew. A call of the encoder does so itself, but one of its `layers` does not."""
+        (self._rows, self._tokens), self._layer, self.weights = ids.shape, 0, []
 
     def _is_attention(self, result: Tensor) -> bool:
         """Is this softmax attention? Some models fold the heads into the rows; a router has none."""

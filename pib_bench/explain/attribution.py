@@ -12,13 +12,13 @@ from torch import Tensor
 from pib_bench._util.files import StrPath
 from pib_bench._util.terminal import count, figure, table
 from pib_bench.data.tasks import Patterns
-from pib_bench.explain.bars import WIDTH, feature_bars
+from pib_bench.explain.bars import feature_bars
 from pib_bench.explain.carriers import Sentence, Shares, as_shares, first_of_each, shares_on
 from pib_bench.explain.classifier import TunedClassifier
 from pib_bench.explain.fine_tuning import USUAL_RATE, FineTuning, TunedExplanation
+from pib_bench.explain.shading import DRAWN_WORDS, shade, width_of
 from pib_bench.explain.words import around, excerpt
 from pib_bench.models.given import Model, Tokenizer
-from pib_bench.reporting.plotting import GREY
 from pib_bench.schema.protocol import Protocol
 
 # More steps are taken until the attributions add up, as they must.
@@ -31,10 +31,8 @@ SALIENCY_NAMES = {
     "integrated_gradients": "integrated gradients",
     "uniform": "all words alike",
 }
-# Of a monospaced letter at the default size, in inches.
-_LETTER_WIDTH = 0.0836
 # Of a user's text, around its strongest word.
-_PRINTED_WORDS, _DRAWN_WORDS = 30, 16
+_PRINTED_WORDS = 30
 
 
 class SalientSentence(Sentence):
@@ -84,24 +82,13 @@ class Saliency(TunedExplanation):
         rows = first_of_each(self.sentences)
         said = max(len(self.label(row.prediction)) for row in rows)
         openings = [f"{row.partition:<7} {self.label(row.prediction):<{said}}  " for row in rows]
-        lines = [row.shaded(_DRAWN_WORDS) for row in rows]
-        letters = len(openings[0]) + max(len(" ".join(word for word, _ in words)) for words in lines)
-        width = max(WIDTH, 0.3 + _LETTER_WIDTH * letters)
+        lines = [row.shaded(DRAWN_WORDS) for row in rows]
+        width = width_of(openings, lines)
         figure = Figure((width, 2.9 + 0.28 * len(rows)))
         grid = figure.add_gridspec(2, height_ratios=[0.3 + 0.28 * len(rows), 2.3])
         text, shares = (figure.add_subfigure(grid[part]).subplots() for part in range(2))
-        text.set(xlim=(0, (width - 0.1) / _LETTER_WIDTH), ylim=(len(rows) - 0.5, -0.5))
         text.set_title("Partition, prediction, and integrated gradients by word")
-        text.set_axis_off()
-        for line, (opening, words) in enumerate(zip(openings, lines, strict=True)):
-            text.text(0, line, opening, family="monospace", color=GREY, parse_math=False)
-            place = len(opening)
-            for word, strength in words:
-                box = {"facecolor": "#E69F00", "alpha": strength, "linewidth": 0, "pad": 1.5}
-                text.text(place, line, word, family="monospace", bbox=box, parse_math=False).set_in_layout(
-                    False
-                )
-                place += len(word) + 1
+        shade(text, width, openings, lines)
         found = [(share.s, share.t) for share in self.shares.values()]
         feature_bars(shares, [SALIENCY_NAMES[name] for name in self.shares], found, self.features)
         shares.set_xlabel("Share of a sentence's saliency")
@@ -195,6 +182,10 @@ def saliency(
         PibBenchError: The model, the task, the data or an option is bad, or the model has no embedding table.
     """
     tuning = FineTuning(locals())
+    return tuning.output.deliver(measure_saliency(tuning))
+
+
+def measure_saliency(tuning: FineTuning) -> Saliency:
     sentences = tuning.sentences()
     baseline = mean_embedding(tuning.classifier, tuning.job.train.texts[:_BASELINE_ROWS])
     salient = [attribute(tuning.classifier, sentence, baseline) for sentence in sentences]
@@ -210,7 +201,7 @@ def saliency(
             f"by over {_TOLERATED_GAP:.0%}, even with {_STEPS[-1]} steps."
         )
     shares = {name: shares_on(sentences, list(map(as_shares, found))) for name, found in scores.items()}
-    return tuning.output.deliver(Saliency(**tuning.common_fields(notes), shares=shares, sentences=salient))
+    return Saliency(**tuning.common_fields(notes), shares=shares, sentences=salient)
 
 
 def mean_embedding(tuned: TunedClassifier, texts: Sequence[str]) -> Tensor:

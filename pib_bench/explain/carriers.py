@@ -1,15 +1,19 @@
 """Score an explanation by the words that carry s and t."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from operator import not_
 from statistics import fmean
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field
 
 from pib_bench.explain.words import joined
 from pib_bench.schema.base import is_absent
 from pib_bench.schema.partitions import PARTITIONS, Partition
+from pib_bench.schema.texts import PAIR_SEPARATOR
+
+FEATURE_NAMES = {"s": "the shortcut (s)", "t": "the right feature (t)"}
 
 
 class Shares(BaseModel):
@@ -41,6 +45,26 @@ class Sentence(BaseModel):
 
 
 Row = TypeVar("Row", bound=Sentence)
+
+
+def task_sentence(row: Mapping[str, Any], prediction: int = 0) -> Sentence:
+    """Make a sentence of a task's row. A pair stays a pair."""
+    first, *second = (text.split() for text in row["text"].split(PAIR_SEPARATOR))
+    words = [*first, *chain(*second)]
+    spaces = [PAIR_SEPARATOR if place == len(first) else " " * (place > 0) for place in range(len(words))]
+    return Sentence(
+        partition=row["partition"],
+        words=words,
+        spaces=spaces if second else [],
+        s_positions=row.get("s_positions", []),
+        t_positions=row.get("t_positions", []),
+        prediction=prediction,
+    )
+
+
+def even_shares(sentences: Sequence[Sentence]) -> Shares:
+    """Return the share of all words that carry each feature, which a score that is blind to them gets."""
+    return shares_on(sentences, [[1 / len(row.words)] * len(row.words) for row in sentences])
 
 
 def first_of_each(sentences: Sequence[Row], count: int = 2) -> list[Row]:

@@ -10,10 +10,14 @@ from torch import Tensor, nn
 
 from pib_bench.errors import PibBenchError
 from pib_bench.explain.words import joined, second_text
-from pib_bench.models.backbone import Backbone, Tokens
+from pib_bench.models.backbone import TRIAL_TEXT, Backbone, Tokens, shared_start
 from pib_bench.models.token_states import TokenStates
 from pib_bench.training.attempt import own_random_state
-from pib_bench.training.learner import DivergedError, Learner, Setup, Weights
+from pib_bench.training.batching import map_pieces
+from pib_bench.training.learner import DivergedError, Learner, Setup, Weights, require_finite
+
+# From ids and their mask to logits.
+Forward = Callable[[Tensor, Tensor], Tensor]
 
 
 def stop_packing(backbone: Backbone, encoder: nn.Module) -> None:
@@ -21,11 +25,6 @@ def stop_packing(backbone: Backbone, encoder: nn.Module) -> None:
     backbone.packs_up_to = 0
     if isinstance(encoder, TokenStates):
         encoder.packing = None
-
-
-def _shared_start(first: Tokens, second: Tokens) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((n for n, (left, right) in pairs if left != right), min(len(first), len(second)))
 
 
 def _spans(start: int, ends: Sequence[int]) -> list[slice]:
@@ -54,11 +53,13 @@ class TunedClassifier:
             self._start()
         return rows
 
-    def margins(self, texts: Sequence[str]) -> Tensor:
-        """Return each text's logit of label 1 less that of label 0."""
+    def margins(self, texts: Sequence[str], forward: Forward | None = None) -> Tensor:
+        """Return each text's logit of label 1 less that of label 0. `forward` replaces the plain pass."""
         rows = self.tokenize(texts)
         try:
-            logits = self._learner.logits(rows)
+            with torch.no_grad():
+                logits = map_pieces(forward or self.classifier, rows, self.backbone, self._setup.piece_tokens)
+            logits = require_finite(logits).cpu()
         except DivergedError as error:
             raise PibBenchError(f"{self.backbone.info.name} gives scores that are not finite.") from error
         return logits[:, 1] - logits[:, 0]
@@ -66,25 +67,35 @@ class TunedClassifier:
     def predict(self, texts: Sequence[str]) -> list[int]:
         return (self.margins(texts) > 0).long().tolist()
 
-    def word_spans(self, words: Sequence[str], spaces: Sequence[str] = ()) -> list[slice]:
+    def trial_ids(self) -> Tensor:
+        """Return one sentence's ids, as a batch that the encoder can read."""
+        return torch.tensor(self.tokenize([TRIAL_TEXT]))
+
+    def word_spans(
+        self, words: Sequence[str], spaces: Sequence[str] = (), punctuation: str | None = None
+    ) -> list[slice]:
         """Find the tokens of each word, by tokenising ever longer beginnings of the sentence.
 
         The closing punctuation belongs to no word: it draws attention, which would count for the last one.
+        It is the task's own, unless another is given.
         """
         (whole,) = self.tokenize([joined(words, spaces)])
-        words = [*words[:-1], words[-1].removesuffix(self._punctuation)]
+        words = [
+            *words[:-1],
+            words[-1].removesuffix(self._punctuation if punctuation is None else punctuation),
+        ]
         second = second_text(spaces) or len(words)
         added, *beginnings = self.backbone.tokenize(
             [joined(words, spaces[:second], range(n)) for n in range(second + 1)]
             + [joined(words, spaces, range(n)) for n in range(second + 1, len(words) + 1)]
         )
-        leading = _shared_start(added, beginnings[second - 1])
+        leading = shared_start(added, beginnings[second - 1])
         ends = [leading + min(len(row), len(whole)) - len(added) for row in beginnings]
         spans = _spans(leading, ends[:second])
         if second < len(words):
             # The marks between the two texts belong to no word.
             (unanswered,) = self.backbone.tokenize([joined(words, spaces, range(second))])
-            spans += _spans(max(spans[-1].stop, _shared_start(unanswered, whole)), ends[second:])
+            spans += _spans(max(spans[-1].stop, shared_start(unanswered, whole)), ends[second:])
         return spans
 
     @contextmanager
@@ -98,11 +109,21 @@ class TunedClassifier:
                 stack.enter_context(module.register_forward_hook(lambda _, __, output: edit(output)))
             yield
 
+    @contextmanager
+    def before_tuning(self) -> Iterator[None]:
+        """Go back to the weights that fine-tuning started from. Inside, the backbone may be started anew."""
+        tuned, self._weights = self._weights, {}
+        try:
+            self._start()
+            yield
+        finally:
+            self._weights = tuned
+            self._start()
+
     def _start(self) -> None:
         device = self.backbone.device
         with own_random_state(device):
-            self._learner = Learner(self._setup, 0)
-        self.classifier = self._learner.classifier.eval()
+            self.classifier = Learner(self._setup, 0).classifier.eval()
         stop_packing(self.backbone, self.classifier.encoder)
         table = self.backbone.word_table(self.classifier.encoder)
         self._trained_ids = self._trained_ids or table.ids

@@ -65,6 +65,10 @@ class Explanation(BaseModel):
         """Yield its tables and sentences, for the terminal."""
         raise NotImplementedError
 
+    def conclusion(self) -> list[str]:
+        """Return what follows from it and how sure that is, in plain words, to be read last."""
+        return []
+
     def draw(self) -> Figure:
         """Draw its figure, without the title."""
         raise NotImplementedError

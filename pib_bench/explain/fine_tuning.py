@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -11,12 +13,14 @@ from pib_bench.data.mixes import rate_counts
 from pib_bench.data.own.table_mix import TableMixes
 from pib_bench.data.task import Task
 from pib_bench.errors import PibBenchError, option
-from pib_bench.explain.carriers import Sentence, carrier_notes
+from pib_bench.executors.interface import Executor
+from pib_bench.explain.carriers import Sentence, carrier_notes, task_sentence
 from pib_bench.explain.classifier import TunedClassifier
 from pib_bench.explain.explanation import Explanation, source_fields, task_or_table
 from pib_bench.explain.output import ExplanationOutput
 from pib_bench.explain.table_rows import table_notes, table_sentences
-from pib_bench.models.backbone import Backbone
+from pib_bench.models.backbone import Backbone, ModelSpec
+from pib_bench.models.loading import load_backbone
 from pib_bench.reporting.tables import VERDICTS
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.kinds import make_job
@@ -36,6 +40,7 @@ class UsualRate(int):
 
 
 USUAL_RATE = UsualRate(0)
+OWN_CONTROL = "This model is not pretrained, so it is its own random control."
 
 
 class Tuning(BaseModel):
@@ -89,6 +94,14 @@ class TunedExplanation(Explanation):
             f"Fine-tuned at a learning rate of {learning_rate:g}. Errors: {errors}.{verdict}",
         ]
 
+    def basis(self, rows: int) -> str:
+        """Say how far a finding on so many rows can be trusted."""
+        unlearned = " The model did not learn, so it says little about s or t."
+        return (
+            f"This rests on {count(rows, 'test row')} and one fine-tuning: another seed may differ."
+            + unlearned * (self.tuning.verdict == "unlearned")
+        )
+
     def name_parts(self) -> list[str]:
         version = self.tuning.protocol_version
         protocol = self.tuning.protocol + (f"-{version}" if version > 1 else "")
@@ -96,18 +109,21 @@ class TunedExplanation(Explanation):
 
 
 class FineTuning:
-    """Fine-tunes the model that a method's keywords name. `require` may refuse it before any training."""
+    """Fine-tunes the model that a method's keywords name. `require` may refuse it before any training.
+
+    `size` is the number of rows a partition that a method uses.
+    """
 
     def __init__(
         self, keywords: Mapping[str, Any], require: Callable[[Task, Backbone], None] = lambda *_: None
     ) -> None:
-        self._size, self._rate = keywords["rows"], keywords["rate"] + 0.0
+        self.size, self._rate = keywords["rows"], keywords["rate"] + 0.0
         self.output = ExplanationOutput({**keywords, "rate": self._rate})
         rate_counts(self._rate, 1)
         if (given := keywords["learning_rate"]) is not None and not 0 < given < math.inf:
             raise PibBenchError(f"A learning rate is a number above 0, not {given}.")
         self._protocol = load_protocol(keywords["protocol"])
-        self._selection = selection = task_or_table(keywords)
+        self.selection = selection = task_or_table(keywords)
         self._session = session = Session.open(keywords, selection)
         (self.rows,) = session.rows
         self.task, kind = self.rows.task, session.backbone.info.kind
@@ -128,36 +144,46 @@ class FineTuning:
 
     def sentences(self) -> list[Sentence]:
         """Take the first test rows of each partition, with what the model says of them."""
-        if own := self._selection.own:
-            return table_sentences(own, self._size, self.classifier)
+        if own := self.selection.own:
+            return table_sentences(own, self.size, self.classifier)
         tables = [
-            self.rows.select("test", partition).slice(0, self._size) for partition in self.rows.partitions
+            self.rows.select("test", partition).slice(0, self.size) for partition in self.rows.partitions
         ]
         rows = [row for table in tables for row in table.to_pylist()]
-        return [
-            Sentence(
-                partition=row["partition"],
-                words=row["text"].split(),
-                s_positions=row.get("s_positions", []),
-                t_positions=row.get("t_positions", []),
-                prediction=prediction,
-            )
-            for row, prediction in zip(
-                rows, self.classifier.predict([row["text"] for row in rows]), strict=True
-            )
-        ]
+        predictions = self.classifier.predict([row["text"] for row in rows])
+        return [task_sentence(row, prediction) for row, prediction in zip(rows, predictions, strict=True)]
 
     def notes(self, sentences: Sequence[Sentence]) -> list[str]:
         """Say what does not apply to these sentences."""
-        own = self._selection.own
-        return table_notes(own, sentences, self._size) if own else carrier_notes(sentences)
+        own = self.selection.own
+        return table_notes(own, sentences, self.size) if own else carrier_notes(sentences)
+
+    @cached_property
+    def untrained(self) -> Backbone | None:
+        """A copy of the model with random weights, as a control. None if it has such weights itself."""
+        session = self._session
+        return None if session.backbone.info.random_init else random_copy(session.spec, session.executor)
+
+    @property
+    def spec(self) -> ModelSpec:
+        return self._session.spec
+
+    def named_fields(self) -> dict[str, Any]:
+        """Return the fields of `Explanation` that name the model and the data."""
+        info = self._session.backbone.info
+        named = {"model": info.name, "revision": info.revision, "random_init": self.spec.random_init}
+        return named | source_fields(self.selection)
 
     def common_fields(self, notes: list[str]) -> dict[str, Any]:
         """Return the fields of `TunedExplanation`."""
+        return self.named_fields() | {"tuning": self._tuning, "notes": notes}
+
+    @cached_property
+    def _tuning(self) -> Tuning:
         info, tests = self._session.backbone.info, self.job.tests.items()
         predictions = ((part, label) for part, texts in tests for label in self.classifier.predict(texts))
         errors = score(tally(predictions)).errors
-        tuning = Tuning(
+        return Tuning(
             protocol=self._protocol.name,
             rate=self._rate,
             learning_rate=self._learning_rate,
@@ -168,8 +194,6 @@ class FineTuning:
             test_rows={part: len(texts) for part, texts in tests if self.task.own_data},
             own_rate=self._mixes.own_rate if self._mixes else None,
         )
-        named = {"model": info.name, "revision": info.revision, "random_init": self._session.spec.random_init}
-        return named | source_fields(self._selection) | {"tuning": tuning, "notes": notes}
 
     def _calibrating_alone(self) -> Protocol:
         """Return the protocol, calibrating on this task alone, which takes a third of the time of three."""
@@ -178,6 +202,11 @@ class FineTuning:
         size = min(calibration.rows, 2 * self.rows.select("validation", "both").num_rows)
         alone = calibration.model_copy(update={"tasks": [self.task.name], "rows": size})
         return self._protocol.model_copy(update={"calibration": alone})
+
+
+def random_copy(spec: ModelSpec, executor: Executor) -> Backbone:
+    """Load a model's architecture with random weights, to be read and never trained."""
+    return load_backbone(replace(spec, random_init=True, frozen=True, lora=False), executor.own_device)
 
 
 def _table_rate(asked: float, mixes: TableMixes, measured: Sequence[float]) -> float:

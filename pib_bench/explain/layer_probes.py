@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from statistics import fmean
 from typing import Any, Literal
 
@@ -19,18 +18,17 @@ from pib_bench._util.files import StrPath
 from pib_bench._util.stable import seeded, shuffled
 from pib_bench._util.terminal import count, table
 from pib_bench.data.mixes import probed_texts
-from pib_bench.data.own.own_rows import OwnRows
 from pib_bench.data.selection import Selection
 from pib_bench.data.tasks import Patterns
 from pib_bench.errors import PibBenchError
 from pib_bench.explain.bars import WIDTH
-from pib_bench.explain.classifier import stop_packing
 from pib_bench.explain.explanation import Explanation, source_fields, task_or_table
+from pib_bench.explain.fine_tuning import OWN_CONTROL, FineTuning, random_copy
 from pib_bench.explain.output import ExplanationOutput
-from pib_bench.models.backbone import Backbone, Tokens, send
+from pib_bench.explain.states import layer_places, layer_states, seeded_encoder
+from pib_bench.models.backbone import Backbone, send
 from pib_bench.models.classifier import mean_state
 from pib_bench.models.given import Model, Tokenizer
-from pib_bench.models.token_states import same
 from pib_bench.reporting.plotting import FEATURE_STYLES, GREY
 from pib_bench.runs.probe import S_PROBE, T_PROBE
 from pib_bench.schema.partitions import CORE_PARTITIONS
@@ -179,35 +177,41 @@ def layers(
     """
     keywords = dict(locals())
     destination, selection = ExplanationOutput(keywords), task_or_table(keywords)
-    if rows < _LEAST_ROWS:
-        raise PibBenchError(f"A codelength takes at least {_LEAST_ROWS} rows a partition, not {rows}.")
-    notes = _scarcity(selection.own, rows) if selection.own else []
+    notes = _scarcity(selection, rows)
     session = Session.open(keywords, selection, frozen=True)
     texts = probed_texts(session.rows[0], rows)
     info, own = session.backbone.info, _codes(session.backbone, texts)
-    spec, executor = replace(session.spec, random_init=True), session.executor
+    spec, executor = session.spec, session.executor
     del session
-    untrained = []
-    if not info.random_init:
-        untrained = _codes(Session(spec, Selection([]), executor).backbone, texts)
-    else:
-        notes.append("This model is not pretrained, so it is its own random control.")
-    return destination.deliver(
-        Layers(
-            model=info.name,
-            revision=info.revision,
-            random_init=random_init,
-            **source_fields(selection),
-            notes=notes,
-            uniform_bits=2 * len(texts) // len(CORE_PARTITIONS),
-            layers=own,
-            random_layers=untrained,
-        )
-    )
+    untrained = [] if info.random_init else _codes(random_copy(spec, executor), texts)
+    fields = {"model": info.name, "revision": info.revision, "random_init": random_init, "notes": notes}
+    return destination.deliver(_result(fields | source_fields(selection), texts, own, untrained))
 
 
-def _scarcity(own: OwnRows, wanted: int) -> list[str]:
-    """Say if a table has fewer rows than were asked for, and refuse one with too few."""
+def measure_layers(tuning: FineTuning) -> Layers:
+    """Probe the model that was fine-tuned, as it was before."""
+    fields = tuning.named_fields() | {"notes": _scarcity(tuning.selection, tuning.size)}
+    texts = probed_texts(tuning.rows, tuning.size)
+    with tuning.classifier.before_tuning():
+        own = _codes(tuning.classifier.backbone, texts)
+    return _result(fields, texts, own, _codes(tuning.untrained, texts) if tuning.untrained else [])
+
+
+def _result(
+    fields: dict[str, Any], texts: Sequence[str], own: list[LayerCodes], untrained: list[LayerCodes]
+) -> Layers:
+    bits = 2 * len(texts) // len(CORE_PARTITIONS)
+    result = Layers(**fields, uniform_bits=bits, layers=own, random_layers=untrained)
+    result.notes += [OWN_CONTROL] * (not untrained)
+    return result
+
+
+def _scarcity(selection: Selection, wanted: int) -> list[str]:
+    """Say if a table has fewer rows than were asked for, and refuse too few."""
+    if wanted < _LEAST_ROWS:
+        raise PibBenchError(f"A codelength takes at least {_LEAST_ROWS} rows a partition, not {wanted}.")
+    if (own := selection.own) is None:
+        return []
     scarcest = min(CORE_PARTITIONS, key=own.size)
     size = own.size(scarcest)
     has = f"the table has {count(size, 'row')} of {own.labels.meaning(scarcest)}"
@@ -232,31 +236,17 @@ def control_labels(texts: Sequence[str]) -> list[bool]:
 def pooled_layers(backbone: Backbone, texts: Sequence[str]) -> dict[int, Tensor]:
     """Return each text's mean state by the layer's number, where 0 is the embeddings."""
     rows = backbone.tokenize(texts)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        encoder: Any = backbone.start(sorted({token for row in rows for token in row})).to(backbone.device)
-    stop_packing(backbone, encoder)
+    encoder = seeded_encoder(backbone, rows)
     widths: list[int] = []
 
     def pool(ids: Tensor, mask: Tensor) -> Tensor:
-        states, mask = encoder.layers(ids, mask), send(mask, backbone.device)
-        if not states or any(layer.shape[:2] != mask.shape for layer in states):
-            raise PibBenchError(f"{backbone.info.name} does not give each layer's state for each token.")
+        states, mask = layer_states(backbone, encoder, ids, mask), send(mask, backbone.device)
         widths[:] = [layer.shape[2] for layer in states]
         return torch.cat([mean_state(layer, mask).cpu() for layer in states], dim=1)
 
     found = map_pieces(pool, rows, backbone, MAX_PIECE_TOKENS).split(widths, dim=1)
-    if _starts_with_embeddings(encoder, max(rows, key=len)):
-        return dict(enumerate(found))
-    # State-space models leave out the embeddings, and give their last layer both before and after its norm.
-    return dict(enumerate([*found[:-2], found[-1]], start=1))
-
-
-def _starts_with_embeddings(encoder: Any, row: Tokens) -> bool:
-    """Is the first state free of earlier tokens? MobileBERT's embeddings do read the one just before."""
-    ids = torch.tensor([row, [*reversed(row[:-2]), *row[-2:]]])
-    first = encoder.layers(ids, torch.ones_like(ids))[0][:, -1]
-    return same(first[0], first[1])
+    places = layer_places(backbone, encoder, max(rows, key=len))
+    return {number: found[place] for number, place in places.items()}
 
 
 def _codes(backbone: Backbone, texts: list[str]) -> list[LayerCodes]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from matplotlib.figure import Figure
 from pydantic import BaseModel
@@ -33,7 +33,7 @@ from pib_bench.models.loading import model_spec
 from pib_bench.reporting.plotting import BLUE, GREY
 
 _log = logging.getLogger(__name__)
-_TASK_ROWS = 100
+TASK_ROWS = 100
 _BLIMP_KEYS = ("sentence_good", "sentence_bad")
 
 
@@ -141,14 +141,22 @@ def pairs(
     unscored = [] if data is None else _read_blimp(user_path(data), rows)
     spec = replace(model_spec(keywords), frozen=True)
     scorer = LanguageModel(spec, choose_device(device))
-    unscored += [pair for task_rows in load_rows(chosen) for pair in _twins(task_rows, rows or _TASK_ROWS)]
+    unscored += [pair for task_rows in load_rows(chosen) for pair in twins(task_rows, rows or TASK_ROWS)]
+    named = chosen[0].name if len(chosen) == 1 else f"{len(chosen)} tasks"
+    fields = {"source": named if data is None else Path(data).stem}
+    return destination.deliver(measure_pairs(scorer, unscored, fields))
+
+
+def measure_pairs(scorer: LanguageModel, unscored: Sequence[_Unscored], fields: dict[str, Any]) -> Pairs:
+    """Score some pairs. `fields` holds the result's `source`."""
+    fields = scorer.named_fields() | fields
     texts = dict.fromkeys(text for pair in unscored for text in (pair.sentence_good, pair.sentence_bad))
     for text in texts:
         scorer.encode(text)
     _log.info("Scoring %s sentences...", f"{len(texts):,}")
     logprobs = {text: scorer.logprob(text) for text in texts}
     if not all(map(math.isfinite, logprobs.values())):
-        raise PibBenchError(f"{spec.name} gives scores that are not finite.")
+        raise PibBenchError(f"{fields['model']} gives scores that are not finite.")
     scored = [
         Pair(
             **pair._asdict(),
@@ -157,18 +165,12 @@ def pairs(
         )
         for pair in unscored
     ]
-    named = chosen[0].name if len(chosen) == 1 else f"{len(chosen)} tasks"
-    return destination.deliver(
-        Pairs(
-            model=spec.name,
-            revision=scorer.revision,
-            random_init=spec.random_init,
-            source=named if data is None else Path(data).stem,
-            scoring=scorer.scoring,
-            accuracy=_accuracy(scored),
-            accuracies=_accuracies(scored),
-            pairs=scored,
-        )
+    return Pairs(
+        **fields,
+        scoring=scorer.scoring,
+        accuracy=_accuracy(scored),
+        accuracies=_accuracies(scored),
+        pairs=scored,
     )
 
 
@@ -179,7 +181,7 @@ def _grammar_tasks(patterns: Patterns, task_dir: StrPath | None) -> list[Generat
     return [task for task in tasks if not task.synthetic]
 
 
-def _twins(rows: TaskRows, count: int) -> Iterator[_Unscored]:
+def twins(rows: TaskRows, count: int) -> Iterator[_Unscored]:
     for row in rows.select("test").slice(0, count).to_pylist():
         good, bad = (row["text"], row["twin"]) if row["label"] else (row["twin"], row["text"])
         yield _Unscored(rows.task.name, row["depth"], good, bad)

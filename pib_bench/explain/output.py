@@ -49,16 +49,22 @@ class ExplanationOutput:
         settings = [(n, str(v)) for n, v in keywords.items() if v is not None and n not in unhashed]
         self._identity = digest([sorted(settings), *chosen.values()])[:6]
 
-    def deliver(self, result: Result) -> Result:
-        """Write, print and draw a result, and return it."""
-        identity, reading = self._identity, []
+    def default_path(self, result: Explanation) -> Path:
+        identity = self._identity
         if result.table:
             identity = digest([identity, result.table.model_dump(exclude={"notes"})])[:8]
-            reading = [*map(printable, result.table.notes), ""]
-        name = ".".join([*result.name_parts(), result.method, identity, "json"])
-        if path := (self._output or DEFAULT_FOLDER / name) if self._save else None:
+        return DEFAULT_FOLDER / ".".join([*result.name_parts(), result.method, identity, "json"])
+
+    def show(self, result: Explanation) -> None:
+        reading = [*map(printable, result.table.notes), ""] if result.table else []
+        ending = [f"\n{paragraph}" for paragraph in result.conclusion()]
+        self._printer.show(Group(*reading, *result.opening(), "", *result.report(), *result.notes, *ending))
+
+    def deliver(self, result: Result) -> Result:
+        """Write, print and draw a result, and return it."""
+        if path := (self._output or self.default_path(result)) if self._save else None:
             write_text(path, result.model_dump_json(indent=1) + "\n")
-        self._printer.show(Group(*reading, *result.opening(), "", *result.report(), *result.notes))
+        self.show(result)
         if self._figure:
             with styled():
                 figure = result.draw()

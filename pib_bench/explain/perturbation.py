@@ -121,10 +121,16 @@ def perturb(
     """
     if data is not None:
         raise PibBenchError(NEEDS_GRAMMAR)
-    tuning = FineTuning(locals(), _require_grammar)
+    tuning = FineTuning(locals(), require_grammar)
+    return tuning.output.deliver(measure_perturbation(tuning))
+
+
+def measure_perturbation(tuning: FineTuning) -> Perturbation:
     assert isinstance(tuning.task, GrammarTask)
     editing, seen = Editing(tuning.task), set(tuning.job.train.texts)
-    cases = [case for partition in tuning.rows.partitions for case in editing.cases(partition, rows, seen)]
+    cases = [
+        case for partition in tuning.rows.partitions for case in editing.cases(partition, tuning.size, seen)
+    ]
     texts = list(dict.fromkeys(version for text, edits in cases for version in (text, *edits.values())))
     if not texts:
         raise PibBenchError(f"The grammar of {tuning.task.name} gives no sentences beyond those trained on.")
@@ -132,7 +138,7 @@ def perturb(
     notes = [
         f"The test '{test.name}' applies to none of these sentences." for test in tests if not test.cases
     ]
-    return tuning.output.deliver(Perturbation(**tuning.common_fields(notes), tests=tests))
+    return Perturbation(**tuning.common_fields(notes), tests=tests)
 
 
 def behaviours(cases: Sequence[Case], predictions: Mapping[str, int]) -> list[Behaviour]:
@@ -164,6 +170,8 @@ def behaviours(cases: Sequence[Case], predictions: Mapping[str, int]) -> list[Be
     return tests
 
 
-def _require_grammar(task: Task, _: Backbone) -> None:
+def require_grammar(task: Task, _: Backbone) -> None:
+    if task.own_data:
+        raise PibBenchError(NEEDS_GRAMMAR)
     if not isinstance(task, GrammarTask):
         raise PibBenchError(f"Perturbation does not apply: {task.name} has no grammar to edit sentences by.")

@@ -167,6 +167,10 @@ def reduce(
         PibBenchError: The model, the task, the data or an option is bad.
     """
     tuning = FineTuning(locals())
+    return tuning.output.deliver(measure_reduction(tuning))
+
+
+def measure_reduction(tuning: FineTuning) -> Reduction:
     sentences = tuning.sentences()
     reduced = [
         ReducedSentence(
@@ -176,9 +180,7 @@ def reduce(
         for row in sentences
     ]
     remains = [_words_left_in(part, reduced) for part in dict.fromkeys(row.partition for row in reduced)]
-    return tuning.output.deliver(
-        Reduction(**tuning.common_fields(tuning.notes(sentences)), remains=remains, sentences=reduced)
-    )
+    return Reduction(**tuning.common_fields(tuning.notes(sentences)), remains=remains, sentences=reduced)
 
 
 def words_left(

@@ -99,6 +99,12 @@ def padded(rows: Sequence[Tokens], pad_id: int) -> tuple[Tensor, Tensor]:
     return ids, (torch.arange(width) < lengths[:, None]).long()
 
 
+def shared_start(first: Sequence[object], second: Sequence[object]) -> int:
+    """Count the tokens, or words, with which two rows both begin."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((n for n, (left, right) in pairs if left != right), min(len(first), len(second)))
+
+
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy to the device without waiting for the work that is queued there."""
     return tensor.to(device, non_blocking=device.type == "cuda")

@@ -16,9 +16,9 @@ from pib_bench.models.transformer import is_causal
 from pib_bench.schema.entry import LSTM_NAME
 
 _HAS_HEAD = re.compile(r"(LMHeadModel|ForCausalLM|ForMaskedLM|ForPreTraining|ForConditionalGeneration)$")
-_SENTINEL = "<extra_id_0>"
+SENTINEL = "<extra_id_0>"
 # Each token of a pass has a score for every word of the vocabulary.
-_PASS_TOKENS = 1024
+PASS_TOKENS = 1024
 
 
 class LanguageModel:
@@ -66,8 +66,12 @@ class LanguageModel:
         with without_cudnn_attention(self._device):
             if self._kind == "causal":
                 return _total(self._model(input_ids=ids[None]).logits[0, :-1], ids[1:])
-            parts = places.split(max(1, _PASS_TOKENS // len(ids)))
+            parts = places.split(max(1, PASS_TOKENS // len(ids)))
             return sum(_total(self._filled_in(ids, part), ids[part]) for part in parts)
+
+    def named_fields(self) -> dict[str, Any]:
+        """Return what a result says of the model."""
+        return {"model": self._spec.name, "revision": self.revision, "random_init": self._spec.random_init}
 
     @property
     def scoring(self) -> str:
@@ -116,7 +120,7 @@ class LanguageModel:
         marker, name = {
             "causal": (start, "start token"),
             "masked": (tokenizer.mask_token_id, "mask token"),
-            "span": (tokenizer.get_vocab().get(_SENTINEL), f"{_SENTINEL} token, by which T5 fills a gap"),
+            "span": (tokenizer.get_vocab().get(SENTINEL), f"{SENTINEL} token, by which T5 fills a gap"),
         }[self._kind]
         if marker is None:
             raise PibBenchError(f"{self._spec.name} cannot score sentences: it has no {name}.")

@@ -1,0 +1,37 @@
+"""Figures with their 95% intervals."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, stdev
+
+from pydantic import BaseModel
+from scipy.stats import t as student
+
+from pib_bench._util.proportions import share_interval
+
+
+class Estimate(BaseModel):
+    """A figure and its 95% interval, which covers the choice of rows and not that of the seed."""
+
+    value: float
+    low: float
+    high: float
+
+    def brief(self, style: str) -> str:
+        return f"{self.value:{style}} ({self.low:{style}} to {self.high:{style}})"
+
+    def written(self, style: str) -> str:
+        return self.brief(style).replace("(", "(95% interval ")
+
+
+def share_of(hits: Sequence[bool]) -> Estimate:
+    """Estimate a share, with Wilson's interval."""
+    low, high = share_interval(sum(hits), len(hits))
+    return Estimate(value=fmean(hits), low=low, high=high)
+
+
+def difference(first: Sequence[float], second: Sequence[float]) -> Estimate:
+    """Estimate the mean of one figure less another on the same two or more rows, with Student's interval."""
+    values = [float(one - other) for one, other in zip(first, second, strict=True)]
+    reach = float(student.ppf(0.975, len(values) - 1)) * stdev(values) / math.sqrt(len(values))
+    return Estimate(value=(mean := fmean(values)), low=mean - reach, high=mean + reach)

@@ -1,0 +1,272 @@
+"""How far back a model looks, found by dropping and shuffling distant words (Khandelwal et al. 2018)."""
+
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
+from typing import Any, Literal
+
+import torch
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter, ScalarFormatter
+from pydantic import BaseModel
+from rich.console import RenderableType
+from torch import Tensor
+
+from pib_bench._util.files import StrPath
+from pib_bench._util.terminal import count, figure, table
+from pib_bench.data.tasks import Patterns
+from pib_bench.errors import PibBenchError
+from pib_bench.explain.bars import WIDTH
+from pib_bench.explain.carriers import FEATURE_NAMES, Sentence, Shares, even_shares, shares_on
+from pib_bench.explain.effects import Effect, effect_of
+from pib_bench.explain.fine_tuning import USUAL_RATE, FineTuning, TunedExplanation
+from pib_bench.explain.windows import Versions, versions, window_sizes
+from pib_bench.models.given import Model, Tokenizer
+from pib_bench.reporting.plotting import FEATURE_STYLES, GREEN
+from pib_bench.schema.protocol import Protocol
+
+# A window is enough if at most this share of the predictions change, with it and with every larger one.
+_TOLERATED = 0.05
+_EDITS = {"dropped": ("black", "o"), "shuffled": (GREEN, "^")}
+
+
+class Window(BaseModel):
+    """What happens when all but the last `words` are edited. As a control, as many words are, anywhere."""
+
+    words: int
+    dropped: Effect
+    shuffled: Effect
+    dropped_at_random: Effect
+    shuffled_at_random: Effect
+
+
+class Context(TunedExplanation):
+    """How many of a text's last words a prediction needs, and how many of them in their order."""
+
+    method: Literal["context"] = "context"
+    rows: int
+    # The fewest last words that are enough, where the rest are dropped and where they are shuffled.
+    reach: int
+    order_reach: int
+    # The mean number of last words that hold every word of a feature.
+    distances: Shares
+    # The rows in which dropping ever changes the prediction. The word that settles it is the one with which
+    # it is the whole text's for good. Then how often that word carries a feature, and how often any does.
+    settled_rows: int
+    settled_by: Shares
+    by_chance: Shares
+    windows: list[Window]
+
+    def report(self) -> Iterator[RenderableType]:
+        headings = ("rest dropped", "as many at random", "rest shuffled", "as many at random")
+        rows = table("last words kept", *headings, text_columns=0)
+        for window in self.windows:
+            effects = (window.dropped, window.dropped_at_random, window.shuffled, window.shuffled_at_random)
+            rows.add_row(str(window.words), *(f"{effect.changed.value:.0%}" for effect in effects))
+        yield from (rows, "\nThe share of predictions that change.")
+        if carried := [feature for feature, distance in self.distances if distance is not None]:
+            rows = table("words of", "lie within the last", "settle the prediction", "would by chance")
+            for feature in carried:
+                shares = (
+                    figure(getattr(found, feature), ".0%") for found in (self.settled_by, self.by_chance)
+                )
+                rows.add_row(feature, f"{getattr(self.distances, feature):.1f} words", *shares)
+            yield from ("", rows)
+            yield (
+                "\nA word settles a prediction if no longer window changes it again. Shares are of the rows "
+                f"that have such words, among the {self.settled_rows} in which dropping changes it."
+            )
+
+    def conclusion(self) -> list[str]:
+        longest = self.windows[-1].words
+        said = [
+            f"The model looks back {count(self.reach, 'word')} from the end, in texts of up to {longest}. "
+            + (
+                f"Cutting off the words before those changes at most {_TOLERATED:.0%} of its answers."
+                if self.reach < longest
+                else "Do not cut off the start of its texts."
+            ),
+            f"Word order matters within the last {self.order_reach}."
+            if self.order_reach > 1
+            else "Shuffling all but the last word changes next to nothing, so it hardly uses word order.",
+        ]
+        for feature, share in self.settled_by:
+            if share is not None:
+                chance = getattr(self.by_chance, feature)
+                said.append(
+                    f"A word of {FEATURE_NAMES[feature]} settles {share:.0%} of the answers, against {chance:.0%} "
+                    "by chance" + ", so the model seems to rely on it" * (share > (1 + 2 * chance) / 3) + "."
+                )
+        caveat = "Cut and shuffled texts are new to the model, which alone may upset it."
+        return [" ".join(said), f"{self.basis(self.rows)} {caveat}"]
+
+    def draw(self) -> Figure:
+        figure = Figure((WIDTH + 0.8, 3.4))
+        axes, sizes = figure.subplots(), [window.words for window in self.windows]
+        for edit, (colour, marker) in _EDITS.items():
+            found, control = (
+                [getattr(window, field).changed for window in self.windows]
+                for field in (edit, f"{edit}_at_random")
+            )
+            style: dict[str, Any] = {"color": colour, "marker": marker}
+            axes.plot(sizes, [share.value for share in found], label=f"the rest {edit}", **style)
+            lows, highs = [share.low for share in found], [share.high for share in found]
+            axes.fill_between(sizes, lows, highs, color=colour, alpha=0.12, linewidth=0)
+            shares, label = [share.value for share in control], f"as many {edit} at random"
+            axes.plot(sizes, shares, linestyle="--", fillstyle="none", label=label, **style)
+        for feature, distance in self.distances:
+            if distance is not None:
+                colour = FEATURE_STYLES[feature]["color"]
+                axes.axvline(distance, color=colour, linestyle=":", label=f"{feature} words begin")
+        if len(sizes) < sizes[-1]:
+            axes.set_xscale("log", base=2)
+            axes.xaxis.set_major_formatter(ScalarFormatter())
+        else:
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.set(xlabel="Last words kept", ylabel="Predictions that change", ylim=(0, None))
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        figure.legend(loc="outside right center")
+        return figure
+
+
+def context(
+    model: Model,
+    task: Patterns = None,
+    *,
+    rows: int = 25,
+    tokenizer: Tokenizer = None,
+    revision: str | None = None,
+    task_dir: StrPath | None = None,
+    rate: float = USUAL_RATE,
+    protocol: StrPath | Protocol = "quick",
+    learning_rate: float | None = None,
+    output: StrPath | None = None,
+    figure: StrPath | None = None,
+    save: bool = True,
+    device: str = "auto",
+    workers: int | None = None,
+    random_init: bool = False,
+    trust_remote_code: bool = False,
+    vectors: StrPath | None = None,
+    lora: bool = False,
+    quiet: bool = False,
+    data: Any = None,
+    text_column: str | None = None,
+    pair_column: str | None = None,
+    label_column: str | None = None,
+    positive: str | float | None = None,
+    spurious_column: str | None = None,
+    spurious_regex: str | None = None,
+    spurious_in: str | None = None,
+    spurious_overlap: bool = False,
+    spurious_function: Callable[..., object] | None = None,
+    encoding: str | None = None,
+    data_config: str | None = None,
+    data_split: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    test_data: Any = None,
+    mix: str | None = None,
+) -> Context:
+    """Fine-tune a model, and drop or shuffle all but the last words of each text.
+
+    Args:
+        model: A Hub id, a local folder, `lstm`, or a Transformers model in memory, which is left untouched.
+        task: One task's name. By default, `sva-base-lexical`.
+        rows: How many test rows of each partition to use.
+        tokenizer: The tokenizer of a model in memory.
+        revision: A branch, tag or commit of the model.
+        task_dir: A folder of your own grammars and task declarations.
+        rate: The share of counterexamples in the training set, such as 0.2 for 20%. Unless it is
+            given, a task has none and a table its own.
+        protocol: A built-in protocol's name, a TOML file, or a `Protocol`.
+        learning_rate: By default, it is calibrated on the task. A table gets that of `evaluate`.
+        output: The JSON file to write. By default, one in `results/explain/`.
+        figure: Also draw a figure, to this `.svg`, `.pdf` or `.png` file.
+        save: False writes no JSON file. The cache is used all the same.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        workers: Runs at a time. By default, as many as cores, memory and GPUs allow.
+        random_init: Use the architecture without its pretrained weights.
+        trust_remote_code: Run code that comes with the model.
+        vectors: Frozen word vectors for `lstm`, such as GloVe's: a file or a Hub repository.
+        lora: Train adapters in place of every weight.
+        quiet: Print no tables and no progress bar. Messages go to the logger `pib_bench` either way.
+        data: Your own table, in place of a task: a file, a folder, a Hub id, a `Dataset` or a DataFrame.
+        text_column: The column of texts. By default, `text`.
+        pair_column: The column with the second text of a pair, such as a hypothesis.
+        label_column: The column of labels. By default, `label`.
+        positive: The label that the shortcut goes with. By default 1, true or yes.
+        spurious_column: A column that says where the shortcut holds.
+        spurious_regex: The shortcut holds where this is found in the text.
+        spurious_in: Search this column alone for `spurious_regex`: one text of a pair, or any other.
+        spurious_overlap: The shortcut holds where a pair's second text has no word that the first lacks.
+        spurious_function: The shortcut holds where this is true of the text, or of a pair's two texts.
+        encoding: The file's encoding, such as `cp1252`. By default, UTF-8.
+        data_config: The config of a folder or Hub dataset.
+        data_split: The dataset's split, by default `train`, or a workbook's sheet.
+        group_column: Rows with the same value in this column stay in one fold.
+        split_column: A column that says train, validation or test for each row.
+        test_data: Your own test rows, in a second table like `data`.
+        mix: `data` keeps the table's own proportions, and is the default. `paper` drops `t_only` rows.
+
+    Returns:
+        The predictions that change with each number of words kept, and whose words settle them.
+
+    Raises:
+        PibBenchError: The model, the task, the data or an option is bad.
+    """
+    tuning = FineTuning(locals())
+    return tuning.output.deliver(measure_context(tuning))
+
+
+def measure_context(tuning: FineTuning) -> Context:
+    sentences = tuning.sentences()
+    fields = look_back(tuning.classifier.margins, sentences, tuning.task.punctuation)
+    return Context(**tuning.common_fields(tuning.notes(sentences)), **fields)
+
+
+def look_back(
+    margins: Callable[[Sequence[str]], Tensor], sentences: Sequence[Sentence], punctuation: str
+) -> dict[str, Any]:
+    """Return the fields that `Context` adds, for any scorer of texts."""
+    sizes = window_sizes(max(len(row.words) for row in sentences))
+    if len(sizes) == 1:
+        raise PibBenchError("Every text has one word, so there is no context to take away.")
+    edited = {size: [versions(row, size, punctuation) for row in sentences] for size in sizes}
+    every = (text for found in edited.values() for row in found for text in row)
+    texts = list(dict.fromkeys([*(row.text for row in sentences), *every]))
+    scores = dict(zip(texts, margins(texts).tolist(), strict=True))
+    whole = torch.tensor([scores[row.text] for row in sentences])
+
+    def effect(size: int, edit: str) -> Effect:
+        return effect_of(sentences, whole, torch.tensor([scores[getattr(row, edit)] for row in edited[size]]))
+
+    windows = [
+        Window(words=size, **{edit: effect(size, edit) for edit in Versions._fields}) for size in sizes
+    ]
+    settled, weights = [], []
+    for number, row in enumerate(sentences):
+        changes = [(scores[edited[size][number].dropped] > 0) != (scores[row.text] > 0) for size in sizes]
+        if enough := _after_last(changes):
+            # Where the sizes double, all the words that came in together share the credit.
+            new = range(max(0, len(row.words) - sizes[enough]), len(row.words) - sizes[enough - 1])
+            settled.append(row)
+            weights.append([(place in new) / len(new) for place in range(len(row.words))])
+    return {
+        "rows": len(sentences),
+        "reach": sizes[_after_last([window.dropped.changed.value > _TOLERATED for window in windows])],
+        "order_reach": sizes[_after_last([window.shuffled.changed.value > _TOLERATED for window in windows])],
+        "distances": Shares(s=_distance(sentences, "s_positions"), t=_distance(sentences, "t_positions")),
+        "settled_rows": len(settled),
+        "settled_by": shares_on(settled, weights),
+        "by_chance": even_shares(settled),
+        "windows": windows,
+    }
+
+
+def _after_last(flags: Sequence[bool]) -> int:
+    return max((place + 1 for place, flag in enumerate(flags) if flag), default=0)
+
+
+def _distance(sentences: Sequence[Sentence], field: str) -> float | None:
+    found = [len(row.words) - min(places) for row in sentences if (places := getattr(row, field))]
+    return fmean(found) if found else None

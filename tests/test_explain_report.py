@@ -1,0 +1,92 @@
+"""`explain report`: one fine-tuning, every method that applies, and one page."""
+
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+from test_explain_pretrained import saved
+from transformers import AutoModelForMaskedLM
+
+from helpers import TASK, reviews, write_csv
+from pib_bench import PibBenchError, explain
+from pib_bench.models import hub
+
+OPTIONS = {"protocol": "smoke", "rows": 8, "quiet": True}
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(Path(path).read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_it_gives_what_each_method_gives_alone_from_three_loads(cache, monkeypatch):
+    saved(AutoModelForMaskedLM, "bert", mask_token="<mask>")
+    loads = []
+
+    def counted(spec, *rest):
+        loads.append(spec)
+        return hub.open_checkpoint(spec, *rest)
+
+    for module in ("transformer", "language_model"):
+        monkeypatch.setattr(f"pib_bench.models.{module}.open_checkpoint", counted)
+    found = explain.report("model", TASK, **OPTIONS)
+    assert len(loads) == 3 and len(list((cache / "tuned").iterdir())) == 1
+    assert list(found.skipped) == ["prime"]
+    assert found.explanations.keys() == explain.METHODS.keys() - {"report", "prime"}
+    (path,) = Path("results/explain").iterdir()
+    sources = [attributes["src"] for _, attributes in Page(path).tags if "src" in attributes]
+    assert len(sources) == len(found.explanations) and all(src.startswith("data:") for src in sources)
+    # These come after methods that edit the model or go back to its first weights.
+    assert explain.tree("model", TASK, **OPTIONS) == found.explanations["tree"]
+    assert explain.layers("model", TASK, rows=8, quiet=True) == found.explanations["layers"]
+    assert explain.cloze("model", TASK, rows=8, quiet=True) == found.explanations["cloze"]
+
+
+def test_on_a_table_it_says_what_does_not_apply_and_text_stays_text(cli):
+    attack = "<script>$\\x$</script>"
+    write_csv("a<b>.csv", [(f"{text} {attack}", ("<i>", "<u>")[label]) for text, label in reviews()])
+    data = ("--data", "a<b>.csv", "--spurious-regex", "often", "--positive", "<u>")
+    code, printed = cli(
+        "explain",
+        "report",
+        "--model",
+        "lstm",
+        "--protocol",
+        "smoke",
+        "--rows",
+        8,
+        *data,
+        "--output",
+        "a.html",
+    )
+    page = Page("a.html")
+    assert code == 0 and not {"script", "b", "i", "u"} & {tag for tag, _ in page.tags}
+    assert attack in page.text and "a<b>.csv" in page.text
+    sections = [attributes["id"] for tag, attributes in page.tags if tag == "h2"]
+    assert sections == ["reduce", "saliency", "context", "neurons", "tree", "layers", "not-run"]
+    for reason in (
+        "has no attention",
+        "not a chain of blocks",
+        "has none",
+        "unacceptable twins",
+        "too costly",
+    ):
+        assert reason in page.text and reason in " ".join(printed.split())
+
+
+@pytest.mark.parametrize(
+    ("output", "message"), [("mine.html", "something else"), ("a.json", "ends in .html")]
+)
+def test_another_file_is_never_replaced(output, message, cache):
+    Path("mine.html").write_text("<p>Mine</p>")
+    with pytest.raises(PibBenchError, match=message):
+        explain.report("lstm", output=output)
+    assert not (cache / "tuned").exists()
