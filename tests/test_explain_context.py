@@ -25,7 +25,7 @@ def test_a_scorer_of_one_word_reaches_just_that_far():
     found = look_back(scorer(lambda text: "often" in text), rows, ".")
     assert [window.dropped.changed.value for window in found["windows"]] == [0.5, 0.5, 0, 0, 0]
     assert found["windows"][0].dropped.errors == {"both": 1, "neither": 0}
-    assert (found["reach"], found["order_reach"], found["settled_rows"]) == (3, 1, 1)
+    assert (found["reach"], found["order_reach"], found["settled_rows"]) == (3, 1, {"s": 1, "t": 1})
     assert dict(found["distances"]) == {"s": 3, "t": 5} and dict(found["settled_by"]) == {"s": 1, "t": 0}
     assert dict(found["by_chance"]) == pytest.approx({"s": 0.2, "t": 0.4})
 

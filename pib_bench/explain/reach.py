@@ -12,6 +12,7 @@ from rich.console import RenderableType
 from torch import Tensor
 
 from pib_bench._util.files import StrPath
+from pib_bench._util.proportions import share_interval
 from pib_bench._util.terminal import count, figure, table
 from pib_bench.data.tasks import Patterns
 from pib_bench.errors import PibBenchError
@@ -49,9 +50,9 @@ class Context(TunedExplanation):
     order_reach: int
     # The mean number of last words that hold every word of a feature.
     distances: Shares
-    # The rows in which dropping ever changes the prediction. The word that settles it is the one with which
-    # it is the whole text's for good. Then how often that word carries a feature, and how often any does.
-    settled_rows: int
+    # The rows that have a feature's words, and in which dropping ever changes the prediction. A word settles
+    # it if no longer window changes it again. Then how often that word is the feature's, beside any word.
+    settled_rows: dict[str, int]
     settled_by: Shares
     by_chance: Shares
     windows: list[Window]
@@ -71,10 +72,7 @@ class Context(TunedExplanation):
                 )
                 rows.add_row(feature, f"{getattr(self.distances, feature):.1f} words", *shares)
             yield from ("", rows)
-            yield (
-                "\nA word settles a prediction if no longer window changes it again. Shares are of the rows "
-                f"that have such words, among the {self.settled_rows} in which dropping changes it."
-            )
+            yield "\nA word settles a prediction that dropping changes, if no longer window changes it again."
 
     def conclusion(self) -> list[str]:
         longest = self.windows[-1].words
@@ -91,10 +89,12 @@ class Context(TunedExplanation):
         ]
         for feature, share in self.settled_by:
             if share is not None:
-                chance = getattr(self.by_chance, feature)
+                chance, rows = getattr(self.by_chance, feature), self.settled_rows[feature]
+                relies = share_interval(round(share * rows), rows)[0] > chance
                 said.append(
-                    f"A word of {FEATURE_NAMES[feature]} settles {share:.0%} of the answers, against {chance:.0%} "
-                    "by chance" + ", so the model seems to rely on it" * (share > (1 + 2 * chance) / 3) + "."
+                    f"A word of {FEATURE_NAMES[feature]} settles {share:.0%} of {count(rows, 'answer')} that "
+                    f"dropping changes, against {chance:.0%} by chance"
+                    + (", so the model seems to rely on it." if relies else ".")
                 )
         caveat = "Cut and shuffled texts are new to the model, which alone may upset it."
         return [" ".join(said), f"{self.basis(self.rows)} {caveat}"]
@@ -256,7 +256,10 @@ def look_back(
         "reach": sizes[_after_last([window.dropped.changed.value > _TOLERATED for window in windows])],
         "order_reach": sizes[_after_last([window.shuffled.changed.value > _TOLERATED for window in windows])],
         "distances": Shares(s=_distance(sentences, "s_positions"), t=_distance(sentences, "t_positions")),
-        "settled_rows": len(settled),
+        "settled_rows": {
+            "s": sum(bool(row.s_positions) for row in settled),
+            "t": sum(bool(row.t_positions) for row in settled),
+        },
         "settled_by": shares_on(settled, weights),
         "by_chance": even_shares(settled),
         "windows": windows,

@@ -12,7 +12,8 @@ from torch.nn.utils.rnn import pad_sequence
 _RANK = 64
 _BATCH = 32
 _PASSES, _LEAST_STEPS = 20, 60
-_LEARNING_RATE = 0.02
+# Over the root of the width, as the probe's weights are.
+_LEARNING_RATE = 0.1
 # Of the mean variance. Directions with less than that are not blown up.
 _RIDGE = 0.05
 
@@ -52,7 +53,7 @@ def fit_probe(states: Sequence[Tensor], distances: Sequence[Tensor]) -> Tensor:
             misses = (squared_distances(inputs[batch] @ probe) - wanted[batch]).abs()
             optimizer.zero_grad()
             (misses * weights[batch]).sum().backward()
-            optimizer.param_groups[0]["lr"] = _LEARNING_RATE * (1 - step / steps)
+            optimizer.param_groups[0]["lr"] = _LEARNING_RATE / len(whitening) ** 0.5 * (1 - step / steps)
             optimizer.step()
     return whitening @ probe.detach()
 
