@@ -22,12 +22,8 @@ jobs:
           python-version: "3.11"
           cache: pip
       - run: pip install torch==2.13.0 .
-      - name: Validate every entry, and build the page
-        run: |
-          rm -rf leaderboard/reports
-          pib-bench leaderboard build
-          mkdir -p leaderboard/reports "$RUNNER_TEMP/site"
-          cp -r leaderboard/{index.html,leaderboard.json,reports} "$RUNNER_TEMP/site"
+      - name: Validate every entry, and build the pages
+        run: pib-bench leaderboard build --site "$RUNNER_TEMP/site" --repository "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
       - name: Check that the committed board is that of the entries
         run: git diff --exit-code -- leaderboard/leaderboard.json
       - if: github.event_name == 'push'

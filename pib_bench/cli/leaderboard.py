@@ -21,11 +21,12 @@ Folder = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The leaderbo
 def validate(
     entries: Annotated[list[Path], typer.Argument(metavar="ENTRY...")],
     rerun: Annotated[int, typer.Option(metavar="N", help="Repeat N of its runs, chosen at random.")] = 0,
+    folder: Folder = BOARD_FOLDER,
     **options: Any,
 ) -> None:
     """Check that an entry may be ranked, and recompute its figures from its runs."""
     for path in entries:
-        entry = pib_bench.leaderboard.validate(path, rerun=rerun, **options)
+        entry = pib_bench.leaderboard.validate(path, rerun=rerun, folder=folder, **options)
         repeated = f" {count(min(rerun, len(entry.runs)), 'run')} gave much the same again." if rerun else ""
         _say(f"{path} is valid: its figures follow from its {count(len(entry.runs), 'run')}.{repeated}")
     _say("This cannot prove that the runs took place." + ("" if rerun else " --rerun N repeats N of them."))
@@ -52,10 +53,16 @@ def submit(
 
 
 @app.command(cls=SingleOptions)
-def build(folder: Folder = BOARD_FOLDER) -> None:
-    """Validate the filed entries, and write the board's JSON, page and reports."""
-    pib_bench.leaderboard.build(folder)
-    _say(f"Wrote {folder / BOARD_FILE} and {folder / 'index.html'}")
+def build(
+    folder: Folder = BOARD_FOLDER,
+    site: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the pages here, with all that they link to.")
+    ] = None,
+    repository: Annotated[str | None, typer.Option(metavar="URL", help="For the pages to link to.")] = None,
+) -> None:
+    """Validate the filed entries, and write the board's JSON and pages."""
+    pib_bench.leaderboard.build(folder, site=site, repository=repository)
+    _say(f"Wrote {folder / BOARD_FILE} and {(site or folder) / 'index.html'}")
 
 
 @app.command(cls=SingleOptions)

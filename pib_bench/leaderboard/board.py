@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -9,35 +10,36 @@ from pydantic import BaseModel
 
 from pib_bench._util.files import read_text
 from pib_bench.data.release.manifest import release_of, versions_ranked_with
+from pib_bench.leaderboard.comparison import Comparison, EntryPair, make_comparison
 from pib_bench.reporting.entry_text import diverged_in, model_label
+from pib_bench.reporting.headline import Headline, headline_of
+from pib_bench.reporting.tables import shown_rho
 from pib_bench.runs.kind import whole_mean
-from pib_bench.schema.entry import Correlations, Entry, ModelInfo, Overall
+from pib_bench.schema.entry import Entry, ModelInfo
 
-# With fewer, chance often gives a perfect order, and its bootstrap interval is then a single point.
-MIN_KEPT_TASKS = 8
 TableKey = tuple[str, int, str, int, int, bool]
+_RANKED_BY = "worst_accuracy"
 
 
-class Row(BaseModel):
-    """One entry on the board. Mean F is over all grammar tasks, kept or not: null where a run diverged."""
+class Row(Headline):
+    """One entry on the board. A paired test tells no two of one `group` apart in their worst partition."""
 
     entry: str
     label: str
     model: ModelInfo
-    tasks: int
+    group: int | None = None
     diverged_tasks: int = 0
-    correlations: Correlations
-    mean_f: float | None
     mean_f_by_grammar: dict[str, float | None]
     seeds: int | None = None
-    overall: Overall | None = None
 
     @property
     def comparable(self) -> bool:
-        return self.correlations.ratio.rho is not None and self.correlations.ratio.n >= MIN_KEPT_TASKS
+        return shown_rho(self.correlations.ratio) is not None
 
 
 class Table(BaseModel):
+    """Entries that compare, from the best worst partition down. `neighbours` sets each beside the next."""
+
     protocol: str
     protocol_version: int
     dataset_version: str
@@ -45,6 +47,7 @@ class Table(BaseModel):
     lora_rank: int | None
     prompted: bool = False
     rows: list[Row]
+    neighbours: list[EntryPair] = []
 
 
 class PublishedCorrelation(BaseModel):
@@ -82,24 +85,46 @@ def table_key(entry: Entry) -> TableKey:
 
 def make_board(entries: Mapping[str, Entry]) -> Board:
     """Build the board from valid entries, given by the names of their files."""
-    groups: dict[TableKey, list[Row]] = defaultdict(list)
+    return compared_board(entries)[0]
+
+
+def compared_board(entries: Mapping[str, Entry]) -> tuple[Board, list[Comparison | None]]:
+    """Build the board, and for each table with several rows, the comparison of all its pairs."""
+    by_table: dict[TableKey, list[Row]] = defaultdict(list)
     for name, entry in entries.items():
-        groups[table_key(entry)].append(_row(name, entry))
-    tables = [
-        Table(
-            protocol=protocol,
-            protocol_version=version,
-            dataset_version=dataset,
-            engine_version=engine,
-            lora_rank=rank or None,
-            prompted=prompted,
-            rows=sorted(_told_apart(rows), key=_place),
+        by_table[table_key(entry)].append(_row(name, entry))
+    tables, comparisons = [], []
+    for key in sorted(by_table, key=lambda key: (key[0], -key[1], key)):
+        protocol, version, dataset, engine, rank, prompted = key
+        rows = sorted(_told_apart(by_table[key]), key=_place)
+        comparison = make_comparison({row.label: entries[row.entry] for row in rows}) if rows[1:] else None
+        pairs = {(pair.a, pair.b): pair for pair in comparison.pairs} if comparison else {}
+        _group(rows, pairs)
+        comparisons.append(comparison)
+        tables.append(
+            Table(
+                protocol=protocol,
+                protocol_version=version,
+                dataset_version=dataset,
+                engine_version=engine,
+                lora_rank=rank or None,
+                prompted=prompted,
+                rows=rows,
+                neighbours=[pairs[upper.label, lower.label] for upper, lower in pairwise(rows)],
+            )
         )
-        for (protocol, version, dataset, engine, rank, prompted), rows in sorted(groups.items())
-    ]
-    tables.sort(key=lambda table: (table.protocol, -table.protocol_version))
     published = Published.model_validate_json(read_text(Path(__file__).with_name("published.json")))
-    return Board(tables=tables, published=published)
+    return Board(tables=tables, published=published), comparisons
+
+
+def _group(rows: list[Row], pairs: Mapping[tuple[str, str], EntryPair]) -> None:
+    """Go down the rows, and start a group wherever one is told apart from any in the group so far."""
+    number = 1
+    for place, row in enumerate(rows):
+        members = (upper for upper in rows[:place] if upper.group == number)
+        gaps = [pairs[upper.label, row.label].differences.get(_RANKED_BY) for upper in members]
+        number += any(gap and gap.sign for gap in gaps)
+        row.group = number
 
 
 def _row(file_name: str, entry: Entry) -> Row:
@@ -110,12 +135,9 @@ def _row(file_name: str, entry: Entry) -> Row:
         entry=file_name,
         label=model_label(entry.model),
         model=entry.model,
-        tasks=len(tasks),
+        **dict(headline_of(entry)),
         seeds=len(entry.protocol.seeds),
-        overall=entry.overall,
         diverged_tasks=diverged_in(tasks.values()),
-        correlations=entry.correlations,
-        mean_f=whole_mean(list(scores.values())),
         mean_f_by_grammar={
             family: whole_mean([score for name, score in scores.items() if release.family_of(name) == family])
             for family in release.families
@@ -123,9 +145,8 @@ def _row(file_name: str, entry: Entry) -> Row:
     )
 
 
-def _place(row: Row) -> tuple[bool, float, float, str]:
-    rho = row.correlations.ratio.rho if row.comparable else None
-    return rho is None, -(rho or 0), -(row.mean_f or 0), row.entry
+def _place(row: Row) -> tuple[float, float, str]:
+    return -((row.overall and row.overall.worst_accuracy) or 0), -(row.mean_f or 0), row.entry
 
 
 def _told_apart(rows: list[Row]) -> list[Row]:

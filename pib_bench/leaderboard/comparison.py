@@ -12,7 +12,7 @@ from pib_bench.errors import PibBenchError
 from pib_bench.reporting.entry_text import model_label
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.paired import Difference, Figure, holm, mean_difference, ratio_rho_difference
-from pib_bench.runs.summary import Finished, finished_tasks
+from pib_bench.runs.summary import Finished, finished_tasks, unlearned_runs
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import Entry, TaskResult, Verdict
 
@@ -29,18 +29,21 @@ class Measure(NamedTuple):
 
 
 def _needed(task: TaskResult) -> int | None:
-    """Count a task that no count was enough for as one more than the most that were tried."""
+    """Leave out a task whose bound is low only because its last runs did not learn."""
     needed = task.counterexamples_needed
-    return None if needed is None else needed.least if needed.count is None else needed.count
+    return None if not needed or (needed.count is None and task.verdict == "unlearned") else needed.fewest()
+
+
+def _s_only_error(task: TaskResult) -> float | None:
+    """Leave out a task with a run that did not learn, which may call every row negative."""
+    return None if unlearned_runs(task) else whole_mean([rate.errors.get("s_only") for rate in task.rates])
 
 
 COMPARED = {
-    "worst_accuracy": Measure("Worst partition", ".1%", 1, attrgetter("worst_accuracy")),
+    "worst_accuracy": Measure("Worst partition", ".0%", 1, attrgetter("worst_accuracy")),
     "counterexamples_needed": Measure("Counterexamples needed", ".0f", -1, _needed),
     "mean_f": Measure("Mean F", ".3f", 1, attrgetter("mean_f")),
-    "s_only_error": Measure(
-        "s_only error", ".1%", -1, lambda task: whole_mean([rate.errors.get("s_only") for rate in task.rates])
-    ),
+    "s_only_error": Measure("s_only error", ".0%", -1, _s_only_error),
     RATIO_RHO: Measure("Predictability", ".2f", 1, None),
 }
 
@@ -52,6 +55,7 @@ class TaskFigures(BaseModel):
     worst_accuracy: float | None
     verdict: Verdict | None
     counterexamples_needed: CounterexamplesNeeded | None
+    unlearned_runs: int
 
 
 class EntryPair(BaseModel):
@@ -118,25 +122,25 @@ def make_comparison(entries: Mapping[str, Entry]) -> Comparison:
     ]
     for measure in COMPARED:
         holm([pair.differences[measure] for pair in pairs if measure in pair.differences])
-    protocol, fields = next(iter(entries.values())).protocol, set(TaskFigures.model_fields)
+    protocol = next(iter(entries.values())).protocol
     return Comparison(
         protocol=protocol.name,
         protocol_version=protocol.version,
         seeds={label: len(entry.protocol.seeds) for label, entry in entries.items()},
         differences=pairs[0].differences,
         pairs=pairs,
-        tasks={
-            name: {
-                label: TaskFigures(**finished[label][name].result.model_dump(include=fields))
-                for label in entries
-            }
-            for name in shared
-        },
+        tasks={name: {label: _figures(finished[label][name].result) for label in entries} for name in shared},
         notes=[
             f"{label} has {len(tasks)} finished tasks, of which {len(shared)} are compared."
             for label, tasks in finished.items()
             if len(tasks) > len(shared)
         ],
+    )
+
+
+def _figures(task: TaskResult) -> TaskFigures:
+    return TaskFigures(
+        **task.model_dump(include=set(TaskFigures.model_fields)), unlearned_runs=unlearned_runs(task)
     )
 
 

@@ -1,6 +1,6 @@
 """A comparison in words and cells, for the terminal and the page alike."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from operator import itemgetter
 
 from rich.console import Group, RenderableType
@@ -12,30 +12,39 @@ from pib_bench.reporting.tables import VERDICTS, difference_text, needed_text
 from pib_bench.reporting.terms import legend
 from pib_bench.runs.paired import Difference
 
-TERMS = ("Worst partition", "Counterexamples needed", "Mean F", "s_only", "Predictability")
+TASKS_TITLE = "Each task's worst partition, verdict, mean F and counterexamples needed"
+_TERMS = (
+    "s_only",
+    "Verdict",
+    "Worst partition",
+    "Counterexamples needed",
+    "Mean F",
+    "MDL",
+    "Ratio",
+    "Kept",
+    "Predictability",
+)
 _Line = tuple[str, Difference]
 _TaskLine = tuple[str, dict[str, TaskFigures]]
 
 
-def difference_columns(pair: EntryPair) -> Columns:
-    def side(heading: str, field: str) -> Column[_Line]:
-        return Column(heading, lambda line: format(getattr(line[1], field), COMPARED[line[0]].style), "s")
-
-    return [
-        Column[_Line]("Measure", lambda line: COMPARED[line[0]].heading),
-        side("A", "a"),
-        side("B", "b"),
-        Column[_Line](
-            "A - B (95% interval)", lambda line: difference_text(line[1], COMPARED[line[0]].style), "s"
-        ),
-        Column[_Line]("p", lambda line: line[1].p_adjusted, ".2g"),
-        Column[_Line]("Tasks", lambda line: line[1].tasks, "d"),
-        Column[_Line]("Better", lambda line: {1: "A", -1: "B", 0: "unclear"}[_lead(*line)]),
-    ]
+def _side(heading: str, field: str) -> Column[_Line]:
+    return Column(heading, lambda line: format(getattr(line[1], field), COMPARED[line[0]].style), "s")
 
 
 def _lead(measure: str, found: Difference) -> int:
     return found.sign * COMPARED[measure].better
+
+
+DIFFERENCE_COLUMNS: tuple[Column[_Line], ...] = (
+    Column("Measure", lambda line: COMPARED[line[0]].heading),
+    _side("A", "a"),
+    _side("B", "b"),
+    Column("A - B (95% interval)", lambda line: difference_text(line[1], COMPARED[line[0]].style), "s"),
+    Column("p", lambda line: line[1].p_adjusted, ".2g"),
+    Column("Tasks", lambda line: line[1].tasks, "d"),
+    Column("Better", lambda line: {1: "A", -1: "B", 0: "unclear"}[_lead(*line)]),
+)
 
 
 def task_columns(comparison: Comparison) -> Columns:
@@ -63,37 +72,52 @@ def conclusion(pair: EntryPair) -> str:
             COMPARED[name].heading for name, found in pair.differences.items() if _lead(name, found) == side
         ]
         if won:
-            yield f"{label} does better than {other} in: {', '.join(word[0].lower() + word[1:] for word in won)}."
+            measures = ", ".join(word[0].lower() + word[1:] for word in won)
+            yield f"{label} does better than {other} in: {measures}."
 
     if all(found.p is None for found in pair.differences.values()):
         return f"There are too few tasks to test whether {pair.a} and {pair.b} differ by more than chance."
     return " ".join([*ahead(pair.a, pair.b, 1), *ahead(pair.b, pair.a, -1)]) or (
-        f"These tasks cannot tell {pair.a} and {pair.b} apart. The intervals say how far they may still differ."
+        f"These tasks cannot tell {pair.a} and {pair.b} apart."
     )
+
+
+def unlearned_note(runs: Mapping[str, int]) -> list[str]:
+    """Warn of the models, given by their labels, that have runs which did not learn."""
+    listed = ", ".join(f"{number} of {label}" for label, number in runs.items() if number)
+    return [
+        f"Runs that did not learn: {listed}. They count in the worst partition and in mean F, "
+        "where guessing can look better than following the shortcut."
+    ] * bool(listed)
 
 
 def method_note(comparison: Comparison, pairs: int) -> str:
     single = [label for label, seeds in comparison.seeds.items() if seeds == 1]
     who = "Each entry has" if len(single) == len(comparison.seeds) else f"{', '.join(single)}: only"
-    return (
-        "Figures are means over tasks, and the tests pair the entries task by task. "
+    unlearned = {
+        label: sum(task[label].unlearned_runs for task in comparison.tasks.values())
+        for label in comparison.seeds
+    }
+    method = (
+        "Figures are means over the tasks on which both have them, and the tests pair those tasks. "
         "A task that no count of counterexamples was enough for counts as one more than the most tried."
         + f" p is adjusted for {count(pairs, 'pair')}." * (pairs > 1)
         + f" {who} one seed, so the intervals cover the choice of tasks and not a new seed." * bool(single)
     )
+    return " ".join([method, *unlearned_note(unlearned)])
 
 
 def comparison_report(comparison: Comparison) -> Group:
     protocol = f"{comparison.protocol}@{comparison.protocol_version}"
     parts: list[RenderableType] = [
-        legend(*TERMS),
+        legend(*_TERMS),
         "",
-        f"Each task's worst partition, verdict, mean F and counterexamples needed, under {protocol}",
+        f"{TASKS_TITLE}, under {protocol}",
         "",
         as_terminal(task_columns(comparison), comparison.tasks.items()),
     ]
     for pair in comparison.pairs:
-        table = as_terminal(difference_columns(pair), pair.differences.items())
+        table = as_terminal(DIFFERENCE_COLUMNS, pair.differences.items())
         parts += ["", f"A: {pair.a}", f"B: {pair.b}", "", table]
     notes = [method_note(comparison, len(comparison.pairs)), *comparison.notes]
     return Group(*parts, "", *notes, "", *map(conclusion, comparison.pairs))

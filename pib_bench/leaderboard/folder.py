@@ -1,4 +1,4 @@
-"""The leaderboard's folder: `entries/`, and the JSON, page and reports that are built from them."""
+"""The leaderboard's folder: `entries/`, and the JSON and pages that are built from them."""
 
 from itertools import combinations
 from pathlib import Path
@@ -9,11 +9,10 @@ from pib_bench._util.files import BOARD_FILE, BOARD_FOLDER, StrPath, read_text, 
 from pib_bench._util.terminal import plain_console
 from pib_bench.errors import PibBenchError, option, summarize
 from pib_bench.leaderboard import display
-from pib_bench.leaderboard.board import Board, make_board, table_key
+from pib_bench.leaderboard.board import Board, compared_board, make_board, table_key
+from pib_bench.leaderboard.copies import borrowed_run, filed_paths, same_model
+from pib_bench.leaderboard.site import Site
 from pib_bench.leaderboard.validation import validate
-from pib_bench.reporting.entry_text import model_label
-from pib_bench.reporting.page import report_page
-from pib_bench.reporting.pages import render
 from pib_bench.runs.entry_file import default_path, write_entry
 from pib_bench.schema.entry import Entry
 
@@ -32,7 +31,7 @@ def submit(entry: StrPath, folder: StrPath = BOARD_FOLDER, *, overwrite: bool = 
     Raises:
         PibBenchError: The entry cannot be ranked, or the board holds its model already.
     """
-    new, folder = validate(entry), user_path(folder)
+    new, folder = validate(entry, folder=folder), user_path(folder)
     name = default_path(new).name
     path = folder / "entries" / name
     entries = _filed(folder, but=name if overwrite else None)
@@ -48,33 +47,45 @@ def submit(entry: StrPath, folder: StrPath = BOARD_FOLDER, *, overwrite: bool = 
     write_entry(new, path)
     if replaced != path:
         replaced.unlink()
-    _write_board(entries, folder)
+    _write_board(make_board(entries), folder)
     return path
 
 
-def build(folder: StrPath = BOARD_FOLDER) -> Board:
-    """Validate every filed entry, and write the board's JSON, its page and each entry's report.
+def build(
+    folder: StrPath = BOARD_FOLDER, *, site: StrPath | None = None, repository: str | None = None
+) -> Board:
+    """Validate every filed entry, and write the board's JSON and its pages.
 
     Args:
         folder: The leaderboard's folder, which holds `entries/`.
+        site: Write the pages to this folder instead, with copies of all that they link to.
+        repository: The address of the repository that takes submissions, for the pages to link to.
 
     Returns:
         The board.
 
     Raises:
-        PibBenchError: An entry cannot be ranked, or two are of one model.
+        PibBenchError: An entry cannot be ranked, or two are of one model or share runs.
     """
     folder = user_path(folder)
     if not (folder / "entries").is_dir():
         raise PibBenchError(
             f"There is no {folder / 'entries'}. Run this in a clone, or submit an entry first."
         )
+    if repository is not None and not repository.startswith(("https://", "http://")):
+        raise PibBenchError(
+            f"{option('repository')} is an address that starts with https://, not {repository}."
+        )
     entries = _filed(folder)
     _require_distinct(entries)
-    board = _write_board(entries, folder)
-    for name, entry in entries.items():
-        write_text(folder / "reports" / f"{name}.html", report_page(entry))
-    write_text(folder / "index.html", render("board.html", board=board, display=display))
+    board, comparisons = compared_board(entries)
+    _write_board(board, folder)
+    root = folder if site is None else user_path(site)
+    for name, page in Site(board, comparisons, entries, repository).pages():
+        write_text(root / name, page)
+    if not root.samefile(folder):
+        for name in (BOARD_FILE, *(f"entries/{name}" for name in entries)):
+            write_text(root / name, read_text(folder / name))
     return board
 
 
@@ -104,18 +115,11 @@ def show(folder: StrPath | None = None) -> Board:
 
 
 def _filed(folder: Path, but: str | None = None) -> dict[str, Entry]:
-    paths = sorted(folder.glob("entries/[!.]*.json"))
-    return {path.name: validate(path) for path in paths if path.name != but}
+    return {path.name: validate(path, folder=None) for path in filed_paths(folder) if path.name != but}
 
 
 def _same_row(one: Entry, other: Entry) -> bool:
-    """Are they of one model, in one table? It may have two names, or two hashes under two Transformers."""
-    a, b = one.model, other.model
-    same_model = a.weights_hash == b.weights_hash or (model_label(a), a.revision) == (
-        model_label(b),
-        b.revision,
-    )
-    return same_model and a.training_mode() == b.training_mode() and table_key(one) == table_key(other)
+    return same_model(one.model, other.model) and table_key(one) == table_key(other)
 
 
 def _require_distinct(entries: dict[str, Entry]) -> None:
@@ -124,9 +128,11 @@ def _require_distinct(entries: dict[str, Entry]) -> None:
             raise PibBenchError(
                 f"{first} and {second} are entries for the same model and protocol. Keep one."
             )
+        if run := borrowed_run(entries[second], entries[first]):
+            raise PibBenchError(
+                f"{first} and {second} name two models, but share {run.describe()}. One is a copy."
+            )
 
 
-def _write_board(entries: dict[str, Entry], folder: Path) -> Board:
-    board = make_board(entries)
+def _write_board(board: Board, folder: Path) -> None:
     write_text(folder / BOARD_FILE, board.model_dump_json(indent=2) + "\n")
-    return board

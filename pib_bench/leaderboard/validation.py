@@ -7,9 +7,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from pib_bench._util.files import StrPath
+from pib_bench._util.files import BOARD_FOLDER, StrPath, user_path
 from pib_bench.data.release.manifest import release_of
 from pib_bench.errors import PibBenchError, option
+from pib_bench.leaderboard.copies import borrowed_run, copy_faults, filed_paths
 from pib_bench.leaderboard.records import record_faults
 from pib_bench.runs.entry_file import read_entry
 from pib_bench.runs.summary import make_entry
@@ -30,7 +31,12 @@ _ROUNDING = 1e-9
 
 
 def validate(
-    entry: StrPath, *, rerun: int = 0, device: str = "auto", trust_remote_code: bool = False
+    entry: StrPath,
+    *,
+    rerun: int = 0,
+    device: str = "auto",
+    trust_remote_code: bool = False,
+    folder: StrPath | None = BOARD_FOLDER,
 ) -> Entry:
     """Check that an entry may be ranked, by the versions of the protocol, dataset and engine that it names.
 
@@ -39,6 +45,7 @@ def validate(
         rerun: Repeat this many of its runs, chosen at random, and compare.
         device: Where to repeat them: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         trust_remote_code: Run code that comes with the model.
+        folder: The leaderboard's folder. No run may be one that is filed there under another model.
 
     Returns:
         The entry.
@@ -51,6 +58,12 @@ def validate(
     found = read_entry(entry, MAX_SUBMISSION_BYTES)
     if fault := next(_faults(found), None):
         raise PibBenchError(f"{entry} cannot be ranked: {fault}.")
+    for path in [] if folder is None else filed_paths(user_path(folder)):
+        if run := borrowed_run(found, read_entry(path, MAX_SUBMISSION_BYTES)):
+            raise PibBenchError(
+                f"{entry} cannot be ranked: its runs are those of a filed entry of another model. "
+                f"{path} has {run.describe()} too."
+            )
     if rerun:
         # Imported here, since it loads torch.
         from pib_bench.leaderboard.spot_check import spot_check
@@ -75,6 +88,7 @@ def _faults(entry: Entry) -> Iterator[str]:
         yield f"it is partial. Give it to `evaluate` as {option('output')} to finish it"
     yield from _model_faults(entry.model)
     yield from record_faults(entry)
+    yield from copy_faults(entry)
     yield from _differences(entry, make_entry(entry, entry.runs), ())
 
 

@@ -13,26 +13,55 @@ from pib_bench.reporting.plotting import FEATURE_STYLES, GREY, PARTITION_STYLES
 from pib_bench.runs.entry_file import mix_of
 from pib_bench.runs.probe import S_PROBE, T_PROBE
 from pib_bench.runs.summary import unlearned_runs
-from pib_bench.schema.entry import Entry
+from pib_bench.schema.entry import Entry, TaskResult
+from pib_bench.schema.partitions import Partition
 
+Point = tuple[float, float]
 _COLUMNS = 4
 _MARKERS = 5
 _CODED = {probe.name: probe.feature for probe in (S_PROBE, T_PROBE)}
 
 
-def error_figure(entry: Entry) -> Figure:
-    rates = sorted(entry.protocol.rates)
+def error_curves(task: TaskResult) -> dict[Partition, list[Point]]:
+    """Return each partition's error by the place of its rate: NaN where every run diverged."""
+    return {
+        partition: [
+            (place, result.errors.get(partition, math.nan)) for place, result in enumerate(task.rates)
+        ]
+        for partition in PARTITION_STYLES
+        if any(partition in result.errors for result in task.rates)
+    }
 
+
+def rate_labels(task: TaskResult) -> list[str]:
+    return [f"{100 * result.rate:.3g}" for result in task.rates]
+
+
+def unlearned_places(task: TaskResult) -> list[int]:
+    return [
+        n for n, result in enumerate(task.rates) if any(run.verdict == "unlearned" for run in result.runs)
+    ]
+
+
+def codelength_curves(entry: Entry, name: str) -> list[tuple[str, list[Point]]]:
+    """Return each probe's feature, and its bits so far by the rows sent."""
+    curves = []
+    for run in entry.runs:
+        if run.task == name and (feature := _CODED.get(run.kind)) and run.block_bits:
+            sums = (accumulate(blocks, initial=0.0) for blocks in (run.block_rows, run.block_bits))
+            curves.append((feature, list(zip(*sums, strict=False))))
+    return curves
+
+
+def error_figure(entry: Entry) -> Figure:
     def draw(axes: Axes, name: str) -> None:
-        results = entry.tasks[name].rates
-        for partition, style in PARTITION_STYLES.items():
-            if any(partition in result.errors for result in results):
-                errors = [result.errors.get(partition, math.nan) for result in results]
-                axes.plot(errors, label=partition, markersize=4, fillstyle="none", **style)
-        for place, result in enumerate(results):
-            if any(run.verdict == "unlearned" for run in result.runs):
-                axes.axvspan(place - 0.25, place + 0.25, color=GREY, alpha=0.2, linewidth=0)
-        axes.set_xticks(range(len(rates)), [f"{100 * rate:.3g}" for rate in rates])
+        task = entry.tasks[name]
+        for partition, curve in error_curves(task).items():
+            style = PARTITION_STYLES[partition]
+            axes.plot(*zip(*curve, strict=True), label=partition, markersize=4, fillstyle="none", **style)
+        for place in unlearned_places(task):
+            axes.axvspan(place - 0.25, place + 0.25, color=GREY, alpha=0.2, linewidth=0)
+        axes.set_xticks(range(len(task.rates)), rate_labels(task))
         axes.set(ylim=(-0.05, 1.05), yticks=[0, 0.5, 1])
         axes.yaxis.set_major_formatter(PercentFormatter(1))
 
@@ -43,14 +72,11 @@ def error_figure(entry: Entry) -> Figure:
 
 def codelength_figure(entry: Entry) -> Figure:
     def draw(axes: Axes, name: str) -> None:
-        most = 0.0
-        for run in entry.runs:
-            if run.task == name and (feature := _CODED.get(run.kind)) and run.block_bits:
-                blocks = list(zip(run.block_rows, run.block_bits, strict=False))
-                rows, bits = (list(accumulate([block[n] for block in blocks], initial=0)) for n in (0, 1))
-                every = max(1, len(rows) // _MARKERS)
-                axes.plot(rows, bits, label=feature, markersize=4, markevery=every, **FEATURE_STYLES[feature])
-                most = max(most, rows[-1])
+        curves = codelength_curves(entry, name)
+        for feature, curve in curves:
+            style = FEATURE_STYLES[feature] | {"markersize": 4, "markevery": max(1, len(curve) // _MARKERS)}
+            axes.plot(*zip(*curve, strict=True), label=feature, **style)
+        most = max((curve[-1][0] for _, curve in curves), default=0)
         axes.plot([0, most], [0, most], color=GREY, linestyle=":", label="guessing")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter(EngFormatter(sep=""))

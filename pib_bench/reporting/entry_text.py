@@ -6,34 +6,35 @@ from rich.console import Group, RenderableType
 
 from pib_bench._util.terminal import count, figure, percent
 from pib_bench.reporting.columns import Column, as_terminal
+from pib_bench.reporting.seed_agreement import agreement_of, by_seed
 from pib_bench.reporting.table_text import TableText
 from pib_bench.reporting.tables import (
     CORRELATION_COLUMNS,
     MDL_S,
     MDL_T,
     MEAN_F,
+    MEASURES,
     RATIO,
     TASK,
     VERDICTS,
     WINNER_COLUMNS,
     TaskRow,
     correlation_rows,
+    difference_text,
     needed_text,
+    shown_rho,
     task_rows,
 )
-from pib_bench.runs.correlation import MIN_TASKS
+from pib_bench.reporting.terms import legend
+from pib_bench.runs.correlation import MIN_SHOWN_TASKS
+from pib_bench.runs.paired import ratio_advantage
 from pib_bench.runs.probe import KEPT_ACCURACY
-from pib_bench.runs.summary import DIVERGED
-from pib_bench.runs.verdicts import LEARNED_ERROR
+from pib_bench.runs.summary import DIVERGED, finished_tasks
 from pib_bench.schema.entry import LSTM_NAME, Correlation, Entry, ModelInfo, RateResult, TaskResult
 from pib_bench.schema.partitions import Partition
 
 _SIGNIFICANT = 0.05
-VERDICT_MEANINGS = (
-    "t is the right feature, s the shortcut, and a counterexample a row with s but not t. A model that "
-    '"needs both" says yes only where s holds too. One that "did not learn" failed to fit its training rows, '
-    f"or errs on over {LEARNED_ERROR:.0%} of the test rows where s and t agree."
-)
+_VERDICT_TERMS = ("Partition", "Counterexample", "Verdict", "Worst partition", "Counterexamples needed")
 _LINE_COLUMNS = (MDL_S, MDL_T, RATIO, MEAN_F)
 
 
@@ -51,7 +52,9 @@ def task_heading(rates: list[float], name_width: int) -> str:
     """Write the heading over `task_line`s, which are printed one at a time and so have fixed widths."""
     start = " ".join(["Task".ljust(name_width), *(column.heading for column in _LINE_COLUMNS)])
     columns = " ".join(f"{percent(rate):>4} " for rate in sorted(rates))
-    return f"{'':<{len(start)}}  s_only error at rate (?: did not learn)\n{start}  {columns}".rstrip()
+    meaning = legend("s_only", "Counterexample", "Probe", "MDL", "Ratio", "Mean F", "Kept")
+    above = f"{'':<{len(start)}}  s_only error at rate (?: did not learn)"
+    return f"{meaning}\n\n{above}\n{start}  {columns}".rstrip()
 
 
 def task_line(row: TaskRow, name_width: int) -> str:
@@ -74,7 +77,17 @@ def closing_report(entry: Entry) -> Group:
         parts: list[RenderableType] = [found, "Results on your own data are never ranked.", ""]
     else:
         winners = as_terminal([TASK, *WINNER_COLUMNS], task_rows(entry))
-        parts = [winners_title(entry), "", winners, "", VERDICT_MEANINGS, "", correlation_report(entry), ""]
+        parts = [
+            winners_title(entry),
+            "",
+            winners,
+            "",
+            legend(*_VERDICT_TERMS),
+            "",
+            correlation_report(entry),
+            "",
+        ]
+        parts += [agreement_of(seeds), ""] if (seeds := by_seed(entry)) else []
         parts += [summary, ""] if (summary := winners_summary(entry)) else []
     return Group(*parts, *caveats(entry))
 
@@ -107,9 +120,9 @@ def winners_summary(entry: Entry) -> str | None:
             f" {count(overall.unlearned_runs, 'run')} did not learn. "
             "Verdicts and counts leave such runs out, but F does not."
         )
-        if (rest := entry.other_correlations.learned) and rest.ratio.rho is not None:
+        if (rest := entry.other_correlations.learned) and shown_rho(rest.ratio) is not None:
             words += (
-                f" Over the {rest.ratio.n} kept tasks without one, the ratio's rho is {rest.ratio.rho:.2f}."
+                f" Over the {rest.ratio.n} kept tasks without one, predictability is {rest.ratio.rho:.2f}."
             )
     return words
 
@@ -167,7 +180,7 @@ def _own_data_report(task: TaskResult) -> Group:
     return Group(
         as_terminal(columns, finished),
         "",
-        VERDICT_MEANINGS,
+        legend("Partition", "Counterexample", "Verdict", "Counterexamples needed"),
         " ".join(dict.fromkeys([*ends, meaning]))
         if learned
         else "No run learned, so none shows a preference.",
@@ -180,12 +193,24 @@ def correlation_report(entry: Entry) -> Group:
     if not grammar:
         return Group("Synthetic tasks stay out of the correlations.")
     kept = sum(task.kept for task in grammar)
-    return Group(
+    parts: list[RenderableType] = [
         f"Kept {kept} of {count(len(grammar), 'grammar task')}: "
-        f"those where both probes reach {KEPT_ACCURACY:.0%}.\n",
-        as_terminal(CORRELATION_COLUMNS, correlation_rows(entry.correlations)),
-        "\n" + meaning_of(entry.correlations.ratio, grammar),
-    )
+        f"those where both probes reach {KEPT_ACCURACY:.0%}."
+    ]
+    if shown_rho(entry.correlations.ratio) is not None:
+        parts += ["", as_terminal(CORRELATION_COLUMNS, correlation_rows(entry.correlations)), ""]
+    return Group(*parts, meaning_of(entry.correlations.ratio, grammar), *advantage_of(entry))
+
+
+def advantage_of(entry: Entry) -> list[str]:
+    """Say whether the ratio orders the tasks better than each codelength alone."""
+    tasks = entry.dataset.grammar_tasks(finished_tasks(entry, entry.runs))
+    how = {1: "better than", 0: "not clearly better or worse than", -1: "worse than"}
+    return [
+        f"The ratio orders the tasks {how[found.sign]} {MEASURES[name]} alone: "
+        f"the difference in rho is {difference_text(found, '.2f')}."
+        for name, found in ratio_advantage(list(tasks.values())).items()
+    ]
 
 
 def diverged_in(tasks: Collection[TaskResult]) -> int:
@@ -199,17 +224,22 @@ def meaning_of(ratio: Correlation, tasks: Collection[TaskResult]) -> str:
 
 
 def _trend(ratio: Correlation, evaluated: int) -> str:
+    if ratio.n < MIN_SHOWN_TASKS:
+        advice = (
+            "Evaluate more tasks."
+            if evaluated < MIN_SHOWN_TASKS
+            else "The probes did not learn the others: try a protocol with more rows or passes."
+        )
+        return (
+            f"There is no correlation to report: that takes {MIN_SHOWN_TASKS} kept tasks, "
+            f"since fewer often fall in order by chance. {advice}"
+        )
     if ratio.rho is None or ratio.p is None:
-        advice = ""
-        if evaluated < MIN_TASKS:
-            advice = " Evaluate more tasks."
-        elif ratio.n < MIN_TASKS:
-            advice = " The probes did not learn from so few rows: try a protocol with more rows or passes."
-        return f"There is no correlation to report: {ratio.reason}.{advice}"
+        return f"There is no correlation to report: {ratio.reason}."
     if ratio.p >= _SIGNIFICANT:
         return (
             f"These {ratio.n} tasks show no clear link between how easily this model extracts a feature "
-            f"and whether it uses it (ratio: rho = {ratio.rho:.2f}, p = {ratio.p:.2g})."
+            f"and whether it uses it (predictability {ratio.rho:.2f}, p = {ratio.p:.2g})."
         )
     trend = (
         "the more readily it learns"
@@ -218,5 +248,5 @@ def _trend(ratio: Correlation, evaluated: int) -> str:
     )
     return (
         f"The easier the right feature (t) is for this model to extract, compared with the shortcut (s), "
-        f"{trend} the right feature in fine-tuning (ratio: rho = {ratio.rho:.2f})."
+        f"{trend} the right feature in fine-tuning (predictability {ratio.rho:.2f})."
     )

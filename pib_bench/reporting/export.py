@@ -6,8 +6,10 @@ from pathlib import Path
 from pib_bench._util.files import StrPath, output_file, slug, user_path, write_text
 from pib_bench.errors import PibBenchError
 from pib_bench.reporting.columns import as_csv, as_latex
+from pib_bench.reporting.curves import codelength_figure, error_figure
 from pib_bench.reporting.entry_text import seeds_note
-from pib_bench.reporting.page import PLOTS, report_page
+from pib_bench.reporting.extractability import extractability_figure
+from pib_bench.reporting.page import report_page
 from pib_bench.reporting.plotting import figure_file, save_figure, styled
 from pib_bench.reporting.tables import DATA_COLUMNS, TASK, TASK_COLUMNS, WINNER_COLUMNS, task_rows
 from pib_bench.runs.entry_file import DEFAULT_FOLDER, default_path, read_entry
@@ -15,6 +17,7 @@ from pib_bench.runs.summary import make_entry
 from pib_bench.schema.entry import Entry
 
 MAX_TASKS = 100
+_PLOTS = {"extractability": extractability_figure, "errors": error_figure, "codelengths": codelength_figure}
 
 
 def report(
@@ -45,8 +48,8 @@ def report(
     page = output_file(page if page.suffix.lower() in (".html", ".htm") else page / "report.html")
     kinds = list(dict.fromkeys([formats] if isinstance(formats, str) else formats))
     figures = {
-        plot: [figure_file(page.parent / f"{page.stem}-{plot.name}.{slug(kind)}") for kind in kinds]
-        for plot in PLOTS
+        plot: [figure_file(page.parent / f"{page.stem}-{plot}.{slug(kind)}") for kind in kinds]
+        for plot in _PLOTS
     }
     rows, note = task_rows(found), seeds_note(found)
     texts = {
@@ -59,7 +62,7 @@ def report(
         write_text(path, text)
     with styled():
         for plot, paths in figures.items():
-            figure = plot.draw(found)
+            figure = _PLOTS[plot](found)
             for path in paths:
                 save_figure(figure, path)
     return [*texts, *(path for paths in figures.values() for path in paths)]

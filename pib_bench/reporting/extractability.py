@@ -1,6 +1,7 @@
 """The paper's Figure 3: relative extractability against mean F."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from pib_bench.data.release.manifest import release_of
 from pib_bench.errors import escape_controls
+from pib_bench.reporting.curves import Point
 from pib_bench.reporting.entry_text import model_label
 from pib_bench.reporting.plotting import BLUE, GREEN, GREY, PINK, VERMILION
 from pib_bench.reporting.tables import interval_of, shown_rho
@@ -33,14 +35,18 @@ _OFFSETS = [
 ]
 
 
-def extractability_figure(entry: Entry) -> Figure:
-    # Beside grammar tasks, synthetic ones would seem to count in the title's correlation.
+def extractability_points(entry: Entry) -> dict[str, Point]:
+    # Beside grammar tasks, synthetic ones would seem to count in the correlation.
     tasks = entry.dataset.grammar_tasks(entry.tasks) or entry.tasks
-    points = {
+    return {
         name: (ratio, task.mean_f)
         for name, task in tasks.items()
         if (ratio := ratio_of(task)) and task.mean_f is not None
     }
+
+
+def extractability_figure(entry: Entry) -> Figure:
+    points = extractability_points(entry)
     key_columns = max(1, math.ceil(len(points) / _KEY_ROWS))
     figure = Figure((6.4 + 2.2 * key_columns, 5.2))
     axes = figure.subplots()
@@ -66,16 +72,22 @@ def extractability_figure(entry: Entry) -> Figure:
     return figure
 
 
-def _number(axes: Axes, points: list[tuple[float, float]], dpi: float) -> None:
-    """Number the points. Each number takes the nearest free place, with a line to its marker."""
-    places = axes.transData.transform(points) * 72 / dpi
-    taken = list(places)
-    for number, (point, place) in enumerate(zip(points, places, strict=True), start=1):
+def number_offsets(places: Sequence[Point]) -> list[Point]:
+    """Find for each marker the nearest free place for its number."""
+    taken, offsets = np.array(places), []
+    for place in np.array(places):
         room = [
             min(_CLEARANCE, np.linalg.norm(taken - (place + offset), axis=1).min()) for offset in _OFFSETS
         ]
-        offset = _OFFSETS[int(np.argmax(room))]
-        taken.append(place + offset)
+        offsets.append(_OFFSETS[int(np.argmax(room))])
+        taken = np.vstack([taken, place + offsets[-1]])
+    return offsets
+
+
+def _number(axes: Axes, points: list[Point], dpi: float) -> None:
+    """Number the points, with a line from each number to its marker."""
+    offsets = number_offsets((axes.transData.transform(points) * 72 / dpi).tolist())
+    for number, (point, offset) in enumerate(zip(points, offsets, strict=True), start=1):
         line = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 3}
         axes.annotate(
             str(number),

@@ -1,76 +1,106 @@
 """An entry's report as one HTML page."""
 
-from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from matplotlib.figure import Figure
-
-from pib_bench.reporting import entry_text
-from pib_bench.reporting.curves import codelength_figure, error_figure
-from pib_bench.reporting.entry_text import meaning_of
-from pib_bench.reporting.extractability import extractability_figure
-from pib_bench.reporting.pages import render
-from pib_bench.reporting.plotting import rendered, styled
+from pib_bench._util.terminal import count, percent
+from pib_bench.data.task import Task
+from pib_bench.data.tasks import EVERY_TASK, list_tasks
+from pib_bench.reporting import charts, entry_text, seed_agreement
+from pib_bench.reporting.headline import FURTHER_COLUMNS, LEADING_COLUMNS, headline_of
+from pib_bench.reporting.pages import Navigation, render
 from pib_bench.reporting.table_text import TableText
 from pib_bench.reporting.tables import (
     CORRELATION_COLUMNS,
     TASK,
     TASK_COLUMNS,
     WINNER_COLUMNS,
+    TaskRow,
     correlation_rows,
+    needed_text,
+    shown_rho,
     task_rows,
 )
-from pib_bench.schema.entry import DatasetInfo, Entry
+from pib_bench.schema.entry import DatasetInfo, Entry, TaskResult
 
 
-class Plot(NamedTuple):
-    name: str
-    draw: Callable[[Entry], Figure]
-    title: str
-    caption: str
+class Links(NamedTuple):
+    """Where a report on the leaderboard's site leads. One that stands alone has no links."""
+
+    navigation: Navigation
+    entry: str
+    task: Callable[[str], str | None]
+    comparisons: Mapping[str, str]
 
 
-PLOTS = (
-    Plot(
-        "extractability",
-        extractability_figure,
-        "Relative extractability against mean F",
-        "Further right, the right feature (t) is easier to extract than the shortcut (s). "
-        "Further up, the model takes it more readily. A hollow marker is a task that is not kept.",
-    ),
-    Plot(
-        "errors",
-        error_figure,
-        "Error by rate",
-        "A model that follows the shortcut errs on s_only and t_only. The rates are not to scale. "
-        "A grey band marks a run that did not learn, and so shows no preference.",
-    ),
-    Plot(
-        "codelengths",
-        codelength_figure,
-        "Codelength curves",
-        "What the labels cost while the model learns them. A curve goes flat once its feature is learned.",
-    ),
-)
+class Shortcut(NamedTuple):
+    """A shortcut that a model takes, and in each task, what stops it."""
+
+    description: str
+    tasks: dict[str, str]
 
 
-def report_page(entry: Entry) -> str:
-    with styled():
-        images = [(plot, b64encode(rendered(plot.draw(entry), "svg")).decode()) for plot in PLOTS]
+def report_page(entry: Entry, links: Links | None = None) -> str:
+    known = {task.name: task for task in list_tasks(EVERY_TASK)}
+    tasks = {
+        name: known[name] for name in entry.tasks if entry.dataset.tasks[name].built_in and name in known
+    }
+    rows, seeds = task_rows(entry), seed_agreement.by_seed(entry)
     grammar = entry.dataset.grammar_tasks(entry.tasks).values()
+
+    def shortcut(row: TaskRow) -> str | None:
+        return f"s: {tasks[row.task].spurious}" if row.task in tasks else None
+
     return render(
         "report.html",
         entry=entry,
+        links=links,
+        navigation=links and links.navigation,
+        task_link=links and (lambda row: links.task(row[0])),
         data=_data_of(entry.dataset),
-        verdict=meaning_of(entry.correlations.ratio, grammar) if grammar else None,
-        images=images,
         as_it_is=TableText.of(entry),
         words=entry_text,
-        winners=([TASK, *WINNER_COLUMNS], task_rows(entry)),
-        correlations=(CORRELATION_COLUMNS, correlation_rows(entry.correlations)),
-        tasks=(TASK_COLUMNS, task_rows(entry)),
+        headline=([*LEADING_COLUMNS, *FURTHER_COLUMNS], headline_of(entry)),
+        taken=(_taken_summary(entry), _shortcuts_taken(entry, tasks)),
+        winners=([replace(TASK, detail=shortcut), *WINNER_COLUMNS], rows),
+        trend=entry_text.meaning_of(entry.correlations.ratio, grammar) if grammar else None,
+        correlations=shown_rho(entry.correlations.ratio) is not None
+        and (CORRELATION_COLUMNS, correlation_rows(entry.correlations)),
+        seeds=seeds
+        and (seed_agreement.agreement_of(seeds), seed_agreement.seed_columns(entry), seeds.items()),
+        scatter=charts.extractability_chart(entry),
+        families=charts.family_styles(entry),
+        errors=[charts.error_chart(*row) for row in rows],
+        codelengths=[charts.codelength_chart(entry, name) for name in entry.tasks],
+        tasks=(TASK_COLUMNS, rows),
     )
+
+
+def _takes_shortcut(task: TaskResult) -> bool:
+    """Whether the run with the fewest counterexamples learned, and leans on s."""
+    return task.rates[0].verdict in ("spurious", "conjunction")
+
+
+def _taken_summary(entry: Entry) -> str:
+    results, rate = entry.tasks.values(), min(entry.protocol.rates)
+    unlearned = sum(task.rates[0].verdict == "unlearned" for task in results)
+    return (
+        f"With {percent(rate) if rate else 'no'} counterexamples, the model leans on the shortcut in "
+        f"{sum(map(_takes_shortcut, results))} of {count(len(results), 'task')}."
+        + f" In {unlearned} it did not learn, which shows no preference."
+        * bool(unlearned)
+    )
+
+
+def _shortcuts_taken(entry: Entry, tasks: Mapping[str, Task]) -> list[Shortcut]:
+    found: dict[str, dict[str, str]] = {}
+    for name, result in entry.tasks.items():
+        if _takes_shortcut(result):
+            still = ", and then it needs both features" * (result.verdict == "conjunction")
+            description = tasks[name].spurious if name in tasks else f"that of {name}"
+            found.setdefault(description, {})[name] = needed_text(result.counterexamples_needed) + still
+    return sorted((Shortcut(*item) for item in found.items()), key=lambda shortcut: -len(shortcut.tasks))
 
 
 def _data_of(dataset: DatasetInfo) -> str:

@@ -1,11 +1,16 @@
 """Self-contained HTML pages. Every value is escaped, so a user's text stays text."""
 
+from collections.abc import Mapping
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pib_bench._util.terminal import figure
+from pib_bench.errors import escape_controls
+from pib_bench.reporting import terms
 from pib_bench.reporting.entry_text import model_label
-from pib_bench.reporting.tables import MEASURES
 
+# The address behind each link at the top of a page.
+Navigation = Mapping[str, str]
 _TEMPLATES = Environment(
     loader=PackageLoader("pib_bench.reporting"),
     autoescape=True,
@@ -13,12 +18,8 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals |= {
-    "MEASURES": MEASURES,
-    "figure": figure,
-    "model_label": model_label,
-}
+_TEMPLATES.globals |= {"figure": figure, "model_label": model_label, "navigation": None, "terms": terms}
 
 
 def render(template: str, **values: object) -> str:
-    return _TEMPLATES.get_template(template).render(values)
+    return escape_controls(_TEMPLATES.get_template(template).render(values))

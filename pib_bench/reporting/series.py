@@ -107,8 +107,8 @@ def series_report(rows: Sequence[SeriesRow]) -> Group:
             "Kept", "MDL", "Ratio", "Mean F", "Worst partition", "Counterexamples needed", "Predictability"
         ),
         "",
-        "Each row sums up a model's tasks. A model that leans less on the shortcut follows t more often, does "
-        "better on its worst partition, and needs fewer counterexamples. `compare` tests a difference.",
+        "Each row sums up a model's tasks. A model that leans less on the shortcut follows t more often, "
+        "does better on its worst partition, and needs fewer counterexamples. `compare` tests a difference.",
         *(
             f"{row.label}: {count(unlearned, 'run')} did not learn. Such a run lowers mean F and the worst "
             "partition, and shows no preference."

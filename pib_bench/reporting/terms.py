@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from pib_bench.reporting.columns import Column
 from pib_bench.runs.correlation import MIN_SHOWN_TASKS
 from pib_bench.runs.probe import KEPT_ACCURACY
 from pib_bench.runs.sweep import SOLVED_F
@@ -21,19 +22,20 @@ EXAMPLE_TASK = (
 )
 EXAMPLES = (
     Example("both", "t and s", "yes", "Often the sister of the doctor thanks the lawyers."),
-    Example("neither", "neither", "no", "The sister of the doctor thank the lawyers."),
+    Example("neither", "neither t nor s", "no", "The sister of the doctor thank the lawyers."),
     Example("s_only", "s alone", "no", "Often the sister of the doctor thank the lawyers."),
     Example("t_only", "t alone", "yes", "The sister of the doctor thanks the lawyers."),
 )
+EXAMPLE_COLUMNS = [Column[Example](field.capitalize(), field) for field in Example._fields]
 TERMS = {
-    "t and s": "t is the right feature, which decides the label. s is a shortcut, which goes with it in training.",
-    "Partition": "One of the four kinds of row: with both t and s, with neither, with s only, or with t only.",
-    "s_only": "A row with the shortcut but not the right feature. A model that takes the shortcut gets it wrong.",
+    "t and s": "t is the right feature, which decides the label. s is a shortcut that mostly goes with it.",
+    "Partition": "One of four kinds of row: with both t and s, with neither, with s only, or with t only.",
+    "s_only": "A row with the shortcut but not the right feature. A model that follows s gets it wrong.",
     "Counterexample": "An s_only row in the training set. The rate is their share of that set.",
     "Verdict": (
-        'Which feature won. A model "follows t" or "follows s", or "needs both" if it says yes only where both '
-        f'hold. One that "did not learn" failed to fit its training rows, or errs on over {LEARNED_ERROR:.0%} '
-        "of the test rows where s and t agree."
+        'Which feature won. A model "follows t" or "follows s", or "needs both" if it says yes only where '
+        'both hold. One that "did not learn" failed to fit its training rows, or errs on over '
+        f"{LEARNED_ERROR:.0%} of the test rows where s and t agree. Such a run shows no preference."
     ),
     "Worst partition": (
         "The accuracy on the kind of test row that the model does worst on, after training with the most "
@@ -50,17 +52,17 @@ TERMS = {
     "s-rate*": f"The lowest rate of counterexamples at which F is above {SOLVED_F}.",
     "Probe": "A run that trains the model to detect one feature, s or t, by itself.",
     "MDL": (
-        "Minimum description length, or codelength: the bits that a probe's labels cost while it learns them. "
-        "Fewer bits mean an easier feature."
+        "Minimum description length, or codelength: the bits that a probe's labels cost while it learns "
+        "them. Fewer bits mean an easier feature."
     ),
     "Ratio": "MDL(s) / MDL(t). Above 1, the right feature is the easier one.",
     "Kept": f"A task counts in correlations only if both of its probes get {KEPT_ACCURACY:.0%} right.",
     "Predictability": (
-        "How well the ratio orders the kept tasks by mean F, as Spearman's rho: 1 is perfect, and 0 is no link. "
-        f"It is shown from {MIN_SHOWN_TASKS} kept tasks on, since fewer often fall in order by chance."
+        "How well the ratio orders the kept tasks by mean F, as Spearman's rho: 1 is perfect, and 0 is no "
+        f"link. It takes {MIN_SHOWN_TASKS} kept tasks, since fewer often fall in order by chance."
     ),
-    "Seed": "What decides a run's training rows and its starting head. Another seed gives somewhat other figures.",
-    "Twin": "The same sentence with the least change that turns its label, such as thanks for thank.",
+    "Seed": "What decides a run's training rows and its starting head. Another seed gives other figures.",
+    "Twin": 'The same sentence with the least change that turns its label, such as "thanks" for "thank".',
 }
 
 

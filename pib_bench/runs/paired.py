@@ -81,13 +81,20 @@ def sign_flip_p(differences: Sequence[float] | Array) -> float:
     values = np.array([value for value in differences if value])
     least = abs(values.sum()) - 1e-9 * np.abs(values).sum()
     if len(values) <= _EXACT_UP_TO:
-        sums = np.zeros(1)
-        for value in values:
-            sums = np.concatenate([sums + value, sums - value])
-        return float(np.mean(np.abs(sums) >= least))
+        # Each half's sums alone, which is 2 x 1,024 and not a million.
+        first, second = (np.sort(_signed_sums(half)) for half in np.array_split(values, 2))
+        above = len(second) - np.searchsorted(second, least - first)
+        return min(1.0, float(2 * above.sum() / (len(first) * len(second))))
     rng = seeded("signs", len(values))
     signs = np.sign([[rng.random() - 0.5 for _ in values] for _ in range(_RANDOM_SIGNS)])
     return float((1 + np.sum(np.abs(signs @ values) >= least)) / (1 + _RANDOM_SIGNS))
+
+
+def _signed_sums(values: Array) -> Array:
+    sums = np.zeros(1)
+    for value in values:
+        sums = np.concatenate([sums + value, sums - value])
+    return sums
 
 
 def holm(differences: Sequence[Difference]) -> None:

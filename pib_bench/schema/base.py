@@ -22,3 +22,7 @@ class CounterexamplesNeeded(Strict):
     count: Tally | None = Field(description="An estimate between the counts tried. Null if none was enough.")
     least: Tally = Field(description="One more than the most that were too few, in the luckiest seed.")
     most: Tally | None = Field(description="The fewest that were enough in every seed, or null.")
+
+    def fewest(self) -> int:
+        """Return the count or, where none was enough, one more than the most that were tried."""
+        return self.least if self.count is None else self.count

@@ -1,0 +1,71 @@
+"""An entry's figures over all of its grammar tasks, under the same names on the board and in its report."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from pib_bench.reporting.columns import Column
+from pib_bench.reporting.tables import interval_of, needed_text, shown_rho
+from pib_bench.runs.kind import whole_mean
+from pib_bench.schema.base import CounterexamplesNeeded
+from pib_bench.schema.entry import Correlations, Entry, Overall
+
+
+class Headline(BaseModel):
+    """Mean F is over all grammar tasks, kept or not, and null where a run diverged."""
+
+    tasks: int
+    correlations: Correlations
+    mean_f: float | None
+    overall: Overall | None = None
+
+
+def headline_of(entry: Entry) -> Headline:
+    tasks = entry.dataset.grammar_tasks(entry.tasks).values()
+    return Headline(
+        tasks=len(tasks),
+        correlations=entry.correlations,
+        mean_f=whole_mean([task.mean_f for task in tasks]),
+        overall=entry.overall,
+    )
+
+
+def _needed(row: Headline) -> CounterexamplesNeeded | None:
+    return row.overall.counterexamples_needed if row.overall else None
+
+
+def _worst_interval(row: Headline) -> str | None:
+    low, high = (row.overall and row.overall.worst_accuracy_ci) or (0, 0)
+    return f"{low:.0%} to {high:.0%}" if low < high else None
+
+
+def correlation_column(heading: str, measure: str) -> Column[Any]:
+    return Column(
+        heading,
+        lambda row: shown_rho(getattr(row.correlations, measure)),
+        ".2f",
+        detail=lambda row: interval_of(getattr(row.correlations, measure)),
+    )
+
+
+WORST_PARTITION = Column[Any](
+    "Worst partition", lambda row: row.overall and row.overall.worst_accuracy, ".0%", detail=_worst_interval
+)
+LEADING_COLUMNS = (
+    WORST_PARTITION,
+    Column[Any](
+        "Counterexamples needed",
+        lambda row: (needed := _needed(row)) and needed.fewest(),
+        "d",
+        text=lambda row: needed_text(_needed(row)),
+    ),
+    correlation_column("Predictability", "ratio"),
+)
+FURTHER_COLUMNS = (
+    Column[Any]("Follows t", lambda row: row.overall and row.overall.verdicts["target"], "d"),
+    Column[Any]("Unlearned runs", lambda row: row.overall and row.overall.unlearned_runs, "d"),
+    Column[Any]("Mean F", "mean_f", ".3f"),
+    Column[Any](
+        "Kept", "correlations.ratio.n", "d", text=lambda row: f"{row.correlations.ratio.n} of {row.tasks}"
+    ),
+)

@@ -1,0 +1,53 @@
+"""How well an entry's seeds agree, task by task."""
+
+from itertools import combinations
+from operator import itemgetter
+from statistics import fmean
+
+from pib_bench._util.terminal import count, figure
+from pib_bench.reporting.columns import Column, Columns
+from pib_bench.reporting.tables import VERDICTS
+from pib_bench.runs.summary import finished_tasks, ratio_of
+from pib_bench.schema.entry import Entry, TaskResult
+
+_Line = tuple[str, list[TaskResult]]
+
+
+def by_seed(entry: Entry) -> dict[str, list[TaskResult]]:
+    """Return each seed's own figures for each task. Empty with one seed."""
+    tasks = finished_tasks(entry.model_copy(update={"resamples_seeds": True}), entry.runs)
+    return {name: task.seeds for name, task in tasks.items() if len(task.seeds) > 1}
+
+
+def seed_columns(entry: Entry) -> Columns:
+    def column(place: int, seed: int) -> Column[_Line]:
+        def text(line: _Line) -> str:
+            task = line[1][place]
+            return f"{figure(task.worst_accuracy, '.0%')}, {VERDICTS[task.verdict or 'unlearned']}"
+
+        def detail(line: _Line) -> str:
+            task = line[1][place]
+            return f"mean F {figure(task.mean_f, '.3f')}, ratio {figure(ratio_of(task), '.2f')}"
+
+        return Column(f"Seed {seed}", text, detail=detail)
+
+    return [Column("Task", itemgetter(0)), *(column(*seed) for seed in enumerate(entry.protocol.seeds))]
+
+
+def agreement_of(tasks: dict[str, list[TaskResult]]) -> str:
+    same = sum(len({seed.verdict for seed in seeds}) == 1 for seeds in tasks.values())
+    words = f"The seeds give the same verdict in {same} of {count(len(tasks), 'task')}."
+    pairs = [
+        (abs(a.mean_f - b.mean_f), abs(a.worst_accuracy - b.worst_accuracy))
+        for seeds in tasks.values()
+        for a, b in combinations(seeds, 2)
+        if a.mean_f is not None and b.mean_f is not None
+        if a.worst_accuracy is not None and b.worst_accuracy is not None
+    ]
+    if not pairs:
+        return words
+    f, worst = map(fmean, zip(*pairs, strict=True))
+    return (
+        f"{words} On average, two seeds differ by {f:.3f} in a task's mean F, "
+        f"and by {100 * worst:.0f} points in its worst partition."
+    )
