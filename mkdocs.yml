@@ -30,6 +30,7 @@ validation:
 nav:
   - Home: README.md
   - Use:
+      - docs/terms.md
       - docs/install.md
       - docs/evaluate.md
       - docs/models.md
@@ -41,6 +42,8 @@ nav:
       - docs/fix.md
       - docs/tables.md
       - docs/explain.md
+      - docs/prime.md
+      - docs/compare.md
       - docs/leaderboard.md
       - docs/cluster.md
       - docs/own-loop.md

@@ -1,31 +1,30 @@
-"""Repeat runs of honest entries on this machine, and see what `validate --rerun` makes of them.
+"""Repeat runs of honest entries on this machine, and count those that `validate --rerun` sees move.
 
-The runs are evenly spaced in each entry, so none is picked. Repeats are added to repeats.jsonl as they come.
+The runs are evenly spaced in each entry, so none is picked.
 """
 
+import argparse
 from pathlib import Path
 
 from pib_bench import read_entry
-from pib_bench.runs.kinds import make_job
-from pib_bench.runs.measuring import run_job
-from pib_bench.session import Session
-
-REPEATS = Path(__file__).with_name("repeats.jsonl")
+from pib_bench.leaderboard.repeats import repeat_faults
+from pib_bench.leaderboard.spot_check import repeat_runs
 
 
-def repeat(path: Path, count: int) -> None:
-    entry = read_entry(path)
-    chosen = [entry.runs[(2 * n + 1) * len(entry.runs) // (2 * count)] for n in range(count)]
-    session = Session.reopen(entry.model, {run.task for run in chosen}, "cpu", False)
-    rows = {found.task.name: found for found in session.rows}
-    for run in chosen:
-        job = make_job(run.id, rows[run.task], entry.protocol, entry.model.kind)
-        with REPEATS.open("a") as file:
-            print(run_job(session.backbone, job, run.learning_rate, run.key).model_dump_json(), file=file)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", type=int, help="how many of each entry")
+    parser.add_argument("entries", type=Path, nargs="+")
+    parser.add_argument("--device", default="cpu")
+    given = parser.parse_args()
+    for path in given.entries:
+        entry = read_entry(path)
+        chosen = [entry.runs[(2 * n + 1) * len(entry.runs) // (2 * given.runs)] for n in range(given.runs)]
+        repeats = list(repeat_runs(entry, chosen, given.device))
+        moved = [repeat.told() for repeat in repeats if repeat.move()]
+        verdict = next(repeat_faults(entry, repeats), "It passes.")
+        print(f"{path.name}: {len(moved)} of {len(repeats)} moved. {verdict}", *moved, sep="\n  ", flush=True)
 
 
 if __name__ == "__main__":
-    import sys
-
-    for path in sys.argv[2:]:
-        repeat(Path(path), int(sys.argv[1]))
+    main()

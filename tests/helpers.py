@@ -86,10 +86,14 @@ def write_csv(path, rows, header=("text", "label"), **dialect):
     return path
 
 
+def filed_entry(model):
+    """The real one on the board, under quick@1."""
+    filed = map(read_entry, (ROOT / "leaderboard/entries").glob(f"*{model}.quick.*.json"))
+    return next(entry for entry in filed if entry.protocol.version == 1)
+
+
 def lstm_entry():
-    """The real one on the board."""
-    (path,) = (ROOT / "leaderboard/entries").glob("lstm.quick.*.json")
-    return read_entry(path)
+    return filed_entry("lstm")
 
 
 def made_up_entry(name, noise):
@@ -114,13 +118,15 @@ def made_up_entry(name, noise):
         elif run.kind == "mdl_s":
             confusion["s_only"] = (0, 200)
         bits = [ease[run.task] if run.kind == "mdl_s" else 1.0] * len(run.block_bits)
-        runs.append(run.model_copy(update={"confusion": confusion, "block_bits": bits}))
+        key = digest([name, run.key])
+        runs.append(run.model_copy(update={"confusion": confusion, "block_bits": bits, "key": key}))
     probe = next(run for run in runs if run.kind == "mdl_t")
     for trial, rate in calibration_runs(real.protocol, "encoder"):
         bits = [0.5 if rate == real.learning_rate else 1.0] * len(probe.block_bits)
         runs.append(
             probe.model_copy(
                 update={**dict(trial), "learning_rate": rate, "block_bits": bits, "confusion": {}}
+                | {"key": digest([name, trial.task, rate])}
             )
         )
     return make_entry(real.model_copy(update={"model": model}), runs)

@@ -20,7 +20,7 @@ def test_the_command_writes_an_entry_that_follows_from_its_runs(cli, bert):
     )
     assert code == 0
     assert all(
-        part in printed for part in ("npi-tense", "Spearman rho", "more rows or passes", "Wrote e.json")
+        part in printed for part in ("npi-tense", "takes 8 kept tasks", "Evaluate more tasks", "Wrote e.json")
     )
     jsonschema.validate(json.loads(Path("e.json").read_text()), entry_schema())
     entry = read_entry("e.json")

@@ -3,19 +3,16 @@ from pathlib import Path
 from statistics import fmean
 
 import pytest
-import torch
 
-from helpers import ROOT, lstm_entry, made_up_entry, saved_entry
+from helpers import ROOT, filed_entry, lstm_entry, made_up_entry, saved_entry
 from pib_bench import PibBenchError, leaderboard
 from pib_bench._util.stable import digest
 from pib_bench.leaderboard.board import make_board
-from pib_bench.leaderboard.display import notes_on
-from pib_bench.leaderboard.spot_check import spot_check
+from pib_bench.leaderboard.display import LEAD_COLUMNS, notes_on
 from pib_bench.reporting.entry_text import meaning_of
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.entry import DatasetInfo
 from pib_bench.schema.protocol import Settings, released_protocols
-from pib_bench.training.threads import on_threads
 
 FROZEN_PROTOCOLS = {
     "demo 1": "a168a1788290",
@@ -156,45 +153,6 @@ def test_a_malformed_or_oversized_file_is_refused(content):
         leaderboard.validate("entry.json")
 
 
-def test_a_rerun_tells_real_runs_from_invented_ones(cli, monkeypatch, all_rows):
-    entry = lstm_entry()
-    place = next(
-        n for n, run in enumerate(entry.runs) if (run.task, run.kind) == ("sva-base-lexical", "mdl_s")
-    )
-    monkeypatch.setattr("random.SystemRandom.sample", lambda _, runs, count: [runs[place]])
-    code, printed = cli("leaderboard", "validate", saved_entry(entry), "--rerun", 1)
-    assert code == 0 and "1 run gave much the same" in printed and "cannot prove" in printed
-    runs = list(entry.runs)
-    runs[place] = runs[place].model_copy(update={"block_bits": [bits / 2 for bits in runs[place].block_bits]})
-    invented = saved_entry(make_entry(entry, runs))
-    assert cli("leaderboard", "validate", invented)[0] == 0
-    code, printed = cli("leaderboard", "validate", invented, "--rerun", 1)
-    assert code == 1 and "Repeating the mdl_s run on sva-base-lexical" in printed
-
-
-@pytest.mark.parametrize("made_on", [1, 3])
-def test_a_rerun_accepts_the_rounding_of_a_worker_and_of_a_lone_process(monkeypatch, all_rows, made_on):
-    entry = lstm_entry()
-    stated = next(run for run in entry.runs if run.kind == "mdl_t")
-    tipped = stated.model_copy(update={"block_bits": [2 * bits for bits in stated.block_bits]})
-    monkeypatch.setattr("random.SystemRandom.sample", lambda _, runs, count: [stated])
-    monkeypatch.setattr(
-        "pib_bench.leaderboard.spot_check.run_job",
-        lambda *_: stated if torch.get_num_threads() == made_on else tipped,
-    )
-    with on_threads(3):
-        assert leaderboard.validate(saved_entry(entry), rerun=1) == entry
-        assert torch.get_num_threads() == 3
-
-
-def test_a_rerun_tells_a_run_that_fit_from_one_that_is_said_to(monkeypatch):
-    entry = lstm_entry()
-    unfit, claimed = (entry.runs[-1].model_copy(update={"fitted": fitted}) for fitted in (False, True))
-    monkeypatch.setattr("pib_bench.leaderboard.spot_check.run_job", lambda *_: unfit)
-    with pytest.raises(PibBenchError, match="gave a run that did not fit its training set"):
-        spot_check(entry.model_copy(update={"runs": [claimed]}), 1, "cpu", False)
-
-
 def test_submit_files_an_entry_and_never_replaces_other_runs_silently(cli):
     first, second = made_up_entry("../$(a) [b]", 0), made_up_entry("../$(a) [b]", 0.5)
     for _ in range(2):
@@ -209,22 +167,52 @@ def test_submit_files_an_entry_and_never_replaces_other_runs_silently(cli):
     assert "Keep one" in cli("leaderboard", "build")[1]
 
 
-def test_the_board_keeps_lora_apart_and_claims_no_win_between_overlapping_intervals():
-    entries = {name: made_up_entry(name, noise) for name, noise in {"a": 0.6, "b": 0.65, "c": 0.2}.items()}
-    adapted = entries["a"].model_copy(
-        update={"model": entries["a"].model.model_copy(update={"lora_rank": 8})}
-    )
-    whole, lora = make_board(entries | {"adapted": adapted, "lstm": lstm_entry()}).tables
-    assert [row.entry for row in whole.rows] == ["c", "a", "b", "lstm"] and len(lora.rows) == 1
-    notes = " ".join(notes_on(whole))
-    assert "c is ahead of a" in notes and "a is ahead" not in notes and "lstm has no correlations" in notes
-    polarity = [entries["c"].tasks[f"npi-{s}"].mean_f for s in ("length", "lexical", "plural", "tense")]
-    assert whole.rows[0].mean_f_by_grammar["npi"] == pytest.approx(fmean(polarity))
+def test_the_board_keeps_lora_apart_and_groups_what_it_cannot_tell_apart():
+    entries = {name: filed_entry(name) for name in ("t5-small", "lstm", "uncased")}
+    small = entries["t5-small"]
+    adapted = small.model_copy(update={"model": small.model.model_copy(update={"lora_rank": 8})})
+    whole, lora = make_board(entries | {"adapted": adapted}).tables
+    assert [(row.entry, row.group) for row in whole.rows] == [("uncased", 1), ("t5-small", 1), ("lstm", 2)]
+    assert [row.group for row in lora.rows] == [1]
+    ahead, _, unlearned, withheld = notes_on(whole)
+    assert "(bfloat16) does better than google-t5/t5-small in: counterexamples needed, mean F" in ahead
+    assert "64 of lstm" in unlearned and "lstm has no predictability" in withheld
+    polarity = [small.tasks[f"npi-{s}"].mean_f for s in ("length", "lexical", "plural", "tense")]
+    assert whole.rows[1].mean_f_by_grammar["npi"] == pytest.approx(fmean(polarity))
 
 
-def test_an_interval_that_is_a_single_point_claims_no_win():
-    (table,) = make_board({"a": made_up_entry("a", 0), "b": made_up_entry("b", 0.6)}).tables
-    assert table.rows[0].correlations.ratio.rho == pytest.approx(1) and notes_on(table) == []
+def test_a_task_whose_runs_are_copies_of_anothers_is_refused_even_under_new_keys():
+    entry = filed_entry("t5-small")
+    donors = {(run.kind, run.rate): run for run in entry.runs if run.task == "sva-base-lexical"}
+    for rekey in (False, True):
+        runs = [
+            donors[run.kind, run.rate].model_copy(
+                update={"task": run.task} | ({"key": run.key} if rekey else {})
+            )
+            if run.task == "sva-hard-plural"
+            else run
+            for run in entry.runs
+        ]
+        with pytest.raises(PibBenchError, match=r"sva-hard-plural .* sva-base-lexical .* are copies"):
+            leaderboard.validate(saved_entry(make_entry(entry, runs)))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"name": "other/model", "weights_hash": "b" * 64}, {"precision": "bfloat16"}, {"lora_rank": 8}],
+    ids=str,
+)
+def test_a_filed_entrys_runs_are_refused_as_those_of_another_model(change, cli):
+    entry = filed_entry("t5-small")
+    filed = leaderboard.submit(saved_entry(entry))
+    assert leaderboard.validate(filed) == entry
+    runs = [run.model_copy(update={"key": digest(run.key)}) for run in entry.runs]
+    copy = entry.model_copy(update={"model": entry.model.model_copy(update=change), "runs": runs})
+    for command in ("validate", "submit"):
+        code, printed = cli("leaderboard", command, saved_entry(copy))
+        assert code == 1 and "those of a filed entry" in printed
+    saved_entry(copy, filed.with_name("by-hand.json"))
+    assert "One is a copy" in cli("leaderboard", "build")[1]
 
 
 def test_a_perfect_order_of_three_tasks_wins_nothing():
@@ -237,8 +225,11 @@ def test_a_perfect_order_of_three_tasks_wins_nothing():
         for run in lucky.runs
     ]
     (table,) = make_board({"good": good, "lucky": make_entry(lucky, runs)}).tables
-    assert [(row.label, row.correlations.ratio.n) for row in table.rows] == [("good", 20), ("lucky", 3)]
-    assert notes_on(table) == ["lucky has no correlations here: it keeps 3 tasks, and the board asks for 8."]
+    assert {row.label: LEAD_COLUMNS[-1].value(row) is None for row in table.rows} == {
+        "good": False,
+        "lucky": True,
+    }
+    assert notes_on(table)[-1] == "lucky has no predictability: it keeps 3 tasks, and that takes 8."
 
 
 @pytest.mark.parametrize("change", [{"name": "alias"}, {"weights_hash": "b" * 64}], ids=str)

@@ -1,68 +1,17 @@
-"""The report's files, and the pages in headless Chromium."""
+"""The report's files."""
 
 import csv
-import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
-from playwright.sync_api import sync_playwright
 
-from helpers import lstm_entry, made_up_entry, saved_entry
-from pib_bench import PibBenchError, leaderboard, report
+from helpers import lstm_entry, saved_entry
+from pib_bench import PibBenchError, report
 from pib_bench.reporting.columns import as_csv, as_latex
 from pib_bench.reporting.curves import codelength_figure, error_figure
 from pib_bench.reporting.extractability import extractability_figure
 from pib_bench.reporting.tables import TASK_COLUMNS, task_rows
-
-HOSTILE = '<img src=x onerror="document.title=1"></script>$\\frac$'
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site")
-    for entry in (made_up_entry(HOSTILE, 0.6), lstm_entry()):
-        leaderboard.submit(saved_entry(entry, folder / "new.json"), folder)
-    leaderboard.build(folder)
-    return (folder / "index.html").as_uri()
-
-
-@pytest.fixture
-def phone(site):
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium).new_page(
-            viewport={"width": 375, "height": 700}
-        )
-        faults = []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda sent: sent.url.endswith(".html") or faults.append(sent.url))
-        page.goto(site)
-        yield page
-        assert not faults
-
-
-def test_the_board_sorts_by_keyboard_and_opens_reports_on_a_phone(phone):
-    def models():
-        return phone.locator(".sortable tbody th").all_text_contents()
-
-    def press(heading):
-        phone.get_by_role("button", name=heading).press("Enter")
-
-    assert models() == [HOSTILE, "lstm"] and phone.locator("img").count() == 0
-    assert phone.evaluate("document.documentElement.scrollWidth") == 375
-    press("Ratio")
-    assert models() == [HOSTILE, "lstm"], "a row without a figure stays last"
-    press("Kept")
-    press("Kept")
-    assert models() == ["lstm", HOSTILE]
-    assert phone.locator("th[aria-sort=ascending]").all_text_contents() == ["Kept (n)"]
-
-    phone.get_by_text("20 of 20").click()
-    phone.wait_for_url("**/reports/*")
-    assert phone.locator("h1").text_content() == HOSTILE and phone.title().startswith(HOSTILE)
-    assert phone.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
-    assert phone.evaluate("document.documentElement.scrollWidth") == 375
 
 
 def test_the_report_writes_a_page_figures_and_tables(cli):
@@ -110,3 +59,22 @@ def test_a_tasks_name_stays_text_in_tables():
     entry = entry.model_copy(update={"tasks": {"=A1&\\input{x}_%": entry.tasks["npi-plural"]}})
     assert as_csv(TASK_COLUMNS, task_rows(entry)).splitlines()[1].startswith("'=A1")
     assert r"=A1\&\textbackslash{}input\{x\}\_\% & " in as_latex(TASK_COLUMNS, task_rows(entry))
+
+
+def test_control_characters_reach_no_file_and_no_terminal(cli):
+    entry = lstm_entry()
+    model = entry.model.model_copy(update={"name": "a\x1b[31m\x00b"})
+    few = entry.model_copy(update={"model": model, "runs": entry.runs[:7]})
+    printed = cli("compare", saved_entry(few), "entry.json")[1]
+    for path in report(few, "out", formats=["svg"]):
+        printed += path.read_text(encoding="utf-8")
+        assert path.suffix != ".svg" or len(ElementTree.parse(path).getroot())
+    Path("bad.json").write_text(
+        Path("entry.json").read_text().replace('"partial"', '"\\u001b[2J": 1, "partial"')
+    )
+    refusal = cli("leaderboard", "validate", "bad.json")[1]
+    assert (
+        r"a\x1b[31m\x00b" in printed
+        and r"\x1b[2J" in refusal
+        and not {"\x1b", "\x00"} & set(printed + refusal)
+    )

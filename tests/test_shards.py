@@ -23,7 +23,7 @@ def test_shards_from_separate_machines_merge_into_the_unbroken_entry(cli, bert, 
     code, printed = cli("merge", *files[:2], "--output", "merged.json")
     assert code == 0 and "runs are missing from 2 tasks" in printed
     code, printed = cli("merge", files[2], "--output", "merged.json")
-    assert code == 0 and "Spearman rho" in printed
+    assert code == 0 and "Which feature won" in printed
     merged = read_entry("merged.json")
     assert figures(merged) == figures(whole) and not merged.partial
 

@@ -27,7 +27,7 @@ def validate(
     """Check that an entry may be ranked, and recompute its figures from its runs."""
     for path in entries:
         entry = pib_bench.leaderboard.validate(path, rerun=rerun, folder=folder, **options)
-        repeated = f" {count(min(rerun, len(entry.runs)), 'run')} gave much the same again." if rerun else ""
+        repeated = " The repeats show no fault." if rerun else ""
         _say(f"{path} is valid: its figures follow from its {count(len(entry.runs), 'run')}.{repeated}")
     _say("This cannot prove that the runs took place." + ("" if rerun else " --rerun N repeats N of them."))
 

@@ -117,7 +117,7 @@ def extractability_chart(entry: Entry) -> Chart | None:
     steps = (1, 2, 5) if high - low < 2 else (1,)
     values = [step * 10.0**power for power in range(math.floor(low), math.ceil(high)) for step in steps]
     ticks = [(math.log10(value), f"{value:g}") for value in values if low <= math.log10(value) <= high]
-    up = _round_axis(min(*scores, 2 / 3), 1, 5)
+    up = _round_axis(min(*scores, 0.9), 1, 5)
     margin = (up.high - up.low) / 12
     up = Axis(up.low - margin, up.high + margin, up.ticks)
     chart = Chart("Mean F against the ratio", Axis(low, high, ticks), up, _LARGE)

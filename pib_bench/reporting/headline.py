@@ -62,7 +62,7 @@ LEADING_COLUMNS = (
     correlation_column("Predictability", "ratio"),
 )
 FURTHER_COLUMNS = (
-    Column[Any]("Follows t", lambda row: row.overall and row.overall.verdicts["target"], "d"),
+    Column[Any]("Tasks where it follows t", lambda row: row.overall and row.overall.verdicts["target"], "d"),
     Column[Any]("Unlearned runs", lambda row: row.overall and row.overall.unlearned_runs, "d"),
     Column[Any]("Mean F", "mean_f", ".3f"),
     Column[Any](

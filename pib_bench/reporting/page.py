@@ -93,14 +93,18 @@ def _taken_summary(entry: Entry) -> str:
     )
 
 
+def _hardest_first(item: tuple[str, TaskResult]) -> int:
+    return -needed.fewest() if (needed := item[1].counterexamples_needed) else 0
+
+
 def _shortcuts_taken(entry: Entry, tasks: Mapping[str, Task]) -> list[Shortcut]:
     found: dict[str, dict[str, str]] = {}
-    for name, result in entry.tasks.items():
+    for name, result in sorted(entry.tasks.items(), key=_hardest_first):
         if _takes_shortcut(result):
             still = ", and then it needs both features" * (result.verdict == "conjunction")
             description = tasks[name].spurious if name in tasks else f"that of {name}"
             found.setdefault(description, {})[name] = needed_text(result.counterexamples_needed) + still
-    return sorted((Shortcut(*item) for item in found.items()), key=lambda shortcut: -len(shortcut.tasks))
+    return [Shortcut(*item) for item in found.items()]
 
 
 def _data_of(dataset: DatasetInfo) -> str:

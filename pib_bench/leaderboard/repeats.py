@@ -1,0 +1,109 @@
+"""Judge repeats of an entry's runs together. docs/leaderboard.md has the measurements behind the limits."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from pib_bench._util.terminal import count
+from pib_bench.runs.correlation import MIN_SHOWN_TASKS
+from pib_bench.runs.kind import whole_mean
+from pib_bench.runs.summary import finished_tasks, ratio_of
+from pib_bench.schema.entry import Entry, Precision, RunRecord, TaskResult
+
+# A repeat within these of the codelength, and of each partition's rows, gave the same.
+SAME_BITS, SAME_ROWS = 0.01, 0.02
+# The most of an honest entry's runs that move further, since rounding tips a run on the edge of learning.
+_HONEST_SHARE: dict[Precision, float] = {"float32": 0.25, "bfloat16": 1}
+# No rounding changes a codelength by this factor.
+_MOST_FACTOR = 1.5
+# For each test: how rarely an honest entry may fail it.
+_CHANCE = 0.01
+# In standard deviations.
+_SMOOTHING = 0.5
+_NO_EFFECT = 1e-9
+
+
+class Repeat(NamedTuple):
+    stated: RunRecord
+    again: RunRecord
+
+    @property
+    def bits(self) -> tuple[float, float]:
+        return math.fsum(self.stated.block_bits), math.fsum(self.again.block_bits)
+
+    def move(self) -> str | None:
+        """Say what the repeat gave, unless that is the same."""
+        stated, again = self
+        if stated.diverged != again.diverged:
+            return "a run that diverged" if again.diverged else "a run that did not diverge"
+        if stated.fitted != again.fitted:
+            return f"a run that {'fit' if again.fitted else 'did not fit'} its training set"
+        if not math.isclose(*self.bits, rel_tol=SAME_BITS):
+            return f"{self.bits[1]:.1f} bits, where the entry has {self.bits[0]:.1f}"
+        for partition, (zeros, ones) in stated.confusion.items():
+            if abs((found := again.confusion[partition][1]) - ones) > SAME_ROWS * (zeros + ones):
+                return f"the label 1 for {found} {partition} rows, where the entry has {ones}"
+        return None
+
+    def told(self) -> str:
+        return f"Repeating {self.stated.describe()} gave {self.move()}."
+
+
+def repeat_faults(entry: Entry, repeats: Sequence[Repeat]) -> Iterator[str]:
+    """Yield what rounding cannot explain: one run far off, too many that moved, or a drift one way."""
+    moved = [repeat for repeat in repeats if repeat.move()]
+    for repeat in moved:
+        if not (repeat.stated.diverged or repeat.again.diverged) and max(repeat.bits) > _MOST_FACTOR * min(
+            repeat.bits
+        ):
+            yield repeat.told()
+    if stats.binom.sf(len(moved) - 1, len(repeats), _HONEST_SHARE[entry.model.precision]) < _CHANCE:
+        yield f"{len(moved)} of {len(repeats)} repeats differ, more than rounding explains. {moved[0].told()}"
+    for name, effects in _effects(entry, repeats).items():
+        raised = sum(effect > 0 for effect in effects)
+        if stats.binom.sf(raised - 1, len(effects), 0.5) < _CHANCE:
+            yield (
+                f"Of {count(len(effects), 'run')} whose repeats change its {name}, {raised} raise it as the "
+                "entry has them. Rounding goes both ways."
+            )
+
+
+def _smooth_predictability(tasks: Sequence[TaskResult]) -> float | None:
+    """Return Spearman's rho with ranks that pass each other gradually, so that every run moves it."""
+    points = [(math.log(ratio), task.mean_f) for task in tasks if task.kept and (ratio := ratio_of(task))]
+    sides = np.array(points, dtype=float).T
+    if len(points) < MIN_SHOWN_TASKS or not sides.std(axis=1).all():
+        return None
+    ranks = [np.tanh((side[:, None] - side) / (_SMOOTHING * side.std())).sum(axis=1) for side in sides]
+    return float(np.corrcoef(ranks)[0, 1])
+
+
+_FIGURES: dict[str, Callable[[Sequence[TaskResult]], float | None]] = {
+    "worst partition": lambda tasks: whole_mean([task.worst_accuracy for task in tasks]),
+    "mean F": lambda tasks: whole_mean([task.mean_f for task in tasks]),
+    "predictability": _smooth_predictability,
+}
+
+
+def _effects(entry: Entry, repeats: Sequence[Repeat]) -> dict[str, list[float]]:
+    """Return how much higher each figure is with a run as stated than with its repeat, where they differ."""
+
+    def results(runs: Sequence[RunRecord]) -> dict[str, TaskResult]:
+        return {
+            name: task.result
+            for name, task in entry.dataset.grammar_tasks(finished_tasks(entry, runs)).items()
+        }
+
+    stated, effects = results(entry.runs), {name: list[float]() for name in _FIGURES}
+    for one, again in repeats:
+        swapped = stated | results(
+            [again if run == one else run for run in entry.runs if run.task == one.task]
+        )
+        for name, figure in _FIGURES.items():
+            a, b = figure(list(stated.values())), figure(list(swapped.values()))
+            if a is not None and b is not None and abs(a - b) > _NO_EFFECT:
+                effects[name].append(a - b)
+    return effects

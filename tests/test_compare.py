@@ -1,0 +1,128 @@
+"""`compare`, its tests, and an entry as tidy tables."""
+
+import itertools
+import json
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from helpers import filed_entry, lstm_entry, made_up_entry, saved_entry
+from pib_bench import Difference, PibBenchError, compare, load_protocol
+from pib_bench.reporting.seed_agreement import agreement_of, by_seed
+from pib_bench.runs.paired import holm, ratio_advantage, sign_flip_p
+from pib_bench.runs.summary import finished_tasks, make_entry
+
+
+@pytest.fixture(scope="module")
+def bert():
+    return filed_entry("uncased")
+
+
+@pytest.fixture(scope="module")
+def t5():
+    return filed_entry("t5-small")
+
+
+@given(st.lists(st.integers(-5, 5), min_size=1, max_size=8))
+def test_the_paired_test_counts_every_choice_of_signs(values):
+    sums = [np.dot(signs, values) for signs in itertools.product((1, -1), repeat=len(values))]
+    assert sign_flip_p([value / 10 for value in values]) == fmean(abs(s) >= abs(sum(values)) for s in sums)
+
+
+def test_many_tasks_get_the_sign_test_of_the_tables():
+    assert sign_flip_p([1] * 21 + [-1] * 9) == pytest.approx(stats.binomtest(21, 30).pvalue, abs=0.005)
+
+
+def test_holm_by_hand():
+    found = [
+        Difference(a=0, b=0, difference=0, interval=None, p=p, p_adjusted=p, tasks=5)
+        for p in (0.04, None, 0.01, 0.03)
+    ]
+    holm(found)
+    assert [one.p_adjusted for one in found] == pytest.approx([0.06, None, 0.03, 0.06])
+
+
+def test_a_difference_agrees_with_scipy_and_turns_with_the_order(bert, t5, cli):
+    gaps = np.array([bert.tasks[name].mean_f - task.mean_f for name, task in t5.tasks.items()])
+    code, printed = cli("compare", saved_entry(bert, "a.json"), saved_entry(t5), "--output", "c.json")
+    found = json.loads(Path("c.json").read_text())["differences"]["mean_f"]
+    assert code == 0 and "does better than google-t5/t5-small in: counterexamples needed, mean F" in printed
+    assert found["difference"] == pytest.approx(gaps.mean()) and found["p"] < 0.001
+    drawn = stats.bootstrap([gaps], np.mean, method="percentile", random_state=0).confidence_interval
+    assert found["interval"] == pytest.approx(drawn, abs=0.002)
+    turned = compare(t5, bert, quiet=True).differences["mean_f"]
+    assert [-end for end in turned.interval[::-1]] == found["interval"] and turned.p == found["p"]
+
+
+def test_an_entry_is_no_better_than_itself(t5, capsys):
+    found = compare([t5, t5])
+    assert {(gap.difference, gap.p, gap.sign) for gap in found.differences.values()} == {(0, 1, 0)}
+    assert "cannot tell google-t5/t5-small #1 and google-t5/t5-small #2 apart" in capsys.readouterr().out
+
+
+def test_runs_that_did_not_learn_win_no_lower_error(t5):
+    learned = [
+        n for n, task in lstm_entry().tasks.items() if all(r.verdict != "unlearned" for r in task.rates)
+    ]
+    assert compare(lstm_entry(), t5, quiet=True).differences["s_only_error"].tasks == len(learned) < 20
+
+
+def test_only_shared_tasks_are_compared_and_two_are_too_few_to_test(bert, t5, capsys):
+    few = make_entry(t5, [run for run in t5.runs if run.task in ("npi-length", "npi-tense")])
+    found = compare(bert, few)
+    assert list(found.tasks) == ["npi-length", "npi-tense"] and found.differences["mean_f"].p is None
+    assert "too few tasks" in capsys.readouterr().out
+
+
+def test_what_does_not_compare_is_refused(t5, cli):
+    other = t5.model_copy(update={"protocol": load_protocol("standard@1")})
+    with pytest.raises(PibBenchError, match="different protocols, quick@1 and standard@1"):
+        compare(t5, other)
+    with pytest.raises(PibBenchError, match="no finished task in common"):
+        compare(t5, make_entry(t5, []))
+    assert cli("compare", saved_entry(t5)) == (1, "Error: A comparison takes 2 to 20 entries, not 1.")
+    assert cli("compare", "entry.json", "entry.json", "--output", "entry.json")[0] == 1
+
+
+def test_the_ratios_advantage_is_the_difference_of_two_rhos(t5):
+    s, t, f = np.array([[task.mdl_s_bits, task.mdl_t_bits, task.mean_f] for task in t5.tasks.values()]).T
+    found = ratio_advantage(list(finished_tasks(t5, t5.runs).values()))
+    for name, alone in {"spurious": s, "target": -t}.items():
+
+        def gap(ratio, alone, f):
+            return stats.spearmanr(ratio, f).statistic - stats.spearmanr(alone, f).statistic
+
+        options = {"paired": True, "method": "percentile", "n_resamples": 500, "random_state": 0}
+        assert found[name].difference == pytest.approx(gap(s / t, alone, f))
+        drawn = stats.bootstrap((s / t, alone, f), gap, **options).confidence_interval
+        assert found[name].interval == pytest.approx(drawn, abs=0.1)
+
+
+def test_the_seeds_are_set_side_by_side():
+    first, second = made_up_entry("a", 0), made_up_entry("a", 1)
+    again = [run.model_copy(update={"seed": 2}) for run in second.runs if run.kind != "calibration"]
+    header = first.model_copy(update={"protocol": first.protocol.with_seeds([2])})
+    tasks = by_seed(make_entry(header, [*first.runs, *again]))
+    same = sum(
+        a.verdict == b.verdict for a, b in zip(first.tasks.values(), second.tasks.values(), strict=True)
+    )
+    gap = fmean(abs(task.mean_f - second.tasks[name].mean_f) for name, task in first.tasks.items())
+    assert f"verdict in {same} of 20 tasks. On average, two seeds differ by {gap:.3f}" in agreement_of(tasks)
+    assert same < 20 and by_seed(first) == {}
+
+
+def test_an_entry_as_tidy_tables(t5):
+    tasks, rates, runs = (t5.to_pandas(table) for table in ("tasks", "rates", "runs"))
+    assert (len(tasks), len(rates), len(runs)) == (20, 100, 152) and t5.to_pandas().equals(tasks)
+    assert set(runs.model) == {"google-t5/t5-small"}
+    by_task = tasks.set_index("task")
+    assert runs.groupby("task").f.mean().to_dict() == pytest.approx(by_task.mean_f.to_dict())
+    assert runs[runs.kind == "mdl_t"].bits.tolist() == pytest.approx(by_task.mdl_t_bits.tolist())
+    assert rates.s_only_error.tolist() == runs.s_only_error.dropna().tolist()
+    with pytest.raises(PibBenchError, match="tasks, rates, runs"):
+        t5.to_pandas("rows")

@@ -1,0 +1,112 @@
+"""What `validate --rerun` makes of repeats."""
+
+import random
+
+import pytest
+import torch
+
+from helpers import filed_entry, lstm_entry, saved_entry
+from pib_bench import leaderboard
+from pib_bench.leaderboard.repeats import Repeat, repeat_faults
+from pib_bench.runs.summary import make_entry
+from pib_bench.training.threads import on_threads
+
+
+def scaled(run, factor):
+    return run.model_copy(update={"block_bits": [bits * factor for bits in run.block_bits]})
+
+
+def with_more_right(run, rows, partition="s_only"):
+    zeros, ones = run.confusion[partition]
+    return run.model_copy(update={"confusion": run.confusion | {partition: (zeros + rows, ones - rows)}})
+
+
+def faults(entry, honest, edited):
+    """Judge an entry in which `edited` runs stand for `honest` ones, which the repeats give again."""
+    swaps = {run.key: run for run in edited}
+    claimed = make_entry(entry, [swaps.get(run.key, run) for run in entry.runs])
+    return " ".join(repeat_faults(claimed, list(map(Repeat, edited, honest))))
+
+
+@pytest.fixture(scope="module")
+def entry():
+    return filed_entry("t5-small")
+
+
+@pytest.fixture(scope="module")
+def sweeps(entry):
+    return [run for run in entry.runs if run.kind == "sweep" and 20 < run.confusion["s_only"][1] < 180][:12]
+
+
+def test_a_rerun_tells_real_runs_from_invented_ones(cli, monkeypatch, all_rows):
+    entry = lstm_entry()
+    place = next(
+        n for n, run in enumerate(entry.runs) if (run.task, run.kind) == ("sva-base-lexical", "mdl_s")
+    )
+    monkeypatch.setattr("random.SystemRandom.sample", lambda _, runs, count: [runs[place]])
+    code, printed = cli("leaderboard", "validate", saved_entry(entry), "--rerun", 1)
+    assert code == 0 and "1 of 1 repeat gave much the same" in printed and "cannot prove" in printed
+    runs = list(entry.runs)
+    runs[place] = scaled(runs[place], 0.5)
+    invented = saved_entry(make_entry(entry, runs))
+    assert cli("leaderboard", "validate", invented)[0] == 0
+    code, printed = cli("leaderboard", "validate", invented, "--rerun", 1)
+    assert code == 1 and "Repeating the mdl_s run on sva-base-lexical" in printed
+
+
+@pytest.mark.parametrize("made_on", [1, 3])
+def test_a_rerun_accepts_the_rounding_of_a_worker_and_of_a_lone_process(monkeypatch, all_rows, made_on):
+    entry = lstm_entry()
+    stated = next(run for run in entry.runs if run.kind == "mdl_t")
+    monkeypatch.setattr("random.SystemRandom.sample", lambda _, runs, count: [stated])
+    monkeypatch.setattr(
+        "pib_bench.leaderboard.spot_check.run_job",
+        lambda *_: stated if torch.get_num_threads() == made_on else scaled(stated, 2),
+    )
+    with on_threads(3):
+        assert leaderboard.validate(saved_entry(entry), rerun=1) == entry
+        assert torch.get_num_threads() == 3
+
+
+def test_a_run_that_is_only_said_to_fit_counts_as_moved(sweeps):
+    unfit, claimed = (sweeps[0].model_copy(update={"fitted": fitted}) for fitted in (False, True))
+    assert Repeat(claimed, unfit).move() == "a run that did not fit its training set"
+
+
+def test_one_tipped_run_among_honest_ones_passes(entry):
+    runs = [run for run in entry.runs if "t_only" in run.confusion][:4]
+    tipped = runs[0].model_copy(update={"confusion": runs[0].confusion | {"t_only": (100, 100)}})
+    assert Repeat(tipped, runs[0]).move() and not faults(entry, runs, [tipped, *runs[1:]])
+
+
+def test_too_many_moves_fail_whichever_way_they_go(entry, sweeps):
+    edited = [with_more_right(run, 10 * (-1) ** place) for place, run in enumerate(sweeps)]
+    assert faults(entry, sweeps, edited).startswith("12 of 12 repeats differ")
+    rounder = entry.model_copy(update={"model": entry.model.model_copy(update={"precision": "bfloat16"})})
+    assert not faults(rounder, sweeps, edited)
+
+
+def test_a_drift_within_the_tolerance_shows(entry, sweeps):
+    edited = [with_more_right(run, 1) for run in sweeps]
+    assert not any(Repeat(*pair).move() for pair in zip(edited, sweeps, strict=True))
+    # All of 7 go one way once in 128 times, and all of 6 once in 64.
+    assert "Of 7 runs whose repeats change its mean F, 7 raise it" in faults(entry, sweeps[:7], edited[:7])
+    assert not faults(entry, sweeps[:6], edited[:6])
+    assert "mean F" not in faults(entry, sweeps, [with_more_right(run, -1) for run in sweeps])
+
+
+def test_a_drift_towards_a_higher_correlation_shows_and_noise_of_its_size_does_not(entry):
+    probes = [run for run in entry.runs if run.kind == "mdl_s"]
+
+    def place(figure, name):
+        return sorted(entry.tasks, key=lambda other: figure(entry.tasks[other])).index(name)
+
+    def wanted(run):
+        gap = place(lambda task: task.mean_f, run.task) - place(
+            lambda t: t.mdl_s_bits / t.mdl_t_bits, run.task
+        )
+        return (gap > 0) - (gap < 0)
+
+    assert "predictability" in faults(entry, probes, [scaled(run, 1 + 0.005 * wanted(run)) for run in probes])
+    rng = random.Random(0)
+    assert not faults(entry, probes, [scaled(run, 1 + rng.uniform(-0.005, 0.005)) for run in probes])

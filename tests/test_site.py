@@ -1,0 +1,144 @@
+"""The leaderboard's site as the workflow publishes it: its links, and its pages in headless Chromium."""
+
+import html
+import re
+import shlex
+import shutil
+import subprocess
+from urllib.parse import unquote, urlsplit
+
+import pytest
+import yaml
+from playwright.sync_api import sync_playwright
+
+from helpers import COMMAND, ROOT, filed_entry, lstm_entry, made_up_entry, saved_entry
+from pib_bench import PibBenchError, leaderboard, read_entry
+from pib_bench.reporting.charts import error_chart
+from pib_bench.reporting.terms import TERMS
+
+HOSTILE = '<img src=x onerror="document.title=1"></script>$\\frac$'
+REPOSITORY = "https://example.org/pib-bench"
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clone")
+    (folder / "leaderboard/entries").mkdir(parents=True)
+    entries = {"t5": filed_entry("t5-small"), "lstm": lstm_entry(), "a #%": made_up_entry(HOSTILE, 0.6)}
+    for name, entry in entries.items():
+        saved_entry(entry, folder / f"leaderboard/entries/{name}.json")
+    steps = yaml.safe_load((ROOT / ".github/workflows/leaderboard.yml").read_text())["jobs"]["build"]["steps"]
+    (command,) = [step["run"] for step in steps if "leaderboard build" in step.get("run", "")]
+    command = command.replace("$RUNNER_TEMP", ".").replace(
+        "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY", REPOSITORY
+    )
+    subprocess.run([*COMMAND, *shlex.split(command)[1:]], cwd=folder, check=True)
+    # Nothing but the published folder may be needed.
+    shutil.rmtree(folder / "leaderboard")
+    return folder / steps[-1]["with"]["path"].replace("${{ runner.temp }}", ".")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def phone(site, browser):
+    page, faults = browser.new_page(viewport={"width": 390, "height": 700}), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda sent: sent.url.endswith(".html") or faults.append(sent.url))
+    page.goto((site / "index.html").as_uri())
+    yield page
+    assert not faults
+
+
+def text_of(path):
+    return html.unescape(re.sub(r"\s+", " ", re.sub("<[^>]*>", " ", path.read_text(encoding="utf-8"))))
+
+
+def test_every_link_leads_somewhere_and_every_file_is_reached(site):
+    reached, waiting, outside = set(), [site / "index.html"], set()
+    while waiting:
+        if (page := waiting.pop()) in reached:
+            continue
+        reached.add(page)
+        links = set(re.findall(r'href="([^"]*)"', page.read_text(encoding="utf-8")))
+        assert page.suffix == ".json" or links & {"index.html", "../index.html"}, "there is a way back"
+        for link in map(urlsplit, map(html.unescape, links)):
+            if link.scheme:
+                outside.add(link.geturl())
+                continue
+            target = (page.parent / unquote(link.path)).resolve() if link.path else page
+            assert not link.fragment or f'id="{link.fragment}"' in target.read_text(encoding="utf-8")
+            waiting.append(target)
+    assert reached == {path for path in site.rglob("*") if path.is_file()} and outside == {REPOSITORY}
+    assert [len(list((site / name).iterdir())) for name in ("reports", "compare", "tasks")] == [3, 3, 20]
+    assert read_entry(site / "entries/lstm.json") == lstm_entry()
+
+
+def test_a_report_leads_with_the_shortcuts_and_agrees_with_the_board(site):
+    board, report = text_of(site / "index.html"), text_of(site / "reports/t5.json.html")
+    summary = report.partition("Which feature won")[0]
+    assert "Adjectives make it long. npi-length: 184 (129 to 256)." in summary
+    for shown in ("77% 64% to 89%", "95 (65 to 128)", "0.85 0.56 to 0.97", "0.862"):
+        assert shown in board and shown in summary
+    assert "Predictability - " in (withheld := text_of(site / "reports/lstm.json.html"))
+    assert "takes 8 kept tasks" in withheld and "Mean F against MDL" not in withheld
+
+
+def test_the_terms_are_those_of_the_manual(site):
+    board, manual = text_of(site / "index.html"), (ROOT / "docs/terms.md").read_text(encoding="utf-8")
+    for term, meaning in TERMS.items():
+        assert meaning in manual and (meaning in board or term == "Twin")
+
+
+def test_a_tasks_page_has_its_sentences_and_each_models_curve(site, all_rows):
+    page = site / "tasks/npi-length.html"
+    sentence = all_rows["npi-length"].select("train", "t_only")["text"][0].as_py()
+    assert f"t_only: t alone, so the label is yes {sentence}" in text_of(page)
+    assert page.read_text(encoding="utf-8").count("<figure>") == 3
+    task = lstm_entry().tasks["sva-base-plural"]
+    chart = error_chart("", task)
+    (bottom, _), _, (top, _) = chart.y_ticks
+    (drawn,) = [series.points for series in chart.series if series.label == "s_only"]
+    errors = [rate.errors["s_only"] for rate in task.rates]
+    assert [(bottom - y) / (bottom - top) for _, y in drawn] == pytest.approx(errors, abs=0.002)
+    assert [x for x, _ in drawn] == [x for x, _ in chart.x_ticks]
+
+
+def test_only_a_web_address_is_linked_to():
+    leaderboard.submit(saved_entry(lstm_entry()))
+    with pytest.raises(PibBenchError, match="starts with https"):
+        leaderboard.build(repository="javascript:alert(1)")
+
+
+def test_the_board_sorts_by_keyboard_and_opens_reports_on_a_phone(phone):
+    lead = phone.locator(".sortable").first
+
+    def after_pressing(heading):
+        lead.get_by_role("button", name=heading).press("Enter")
+        return lead.locator("tbody th").all_text_contents()
+
+    assert after_pressing("Worst partition") == ["lstm", HOSTILE, "google-t5/t5-small"]
+    assert after_pressing("Predictability")[-1] == after_pressing("Predictability")[-1] == "lstm"
+    assert lead.locator("th[aria-sort=ascending]").all_text_contents() == ["Predictability"]
+    assert phone.locator("img").count() == 0
+    lead.locator("tr", has_text="onerror").locator("td").first.click()
+    phone.wait_for_url("**/reports/*")
+    assert phone.locator("h1").text_content() == HOSTILE and phone.title().startswith(HOSTILE)
+
+
+def test_nothing_is_cut_off_on_a_phone_or_on_paper_and_dark_is_dark(site, phone):
+    cut_off = """[document.documentElement, ...document.querySelectorAll('.scroll')]
+        .filter(part => part.scrollWidth > part.clientWidth).length"""
+    background = "getComputedStyle(document.body).backgroundColor"
+    for page in ("index.html", "reports/t5.json.html", "tasks/npi-length.html", next(site.glob("compare/*"))):
+        phone.goto((site / page).as_uri())
+        for media, width, colour in (("screen", 390, "22, 24, 27"), ("print", 680, "255, 255, 255")):
+            phone.emulate_media(media=media, color_scheme="dark")
+            phone.set_viewport_size({"width": width, "height": 700})
+            assert (phone.evaluate(cut_off), phone.evaluate(background)) == (0, f"rgb({colour})"), page
