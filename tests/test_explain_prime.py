@@ -11,7 +11,7 @@ from transformers import AutoModel
 
 from helpers import TASK, reviews, variant, write_csv
 from pib_bench import PibBenchError, evaluate, explain
-from pib_bench.explain.priming_result import Effect, Estimate, Trial, conclusion, correlation_within, effects
+from pib_bench.explain.priming_result import Effect, Mean, Trial, conclusion, correlation_within, effects
 from pib_bench.explain.priming_runs import control_feature, treatment_rows
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
@@ -85,12 +85,13 @@ def test_treatments_share_their_texts_and_the_control_is_free_of_s_and_t(all_row
     rows = all_rows[task]
     control = control_feature(rows)
     found = {
-        name: treatment_rows(rows, "validation", name, control, 1200, 1) for name in ("s", "t", "control")
+        name: treatment_rows(rows, "validation", name, control.holds, 1200, 1)
+        for name in ("s", "t", "control")
     }
     known = {row["text"]: row for row in rows.select("validation").to_pylist()}
     texts = found["s"].texts
     assert texts == found["t"].texts == found["control"].texts and len(set(texts)) == 1200
-    assert treatment_rows(rows, "validation", "t", control, 50, 1).texts == texts[:50]
+    assert treatment_rows(rows, "validation", "t", control.holds, 50, 1).texts == texts[:50]
     assert len(set(Counter(known[text]["partition"] for text in texts).values())) == 1
     assert found["t"].labels == [known[text]["label"] for text in texts]
     assert found["s"].labels == [known[text]["partition"] in ("both", "s_only") for text in texts]
@@ -149,7 +150,7 @@ def test_effects_by_hand():
     ],
 )
 def test_a_conclusion_claims_only_what_the_intervals_show(feature, ratio, adoption, words):
-    ratio, adoption = (Estimate(mean=sum(ends) / 2, interval=ends) for ends in (ratio, adoption))
+    ratio, adoption = (Mean(mean=sum(ends) / 2, interval=ends) for ends in (ratio, adoption))
     assert words in conclusion(
         Effect(action="prime", feature=feature, dose=16, ratio=ratio, adoption=adoption)
     )

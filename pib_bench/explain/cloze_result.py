@@ -101,7 +101,9 @@ class Cloze(Explanation):
             best = next(iter(one.logprobs), "-") if one.rank else "-"
             cells = (one.prompt, one.answer, best, one.first_choice)
             examples.add_row(*(_cut(printable(cell), _PROMPT_LETTERS) for cell in cells))
-        yield from ("", examples) if missed else ()
+        if missed:
+            yield ""
+            yield examples
 
     def conclusion(self) -> list[str]:
         overall, said = self.overall, []

@@ -31,7 +31,11 @@ def share_of(hits: Sequence[bool]) -> Estimate:
 
 
 def difference(first: Sequence[float], second: Sequence[float]) -> Estimate:
-    """Estimate the mean of one figure less another on the same two or more rows, with Student's interval."""
-    values = [float(one - other) for one, other in zip(first, second, strict=True)]
+    """Estimate the mean of one figure less another on the same two or more rows."""
+    return mean_of([float(one - other) for one, other in zip(first, second, strict=True)])
+
+
+def mean_of(values: Sequence[float]) -> Estimate:
+    """Estimate the mean of two or more values, with Student's interval."""
     reach = float(student.ppf(0.975, len(values) - 1)) * stdev(values) / math.sqrt(len(values))
     return Estimate(value=(mean := fmean(values)), low=mean - reach, high=mean + reach)

@@ -85,7 +85,7 @@ def cloze(
         if synthetic := [task.name for task in chosen if task.synthetic]:
             raise PibBenchError(f"Cloze does not apply: the rows of {synthetic[0]} are not sentences.")
     else:
-        prompts, notes = with_rivals(read_lama(user_path(data), template, rows), candidates), []
+        prompts, notes = with_rivals(read_lama(user_path(data), template, rows), candidates), list[str]()
     filler = GapFiller(replace(model_spec(keywords), frozen=True), choose_device(device))
     if data is None:
         prompts, notes = grammar_prompts(load_rows(chosen), rows or TASK_PROMPTS)
@@ -134,7 +134,7 @@ def _strangers(prompts: Sequence[Prompt]) -> list[Prompt | None]:
     groups: dict[str, dict[tuple[str, str], Prompt]] = defaultdict(dict)
     for prompt in prompts:
         groups[prompt.group][prompt.before, prompt.after] = prompt
-    following = {}
+    following: dict[tuple[str, str, str], Prompt] = {}
     for name, group in groups.items():
         if len(ring := shuffled(group, seeded("control", name))) > 1:
             following |= {(name, *text): group[ring[place - 1]] for place, text in enumerate(ring)}

@@ -146,9 +146,9 @@ def report(
     if save and path is None:
         require_writable_folder(DEFAULT_FOLDER)
     runs = Runs(keywords | {"output": None, "figure": None, "save": False})
-    task = runs.tuning.task
-    described = task.target and task.spurious and not task.own_data
-    notes = [_TERMS + f" Here t holds where {task.target}, and s where {task.spurious}." * bool(described)]
+    used = runs.tuning.task
+    described = used.target and used.spurious and not used.own_data
+    notes = [_TERMS + f" Here t holds where {used.target}, and s where {used.spurious}." * bool(described)]
     result = Report(**runs.tuning.common_fields(notes), explanations=runs.found, skipped=runs.skipped)
     if save:
         path = path or runs.tuning.output.default_path(result).with_suffix(".html")

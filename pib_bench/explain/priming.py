@@ -167,17 +167,19 @@ def prime(
                     works[key := work.key(backbone)] = work
                     cells.append((key, treatment, conditions))
             done = session.cached(store, works, TreatedJobs.words)
-            trials += [found for key, *cell in cells if (found := _trial(done[key], *cell))]
+            trials += [found for key, how, of in cells if (found := _trial(done[key], how, of))]
     if not trials:
         raise PibBenchError(f"Training diverged. Give a lower {option('learning_rate')}.")
     lost = len(tried) * len(controls) * len(chosen.seeds) - len(trials)
-    several = {"source": count(len(controls), "task")} if len(controls) > 1 else {}
+    source = source_fields(selection)
+    if len(controls) > 1:
+        source["source"] = count(len(controls), "task")
     return destination.deliver(
         Priming(
             model=backbone.info.name,
             revision=backbone.info.revision,
             random_init=random_init,
-            **source_fields(selection) | several,
+            **source,
             notes=list(_notes(trials, controls, lost)),
             protocol=chosen.name,
             protocol_version=chosen.version,

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
 from matplotlib.figure import Figure
@@ -13,6 +13,7 @@ from scipy import stats
 
 from pib_bench._util.terminal import count, percent
 from pib_bench.explain.bars import WIDTH
+from pib_bench.explain.estimates import mean_of
 from pib_bench.explain.explanation import Explanation
 from pib_bench.explain.priming_runs import Action, Feature, Treatment
 from pib_bench.reporting.columns import Column, as_terminal
@@ -60,7 +61,7 @@ class Trial(Treated):
         return max(self.mdl_s_bits, _LEAST_BITS) / max(self.mdl_t_bits, _LEAST_BITS)
 
 
-class Estimate(BaseModel):
+class Mean(BaseModel):
     """A mean with Student's 95% interval, over tasks or, on one task, over seeds. None from one value."""
 
     mean: float
@@ -82,21 +83,20 @@ class Effect(Treated):
     `ratio` is in doublings of MDL(s) / MDL(t).
     """
 
-    ratio: Estimate
-    adoption: Estimate
+    ratio: Mean
+    adoption: Mean
 
 
-def estimate(values: Sequence[tuple[str, float]]) -> Estimate:
+def estimate(values: Sequence[tuple[str, float]]) -> Mean:
     """Average values that each belong to a task. A task's seeds count once, unless it is the only task."""
     by_task = defaultdict(list)
     for task, value in values:
         by_task[task].append(value)
     units = list(map(fmean, by_task.values())) if len(by_task) > 1 else [value for _, value in values]
-    mean, n = fmean(units), len(units)
-    if n == 1:
-        return Estimate(mean=mean, interval=None)
-    half = float(stats.t.ppf(0.975, n - 1)) * stdev(units) / math.sqrt(n)
-    return Estimate(mean=mean, interval=(mean - half, mean + half))
+    if len(units) == 1:
+        return Mean(mean=units[0], interval=None)
+    found = mean_of(units)
+    return Mean(mean=found.value, interval=(found.low, found.high))
 
 
 def effects(trials: Sequence[Trial]) -> list[Effect]:
@@ -117,7 +117,7 @@ def effects(trials: Sequence[Trial]) -> list[Effect]:
     return results
 
 
-def correlation_within(trials: Sequence[Trial]) -> Estimate | None:
+def correlation_within(trials: Sequence[Trial]) -> Mean | None:
     """Average Spearman's rho of adoption with the ratio, each over the treatments of one task and seed."""
     cells = defaultdict(list)
     for trial in trials:
@@ -132,7 +132,7 @@ def correlation_within(trials: Sequence[Trial]) -> Estimate | None:
         return None
     found = estimate(rhos)
     ends = found.interval and (max(found.interval[0], -1), min(found.interval[1], 1))
-    return Estimate(mean=found.mean, interval=ends)
+    return Mean(mean=found.mean, interval=ends)
 
 
 class _Line(NamedTuple):
@@ -205,7 +205,7 @@ class Priming(Explanation):
     controls: dict[str, str]
     trials: list[Trial]
     effects: list[Effect]
-    correlation: Estimate | None
+    correlation: Mean | None
 
     def opening(self) -> list[str]:
         rates = ", ".join(percent(round(rate, 3)) for rate in self.rates)

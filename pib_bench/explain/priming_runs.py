@@ -66,7 +66,7 @@ class ControlFeature(NamedTuple):
     word: str
     imbalance: float
 
-    def __call__(self, text: str) -> bool:
+    def holds(self, text: str) -> bool:
         return _word_at(text, self.place) < self.word
 
 
@@ -140,8 +140,10 @@ class TreatedJobs:
         if (feature := treatment.feature) is None:
             return cls(treatment.action, jobs, learning_rate, Labelled(), Labelled())
         seed, checked = jobs[0].id.seed, _CHECK_ROWS * len(rows.partitions) * (treatment.action == "prime")
-        treating = treatment_rows(rows, "validation", feature, control, treatment.dose or ERASER_ROWS, seed)
-        check = treatment_rows(rows, "test", feature, control, checked, seed)
+        treating = treatment_rows(
+            rows, "validation", feature, control.holds, treatment.dose or ERASER_ROWS, seed
+        )
+        check = treatment_rows(rows, "test", feature, control.holds, checked, seed)
         return cls(treatment.action, jobs, learning_rate, treating, check)
 
     def key(self, backbone: Backbone) -> str:

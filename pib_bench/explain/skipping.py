@@ -59,7 +59,7 @@ class Sublayers(TunedExplanation):
     def report(self) -> Iterator[RenderableType]:
         rows = table("block", *self.errors, "margin shift", "skipped", "noise", "swapped with next")
         for block in self.blocks:
-            skipped, swap = block.skipped, block.swapped and block.swapped.changed.value
+            skipped, swap = block.skipped, block.swapped.changed.value if block.swapped else None
             changes = (f"{100 * (skipped.errors[part] - error):+.0f}" for part, error in self.errors.items())
             shares = (figure(share, ".0%") for share in (skipped.changed.value, block.noise_changed, swap))
             rows.add_row(block.name, *changes, f"{skipped.mean_margin_shift:.2f}", *shares)

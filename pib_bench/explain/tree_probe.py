@@ -55,7 +55,8 @@ def fit_probe(states: Sequence[Tensor], distances: Sequence[Tensor]) -> Tensor:
             (misses * weights[batch]).sum().backward()
             optimizer.param_groups[0]["lr"] = _LEARNING_RATE / len(whitening) ** 0.5 * (1 - step / steps)
             optimizer.step()
-    return whitening @ probe.detach()
+    fitted: Tensor = whitening @ probe.detach()
+    return fitted
 
 
 def probe_scores(probe: Tensor, states: Sequence[Tensor], distances: Sequence[Tensor]) -> list[float]:

@@ -59,7 +59,7 @@ def tracking(values: Tensor, feature: str, partitions: Sequence[Partition]) -> T
     for same in (other, ~other):
         rest[same] -= rest[same].mean(dim=0)
     sizes = rest.norm(dim=0)
-    return (rest[:, 0] @ rest[:, 1:] / (sizes[0] * sizes[1:])).nan_to_num(0).clamp(-1, 1)
+    return torch.nan_to_num(rest[:, 0] @ rest[:, 1:] / (sizes[0] * sizes[1:]), 0).clamp(-1, 1)
 
 
 def correlation_estimate(value: float, rows: int) -> Estimate:

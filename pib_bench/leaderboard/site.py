@@ -14,19 +14,19 @@ from pib_bench.leaderboard import comparison_text, display
 from pib_bench.leaderboard.board import Board, Row, Table
 from pib_bench.leaderboard.comparison import Comparison, EntryPair
 from pib_bench.reporting.charts import error_chart
-from pib_bench.reporting.columns import Column
+from pib_bench.reporting.columns import Column, Columns
 from pib_bench.reporting.page import Links, report_page
 from pib_bench.reporting.pages import Navigation, render
 from pib_bench.reporting.tables import MDL_S, MDL_T, MEAN_F, RATIO, WINNER_COLUMNS, TaskRow
 from pib_bench.schema.entry import Entry
 
 _SENTENCES = 3
-_TASK_COLUMNS = (
+_TASK_COLUMNS: Columns = (
     Column("Task", "name"),
     Column("The right feature (t) holds where", "target"),
     Column("The shortcut (s) holds where", "spurious"),
 )
-_RESULT_COLUMNS = (Column("Model", "task"), *WINNER_COLUMNS, MEAN_F, MDL_S, MDL_T, RATIO)
+_RESULT_COLUMNS: Columns = (Column("Model", "task"), *WINNER_COLUMNS, MEAN_F, MDL_S, MDL_T, RATIO)
 
 
 class _Results(NamedTuple):

@@ -74,8 +74,8 @@ def codelength_figure(entry: Entry) -> Figure:
     def draw(axes: Axes, name: str) -> None:
         curves = codelength_curves(entry, name)
         for feature, curve in curves:
-            style = FEATURE_STYLES[feature] | {"markersize": 4, "markevery": max(1, len(curve) // _MARKERS)}
-            axes.plot(*zip(*curve, strict=True), label=feature, **style)
+            every, style = max(1, len(curve) // _MARKERS), FEATURE_STYLES[feature]
+            axes.plot(*zip(*curve, strict=True), label=feature, markersize=4, markevery=every, **style)
         most = max((curve[-1][0] for _, curve in curves), default=0)
         axes.plot([0, most], [0, most], color=GREY, linestyle=":", label="guessing")
         for axis in (axes.xaxis, axes.yaxis):

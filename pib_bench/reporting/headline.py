@@ -55,7 +55,7 @@ LEADING_COLUMNS = (
     WORST_PARTITION,
     Column[Any](
         "Counterexamples needed",
-        lambda row: (needed := _needed(row)) and needed.fewest(),
+        lambda row: needed.fewest() if (needed := _needed(row)) else None,
         "d",
         text=lambda row: needed_text(_needed(row)),
     ),
