@@ -46,10 +46,10 @@ def main() -> None:
         claimed, repeats = make_entry(entry, runs), list(map(Repeat, runs, entry.runs))
         caught = {
             size: sum(any(repeat_faults(claimed, rng.sample(repeats, size))) for _ in range(TRIES))
-            for size in (6, 12, 24, 48)
+            for size in (6, 12, 24)
         }
         rhos = f"{entry.correlations.ratio.rho:.2f} to {claimed.correlations.ratio.rho:.2f}"
-        print(f"Within {bits:.0%} and {100 * rows:.0f} points: rho {rhos}. Caught of {TRIES}, by N: {caught}")
+        print(f"Within {bits:.1%} and {100 * rows:g} points: rho {rhos}. Caught of {TRIES}, by N: {caught}")
 
 
 if __name__ == "__main__":

@@ -107,6 +107,6 @@ def test_a_drift_towards_a_higher_correlation_shows_and_noise_of_its_size_does_n
         )
         return (gap > 0) - (gap < 0)
 
-    assert "predictability" in faults(entry, probes, [scaled(run, 1 + 0.005 * wanted(run)) for run in probes])
+    assert "predictability" in faults(entry, probes, [scaled(run, 1 + 0.0005 * wanted(run)) for run in probes])
     rng = random.Random(0)
-    assert not faults(entry, probes, [scaled(run, 1 + rng.uniform(-0.005, 0.005)) for run in probes])
+    assert not faults(entry, probes, [scaled(run, 1 + rng.uniform(-0.0005, 0.0005)) for run in probes])

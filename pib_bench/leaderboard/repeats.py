@@ -14,10 +14,10 @@ from pib_bench.runs.summary import finished_tasks, ratio_of
 from pib_bench.schema.entry import Entry, Precision, RunRecord, TaskResult
 
 # A repeat within these of the codelength, and of each partition's rows, gave the same.
-SAME_BITS, SAME_ROWS = 0.01, 0.02
+SAME_BITS, SAME_ROWS = 0.001, 0.005
 # The most of an honest entry's runs that move further, since rounding tips a run on the edge of learning.
 _HONEST_SHARE: dict[Precision, float] = {"float32": 0.25, "bfloat16": 1}
-# No rounding changes a codelength by this factor.
+# No honest repeat has come near this factor in its codelength.
 _MOST_FACTOR = 1.5
 # For each test: how rarely an honest entry may fail it.
 _CHANCE = 0.01
