@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from pib_bench import Entry, RunRecord, read_entry
-from pib_bench.leaderboard.repeats import SAME_BITS, SAME_ROWS, Repeat, repeat_faults
+from pib_bench.leaderboard.repeats import SAME_BITS, SAME_ROWS, Repeat, repeat_faults, sample_runs
 from pib_bench.runs.summary import make_entry, ratio_of
 from pib_bench.schema.partitions import CORE_PARTITIONS, TRUTH
 
@@ -43,9 +43,16 @@ def main() -> None:
     entry, rng = read_entry(sys.argv[1]), random.Random(0)
     for bits, rows in ((0.09, 0.09), (0.99 * SAME_BITS, SAME_ROWS)):
         runs = nudged(entry, bits, rows)
-        claimed, repeats = make_entry(entry, runs), list(map(Repeat, runs, entry.runs))
+        claimed, honest = make_entry(entry, runs), {run.key: run for run in entry.runs}
         caught = {
-            size: sum(any(repeat_faults(claimed, rng.sample(repeats, size))) for _ in range(TRIES))
+            size: sum(
+                any(
+                    repeat_faults(
+                        claimed, [Repeat(run, honest[run.key]) for run in sample_runs(claimed, size, rng)]
+                    )
+                )
+                for _ in range(TRIES)
+            )
             for size in (6, 12, 24)
         }
         rhos = f"{entry.correlations.ratio.rho:.2f} to {claimed.correlations.ratio.rho:.2f}"

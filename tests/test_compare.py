@@ -6,13 +6,15 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from helpers import filed_entry, lstm_entry, made_up_entry, saved_entry
-from pib_bench import Difference, PibBenchError, compare, load_protocol
+from helpers import ROOT, filed_entry, lstm_entry, made_up_entry, saved_entry
+from pib_bench import Difference, PibBenchError, compare, load_protocol, read_entry
+from pib_bench.leaderboard.comparison_text import conclusion
 from pib_bench.reporting.seed_agreement import agreement_of, by_seed
 from pib_bench.runs.paired import holm, ratio_advantage, sign_flip_p
 from pib_bench.runs.summary import finished_tasks, make_entry
@@ -126,3 +128,19 @@ def test_an_entry_as_tidy_tables(t5):
     assert rates.s_only_error.tolist() == runs.s_only_error.dropna().tolist()
     with pytest.raises(PibBenchError, match="tasks, rates, runs"):
         t5.to_pandas("rows")
+
+
+def test_two_entries_of_one_name_pivot_by_their_labels_and_keep_numbers_as_numbers():
+    entries = [read_entry(path) for path in sorted((ROOT / "leaderboard/entries").glob("*MiniLM*"))]
+    tasks = pandas.concat(entry.to_pandas() for entry in entries)
+    assert tasks.pivot(index="task", columns="label", values="mean_f").shape == (20, 2)
+    assert tasks.counterexamples_needed.dtype == tasks.lora_rank.dtype == float and tasks.in_overall.all()
+    assert make_entry(entries[0], []).to_pandas().task.empty
+
+
+def test_with_five_tasks_no_difference_can_show_and_the_conclusion_says_why(t5):
+    entries = [
+        make_entry(entry, [run for run in entry.runs if run.task in list(t5.tasks)[:5]])
+        for entry in (t5, filed_entry("lstm"))
+    ]
+    assert "too few tasks" in conclusion(compare(entries, quiet=True).pairs[0])

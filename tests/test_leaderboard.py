@@ -1,11 +1,12 @@
 import json
+import re
 from pathlib import Path
 from statistics import fmean
 
 import pytest
 
 from helpers import ROOT, filed_entry, lstm_entry, made_up_entry, saved_entry
-from pib_bench import PibBenchError, leaderboard
+from pib_bench import PibBenchError, leaderboard, read_entry
 from pib_bench._util.stable import digest
 from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.display import LEAD_COLUMNS, notes_on
@@ -199,7 +200,7 @@ def test_a_task_whose_runs_are_copies_of_anothers_is_refused_even_under_new_keys
 
 @pytest.mark.parametrize(
     "change",
-    [{"name": "other/model", "weights_hash": "b" * 64}, {"precision": "bfloat16"}, {"lora_rank": 8}],
+    [{"name": "a/b", "weights_hash": "b" * 64}, {"name": "a/b"}, {"precision": "bfloat16"}, {"lora_rank": 8}],
     ids=str,
 )
 def test_a_filed_entrys_runs_are_refused_as_those_of_another_model(change, cli):
@@ -212,7 +213,39 @@ def test_a_filed_entrys_runs_are_refused_as_those_of_another_model(change, cli):
         code, printed = cli("leaderboard", command, saved_entry(copy))
         assert code == 1 and "those of a filed entry" in printed
     saved_entry(copy, filed.with_name("by-hand.json"))
-    assert "One is a copy" in cli("leaderboard", "build")[1]
+    assert re.search("One is a copy|Keep one", cli("leaderboard", "build")[1])
+
+
+def test_a_sweep_that_is_anothers_is_refused_even_beside_honest_probes():
+    entry = filed_entry("t5-small")
+    donors = {run.rate: run for run in entry.runs if (run.task, run.kind) == ("npi-plural", "sweep")}
+    runs = [
+        run.model_copy(update={"confusion": donors[run.rate].confusion})
+        if (run.task, run.kind) == ("sva-hard-plural", "sweep")
+        else run
+        for run in entry.runs
+    ]
+    with pytest.raises(PibBenchError, match="copies of one sweep"):
+        leaderboard.validate(saved_entry(make_entry(entry, runs)))
+
+
+def test_a_model_that_guesses_stands_below_one_that_learns_the_shortcut():
+    entries = {path.name: read_entry(path) for path in (ROOT / "leaderboard/entries").glob("*.json")}
+    rows = make_board(entries).tables[0].rows
+    assert [row.model.random_init for row in rows] == [False] * 4 + [True] * 2
+    assert rows[3].group < rows[4].group and rows[3].overall.worst_accuracy < rows[4].overall.worst_accuracy
+
+
+def test_one_diverged_run_costs_a_model_one_task_and_not_its_place():
+    good, poor = filed_entry("uncased"), filed_entry("distilgpt2")
+    lost = {"diverged": True, "confusion": {}}
+    runs = [
+        run.model_copy(update=lost) if (run.task, run.rate) == ("npi-plural", 0.2) else run
+        for run in good.runs
+    ]
+    (table,) = make_board({"good": make_entry(good, runs), "poor": poor}).tables
+    assert [(row.entry, row.group) for row in table.rows] == [("good", 1), ("poor", 2)]
+    assert "missing worst partition as 0" in notes_on(table)[-1]
 
 
 def test_a_perfect_order_of_three_tasks_wins_nothing():
@@ -235,7 +268,7 @@ def test_a_perfect_order_of_three_tasks_wins_nothing():
 @pytest.mark.parametrize("change", [{"name": "alias"}, {"weights_hash": "b" * 64}], ids=str)
 def test_a_model_stands_once_under_any_name_or_hash(change):
     first = made_up_entry("org/model", 0)
-    second = first.model_copy(update={"model": first.model.model_copy(update=change)})
+    second = made_up_entry("anew", 0).model_copy(update={"model": first.model.model_copy(update=change)})
     leaderboard.submit(saved_entry(first))
     with pytest.raises(PibBenchError, match="overwrite=True"):
         leaderboard.submit(saved_entry(second))
@@ -263,7 +296,9 @@ def test_the_board_and_the_verdict_count_the_tasks_that_diverged():
 def test_overwrite_never_removes_two_entries():
     first, other = made_up_entry("org/a", 0), made_up_entry("alias/a", 0)
     filed = {leaderboard.submit(saved_entry(entry)) for entry in (first, other)}
-    both = first.model_copy(update={"model": other.model.model_copy(update={"name": "org/a"})})
+    both = made_up_entry("anew", 0).model_copy(
+        update={"model": other.model.model_copy(update={"name": "org/a"})}
+    )
     with pytest.raises(PibBenchError, match="Keep one"):
         leaderboard.submit(saved_entry(both), overwrite=True)
     assert set(Path("leaderboard/entries").iterdir()) == filed

@@ -7,7 +7,7 @@ import torch
 
 from helpers import filed_entry, lstm_entry, saved_entry
 from pib_bench import leaderboard
-from pib_bench.leaderboard.repeats import Repeat, repeat_faults
+from pib_bench.leaderboard.repeats import Repeat, repeat_faults, sample_runs
 from pib_bench.runs.summary import make_entry
 from pib_bench.training.threads import on_threads
 
@@ -43,7 +43,7 @@ def test_a_rerun_tells_real_runs_from_invented_ones(cli, monkeypatch, all_rows):
     place = next(
         n for n, run in enumerate(entry.runs) if (run.task, run.kind) == ("sva-base-lexical", "mdl_s")
     )
-    monkeypatch.setattr("random.SystemRandom.sample", lambda _, runs, count: [runs[place]])
+    monkeypatch.setattr("pib_bench.leaderboard.spot_check.sample_runs", lambda it, *_: [it.runs[place]])
     code, printed = cli("leaderboard", "validate", saved_entry(entry), "--rerun", 1)
     assert code == 0 and "1 of 1 repeat gave much the same" in printed and "cannot prove" in printed
     runs = list(entry.runs)
@@ -58,7 +58,7 @@ def test_a_rerun_tells_real_runs_from_invented_ones(cli, monkeypatch, all_rows):
 def test_a_rerun_accepts_the_rounding_of_a_worker_and_of_a_lone_process(monkeypatch, all_rows, made_on):
     entry = lstm_entry()
     stated = next(run for run in entry.runs if run.kind == "mdl_t")
-    monkeypatch.setattr("random.SystemRandom.sample", lambda _, runs, count: [stated])
+    monkeypatch.setattr("pib_bench.leaderboard.spot_check.sample_runs", lambda *_: [stated])
     monkeypatch.setattr(
         "pib_bench.leaderboard.spot_check.run_job",
         lambda *_: stated if torch.get_num_threads() == made_on else scaled(stated, 2),
@@ -86,6 +86,16 @@ def test_too_many_moves_fail_whichever_way_they_go(entry, sweeps):
     assert not faults(rounder, sweeps, edited)
 
 
+def test_a_third_of_the_draw_is_probes_and_their_moves_are_not_diluted_by_honest_runs(entry):
+    drawn = sample_runs(entry, 12, random.Random(0))
+    assert sum(run.rate == 0.2 for run in drawn) == sum(run.kind.startswith("mdl") for run in drawn) == 4
+    assert sorted(run.key for run in sample_runs(entry, 999, random.Random(0))) == sorted(
+        run.key for run in entry.runs
+    )
+    edited = [scaled(run, 1.05) if run.kind.startswith("mdl") else run for run in drawn]
+    assert faults(entry, drawn, edited).startswith("4 of 4 repeats of probes differ")
+
+
 def test_a_drift_within_the_tolerance_shows(entry, sweeps):
     edited = [with_more_right(run, 1) for run in sweeps]
     assert not any(Repeat(*pair).move() for pair in zip(edited, sweeps, strict=True))
@@ -107,6 +117,8 @@ def test_a_drift_towards_a_higher_correlation_shows_and_noise_of_its_size_does_n
         )
         return (gap > 0) - (gap < 0)
 
-    assert "predictability" in faults(entry, probes, [scaled(run, 1 + 0.0005 * wanted(run)) for run in probes])
+    assert "predictability" in faults(
+        entry, probes, [scaled(run, 1 + 0.0005 * wanted(run)) for run in probes]
+    )
     rng = random.Random(0)
     assert not faults(entry, probes, [scaled(run, 1 + rng.uniform(-0.0005, 0.0005)) for run in probes])

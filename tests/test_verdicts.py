@@ -94,6 +94,10 @@ def test_the_range_spans_the_seeds_and_an_unlearned_seed_has_no_say():
     assert swept(curve(0), [(100, 0, 0, 100)], [(100, 0, 0, 100)]).verdict == "unlearned"
 
 
+def test_one_lucky_seed_does_not_set_the_count_of_a_task_that_no_count_was_enough_for():
+    assert needed(swept(curve(100, 0, 0, 0), curve(100, 100, 100, 100))) == (None, 64, None)
+
+
 @given(st.lists(st.lists(st.integers(0, 100), min_size=4, max_size=4), min_size=1, max_size=3))
 def test_the_count_lies_in_its_range(seeds):
     count, least, most = needed(swept(*(curve(*errors) for errors in seeds)))

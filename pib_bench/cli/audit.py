@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     export=Option(str, None, "Write your rows with their folds, as .csv or .jsonl.", "FILE"),
 )
 def audit(**options: Any) -> None:
-    """Check the labels, shortcuts, repeats, leaks, twins and balance of the rows. Exits 1 on a fault."""
+    """Check the rows for wrong labels, unintended cues, repeats, leaks and balance. Exits 1 on a fault."""
     audits = pib_bench.audit(**options)
     if options["data"] is None:
         _show_tasks(audits)

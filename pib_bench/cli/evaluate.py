@@ -27,7 +27,7 @@ from pib_bench.cli.options import MIX, OWN_DATA, REQUIRED, SEVERAL_SHORTCUTS, SH
     **OWN_DATA | SEVERAL_SHORTCUTS | MIX,
 )
 def evaluate(**options: Any) -> None:
-    """Run the MDL probes and the rate sweep, and write a leaderboard entry."""
+    """Measure whether a model takes a shortcut and what stops it, on our tasks or on your table."""
     # Imported here, so that --help answers at once.
     from pib_bench.data.own.source import each_shortcut
     from pib_bench.evaluation.checkpoints import checkpoints_of

@@ -9,7 +9,7 @@ from pathlib import Path
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
 from pib_bench._util.terminal import Printer, count, duration, plain_console, table
-from pib_bench.reporting.entry_text import closing_report, model_label, task_heading, task_line
+from pib_bench.reporting.entry_text import closing_report, task_heading, task_line
 from pib_bench.reporting.tables import TaskRow
 from pib_bench.runs.plan import Plan, PlannedRun
 from pib_bench.schema.entry import Entry, EntryHeader
@@ -32,7 +32,7 @@ class Reporter(Printer):
         pending = len(plan.pending())
         ranking = "" if protocol.ranked else ", unranked"
         self.console.print(
-            f"{model_label(header.model)} "
+            f"{header.model.label} "
             f"under {protocol.name} (version {protocol.version}{ranking}): "
             f"{count(len(plan.tasks), 'task')}, {count(len(plan.runs), 'run')}, "
             f"{len(plan.runs) - pending} done already.",

@@ -25,7 +25,6 @@ from pib_bench.forecast.tuned_probes import tuned_codes
 from pib_bench.models.given import Model, Tokenizer, require_models
 from pib_bench.models.loading import model_name
 from pib_bench.models.memory import TooLargeError
-from pib_bench.reporting.entry_text import model_label
 from pib_bench.reporting.own_data import partition_report
 from pib_bench.schema.entry import DatasetInfo, ModelInfo
 from pib_bench.schema.protocol import load_protocol
@@ -141,10 +140,10 @@ def predict(
             forecasts = {found.task: found for found in _forecasts(session, own, fit)}
         parts.append(ModelPrediction(model=session.backbone.info, tasks=forecasts))
         prediction = Prediction(dataset=describe_dataset(session.rows), models=parts)
-        printer.show(forecast_report(model_label(session.backbone.info), list(forecasts.values()), labels))
+        printer.show(forecast_report(session.backbone.info.label, list(forecasts.values()), labels))
         if path:
             write_text(path, prediction.model_dump_json(indent=2) + "\n")
-    printer.show(closing_report({model_label(part.model): list(part.tasks.values()) for part in parts}, fit))
+    printer.show(closing_report({part.model.label: list(part.tasks.values()) for part in parts}, fit))
     return prediction
 
 

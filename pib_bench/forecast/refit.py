@@ -11,7 +11,6 @@ from pib_bench.data.release.manifest import is_carried_over
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError
 from pib_bench.forecast.grammar_fit import FIT_PATH, GrammarFit, Point, fit_forecast
 from pib_bench.forecast.tuned_probes import early_bits
-from pib_bench.reporting.entry_text import model_label
 from pib_bench.runs.entry_file import read_entry
 from pib_bench.runs.probe import S_PROBE, T_PROBE
 from pib_bench.runs.summary import DIVERGED
@@ -55,7 +54,7 @@ def points_of(entry: Entry) -> Iterator[Point]:
         if entry.dataset.tasks[name].built_in and result.reason != DIVERGED:
             s_bits, t_bits = (early_bits(runs[name, probe.name], settings) for probe in (S_PROBE, T_PROBE))
             yield Point(
-                model=model_label(entry.model),
+                model=entry.model.label,
                 task=name,
                 s_bits=s_bits,
                 t_bits=t_bits,

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from pib_bench._util.files import read_text
 from pib_bench.data.release.manifest import release_of, versions_ranked_with
 from pib_bench.leaderboard.comparison import Comparison, EntryPair, make_comparison
-from pib_bench.reporting.entry_text import diverged_in, model_label
+from pib_bench.reporting.entry_text import diverged_in
 from pib_bench.reporting.headline import Headline, headline_of
 from pib_bench.reporting.tables import shown_rho
 from pib_bench.runs.kind import whole_mean
@@ -35,6 +35,11 @@ class Row(Headline):
     @property
     def comparable(self) -> bool:
         return shown_rho(self.correlations.ratio) is not None
+
+    @property
+    def unlearned(self) -> bool:
+        """Whether "did not learn" is its commonest verdict. Guessing can beat following the shortcut."""
+        return self.overall is not None and self.overall.verdict == "unlearned"
 
 
 class Table(BaseModel):
@@ -96,7 +101,7 @@ def compared_board(entries: Mapping[str, Entry]) -> tuple[Board, list[Comparison
     tables, comparisons = [], []
     for key in sorted(by_table, key=lambda key: (key[0], -key[1], key)):
         protocol, version, dataset, engine, rank, prompted = key
-        rows = sorted(_told_apart(by_table[key]), key=_place)
+        rows = sorted(_told_apart(by_table[key]), key=lambda row: _place(row, entries[row.entry]))
         comparison = make_comparison({row.label: entries[row.entry] for row in rows}) if rows[1:] else None
         pairs = {(pair.a, pair.b): pair for pair in comparison.pairs} if comparison else {}
         _group(rows, pairs)
@@ -118,12 +123,14 @@ def compared_board(entries: Mapping[str, Entry]) -> tuple[Board, list[Comparison
 
 
 def _group(rows: list[Row], pairs: Mapping[tuple[str, str], EntryPair]) -> None:
-    """Go down the rows, and start a group wherever one is told apart from any in the group so far."""
+    """Go down the rows, and start a group at one that is clearly worse than any in the group so far."""
     number = 1
     for place, row in enumerate(rows):
-        members = (upper for upper in rows[:place] if upper.group == number)
+        members = [upper for upper in rows[:place] if upper.group == number]
         gaps = [pairs[upper.label, row.label].differences.get(_RANKED_BY) for upper in members]
-        number += any(gap and gap.sign for gap in gaps)
+        number += any(gap and gap.sign > 0 for gap in gaps) or any(
+            upper.unlearned != row.unlearned for upper in members
+        )
         row.group = number
 
 
@@ -133,7 +140,7 @@ def _row(file_name: str, entry: Entry) -> Row:
     release = release_of(entry.dataset.version)
     return Row(
         entry=file_name,
-        label=model_label(entry.model),
+        label=entry.model.label,
         model=entry.model,
         **dict(headline_of(entry)),
         seeds=len(entry.protocol.seeds),
@@ -145,8 +152,11 @@ def _row(file_name: str, entry: Entry) -> Row:
     )
 
 
-def _place(row: Row) -> tuple[float, float, str]:
-    return -((row.overall and row.overall.worst_accuracy) or 0), -(row.mean_f or 0), row.entry
+def _place(row: Row, entry: Entry) -> tuple[bool, float, float, str]:
+    """Order by the worst partition, in which a task that diverged counts as 0."""
+    tasks = entry.dataset.grammar_tasks(entry.tasks).values()
+    worst = whole_mean([task.worst_accuracy or 0 for task in tasks]) or 0
+    return row.unlearned, -worst, -(row.mean_f or 0), row.entry
 
 
 def _told_apart(rows: list[Row]) -> list[Row]:

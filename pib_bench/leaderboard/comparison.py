@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel
 
 from pib_bench.errors import PibBenchError
-from pib_bench.reporting.entry_text import model_label
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.paired import Difference, Figure, holm, mean_difference, ratio_rho_difference
 from pib_bench.runs.summary import Finished, finished_tasks, unlearned_runs
@@ -102,7 +101,7 @@ class Comparison(BaseModel):
 
 def labelled(entries: Sequence[Entry]) -> dict[str, Entry]:
     """Name entries by their models, and number those that would share a name."""
-    labels = [model_label(entry.model) for entry in entries]
+    labels = [entry.model.label for entry in entries]
     uses = Counter(labels)
     return {
         label if uses[label] == 1 else f"{label} #{number}": entry

@@ -13,12 +13,17 @@ from pib_bench.reporting.terms import legend
 from pib_bench.runs.paired import Difference
 
 TASKS_TITLE = "Each task's worst partition, verdict, mean F and counterexamples needed"
+# Five differences of one sign still have a two-sided p of 0.06.
+_FEWEST_TASKS = 6
 _TERMS = (
+    "Partition",
     "s_only",
+    "Counterexample",
     "Verdict",
     "Worst partition",
     "Counterexamples needed",
     "Mean F",
+    "Probe",
     "MDL",
     "Ratio",
     "Kept",
@@ -75,7 +80,7 @@ def conclusion(pair: EntryPair) -> str:
             measures = ", ".join(word[0].lower() + word[1:] for word in won)
             yield f"{label} does better than {other} in: {measures}."
 
-    if all(found.p is None for found in pair.differences.values()):
+    if all(found.p is None or found.tasks < _FEWEST_TASKS for found in pair.differences.values()):
         return f"There are too few tasks to test whether {pair.a} and {pair.b} differ by more than chance."
     return " ".join([*ahead(pair.a, pair.b, 1), *ahead(pair.b, pair.a, -1)]) or (
         f"These tasks cannot tell {pair.a} and {pair.b} apart."
@@ -100,6 +105,8 @@ def method_note(comparison: Comparison, pairs: int) -> str:
     }
     method = (
         "Figures are means over the tasks on which both have them, and the tests pair those tasks. "
+        "So the counterexamples needed differ from the board's, which is a median. "
+        "The s_only error is the share of such test rows that are wrong, averaged over the rates. "
         "A task that no count of counterexamples was enough for counts as one more than the most tried."
         + f" p is adjusted for {count(pairs, 'pair')}." * (pairs > 1)
         + f" {who} one seed, so the intervals cover the choice of tasks and not a new seed." * bool(single)

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from pib_bench.reporting.entry_text import model_label
 from pib_bench.schema.entry import Entry, ModelInfo, RunRecord
 
 # Two real runs may share their counts, or a code that stays at a bit a row. Never so many costs.
 _TELLING_COSTS = 8
+# Nor do two sweeps share so many counts that are more than a few rows from all right or all wrong.
+_TELLING_COUNTS, _NEAR_PERFECT = 3, 5
 
 
 def filed_paths(folder: Path) -> list[Path]:
@@ -16,7 +17,7 @@ def filed_paths(folder: Path) -> list[Path]:
 
 def same_model(a: ModelInfo, b: ModelInfo) -> bool:
     """Are they one model, trained one way? It may have two names, or two hashes under two Transformers."""
-    same = a.weights_hash == b.weights_hash or (model_label(a), a.revision) == (model_label(b), b.revision)
+    same = a.weights_hash == b.weights_hash or (a.label, a.revision) == (b.label, b.revision)
     return same and a.training_mode() == b.training_mode()
 
 
@@ -31,11 +32,22 @@ def copy_faults(entry: Entry) -> Iterator[str]:
         for mark in _marks(run):
             if (first := seen.setdefault(mark, run)) is not run:
                 yield f"{run.describe()} and {first.describe()} are copies of one run"
+    sweeps: dict[object, str] = {}
+    for task in entry.dataset.tasks:
+        counts = tuple(
+            pair
+            for run in entry.runs
+            if (run.task, run.kind) == (task, "sweep")
+            for pair in run.confusion.values()
+        )
+        telling = sum(min(pair) > _NEAR_PERFECT for pair in counts) >= _TELLING_COUNTS
+        if telling and (twin := sweeps.setdefault(counts, task)) != task:
+            yield f"the sweeps of {task} and {twin} are copies of one sweep"
 
 
 def borrowed_run(entry: Entry, other: Entry) -> RunRecord | None:
-    """Find a run that is also another model's. One model's entries under two protocols do share runs."""
-    if same_model(entry.model, other.model):
+    """Find a run that is also filed under another name or model. One model's entries may share runs."""
+    if same_model(entry.model, other.model) and entry.model.name == other.model.name:
         return None
     theirs = {mark for run in other.runs for mark in _marks(run)}
     return next((run for run in entry.runs if theirs.intersection(_marks(run))), None)

@@ -11,7 +11,7 @@ from pib_bench.data.release.manifest import release_of
 from pib_bench.leaderboard.board import Board, PublishedCorrelation, Row, Table
 from pib_bench.leaderboard.comparison_text import conclusion, unlearned_note
 from pib_bench.reporting.columns import Column, Columns, as_terminal
-from pib_bench.reporting.headline import FURTHER_COLUMNS, LEADING_COLUMNS, correlation_column
+from pib_bench.reporting.headline import FURTHER_COLUMNS, LEADING_COLUMNS, WORST_PARTITION, correlation_column
 from pib_bench.reporting.tables import MEASURES
 from pib_bench.reporting.terms import legend
 from pib_bench.runs.correlation import MIN_SHOWN_TASKS
@@ -19,7 +19,9 @@ from pib_bench.runs.correlation import MIN_SHOWN_TASKS
 HOW_TO_CHOOSE = (
     "Take a model from group 1. These tasks cannot tell the worst partitions of one group apart, so choose "
     "within it by the counterexamples needed, or by cost. The worst partition is the mean over the tasks, "
-    "above its 95% interval, and the count is the median task's."
+    "above its 95% interval. The count is the median over the tasks in which some run learned. Models that "
+    "mostly did not learn come last. The tests allow for the number of pairs, so `compare` on two entries "
+    "may tell apart what the board does not."
 )
 MODEL = Column[Row]("Model", "label")
 LEAD_COLUMNS = (MODEL, Column[Row]("Group", "group", "d"), *LEADING_COLUMNS)
@@ -56,9 +58,9 @@ def seeds_of(part: Table) -> str:
     if len(several) == len(part.rows) or not any(row.seeds for row in part.rows):
         return f"Seeds: {', '.join(several) or 'not recorded'}."
     return (
-        f"{'; '.join(several)} seeds. Each other row has one: {single}"
+        f"{'; '.join(several)} seeds. Each other model has one: {single}"
         if several
-        else f"Each row has one seed: {single}"
+        else f"Each model was run with one seed: {single}"
     )
 
 
@@ -72,6 +74,7 @@ def notes_on(part: Table) -> list[str]:
     ]
     notes += [
         f"{row.label} diverged in {count(row.diverged_tasks, 'task')}, which its correlations leave out."
+        + " Its place counts a missing worst partition as 0." * (WORST_PARTITION.value(row) is None)
         for row in part.rows
         if row.diverged_tasks
     ]
@@ -103,5 +106,7 @@ def board_report(board: Board) -> Group:
         for title, columns in further_tables(part).items():
             parts += [title, "", as_terminal(columns, part.rows), ""]
         parts += [seeds_of(part), *notes_on(part), ""]
+    if any(row.overall is None for part in board.tables for row in part.rows):
+        parts += ["This board was stored without some columns. `leaderboard build` fills them in.", ""]
     published = as_terminal(PUBLISHED_COLUMNS, board.published.models.items())
     return Group(*parts, f"{PUBLISHED_TITLE} (* significant): {board.published.source}", "", published)

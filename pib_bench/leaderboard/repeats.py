@@ -1,7 +1,10 @@
 """Judge repeats of an entry's runs together. docs/leaderboard.md has the measurements behind the limits."""
 
 import math
+import random
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +55,21 @@ class Repeat(NamedTuple):
         return f"Repeating {self.stated.describe()} gave {self.move()}."
 
 
+def _stratum(entry: Entry, run: RunRecord) -> str:
+    """Name the runs among which this one is drawn and judged. The first two make the leading figures."""
+    if run.rate == max(entry.protocol.rates):
+        return "runs at the highest rate"
+    return "probes" if run.kind in ("mdl_s", "mdl_t") else "other runs"
+
+
+def sample_runs(entry: Entry, number: int, rng: random.Random) -> list[RunRecord]:
+    """Draw runs to repeat, as many from each stratum as from the others while it lasts."""
+    strata = defaultdict(list)
+    for run in rng.sample(entry.runs, len(entry.runs)):
+        strata[_stratum(entry, run)].append(run)
+    return [run for turn in zip_longest(*strata.values()) for run in turn if run][:number]
+
+
 def repeat_faults(entry: Entry, repeats: Sequence[Repeat]) -> Iterator[str]:
     """Yield what rounding cannot explain: one run far off, too many that moved, or a drift one way."""
     moved = [repeat for repeat in repeats if repeat.move()]
@@ -60,8 +78,14 @@ def repeat_faults(entry: Entry, repeats: Sequence[Repeat]) -> Iterator[str]:
             repeat.bits
         ):
             yield repeat.told()
-    if stats.binom.sf(len(moved) - 1, len(repeats), _HONEST_SHARE[entry.model.precision]) < _CHANCE:
-        yield f"{len(moved)} of {len(repeats)} repeats differ, more than rounding explains. {moved[0].told()}"
+    judged = defaultdict(list, repeats=list(repeats))
+    for repeat in repeats:
+        judged[f"repeats of {_stratum(entry, repeat.stated)}"].append(repeat)
+    for name, some in judged.items():
+        differ = [repeat for repeat in some if repeat in moved]
+        if stats.binom.sf(len(differ) - 1, len(some), _HONEST_SHARE[entry.model.precision]) < _CHANCE:
+            share = f"{len(differ)} of {len(some)} {name}"
+            yield f"{share} differ, more than rounding explains. {differ[0].told()}"
     for name, effects in _effects(entry, repeats).items():
         raised = sum(effect > 0 for effect in effects)
         if stats.binom.sf(raised - 1, len(effects), 0.5) < _CHANCE:

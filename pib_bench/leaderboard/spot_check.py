@@ -9,7 +9,7 @@ import torch
 from pib_bench._util.terminal import count
 from pib_bench.data.release.manifest import is_carried_over
 from pib_bench.errors import PibBenchError, option
-from pib_bench.leaderboard.repeats import Repeat, repeat_faults
+from pib_bench.leaderboard.repeats import Repeat, repeat_faults, sample_runs
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.measuring import run_job
 from pib_bench.schema.entry import ENGINE_VERSION, Entry, RunRecord
@@ -27,7 +27,7 @@ def spot_check(entry: Entry, runs: int, device: str, trust_remote_code: bool) ->
             f"and engine {entry.engine_version}."
         )
     # Unseeded, so that a submitter cannot know which runs will be checked.
-    chosen = random.SystemRandom().sample(entry.runs, min(runs, len(entry.runs)))
+    chosen = sample_runs(entry, runs, random.SystemRandom())
     repeats = list(repeat_runs(entry, chosen, device, trust_remote_code))
     if fault := next(repeat_faults(entry, repeats), None):
         raise PibBenchError(f"{fault} An honest entry rarely fails so: repeat other runs to be sure.")

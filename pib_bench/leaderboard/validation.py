@@ -61,7 +61,7 @@ def validate(
     for path in [] if folder is None else filed_paths(user_path(folder)):
         if run := borrowed_run(found, read_entry(path, MAX_SUBMISSION_BYTES)):
             raise PibBenchError(
-                f"{entry} cannot be ranked: its runs are those of a filed entry of another model. "
+                f"{entry} cannot be ranked: its runs are those of a filed entry of another name or model. "
                 f"{path} has {run.describe()} too."
             )
     if rerun:

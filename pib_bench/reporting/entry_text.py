@@ -30,22 +30,12 @@ from pib_bench.runs.correlation import MIN_SHOWN_TASKS
 from pib_bench.runs.paired import ratio_advantage
 from pib_bench.runs.probe import KEPT_ACCURACY
 from pib_bench.runs.summary import DIVERGED, finished_tasks
-from pib_bench.schema.entry import LSTM_NAME, Correlation, Entry, ModelInfo, RateResult, TaskResult
+from pib_bench.schema.entry import Correlation, Entry, RateResult, TaskResult
 from pib_bench.schema.partitions import Partition
 
 _SIGNIFICANT = 0.05
 _VERDICT_TERMS = ("Partition", "Counterexample", "Verdict", "Worst partition", "Counterexamples needed")
 _LINE_COLUMNS = (MDL_S, MDL_T, RATIO, MEAN_F)
-
-
-def model_label(model: ModelInfo) -> str:
-    marks = {
-        "random weights": model.random_init and model.name != LSTM_NAME,
-        "LoRA": model.lora_rank,
-        "prompted": model.prompted,
-        model.precision: model.precision != "float32",
-    }
-    return model.name + "".join(f" ({mark})" for mark, holds in marks.items() if holds)
 
 
 def task_heading(rates: list[float], name_width: int) -> str:
@@ -111,14 +101,17 @@ def winners_summary(entry: Entry) -> str | None:
         words += f" It gets {overall.worst_accuracy:.0%} of its worst partition right on average{interval}."
     if overall.counterexamples_needed:
         size = entry.protocol.settings_for(entry.model.kind).train_rows
+        tasks = entry.dataset.grammar_tasks(entry.tasks).values()
+        counted = sum(task.counterexamples_needed is not None for task in tasks)
         words += (
-            f" Counterexamples needed to stop the shortcut, in the median task and {size:,} training rows: "
+            f" Counterexamples needed to stop the shortcut, among {size:,} training rows, in the median of "
+            f"{count(counted, 'task')} with a run that learned: "
             f"{needed_text(overall.counterexamples_needed)}."
         )
     if overall.unlearned_runs:
         words += (
             f" {count(overall.unlearned_runs, 'run')} did not learn. "
-            "Verdicts and counts leave such runs out, but F does not."
+            "Such a run shows no preference and gives no count, but is part of F and the worst partition."
         )
         if (rest := entry.other_correlations.learned) and shown_rho(rest.ratio) is not None:
             words += (

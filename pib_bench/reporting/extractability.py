@@ -12,7 +12,6 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from pib_bench.data.release.manifest import release_of
 from pib_bench.errors import escape_controls
 from pib_bench.reporting.curves import Point
-from pib_bench.reporting.entry_text import model_label
 from pib_bench.reporting.plotting import BLUE, GREEN, GREY, PINK, VERMILION
 from pib_bench.reporting.tables import interval_of, shown_rho
 from pib_bench.runs.summary import ratio_of
@@ -60,7 +59,7 @@ def extractability_figure(entry: Entry) -> Figure:
     interval = f" ({span})" if (span := interval_of(found)) else ""
     rho = "" if shown_rho(found) is None else f"\nSpearman's rho {found.rho:.2f}{interval}, n = {found.n}"
     axes.set(xscale="log", xlabel="Relative extractability of t: MDL(s) / MDL(t)", ylabel="Mean F")
-    axes.set_title(escape_controls(model_label(entry.model)) + rho)
+    axes.set_title(escape_controls(entry.model.label) + rho)
     axes.margins(0.1)
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))

@@ -7,7 +7,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pib_bench._util.terminal import figure
 from pib_bench.errors import escape_controls
 from pib_bench.reporting import terms
-from pib_bench.reporting.entry_text import model_label
 
 # The address behind each link at the top of a page.
 Navigation = Mapping[str, str]
@@ -18,7 +17,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals |= {"figure": figure, "model_label": model_label, "navigation": None, "terms": terms}
+_TEMPLATES.globals |= {"figure": figure, "navigation": None, "terms": terms}
 
 
 def render(template: str, **values: object) -> str:

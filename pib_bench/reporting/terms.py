@@ -46,8 +46,9 @@ TERMS = {
         "Brackets hold the range that the counts tried leave open. Fewer is better."
     ),
     "Mean F": (
-        "The paper's score, averaged over the rates: 0.667 for the shortcut alone, and less if nothing was "
-        "learned. It leaves out t_only rows, so a model that needs both features can still score 1."
+        "The paper's score, averaged over the rates: 1 at best, and 0.667 for the shortcut alone. "
+        "Guessing gets about 0.5. It leaves out t_only rows, so a model that needs both features can "
+        "still score 1."
     ),
     "s-rate*": f"The lowest rate of counterexamples at which F is above {SOLVED_F}.",
     "Probe": "A run that trains the model to detect one feature, s or t, by itself.",

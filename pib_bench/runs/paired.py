@@ -48,7 +48,8 @@ class Difference(BaseModel):
         """1 or -1 where both the test and the interval say that `a` is higher or lower, and otherwise 0."""
         if self.interval is None or self.p_adjusted is None or self.p_adjusted >= SIGNIFICANT:
             return 0
-        return (self.interval[0] > 0) - (self.interval[1] < 0)
+        side = (self.interval[0] > 0) - (self.interval[1] < 0)
+        return side if side * self.difference > 0 else 0
 
 
 def _difference(a: float, b: float, drawn: Array | None, p: float | None, tasks: int) -> Difference:

@@ -31,9 +31,11 @@ def counterexamples_needed(mean: Curve, seeds: Sequence[Curve]) -> Counterexampl
         return None
     brackets = [_needed(curve) for curve in (mean, *seeds) if curve]
     mosts = [bracket.most for bracket in brackets if bracket.most is not None]
+    # Without a count, `least` is shown in its place, so one lucky seed must not set it.
+    bounding = brackets[:1] if brackets[0].count is None else brackets
     return CounterexamplesNeeded(
         count=brackets[0].count,
-        least=min(bracket.least for bracket in brackets),
+        least=min(bracket.least for bracket in bounding),
         most=max(mosts) if len(mosts) == len(brackets) else None,
     )
 

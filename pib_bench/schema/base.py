@@ -20,7 +20,10 @@ class CounterexamplesNeeded(Strict):
     """How many `s_only` training rows bring the error on such rows down to 10%."""
 
     count: Tally | None = Field(description="An estimate between the counts tried. Null if none was enough.")
-    least: Tally = Field(description="One more than the most that were too few, in the luckiest seed.")
+    least: Tally = Field(
+        description="One more than the most that were too few: in the luckiest seed or, without a count, "
+        "on average."
+    )
     most: Tally | None = Field(description="The fewest that were enough in every seed, or null.")
 
     def fewest(self) -> int:

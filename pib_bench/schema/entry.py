@@ -51,6 +51,17 @@ class ModelInfo(Strict):
         """Whether the training rows went into its context, with no weight trained."""
         return self.kind == "prompt"
 
+    @property
+    def label(self) -> str:
+        """Its name in tables and figures, with what sets it apart from other runs of that name."""
+        marks = {
+            "random weights": self.random_init and self.name != LSTM_NAME,
+            "LoRA": self.lora_rank,
+            "prompted": self.prompted,
+            self.precision: self.precision != "float32",
+        }
+        return self.name + "".join(f" ({mark})" for mark, holds in marks.items() if holds)
+
 
 class TaskInfo(Strict):
     content_hash: str

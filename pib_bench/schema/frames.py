@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Record = dict[str, Any]
 _NESTED = {"rates", "counterexamples_needed", "finding", "other_figures"}
+_NOT_NUMBERS = {"reason", "verdict", "fitted"}
 _RAW = {"block_rows", "block_bits", "validation_bits_per_row", "confusion", "predictions"}
 
 
@@ -24,17 +25,24 @@ def entry_frame(entry: "Entry", table: str) -> pandas.DataFrame:
     about = entry.model.model_dump(include={"random_init", "lora_rank", "precision"})
     named = {
         "model": entry.model.name,
+        "label": entry.model.label,
         **about,
         "protocol": f"{entry.protocol.name}@{entry.protocol.version}",
     }
-    return pandas.DataFrame([named | record for record in _TABLES[table](entry)])
+    records = [named | record for record in _TABLES[table](entry)]
+    frame = pandas.DataFrame(records, columns=None if records else [*named, "task"])
+    # A column that is None throughout would hold objects, and spoil its type in `concat`.
+    empty = [name for name in frame if frame[name].isna().all() and name not in _NOT_NUMBERS]
+    return frame.astype(dict.fromkeys(empty if records else [], float))
 
 
 def _tasks(entry: "Entry") -> Iterator[Record]:
+    summed_up = entry.dataset.grammar_tasks(entry.tasks)
     for name, task in entry.tasks.items():
         s, t, needed = task.mdl_s_bits, task.mdl_t_bits, task.counterexamples_needed
         yield {
             "task": name,
+            "in_overall": name in summed_up,
             **task.model_dump(exclude=_NESTED),
             "ratio": s / t if s is not None and t else None,
             "counterexamples_needed": needed and needed.count,
