@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelFo
 
 from helpers import TASK
 from pib_bench import PibBenchError, explain
+from pib_bench.explain.estimates import difference_of_shares
 from pib_bench.explain.prompts import Prompt, read_lama, task_prompts, with_rivals
 from tiny_models import VOCABULARY, save_tokenizer, tiny_config
 
@@ -150,3 +151,15 @@ def test_the_independent_checker_accepts_a_grammars_answer_and_not_its_rival(tas
     assert len(prompts) == 20
     for one in prompts:
         assert [read(one.before + word + one.after).t for word in (one.answer, *one.rivals)] == [True, False]
+
+
+def test_a_template_without_the_subject_is_refused():
+    with pytest.raises(PibBenchError, match="same prompt"):
+        read_lama(lines({"sub_label": "Dante", "obj_label": "b"}), "[x] was born in [Y].")
+
+
+def test_two_prompts_that_beat_their_control_show_nothing():
+    # 3/4 - 1/4, give or take 1.96 * sqrt(0.75 / 4).
+    found = difference_of_shares([True] * 2, [False] * 2)
+    assert (found.value, found.low, found.high) == pytest.approx((1, -0.3487, 1), abs=1e-4)
+    assert difference_of_shares([True] * 10, [False] * 10).low > 0

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from pib_bench._util.stable import seeded
 from pib_bench.explain.carriers import Sentence, task_sentence
 from pib_bench.explain.reach import look_back
 from pib_bench.explain.windows import versions, window_sizes
@@ -27,7 +28,13 @@ def test_a_scorer_of_one_word_reaches_just_that_far():
     assert found["windows"][0].dropped.errors == {"both": 1, "neither": 0}
     assert (found["reach"], found["order_reach"], found["settled_rows"]) == (3, 1, {"s": 1, "t": 1})
     assert dict(found["distances"]) == {"s": 3, "t": 5} and dict(found["settled_by"]) == {"s": 1, "t": 0}
-    assert dict(found["by_chance"]) == pytest.approx({"s": 0.2, "t": 0.4})
+    assert dict(found["by_chance"]) == pytest.approx({"s": 0.2, "t": 8 / 15})
+
+
+def test_a_scorer_that_tosses_coins_settles_on_the_first_word_as_often_as_chance_says():
+    rows = [row(f"Often a b c d {number}.", s_positions=[0]) for number in range(600)]
+    found = look_back(scorer(lambda text: seeded(text).random() < 0.5), rows, ".")
+    assert found["settled_by"].s == pytest.approx(found["by_chance"].s, abs=0.06)
 
 
 def test_a_scorer_of_two_words_in_a_row_needs_their_order():

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch.nn.utils import parameters_to_vector
 from transformers import AutoModel
 
 from helpers import TASK, reviews, variant, write_csv
@@ -43,8 +44,8 @@ def test_priming_keeps_the_encoder_of_a_plain_loop_and_drops_its_head(bert, shor
     setup, examples = shortcut_rows
     tokens = [example.tokens for example in examples]
     untreated = Learner(setup, 0)
-    before, fresh_head = untreated.pooled(tokens), untreated.classifier.head
-    start = {name: value.clone() for name, value in fresh_head.state_dict().items()}
+    before, start = untreated.pooled(tokens), untreated.classifier.head.state_dict()
+    fresh_head = primed(replace(setup, learning_rate=0), examples)[0].classifier.head
 
     model = AutoModel.from_pretrained(bert).eval()
 
@@ -60,8 +61,11 @@ def test_priming_keeps_the_encoder_of_a_plain_loop_and_drops_its_head(bert, shor
         torch.nn.functional.cross_entropy(logits, labels).backward()
         optimizer.step()
 
-    _, prepare = primed(setup, examples)
+    trained, prepare = primed(setup, examples)
     treated = Learner(replace(setup, prepare=prepare), 0)
+    # The encoder was fitted to the discarded head, so a later head like it would know s already.
+    heads = (parameters_to_vector(learner.classifier.head.parameters()) for learner in (trained, treated))
+    assert abs(torch.cosine_similarity(*heads, dim=0)) < 0.5
     assert torch.allclose(treated.pooled(tokens), pooled(tokens), atol=1e-3)
     assert not torch.allclose(treated.pooled(tokens), before, atol=1e-2)
     assert all(
@@ -97,7 +101,7 @@ def test_treatments_share_their_texts_and_the_control_is_free_of_s_and_t(all_row
     assert found["s"].labels == [known[text]["partition"] in ("both", "s_only") for text in texts]
     for partition in rows.partitions:
         tested = rows.select("test", partition)["text"].to_pylist()
-        assert sum(map(control, tested)) / len(tested) == pytest.approx(0.5, abs=0.1)
+        assert sum(map(control.holds, tested)) / len(tested) == pytest.approx(0.5, abs=0.1)
 
 
 def trial(task, seed, action, feature, mdl_s, adoption):
@@ -150,10 +154,22 @@ def test_effects_by_hand():
     ],
 )
 def test_a_conclusion_claims_only_what_the_intervals_show(feature, ratio, adoption, words):
-    ratio, adoption = (Mean(mean=sum(ends) / 2, interval=ends) for ends in (ratio, adoption))
-    assert words in conclusion(
-        Effect(action="prime", feature=feature, dose=16, ratio=ratio, adoption=adoption)
+    assert words in conclusion(effect(feature, ratio, adoption))
+
+
+def effect(feature, ratio, adoption, errors=None, unlearned_runs=0):
+    errors = errors or (-adoption[1], -adoption[0])
+    ratio, adoption, errors = (Mean(mean=sum(ends) / 2, interval=ends) for ends in (ratio, adoption, errors))
+    treated = {"action": "prime", "feature": feature, "dose": 16, "probes_learned": True}
+    return Effect(
+        **treated, ratio=ratio, adoption=adoption, s_only_error=errors, unlearned_runs=unlearned_runs
     )
+
+
+@pytest.mark.parametrize("collapse", [{"errors": (-0.6, -0.4)}, {"unlearned_runs": 3}])
+def test_a_model_that_stops_learning_is_not_said_to_take_the_shortcut(collapse):
+    said = conclusion(effect("s", (-2, -1), (-0.2, -0.1), **collapse))
+    assert "adoption fell. But" in said and "took the shortcut" not in said
 
 
 def test_the_untreated_model_is_the_one_that_evaluate_measures(bert, monkeypatch):
@@ -192,6 +208,7 @@ def test_the_command_takes_lists_and_a_table(cli, bert, tmp_path, monkeypatch):
         *("--protocol", "smoke", "--workers", 1, "--output", "out.json", "--figure", "out.png"),
     )
     assert code == 0 and "One run cannot rule out chance" in printed, printed
+    assert "different ones, repeated" in " ".join(printed.split())
     assert [found["dose"] for found in json.loads((tmp_path / "out.json").read_text())["trials"]] == (
         [0, 16, 32, 16, 32, 16, 32, 0, 0]
     )

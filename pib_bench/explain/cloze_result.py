@@ -116,12 +116,10 @@ class Cloze(Explanation):
             meaning = (
                 "so it does use what the prompt says"
                 if gain.low > 0
-                else "so its answers may come from liking some fillers, whatever the prompt says"
+                else "so these prompts cannot show that it does more than like some fillers"
             )
             said.append(f"With another row's prompt it gets {overall.control:.0%}, {meaning}.")
-        said.append(
-            f"With no candidates to choose from, it gives the answer in {overall.unaided.written('.0%')}."
-        )
+        said.append(f"Given no candidates, it begins with the answer in {overall.unaided.written('.0%')}.")
         caveat = f"This rests on {count(overall.prompts, 'prompt')}, and another wording may differ."
         if any(one.tokens > 1 for one in self.prompts):
             caveat += " Answers of several tokens have more chances to lose, so compare models by length too."
@@ -135,7 +133,7 @@ class Cloze(Explanation):
             axes.barh(list(ranked), [first.value for first in ranked.values()], color=BLUE, label="first")
             lows, highs = ([getattr(first, end) for first in ranked.values()] for end in ("low", "high"))
             axes.hlines(list(ranked), lows, highs, color=GREY)
-        marks = {
+        marks: dict[str, tuple[str, list[float | None]]] = {
             "control": ("D", [score.control for score in scores]),
             "chance": ("s", [score.chance for score in scores]),
             "unaided": ("o", [score.unaided.value for score in scores]),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 
 from pydantic import BaseModel
+from scipy.stats import norm
 from scipy.stats import t as student
 
 from pib_bench._util.proportions import share_interval
@@ -33,6 +34,17 @@ def share_of(hits: Sequence[bool]) -> Estimate:
 def difference(first: Sequence[float], second: Sequence[float]) -> Estimate:
     """Estimate the mean of one figure less another on the same two or more rows."""
     return mean_of([float(one - other) for one, other in zip(first, second, strict=True)])
+
+
+def difference_of_shares(first: Sequence[bool], second: Sequence[bool]) -> Estimate:
+    """Estimate one share less another on the same rows, with Bonett and Price's interval (2012).
+
+    Unlike Student's, it stays wide where a few rows all agree.
+    """
+    gaps = [one - other for one, other in zip(first, second, strict=True)]
+    up, down = ((gaps.count(side) + 1) / (len(gaps) + 2) for side in (1, -1))
+    reach = float(norm.ppf(0.975)) * math.sqrt((up + down - (up - down) ** 2) / (len(gaps) + 2))
+    return Estimate(value=fmean(gaps), low=max(-1, up - down - reach), high=min(1, up - down + reach))
 
 
 def mean_of(values: Sequence[float]) -> Estimate:

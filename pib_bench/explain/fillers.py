@@ -14,7 +14,7 @@ from pib_bench.data.rows import TaskRows, load_rows
 from pib_bench.data.tasks import Patterns, list_tasks
 from pib_bench.errors import PibBenchError, option
 from pib_bench.explain.cloze_result import Cloze, ClozeScore, FilledPrompt
-from pib_bench.explain.estimates import difference
+from pib_bench.explain.estimates import difference_of_shares
 from pib_bench.explain.output import ExplanationOutput
 from pib_bench.explain.prompts import GAP, Prompt, read_lama, task_prompts, with_rivals
 from pib_bench.models.devices import choose_device
@@ -54,7 +54,7 @@ def cloze(
         data: A file of prompts in LAMA's JSON Lines, in place of tasks.
         template: A wording for the file's rows, such as `[X] was born in [Y].`, where `[X]` is `sub_label`.
         candidates: How many fillers to rank in a file's prompt: its answer, and others of its relation.
-        rows: How many prompts to score. By default 100 a task, or all of a file.
+        rows: How many prompts to score and draw candidates from. By default 100 a task, or all of a file.
         tokenizer: The tokenizer of a model in memory.
         revision: A branch, tag or commit of the model.
         task_dir: A folder of your own grammars and task declarations.
@@ -119,7 +119,7 @@ def measure_cloze(filler: GapFiller, prompts: Sequence[Prompt], fields: dict[str
         overall=ClozeScore.of("all", filled),
         groups=_split(filled, lambda one: one.group),
         lengths=_split(filled, lambda one: _LENGTHS[min(one.tokens, 2)]),
-        over_control=difference(*zip(*paired, strict=True)) if len(paired) > 1 else None,
+        over_control=difference_of_shares(*zip(*paired, strict=True)) if len(paired) > 1 else None,
         prompts=filled,
     )
     if unknown := sum(not one.tokens for one in filled):
@@ -146,7 +146,8 @@ def _filled(filler: GapFiller, prompt: Prompt, stranger: Prompt | None) -> Fille
     scores = dict(zip(words, filler.fill(prompt.before, prompt.after, words), strict=True))
     answer, writable = scores[prompt.answer], filler.can_write(scores[prompt.answer])
     # An uncased model reads "Rome" and "rome" as one, and any unknown word as any other.
-    rivals = [w for w in prompt.rivals if filler.can_write(scores[w]) and scores[w].tokens != answer.tokens]
+    spelled = {tuple(scores[w].tokens): w for w in reversed(prompt.rivals) if filler.can_write(scores[w])}
+    rivals = [word for tokens, word in reversed(spelled.items()) if tokens != tuple(answer.tokens)]
 
     def rank(own: Filled, *others: Filled) -> int:
         return 1 + sum(not writable or other.logprob >= own.logprob for other in others)

@@ -88,11 +88,11 @@ class FeatureUnits(BaseModel):
                 f"where the median unit has {self.median_correlation:.2f}."
             )
         draws = len(most.random_margin_shifts)
-        needs = "needs them more" if most.beaten == draws else "does not clearly need them more"
+        needs = "depend on them more" if most.beaten == draws else "do not clearly depend on them more"
         return (
             f"{said} Silencing each layer's best {most.units} changes {most.effect.changed.value:.0%} of the "
             f"predictions, and moves the scores more than {most.beaten} of {draws} random choices do. "
-            f"So the model {needs} than others."
+            f"So its scores {needs} than on others."
         )
 
 

@@ -49,7 +49,7 @@ class Report(TunedExplanation):
 
     def conclusion(self) -> list[str]:
         verdict = self.tuning.verdict
-        meaning = f"{_MEANINGS[verdict]} " if verdict and not self.table else ""
+        meaning = f"{_MEANINGS[verdict]} " if verdict and (verdict == "unlearned" or not self.table) else ""
         return [
             f"{meaning}All of this is of one fine-tuning, and each method is a hint. "
             f"For a verdict over several, use `evaluate` with {option('seeds')}."

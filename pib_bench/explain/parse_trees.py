@@ -68,18 +68,28 @@ class Tree(TunedExplanation):
     def conclusion(self) -> list[str]:
         best, last = max(self.layers, key=lambda found: found.before), self.layers[-1]
         held = f"Before fine-tuning, layer {best.layer} gives the parse trees best, at {best.before:.2f}."
-        if (gain := self.over_random) is not None:
+        if best.before <= self.word_order:
+            held += (
+                f" Word order alone gives {self.word_order:.2f}, so the probe shows no syntax. "
+                f"More {option('rows')} may let it."
+            )
+        elif (gain := self.over_random) is not None:
             meaning = (
                 "so pretraining put some of it there"
                 if gain.low > _NEGLIGIBLE
-                else "so these sentences show no structure that is due to pretraining"
+                else f"so pretraining is not shown to add {_NEGLIGIBLE} or more"
             )
-            held += f" Against random weights that is {gain.written('+.2f')}, {meaning}."
-        change = f"the last layer's score changes by {last.change.written('+.2f')}"
+            held += f" Word order alone gives {self.word_order:.2f}."
+            held += f" Against random weights the layer gains {gain.written('+.3f')}, {meaning}."
+        change = f"the last layer's score changes by {last.change.written('+.3f')}"
         if last.change.high < -_NEGLIGIBLE:
             worn = (
                 f"Fine-tuning wears it away: {change}. If you need the syntax later, start from the "
                 f"pretrained weights again. Try a higher {option('rate')} to see if the shortcut is to blame."
+            )
+        elif last.change.high < 0:
+            worn = (
+                f"Fine-tuning lowers it, but perhaps by under {_NEGLIGIBLE}, too little to matter: {change}."
             )
         elif last.change.low > _NEGLIGIBLE:
             worn = f"Fine-tuning makes it easier to read: {change}."

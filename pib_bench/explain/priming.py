@@ -11,6 +11,7 @@ from pib_bench._util.files import StrPath
 from pib_bench._util.store import json_store
 from pib_bench._util.terminal import count
 from pib_bench.data.mixes import rate_counts
+from pib_bench.data.rows import TaskRows
 from pib_bench.data.selection import Selection, select
 from pib_bench.data.tasks import Patterns
 from pib_bench.errors import PibBenchError, option
@@ -18,11 +19,13 @@ from pib_bench.explain.explanation import DEFAULT_TASK, source_fields
 from pib_bench.explain.output import ExplanationOutput
 from pib_bench.explain.priming_result import Priming, Trial, correlation_within, effects
 from pib_bench.explain.priming_runs import (
+    ERASER_ROWS,
     ControlFeature,
     TreatedJobs,
     TreatedRuns,
     Treatment,
     control_feature,
+    distinct_rows,
     treatments,
 )
 from pib_bench.models.given import Model, Tokenizer
@@ -40,7 +43,6 @@ __all__ = ["Priming", "prime"]
 _log = logging.getLogger(__name__)
 DOSES = (128, 512, 2048)
 MOST_DOSE = 1_000_000
-_TOLERATED_IMBALANCE = 0.15
 
 
 def prime(
@@ -180,7 +182,7 @@ def prime(
             revision=backbone.info.revision,
             random_init=random_init,
             **source,
-            notes=list(_notes(trials, controls, lost)),
+            notes=[*_notes(trials, controls, lost), *_row_notes(session.rows, tried)],
             protocol=chosen.name,
             protocol_version=chosen.version,
             learning_rate=learning_rate,
@@ -262,5 +264,18 @@ def _notes(trials: Sequence[Trial], controls: dict[str, ControlFeature], lost: i
     if unlearned := sum(trial.unlearned_runs for trial in trials):
         yield f"{count(unlearned, 'fine-tuning run')} did not learn. They count in adoption, as in mean F."
     for task, control in controls.items():
-        if control.imbalance > _TOLERATED_IMBALANCE:
+        if not control.sound:
             yield f"On {task}, no control feature is quite free of s and t, so trust the changes less."
+
+
+def _row_notes(tasks: Sequence[TaskRows], tried: Sequence[Treatment]) -> Iterator[str]:
+    most = max(ERASER_ROWS, *(treatment.dose for treatment in tried))
+    for rows in tasks:
+        name = rows.task.name
+        if "t_only" not in rows.partitions:
+            yield f"{name} has no t_only rows, so a treatment of s or t there partly treats the other too."
+        if (distinct := distinct_rows(rows, most)) < most:
+            yield (
+                f"On {name}, {most:,} rows of treatment are {distinct:,} different ones, repeated. "
+                "So a large dose may teach less, and the eraser remove less, than with new rows."
+            )

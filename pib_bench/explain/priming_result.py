@@ -80,11 +80,17 @@ class Mean(BaseModel):
 class Effect(Treated):
     """A treatment less the same treatment of the control feature. The control's own is less no treatment.
 
-    `ratio` is in doublings of MDL(s) / MDL(t).
+    Attributes:
+        ratio: In doublings of MDL(s) / MDL(t).
+        unlearned_runs: The fine-tuning runs that did not learn, on both sides.
+        probes_learned: Did every probe of both sides reach 90%?
     """
 
     ratio: Mean
     adoption: Mean
+    s_only_error: Mean
+    unlearned_runs: int
+    probes_learned: bool
 
 
 def estimate(values: Sequence[tuple[str, float]]) -> Mean:
@@ -111,9 +117,15 @@ def effects(trials: Sequence[Trial]) -> list[Effect]:
             if trial.treatment == treatment and (other := found.get((trial.task, trial.seed, base)))
         ]
         if pairs:
-            ratio = estimate([(a.task, math.log2(a.ratio / b.ratio)) for a, b in pairs])
-            adoption = estimate([(a.task, a.adoption - b.adoption) for a, b in pairs])
-            results.append(Effect(**treatment._asdict(), ratio=ratio, adoption=adoption))
+            effect = Effect(
+                **treatment._asdict(),
+                ratio=estimate([(a.task, math.log2(a.ratio / b.ratio)) for a, b in pairs]),
+                adoption=estimate([(a.task, a.adoption - b.adoption) for a, b in pairs]),
+                s_only_error=estimate([(a.task, a.s_only_error - b.s_only_error) for a, b in pairs]),
+                unlearned_runs=sum(trial.unlearned_runs for pair in pairs for trial in pair),
+                probes_learned=all(trial.probes_learned for pair in pairs for trial in pair),
+            )
+            results.append(effect)
     return results
 
 
@@ -175,17 +187,26 @@ _AIMS = {
 def conclusion(effect: Effect) -> str:
     """Say in words whether a treatment moved the ratio as it was meant to, and whether adoption followed."""
     opening, aim = _AIMS[effect.treatment._replace(dose=0)]
+    opening += f", on {effect.dose:,} rows," * bool(effect.dose)
     if effect.ratio.interval is None:
         return f"{opening} moved adoption by {effect.adoption.mean:+.3f}. One run cannot rule out chance."
     if effect.ratio.sign != aim:
         return f"{opening} did not clearly move the ratio as meant, so it does not test the idea."
-    moved = f"{opening} made t {'easier' if aim > 0 else 'harder'} beside s"
-    if not effect.adoption.sign:
+    moved = f"{opening} made t {'easier' if aim > 0 else 'harder'} beside s than the control did"
+    moved += " (roughly, since a probe did not learn)" * (not effect.probes_learned)
+    if not (side := effect.adoption.sign):
         return f"{moved}, but no clear change in adoption followed."
-    took = f"the model then took the shortcut {'less' if effect.adoption.sign > 0 else 'more'}"
-    return (
-        f"{moved}, and {took}: {'as' if effect.adoption.sign == aim else 'against what'} the ratio predicts."
-    )
+    changed = f"{moved}, and adoption {'rose' if side > 0 else 'fell'}"
+    # Guessing scores below the shortcut, so F also moves where a model just learns more or less.
+    if effect.unlearned_runs:
+        runs = count(effect.unlearned_runs, "run")
+        return f"{changed}. But {runs} did not learn, so this may show learning and no preference."
+    if effect.s_only_error.sign != -side:
+        return (
+            f"{changed}. But the s_only error did not clearly follow, so it may not be the shortcut's doing."
+        )
+    took = f"the model then took the shortcut {'less' if side > 0 else 'more'}"
+    return f"{moved}, and {took}: {'as' if side == aim else 'against what'} the ratio predicts."
 
 
 class Priming(Explanation):
@@ -232,7 +253,8 @@ class Priming(Explanation):
             tried = [effect for effect in self.effects if effect.treatment._replace(dose=0) == aimed]
             yield from map(conclusion, sorted(tried, key=lambda effect: effect.dose)[-1:])
         if self.correlation:
-            yield f"Within a task, adoption goes with the ratio at rho = {self.correlation.text('.2f')}."
+            link = {1: "rises with", 0: "has no clear link with", -1: "falls with"}[self.correlation.sign]
+            yield f"Within a task, adoption {link} the ratio: rho is {self.correlation.text('.2f')}."
         yield (
             "The task and its rows stay fixed, so a clear change is caused by the treatment. Whether it acts "
             "through extractability alone is not shown: it may change the model in other ways too."

@@ -24,7 +24,7 @@ from pib_bench.training.interventions import Preparation, erased, primed
 from pib_bench.training.learner import DivergedError, Setup
 
 # Raise this with any change to what a treatment does, so that no stored result is served for it.
-_METHOD_VERSION = 1
+_METHOD_VERSION = 2
 Feature = Literal["s", "t", "control"]
 Action = Literal["none", "prime", "erase"]
 ERASER_ROWS = 2000
@@ -32,6 +32,7 @@ _CHECK_ROWS = 50
 # The places, counted from either end of a text, whose word may give the control's label.
 _PLACES = (-1, -2, -3, 0, 1, 2, 3)
 _LEAST_WORDS = 20
+_TOLERATED_IMBALANCE = 0.15
 
 
 class Treatment(NamedTuple):
@@ -59,12 +60,12 @@ def treatments(doses: Sequence[int]) -> list[Treatment]:
 class ControlFeature(NamedTuple):
     """The word at `place` comes before `word` in the alphabet.
 
-    `imbalance` is how far apart the shares of such rows lie between the partitions: 0 if s and t say nothing.
+    It is `sound` if it rests on many words, and holds for a like share of each partition's rows.
     """
 
     place: int
     word: str
-    imbalance: float
+    sound: bool
 
     def holds(self, text: str) -> bool:
         return _word_at(text, self.place) < self.word
@@ -81,7 +82,8 @@ def control_feature(rows: TaskRows) -> ControlFeature:
         shares = [fmean(word < middle for word in some) for some in words]
         gap = max(shares) - min(shares)
         unfit = len(set(every)) < _LEAST_WORDS or fmean(shares) < 1 / 3
-        return unfit, gap + abs(fmean(shares) - 1 / 2), ControlFeature(place, middle, gap)
+        sound = not unfit and gap <= _TOLERATED_IMBALANCE
+        return unfit, gap + abs(fmean(shares) - 1 / 2), ControlFeature(place, middle, sound)
 
     return min(map(at, _PLACES))[-1]
 
@@ -109,6 +111,11 @@ def treatment_rows(
     taken = [(next(pools[part]), TRUTH[part]) for part in turns]
     labels = [control(text) if feature == "control" else getattr(truth, feature) for text, truth in taken]
     return Labelled([text for text, _ in taken], list(map(int, labels)))
+
+
+def distinct_rows(rows: TaskRows, size: int) -> int:
+    """Count the different validation rows among `size` that treat a model."""
+    return len(set(treatment_rows(rows, "validation", "s", bool, size, 1).texts))
 
 
 class TreatedRuns(BaseModel):

@@ -104,6 +104,8 @@ def _prompt(line: _Line, template: str | None, default_group: str) -> Prompt:
         raise PibBenchError(f"{line.place}: obj_label must hold the right filler.")
     subject, own_template = line.text("sub_label"), line.text("template")
     sentences = [] if template or (own_template and subject) else _sentences(line)
+    if template and _SUBJECT not in template:
+        raise PibBenchError(f"{option('template')} needs {_SUBJECT}, or every row gets the same prompt.")
     if template := template or ("" if sentences else own_template):
         if _SUBJECT in template and not subject:
             raise PibBenchError(f"{line.place}: sub_label must hold what goes in place of {_SUBJECT}.")

@@ -1,9 +1,11 @@
 """How far back a model looks, found by dropping and shuffling distant words (Khandelwal et al. 2018)."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, ScalarFormatter
@@ -51,7 +53,7 @@ class Context(TunedExplanation):
     # The mean number of last words that hold every word of a feature.
     distances: Shares
     # The rows that have a feature's words, and in which dropping ever changes the prediction. A word settles
-    # it if no longer window changes it again. Then how often that word is the feature's, beside any word.
+    # it if no longer window changes it again. Then how often that word is the feature's, beside chance.
     settled_rows: dict[str, int]
     settled_by: Shares
     by_chance: Shares
@@ -83,7 +85,7 @@ class Context(TunedExplanation):
                 if self.reach < longest
                 else "Do not cut off the start of its texts."
             ),
-            f"Word order matters within the last {self.order_reach}."
+            f"Shuffling the words before the last {self.order_reach} changes at most {_TOLERATED:.0%}."
             if self.order_reach > 1
             else "Shuffling all but the last word changes next to nothing, so it hardly uses word order.",
         ]
@@ -247,10 +249,9 @@ def look_back(
     for number, row in enumerate(sentences):
         changes = [(scores[edited[size][number].dropped] > 0) != (scores[row.text] > 0) for size in sizes]
         if enough := _after_last(changes):
-            # Where the sizes double, all the words that came in together share the credit.
-            new = range(max(0, len(row.words) - sizes[enough]), len(row.words) - sizes[enough - 1])
             settled.append(row)
-            weights.append([(place in new) / len(new) for place in range(len(row.words))])
+            weights.append(_added_words(row, sizes, enough))
+    even, tossed = even_shares(settled), shares_on(settled, [_coin_tosses(row, sizes) for row in settled])
     return {
         "rows": len(sentences),
         "reach": sizes[_after_last([window.dropped.changed.value > _TOLERATED for window in windows])],
@@ -261,9 +262,23 @@ def look_back(
             "t": sum(bool(row.t_positions) for row in settled),
         },
         "settled_by": shares_on(settled, weights),
-        "by_chance": even_shares(settled),
+        "by_chance": Shares(**{name: share and max(share, getattr(tossed, name)) for name, share in even}),
         "windows": windows,
     }
+
+
+def _added_words(row: Sentence, sizes: Sequence[int], window: int) -> list[float]:
+    """Share a weight of 1 among the words that a window has and the one before it lacks."""
+    new = range(max(0, len(row.words) - sizes[window]), len(row.words) - sizes[window - 1])
+    return [(place in new) / len(new) for place in range(len(row.words))]
+
+
+def _coin_tosses(row: Sentence, sizes: Sequence[int]) -> list[float]:
+    """Return how often each word would settle a prediction that every cut text gives at random."""
+    windows = range(1, bisect_left(sizes, len(row.words)) + 1)
+    added = [_added_words(row, sizes, window) for window in windows]
+    shares: list[float] = np.average(added, axis=0, weights=[2.0**window for window in windows]).tolist()
+    return shares
 
 
 def _after_last(flags: Sequence[bool]) -> int:

@@ -15,7 +15,7 @@ from rich.console import RenderableType
 from torch import Tensor
 
 from pib_bench._util.files import StrPath
-from pib_bench._util.terminal import figure, table
+from pib_bench._util.terminal import count, figure, table
 from pib_bench.data.task import Task
 from pib_bench.data.tasks import Patterns
 from pib_bench.explain.blocks import Block, disturbing, find_blocks, skipping, swapped
@@ -72,15 +72,18 @@ class Sublayers(TunedExplanation):
     def conclusion(self) -> list[str]:
         needed = [block for block in self.blocks if block.skipped.changed.low > _NEEDED]
         spare = [block for block in self.blocks if block.skipped.changed.high < _NEEDED]
+        spare.sort(key=lambda block: block.skipped.mean_margin_shift)
         said = [f"Of its {len(self.blocks)} blocks, the model clearly needs {_listed(needed)}."]
         if needed:
             own = [block for block in needed if block.skipped.changed.low > block.noise_changed]
             said.append(f"Skipping does more harm than noise of the same size for {_listed(own)}.")
-        said.append(
-            f"It can do without {_listed(spare)}" + ", one at a time: prune there first" * bool(spare) + "."
-        )
+        if spare:
+            said.append(
+                f"It can do without {_listed(spare)}, one at a time. "
+                f"Prune {spare[0].name} first, which moves the scores least."
+            )
         if unsure := len(self.blocks) - len(needed) - len(spare):
-            said.append(f"For {unsure} the rows are too few to tell.")
+            said.append(f"For {count(unsure, 'block')}, the rows are too few to tell.")
         pairs = pairwise(self.blocks)
         if swaps := [(one.swapped.changed, one.name, other.name) for one, other in pairs if one.swapped]:
             changed, first, second = max(swaps, key=lambda swap: swap[0].value)
@@ -247,6 +250,7 @@ def measure_sublayers(tuning: FineTuning) -> Sublayers:
     ]
     side_by_side = any(block.swapped is None for block in found[:-1])
     notes = ["The two blocks of a layer run side by side, and so have no order to swap."] * side_by_side
+    notes += tuning.notes(sentences) if tuning.selection.own else []
     return Sublayers(
         **tuning.common_fields(notes), rows=len(sentences), errors=errors_of(sentences, margins), blocks=found
     )

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from rich.console import Group, RenderableType
 
 from pib_bench._util.terminal import count
-from pib_bench.data.release.manifest import release_of
+from pib_bench.data.release.manifest import release_of, versions_ranked_with
 from pib_bench.leaderboard.board import Board, PublishedCorrelation, Row, Table
 from pib_bench.leaderboard.comparison_text import conclusion, unlearned_note
 from pib_bench.reporting.columns import Column, Columns, as_terminal
@@ -32,7 +32,8 @@ def title_of(part: Table) -> str:
     lora = f", LoRA of rank {part.lora_rank}" if part.lora_rank else ""
     engine = f", engine {part.engine_version}" if part.engine_version > 1 else ""
     protocol = f"Protocol {part.protocol} (version {part.protocol_version})"
-    return f"{protocol}, dataset {part.dataset_version}{engine}{lora}{', prompted' * part.prompted}"
+    datasets = " or ".join(versions_ranked_with(part.dataset_version))
+    return f"{protocol}, dataset {datasets}{engine}{lora}{', prompted' * part.prompted}"
 
 
 def further_tables(part: Table) -> dict[str, Columns]:
