@@ -69,6 +69,16 @@ class Heads(TunedExplanation):
             + (even and f" A head that attended evenly would pay {even}.")
         )
 
+    def conclusion(self) -> list[str]:
+        top = max(self.heads, key=lambda head: head.mean_margin_shift)
+        most = max(abs(change) for head in self.heads for change in head.error_change.values())
+        return [
+            f"Head {top.head} of layer {top.layer} moves the scores most. "
+            f"Without any one head, an error changes by at most {100 * most:.0f} points.",
+            "Heads can stand in for each other, so a small change does not show that one is idle. "
+            "This is one fine-tuning: another seed may differ.",
+        ]
+
     def draw(self) -> Figure:
         figure = Figure((9, 5.2))
         changes = {

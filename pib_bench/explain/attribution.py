@@ -13,7 +13,7 @@ from pib_bench._util.files import StrPath
 from pib_bench._util.terminal import count, figure, table
 from pib_bench.data.tasks import Patterns
 from pib_bench.explain.bars import feature_bars
-from pib_bench.explain.carriers import Sentence, Shares, as_shares, first_of_each, shares_on
+from pib_bench.explain.carriers import FEATURE_NAMES, Sentence, Shares, as_shares, first_of_each, shares_on
 from pib_bench.explain.classifier import TunedClassifier
 from pib_bench.explain.fine_tuning import USUAL_RATE, FineTuning, TunedExplanation
 from pib_bench.explain.shading import DRAWN_WORDS, shade, width_of
@@ -69,14 +69,20 @@ class Saliency(TunedExplanation):
         for row in first_of_each(self.sentences):
             examples.add_row(row.partition, self.label(row.prediction), _highlighted(row))
         yield from (rows, "", examples)
-        if self.table and (carrying := sum(bool(row.s_positions) for row in self.sentences)):
-            yield (
-                f"\nIn {count(carrying, 'test row')} with the shortcut, its words are "
-                f"{self.shares['uniform'].s:.0%} of the text and get "
-                f"{self.shares['integrated_gradients'].s:.0%} of the integrated gradients. "
-                "The further the second share is above the first, the more the model seems to lean on them. "
-                "That is a hint, from one seed."
-            )
+
+    def conclusion(self) -> list[str]:
+        said = [
+            f"In {count(rows, 'test row')} with words of {FEATURE_NAMES[feature]}, those are "
+            f"{getattr(self.shares['uniform'], feature):.0%} of the text and get "
+            f"{getattr(self.shares['integrated_gradients'], feature):.0%} of the integrated gradients."
+            for feature in self.features
+            if (rows := sum(bool(getattr(row, f"{feature}_positions")) for row in self.sentences))
+        ]
+        meaning = "The further the second share is above the first, the more the model seems to lean on them."
+        found = (
+            " ".join([*said, meaning]) if said else "No word is known to carry a feature: see the examples."
+        )
+        return [found, f"Saliency is a hint. {self.basis(len(self.sentences))}"]
 
     def draw(self) -> Figure:
         rows = first_of_each(self.sentences)

@@ -70,13 +70,15 @@ class Layers(Explanation):
             rows.add_row(str(codes[0].layer), *(f"{value:.0f}" for value in bits))
         yield rows
         yield f"\nIn bits, where guessing costs {self.uniform_bits}. Layer 0 is the embeddings."
-        if self.table:
-            s, t = self.layers[-1].mdl_s_bits, self.layers[-1].mdl_t_bits
-            yield (
-                f"At the last layer, telling whether the shortcut (s) holds costs {s:.0f} bits, and telling "
-                f"{self.label(1)} from {self.label(0)} (t) costs {t:.0f}. A model tends to take the cheaper "
-                "feature. `evaluate` measures whether this one does."
-            )
+
+    def conclusion(self) -> list[str]:
+        s, t = self.layers[-1].mdl_s_bits, self.layers[-1].mdl_t_bits
+        target = f"{self.label(1)} from {self.label(0)}" if self.table else "whether the right feature holds"
+        return [
+            f"At the last layer, telling whether the shortcut (s) holds costs {s:.0f} bits, and telling "
+            f"{target} (t) costs {t:.0f}. A model tends to take the cheaper feature.",
+            "These probes do not fine-tune. `evaluate` measures which feature this model takes.",
+        ]
 
     def draw(self) -> Figure:
         figure = Figure((WIDTH, 3.4))

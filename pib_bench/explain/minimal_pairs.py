@@ -15,7 +15,8 @@ from pydantic import BaseModel
 from rich.console import RenderableType
 
 from pib_bench._util.files import StrPath, json_objects, opened_text, require_file_size, user_path
-from pib_bench._util.terminal import table
+from pib_bench._util.proportions import share_interval
+from pib_bench._util.terminal import count, table
 from pib_bench.data.own.columns import find_columns
 from pib_bench.data.own.source import MAX_FILE_BYTES
 from pib_bench.data.own.values import as_text
@@ -79,7 +80,13 @@ class Pairs(Explanation):
             names = (group.task, "all") if group.depth is None else ("", str(group.depth))
             rows.add_row(*names, f"{group.pairs:,}", f"{group.accuracy:.1%}")
         yield rows
-        yield f"\nBy {self.scoring}, it prefers the acceptable sentence in {self.accuracy:.1%} of the pairs."
+
+    def conclusion(self) -> list[str]:
+        low, high = share_interval(round(self.accuracy * len(self.pairs)), len(self.pairs))
+        return [
+            f"By {self.scoring}, it prefers the acceptable sentence in {self.accuracy:.1%} of the pairs.",
+            f"Guessing gives 50%. On {count(len(self.pairs), 'pair')}, the 95% interval is {low:.0%} to {high:.0%}.",
+        ]
 
     def draw(self) -> Figure:
         figure = Figure((WIDTH, 1.3 + 0.25 * len(self.accuracies)))

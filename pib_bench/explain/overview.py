@@ -42,7 +42,7 @@ class Report(TunedExplanation):
     def report(self) -> Iterator[RenderableType]:
         found, skipped = table("method", "finds", text_columns=2), table("not run", "why", text_columns=2)
         for method, explanation in self.explanations.items():
-            found.add_row(method, " ".join(explanation.conclusion()[:-1]) or "See its table and figure.")
+            found.add_row(method, " ".join(explanation.conclusion()[:-1]))
         for method, reason in self.skipped.items():
             skipped.add_row(method, reason)
         yield from (found, "", skipped, "")

@@ -9,7 +9,7 @@ from rich.console import RenderableType
 
 from pib_bench._util.files import StrPath
 from pib_bench._util.stable import seeded, shuffled
-from pib_bench._util.terminal import figure, table
+from pib_bench._util.terminal import count, figure, table
 from pib_bench.data.grammar_task import GrammarTask
 from pib_bench.data.task import Task
 from pib_bench.data.tasks import Patterns
@@ -56,6 +56,22 @@ class Perturbation(TunedExplanation):
                 examples.add_row(test.name, str(failure.prediction_before), failure.before)
                 examples.add_row("", str(failure.prediction_after), failure.after)
         yield from (rows, "", examples) if examples.rows else (rows,)
+
+    def conclusion(self) -> list[str]:
+        meanings = {
+            "flip s": "When only the shortcut changes, the prediction follows it in",
+            "flip t": "When only the right feature changes, the prediction misses that in",
+        }
+        said = [
+            f"{meanings[test.name]} {test.failure_rate:.0%} of {count(test.cases, 'case')}."
+            for test in self.tests
+            if test.name in meanings and test.failure_rate is not None
+        ]
+        advice = ["A model that has learned the right feature is near 0%."] * bool(said)
+        return [
+            " ".join(said + advice) or "No sentence has such an edit.",
+            self.basis(max(test.cases for test in self.tests)),
+        ]
 
     def draw(self) -> Figure:
         figure = Figure((WIDTH, 2.6))

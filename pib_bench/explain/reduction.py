@@ -63,13 +63,16 @@ class Reduction(TunedExplanation):
         for row in first_of_each(self.sentences):
             examples.add_row(row.partition, self.label(row.prediction), row.marked())
         yield from (as_terminal(columns, self.remains), "", examples)
-        if self.table and (carrying := [row for row in self.sentences if row.s_positions]):
+
+    def conclusion(self) -> list[str]:
+        found = "No word is known to carry the shortcut: see the examples."
+        if carrying := [row for row in self.sentences if row.s_positions]:
             alone = sum(set(row.left_positions) <= set(row.s_positions) for row in carrying)
-            yield (
-                f"\nIn {alone} of {count(len(carrying), 'test row')} with the shortcut, the prediction "
-                "survives on its words alone. A high share suggests that the model leans on them. "
-                "It is a hint, from one seed."
+            found = (
+                f"In {alone} of {count(len(carrying), 'test row')} with the shortcut, the prediction "
+                "survives on its words alone. A high share suggests that the model leans on them."
             )
+        return [found, f"Reduction is a hint. {self.basis(len(self.sentences))}"]
 
     def draw(self) -> Figure:
         figure = Figure((WIDTH, 3))
