@@ -85,7 +85,8 @@ class Pairs(Explanation):
         low, high = share_interval(round(self.accuracy * len(self.pairs)), len(self.pairs))
         return [
             f"By {self.scoring}, it prefers the acceptable sentence in {self.accuracy:.1%} of the pairs.",
-            f"Guessing gives 50%. On {count(len(self.pairs), 'pair')}, the 95% interval is {low:.0%} to {high:.0%}.",
+            f"On {count(len(self.pairs), 'pair')}, the 95% interval is {low:.0%} to {high:.0%}. "
+            "Guessing gives 50%.",
         ]
 
     def draw(self) -> Figure:
