@@ -1,6 +1,7 @@
 """Rebuild the corpus of real sweeps that the forecast for tables is fitted on, and refit it.
 
-The cases, the signals and their possible forms were fixed before any was run. It resumes.
+The cases, the signals and their possible forms were fixed before any was run.
+A model's tables that the corpus holds already are skipped.
 """
 
 import argparse
@@ -20,7 +21,6 @@ from pib_bench.models.backbone import ModelSpec
 from pib_bench.runs.job import Job
 from pib_bench.runs.table_sweep import mixes_of
 from pib_bench.schema.accuracy import COUNTERPARTS
-from pib_bench.schema.entry import RunRecord
 from pib_bench.schema.protocol import ModelKind
 from pib_bench.schema.scoring import score
 from pib_bench.session import Session
@@ -70,35 +70,33 @@ def sweep_of_table(source: str, name: str, keywords: dict[str, Any], kind: Model
     return Sweep(source, name, mixes, jobs(rates=sorted(protocol.rates + added)), again)
 
 
-def measure(session: Session, sweeps: list[Sweep], noise: bool) -> Iterator[Cell]:
+def measure(session: Session, sweep: Sweep, noise: bool) -> Iterator[Cell]:
     (learning_rate,) = SETTINGS.learning_rates
 
-    def errors(run: RunRecord) -> dict[Any, float]:
+    def errors(job: Job, speed_up: float = 1) -> dict[Any, float]:
+        (run,) = session.run_jobs([job], speed_up * learning_rate)
         return score(run.confusion).errors
 
-    with session.keeping_workers():
-        cheap = stand_ins(session, [sweep.jobs for sweep in sweeps])
-        runs = iter(session.run_jobs([job for sweep in sweeps for job in sweep.jobs], learning_rate))
-        repeats = iter(session.run_jobs([sweep.again for sweep in sweeps if noise], learning_rate))
-        shorts = session.run_jobs([shortened(s.jobs[s.own]) for s in sweeps], SHORT_SPEED_UP * learning_rate)
-    for sweep, found, short in zip(sweeps, cheap, shorts, strict=True):
-        measured, again = [errors(next(runs)) for _ in sweep.jobs], errors(next(repeats)) if noise else {}
-        for number, job in enumerate(sweep.jobs):
-            counts = sweep.mixes.counts(job.id.rate)
-            for kind, fitting in COUNTERPARTS.items():
-                yield Cell(
-                    source=sweep.source,
-                    table=sweep.table,
-                    model=session.backbone.info.name,
-                    kind=kind,
-                    rate=job.id.rate,
-                    share=counts[kind] / (counts[kind] + counts[fitting]),
-                    error=measured[number][kind],
-                    second_seed_error=again.get(kind) if number == sweep.own else None,
-                    stand_ins=found.errors[number][kind],
-                    own_stand_ins=found.errors[sweep.own][kind],
-                    short=errors(short)[kind] if found.disagree else None,
-                )
+    (found,) = stand_ins(session, [sweep.jobs])
+    runs = session.run_jobs(sweep.jobs, learning_rate)
+    again = errors(sweep.again) if noise else {}
+    short = errors(shortened(sweep.jobs[sweep.own]), SHORT_SPEED_UP) if found.disagree else {}
+    for number, (job, run) in enumerate(zip(sweep.jobs, runs, strict=True)):
+        counts = sweep.mixes.counts(job.id.rate)
+        for kind, fitting in COUNTERPARTS.items():
+            yield Cell(
+                source=sweep.source,
+                table=sweep.table,
+                model=session.backbone.info.name,
+                kind=kind,
+                rate=job.id.rate,
+                share=counts[kind] / (counts[kind] + counts[fitting]),
+                error=score(run.confusion).errors[kind],
+                second_seed_error=again.get(kind) if number == sweep.own else None,
+                stand_ins=found.errors[number][kind],
+                own_stand_ins=found.errors[sweep.own][kind],
+                short=short.get(kind),
+            )
 
 
 def read_corpus() -> list[Cell]:
@@ -120,12 +118,16 @@ def main() -> None:
         return
     spec = ModelSpec(given.model, truncate=True)
     session = Session(spec, Selection([]), choose_executor("local", "auto"), given.workers)
-    sweeps = [
-        sweep_of_table(*table, session.backbone.info.kind) for table in tables(given.tables, given.sst2)
-    ]
-    measured = list(measure(session, sweeps, given.noise))
-    cells = [cell for cell in read_corpus() if cell.model != given.model] + measured
-    CORPUS.write_text("".join(cell.model_dump_json(exclude_defaults=True) + "\n" for cell in cells))
+    done = {cell.table for cell in read_corpus() if cell.model == given.model}
+    with session.keeping_workers():
+        for source, name, keywords in tables(given.tables, given.sst2):
+            if name not in done:
+                sweep = sweep_of_table(source, name, keywords, session.backbone.info.kind)
+                cells = [
+                    c.model_dump_json(exclude_defaults=True) for c in measure(session, sweep, given.noise)
+                ]
+                with CORPUS.open("a") as file:
+                    file.write("\n".join(cells) + "\n")
 
 
 if __name__ == "__main__":
