@@ -96,6 +96,15 @@ def lstm_entry():
     return filed_entry("lstm")
 
 
+def another_run(run, **changes):
+    """Make a run that is like this one and no copy of it. Its sweep's F stays the same."""
+    confusion = {part: pair[::-1] if part == "t_only" else pair for part, pair in run.confusion.items()}
+    bits = [1.001 * cost for cost in run.block_bits]
+    return run.model_copy(
+        update=changes | {"key": digest([changes, run.key]), "block_bits": bits, "confusion": confusion}
+    )
+
+
 def made_up_entry(name, noise):
     """A valid entry in which every probe learns, and F follows the ratio but for `noise`."""
     real, rng = lstm_entry(), random.Random(0)

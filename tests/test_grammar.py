@@ -114,7 +114,7 @@ def test_a_file_from_windows_gives_the_same_sentences(grammar):
     assert texts(Sampler(grammar(saved)), 30) == texts(Sampler(grammar(AGREEMENT)), 30)
 
 
-def test_a_copied_phrase_repeats_the_first_in_its_own_form():
+def test_a_copied_phrase_repeats_the_first_in_its_own_form(grammar):
     words = "".join(
         f"N[NUM=sg, LEMMA={n}] -> '{n}'\nN[NUM=pl, LEMMA={n}] -> '{n}s'\n" for n in ("cat", "dog")
     )

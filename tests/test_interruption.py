@@ -37,7 +37,10 @@ def unbroken(tmp_path_factory, all_rows):
 def under_way(workers):
     """Start the command, and return once it has finished a run."""
     command = [*COMMAND, *ARGUMENTS, "--output", "e.json", "--workers", str(workers)]
+    # A shell's background job ignores Ctrl-C, and would pass that on.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, before)
     while process.poll() is None and not (Path("e.json").exists() and read_entry("e.json").runs):
         time.sleep(0.02)
     return process

@@ -54,7 +54,7 @@ def test_the_papers_mix_gives_the_released_rows_runs_and_file_name():
     options = {"data": write_csv("a.csv", reviews()), "spurious_regex": "often", "protocol": "smoke"}
     released = read_entry(RELEASED / "own-data.json")
     entry = evaluate("lstm", **options, mix="paper", quiet=True)
-    assert (entry.dataset, entry.protocol) == (released.dataset, released.protocol)
+    assert (entry.dataset.tasks, entry.protocol) == (released.dataset.tasks, released.protocol)
     assert [(run.key, run.confusion) for run in entry.runs] == [
         (run.key, run.confusion) for run in released.runs
     ]

@@ -114,7 +114,7 @@ def test_publish_uploads_a_loadable_dataset_and_tags_it_once(hub, tmp_path, requ
     uploaded = datasets.load_dataset(str(hub.folder), TASK, cache_dir=str(tmp_path / "hf"))
     assert uploaded["test"].to_list() == load_task(TASK)["test"].to_list()
 
-    with pytest.raises(PibBenchError, match=r"has the tag 1\.0\.0 already"):
+    with pytest.raises(PibBenchError, match=r"has the tag 1\.1\.0 already"):
         request.getfixturevalue("publish_here")()
     assert not (hub.folder / "rows.txt").exists()
 

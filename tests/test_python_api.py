@@ -28,7 +28,7 @@ SMOKE = {"protocol": "smoke", "tasks": TASK, "quiet": True}
 def test_a_function_shows_and_documents_its_arguments_result_and_errors(name):
     parameters, text = inspect.signature(FUNCTIONS[name]).parameters, inspect.getdoc(FUNCTIONS[name])
     arguments, rest = text.split("Args:\n")[1].split("Returns:\n")
-    assert re.findall(r"^    (\w+):", arguments, re.M) == list(parameters) and "Raises:" in rest
+    assert re.findall(r"^    \*?(\w+):", arguments, re.M) == list(parameters) and "Raises:" in rest
     assert all(found.kind != found.VAR_KEYWORD for found in parameters.values())
 
 

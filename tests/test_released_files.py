@@ -59,7 +59,10 @@ def test_a_run_store_serves_its_runs_and_probes_to_a_users_task_and_protocol(cac
     shutil.copytree(RELEASED / "cache", cache, dirs_exist_ok=True)
     monkeypatch.setattr("pib_bench.training.learner.Learner.__init__", None)
     entry = evaluate("lstm", protocol=RELEASED / "protocol.toml", **TOY).model_dump(mode="json")
-    assert holds(entry, {key: value for key, value in stored("entry.json").items() if key != "environment"})
+    then = stored("entry.json")
+    # A new entry names today's libraries and today's version of the dataset.
+    del then["environment"], then["dataset"]["version"]
+    assert holds(entry, then)
     # The frozen probes are served. The forecast made from them is today's.
     monkeypatch.setattr("pib_bench.forecast.prediction.tuned_codes", lambda *_: [TunedCodes(300, 400)])
     found, old = (

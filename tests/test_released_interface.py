@@ -11,12 +11,16 @@ import pytest
 import pib_bench
 from helpers import RELEASED
 from interface import command_interface, python_interface
+from pib_bench.data.version import DATASET_VERSION
 
 
 def test_every_name_keyword_command_and_flag_is_still_there():
     today = python_interface() | command_interface()
     for name, parameters in json.loads((RELEASED / "interface.json").read_text()).items():
         for parameter, then in parameters.items():
+            if name.endswith("publish") and parameter.endswith("tag"):
+                # It is the version of the rows that go up.
+                then["default"] = DATASET_VERSION
             assert then.items() <= today[name][parameter].items(), (name, parameter)
         added = {key for key, now in today[name].items() if now.get("default") == "required"} - set(
             parameters

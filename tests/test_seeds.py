@@ -2,7 +2,7 @@
 
 import pytest
 
-from helpers import TASK, lstm_entry, saved_entry
+from helpers import TASK, another_run, lstm_entry, saved_entry
 from pib_bench import Evaluation, PibBenchError, evaluate, leaderboard, load_protocol, read_entry, report
 from pib_bench.cli.lists import repeated
 from pib_bench.runs.summary import make_entry
@@ -47,7 +47,7 @@ def test_seeds_on_the_command_line(typed):
 def test_the_board_takes_added_seeds_unless_they_could_have_been_picked():
     def with_seed(seed, resampled=True):
         entry = lstm_entry().model_copy(update={"resamples_seeds": resampled})
-        runs = [*entry.runs, *(run.model_copy(update={"seed": seed}) for run in entry.runs)]
+        runs = [*entry.runs, *(another_run(run, seed=seed) for run in entry.runs)]
         return saved_entry(
             make_entry(entry.model_copy(update={"protocol": entry.protocol.with_seeds(seed)}), runs)
         )
@@ -63,6 +63,8 @@ def test_every_table_of_a_report_says_that_there_is_one_seed():
     entry = lstm_entry()
     page, table, *papers = report(entry.model_copy(update={"runs": entry.runs[:7]}), "out", formats=[])
     html, (names, values) = page.read_text("utf-8"), table.read_text().splitlines()
-    assert html.count("One seed") > html.count("<table") == 3
+    *after_figures, after_terms = html.split("</table>")[1:]
+    assert len(after_figures) == 2 and "Partition" in after_terms
+    assert all("One seed" in text.split("</p>")[0] for text in after_figures)
     assert names.endswith(",seeds") and values.endswith(",1")
     assert len(papers) == 2 and all("One seed" in path.read_text() for path in papers)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from helpers import TOY_DECLARATION, made_up_entry, saved_entry, toy_task
+from helpers import TOY_DECLARATION, another_run, made_up_entry, saved_entry, toy_task
 from pib_bench import PibBenchError, leaderboard, list_tasks
 from pib_bench.data.release import manifest
 from pib_bench.data.selection import select
@@ -56,12 +56,12 @@ def test_versions_compare_while_their_ranked_rows_are_the_same(monkeypatch):
 
 
 def with_extended(entry, paper):
-    """Move an entry to 1.1.0, and give each extended task the runs of one of the paper's."""
+    """Move an entry to 1.1.0, and give each extended task runs like those of one of the paper's."""
     pinned = manifest.release_of("1.1.0").tasks
     donors = dict(zip(names("ext-binding-*"), reversed(PAPER), strict=False))
     runs = [run for run in entry.runs if run.task in paper or run.kind == "calibration"]
     for name, donor in donors.items():
-        runs += [run.model_copy(update={"task": name}) for run in entry.runs if run.task == donor]
+        runs += [another_run(run, task=name) for run in entry.runs if run.task == donor]
     dataset = DatasetInfo.of("1.1.0", {name: pinned[name].info() for name in [*paper, *donors]})
     return make_entry(entry.model_copy(update={"dataset": dataset}), runs)
 
@@ -72,8 +72,9 @@ def test_an_entry_with_extended_tasks_is_ranked_on_the_papers_beside_one_of_the_
     assert (old.dataset.version, len(new.tasks)) == ("1.0.0", 24) and "extended suite" in caveats(new)[1]
     assert (new.other_correlations, new.overall) == (old.other_correlations, old.overall)
     (table,) = make_board({"new": new, "old": old}).tables
-    first, second = (row.model_dump(exclude={"entry"}) for row in table.rows)
+    first, second = (row.model_dump(exclude={"entry", "label"}) for row in table.rows)
     assert first == second
+    assert {row.label for row in table.rows} == {"org/model on dataset 1.0.0", "org/model on dataset 1.1.0"}
 
     alone = with_extended(old, [])
     assert alone.other_correlations.unfiltered.ratio.n == 4

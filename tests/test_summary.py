@@ -164,8 +164,8 @@ def test_the_p_value_of_few_tasks_counts_every_order_under_ties():
 
 
 def test_tasks_in_perfect_order_show_no_interval():
-    assert interval_of(spearman([1, 2, 3, 4, 5], [2, 3, 5, 7, 9])) is None
-    assert interval_of(spearman([1, 2, 3, 4, 5], [3, 2, 5, 7, 9])).endswith(" to 1.00")
+    assert interval_of(spearman(range(8), [2, 3, 5, 7, 9, 10, 12, 15])) is None
+    assert interval_of(spearman(range(8), [3, 2, 5, 7, 9, 10, 12, 15])).endswith(" to 1.00")
 
 
 @pytest.mark.parametrize(

@@ -49,9 +49,9 @@ def prime(
     model: Model,
     tasks: Patterns = None,
     *,
-    doses: Sequence[int] = DOSES,
+    doses: Sequence[int] | None = None,
     rates: Sequence[float] | None = None,
-    seeds: Sequence[int] = (),
+    seeds: int | Sequence[int] | None = None,
     protocol: StrPath | Protocol = "quick",
     learning_rate: float | None = None,
     tokenizer: Tokenizer = None,
@@ -94,7 +94,7 @@ def prime(
     Args:
         model: A Hub id, a local folder, `lstm`, or a Transformers model in memory, which is left untouched.
         tasks: Task names or globs. By default, `sva-base-lexical`.
-        doses: The numbers of rows to prime on.
+        doses: The numbers of rows to prime on. By default, 128, 512 and 2,048.
         rates: The shares of counterexamples to fine-tune with. By default, the protocol's or a table's.
         seeds: Seeds to add to the protocol's own.
         protocol: A built-in protocol's name, a TOML file, or a protocol.
@@ -139,7 +139,10 @@ def prime(
     """
     keywords = dict(locals())
     destination = ExplanationOutput({**keywords, "rows": None})
-    tried, chosen = treatments(_checked_doses(doses)), load_protocol(protocol).with_seeds(seeds)
+    tried, chosen = (
+        treatments(_checked_doses(doses)),
+        load_protocol(protocol).with_seeds(() if seeds is None else seeds),
+    )
     _check_options(keywords)
     selection = select(keywords, DEFAULT_TASK)
     _check_table(selection)
@@ -196,9 +199,9 @@ def prime(
     )
 
 
-def _checked_doses(doses: Sequence[int]) -> list[int]:
+def _checked_doses(doses: Sequence[int] | None) -> list[int]:
     try:
-        found = sorted(set(map(operator.index, doses)))
+        found = sorted(set(map(operator.index, DOSES if doses is None else doses)))
     except TypeError:
         found = []
     if not found or found[0] < 1 or found[-1] > MOST_DOSE:

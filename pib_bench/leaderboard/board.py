@@ -1,7 +1,7 @@
 """The board's schema, as a pure function of its entries."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal
@@ -101,7 +101,7 @@ def compared_board(entries: Mapping[str, Entry]) -> tuple[Board, list[Comparison
     tables, comparisons = [], []
     for key in sorted(by_table, key=lambda key: (key[0], -key[1], key)):
         protocol, version, dataset, engine, rank, prompted = key
-        rows = sorted(_told_apart(by_table[key]), key=lambda row: _place(row, entries[row.entry]))
+        rows = sorted(_told_apart(by_table[key], entries), key=lambda row: _place(row, entries[row.entry]))
         comparison = make_comparison({row.label: entries[row.entry] for row in rows}) if rows[1:] else None
         pairs = {(pair.a, pair.b): pair for pair in comparison.pairs} if comparison else {}
         _group(rows, pairs)
@@ -159,12 +159,19 @@ def _place(row: Row, entry: Entry) -> tuple[bool, float, float, str]:
     return row.unlearned, -worst, -(row.mean_f or 0), row.entry
 
 
-def _told_apart(rows: list[Row]) -> list[Row]:
-    """Add the commit to the labels of a model that stands in several revisions."""
-    uses = Counter(row.label for row in rows)
-    return [
-        row.model_copy(update={"label": f"{row.label} at {(row.model.revision or '')[:7]}"})
-        if uses[row.label] > 1
-        else row
-        for row in rows
-    ]
+def _told_apart(rows: list[Row], entries: Mapping[str, Entry]) -> list[Row]:
+    """Give each row a label of its own: one model may stand in several revisions, or on several datasets."""
+    endings: tuple[Callable[[Row], str], ...] = (
+        lambda row: f"at {(row.model.revision or '')[:7]}",
+        lambda row: f"on dataset {entries[row.entry].dataset.version}",
+        lambda row: f"in {row.entry}",
+    )
+    for ending in endings:
+        differing = Counter(label for label, _ in {(row.label, ending(row)) for row in rows})
+        rows = [
+            row.model_copy(update={"label": f"{row.label} {ending(row)}"})
+            if differing[row.label] > 1
+            else row
+            for row in rows
+        ]
+    return rows

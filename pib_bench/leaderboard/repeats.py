@@ -88,7 +88,8 @@ def repeat_faults(entry: Entry, repeats: Sequence[Repeat]) -> Iterator[str]:
             yield f"{share} differ, more than rounding explains. {differ[0].told()}"
     for name, effects in _effects(entry, repeats).items():
         raised = sum(effect > 0 for effect in effects)
-        if stats.binom.sf(raised - 1, len(effects), 0.5) < _CHANCE:
+        # Signed ranks, since a few slight effects the other way should not outvote large ones.
+        if raised and stats.wilcoxon(effects, alternative="greater").pvalue < _CHANCE:
             yield (
                 f"Of {count(len(effects), 'run')} whose repeats change its {name}, {raised} raise it as the "
                 "entry has them. Rounding goes both ways."
