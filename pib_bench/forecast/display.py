@@ -78,6 +78,8 @@ def _table_basis(fit: TableFit) -> str:
         f"It missed the {kind} error {_miss(found, 'a plain average')}."
         for kind, found in fit.both_held_out.items()
     )
+    if lost := sum(found.forecast >= found.baseline for found in fit.by_source.values()):
+        misses += f" On {lost} of the {len(fit.by_source)} sources, the average did better."
     return (
         f"The forecast was fitted on {fit.tables} tables of short English texts and {len(fit.models)} small "
         f"models, and judged on sources and models that it had not seen. {misses} "

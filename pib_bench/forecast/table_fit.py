@@ -59,12 +59,16 @@ class Cell(Signals):
 
 
 class TableFit(BaseModel):
-    """The curves, and how they did for each kind with sources, models, or both at once held out."""
+    """The curves, and how they did for each kind with sources, models, or both at once held out.
+
+    `by_source` splits the last by the tables' source, over both kinds.
+    """
 
     curves: Curves
     sources_held_out: dict[Partition, HeldOut]
     models_held_out: dict[Partition, HeldOut]
     both_held_out: dict[Partition, HeldOut]
+    by_source: dict[str, HeldOut]
     seed_noise: dict[Partition, float]
     models: list[str]
     tables: int
@@ -87,11 +91,16 @@ def fit_tables(cells: Sequence[Cell], train_rows: int) -> TableFit:
         twice = [(cell.error, cell.second_seed_error) for cell in cells if cell.kind == kind]
         return round(fmean(abs(first - second) for first, second in twice if second is not None), 4)
 
+    new = trials(cases, _NEW)
     return TableFit(
         curves=fit_curves(cases, _NEW),
         sources_held_out=by_kind(trials(cases, ["source"])),
         models_held_out=by_kind(trials(cases, ["model"])),
-        both_held_out=by_kind(trials(cases, _NEW)),
+        both_held_out=by_kind(new),
+        by_source={
+            source: judge([one for one in new if one.case.groups["source"] == source])
+            for source in sorted({cell.source for cell in cells})
+        },
         seed_noise={kind: noise(kind) for kind in COUNTERPARTS},
         models=sorted({cell.model for cell in cells}),
         tables=len({cell.table for cell in cells}),
