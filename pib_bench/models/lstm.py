@@ -39,7 +39,9 @@ class _Encoder(nn.Module):
         return self.layers(ids, mask)[-1]
 
     def layers(self, ids: Tensor, mask: Tensor) -> list[Tensor]:
-        words = self.embedding(torch.searchsorted(self.vocabulary, send(ids, self.vocabulary.device)))
+        words = self.embedding(
+            torch.searchsorted(self.vocabulary, send(ids, self.vocabulary.device).contiguous())
+        )
         return [words, self.lstm(words)[0]]
 
 
