@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from transformers import AutoModel, AutoTokenizer
 
@@ -129,3 +131,13 @@ def test_the_shipped_fit_follows_from_the_corpus():
         assert again.estimate(case.signals).error == pytest.approx(
             shipped.estimate(case.signals).error, abs=0.01
         )
+
+
+@given(st.lists(st.floats(0, 1), min_size=3, max_size=3), st.integers(0, 2), st.floats(0, 1))
+def test_a_stand_in_that_errs_more_never_lowers_the_forecast(errors, place, share):
+    def forecast(stand_ins):
+        signals = Signals(stand_ins=stand_ins, own_stand_ins=[0.3] * 3, short=0.4)
+        return shipped_table_fit().curves.estimate(signals.inputs()).error
+
+    worse = [error + share * (1 - error) * (number == place) for number, error in enumerate(errors)]
+    assert forecast(worse) >= forecast(errors) - 1e-12

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import partial
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -27,13 +28,14 @@ class Case(NamedTuple):
     """A measured error with its signals.
 
     `groups` names its model and its task or source. The average that a forecast must beat is that of the
-    cases with the same `level` of counterexamples.
+    cases with the same `level` of counterexamples. With `rising`, a higher signal may never lower the error.
     """
 
     signals: Forms
     error: float
     groups: Mapping[str, str]
     level: Hashable
+    rising: bool = False
 
 
 class Estimate(NamedTuple):
@@ -149,6 +151,8 @@ def _fit(cases: Sequence[Case], form: str) -> Curves:
         return loss + _DECAY * weights @ weights, slope + 2 * _DECAY * weights
 
     # The pinball loss of a logistic curve has local minima, so each starts from the convex fit.
-    start = minimize(cross_entropy, np.zeros(inputs.shape[1]), jac=True).x
-    weights = [minimize(pinball, start, (quantile,), jac=True).x.round(4).tolist() for quantile in _QUANTILES]
+    bounds = [(None, None), *[(0, None)] * (inputs.shape[1] - 1)] if cases[0].rising else None
+    best = partial(minimize, jac=True, bounds=bounds)
+    start = best(cross_entropy, np.zeros(inputs.shape[1])).x
+    weights = [best(pinball, start, (quantile,)).x.round(4).tolist() for quantile in _QUANTILES]
     return Curves(form=form, weights=weights)

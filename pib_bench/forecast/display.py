@@ -80,6 +80,9 @@ def _table_basis(fit: TableFit) -> str:
     )
     if lost := sum(found.forecast >= found.baseline for found in fit.by_source.values()):
         misses += f" On {lost} of the {len(fit.by_source)} sources, the average did better."
+    for kind, found in fit.at_rate_zero.items():
+        if found.forecast >= found.baseline:
+            misses += f" With no counterexamples, its {kind} error is no better than the average."
     return (
         f"The forecast was fitted on {fit.tables} tables of short English texts and {len(fit.models)} small "
         f"models, and judged on sources and models that it had not seen. {misses} "
@@ -166,8 +169,8 @@ def _table_verdict(pairs: Sequence[tuple[Estimate, Estimate]]) -> str:
         return f"So it is unlikely to take the shortcut{doubt}."
     # The table may have too few counterexamples to teach it, and the rows that fit are not forecast.
     return (
-        "Rebalancing the rows that you have should change that little, so the forecast cannot tell a "
-        "shortcut from a hard task. `pib-bench evaluate` sets these errors beside those on the other rows."
+        "The forecast shows no clear change from rebalancing your rows, though it can miss one, so it cannot "
+        "tell a shortcut from a hard task. `pib-bench evaluate` sets these errors beside the other rows'."
     )
 
 

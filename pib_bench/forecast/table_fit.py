@@ -55,13 +55,15 @@ class Cell(Signals):
 
     def case(self) -> Case:
         groups = self.model_dump(include={"source", "model", "kind"})
-        return Case(self.inputs(), self.error, groups, (self.kind, bisect_left(_LEVELS, self.share)))
+        level = (self.kind, bisect_left(_LEVELS, self.share))
+        return Case(self.inputs(), self.error, groups, level, rising=True)
 
 
 class TableFit(BaseModel):
     """The curves, and how they did for each kind with sources, models, or both at once held out.
 
-    `by_source` splits the last by the tables' source, over both kinds.
+    `by_source` splits the last by the tables' source, and `at_rate_zero` keeps its cells with no
+    counterexamples. `stand_ins_alone` is the miss of each stand-in, if its error is taken as it is.
     """
 
     curves: Curves
@@ -69,6 +71,8 @@ class TableFit(BaseModel):
     models_held_out: dict[Partition, HeldOut]
     both_held_out: dict[Partition, HeldOut]
     by_source: dict[str, HeldOut]
+    at_rate_zero: dict[Partition, HeldOut]
+    stand_ins_alone: dict[Partition, list[float]]
     seed_noise: dict[Partition, float]
     models: list[str]
     tables: int
@@ -91,6 +95,10 @@ def fit_tables(cells: Sequence[Cell], train_rows: int) -> TableFit:
         twice = [(cell.error, cell.second_seed_error) for cell in cells if cell.kind == kind]
         return round(fmean(abs(first - second) for first, second in twice if second is not None), 4)
 
+    def alone(kind: Partition) -> list[float]:
+        misses = [[abs(one - cell.error) for one in cell.stand_ins] for cell in cells if cell.kind == kind]
+        return [round(fmean(column), 4) for column in zip(*misses, strict=True)]
+
     new = trials(cases, _NEW)
     return TableFit(
         curves=fit_curves(cases, _NEW),
@@ -101,6 +109,8 @@ def fit_tables(cells: Sequence[Cell], train_rows: int) -> TableFit:
             source: judge([one for one in new if one.case.groups["source"] == source])
             for source in sorted({cell.source for cell in cells})
         },
+        at_rate_zero=by_kind([one for one in new if one.case.level in {(kind, 0) for kind in COUNTERPARTS}]),
+        stand_ins_alone={kind: alone(kind) for kind in COUNTERPARTS},
         seed_noise={kind: noise(kind) for kind in COUNTERPARTS},
         models=sorted({cell.model for cell in cells}),
         tables=len({cell.table for cell in cells}),
