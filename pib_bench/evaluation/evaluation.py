@@ -206,7 +206,7 @@ class Evaluation:
         if data is not None and mix is None and named and not overwrite:
             keywords["mix"] = begun_mix(named)
         self._reporter = Reporter(quiet)
-        seeds = () if seeds is None else list(seeds) if isinstance(seeds, Iterator) else seeds
+        seeds = list(seeds) if isinstance(seeds, Iterator) else seeds
         earlier = {(found.protocol.version, found.mix): found for found in begun.values()}
         for version, its_mix in (*earlier.values(), Begun(latest, None)):
             chosen = {"mix": its_mix} if data is not None and keywords["mix"] is None else {}

@@ -139,10 +139,7 @@ def prime(
     """
     keywords = dict(locals())
     destination = ExplanationOutput({**keywords, "rows": None})
-    tried, chosen = (
-        treatments(_checked_doses(doses)),
-        load_protocol(protocol).with_seeds(() if seeds is None else seeds),
-    )
+    tried, chosen = treatments(_checked_doses(doses)), load_protocol(protocol).with_seeds(seeds)
     _check_options(keywords)
     selection = select(keywords, DEFAULT_TASK)
     _check_table(selection)

@@ -53,7 +53,7 @@ class Context(TunedExplanation):
     # The mean number of last words that hold every word of a feature.
     distances: Shares
     # The rows that have a feature's words, and in which dropping ever changes the prediction. A word settles
-    # it if no longer window changes it again. Then how often that word is the feature's, beside chance.
+    # it if no wider window changes it again. Then how often that word is the feature's, beside chance.
     settled_rows: dict[str, int]
     settled_by: Shares
     by_chance: Shares
@@ -74,7 +74,7 @@ class Context(TunedExplanation):
                 )
                 rows.add_row(feature, f"{getattr(self.distances, feature):.1f} words", *shares)
             yield from ("", rows)
-            yield "\nA word settles a prediction that dropping changes, if no longer window changes it again."
+            yield "\nA word settles a prediction that dropping changes, if no wider window changes it again."
 
     def conclusion(self) -> list[str]:
         longest = self.windows[-1].words

@@ -72,6 +72,10 @@ class HeldOut(BaseModel):
     coverage: float
     width: float
 
+    @property
+    def beats_average(self) -> bool:
+        return self.forecast < self.baseline
+
 
 class Trial(NamedTuple):
     """A case, with what was made of it by a fit that had not seen its groups."""
@@ -150,9 +154,9 @@ def _fit(cases: Sequence[Case], form: str) -> Curves:
         slope = -inputs.T @ ((misses / sizes / 2 + quantile - 0.5) * fitted * (1 - fitted)) / len(errors)
         return loss + _DECAY * weights @ weights, slope + 2 * _DECAY * weights
 
-    # The pinball loss of a logistic curve has local minima, so each starts from the convex fit.
     bounds = [(None, None), *[(0, None)] * (inputs.shape[1] - 1)] if cases[0].rising else None
     best = partial(minimize, jac=True, bounds=bounds)
+    # The pinball loss of a logistic curve has local minima, so each starts from the convex fit.
     start = best(cross_entropy, np.zeros(inputs.shape[1])).x
     weights = [best(pinball, start, (quantile,)).x.round(4).tolist() for quantile in _QUANTILES]
     return Curves(form=form, weights=weights)

@@ -78,10 +78,10 @@ def _table_basis(fit: TableFit) -> str:
         f"It missed the {kind} error {_miss(found, 'a plain average')}."
         for kind, found in fit.both_held_out.items()
     )
-    if lost := sum(found.forecast >= found.baseline for found in fit.by_source.values()):
+    if lost := sum(not found.beats_average for found in fit.by_source.values()):
         misses += f" On {lost} of the {len(fit.by_source)} sources, the average did better."
     for kind, found in fit.at_rate_zero.items():
-        if found.forecast >= found.baseline:
+        if not found.beats_average:
             misses += f" With no counterexamples, its {kind} error is no better than the average."
     return (
         f"The forecast was fitted on {fit.tables} tables of short English texts and {len(fit.models)} small "

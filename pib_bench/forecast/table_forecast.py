@@ -81,7 +81,7 @@ def _untried(session: Session, own: OwnRows, train_rows: int, fit: TableFit) -> 
         f"as few as {train_rows:,} training rows": 2 * train_rows < fit.train_rows,
     }
     warnings = [f"the forecast was never tried on {case}" for case, applies in unlike.items() if applies]
-    if warnings or any(miss.forecast >= miss.baseline for miss in fit.both_held_out.values()):
+    if warnings or not all(miss.beats_average for miss in fit.both_held_out.values()):
         warnings.append(NO_BETTER)
     return warnings
 

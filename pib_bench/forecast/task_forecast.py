@@ -104,6 +104,6 @@ def _warnings(codes: TunedCodes, fit: GrammarFit, task: Task) -> list[str]:
         f"the forecast is for {fit.train_rows:,} rows, and `evaluate` trains a synthetic task on far more": (
             task.synthetic
         ),
-        NO_BETTER: task.synthetic or miss.forecast >= miss.baseline,
+        NO_BETTER: task.synthetic or not miss.beats_average,
     }
     return [warning for warning, applies in found.items() if applies]

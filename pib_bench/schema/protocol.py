@@ -151,8 +151,9 @@ class Protocol(_Strict):
                     raise ValueError("several learning_rates need a [calibration] table")
         return self
 
-    def with_seeds(self, seeds: int | Iterable[int]) -> "Protocol":
+    def with_seeds(self, seeds: int | Iterable[int] | None) -> "Protocol":
         """Return this protocol with more seeds. Its own stay first, since calibration takes the first."""
+        seeds = () if seeds is None else seeds
         try:
             added = sorted(
                 set(map(operator.index, seeds if isinstance(seeds, Iterable) else [seeds])) - set(self.seeds)
