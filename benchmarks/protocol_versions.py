@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from pib_bench import list_tasks, load_protocol, read_entry
 from pib_bench._util.processes import usable_cores
+from pib_bench._util.store import json_store
 from pib_bench.data.release.manifest import describe_dataset
 from pib_bench.data.selection import Selection
 from pib_bench.executors.choice import choose_executor
@@ -116,17 +117,21 @@ def paper(bench: Bench) -> None:
 
 
 def time(bench: Bench) -> None:
-    """Time both versions anew on the same workers, a task of each in turn. Calibration is left out."""
+    """Time both versions anew on the same workers, a task of each in turn. Calibration is left out.
+
+    It takes no run from the cache, but leaves its own there.
+    """
     plans = [bench.plan(load_protocol(name)) for name in VERSIONS]
     orders = {
         plan.key(run): (plan, run) for name in plans[0].tasks for plan in plans for run in plan.tasks[name]
     }
-    records = list(
-        bench.workers(
-            partial(run_job, job=plan.job(run.id), learning_rate=plan.learning_rate_of(run), key=key)
-            for key, (plan, run) in orders.items()
-        )
-    )
+    store, records = json_store("runs", RunRecord), []
+    for record in bench.workers(
+        partial(run_job, job=plan.job(run.id), learning_rate=plan.learning_rate_of(run), key=key)
+        for key, (plan, run) in orders.items()
+    ):
+        store.put(record.key, record)
+        records.append(record)
     for unit, amount in (("seconds", attrgetter("seconds")), ("rows of work", work)):
         old, new = (sum(amount(run) for run in records if orders[run.key][0] is plan) for plan in plans)
         print(f"  {old:,.0f} and {new:,.0f} {unit}: {new / old:.2f}")
