@@ -1,10 +1,11 @@
 """Set both versions of `quick` side by side: tasks kept, noise between seeds, time, distance from `paper`.
 
-Runs go through the cache and the board's entries, so a command resumes, and shares them with `evaluate`.
+Runs go through the cache and the repository's entries, so a command resumes, and shares them with `evaluate`.
+Those that no entry holds are written to `protocol_versions.jsonl`, so that another machine can go on.
 """
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import cycle, product
 from operator import attrgetter
@@ -13,6 +14,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from pib_bench import list_tasks, load_protocol, read_entry
+from pib_bench._util.files import replacing
 from pib_bench._util.processes import usable_cores
 from pib_bench._util.store import json_store
 from pib_bench.data.release.manifest import describe_dataset
@@ -32,6 +34,8 @@ from pib_bench.schema.scoring import score
 from pib_bench.session import Session
 
 ENTRIES = Path(__file__).parents[1] / "leaderboard" / "entries"
+UNFINISHED = ENTRIES.with_name("unfinished")
+OWN_RUNS = Path(__file__).with_suffix(".jsonl")
 VERSIONS = ("quick@1", "quick@2")
 TASKS = [task for task in list_tasks() if not task.synthetic]
 # The cells were fixed by these rules before any of them was run under version 2.
@@ -39,13 +43,33 @@ SEED_CELLS = list(zip((task.name for task in TASKS), cycle((0.01, 0.05, 0.2))))
 PAPER_CELLS = list(product((task.name for task in TASKS[2::5]), (0.05, 0.2)))
 
 
+class SavedRuns:
+    """The runs that the repository holds, in its entries and in this script's own file."""
+
+    def __init__(self) -> None:
+        paths = [*ENTRIES.glob("*.json"), *UNFINISHED.glob("*.json")]
+        self._in_entries = {run.key: run for path in paths for run in read_entry(path).runs}
+        lines = OWN_RUNS.read_text(encoding="utf-8").splitlines() if OWN_RUNS.exists() else []
+        self._own = {run.key: run for run in map(RunRecord.model_validate_json, lines)}
+
+    def __iter__(self) -> Iterator[RunRecord]:
+        return iter((self._own | self._in_entries).values())
+
+    def add(self, runs: Iterable[RunRecord]) -> None:
+        self._own |= {run.key: run for run in runs}
+        own = (run for key, run in self._own.items() if key not in self._in_entries)
+        with replacing(OWN_RUNS) as scratch:
+            scratch.write_text("".join(f"{run.model_dump_json()}\n" for run in own), encoding="utf-8")
+
+
 class Bench(NamedTuple):
     session: Session
     workers: Workers
+    saved: SavedRuns
 
     def plan(self, protocol: Protocol) -> Plan:
         plan = self.session.plan(protocol, describe_dataset(self.session.rows).tasks)
-        plan.resume(run for path in ENTRIES.glob("*.json") for run in read_entry(path).runs)
+        plan.resume(self.saved)
         print(
             f"{protocol.name}@{protocol.version}, learning rate {plan.calibrate(self.workers):g}", flush=True
         )
@@ -55,7 +79,12 @@ class Bench(NamedTuple):
         """Calibrate, and do those of a protocol's runs that are wanted."""
         plan = self.plan(protocol)
         runs = [run for task in plan.tasks.values() for run in task if wanted(run.id)]
-        plan.execute(runs, self.workers, lambda: None)
+
+        def save() -> None:
+            self.saved.add(plan.records[run] for run in [*plan.calibration, *runs] if run in plan.records)
+
+        plan.execute(runs, self.workers, save)
+        save()
         return [plan.records[run] for run in runs]
 
 
@@ -166,7 +195,7 @@ def main() -> None:
     session = Session(spec, Selection(TASKS), choose_executor("local", "auto"))
     with session.start_workers(arguments.workers) as workers:
         for name in arguments.measures:
-            measures[name](Bench(session, workers))
+            measures[name](Bench(session, workers, SavedRuns()))
 
 
 if __name__ == "__main__":
