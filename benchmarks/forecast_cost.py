@@ -5,9 +5,10 @@ from pathlib import Path
 
 from forecast_corpus import tables
 
-from pib_bench import read_entry
+from pib_bench import load_protocol, read_entry
 from pib_bench.data.mixes import probed_texts
 from pib_bench.data.selection import select
+from pib_bench.forecast.grammar_fit import shipped_fit
 from pib_bench.forecast.stand_ins import shortened, sweep_conditions, sweep_jobs
 from pib_bench.forecast.tuned_probes import early_blocks
 from pib_bench.runs.calibration import CALIBRATION
@@ -51,7 +52,8 @@ def main() -> None:
         (short,) = (work(shortened(job)) for job in jobs if job.id.rate == mixes_of(conditions).own_rate)
         print(f"{name}: {cheap / whole:.2f}, or {(cheap + short) / whole:.2f} with the short fine-tuning")
     for path in sorted((Path(__file__).parents[1] / "leaderboard" / "entries").glob("*.json")):
-        print(f"{path.stem}: {on_tasks(read_entry(path)):.2f}")
+        if (entry := read_entry(path)).protocol == load_protocol(shipped_fit().protocol):
+            print(f"{path.stem}: {on_tasks(entry):.2f}")
 
 
 if __name__ == "__main__":

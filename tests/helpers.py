@@ -86,10 +86,14 @@ def write_csv(path, rows, header=("text", "label"), **dialect):
     return path
 
 
-def filed_entry(model):
-    """The real one on the board, under quick@1."""
-    filed = map(read_entry, (ROOT / "leaderboard/entries").glob(f"*{model}.quick.*.json"))
-    return next(entry for entry in filed if entry.protocol.version == 1)
+def filed_entries(pattern="*", version=1):
+    """The real ones on the board under a version of quick, by file name."""
+    paths = sorted((ROOT / "leaderboard/entries").glob(f"{pattern}.quick.*.json"))
+    return {path.name: entry for path in paths if (entry := read_entry(path)).protocol.version == version}
+
+
+def filed_entry(model, version=1):
+    return next(iter(filed_entries(f"*{model}", version).values()))
 
 
 def lstm_entry():

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from helpers import ROOT, filed_entry, lstm_entry, made_up_entry, saved_entry
-from pib_bench import Difference, PibBenchError, compare, load_protocol, read_entry
+from helpers import filed_entries, filed_entry, lstm_entry, made_up_entry, saved_entry
+from pib_bench import Difference, PibBenchError, compare, load_protocol
 from pib_bench.leaderboard.comparison_text import conclusion
 from pib_bench.reporting.seed_agreement import agreement_of, by_seed
 from pib_bench.runs.paired import holm, ratio_advantage, sign_flip_p
@@ -131,7 +131,7 @@ def test_an_entry_as_tidy_tables(t5):
 
 
 def test_two_entries_of_one_name_pivot_by_their_labels_and_keep_numbers_as_numbers():
-    entries = [read_entry(path) for path in sorted((ROOT / "leaderboard/entries").glob("*MiniLM*"))]
+    entries = list(filed_entries("*MiniLM*").values())
     tasks = pandas.concat(entry.to_pandas() for entry in entries)
     assert tasks.pivot(index="task", columns="label", values="mean_f").shape == (20, 2)
     assert tasks.counterexamples_needed.dtype == tasks.lora_rank.dtype == float and tasks.in_overall.all()

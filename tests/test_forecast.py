@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from helpers import ROOT, lstm_entry, saved_entry, variant
-from pib_bench import PibBenchError, evaluate, predict, read_entry
+from pib_bench import PibBenchError, evaluate, load_protocol, predict, read_entry
 from pib_bench._util.terminal import plain_console
 from pib_bench.data.task import Task
 from pib_bench.forecast.curve import Case, HeldOut, fit_curves, judge, trials
@@ -160,6 +160,14 @@ def test_a_refit_takes_entries_of_one_protocol():
     other = entry.model_copy(update={"protocol": entry.protocol.model_copy(update={"version": 7})})
     with pytest.raises(PibBenchError, match="not made like the first entry"):
         refit([saved_entry(entry), saved_entry(other, "other.json")])
+    with pytest.raises(PibBenchError, match="No entry was made under quick@2"):
+        refit([saved_entry(entry)], load_protocol("quick@2"))
+
+
+def test_a_refit_passes_over_the_entries_of_other_protocols_on_request(monkeypatch):
+    monkeypatch.setattr("pib_bench.forecast.refit.fit_forecast", lambda points, name, *_: (len(points), name))
+    filed = list((ROOT / "leaderboard/entries").glob("*t5-small*"))
+    assert len(filed) > 1 and refit(filed, load_protocol("quick@1")) == (20, "quick@1")
 
 
 def test_an_output_that_holds_something_else_is_kept():

@@ -5,8 +5,8 @@ from statistics import fmean
 
 import pytest
 
-from helpers import ROOT, filed_entry, lstm_entry, made_up_entry, saved_entry
-from pib_bench import PibBenchError, leaderboard, read_entry
+from helpers import ROOT, filed_entries, filed_entry, lstm_entry, made_up_entry, saved_entry
+from pib_bench import PibBenchError, leaderboard
 from pib_bench._util.stable import digest
 from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.display import LEAD_COLUMNS, notes_on
@@ -230,8 +230,7 @@ def test_a_sweep_that_is_anothers_is_refused_even_beside_honest_probes():
 
 
 def test_a_model_that_guesses_stands_below_one_that_learns_the_shortcut():
-    entries = {path.name: read_entry(path) for path in (ROOT / "leaderboard/entries").glob("*.json")}
-    rows = make_board(entries).tables[0].rows
+    rows = make_board(filed_entries()).tables[0].rows
     assert [row.model.random_init for row in rows] == [False] * 4 + [True] * 2
     assert rows[3].group < rows[4].group and rows[3].overall.worst_accuracy < rows[4].overall.worst_accuracy
 

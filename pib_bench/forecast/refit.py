@@ -15,14 +15,21 @@ from pib_bench.runs.entry_file import read_entry
 from pib_bench.runs.probe import S_PROBE, T_PROBE
 from pib_bench.runs.summary import DIVERGED
 from pib_bench.schema.entry import ENGINE_VERSION, Entry
-from pib_bench.schema.protocol import released_protocols
+from pib_bench.schema.protocol import Protocol, load_protocol, released_protocols
 
 _MIN_TASKS = 4
 
 
-def refit(paths: Sequence[StrPath]) -> GrammarFit:
-    """Pair the start of each entry's probes with its errors. No model is run."""
+def refit(paths: Sequence[StrPath], only: Protocol | None = None) -> GrammarFit:
+    """Pair the start of each entry's probes with its errors. No model is run.
+
+    With `only`, entries of other protocols are passed over.
+    """
     entries = {path: read_entry(path) for path in paths}
+    if only:
+        entries = {path: entry for path, entry in entries.items() if entry.protocol == only}
+        if not entries:
+            raise PibBenchError(f"No entry was made under {only.name}@{only.version}, with its own seeds.")
     protocol = next(iter(entries.values())).protocol
     if protocol not in released_protocols() or protocol.settings.mdl_code != "online":
         raise PibBenchError(
@@ -69,11 +76,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("entries", nargs="+", type=Path)
     parser.add_argument("--output", type=Path, default=FIT_PATH)
+    parser.add_argument("--protocol", help="take the entries of this one alone, such as quick@1")
     arguments = parser.parse_args()
     ON_COMMAND_LINE.set(True)
     try:
         path = output_file(arguments.output)
-        fit = refit(arguments.entries)
+        fit = refit(arguments.entries, load_protocol(arguments.protocol) if arguments.protocol else None)
         write_text(path, fit.model_dump_json(indent=1) + "\n")
     except PibBenchError as error:
         sys.exit(f"Error: {error}")
