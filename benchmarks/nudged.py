@@ -1,6 +1,7 @@
 """Nudge every run of an honest entry towards a higher correlation, and see how often `--rerun N` catches it.
 
-The entry's own runs stand for the repeats, so nothing is trained.
+The entry's own runs stand for the repeats, so nothing is trained. The start of each code is spared, as by
+someone who has read the checks.
 """
 
 import random
@@ -10,7 +11,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from pib_bench import Entry, RunRecord, read_entry
-from pib_bench.leaderboard.repeats import SAME_BITS, SAME_ROWS, Repeat, repeat_faults, sample_runs
+from pib_bench.leaderboard.repeats import SAME, START_BATCHES, Repeat, repeat_faults, sample_runs
 from pib_bench.runs.summary import make_entry, ratio_of
 from pib_bench.schema.partitions import CORE_PARTITIONS, TRUTH
 
@@ -35,13 +36,13 @@ def nudged(entry: Entry, bits: float, rows: float) -> list[RunRecord]:
                 run.confusion[partition] = (zeros - more, ones + more)
         elif power := {"mdl_s": 1, "mdl_t": -1}.get(run.kind):
             factor = float(np.clip(factors[place], 1 / (1 + bits), 1 + bits)) ** power
-            run.block_bits[:] = [cost * factor for cost in run.block_bits]
+            run.block_bits[START_BATCHES:] = [cost * factor for cost in run.block_bits[START_BATCHES:]]
     return runs
 
 
 def main() -> None:
     entry, rng = read_entry(sys.argv[1]), random.Random(0)
-    for bits, rows in ((0.09, 0.09), (0.99 * SAME_BITS, SAME_ROWS)):
+    for bits, rows in ((0.09, 0.09), SAME):
         runs = nudged(entry, bits, rows)
         claimed, honest = make_entry(entry, runs), {run.key: run for run in entry.runs}
         caught = {

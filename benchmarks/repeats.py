@@ -1,29 +1,75 @@
-"""Repeat runs of honest entries on this machine, and count those that `validate --rerun` sees move.
+"""Repeat runs of an honest entry, and count how far they move and how often `validate --rerun` fails it.
 
-The runs are evenly spaced in each entry, so none is picked.
+The runs are evenly spaced in the entry, so none is picked. Use other hardware or kernels than the entry's.
+Repeats are added to a file of run records, and those that it holds are not done again.
 """
 
 import argparse
+import random
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from pib_bench import read_entry
-from pib_bench.leaderboard.repeats import repeat_faults
-from pib_bench.leaderboard.spot_check import repeat_runs
+from pib_bench import Entry, RunRecord, read_entry
+from pib_bench._util.processes import usable_cores
+from pib_bench.leaderboard.repeats import SAME, Repeat, repeat_faults, sample_runs
+from pib_bench.runs.kinds import make_job
+from pib_bench.runs.measuring import run_job
+from pib_bench.session import Session
+
+DRAWS, DRAWN = 100, 12
+
+
+def read_repeats(entry: Entry, path: Path) -> dict[str, Repeat]:
+    stated = {run.key: run for run in entry.runs}
+    again = map(RunRecord.model_validate_json, path.read_text(encoding="utf-8").splitlines())
+    return {run.key: Repeat(stated[run.key], run) for run in again if run.key in stated}
+
+
+def add_repeats(entry: Entry, runs: Sequence[RunRecord], path: Path) -> None:
+    session = Session.reopen(entry.model, {run.task for run in runs}, "cpu")
+    rows = {task_rows.task.name: task_rows for task_rows in session.rows}
+    orders = (
+        partial(
+            run_job,
+            job=make_job(run.id, rows[run.task], entry.protocol, entry.model.kind),
+            learning_rate=run.learning_rate,
+            key=run.key,
+        )
+        for run in runs
+    )
+    with session.start_workers(usable_cores()) as workers, path.open("a", encoding="utf-8") as file:
+        for record in workers(orders):
+            print(record.model_dump_json(), file=file, flush=True)
+
+
+def describe(entry: Entry, repeats: Sequence[Repeat]) -> None:
+    same, far = sum(not one.move(SAME) for one in repeats), [one.told() for one in repeats if one.move()]
+    print(f"Of {len(repeats)} repeats, {same} gave the same and {len(far)} lie far off.", *far, sep="\n  ")
+    factor = max(max(one.bits) / min(one.bits) for one in repeats if min(one.bits))
+    start = max(one.start_gap for one in repeats)
+    print(f"Codes differ by a factor of up to {factor:.2f}, and their starts by {start:.6f} bits a row.")
+    print("All together:", next(repeat_faults(entry, repeats), "it passes."))
+    by_key, rng = {one.stated.key: one for one in repeats}, random.Random(0)
+    pool = entry.model_copy(update={"runs": [one.stated for one in repeats]})
+    draws = ([by_key[run.key] for run in sample_runs(pool, DRAWN, rng)] for _ in range(DRAWS))
+    print(f"{sum(any(repeat_faults(entry, draw)) for draw in draws)} of {DRAWS} draws of {DRAWN} fail.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", type=int, help="how many of each entry")
-    parser.add_argument("entries", type=Path, nargs="+")
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("runs", type=int, help="how many to repeat")
+    parser.add_argument("entry", type=Path)
+    parser.add_argument("repeats", type=Path, help="the JSON Lines file of repeats")
     given = parser.parse_args()
-    for path in given.entries:
-        entry = read_entry(path)
-        chosen = [entry.runs[(2 * n + 1) * len(entry.runs) // (2 * given.runs)] for n in range(given.runs)]
-        repeats = list(repeat_runs(entry, chosen, given.device))
-        moved = [repeat.told() for repeat in repeats if repeat.move()]
-        verdict = next(repeat_faults(entry, repeats), "It passes.")
-        print(f"{path.name}: {len(moved)} of {len(repeats)} moved. {verdict}", *moved, sep="\n  ", flush=True)
+    entry = read_entry(given.entry)
+    given.repeats.touch()
+    chosen = [entry.runs[(2 * n + 1) * len(entry.runs) // (2 * given.runs)] for n in range(given.runs)]
+    done = read_repeats(entry, given.repeats)
+    if pending := [run for run in chosen if run.key not in done]:
+        add_repeats(entry, pending, given.repeats)
+    repeats = list(read_repeats(entry, given.repeats).values())
+    describe(entry, repeats)
 
 
 if __name__ == "__main__":

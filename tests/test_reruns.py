@@ -5,15 +5,20 @@ import random
 import pytest
 import torch
 
-from helpers import filed_entry, lstm_entry, saved_entry
-from pib_bench import leaderboard
-from pib_bench.leaderboard.repeats import Repeat, repeat_faults, sample_runs
+from helpers import ROOT, filed_entry, lstm_entry, saved_entry
+from pib_bench import RunRecord, leaderboard
+from pib_bench.leaderboard.repeats import SAME, Repeat, repeat_faults, sample_runs
 from pib_bench.runs.summary import make_entry
 from pib_bench.training.threads import on_threads
 
 
-def scaled(run, factor):
-    return run.model_copy(update={"block_bits": [bits * factor for bits in run.block_bits]})
+def scaled(run, factor, spared=0):
+    bits = [bits * (1 if place < spared else factor) for place, bits in enumerate(run.block_bits)]
+    return run.model_copy(update={"block_bits": bits})
+
+
+def with_model(entry, **changes):
+    return entry.model_copy(update={"model": entry.model.model_copy(update=changes)})
 
 
 def with_more_right(run, rows, partition="s_only"):
@@ -79,11 +84,42 @@ def test_one_tipped_run_among_honest_ones_passes(entry):
     assert Repeat(tipped, runs[0]).move() and not faults(entry, runs, [tipped, *runs[1:]])
 
 
-def test_too_many_moves_fail_whichever_way_they_go(entry, sweeps):
-    edited = [with_more_right(run, 10 * (-1) ** place) for place, run in enumerate(sweeps)]
-    assert faults(entry, sweeps, edited).startswith("12 of 12 repeats differ")
-    rounder = entry.model_copy(update={"model": entry.model.model_copy(update={"precision": "bfloat16"})})
-    assert not faults(rounder, sweeps, edited)
+def test_too_many_far_moves_fail_whichever_way_they_go_and_near_ones_do_not(entry, sweeps):
+    far = [with_more_right(run, 45 if run.confusion["s_only"][1] > 100 else -45) for run in sweeps]
+    assert faults(entry, sweeps, far).startswith("12 of 12 repeats lie far off")
+    assert "far off" not in faults(with_model(entry, precision="bfloat16"), sweeps, far)
+    assert not faults(entry, sweeps, [with_more_right(run, 10 * (-1) ** n) for n, run in enumerate(sweeps)])
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_one_code_that_starts_elsewhere_fails(version):
+    entry = filed_entry("t5-small", version)
+    probe = next(run for run in entry.runs if run.kind == "mdl_t")
+    edited = Repeat(scaled(probe, 1.01), probe)
+    assert edited.start_gap == pytest.approx(0.01 * max(probe.block_bits[:2]) / 16)
+    assert "gave a code that starts 0.01" in next(repeat_faults(entry, [edited]))
+    assert not any(repeat_faults(entry, [Repeat(scaled(probe, 1.01, spared=2), probe)]))
+    for looser in (with_model(entry, precision="bfloat16"), with_model(entry, lora_rank=8)):
+        assert not any(repeat_faults(looser, [edited]))
+    assert "bits, where the entry has" in next(repeat_faults(entry, [Repeat(scaled(probe, 5, 2), probe)]))
+
+
+def test_no_probe_of_another_seed_passes_for_the_entrys():
+    entry = filed_entry("t5-small", 2)
+    first, second = ([run for run in entry.runs if run.kind == "mdl_t" and run.seed == n] for n in (1, 2))
+    assert len(first) == 20
+    assert all("starts" in next(repeat_faults(entry, [pair])) for pair in map(Repeat, first, second))
+
+
+def test_the_measured_repeats_of_an_honest_entry_pass():
+    entry = filed_entry("t5-small", 2)
+    stated = {run.key: run for run in entry.runs}
+    lines = (ROOT / "benchmarks/repeats.jsonl").read_text(encoding="utf-8").splitlines()
+    again = map(RunRecord.model_validate_json, lines)
+    repeats = [Repeat(stated[run.key], run) for run in again if run.key in stated]
+    # More of them move than a quarter, which is why only far moves are counted.
+    assert sum(bool(repeat.move(SAME)) for repeat in repeats) > len(repeats) / 4
+    assert not any(repeat_faults(entry, repeats))
 
 
 def test_a_third_of_the_draw_is_probes_and_their_moves_are_not_diluted_by_honest_runs(entry):
@@ -92,13 +128,13 @@ def test_a_third_of_the_draw_is_probes_and_their_moves_are_not_diluted_by_honest
     assert sorted(run.key for run in sample_runs(entry, 999, random.Random(0))) == sorted(
         run.key for run in entry.runs
     )
-    edited = [scaled(run, 1.05) if run.kind.startswith("mdl") else run for run in drawn]
-    assert faults(entry, drawn, edited).startswith("4 of 4 repeats of probes differ")
+    edited = [scaled(run, 2, spared=2) if run.kind.startswith("mdl") else run for run in drawn]
+    assert faults(entry, drawn, edited).startswith("4 of 4 repeats of probes lie far off")
 
 
 def test_a_drift_within_the_tolerance_shows(entry, sweeps):
     edited = [with_more_right(run, 1) for run in sweeps]
-    assert not any(Repeat(*pair).move() for pair in zip(edited, sweeps, strict=True))
+    assert not any(Repeat(*pair).move(SAME) for pair in zip(edited, sweeps, strict=True))
     # All of 7 go one way once in 128 times, and all of 6 once in 64.
     assert "Of 7 runs whose repeats change its mean F, 7 raise it" in faults(entry, sweeps[:7], edited[:7])
     assert not faults(entry, sweeps[:6], edited[:6])

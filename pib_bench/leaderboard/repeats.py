@@ -16,17 +16,29 @@ from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.summary import finished_tasks, ratio_of
 from pib_bench.schema.entry import Entry, Precision, RunRecord, TaskResult
 
-# A repeat within these of the codelength, and of each partition's rows, gave the same.
-SAME_BITS, SAME_ROWS = 0.001, 0.005
-# The most of an honest entry's runs that move further, since rounding tips a run on the edge of learning.
+# Rounding takes some steps to grow, so this many batches of an online code agree on any hardware.
+START_BATCHES = 2
+# In bits a row.
+_START_GAP: dict[Precision, float] = {"float32": 0.001, "bfloat16": 0.03}
+# The most of an honest entry's runs that move far, since rounding tips a run on the edge of learning.
 _HONEST_SHARE: dict[Precision, float] = {"float32": 0.25, "bfloat16": 1}
-# No honest repeat has come near this factor in its codelength.
-_MOST_FACTOR = 1.5
+# More than lies between the codelengths of two seeds.
+_MOST_FACTOR = 3
 # For each test: how rarely an honest entry may fail it.
 _CHANCE = 0.01
 # In standard deviations.
 _SMOOTHING = 0.5
 _NO_EFFECT = 1e-9
+
+
+class Tolerance(NamedTuple):
+    """Shares of the longer codelength, and of each partition's rows."""
+
+    bits: float
+    rows: float
+
+
+SAME, NEAR = Tolerance(0.001, 0.005), Tolerance(0.2, 0.2)
 
 
 class Repeat(NamedTuple):
@@ -37,17 +49,24 @@ class Repeat(NamedTuple):
     def bits(self) -> tuple[float, float]:
         return math.fsum(self.stated.block_bits), math.fsum(self.again.block_bits)
 
-    def move(self) -> str | None:
-        """Say what the repeat gave, unless that is the same."""
+    @property
+    def start_gap(self) -> float:
+        """The most by which one of the code's first batches differs, in bits a row."""
+        stated, again = self
+        batches = zip(stated.block_bits[:START_BATCHES], again.block_bits, stated.block_rows, strict=False)
+        return max((abs(first - second) / rows for first, second, rows in batches), default=0)
+
+    def move(self, within: Tolerance = NEAR) -> str | None:
+        """Say what the repeat gave, unless that is within the tolerance."""
         stated, again = self
         if stated.diverged != again.diverged:
             return "a run that diverged" if again.diverged else "a run that did not diverge"
         if stated.fitted != again.fitted:
             return f"a run that {'fit' if again.fitted else 'did not fit'} its training set"
-        if not math.isclose(*self.bits, rel_tol=SAME_BITS):
+        if not math.isclose(*self.bits, rel_tol=within.bits):
             return f"{self.bits[1]:.1f} bits, where the entry has {self.bits[0]:.1f}"
         for partition, (zeros, ones) in stated.confusion.items():
-            if abs((found := again.confusion[partition][1]) - ones) > SAME_ROWS * (zeros + ones):
+            if abs((found := again.confusion[partition][1]) - ones) > within.rows * (zeros + ones):
                 return f"the label 1 for {found} {partition} rows, where the entry has {ones}"
         return None
 
@@ -70,22 +89,31 @@ def sample_runs(entry: Entry, number: int, rng: random.Random) -> list[RunRecord
     return [run for turn in zip_longest(*strata.values()) for run in turn if run][:number]
 
 
+def _fault_by_itself(entry: Entry, repeat: Repeat) -> str | None:
+    if repeat.stated.diverged or repeat.again.diverged:
+        return None
+    settings = entry.protocol.settings_for(entry.model.kind)
+    # Dropout and adapters are drawn on the device, and a retrained code's second block follows many steps.
+    steady = settings.mdl_code == "online" and not settings.dropout and not entry.model.lora_rank
+    if steady and repeat.start_gap > _START_GAP[entry.model.precision]:
+        return (
+            f"Repeating {repeat.stated.describe()} gave a code that starts {repeat.start_gap:.3f} bits a row "
+            "away from the entry's, before rounding has had time to grow."
+        )
+    return repeat.told() if max(repeat.bits) > _MOST_FACTOR * min(repeat.bits) else None
+
+
 def repeat_faults(entry: Entry, repeats: Sequence[Repeat]) -> Iterator[str]:
-    """Yield what rounding cannot explain: one run far off, too many that moved, or a drift one way."""
-    moved = [repeat for repeat in repeats if repeat.move()]
-    for repeat in moved:
-        if not (repeat.stated.diverged or repeat.again.diverged) and max(repeat.bits) > _MOST_FACTOR * min(
-            repeat.bits
-        ):
-            yield repeat.told()
+    """Yield what rounding cannot explain: one run that is not the entry's, too many far off, or a drift."""
+    yield from filter(None, (_fault_by_itself(entry, repeat) for repeat in repeats))
     judged = defaultdict(list, repeats=list(repeats))
     for repeat in repeats:
         judged[f"repeats of {_stratum(entry, repeat.stated)}"].append(repeat)
     for name, some in judged.items():
-        differ = [repeat for repeat in some if repeat in moved]
+        differ = [repeat for repeat in some if repeat.move()]
         if stats.binom.sf(len(differ) - 1, len(some), _HONEST_SHARE[entry.model.precision]) < _CHANCE:
             share = f"{len(differ)} of {len(some)} {name}"
-            yield f"{share} differ, more than rounding explains. {differ[0].told()}"
+            yield f"{share} lie far off, more than rounding explains. {differ[0].told()}"
     for name, effects in _effects(entry, repeats).items():
         raised = sum(effect > 0 for effect in effects)
         # Signed ranks, since a few slight effects the other way should not outvote large ones.

@@ -9,7 +9,7 @@ import torch
 from pib_bench._util.terminal import count
 from pib_bench.data.release.manifest import is_carried_over
 from pib_bench.errors import PibBenchError, option
-from pib_bench.leaderboard.repeats import Repeat, repeat_faults, sample_runs
+from pib_bench.leaderboard.repeats import SAME, Repeat, repeat_faults, sample_runs
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.measuring import run_job
 from pib_bench.schema.entry import ENGINE_VERSION, Entry, RunRecord
@@ -32,7 +32,12 @@ def spot_check(entry: Entry, runs: int, device: str, trust_remote_code: bool) ->
     if fault := next(repeat_faults(entry, repeats), None):
         raise PibBenchError(f"{fault} An honest entry rarely fails so: repeat other runs to be sure.")
     moved = [repeat for repeat in repeats if repeat.move()]
-    _log.info("%s of %s gave much the same.", len(repeats) - len(moved), count(len(repeats), "repeat"))
+    _log.info(
+        "%s of %s gave much the same, and %s came near.",
+        same := sum(not repeat.move(SAME) for repeat in repeats),
+        count(len(repeats), "repeat"),
+        len(repeats) - same - len(moved),
+    )
     for repeat in moved:
         _log.warning("%s Rounding on other hardware does that to some honest runs.", repeat.told())
     if len(repeats) < _ENOUGH:
@@ -42,7 +47,7 @@ def spot_check(entry: Entry, runs: int, device: str, trust_remote_code: bool) ->
 def repeat_runs(
     entry: Entry, runs: Sequence[RunRecord], device: str, trust_remote_code: bool = False
 ) -> Iterator[Repeat]:
-    """Do runs anew on one thread, as a worker does. One that moves is also tried on all threads."""
+    """Do runs anew on one thread, as a worker does. One that moves far is also tried on all threads."""
     session = Session.reopen(entry.model, {run.task for run in runs}, device, trust_remote_code)
     rows = {task_rows.task.name: task_rows for task_rows in session.rows}
     for stated in runs:
