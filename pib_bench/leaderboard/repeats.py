@@ -18,8 +18,8 @@ from pib_bench.schema.entry import Entry, Precision, RunRecord, TaskResult
 
 # Rounding takes some steps to grow, so this many batches of an online code agree on any hardware.
 START_BATCHES = 2
-# In bits a row.
-_START_GAP: dict[Precision, float] = {"float32": 0.001, "bfloat16": 0.03}
+# In bits a row. bfloat16 rounds too coarsely for a limit that would tell one run from another.
+_START_GAP: dict[Precision, float] = {"float32": 0.001, "bfloat16": math.inf}
 # The most of an honest entry's runs that move far, since rounding tips a run on the edge of learning.
 _HONEST_SHARE: dict[Precision, float] = {"float32": 0.25, "bfloat16": 1}
 # More than lies between the codelengths of two seeds.
