@@ -56,6 +56,19 @@ def describe(entry: Entry, repeats: Sequence[Repeat]) -> None:
     print(f"{sum(any(repeat_faults(entry, draw)) for draw in draws)} of {DRAWS} draws of {DRAWN} fail.")
 
 
+def describe_seeds(entry: Entry) -> None:
+    """Set the second seed's runs beside the first's, as the most that rounding could do."""
+    second = {run.id.model_copy(update={"seed": 1}): run for run in entry.runs if run.seed == 2}
+    if pairs := [Repeat(run, second[run.id]) for run in entry.runs if run.id in second]:
+        coded = [pair for pair in pairs if pair.stated.block_bits]
+        factor = max(max(pair.bits) / min(pair.bits) for pair in coded)
+        print(
+            f"Between seeds, {sum(bool(pair.move()) for pair in pairs)} of {len(pairs)} lie far off. "
+            f"Codes differ by a factor of up to {factor:.2f}, "
+            f"and their starts by at least {min(pair.start_gap for pair in coded):.3f} bits a row."
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", type=int, help="how many to repeat")
@@ -70,6 +83,7 @@ def main() -> None:
         add_repeats(entry, pending, given.repeats)
     repeats = list(read_repeats(entry, given.repeats).values())
     describe(entry, repeats)
+    describe_seeds(entry)
 
 
 if __name__ == "__main__":

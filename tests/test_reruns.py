@@ -117,19 +117,19 @@ def test_the_measured_repeats_of_an_honest_entry_pass():
     lines = (ROOT / "benchmarks/repeats.jsonl").read_text(encoding="utf-8").splitlines()
     again = map(RunRecord.model_validate_json, lines)
     repeats = [Repeat(stated[run.key], run) for run in again if run.key in stated]
-    # More of them move than a quarter, which is why only far moves are counted.
-    assert sum(bool(repeat.move(SAME)) for repeat in repeats) > len(repeats) / 4
+    # Most of them move, which is why only far moves are counted.
+    assert sum(bool(repeat.move(SAME)) for repeat in repeats) > len(repeats) / 2
     assert not any(repeat_faults(entry, repeats))
 
 
 def test_a_third_of_the_draw_is_probes_and_their_moves_are_not_diluted_by_honest_runs(entry):
-    drawn = sample_runs(entry, 12, random.Random(0))
-    assert sum(run.rate == 0.2 for run in drawn) == sum(run.kind.startswith("mdl") for run in drawn) == 4
+    drawn = sample_runs(entry, 24, random.Random(0))
+    assert sum(run.rate == 0.2 for run in drawn) == sum(run.kind.startswith("mdl") for run in drawn) == 8
     assert sorted(run.key for run in sample_runs(entry, 999, random.Random(0))) == sorted(
         run.key for run in entry.runs
     )
     edited = [scaled(run, 2, spared=2) if run.kind.startswith("mdl") else run for run in drawn]
-    assert faults(entry, drawn, edited).startswith("4 of 4 repeats of probes lie far off")
+    assert faults(entry, drawn, edited).startswith("8 of 8 repeats of probes lie far off")
 
 
 def test_a_drift_within_the_tolerance_shows(entry, sweeps):

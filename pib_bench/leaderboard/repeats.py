@@ -20,8 +20,8 @@ from pib_bench.schema.entry import Entry, Precision, RunRecord, TaskResult
 START_BATCHES = 2
 # In bits a row. bfloat16 rounds too coarsely for a limit that would tell one run from another.
 _START_GAP: dict[Precision, float] = {"float32": 0.001, "bfloat16": math.inf}
-# The most of an honest entry's runs that move far, since rounding tips a run on the edge of learning.
-_HONEST_SHARE: dict[Precision, float] = {"float32": 0.25, "bfloat16": 1}
+# The most of an honest entry's runs that move far. At worst, rounding acts like another seed.
+_HONEST_SHARE: dict[Precision, float] = {"float32": 0.5, "bfloat16": 1}
 # More than lies between the codelengths of two seeds.
 _MOST_FACTOR = 3
 # For each test: how rarely an honest entry may fail it.
