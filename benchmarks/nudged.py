@@ -54,7 +54,7 @@ def main() -> None:
                 )
                 for _ in range(TRIES)
             )
-            for size in (6, 12, 24)
+            for size in (12, 24, 48)
         }
         rhos = f"{entry.correlations.ratio.rho:.2f} to {claimed.correlations.ratio.rho:.2f}"
         print(f"Within {bits:.1%} and {100 * rows:g} points: rho {rhos}. Caught of {TRIES}, by N: {caught}")

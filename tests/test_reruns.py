@@ -158,3 +158,24 @@ def test_a_drift_towards_a_higher_correlation_shows_and_noise_of_its_size_does_n
     )
     rng = random.Random(0)
     assert not faults(entry, probes, [scaled(run, 1 + rng.uniform(-0.0005, 0.0005)) for run in probes])
+
+
+def test_a_draw_covers_whole_tasks():
+    entry = filed_entry("t5-small", 2)
+    drawn = sample_runs(entry, 24, random.Random(0))
+    first = {run.task for run in drawn[:3]}
+    assert len(first) == 1
+    assert {run.key for run in entry.runs if run.task in first and run.rate is not None} <= {
+        run.key for run in drawn
+    }
+
+
+def test_probes_that_were_pushed_past_a_perfect_correlation_show(entry):
+    """Each task's ratio overshoots the one that its mean F asks for, so undoing one run alone shows nothing."""
+    ratios = {name: task.mdl_s_bits / task.mdl_t_bits for name, task in entry.tasks.items()}
+    by_f = sorted(ratios, key=lambda name: entry.tasks[name].mean_f)
+    wanted = dict(zip(by_f, sorted(ratios.values()), strict=True))
+    probes = [run for run in entry.runs if run.kind in ("mdl_s", "mdl_t")]
+    powers = {"mdl_s": 0.6, "mdl_t": -0.6}
+    edited = [scaled(run, (wanted[run.task] / ratios[run.task]) ** powers[run.kind], 2) for run in probes]
+    assert "change its predictability" in faults(entry, probes, edited)

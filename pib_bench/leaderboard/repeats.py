@@ -82,9 +82,14 @@ def _stratum(entry: Entry, run: RunRecord) -> str:
 
 
 def sample_runs(entry: Entry, number: int, rng: random.Random) -> list[RunRecord]:
-    """Draw runs to repeat, as many from each stratum as from the others while it lasts."""
+    """Draw runs to repeat, as many from each stratum as from the others while it lasts.
+
+    The strata take the tasks in one random order, since a nudge shows best in a whole task.
+    """
+    tasks = sorted({run.task for run in entry.runs})
+    rng.shuffle(tasks)
     strata = defaultdict(list)
-    for run in rng.sample(entry.runs, len(entry.runs)):
+    for run in sorted(rng.sample(entry.runs, len(entry.runs)), key=lambda run: tasks.index(run.task)):
         strata[_stratum(entry, run)].append(run)
     return [run for turn in zip_longest(*strata.values()) for run in turn if run][:number]
 
@@ -142,21 +147,28 @@ _FIGURES: dict[str, Callable[[Sequence[TaskResult]], float | None]] = {
 
 
 def _effects(entry: Entry, repeats: Sequence[Repeat]) -> dict[str, list[float]]:
-    """Return how much higher each figure is with a run as stated than with its repeat, where they differ."""
+    """Return how much higher each figure is with a run as stated than with its repeat, where they differ.
+
+    That is taken once among the stated runs and once among the repeats, so that neither side is favoured.
+    Among the stated alone, no run would raise a correlation that has been pushed to its peak.
+    """
 
     def results(runs: Sequence[RunRecord]) -> dict[str, TaskResult]:
-        return {
-            name: task.result
-            for name, task in entry.dataset.grammar_tasks(finished_tasks(entry, runs)).items()
-        }
+        tasks = entry.dataset.grammar_tasks(finished_tasks(entry, runs))
+        return {name: task.result for name, task in tasks.items()}
 
-    stated, effects = results(entry.runs), {name: list[float]() for name in _FIGURES}
-    for one, again in repeats:
-        swapped = stated | results(
-            [again if run == one else run for run in entry.runs if run.task == one.task]
-        )
-        for name, figure in _FIGURES.items():
-            a, b = figure(list(stated.values())), figure(list(swapped.values()))
-            if a is not None and b is not None and abs(a - b) > _NO_EFFECT:
-                effects[name].append(a - b)
-    return effects
+    def gains(runs: Sequence[RunRecord]) -> Iterator[list[float]]:
+        whole = results(runs)
+        for repeat in repeats:
+            others = [run for run in runs if run.task == repeat.stated.task and run.key != repeat.stated.key]
+            sides = [list((whole | results([*others, run])).values()) for run in repeat]
+            pairs = (map(figure, sides) for figure in _FIGURES.values())
+            yield [0 if a is None or b is None else a - b for a, b in pairs]
+
+    again = {repeat.stated.key: repeat.again for repeat in repeats}
+    repeated = [again.get(run.key, run) for run in entry.runs]
+    effects = np.add(list(gains(entry.runs)), list(gains(repeated))).reshape(len(repeats), len(_FIGURES))
+    return {
+        name: [effect for effect in column.tolist() if abs(effect) > _NO_EFFECT]
+        for name, column in zip(_FIGURES, effects.T, strict=True)
+    }
