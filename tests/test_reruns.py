@@ -171,7 +171,7 @@ def test_a_draw_covers_whole_tasks():
 
 
 def test_probes_that_were_pushed_past_a_perfect_correlation_show(entry):
-    """Each task's ratio overshoots the one that its mean F asks for, so undoing one run alone shows nothing."""
+    """Each ratio overshoots the one that its mean F asks for, so undoing one run alone shows nothing."""
     ratios = {name: task.mdl_s_bits / task.mdl_t_bits for name, task in entry.tasks.items()}
     by_f = sorted(ratios, key=lambda name: entry.tasks[name].mean_f)
     wanted = dict(zip(by_f, sorted(ratios.values()), strict=True))
