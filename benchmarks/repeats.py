@@ -13,7 +13,7 @@ from pathlib import Path
 from pib_bench import Entry, RunRecord, read_entry
 from pib_bench._util.processes import usable_cores
 from pib_bench.leaderboard.repeats import SAME, Repeat, repeat_faults, sample_runs
-from pib_bench.runs.kinds import make_job
+from pib_bench.leaderboard.spot_check import job_of
 from pib_bench.runs.measuring import run_job
 from pib_bench.session import Session
 
@@ -28,11 +28,10 @@ def read_repeats(entry: Entry, path: Path) -> dict[str, Repeat]:
 
 def add_repeats(entry: Entry, runs: Sequence[RunRecord], path: Path) -> None:
     session = Session.reopen(entry.model, {run.task for run in runs}, "cpu")
-    rows = {task_rows.task.name: task_rows for task_rows in session.rows}
     orders = (
         partial(
             run_job,
-            job=make_job(run.id, rows[run.task], entry.protocol, entry.model.kind),
+            job=job_of(session, entry, run),
             learning_rate=run.learning_rate,
             key=run.key,
         )
@@ -46,7 +45,7 @@ def add_repeats(entry: Entry, runs: Sequence[RunRecord], path: Path) -> None:
 def describe(entry: Entry, repeats: Sequence[Repeat]) -> None:
     same, far = sum(not one.move(SAME) for one in repeats), [one.told() for one in repeats if one.move()]
     print(f"Of {len(repeats)} repeats, {same} gave the same and {len(far)} lie far off.", *far, sep="\n  ")
-    factor = max(max(one.bits) / min(one.bits) for one in repeats if min(one.bits))
+    factor = max(one.factor for one in repeats)
     start = max(one.start_gap for one in repeats)
     print(f"Codes differ by a factor of up to {factor:.2f}, and their starts by {start:.6f} bits a row.")
     print("All together:", next(repeat_faults(entry, repeats), "it passes."))
@@ -61,7 +60,7 @@ def describe_seeds(entry: Entry) -> None:
     second = {run.id.model_copy(update={"seed": 1}): run for run in entry.runs if run.seed == 2}
     if pairs := [Repeat(run, second[run.id]) for run in entry.runs if run.id in second]:
         coded = [pair for pair in pairs if pair.stated.block_bits]
-        factor = max(max(pair.bits) / min(pair.bits) for pair in coded)
+        factor = max(pair.factor for pair in coded)
         print(
             f"Between seeds, {sum(bool(pair.move()) for pair in pairs)} of {len(pairs)} lie far off. "
             f"Codes differ by a factor of up to {factor:.2f}, "

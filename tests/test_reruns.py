@@ -5,8 +5,8 @@ import random
 import pytest
 import torch
 
-from helpers import ROOT, filed_entry, lstm_entry, saved_entry
-from pib_bench import RunRecord, leaderboard
+from helpers import ROOT, filed_entry, lstm_entry, saved_entry, variant
+from pib_bench import PibBenchError, RunRecord, leaderboard, load_protocol
 from pib_bench.leaderboard.repeats import SAME, Repeat, repeat_faults, sample_runs
 from pib_bench.runs.summary import make_entry
 from pib_bench.training.threads import on_threads
@@ -73,6 +73,22 @@ def test_a_rerun_accepts_the_rounding_of_a_worker_and_of_a_lone_process(monkeypa
         assert torch.get_num_threads() == 3
 
 
+def test_a_rerun_also_starts_codes_outside_its_draw(monkeypatch, all_rows):
+    entry = lstm_entry()
+    monkeypatch.setattr("pib_bench.leaderboard.spot_check.sample_runs", lambda *_: [])
+    assert leaderboard.validate(saved_entry(entry), rerun=3) == entry
+    invented = make_entry(entry, [scaled(run, 0.98) for run in entry.runs])
+    with pytest.raises(PibBenchError, match=r"gave a code that starts 0\.02"):
+        leaderboard.validate(saved_entry(invented), rerun=1)
+
+
+def test_one_repeat_that_diverges_or_one_unstable_calibration_run_fails_nothing(entry):
+    probe, trial = (next(run for run in entry.runs if run.kind == kind) for kind in ("mdl_t", "calibration"))
+    lost = probe.model_copy(update={"diverged": True, "block_bits": [], "block_rows": [], "confusion": {}})
+    for repeat in (Repeat(probe, lost), Repeat(trial, scaled(trial, 5, spared=2))):
+        assert repeat.move() and not any(repeat_faults(entry, [repeat]))
+
+
 def test_a_run_that_is_only_said_to_fit_counts_as_moved(sweeps):
     unfit, claimed = (sweeps[0].model_copy(update={"fitted": fitted}) for fitted in (False, True))
     assert Repeat(claimed, unfit).move() == "a run that did not fit its training set"
@@ -99,7 +115,11 @@ def test_one_code_that_starts_elsewhere_fails(version):
     assert edited.start_gap == pytest.approx(0.01 * max(probe.block_bits[:2]) / 16)
     assert "gave a code that starts 0.01" in next(repeat_faults(entry, [edited]))
     assert not any(repeat_faults(entry, [Repeat(scaled(probe, 1.01, spared=2), probe)]))
-    for looser in (with_model(entry, precision="bfloat16"), with_model(entry, lora_rank=8)):
+    others = [
+        entry.model_copy(update={"protocol": it})
+        for it in (load_protocol("paper"), variant("quick", {"dropout": True}))
+    ]
+    for looser in (with_model(entry, precision="bfloat16"), with_model(entry, lora_rank=8), *others):
         assert not any(repeat_faults(looser, [edited]))
     assert "bits, where the entry has" in next(repeat_faults(entry, [Repeat(scaled(probe, 5, 2), probe)]))
 
@@ -165,9 +185,8 @@ def test_a_draw_covers_whole_tasks():
     drawn = sample_runs(entry, 24, random.Random(0))
     first = {run.task for run in drawn[:3]}
     assert len(first) == 1
-    assert {run.key for run in entry.runs if run.task in first and run.rate is not None} <= {
-        run.key for run in drawn
-    }
+    whole = {run.key for run in entry.runs if run.task in first and run.kind != "calibration"}
+    assert len(whole) == 10 and whole <= {run.key for run in drawn}
 
 
 def test_probes_that_were_pushed_past_a_perfect_correlation_show(entry):

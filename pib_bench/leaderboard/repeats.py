@@ -3,7 +3,7 @@
 import math
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from scipy import stats
 
 from pib_bench._util.terminal import count
+from pib_bench.runs.calibration import CALIBRATION
 from pib_bench.runs.correlation import MIN_SHOWN_TASKS
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.summary import finished_tasks, ratio_of
@@ -18,11 +19,11 @@ from pib_bench.schema.entry import Entry, Precision, RunRecord, TaskResult
 
 # Rounding takes some steps to grow, so this many batches of an online code agree on any hardware.
 START_BATCHES = 2
-# In bits a row. bfloat16 rounds too coarsely for a limit that would tell one run from another.
-_START_GAP: dict[Precision, float] = {"float32": 0.001, "bfloat16": math.inf}
+# In bits a row.
+_START_GAP = 0.001
 # The most of an honest entry's runs that move far. At worst, rounding acts like another seed.
 _HONEST_SHARE: dict[Precision, float] = {"float32": 0.5, "bfloat16": 1}
-# More than lies between the codelengths of two seeds.
+# More than lies between the codelengths of t5-small's two seeds.
 _MOST_FACTOR = 3
 # For each test: how rarely an honest entry may fail it.
 _CHANCE = 0.01
@@ -48,6 +49,11 @@ class Repeat(NamedTuple):
     @property
     def bits(self) -> tuple[float, float]:
         return math.fsum(self.stated.block_bits), math.fsum(self.again.block_bits)
+
+    @property
+    def factor(self) -> float:
+        """The longer codelength over the shorter, or 1 where either run has none."""
+        return max(self.bits) / min(self.bits) if min(self.bits) else 1
 
     @property
     def start_gap(self) -> float:
@@ -94,23 +100,34 @@ def sample_runs(entry: Entry, number: int, rng: random.Random) -> list[RunRecord
     return [run for turn in zip_longest(*strata.values()) for run in turn if run][:number]
 
 
-def _fault_by_itself(entry: Entry, repeat: Repeat) -> str | None:
-    if repeat.stated.diverged or repeat.again.diverged:
-        return None
-    settings = entry.protocol.settings_for(entry.model.kind)
-    # Dropout and adapters are drawn on the device, and a retrained code's second block follows many steps.
-    steady = settings.mdl_code == "online" and not settings.dropout and not entry.model.lora_rank
-    if steady and repeat.start_gap > _START_GAP[entry.model.precision]:
-        return (
-            f"Repeating {repeat.stated.describe()} gave a code that starts {repeat.start_gap:.3f} bits a row "
-            "away from the entry's, before rounding has had time to grow."
-        )
-    return repeat.told() if max(repeat.bits) > _MOST_FACTOR * min(repeat.bits) else None
+def steady_codes(entry: Entry) -> list[RunRecord]:
+    """Return the runs whose codes start alike on any hardware."""
+    settings, model = entry.protocol.settings_for(entry.model.kind), entry.model
+    # Dropout and adapters are drawn on the device, a retrained code's second block follows many steps,
+    # and bfloat16 rounds too coarsely to tell one run from another.
+    if settings.dropout or model.lora_rank or settings.mdl_code != "online" or model.precision != "float32":
+        return []
+    return [run for run in entry.runs if run.block_bits]
+
+
+def start_faults(entry: Entry, repeats: Iterable[Repeat]) -> Iterator[str]:
+    """Yield the codes that start elsewhere. A repeat need not go past the start."""
+    steady = {run.key for run in steady_codes(entry)}
+    for repeat in repeats:
+        if repeat.stated.key in steady and repeat.start_gap > _START_GAP:
+            yield (
+                f"Repeating {repeat.stated.describe()} gave a code that starts {repeat.start_gap:.3f} bits "
+                "a row away from the entry's, before rounding has had time to grow."
+            )
 
 
 def repeat_faults(entry: Entry, repeats: Sequence[Repeat]) -> Iterator[str]:
     """Yield what rounding cannot explain: one run that is not the entry's, too many far off, or a drift."""
-    yield from filter(None, (_fault_by_itself(entry, repeat) for repeat in repeats))
+    yield from start_faults(entry, repeats)
+    # Calibration tries learning rates at which training is unstable.
+    yield from (
+        one.told() for one in repeats if one.factor > _MOST_FACTOR and one.stated.kind != CALIBRATION.name
+    )
     judged = defaultdict(list, repeats=list(repeats))
     for repeat in repeats:
         judged[f"repeats of {_stratum(entry, repeat.stated)}"].append(repeat)
