@@ -26,8 +26,8 @@ def read_repeats(entry: Entry, path: Path) -> dict[str, Repeat]:
     return {run.key: Repeat(stated[run.key], run) for run in again if run.key in stated}
 
 
-def add_repeats(entry: Entry, runs: Sequence[RunRecord], path: Path) -> None:
-    session = Session.reopen(entry.model, {run.task for run in runs}, "cpu")
+def add_repeats(entry: Entry, runs: Sequence[RunRecord], path: Path, device: str) -> None:
+    session = Session.reopen(entry.model, {run.task for run in runs}, device)
     orders = (
         partial(
             run_job,
@@ -73,13 +73,14 @@ def main() -> None:
     parser.add_argument("runs", type=int, help="how many to repeat")
     parser.add_argument("entry", type=Path)
     parser.add_argument("repeats", type=Path, help="the JSON Lines file of repeats")
+    parser.add_argument("--device", default="cpu")
     given = parser.parse_args()
     entry = read_entry(given.entry)
     given.repeats.touch()
     chosen = [entry.runs[(2 * n + 1) * len(entry.runs) // (2 * given.runs)] for n in range(given.runs)]
     done = read_repeats(entry, given.repeats)
     if pending := [run for run in chosen if run.key not in done]:
-        add_repeats(entry, pending, given.repeats)
+        add_repeats(entry, pending, given.repeats, given.device)
     repeats = list(read_repeats(entry, given.repeats).values())
     describe(entry, repeats)
     describe_seeds(entry)
