@@ -6,6 +6,8 @@ The probes are evenly spaced in the entry. Use other hardware or kernels than th
 import argparse
 from pathlib import Path
 
+from spacing import evenly_spaced
+
 from pib_bench import read_entry
 from pib_bench.leaderboard.repeats import steady_codes
 from pib_bench.leaderboard.spot_check import repeat_starts
@@ -21,7 +23,7 @@ def main() -> None:
     for path in given.entries:
         entry = read_entry(path)
         if coded := steady_codes(entry):
-            chosen = [coded[(2 * n + 1) * len(coded) // (2 * given.probes)] for n in range(given.probes)]
+            chosen = evenly_spaced(coded, given.probes)
             session = Session.reopen(entry.model, {run.task for run in chosen}, given.device)
             gap = max(repeat.start_gap for repeat in repeat_starts(session, entry, chosen))
             print(f"{path.name}: up to {gap:.6f} bits a row", flush=True)

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from spacing import evenly_spaced
+
 from pib_bench import Entry, RunRecord, read_entry
 from pib_bench._util.processes import usable_cores
 from pib_bench.leaderboard.repeats import SAME, Repeat, repeat_faults, sample_runs
@@ -77,7 +79,7 @@ def main() -> None:
     given = parser.parse_args()
     entry = read_entry(given.entry)
     given.repeats.touch()
-    chosen = [entry.runs[(2 * n + 1) * len(entry.runs) // (2 * given.runs)] for n in range(given.runs)]
+    chosen = evenly_spaced(entry.runs, given.runs)
     done = read_repeats(entry, given.repeats)
     if pending := [run for run in chosen if run.key not in done]:
         add_repeats(entry, pending, given.repeats, given.device)
