@@ -178,7 +178,8 @@ def _effects(entry: Entry, repeats: Sequence[Repeat]) -> dict[str, list[float]]:
         whole = results(runs)
         for repeat in repeats:
             others = [run for run in runs if run.task == repeat.stated.task and run.key != repeat.stated.key]
-            sides = [list((whole | results([*others, run])).values()) for run in repeat]
+            changes = ({} if run in runs else results([*others, run]) for run in repeat)
+            sides = [list((whole | change).values()) for change in changes]
             pairs = (map(figure, sides) for figure in _FIGURES.values())
             yield [0 if a is None or b is None else a - b for a, b in pairs]
 
