@@ -29,6 +29,7 @@ from pib_bench.runs.probe import S_PROBE, T_PROBE
 from pib_bench.runs.sweep import SWEEP, run_result
 from pib_bench.runs.verdicts import LEARNED_ERROR
 from pib_bench.schema.entry import RunId, RunRecord
+from pib_bench.schema.partitions import PARTITIONS, Partition
 from pib_bench.schema.protocol import Protocol
 from pib_bench.schema.scoring import score
 from pib_bench.session import Session
@@ -88,12 +89,23 @@ class Bench(NamedTuple):
         return [plan.records[run] for run in runs]
 
 
+def errors_of(run: RunRecord) -> dict[Partition, float]:
+    if run.diverged:
+        raise SystemExit(f"No figure can be given, since {run.describe()} diverged.")
+    return score(run.confusion).errors
+
+
 def s_only_error(run: RunRecord) -> float:
-    return score(run.confusion).errors["s_only"]
+    return errors_of(run)["s_only"]
 
 
 def marked(run: RunRecord) -> str:
     return f"{s_only_error(run):.0%}{'?' * (run_result(run).verdict == 'unlearned')}"
+
+
+def both_errors(run: RunRecord) -> str:
+    errors = errors_of(run)
+    return marked(run) + (f" / {errors['t_only']:.0%}" if "t_only" in errors else "")
 
 
 def kept(bench: Bench) -> None:
@@ -137,12 +149,26 @@ def paper(bench: Bench) -> None:
         return (run.task, run.rate) in PAPER_CELLS and run.seed == 1
 
     *versions, study = (bench.results(load_protocol(name), wanted) for name in (*VERSIONS, "paper"))
-    for runs in zip(*versions, study, strict=True):
-        print(f"  {runs[0].task} at {runs[0].rate:.0%}: {', '.join(map(marked, runs))}")
-    for name, runs in zip(VERSIONS, versions, strict=True):
-        errors = [[score(run.confusion).errors for run in pair] for pair in zip(runs, study, strict=True)]
-        gaps = {part: fmean(abs(a[part] - b[part]) for a, b in errors if part in a) for part in errors[0][0]}
-        print(f"  {name} from paper, in points:", {part: round(100 * gap, 1) for part, gap in gaps.items()})
+    cells = list(zip(*versions, study, strict=True))
+    print(
+        f"  Errors on s_only / t_only under {', '.join(VERSIONS)} and paper. ? is a run that did not learn."
+    )
+    for runs in cells:
+        print(f"  {runs[0].task} at {runs[0].rate:.0%}:", ", ".join(map(both_errors, runs)))
+    learned = [runs for runs in cells if all(run_result(run).verdict != "unlearned" for run in runs)]
+    for label, chosen in (("all cells", cells), ("the cells in which every run learned", learned)):
+        print(f"  Points from paper, over {label} ({len(chosen)}):")
+        for place, name in enumerate(VERSIONS):
+            print(f"    {name}", distances([(runs[place], runs[-1]) for runs in chosen]))
+
+
+def distances(pairs: Sequence[tuple[RunRecord, RunRecord]]) -> dict[str, float]:
+    """Return each partition's mean difference in error, in points, over the pairs that were tested on it."""
+    errors = [(errors_of(one), errors_of(other)) for one, other in pairs]
+    gaps = {
+        part: [abs(a[part] - b[part]) for a, b in errors if part in a and part in b] for part in PARTITIONS
+    }
+    return {part: round(100 * fmean(found), 1) for part, found in gaps.items() if found}
 
 
 def time(bench: Bench) -> None:
