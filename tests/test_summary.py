@@ -58,6 +58,7 @@ def heading(tasks):
         dataset={"version": "1.0.0", "content_hash": "", "tasks": infos},
         protocol=variant(),
         environment={"python": "", "platform": "", "libraries": {}, "device": "cpu", "workers": 1},
+        shares_seed_draws=True,
     )
 
 

@@ -12,7 +12,8 @@ from helpers import ROOT, variant
 from pib_bench import read_entry
 from pib_bench.reporting.entry_text import task_line
 from pib_bench.reporting.tables import TaskRow, needed_text
-from pib_bench.runs.summary import make_entry
+from pib_bench.runs.paired import mean_difference
+from pib_bench.runs.summary import finished_tasks, make_entry
 from test_summary import heading, record, task_runs
 
 # Of 100 training rows, so that the counts are 0, 3, 15 and 63: each one less than a power of 4.
@@ -115,7 +116,8 @@ def test_the_verdicts_on_a_filed_entry_match_a_count_of_its_raw_runs():
     assert (entry.overall.verdicts["conjunction"], entry.overall.verdict) == (conjunctions, "target")
 
 
-def test_intervals_resample_seeds_as_a_plain_bootstrap_does():
+@pytest.mark.parametrize("shared", [True, False])
+def test_intervals_resample_seeds_as_a_plain_bootstrap_does(shared):
     rng, names = Random(0), "abcdefghijkl"
     figures = {
         name: [(10 + place + rng.gauss(0, 2), round(70 - 4 * place + rng.uniform(-20, 20))) for _ in range(3)]
@@ -127,13 +129,19 @@ def test_intervals_resample_seeds_as_a_plain_bootstrap_does():
         for seed, (bits, wrong) in enumerate(seeds, start=1)
         for run in task_runs(name, bits, 100, (wrong, wrong), seed=seed)
     ]
-    header = heading(names).model_copy(update={"protocol": variant(seeds=[1, 2, 3])})
+    header = heading(names).model_copy(
+        update={"protocol": variant(seeds=[1, 2, 3]), "shares_seed_draws": shared}
+    )
 
     def f(wrong):
         return (2 / (2 + wrong / 100) + 2 * (2 - wrong / 100) / (4 - wrong / 100)) / 2
 
     def rho():
-        drawn = [rng.choices(figures[name], k=3) for name in rng.choices(names, k=len(names))]
+        seeds = rng.choices(range(3), k=3) if shared else []
+        drawn = [
+            [figures[name][seed] for seed in seeds] if shared else rng.choices(figures[name], k=3)
+            for name in rng.choices(names, k=len(names))
+        ]
         means = [(fmean(bits for bits, _ in task), fmean(f(wrong) for _, wrong in task)) for task in drawn]
         return stats.spearmanr(*zip(*means, strict=True)).statistic
 
@@ -149,10 +157,29 @@ def test_tasks_that_differ_by_their_seeds_alone_get_no_narrow_interval():
     runs = [
         run
         for place, name in enumerate("abcdefgh")
-        for seed, wrong in ((1, 10 - place), (2, 90 - place))
+        for seed, wrong in ((1 + place % 2, 10 - place), (2 - place % 2, 90 - place))
         for run in task_runs(name, 1 + place, 100, (wrong, wrong), seed=seed)
     ]
     entry = make_entry(heading("abcdefgh").model_copy(update={"protocol": variant(seeds=[1, 2])}), runs)
     assert entry.correlations.ratio.rho == pytest.approx(1) and entry.correlations.ratio.ci[0] < 0
     low, high = entry.overall.worst_accuracy_ci
     assert low < 0.35 and high > 0.7
+
+
+def test_a_seed_that_is_lucky_in_every_task_does_not_average_away():
+    names = "abcdefghijklmnopqrst"
+    runs = [
+        run
+        for name in names
+        for seed, wrong in ((1, 80), (2, 20))
+        for run in task_runs(name, 1, 100, (wrong, wrong), seed=seed)
+    ]
+    header = heading(names).model_copy(update={"protocol": variant(seeds=[1, 2])})
+    # A quarter of the resamples hold the first seed alone, and a quarter the second.
+    assert make_entry(header, runs).overall.worst_accuracy_ci == pytest.approx((0.2, 0.8))
+    steady = [
+        run for name in names for seed in (1, 2) for run in task_runs(name, 1, 100, (60, 60), seed=seed)
+    ]
+    sides = (finished_tasks(header, own).values() for own in (runs, steady))
+    found = mean_difference(list(zip(*sides, strict=True)), lambda task: task.worst_accuracy)
+    assert found.p < 0.001 and found.interval == pytest.approx((-0.2, 0.4)) and found.sign == 0

@@ -263,6 +263,7 @@ class Evaluation:
             dataset=dataset,
             protocol=protocol,
             environment=describe_environment(session.executor, self._workers),
+            shares_seed_draws=True,
         )
         return reports
 

@@ -125,6 +125,8 @@ def seeds_note(entry: Entry) -> str:
         return "One seed: another may give other figures, and no interval includes that."
     if any(task.table for task in entry.dataset.tasks.values()):
         return f"Means over {seeds} seeds. Intervals are over test rows. A gap counts if each seed shows it."
+    if entry.resamples_seeds and not entry.shares_seed_draws:
+        return f"Means over {seeds} seeds. Intervals resample each task's seeds apart, so may be too narrow."
     return f"Means over {seeds} seeds. Intervals resample tasks{' and seeds' * entry.resamples_seeds}."
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -63,19 +64,20 @@ def make_entry(header: EntryHeader, runs: Iterable[RunRecord]) -> Entry:
     grammar = list(header.dataset.grammar_tasks(finished).values())
     kept = [task for task in grammar if task.result.kept]
     with_auc = protocol.settings_for(kind).validation_rows > 0
+    correlate = partial(_correlate, shared=header.shares_seed_draws)
     return Entry(
         **{field: getattr(header, field) for field in EntryHeader.model_fields},
         partial=len(finished) < len(header.dataset.tasks),
         learning_rate=chosen_learning_rate(protocol, kind, runs),
         tasks={name: task.result for name, task in finished.items()},
-        correlations=_correlate(kept),
+        correlations=correlate(kept),
         other_correlations=OtherCorrelations(
-            unfiltered=_correlate(grammar),
-            s_rate_star=_correlate(kept, by_rate=True),
-            auc=_correlate(kept, ("auc_s_bits", "auc_t_bits")) if with_auc else None,
-            learned=_correlate([task for task in kept if not unlearned_runs(task.result)]),
+            unfiltered=correlate(grammar),
+            s_rate_star=correlate(kept, by_rate=True),
+            auc=correlate(kept, ("auc_s_bits", "auc_t_bits")) if with_auc else None,
+            learned=correlate([task for task in kept if not unlearned_runs(task.result)]),
         ),
-        overall=_overall(grammar) if grammar else None,
+        overall=_overall(grammar, header.shares_seed_draws) if grammar else None,
         cost=Cost(
             trained_rows=sum(run.trained_rows for run in runs),
             scored_rows=sum(run.scored_rows for run in runs),
@@ -107,12 +109,12 @@ def unlearned_runs(task: TaskResult) -> int:
     return sum(run.verdict == "unlearned" for result in task.rates for run in result.runs)
 
 
-def _overall(tasks: Sequence[Finished]) -> Overall:
+def _overall(tasks: Sequence[Finished], shared: bool) -> Overall:
     results = [task.result for task in tasks]
     verdicts = {verdict: sum(result.verdict == verdict for result in results) for verdict in _BEST_TO_WORST}
     worst, interval = whole_mean([result.worst_accuracy for result in results]), None
     if worst is not None and len(tasks) >= MIN_TASKS:
-        interval = percentiles(drawn_figures(tasks, attrgetter("worst_accuracy")).mean(axis=1))
+        interval = percentiles(drawn_figures(tasks, attrgetter("worst_accuracy"), shared).mean(axis=1))
     needed = [result.counterexamples_needed for result in results if result.counterexamples_needed]
     return Overall(
         worst_accuracy=worst,
@@ -124,13 +126,19 @@ def _overall(tasks: Sequence[Finished]) -> Overall:
     )
 
 
-def drawn_figures(tasks: Sequence[Finished], figure: Callable[[TaskResult], object]) -> Array:
+def drawn_figures(
+    tasks: Sequence[Finished], figure: Callable[[TaskResult], object], shared: bool = True
+) -> Array:
     """Return a figure for each resample, and each task drawn in it."""
-    return resampled([[figure(seed) for seed in task.seeds] for task in tasks])
+    return resampled([[figure(seed) for seed in task.seeds] for task in tasks], shared)
 
 
 def _correlate(
-    tasks: Sequence[Finished], costs: tuple[str, str] = ("mdl_s_bits", "mdl_t_bits"), by_rate: bool = False
+    tasks: Sequence[Finished],
+    costs: tuple[str, str] = ("mdl_s_bits", "mdl_t_bits"),
+    by_rate: bool = False,
+    *,
+    shared: bool,
 ) -> Correlations:
     """Correlate four measures of the `costs` of s and t with mean F or, `by_rate`, with s-rate*."""
     figures = attrgetter(*costs, "mean_f")
@@ -141,9 +149,9 @@ def _correlate(
         outcome[np.isnan(outcome)] = math.inf
     resamples: dict[str, tuple[Array, Array]] = {}
     if known and len(known[0].seeds) > 1:
-        drawn_s, drawn_t, drawn_outcome = np.moveaxis(drawn_figures(known, figures), -1, 0)
+        drawn_s, drawn_t, drawn_outcome = np.moveaxis(drawn_figures(known, figures, shared), -1, 0)
         if by_rate:
-            solved = drawn_figures(known, lambda task: [result.f for result in task.rates]) > SOLVED_F
+            solved = drawn_figures(known, lambda task: [result.f for result in task.rates], shared) > SOLVED_F
             drawn_outcome = np.where(solved.any(axis=-1), solved.argmax(axis=-1), math.inf)
         resamples = {name: (drawn, drawn_outcome) for name, drawn in measures(drawn_s, drawn_t).items()}
     return Correlations(

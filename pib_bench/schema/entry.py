@@ -271,6 +271,9 @@ class EntryHeader(Strict):
     resamples_seeds: bool = Field(
         default=True, description="Do intervals resample several seeds as well as tasks? Not under schema 1."
     )
+    shares_seed_draws: bool = Field(
+        default=False, description="Do all tasks of a resample get the same seeds? `evaluate` sets it."
+    )
 
 
 class Entry(EntryHeader):
