@@ -108,9 +108,16 @@ def test_a_parked_model_leaves_no_weight_behind_and_trains_as_before(bert, all_r
     with monkeypatch.context() as patch:
         patch.setattr(torch.cuda, "device", nullcontext)
         # A copy stands for the move. The originals are kept, so that none takes the address of another.
-        originals = []
-        patch.setattr(torch.Tensor, "cpu", lambda tensor: originals.append(tensor) or tensor.clone())
+        originals, copies = [], []
+
+        def move(tensor):
+            originals.append(tensor)
+            copies.append(tensor.clone())
+            return copies[-1]
+
+        patch.setattr(torch.Tensor, "cpu", move)
         with gpus.parked(backbone):
-            alive = places & weights().keys()
+            # A copy may land where a weight has just been freed.
+            alive = (places & weights().keys()) - {copy.data_ptr() for copy in copies}
     assert alive == {tensor.data_ptr() for tensor in originals if tensor.is_floating_point()} != set()
     assert run_job(backbone, job, 1e-2, "0" * 64).block_bits == expected
