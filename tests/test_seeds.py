@@ -7,6 +7,8 @@ import pytest
 from helpers import TASK, another_run, filed_entry, lstm_entry, saved_entry
 from pib_bench import Evaluation, PibBenchError, evaluate, leaderboard, load_protocol, read_entry, report
 from pib_bench.cli.lists import repeated
+from pib_bench.leaderboard.board import make_board
+from pib_bench.leaderboard.display import notes_on
 from pib_bench.reporting.entry_text import seeds_note
 from pib_bench.runs.summary import make_entry
 
@@ -71,6 +73,9 @@ def test_an_entry_that_drew_each_tasks_seeds_apart_keeps_the_intervals_that_it_w
     assert entry.overall.worst_accuracy_ci == pytest.approx((0.403871875, 0.71288125))
     assert entry.correlations.ratio.ci == pytest.approx((0.2859649356525293, 0.9184993145157297))
     assert "too narrow" in seeds_note(entry) and "too narrow" not in seeds_note(filed)
+    for shown, warned in ((entry, True), (filed, False), (filed_entry("t5-small", 1), False)):
+        (table,) = make_board({"e.json": shown}).tables
+        assert any("too narrow" in note for note in notes_on(table)) == warned
 
 
 def test_every_table_of_a_report_says_that_there_is_one_seed():

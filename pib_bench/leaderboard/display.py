@@ -79,6 +79,11 @@ def notes_on(part: Table) -> list[str]:
         for row in part.rows
         if row.diverged_tasks
     ]
+    notes += [
+        f"The intervals of {row.label} resample each task's seeds apart, so may be too narrow."
+        for row in part.rows
+        if row.seeds_drawn_apart
+    ]
     unlearned = {row.label: row.overall.unlearned_runs for row in part.rows if row.overall}
     return [*map(conclusion, part.neighbours), *unlearned_note(unlearned), *notes]
 

@@ -120,12 +120,17 @@ def winners_summary(entry: Entry) -> str | None:
     return words
 
 
+def draws_seeds_apart(entry: Entry) -> bool:
+    """Do its intervals resample each task's seeds apart, so that a lucky seed averages away?"""
+    return len(entry.protocol.seeds) > 1 and entry.resamples_seeds and not entry.shares_seed_draws
+
+
 def seeds_note(entry: Entry) -> str:
     if (seeds := len(entry.protocol.seeds)) == 1:
         return "One seed: another may give other figures, and no interval includes that."
     if any(task.table for task in entry.dataset.tasks.values()):
         return f"Means over {seeds} seeds. Intervals are over test rows. A gap counts if each seed shows it."
-    if entry.resamples_seeds and not entry.shares_seed_draws:
+    if draws_seeds_apart(entry):
         return f"Means over {seeds} seeds. Intervals resample each task's seeds apart, so may be too narrow."
     return f"Means over {seeds} seeds. Intervals resample tasks{' and seeds' * entry.resamples_seeds}."
 
