@@ -14,7 +14,10 @@ from scipy import stats
 
 from helpers import filed_entries, filed_entry, lstm_entry, made_up_entry, saved_entry
 from pib_bench import Difference, PibBenchError, compare, load_protocol
+from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.comparison_text import conclusion
+from pib_bench.leaderboard.display import notes_on
+from pib_bench.reporting.entry_text import winners_summary
 from pib_bench.reporting.seed_agreement import agreement_of, by_seed
 from pib_bench.runs.paired import holm, ratio_advantage, sign_flip_p
 from pib_bench.runs.summary import finished_tasks, make_entry
@@ -72,6 +75,25 @@ def test_runs_that_did_not_learn_win_no_lower_error(t5):
         n for n, task in lstm_entry().tasks.items() if all(r.verdict != "unlearned" for r in task.rates)
     ]
     assert compare(lstm_entry(), t5, quiet=True).differences["s_only_error"].tasks == len(learned) < 20
+
+
+def test_a_count_that_is_read_across_an_unlearned_run_is_left_out_and_flagged():
+    slow, other = filed_entry("distilgpt2", 2), filed_entry("MiniLM-L6-v2", 2)
+    # Each failed to fit 64 counterexamples, and so got a lower count than if it had fit them and erred alike.
+    across = {"gap-base-lexical", "gap-base-tense", "gap-hard-tense", "npi-length"}
+    counted = [
+        name for name, task in slow.tasks.items() if task.verdict != "unlearned" and name not in across
+    ]
+    found = compare(slow, other, quiet=True)
+    needed = found.differences["counterexamples_needed"]
+    assert needed.tasks == len(counted) == 10
+    assert needed.a == pytest.approx(fmean(slow.tasks[name].counterexamples_needed.count for name in counted))
+    assert "counterexamples needed (over just 10 of 20 tasks)" in conclusion(found.pairs[0])
+    assert "In 4 tasks, the count is read across" in winners_summary(slow)
+    assert "read across" not in winners_summary(other)
+    (table,) = make_board({"a.json": slow, "b.json": other}).tables
+    (note,) = (note for note in notes_on(table) if "read across" in note)
+    assert "In 4 tasks" in note and "distilgpt2" in note
 
 
 def test_only_shared_tasks_are_compared_and_two_are_too_few_to_test(bert, t5, capsys):

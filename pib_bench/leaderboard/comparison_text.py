@@ -72,9 +72,13 @@ def task_columns(comparison: Comparison) -> Columns:
 def conclusion(pair: EntryPair) -> str:
     """Say in which measures either entry is clearly the better."""
 
+    def named(measure: str, tasks: int) -> str:
+        most = max(found.tasks for found in pair.differences.values())
+        return COMPARED[measure].heading + f" (over just {tasks} of {most} tasks)" * (tasks < most)
+
     def ahead(label: str, other: str, side: int) -> Iterator[str]:
         won = [
-            COMPARED[name].heading for name, found in pair.differences.items() if _lead(name, found) == side
+            named(name, found.tasks) for name, found in pair.differences.items() if _lead(name, found) == side
         ]
         if won:
             measures = ", ".join(word[0].lower() + word[1:] for word in won)

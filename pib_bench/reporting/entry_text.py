@@ -29,7 +29,7 @@ from pib_bench.reporting.terms import legend
 from pib_bench.runs.correlation import MIN_SHOWN_TASKS
 from pib_bench.runs.paired import ratio_advantage
 from pib_bench.runs.probe import KEPT_ACCURACY
-from pib_bench.runs.summary import DIVERGED, finished_tasks
+from pib_bench.runs.summary import DIVERGED, count_spans_unlearned, finished_tasks
 from pib_bench.schema.entry import Correlation, Entry, RateResult, TaskResult
 from pib_bench.schema.partitions import Partition
 
@@ -86,6 +86,17 @@ def winners_title(entry: Entry) -> str:
     return f"Which feature won, with {percent(max(entry.protocol.rates))} counterexamples in training"
 
 
+def spanning_counts(entry: Entry) -> int:
+    return sum(map(count_spans_unlearned, entry.dataset.grammar_tasks(entry.tasks).values()))
+
+
+def spanning_note(subject: str, tasks: int) -> str:
+    return (
+        f"In {count(tasks, 'task')}, {subject} is read across a run that did not learn, "
+        "and may be far off. Go by its range."
+    )
+
+
 def winners_summary(entry: Entry) -> str | None:
     """Sum up the verdicts on the grammar tasks in words."""
     if (overall := entry.overall) is None:
@@ -108,6 +119,8 @@ def winners_summary(entry: Entry) -> str | None:
             f"{count(counted, 'task')} with a run that learned: "
             f"{needed_text(overall.counterexamples_needed)}."
         )
+        if spanning := spanning_counts(entry):
+            words += f" {spanning_note('the count', spanning)}"
     if overall.unlearned_runs:
         words += (
             f" {count(overall.unlearned_runs, 'run')} did not learn. "
