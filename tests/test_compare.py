@@ -77,23 +77,28 @@ def test_runs_that_did_not_learn_win_no_lower_error(t5):
     assert compare(lstm_entry(), t5, quiet=True).differences["s_only_error"].tasks == len(learned) < 20
 
 
-def test_a_count_that_is_read_across_an_unlearned_run_is_left_out_and_flagged():
+def test_failing_to_fit_the_counterexamples_does_not_pass_for_needing_fewer():
     slow, other = filed_entry("distilgpt2", 2), filed_entry("MiniLM-L6-v2", 2)
-    # Each failed to fit 64 counterexamples, and so got a lower count than if it had fit them and erred alike.
-    across = {"gap-base-lexical", "gap-base-tense", "gap-hard-tense", "npi-length"}
-    counted = [
-        name for name, task in slow.tasks.items() if task.verdict != "unlearned" and name not in across
-    ]
+    counts = {name: task.counterexamples_needed.count for name, task in slow.tasks.items()}
+    # These did not fit 64 counterexamples and still erred, so the count lies between 64 and 256.
+    for name in ("gap-base-lexical", "gap-base-tense", "gap-hard-tense", "npi-length"):
+        _, high, low = (result.errors["s_only"] for result in slow.tasks[name].rates)
+        counts[name] = round(65 * (257 / 65) ** ((high - 0.1) / (high - low)) - 1)
+    known = sorted(filter(None, counts.values()))
     found = compare(slow, other, quiet=True)
     needed = found.differences["counterexamples_needed"]
-    assert needed.tasks == len(counted) == 10
-    assert needed.a == pytest.approx(fmean(slow.tasks[name].counterexamples_needed.count for name in counted))
-    assert "counterexamples needed (over just 10 of 20 tasks)" in conclusion(found.pairs[0])
-    assert "In 4 tasks, the count is read across" in winners_summary(slow)
-    assert "read across" not in winners_summary(other)
+    assert (needed.tasks, needed.a) == (14, pytest.approx(fmean(known)))
+    # The six tasks without a count rank last, so the higher median of 20 is the 11th.
+    warning = f"With those it is {known[10]}."
+    assert warning in winners_summary(slow) and "too low" not in winners_summary(other)
     (table,) = make_board({"a.json": slow, "b.json": other}).tables
-    (note,) = (note for note in notes_on(table) if "read across" in note)
-    assert "In 4 tasks" in note and "distilgpt2" in note
+    (note,) = (note for note in notes_on(table) if "too low" in note)
+    assert warning in note and "distilgpt2" in note
+
+
+def test_a_lead_says_when_it_rests_on_some_tasks_alone():
+    (pair,) = compare(filed_entry("t5-small", 2), filed_entry("distilgpt2", 2), quiet=True).pairs
+    assert "worst partition, counterexamples needed (over just 14 of 20 tasks)" in conclusion(pair)
 
 
 def test_only_shared_tasks_are_compared_and_two_are_too_few_to_test(bert, t5, capsys):

@@ -14,6 +14,7 @@ from pib_bench.reporting.entry_text import task_line
 from pib_bench.reporting.tables import TaskRow, needed_text
 from pib_bench.runs.paired import mean_difference
 from pib_bench.runs.summary import finished_tasks, make_entry
+from pib_bench.runs.verdicts import raised_count
 from test_summary import heading, record, task_runs
 
 # Of 100 training rows, so that the counts are 0, 3, 15 and 63: each one less than a power of 4.
@@ -86,6 +87,21 @@ def test_a_run_that_calls_everything_negative_is_marked_and_has_not_dropped_the_
     assert needed(task) == (None, 16, None) and task.verdict == "unlearned"
     assert task_line(TaskRow("a", task), 1).endswith("100%    0%?")
     assert swept([(100, 0, 0, 100)]).counterexamples_needed is None
+
+
+@pytest.mark.parametrize(
+    ("runs", "raised"),
+    [
+        # 4 * (16 / 4) ** (80 / 90) - 1, where the entry reads 11 between 0 and 15.
+        pytest.param([*curve(100), (0, 0, 90, 0, ("fitted", False)), *curve(0)], 13, id="unfit"),
+        pytest.param([*curve(100), (100, 0, 0, 100), *curve(0)], None, id="all negative"),
+        pytest.param([(50, 50, 50, 50), *curve(0, 0)], None, id="at the lowest rate"),
+        pytest.param([*curve(100, 0), (50, 50, 50, 50)], None, id="above the count"),
+        pytest.param(curve(100, 90, 0), None, id="all learned"),
+    ],
+)
+def test_a_count_is_raised_only_by_a_skipped_run_that_kept_the_shortcut(runs, raised):
+    assert raised_count(swept(runs)) == raised
 
 
 def test_the_range_spans_the_seeds_and_an_unlearned_seed_has_no_say():

@@ -11,7 +11,8 @@ from pydantic import BaseModel
 from pib_bench.errors import PibBenchError
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.paired import Difference, Figure, holm, mean_difference, ratio_rho_difference
-from pib_bench.runs.summary import Finished, count_spans_unlearned, finished_tasks, unlearned_runs
+from pib_bench.runs.summary import Finished, finished_tasks, unlearned_runs
+from pib_bench.runs.verdicts import raised_count
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import Entry, TaskResult, Verdict
 
@@ -28,10 +29,11 @@ class Measure(NamedTuple):
 
 
 def _needed(task: TaskResult) -> int | None:
-    """Leave out a task whose count or bound may be low only because some of its runs did not learn."""
-    if (needed := task.counterexamples_needed) is None or count_spans_unlearned(task):
+    """Leave out a task whose bound is low only because its last runs did not learn."""
+    needed = task.counterexamples_needed
+    if not needed or (needed.count is None and task.verdict == "unlearned"):
         return None
-    return None if needed.count is None and task.verdict == "unlearned" else needed.fewest()
+    return raised_count(task) or needed.fewest()
 
 
 def _s_only_error(task: TaskResult) -> float | None:

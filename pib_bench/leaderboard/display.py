@@ -11,7 +11,7 @@ from pib_bench.data.release.manifest import release_of, versions_ranked_with
 from pib_bench.leaderboard.board import Board, PublishedCorrelation, Row, Table
 from pib_bench.leaderboard.comparison_text import conclusion, unlearned_note
 from pib_bench.reporting.columns import Column, Columns, as_terminal
-from pib_bench.reporting.entry_text import spanning_note
+from pib_bench.reporting.entry_text import raised_note
 from pib_bench.reporting.headline import FURTHER_COLUMNS, LEADING_COLUMNS, WORST_PARTITION, correlation_column
 from pib_bench.reporting.tables import MEASURES
 from pib_bench.reporting.terms import legend
@@ -86,9 +86,9 @@ def notes_on(part: Table) -> list[str]:
         if row.seeds_drawn_apart
     ]
     notes += [
-        spanning_note(f"the count of counterexamples that {row.label} needs", row.counts_across_unlearned)
+        raised_note(f"The count of counterexamples that {row.label} needs", row.raised_count)
         for row in part.rows
-        if row.counts_across_unlearned
+        if row.raised_count
     ]
     unlearned = {row.label: row.overall.unlearned_runs for row in part.rows if row.overall}
     return [*map(conclusion, part.neighbours), *unlearned_note(unlearned), *notes]

@@ -29,7 +29,8 @@ from pib_bench.reporting.terms import legend
 from pib_bench.runs.correlation import MIN_SHOWN_TASKS
 from pib_bench.runs.paired import ratio_advantage
 from pib_bench.runs.probe import KEPT_ACCURACY
-from pib_bench.runs.summary import DIVERGED, count_spans_unlearned, finished_tasks
+from pib_bench.runs.summary import DIVERGED, finished_tasks
+from pib_bench.runs.verdicts import median_needed, raised_count
 from pib_bench.schema.entry import Correlation, Entry, RateResult, TaskResult
 from pib_bench.schema.partitions import Partition
 
@@ -86,14 +87,21 @@ def winners_title(entry: Entry) -> str:
     return f"Which feature won, with {percent(max(entry.protocol.rates))} counterexamples in training"
 
 
-def spanning_counts(entry: Entry) -> int:
-    return sum(map(count_spans_unlearned, entry.dataset.grammar_tasks(entry.tasks).values()))
+def raised_median(entry: Entry) -> int | None:
+    """Take the median of the counts as `raised_count` reads them. None if that is the entry's own."""
+    counts = [
+        needed.model_copy(update={"count": raised_count(task) or needed.count})
+        for task in entry.dataset.grammar_tasks(entry.tasks).values()
+        if (needed := task.counterexamples_needed)
+    ]
+    median, stated = median_needed(counts), entry.overall and entry.overall.counterexamples_needed
+    return median.count if median and stated and median.count != stated.count else None
 
 
-def spanning_note(subject: str, tasks: int) -> str:
+def raised_note(subject: str, median: int) -> str:
     return (
-        f"In {count(tasks, 'task')}, {subject} is read across a run that did not learn, "
-        "and may be far off. Go by its range."
+        f"{subject} is likely too low, since it skips runs that neither learned nor dropped the shortcut. "
+        f"With those it is {median}."
     )
 
 
@@ -119,8 +127,8 @@ def winners_summary(entry: Entry) -> str | None:
             f"{count(counted, 'task')} with a run that learned: "
             f"{needed_text(overall.counterexamples_needed)}."
         )
-        if spanning := spanning_counts(entry):
-            words += f" {spanning_note('the count', spanning)}"
+        if raised := raised_median(entry):
+            words += f" {raised_note('That count', raised)}"
     if overall.unlearned_runs:
         words += (
             f" {count(overall.unlearned_runs, 'run')} did not learn. "

@@ -109,14 +109,6 @@ def unlearned_runs(task: TaskResult) -> int:
     return sum(run.verdict == "unlearned" for result in task.rates for run in result.runs)
 
 
-def count_spans_unlearned(task: TaskResult) -> bool:
-    """Is its count read across a rate that did not learn? Failing there can then pass for needing fewer."""
-    if (needed := task.counterexamples_needed) is None or needed.count is None:
-        return False
-    tried = (result.counterexamples or 0 for result in task.rates if result.verdict == "unlearned")
-    return any(needed.least <= number and (needed.most is None or number < needed.most) for number in tried)
-
-
 def _overall(tasks: Sequence[Finished], shared: bool) -> Overall:
     results = [task.result for task in tasks]
     verdicts = {verdict: sum(result.verdict == verdict for result in results) for verdict in _BEST_TO_WORST}

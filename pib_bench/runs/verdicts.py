@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import median_high
 
 from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.entry import Verdict
+from pib_bench.schema.entry import TaskResult, Verdict
 from pib_bench.schema.partitions import Partition
 
 # t and s agree on `both` and `neither`, so a model that errs more than this on either has learned neither.
@@ -53,6 +53,30 @@ def _needed(curve: Curve) -> CounterexamplesNeeded:
     way = (high - DROPPED_ERROR) / (high - low)
     count = round(math.expm1((1 - way) * math.log1p(few) + way * math.log1p(enough)))
     return CounterexamplesNeeded(count=max(count, few + 1), least=few + 1, most=enough)
+
+
+def raised_count(task: TaskResult) -> int | None:
+    """Read a task's count again, with the rates that neither learned nor dropped the shortcut.
+
+    The entry's count skips those, so failing there can pass for needing fewer. None unless this is higher.
+    """
+    if (needed := task.counterexamples_needed) is None or needed.count is None:
+        return None
+    points = [
+        ((result.counterexamples or 0, result.errors["s_only"]), result.verdict != "unlearned")
+        for result in task.rates
+        if "s_only" in result.errors
+    ]
+    curve = [point for point, learned in points if learned]
+    if not curve or (plain := _needed(curve)).most is None:
+        return None
+    failed = [
+        (tried, error)
+        for (tried, error), learned in points
+        if not learned and error > DROPPED_ERROR and plain.least <= tried < plain.most
+    ]
+    count = _needed(sorted([*curve, *failed])).count if failed else None
+    return count if count and count > needed.count else None
 
 
 def median_needed(tasks: Sequence[CounterexamplesNeeded]) -> CounterexamplesNeeded | None:
