@@ -16,7 +16,7 @@ from helpers import filed_entries, filed_entry, lstm_entry, made_up_entry, saved
 from pib_bench import Difference, PibBenchError, compare, load_protocol
 from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.comparison_text import conclusion
-from pib_bench.leaderboard.display import notes_on
+from pib_bench.leaderboard.display import LEAD_COLUMNS, notes_on
 from pib_bench.reporting.entry_text import winners_summary
 from pib_bench.reporting.seed_agreement import agreement_of, by_seed
 from pib_bench.runs.paired import holm, ratio_advantage, sign_flip_p
@@ -79,26 +79,45 @@ def test_runs_that_did_not_learn_win_no_lower_error(t5):
 
 def test_failing_to_fit_the_counterexamples_does_not_pass_for_needing_fewer():
     slow, other = filed_entry("distilgpt2", 2), filed_entry("MiniLM-L6-v2", 2)
-    counts = {name: task.counterexamples_needed.count for name, task in slow.tasks.items()}
-    # These did not fit 64 counterexamples and still erred, so the count lies between 64 and 256.
-    for name in ("gap-base-lexical", "gap-base-tense", "gap-hard-tense", "npi-length"):
-        _, high, low = (result.errors["s_only"] for result in slow.tasks[name].rates)
-        counts[name] = round(65 * (257 / 65) ** ((high - 0.1) / (high - low)) - 1)
-    known = sorted(filter(None, counts.values()))
-    found = compare(slow, other, quiet=True)
-    needed = found.differences["counterexamples_needed"]
-    assert (needed.tasks, needed.a) == (14, pytest.approx(fmean(known)))
-    # The six tasks without a count rank last, so the higher median of 20 is the 11th.
-    warning = f"With those it is {known[10]}."
-    assert warning in winners_summary(slow) and "too low" not in winners_summary(other)
+
+    def by_hand(task):
+        none, few, many = (1 if at.verdict == "unlearned" else at.errors["s_only"] for at in task.rates)
+        if many > 0.1:
+            return 257
+        if few > 0.1:
+            return round(65 * (257 / 65) ** ((few - 0.1) / (few - many)) - 1)
+        return round(65 ** ((none - 0.1) / (none - few)) - 1) if none > 0.1 else 0
+
+    counts = sorted(map(by_hand, slow.tasks.values()))
+    needed = compare(slow, other, quiet=True).differences["counterexamples_needed"]
+    assert (needed.tasks, needed.a, needed.sign) == (20, pytest.approx(fmean(counts)), 0)
+    assert f"the model needs {counts[10]}:" in winners_summary(slow)
+    assert "the model needs" not in winners_summary(other)
     (table,) = make_board({"a.json": slow, "b.json": other}).tables
     (note,) = (note for note in notes_on(table) if "too low" in note)
-    assert warning in note and "distilgpt2" in note
+    (column,) = (column for column in LEAD_COLUMNS if column.heading == "Counterexamples needed")
+    (row,) = (row for row in table.rows if "distilgpt2" in row.label)
+    assert row.label in note and column.cell(row) == "147 (1 to 256)"
+    assert (column.value(row), column.detail(row)) == (counts[10], f"with failures: {counts[10]}")
 
 
 def test_a_lead_says_when_it_rests_on_some_tasks_alone():
-    (pair,) = compare(filed_entry("t5-small", 2), filed_entry("distilgpt2", 2), quiet=True).pairs
-    assert "worst partition, counterexamples needed (over just 14 of 20 tasks)" in conclusion(pair)
+    (pair,) = compare(filed_entry("t5-small", 2), filed_entry("MiniLM-L6-v2", 2), quiet=True).pairs
+    assert "mean F, s_only error (over just 18 of 20 tasks)" in conclusion(pair)
+
+
+def test_resamples_pair_a_seed_with_the_same_seed_and_no_other(capsys):
+    entry = filed_entry("t5-small", 2)
+
+    def interval(listed, second):
+        header = entry.model_copy(update={"protocol": entry.protocol.model_copy(update={"seeds": listed})})
+        runs = [run.model_copy(update={"seed": second}) if run.seed == 2 else run for run in entry.runs]
+        return compare(entry, make_entry(header, runs)).differences["worst_accuracy"].interval
+
+    assert interval([2, 1], 2) == (0, 0)
+    low, high = interval([1, 3], 3)
+    assert low < -0.05 and high > 0.05
+    assert "understate the noise between seeds" in " ".join(capsys.readouterr().out.split())
 
 
 def test_only_shared_tasks_are_compared_and_two_are_too_few_to_test(bert, t5, capsys):

@@ -14,7 +14,7 @@ from pib_bench.reporting.entry_text import task_line
 from pib_bench.reporting.tables import TaskRow, needed_text
 from pib_bench.runs.paired import mean_difference
 from pib_bench.runs.summary import finished_tasks, make_entry
-from pib_bench.runs.verdicts import raised_count
+from pib_bench.runs.verdicts import needed_with_failures
 from test_summary import heading, record, task_runs
 
 # Of 100 training rows, so that the counts are 0, 3, 15 and 63: each one less than a power of 4.
@@ -89,19 +89,34 @@ def test_a_run_that_calls_everything_negative_is_marked_and_has_not_dropped_the_
     assert swept([(100, 0, 0, 100)]).counterexamples_needed is None
 
 
-@pytest.mark.parametrize(
-    ("runs", "raised"),
-    [
-        # 4 * (16 / 4) ** (80 / 90) - 1, where the entry reads 11 between 0 and 15.
-        pytest.param([*curve(100), (0, 0, 90, 0, ("fitted", False)), *curve(0)], 13, id="unfit"),
-        pytest.param([*curve(100), (100, 0, 0, 100), *curve(0)], None, id="all negative"),
-        pytest.param([(50, 50, 50, 50), *curve(0, 0)], None, id="at the lowest rate"),
-        pytest.param([*curve(100, 0), (50, 50, 50, 50)], None, id="above the count"),
-        pytest.param(curve(100, 90, 0), None, id="all learned"),
-    ],
+UNFIT, ALL_NEGATIVE = (0, 0, 90, 0, ("fitted", False)), (100, 0, 0, 100)
+FAILURES = [UNFIT, ALL_NEGATIVE, (50, 50, 50, 50), (0, 0, 0, 0, ("diverged", True))]
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_with_failures_a_run_that_did_not_learn_had_too_few_counterexamples(failure):
+    def fewest(*seeds):
+        return needed_with_failures(swept(*seeds)).fewest()
+
+    # 4 * (16 / 4) ** 0.9 - 1, where the entry reads 11 between 0 and 15.
+    assert fewest([*curve(100), failure, *curve(0)]) == 13
+    assert fewest([*curve(100), failure, *curve(0)], curve(100, 0, 0)) == 13
+    # 16 * (64 / 16) ** 0.9 - 1.
+    assert fewest([*curve(100, 5), failure, *curve(0)]) == 55
+    assert fewest([*curve(100, 0), failure]) == fewest([failure] * 3) == 16
+
+
+@given(
+    st.lists(st.lists(st.integers(0, 100), min_size=4, max_size=4), min_size=1, max_size=3),
+    st.lists(st.tuples(st.integers(0, 2), st.integers(0, 3), st.sampled_from(FAILURES)), max_size=4),
 )
-def test_a_count_is_raised_only_by_a_skipped_run_that_kept_the_shortcut(runs, raised):
-    assert raised_count(swept(runs)) == raised
+def test_a_further_failure_never_lowers_the_count_with_failures(errors, failures):
+    seeds = [curve(*seed) for seed in errors]
+    counts = [swept(*seeds).counterexamples_needed.fewest()]
+    for seed, rate, failure in failures:
+        seeds[seed % len(seeds)][rate] = failure
+        counts.append(needed_with_failures(swept(*seeds)).fewest())
+    assert counts == sorted(counts)
 
 
 def test_the_range_spans_the_seeds_and_an_unlearned_seed_has_no_say():

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from pib_bench._util.files import read_text
 from pib_bench.data.release.manifest import release_of, versions_ranked_with
 from pib_bench.leaderboard.comparison import Comparison, EntryPair, make_comparison
-from pib_bench.reporting.entry_text import diverged_in, draws_seeds_apart, raised_median
+from pib_bench.reporting.entry_text import diverged_in, draws_seeds_apart
 from pib_bench.reporting.headline import Headline, headline_of
 from pib_bench.reporting.tables import shown_rho
 from pib_bench.runs.kind import whole_mean
@@ -32,7 +32,6 @@ class Row(Headline):
     mean_f_by_grammar: dict[str, float | None]
     seeds: int | None = None
     seeds_drawn_apart: bool = False
-    raised_count: int | None = None
 
     @property
     def comparable(self) -> bool:
@@ -147,7 +146,6 @@ def _row(file_name: str, entry: Entry) -> Row:
         **dict(headline_of(entry)),
         seeds=len(entry.protocol.seeds),
         seeds_drawn_apart=draws_seeds_apart(entry),
-        raised_count=raised_median(entry),
         diverged_tasks=diverged_in(tasks.values()),
         mean_f_by_grammar={
             family: whole_mean([score for name, score in scores.items() if release.family_of(name) == family])

@@ -12,7 +12,7 @@ from pib_bench.errors import PibBenchError
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.paired import Difference, Figure, holm, mean_difference, ratio_rho_difference
 from pib_bench.runs.summary import Finished, finished_tasks, unlearned_runs
-from pib_bench.runs.verdicts import raised_count
+from pib_bench.runs.verdicts import needed_with_failures
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import Entry, TaskResult, Verdict
 
@@ -29,11 +29,7 @@ class Measure(NamedTuple):
 
 
 def _needed(task: TaskResult) -> int | None:
-    """Leave out a task whose bound is low only because its last runs did not learn."""
-    needed = task.counterexamples_needed
-    if not needed or (needed.count is None and task.verdict == "unlearned"):
-        return None
-    return raised_count(task) or needed.fewest()
+    return needed.fewest() if (needed := needed_with_failures(task)) else None
 
 
 def _s_only_error(task: TaskResult) -> float | None:
@@ -114,7 +110,7 @@ def labelled(entries: Sequence[Entry]) -> dict[str, Entry]:
 
 def make_comparison(entries: Mapping[str, Entry]) -> Comparison:
     """Compare two or more entries, given by their labels. Every figure is recomputed from the runs."""
-    finished = {label: finished_tasks(entry, entry.runs) for label, entry in entries.items()}
+    finished = {label: _finished(entry) for label, entry in entries.items()}
     shared = _shared_tasks(entries, finished)
     pairs = [
         EntryPair(
@@ -138,6 +134,14 @@ def make_comparison(entries: Mapping[str, Entry]) -> Comparison:
             if len(tasks) > len(shared)
         ],
     )
+
+
+def _finished(entry: Entry) -> dict[str, Finished]:
+    """Compute its tasks so that resamples pair a seed with the same seed of another entry, and no other."""
+    seeds = sorted(entry.protocol.seeds)
+    in_order = entry.model_copy(update={"protocol": entry.protocol.model_copy(update={"seeds": seeds})})
+    draw = () if seeds == list(range(1, len(seeds) + 1)) else tuple(seeds)
+    return {name: task._replace(draw=draw) for name, task in finished_tasks(in_order, entry.runs).items()}
 
 
 def _figures(task: TaskResult) -> TaskFigures:

@@ -110,11 +110,13 @@ def method_note(comparison: Comparison, pairs: int) -> str:
     method = (
         "Figures are means over the tasks on which both have them, and the tests pair those tasks. "
         "So the counterexamples needed differ from the board's, which is a median. "
-        "They also count a run that neither learned nor dropped the shortcut, which a task's figure skips. "
+        "They also take a rate at which a run did not learn as too few, where a task's own figure skips it. "
         "The s_only error is the share of such test rows that are wrong, averaged over the rates. "
         "A task that no count of counterexamples was enough for counts as one more than the most tried."
         + f" p is adjusted for {count(pairs, 'pair')}." * (pairs > 1)
         + f" {who} one seed, so the intervals cover the choice of tasks and not a new seed." * bool(single)
+        + " Two or three seeds understate the noise between seeds."
+        * bool({2, 3} & {*comparison.seeds.values()})
     )
     return " ".join([method, *unlearned_note(unlearned)])
 

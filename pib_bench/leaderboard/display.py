@@ -11,8 +11,12 @@ from pib_bench.data.release.manifest import release_of, versions_ranked_with
 from pib_bench.leaderboard.board import Board, PublishedCorrelation, Row, Table
 from pib_bench.leaderboard.comparison_text import conclusion, unlearned_note
 from pib_bench.reporting.columns import Column, Columns, as_terminal
-from pib_bench.reporting.entry_text import raised_note
-from pib_bench.reporting.headline import FURTHER_COLUMNS, LEADING_COLUMNS, WORST_PARTITION, correlation_column
+from pib_bench.reporting.headline import (
+    FURTHER_COLUMNS,
+    LEADING_COLUMNS,
+    WORST_PARTITION,
+    correlation_column,
+)
 from pib_bench.reporting.tables import MEASURES
 from pib_bench.reporting.terms import legend
 from pib_bench.runs.correlation import MIN_SHOWN_TASKS
@@ -72,6 +76,12 @@ def report_address(row: Row) -> str:
 
 def notes_on(part: Table) -> list[str]:
     notes = [
+        f"The count of counterexamples that {row.label} needs skips runs that did not learn, so is likely "
+        "too low. Choose by the one with failures."
+        for row in part.rows
+        if row.needed_with_failures
+    ]
+    notes += [
         f"{row.label} has no predictability: {_why_not(row)}." for row in part.rows if not row.comparable
     ]
     notes += [
@@ -84,11 +94,6 @@ def notes_on(part: Table) -> list[str]:
         f"The intervals of {row.label} resample each task's seeds apart, so may be too narrow."
         for row in part.rows
         if row.seeds_drawn_apart
-    ]
-    notes += [
-        raised_note(f"The count of counterexamples that {row.label} needs", row.raised_count)
-        for row in part.rows
-        if row.raised_count
     ]
     unlearned = {row.label: row.overall.unlearned_runs for row in part.rows if row.overall}
     return [*map(conclusion, part.neighbours), *unlearned_note(unlearned), *notes]

@@ -6,6 +6,7 @@ from rich.console import Group, RenderableType
 
 from pib_bench._util.terminal import count, figure, percent
 from pib_bench.reporting.columns import Column, as_terminal
+from pib_bench.reporting.headline import fewest_text, median_with_failures
 from pib_bench.reporting.seed_agreement import agreement_of, by_seed
 from pib_bench.reporting.table_text import TableText
 from pib_bench.reporting.tables import (
@@ -30,7 +31,6 @@ from pib_bench.runs.correlation import MIN_SHOWN_TASKS
 from pib_bench.runs.paired import ratio_advantage
 from pib_bench.runs.probe import KEPT_ACCURACY
 from pib_bench.runs.summary import DIVERGED, finished_tasks
-from pib_bench.runs.verdicts import median_needed, raised_count
 from pib_bench.schema.entry import Correlation, Entry, RateResult, TaskResult
 from pib_bench.schema.partitions import Partition
 
@@ -87,24 +87,6 @@ def winners_title(entry: Entry) -> str:
     return f"Which feature won, with {percent(max(entry.protocol.rates))} counterexamples in training"
 
 
-def raised_median(entry: Entry) -> int | None:
-    """Take the median of the counts as `raised_count` reads them. None if that is the entry's own."""
-    counts = [
-        needed.model_copy(update={"count": raised_count(task) or needed.count})
-        for task in entry.dataset.grammar_tasks(entry.tasks).values()
-        if (needed := task.counterexamples_needed)
-    ]
-    median, stated = median_needed(counts), entry.overall and entry.overall.counterexamples_needed
-    return median.count if median and stated and median.count != stated.count else None
-
-
-def raised_note(subject: str, median: int) -> str:
-    return (
-        f"{subject} is likely too low, since it skips runs that neither learned nor dropped the shortcut. "
-        f"With those it is {median}."
-    )
-
-
 def winners_summary(entry: Entry) -> str | None:
     """Sum up the verdicts on the grammar tasks in words."""
     if (overall := entry.overall) is None:
@@ -127,13 +109,16 @@ def winners_summary(entry: Entry) -> str | None:
             f"{count(counted, 'task')} with a run that learned: "
             f"{needed_text(overall.counterexamples_needed)}."
         )
-        if raised := raised_median(entry):
-            words += f" {raised_note('That count', raised)}"
     if overall.unlearned_runs:
         words += (
             f" {count(overall.unlearned_runs, 'run')} did not learn. "
             "Such a run shows no preference and gives no count, but is part of F and the worst partition."
         )
+        if higher := median_with_failures(entry):
+            words += (
+                f" If such runs had too few counterexamples, the model needs {fewest_text(higher)}: "
+                "choose a model by that."
+            )
         if (rest := entry.other_correlations.learned) and shown_rho(rest.ratio) is not None:
             words += (
                 f" Over the {rest.ratio.n} kept tasks without one, predictability is {rest.ratio.rho:.2f}."

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from pib_bench.reporting.columns import Column
 from pib_bench.reporting.tables import interval_of, needed_text, shown_rho
 from pib_bench.runs.kind import whole_mean
+from pib_bench.runs.verdicts import median_needed, needed_with_failures
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import Correlations, Entry, Overall
 
@@ -18,6 +19,7 @@ class Headline(BaseModel):
     correlations: Correlations
     mean_f: float | None
     overall: Overall | None = None
+    needed_with_failures: CounterexamplesNeeded | None = None
 
 
 def headline_of(entry: Entry) -> Headline:
@@ -27,7 +29,20 @@ def headline_of(entry: Entry) -> Headline:
         correlations=entry.correlations,
         mean_f=whole_mean([task.mean_f for task in tasks]),
         overall=entry.overall,
+        needed_with_failures=median_with_failures(entry),
     )
+
+
+def median_with_failures(entry: Entry) -> CounterexamplesNeeded | None:
+    """Take the median of the tasks' `needed_with_failures`. None unless it is above the entry's own."""
+    counts = map(needed_with_failures, entry.dataset.grammar_tasks(entry.tasks).values())
+    median = median_needed([needed for needed in counts if needed])
+    stated = entry.overall.counterexamples_needed if entry.overall else None
+    return median if median and stated and median.fewest() > stated.fewest() else None
+
+
+def fewest_text(needed: CounterexamplesNeeded) -> str:
+    return f"{needed.fewest():,}" + " or more" * (needed.count is None)
 
 
 def _needed(row: Headline) -> CounterexamplesNeeded | None:
@@ -55,9 +70,12 @@ LEADING_COLUMNS = (
     WORST_PARTITION,
     Column[Any](
         "Counterexamples needed",
-        lambda row: needed.fewest() if (needed := _needed(row)) else None,
+        lambda row: needed.fewest() if (needed := row.needed_with_failures or _needed(row)) else None,
         "d",
         text=lambda row: needed_text(_needed(row)),
+        detail=lambda row: (
+            row.needed_with_failures and f"with failures: {fewest_text(row.needed_with_failures)}"
+        ),
     ),
     correlation_column("Predictability", "ratio"),
 )

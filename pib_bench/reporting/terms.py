@@ -43,7 +43,8 @@ TERMS = {
     ),
     "Counterexamples needed": (
         f"How many it takes to bring the error on s_only rows down to {DROPPED_ERROR:.0%}. "
-        "Brackets hold the range that the counts tried leave open. Fewer is better."
+        "Brackets hold the range that the counts tried leave open. Fewer is better. "
+        'A count "with failures" takes a run that did not learn as one that had too few.'
     ),
     "Mean F": (
         "The paper's score, averaged over the rates: 1 at best, and 0.667 for the shortcut alone. "

@@ -13,18 +13,21 @@ TAIL = 0.025
 Array = NDArray[np.float64]
 
 
-def resampled(by_task_and_seed: Sequence[Sequence[object]] | Array, shared: bool = True) -> Array:
+def resampled(
+    by_task_and_seed: Sequence[Sequence[object]] | Array, shared: bool = True, draw: tuple[int, ...] = ()
+) -> Array:
     """Return, for each resample and each task drawn in it, the mean over the seeds drawn.
 
     The draw of seeds is `shared` by a resample's tasks: a seed starts the same head in all of them, so its
     luck does not average away. Without that each task draws its own, as some stored entries state.
     Figures with as many tasks and seeds get the same draws, so they stay paired.
+    Those with another `draw` share the draws of tasks alone.
     """
     values = np.array(by_task_and_seed, dtype=float)
     tasks, seeds = values.shape[:2]
     drawn_tasks = _draws(("bootstrap", tasks), tasks, tasks)
     sets = 1 if shared else tasks
-    drawn_seeds = _draws(("seeds", sets, seeds), seeds, sets * seeds).reshape(RESAMPLES, sets, seeds)
+    drawn_seeds = _draws(("seeds", sets, seeds, *draw), seeds, sets * seeds).reshape(RESAMPLES, sets, seeds)
     # Rounded as the figures are, so that equal means stay tied.
     means: Array = values[drawn_tasks[..., None], drawn_seeds].mean(axis=2)
     return means if seeds == 1 else means.round(12)

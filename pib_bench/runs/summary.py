@@ -34,10 +34,11 @@ _BEST_TO_WORST: tuple[Verdict, ...] = ("target", "conjunction", "spurious", "unl
 
 
 class Finished(NamedTuple):
-    """A task's figures, and those of each seed that the intervals resample."""
+    """A task's figures, and those of each seed that the intervals resample. `draw` is as in `resampled`."""
 
     result: TaskResult
     seeds: list[TaskResult]
+    draw: tuple[int, ...] = ()
 
 
 def finished_tasks(header: EntryHeader, runs: Iterable[RunRecord]) -> dict[str, Finished]:
@@ -130,7 +131,7 @@ def drawn_figures(
     tasks: Sequence[Finished], figure: Callable[[TaskResult], object], shared: bool = True
 ) -> Array:
     """Return a figure for each resample, and each task drawn in it."""
-    return resampled([[figure(seed) for seed in task.seeds] for task in tasks], shared)
+    return resampled([[figure(seed) for seed in task.seeds] for task in tasks], shared, tasks[0].draw)
 
 
 def _correlate(

@@ -55,28 +55,20 @@ def _needed(curve: Curve) -> CounterexamplesNeeded:
     return CounterexamplesNeeded(count=max(count, few + 1), least=few + 1, most=enough)
 
 
-def raised_count(task: TaskResult) -> int | None:
-    """Read a task's count again, with the rates that neither learned nor dropped the shortcut.
+def needed_with_failures(task: TaskResult) -> CounterexamplesNeeded | None:
+    """Read a task's count as if it erred on all of `s_only` at each rate where a run did not learn.
 
-    The entry's count skips those, so failing there can pass for needing fewer. None unless this is higher.
+    The entry's count skips such runs, so there failing can pass for needing fewer. Here it never helps.
     """
-    if (needed := task.counterexamples_needed) is None or needed.count is None:
-        return None
-    points = [
-        ((result.counterexamples or 0, result.errors["s_only"]), result.verdict != "unlearned")
-        for result in task.rates
-        if "s_only" in result.errors
+    failed = [any(run.verdict == "unlearned" for run in result.runs) for result in task.rates]
+    if not any(failed):
+        return task.counterexamples_needed
+    curve = [
+        (result.counterexamples or 0, 1 if fails else result.errors["s_only"])
+        for result, fails in zip(task.rates, failed, strict=True)
+        if fails or "s_only" in result.errors
     ]
-    curve = [point for point, learned in points if learned]
-    if not curve or (plain := _needed(curve)).most is None:
-        return None
-    failed = [
-        (tried, error)
-        for (tried, error), learned in points
-        if not learned and error > DROPPED_ERROR and plain.least <= tried < plain.most
-    ]
-    count = _needed(sorted([*curve, *failed])).count if failed else None
-    return count if count and count > needed.count else None
+    return _needed(curve)
 
 
 def median_needed(tasks: Sequence[CounterexamplesNeeded]) -> CounterexamplesNeeded | None:
