@@ -23,10 +23,11 @@ from pib_bench.runs.correlation import MIN_SHOWN_TASKS
 
 HOW_TO_CHOOSE = (
     "Take a model from group 1. These tasks cannot tell the worst partitions of one group apart, so choose "
-    "within it by the counterexamples needed, or by cost. The worst partition is the mean over the tasks, "
-    "above its 95% interval. The count is the median over the tasks in which some run learned. Models that "
-    "mostly did not learn come last. The tests allow for the number of pairs, so comparing two entries "
-    "alone may tell apart what the board does not. Figures of different protocols or versions do not compare."
+    "within it by the counterexamples needed, if their ranges do not overlap, or else by cost. The worst "
+    "partition is the mean over the tasks, above its 95% interval. The count is the median over the tasks "
+    "in which some run learned. Models that mostly did not learn come last. The tests allow for the number "
+    "of pairs, so comparing two entries alone may tell apart what the board does not. Figures of different "
+    "protocols or versions do not compare."
 )
 MODEL = Column[Row]("Model", "label")
 LEAD_COLUMNS = (MODEL, Column[Row]("Group", "group", "d"), *LEADING_COLUMNS)
