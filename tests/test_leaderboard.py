@@ -175,9 +175,10 @@ def test_the_board_keeps_lora_apart_and_groups_what_it_cannot_tell_apart():
     whole, lora = make_board(entries | {"adapted": adapted}).tables
     assert [(row.entry, row.group) for row in whole.rows] == [("uncased", 1), ("t5-small", 1), ("lstm", 2)]
     assert [row.group for row in lora.rows] == [1]
-    ahead, _, unlearned, withheld = notes_on(whole)
+    ahead, _, unlearned, placed, withheld = notes_on(whole)
     assert "(bfloat16) does better than google-t5/t5-small in: counterexamples needed, mean F" in ahead
     assert "64 of lstm" in unlearned and "lstm has no predictability" in withheld
+    assert "lstm is placed by a worst partition of 0%" in placed
     polarity = [small.tasks[f"npi-{s}"].mean_f for s in ("length", "lexical", "plural", "tense")]
     assert whole.rows[1].mean_f_by_grammar["npi"] == pytest.approx(fmean(polarity))
 
@@ -232,7 +233,7 @@ def test_a_sweep_that_is_anothers_is_refused_even_beside_honest_probes():
 def test_a_model_that_guesses_stands_below_one_that_learns_the_shortcut():
     rows = make_board(filed_entries()).tables[0].rows
     assert [row.model.random_init for row in rows] == [False] * 4 + [True] * 2
-    assert rows[3].group < rows[4].group and rows[3].overall.worst_accuracy < rows[4].overall.worst_accuracy
+    assert rows[3].group < rows[4].group and rows[3].overall.worst_accuracy < rows[5].overall.worst_accuracy
 
 
 def test_one_diverged_run_costs_a_model_one_task_and_not_its_place():
@@ -244,7 +245,8 @@ def test_one_diverged_run_costs_a_model_one_task_and_not_its_place():
     ]
     (table,) = make_board({"good": make_entry(good, runs), "poor": poor}).tables
     assert [(row.entry, row.group) for row in table.rows] == [("good", 1), ("poor", 2)]
-    assert "missing worst partition as 0" in notes_on(table)[-1]
+    rest = sum(task.worst_accuracy for name, task in good.tasks.items() if name != "npi-plural")
+    assert any(f"placed by a worst partition of {rest / 20:.0%}" in note for note in notes_on(table))
 
 
 def test_a_perfect_order_of_three_tasks_wins_nothing():

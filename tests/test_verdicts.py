@@ -12,9 +12,9 @@ from helpers import ROOT, variant
 from pib_bench import read_entry
 from pib_bench.reporting.entry_text import task_line
 from pib_bench.reporting.tables import TaskRow, needed_text
+from pib_bench.runs.failures import needed_with_failures
 from pib_bench.runs.paired import mean_difference
 from pib_bench.runs.summary import finished_tasks, make_entry
-from pib_bench.runs.verdicts import needed_with_failures
 from test_summary import heading, record, task_runs
 
 # Of 100 training rows, so that the counts are 0, 3, 15 and 63: each one less than a power of 4.

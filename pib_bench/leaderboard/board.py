@@ -14,6 +14,7 @@ from pib_bench.leaderboard.comparison import Comparison, EntryPair, make_compari
 from pib_bench.reporting.entry_text import diverged_in, draws_seeds_apart
 from pib_bench.reporting.headline import Headline, headline_of
 from pib_bench.reporting.tables import shown_rho
+from pib_bench.runs.failures import worst_with_failures
 from pib_bench.runs.kind import whole_mean
 from pib_bench.schema.entry import Entry, ModelInfo
 
@@ -32,6 +33,7 @@ class Row(Headline):
     mean_f_by_grammar: dict[str, float | None]
     seeds: int | None = None
     seeds_drawn_apart: bool = False
+    worst_with_failures: float | None = None
 
     @property
     def comparable(self) -> bool:
@@ -39,7 +41,7 @@ class Row(Headline):
 
     @property
     def unlearned(self) -> bool:
-        """Whether "did not learn" is its commonest verdict. Guessing can beat following the shortcut."""
+        """Whether "did not learn" is its commonest verdict."""
         return self.overall is not None and self.overall.verdict == "unlearned"
 
 
@@ -102,7 +104,7 @@ def compared_board(entries: Mapping[str, Entry]) -> tuple[Board, list[Comparison
     tables, comparisons = [], []
     for key in sorted(by_table, key=lambda key: (key[0], -key[1], key)):
         protocol, version, dataset, engine, rank, prompted = key
-        rows = sorted(_told_apart(by_table[key], entries), key=lambda row: _place(row, entries[row.entry]))
+        rows = sorted(_told_apart(by_table[key], entries), key=_place)
         comparison = make_comparison({row.label: entries[row.entry] for row in rows}) if rows[1:] else None
         pairs = {(pair.a, pair.b): pair for pair in comparison.pairs} if comparison else {}
         _group(rows, pairs)
@@ -146,6 +148,7 @@ def _row(file_name: str, entry: Entry) -> Row:
         **dict(headline_of(entry)),
         seeds=len(entry.protocol.seeds),
         seeds_drawn_apart=draws_seeds_apart(entry),
+        worst_with_failures=whole_mean([worst_with_failures(task) for task in tasks.values()]),
         diverged_tasks=diverged_in(tasks.values()),
         mean_f_by_grammar={
             family: whole_mean([score for name, score in scores.items() if release.family_of(name) == family])
@@ -154,11 +157,8 @@ def _row(file_name: str, entry: Entry) -> Row:
     )
 
 
-def _place(row: Row, entry: Entry) -> tuple[bool, float, float, str]:
-    """Order by the worst partition, in which a task that diverged counts as 0."""
-    tasks = entry.dataset.grammar_tasks(entry.tasks).values()
-    worst = whole_mean([task.worst_accuracy or 0 for task in tasks]) or 0
-    return row.unlearned, -worst, -(row.mean_f or 0), row.entry
+def _place(row: Row) -> tuple[bool, float, float, str]:
+    return row.unlearned, -(row.worst_with_failures or 0), -(row.mean_f or 0), row.entry
 
 
 def _told_apart(rows: list[Row], entries: Mapping[str, Entry]) -> list[Row]:

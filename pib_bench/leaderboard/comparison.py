@@ -9,10 +9,14 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel
 
 from pib_bench.errors import PibBenchError
-from pib_bench.runs.kind import whole_mean
+from pib_bench.runs.failures import (
+    f_with_failures,
+    needed_with_failures,
+    s_only_with_failures,
+    worst_with_failures,
+)
 from pib_bench.runs.paired import Difference, Figure, holm, mean_difference, ratio_rho_difference
 from pib_bench.runs.summary import Finished, finished_tasks, unlearned_runs
-from pib_bench.runs.verdicts import needed_with_failures
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import Entry, TaskResult, Verdict
 
@@ -32,17 +36,17 @@ def _needed(task: TaskResult) -> int | None:
     return needed.fewest() if (needed := needed_with_failures(task)) else None
 
 
-def _s_only_error(task: TaskResult) -> float | None:
-    """Leave out a task with a run that did not learn, which may call every row negative."""
-    return None if unlearned_runs(task) else whole_mean([rate.errors.get("s_only") for rate in task.rates])
-
-
 COMPARED = {
-    "worst_accuracy": Measure("Worst partition", ".0%", 1, attrgetter("worst_accuracy")),
+    "worst_accuracy": Measure("Worst partition", ".0%", 1, worst_with_failures),
     "counterexamples_needed": Measure("Counterexamples needed", ".0f", -1, _needed),
-    "mean_f": Measure("Mean F", ".3f", 1, attrgetter("mean_f")),
-    "s_only_error": Measure("s_only error", ".0%", -1, _s_only_error),
+    "mean_f": Measure("Mean F", ".3f", 1, f_with_failures),
+    "s_only_error": Measure("s_only error", ".0%", -1, s_only_with_failures),
     RATIO_RHO: Measure("Predictability", ".2f", 1, None),
+}
+# Noisy labels can make a sound run count as unlearned, so a user's table is compared as it was measured.
+_ON_TABLES: dict[str, Figure] = {
+    "worst_accuracy": attrgetter("worst_accuracy"),
+    "s_only_error": lambda task: None if unlearned_runs(task) else s_only_with_failures(task),
 }
 
 
@@ -54,6 +58,7 @@ class TaskFigures(BaseModel):
     verdict: Verdict | None
     counterexamples_needed: CounterexamplesNeeded | None
     unlearned_runs: int
+    needed_with_failures: CounterexamplesNeeded | None = None
 
 
 class EntryPair(BaseModel):
@@ -112,9 +117,12 @@ def make_comparison(entries: Mapping[str, Entry]) -> Comparison:
     """Compare two or more entries, given by their labels. Every figure is recomputed from the runs."""
     finished = {label: _finished(entry) for label, entry in entries.items()}
     shared = _shared_tasks(entries, finished)
+    tables = any(entry.dataset.tasks[name].own_data for entry in entries.values() for name in shared)
     pairs = [
         EntryPair(
-            a=a, b=b, differences=_differences([(finished[a][name], finished[b][name]) for name in shared])
+            a=a,
+            b=b,
+            differences=_differences([(finished[a][name], finished[b][name]) for name in shared], tables),
         )
         for a, b in combinations(entries, 2)
     ]
@@ -146,14 +154,17 @@ def _finished(entry: Entry) -> dict[str, Finished]:
 
 def _figures(task: TaskResult) -> TaskFigures:
     return TaskFigures(
-        **task.model_dump(include=set(TaskFigures.model_fields)), unlearned_runs=unlearned_runs(task)
+        **task.model_dump(include=set(TaskFigures.model_fields)),
+        unlearned_runs=unlearned_runs(task),
+        needed_with_failures=needed_with_failures(task),
     )
 
 
-def _differences(pairs: Sequence[tuple[Finished, Finished]]) -> dict[str, Difference]:
+def _differences(pairs: Sequence[tuple[Finished, Finished]], tables: bool) -> dict[str, Difference]:
+    figures = {name: measure.figure for name, measure in COMPARED.items()} | (_ON_TABLES if tables else {})
     found = {
-        name: mean_difference(pairs, measure.figure) if measure.figure else ratio_rho_difference(pairs)
-        for name, measure in COMPARED.items()
+        name: mean_difference(pairs, figure) if figure else ratio_rho_difference(pairs)
+        for name, figure in figures.items()
     }
     return {name: difference for name, difference in found.items() if difference}
 

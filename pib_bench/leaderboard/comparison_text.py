@@ -62,7 +62,9 @@ def task_columns(comparison: Comparison) -> Columns:
 
         def detail(line: _TaskLine) -> str:
             task = line[1][label]
-            return f"F {figure(task.mean_f, '.3f')}, needs {needed_text(task.counterexamples_needed)}"
+            needed = task.needed_with_failures or task.counterexamples_needed
+            raised = " with failures" * (needed != task.counterexamples_needed)
+            return f"F {figure(task.mean_f, '.3f')}, needs {needed_text(needed)}{raised}"
 
         return Column(label, lambda line: line[1][label].worst_accuracy, text=text, detail=detail)
 
@@ -95,8 +97,9 @@ def unlearned_note(runs: Mapping[str, int]) -> list[str]:
     """Warn of the models, given by their labels, that have runs which did not learn."""
     listed = ", ".join(f"{number} of {label}" for label, number in runs.items() if number)
     return [
-        f"Runs that did not learn: {listed}. They count in the worst partition and in mean F, "
-        "where guessing can look better than following the shortcut."
+        f"Runs that did not learn: {listed}. So that failing never helps, places and tests on the benchmark "
+        "give such a run 0% of its worst partition and of its s_only rows, and an F of 0 if it diverged. "
+        "An entry's own worst partition takes the runs as they are, so it can be higher."
     ] * bool(listed)
 
 
@@ -108,9 +111,8 @@ def method_note(comparison: Comparison, pairs: int) -> str:
         for label in comparison.seeds
     }
     method = (
-        "Figures are means over the tasks on which both have them, and the tests pair those tasks. "
+        "Figures are means over the seeds and the tasks on which both have them, and tests pair the tasks. "
         "So the counterexamples needed differ from the board's, which is a median. "
-        "They also take a rate at which a run did not learn as too few, where a task's own figure skips it. "
         "The s_only error is the share of such test rows that are wrong, averaged over the rates. "
         "A task that no count of counterexamples was enough for counts as one more than the most tried."
         + f" p is adjusted for {count(pairs, 'pair')}." * (pairs > 1)

@@ -83,11 +83,15 @@ def notes_on(part: Table) -> list[str]:
         if row.needed_with_failures
     ]
     notes += [
+        f"{row.label} is placed by a worst partition of {placed:.0%}, with 0 for runs that did not learn."
+        for row in part.rows
+        if (placed := row.worst_with_failures) is not None and f"{placed:.0%}" != WORST_PARTITION.cell(row)
+    ]
+    notes += [
         f"{row.label} has no predictability: {_why_not(row)}." for row in part.rows if not row.comparable
     ]
     notes += [
         f"{row.label} diverged in {count(row.diverged_tasks, 'task')}, which its correlations leave out."
-        + " Its place counts a missing worst partition as 0." * (WORST_PARTITION.value(row) is None)
         for row in part.rows
         if row.diverged_tasks
     ]

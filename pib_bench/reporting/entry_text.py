@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 
 from pib_bench._util.terminal import count, figure, percent
 from pib_bench.reporting.columns import Column, as_terminal
-from pib_bench.reporting.headline import fewest_text, median_with_failures
+from pib_bench.reporting.headline import median_with_failures
 from pib_bench.reporting.seed_agreement import agreement_of, by_seed
 from pib_bench.reporting.table_text import TableText
 from pib_bench.reporting.tables import (
@@ -114,9 +114,9 @@ def winners_summary(entry: Entry) -> str | None:
             f" {count(overall.unlearned_runs, 'run')} did not learn. "
             "Such a run shows no preference and gives no count, but is part of F and the worst partition."
         )
-        if higher := median_with_failures(entry):
+        if higher := median_with_failures(entry.dataset.grammar_tasks(entry.tasks).values()):
             words += (
-                f" If such runs had too few counterexamples, the model needs {fewest_text(higher)}: "
+                f" If such runs had too few counterexamples, the model needs {needed_text(higher)}: "
                 "choose a model by that."
             )
         if (rest := entry.other_correlations.learned) and shown_rho(rest.ratio) is not None:

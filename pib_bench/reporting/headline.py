@@ -1,15 +1,17 @@
 """An entry's figures over all of its grammar tasks, under the same names on the board and in its report."""
 
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import BaseModel
 
 from pib_bench.reporting.columns import Column
 from pib_bench.reporting.tables import interval_of, needed_text, shown_rho
+from pib_bench.runs.failures import needed_with_failures
 from pib_bench.runs.kind import whole_mean
-from pib_bench.runs.verdicts import median_needed, needed_with_failures
+from pib_bench.runs.verdicts import median_needed
 from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.entry import Correlations, Entry, Overall
+from pib_bench.schema.entry import Correlations, Entry, Overall, TaskResult
 
 
 class Headline(BaseModel):
@@ -29,20 +31,19 @@ def headline_of(entry: Entry) -> Headline:
         correlations=entry.correlations,
         mean_f=whole_mean([task.mean_f for task in tasks]),
         overall=entry.overall,
-        needed_with_failures=median_with_failures(entry),
+        needed_with_failures=median_with_failures(tasks),
     )
 
 
-def median_with_failures(entry: Entry) -> CounterexamplesNeeded | None:
-    """Take the median of the tasks' `needed_with_failures`. None unless it is above the entry's own."""
-    counts = map(needed_with_failures, entry.dataset.grammar_tasks(entry.tasks).values())
-    median = median_needed([needed for needed in counts if needed])
-    stated = entry.overall.counterexamples_needed if entry.overall else None
+def median_with_failures(tasks: Collection[TaskResult]) -> CounterexamplesNeeded | None:
+    """Take the median of the tasks' `needed_with_failures`. None unless it is above that of their own."""
+    median = median_needed([needed for task in tasks if (needed := needed_with_failures(task))])
+    stated = median_needed([needed for task in tasks if (needed := task.counterexamples_needed)])
     return median if median and stated and median.fewest() > stated.fewest() else None
 
 
-def fewest_text(needed: CounterexamplesNeeded) -> str:
-    return f"{needed.fewest():,}" + " or more" * (needed.count is None)
+def with_failures_text(needed: CounterexamplesNeeded | None) -> str | None:
+    return f"with failures: {needed_text(needed)}" if needed else None
 
 
 def _needed(row: Headline) -> CounterexamplesNeeded | None:
@@ -73,9 +74,7 @@ LEADING_COLUMNS = (
         lambda row: needed.fewest() if (needed := row.needed_with_failures or _needed(row)) else None,
         "d",
         text=lambda row: needed_text(_needed(row)),
-        detail=lambda row: (
-            row.needed_with_failures and f"with failures: {fewest_text(row.needed_with_failures)}"
-        ),
+        detail=lambda row: with_failures_text(row.needed_with_failures),
     ),
     correlation_column("Predictability", "ratio"),
 )

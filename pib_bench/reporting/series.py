@@ -9,6 +9,7 @@ from rich.console import Group
 from pib_bench._util.terminal import count
 from pib_bench.reporting.columns import Column, as_terminal
 from pib_bench.reporting.entry_text import caveats, seeds_note
+from pib_bench.reporting.headline import median_with_failures, with_failures_text
 from pib_bench.reporting.table_text import TABLE_VERDICTS
 from pib_bench.reporting.tables import interval_of, needed_text, shown_rho
 from pib_bench.reporting.terms import legend
@@ -58,7 +59,12 @@ COLUMNS: tuple[Column[SeriesRow], ...] = (
     Column("Mean F", _mean("mean_f"), ".3f"),
     Column("Follows t", _count(lambda task: task.verdict == "target"), "s"),
     Column("Worst partition", _mean("worst_accuracy"), ".0%"),
-    Column("Counterexamples needed", _needed, "s"),
+    Column(
+        "Counterexamples needed",
+        _needed,
+        "s",
+        detail=lambda row: with_failures_text(median_with_failures(row.tasks)),
+    ),
     Column(
         "Predictability",
         lambda row: shown_rho(row.entry.correlations.ratio),
@@ -110,8 +116,8 @@ def series_report(rows: Sequence[SeriesRow]) -> Group:
         "Each row sums up a model's tasks. A model that leans less on the shortcut follows t more often, "
         "does better on its worst partition, and needs fewer counterexamples. `compare` tests a difference.",
         *(
-            f"{row.label}: {count(unlearned, 'run')} did not learn. Such a run lowers mean F and the worst "
-            "partition, and shows no preference."
+            f"{row.label}: {count(unlearned, 'run')} did not learn. Such a run shows no preference and "
+            "gives no count, but is part of mean F and the worst partition."
             for row in rows
             if (unlearned := sum(map(unlearned_runs, row.tasks)))
         ),

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from pib_bench._util.stable import seeded
 from pib_bench.runs.bootstrap import Array, percentiles
 from pib_bench.runs.correlation import MIN_SHOWN_TASKS, MIN_TASKS, rho_of, usable
+from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.summary import Finished, drawn_figures, measures
 from pib_bench.schema.entry import TaskResult
 
@@ -60,15 +61,18 @@ def _difference(a: float, b: float, drawn: Array | None, p: float | None, tasks:
 
 
 def mean_difference(pairs: Sequence[tuple[Finished, Finished]], figure: Figure) -> Difference | None:
-    """Compare two models' means of a figure, over the tasks on which both have it."""
+    """Compare two models' means of a figure, over their seeds and the tasks on which both have it."""
     known = [pair for pair in pairs if all(figure(task.result) is not None for task in pair)]
     if not known:
         return None
-    sides = list(zip(*known, strict=True))
-    a, b = (np.array([figure(task.result) for task in side], dtype=float) for side in sides)
+    sides = [[_filled(task, figure) for task in side] for side in zip(*known, strict=True)]
+    # Seed by seed as in the resamples, or a figure that is no mean could lie outside its own interval.
+    a, b = (
+        np.array([whole_mean([*map(figure, task.seeds)]) for task in side], dtype=float) for side in sides
+    )
     if len(known) < MIN_TASKS:
         return _difference(a.mean(), b.mean(), None, None, len(known))
-    first, second = (drawn_figures([_filled(task, figure) for task in side], figure) for side in sides)
+    first, second = (drawn_figures(side, figure) for side in sides)
     return _difference(a.mean(), b.mean(), (first - second).mean(axis=1), sign_flip_p(a - b), len(known))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import median_high
 
 from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.entry import TaskResult, Verdict
+from pib_bench.schema.entry import Verdict
 from pib_bench.schema.partitions import Partition
 
 # t and s agree on `both` and `neither`, so a model that errs more than this on either has learned neither.
@@ -29,7 +29,7 @@ def counterexamples_needed(mean: Curve, seeds: Sequence[Curve]) -> Counterexampl
     """Estimate the count from the mean curve, within a range that holds for every seed's."""
     if not mean:
         return None
-    brackets = [_needed(curve) for curve in (mean, *seeds) if curve]
+    brackets = [read_count(curve) for curve in (mean, *seeds) if curve]
     mosts = [bracket.most for bracket in brackets if bracket.most is not None]
     # Without a count, `least` is shown in its place, so one lucky seed must not set it.
     bounding = brackets[:1] if brackets[0].count is None else brackets
@@ -40,7 +40,7 @@ def counterexamples_needed(mean: Curve, seeds: Sequence[Curve]) -> Counterexampl
     )
 
 
-def _needed(curve: Curve) -> CounterexamplesNeeded:
+def read_count(curve: Curve) -> CounterexamplesNeeded:
     """Find where a curve falls to `DROPPED_ERROR` for good, reading between its points on a log scale."""
     failing = [place for place, (_, error) in enumerate(curve) if round(error, 12) > DROPPED_ERROR]
     if not failing:
@@ -53,22 +53,6 @@ def _needed(curve: Curve) -> CounterexamplesNeeded:
     way = (high - DROPPED_ERROR) / (high - low)
     count = round(math.expm1((1 - way) * math.log1p(few) + way * math.log1p(enough)))
     return CounterexamplesNeeded(count=max(count, few + 1), least=few + 1, most=enough)
-
-
-def needed_with_failures(task: TaskResult) -> CounterexamplesNeeded | None:
-    """Read a task's count as if it erred on all of `s_only` at each rate where a run did not learn.
-
-    The entry's count skips such runs, so there failing can pass for needing fewer. Here it never helps.
-    """
-    failed = [any(run.verdict == "unlearned" for run in result.runs) for result in task.rates]
-    if not any(failed):
-        return task.counterexamples_needed
-    curve = [
-        (result.counterexamples or 0, 1 if fails else result.errors["s_only"])
-        for result, fails in zip(task.rates, failed, strict=True)
-        if fails or "s_only" in result.errors
-    ]
-    return _needed(curve)
 
 
 def median_needed(tasks: Sequence[CounterexamplesNeeded]) -> CounterexamplesNeeded | None:
