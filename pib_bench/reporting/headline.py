@@ -37,8 +37,8 @@ def headline_of(entry: Entry) -> Headline:
 
 def median_with_failures(tasks: Collection[TaskResult]) -> CounterexamplesNeeded | None:
     """Take the median of the tasks' `needed_with_failures`. None unless it is above that of their own."""
-    median = median_needed([needed for task in tasks if (needed := needed_with_failures(task))])
-    stated = median_needed([needed for task in tasks if (needed := task.counterexamples_needed)])
+    median = median_needed(map(needed_with_failures, tasks))
+    stated = median_needed(task.counterexamples_needed for task in tasks)
     return median if median and stated and median.fewest() > stated.fewest() else None
 
 

@@ -47,9 +47,7 @@ def _count(holds: Callable[[TaskResult], bool]) -> Callable[[SeriesRow], str | N
 
 
 def _needed(row: SeriesRow) -> str:
-    return needed_text(
-        median_needed([needed for task in row.tasks if (needed := task.counterexamples_needed)])
-    )
+    return needed_text(median_needed(task.counterexamples_needed for task in row.tasks))
 
 
 COLUMNS: tuple[Column[SeriesRow], ...] = (

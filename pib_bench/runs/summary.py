@@ -116,13 +116,12 @@ def _overall(tasks: Sequence[Finished], shared: bool) -> Overall:
     worst, interval = whole_mean([result.worst_accuracy for result in results]), None
     if worst is not None and len(tasks) >= MIN_TASKS:
         interval = percentiles(drawn_figures(tasks, attrgetter("worst_accuracy"), shared).mean(axis=1))
-    needed = [result.counterexamples_needed for result in results if result.counterexamples_needed]
     return Overall(
         worst_accuracy=worst,
         worst_accuracy_ci=interval,
         verdict=max(reversed(_BEST_TO_WORST), key=verdicts.__getitem__),
         verdicts=verdicts,
-        counterexamples_needed=median_needed(needed),
+        counterexamples_needed=median_needed(result.counterexamples_needed for result in results),
         unlearned_runs=sum(map(unlearned_runs, results)),
     )
 

@@ -1,7 +1,7 @@
 """Which feature won: a verdict on each fine-tuning run, and the counterexamples that a task needs."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import median_high
 
 from pib_bench.schema.base import CounterexamplesNeeded
@@ -55,17 +55,17 @@ def read_count(curve: Curve) -> CounterexamplesNeeded:
     return CounterexamplesNeeded(count=max(count, few + 1), least=few + 1, most=enough)
 
 
-def median_needed(tasks: Sequence[CounterexamplesNeeded]) -> CounterexamplesNeeded | None:
-    """Take the median of each figure. A task for which no count was enough ranks last."""
+def median_needed(tasks: Iterable[CounterexamplesNeeded | None]) -> CounterexamplesNeeded | None:
+    """Take the median of each figure, over the tasks that have any. One with no count enough ranks last."""
 
     def median(counts: Sequence[int | None]) -> int | None:
         found = median_high(math.inf if count is None else count for count in counts)
         return None if found == math.inf else int(found)
 
-    if not tasks:
+    if not (known := [task for task in tasks if task]):
         return None
     return CounterexamplesNeeded(
-        count=median([task.count for task in tasks]),
-        least=median_high(task.least for task in tasks),
-        most=median([task.most for task in tasks]),
+        count=median([task.count for task in known]),
+        least=median_high(task.least for task in known),
+        most=median([task.most for task in known]),
     )
