@@ -12,18 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from helpers import ROOT, filed_entries, filed_entry, lstm_entry, made_up_entry, saved_entry
-from pib_bench import Difference, PibBenchError, compare, load_protocol, read_entry
-from pib_bench.leaderboard.board import make_board
-from pib_bench.leaderboard.comparison import COMPARED
-from pib_bench.leaderboard.comparison_text import conclusion, task_columns
-from pib_bench.leaderboard.display import LEAD_COLUMNS, notes_on
-from pib_bench.reporting.entry_text import winners_summary
+from helpers import filed_entries, filed_entry, made_up_entry, saved_entry
+from pib_bench import Difference, PibBenchError, compare, load_protocol
+from pib_bench.leaderboard.comparison_text import conclusion
 from pib_bench.reporting.seed_agreement import agreement_of, by_seed
-from pib_bench.reporting.series import COLUMNS, SeriesRow
 from pib_bench.runs.paired import holm, ratio_advantage, sign_flip_p
 from pib_bench.runs.summary import finished_tasks, make_entry
-from pib_bench.schema.partitions import PARTITIONS
 
 
 @pytest.fixture(scope="module")
@@ -71,91 +65,6 @@ def test_an_entry_is_no_better_than_itself(t5, capsys):
     found = compare([t5, t5])
     assert {(gap.difference, gap.p, gap.sign) for gap in found.differences.values()} == {(0, 1, 0)}
     assert "cannot tell google-t5/t5-small #1 and google-t5/t5-small #2 apart" in capsys.readouterr().out
-
-
-def test_runs_that_did_not_learn_win_no_lower_error(t5):
-    rates = [rate for task in lstm_entry().tasks.values() for rate in task.rates]
-    by_hand = fmean(1 if rate.verdict == "unlearned" else rate.errors["s_only"] for rate in rates)
-    found = compare(lstm_entry(), t5, quiet=True).differences["s_only_error"]
-    assert (found.tasks, found.a, found.sign) == (20, pytest.approx(by_hand), 1)
-
-
-FAILURES = {
-    "diverging": {"diverged": True, "confusion": {}, "fitted": None},
-    "guessing": {"fitted": False, "confusion": dict.fromkeys(PARTITIONS, (100, 100))},
-    "not fitting": {"fitted": False},
-}
-
-
-def failing(entry, how, where):
-    runs = [
-        run.model_copy(update=FAILURES[how]) if run.kind == "sweep" and where(run) else run
-        for run in entry.runs
-    ]
-    return make_entry(entry, runs)
-
-
-@pytest.mark.parametrize("how", FAILURES)
-def test_failing_the_tasks_that_it_does_worst_on_wins_a_model_nothing(how):
-    honest, other = filed_entry("uncased", 2), filed_entry("t5-small", 2)
-    poor = {name for name, task in honest.tasks.items() if task.verdict == "conjunction"}
-    failed = failing(honest, how, lambda run: run.task in poor and run.rate == 0.2)
-    before, after = (compare(entry, other, quiet=True).differences for entry in (honest, failed))
-    rest = sum(task.worst_accuracy for name, task in honest.tasks.items() if name not in poor)
-    assert after["worst_accuracy"].a == pytest.approx(rest / 20)
-    for name in ("worst_accuracy", "counterexamples_needed", "mean_f", "s_only_error"):
-        assert after[name].tasks == 20 and COMPARED[name].better * (after[name].a - before[name].a) <= 0
-    (table,) = make_board({"failed": failed, "other": other}).tables
-    assert [row.group for row in table.rows] == [1, 1]
-    assert any(f"placed by a worst partition of {rest / 20:.0%}" in note for note in notes_on(table))
-
-
-def test_a_count_lies_in_its_interval_where_the_seeds_fail_in_turn():
-    entry = filed_entry("t5-small", 2)
-    turns = dict(zip(entry.tasks, itertools.cycle((1, 2))))
-    failed = failing(entry, "not fitting", lambda run: (run.rate, run.seed) == (0.2, turns[run.task]))
-    found = compare(failed, filed_entry("MiniLM-L6-v2", 2), quiet=True).differences["counterexamples_needed"]
-    assert found.difference == pytest.approx(fmean(found.interval), abs=15)
-
-
-def test_a_table_keeps_its_measured_worst_partition_where_a_run_errs_on_much():
-    entry = read_entry(ROOT / "tests/released/4157509/own-data.json")
-    (task,) = entry.tasks.values()
-    found = compare(entry, entry, quiet=True).differences
-    assert task.verdict == "unlearned" and found["worst_accuracy"].a == 0.2 and "s_only_error" not in found
-
-
-def test_failing_to_fit_the_counterexamples_does_not_pass_for_needing_fewer():
-    slow, other = filed_entry("distilgpt2", 2), filed_entry("MiniLM-L6-v2", 2)
-
-    def by_hand(task):
-        none, few, many = (1 if at.verdict == "unlearned" else at.errors["s_only"] for at in task.rates)
-        if many > 0.1:
-            return 257
-        if few > 0.1:
-            return round(65 * (257 / 65) ** ((few - 0.1) / (few - many)) - 1)
-        return round(65 ** ((none - 0.1) / (none - few)) - 1) if none > 0.1 else 0
-
-    counts = sorted(map(by_hand, slow.tasks.values()))
-    needed = compare(slow, other, quiet=True).differences["counterexamples_needed"]
-    assert (needed.tasks, needed.a, needed.sign) == (20, pytest.approx(fmean(counts)), 0)
-    assert f"the model needs {counts[10]} (65 to 256):" in winners_summary(slow)
-    assert "the model needs" not in winners_summary(other)
-    (table,) = make_board({"a.json": slow, "b.json": other}).tables
-    (note,) = (note for note in notes_on(table) if "too low" in note)
-    (column,) = (column for column in LEAD_COLUMNS if column.heading == "Counterexamples needed")
-    (row,) = (row for row in table.rows if "distilgpt2" in row.label)
-    assert row.label in note and column.cell(row) == "147 (1 to 256)"
-    assert (column.value(row), column.detail(row)) == (
-        counts[10],
-        detail := f"with failures: {counts[10]} (65 to 256)",
-    )
-    assert [column.detail(SeriesRow("slow", slow)) for column in COLUMNS if "needed" in column.heading] == [
-        detail
-    ]
-    found = compare(slow, other, quiet=True)
-    cell = task_columns(found)[1].detail(("sva-base-lexical", found.tasks["sva-base-lexical"]))
-    assert cell.endswith("needs 257 or more with failures")
 
 
 def test_a_lead_says_when_it_rests_on_some_tasks_alone():

@@ -175,10 +175,10 @@ def test_the_board_keeps_lora_apart_and_groups_what_it_cannot_tell_apart():
     whole, lora = make_board(entries | {"adapted": adapted}).tables
     assert [(row.entry, row.group) for row in whole.rows] == [("uncased", 1), ("t5-small", 1), ("lstm", 2)]
     assert [row.group for row in lora.rows] == [1]
-    ahead, _, unlearned, placed, withheld = notes_on(whole)
+    ahead, _, unlearned, withheld = notes_on(whole)
     assert "(bfloat16) does better than google-t5/t5-small in: counterexamples needed, mean F" in ahead
     assert "64 of lstm" in unlearned and "lstm has no predictability" in withheld
-    assert "lstm is placed by a worst partition of 0%" in placed
+    assert LEAD_COLUMNS[2].detail(whole.rows[2]).endswith("with failures: 0%")
     polarity = [small.tasks[f"npi-{s}"].mean_f for s in ("length", "lexical", "plural", "tense")]
     assert whole.rows[1].mean_f_by_grammar["npi"] == pytest.approx(fmean(polarity))
 
@@ -246,7 +246,7 @@ def test_one_diverged_run_costs_a_model_one_task_and_not_its_place():
     (table,) = make_board({"good": make_entry(good, runs), "poor": poor}).tables
     assert [(row.entry, row.group) for row in table.rows] == [("good", 1), ("poor", 2)]
     rest = sum(task.worst_accuracy for name, task in good.tasks.items() if name != "npi-plural")
-    assert any(f"placed by a worst partition of {rest / 20:.0%}" in note for note in notes_on(table))
+    assert LEAD_COLUMNS[2].detail(table.rows[0]) == f"with failures: {rest / 20:.0%}"
 
 
 def test_a_perfect_order_of_three_tasks_wins_nothing():

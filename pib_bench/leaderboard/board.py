@@ -14,9 +14,8 @@ from pib_bench.leaderboard.comparison import Comparison, EntryPair, make_compari
 from pib_bench.reporting.entry_text import diverged_in, draws_seeds_apart
 from pib_bench.reporting.headline import Headline, headline_of
 from pib_bench.reporting.tables import shown_rho
-from pib_bench.runs.failures import worst_with_failures
 from pib_bench.runs.kind import whole_mean
-from pib_bench.schema.entry import Entry, ModelInfo
+from pib_bench.schema.entry import Correlation, Entry, ModelInfo
 
 TableKey = tuple[str, int, str, int, int, bool]
 _RANKED_BY = "worst_accuracy"
@@ -33,7 +32,7 @@ class Row(Headline):
     mean_f_by_grammar: dict[str, float | None]
     seeds: int | None = None
     seeds_drawn_apart: bool = False
-    worst_with_failures: float | None = None
+    ratio_without_failures: Correlation | None = None
 
     @property
     def comparable(self) -> bool:
@@ -41,8 +40,8 @@ class Row(Headline):
 
     @property
     def unlearned(self) -> bool:
-        """Whether "did not learn" is its commonest verdict."""
-        return self.overall is not None and self.overall.verdict == "unlearned"
+        """Whether "did not learn" is the verdict in over half of its tasks."""
+        return self.overall is not None and 2 * self.overall.verdicts["unlearned"] > self.tasks
 
 
 class Table(BaseModel):
@@ -141,6 +140,7 @@ def _row(file_name: str, entry: Entry) -> Row:
     tasks = entry.dataset.grammar_tasks(entry.tasks)
     scores = {name: task.mean_f for name, task in tasks.items()}
     release = release_of(entry.dataset.version)
+    learned = entry.other_correlations.learned
     return Row(
         entry=file_name,
         label=entry.model.label,
@@ -148,7 +148,7 @@ def _row(file_name: str, entry: Entry) -> Row:
         **dict(headline_of(entry)),
         seeds=len(entry.protocol.seeds),
         seeds_drawn_apart=draws_seeds_apart(entry),
-        worst_with_failures=whole_mean([worst_with_failures(task) for task in tasks.values()]),
+        ratio_without_failures=learned.ratio if learned else None,
         diverged_tasks=diverged_in(tasks.values()),
         mean_f_by_grammar={
             family: whole_mean([score for name, score in scores.items() if release.family_of(name) == family])

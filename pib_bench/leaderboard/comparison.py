@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from pib_bench.errors import PibBenchError
 from pib_bench.runs.failures import (
+    f_with_divergence,
     f_with_failures,
     needed_with_failures,
     s_only_with_failures,
@@ -46,6 +47,7 @@ COMPARED = {
 # Noisy labels can make a sound run count as unlearned, so a user's table is compared as it was measured.
 _ON_TABLES: dict[str, Figure] = {
     "worst_accuracy": attrgetter("worst_accuracy"),
+    "mean_f": f_with_divergence,
     "s_only_error": lambda task: None if unlearned_runs(task) else s_only_with_failures(task),
 }
 

@@ -97,9 +97,10 @@ def unlearned_note(runs: Mapping[str, int]) -> list[str]:
     """Warn of the models, given by their labels, that have runs which did not learn."""
     listed = ", ".join(f"{number} of {label}" for label, number in runs.items() if number)
     return [
-        f"Runs that did not learn: {listed}. So that failing never helps, places and tests on the benchmark "
-        "give such a run 0% of its worst partition and of its s_only rows, and an F of 0 if it diverged. "
-        "An entry's own worst partition takes the runs as they are, so it can be higher."
+        f"Runs that did not learn: {listed}. Places and tests on the benchmark give such a run 0% of its "
+        "worst partition and of its s_only rows, and at most the shortcut's F, or 0 if it diverged. An "
+        "entry's own figures take the runs as they are, so they can be better. So does predictability, "
+        "which failing the hardest tasks can raise."
     ] * bool(listed)
 
 

@@ -11,13 +11,8 @@ from pib_bench.data.release.manifest import release_of, versions_ranked_with
 from pib_bench.leaderboard.board import Board, PublishedCorrelation, Row, Table
 from pib_bench.leaderboard.comparison_text import conclusion, unlearned_note
 from pib_bench.reporting.columns import Column, Columns, as_terminal
-from pib_bench.reporting.headline import (
-    FURTHER_COLUMNS,
-    LEADING_COLUMNS,
-    WORST_PARTITION,
-    correlation_column,
-)
-from pib_bench.reporting.tables import MEASURES
+from pib_bench.reporting.headline import FURTHER_COLUMNS, LEADING_COLUMNS, correlation_column
+from pib_bench.reporting.tables import MEASURES, shown_rho
 from pib_bench.reporting.terms import legend
 from pib_bench.runs.correlation import MIN_SHOWN_TASKS
 
@@ -83,9 +78,12 @@ def notes_on(part: Table) -> list[str]:
         if row.needed_with_failures
     ]
     notes += [
-        f"{row.label} is placed by a worst partition of {placed:.0%}, with 0 for runs that did not learn."
+        f"Over the {rest.n} kept tasks in which all runs learned, the predictability of {row.label} is "
+        f"{rest.rho:.2f}."
         for row in part.rows
-        if (placed := row.worst_with_failures) is not None and f"{placed:.0%}" != WORST_PARTITION.cell(row)
+        if (rest := row.ratio_without_failures)
+        and shown_rho(rest) is not None
+        and rest.n < row.correlations.ratio.n
     ]
     notes += [
         f"{row.label} has no predictability: {_why_not(row)}." for row in part.rows if not row.comparable

@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 
 from pib_bench._util.terminal import count, figure, percent
 from pib_bench.reporting.columns import Column, as_terminal
-from pib_bench.reporting.headline import median_with_failures
+from pib_bench.reporting.headline import headline_of
 from pib_bench.reporting.seed_agreement import agreement_of, by_seed
 from pib_bench.reporting.table_text import TableText
 from pib_bench.reporting.tables import (
@@ -22,6 +22,7 @@ from pib_bench.reporting.tables import (
     TaskRow,
     correlation_rows,
     difference_text,
+    lowered_worst_text,
     needed_text,
     shown_rho,
     task_rows,
@@ -114,7 +115,10 @@ def winners_summary(entry: Entry) -> str | None:
             f" {count(overall.unlearned_runs, 'run')} did not learn. "
             "Such a run shows no preference and gives no count, but is part of F and the worst partition."
         )
-        if higher := median_with_failures(entry.dataset.grammar_tasks(entry.tasks).values()):
+        headline = headline_of(entry)
+        if lowered_worst_text(overall.worst_accuracy, headline.worst_with_failures):
+            words += f" With 0 for such runs, the worst partition is {headline.worst_with_failures:.0%}."
+        if higher := headline.needed_with_failures:
             words += (
                 f" If such runs had too few counterexamples, the model needs {needed_text(higher)}: "
                 "choose a model by that."

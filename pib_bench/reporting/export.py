@@ -11,7 +11,14 @@ from pib_bench.reporting.entry_text import seeds_note
 from pib_bench.reporting.extractability import extractability_figure
 from pib_bench.reporting.page import report_page
 from pib_bench.reporting.plotting import figure_file, save_figure, styled
-from pib_bench.reporting.tables import DATA_COLUMNS, TASK, TASK_COLUMNS, WINNER_COLUMNS, task_rows
+from pib_bench.reporting.tables import (
+    DATA_COLUMNS,
+    RAISED_COUNT,
+    TASK,
+    TASK_COLUMNS,
+    WINNER_COLUMNS,
+    task_rows,
+)
 from pib_bench.runs.entry_file import DEFAULT_FOLDER, default_path, read_entry
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.entry import Entry
@@ -52,11 +59,12 @@ def report(
         for plot in _PLOTS
     }
     rows, note = task_rows(found), seeds_note(found)
+    verdicts = [TASK, *WINNER_COLUMNS, *[RAISED_COUNT] * any(map(RAISED_COUNT.value, rows))]
     texts = {
         page: report_page(found),
         page.with_name(f"{page.stem}-mdl.csv"): as_csv([*TASK_COLUMNS, *WINNER_COLUMNS, *DATA_COLUMNS], rows),
         page.with_name(f"{page.stem}-mdl.tex"): as_latex(TASK_COLUMNS, rows, note),
-        page.with_name(f"{page.stem}-verdicts.tex"): as_latex([TASK, *WINNER_COLUMNS], rows, note),
+        page.with_name(f"{page.stem}-verdicts.tex"): as_latex(verdicts, rows, note),
     }
     for path, text in texts.items():
         write_text(path, text)

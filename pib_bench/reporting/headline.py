@@ -5,9 +5,16 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from pib_bench._util.terminal import figure
 from pib_bench.reporting.columns import Column
-from pib_bench.reporting.tables import interval_of, needed_text, shown_rho
-from pib_bench.runs.failures import needed_with_failures
+from pib_bench.reporting.tables import (
+    interval_of,
+    lowered_worst_text,
+    needed_text,
+    shown_rho,
+    with_failures_text,
+)
+from pib_bench.runs.failures import needed_with_failures, worst_with_failures
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.verdicts import median_needed
 from pib_bench.schema.base import CounterexamplesNeeded
@@ -22,6 +29,7 @@ class Headline(BaseModel):
     mean_f: float | None
     overall: Overall | None = None
     needed_with_failures: CounterexamplesNeeded | None = None
+    worst_with_failures: float | None = None
 
 
 def headline_of(entry: Entry) -> Headline:
@@ -32,6 +40,7 @@ def headline_of(entry: Entry) -> Headline:
         mean_f=whole_mean([task.mean_f for task in tasks]),
         overall=entry.overall,
         needed_with_failures=median_with_failures(tasks),
+        worst_with_failures=whole_mean([worst_with_failures(task) for task in tasks]),
     )
 
 
@@ -42,17 +51,18 @@ def median_with_failures(tasks: Collection[TaskResult]) -> CounterexamplesNeeded
     return median if median and stated and median.fewest() > stated.fewest() else None
 
 
-def with_failures_text(needed: CounterexamplesNeeded | None) -> str | None:
-    return f"with failures: {needed_text(needed)}" if needed else None
-
-
 def _needed(row: Headline) -> CounterexamplesNeeded | None:
     return row.overall.counterexamples_needed if row.overall else None
 
 
-def _worst_interval(row: Headline) -> str | None:
+def _worst(row: Headline) -> float | None:
+    return row.overall.worst_accuracy if row.overall else None
+
+
+def _under_worst(row: Headline) -> str | None:
     low, high = (row.overall and row.overall.worst_accuracy_ci) or (0, 0)
-    return f"{low:.0%} to {high:.0%}" if low < high else None
+    lowered = lowered_worst_text(_worst(row), row.worst_with_failures)
+    return "; ".join(filter(None, (f"{low:.0%} to {high:.0%}" * (low < high), lowered))) or None
 
 
 def correlation_column(heading: str, measure: str) -> Column[Any]:
@@ -64,11 +74,14 @@ def correlation_column(heading: str, measure: str) -> Column[Any]:
     )
 
 
-WORST_PARTITION = Column[Any](
-    "Worst partition", lambda row: row.overall and row.overall.worst_accuracy, ".0%", detail=_worst_interval
-)
 LEADING_COLUMNS = (
-    WORST_PARTITION,
+    Column[Any](
+        "Worst partition",
+        lambda row: _worst(row) if row.worst_with_failures is None else row.worst_with_failures,
+        ".0%",
+        text=lambda row: figure(_worst(row), ".0%"),
+        detail=_under_worst,
+    ),
     Column[Any](
         "Counterexamples needed",
         lambda row: needed.fewest() if (needed := row.needed_with_failures or _needed(row)) else None,

@@ -21,7 +21,9 @@ from pib_bench.reporting.tables import (
     needed_text,
     shown_rho,
     task_rows,
+    with_failures_text,
 )
+from pib_bench.runs.failures import needed_with_failures, raised_count
 from pib_bench.schema.entry import DatasetInfo, Entry, TaskResult
 
 
@@ -94,16 +96,21 @@ def _taken_summary(entry: Entry) -> str:
 
 
 def _hardest_first(item: tuple[str, TaskResult]) -> int:
-    return -needed.fewest() if (needed := item[1].counterexamples_needed) else 0
+    return -needed.fewest() if (needed := needed_with_failures(item[1])) else 0
+
+
+def _what_stops(task: TaskResult) -> str:
+    raised = with_failures_text(raised_count(task))
+    still = "and then it needs both features" * (task.verdict == "conjunction")
+    return ", ".join(filter(None, (needed_text(task.counterexamples_needed), raised, still)))
 
 
 def _shortcuts_taken(entry: Entry, tasks: Mapping[str, Task]) -> list[Shortcut]:
     found: dict[str, dict[str, str]] = {}
     for name, result in sorted(entry.tasks.items(), key=_hardest_first):
         if _takes_shortcut(result):
-            still = ", and then it needs both features" * (result.verdict == "conjunction")
             description = tasks[name].spurious if name in tasks else f"that of {name}"
-            found.setdefault(description, {})[name] = needed_text(result.counterexamples_needed) + still
+            found.setdefault(description, {})[name] = _what_stops(result)
     return [Shortcut(*item) for item in found.items()]
 
 

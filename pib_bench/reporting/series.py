@@ -9,9 +9,9 @@ from rich.console import Group
 from pib_bench._util.terminal import count
 from pib_bench.reporting.columns import Column, as_terminal
 from pib_bench.reporting.entry_text import caveats, seeds_note
-from pib_bench.reporting.headline import median_with_failures, with_failures_text
+from pib_bench.reporting.headline import median_with_failures
 from pib_bench.reporting.table_text import TABLE_VERDICTS
-from pib_bench.reporting.tables import interval_of, needed_text, shown_rho
+from pib_bench.reporting.tables import interval_of, needed_text, shown_rho, with_failures_text
 from pib_bench.reporting.terms import legend
 from pib_bench.runs.entry_file import mix_of
 from pib_bench.runs.kind import whole_mean

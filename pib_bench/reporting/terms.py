@@ -39,7 +39,7 @@ TERMS = {
     ),
     "Worst partition": (
         "The accuracy on the kind of test row that the model does worst on, after training with the most "
-        "counterexamples. Higher is better."
+        'counterexamples. Higher is better. The figure "with failures" gives 0 to a run that did not learn.'
     ),
     "Counterexamples needed": (
         f"How many it takes to bring the error on s_only rows down to {DROPPED_ERROR:.0%}. "

@@ -8,6 +8,9 @@ from pib_bench.runs.verdicts import read_count
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import RateResult, TaskResult
 
+# The F of a model that says yes exactly where s holds.
+_SHORTCUT_F = 2 / 3
+
 
 def _failed(rate: RateResult) -> bool:
     return any(run.verdict == "unlearned" for run in rate.runs)
@@ -25,6 +28,12 @@ def needed_with_failures(task: TaskResult) -> CounterexamplesNeeded | None:
     return read_count([(count, error) for count, error in points if error is not None])
 
 
+def raised_count(task: TaskResult) -> CounterexamplesNeeded | None:
+    """Return the count with failures, or None if the task's own is as high."""
+    needed, own = needed_with_failures(task), task.counterexamples_needed
+    return needed if needed and (own is None or needed.fewest() > own.fewest()) else None
+
+
 def worst_with_failures(task: TaskResult) -> float | None:
     """Give a run that did not learn a worst partition of 0."""
     if not task.rates or not _failed(task.rates[-1]):
@@ -39,6 +48,11 @@ def s_only_with_failures(task: TaskResult) -> float | None:
     return whole_mean([_s_only_error(rate) for rate in task.rates])
 
 
-def f_with_failures(task: TaskResult) -> float | None:
+def f_with_divergence(task: TaskResult) -> float | None:
     """Give a rate at which a run diverged an F of 0."""
-    return whole_mean([rate.f or 0 for rate in task.rates]) if task.mean_f is None else task.mean_f
+    return whole_mean([rate.f or 0 for rate in task.rates])
+
+
+def f_with_failures(task: TaskResult) -> float | None:
+    """Give a rate at which a run did not learn at most the shortcut's F, and 0 if it diverged."""
+    return whole_mean([min(rate.f or 0, _SHORTCUT_F if _failed(rate) else 1) for rate in task.rates])

@@ -48,6 +48,7 @@ def _tasks(entry: "Entry") -> Iterator[Record]:
             "counterexamples_needed": needed and needed.count,
             "counterexamples_least": needed and needed.least,
             "counterexamples_most": needed and needed.most,
+            "unlearned_runs": sum(run.verdict == "unlearned" for rate in task.rates for run in rate.runs),
             **task.other_figures,
         }
 

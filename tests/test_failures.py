@@ -1,0 +1,162 @@
+"""Runs that did not learn must not make a model look better."""
+
+import csv
+import itertools
+from statistics import fmean
+
+import pytest
+from scipy import stats
+
+from helpers import ROOT, filed_entry, lstm_entry
+from pib_bench import compare, read_entry, report
+from pib_bench.leaderboard.board import make_board
+from pib_bench.leaderboard.comparison import COMPARED
+from pib_bench.leaderboard.comparison_text import task_columns
+from pib_bench.leaderboard.display import LEAD_COLUMNS, notes_on
+from pib_bench.reporting.entry_text import winners_summary
+from pib_bench.reporting.series import COLUMNS, SeriesRow
+from pib_bench.runs.summary import make_entry
+from pib_bench.schema.partitions import PARTITIONS
+
+(WORST,) = (column for column in LEAD_COLUMNS if column.heading == "Worst partition")
+FAILURES = {
+    "diverging": {"diverged": True, "confusion": {}, "fitted": None},
+    "guessing": {"fitted": False, "confusion": dict.fromkeys(PARTITIONS, (100, 100))},
+    "not fitting": {"fitted": False},
+}
+
+
+def failing(entry, how, where):
+    runs = [
+        run.model_copy(update=FAILURES[how]) if run.kind == "sweep" and where(run) else run
+        for run in entry.runs
+    ]
+    return make_entry(entry, runs)
+
+
+def test_runs_that_did_not_learn_win_no_lower_error():
+    rates = [rate for task in lstm_entry().tasks.values() for rate in task.rates]
+    by_hand = fmean(1 if rate.verdict == "unlearned" else rate.errors["s_only"] for rate in rates)
+    found = compare(lstm_entry(), filed_entry("t5-small"), quiet=True).differences["s_only_error"]
+    assert (found.tasks, found.a, found.sign) == (20, pytest.approx(by_hand), 1)
+
+
+@pytest.mark.parametrize("how", FAILURES)
+def test_failing_the_tasks_that_it_does_worst_on_wins_a_model_nothing(how):
+    honest, other = filed_entry("uncased", 2), filed_entry("t5-small", 2)
+    poor = {name for name, task in honest.tasks.items() if task.verdict == "conjunction"}
+    failed = failing(honest, how, lambda run: run.task in poor and run.rate == 0.2)
+    before, after = (compare(entry, other, quiet=True).differences for entry in (honest, failed))
+    rest = sum(task.worst_accuracy for name, task in honest.tasks.items() if name not in poor)
+    assert after["worst_accuracy"].a == pytest.approx(rest / 20)
+    for name in ("worst_accuracy", "counterexamples_needed", "mean_f", "s_only_error"):
+        assert after[name].tasks == 20 and COMPARED[name].better * (after[name].a - before[name].a) <= 0
+    (table,) = make_board({"failed": failed, "other": other}).tables
+    assert [row.group for row in table.rows] == [1, 1]
+    (row,) = (row for row in table.rows if row.entry == "failed")
+    assert WORST.value(row) == pytest.approx(rest / 20)
+    assert WORST.detail(row).endswith(f"with failures: {rest / 20:.0%}")
+
+
+def test_a_count_lies_in_its_interval_where_the_seeds_fail_in_turn():
+    entry = filed_entry("t5-small", 2)
+    turns = dict(zip(entry.tasks, itertools.cycle((1, 2))))
+    failed = failing(entry, "not fitting", lambda run: (run.rate, run.seed) == (0.2, turns[run.task]))
+    found = compare(failed, filed_entry("MiniLM-L6-v2", 2), quiet=True).differences["counterexamples_needed"]
+    assert found.difference == pytest.approx(fmean(found.interval), abs=15)
+
+
+def test_a_table_keeps_its_measured_worst_partition_where_a_run_errs_on_much():
+    entry = read_entry(ROOT / "tests/released/4157509/own-data.json")
+    (task,) = entry.tasks.values()
+    found = compare(entry, entry, quiet=True).differences
+    assert task.verdict == "unlearned" and found["worst_accuracy"].a == 0.2 and "s_only_error" not in found
+
+
+def test_failing_to_fit_the_counterexamples_does_not_pass_for_needing_fewer():
+    slow, other = filed_entry("distilgpt2", 2), filed_entry("MiniLM-L6-v2", 2)
+
+    def by_hand(task):
+        none, few, many = (1 if at.verdict == "unlearned" else at.errors["s_only"] for at in task.rates)
+        if many > 0.1:
+            return 257
+        if few > 0.1:
+            return round(65 * (257 / 65) ** ((few - 0.1) / (few - many)) - 1)
+        return round(65 ** ((none - 0.1) / (none - few)) - 1) if none > 0.1 else 0
+
+    counts = sorted(map(by_hand, slow.tasks.values()))
+    needed = compare(slow, other, quiet=True).differences["counterexamples_needed"]
+    assert (needed.tasks, needed.a, needed.sign) == (20, pytest.approx(fmean(counts)), 0)
+    assert f"the model needs {counts[10]} (65 to 256):" in winners_summary(slow)
+    assert "the model needs" not in winners_summary(other)
+    (table,) = make_board({"a.json": slow, "b.json": other}).tables
+    (note,) = (note for note in notes_on(table) if "too low" in note)
+    (column,) = (column for column in LEAD_COLUMNS if column.heading == "Counterexamples needed")
+    (row,) = (row for row in table.rows if "distilgpt2" in row.label)
+    assert row.label in note and column.cell(row) == "147 (1 to 256)"
+    assert (column.value(row), column.detail(row)) == (
+        counts[10],
+        detail := f"with failures: {counts[10]} (65 to 256)",
+    )
+    assert [column.detail(SeriesRow("slow", slow)) for column in COLUMNS if "needed" in column.heading] == [
+        detail
+    ]
+    found = compare(slow, other, quiet=True)
+    cell = task_columns(found)[1].detail(("sva-base-lexical", found.tasks["sva-base-lexical"]))
+    assert cell.endswith("needs 257 or more with failures")
+
+
+def test_a_run_that_did_not_fit_gets_no_higher_f_than_the_shortcut():
+    honest = filed_entry("uncased", 2)
+    halfway = {"both": (40, 160), "neither": (200, 0), "s_only": (120, 80)}
+    runs = [
+        run.model_copy(update={"fitted": False, "confusion": {**run.confusion, **halfway}})
+        if run.rate == 0
+        else run
+        for run in honest.runs
+    ]
+    failed = make_entry(honest, runs)
+    assert all(task.rates[0].f > 0.75 for task in failed.tasks.values())
+    by_hand = fmean((2 / 3 + task.rates[1].f + task.rates[2].f) / 3 for task in honest.tasks.values())
+    found = compare(failed, honest, quiet=True).differences["mean_f"]
+    assert found.a == pytest.approx(by_hand) and found.sign <= 0
+
+
+@pytest.mark.parametrize(("lost", "last"), [(10, False), (11, True)])
+def test_a_model_comes_last_only_if_it_did_not_learn_most_tasks(lost, last):
+    strong, weak = filed_entry("roberta-base", 2), filed_entry("distilgpt2", 2)
+    hardest = sorted(strong.tasks, key=lambda name: strong.tasks[name].worst_accuracy)[:lost]
+    failed = failing(strong, "not fitting", lambda run: run.task in hardest and run.rate == 0.2)
+    assert failed.overall.verdict == "unlearned"
+    (table,) = make_board({"failed": failed, "weak": weak}).tables
+    assert table.rows[last].entry == "failed"
+
+
+def test_the_summary_gives_the_worst_partition_without_the_gains_of_guessing():
+    honest = filed_entry("uncased", 2)
+    poor = {name for name, task in honest.tasks.items() if task.verdict == "conjunction"}
+    guessing = failing(honest, "guessing", lambda run: run.task in poor and run.rate == 0.2)
+    rest = sum(task.worst_accuracy for name, task in honest.tasks.items() if name not in poor)
+    assert f"With 0 for such runs, the worst partition is {rest / 20:.0%}." in winners_summary(guessing)
+    assert "With 0 for such runs" not in winners_summary(filed_entry("distilgpt2", 2))
+
+
+def test_the_board_gives_predictability_without_the_tasks_that_failed():
+    entry = filed_entry("MiniLM-L6-v2", 2)
+    clean = [task for task in entry.tasks.values() if all(at.verdict != "unlearned" for at in task.rates)]
+    rho = stats.spearmanr([t.mdl_s_bits / t.mdl_t_bits for t in clean], [t.mean_f for t in clean]).statistic
+    (table,) = make_board({"a": entry, "b": filed_entry("uncased", 2)}).tables
+    (note,) = (note for note in notes_on(table) if "all runs learned" in note)
+    assert "the 18 kept tasks" in note and note.endswith(f"MiniLM-L6-v2 is {rho:.2f}.")
+
+
+def test_every_table_of_a_report_marks_a_count_that_skips_failed_runs():
+    entry, name = filed_entry("distilgpt2", 2), "sva-hard-length"
+    assert [rate.verdict for rate in entry.tasks[name].rates] == ["spurious", "unlearned", "unlearned"]
+    page, table, _, verdicts = (path.read_text() for path in report(entry, "out", formats=()))
+    assert f"{name}: 1 or more, with failures: 257 or more" in page
+    assert "1 or more<small>with failures: 257 or more</small>" in page
+    assert f"{name} & did not learn & 0\\% & 1 or more & 2 & 257 or more" in verdicts
+    raised = {row["task"]: row["counterexamples_with_failures"] for row in csv.DictReader(table.splitlines())}
+    assert (raised[name], raised["gap-hard-none"]) == ("257", "")
+    assert entry.to_pandas().set_index("task")["unlearned_runs"][name] == 2
