@@ -1,5 +1,6 @@
 """Protocols by version, and seeds that are added to them."""
 
+import csv
 from pathlib import Path
 
 import pytest
@@ -85,5 +86,5 @@ def test_every_table_of_a_report_says_that_there_is_one_seed():
     *after_figures, after_terms = html.split("</table>")[1:]
     assert len(after_figures) == 2 and "Partition" in after_terms
     assert all("One seed" in text.split("</p>")[0] for text in after_figures)
-    assert names.endswith(",seeds") and values.endswith(",1")
+    assert next(csv.DictReader([names, values]))["seeds"] == "1"
     assert len(papers) == 2 and all("One seed" in path.read_text() for path in papers)
