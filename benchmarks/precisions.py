@@ -2,15 +2,15 @@
 
 A cell is a t probe, which gives a codelength, or a sweep run at 5%, which gives errors, under `quick@2`.
 The precisions agree if, in each measure, their mean distance is no more than the seeds', and the 95% interval
-of their signed difference includes 0. The cells and this rule were fixed before any run.
+of their signed difference includes 0. The cells and this rule were fixed before any run in bfloat16.
 """
 
 import argparse
 import math
-from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
 from saved_runs import SavedRuns
 from scipy import stats
 
@@ -30,19 +30,17 @@ CELLS = {
 }
 
 
-def error_on(partition: str) -> Callable[[RunRecord], float | None]:
-    def points(run: RunRecord) -> float | None:
-        errors = score(run.confusion).errors
-        return 100 * errors[partition] if run.kind == "sweep" and partition in errors else None
-
-    return points
+def doublings(run: RunRecord) -> list[float]:
+    return [math.log2(codelength(run))] if run.block_bits else []
 
 
-MEASURES = {
-    "codelength, in doublings": lambda run: math.log2(codelength(run)) if run.block_bits else None,
-    "s_only error, in points": error_on("s_only"),
-    "t_only error, in points": error_on("t_only"),
-}
+def points(run: RunRecord) -> list[float]:
+    """Return a sweep run's errors on the partitions where the two features disagree."""
+    errors = score(run.confusion).errors if run.kind == "sweep" else {}
+    return [100 * errors[partition] for partition in ("s_only", "t_only") if partition in errors]
+
+
+MEASURES = {"codelength, in doublings": doublings, "error, in points": points}
 
 
 def cell_runs(model: str, precision: Precision, seed: int, workers: int | None) -> list[RunRecord]:
@@ -66,9 +64,10 @@ def main() -> None:
         sides: list[tuple[Precision, int]] = [("float32", 1), ("float32", 2), ("bfloat16", 1)]
         cells = list(zip(*(cell_runs(model, *side, given.workers) for side in sides), strict=True))
         for name, measure in MEASURES.items():
-            values = [found for cell in cells if None not in (found := list(map(measure, cell)))]
-            drift = [rounded - plain for plain, _, rounded in values]
-            apart, seeds = fmean(map(abs, drift)), fmean(abs(other - plain) for plain, other, _ in values)
+            values = [np.array(list(map(measure, cell))) for cell in cells if measure(cell[0])]
+            drift = [fmean(rounded - plain) for plain, _, rounded in values]
+            apart = fmean(fmean(abs(rounded - plain)) for plain, _, rounded in values)
+            seeds = fmean(fmean(abs(other - plain)) for plain, other, _ in values)
             low, high = stats.ttest_1samp(drift, 0).confidence_interval() if any(drift) else (0, 0)
             print(
                 f"| {model.split('/')[-1]} | {name} | {len(values)} | {apart:.2f} | {seeds:.2f} "

@@ -72,17 +72,17 @@ def test_a_model_gets_the_same_without_one_bfloat16_product(architecture, monkey
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 @pytest.mark.parametrize(
-    ("accepted", "avx512", "instructions", "fast"),
+    ("accepted", "x86", "instructions", "fast"),
     [
-        pytest.param(False, False, False, False, id="AVX2"),
-        pytest.param(True, True, False, False, id="Ice Lake"),
+        pytest.param(False, True, False, False, id="Zen 3"),
+        pytest.param(True, True, False, False, id="Ice Lake or Sierra Forest"),
         pytest.param(True, True, True, True, id="Zen 5"),
         pytest.param(True, False, False, True, id="Graviton3"),
     ],
 )
-def test_emulated_products_are_not_fast(accepted, avx512, instructions, fast, monkeypatch):
+def test_emulated_products_are_not_fast(accepted, x86, instructions, fast, monkeypatch):
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: accepted)
-    monkeypatch.setattr(torch.cpu, "_is_avx512_supported", lambda: avx512)
+    monkeypatch.setattr(torch.cpu, "_is_avx2_supported", lambda: x86)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: instructions)
     assert bfloat16.has_fast_products(CPU) == fast
 

@@ -8,8 +8,8 @@ import torch
 from helpers import ROOT, filed_entry, lstm_entry, saved_entry, variant
 from pib_bench import PibBenchError, RunRecord, leaderboard, load_protocol
 from pib_bench.leaderboard.repeats import SAME, Repeat, repeat_faults, sample_runs
+from pib_bench.models.threads import on_threads
 from pib_bench.runs.summary import make_entry
-from pib_bench.training.threads import on_threads
 
 
 def scaled(run, factor, spared=0):

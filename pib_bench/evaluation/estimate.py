@@ -6,13 +6,13 @@ from functools import partial
 
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone
+from pib_bench.models.threads import on_threads
 from pib_bench.runs.job import Job
 from pib_bench.runs.plan import Plan
 from pib_bench.runs.tokenized import TokenizedJob
 from pib_bench.training.attempt import within_memory
 from pib_bench.training.learner import DivergedError, Setup
 from pib_bench.training.loop import batches, fit, new_learner
-from pib_bench.training.threads import on_threads
 
 _TIMED_STEPS = 4
 

@@ -19,13 +19,13 @@ from pib_bench.leaderboard.repeats import (
     start_faults,
     steady_codes,
 )
+from pib_bench.models.threads import on_threads
 from pib_bench.runs.job import Job, Labelled
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.measuring import run_job, run_tokenized
 from pib_bench.runs.tokenized import TokenizedJob
 from pib_bench.schema.entry import ENGINE_VERSION, Entry, RunRecord
 from pib_bench.session import Session
-from pib_bench.training.threads import on_threads
 
 _log = logging.getLogger(__name__)
 # A third are at the highest rate, and it takes seven of those to show a fault.

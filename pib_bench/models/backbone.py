@@ -36,6 +36,8 @@ class ModelSpec:
     vectors: str | None = None
     lora: bool = False
     precision: Precision = "float32"
+    # The user left the precision open, so bfloat16 is dropped for a model that it does not suit.
+    may_use_float32: bool = False
     # Cut texts that are too long, in place of refusing them.
     truncate: bool = False
     # It will be read and never trained, which takes less memory.

@@ -1,13 +1,15 @@
 """Mixed precision, also on a CPU that has no instructions for it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
+
+from pib_bench.schema.entry import Precision
 
 PRODUCTS = {
     torch.nn.functional.linear,
@@ -16,13 +18,47 @@ PRODUCTS = {
 }
 
 
+class RoundedCopy:
+    """A weight in bfloat16, kept between passes. Autocast would round it, and widen its gradient, in each."""
+
+    def __init__(self) -> None:
+        self._copy: Tensor | None = None
+        self._source: tuple[int, int] | None = None
+
+    def of(self, weight: Tensor) -> Tensor:
+        """Return the copy, which is made anew if the weight has changed."""
+        if self._copy is None or self._source != (weight.data_ptr(), weight._version):
+            self._copy = weight.detach().bfloat16().contiguous()
+            self.matches(weight)
+        return self._copy.requires_grad_(weight.requires_grad)
+
+    def matches(self, weight: Tensor) -> None:
+        """Note that the copy has been brought up to date."""
+        self._source = weight.data_ptr(), weight._version
+
+    def forget(self) -> None:
+        """Drop the copy, after a change that PyTorch does not count, such as a fused step."""
+        self._copy = None
+
+    def take_gradient(self) -> Tensor | None:
+        if self._copy is None:
+            return None
+        gradient, self._copy.grad = self._copy.grad, None
+        return gradient
+
+
 def has_fast_products(device: torch.device) -> bool:
+    """Does the device multiply in bfloat16 itself: by AMX, AVX-512 BF16 or Arm's BF16, or as a GPU?"""
     if device.type != "cpu":
         return True
-    # oneDNN accepts bfloat16 on any AVX-512 CPU, but emulates it on those without the instructions.
-    if torch.cpu._is_avx512_supported() and not torch.cpu._is_avx512_bf16_supported():
+    # oneDNN also accepts bfloat16 on x86 CPUs that lack the instructions, and emulates it there.
+    if torch.cpu._is_avx2_supported() and not torch.cpu._is_avx512_bf16_supported():
         return False
     return bool(torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def computing_in(precision: Precision, device: torch.device) -> AbstractContextManager[None]:
+    return in_bfloat16(device) if precision == "bfloat16" else nullcontext()
 
 
 @contextmanager

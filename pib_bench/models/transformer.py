@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pib_bench.errors import PibBenchError, summarize
-from pib_bench.models.backbone import TRIAL_TEXT, ModelSpec, Tokens, WordTable
+from pib_bench.models.backbone import TRIAL_TEXT, ModelSpec, Tokens, WordTable, padded
 from pib_bench.models.embedding import EmbeddingWindow
 from pib_bench.models.fingerprint import fingerprint
 from pib_bench.models.hub import Checkpoint, encoder_of, open_checkpoint, weight_counts
@@ -17,12 +17,15 @@ from pib_bench.models.memory import rounded_copy_bytes, training_bytes
 from pib_bench.models.packing import MAX_PACKED_WIDTH
 from pib_bench.models.token_states import ROUNDING, TokenStates, find_packing, same
 from pib_bench.models.tokenizing import Tokenizing
+from pib_bench.models.tuning import gains_by_bfloat16, tune
 from pib_bench.schema.entry import LORA_RANK, ModelInfo
 from pib_bench.schema.protocol import ModelKind
 from pib_bench.schema.texts import PAIR_SEPARATOR
 
 # Not 0, since an expert's rounding depends on which other tokens it gets.
 _CAUSAL_LEAK = 1e-4
+# The usual encoders and decoders lie about 1% from float32.
+_BFLOAT16_ERROR = 0.05
 _NUMBER = re.compile(r"\d+")
 
 
@@ -92,8 +95,29 @@ class TransformerBackbone:
             if not (self._window and tensor is table)
         ]
         # Only now, since the trials above compare states more finely than bfloat16 can.
-        self._encoder.mixed_precision = spec.precision == "bfloat16"
+        self._set_precision(spec)
         self._encoder.passed_trials = True
+
+    def _set_precision(self, spec: ModelSpec) -> None:
+        precision = spec.precision
+        if precision == "bfloat16" and spec.may_use_float32 and not self._suits_bfloat16():
+            precision = "float32"
+        tune(self._encoder, precision, self.device)
+        self._encoder.mixed_precision = precision == "bfloat16"
+        self.info = self.info.model_copy(update={"precision": precision})
+
+    def _suits_bfloat16(self) -> bool:
+        """Is the model faster in bfloat16, and does it run there, with much the same states?"""
+        if not gains_by_bfloat16(self._encoder, self.device):
+            return False
+        ids, mask = padded([self._trial[0].tolist(), self._trial[0, :-2].tolist()], self.pad_id)
+        with torch.no_grad():
+            exact = self._encoder(ids, mask)[0]
+            self._encoder.mixed_precision = True
+            try:
+                return bool((self._encoder(ids, mask)[0] - exact).norm() <= _BFLOAT16_ERROR * exact.norm())
+            except (RuntimeError, TypeError, ValueError):
+                return False
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
         rows = self._tokenizing(texts)
@@ -190,10 +214,10 @@ class TransformerBackbone:
             )
 
     def _ignores_padding(self, trial: Tensor, states: Tensor) -> bool:
-        padded = nn.functional.pad(trial, (0, 5), value=self.pad_id)
+        longer = nn.functional.pad(trial, (0, 5), value=self.pad_id)
         mask = nn.functional.pad(torch.ones_like(trial), (0, 5))
         refilled = torch.cat([trial, trial.repeat(1, 5)[:, -5:]], dim=1)
-        first, second = (self._encoder(ids, mask)[:, : trial.shape[1]] for ids in (padded, refilled))
+        first, second = (self._encoder(ids, mask)[:, : trial.shape[1]] for ids in (longer, refilled))
         return same(first, second) and same(first, states, ROUNDING)
 
     def _token_table(self) -> nn.Parameter | None:

@@ -1,6 +1,7 @@
 """A job as a model's tokens, ready to train on."""
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import Self
 
 from pib_bench.models.backbone import Backbone, Tokens
@@ -37,8 +38,14 @@ class TokenizedJob:
 
     def confusion(self, learner: Learner) -> dict[Partition, tuple[int, int]]:
         """Count the test rows of each partition that a learner calls 0, and 1."""
+        tests = self.job.tests
+        labels = iter(
+            learner.predict([self.tokens[text] for texts in tests.values() for text in texts])
+            if tests
+            else ()
+        )
         return {
             partition: (len(texts) - positive, positive)
-            for partition, texts in self.job.tests.items()
-            for positive in [sum(learner.predict([self.tokens[text] for text in texts]))]
+            for partition, texts in tests.items()
+            for positive in [sum(islice(labels, len(texts)))]
         }

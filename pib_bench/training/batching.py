@@ -15,7 +15,7 @@ _PASS_COST = {"cpu": 40}
 _ACCELERATOR_PASS_COST = 4096
 MAX_PIECE_TOKENS = 8192
 # Larger pieces gain nothing on a CPU, where running out of memory can kill the process.
-_CPU_PIECE_TOKENS = {"transformer": 768, "lstm": 2048}
+_CPU_TRAINED_TOKENS, _CPU_SCORED_TOKENS = 768, 2048
 
 
 class Piece(NamedTuple):
@@ -24,12 +24,13 @@ class Piece(NamedTuple):
     mask: Tensor
 
 
-def pieces(rows: Sequence[Tokens], backbone: Backbone, max_tokens: int) -> Iterator[Piece]:
+def pieces(
+    rows: Sequence[Tokens], backbone: Backbone, max_tokens: int, scoring: bool = False
+) -> Iterator[Piece]:
     kind = backbone.device.type
     if kind == "cpu":
-        max_tokens = min(
-            max_tokens, _CPU_PIECE_TOKENS["lstm" if backbone.info.kind == "lstm" else "transformer"]
-        )
+        is_light = scoring or backbone.info.kind == "lstm"
+        max_tokens = min(max_tokens, _CPU_SCORED_TOKENS if is_light else _CPU_TRAINED_TOKENS)
     lengths = [len(row) for row in rows]
     if max(lengths) <= backbone.packs_up_to:
         groups = _even_groups(lengths, max_tokens)
@@ -77,9 +78,11 @@ def map_pieces(
     function: Callable[[Tensor, Tensor], Tensor], rows: Sequence[Tokens], backbone: Backbone, max_tokens: int
 ) -> Tensor:
     """Apply a function of ids and mask, with its results in the order of the rows."""
+    # Rows of one length pack without a gap, and their attention spans no neighbour.
+    by_length = sorted(range(len(rows)), key=lambda row: len(rows[row]))
     order: list[int] = []
     outputs = []
-    for piece in pieces(rows, backbone, max_tokens):
-        order += piece.rows
+    for piece in pieces([rows[row] for row in by_length], backbone, max_tokens, scoring=True):
+        order += [by_length[place] for place in piece.rows]
         outputs.append(function(piece.ids, piece.mask))
     return torch.cat(outputs)[torch.tensor(order).argsort()]

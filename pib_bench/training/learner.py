@@ -12,7 +12,7 @@ from pib_bench.models.backbone import Backbone, Tokens, send
 from pib_bench.models.classifier import Classifier
 from pib_bench.schema.protocol import Recipe
 from pib_bench.training.batching import MAX_PIECE_TOKENS, Piece, map_pieces, pieces
-from pib_bench.training.sparse_gradients import SparseGradients
+from pib_bench.training.optimizer import Optimizer
 
 Weights = dict[str, Tensor]
 
@@ -65,9 +65,7 @@ class Learner:
             setup.prepare(self.classifier)
         if setup.recipe.needs_reference and setup.reference:
             self.classifier.normalizer.fit(require_finite(self._apply(self.classifier.pool, setup.reference)))
-        self._weights = [weight for weight in self.classifier.parameters() if weight.requires_grad]
-        self._sparse_gradients = SparseGradients()
-        self._optimizer = torch.optim.AdamW(self._weights, lr=setup.learning_rate, weight_decay=0, fused=True)
+        self._optimizer = Optimizer(self.classifier, setup.recipe.clip_norm)
 
     def step(self, batch: Sequence[Example], dropout: bool = False) -> Tensor:
         """Take one step. Returns what the batch's labels cost in bits before it, still on the device."""
@@ -117,30 +115,10 @@ class Learner:
 
     def _update(self, rows: int, share: float = 1) -> None:
         """Move the weights by the gradients that have been added up."""
-        recipe = self._setup.recipe
-        self._sparse_gradients.make_dense(self._weights)
-        if recipe.clip_norm:
-            self._clip(recipe.clip_norm)
-        share *= learning_rate_factor(recipe, self._steps, self._total_steps)
-        for group in self._optimizer.param_groups:
-            group["lr"] = self._setup.learning_rate * share
-        self._optimizer.step()
-        self._optimizer.zero_grad()
+        share *= learning_rate_factor(self._setup.recipe, self._steps, self._total_steps)
+        self._optimizer.step(self._setup.learning_rate * share)
         self._steps += 1
         self._setup.usage.trained_rows += rows
-
-    def _clip(self, limit: float) -> None:
-        """Clip the gradients.
-
-        The fused optimiser divides by `grad_scale` as it steps, which saves a pass over the gradients.
-        """
-        if self._setup.backbone.device.type == "mps":
-            torch.nn.utils.clip_grad_norm_(self._weights, limit)
-            return
-        norm = torch.nn.utils.get_total_norm(
-            [weight.grad for weight in self._weights if weight.grad is not None]
-        )
-        vars(self._optimizer)["grad_scale"] = ((norm + 1e-6) / limit).clamp_min(1)
 
     def logits(self, rows: Sequence[Tokens]) -> Tensor:
         return require_finite(self._apply(self.classifier, rows)).cpu()
