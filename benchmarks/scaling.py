@@ -2,16 +2,38 @@
 
 import time
 from dataclasses import replace
+from functools import cache
 
 import torch
-from contenders import LEARNING_RATE, backbone_of, peak_bytes, sweep_job
+from contenders import LEARNING_RATE, peak_bytes
 
+from pib_bench.data.rows import load_rows
+from pib_bench.data.tasks import find_task
+from pib_bench.models.backbone import Backbone, ModelSpec
+from pib_bench.models.loading import load_backbone
+from pib_bench.runs.job import Job
+from pib_bench.runs.kinds import make_job
 from pib_bench.runs.measuring import run_job
 from pib_bench.runs.tokenized import TokenizedJob
+from pib_bench.schema.entry import RunId
+from pib_bench.schema.protocol import ModelKind, load_protocol
 from pib_bench.training.learner import Example, Learner
 from pib_bench.training.loop import batches
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+@cache
+def backbone_of(model: str) -> Backbone:
+    return load_backbone(ModelSpec(model), torch.device("cpu"))
+
+
+def sweep_job(task: str, kind: ModelKind = "encoder", **changes: int) -> Job:
+    """A run under `quick@1`, with some settings changed."""
+    quick = load_protocol("quick@1")
+    protocol = quick.model_copy(update={"settings": quick.settings.model_copy(update=changes)})
+    (rows,) = load_rows([find_task(task)])
+    return make_job(RunId(task=task, kind="sweep", seed=1, rate=0.2), rows, protocol, kind)
 
 
 def growth() -> None:

@@ -18,10 +18,12 @@ from pib_bench.data.tasks import find_task
 from pib_bench.errors import PibBenchError, option, require_positive
 from pib_bench.executors.choice import choose_executor
 from pib_bench.executors.interface import Executor, Work, Workers
+from pib_bench.executors.local import LocalExecutor
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.coverage import unknown_share
 from pib_bench.models.devices import choose_precision
 from pib_bench.models.loading import entry_spec, load_backbone, model_spec
+from pib_bench.models.tuning import arithmetic_name
 from pib_bench.runs.calibration import calibration_runs
 from pib_bench.runs.job import Job
 from pib_bench.runs.measuring import run_job
@@ -89,6 +91,12 @@ class Session:
         store = json_store("runs", RunRecord)
         store.require_writable()
         return Plan(self.backbone, protocol, tasks, [*self.rows, *other_rows], shard or Shard(), store)
+
+    def arithmetic(self) -> str:
+        """Say how the workers compute. Those of a cluster each choose their library."""
+        info = self.backbone.info
+        is_tuned = isinstance(self.executor, LocalExecutor) and info.kind not in ("lstm", "prompt")
+        return arithmetic_name(info.precision, self.backbone.device) if is_tuned else info.precision
 
     def worker_count(self, work: float, pieces: int) -> int:
         """Return the number that was asked for, or else one that suits this much work, in trained tokens."""

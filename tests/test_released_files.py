@@ -45,7 +45,7 @@ def holds(new, old):
 
 @pytest.mark.parametrize("protocol", KEYS)
 def test_runs_keep_their_keys(protocol, monkeypatch):
-    monkeypatch.setattr("pib_bench.evaluation.evaluation.estimate_seconds", lambda *_: 0)
+    monkeypatch.setattr("pib_bench.evaluation.evaluation.trial_speed", lambda *_: 0)
     evaluation = Evaluation("lstm", protocol=f"{protocol}@1", tasks="npi-plural", quiet=True)
     assert {run.id.kind: evaluation._plan.key(run)[:16] for run in evaluation.runs} == KEYS[protocol]
 

@@ -1,10 +1,12 @@
-"""Say how long the pending runs will take, from a few training steps."""
+"""Say how long the pending runs will take, from a few training steps and then from the runs as they end."""
 
 import time
 from dataclasses import replace
 from functools import partial
 
+from pib_bench._util.terminal import duration
 from pib_bench.errors import PibBenchError
+from pib_bench.evaluation.work_left import Range, work_done, work_left
 from pib_bench.models.backbone import Backbone
 from pib_bench.models.threads import on_threads
 from pib_bench.runs.job import Job
@@ -15,20 +17,51 @@ from pib_bench.training.learner import DivergedError, Setup
 from pib_bench.training.loop import batches, fit, new_learner
 
 _TIMED_STEPS = 4
+# Workers slow each other down, and other programs come and go.
+_SPEED_DOUBT = 1.2
 
 
-def estimate_seconds(plan: Plan, backbone: Backbone, workers: int, threads: int) -> float:
+class TimeLeft:
+    """The time that a plan's pending runs will take. `speed` is a worker's seconds a token, or 0."""
+
+    def __init__(self, plan: Plan, workers: int, speed: float) -> None:
+        self._plan, self._workers, self._speed = plan, workers, speed
+        self._earlier = set(plan.records)
+
+    def seconds(self) -> Range | None:
+        """Return None while there is nothing to go by."""
+        plan, pending = self._plan, self._plan.pending()
+        if not (pending and (speed := self._corrected_speed())):
+            return None
+        low, likely, high = (
+            work * speed / min(self._workers, len(pending)) for work in work_left(pending, plan.records)
+        )
+        return Range(low / _SPEED_DOUBT, likely, high * _SPEED_DOUBT)
+
+    def _corrected_speed(self) -> float:
+        """Go by the runs that ended since the start. Earlier ones may be from another machine."""
+        records = self._plan.records
+        new = records.keys() - self._earlier
+        work = work_done(new, records)
+        return sum(records[run].seconds for run in new) / work if work else self._speed
+
+
+def range_text(seconds: Range) -> str:
+    return " to ".join(dict.fromkeys((duration(seconds.low), duration(seconds.high))))
+
+
+def trial_speed(plan: Plan, backbone: Backbone, threads: int) -> float:
+    """Return the seconds that a trained token takes, from a few steps. 0 if no run is pending."""
     if not (pending := plan.pending()):
         return 0
     typical = sorted(pending, key=lambda run: run.work / run.trained_rows)[len(pending) // 2]
     try:
         with on_threads(threads):
-            speed = _seconds_per_token(backbone, plan.job(typical.id))
+            return _seconds_per_token(backbone, plan.job(typical.id))
     except DivergedError as error:
         raise PibBenchError(
             f"{backbone.info.name} gives values that are not finite before any training."
         ) from error
-    return speed * sum(run.work for run in pending) / min(workers, len(pending))
 
 
 def _seconds_per_token(backbone: Backbone, job: Job) -> float:

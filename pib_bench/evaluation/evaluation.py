@@ -18,7 +18,7 @@ from pib_bench.data.tasks import Patterns, find_task
 from pib_bench.errors import PibBenchError, option
 from pib_bench.evaluation.checkpoints import checkpoints_of
 from pib_bench.evaluation.environment import describe_environment, warn_of_unreleased
-from pib_bench.evaluation.estimate import estimate_seconds
+from pib_bench.evaluation.estimate import TimeLeft, trial_speed
 from pib_bench.evaluation.predictions import write_predictions
 from pib_bench.evaluation.progress import Reporter, Tracker
 from pib_bench.evaluation.versions import Begun, begun_mix, begun_versions
@@ -148,6 +148,7 @@ class Evaluation:
     Attributes:
         output: The entry that `run` writes, or None with `save=False`.
         estimated_seconds: How long the pending runs should take, from a few training steps. 0 if unknown.
+        estimated_range: The least and the most seconds to expect, since models differ in how fast they learn.
 
     Raises:
         PibBenchError: The model, the data or an option is bad.
@@ -229,9 +230,10 @@ class Evaluation:
         threads = session.executor.threads_each(self._workers)
         # Steps on this machine's CPU say nothing about a cluster's GPUs.
         timed_here = session.executor.device_type == backbone.device.type
-        self.estimated_seconds = (
-            estimate_seconds(self._plan, backbone, self._workers, threads) if timed_here else 0
-        )
+        speed = trial_speed(self._plan, backbone, threads) if timed_here else 0
+        self._time_left = TimeLeft(self._plan, self._workers, speed)
+        low, self.estimated_seconds, high = self._time_left.seconds() or (0, 0, 0)
+        self.estimated_range = low, high
 
     def _prepare(self, keywords: dict[str, Any], protocol: Protocol, shard: Shard) -> list[RenderableType]:
         """Open the model and plan its runs under a protocol. Returns what to tell of a user's table."""
@@ -280,17 +282,21 @@ class Evaluation:
     def show(self) -> None:
         """Print the planned runs and the estimated time."""
         self._reporter.planned_runs(self._plan)
-        self._reporter.planned(self._header, self._plan, self.estimated_seconds)
+        self._announce()
+
+    def _announce(self) -> None:
+        arithmetic = self._session.arithmetic()
+        self._reporter.planned(self._header, self._plan, self._time_left.seconds(), arithmetic)
 
     def run(self) -> Entry:
         """Do the pending runs, and return the entry. It is written after each, so that it can be resumed."""
         plan = self._plan
-        self._reporter.planned(self._header, plan, self.estimated_seconds)
+        self._announce()
         self._save()
         if plan.pending():
             with (
                 self._session.start_workers(self._workers) as workers,
-                self._reporter.tracking(plan, self.estimated_seconds) as tracker,
+                self._reporter.tracking(plan, self._time_left) as tracker,
             ):
                 record = partial(self._record, tracker)
                 plan.calibrate(workers, record)

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
-from pib_bench._util.terminal import Printer, count, duration, plain_console, table
+from pib_bench._util.terminal import Printer, count, plain_console, table
+from pib_bench.evaluation.estimate import TimeLeft, range_text
+from pib_bench.evaluation.work_left import Range, work_done, work_left
 from pib_bench.reporting.entry_text import closing_report, task_heading, task_line
 from pib_bench.reporting.tables import TaskRow
-from pib_bench.runs.plan import Plan, PlannedRun
+from pib_bench.runs.plan import Plan
 from pib_bench.schema.entry import Entry, EntryHeader
 
 _log = logging.getLogger(__name__)
@@ -27,7 +29,7 @@ class Reporter(Printer):
         self._stderr.quiet = quiet
         self._shown: set[str] = set()
 
-    def planned(self, header: EntryHeader, plan: Plan, seconds: float) -> None:
+    def planned(self, header: EntryHeader, plan: Plan, seconds: Range | None, arithmetic: str) -> None:
         protocol, workers = header.protocol, header.environment.workers
         pending = len(plan.pending())
         ranking = "" if protocol.ranked else ", unranked"
@@ -38,13 +40,11 @@ class Reporter(Printer):
             f"{len(plan.runs) - pending} done already.",
             soft_wrap=True,
         )
-        stops_early = protocol.settings_for(header.model.kind).stops_early
-        if pending and seconds:
+        if pending:
+            place = f"{header.environment.device} with {count(workers, 'worker')}, in {arithmetic}"
             self.console.print(
-                f"Estimated time: {duration(seconds)} on {header.environment.device} "
-                f"with {count(workers, 'worker')}."
-                + " A model that learns slowly can take several times as long."
-                * stops_early
+                f"Estimated time: {range_text(seconds)} on {place}." if seconds else f"Running on {place}.",
+                soft_wrap=True,
             )
 
     def planned_runs(self, plan: Plan) -> None:
@@ -81,7 +81,7 @@ class Reporter(Printer):
         self.wrote(*paths)
 
     @contextmanager
-    def tracking(self, plan: Plan, seconds: float) -> Iterator["Tracker"]:
+    def tracking(self, plan: Plan, time_left: TimeLeft) -> Iterator["Tracker"]:
         live = self._stderr.is_terminal and not self._stderr.quiet
         columns = (SpinnerColumn(), BarColumn(), TextColumn("{task.description}"))
         # Rich would send results to the bar's stream, and a file that takes stdout would miss them.
@@ -92,7 +92,7 @@ class Reporter(Printer):
             disable=not live,
             redirect_stdout=self.console.is_terminal,
         ) as bar:
-            yield Tracker(bar, plan, seconds)
+            yield Tracker(bar, plan, time_left)
 
     def _print_above_bar(self, line: str) -> None:
         shared_screen = self.console.is_terminal and self._stderr.is_terminal
@@ -102,30 +102,20 @@ class Reporter(Printer):
 class Tracker:
     """Shows progress as a bar in a terminal, and else as a line a minute in the log."""
 
-    def __init__(self, bar: Progress, plan: Plan, estimated_seconds: float) -> None:
-        self._bar, self._plan = bar, plan
-        self._total_work = _work(plan.pending())
-        self._estimate = estimated_seconds
-        self._started = self._logged = time.monotonic()
-        self._bar_id = bar.add_task(self._status(estimated_seconds), total=1)
+    def __init__(self, bar: Progress, plan: Plan, time_left: TimeLeft) -> None:
+        self._bar, self._plan, self._time_left = bar, plan, time_left
+        self._logged = time.monotonic()
+        self._bar_id = bar.add_task(self._status(), total=1)
 
     def update(self) -> None:
-        now = time.monotonic()
-        done = 1 - _work(self._plan.pending()) / self._total_work
-        # The first runs also pay for starting the workers, so trust the clock only as they add up.
-        trust = min(1.0, 5 * done) if self._estimate else 1
-        total = trust * (now - self._started) / done + (1 - trust) * self._estimate
-        status = self._status(total * (1 - done))
-        self._bar.update(self._bar_id, completed=done, description=status)
+        now, status, records = time.monotonic(), self._status(), self._plan.records
+        done, left = work_done(records, records), work_left(self._plan.pending(), records).likely
+        self._bar.update(self._bar_id, completed=done / ((done + left) or 1), description=status)
         if self._bar.disable and now - self._logged >= _LOG_EVERY_SECONDS and self._plan.pending():
             self._logged = now
             _log.info(status)
 
-    def _status(self, seconds_left: float) -> str:
-        total = len(self._plan.runs)
-        left = f", about {duration(seconds_left)} left" if seconds_left else ""
+    def _status(self) -> str:
+        total, seconds = len(self._plan.runs), self._time_left.seconds()
+        left = f", {range_text(seconds)} left" if seconds else ""
         return f"{total - len(self._plan.pending())} of {total} runs done{left}"
-
-
-def _work(runs: list[PlannedRun]) -> float:
-    return sum(run.work for run in runs)

@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
 from copy import deepcopy
 from string import ascii_uppercase
 from typing import Any, NoReturn
@@ -13,13 +12,14 @@ from torch import Tensor
 
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import TRIAL_TEXT, ModelSpec, Tokens
-from pib_bench.models.bfloat16 import in_bfloat16
+from pib_bench.models.bfloat16 import computing_in
 from pib_bench.models.fingerprint import fingerprint
 from pib_bench.models.kernels import without_cudnn_attention
 from pib_bench.models.language_model import LanguageModel
 from pib_bench.models.memory import FROZEN_BYTES
 from pib_bench.models.token_states import ROUNDING, same
-from pib_bench.schema.entry import ModelInfo
+from pib_bench.models.tuning import tune
+from pib_bench.schema.entry import ModelInfo, Precision
 from pib_bench.schema.texts import PAIR_SEPARATOR
 
 # A row reads "TEXT => A", on a line of its own.
@@ -61,10 +61,12 @@ class PromptedModel(LanguageModel):
         self._options = {"logits_to_keep": 1} if "logits_to_keep" in takes else {}
         # Transformers has renamed it.
         self._cache_name = "cache" if "cache" in takes else "past_key_values"
-        self.device, self._mixed_precision = torch.device("cpu"), False
+        self.device = torch.device("cpu")
+        self._precision: Precision = "float32"
         self.keeps_cache = self._cache_is_exact()
         self._model.to(device)
-        self.device, self._mixed_precision = device, spec.precision == "bfloat16"
+        tune(self._model, spec.precision, device)
+        self.device, self._precision = device, spec.precision
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
         return self._encode(
@@ -81,8 +83,7 @@ class PromptedModel(LanguageModel):
         """Return the two labels' logits after these tokens, and the cache, which is extended in place."""
         ids = torch.tensor([tokens], device=self.device)
         earlier = {self._cache_name: cache} if use_cache else {}
-        precision = in_bfloat16(self.device) if self._mixed_precision else nullcontext()
-        with without_cudnn_attention(self.device), precision:
+        with without_cudnn_attention(self.device), computing_in(self._precision, self.device):
             output = self._model(input_ids=ids, use_cache=use_cache, **earlier, **self._options)
         return output.logits[0, -1, self.labels].float().cpu(), output[
             self._cache_name

@@ -30,7 +30,8 @@ _LENGTH_SAMPLE = 64
 class PlannedRun:
     """A run that is to be done, without its rows, so that a long plan stays small.
 
-    The counts of rows are the most that it may take, and `work` is its likely cost in trained tokens.
+    The counts of rows are the most that it may take. Costs are in trained tokens: `work` is its likely one,
+    and `row_costs` are those of training on a row and of scoring one.
     """
 
     id: RunId
@@ -38,7 +39,11 @@ class PlannedRun:
     trained_rows: int
     scored_rows: int
     work: float
+    row_costs: tuple[float, float]
     trial_learning_rate: float | None = None
+
+    def work_of(self, trained_rows: int, scored_rows: int) -> float:
+        return trained_rows * self.row_costs[0] + scored_rows * self.row_costs[1]
 
 
 def run_key(model: ModelInfo, content_hash: str, learning_rate: float) -> str:
@@ -134,6 +139,7 @@ class Plan:
         trained, scored = KINDS[run.kind].workload(job)
         length = fmean(map(len, self._backbone.tokenize(job.train.texts[:_LENGTH_SAMPLE])))
         likely = KINDS[run.kind].likely_workload(job)
-        scoring_cost = 1 if self._backbone.info.prompted else SCORING_COST
-        work = length * (likely.trained_rows + scoring_cost * likely.scored_rows)
-        return PlannedRun(run, job.input_hash(self._backbone), trained, scored, work, trial_learning_rate)
+        costs = length, length * (1 if self._backbone.info.prompted else SCORING_COST)
+        work = likely.trained_rows * costs[0] + likely.scored_rows * costs[1]
+        content = job.input_hash(self._backbone)
+        return PlannedRun(run, content, trained, scored, work, costs, trial_learning_rate)

@@ -1,7 +1,6 @@
 """A Transformers classifier with the user's classes, which reads texts as its saved copy will."""
 
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,15 +16,13 @@ from pib_bench.models.merging import save_plainly
 from pib_bench.models.token_states import same
 from pib_bench.models.tokenizing import TRUNCATED_TOKENS, Tokenizing
 from pib_bench.shortcuts.label_map import map_labels
-from pib_bench.training.batching import group_by_length
+from pib_bench.training.batching import batch_kinds, padded_groups
 from pib_bench.training.learner import require_finite
 
 Texts = Sequence[tuple[str, ...]]
 Encoded = dict[str, list[int]]
 _PIECE_TOKENS = 2048
 _CHUNK_ROWS = 2000
-# What one more pass through the model costs, counted in tokens.
-_CPU_PASS_COST, _GPU_PASS_COST = 40, 4096
 _PADDING_TOLERANCE = 1e-4
 _HEAD_SPREAD = 0.02
 
@@ -77,20 +74,10 @@ class TrainableClassifier:
     def pieces(self, rows: Texts, pad: bool) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
         """Cut rows into batches that fit in memory, and yield each one's row numbers and inputs."""
         encoded = self.encode(rows)
-        cost = _CPU_PASS_COST if self.device.type == "cpu" else _GPU_PASS_COST
-        # The heads of T5 and BART refuse a batch whose rows differ in their number of end tokens.
-        alike = defaultdict(list)
-        for number, row in enumerate(encoded):
-            ids = row["input_ids"]
-            ends = ids.count(self.tokenizer.eos_token_id)
-            alike[ends, 0 if pad and self.pads_safely else len(ids)].append(number)
-        for numbers in alike.values():
-            lengths = [len(encoded[number]["input_ids"]) for number in numbers]
-            for group in group_by_length(lengths, cost):
-                size = max(1, _PIECE_TOKENS // max(1, lengths[group[-1]]))
-                for start in range(0, len(group), size):
-                    piece = [numbers[place] for place in group[start : start + size]]
-                    yield piece, self._inputs([encoded[number] for number in piece])
+        ids = [row["input_ids"] for row in encoded]
+        kinds = batch_kinds(ids, self.tokenizer.eos_token_id, pad and self.pads_safely)
+        for piece in padded_groups(list(map(len, ids)), kinds, self.device, _PIECE_TOKENS):
+            yield piece, self._inputs([encoded[number] for number in piece])
 
     @torch.no_grad()
     def read(self, rows: Texts) -> Reading:

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from pib_bench.schema.accuracy import PartitionAccuracy
+from pib_bench.schema.entry import Precision
 from pib_bench.schema.own_table import LabelNames
 from pib_bench.schema.partitions import Fold, Partition
 
@@ -55,7 +56,7 @@ class FixSettings(BaseModel):
     max_tokens: int
     lora: bool
     random_init: bool
-    precision: str
+    precision: Precision
 
 
 class Fix(BaseModel):

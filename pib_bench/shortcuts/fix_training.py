@@ -4,18 +4,22 @@ import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count
 
 import torch
 from torch import Tensor, nn
 
 from pib_bench.data.own.folds import PlacedRow
+from pib_bench.models.bfloat16 import computing_in
 from pib_bench.models.embedding import EmbeddingWindow
 from pib_bench.models.lora import lora_config
 from pib_bench.models.token_states import same
+from pib_bench.models.tuning import tune
 from pib_bench.shortcuts.fix_model import Texts, TrainableClassifier
 from pib_bench.shortcuts.fix_result import FixSettings
 from pib_bench.training.learner import DivergedError
 from pib_bench.training.loop import batches, fit
+from pib_bench.training.optimizer import Optimizer
 
 _log = logging.getLogger(__name__)
 BATCH_SIZE = 16
@@ -31,30 +35,26 @@ def train(
     settings: FixSettings,
 ) -> None:
     """Train with AdamW, dropout, clipping and a linear decay. `outputs` numbers the labels."""
-    model, device = classifier.model, classifier.device
+    model, device, precision = classifier.model, classifier.device, settings.precision
     steps = [batch for rows in passes for batch in batches(rows, settings.batch_size)]
     texts = list(dict.fromkeys(placed.row.texts for batch in steps for placed in batch))
     torch.manual_seed(settings.seed)
     with _adapters(classifier) if settings.lora else _used_embeddings(classifier, texts):
-        weights = [weight for weight in model.parameters() if weight.requires_grad]
-        optimizer = torch.optim.AdamW(weights, lr=settings.learning_rate, weight_decay=0, fused=True)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: 1 - done / len(steps))
+        tune(model, precision, device)
+        optimizer, numbers = Optimizer(model, _CLIP_NORM), count()
 
         def step(batch: Sequence[PlacedRow]) -> Tensor:
-            if (done := schedule.last_epoch) % _REPORTED_STEPS == 0:
+            if (done := next(numbers)) % _REPORTED_STEPS == 0:
                 _log.info("%s", f"Training {method}: {done:,} of {len(steps):,} steps done...")
             nats = torch.zeros((), device=device)
             for piece, inputs in classifier.pieces([placed.row.texts for placed in batch], pad=True):
                 labels = torch.tensor([outputs[batch[number].row.label] for number in piece], device=device)
-                with torch.autocast(device.type, torch.bfloat16, enabled=settings.precision == "bfloat16"):
+                with computing_in(precision, device):
                     logits = model(**inputs).logits
                 loss = nn.functional.cross_entropy(logits.float(), labels, reduction="sum")
                 (loss / len(batch)).backward()
                 nats += loss.detach()
-            nn.utils.clip_grad_norm_(weights, _CLIP_NORM)
-            optimizer.step()
-            schedule.step()
-            optimizer.zero_grad()
+            optimizer.step(settings.learning_rate * (1 - done / len(steps)))
             return nats / math.log(2)
 
         model.train()

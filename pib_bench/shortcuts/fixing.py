@@ -23,6 +23,7 @@ from pib_bench.models.devices import choose_device, choose_precision
 from pib_bench.models.loading import model_name, model_spec
 from pib_bench.models.lora import require_peft
 from pib_bench.models.memory import is_out_of_memory
+from pib_bench.models.tuning import arithmetic_name, gains_by_bfloat16
 from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.entry import LSTM_NAME
 from pib_bench.schema.partitions import FOLDS, PARTITIONS, Fold
@@ -133,7 +134,7 @@ def fix(
     folder = free_folder(output, overwrite, model)
     table_path, predictions_path = _row_files(balanced_table, predictions, folder)
     chosen_device = choose_device(device)
-    precision = choose_precision(precision, model_name(model), chosen_device)
+    chosen_precision = choose_precision(precision, model_name(model), chosen_device)
     own = load_own(source)
     names = _class_names(own)
     folds = _folds(own, train_rows, seed)
@@ -143,6 +144,9 @@ def fix(
     _log.info("Loading %s...", spec.name)
     with _training(spec.name, chosen_device):
         classifier = TrainableClassifier(spec, chosen_device, names, seed)
+        if precision == "auto" and not gains_by_bfloat16(classifier.model, chosen_device):
+            chosen_precision = "float32"
+        _log.info("Training in %s.", arithmetic_name(chosen_precision, chosen_device))
         notes = [*own.notes, *classifier.notes, *_notes(own, folds, classifier)]
         settings = FixSettings(
             passes=passes,
@@ -152,7 +156,7 @@ def fix(
             max_tokens=classifier.max_tokens,
             lora=lora,
             random_init=random_init,
-            precision=precision,
+            precision=chosen_precision,
         )
         trained = train_methods(classifier, folds, outputs, settings)
         test = folds["test"]

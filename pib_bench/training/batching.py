@@ -1,7 +1,8 @@
 """Cut rows into pieces that fit in memory and waste little on padding, which costs as much as text."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
@@ -35,15 +36,35 @@ def pieces(
     if max(lengths) <= backbone.packs_up_to:
         groups = _even_groups(lengths, max_tokens)
     else:
-        pass_cost = _PASS_COST.get(kind, _ACCELERATOR_PASS_COST) if backbone.pads_safely else 0
-        groups = [
-            group[start : start + step]
-            for group in group_by_length(lengths, pass_cost)
-            for step in [max(1, max_tokens // lengths[group[-1]])]
-            for start in range(0, len(group), step)
-        ]
+        kinds = None if backbone.pads_safely else lengths
+        groups = padded_groups(lengths, kinds, backbone.device, max_tokens)
     for group in groups:
         yield Piece(group, *padded([rows[row] for row in group], backbone.pad_id))
+
+
+def padded_groups(
+    lengths: Sequence[int], kinds: Sequence[Hashable] | None, device: torch.device, max_tokens: int
+) -> list[list[int]]:
+    """Make groups of row numbers that need little padding. Rows of different `kinds` never share one."""
+    alike = defaultdict(list)
+    for row in sorted(range(len(lengths)), key=lengths.__getitem__):
+        alike[None if kinds is None else kinds[row]].append(row)
+    pass_cost = _PASS_COST.get(device.type, _ACCELERATOR_PASS_COST)
+    return [
+        [rows[place] for place in group[start : start + step]]
+        for rows in alike.values()
+        for group in group_by_length([lengths[row] for row in rows], pass_cost)
+        for step in [max(1, max_tokens // max(1, lengths[rows[group[-1]]]))]
+        for start in range(0, len(group), step)
+    ]
+
+
+def batch_kinds(rows: Sequence[Tokens], end_id: int | None, pad: bool) -> list[Hashable]:
+    """Say which rows may share a batch under a Transformers head, for `padded_groups`.
+
+    The heads of T5 and BART refuse a batch whose rows differ in their number of end tokens.
+    """
+    return [(0 if end_id is None else row.count(end_id), 0 if pad else len(row)) for row in rows]
 
 
 def _even_groups(lengths: Sequence[int], max_tokens: int) -> list[list[int]]:
