@@ -78,7 +78,7 @@ def test_a_direct_probe_that_diverged_drops_no_task():
     ],
 )
 def test_a_count_that_was_too_few_is_never_the_one_needed(points, expected):
-    assert tuple(dict(counterexamples_needed(points, [])).values()) == expected
+    assert tuple(counterexamples_needed(points, []).model_dump().values()) == expected
 
 
 def test_a_task_that_no_count_solves_ranks_last_in_the_median():

@@ -12,13 +12,14 @@ from pib_bench import compare, read_entry, report
 from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.comparison import COMPARED
 from pib_bench.leaderboard.comparison_text import task_columns
-from pib_bench.leaderboard.display import LEAD_COLUMNS, notes_on
+from pib_bench.leaderboard.display import notes_on
 from pib_bench.reporting.entry_text import winners_summary
+from pib_bench.reporting.headline import leading_columns
 from pib_bench.reporting.series import COLUMNS, SeriesRow
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.partitions import PARTITIONS
 
-(WORST,) = (column for column in LEAD_COLUMNS if column.heading == "Worst partition")
+(WORST,) = (column for column in leading_columns(climbs=False) if column.heading == "Worst partition")
 FAILURES = {
     "diverging": {"diverged": True, "confusion": {}, "fitted": None},
     "guessing": {"fitted": False, "confusion": dict.fromkeys(PARTITIONS, (100, 100))},
@@ -91,7 +92,9 @@ def test_failing_to_fit_the_counterexamples_does_not_pass_for_needing_fewer():
     assert "the model needs" not in winners_summary(other)
     (table,) = make_board({"a.json": slow, "b.json": other}).tables
     (note,) = (note for note in notes_on(table) if "too low" in note)
-    (column,) = (column for column in LEAD_COLUMNS if column.heading == "Counterexamples needed")
+    (column,) = (
+        column for column in leading_columns(climbs=False) if column.heading == "Counterexamples needed"
+    )
     (row,) = (row for row in table.rows if "distilgpt2" in row.label)
     assert row.label in note and column.cell(row) == "147 (1 to 256)"
     assert (column.value(row), column.detail(row)) == (

@@ -9,8 +9,9 @@ from helpers import ROOT, filed_entries, filed_entry, lstm_entry, made_up_entry,
 from pib_bench import PibBenchError, leaderboard
 from pib_bench._util.stable import digest
 from pib_bench.leaderboard.board import make_board
-from pib_bench.leaderboard.display import LEAD_COLUMNS, notes_on
+from pib_bench.leaderboard.display import notes_on
 from pib_bench.reporting.entry_text import meaning_of
+from pib_bench.reporting.headline import leading_columns
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.entry import DatasetInfo
 from pib_bench.schema.protocol import Settings, released_protocols
@@ -178,7 +179,7 @@ def test_the_board_keeps_lora_apart_and_groups_what_it_cannot_tell_apart():
     ahead, _, unlearned, withheld = notes_on(whole)
     assert "(bfloat16) does better than google-t5/t5-small in: counterexamples needed, mean F" in ahead
     assert "64 of lstm" in unlearned and "lstm has no predictability" in withheld
-    assert LEAD_COLUMNS[2].detail(whole.rows[2]).endswith("with failures: 0%")
+    assert leading_columns(climbs=False)[0].detail(whole.rows[2]).endswith("with failures: 0%")
     polarity = [small.tasks[f"npi-{s}"].mean_f for s in ("length", "lexical", "plural", "tense")]
     assert whole.rows[1].mean_f_by_grammar["npi"] == pytest.approx(fmean(polarity))
 
@@ -246,7 +247,7 @@ def test_one_diverged_run_costs_a_model_one_task_and_not_its_place():
     (table,) = make_board({"good": make_entry(good, runs), "poor": poor}).tables
     assert [(row.entry, row.group) for row in table.rows] == [("good", 1), ("poor", 2)]
     rest = sum(task.worst_accuracy for name, task in good.tasks.items() if name != "npi-plural")
-    assert LEAD_COLUMNS[2].detail(table.rows[0]) == f"with failures: {rest / 20:.0%}"
+    assert leading_columns(climbs=False)[0].detail(table.rows[0]) == f"with failures: {rest / 20:.0%}"
 
 
 def test_a_perfect_order_of_three_tasks_wins_nothing():
@@ -259,7 +260,7 @@ def test_a_perfect_order_of_three_tasks_wins_nothing():
         for run in lucky.runs
     ]
     (table,) = make_board({"good": good, "lucky": make_entry(lucky, runs)}).tables
-    assert {row.label: LEAD_COLUMNS[-1].value(row) is None for row in table.rows} == {
+    assert {row.label: leading_columns(climbs=False)[-1].value(row) is None for row in table.rows} == {
         "good": False,
         "lucky": True,
     }

@@ -117,7 +117,7 @@ def test_one_code_that_starts_elsewhere_fails(version):
     assert not any(repeat_faults(entry, [Repeat(scaled(probe, 1.01, spared=2), probe)]))
     others = [
         entry.model_copy(update={"protocol": it})
-        for it in (load_protocol("paper"), variant("quick", {"dropout": True}))
+        for it in (load_protocol("paper"), variant("quick@2", {"dropout": True}))
     ]
     for looser in (with_model(entry, precision="bfloat16"), with_model(entry, lora_rank=8), *others):
         assert not any(repeat_faults(looser, [edited]))

@@ -21,7 +21,7 @@ from pib_bench.training.learner import Example, Learner
 from tiny_models import save_tiny
 
 SMALL = {"train_rows": 320, "test_rows": 20, "mdl_rows": 640, "replay_after": 480, "learning_rates": [3e-3]}
-PROTOCOL = variant("quick", SMALL | {"passes": 2}, rates=[0, 0.2], overrides={})
+PROTOCOL = variant("quick@2", SMALL | {"passes": 2}, rates=[0, 0.2], overrides={})
 
 
 @pytest.fixture(scope="module")

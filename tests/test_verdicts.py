@@ -45,7 +45,7 @@ def curve(*s_only_errors):
 
 
 def needed(task):
-    return tuple(dict(task.counterexamples_needed).values())
+    return tuple(task.counterexamples_needed.model_dump().values())
 
 
 @pytest.mark.parametrize(

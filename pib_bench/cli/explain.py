@@ -19,14 +19,16 @@ _ONE_TASK = _FILES | {
     "rows": Option(int, None, "How many rows of each partition to use."),
 }
 _TUNED = (
-    "model revision task task_dir rate protocol learning_rate rows output figure device workers "
-    "random_init trust_remote_code vectors lora"
+    "model revision task task_dir rate counterexamples protocol learning_rate rows output figure device "
+    "workers random_init trust_remote_code vectors lora"
 )
 _RATE = Option(float, 0, "The share of counterexamples, such as 0.2 for 20%.")
-_LEARNING_RATE = Option(float, None, "By default, calibrated on the task.")
+_LEARNING_RATE = Option(float, None, "By default, that of evaluate.")
+_COUNT = Option(int, None, "Their number, in place of --rate. That of a rung gives the ladder's model.")
 _ANY_DATA = {
     "rate": _RATE._replace(help=f"{_RATE.help} With --data, the default is the table's own."),
-    "learning_rate": _LEARNING_RATE._replace(help=f"{_LEARNING_RATE.help} With --data, as in evaluate."),
+    "counterexamples": _COUNT,
+    "learning_rate": _LEARNING_RATE,
     **_ONE_TASK | OWN_DATA | MIX,
 }
 _OPTION_SETS = {
@@ -68,7 +70,9 @@ _OPTION_SETS = {
         learning_rate=Option(float, None, "By default, calibrated as in evaluate."),
         **_FILES | OWN_DATA | MIX,
     ),
-    "edited": with_options(_TUNED, rate=_RATE, learning_rate=_LEARNING_RATE, **_ONE_TASK),
+    "edited": with_options(
+        _TUNED, rate=_RATE, counterexamples=_COUNT, learning_rate=_LEARNING_RATE, **_ONE_TASK
+    ),
 }
 
 

@@ -22,7 +22,10 @@ def rate_counts(rate: float, size: int) -> dict[Partition, int]:
     if size < 1:
         raise PibBenchError(f"A training set needs at least one row, not {size}.")
     # In binary floating point 0.07 * 100 is above 7, and would round up to 8.
-    s_only = math.ceil(Fraction(f"{rate:.12f}") * size)
+    return set_counts(math.ceil(Fraction(f"{rate:.12f}") * size), size)
+
+
+def set_counts(s_only: int, size: int) -> dict[Partition, int]:
     neither = (size - s_only) // 2
     return {"both": size - s_only - neither, "neither": neither, "s_only": s_only}
 
@@ -34,7 +37,11 @@ def rate_mix(rows: TaskRows, rate: float, size: int, seed: int) -> pa.Table:
     parts = [
         draw(rows, "train", partition, count, seed) for partition, count in rate_counts(rate, size).items()
     ]
-    return pa.concat_tables(parts).take(shuffled(range(size), seeded("mix", rows.task.name, seed)))
+    return pa.concat_tables(parts).take(mix_order(rows.task.name, size, seed))
+
+
+def mix_order(task: str, size: int, seed: int) -> list[int]:
+    return shuffled(range(size), seeded("mix", task, seed))
 
 
 def contrast(

@@ -12,7 +12,9 @@ from pib_bench._util.terminal import Printer, count, plain_console, table
 from pib_bench.evaluation.estimate import TimeLeft, range_text
 from pib_bench.evaluation.work_left import Range, work_done, work_left
 from pib_bench.reporting.entry_text import closing_report, task_heading, task_line
+from pib_bench.reporting.ladder_text import ladder_answer
 from pib_bench.reporting.tables import TaskRow
+from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.plan import Plan
 from pib_bench.schema.entry import Entry, EntryHeader
 
@@ -48,9 +50,11 @@ class Reporter(Printer):
             )
 
     def planned_runs(self, plan: Plan) -> None:
-        rows = table("task", "probe runs", "sweep runs", "to do", "rows trained, at most", "rows scored")
+        rows = table(
+            "task", "probe runs", "fine-tuning runs", "to do", "rows trained, at most", "rows scored"
+        )
         for name, runs in {"(calibration)": plan.calibration, **plan.tasks, "total": plan.runs}.items():
-            sweeps = sum(run.id.rate is not None for run in runs)
+            sweeps = sum(run.id.rate is not None or run.id.kind == LADDER.name for run in runs)
             trained, scored = sum(run.trained_rows for run in runs), sum(run.scored_rows for run in runs)
             if runs:
                 rows.add_row(
@@ -70,15 +74,17 @@ class Reporter(Printer):
             if not self._shown:
                 if not entry.model.prompted:
                     self._print_above_bar(f"Learning rate: {entry.learning_rate:g}\n")
-                self._print_above_bar(task_heading(entry.protocol.rates, width))
+                self._print_above_bar(task_heading(entry, width))
             if name not in self._shown:
                 self._shown.add(name)
-                self._print_above_bar(task_line(TaskRow(name, result), width))
+                self._print_above_bar(task_line(TaskRow(name, result), width, entry.climbs))
 
     def finished(self, entry: Entry, *paths: Path | None) -> None:
         shard_done = "This shard is done. `pib-bench merge` joins it with the others."
         self.console.print("", shard_done if entry.partial else closing_report(entry))
         self.wrote(*paths)
+        if not entry.partial and (answer := ladder_answer(entry)):
+            self.console.print("\n" + "\n".join(answer))
 
     @contextmanager
     def tracking(self, plan: Plan, time_left: TimeLeft) -> Iterator["Tracker"]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ from pydantic import BaseModel, Field
 from pib_bench._util.terminal import count, percent
 from pib_bench.data.mixes import rate_counts
 from pib_bench.data.own.table_mix import TableMixes
+from pib_bench.data.rows import TaskRows
 from pib_bench.data.task import Task
 from pib_bench.errors import PibBenchError, option
 from pib_bench.executors.interface import Executor
@@ -22,15 +24,16 @@ from pib_bench.explain.table_rows import table_notes, table_sentences
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.reporting.tables import VERDICTS
+from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions
-from pib_bench.runs.kinds import make_job
+from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.shrink import shrink
 from pib_bench.runs.table_sweep import mixes_of, sweep_of
 from pib_bench.runs.verdicts import verdict_of
 from pib_bench.schema.base import is_absent
 from pib_bench.schema.entry import RunId, Verdict
 from pib_bench.schema.partitions import Partition
-from pib_bench.schema.protocol import Protocol, load_protocol
+from pib_bench.schema.protocol import load_protocol
 from pib_bench.schema.scoring import score, tally
 from pib_bench.session import Session
 
@@ -120,6 +123,10 @@ class FineTuning:
         self.size, self._rate = keywords["rows"], keywords["rate"] + 0.0
         self.output = ExplanationOutput({**keywords, "rate": self._rate})
         rate_counts(self._rate, 1)
+        if keywords["counterexamples"] is not None and (self._rate or keywords.get("data") is not None):
+            raise PibBenchError(
+                f"{option('counterexamples')} goes with a task, and without {option('rate')}."
+            )
         if (given := keywords["learning_rate"]) is not None and not 0 < given < math.inf:
             raise PibBenchError(f"A learning rate is a number above 0, not {given}.")
         self._protocol = load_protocol(keywords["protocol"])
@@ -134,11 +141,10 @@ class FineTuning:
         self._mixes = mixes_of(conditions) if self.task.table else None
         if self._mixes:
             self._rate = _table_rate(keywords["rate"], self._mixes, self._protocol.rates)
-        seed = self._protocol.seeds[0]
-        run = RunId(task=self.task.name, kind=sweep_of(conditions).name, seed=seed, rate=self._rate)
-        self.job = make_job(run, self.rows, self._protocol, kind)
-        calibrating = self._protocol if selection.own else self._calibrating_alone()
-        self._learning_rate = given or session.calibrate(calibrating)
+        elif (rows := keywords["counterexamples"]) is not None:
+            self._rate = _rate_of(rows, conditions.settings.train_rows)
+        self.job = _job_at(self._rate, self.rows, conditions)
+        self._learning_rate = given or session.calibrate(self._protocol)
         setup, weights, self._fitted = session.fine_tuned(self.job, self._learning_rate)
         self.classifier = TunedClassifier(setup, weights, self.task.punctuation)
 
@@ -195,18 +201,30 @@ class FineTuning:
             own_rate=self._mixes.own_rate if self._mixes else None,
         )
 
-    def _calibrating_alone(self) -> Protocol:
-        """Return the protocol, calibrating on this task alone, which takes a third of the time of three."""
-        if (calibration := self._protocol.calibration) is None:
-            return self._protocol
-        size = min(calibration.rows, 2 * self.rows.select("validation", "both").num_rows)
-        alone = calibration.model_copy(update={"tasks": [self.task.name], "rows": size})
-        return self._protocol.model_copy(update={"calibration": alone})
-
 
 def random_copy(spec: ModelSpec, executor: Executor) -> Backbone:
     """Load a model's architecture with random weights, to be read and never trained."""
     return load_backbone(replace(spec, random_init=True, frozen=True, lora=False), executor.own_device)
+
+
+def _rate_of(counterexamples: int, size: int) -> float:
+    if not 0 <= counterexamples < size:
+        raise PibBenchError(f"{option('counterexamples')} is from 0 to {size - 1:,}, not {counterexamples}.")
+    # Rounded down, since a rate's rows are rounded up.
+    return math.floor(Fraction(counterexamples, size) * 10**12) / 10**12
+
+
+def _job_at(rate: float, rows: TaskRows, conditions: Conditions) -> Job:
+    """Return the ladder up to the rung with this rate or, if there is none, a fresh run."""
+    settings, seed, name = conditions.settings, conditions.protocol.seeds[0], rows.task.name
+    if (wanted := rate_counts(rate, settings.train_rows)["s_only"]) not in settings.rungs:
+        sweep = sweep_of(conditions)
+        return sweep.job(RunId(task=name, kind=sweep.name, seed=seed, rate=rate), rows, conditions)
+    job = LADDER.job(RunId(task=name, kind=LADDER.name, seed=seed), rows, conditions)
+    assert job.rungs
+    return replace(
+        job, rungs=job.rungs._replace(counts=[count for count in settings.rungs if count <= wanted])
+    )
 
 
 def _table_rate(asked: float, mixes: TableMixes, measured: Sequence[float]) -> float:

@@ -129,6 +129,7 @@ def tree(
     revision: str | None = None,
     task_dir: StrPath | None = None,
     rate: float = USUAL_RATE,
+    counterexamples: int | None = None,
     protocol: StrPath | Protocol = "quick",
     learning_rate: float | None = None,
     output: StrPath | None = None,
@@ -172,8 +173,9 @@ def tree(
         task_dir: A folder of your own grammars and task declarations.
         rate: The share of counterexamples in the training set, such as 0.2 for 20%. Unless it is
             given, a task has none and a table its own.
+        counterexamples: Their number, in place of `rate`. That of a rung gives the ladder's model there.
         protocol: A built-in protocol's name, a TOML file, or a `Protocol`.
-        learning_rate: By default, it is calibrated on the task. A table gets that of `evaluate`.
+        learning_rate: By default, that of `evaluate`.
         output: The JSON file to write. By default, one in `results/explain/`.
         figure: Also draw a figure, to this `.svg`, `.pdf` or `.png` file.
         save: False writes no JSON file. The cache is used all the same.

@@ -91,6 +91,7 @@ def perturb(
     revision: str | None = None,
     task_dir: StrPath | None = None,
     rate: float = 0,
+    counterexamples: int | None = None,
     protocol: StrPath | Protocol = "quick",
     learning_rate: float | None = None,
     output: StrPath | None = None,
@@ -115,8 +116,9 @@ def perturb(
         revision: A branch, tag or commit of the model.
         task_dir: A folder of your own grammars and task declarations.
         rate: The share of counterexamples in the training set, such as 0.2 for 20%.
+        counterexamples: Their number, in place of `rate`. That of a rung gives the ladder's model there.
         protocol: A built-in protocol's name, a TOML file, or a `Protocol`.
-        learning_rate: By default, it is calibrated on the task.
+        learning_rate: By default, that of `evaluate`.
         output: The JSON file to write. By default, one in `results/explain/`.
         figure: Also draw a figure, to this `.svg`, `.pdf` or `.png` file.
         save: False writes no JSON file. The cache is used all the same.

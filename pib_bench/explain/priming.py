@@ -139,7 +139,10 @@ def prime(
     """
     keywords = dict(locals())
     destination = ExplanationOutput({**keywords, "rows": None})
-    tried, chosen = treatments(_checked_doses(doses)), load_protocol(protocol).with_seeds(seeds)
+    tried, chosen = (
+        treatments(_checked_doses(doses)),
+        load_protocol(protocol).with_seeds(seeds).without_ladder(),
+    )
     _check_options(keywords)
     selection = select(keywords, DEFAULT_TASK)
     _check_table(selection)

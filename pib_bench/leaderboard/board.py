@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from pib_bench._util.files import read_text
 from pib_bench.data.release.manifest import release_of, versions_ranked_with
-from pib_bench.leaderboard.comparison import Comparison, EntryPair, make_comparison
+from pib_bench.leaderboard.comparison import COMPARED, NEEDED, Comparison, EntryPair, make_comparison
 from pib_bench.reporting.entry_text import diverged_in, draws_seeds_apart
 from pib_bench.reporting.headline import Headline, headline_of
 from pib_bench.reporting.tables import shown_rho
@@ -18,11 +18,10 @@ from pib_bench.runs.kind import whole_mean
 from pib_bench.schema.entry import Correlation, Entry, ModelInfo
 
 TableKey = tuple[str, int, str, int, int, bool]
-_RANKED_BY = "worst_accuracy"
 
 
 class Row(Headline):
-    """One entry on the board. A paired test tells no two of one `group` apart in their worst partition."""
+    """One entry on the board. A paired test tells no two of one `group` apart in the figure that ranks."""
 
     entry: str
     label: str
@@ -40,12 +39,13 @@ class Row(Headline):
 
     @property
     def unlearned(self) -> bool:
-        """Whether "did not learn" is the verdict in over half of its tasks."""
-        return self.overall is not None and 2 * self.overall.verdicts["unlearned"] > self.tasks
+        """Whether "did not learn" is the verdict in over half of its sweeps. A ladder's count shows that."""
+        failed = self.overall.verdicts["unlearned"] if self.overall and self.doublings is None else 0
+        return 2 * failed > self.tasks
 
 
 class Table(BaseModel):
-    """Entries that compare, from the best worst partition down. `neighbours` sets each beside the next."""
+    """Entries that compare, the best first. `neighbours` sets each beside the next."""
 
     protocol: str
     protocol_version: int
@@ -55,6 +55,11 @@ class Table(BaseModel):
     prompted: bool = False
     rows: list[Row]
     neighbours: list[EntryPair] = []
+
+    @property
+    def climbs(self) -> bool:
+        """Whether the entries have ladders, and so rank by their counts and not their worst partitions."""
+        return any(row.doublings is not None for row in self.rows)
 
 
 class PublishedCorrelation(BaseModel):
@@ -129,8 +134,9 @@ def _group(rows: list[Row], pairs: Mapping[tuple[str, str], EntryPair]) -> None:
     number = 1
     for place, row in enumerate(rows):
         members = [upper for upper in rows[:place] if upper.group == number]
-        gaps = [pairs[upper.label, row.label].differences.get(_RANKED_BY) for upper in members]
-        number += any(gap and gap.sign > 0 for gap in gaps) or any(
+        measure = "worst_accuracy" if row.doublings is None else NEEDED
+        gaps = [pairs[upper.label, row.label].differences.get(measure) for upper in members]
+        number += any(gap and gap.sign == COMPARED[measure].better for gap in gaps) or any(
             upper.unlearned != row.unlearned for upper in members
         )
         row.group = number
@@ -158,7 +164,8 @@ def _row(file_name: str, entry: Entry) -> Row:
 
 
 def _place(row: Row) -> tuple[bool, float, float, str]:
-    return row.unlearned, -(row.worst_with_failures or 0), -(row.mean_f or 0), row.entry
+    behind = -(row.worst_with_failures or 0) if row.doublings is None else row.doublings
+    return row.unlearned, behind, -(row.mean_f or 0), row.entry
 
 
 def _told_apart(rows: list[Row], entries: Mapping[str, Entry]) -> list[Row]:

@@ -16,12 +16,19 @@ from pib_bench.runs.failures import (
     s_only_with_failures,
     worst_with_failures,
 )
-from pib_bench.runs.paired import Difference, Figure, holm, mean_difference, ratio_rho_difference
+from pib_bench.runs.paired import (
+    Difference,
+    Figure,
+    count_difference,
+    holm,
+    mean_difference,
+    ratio_rho_difference,
+)
 from pib_bench.runs.summary import Finished, finished_tasks, unlearned_runs
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import Entry, TaskResult, Verdict
 
-RATIO_RHO = "ratio_rho"
+NEEDED, RATIO_RHO = "counterexamples_needed", "ratio_rho"
 
 
 class Measure(NamedTuple):
@@ -39,7 +46,7 @@ def _needed(task: TaskResult) -> int | None:
 
 COMPARED = {
     "worst_accuracy": Measure("Worst partition", ".0%", 1, worst_with_failures),
-    "counterexamples_needed": Measure("Counterexamples needed", ".0f", -1, _needed),
+    NEEDED: Measure("Counterexamples needed", ".0f", -1, _needed),
     "mean_f": Measure("Mean F", ".3f", 1, f_with_failures),
     "s_only_error": Measure("s_only error", ".0%", -1, s_only_with_failures),
     RATIO_RHO: Measure("Predictability", ".2f", 1, None),
@@ -69,6 +76,11 @@ class EntryPair(BaseModel):
     a: str
     b: str
     differences: dict[str, Difference]
+
+    @property
+    def ladders(self) -> Difference | None:
+        """The difference between their counts, if both come from ladders."""
+        return found if (found := self.differences.get(NEEDED)) and found.in_doublings else None
 
 
 class Comparison(BaseModel):
@@ -168,6 +180,9 @@ def _differences(pairs: Sequence[tuple[Finished, Finished]], tables: bool) -> di
         name: mean_difference(pairs, figure) if figure else ratio_rho_difference(pairs)
         for name, figure in figures.items()
     }
+    if all(task.result.climbed for pair in pairs for task in pair):
+        # First, since it is what ranks.
+        found = {NEEDED: None} | found | {NEEDED: count_difference(pairs)}
     return {name: difference for name, difference in found.items() if difference}
 
 
@@ -193,6 +208,8 @@ def _mismatch(one: Entry, other: Entry, tasks: Sequence[str]) -> str | None:
         n for n in tasks if one.dataset.tasks[n].content_hash != other.dataset.tasks[n].content_hash
     ]:
         return f"on different rows of {differing[0]}"
+    if one.climbs != other.climbs and not all(one.dataset.tasks[name].synthetic for name in tasks):
+        return "one with a ladder, and one with a sweep"
     if one.protocol != other.protocol.model_copy(update={"seeds": one.protocol.seeds}):
         return f"with different settings of {names[0]}"
     return (

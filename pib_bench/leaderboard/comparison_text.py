@@ -12,7 +12,6 @@ from pib_bench.reporting.tables import VERDICTS, difference_text, needed_text
 from pib_bench.reporting.terms import legend
 from pib_bench.runs.paired import Difference
 
-TASKS_TITLE = "Each task's worst partition, verdict, mean F and counterexamples needed"
 # Five differences of one sign still have a two-sided p of 0.06.
 _FEWEST_TASKS = 6
 _TERMS = (
@@ -45,11 +44,17 @@ DIFFERENCE_COLUMNS: tuple[Column[_Line], ...] = (
     Column("Measure", lambda line: COMPARED[line[0]].heading),
     _side("A", "a"),
     _side("B", "b"),
-    Column("A - B (95% interval)", lambda line: difference_text(line[1], COMPARED[line[0]].style), "s"),
+    Column("A against B (95% interval)", lambda line: difference_text(line[1], COMPARED[line[0]].style), "s"),
     Column("p", lambda line: line[1].p_adjusted, ".2g"),
     Column("Tasks", lambda line: line[1].tasks, "d"),
     Column("Better", lambda line: {1: "A", -1: "B", 0: "unclear"}[_lead(*line)]),
 )
+
+
+def tasks_title(comparison: Comparison) -> str:
+    if comparison.pairs[0].ladders:
+        return "The counterexamples that each task takes, and the verdict on its last rung"
+    return "Each task's worst partition, verdict, mean F and counterexamples needed"
 
 
 def task_columns(comparison: Comparison) -> Columns:
@@ -66,13 +71,25 @@ def task_columns(comparison: Comparison) -> Columns:
             raised = " with failures" * (needed != task.counterexamples_needed)
             return f"F {figure(task.mean_f, '.3f')}, needs {needed_text(needed)}{raised}"
 
+        def needed(line: _TaskLine) -> str:
+            return needed_text(line[1][label].counterexamples_needed)
+
+        if comparison.pairs[0].ladders:
+            return Column(
+                label,
+                needed,
+                "s",
+                detail=lambda line: f"then {VERDICTS[line[1][label].verdict or 'unlearned']}",
+            )
         return Column(label, lambda line: line[1][label].worst_accuracy, text=text, detail=detail)
 
     return [Column("Task", itemgetter(0)), *map(column, comparison.seeds)]
 
 
 def conclusion(pair: EntryPair) -> str:
-    """Say in which measures either entry is clearly the better."""
+    """Say which entry needs fewer counterexamples or, without ladders, in what either is the better."""
+    if counts := pair.ladders:
+        return _ladder_conclusion(pair, counts)
 
     def named(measure: str, tasks: int) -> str:
         most = max(found.tasks for found in pair.differences.values())
@@ -93,6 +110,19 @@ def conclusion(pair: EntryPair) -> str:
     )
 
 
+def _ladder_conclusion(pair: EntryPair, counts: Difference) -> str:
+    figures = f"{counts.a:.0f} against {counts.b:.0f}, or {difference_text(counts, '')} as many"
+    if counts.p is None or counts.tasks < _FEWEST_TASKS:
+        return f"There are too few tasks to test whether {pair.a} and {pair.b} need more or fewer: {figures}."
+    if not counts.sign:
+        return (
+            f"These tasks cannot tell {pair.a} and {pair.b} apart in the counterexamples needed: {figures}."
+        )
+    return (
+        f"{pair.a} needs {'more' if counts.sign > 0 else 'fewer'} counterexamples than {pair.b}: {figures}."
+    )
+
+
 def unlearned_note(runs: Mapping[str, int]) -> list[str]:
     """Warn of the models, given by their labels, that have runs which did not learn."""
     listed = ", ".join(f"{number} of {label}" for label, number in runs.items() if number)
@@ -105,6 +135,13 @@ def unlearned_note(runs: Mapping[str, int]) -> list[str]:
 
 
 def method_note(comparison: Comparison, pairs: int) -> str:
+    adjusted = f" p is adjusted for {count(pairs, 'pair')}." if pairs > 1 else ""
+    if comparison.pairs[0].ladders:
+        return (
+            "The counterexamples needed decide which model is the better. They are geometric means, compared "
+            "on a log scale with the tasks paired. The other figures are plain means, and do not rank. Each "
+            f"task has its own seed, so the intervals include the noise between seeds.{adjusted}"
+        )
     single = [label for label, seeds in comparison.seeds.items() if seeds == 1]
     who = "Each entry has" if len(single) == len(comparison.seeds) else f"{', '.join(single)}: only"
     unlearned = {
@@ -116,7 +153,7 @@ def method_note(comparison: Comparison, pairs: int) -> str:
         "So the counterexamples needed differ from the board's, which is a median. "
         "The s_only error is the share of such test rows that are wrong, averaged over the rates. "
         "A task that no count of counterexamples was enough for counts as one more than the most tried."
-        + f" p is adjusted for {count(pairs, 'pair')}." * (pairs > 1)
+        + adjusted
         + f" {who} one seed, so the intervals cover the choice of tasks and not a new seed." * bool(single)
         + " Two or three seeds understate the noise between seeds."
         * bool({2, 3} & {*comparison.seeds.values()})
@@ -129,7 +166,7 @@ def comparison_report(comparison: Comparison) -> Group:
     parts: list[RenderableType] = [
         legend(*_TERMS),
         "",
-        f"{TASKS_TITLE}, under {protocol}",
+        f"{tasks_title(comparison)}, under {protocol}",
         "",
         as_terminal(task_columns(comparison), comparison.tasks.items()),
     ]

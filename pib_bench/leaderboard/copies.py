@@ -37,8 +37,11 @@ def copy_faults(entry: Entry) -> Iterator[str]:
         counts = tuple(
             pair
             for run in entry.runs
-            if (run.task, run.kind) == (task, "sweep")
-            for pair in run.confusion.values()
+            if run.task == task
+            for confusion in (
+                [run.confusion] if run.kind == "sweep" else [rung.confusion for rung in run.rungs]
+            )
+            for pair in confusion.values()
         )
         telling = sum(min(pair) > _NEAR_PERFECT for pair in counts) >= _TELLING_COUNTS
         if telling and (twin := sweeps.setdefault(counts, task)) != task:

@@ -11,22 +11,35 @@ from pib_bench.data.release.manifest import release_of, versions_ranked_with
 from pib_bench.leaderboard.board import Board, PublishedCorrelation, Row, Table
 from pib_bench.leaderboard.comparison_text import conclusion, unlearned_note
 from pib_bench.reporting.columns import Column, Columns, as_terminal
-from pib_bench.reporting.headline import FURTHER_COLUMNS, LEADING_COLUMNS, correlation_column
+from pib_bench.reporting.headline import correlation_column, further_columns, leading_columns
 from pib_bench.reporting.tables import MEASURES, shown_rho
 from pib_bench.reporting.terms import legend
 from pib_bench.runs.correlation import MIN_SHOWN_TASKS
 
 HOW_TO_CHOOSE = (
-    "Take a model from group 1. These tasks cannot tell the worst partitions of one group apart, so choose "
-    "within it by the counterexamples needed, if their ranges do not overlap, or else by cost. The worst "
-    "partition is the mean over the tasks, above its 95% interval. The count is the median over the tasks "
-    "in which some run learned. Models that mostly did not learn come last. The tests allow for the number "
-    "of pairs, so comparing two entries alone may tell apart what the board does not. Figures of different "
-    "protocols or versions do not compare."
+    "Take a model from group 1. These tasks cannot tell the models of one group apart. The tests allow for "
+    "the number of pairs, so comparing two entries alone may tell apart what the board does not. Figures of "
+    "different protocols or versions do not compare."
+)
+_BY_COUNT = (
+    "This table ranks by the counterexamples needed: the tasks' geometric mean, with its 95% interval."
+)
+_BY_WORST_PARTITION = (
+    "This table ranks by the worst partition: the mean over the tasks, above its 95% interval. The count is "
+    "the "
+    'median over the tasks in which some run learned, and the one "with failures" takes a run that did not '
+    "learn as one that had too few. Models that mostly did not learn come last."
 )
 MODEL = Column[Row]("Model", "label")
-LEAD_COLUMNS = (MODEL, Column[Row]("Group", "group", "d"), *LEADING_COLUMNS)
 PUBLISHED_TITLE = "Published results, on other data"
+
+
+def lead_columns(part: Table) -> Columns:
+    return MODEL, Column[Row]("Group", "group", "d"), *leading_columns(part.climbs)
+
+
+def ranking_of(part: Table) -> str:
+    return _BY_COUNT if part.climbs else _BY_WORST_PARTITION
 
 
 def title_of(part: Table) -> str:
@@ -45,7 +58,7 @@ def further_tables(part: Table) -> dict[str, Columns]:
 
     families = starmap(family, release_of(part.dataset_version).families.items())
     return {
-        "Verdicts and the paper's score": [MODEL, *FURTHER_COLUMNS, *families],
+        "Verdicts and the paper's score": [MODEL, *further_columns(part.climbs), *families],
         "Spearman's rho of mean F with each measure": [
             MODEL,
             *(correlation_column(formula, name) for name, formula in MEASURES.items()),
@@ -56,7 +69,8 @@ def further_tables(part: Table) -> dict[str, Columns]:
 def seeds_of(part: Table) -> str:
     """Say how many seeds the rows have."""
     several = [f"{row.label} has {row.seeds}" for row in part.rows if (row.seeds or 1) > 1]
-    single = "another may give other figures, and no interval includes that."
+    included = "which the intervals include" if part.climbs else "and no interval includes that"
+    single = f"another may give other figures, {included}."
     if len(several) == len(part.rows) or not any(row.seeds for row in part.rows):
         return f"Seeds: {', '.join(several) or 'not recorded'}."
     return (
@@ -98,7 +112,9 @@ def notes_on(part: Table) -> list[str]:
         for row in part.rows
         if row.seeds_drawn_apart
     ]
-    unlearned = {row.label: row.overall.unlearned_runs for row in part.rows if row.overall}
+    unlearned = {
+        row.label: row.overall.unlearned_runs for row in part.rows if row.overall and not part.climbs
+    }
     return [*map(conclusion, part.neighbours), *unlearned_note(unlearned), *notes]
 
 
@@ -122,7 +138,7 @@ def board_report(board: Board) -> Group:
         [meaning, "", HOW_TO_CHOOSE, ""] if board.tables else ["The board has no entries yet.", ""]
     )
     for part in board.tables:
-        parts += [title_of(part), "", as_terminal(LEAD_COLUMNS, part.rows), ""]
+        parts += [title_of(part), "", as_terminal(lead_columns(part), part.rows), ranking_of(part), ""]
         for title, columns in further_tables(part).items():
             parts += [title, "", as_terminal(columns, part.rows), ""]
         parts += [seeds_of(part), *notes_on(part), ""]

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from pib_bench.runs.calibration import calibration_runs, chosen_learning_rate
+from pib_bench.runs.calibration import CALIBRATION, calibration_runs, chosen_learning_rate
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.kinds import KINDS, task_runs
-from pib_bench.schema.entry import Entry, RunId
+from pib_bench.runs.probe import codelength
+from pib_bench.schema.entry import Entry, RunId, RunRecord
 
 
 def record_faults(entry: Entry) -> Iterator[str]:
@@ -22,5 +23,16 @@ def record_faults(entry: Entry) -> Iterator[str]:
     for extra, _ in given - wanted:
         yield f"it has {extra.describe()} twice, or beyond what the protocol asks for"
     for run in entry.runs:
+        if run.bits_limit is not None and not _had_lost(run, entry):
+            yield f"{run.describe()} gave up before it had lost"
         if not KINDS[run.kind].has_size(run, Conditions(protocol, kind, entry.dataset.tasks[run.task])):
             yield f"{run.describe()} does not have the protocol's numbers of rows"
+
+
+def _had_lost(run: RunRecord, entry: Entry) -> bool:
+    """Is a run's limit past where it could have won? It is not recomputed: shards may round differently."""
+    calibration = entry.protocol.calibration
+    if run.kind != CALIBRATION.name or not (calibration and calibration.give_up):
+        return False
+    codes = [codelength(other) for other in entry.runs if other.id == run.id and not other.diverged]
+    return (run.bits_limit or 0) >= calibration.close * min(codes, default=0)

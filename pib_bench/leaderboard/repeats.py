@@ -14,6 +14,8 @@ from pib_bench._util.terminal import count
 from pib_bench.runs.calibration import CALIBRATION
 from pib_bench.runs.correlation import MIN_SHOWN_TASKS
 from pib_bench.runs.kind import whole_mean
+from pib_bench.runs.ladder import LADDER
+from pib_bench.runs.ladder_figures import doublings, ladder_count, task_doublings
 from pib_bench.runs.summary import finished_tasks, ratio_of
 from pib_bench.schema.entry import Entry, Precision, RunRecord, TaskResult
 
@@ -33,13 +35,14 @@ _NO_EFFECT = 1e-9
 
 
 class Tolerance(NamedTuple):
-    """Shares of the longer codelength, and of each partition's rows."""
+    """Shares of the longer codelength and of each partition's rows, and doublings of a ladder's count."""
 
     bits: float
     rows: float
+    doublings: float
 
 
-SAME, NEAR = Tolerance(0.001, 0.005), Tolerance(0.2, 0.2)
+SAME, NEAR = Tolerance(0.001, 0.005, 0.05), Tolerance(0.2, 0.2, 1)
 
 
 class Repeat(NamedTuple):
@@ -69,6 +72,10 @@ class Repeat(NamedTuple):
             return "a run that diverged" if again.diverged else "a run that did not diverge"
         if stated.fitted != again.fitted:
             return f"a run that {'fit' if again.fitted else 'did not fit'} its training set"
+        if stated.rungs:
+            before, now = (ladder_count(run.rungs).fewest() for run in self)
+            if abs(doublings(before) - doublings(now)) > within.doublings:
+                return f"a count of {now}, where the entry has {before}"
         if not math.isclose(*self.bits, rel_tol=within.bits):
             return f"{self.bits[1]:.1f} bits, where the entry has {self.bits[0]:.1f}"
         for partition, (zeros, ones) in stated.confusion.items():
@@ -82,6 +89,8 @@ class Repeat(NamedTuple):
 
 def _stratum(entry: Entry, run: RunRecord) -> str:
     """Name the runs among which this one is drawn and judged. The first two make the leading figures."""
+    if run.kind == LADDER.name:
+        return "ladders"
     if run.rate == max(entry.protocol.rates):
         return "runs at the highest rate"
     return "probes" if run.kind in ("mdl_s", "mdl_t") else "other runs"
@@ -158,6 +167,9 @@ def _smooth_predictability(tasks: Sequence[TaskResult]) -> float | None:
 
 _FIGURES: dict[str, Callable[[Sequence[TaskResult]], float | None]] = {
     "worst partition": lambda tasks: whole_mean([task.worst_accuracy for task in tasks]),
+    "lead in counterexamples": lambda tasks: whole_mean(
+        [-(task_doublings(task) or 0) if task.climbed else None for task in tasks]
+    ),
     "mean F": lambda tasks: whole_mean([task.mean_f for task in tasks]),
     "predictability": _smooth_predictability,
 }

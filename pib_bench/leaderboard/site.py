@@ -17,7 +17,7 @@ from pib_bench.reporting.charts import error_chart
 from pib_bench.reporting.columns import Column, Columns
 from pib_bench.reporting.page import Links, report_page
 from pib_bench.reporting.pages import Navigation, render
-from pib_bench.reporting.tables import MDL_S, MDL_T, MEAN_F, RATIO, WINNER_COLUMNS, TaskRow
+from pib_bench.reporting.tables import MDL_S, MDL_T, MEAN_F, RATIO, TaskRow, winner_columns
 from pib_bench.schema.entry import Entry
 
 _SENTENCES = 3
@@ -26,7 +26,6 @@ _TASK_COLUMNS: Columns = (
     Column("The right feature (t) holds where", "target"),
     Column("The shortcut (s) holds where", "spurious"),
 )
-_RESULT_COLUMNS: Columns = (Column("Model", "task"), *WINNER_COLUMNS, MEAN_F, MDL_S, MDL_T, RATIO)
 
 
 class _Results(NamedTuple):
@@ -36,6 +35,11 @@ class _Results(NamedTuple):
     seeds: str
     rows: list[TaskRow]
     reports: dict[str, str]
+    climbs: bool
+
+    @property
+    def columns(self) -> Columns:
+        return Column("Model", "task"), *winner_columns(self.climbs), MEAN_F, MDL_S, MDL_T, RATIO
 
 
 class Site:
@@ -123,7 +127,6 @@ class Site:
             sentences={
                 part: rows.select("train", part)["text"][:_SENTENCES].to_pylist() for part in rows.partitions
             },
-            columns=_RESULT_COLUMNS,
             tables=[
                 (
                     found,
@@ -136,7 +139,10 @@ class Site:
 
     def _results(self, part: Table, rows: TaskRows) -> _Results:
         """Gather the results that were made on the very rows that the page shows."""
-        name, found = rows.task.name, _Results(display.title_of(part), display.seeds_of(part), [], {})
+        name, found = (
+            rows.task.name,
+            _Results(display.title_of(part), display.seeds_of(part), [], {}, part.climbs),
+        )
         for row in part.rows:
             entry = self._entries[row.entry]
             if name in entry.tasks and entry.dataset.tasks[name].content_hash == rows.content_hash:

@@ -65,7 +65,7 @@ def _refuse(faults: Iterator[str]) -> None:
 
 def job_of(session: Session, entry: Entry, run: RunRecord) -> Job:
     rows = next(rows for rows in session.rows if rows.task.name == run.task)
-    return make_job(run.id, rows, entry.protocol, entry.model.kind)
+    return replace(make_job(run.id, rows, entry.protocol, entry.model.kind), bits_limit=run.bits_limit)
 
 
 def repeat_starts(session: Session, entry: Entry, runs: Sequence[RunRecord]) -> Iterator[Repeat]:

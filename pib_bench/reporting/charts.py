@@ -7,7 +7,14 @@ from typing import NamedTuple
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from pib_bench.data.release.manifest import release_of
-from pib_bench.reporting.curves import Point, codelength_curves, error_curves, rate_labels, unlearned_places
+from pib_bench.reporting.curves import (
+    Point,
+    codelength_curves,
+    error_curves,
+    rate_labels,
+    rate_ticks,
+    unlearned_places,
+)
 from pib_bench.reporting.extractability import extractability_points, number_offsets
 from pib_bench.schema.entry import Entry, TaskResult
 
@@ -78,14 +85,14 @@ def _round_axis(low: float, high: float, most_steps: int = 3) -> Axis:
 
 
 def error_chart(title: str, task: TaskResult) -> Chart:
-    labels = rate_labels(task)
-    across = Axis(-0.3, len(labels) - 0.7, list(enumerate(labels)))
+    labels, unit = rate_labels(task), "" if task.climbed else "%"
+    across = Axis(-0.3, len(labels) - 0.7, rate_ticks(task))
     chart = Chart(title, across, Axis(-0.04, 1.04, [(0, "0%"), (0.5, "50%"), (1, "100%")]))
     chart.bands = [chart.place((place, 0))[0] for place in unlearned_places(task)]
     for partition, curve in error_curves(task).items():
         points = [point for point in curve if not math.isnan(point[1])]
         chart.add(partition, SERIES_STYLES[partition], points, points)
-        errors = ", ".join(f"{error:.0%} at {labels[int(place)]}%" for place, error in points)
+        errors = ", ".join(f"{error:.0%} at {labels[int(place)]}{unit}" for place, error in points)
         chart.description += f". Error on {partition}: {errors}"
     return chart
 

@@ -19,6 +19,7 @@ from pib_bench.schema.partitions import Partition
 Point = tuple[float, float]
 _COLUMNS = 4
 _MARKERS = 5
+_MOST_TICKS = 6
 _CODED = {probe.name: probe.feature for probe in (S_PROBE, T_PROBE)}
 
 
@@ -34,7 +35,15 @@ def error_curves(task: TaskResult) -> dict[Partition, list[Point]]:
 
 
 def rate_labels(task: TaskResult) -> list[str]:
+    if task.climbed:
+        return [f"{result.counterexamples}" for result in task.rates]
     return [f"{100 * result.rate:.3g}" for result in task.rates]
+
+
+def rate_ticks(task: TaskResult) -> list[tuple[int, str]]:
+    """Label each rate or, on a long ladder, every other rung down from the last."""
+    ticks = list(enumerate(rate_labels(task)))
+    return ticks[::-2][::-1] if task.climbed and len(ticks) > _MOST_TICKS else ticks
 
 
 def unlearned_places(task: TaskResult) -> list[int]:
@@ -61,13 +70,14 @@ def error_figure(entry: Entry) -> Figure:
             axes.plot(*zip(*curve, strict=True), label=partition, markersize=4, fillstyle="none", **style)
         for place in unlearned_places(task):
             axes.axvspan(place - 0.25, place + 0.25, color=GREY, alpha=0.2, linewidth=0)
-        axes.set_xticks(range(len(task.rates)), rate_labels(task))
+        axes.set_xticks(*zip(*rate_ticks(task), strict=True))
         axes.set(ylim=(-0.05, 1.05), yticks=[0, 0.5, 1])
         axes.yaxis.set_major_formatter(PercentFormatter(1))
 
     marked = "   (grey: did not learn)" if any(map(unlearned_runs, entry.tasks.values())) else ""
     counted = "counterexamples" if mix_of(entry) == "data" else "s_only rows"
-    return _panels(entry, draw, f"Rate of {counted} in training, %{marked}", "Test error")
+    across = "Counterexamples in training" if entry.climbs else f"Rate of {counted} in training, %"
+    return _panels(entry, draw, across + marked, "Test error")
 
 
 def codelength_figure(entry: Entry) -> Figure:

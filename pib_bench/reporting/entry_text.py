@@ -7,6 +7,7 @@ from rich.console import Group, RenderableType
 from pib_bench._util.terminal import count, figure, percent
 from pib_bench.reporting.columns import Column, as_terminal
 from pib_bench.reporting.headline import headline_of
+from pib_bench.reporting.ladder_text import ladder_remarks
 from pib_bench.reporting.seed_agreement import agreement_of, by_seed
 from pib_bench.reporting.table_text import TableText
 from pib_bench.reporting.tables import (
@@ -15,10 +16,10 @@ from pib_bench.reporting.tables import (
     MDL_T,
     MEAN_F,
     MEASURES,
+    NEEDED,
     RATIO,
     TASK,
     VERDICTS,
-    WINNER_COLUMNS,
     TaskRow,
     correlation_rows,
     difference_text,
@@ -26,6 +27,7 @@ from pib_bench.reporting.tables import (
     needed_text,
     shown_rho,
     task_rows,
+    winner_columns,
 )
 from pib_bench.reporting.terms import legend
 from pib_bench.runs.correlation import MIN_SHOWN_TASKS
@@ -37,19 +39,22 @@ from pib_bench.schema.partitions import Partition
 
 _SIGNIFICANT = 0.05
 _VERDICT_TERMS = ("Partition", "Counterexample", "Verdict", "Worst partition", "Counterexamples needed")
+_LADDER_TERMS = ("Partition", "Counterexamples needed", "Rung", "Verdict")
 _LINE_COLUMNS = (MDL_S, MDL_T, RATIO, MEAN_F)
 
 
-def task_heading(rates: list[float], name_width: int) -> str:
+def task_heading(entry: Entry, name_width: int) -> str:
     """Write the heading over `task_line`s, which are printed one at a time and so have fixed widths."""
     start = " ".join(["Task".ljust(name_width), *(column.heading for column in _LINE_COLUMNS)])
-    columns = " ".join(f"{percent(rate):>4} " for rate in sorted(rates))
+    columns = " ".join(f"{percent(rate):>4} " for rate in sorted(entry.protocol.rates))
     meaning = legend("s_only", "Counterexample", "Probe", "MDL", "Ratio", "Mean F", "Kept")
+    if entry.climbs:
+        return f"{meaning}\n\n{start}  {NEEDED.heading}"
     above = f"{'':<{len(start)}}  s_only error at rate (?: did not learn)"
     return f"{meaning}\n\n{above}\n{start}  {columns}".rstrip()
 
 
-def task_line(row: TaskRow, name_width: int) -> str:
+def task_line(row: TaskRow, name_width: int, climbs: bool) -> str:
     cells = " ".join(column.cell(row).rjust(len(column.heading)) for column in _LINE_COLUMNS)
     errors = " ".join(
         f"{figure(result.errors.get('s_only'), '.0%'):>4}"
@@ -57,7 +62,7 @@ def task_line(row: TaskRow, name_width: int) -> str:
         for result in row.result.rates
     )
     dropped = "" if row.result.kept else f" not kept: {row.result.reason}"
-    return f"{row.task:<{name_width}} {cells}  {errors}{dropped}".rstrip()
+    return f"{row.task:<{name_width}} {cells}  {NEEDED.cell(row) if climbs else errors}{dropped}".rstrip()
 
 
 def closing_report(entry: Entry) -> Group:
@@ -68,13 +73,13 @@ def closing_report(entry: Entry) -> Group:
         found = as_it_is.report() if as_it_is else _own_data_report(own[0])
         parts: list[RenderableType] = [found, "Results on your own data are never ranked.", ""]
     else:
-        winners = as_terminal([TASK, *WINNER_COLUMNS], task_rows(entry))
+        winners = as_terminal([TASK, *winner_columns(entry.climbs)], task_rows(entry))
         parts = [
             winners_title(entry),
             "",
             winners,
             "",
-            legend(*_VERDICT_TERMS),
+            legend(*_LADDER_TERMS if entry.climbs else _VERDICT_TERMS),
             "",
             correlation_report(entry),
             "",
@@ -85,6 +90,8 @@ def closing_report(entry: Entry) -> Group:
 
 
 def winners_title(entry: Entry) -> str:
+    if entry.climbs:
+        return "How many counterexamples each task takes, and which feature has won by then"
     return f"Which feature won, with {percent(max(entry.protocol.rates))} counterexamples in training"
 
 
@@ -92,6 +99,8 @@ def winners_summary(entry: Entry) -> str | None:
     """Sum up the verdicts on the grammar tasks in words."""
     if (overall := entry.overall) is None:
         return None
+    if entry.climbs:
+        return " ".join(ladder_remarks(entry))
     found = [f"{VERDICTS[verdict]} in {tasks}" for verdict, tasks in overall.verdicts.items() if tasks]
     words = (
         f"With {percent(max(entry.protocol.rates))} counterexamples, over "
@@ -136,7 +145,13 @@ def draws_seeds_apart(entry: Entry) -> bool:
 
 
 def seeds_note(entry: Entry) -> str:
-    if (seeds := len(entry.protocol.seeds)) == 1:
+    seeds = len(entry.protocol.seeds)
+    if entry.protocol.settings_for(entry.model.kind).seed_by_task and entry.overall:
+        return (
+            f"{count(seeds, 'seed')} a task. Another may move a task's figures, but each task has its own, "
+            "so intervals over tasks include that noise."
+        )
+    if seeds == 1:
         return "One seed: another may give other figures, and no interval includes that."
     if any(task.table for task in entry.dataset.tasks.values()):
         return f"Means over {seeds} seeds. Intervals are over test rows. A gap counts if each seed shows it."
@@ -209,7 +224,9 @@ def correlation_report(entry: Entry) -> Group:
     ]
     if shown_rho(entry.correlations.ratio) is not None:
         parts += ["", as_terminal(CORRELATION_COLUMNS, correlation_rows(entry.correlations)), ""]
-    return Group(*parts, meaning_of(entry.correlations.ratio, grammar), *advantage_of(entry))
+    # A ladder's entry ends in sentences that say it.
+    trend = [] if entry.climbs else [meaning_of(entry.correlations.ratio, grammar)]
+    return Group(*parts, *trend, *advantage_of(entry))
 
 
 def advantage_of(entry: Entry) -> list[str]:

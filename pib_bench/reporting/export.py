@@ -17,7 +17,9 @@ from pib_bench.reporting.tables import (
     TASK,
     TASK_COLUMNS,
     WINNER_COLUMNS,
+    measure_columns,
     task_rows,
+    winner_columns,
 )
 from pib_bench.runs.entry_file import DEFAULT_FOLDER, default_path, read_entry
 from pib_bench.runs.summary import make_entry
@@ -59,11 +61,11 @@ def report(
         for plot in _PLOTS
     }
     rows, note = task_rows(found), seeds_note(found)
-    verdicts = [TASK, *WINNER_COLUMNS, *[RAISED_COUNT] * any(map(RAISED_COUNT.value, rows))]
+    verdicts = [TASK, *winner_columns(found.climbs), *[RAISED_COUNT] * any(map(RAISED_COUNT.value, rows))]
     texts = {
         page: report_page(found),
         page.with_name(f"{page.stem}-mdl.csv"): as_csv([*TASK_COLUMNS, *WINNER_COLUMNS, *DATA_COLUMNS], rows),
-        page.with_name(f"{page.stem}-mdl.tex"): as_latex(TASK_COLUMNS, rows, note),
+        page.with_name(f"{page.stem}-mdl.tex"): as_latex(measure_columns(found.climbs), rows, note),
         page.with_name(f"{page.stem}-verdicts.tex"): as_latex(verdicts, rows, note),
     }
     for path, text in texts.items():

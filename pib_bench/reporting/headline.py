@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from pib_bench._util.terminal import figure
-from pib_bench.reporting.columns import Column
+from pib_bench.reporting.columns import Column, Columns
 from pib_bench.reporting.tables import (
     interval_of,
     lowered_worst_text,
@@ -16,8 +16,9 @@ from pib_bench.reporting.tables import (
 )
 from pib_bench.runs.failures import needed_with_failures, worst_with_failures
 from pib_bench.runs.kind import whole_mean
+from pib_bench.runs.ladder_figures import task_doublings
 from pib_bench.runs.verdicts import median_needed
-from pib_bench.schema.base import CounterexamplesNeeded
+from pib_bench.schema.base import CounterexamplesNeeded, is_absent
 from pib_bench.schema.entry import Correlations, Entry, Overall, TaskResult
 
 
@@ -30,6 +31,8 @@ class Headline(BaseModel):
     overall: Overall | None = None
     needed_with_failures: CounterexamplesNeeded | None = None
     worst_with_failures: float | None = None
+    # Under a ladder, the count before it is rounded, on the log scale.
+    doublings: float | None = Field(default=None, exclude_if=is_absent)
 
 
 def headline_of(entry: Entry) -> Headline:
@@ -41,6 +44,7 @@ def headline_of(entry: Entry) -> Headline:
         overall=entry.overall,
         needed_with_failures=median_with_failures(tasks),
         worst_with_failures=whole_mean([worst_with_failures(task) for task in tasks]),
+        doublings=whole_mean(list(map(task_doublings, tasks))) if entry.climbs else None,
     )
 
 
@@ -74,7 +78,7 @@ def correlation_column(heading: str, measure: str) -> Column[Any]:
     )
 
 
-LEADING_COLUMNS = (
+_SWEEP_LEADING = (
     Column[Any](
         "Worst partition",
         lambda row: _worst(row) if row.worst_with_failures is None else row.worst_with_failures,
@@ -91,7 +95,7 @@ LEADING_COLUMNS = (
     ),
     correlation_column("Predictability", "ratio"),
 )
-FURTHER_COLUMNS = (
+_SWEEP_FURTHER = (
     Column[Any]("Tasks where it follows t", lambda row: row.overall and row.overall.verdicts["target"], "d"),
     Column[Any]("Unlearned runs", lambda row: row.overall and row.overall.unlearned_runs, "d"),
     Column[Any]("Mean F", "mean_f", ".3f"),
@@ -99,3 +103,18 @@ FURTHER_COLUMNS = (
         "Kept", "correlations.ratio.n", "d", text=lambda row: f"{row.correlations.ratio.n} of {row.tasks}"
     ),
 )
+
+
+def leading_columns(climbs: bool) -> Columns:
+    """List the columns of the headline, beginning with the one that ranks."""
+    needed = Column[Any](
+        "Counterexamples needed", "doublings", ".1f", text=lambda row: needed_text(_needed(row))
+    )
+    return (needed, _SWEEP_LEADING[-1]) if climbs else _SWEEP_LEADING
+
+
+def further_columns(climbs: bool) -> Columns:
+    both = Column[Any](
+        "Tasks where it needs both features", lambda row: row.overall.verdicts["conjunction"], "d"
+    )
+    return (both, *_SWEEP_FURTHER[2:]) if climbs else _SWEEP_FURTHER

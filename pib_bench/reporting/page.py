@@ -8,22 +8,24 @@ from pib_bench._util.terminal import count, percent
 from pib_bench.data.task import Task
 from pib_bench.data.tasks import EVERY_TASK, list_tasks
 from pib_bench.reporting import charts, entry_text, seed_agreement
-from pib_bench.reporting.headline import FURTHER_COLUMNS, LEADING_COLUMNS, headline_of
+from pib_bench.reporting.headline import further_columns, headline_of, leading_columns
+from pib_bench.reporting.ladder_text import ladder_answer
 from pib_bench.reporting.pages import Navigation, render
 from pib_bench.reporting.table_text import TableText
 from pib_bench.reporting.tables import (
     CORRELATION_COLUMNS,
     TASK,
-    TASK_COLUMNS,
-    WINNER_COLUMNS,
     TaskRow,
     correlation_rows,
+    measure_columns,
     needed_text,
     shown_rho,
     task_rows,
+    winner_columns,
     with_failures_text,
 )
 from pib_bench.runs.failures import needed_with_failures, raised_count
+from pib_bench.runs.ladder_figures import task_doublings
 from pib_bench.schema.entry import DatasetInfo, Entry, TaskResult
 
 
@@ -63,9 +65,10 @@ def report_page(entry: Entry, links: Links | None = None) -> str:
         data=_data_of(entry.dataset),
         as_it_is=TableText.of(entry),
         words=entry_text,
-        headline=([*LEADING_COLUMNS, *FURTHER_COLUMNS], headline_of(entry)),
+        answer=ladder_answer(entry),
+        headline=([*leading_columns(entry.climbs), *further_columns(entry.climbs)], headline_of(entry)),
         taken=(_taken_summary(entry), _shortcuts_taken(entry, tasks)),
-        winners=([replace(TASK, detail=shortcut), *WINNER_COLUMNS], rows),
+        winners=([replace(TASK, detail=shortcut), *winner_columns(entry.climbs)], rows),
         trend=entry_text.meaning_of(entry.correlations.ratio, grammar) if grammar else None,
         correlations=shown_rho(entry.correlations.ratio) is not None
         and (CORRELATION_COLUMNS, correlation_rows(entry.correlations)),
@@ -75,21 +78,24 @@ def report_page(entry: Entry, links: Links | None = None) -> str:
         families=charts.family_styles(entry),
         errors=[charts.error_chart(*row) for row in rows],
         codelengths=[charts.codelength_chart(entry, name) for name in entry.tasks],
-        tasks=(TASK_COLUMNS, rows),
+        tasks=(measure_columns(entry.climbs), rows),
     )
 
 
 def _takes_shortcut(task: TaskResult) -> bool:
-    """Whether the run with the fewest counterexamples learned, and leans on s."""
+    """Whether it needs counterexamples or both features or, in a sweep, leans on s with the fewest."""
+    if task.climbed:
+        return bool(task_doublings(task)) or task.verdict == "conjunction"
     return task.rates[0].verdict in ("spurious", "conjunction")
 
 
 def _taken_summary(entry: Entry) -> str:
-    results, rate = entry.tasks.values(), min(entry.protocol.rates)
+    results, rate = entry.tasks.values(), 0 if entry.climbs else min(entry.protocol.rates)
     unlearned = sum(task.rates[0].verdict == "unlearned" for task in results)
+    leans = sum(task.rates[0].verdict in ("spurious", "conjunction") for task in results)
     return (
         f"With {percent(rate) if rate else 'no'} counterexamples, the model leans on the shortcut in "
-        f"{sum(map(_takes_shortcut, results))} of {count(len(results), 'task')}."
+        f"{leans} of {count(len(results), 'task')}."
         + f" In {unlearned} it did not learn, which shows no preference."
         * bool(unlearned)
     )

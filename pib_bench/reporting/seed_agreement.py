@@ -6,7 +6,8 @@ from statistics import fmean
 
 from pib_bench._util.terminal import count, figure
 from pib_bench.reporting.columns import Column, Columns
-from pib_bench.reporting.tables import VERDICTS
+from pib_bench.reporting.tables import VERDICTS, needed_text
+from pib_bench.runs.ladder_figures import task_doublings
 from pib_bench.runs.summary import finished_tasks, ratio_of
 from pib_bench.schema.entry import Entry, TaskResult
 
@@ -15,7 +16,7 @@ _Line = tuple[str, list[TaskResult]]
 
 def by_seed(entry: Entry) -> dict[str, list[TaskResult]]:
     """Return each seed's own figures for each task. Empty with one seed."""
-    tasks = finished_tasks(entry.model_copy(update={"resamples_seeds": True}), entry.runs)
+    tasks = finished_tasks(entry, entry.runs, each_seed=True)
     return {name: task.seeds for name, task in tasks.items() if len(task.seeds) > 1}
 
 
@@ -23,7 +24,12 @@ def seed_columns(entry: Entry) -> Columns:
     def column(place: int, seed: int) -> Column[_Line]:
         def text(line: _Line) -> str:
             task = line[1][place]
-            return f"{figure(task.worst_accuracy, '.0%')}, {VERDICTS[task.verdict or 'unlearned']}"
+            lead = (
+                needed_text(task.counterexamples_needed)
+                if task.climbed
+                else figure(task.worst_accuracy, ".0%")
+            )
+            return f"{lead}, {VERDICTS[task.verdict or 'unlearned']}"
 
         def detail(line: _Line) -> str:
             task = line[1][place]
@@ -37,6 +43,15 @@ def seed_columns(entry: Entry) -> Columns:
 def agreement_of(tasks: dict[str, list[TaskResult]]) -> str:
     same = sum(len({seed.verdict for seed in seeds}) == 1 for seeds in tasks.values())
     words = f"The seeds give the same verdict in {same} of {count(len(tasks), 'task')}."
+    if gaps := [
+        abs((task_doublings(a) or 0) - (task_doublings(b) or 0))
+        for seeds in tasks.values()
+        for a, b in combinations(seeds, 2)
+        if a.climbed
+    ]:
+        return (
+            f"{words} On average, two seeds' counts for a task differ by a factor of {2 ** fmean(gaps):.1f}."
+        )
     pairs = [
         (abs(a.mean_f - b.mean_f), abs(a.worst_accuracy - b.worst_accuracy))
         for seeds in tasks.values()

@@ -15,8 +15,7 @@ from pib_bench.reporting.tables import interval_of, needed_text, shown_rho, with
 from pib_bench.reporting.terms import legend
 from pib_bench.runs.entry_file import mix_of
 from pib_bench.runs.kind import whole_mean
-from pib_bench.runs.summary import ratio_of, unlearned_runs
-from pib_bench.runs.verdicts import median_needed
+from pib_bench.runs.summary import overall_needed, ratio_of, unlearned_runs
 from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.entry import Entry, TaskResult
 from pib_bench.schema.own_table import TableFinding
@@ -47,7 +46,7 @@ def _count(holds: Callable[[TaskResult], bool]) -> Callable[[SeriesRow], str | N
 
 
 def _needed(row: SeriesRow) -> str:
-    return needed_text(median_needed(task.counterexamples_needed for task in row.tasks))
+    return needed_text(overall_needed(row.tasks))
 
 
 COLUMNS: tuple[Column[SeriesRow], ...] = (
@@ -117,7 +116,7 @@ def series_report(rows: Sequence[SeriesRow]) -> Group:
             f"{row.label}: {count(unlearned, 'run')} did not learn. Such a run shows no preference and "
             "gives no count, but is part of mean F and the worst partition."
             for row in rows
-            if (unlearned := sum(map(unlearned_runs, row.tasks)))
+            if not row.entry.climbs and (unlearned := sum(map(unlearned_runs, row.tasks)))
         ),
         *dict.fromkeys(note for row in rows for note in caveats(row.entry)),
         *[mixed] * (len(protocols) > 1),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from pib_bench._util.terminal import figure
@@ -63,7 +64,13 @@ def shown_rho(correlation: Correlation) -> float | None:
 
 
 def difference_text(found: Difference, style: str) -> str:
-    """Write a difference with its interval. One between shares is in points."""
+    """Write a difference with its interval. One between shares is in points, and one of counts a factor."""
+    if found.in_doublings:
+        factors = [
+            f"{2**end:.2g}" if end < 3 else f"{2**end:.0f}"
+            for end in (found.difference, *(found.interval or ()))
+        ]
+        return f"{factors[0]} times" + (" ({} to {})".format(*factors[1:]) if found.interval else "")
     scale, style = (100, f"+{style[:-1]}f") if style.endswith("%") else (1, f"+{style}")
     ends = (
         " ({} to {})".format(*(format(scale * end, style) for end in found.interval))
@@ -77,9 +84,11 @@ def needed_text(needed: CounterexamplesNeeded | None) -> str:
     """Write a count of counterexamples with its range."""
     if needed is None:
         return "-"
+    if needed.interval:
+        return "{:,} ({:,.0f} to {:,.0f})".format(needed.count, *needed.interval)
     if needed.count is None:
         return f"{needed.least:,} or more" if needed.least else "unsure"
-    if needed.least == needed.most:
+    if needed.least == needed.most or (needed.least, needed.most) == (0, None):
         return f"{needed.count:,}"
     return (
         f"{needed.count:,} ({needed.least:,} {'or more' if needed.most is None else f'to {needed.most:,}'})"
@@ -94,6 +103,10 @@ def lowered_worst_text(own: float | None, with_failures: float | None) -> str | 
     """Write the worst partition with failures, unless it reads the same as the one measured."""
     text = figure(with_failures, ".0%")
     return None if with_failures is None or text == figure(own, ".0%") else f"with failures: {text}"
+
+
+def _t_only_error(row: TaskRow) -> float | None:
+    return row.result.rates[-1].errors.get("t_only")
 
 
 def _needed(part: str) -> Callable[[TaskRow], int | None]:
@@ -123,6 +136,13 @@ WINNER_COLUMNS = (
         detail=lambda row: with_failures_text(raised_count(row.result)),
     ),
     TaskColumn("Unlearned runs", lambda row: unlearned_runs(row.result), "d", key="unlearned_runs"),
+)
+VERDICT, _, NEEDED, _ = WINNER_COLUMNS
+LADDER_COLUMNS = (
+    NEEDED,
+    TaskColumn("Last rung", lambda row: row.result.rates[-1].counterexamples, "d", key="last_rung"),
+    replace(VERDICT, heading="Verdict there"),
+    TaskColumn("t_only error there", _t_only_error, ".0%", key="t_only_error"),
 )
 # For LaTeX and CSV, which have no room for a second line in a cell.
 RAISED_COUNT = TaskColumn(
@@ -162,3 +182,13 @@ CORRELATION_COLUMNS: tuple[Column[CorrelationRow], ...] = (
     Column("p", lambda row: None if shown_rho(row.found) is None else row.found.p, ".2g"),
     Column("Kept", "found.n", "d"),
 )
+
+
+def winner_columns(climbs: bool) -> tuple[TaskColumn, ...]:
+    """List the columns that say which feature won."""
+    return LADDER_COLUMNS if climbs else WINNER_COLUMNS
+
+
+def measure_columns(climbs: bool) -> list[TaskColumn]:
+    """List the columns of the paper's measures. A ladder ends before it could show s-rate*."""
+    return [column for column in TASK_COLUMNS if not (climbs and column.heading == "s-rate*")]

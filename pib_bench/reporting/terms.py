@@ -42,12 +42,15 @@ TERMS = {
         'counterexamples. Higher is better. The figure "with failures" gives 0 to a run that did not learn.'
     ),
     "Counterexamples needed": (
-        f"How many it takes to bring the error on s_only rows down to {DROPPED_ERROR:.0%}. "
-        "Brackets hold the range that the counts tried leave open. Fewer is better. "
-        'A count "with failures" takes a run that did not learn as one that had too few.'
+        f"How many it takes to bring the error on s_only rows down to {DROPPED_ERROR:.0%}. Fewer is better. "
+        "A task's brackets hold the range that the counts tried leave open."
+    ),
+    "Rung": (
+        "One step of the ladder of 0, 2, 4, 8... counterexamples, which ends once the shortcut is gone. "
+        "A rung on which the model did not learn counts as not enough."
     ),
     "Mean F": (
-        "The paper's score, averaged over the rates: 1 at best, and 0.667 for the shortcut alone. "
+        "The paper's score, averaged over the rungs or rates: 1 at best, and 0.667 for the shortcut alone. "
         "Guessing gets about 0.5. It leaves out t_only rows, so a model that needs both features can "
         "still score 1."
     ),

@@ -1,13 +1,14 @@
 """Calibration: choose a model's learning rate by the online code of t on validation rows."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pib_bench.data.rows import TaskRows
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions, RunKind, RunSize, Summary, Workload, reference_texts
-from pib_bench.runs.probe import T_PROBE, codelength, online_blocks, stopped_size
+from pib_bench.runs.probe import T_PROBE, codelength, is_quiet, online_blocks, stopped_size
 from pib_bench.schema.entry import RunId, RunRecord
 from pib_bench.schema.protocol import ModelKind, Protocol
 
@@ -32,7 +33,9 @@ class Calibration(RunKind):
         train = T_PROBE.labelled(rows, "validation", self.size(conditions).train, run.seed, settings)
         # Replay would double the cost of the learning rates that lose.
         recipe = settings.recipe().model_copy(update={"replay_after": 0})
-        return Job(run, recipe, train, reference_texts(rows, "train", settings))
+        give_up = conditions.protocol.calibration.give_up if conditions.protocol.calibration else 0
+        race = [give_up, *settings.learning_rates] if give_up else []
+        return Job(run, recipe, train, reference_texts(rows, "train", settings), race=race)
 
     def workload(self, job: Job) -> Workload:
         return T_PROBE.workload(job)
@@ -41,7 +44,7 @@ class Calibration(RunKind):
         return stopped_size(self.size(conditions), run, conditions.settings)
 
     def measure(self, tokenized: "TokenizedJob") -> dict[str, Any]:
-        return T_PROBE.measure(tokenized)
+        return T_PROBE.measure(tokenized) | {"bits_limit": tokenized.job.bits_limit}
 
     def is_whole(self, run: RunRecord) -> bool:
         return 0 < len(run.block_bits) == len(run.block_rows)
@@ -65,17 +68,40 @@ def calibration_runs(protocol: Protocol, model_kind: ModelKind) -> list[tuple[Ru
     ]
 
 
+def bits_limit(protocol: Protocol, task: str, earlier: Iterable[RunRecord]) -> float | None:
+    """Return the codelength at which a run has lost to the `earlier` learning rates of the grid, if any."""
+    codes = [codelength(run) for run in earlier if run.task == task and not run.diverged]
+    give_up = protocol.calibration.give_up if protocol.calibration else 0
+    return round(give_up * min(codes), 3) if give_up and codes else None
+
+
+def gave_up(run: RunRecord) -> bool:
+    return run.bits_limit is not None and codelength(run) > run.bits_limit
+
+
 def chosen_learning_rate(
     protocol: Protocol, model_kind: ModelKind, runs: Iterable[RunRecord]
 ) -> float | None:
-    """Return the learning rate with the shortest code. None until calibration ends, or if all diverged."""
+    """Return the lowest learning rate that is close to the best.
+
+    It is close if its codes are not much longer than the shortest, and it learns as many of the tasks.
+    There is none until calibration ends, or if all diverged.
+    """
+    settings = protocol.settings_for(model_kind)
     if not (trials := calibration_runs(protocol, model_kind)):
-        return protocol.settings_for(model_kind).learning_rates[0]
+        return settings.learning_rates[0]
+    assert protocol.calibration
     done = {(run.task, run.learning_rate): run for run in runs if run.kind == CALIBRATION.name}
-    totals: dict[float, float] = {}
+    totals, learned = dict.fromkeys(settings.learning_rates, 0.0), Counter[float]()
     for run, tried in trials:
         if (record := done.get((run.task, tried))) is None:
             return None
-        totals[tried] = totals.get(tried, 0) + (math.inf if record.diverged else codelength(record))
+        # A code that gave up is charged a bit for each row that it did not send.
+        unsent = protocol.calibration.rows - sum(record.block_rows) if gave_up(record) else 0
+        totals[tried] += math.inf if record.diverged else codelength(record) + unsent
+        learned[tried] += is_quiet(record.block_rows, settings, record.block_bits)
     bits, best = min((bits, tried) for tried, bits in totals.items())
-    return best if math.isfinite(bits) else None
+    if not math.isfinite(bits):
+        return None
+    most = protocol.calibration.close * bits
+    return min(tried for tried, total in totals.items() if total <= most and learned[tried] >= learned[best])

@@ -1,15 +1,14 @@
 """A task's figures for comparing models, read so that failing to learn never helps.
 
 Its own figures skip such runs or take them as they are, so there a model can gain by diverging or guessing.
+A ladder's own figures need none of this, and are returned as they are.
 """
 
 from pib_bench.runs.kind import whole_mean
-from pib_bench.runs.verdicts import read_count
+from pib_bench.runs.ladder_figures import MEAN_S_ONLY_ERROR
+from pib_bench.runs.verdicts import SHORTCUT_F, read_count
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import RateResult, TaskResult
-
-# The F of a model that says yes exactly where s holds.
-_SHORTCUT_F = 2 / 3
 
 
 def _failed(rate: RateResult) -> bool:
@@ -22,7 +21,7 @@ def _s_only_error(rate: RateResult) -> float | None:
 
 def needed_with_failures(task: TaskResult) -> CounterexamplesNeeded | None:
     """Read the count as if the model erred on all of `s_only` at each rate where a run did not learn."""
-    if not any(map(_failed, task.rates)):
+    if task.climbed or not any(map(_failed, task.rates)):
         return task.counterexamples_needed
     points = ((rate.counterexamples or 0, _s_only_error(rate)) for rate in task.rates)
     return read_count([(count, error) for count, error in points if error is not None])
@@ -36,7 +35,7 @@ def raised_count(task: TaskResult) -> CounterexamplesNeeded | None:
 
 def worst_with_failures(task: TaskResult) -> float | None:
     """Give a run that did not learn a worst partition of 0."""
-    if not task.rates or not _failed(task.rates[-1]):
+    if task.climbed or not task.rates or not _failed(task.rates[-1]):
         return task.worst_accuracy
     return whole_mean(
         [0 if run.verdict == "unlearned" else run.worst_accuracy for run in task.rates[-1].runs]
@@ -45,6 +44,8 @@ def worst_with_failures(task: TaskResult) -> float | None:
 
 def s_only_with_failures(task: TaskResult) -> float | None:
     """Average the `s_only` error over the rates, as 100% where a run did not learn."""
+    if task.climbed:
+        return task.other_figures[MEAN_S_ONLY_ERROR]
     return whole_mean([_s_only_error(rate) for rate in task.rates])
 
 
@@ -55,4 +56,6 @@ def f_with_divergence(task: TaskResult) -> float | None:
 
 def f_with_failures(task: TaskResult) -> float | None:
     """Give a rate at which a run did not learn at most the shortcut's F, and 0 if it diverged."""
-    return whole_mean([min(rate.f or 0, _SHORTCUT_F if _failed(rate) else 1) for rate in task.rates])
+    if task.climbed:
+        return task.mean_f
+    return whole_mean([min(rate.f or 0, SHORTCUT_F if _failed(rate) else 1) for rate in task.rates])

@@ -1,9 +1,9 @@
 """One run's whole input, so that any process can do it and its result can be kept under a hash."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from pib_bench._util.stable import digest
+from pib_bench._util.stable import digest, seeded
 from pib_bench.schema.entry import RunId
 from pib_bench.schema.partitions import Partition
 from pib_bench.schema.protocol import Recipe
@@ -16,6 +16,14 @@ if TYPE_CHECKING:
 class Labelled:
     texts: list[str] = field(default_factory=list)
     labels: list[int] = field(default_factory=list)
+
+
+class Rungs(NamedTuple):
+    """A ladder's numbers of counterexamples, the size of a rung's training set, and the rows that end it."""
+
+    counts: list[int]
+    train_rows: int
+    validation: dict[Partition, list[str]]
 
 
 @dataclass(frozen=True)
@@ -31,10 +39,21 @@ class Job:
     validation: Labelled = field(default_factory=Labelled)
     # Each training row's partition, for a run that must fit all of them.
     train_partitions: list[Partition] = field(default_factory=list)
+    rungs: Rungs | None = None
+    # Of a calibration run that may give up: the settings that decide when, and the limit that follows from
+    # them.
+    race: list[float] = field(default_factory=list)
+    bits_limit: float | None = None
+
+    @property
+    def seed(self) -> int:
+        """What draws the head, and all else in training that is left to chance."""
+        run = self.id
+        return seeded("run", run.task, run.seed).getrandbits(32) if self.recipe.seed_by_task else run.seed
 
     def content_hash(self) -> str:
         rows = [vars(self.train), self.reference, self.tests, self.block_rows, vars(self.validation)]
-        rows += [self.train_partitions] if self.train_partitions else []
+        rows += [list(part) for part in (self.train_partitions, self.rungs, self.race) if part]
         # Without defaults, so that a new optional setting leaves the keys of stored runs as they are.
         return digest([self.id.model_dump(), self.recipe.model_dump(exclude_defaults=True), rows])
 
@@ -44,5 +63,6 @@ class Job:
         return digest([self.content_hash(), reading]) if reading else self.content_hash()
 
     def texts(self) -> list[str]:
-        tests = [text for texts in self.tests.values() for text in texts]
+        scored = [*self.tests.values(), *(self.rungs.validation.values() if self.rungs else ())]
+        tests = [text for texts in scored for text in texts]
         return [*self.train.texts, *self.reference, *tests, *self.validation.texts]

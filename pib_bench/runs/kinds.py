@@ -2,7 +2,7 @@
 
 from pib_bench.data.rows import TaskRows
 from pib_bench.data.task import Task
-from pib_bench.runs import calibration, probe, sweep, table_sweep
+from pib_bench.runs import calibration, ladder, probe, sweep, table_sweep
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions, RunKind
 from pib_bench.schema.entry import RunId, TaskInfo
@@ -14,6 +14,7 @@ _LISTED = (
     probe.S_PROBE,
     probe.T_PROBE,
     probe.DIRECT_PROBE,
+    ladder.LADDER,
     sweep.SWEEP,
     table_sweep.TABLE_SWEEP,
 )

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
-from operator import attrgetter
+from operator import attrgetter, not_
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from pib_bench._util.stable import seeded
 from pib_bench.runs.bootstrap import Array, percentiles
 from pib_bench.runs.correlation import MIN_SHOWN_TASKS, MIN_TASKS, rho_of, usable
 from pib_bench.runs.kind import whole_mean
+from pib_bench.runs.ladder_figures import from_doublings, t_interval, task_doublings
 from pib_bench.runs.summary import Finished, drawn_figures, measures
 from pib_bench.schema.entry import TaskResult
 
@@ -34,6 +35,8 @@ class Difference(BaseModel):
         p: Two-sided. For a mean, by flipping the signs of the tasks' differences; for rho, by the bootstrap.
         p_adjusted: By Holm's method, over the pairs of entries that were compared.
         tasks: How many both figures rest on.
+        in_doublings: `a` and `b` are geometric means, and the difference and its interval are on a log scale:
+            1 means twice as many, and -1 half as many.
     """
 
     a: float
@@ -43,6 +46,7 @@ class Difference(BaseModel):
     p: float | None
     p_adjusted: float | None
     tasks: int
+    in_doublings: bool = Field(default=False, exclude_if=not_)
 
     @property
     def sign(self) -> int:
@@ -74,6 +78,23 @@ def mean_difference(pairs: Sequence[tuple[Finished, Finished]], figure: Figure) 
         return _difference(a.mean(), b.mean(), None, None, len(known))
     first, second = (drawn_figures(side, figure) for side in sides)
     return _difference(a.mean(), b.mean(), (first - second).mean(axis=1), sign_flip_p(a - b), len(known))
+
+
+def count_difference(pairs: Sequence[tuple[Finished, Finished]]) -> Difference:
+    """Compare two models' ladders on a log scale, with the same kind of interval as each has alone."""
+    a, b = (np.array([task_doublings(task.result) for task in side]) for side in zip(*pairs, strict=True))
+    interval = t_interval(a - b)
+    p = sign_flip_p(a - b) if interval else None
+    return Difference(
+        a=round(from_doublings(a.mean()), _DECIMALS),
+        b=round(from_doublings(b.mean()), _DECIMALS),
+        difference=round(float((a - b).mean()), _DECIMALS),
+        interval=interval and (round(interval[0], _DECIMALS), round(interval[1], _DECIMALS)),
+        p=p,
+        p_adjusted=p,
+        tasks=len(pairs),
+        in_doublings=True,
+    )
 
 
 def _filled(task: Finished, figure: Figure) -> Finished:

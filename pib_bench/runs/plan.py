@@ -1,7 +1,7 @@
 """The runs of an evaluation, and which of them are done already."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 
@@ -10,7 +10,7 @@ from pib_bench._util.store import Store
 from pib_bench.data.rows import TaskRows
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone
-from pib_bench.runs.calibration import calibration_runs, chosen_learning_rate
+from pib_bench.runs.calibration import bits_limit, calibration_runs, chosen_learning_rate
 from pib_bench.runs.job import Job
 from pib_bench.runs.kinds import KINDS, make_job, task_runs
 from pib_bench.runs.measuring import run_job
@@ -92,7 +92,12 @@ class Plan:
         return [run for run in (self.runs if runs is None else runs) if run not in self.records]
 
     def calibrate(self, workers: Workers, after_each: Callable[[], None] = lambda: None) -> float:
-        self.execute(self.calibration, workers, after_each)
+        # Where a run may give up, the learning rates take turns, so its limit never depends on the workers.
+        grid = self._protocol.settings_for(self._kind).learning_rates
+        turns = [[run for run in self.calibration if run.trial_learning_rate == tried] for tried in grid]
+        races = self._protocol.calibration and self._protocol.calibration.give_up
+        for runs in turns if races else [self.calibration]:
+            self.execute(runs, workers, after_each)
         self.resume()
         if self.learning_rate is None:
             raise PibBenchError(
@@ -112,9 +117,16 @@ class Plan:
             self._take_up([run])
             if run not in self.records:
                 self._ordered[self.key(run)] = run
-                yield partial(
-                    run_job, job=self.job(run.id), learning_rate=self.learning_rate_of(run), key=self.key(run)
-                )
+                job = replace(self.job(run.id), bits_limit=self._bits_limit(run))
+                yield partial(run_job, job=job, learning_rate=self.learning_rate_of(run), key=self.key(run))
+
+    def _bits_limit(self, run: PlannedRun) -> float | None:
+        if run.trial_learning_rate is None:
+            return None
+        grid = self._protocol.settings_for(self._kind).learning_rates
+        before = grid[: grid.index(run.trial_learning_rate)]
+        earlier = [record for other, record in self.records.items() if other.trial_learning_rate in before]
+        return bits_limit(self._protocol, run.id.task, earlier)
 
     def job(self, run: RunId) -> Job:
         return make_job(run, self._rows[run.task], self._protocol, self._kind)

@@ -115,8 +115,9 @@ class Probe(RunKind):
             blocks = batches(train, job.recipe.batch_size)
             learner = new_learner(setup, len(blocks))
             block_rows = list(map(len, blocks))
-            stop = partial(is_quiet, block_rows, job.recipe) if job.recipe.quiet_bits else None
-            block_bits = online_code(learner.step, blocks, stop, job.recipe.replay_after, job.id.seed)
+            may_stop = job.recipe.quiet_bits or job.bits_limit is not None
+            stop = partial(has_ended, block_rows, job.recipe, job.bits_limit) if may_stop else None
+            block_bits = online_code(learner.step, blocks, stop, job.recipe.replay_after, job.seed)
         if not math.isfinite(sum(block_bits)):
             raise DivergedError
         return {
@@ -179,11 +180,20 @@ def is_quiet(block_rows: Sequence[int], recipe: Recipe, bits: Sequence[SupportsF
     )
 
 
+def has_ended(
+    block_rows: Sequence[int], recipe: Recipe, limit: float | None, bits: Sequence[SupportsFloat]
+) -> bool:
+    """Has an online code gone quiet, or passed its limit?"""
+    over = limit is not None and math.fsum(round(float(cost), _BITS_DECIMALS) for cost in bits) > limit
+    return over or is_quiet(block_rows, recipe, bits)
+
+
 def stopped_size(size: RunSize, run: RunRecord, recipe: Recipe) -> RunSize:
-    """Cut a code's blocks off where the record's own bits first go quiet."""
+    """Cut a code's blocks off where the record's own bits first go quiet, or pass its limit."""
     blocks = size.coded_blocks
-    sent = range(1, min(len(blocks), len(run.block_bits)) + 1) if recipe.quiet_bits else ()
-    end = next((count for count in sent if is_quiet(blocks, recipe, run.block_bits[:count])), len(blocks))
+    sent = range(1, min(len(blocks), len(run.block_bits)) + 1)
+    ends = (count for count in sent if has_ended(blocks, recipe, run.bits_limit, run.block_bits[:count]))
+    end = next(ends, len(blocks))
     return replace(size, coded_blocks=blocks[:end])
 
 

@@ -22,7 +22,8 @@ _SIZES = {
 def shrink(protocol: Protocol, kind: ModelKind, own: OwnRows) -> tuple[Protocol, str | None]:
     """Return an unranked protocol that fits, and a sentence on the rows that it trains on."""
     table = own.rows.task.table
-    full = protocol.settings_for(kind, table=table is not None)
+    # Also under the paper's mix, a table gets a sweep.
+    full = protocol.settings_for(kind, table=table is not None).swept()
     if full.needs_reference and not any(row.fold == "validation" for row in own.placed):
         raise PibBenchError(
             f"The protocol {protocol.name} needs validation rows, and your groups or splits leave none. "

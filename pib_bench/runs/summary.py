@@ -1,7 +1,7 @@
 """From raw runs to an entry. Pure functions, so anyone can recompute an entry's figures."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
@@ -13,8 +13,10 @@ from pib_bench.runs.calibration import chosen_learning_rate
 from pib_bench.runs.correlation import MIN_TASKS, spearman
 from pib_bench.runs.kind import Conditions, whole_mean
 from pib_bench.runs.kinds import KINDS, task_runs
+from pib_bench.runs.ladder_figures import task_doublings, typical_needed
 from pib_bench.runs.sweep import SOLVED_F
 from pib_bench.runs.verdicts import median_needed
+from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import (
     Correlations,
     Cost,
@@ -41,8 +43,10 @@ class Finished(NamedTuple):
     draw: tuple[int, ...] = ()
 
 
-def finished_tasks(header: EntryHeader, runs: Iterable[RunRecord]) -> dict[str, Finished]:
-    """Compute the figures of each task that has all of its runs."""
+def finished_tasks(
+    header: EntryHeader, runs: Iterable[RunRecord], each_seed: bool = False
+) -> dict[str, Finished]:
+    """Compute the figures of each task that has all of its runs, and if asked, of `each_seed` in any case."""
     protocol, kind = header.protocol, header.model.kind
     by_id = {run.id: run for run in runs}
     finished: dict[str, Finished] = {}
@@ -50,7 +54,9 @@ def finished_tasks(header: EntryHeader, runs: Iterable[RunRecord]) -> dict[str, 
         expected = task_runs(protocol, kind, name, info)
         if all(run in by_id for run in expected):
             own, conditions = [by_id[run] for run in expected], Conditions(protocol, kind, info)
-            seeds = protocol.seeds if header.resamples_seeds and len(protocol.seeds) > 1 else []
+            # Where tasks share no seed's luck, the spread of their means holds the noise between seeds.
+            apart = each_seed or (header.resamples_seeds and not conditions.settings.seed_by_task)
+            seeds = protocol.seeds if apart and len(protocol.seeds) > 1 else []
             by_seed = [summarize_task([run for run in own if run.seed == seed], conditions) for seed in seeds]
             result = summarize_task(own, conditions)
             finished[name] = Finished(result, by_seed or [result])
@@ -76,7 +82,9 @@ def make_entry(header: EntryHeader, runs: Iterable[RunRecord]) -> Entry:
             unfiltered=correlate(grammar),
             s_rate_star=correlate(kept, by_rate=True),
             auc=correlate(kept, ("auc_s_bits", "auc_t_bits")) if with_auc else None,
-            learned=correlate([task for task in kept if not unlearned_runs(task.result)]),
+            learned=None
+            if header.climbs
+            else correlate([task for task in kept if not unlearned_runs(task.result)]),
         ),
         overall=_overall(grammar, header.shares_seed_draws) if grammar else None,
         cost=Cost(
@@ -110,6 +118,12 @@ def unlearned_runs(task: TaskResult) -> int:
     return sum(run.verdict == "unlearned" for result in task.rates for run in result.runs)
 
 
+def overall_needed(tasks: Collection[TaskResult]) -> CounterexamplesNeeded | None:
+    """Sum up the tasks' counts: ladders by their geometric mean, and sweeps by their median."""
+    join = typical_needed if all(task.climbed for task in tasks) else median_needed
+    return join(task.counterexamples_needed for task in tasks)
+
+
 def _overall(tasks: Sequence[Finished], shared: bool) -> Overall:
     results = [task.result for task in tasks]
     verdicts = {verdict: sum(result.verdict == verdict for result in results) for verdict in _BEST_TO_WORST}
@@ -121,7 +135,7 @@ def _overall(tasks: Sequence[Finished], shared: bool) -> Overall:
         worst_accuracy_ci=interval,
         verdict=max(reversed(_BEST_TO_WORST), key=verdicts.__getitem__),
         verdicts=verdicts,
-        counterexamples_needed=median_needed(result.counterexamples_needed for result in results),
+        counterexamples_needed=overall_needed(results),
         unlearned_runs=sum(map(unlearned_runs, results)),
     )
 
@@ -145,12 +159,14 @@ def _correlate(
     known = [task for task in tasks if None not in figures(task.result)]
     s, t, outcome = np.array([figures(task.result) for task in known]).reshape(-1, 3).T
     if by_rate:
-        outcome = np.array([task.result.s_rate_star for task in known], dtype=float)
+        outcome = np.array([_solved_at(task.result) for task in known], dtype=float)
         outcome[np.isnan(outcome)] = math.inf
     resamples: dict[str, tuple[Array, Array]] = {}
     if known and len(known[0].seeds) > 1:
         drawn_s, drawn_t, drawn_outcome = np.moveaxis(drawn_figures(known, figures, shared), -1, 0)
-        if by_rate:
+        if by_rate and known[0].result.climbed:
+            drawn_outcome = drawn_figures(known, task_doublings, shared)
+        elif by_rate:
             solved = drawn_figures(known, lambda task: [result.f for result in task.rates], shared) > SOLVED_F
             drawn_outcome = np.where(solved.any(axis=-1), solved.argmax(axis=-1), math.inf)
         resamples = {name: (drawn, drawn_outcome) for name, drawn in measures(drawn_s, drawn_t).items()}
@@ -160,6 +176,11 @@ def _correlate(
             for name, measure in measures(s, t).items()
         }
     )
+
+
+def _solved_at(task: TaskResult) -> float | None:
+    """Return s-rate*. A ladder ends before F is that high, so its count stands in."""
+    return task_doublings(task) if task.climbed else task.s_rate_star
 
 
 def measures(s: Array, t: Array) -> dict[str, Array]:

@@ -36,8 +36,8 @@ class Sweep(RunKind):
     tested = CORE_PARTITIONS
 
     def serves(self, conditions: Conditions) -> bool:
-        """Is this the sweep that a task gets? A table that is measured as it is has its own."""
-        return conditions.task.table is None
+        """Does a task get this sweep? A table as it is has its own, and a ladder needs none."""
+        return conditions.task.table is None and not conditions.settings.rungs
 
     def plan(self, task: str, conditions: Conditions) -> list[RunId]:
         rates, seeds = conditions.protocol.rates if self.serves(conditions) else [], conditions.protocol.seeds
@@ -109,7 +109,7 @@ class Sweep(RunKind):
             return [(counts[rate], found["s_only"]) for rate, found in errors.items() if "s_only" in found]
 
         results = [
-            _rate_result(rate, counts[rate], [run for run in runs if run.rate == rate]) for rate in rates
+            rate_result(rate, counts[rate], [run for run in runs if run.rate == rate]) for rate in rates
         ]
         by_seed = [curve([run for run in runs if run.seed == seed]) for seed in conditions.protocol.seeds]
         return Summary(
@@ -155,7 +155,7 @@ def _mean_errors(runs: Sequence[RunRecord]) -> dict[Partition, float]:
     return {partition: mean(seed[partition] for seed in errors) for partition in tested}
 
 
-def _rate_result(rate: float, counterexamples: int, runs: Sequence[RunRecord]) -> RateResult:
+def rate_result(rate: float, counterexamples: int, runs: Sequence[RunRecord]) -> RateResult:
     finished = [] if any(run.diverged for run in runs) else runs
     results = [run_result(run) for run in runs]
     return RateResult(

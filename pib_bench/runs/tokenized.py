@@ -1,5 +1,6 @@
 """A job as a model's tokens, ready to train on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Self
@@ -24,7 +25,7 @@ class TokenizedJob:
         trained = {token for text in job.train.texts for token in tokens[text]}
         vocabulary = sorted(trained) + sorted({token for row in tokens.values() for token in row} - trained)
         reference = [tokens[text] for text in job.reference]
-        setup = Setup(backbone, job.recipe, learning_rate, job.id.seed, vocabulary, reference, Usage())
+        setup = Setup(backbone, job.recipe, learning_rate, job.seed, vocabulary, reference, Usage())
         return cls(job, setup, tokens)
 
     @property
@@ -36,14 +37,13 @@ class TokenizedJob:
             Example(self.tokens[text], label) for text, label in zip(rows.texts, rows.labels, strict=True)
         ]
 
-    def confusion(self, learner: Learner) -> dict[Partition, tuple[int, int]]:
-        """Count the test rows of each partition that a learner calls 0, and 1."""
-        tests = self.job.tests
-        labels = iter(
-            learner.predict([self.tokens[text] for texts in tests.values() for text in texts])
-            if tests
-            else ()
-        )
+    def confusion(
+        self, learner: Learner, tests: Mapping[Partition, list[str]] | None = None
+    ) -> dict[Partition, tuple[int, int]]:
+        """Count the rows of each partition that a learner calls 0, and 1. By default, the job's test rows."""
+        tests = self.job.tests if tests is None else tests
+        rows = [self.tokens[text] for texts in tests.values() for text in texts]
+        labels = iter(learner.predict(rows) if rows else ())
         return {
             partition: (len(texts) - positive, positive)
             for partition, texts in tests.items()

@@ -12,6 +12,8 @@ from pib_bench.schema.partitions import Partition
 LEARNED_ERROR = 0.15
 # The shortcut counts as dropped once the s_only error is no more than this.
 DROPPED_ERROR = 0.1
+# The F of a model that says yes exactly where s holds.
+SHORTCUT_F = 2 / 3
 # The number of counterexamples trained on, and the s_only error, for the runs that learned, in rising order.
 Curve = Sequence[tuple[int, float]]
 

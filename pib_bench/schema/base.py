@@ -25,6 +25,11 @@ class CounterexamplesNeeded(Strict):
         "on average."
     )
     most: Tally | None = Field(description="The fewest that were enough in every seed, or null.")
+    interval: tuple[float, float] | None = Field(
+        default=None,
+        exclude_if=is_absent,
+        description="Of a geometric mean over tasks, at 95%. `least` and `most` are then its ends, rounded.",
+    )
 
     def fewest(self) -> int:
         """Return the count or, where none was enough, one more than the most that were tried."""

@@ -116,13 +116,29 @@ class Environment(Strict):
 
 class RunId(Strict):
     task: str
-    kind: str = Field(description="The kind of run, such as calibration, mdl_s, mdl_t or sweep.")
+    kind: str = Field(description="The kind of run, such as calibration, mdl_s, mdl_t, ladder or sweep.")
     seed: int
     rate: Share | None = Field(default=None, description="The share of counterexamples in the training set.")
 
     def describe(self) -> str:
         rate = "" if self.rate is None else f" at rate {self.rate:g}"
         return f"the {self.kind} run on {self.task}{rate} with seed {self.seed}"
+
+
+class Rung(Strict):
+    """A ladder's model at one number of counterexamples. Its counts are empty if training diverged."""
+
+    counterexamples: Tally
+    fitted: bool
+    fresh: bool = Field(
+        description="It was trained from the pretrained weights, and not from the rung below."
+    )
+    confusion: dict[Partition, tuple[Tally, Tally]] = Field(
+        default={}, description="Test rows called 0, and 1."
+    )
+    validation: dict[Partition, tuple[Tally, Tally]] = Field(
+        default={}, description="The same for validation rows, which end the ladder."
+    )
 
 
 class RunRecord(RunId):
@@ -146,6 +162,10 @@ class RunRecord(RunId):
     )
     predictions: dict[Partition, Annotated[str, Field(pattern=r"^[01]*$")]] = Field(
         default={}, exclude_if=is_absent, description="On a user's table, a digit for each test row."
+    )
+    rungs: Listed[Rung] = Field(default=[], exclude_if=not_, description="Of a ladder, each that was run.")
+    bits_limit: Amount | None = Field(
+        default=None, exclude_if=is_absent, description="A calibration run ends once its code is longer."
     )
     trained_rows: Tally
     scored_rows: Tally
@@ -196,9 +216,10 @@ class TaskResult(Strict):
     probe_t_accuracy: Share | None
     kept: bool
     reason: str | None = Field(description="Why the task is not kept.")
+    climbed: bool = Field(default=False, exclude_if=not_, description="The rates are a ladder's rungs.")
     rates: Listed[RateResult]
     mean_f: Share | None
-    s_rate_star: Share | None = Field(description="Null also where no rate reaches an F above 0.99.")
+    s_rate_star: Share | None = Field(description="Null under a ladder, or if no F is above 0.99.")
     worst_accuracy: Share | None = Field(default=None, description="At the highest rate, or a table's own.")
     verdict: Verdict | None = Field(default=None, description="At the same rate.")
     counterexamples_needed: CounterexamplesNeeded | None = Field(
@@ -235,7 +256,7 @@ class Correlations(Strict):
 
 class OtherCorrelations(Strict):
     unfiltered: Correlations = Field(description="With mean F, over all grammar tasks, kept or not.")
-    s_rate_star: Correlations = Field(description="With s-rate* in place of mean F.")
+    s_rate_star: Correlations = Field(description="With s-rate*, or a ladder's count, in place of mean F.")
     auc: Correlations | None = Field(description="With the validation-loss AUC in place of MDL.")
     learned: Correlations | None = Field(
         default=None, description="Over the kept tasks with no unlearned run."
@@ -249,7 +270,9 @@ class Overall(Strict):
     worst_accuracy_ci: tuple[Share, Share] | None = Field(description="95% bootstrap interval.")
     verdict: Verdict = Field(description="The tasks' commonest. A tie goes to the worse one.")
     verdicts: dict[Verdict, Tally]
-    counterexamples_needed: CounterexamplesNeeded | None = Field(description="The tasks' medians.")
+    counterexamples_needed: CounterexamplesNeeded | None = Field(
+        description="Under a ladder the tasks' geometric mean, and otherwise their medians."
+    )
     unlearned_runs: Tally
 
 
@@ -274,6 +297,13 @@ class EntryHeader(Strict):
     shares_seed_draws: bool = Field(
         default=False, description="Do all tasks of a resample get the same seeds? `evaluate` sets it."
     )
+
+    @property
+    def climbs(self) -> bool:
+        """Whether it has grammar tasks, and those get a ladder."""
+        return self.protocol.climbs(self.model.kind) and not all(
+            task.synthetic for task in self.dataset.tasks.values()
+        )
 
 
 class Entry(EntryHeader):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Record = dict[str, Any]
 _NESTED = {"rates", "counterexamples_needed", "finding", "other_figures"}
 _NOT_NUMBERS = {"reason", "verdict", "fitted"}
-_RAW = {"block_rows", "block_bits", "validation_bits_per_row", "confusion", "predictions"}
+_RAW = {"block_rows", "block_bits", "validation_bits_per_row", "confusion", "predictions", "rungs"}
 
 
 def entry_frame(entry: "Entry", table: str) -> pandas.DataFrame:

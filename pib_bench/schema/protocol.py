@@ -24,6 +24,8 @@ _PROMPTING: dict[str, Any] = {
     "mdl_blocks": [],
     "review": False,
 } | dict.fromkeys(["validation_rows", "quiet_bits", "replay_after", "fit_bits", "fit_error"], 0)
+# Synthetic tasks, users' tables and prompts get a sweep, whatever the protocol says.
+_SWEPT: dict[str, Any] = {"rungs": [], "seed_by_task": False}
 Normalization = Literal["none", "layer", "standard", "whiten"]
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -73,6 +75,9 @@ class Recipe(_Strict):
     )
     fit_error: Share = Field(default=0, description="The training error that each partition may keep.")
     review: bool = Field(default=False, description="Go over the rows that were not fit after each pass.")
+    seed_by_task: bool = Field(
+        default=False, description="Derive a run's seed from its task too, so that tasks share no luck."
+    )
 
     @property
     def needs_reference(self) -> bool:
@@ -94,6 +99,19 @@ class Settings(Recipe):
     mdl_blocks: Listed[Annotated[float, Field(gt=0, lt=1)]] = []
     direct_probe: bool = False
     validation_rows: int = Field(default=0, ge=0)
+    rungs: Distinct[Annotated[int, Field(ge=0)]] = Field(
+        default=[], description="The counterexamples of a ladder, which takes the place of the sweep."
+    )
+
+    @model_validator(mode="after")
+    def _check_rungs(self) -> Self:
+        if not self.rungs:
+            return self
+        if self.rungs[0] or self.rungs != sorted(self.rungs) or self.rungs[-1] > self.train_rows - 2:
+            raise ValueError("rungs must rise from 0, and leave some of train_rows for both and neither")
+        if not 0 < self.fit_bits < 1 or self.batch_size < 4 or self.dropout:
+            raise ValueError("rungs need fit_bits below 1, a batch_size of 4 or more, and no dropout")
+        return self
 
     @model_validator(mode="after")
     def _check_code(self) -> Self:
@@ -112,6 +130,10 @@ class Settings(Recipe):
     def recipe(self) -> Recipe:
         return Recipe(**self.model_dump(include=set(Recipe.model_fields)))
 
+    def swept(self) -> Self:
+        """Return these settings for a task that gets a sweep, whatever the protocol says."""
+        return self.model_copy(update=_SWEPT)
+
     def block_rows(self) -> list[int]:
         """Size the retrained code's blocks. The last takes the rows that are left."""
         sizes = [math.ceil(Fraction(str(share)) * self.mdl_rows) for share in self.mdl_blocks]
@@ -121,6 +143,20 @@ class Settings(Recipe):
 class Calibration(_Strict):
     tasks: Distinct[str] = Field(min_length=1)
     rows: int = Field(ge=2)
+    give_up: float = Field(
+        default=0, ge=0, description="End a code at so many times the shortest before it. 0: never."
+    )
+    close: float = Field(
+        default=1,
+        ge=1,
+        description="Prefer a lower learning rate whose codes are at most so many times as long.",
+    )
+
+    @model_validator(mode="after")
+    def _check_limits(self) -> Self:
+        if 0 < self.give_up <= self.close:
+            raise ValueError("give_up must be above close, or it would end codes that may still win")
+        return self
 
 
 class Protocol(_Strict):
@@ -167,11 +203,22 @@ class Protocol(_Strict):
         same_seeds = self.seeds[0] == other.seeds[0] and set(other.seeds) <= set(self.seeds)
         return same_seeds and self == other.model_copy(update={"seeds": self.seeds})
 
+    def climbs(self, kind: ModelKind) -> bool:
+        """Do the grammar tasks get a ladder, for this kind of model?"""
+        return bool(self.settings_for(kind).rungs)
+
+    def without_ladder(self) -> "Protocol":
+        """Return this protocol with a sweep over its `rates` in every task."""
+        overrides = {kind: changes | {"rungs": []} for kind, changes in self.overrides.items()}
+        settings = self.settings.model_copy(update={"rungs": []})
+        return self.model_copy(update={"settings": settings, "overrides": overrides})
+
     def settings_for(self, kind: ModelKind, synthetic: bool = False, table: bool = False) -> Settings:
         """Return the settings for a kind of model. `table` is a user's, measured as it is."""
         own = self.overrides.get(kind, {})
         merged = self.settings.model_dump() | (self.overrides.get("table", {}) if table else {}) | own
         merged |= self.overrides.get("synthetic", {}) if synthetic else {}
+        merged |= _SWEPT if synthetic or table or kind == "prompt" else {}
         return Settings.model_validate(merged | (own | _PROMPTING if kind == "prompt" else {}))
 
 

@@ -60,10 +60,11 @@ def rows_needed(protocol: Protocol) -> RowCounts:
     """Count the rows a partition that fine-tuning under a protocol draws from each fold."""
     settings = protocol.settings
     swept = (count for rate in protocol.rates for count in rate_counts(rate, settings.train_rows).values())
+    ending = math.ceil(settings.test_rows / 2)
     return RowCounts(
-        train=max(math.ceil(settings.mdl_rows / 2), *swept),
+        train=max(math.ceil(settings.mdl_rows / 2), *swept, *settings.rungs),
         # No fold may be empty.
-        validation=max(1, settings.validation_rows),
+        validation=max(1, settings.validation_rows, ending if settings.rungs else 0),
         test=settings.test_rows,
     )
 

@@ -1,0 +1,90 @@
+"""What an entry's ladders found, in a few plain sentences."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from pib_bench._util.terminal import count
+from pib_bench.data.tasks import EVERY_TASK, list_tasks
+from pib_bench.reporting.tables import interval_of, needed_text, shown_rho
+from pib_bench.runs.correlation import MIN_SHOWN_TASKS
+from pib_bench.runs.ladder_figures import task_doublings
+from pib_bench.runs.paired import SIGNIFICANT
+from pib_bench.runs.summary import unlearned_runs
+from pib_bench.schema.entry import Entry, TaskResult
+
+_HARDEST = 3
+
+
+def ladder_answer(entry: Entry) -> list[str]:
+    """Say how many counterexamples the model needs, where the most, and how predictable that was."""
+    tasks = entry.dataset.grammar_tasks(entry.tasks)
+    if not (entry.climbs and entry.overall and tasks):
+        return []
+    return [_needs(entry, tasks), *_hardest(entry, tasks), _foretold(entry)]
+
+
+def ladder_remarks(entry: Entry) -> list[str]:
+    """Say what the count does not show: a shortcut that is still asked for, and rungs that failed."""
+    tasks = entry.dataset.grammar_tasks(entry.tasks).values()
+    remarks = []
+    if both := sum(task.verdict == "conjunction" for task in tasks):
+        remarks.append(
+            f"In {both} of {count(len(tasks), 'task')} the model ends up needing both features: it has "
+            "stopped saying yes to the shortcut alone, but mostly says no where the shortcut is missing. No "
+            "training row rules that out, so it does not change the count."
+        )
+    if failed := sum(map(unlearned_runs, tasks)):
+        remarks.append(
+            f"The model did not learn on {count(failed, 'rung')}. Such a rung counts as not enough."
+        )
+    return remarks
+
+
+def _needs(entry: Entry, tasks: Mapping[str, TaskResult]) -> str:
+    needed = entry.overall.counterexamples_needed if entry.overall else None
+    assert needed and needed.count is not None
+    settings = entry.protocol.settings_for(entry.model.kind)
+    beyond = sum(
+        (task.counterexamples_needed or needed).fewest() > settings.rungs[-1] for task in tasks.values()
+    )
+    basis = [f"the geometric mean of {count(len(tasks), 'task')}"] if len(tasks) > 1 else ["one task"]
+    if needed.interval:
+        basis.append("95% interval {:.0f} to {:.0f}".format(*needed.interval))
+    if beyond:
+        basis.append(f"in {beyond}, even {settings.rungs[-1]:,} were too few")
+    return (
+        f"{entry.model.label} needs {'at least' if beyond else 'about'} "
+        f"{count(needed.count, 'counterexample')} among {settings.train_rows:,} training rows before a "
+        f"shortcut stops misleading it ({'; '.join(basis)})."
+    )
+
+
+def _hardest(entry: Entry, tasks: Mapping[str, TaskResult]) -> list[str]:
+    ordered = sorted(tasks, key=lambda name: -(task_doublings(tasks[name]) or 0))
+    hardest = [name for name in ordered[: min(_HARDEST, len(tasks) - 1)] if task_doublings(tasks[name])]
+    known = {task.name: task.spurious for task in list_tasks(EVERY_TASK)}
+    by_shortcut = defaultdict(list)
+    for name in hardest:
+        needed = tasks[name].counterexamples_needed
+        shortcut = known.get(name) if entry.dataset.tasks[name].built_in else None
+        number = needed.count if needed and needed.count else needed_text(needed)
+        by_shortcut[f"that {shortcut}" if shortcut else "your own"].append(f"{number} in {name}")
+    listed = [f"{shortcut} ({', '.join(counts)})" for shortcut, counts in by_shortcut.items()]
+    if len(listed) > 1:
+        return [f"The hardest shortcuts to stop are {', '.join(listed[:-1])}, and {listed[-1]}."]
+    return [f"The hardest shortcut to stop is {shortcut}." for shortcut in listed]
+
+
+def _foretold(entry: Entry) -> str:
+    ratio = entry.correlations.ratio
+    subject = "How easily it extracts the right feature, against the shortcut,"
+    if shown_rho(ratio) is None or ratio.rho is None or ratio.p is None:
+        few = f"that takes {MIN_SHOWN_TASKS} tasks whose two features it can learn, and there are {ratio.n}"
+        reason = few if ratio.n < MIN_SHOWN_TASKS else ratio.reason
+        return f"Whether the ease of extracting a feature predicts this cannot be said: {reason}."
+    interval = f", 95% interval {ends}" if (ends := interval_of(ratio)) else ""
+    basis = f"(predictability {ratio.rho:.2f} over {ratio.n} tasks{interval})"
+    if ratio.p >= SIGNIFICANT:
+        return f"{subject} does not clearly predict where it drops the shortcut soonest {basis}."
+    where = "soonest" if ratio.rho > 0 else "last, against the paper's finding"
+    return f"{subject} predicts where it drops the shortcut {where} {basis}."

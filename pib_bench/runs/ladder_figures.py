@@ -1,0 +1,123 @@
+"""From a task's ladders to its count of counterexamples, and from the tasks' counts to the headline."""
+
+import math
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+from scipy import stats
+from scipy.optimize import isotonic_regression
+
+from pib_bench.runs.bootstrap import Array
+from pib_bench.runs.correlation import MIN_TASKS
+from pib_bench.runs.kind import whole_mean
+from pib_bench.runs.sweep import rate_result
+from pib_bench.runs.verdicts import SHORTCUT_F, read_count, verdict_of
+from pib_bench.schema.base import CounterexamplesNeeded
+from pib_bench.schema.entry import Rung, RunRecord, TaskResult
+from pib_bench.schema.protocol import Settings
+from pib_bench.schema.scoring import score
+
+MEAN_S_ONLY_ERROR = "mean_s_only_error"
+
+
+def ladder_figures(runs: Sequence[RunRecord], settings: Settings) -> dict[str, Any]:
+    """Sum up one task's ladders, one for each seed. A rung above a ladder's end counts as its last."""
+    ladders = [_rungs(run, settings) for run in runs]
+    whole = [[rungs[min(place, len(rungs) - 1)] for place in range(len(settings.rungs))] for rungs in ladders]
+    rates = [
+        rate_result(
+            count / settings.train_rows,
+            count,
+            [as_run(run, rungs[place]) for run, rungs in zip(runs, whole, strict=True)],
+        )
+        for place, count in enumerate(settings.rungs[: max(map(len, ladders))])
+    ]
+    every = [rung for rungs in whole for rung in rungs]
+    return {
+        "climbed": True,
+        "rates": rates,
+        "mean_f": whole_mean([SHORTCUT_F if _failed(rung) else score(rung.confusion).f for rung in every]),
+        MEAN_S_ONLY_ERROR: whole_mean(list(map(_s_only_error, every))),
+        "s_rate_star": None,
+        "worst_accuracy": rates[-1].worst_accuracy,
+        "verdict": rates[-1].verdict,
+        "counterexamples_needed": _over_seeds([ladder_count(rungs) for rungs in ladders]),
+    }
+
+
+def as_run(run: RunRecord, rung: Rung) -> RunRecord:
+    """Make a rung look like the sweep run that it stands for."""
+    return run.model_copy(
+        update={"confusion": rung.confusion, "fitted": rung.fitted, "diverged": not rung.confusion}
+    )
+
+
+def ladder_count(rungs: Sequence[Rung]) -> CounterexamplesNeeded:
+    """Read the count off a falling fit to the `s_only` errors. No rung up to one that failed was enough."""
+    errors = list(map(_s_only_error, rungs))
+    rows = [sum(rung.confusion.get("s_only", (1,))) for rung in rungs]
+    start = max((place + 1 for place, rung in enumerate(rungs) if _failed(rung)), default=0)
+    fitted = (
+        isotonic_regression(errors[start:], weights=rows[start:], increasing=False).x if rows[start:] else []
+    )
+    curve = [*[1.0] * start, *map(float, fitted)]
+    return read_count([(rung.counterexamples, error) for rung, error in zip(rungs, curve, strict=True)])
+
+
+def doublings(count: float) -> float:
+    """Put a count on the log scale. One is added, so that 0 has a place on it."""
+    return math.log2(1 + count)
+
+
+def from_doublings(place: float) -> float:
+    return float(2**place - 1)
+
+
+def task_doublings(task: TaskResult) -> float | None:
+    return doublings(needed.fewest()) if (needed := task.counterexamples_needed) else None
+
+
+def typical_needed(tasks: Iterable[CounterexamplesNeeded | None]) -> CounterexamplesNeeded | None:
+    """Take the geometric mean of the tasks' counts, with Student's 95% interval on the log scale."""
+    if not (places := [doublings(task.fewest()) for task in tasks if task]):
+        return None
+    count = round(from_doublings(fmean(places)))
+    if (ends := t_interval(places)) is None:
+        return CounterexamplesNeeded(count=count, least=0, most=None)
+    low, high = (round(max(0, from_doublings(end)), 1) for end in ends)
+    return CounterexamplesNeeded(
+        count=count, least=math.floor(low), most=math.ceil(high), interval=(low, high)
+    )
+
+
+def t_interval(values: Sequence[float] | Array) -> tuple[float, float] | None:
+    """Return Student's 95% interval of a mean over tasks. None if they are too few."""
+    if len(values) < MIN_TASKS:
+        return None
+    reach = float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
+    return fmean(values) - reach, fmean(values) + reach
+
+
+def _rungs(run: RunRecord, settings: Settings) -> list[Rung]:
+    """Return a ladder's rungs. One that diverged before its first has failed them all."""
+    failed = [Rung(counterexamples=count, fitted=False, fresh=False) for count in settings.rungs]
+    return run.rungs[: len(settings.rungs)] or failed
+
+
+def _failed(rung: Rung) -> bool:
+    return verdict_of(score(rung.confusion).errors, rung.fitted) == "unlearned"
+
+
+def _s_only_error(rung: Rung) -> float:
+    return 1 if _failed(rung) else score(rung.confusion).errors["s_only"]
+
+
+def _over_seeds(seeds: Sequence[CounterexamplesNeeded]) -> CounterexamplesNeeded:
+    """Take the geometric mean, within a range that holds for every seed."""
+    count = round(from_doublings(fmean(doublings(seed.fewest()) for seed in seeds)))
+    if all(seed.count is None for seed in seeds):
+        return CounterexamplesNeeded(count=None, least=count, most=None)
+    mosts = [seed.most for seed in seeds if seed.most is not None]
+    most = max(mosts) if len(mosts) == len(seeds) else None
+    return CounterexamplesNeeded(count=count, least=min(seed.least for seed in seeds), most=most)

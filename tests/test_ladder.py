@@ -1,0 +1,346 @@
+"""The ladder: its count by hand, its rules of stopping, and its runs against plain sweep runs."""
+
+import math
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from helpers import TASK, figures, filed_entry, lstm_entry, saved_entry, variant
+from pib_bench import PibBenchError, compare, evaluate, explain, load_protocol, merge, read_entry, report
+from pib_bench._util.stable import digest
+from pib_bench.leaderboard.board import make_board
+from pib_bench.leaderboard.comparison_text import conclusion
+from pib_bench.leaderboard.validation import validate
+from pib_bench.models.backbone import ModelSpec
+from pib_bench.models.loading import load_backbone
+from pib_bench.reporting.ladder_text import ladder_answer
+from pib_bench.runs.calibration import chosen_learning_rate
+from pib_bench.runs.kind import Conditions
+from pib_bench.runs.kinds import make_job, task_runs
+from pib_bench.runs.ladder import LADDER, ends_ladder
+from pib_bench.runs.ladder_figures import ladder_count, ladder_figures, typical_needed
+from pib_bench.runs.measuring import run_job
+from pib_bench.runs.summary import make_entry
+from pib_bench.schema.base import CounterexamplesNeeded
+from pib_bench.schema.entry import Rung, RunId
+from pib_bench.training.climbing import Climb
+
+QUICK = load_protocol("quick@3")
+RUNGS = QUICK.settings.rungs
+SMALL = {"rungs": [0, 2, 4, 8], "train_rows": 64, "test_rows": 16, "mdl_rows": 32, "passes": 2}
+TINY = variant("demo@3", SMALL, tasks=[])
+
+
+def rung(count, error, checked=None, fitted=True, both=0.0, t_only=True):
+    """A rung near the crossing, with these shares of its test and validation rows wrong."""
+
+    def wrong(share, rows):
+        return rows - round(share * rows), round(share * rows)
+
+    confusion = {"both": wrong(both, 50)[::-1], "neither": (50, 0), "s_only": wrong(error, 200)}
+    checked = error if checked is None else checked
+    return Rung(
+        counterexamples=count,
+        fitted=fitted,
+        fresh=False,
+        confusion=confusion | ({"t_only": (50, 0)} if t_only else {}),
+        validation={"both": (0, 25), "neither": (25, 0), "s_only": wrong(checked, 100)},
+    )
+
+
+def ladder(*errors):
+    return [rung(count, error) for count, error in zip(RUNGS, errors, strict=False)]
+
+
+def made_up(name, steps):
+    """A valid entry under quick@3 in which each task's shortcut goes all at once, at its place in `steps`."""
+    real = lstm_entry()
+    old = filed_entry("t5-small", 2)
+    model = real.model.model_copy(
+        update={
+            "name": f"lstm+{name}",
+            "random_init": False,
+            "revision": "a" * 40,
+            "weights_hash": digest(name),
+        }
+    )
+    header = real.model_copy(update={"protocol": QUICK, "model": model})
+    runs = []
+    for task, step in zip(real.tasks, steps, strict=True):
+        probes = [
+            run for run in old.runs if run.task == task and run.kind.startswith("mdl") and run.seed == 1
+        ]
+        t_only = real.dataset.tasks[task].has_t_only
+        rungs = [rung(count, place < step, t_only=t_only) for place, count in enumerate(RUNGS[: step + 1])]
+        blank = {"kind": "ladder", "rungs": rungs, "block_rows": [], "block_bits": [], "confusion": {}}
+        runs += [*probes, probes[0].model_copy(update=blank)]
+    return make_entry(
+        header, [run.model_copy(update={"key": digest([name, n])}) for n, run in enumerate(runs)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("rungs", "expected"),
+    [
+        (ladder(0.05), (0, 0, 0)),
+        # Halfway from 5 to 9 on a log scale is 6.7, less the 1 that was added.
+        (ladder(1, 1, 0.2, 0), (6, 5, 8)),
+        # 6% and 18% are out of order, and both become 12%: a fifth of the way from 5 to 9.
+        (ladder(1, 0.06, 0.18, 0.02), (5, 5, 8)),
+        # 2% and 14% both become 8%, so the crossing lies before them.
+        (ladder(1, 0.02, 0.14, 0), (2, 1, 2)),
+        (ladder(*[0.5] * 10), (None, 513, None)),
+        # 90% of the way from 3 to 5.
+        ([rung(0, 0), rung(2, 0, fitted=False), rung(4, 0)], (4, 3, 4)),
+        ([rung(0, 0), rung(2, 0, both=0.3), rung(4, 0)], (4, 3, 4)),
+        ([rung(0, 1), Rung(counterexamples=2, fitted=False, fresh=True), rung(4, 0)], (4, 3, 4)),
+    ],
+)
+def test_the_count_is_that_worked_out_by_hand(rungs, expected):
+    found = ladder_count(rungs)
+    assert (found.count, found.least, found.most) == expected
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=10), st.data())
+def test_failing_never_lowers_a_count_and_scores_as_the_shortcut_does(errors, data):
+    rungs, place = ladder(*errors), data.draw(st.integers(0, len(errors) - 1))
+    count, run = RUNGS[place], lstm_entry().runs[0]
+
+    def summary(changed):
+        changed = [*rungs[:place], changed, *rungs[place + 1 :]]
+        return ladder_figures([run.model_copy(update={"rungs": changed})], QUICK.settings)
+
+    kept_shortcut = summary(rung(count, 1))
+    for failed in (rung(count, 0, fitted=False), rung(count, 0, both=1)):
+        found = summary(failed)
+        assert found["counterexamples_needed"].fewest() >= max(ladder_count(rungs).fewest(), count + 1)
+        assert found["mean_f"] == pytest.approx(kept_shortcut["mean_f"])
+
+
+def test_rungs_above_the_end_count_as_the_last_and_seeds_join_on_a_log_scale():
+    runs = [
+        lstm_entry().runs[0].model_copy(update={"seed": seed, "rungs": rungs})
+        for seed, rungs in enumerate([ladder(0), ladder(1, 1, 1, 1, 0)])
+    ]
+    found = ladder_figures(runs, QUICK.settings)
+    assert found["mean_f"] == pytest.approx((16 + 4 * 2 / 3) / 20)
+    assert [(rate.counterexamples, rate.errors["s_only"]) for rate in found["rates"]] == [
+        *((count, 0.5) for count in (0, 2, 4, 8)),
+        (16, 0),
+    ]
+    # The second seed needs 15, and the root of 1 x 16 is 4.
+    assert found["counterexamples_needed"] == CounterexamplesNeeded(count=3, least=0, most=16)
+
+
+@pytest.mark.parametrize(
+    ("rungs", "ends"),
+    [
+        ([rung(0, 1, checked=0.05)], True),
+        ([rung(0, 0, checked=0.06)], False),
+        ([rung(0, 1, checked=0.1), rung(2, 1, checked=0.1)], True),
+        ([rung(0, 0, checked=0.11), rung(2, 0, checked=0.1)], False),
+        ([rung(0, 0, fitted=False)], False),
+    ],
+)
+def test_only_training_and_validation_rows_end_a_ladder(rungs, ends):
+    assert ends_ladder(rungs) is ends
+
+
+def test_the_headline_is_a_geometric_mean_with_students_interval():
+    tasks = [CounterexamplesNeeded(count=count, least=0, most=None) for count in (0, 3, 15)]
+    # 0, 2 and 4 doublings: a mean of 2, and 4.303 x 2 / sqrt(3) = 4.968 either side.
+    found = typical_needed(tasks)
+    assert (found.count, found.interval) == (3, (0, pytest.approx(2**6.968 - 1, abs=0.2)))
+
+
+def test_one_seeds_interval_covers_the_mean_over_all_seeds():
+    rng = np.random.default_rng(0)
+    means = rng.normal(5, 0.3, 20)
+    truth, held = 2 ** means.mean() - 1, 0
+    for _ in range(200):
+        counts = np.round(2 ** rng.normal(means, 0.8) - 1)
+        low, high = typical_needed(
+            CounterexamplesNeeded(count=n, least=0, most=None) for n in counts
+        ).interval
+        held += low <= truth <= high
+    assert held >= 186
+
+
+def test_each_task_has_its_own_seed_but_other_sweeps_keep_their_runs(all_rows):
+    def job(task, protocol, kind="mdl_s", model="encoder"):
+        return make_job(RunId(task=task, kind=kind, seed=1), all_rows[task], protocol, model)
+
+    old = load_protocol("quick@2")
+    assert job(TASK, QUICK).seed != job("npi-plural", QUICK).seed
+    assert job(TASK, old).seed == job("npi-plural", old).seed == 1
+    assert job(TASK, QUICK, model="prompt").content_hash() == job(TASK, old, model="prompt").content_hash()
+    for case in ({"synthetic": True}, {"table": True}):
+        assert QUICK.settings_for("encoder", **case).recipe() == old.settings_for("encoder", **case).recipe()
+    kinds = [run.kind for run in task_runs(QUICK, "encoder", TASK, all_rows[TASK].task)]
+    assert kinds == ["mdl_s", "mdl_t", "ladder"]
+
+
+def test_a_fresh_rung_is_the_very_sweep_run_and_test_rows_steer_nothing(bert, all_rows):
+    backbone = load_backbone(ModelSpec(str(bert)), torch.device("cpu"))
+    job = make_job(RunId(task=TASK, kind="ladder", seed=1), all_rows[TASK], TINY, "encoder")
+    run = run_job(backbone, job, 1e-3, "0" * 64)
+    assert LADDER.has_size(run, Conditions(TINY, "encoder", all_rows[TASK].task))
+    last = run.rungs[-1]
+    assert last.fresh and last.counterexamples == 8
+    sweep = make_job(RunId(task=TASK, kind="sweep", seed=1, rate=8 / 64), all_rows[TASK], TINY, "encoder")
+    tests = {part: texts[: sum(last.confusion[part])] for part, texts in sweep.tests.items()}
+    alone = run_job(backbone, replace(sweep, tests=tests), 1e-3, "0" * 64)
+    assert (alone.confusion, alone.fitted) == (last.confusion, last.fitted)
+    other = run_job(
+        backbone,
+        replace(job, tests={p: job.train.texts[: len(t)] for p, t in job.tests.items()}),
+        1e-3,
+        "0" * 64,
+    )
+    assert [one.validation for one in other.rungs] == [one.validation for one in run.rungs]
+    assert other.trained_rows == run.trained_rows
+
+
+def test_a_rung_trains_on_its_own_counterexamples_alone_and_fits_them(monkeypatch):
+    from pib_bench.training.learner import Example, Learner, Setup, Usage
+
+    rng, seen = random.Random(0), set()
+    starts = {"both": (1, 1), "neither": (2, 0), "s_only": (3, 0)}
+    pools = {
+        part: [Example([first, 10 + n, rng.randrange(4, 9)], label) for n in range(32)]
+        for part, (first, label) in starts.items()
+    }
+    step = Learner.step_unless_fit
+    monkeypatch.setattr(
+        Learner,
+        "step_unless_fit",
+        lambda self, batch: (
+            seen.update(row.tokens[1] - 10 for row in batch if row.tokens[0] == 3) or step(self, batch)
+        ),
+    )
+    backbone = load_backbone(ModelSpec("lstm"), torch.device("cpu"))
+    setup = Setup(backbone, QUICK.settings_for("lstm").recipe(), 1e-3, 1, range(50), [], Usage())
+    climb = Climb(setup, pools, 1280, pytest.fail)
+    for count in (0, 2, 8):
+        assert climb.fit(count) and not climb.fresh
+        assert seen == set(range(count))
+    assert climb.learner.predict([row.tokens for row in pools["s_only"][:8]]) == [0] * 8
+
+
+def test_ladders_resume_shard_and_report(bert, new_cache, capsys):
+    options = {"protocol": TINY, "tasks": [TASK, "npi-plural"]}
+    whole = evaluate(bert, **options, output="whole.json")
+    assert " ".join(capsys.readouterr().out.split()).endswith(" ".join(ladder_answer(whole)))
+    new_cache()
+    for number in (1, 2):
+        evaluate(bert, **options, shard=f"{number}/2", output=f"{number}.json", quiet=True)
+    assert (
+        figures(merge(["1.json", "2.json"], save=False))
+        == figures(whole)
+        == figures(read_entry("whole.json"))
+    )
+    assert "Error by rung" in report(whole, formats=[])[0].read_text()
+    assert list(whole.to_pandas("rates").counterexamples[:4]) == [0, 2, 4, 8]
+
+
+@pytest.mark.parametrize("count", [0, 2, 8])
+def test_explain_looks_at_the_model_of_a_rung(bert, count):
+    quiet = {"protocol": TINY, "save": False, "quiet": True}
+    entry = evaluate(bert, tasks=TASK, **quiet)
+    (found,) = (one for run in entry.runs for one in run.rungs if one.counterexamples == count)
+    from pib_bench.explain.fine_tuning import FineTuning
+
+    seen = []
+    with pytest.MonkeyPatch.context() as patch:
+        original = FineTuning.sentences
+        patch.setattr(FineTuning, "sentences", lambda self: seen.append(self) or original(self))
+        explained = explain.saliency(bert, TASK, counterexamples=count, rows=1, **quiet)
+    assert explained.tuning.rate == count / 64
+    for part, (zeros, ones) in found.confusion.items():
+        assert sum(seen[0].classifier.predict(seen[0].job.tests[part][: zeros + ones])) == ones
+
+
+def test_calibration_gives_up_alike_in_any_order_of_its_runs(bert, new_cache):
+    calibration = {"tasks": [TASK, "npi-plural"], "rows": 160, "give_up": 1.1, "close": 1.05}
+    protocol = variant(
+        "demo@3", SMALL | {"learning_rates": [1e-3, 30.0]}, calibration=calibration, tasks=[TASK]
+    )
+    found = []
+    for shard in ("1/3", "3/3"):
+        new_cache()
+        entry = evaluate(bert, protocol=protocol, shard=shard, save=False, quiet=True)
+        found.append([run.model_dump(exclude={"seconds"}) for run in entry.runs if run.kind == "calibration"])
+    assert found[0] == found[1] and entry.learning_rate == 1e-3
+    for first, second in zip(found[0][::2], found[0][1::2], strict=True):
+        assert second["bits_limit"] == pytest.approx(1.1 * sum(first["block_bits"]), abs=1e-3)
+        assert sum(second["block_bits"][:-1]) <= second["bits_limit"] < sum(second["block_bits"])
+        assert second["trained_rows"] < first["trained_rows"]
+
+
+@pytest.mark.parametrize(
+    ("model", "before", "now"),
+    # RoBERTa's codes are 10% longer at 3e-5. MiniLM's are 11% longer, but there it learns one task fewer.
+    [
+        ("t5-small", 1e-3, 3e-4),
+        ("roberta-base", 1e-4, 3e-5),
+        ("bert-base-uncased", 1e-4, 1e-4),
+        ("L6-v2", 1e-4, 1e-4),
+    ],
+)
+def test_calibration_prefers_the_gentler_of_two_close_rates(model, before, now):
+    entry = filed_entry(model, 2)
+    assert [chosen_learning_rate(one, "encoder", entry.runs) for one in (entry.protocol, QUICK)] == [
+        before,
+        now,
+    ]
+
+
+def test_the_board_and_compare_go_by_the_count():
+    steps = [2 + n % 5 for n in range(20)]
+    changes = {"middle": 0, "same": None, "high": 2, "low": -2}
+    entries = {
+        name: made_up(name, steps[::-1] if change is None else [step + change for step in steps])
+        for name, change in changes.items()
+    }
+    (table,) = make_board(entries).tables
+    assert [(row.entry, row.group) for row in table.rows] == [
+        ("low", 1),
+        ("middle", 2),
+        ("same", 2),
+        ("high", 3),
+    ]
+    counts = {
+        name: [task.counterexamples_needed.count for task in entries[name].tasks.values()] for name in changes
+    }
+    gaps = np.log2(np.add(counts["middle"], 1)) - np.log2(np.add(counts["high"], 1))
+    pair = compare([entries["middle"], entries["high"]], quiet=True).pairs[0]
+    found = pair.differences["counterexamples_needed"]
+    assert found.a == pytest.approx(math.prod(n + 1 for n in counts["middle"]) ** (1 / 20) - 1)
+    assert found.interval == pytest.approx(tuple(stats.ttest_1samp(gaps, 0).confidence_interval()))
+    assert conclusion(pair).startswith(
+        "lstm+middle needs fewer counterexamples than lstm+high: 15 against 60"
+    )
+
+
+def test_validation_holds_a_ladder_to_its_stopping_rule():
+    entry = made_up("model", [3] * 19 + [10])
+    assert validate(saved_entry(entry), folder=None).overall.counterexamples_needed.interval
+    # 8^0.95 x 514^0.05 is 9.85.
+    first, hardest, _ = ladder_answer(entry)
+    assert "needs at least 9 counterexamples" in first and "in 1, even 512 were too few" in first
+    assert "(513 or more in sva-hard-plural" in hardest
+    place = next(n for n, run in enumerate(entry.runs) if run.rungs)
+    rungs = entry.runs[place].rungs
+    for changed in (rungs[:-1], [*rungs, rung(16, 0, t_only=False)], [rungs[0], *rungs[2:]]):
+        runs = [
+            run.model_copy(update={"rungs": changed}) if n == place else run
+            for n, run in enumerate(entry.runs)
+        ]
+        with pytest.raises(PibBenchError, match="does not have the protocol's numbers of rows"):
+            validate(saved_entry(make_entry(entry, runs)), folder=None)
