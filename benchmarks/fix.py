@@ -14,10 +14,10 @@ from real_tables import TABLES, RealTable, as_filed, at_source_proportions
 
 from pib_bench import Fix, fix
 from pib_bench._util.files import slug, write_text
-from pib_bench.data.own.own_rows import load_own
-from pib_bench.data.own.source import Source
 from pib_bench.schema.partitions import PARTITIONS
-from pib_bench.shortcuts.fix_result import Method
+from pib_bench.shortcuts.fix.result import Method
+from pib_bench.tables.own_rows import load_own
+from pib_bench.tables.source import Source
 
 POOR = 0.6
 

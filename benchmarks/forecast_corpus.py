@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 from real_tables import STRONG, TABLES, as_filed, at_proportions, at_source_proportions, sst2
 
 from pib_bench import load_protocol
-from pib_bench.data.own.table_mix import TableMixes
-from pib_bench.data.selection import Selection, select
 from pib_bench.executors.choice import choose_executor
 from pib_bench.forecast.stand_ins import SHORT_SPEED_UP, shortened, stand_ins, sweep_conditions, sweep_jobs
 from pib_bench.forecast.table_fit import TABLE_FIT_PATH, Cell, fit_tables
@@ -24,6 +22,8 @@ from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.protocol import ModelKind
 from pib_bench.schema.scoring import score
 from pib_bench.session import Session
+from pib_bench.tables.selection import Selection, select
+from pib_bench.tables.table_mix import TableMixes
 
 CORPUS = Path(__file__).with_name("forecast_corpus.jsonl")
 SETTINGS = load_protocol("quick").settings_for("encoder", table=True)

@@ -6,8 +6,6 @@ from pathlib import Path
 from forecast_corpus import tables
 
 from pib_bench import load_protocol, read_entry
-from pib_bench.data.mixes import probed_texts
-from pib_bench.data.selection import select
 from pib_bench.forecast.grammar_fit import shipped_fit
 from pib_bench.forecast.stand_ins import shortened, sweep_conditions, sweep_jobs
 from pib_bench.forecast.tuned_probes import early_blocks
@@ -17,8 +15,11 @@ from pib_bench.runs.kinds import KINDS, make_job, task_runs
 from pib_bench.runs.plan import SCORING_COST
 from pib_bench.runs.probe import S_PROBE, T_PROBE
 from pib_bench.runs.table_sweep import mixes_of
-from pib_bench.schema.entry import Cost, Entry, RunRecord
+from pib_bench.schema.entry import Entry
 from pib_bench.schema.partitions import CORE_PARTITIONS
+from pib_bench.schema.parts import Cost, RunRecord
+from pib_bench.tables.selection import select
+from pib_bench.tasks.mixes import probed_texts
 from pib_bench.training.frozen import PARTITION_ROWS
 
 

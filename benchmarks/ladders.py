@@ -21,7 +21,7 @@ from pib_bench import list_tasks, load_protocol, read_entry
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.runs.ladder_figures import doublings, from_doublings, ladder_count, typical_needed
 from pib_bench.runs.plan import SCORING_COST
-from pib_bench.schema.entry import Rung, RunId, RunRecord
+from pib_bench.schema.parts import Rung, RunId, RunRecord
 from pib_bench.schema.scoring import score
 
 QUICK = load_protocol("quick@3")

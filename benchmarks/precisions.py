@@ -17,7 +17,7 @@ from scipy import stats
 from pib_bench import list_tasks, load_protocol
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.runs.probe import codelength
-from pib_bench.schema.entry import Precision, RunId, RunRecord
+from pib_bench.schema.parts import Precision, RunId, RunRecord
 from pib_bench.schema.scoring import score
 
 PAPER_TASKS = [task.name for task in list_tasks() if not task.synthetic]

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import pandas
 
-from pib_bench.data.own.own_rows import load_own
-from pib_bench.data.own.source import Source
 from pib_bench.schema.partitions import PARTITIONS, TRUTH
+from pib_bench.tables.own_rows import load_own
+from pib_bench.tables.source import Source
 
 NEGATION = r"(?i)\b(no|not|never|nothing|none|neither|nor|cannot)\b|n't"
 # Half of the rows have each label, and 4% go against the shortcut.

@@ -20,12 +20,12 @@ from typing import Any
 import torch
 
 from pib_bench._util.processes import WORKER_ENV, usable_cores
-from pib_bench.data.mixes import rate_mix
-from pib_bench.data.rows import load_rows
-from pib_bench.data.tasks import find_task
 from pib_bench.executors.capacity import RUNS_PER_GPU
 from pib_bench.models.bfloat16 import has_fast_products
 from pib_bench.models.tuning import arithmetic_name
+from pib_bench.tasks.catalogue import find_task
+from pib_bench.tasks.mixes import rate_mix
+from pib_bench.tasks.rows import load_rows
 
 ROOT = Path(__file__).parents[1]
 # The last commit whose default on a CPU was float32 by MKL.

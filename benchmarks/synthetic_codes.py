@@ -10,12 +10,12 @@ from functools import partial
 import torch
 
 from pib_bench import load_protocol
-from pib_bench.data.rows import load_rows
-from pib_bench.data.tasks import find_task
 from pib_bench.models.lstm import LearnedLstm
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.tokenized import TokenizedJob
-from pib_bench.schema.entry import RunId
+from pib_bench.schema.parts import RunId
+from pib_bench.tasks.catalogue import find_task
+from pib_bench.tasks.rows import load_rows
 from pib_bench.training.codes import retrained_code
 from pib_bench.training.loop import fine_tune
 

@@ -7,7 +7,9 @@ without its long probes.
 import argparse
 
 from pib_bench import evaluate, load_protocol
-from pib_bench.reporting.curves import error_figure
+from pib_bench._util.outputs import Outputs
+from pib_bench.reporting.charts import error_charts
+from pib_bench.reporting.paper_figures import paper_figure
 from pib_bench.reporting.plotting import figure_file, save_figure, styled
 
 
@@ -18,16 +20,14 @@ def main() -> None:
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
 
-    path, quick = figure_file(arguments.figure), load_protocol("quick@1")
+    path, quick = figure_file(Outputs(), arguments.figure), load_protocol("quick@1")
     overrides = quick.overrides | {"synthetic": quick.overrides["synthetic"] | {"mdl_rows": 2}}
     protocol = quick.model_copy(update={"name": "quick-sweep", "overrides": overrides})
     entry = evaluate("lstm", protocol=protocol, tasks=arguments.tasks, workers=arguments.workers, quiet=True)
     for name, task in entry.tasks.items():
         print(name, *(f"{result.rate:g}: {result.errors}" for result in task.rates), sep="\n  ")
-    # Probes of two rows say nothing about which tasks are kept, so none is marked.
-    unmarked = {name: task.model_copy(update={"kept": True}) for name, task in entry.tasks.items()}
     with styled():
-        save_figure(error_figure(entry.model_copy(update={"tasks": unmarked})), path)
+        save_figure(paper_figure(error_charts(entry)), path)
 
 
 if __name__ == "__main__":

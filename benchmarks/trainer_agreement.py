@@ -17,17 +17,17 @@ from transformers import (
 
 from pib_bench import load_protocol
 from pib_bench._util.processes import process_pool
-from pib_bench.data.selection import Selection, select
 from pib_bench.executors.choice import choose_executor
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.shrink import shrink
 from pib_bench.runs.table_sweep import TABLE_SWEEP, mixes_of
-from pib_bench.schema.entry import RunId
 from pib_bench.schema.partitions import PARTITIONS, Partition
+from pib_bench.schema.parts import RunId
 from pib_bench.schema.scoring import score, tally
 from pib_bench.session import Session
+from pib_bench.tables.selection import Selection, select
 
 
 def with_trainer(name: str, job: Job) -> dict[Partition, float]:

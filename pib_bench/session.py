@@ -11,10 +11,8 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
+from pib_bench._util.keywords import completed
 from pib_bench._util.store import Record, Store, json_store
-from pib_bench.data.rows import TaskRows, load_rows
-from pib_bench.data.selection import Selection
-from pib_bench.data.tasks import find_task
 from pib_bench.errors import PibBenchError, option, require_positive
 from pib_bench.executors.choice import choose_executor
 from pib_bench.executors.interface import Executor, Work, Workers
@@ -24,6 +22,7 @@ from pib_bench.models.coverage import unknown_share
 from pib_bench.models.devices import choose_precision
 from pib_bench.models.loading import entry_spec, load_backbone, model_spec
 from pib_bench.models.tuning import arithmetic_name
+from pib_bench.options import LoadingOptions, ModelOptions
 from pib_bench.runs.calibration import calibration_runs
 from pib_bench.runs.job import Job
 from pib_bench.runs.ladder import LADDER
@@ -32,8 +31,11 @@ from pib_bench.runs.plan import Plan, run_key
 from pib_bench.runs.shard import Shard
 from pib_bench.runs.sweep import SWEEP
 from pib_bench.runs.tokenized import TokenizedJob
-from pib_bench.schema.entry import ModelInfo, RunRecord, TaskInfo
+from pib_bench.schema.parts import ModelInfo, RunRecord, TaskInfo
 from pib_bench.schema.protocol import Protocol
+from pib_bench.tables.selection import Selection
+from pib_bench.tasks.catalogue import find_task
+from pib_bench.tasks.rows import TaskRows, load_rows
 from pib_bench.training.attempt import within_memory
 from pib_bench.training.learner import DivergedError, Setup, Weights
 
@@ -58,15 +60,21 @@ class Session:
         self._check_coverage()
 
     @classmethod
-    def open(cls, keywords: Mapping[str, Any], selection: Selection, frozen: bool = False) -> Self:
-        """Open the model that a public function's keywords name. A `frozen` one is never trained."""
-        executor = choose_executor(keywords.get("executor", "local"), keywords["device"])
-        spec = model_spec(keywords)
-        precision = choose_precision(keywords.get("precision", "float32"), spec.name, executor.own_device)
-        spec = replace(
-            spec, precision=precision, truncate=bool(selection.own), frozen=frozen or spec.prompted
-        )
-        return cls(spec, selection, executor, keywords.get("workers"))
+    def open(
+        cls,
+        model: object,
+        given: LoadingOptions,
+        selection: Selection,
+        frozen: bool = False,
+        precision: str = "float32",
+    ) -> Self:
+        """Open a model by a command's options. A `frozen` one is never trained."""
+        options = completed(ModelOptions, given)
+        executor = choose_executor(options["executor"], options["device"])
+        spec = model_spec(model, options)
+        chosen = choose_precision(precision, spec.name, executor.own_device)
+        spec = replace(spec, precision=chosen, truncate=bool(selection.own), frozen=frozen or spec.prompted)
+        return cls(spec, selection, executor, options["workers"])
 
     @classmethod
     def reopen(

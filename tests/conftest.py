@@ -25,7 +25,7 @@ def pytest_sessionstart(session):
     """Generate the rows before the test processes start, which would each do it."""
     if getattr(session.config.option, "numprocesses", 0) and not hasattr(session.config, "workerinput"):
         from pib_bench import list_tasks
-        from pib_bench.data.rows import load_rows
+        from pib_bench.tasks.rows import load_rows
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("PIB_BENCH_CACHE", str(session.config.cache.mkdir("rows").parent))
@@ -71,7 +71,7 @@ def cache(new_cache, tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def all_rows(session_cache):
     from pib_bench import list_tasks
-    from pib_bench.data.rows import load_rows
+    from pib_bench.tasks.rows import load_rows
 
     return {rows.task.name: rows for rows in load_rows(list_tasks())}
 

@@ -7,9 +7,9 @@ import pytest
 from helpers import TASK, TOY_GRAMMAR, toy_task
 from pib_bench import audit, list_tasks
 from pib_bench._util.processes import process_pool
-from pib_bench.data.audit.checks import audit_rows
-from pib_bench.data.rows import load_rows
 from pib_bench.schema.partitions import FOLDS, PARTITIONS
+from pib_bench.tasks.audit.checks import audit_rows
+from pib_bench.tasks.rows import load_rows
 
 
 def thinned(rows):
@@ -34,7 +34,7 @@ def test_every_built_in_task_passes(all_rows):
 
 def test_tasks_are_audited_alike_in_processes(tmp_path, monkeypatch):
     folder = toy_task(tmp_path / "tasks")
-    monkeypatch.setattr("pib_bench.data.audit.checks.process_pool", lambda _: process_pool(1, apart=True))
+    monkeypatch.setattr("pib_bench.tasks.audit.checks.process_pool", lambda _: process_pool(1, apart=True))
     assert audit("toy", task_dir=folder) == list(
         map(audit_rows, load_rows(list_tasks("toy", task_dir=folder)))
     )
@@ -87,7 +87,7 @@ def test_sentences_too_long_to_parse_are_refused_at_once(cli, tmp_path):
 
 
 def test_a_parse_that_never_ends_is_given_up(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("pib_bench.data.audit.parsing.MAX_SECONDS", 0.2)
+    monkeypatch.setattr("pib_bench.tasks.audit.parsing.MAX_SECONDS", 0.2)
     endless = TOY_GRAMMAR + "Spare[D=0] -> 'us'\nSpare[D=[X=?d]] -> Spare[D=?d]\n"
     code, printed = cli("audit", "--task-dir", toy_task(tmp_path / "tasks", endless), "--tasks", "toy")
     assert code == 1 and "without adding a word" in printed

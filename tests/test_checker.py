@@ -6,10 +6,10 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from pib_bench.data.audit.english import read
-from pib_bench.data.audit.parsing import ParsingReader
-from pib_bench.data.tasks import find_task
 from pib_bench.schema.partitions import TRUTH, Truth
+from pib_bench.tasks.audit.english import read
+from pib_bench.tasks.audit.parsing import ParsingReader
+from pib_bench.tasks.catalogue import find_task
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.runs.job import Job, Labelled
 from pib_bench.runs.measuring import run_job
-from pib_bench.schema.entry import RunId
+from pib_bench.schema.parts import RunId
 from pib_bench.training.codes import retrained_code
 from pib_bench.training.loop import fit
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import pib_bench
 from helpers import TASK, TOY_DECLARATION, TOY_GRAMMAR, toy_task
 from pib_bench import PibBenchError, build, load_task, training_set
-from pib_bench.data.mixes import rate_counts
+from pib_bench.tasks.mixes import rate_counts
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def test_an_impossible_training_set_is_refused(rate, size, message):
 
 def test_data_and_results_need_no_torch():
     script = (
-        "import sys, pib_bench, pib_bench.cli, pib_bench.leaderboard, pib_bench.data.audit.checks\n"
+        "import sys, pib_bench, pib_bench.cli, pib_bench.leaderboard, pib_bench.tasks.audit.checks\n"
         "print(len(pib_bench.list_tasks()), 'torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "24 False\n"

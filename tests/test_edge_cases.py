@@ -7,17 +7,17 @@ from test_verdicts import curve, needed, swept
 
 from helpers import TASK, variant
 from pib_bench._util.terminal import plain_console
-from pib_bench.data.mixes import rate_mix
 from pib_bench.reporting.entry_text import closing_report
-from pib_bench.runs.bootstrap import resampled
 from pib_bench.runs.calibration import chosen_learning_rate
-from pib_bench.runs.correlation import spearman
 from pib_bench.runs.probe import is_quiet
 from pib_bench.runs.summary import make_entry
 from pib_bench.runs.verdicts import counterexamples_needed, median_needed
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import EntryHeader
 from pib_bench.schema.scoring import score
+from pib_bench.stats.bootstrap import resampled
+from pib_bench.stats.correlation import spearman
+from pib_bench.tasks.mixes import rate_mix
 from test_summary import heading, record, task_runs
 
 

@@ -9,7 +9,7 @@ from pib_bench.evaluation.estimate import TimeLeft, range_text
 from pib_bench.evaluation.work_left import Range, work_left
 from pib_bench.runs.kinds import KINDS, make_job
 from pib_bench.runs.plan import PlannedRun
-from pib_bench.schema.entry import RunId
+from pib_bench.schema.parts import RunId
 
 
 def planned(run, most, likely, key=""):

@@ -11,8 +11,8 @@ from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelFo
 
 from helpers import TASK
 from pib_bench import PibBenchError, explain
-from pib_bench.explain.estimates import difference_of_shares
-from pib_bench.explain.prompts import Prompt, read_lama, task_prompts, with_rivals
+from pib_bench.explain.methods.cloze_prompts import Prompt, read_lama, task_prompts, with_rivals
+from pib_bench.stats.estimates import difference_of_shares
 from tiny_models import VOCABULARY, save_tokenizer, tiny_config
 
 THE, KING, THANKS, NUN, QUEEN, EVER = (

@@ -5,8 +5,8 @@ import torch
 
 from pib_bench._util.stable import seeded
 from pib_bench.explain.carriers import Sentence, task_sentence
-from pib_bench.explain.reach import look_back
-from pib_bench.explain.windows import versions, window_sizes
+from pib_bench.explain.methods.context import look_back
+from pib_bench.explain.methods.context_windows import versions, window_sizes
 from pib_bench.explain.words import find_words
 
 

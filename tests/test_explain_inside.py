@@ -12,14 +12,14 @@ from transformers import AutoModel, AutoTokenizer
 
 from helpers import TASK
 from pib_bench import PibBenchError, explain
-from pib_bench.explain.blocks import disturbing, find_blocks, skipping, swapped
-from pib_bench.explain.silencing import measure_neurons
-from pib_bench.explain.skipping import measure_sublayers
+from pib_bench.explain.methods.neurons import measure_neurons
+from pib_bench.explain.methods.neurons_units import layer_taps, silencing, tracking
+from pib_bench.explain.methods.sublayers import measure_sublayers
+from pib_bench.explain.methods.sublayers_blocks import disturbing, find_blocks, skipping, swapped
+from pib_bench.explain.methods.tree_probe import agreement, fit_probe, probe_scores, tree_distances
+from pib_bench.explain.methods.tree_rows import parsed, usual_trees
 from pib_bench.explain.states import word_states
 from pib_bench.explain.taps import tapped
-from pib_bench.explain.tree_probe import agreement, fit_probe, probe_scores, tree_distances
-from pib_bench.explain.tree_rows import parsed, usual_trees
-from pib_bench.explain.units import layer_taps, silencing, tracking
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.models.token_states import TokenStates

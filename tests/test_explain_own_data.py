@@ -16,8 +16,8 @@ from transformers import AutoTokenizer
 from helpers import reviews, variant, write_csv
 from pib_bench import PibBenchError, evaluate, explain
 from pib_bench.explain.fine_tuning import FineTuning
-from pib_bench.explain.layer_probes import control_labels
-from pib_bench.explain.reduction import words_left
+from pib_bench.explain.methods.layers import control_labels
+from pib_bench.explain.methods.reduce import words_left
 from pib_bench.explain.words import find_words, joined
 from tiny_models import save_marked_bert, save_tiny
 
@@ -36,7 +36,7 @@ def frame(rows, columns=("text", "label")):
 
 @pytest.mark.parametrize("mix", ["data", "paper"])
 def test_it_is_the_model_that_evaluate_measures(bert, mix, monkeypatch):
-    monkeypatch.setattr("pib_bench.evaluation.evaluation.trial_speed", lambda *_: 0)
+    monkeypatch.setattr("pib_bench.evaluation.evaluate.trial_speed", lambda *_: 0)
     settings = {"learning_rates": [1e-4, 3e-3], "dropout": True}
     protocol = variant(settings=settings, calibration={"tasks": ["npi-plural"], "rows": 32})
     options = {"spurious_function": has_often, "mix": mix, "protocol": protocol}

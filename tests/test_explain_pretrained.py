@@ -16,10 +16,10 @@ from transformers import (
 
 from helpers import TASK
 from pib_bench import PibBenchError, explain
-from pib_bench.data.mixes import probed_texts
-from pib_bench.explain.layer_probes import control_labels, pooled_layers
+from pib_bench.explain.methods.layers import control_labels, pooled_layers
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
+from pib_bench.tasks.mixes import probed_texts
 from pib_bench.training.frozen import frozen_code, whitened
 from tiny_models import VOCABULARY, save_marked_bert, save_tiny, save_tokenizer, tiny_config
 

@@ -12,8 +12,15 @@ from transformers import AutoModel
 
 from helpers import TASK, reviews, variant, write_csv
 from pib_bench import PibBenchError, evaluate, explain
-from pib_bench.explain.priming_result import Effect, Mean, Trial, conclusion, correlation_within, effects
-from pib_bench.explain.priming_runs import control_feature, treatment_rows
+from pib_bench.explain.methods.prime_result import (
+    Effect,
+    Mean,
+    Trial,
+    conclusion,
+    correlation_within,
+    effects,
+)
+from pib_bench.explain.methods.prime_runs import control_feature, treatment_rows
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.training.interventions import erased, primed
@@ -173,7 +180,7 @@ def test_a_model_that_stops_learning_is_not_said_to_take_the_shortcut(collapse):
 
 
 def test_the_untreated_model_is_the_one_that_evaluate_measures(bert, monkeypatch):
-    monkeypatch.setattr("pib_bench.explain.priming_runs.ERASER_ROWS", 64)
+    monkeypatch.setattr("pib_bench.explain.methods.prime_runs.ERASER_ROWS", 64)
     options = {"protocol": PROTOCOL, "workers": 1, "quiet": True, "save": False}
     found = explain.prime(bert, TASK, doses=[32], **options)
     expected = evaluate(bert, tasks=TASK, **options).tasks[TASK]
@@ -184,12 +191,12 @@ def test_the_untreated_model_is_the_one_that_evaluate_measures(bert, monkeypatch
     assert len({trial.mdl_t_bits for trial in found.trials}) == 6
     assert [trial.primed_accuracy is not None for trial in treated] == [True] * 3 + [False] * 2
 
-    monkeypatch.setattr("pib_bench.explain.priming_runs.run_tokenized", None)
+    monkeypatch.setattr("pib_bench.explain.methods.prime_runs.run_tokenized", None)
     assert explain.prime(bert, TASK, doses=[32], **options) == found
 
 
 def test_the_command_takes_lists_and_a_table(cli, bert, tmp_path, monkeypatch):
-    monkeypatch.setattr("pib_bench.explain.priming_runs.ERASER_ROWS", 32)
+    monkeypatch.setattr("pib_bench.explain.methods.prime_runs.ERASER_ROWS", 32)
     data = write_csv("data.csv", reviews(60, 60, 40, 40))
     code, printed = cli(
         *(

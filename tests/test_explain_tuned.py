@@ -9,13 +9,13 @@ from transformers import AutoTokenizer
 
 from helpers import TASK, variant
 from pib_bench import PibBenchError, evaluate, explain, list_tasks
-from pib_bench.explain.ablation import attention_by_word
 from pib_bench.explain.attention import Attention
-from pib_bench.explain.attribution import attribute, mean_embedding
-from pib_bench.explain.edits import Editing
 from pib_bench.explain.fine_tuning import FineTuning
-from pib_bench.explain.perturbation import behaviours
-from pib_bench.explain.reduction import words_left
+from pib_bench.explain.methods.heads import attention_by_word
+from pib_bench.explain.methods.perturb import behaviours
+from pib_bench.explain.methods.perturb_edits import Editing
+from pib_bench.explain.methods.reduce import words_left
+from pib_bench.explain.methods.saliency import attribute, mean_embedding
 from pib_bench.schema.partitions import TRUTH
 from tiny_models import save_marked_bert, save_tiny
 

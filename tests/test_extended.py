@@ -9,17 +9,17 @@ from nltk import Tree
 
 from pib_bench import PibBenchError, explain, list_tasks, load_task, training_set
 from pib_bench._util.stable import digest
-from pib_bench.data.audit.parsing import ParsingReader
-from pib_bench.data.audit.positions import position_cue
-from pib_bench.data.audit.shortcuts import Labelled
-from pib_bench.data.declaration import RowCounts
-from pib_bench.data.grammar_rows import RowGenerator
-from pib_bench.data.grammar_task import GRAMMARS
-from pib_bench.data.release.manifest import is_released, release_of
-from pib_bench.data.rows import load_rows
-from pib_bench.data.version import DATASET_VERSION
-from pib_bench.explain.edits import Editing
+from pib_bench.explain.methods.perturb_edits import Editing
 from pib_bench.schema.partitions import TRUTH
+from pib_bench.tasks.audit.parsing import ParsingReader
+from pib_bench.tasks.audit.positions import position_cue
+from pib_bench.tasks.audit.shortcuts import Labelled
+from pib_bench.tasks.declaration import RowCounts
+from pib_bench.tasks.grammar_rows import RowGenerator
+from pib_bench.tasks.grammar_task import GRAMMARS
+from pib_bench.tasks.release.manifest import is_released, release_of
+from pib_bench.tasks.rows import load_rows
+from pib_bench.tasks.version import DATASET_VERSION
 
 TASKS = {task.name: task for task in list_tasks("extended")}
 OVERLAP, ISLAND = "ext-entailment-overlap", "ext-island-none"

@@ -14,13 +14,13 @@ from transformers import AutoModel, AutoModelForSequenceClassification, AutoToke
 from helpers import reviews
 from interface import command_interface
 from pib_bench import Fix, PibBenchError, fix, load_protocol
-from pib_bench.data.own.own_rows import load_own
-from pib_bench.data.own.source import Source
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.shortcuts import fix_methods
-from pib_bench.shortcuts.fix_model import TrainableClassifier
-from pib_bench.shortcuts.fix_result import FixSettings
-from pib_bench.shortcuts.fix_training import BATCH_SIZE, train
+from pib_bench.shortcuts.fix import methods as fix_methods
+from pib_bench.shortcuts.fix.model import TrainableClassifier
+from pib_bench.shortcuts.fix.result import FixSettings
+from pib_bench.shortcuts.fix.training import BATCH_SIZE, train
+from pib_bench.tables.own_rows import load_own
+from pib_bench.tables.source import Source
 from tiny_models import save_marked_bert, save_tiny, save_tokenizer, tiny_config
 
 CUE = {"spurious_regex": "often", "positive": "praise"}

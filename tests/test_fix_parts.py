@@ -11,16 +11,16 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 from pib_bench import PibBenchError
-from pib_bench.data.own.folds import PlacedRow
-from pib_bench.data.own.observations import Observation
-from pib_bench.data.own.table import Place
-from pib_bench.runs.gaps import counted_accuracy
 from pib_bench.schema.partitions import PARTITIONS, TRUTH
-from pib_bench.shortcuts.fix_folder import writing_folder
-from pib_bench.shortcuts.fix_last_layer import fit_change, retrain_last_layer
-from pib_bench.shortcuts.fix_model import Reading
-from pib_bench.shortcuts.fix_rows import balanced_passes, balanced_shares, capped, rebalanced
-from pib_bench.shortcuts.fix_scoring import Marks, choose, expected_worst, score_methods
+from pib_bench.shortcuts.fix.folder import writing_folder
+from pib_bench.shortcuts.fix.last_layer import fit_change, retrain_last_layer
+from pib_bench.shortcuts.fix.model import Reading
+from pib_bench.shortcuts.fix.rows import balanced_passes, balanced_shares, capped, rebalanced
+from pib_bench.shortcuts.fix.scoring import Marks, choose, expected_worst, score_methods
+from pib_bench.stats.gaps import counted_accuracy
+from pib_bench.tables.folds import PlacedRow
+from pib_bench.tables.observations import Observation
+from pib_bench.tables.table import Place
 
 
 def placed(sizes, classes=2, group_rows=1):

@@ -11,7 +11,6 @@ from scipy.special import expit
 from helpers import ROOT, lstm_entry, saved_entry, variant
 from pib_bench import PibBenchError, evaluate, load_protocol, predict, read_entry
 from pib_bench._util.terminal import plain_console
-from pib_bench.data.task import Task
 from pib_bench.forecast.curve import Case, HeldOut, fit_curves, judge, trials
 from pib_bench.forecast.display import closing_report
 from pib_bench.forecast.grammar_fit import cases_of, shipped_fit, signals
@@ -19,6 +18,7 @@ from pib_bench.forecast.probing import Probes
 from pib_bench.forecast.refit import points_of, refit
 from pib_bench.forecast.task_forecast import NO_BETTER, forecast
 from pib_bench.forecast.tuned_probes import TunedCodes, early_bits
+from pib_bench.tasks.task import Task
 from pib_bench.training.frozen import frozen_code
 
 PROBES = Probes(task="task", rows_per_partition=400)
@@ -134,7 +134,7 @@ def test_predict_measures_the_codes_that_a_refit_reads_from_an_entry(cli, bert, 
     protocol = variant(settings={"mdl_rows": 96, "learning_rates": [1e-4, 1e-3]}, calibration=calibration)
     monkeypatch.setattr("pib_bench.forecast.probing.PARTITION_ROWS", 20)
     monkeypatch.setattr("pib_bench.forecast.tuned_probes.CODED_ROWS", 64)
-    monkeypatch.setattr("pib_bench.forecast.prediction.load_protocol", lambda _: protocol)
+    monkeypatch.setattr("pib_bench.forecast.predict.load_protocol", lambda _: protocol)
     code, printed = cli("predict", "--model", bert, "--tasks", "npi-plural", "--output", "p.json")
     assert code == 0 and "With no counterexamples, expect this model to" in printed
     found = json.loads(Path("p.json").read_text())["models"][0]["tasks"]["npi-plural"]

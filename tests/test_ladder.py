@@ -16,7 +16,7 @@ from pib_bench import PibBenchError, compare, evaluate, explain, load_protocol, 
 from pib_bench._util.stable import digest
 from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.comparison_text import conclusion
-from pib_bench.leaderboard.validation import validate
+from pib_bench.leaderboard.validate import validate
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.reporting.ladder_text import ladder_answer
@@ -28,7 +28,7 @@ from pib_bench.runs.ladder_figures import ladder_count, ladder_figures, typical_
 from pib_bench.runs.measuring import run_job
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.entry import Rung, RunId
+from pib_bench.schema.parts import Rung, RunId
 from pib_bench.training.climbing import Climb
 
 QUICK = load_protocol("quick@3")

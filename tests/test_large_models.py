@@ -13,7 +13,7 @@ from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.measuring import run_job
-from pib_bench.schema.entry import RunId
+from pib_bench.schema.parts import RunId
 from tiny_models import save_tiny
 
 SMOKE = {"protocol": "smoke", "tasks": TASK, "quiet": True}

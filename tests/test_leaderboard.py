@@ -13,7 +13,7 @@ from pib_bench.leaderboard.display import notes_on
 from pib_bench.reporting.entry_text import meaning_of
 from pib_bench.reporting.headline import leading_columns
 from pib_bench.runs.summary import make_entry
-from pib_bench.schema.entry import DatasetInfo
+from pib_bench.schema.parts import DatasetInfo
 from pib_bench.schema.protocol import Settings, released_protocols
 
 FROZEN_PROTOCOLS = {
@@ -115,7 +115,7 @@ def test_an_entry_need_not_state_an_optional_figure_that_its_release_lacked():
 
 
 def test_an_entry_is_judged_by_its_datasets_version_and_not_by_todays_tasks(monkeypatch):
-    monkeypatch.setattr("pib_bench.data.tasks._catalogue", lambda _: {})
+    monkeypatch.setattr("pib_bench.tasks.catalogue._catalogue", lambda _: {})
     (table,) = make_board({"lstm": leaderboard.validate(saved_entry(lstm_entry()))}).tables
     assert list(table.rows[0].mean_f_by_grammar) == ["sva", "npi", "gap"]
 

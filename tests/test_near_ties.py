@@ -8,8 +8,8 @@ from transformers import AutoModelForSequenceClassification, pipeline
 
 from helpers import reviews
 from pib_bench.models import tuning
-from pib_bench.shortcuts import classifier
-from pib_bench.shortcuts.near_ties import settled_answers
+from pib_bench.shortcuts.check import classifier
+from pib_bench.shortcuts.check.near_ties import settled_answers
 from tiny_models import save_tokenizer, tiny_config
 
 

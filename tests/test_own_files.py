@@ -14,7 +14,7 @@ from own_tables import RECORDS, ROWS, content, load, notes, write_json_lines
 
 from helpers import write_csv
 from pib_bench import PibBenchError
-from pib_bench.data.own import files, reading
+from pib_bench.tables import files, reading
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from own_tables import EXTRA, ROWS, content, load, notes, write_json_lines
 
 from helpers import reviews, write_csv
 from pib_bench import PibBenchError, audit
-from pib_bench.data.own import regex_search
+from pib_bench.tables import regex_search
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.tokenized import TokenizedJob
-from pib_bench.schema.entry import RunId
+from pib_bench.schema.parts import RunId
 from pib_bench.training.loop import batches, fit, new_learner
 from tiny_models import save_tokenizer, tiny_config
 

@@ -15,7 +15,8 @@ from huggingface_hub import close_session, constants
 
 from helpers import COMMAND, TASK
 from pib_bench import PibBenchError, load_task, publish
-from pib_bench.data.release import manifest, upload
+from pib_bench.tasks.release import manifest
+from pib_bench.tasks.release import publish as upload
 
 COMMIT = "c" * 40
 API = "/api/datasets/lab/pib"

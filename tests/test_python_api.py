@@ -104,7 +104,7 @@ def test_messages_go_through_logging(caplog, capsys):
     ("code", "unwanted"),
     [
         ("import pib_bench.cli", "torch numpy pyarrow matplotlib"),
-        ("import pib_bench.leaderboard, pib_bench.reporting.export, pib_bench.evaluation.merging", "torch"),
+        ("import pib_bench.leaderboard, pib_bench.reporting.report, pib_bench.evaluation.merge", "torch"),
     ],
 )
 def test_help_validation_and_reports_load_no_heavy_library(code, unwanted):

@@ -45,7 +45,7 @@ def holds(new, old):
 
 @pytest.mark.parametrize("protocol", KEYS)
 def test_runs_keep_their_keys(protocol, monkeypatch):
-    monkeypatch.setattr("pib_bench.evaluation.evaluation.trial_speed", lambda *_: 0)
+    monkeypatch.setattr("pib_bench.evaluation.evaluate.trial_speed", lambda *_: 0)
     evaluation = Evaluation("lstm", protocol=f"{protocol}@1", tasks="npi-plural", quiet=True)
     assert {run.id.kind: evaluation._plan.key(run)[:16] for run in evaluation.runs} == KEYS[protocol]
 
@@ -64,7 +64,7 @@ def test_a_run_store_serves_its_runs_and_probes_to_a_users_task_and_protocol(cac
     del then["environment"], then["dataset"]["version"]
     assert holds(entry, then)
     # The frozen probes are served. The forecast made from them is today's.
-    monkeypatch.setattr("pib_bench.forecast.prediction.tuned_codes", lambda *_: [TunedCodes(300, 400)])
+    monkeypatch.setattr("pib_bench.forecast.predict.tuned_codes", lambda *_: [TunedCodes(300, 400)])
     found, old = (
         predict("lstm", **TOY).models[0].tasks["toy"],
         stored("prediction.json")["models"][0]["tasks"]["toy"],

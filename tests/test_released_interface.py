@@ -11,7 +11,7 @@ import pytest
 import pib_bench
 from helpers import RELEASED
 from interface import command_interface, python_interface
-from pib_bench.data.version import DATASET_VERSION
+from pib_bench.tasks.version import DATASET_VERSION
 
 
 def test_every_name_keyword_command_and_flag_is_still_there():
@@ -54,7 +54,7 @@ def test_a_name_imports_from_where_it_was(path):
     [
         ("pib_bench --version", "pib-bench 0."),
         ("pib_bench.results.schema", '"title": "Entry"'),
-        ("pib_bench.data.release.manifest", "pinned already"),
+        ("pib_bench.tasks.release.manifest", "pinned already"),
         ("pib_bench.forecast.refit --help", "--output"),
     ],
 )

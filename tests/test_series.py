@@ -86,7 +86,7 @@ def test_bad_input_is_refused_before_any_model_trains(models, options, message, 
 
 def test_a_model_in_memory_gives_what_its_folder_gives_and_is_left_untouched(bert, new_cache, monkeypatch):
     monkeypatch.setattr("pib_bench.forecast.probing.PARTITION_ROWS", 20)
-    monkeypatch.setattr("pib_bench.forecast.prediction.load_protocol", lambda _: load_protocol("smoke"))
+    monkeypatch.setattr("pib_bench.forecast.predict.load_protocol", lambda _: load_protocol("smoke"))
     model, tokenizer = AutoModel.from_pretrained(bert).train(), AutoTokenizer.from_pretrained(bert)
     before = {name: weight.clone() for name, weight in model.state_dict().items()}
 

@@ -11,9 +11,10 @@ from scipy import stats
 from helpers import variant
 from pib_bench.reporting.tables import interval_of
 from pib_bench.runs.calibration import chosen_learning_rate
-from pib_bench.runs.correlation import spearman
 from pib_bench.runs.summary import make_entry
-from pib_bench.schema.entry import EntryHeader, RunRecord
+from pib_bench.schema.entry import EntryHeader
+from pib_bench.schema.parts import RunRecord
+from pib_bench.stats.correlation import spearman
 
 
 def record(task, kind, **fields):

@@ -14,7 +14,6 @@ from transformers import AutoModel, AutoTokenizer
 from helpers import ROOT, reviews, write_csv
 from pib_bench import Evaluation, predict
 from pib_bench._util.terminal import plain_console
-from pib_bench.data.selection import select
 from pib_bench.executors.choice import choose_executor
 from pib_bench.forecast.curve import fit_curves
 from pib_bench.forecast.display import forecast_report
@@ -24,6 +23,7 @@ from pib_bench.forecast.task_forecast import NO_BETTER, RateForecast, TaskForeca
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.schema.own_table import LabelNames
 from pib_bench.session import Session
+from pib_bench.tables.selection import select
 
 OPTIONS = {"data": "a.csv", "spurious_regex": "often", "quiet": True}
 

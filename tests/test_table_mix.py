@@ -9,15 +9,15 @@ from own_tables import OFTEN, load, numbered
 
 from helpers import lstm_entry, write_csv
 from pib_bench import load_protocol
-from pib_bench.data.own.table_mix import TableMixes, training_size
 from pib_bench.reporting.table_text import TableText
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.kinds import make_job, task_runs
 from pib_bench.runs.shrink import shrink
 from pib_bench.runs.summary import summarize_task
-from pib_bench.schema.entry import RunRecord, TaskInfo
 from pib_bench.schema.own_table import LabelNames, TableInfo
 from pib_bench.schema.partitions import PARTITIONS, TRUTH
+from pib_bench.schema.parts import RunRecord, TaskInfo
+from pib_bench.tables.table_mix import TableMixes, training_size
 
 LABELS = LabelNames(positive="refund", negative="other")
 

@@ -10,9 +10,9 @@ import pytest
 from nltk import Tree
 
 from pib_bench import list_tasks
-from pib_bench.data.grammar_task import GRAMMARS
-from pib_bench.data.release import manifest
-from pib_bench.data.version import DATASET_VERSION
+from pib_bench.tasks.grammar_task import GRAMMARS
+from pib_bench.tasks.release import manifest
+from pib_bench.tasks.version import DATASET_VERSION
 
 GRAMMAR_TASKS = [task.name for task in list_tasks("sva-*,npi-*,gap-*")]
 
@@ -56,7 +56,7 @@ def test_a_pinned_version_cannot_be_pinned_again(monkeypatch, tmp_path):
 
 def test_rows_do_not_depend_on_the_hash_seed(all_rows):
     script = (
-        "from pib_bench.data import rows, tasks\n"
+        "from pib_bench.tasks import rows, tasks\n"
         "print(rows.digest(tasks.find_task('gap-hard-none').generate()))"
     )
     environment = os.environ | {"PYTHONHASHSEED": "4321"}

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from transformers import AutoConfig, AutoModel, BertTokenizer, PreTrainedTokenizerFast
 
-from pib_bench.data.grammar_task import GRAMMARS
+from pib_bench.tasks.grammar_task import GRAMMARS
 
 _WORDS = sorted(
     {word for path in GRAMMARS.glob("*.fcfg") for word in re.findall(r"[a-z]+", path.read_text().lower())}

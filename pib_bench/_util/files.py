@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import time
 import tomllib
 import uuid
@@ -11,9 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
-from pydantic import BaseModel, ValidationError
-
-from pib_bench.errors import PibBenchError, option, summarize
+from pib_bench.errors import PibBenchError, summarize
 
 StrPath = str | os.PathLike[str]
 BOARD_FOLDER = Path("leaderboard")
@@ -85,65 +84,27 @@ def require_file_size(path: Path, limit: int, advice: str = "") -> None:
         raise PibBenchError(f"{path} is over the limit of {size}. {advice}".rstrip())
 
 
-def require_writable_folder(folder: Path) -> None:
-    """Prove that the folder can be made and can take files, before any long work depends on it."""
+def require_writable_folder(folder: Path, *inside: str) -> None:
+    """Prove that the folder can be made and can take a file of any such name, before work depends on it."""
+    folder = Path(os.path.normpath(folder))
     try:
-        nearest = next((place for place in (folder, *folder.absolute().parents) if place.exists()), None)
+        nearest = next(
+            (place for place in (folder, *folder.absolute().parents) if os.path.lexists(place)), None
+        )
         if nearest is None:
             raise PibBenchError(f"Cannot write to {folder}: there is no such drive.")
         if not nearest.is_dir():
-            raise PibBenchError(f"Cannot write to {folder}: {nearest} is a file, not a folder.")
+            what = "a file, not a folder" if nearest.exists() else "a link that leads nowhere"
+            raise PibBenchError(f"Cannot write to {folder}: {nearest} is {what}.")
         # Not `tempfile`, which on Windows answers a refusal by trying other names, for hours.
-        trial = nearest / _scratch_name()
-        trial.touch(exist_ok=False)
-        trial.unlink()
+        (trial := nearest / _scratch_name()).mkdir()
+        try:
+            for name in (*folder.absolute().relative_to(nearest.absolute()).parts, *inside):
+                (trial / name).touch()
+        finally:
+            shutil.rmtree(trial, ignore_errors=True)
     except OSError as error:
         raise PibBenchError(f"Cannot write to {folder}: {summarize(error)}.") from error
-
-
-def require_writable_file(path: Path) -> None:
-    require_writable_folder(path.parent)
-    try:
-        # Files are replaced, not opened, which would also replace a device such as /dev/null.
-        if path.exists() and not path.is_file():
-            raise PibBenchError(
-                f"Cannot write {path}: it is {'a folder' if path.is_dir() else 'not a plain file'}."
-            )
-        if path.exists() and not os.access(path, os.W_OK):
-            raise PibBenchError(f"Cannot write {path}: it is read-only.")
-    except OSError as error:
-        raise PibBenchError(f"Cannot write {path}: {summarize(error)}.") from error
-
-
-def output_file(output: StrPath) -> Path:
-    """Return the file that a user named for results, once it is known to be writable."""
-    if str(output).endswith(("/", "\\")):
-        raise PibBenchError(f"The output is a file, such as {output}entry.json, not a folder.")
-    path = user_path(output)
-    require_writable_file(path)
-    return path
-
-
-def require_saving(output: StrPath | None, save: bool) -> None:
-    """Refuse an output that would never be written."""
-    if output is not None and not save:
-        raise PibBenchError(f"{option('save', False)} writes nothing, so it takes no {option('output')}.")
-
-
-def free_output(output: StrPath, kind: type[BaseModel], noun: str) -> Path:
-    """Return the output's path, if it is free or holds an earlier result of this kind.
-
-    Anything else may have cost hours.
-    """
-    path = output_file(output)
-    if path.exists() and path.stat().st_size:
-        try:
-            kind.model_validate_json(read_text(path))
-        except ValidationError as error:
-            raise PibBenchError(
-                f"{path} holds something else than {noun}. Choose another {option('output')}."
-            ) from error
-    return path
 
 
 def slug(name: str) -> str:

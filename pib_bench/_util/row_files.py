@@ -7,7 +7,8 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pib_bench._util.files import StrPath, output_file, write_text
+from pib_bench._util.files import StrPath, write_text
+from pib_bench._util.outputs import NOTHING, Outputs
 from pib_bench._util.terminal import count
 from pib_bench.errors import PibBenchError
 
@@ -23,14 +24,11 @@ def spreadsheet_cell(value: object) -> object:
     return f"'{value}" if value.lstrip().startswith(tuple("=+-@")) else value
 
 
-def new_row_file(name: StrPath) -> Path:
+def new_row_file(outputs: Outputs, name: StrPath | None, keyword: str) -> Path | None:
     """Return a path for `write_rows`. One that exists is refused, since it may be the user's data."""
-    path = output_file(name)
-    if path.suffix.lower() not in (".csv", ".jsonl"):
-        raise PibBenchError(f"Rows are written as .csv or .jsonl, and {path} is neither.")
-    if path.exists():
-        raise PibBenchError(f"{path} exists already. Choose another name, or delete it.")
-    return path
+    if name is not None and Path(name).suffix.lower() not in (".csv", ".jsonl"):
+        raise PibBenchError(f"Rows are written as .csv or .jsonl, and {name} is neither.")
+    return outputs.optional(name, NOTHING, keyword)
 
 
 def write_rows(path: Path, rows: Sequence[Mapping[str, object]], as_data: bool = True) -> None:

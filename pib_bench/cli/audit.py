@@ -5,18 +5,21 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 import pib_bench
+from pib_bench._util.keywords import Option
 from pib_bench._util.terminal import Printer, count, percent_down, plain_console, table
-from pib_bench.cli.options import MIX, OWN_DATA, SEVERAL_SHORTCUTS, Option, with_options
+from pib_bench.cli.options import with_options
+from pib_bench.options import (
+    TASKS,
+    AuditOptions,
+)
 
 if TYPE_CHECKING:
-    from pib_bench.data.audit.checks import TaskAudit
-    from pib_bench.data.own.audit import OwnAudit
+    from pib_bench.tables.audit import OwnAudit
+    from pib_bench.tasks.audit.checks import TaskAudit
 
 
 @with_options(
-    "tasks task_dir",
-    **OWN_DATA | SEVERAL_SHORTCUTS | MIX,
-    export=Option(str, None, "Write your rows with their folds, as .csv or .jsonl.", "FILE"),
+    AuditOptions, tasks=TASKS, export=Option("Write your rows with their folds, as .csv or .jsonl.", "FILE")
 )
 def audit(**options: Any) -> None:
     """Check the rows for wrong labels, unintended cues, repeats, leaks and balance. Exits 1 on a fault."""

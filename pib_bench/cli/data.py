@@ -8,10 +8,14 @@ import typer
 import pib_bench
 from pib_bench._util.terminal import count, plain_console, table
 from pib_bench.cli.options import with_options
-from pib_bench.data.version import DATASET_VERSION
+from pib_bench.options import (
+    TASKS,
+    TaskFolderOption,
+)
+from pib_bench.tasks.version import DATASET_VERSION
 
 
-@with_options("tasks task_dir")
+@with_options(TaskFolderOption, tasks=TASKS)
 def tasks(**options: Any) -> None:
     """List the tasks, each with its target feature t and its spurious feature s."""
     found = pib_bench.list_tasks(**options)
@@ -24,7 +28,7 @@ def tasks(**options: Any) -> None:
         print("\n--tasks extended lists the extended suite.")
 
 
-@with_options("task_dir")
+@with_options(TaskFolderOption)
 def sample(
     task: Annotated[str, typer.Argument(metavar="TASK")],
     rows: Annotated[int, typer.Option("--rows", "-n", help="Rows from each partition.")] = 3,
@@ -40,7 +44,7 @@ def sample(
         print(f"  {row['text']}")
 
 
-@with_options("tasks task_dir")
+@with_options(TaskFolderOption, tasks=TASKS)
 def build(directory: Annotated[Path, typer.Argument(metavar="DIR")], **options: Any) -> None:
     """Write a Hugging Face dataset that datasets.load_dataset(DIR, task) opens."""
     built = pib_bench.build(directory, **options)
@@ -48,7 +52,7 @@ def build(directory: Annotated[Path, typer.Argument(metavar="DIR")], **options: 
     print(f"  datasets.load_dataset({str(directory)!r}, {built[0]!r})")
 
 
-@with_options("tasks task_dir")
+@with_options(TaskFolderOption, tasks=TASKS)
 def publish(
     repo_id: Annotated[str, typer.Argument(metavar="REPO_ID")],
     tag: Annotated[str, typer.Option(help="The tag of the uploaded commit.")] = DATASET_VERSION,

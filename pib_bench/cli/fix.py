@@ -3,23 +3,26 @@
 from typing import Any
 
 import pib_bench
-from pib_bench.cli.options import OWN_DATA, REQUIRED, Option, with_options
+from pib_bench._util.keywords import Option, flag
+from pib_bench.cli.options import required, with_options
+from pib_bench.options import (
+    DATA,
+    FixOptions,
+)
 
 
 @with_options(
-    "model revision output overwrite balanced_table predictions passes learning_rate seed train_rows "
-    "device precision lora random_init trust_remote_code",
-    model=Option(str, REQUIRED, "The model to start from: a Hugging Face model id or a folder.", "ID_OR_DIR"),
-    output=Option(str, REQUIRED, "The folder for the chosen model and fix.json.", "DIR"),
-    overwrite=Option(bool, False, "Replace the model in a folder that is not empty."),
-    balanced_table=Option(str, None, "Also write the rebalanced training rows, as CSV or JSONL.", "FILE"),
-    predictions=Option(str, None, "Also write each test row's predictions, as CSV or JSONL.", "FILE"),
-    passes=Option(int, 3, "Passes over the training rows.", "N"),
-    learning_rate=Option(float, 5e-5, "The learning rate at the first step.", "RATE"),
-    seed=Option(int, 1, "Seeds the new head, dropout and the order of rows.", "N"),
-    train_rows=Option(int, None, "Train on at most so many rows. By default, on all.", "N"),
-    precision=Option(str, "auto", "auto, float32 or bfloat16."),
-    **OWN_DATA | {"data": OWN_DATA["data"]._replace(default=REQUIRED)},
+    FixOptions,
+    model=required(Option("The model to start from: a Hub id or a folder.", "ID_OR_DIR")),
+    output=required(Option("The folder for the chosen model and fix.json.", "DIR")),
+    data=required(DATA),
+    overwrite=flag("Replace the model in a folder that is not empty."),
+    balanced_table=Option("Also write the rebalanced training rows, as CSV or JSONL.", "FILE"),
+    predictions=Option("Also write each test row's predictions, as CSV or JSONL.", "FILE"),
+    passes=Option("Passes over the training rows.", "N", 3, int),
+    learning_rate=Option("The learning rate at the first step.", "RATE", 5e-5, float),
+    seed=Option("Seeds the new head, dropout and the order of rows.", "N", 1, int),
+    train_rows=Option("Train on at most so many rows. By default, on all.", "N", typed=int),
 )
 def fix(**options: Any) -> None:
     """Train a classifier in three ways, and save the one that does best where a shortcut misleads."""

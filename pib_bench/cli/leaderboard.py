@@ -11,13 +11,16 @@ from pib_bench._util.files import BOARD_FILE, BOARD_FOLDER
 from pib_bench._util.terminal import count, plain_console
 from pib_bench.cli.options import with_options
 from pib_bench.cli.single_options import SingleOptions
+from pib_bench.options import (
+    DeviceOptions,
+)
 
 app = typer.Typer(no_args_is_help=True, help="Check and submit entries, and build the leaderboard.")
 Folder = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The leaderboard's folder.")]
 
 
 @app.command(cls=SingleOptions)
-@with_options("device trust_remote_code")
+@with_options(DeviceOptions)
 def validate(
     entries: Annotated[list[Path], typer.Argument(metavar="ENTRY...")],
     rerun: Annotated[int, typer.Option(metavar="N", help="Repeat N of its runs, chosen at random.")] = 0,

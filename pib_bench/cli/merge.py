@@ -6,11 +6,12 @@ from typing import Annotated, Any
 import typer
 
 import pib_bench
+from pib_bench._util.keywords import flag
 from pib_bench._util.terminal import count, plain_console
 from pib_bench.cli.options import with_options
 
 
-@with_options("overwrite")
+@with_options(overwrite=flag("Replace an entry that holds other results."))
 def merge(
     entries: Annotated[list[Path], typer.Argument(metavar="ENTRY...")],
     output: Annotated[

@@ -3,19 +3,21 @@
 from typing import Any
 
 import pib_bench
-from pib_bench.cli.options import OWN_DATA, REQUIRED, Option, with_options
+from pib_bench._util.keywords import Option
+from pib_bench.cli.options import JSON_OUTPUT, required, with_options
 from pib_bench.errors import PibBenchError
-
-_TABLE = OWN_DATA | {"data": OWN_DATA["data"]._replace(default=REQUIRED)}
-_OUTPUT = Option(str, None, "Also write the result as JSON.", "FILE")
+from pib_bench.options import (
+    DATA,
+    CheckOptions,
+    ScanOptions,
+)
 
 
 @with_options(
-    "",
-    **{name: found for name, found in _TABLE.items() if not name.startswith(("spurious_", "positive"))},
-    positive=OWN_DATA["positive"]._replace(help="List only the cues that go with this label."),
-    top=Option(int, 10, "The most candidates to list.", "N"),
-    output=_OUTPUT,
+    ScanOptions,
+    data=required(DATA),
+    top=Option("The most candidates to list.", "N", 10, int),
+    output=JSON_OUTPUT,
 )
 def scan(**options: Any) -> None:
     """List the cues in your table that go with a label, and so may be shortcuts. It needs no model."""
@@ -23,13 +25,13 @@ def scan(**options: Any) -> None:
 
 
 @with_options(
-    "model revision prediction_column label_map output wrong_rows device trust_remote_code",
-    model=Option(str, None, "A fine-tuned classifier: a Hugging Face model id or a folder.", "ID_OR_DIR"),
-    prediction_column=Option(str, None, "A column of predicted labels, in place of a model.", "NAME"),
-    label_map=Option(list[str], None, "Your label for one of the model's. Repeat it for each.", "ITS=YOURS"),
-    output=_OUTPUT,
-    wrong_rows=Option(str, None, "Also write the wrong rows as CSV.", "FILE"),
-    **_TABLE,
+    CheckOptions,
+    model=Option("A fine-tuned classifier: a Hub id or a folder.", "ID_OR_DIR"),
+    data=required(DATA),
+    prediction_column=Option("A column of predicted labels, in place of a model.", "NAME"),
+    label_map=Option("Your label for one of the model's. Repeat it for each.", "ITS=YOURS", typed=list[str]),
+    output=JSON_OUTPUT,
+    wrong_rows=Option("Also write the wrong rows as CSV.", "FILE"),
 )
 def check(**options: Any) -> None:
     """Test whether a classifier that is already trained does worse where a shortcut misleads."""

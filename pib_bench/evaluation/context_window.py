@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from pib_bench.data.rows import TaskRows
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone
 from pib_bench.models.prompting import PromptedModel
 from pib_bench.runs.kinds import make_job, task_runs
 from pib_bench.runs.shrink import with_rates_for
 from pib_bench.schema.protocol import Protocol
+from pib_bench.tasks.rows import TaskRows
 
 _LEAST_ROWS = 4
 

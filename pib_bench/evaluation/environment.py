@@ -7,11 +7,11 @@ from importlib.metadata import version
 
 import torch
 
-from pib_bench.data.release.manifest import is_released
-from pib_bench.data.rows import TaskRows
-from pib_bench.data.version import DATASET_VERSION
 from pib_bench.executors.interface import Executor
-from pib_bench.schema.entry import Environment
+from pib_bench.schema.parts import Environment
+from pib_bench.tasks.release.manifest import is_released
+from pib_bench.tasks.rows import TaskRows
+from pib_bench.tasks.version import DATASET_VERSION
 
 _log = logging.getLogger(__name__)
 _LIBRARIES = ("pib-bench", "torch", "transformers", "tokenizers", "nltk", "numpy", "scipy")

@@ -1,18 +1,21 @@
 """Save what each run predicted for each test row of a user's table."""
 
 import logging
-import re
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
+from pib_bench._util.outputs import marked
 from pib_bench._util.row_files import write_rows
-from pib_bench.data.own.export import record_of
-from pib_bench.data.own.own_rows import OwnRows
+from pib_bench.errors import PibBenchError
 from pib_bench.schema.entry import Entry
+from pib_bench.tables.export import record_of
+from pib_bench.tables.own_rows import OwnRows
 
 _log = logging.getLogger(__name__)
-_OWN_HEADING = re.compile(rb"text,(pair,)?label,shortcut,partition,place,(predicted|rate_)")
+_PREDICTIONS = marked(
+    rb'^"?text[",]+(pair[",]+)?label[",]+shortcut[",]+partition[",]+place[",]+(predicted|rate_)',
+    "predictions",
+)
 
 
 def write_predictions(entry: Entry, own: OwnRows, output: Path) -> Path | None:
@@ -21,7 +24,9 @@ def write_predictions(entry: Entry, own: OwnRows, output: Path) -> Path | None:
     if entry.partial or not runs:
         return None
     path = output.with_name(f"{output.name.removesuffix('.json')}.predictions.csv")
-    if path.exists() and not _holds_predictions(path):
+    try:
+        own.source.outputs().file(path, _PREDICTIONS)
+    except PibBenchError:
         _log.warning(
             "%s", f"{path} holds something else, so no predictions are saved. Move it, and run again."
         )
@@ -43,9 +48,3 @@ def write_predictions(entry: Entry, own: OwnRows, output: Path) -> Path | None:
             rows.append(record_of(placed, own) | said)
     write_rows(path, rows, as_data=False)
     return path
-
-
-def _holds_predictions(path: Path) -> bool:
-    with suppress(OSError), path.open("rb") as file:
-        return bool(_OWN_HEADING.match(file.read(100).replace(b'"', b"")))
-    return False

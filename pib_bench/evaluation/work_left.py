@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from pib_bench.runs.plan import PlannedRun
-from pib_bench.schema.entry import RunRecord
+from pib_bench.schema.parts import RunRecord
 
 # Before any run of its sort has ended, in multiples of its likely work: a quick learner, and a slow one.
 _QUICK, _SLOW = 0.5, 3.5

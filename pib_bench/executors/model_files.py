@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pib_bench.models.backbone import ModelSpec, SavedModel
 from pib_bench.models.sources import find_sources
 from pib_bench.models.vectors import locate_vectors
-from pib_bench.schema.entry import LSTM_NAME
+from pib_bench.schema.parts import LSTM_NAME
 
 
 @dataclass(frozen=True)

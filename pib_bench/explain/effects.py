@@ -6,9 +6,10 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from pib_bench.explain.carriers import Sentence
-from pib_bench.explain.estimates import Estimate, share_of
 from pib_bench.schema.partitions import Partition
 from pib_bench.schema.scoring import score, tally
+from pib_bench.stats.estimates import Estimate
+from pib_bench.stats.shares import share_of
 
 
 class Effect(BaseModel):

@@ -1,7 +1,7 @@
 """What every explanation has. Each method's module adds its figures, its table and its drawing."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any, Literal
 
@@ -10,13 +10,15 @@ from pydantic import BaseModel, Field
 from rich.console import RenderableType
 
 from pib_bench._util.files import slug
-from pib_bench.data.own.source import source_of
-from pib_bench.data.selection import Selection, select
-from pib_bench.data.tasks import list_tasks
 from pib_bench.errors import PibBenchError, option
 from pib_bench.explain.words import printable
+from pib_bench.options import LayersOptions, Patterns
 from pib_bench.schema.base import is_absent
+from pib_bench.schema.notes import TableWarning, told
 from pib_bench.schema.own_table import LabelNames
+from pib_bench.tables.selection import Selection, select
+from pib_bench.tables.source import source_of
+from pib_bench.tasks.catalogue import list_tasks
 
 DEFAULT_TASK = "sva-base-lexical"
 
@@ -30,6 +32,7 @@ class ExplainedTable(BaseModel):
     spurious_regex: str | None
     spurious_in: str | None
     notes: list[str]
+    warnings: list[TableWarning] = []
 
 
 class Explanation(BaseModel):
@@ -74,13 +77,13 @@ class Explanation(BaseModel):
         raise NotImplementedError
 
 
-def task_or_table(keywords: Mapping[str, Any]) -> Selection:
-    """Choose the one task, or the table, that a method's keywords name."""
-    if keywords.get("data") is not None and keywords["task"]:
+def task_or_table(tasks: Patterns, options: LayersOptions) -> Selection:
+    """Choose the one task, or the table, that a method is given."""
+    if options["data"] is not None and tasks:
         raise PibBenchError(f"Give either {option('data')} or {option('task')}, not both.")
-    if source_of(keywords):
-        return select(keywords)
-    task, *others = list_tasks(keywords["task"] or DEFAULT_TASK, task_dir=keywords["task_dir"])
+    if source_of(options):
+        return select(options, None, options["task_dir"])
+    task, *others = list_tasks(tasks or DEFAULT_TASK, task_dir=options["task_dir"])
     if others:
         raise PibBenchError(f"This explains one task at a time, not {len(others) + 1}. Try {task.name}.")
     return Selection([task])
@@ -96,9 +99,11 @@ def source_fields(selection: Selection) -> dict[str, Any]:
         content_hash=own.rows.content_hash,
         mix=source.mix,
         # It may be compiled already.
-        spurious_regex=getattr(source.spurious_regex, "pattern", source.spurious_regex),
-        spurious_in=source.spurious_in,
-        notes=own.notes,
+        spurious_regex=getattr(source.options["spurious_regex"], "pattern", source.options["spurious_regex"]),
+        spurious_in=source.options["spurious_in"],
+        **told(own.notes)._asdict(),
     )
-    name = PurePath(source.data).name if isinstance(source.data, str | os.PathLike) else ""
+    name = (
+        PurePath(source.options["data"]).name if isinstance(source.options["data"], str | os.PathLike) else ""
+    )
     return {"source": name or "your data", "table": table}

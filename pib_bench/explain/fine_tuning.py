@@ -1,7 +1,7 @@
 """A model that is fine-tuned on one task or table, as `evaluate` would, for the methods that look at one."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
@@ -10,10 +10,6 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from pib_bench._util.terminal import count, percent
-from pib_bench.data.mixes import rate_counts
-from pib_bench.data.own.table_mix import TableMixes
-from pib_bench.data.rows import TaskRows
-from pib_bench.data.task import Task
 from pib_bench.errors import PibBenchError, option
 from pib_bench.executors.interface import Executor
 from pib_bench.explain.carriers import Sentence, carrier_notes, task_sentence
@@ -23,6 +19,7 @@ from pib_bench.explain.output import ExplanationOutput
 from pib_bench.explain.table_rows import table_notes, table_sentences
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.loading import load_backbone
+from pib_bench.options import Patterns, TunedOptions, UsualRate
 from pib_bench.reporting.tables import VERDICTS
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions
@@ -31,18 +28,16 @@ from pib_bench.runs.shrink import shrink
 from pib_bench.runs.table_sweep import mixes_of, sweep_of
 from pib_bench.runs.verdicts import verdict_of
 from pib_bench.schema.base import is_absent
-from pib_bench.schema.entry import RunId, Verdict
 from pib_bench.schema.partitions import Partition
+from pib_bench.schema.parts import RunId, Verdict
 from pib_bench.schema.protocol import load_protocol
 from pib_bench.schema.scoring import score, tally
 from pib_bench.session import Session
+from pib_bench.tables.table_mix import TableMixes
+from pib_bench.tasks.mixes import rate_counts
+from pib_bench.tasks.rows import TaskRows
+from pib_bench.tasks.task import Task
 
-
-class UsualRate(int):
-    """The `rate` that was not given: 0 for a task, and for a table its own. A 0 that is given stays 0."""
-
-
-USUAL_RATE = UsualRate(0)
 OWN_CONTROL = "This model is not pretrained, so it is its own random control."
 
 
@@ -112,26 +107,32 @@ class TunedExplanation(Explanation):
 
 
 class FineTuning:
-    """Fine-tunes the model that a method's keywords name. `require` may refuse it before any training.
+    """Fine-tunes a model by a method's options. `require` may refuse it before any training.
 
-    `size` is the number of rows a partition that a method uses.
+    `size` is the number of rows a partition that the method uses, and `choices` are its other arguments.
     """
 
     def __init__(
-        self, keywords: Mapping[str, Any], require: Callable[[Task, Backbone], None] = lambda *_: None
+        self,
+        model: object,
+        task: Patterns,
+        size: int | None,
+        options: TunedOptions,
+        require: Callable[[Task, Backbone], None] = lambda *_: None,
+        **choices: object,
     ) -> None:
-        self.size, self._rate = keywords["rows"], keywords["rate"] + 0.0
-        self.output = ExplanationOutput({**keywords, "rate": self._rate})
+        self.size, self._rate = size or 0, options["rate"] + 0.0
+        self.output = ExplanationOutput(model, size, options | {"rate": self._rate}, **choices)
         rate_counts(self._rate, 1)
-        if keywords["counterexamples"] is not None and (self._rate or keywords.get("data") is not None):
+        if options["counterexamples"] is not None and (self._rate or options["data"] is not None):
             raise PibBenchError(
                 f"{option('counterexamples')} goes with a task, and without {option('rate')}."
             )
-        if (given := keywords["learning_rate"]) is not None and not 0 < given < math.inf:
+        if (given := options["learning_rate"]) is not None and not 0 < given < math.inf:
             raise PibBenchError(f"A learning rate is a number above 0, not {given}.")
-        self._protocol = load_protocol(keywords["protocol"])
-        self.selection = selection = task_or_table(keywords)
-        self._session = session = Session.open(keywords, selection)
+        self._protocol = load_protocol(options["protocol"])
+        self.selection = selection = task_or_table(task, options)
+        self._session = session = Session.open(model, options, selection)
         (self.rows,) = session.rows
         self.task, kind = self.rows.task, session.backbone.info.kind
         require(self.task, session.backbone)
@@ -140,8 +141,8 @@ class FineTuning:
         conditions = Conditions(self._protocol, kind, self.task)
         self._mixes = mixes_of(conditions) if self.task.table else None
         if self._mixes:
-            self._rate = _table_rate(keywords["rate"], self._mixes, self._protocol.rates)
-        elif (rows := keywords["counterexamples"]) is not None:
+            self._rate = _table_rate(options["rate"], self._mixes, self._protocol.rates)
+        elif (rows := options["counterexamples"]) is not None:
             self._rate = _rate_of(rows, conditions.settings.train_rows)
         self.job = _job_at(self._rate, self.rows, conditions)
         self._learning_rate = given or session.calibrate(self._protocol)

@@ -4,17 +4,17 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from pib_bench.data.own.columns import plain_name
-from pib_bench.data.own.folds import PlacedRow
-from pib_bench.data.own.own_rows import OwnRows
-from pib_bench.data.own.source import Source
-from pib_bench.data.own.values import plainly_typed
 from pib_bench.explain.carriers import Sentence
 from pib_bench.explain.classifier import TunedClassifier
 from pib_bench.explain.words import find_words, joined, second_text
 from pib_bench.models.backbone import TRIAL_TEXT, Backbone
 from pib_bench.schema.partitions import PARTITIONS
 from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.tables.columns import plain_name
+from pib_bench.tables.folds import PlacedRow
+from pib_bench.tables.own_rows import OwnRows
+from pib_bench.tables.source import Source
+from pib_bench.tables.values import plainly_typed
 
 
 def table_sentences(own: OwnRows, most: int, tuned: TunedClassifier) -> list[Sentence]:
@@ -54,7 +54,8 @@ def _searched(source: Source) -> list[int]:
     return [
         side
         for side, name in enumerate(source.columns[: source.text_columns])
-        if source.spurious_regex is not None and plain_name(source.spurious_in or name) == plain_name(name)
+        if source.options["spurious_regex"] is not None
+        and plain_name(source.options["spurious_in"] or name) == plain_name(name)
     ]
 
 
@@ -63,10 +64,12 @@ def _sentence(placed: PlacedRow, source: Source) -> Sentence:
     spaces, carriers = [], []
     for side, text in enumerate(placed.row.texts):
         matched, last = set[int](), 0
-        if placed.row.shortcut and source.spurious_regex is not None and side in _searched(source):
+        if placed.row.shortcut and source.options["spurious_regex"] is not None and side in _searched(source):
             # Typing a text plainly keeps each character's place.
             for typed in {text, plainly_typed(text)}:
-                matched.update(*(range(*found.span()) for found in re.finditer(source.spurious_regex, typed)))
+                matched.update(
+                    *(range(*found.span()) for found in re.finditer(source.options["spurious_regex"], typed))
+                )
         for start, end in find_words(text):
             if not matched.isdisjoint(range(start, end)):
                 carriers.append(len(words))

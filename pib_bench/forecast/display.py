@@ -16,6 +16,7 @@ from pib_bench.runs.verdicts import DROPPED_ERROR
 from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.own_table import LabelNames
 from pib_bench.schema.partitions import Partition
+from pib_bench.stats.estimates import with_span
 
 _TASK_LEGEND = (
     "MDL is what the shortcut (s) and the right feature (t) cost to learn: fewer bits is easier. "
@@ -98,7 +99,7 @@ def _estimate(rate: RateForecast, kind: Partition) -> Estimate | None:
 
 
 def _shown(found: Estimate | None) -> str:
-    return "{:.0%} ({:.0%} to {:.0%})".format(found.error, *found.interval) if found else "-"
+    return with_span(found.error, found.interval, ".0%") if found else "-"
 
 
 def _task_columns(first: TaskForecast) -> list[Column[TaskForecast]]:

@@ -8,12 +8,12 @@ from pydantic import BaseModel
 
 from pib_bench._util.stable import digest
 from pib_bench._util.store import json_store
-from pib_bench.data.mixes import probed_texts
 from pib_bench.models.backbone import Backbone
 from pib_bench.runs.plan import SCORING_COST
 from pib_bench.runs.probe import S_PROBE, T_PROBE
 from pib_bench.schema.partitions import CORE_PARTITIONS
 from pib_bench.session import Session
+from pib_bench.tasks.mixes import probed_texts
 from pib_bench.training.frozen import PARTITION_ROWS, FrozenCode, embed, frozen_code
 
 SEEDS = (1, 2, 3, 4, 5)

@@ -5,17 +5,19 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pib_bench._util.files import StrPath, output_file, write_text
-from pib_bench.data.mixes import rate_counts
-from pib_bench.data.release.manifest import is_carried_over
+from pib_bench._util.files import StrPath, write_text
+from pib_bench._util.outputs import Outputs, marked
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError
 from pib_bench.forecast.grammar_fit import FIT_PATH, GrammarFit, Point, fit_forecast
 from pib_bench.forecast.tuned_probes import early_bits
 from pib_bench.runs.entry_file import read_entry
 from pib_bench.runs.probe import S_PROBE, T_PROBE
 from pib_bench.runs.summary import DIVERGED
-from pib_bench.schema.entry import ENGINE_VERSION, Entry
+from pib_bench.schema.entry import Entry
+from pib_bench.schema.parts import ENGINE_VERSION
 from pib_bench.schema.protocol import Protocol, load_protocol, released_protocols
+from pib_bench.tasks.mixes import rate_counts
+from pib_bench.tasks.release.manifest import is_carried_over
 
 _MIN_TASKS = 4
 
@@ -80,7 +82,7 @@ def main() -> None:
     arguments = parser.parse_args()
     ON_COMMAND_LINE.set(True)
     try:
-        path = output_file(arguments.output)
+        path = Outputs(*arguments.entries).file(arguments.output, marked(rb'"protocol"', "a fit"))
         fit = refit(arguments.entries, load_protocol(arguments.protocol) if arguments.protocol else None)
         write_text(path, fit.model_dump_json(indent=1) + "\n")
     except PibBenchError as error:

@@ -18,7 +18,6 @@ from threadpoolctl import threadpool_limits
 
 from pib_bench._util.stable import digest
 from pib_bench._util.store import json_store
-from pib_bench.data.own.own_rows import OwnRows
 from pib_bench.models.backbone import Backbone
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions
@@ -29,6 +28,7 @@ from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.partitions import TRUTH, Partition
 from pib_bench.schema.protocol import ModelKind, load_protocol
 from pib_bench.session import Session
+from pib_bench.tables.own_rows import OwnRows
 from pib_bench.training.frozen import pooled_states
 
 # Raise this with any change that alters the signals, and rebuild the corpus.

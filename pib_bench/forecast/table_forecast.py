@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from statistics import median
 
 from pib_bench._util.terminal import count
-from pib_bench.data.own.own_rows import OwnRows
 from pib_bench.forecast.curve import Estimate
 from pib_bench.forecast.probing import Probes
 from pib_bench.forecast.stand_ins import SHORT_SPEED_UP, shortened, stand_ins, sweep_conditions, sweep_jobs
@@ -16,6 +15,7 @@ from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.partitions import Partition
 from pib_bench.schema.scoring import score
 from pib_bench.session import Session
+from pib_bench.tables.own_rows import OwnRows
 
 _FEW_TEST_ROWS = 50
 # Hardly a text of the corpus has more.
@@ -77,7 +77,7 @@ def _untried(session: Session, own: OwnRows, train_rows: int, fit: TableFit) -> 
         "a table with one kind of counterexample, or none, to train on": not all(
             own.sizes["train", kind] for kind in COUNTERPARTS
         ),
-        "pairs of texts": own.source.pair_column is not None,
+        "pairs of texts": own.source.options["pair_column"] is not None,
         f"as few as {train_rows:,} training rows": 2 * train_rows < fit.train_rows,
     }
     warnings = [f"the forecast was never tried on {case}" for case, applies in unlike.items() if applies]

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 
 from pydantic import BaseModel, Field
 
-from pib_bench.data.mixes import rate_counts
-from pib_bench.data.task import Task
 from pib_bench.forecast.curve import Estimate
 from pib_bench.forecast.grammar_fit import GrammarFit, signals
 from pib_bench.forecast.probing import Probes
 from pib_bench.forecast.tuned_probes import CODED_ROWS, TunedCodes
 from pib_bench.runs.verdicts import DROPPED_ERROR
+from pib_bench.tasks.mixes import rate_counts
+from pib_bench.tasks.task import Task
 
 NO_BETTER = "the forecast is not known to beat a plain average here, so measure with `pib-bench evaluate`"
 _Interval = tuple[float, float]

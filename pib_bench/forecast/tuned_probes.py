@@ -4,15 +4,15 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from pib_bench.data.rows import TaskRows
 from pib_bench.errors import PibBenchError, option
 from pib_bench.runs.job import Job, Labelled
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.probe import S_PROBE, T_PROBE, Probe, is_quiet
-from pib_bench.schema.entry import RunId, RunRecord
 from pib_bench.schema.partitions import CORE_PARTITIONS
+from pib_bench.schema.parts import RunId, RunRecord
 from pib_bench.schema.protocol import ModelKind, Protocol, Recipe
 from pib_bench.session import Session
+from pib_bench.tasks.rows import TaskRows
 
 CODED_ROWS = 960
 _QUIET = {"quiet_bits": 0.05, "quiet_batches": 4}

@@ -2,6 +2,6 @@
 
 from pib_bench.leaderboard.board import Board
 from pib_bench.leaderboard.folder import build, show, submit
-from pib_bench.leaderboard.validation import validate
+from pib_bench.leaderboard.validate import validate
 
 __all__ = ["Board", "build", "show", "submit", "validate"]

@@ -9,13 +9,14 @@ from typing import Literal
 from pydantic import BaseModel
 
 from pib_bench._util.files import read_text
-from pib_bench.data.release.manifest import release_of, versions_ranked_with
 from pib_bench.leaderboard.comparison import COMPARED, NEEDED, Comparison, EntryPair, make_comparison
-from pib_bench.reporting.entry_text import diverged_in, draws_seeds_apart
+from pib_bench.reporting.entry_text import diverged_in
 from pib_bench.reporting.headline import Headline, headline_of
 from pib_bench.reporting.tables import shown_rho
 from pib_bench.runs.kind import whole_mean
-from pib_bench.schema.entry import Correlation, Entry, ModelInfo
+from pib_bench.schema.entry import Entry
+from pib_bench.schema.parts import Correlation, ModelInfo
+from pib_bench.tasks.release.manifest import release_of, versions_ranked_with
 
 TableKey = tuple[str, int, str, int, int, bool]
 
@@ -27,10 +28,9 @@ class Row(Headline):
     label: str
     model: ModelInfo
     group: int | None = None
-    diverged_tasks: int = 0
+    diverged_tasks: int
     mean_f_by_grammar: dict[str, float | None]
-    seeds: int | None = None
-    seeds_drawn_apart: bool = False
+    seeds: int
     ratio_without_failures: Correlation | None = None
 
     @property
@@ -153,7 +153,6 @@ def _row(file_name: str, entry: Entry) -> Row:
         model=entry.model,
         **dict(headline_of(entry)),
         seeds=len(entry.protocol.seeds),
-        seeds_drawn_apart=draws_seeds_apart(entry),
         ratio_without_failures=learned.ratio if learned else None,
         diverged_tasks=diverged_in(tasks.values()),
         mean_f_by_grammar={

@@ -26,7 +26,8 @@ from pib_bench.runs.paired import (
 )
 from pib_bench.runs.summary import Finished, finished_tasks, unlearned_runs
 from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.entry import Entry, TaskResult, Verdict
+from pib_bench.schema.entry import Entry
+from pib_bench.schema.parts import TaskResult, Verdict
 
 NEEDED, RATIO_RHO = "counterexamples_needed", "ratio_rho"
 

@@ -7,14 +7,14 @@ from urllib.parse import quote
 from rich.console import Group, RenderableType
 
 from pib_bench._util.terminal import count
-from pib_bench.data.release.manifest import release_of, versions_ranked_with
 from pib_bench.leaderboard.board import Board, PublishedCorrelation, Row, Table
 from pib_bench.leaderboard.comparison_text import conclusion, unlearned_note
 from pib_bench.reporting.columns import Column, Columns, as_terminal
 from pib_bench.reporting.headline import correlation_column, further_columns, leading_columns
 from pib_bench.reporting.tables import MEASURES, shown_rho
 from pib_bench.reporting.terms import legend
-from pib_bench.runs.correlation import MIN_SHOWN_TASKS
+from pib_bench.stats.correlation import MIN_SHOWN_TASKS
+from pib_bench.tasks.release.manifest import release_of, versions_ranked_with
 
 HOW_TO_CHOOSE = (
     "Take a model from group 1. These tasks cannot tell the models of one group apart. The tests allow for "
@@ -68,11 +68,11 @@ def further_tables(part: Table) -> dict[str, Columns]:
 
 def seeds_of(part: Table) -> str:
     """Say how many seeds the rows have."""
-    several = [f"{row.label} has {row.seeds}" for row in part.rows if (row.seeds or 1) > 1]
+    several = [f"{row.label} has {row.seeds}" for row in part.rows if row.seeds > 1]
     included = "which the intervals include" if part.climbs else "and no interval includes that"
     single = f"another may give other figures, {included}."
-    if len(several) == len(part.rows) or not any(row.seeds for row in part.rows):
-        return f"Seeds: {', '.join(several) or 'not recorded'}."
+    if len(several) == len(part.rows):
+        return f"Seeds: {', '.join(several)}."
     return (
         f"{'; '.join(several)} seeds. Each other model has one: {single}"
         if several
@@ -107,11 +107,6 @@ def notes_on(part: Table) -> list[str]:
         for row in part.rows
         if row.diverged_tasks
     ]
-    notes += [
-        f"The intervals of {row.label} resample each task's seeds apart, so may be too narrow."
-        for row in part.rows
-        if row.seeds_drawn_apart
-    ]
     unlearned = {
         row.label: row.overall.unlearned_runs for row in part.rows if row.overall and not part.climbs
     }
@@ -142,7 +137,5 @@ def board_report(board: Board) -> Group:
         for title, columns in further_tables(part).items():
             parts += [title, "", as_terminal(columns, part.rows), ""]
         parts += [seeds_of(part), *notes_on(part), ""]
-    if any(row.overall is None for part in board.tables for row in part.rows):
-        parts += ["This board was stored without some columns. `leaderboard build` fills them in.", ""]
     published = as_terminal(PUBLISHED_COLUMNS, board.published.models.items())
     return Group(*parts, f"{PUBLISHED_TITLE} (* significant): {board.published.source}", "", published)

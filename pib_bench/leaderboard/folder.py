@@ -6,15 +6,19 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from pib_bench._util.files import BOARD_FILE, BOARD_FOLDER, StrPath, read_text, shipped, user_path, write_text
+from pib_bench._util.outputs import Outputs, marked
 from pib_bench._util.terminal import plain_console
 from pib_bench.errors import PibBenchError, option, summarize
 from pib_bench.leaderboard import display
 from pib_bench.leaderboard.board import Board, compared_board, make_board, table_key
 from pib_bench.leaderboard.copies import borrowed_run, filed_paths, same_model
 from pib_bench.leaderboard.site import Site
-from pib_bench.leaderboard.validation import validate
-from pib_bench.runs.entry_file import default_path, write_entry
+from pib_bench.leaderboard.validate import validate
+from pib_bench.reporting.pages import A_PAGE
+from pib_bench.runs.entry_file import AN_ENTRY, default_path, write_entry
 from pib_bench.schema.entry import Entry
+
+_A_BOARD = marked(rb'"tables".*"published"', "a board")
 
 
 def submit(entry: StrPath, folder: StrPath = BOARD_FOLDER, *, overwrite: bool = False) -> Path:
@@ -81,11 +85,15 @@ def build(
     board, comparisons = compared_board(entries)
     _write_board(board, folder)
     root = folder if site is None else user_path(site)
-    for name, page in Site(board, comparisons, entries, repository).pages():
-        write_text(root / name, page)
-    if not root.samefile(folder):
-        for name in (BOARD_FILE, *(f"entries/{name}" for name in entries)):
-            write_text(root / name, read_text(folder / name))
+    files = {name: (page, A_PAGE) for name, page in Site(board, comparisons, entries, repository).pages()}
+    if root.resolve() != folder.resolve():
+        files |= {
+            name: (read_text(folder / name), AN_ENTRY) for name in (f"entries/{name}" for name in entries)
+        }
+        files[BOARD_FILE] = read_text(folder / BOARD_FILE), _A_BOARD
+    paths = {Outputs().file(root / name, holding, "site"): text for name, (text, holding) in files.items()}
+    for path, text in paths.items():
+        write_text(path, text)
     return board
 
 
@@ -135,4 +143,6 @@ def _require_distinct(entries: dict[str, Entry]) -> None:
 
 
 def _write_board(board: Board, folder: Path) -> None:
-    write_text(folder / BOARD_FILE, board.model_dump_json(indent=2) + "\n")
+    write_text(
+        Outputs().file(folder / BOARD_FILE, _A_BOARD, "folder"), board.model_dump_json(indent=2) + "\n"
+    )

@@ -12,12 +12,13 @@ from scipy import stats
 
 from pib_bench._util.terminal import count
 from pib_bench.runs.calibration import CALIBRATION
-from pib_bench.runs.correlation import MIN_SHOWN_TASKS
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.ladder_figures import doublings, ladder_count, task_doublings
 from pib_bench.runs.summary import finished_tasks, ratio_of
-from pib_bench.schema.entry import Entry, Precision, RunRecord, TaskResult
+from pib_bench.schema.entry import Entry
+from pib_bench.schema.parts import Precision, RunRecord, TaskResult
+from pib_bench.stats.correlation import MIN_SHOWN_TASKS
 
 # Rounding takes some steps to grow, so this many batches of an online code agree on any hardware.
 START_BATCHES = 2

@@ -8,8 +8,6 @@ from urllib.parse import quote
 
 from pib_bench._util.files import BOARD_FILE
 from pib_bench._util.stable import digest
-from pib_bench.data.rows import TaskRows, load_rows
-from pib_bench.data.tasks import EVERY_TASK, list_tasks
 from pib_bench.leaderboard import comparison_text, display
 from pib_bench.leaderboard.board import Board, Row, Table
 from pib_bench.leaderboard.comparison import Comparison, EntryPair
@@ -19,6 +17,8 @@ from pib_bench.reporting.page import Links, report_page
 from pib_bench.reporting.pages import Navigation, render
 from pib_bench.reporting.tables import MDL_S, MDL_T, MEAN_F, RATIO, TaskRow, winner_columns
 from pib_bench.schema.entry import Entry
+from pib_bench.tasks.catalogue import EVERY_TASK, list_tasks
+from pib_bench.tasks.rows import TaskRows, load_rows
 
 _SENTENCES = 3
 _TASK_COLUMNS: Columns = (

@@ -8,7 +8,6 @@ from dataclasses import replace
 import torch
 
 from pib_bench._util.terminal import count
-from pib_bench.data.release.manifest import is_carried_over
 from pib_bench.errors import PibBenchError, option
 from pib_bench.leaderboard.repeats import (
     SAME,
@@ -24,8 +23,10 @@ from pib_bench.runs.job import Job, Labelled
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.measuring import run_job, run_tokenized
 from pib_bench.runs.tokenized import TokenizedJob
-from pib_bench.schema.entry import ENGINE_VERSION, Entry, RunRecord
+from pib_bench.schema.entry import Entry
+from pib_bench.schema.parts import ENGINE_VERSION, RunRecord
 from pib_bench.session import Session
+from pib_bench.tasks.release.manifest import is_carried_over
 
 _log = logging.getLogger(__name__)
 # A third are at the highest rate, and it takes seven of those to show a fault.

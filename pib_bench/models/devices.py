@@ -6,7 +6,7 @@ import torch
 
 from pib_bench.errors import PibBenchError, option
 from pib_bench.models.memory import is_out_of_memory
-from pib_bench.schema.entry import LSTM_NAME, Precision
+from pib_bench.schema.parts import LSTM_NAME, Precision
 
 
 def choose_device(name: str = "auto") -> torch.device:

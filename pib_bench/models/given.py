@@ -1,17 +1,15 @@
-"""What a public function takes as a model, and as its tokenizer."""
+"""What a public function takes as a model."""
 
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from torch import nn
 
 from pib_bench._util.files import StrPath
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.schema.entry import LSTM_NAME
+from pib_bench.schema.parts import LSTM_NAME
 
 Model: TypeAlias = StrPath | nn.Module
-# Any Transformers tokenizer. Naming its class here would load that library for the LSTM too.
-Tokenizer: TypeAlias = Any
 
 
 def require_models(names_and_revisions: Iterable[tuple[str, str | None]]) -> None:

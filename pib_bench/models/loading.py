@@ -2,17 +2,17 @@
 
 import logging
 import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import torch
 
+from pib_bench._util.keywords import completed
 from pib_bench.errors import PibBenchError, option
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.lstm import LearnedLstm, VectorLstm
 from pib_bench.models.memory import is_out_of_memory
-from pib_bench.schema.entry import LSTM_NAME, ModelInfo
+from pib_bench.options import LoadingOptions, ModelOptions
+from pib_bench.schema.parts import LSTM_NAME, ModelInfo
 
 _log = logging.getLogger(__name__)
 
@@ -79,28 +79,29 @@ def model_name(model: object) -> str:
     return f"{Path(source).name if Path(source).is_absolute() else source} (in memory)"
 
 
-def model_spec(keywords: Mapping[str, Any]) -> ModelSpec:
-    """Pick the model's options out of a public function's keywords."""
-    model, tokenizer, vectors = keywords["model"], keywords.get("tokenizer"), keywords.get("vectors")
-    if (mode := keywords.get("mode", "finetune")) not in ("finetune", "prompt"):
+def model_spec(model: object, given: LoadingOptions) -> ModelSpec:
+    """Check a command's options for a model. One in memory is saved as a copy."""
+    options = completed(ModelOptions, given)
+    tokenizer, vectors, mode = options["tokenizer"], options["vectors"], options["mode"]
+    if mode not in ("finetune", "prompt"):
         raise PibBenchError(f"Unknown mode '{mode}'. Use finetune or prompt.")
     name, saved = model_name(model), None
     if not isinstance(model, str | os.PathLike):
-        if keywords["revision"]:
+        if options["revision"]:
             raise PibBenchError(f"{name} has no revisions.")
         # Imported here, since Transformers takes seconds to load and the LSTM does without it.
         from pib_bench.models.in_memory import save_copy
 
-        saved = save_copy(name, model, tokenizer, keywords["trust_remote_code"])
+        saved = save_copy(name, model, tokenizer, options["trust_remote_code"])
     elif tokenizer is not None:
         raise PibBenchError(f"{option('tokenizer')} goes with a model in memory. {name} brings its own.")
     return ModelSpec(
         name,
         saved=saved,
-        revision=keywords["revision"],
-        random_init=keywords["random_init"],
-        trust_remote_code=keywords["trust_remote_code"],
+        revision=options["revision"],
+        random_init=options["random_init"],
+        trust_remote_code=options["trust_remote_code"],
         vectors=None if vectors is None else str(vectors),
-        lora=keywords.get("lora", False),
+        lora=options["lora"],
         prompted=mode == "prompt",
     )

@@ -8,7 +8,7 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from pib_bench.errors import PibBenchError, summarize
-from pib_bench.schema.entry import LORA_RANK
+from pib_bench.schema.parts import LORA_RANK
 
 
 def require_peft(user: str = "LoRA") -> None:

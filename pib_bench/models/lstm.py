@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pib_bench._util.stable import digest
 from pib_bench.models.backbone import ModelSpec, Tokens, WordTable, send
 from pib_bench.models.vectors import locate_vectors, read_vectors
-from pib_bench.schema.entry import LSTM_NAME, ModelInfo
+from pib_bench.schema.parts import LSTM_NAME, ModelInfo
 from pib_bench.schema.texts import PAIR_SEPARATOR
 
 WIDTH = 300

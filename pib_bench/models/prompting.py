@@ -19,7 +19,7 @@ from pib_bench.models.language_model import LanguageModel
 from pib_bench.models.memory import FROZEN_BYTES
 from pib_bench.models.token_states import ROUNDING, same
 from pib_bench.models.tuning import tune
-from pib_bench.schema.entry import ModelInfo, Precision
+from pib_bench.schema.parts import ModelInfo, Precision
 from pib_bench.schema.texts import PAIR_SEPARATOR
 
 # A row reads "TEXT => A", on a line of its own.

@@ -18,7 +18,7 @@ from pib_bench.models.packing import MAX_PACKED_WIDTH
 from pib_bench.models.token_states import ROUNDING, TokenStates, find_packing, same
 from pib_bench.models.tokenizing import Tokenizing
 from pib_bench.models.tuning import gains_by_bfloat16, tune
-from pib_bench.schema.entry import LORA_RANK, ModelInfo
+from pib_bench.schema.parts import LORA_RANK, ModelInfo
 from pib_bench.schema.protocol import ModelKind
 from pib_bench.schema.texts import PAIR_SEPARATOR
 

@@ -1,110 +1,143 @@
-"""Charts for the pages, laid out here and drawn by a template, so that they follow the screen and theme."""
+"""An entry's charts, each laid out once. A template draws them for pages, and `paper_figures` for papers."""
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import NamedTuple
 
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from pib_bench.data.release.manifest import release_of
-from pib_bench.reporting.curves import (
-    Point,
-    codelength_curves,
-    error_curves,
-    rate_labels,
-    rate_ticks,
-    unlearned_places,
-)
-from pib_bench.reporting.extractability import extractability_points, number_offsets
-from pib_bench.schema.entry import Entry, TaskResult
+from pib_bench.reporting.plotting import SERIES_STYLES
+from pib_bench.reporting.tables import interval_of, shown_rho
+from pib_bench.runs.probe import S_PROBE, T_PROBE
+from pib_bench.runs.summary import ratio_of
+from pib_bench.schema.entry import Entry
+from pib_bench.schema.partitions import PARTITIONS
+from pib_bench.schema.parts import TaskResult
+from pib_bench.tasks.release.manifest import release_of
 
-# The names are CSS classes, with the colours and markers of the figures for papers.
-SERIES_STYLES = {
-    "t": "blue",
-    "t_only": "blue",
-    "s": "vermilion",
-    "s_only": "vermilion",
-    "both": "green",
-    "neither": "grey",
-    "guessing": "dotted",
-}
+Point = tuple[float, float]
 _FAMILY_STYLES = ("blue", "vermilion", "green")
-_SMALL, _LARGE = (190, 135), (380, 300)
+_CODED = {probe.name: probe.feature for probe in (S_PROBE, T_PROBE)}
+_MOST_TICKS = 6
 # Room for the ticks' labels, and for a marker on the edge.
 _LEFT, _RIGHT, _TOP, _BOTTOM = 40, 14, 10, 22
+# How far a number keeps from other numbers and from markers, and the places that it may take.
+_CLEARANCE = 11
+_OFFSETS = [
+    (round(radius * math.cos(turn * math.pi / 6), 1), round(radius * math.sin(turn * math.pi / 6), 1))
+    for radius in (12, 20, 30, 42, 56)
+    for turn in range(12)
+]
 
 
 class Axis(NamedTuple):
     low: float
     high: float
     ticks: Sequence[tuple[float, str]]
+    name: str
 
 
 class Series(NamedTuple):
-    """A line through `points`, or where `marked` has some of them, markers too."""
+    """A line through `points`, with markers at those that are `marked`."""
 
     label: str
     style: str
-    points: list[Point]
-    marked: list[Point]
+    points: Sequence[Point]
+    marked: Sequence[Point]
 
 
+@dataclass
 class Chart:
-    """A chart in the SVG's own units, with y running down."""
+    """A chart in the units of its data. `numbers` has points, each with its number's offset on a page."""
 
-    def __init__(self, title: str, across: Axis, up: Axis, size: tuple[int, int] = _SMALL) -> None:
-        self.title, (self.width, self.height) = title, size
-        self.left, self.right = _LEFT, self.width - _RIGHT
-        self.top, self.bottom = _TOP, self.height - _BOTTOM
-        self._across, self._up = across, up
-        self.x_ticks = [(self.place((value, 0))[0], label) for value, label in across.ticks]
-        self.y_ticks = [(self.place((0, value))[1], label) for value, label in up.ticks]
-        self.series: list[Series] = []
-        self.bands: list[float] = []
-        self.numbers: list[tuple[Point, Point]] = []
-        self.description = title
+    title: str
+    across: Axis
+    up: Axis
+    description: str
+    width: int = 190
+    height: int = 135
+    series: list[Series] = field(default_factory=list)
+    bands: list[float] = field(default_factory=list)
+    numbers: list[tuple[Point, Point]] = field(default_factory=list)
 
     def place(self, point: Point) -> Point:
+        """Return a point in the units of a page's drawing, with y running down."""
         x, y = (
             (at - axis.low) / (axis.high - axis.low)
-            for at, axis in zip(point, (self._across, self._up), strict=True)
+            for at, axis in zip(point, (self.across, self.up), strict=True)
         )
-        return round(self.left + x * (self.right - self.left), 1), round(
-            self.bottom - y * (self.bottom - self.top), 1
+        return (
+            round(_LEFT + x * (self.width - _RIGHT - _LEFT), 1),
+            round(_TOP + (1 - y) * (self.height - _BOTTOM - _TOP), 1),
         )
 
-    def add(self, label: str, style: str, points: Sequence[Point], marked: Sequence[Point]) -> None:
-        self.series.append(Series(label, style, list(map(self.place, points)), list(map(self.place, marked))))
 
-
-def _round_axis(low: float, high: float, most_steps: int = 3) -> Axis:
+def _round_axis(low: float, high: float, name: str, most_steps: int = 3) -> Axis:
     ticks = MaxNLocator(most_steps, steps=[1, 2, 5, 10]).tick_values(low, high if high > low else low + 1)
     values = [round(float(tick), 9) for tick in ticks]
     labels = [EngFormatter(sep="")(value) if value >= 1000 else f"{value:g}" for value in values]
-    return Axis(values[0], values[-1], list(zip(values, labels, strict=True)))
+    return Axis(values[0], values[-1], list(zip(values, labels, strict=True)), name)
 
 
 def error_chart(title: str, task: TaskResult) -> Chart:
-    labels, unit = rate_labels(task), "" if task.climbed else "%"
-    across = Axis(-0.3, len(labels) - 0.7, rate_ticks(task))
-    chart = Chart(title, across, Axis(-0.04, 1.04, [(0, "0%"), (0.5, "50%"), (1, "100%")]))
-    chart.bands = [chart.place((place, 0))[0] for place in unlearned_places(task)]
-    for partition, curve in error_curves(task).items():
-        points = [point for point in curve if not math.isnan(point[1])]
-        chart.add(partition, SERIES_STYLES[partition], points, points)
-        errors = ", ".join(f"{error:.0%} at {labels[int(place)]}{unit}" for place, error in points)
-        chart.description += f". Error on {partition}: {errors}"
+    """Draw each partition's error by rung or by rate, as in the paper's Figures 2 and 4."""
+    labels = [f"{one.counterexamples}" if task.climbed else f"{100 * one.rate:.3g}" for one in task.rates]
+    name, unit = (
+        ("Counterexamples in training", "") if task.climbed else ("Counterexamples in training, %", "%")
+    )
+    ticks = list(enumerate(labels))
+    across = Axis(
+        -0.3, len(labels) - 0.7, ticks[::-2][::-1] if task.climbed and ticks[_MOST_TICKS:] else ticks, name
+    )
+    chart = Chart(
+        title, across, Axis(-0.04, 1.04, [(0, "0%"), (0.5, "50%"), (1, "100%")], "Test error"), title
+    )
+    chart.bands = [
+        n for n, one in enumerate(task.rates) if any(run.verdict == "unlearned" for run in one.runs)
+    ]
+    for part in PARTITIONS:
+        if points := [
+            (place, one.errors[part]) for place, one in enumerate(task.rates) if part in one.errors
+        ]:
+            chart.series.append(Series(part, SERIES_STYLES[part], points, points))
+            errors = ", ".join(f"{error:.0%} at {labels[place]}{unit}" for place, error in points)
+            chart.description += f". Error on {part}: {errors}"
     return chart
 
 
-def codelength_chart(entry: Entry, name: str) -> Chart:
-    curves = codelength_curves(entry, name)
+def error_charts(entry: Entry) -> list[Chart]:
+    return [error_chart(name, task) for name, task in entry.tasks.items()]
+
+
+def codelength_charts(entry: Entry) -> list[Chart]:
+    """Draw each probe's bits so far by the rows sent."""
+    return [_codelength_chart(entry, name) for name in entry.tasks]
+
+
+def _codelength_chart(entry: Entry, name: str) -> Chart:
+    curves = [
+        (
+            _CODED[run.kind],
+            list(
+                zip(
+                    accumulate(run.block_rows, initial=0),
+                    accumulate(run.block_bits, initial=0.0),
+                    strict=True,
+                )
+            ),
+        )
+        for run in entry.runs
+        if run.task == name and run.kind in _CODED and run.block_bits
+    ]
     rows, bits = (max((curve[-1][side] for _, curve in curves), default=0) for side in (0, 1))
-    across, up = _round_axis(0, rows), _round_axis(0, bits)
-    chart, end = Chart(name, across, up), min(across.high, up.high)
-    chart.add("guessing", SERIES_STYLES["guessing"], [(0, 0), (end, end)], [])
+    title = name if entry.tasks[name].kept else f"{name}, not kept"
+    chart = Chart(title, _round_axis(0, rows, "Rows sent"), _round_axis(0, bits, "Bits so far"), name)
+    end = min(chart.across.high, chart.up.high)
+    chart.series.append(Series("guessing", "dotted", [(0, 0), (end, end)], []))
     for feature, curve in curves:
-        chart.add(feature, SERIES_STYLES[feature], curve, curve[-1:])
+        chart.series.append(Series(feature, SERIES_STYLES[feature], curve, curve[-1:]))
         chart.description += f". {feature} costs {curve[-1][1]:.0f} bits over {curve[-1][0]:.0f} rows"
     return chart
 
@@ -114,27 +147,42 @@ def family_styles(entry: Entry) -> Mapping[str, str]:
     return dict(zip(release_of(entry.dataset.version).families.values(), _FAMILY_STYLES, strict=False))
 
 
-def extractability_chart(entry: Entry) -> Chart | None:
-    """Draw each task as a numbered point, with the ratio on a log scale."""
-    points = {name: (math.log10(x), y) for name, (x, y) in extractability_points(entry).items()}
+def extractability_charts(entry: Entry) -> list[Chart]:
+    """Draw each task as a numbered point, with the ratio on a log scale, as in the paper's Figure 3."""
+    # Beside grammar tasks, synthetic ones would seem to count in the correlation.
+    points = {
+        name: (math.log10(ratio), task.mean_f)
+        for name, task in (entry.dataset.grammar_tasks(entry.tasks) or entry.tasks).items()
+        if (ratio := ratio_of(task)) and task.mean_f is not None
+    }
     if not points:
-        return None
+        return []
     ratios, scores = zip(*points.values(), strict=True)
     low, high = min(ratios) - 0.15, max(ratios) + 0.15
     steps = (1, 2, 5) if high - low < 2 else (1,)
     values = [step * 10.0**power for power in range(math.floor(low), math.ceil(high)) for step in steps]
     ticks = [(math.log10(value), f"{value:g}") for value in values if low <= math.log10(value) <= high]
-    up = _round_axis(min(*scores, 0.9), 1, 5)
-    margin = (up.high - up.low) / 12
-    up = Axis(up.low - margin, up.high + margin, up.ticks)
-    chart = Chart("Mean F against the ratio", Axis(low, high, ticks), up, _LARGE)
+    across = Axis(low, high, ticks, "Relative extractability of t: MDL(s) / MDL(t)")
+    up = _round_axis(min(*scores, 0.9), 1, "Mean F", 5)
+    margin, found = (up.high - up.low) / 12, entry.correlations.ratio
+    interval = f" ({ends})" if (ends := interval_of(found)) else ""
+    rho = "" if shown_rho(found) is None else f"\nSpearman's rho {found.rho:.2f}{interval}, n = {found.n}"
+    up = up._replace(low=up.low - margin, high=up.high + margin)
+    chart = Chart(entry.model.label + rho, across, up, "Mean F against the ratio", 380, 300)
     release, styles = release_of(entry.dataset.version), family_styles(entry)
+    taken = list(map(chart.place, points.values()))
     for name, point in points.items():
         style = styles.get(release.families.get(release.family_of(name) or "", ""), "pink")
-        chart.add(name, style + " hollow" * (not entry.tasks[name].kept), [], [point])
-    places = list(map(chart.place, points.values()))
-    chart.numbers = [
-        ((x, y), (round(x + across, 1), round(y + down, 1)))
-        for (x, y), (across, down) in zip(places, number_offsets(places), strict=True)
-    ]
-    return chart
+        chart.series.append(Series(name, style if entry.tasks[name].kept else f"{style} hollow", [], [point]))
+        chart.numbers.append((point, _free_offset(chart.place(point), taken)))
+    return [chart]
+
+
+def _free_offset(marker: Point, taken: list[Point]) -> Point:
+    """Find the nearest free place for a marker's number, and take it."""
+    places = {offset: (marker[0] + offset[0], marker[1] + offset[1]) for offset in _OFFSETS}
+    best = max(
+        places, key=lambda offset: min(_CLEARANCE, *(math.dist(places[offset], other) for other in taken))
+    )
+    taken.append(places[best])
+    return best

@@ -30,12 +30,14 @@ from pib_bench.reporting.tables import (
     winner_columns,
 )
 from pib_bench.reporting.terms import legend
-from pib_bench.runs.correlation import MIN_SHOWN_TASKS
 from pib_bench.runs.paired import ratio_advantage
 from pib_bench.runs.probe import KEPT_ACCURACY
 from pib_bench.runs.summary import DIVERGED, finished_tasks
-from pib_bench.schema.entry import Correlation, Entry, RateResult, TaskResult
+from pib_bench.schema.entry import Entry
 from pib_bench.schema.partitions import Partition
+from pib_bench.schema.parts import Correlation, RateResult, TaskResult
+from pib_bench.stats.correlation import MIN_SHOWN_TASKS
+from pib_bench.stats.estimates import span
 
 _SIGNIFICANT = 0.05
 _VERDICT_TERMS = ("Partition", "Counterexample", "Verdict", "Worst partition", "Counterexamples needed")
@@ -108,7 +110,7 @@ def winners_summary(entry: Entry) -> str | None:
     )
     if overall.worst_accuracy is not None:
         low, high = overall.worst_accuracy_ci or (0, 0)
-        interval = f" (95% interval: {low:.0%} to {high:.0%})" if low < high else ""
+        interval = f" (95% interval: {span((low, high), '.0%')})" if low < high else ""
         words += f" It gets {overall.worst_accuracy:.0%} of its worst partition right on average{interval}."
     if overall.counterexamples_needed:
         size = entry.protocol.settings_for(entry.model.kind).train_rows
@@ -139,11 +141,6 @@ def winners_summary(entry: Entry) -> str | None:
     return words
 
 
-def draws_seeds_apart(entry: Entry) -> bool:
-    """Do its intervals resample each task's seeds apart, so that a lucky seed averages away?"""
-    return len(entry.protocol.seeds) > 1 and entry.resamples_seeds and not entry.shares_seed_draws
-
-
 def seeds_note(entry: Entry) -> str:
     seeds = len(entry.protocol.seeds)
     if entry.protocol.settings_for(entry.model.kind).seed_by_task and entry.overall:
@@ -155,9 +152,7 @@ def seeds_note(entry: Entry) -> str:
         return "One seed: another may give other figures, and no interval includes that."
     if any(task.table for task in entry.dataset.tasks.values()):
         return f"Means over {seeds} seeds. Intervals are over test rows. A gap counts if each seed shows it."
-    if draws_seeds_apart(entry):
-        return f"Means over {seeds} seeds. Intervals resample each task's seeds apart, so may be too narrow."
-    return f"Means over {seeds} seeds. Intervals resample tasks{' and seeds' * entry.resamples_seeds}."
+    return f"Means over {seeds} seeds. Intervals resample tasks and seeds."
 
 
 def caveats(entry: Entry) -> list[str]:

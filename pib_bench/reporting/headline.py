@@ -19,7 +19,9 @@ from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.ladder_figures import task_doublings
 from pib_bench.runs.verdicts import median_needed
 from pib_bench.schema.base import CounterexamplesNeeded, is_absent
-from pib_bench.schema.entry import Correlations, Entry, Overall, TaskResult
+from pib_bench.schema.entry import Entry
+from pib_bench.schema.parts import Correlations, Overall, TaskResult
+from pib_bench.stats.estimates import span
 
 
 class Headline(BaseModel):
@@ -66,7 +68,7 @@ def _worst(row: Headline) -> float | None:
 def _under_worst(row: Headline) -> str | None:
     low, high = (row.overall and row.overall.worst_accuracy_ci) or (0, 0)
     lowered = lowered_worst_text(_worst(row), row.worst_with_failures)
-    return "; ".join(filter(None, (f"{low:.0%} to {high:.0%}" * (low < high), lowered))) or None
+    return "; ".join(filter(None, (span((low, high), ".0%") if low < high else None, lowered))) or None
 
 
 def correlation_column(heading: str, measure: str) -> Column[Any]:

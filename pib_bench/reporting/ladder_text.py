@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from pib_bench._util.terminal import count
-from pib_bench.data.tasks import EVERY_TASK, list_tasks
 from pib_bench.reporting.tables import interval_of, needed_text, shown_rho
-from pib_bench.runs.correlation import MIN_SHOWN_TASKS
 from pib_bench.runs.ladder_figures import task_doublings
 from pib_bench.runs.paired import SIGNIFICANT
 from pib_bench.runs.summary import unlearned_runs
-from pib_bench.schema.entry import Entry, TaskResult
+from pib_bench.schema.entry import Entry
+from pib_bench.schema.parts import TaskResult
+from pib_bench.stats.correlation import MIN_SHOWN_TASKS
+from pib_bench.stats.estimates import span
+from pib_bench.tasks.catalogue import EVERY_TASK, list_tasks
 
 _HARDEST = 3
 
@@ -49,7 +51,7 @@ def _needs(entry: Entry, tasks: Mapping[str, TaskResult]) -> str:
     )
     basis = [f"the geometric mean of {count(len(tasks), 'task')}"] if len(tasks) > 1 else ["one task"]
     if needed.interval:
-        basis.append("95% interval {:.0f} to {:.0f}".format(*needed.interval))
+        basis.append(f"95% interval {span(needed.interval, '.0f')}")
     if beyond:
         basis.append(f"in {beyond}, even {settings.rungs[-1]:,} were too few")
     return (

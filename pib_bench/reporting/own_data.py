@@ -3,9 +3,10 @@
 from rich.console import Group
 
 from pib_bench._util.terminal import count, table
-from pib_bench.data.own.own_rows import OwnRows
 from pib_bench.schema.accuracy import COUNTERPARTS
+from pib_bench.schema.notes import remarks, told
 from pib_bench.schema.partitions import FOLDS, PARTITIONS
+from pib_bench.tables.own_rows import OwnRows
 
 _FEW_TEST_ROWS = 30
 
@@ -28,4 +29,4 @@ def partition_report(own: OwnRows) -> Group:
         for kind in COUNTERPARTS
         if 0 < (rows := own.sizes["test", kind]) < _FEW_TEST_ROWS
     ]
-    return Group(*own.notes, "", sizes, "", *lines, "")
+    return Group(*remarks(*told(own.notes)), "", sizes, "", *lines, "")

@@ -5,8 +5,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pib_bench._util.terminal import count, percent
-from pib_bench.data.task import Task
-from pib_bench.data.tasks import EVERY_TASK, list_tasks
 from pib_bench.reporting import charts, entry_text, seed_agreement
 from pib_bench.reporting.headline import further_columns, headline_of, leading_columns
 from pib_bench.reporting.ladder_text import ladder_answer
@@ -26,7 +24,10 @@ from pib_bench.reporting.tables import (
 )
 from pib_bench.runs.failures import needed_with_failures, raised_count
 from pib_bench.runs.ladder_figures import task_doublings
-from pib_bench.schema.entry import DatasetInfo, Entry, TaskResult
+from pib_bench.schema.entry import Entry
+from pib_bench.schema.parts import DatasetInfo, TaskResult
+from pib_bench.tasks.catalogue import EVERY_TASK, list_tasks
+from pib_bench.tasks.task import Task
 
 
 class Links(NamedTuple):
@@ -74,10 +75,10 @@ def report_page(entry: Entry, links: Links | None = None) -> str:
         and (CORRELATION_COLUMNS, correlation_rows(entry.correlations)),
         seeds=seeds
         and (seed_agreement.agreement_of(seeds), seed_agreement.seed_columns(entry), seeds.items()),
-        scatter=charts.extractability_chart(entry),
+        scatter=next(iter(charts.extractability_charts(entry)), None),
         families=charts.family_styles(entry),
-        errors=[charts.error_chart(*row) for row in rows],
-        codelengths=[charts.codelength_chart(entry, name) for name in entry.tasks],
+        errors=charts.error_charts(entry),
+        codelengths=charts.codelength_charts(entry),
         tasks=(measure_columns(entry.climbs), rows),
     )
 

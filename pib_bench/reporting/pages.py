@@ -4,12 +4,14 @@ from collections.abc import Mapping
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from pib_bench._util.outputs import marked
 from pib_bench._util.terminal import figure
 from pib_bench.errors import escape_controls
 from pib_bench.reporting import terms
 
 # The address behind each link at the top of a page.
 Navigation = Mapping[str, str]
+A_PAGE = marked(rb"^<!doctype html>.{0,600}<title>[^<]*pib-bench", "a page of pib-bench")
 _TEMPLATES = Environment(
     loader=PackageLoader("pib_bench.reporting"),
     autoescape=True,

@@ -10,24 +10,40 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from pib_bench._util.files import StrPath, output_file, replacing
+from pib_bench._util.files import StrPath, replacing
+from pib_bench._util.outputs import Holding, Outputs, marked
 from pib_bench.errors import PibBenchError, escape_controls
 from pib_bench.schema.partitions import Partition
 
 # From Okabe and Ito's palette for colour-blind readers. Each series also has a marker of its own.
 BLUE, VERMILION, GREEN, PINK, GREY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#666666"
-FEATURE_STYLES: dict[str, dict[str, Any]] = {
-    "t": {"color": BLUE, "marker": "o"},
-    "s": {"color": VERMILION, "marker": "s"},
+# By the names of the pages' CSS classes.
+STYLES: dict[str, dict[str, Any]] = {
+    "blue": {"color": BLUE, "marker": "o"},
+    "vermilion": {"color": VERMILION, "marker": "s"},
+    "green": {"color": GREEN, "marker": "^"},
+    "pink": {"color": PINK, "marker": "D"},
+    "grey": {"color": GREY, "marker": "x"},
+    "dotted": {"color": GREY, "linestyle": ":"},
 }
-PARTITION_STYLES: dict[Partition, dict[str, Any]] = {
-    "both": {"color": GREEN, "marker": "^"},
-    "neither": {"color": GREY, "marker": "x"},
-    "s_only": FEATURE_STYLES["s"],
-    "t_only": FEATURE_STYLES["t"],
+_FEATURES = {"t": "blue", "s": "vermilion"}
+_PARTITIONS: dict[Partition, str] = {
+    "both": "green",
+    "neither": "grey",
+    "s_only": "vermilion",
+    "t_only": "blue",
 }
+SERIES_STYLES = {name: style for styles in (_FEATURES, _PARTITIONS) for name, style in styles.items()}
+FEATURE_STYLES = {name: STYLES[style] for name, style in _FEATURES.items()}
+PARTITION_STYLES = {name: STYLES[style] for name, style in _PARTITIONS.items()}
+_MAKER = "pib-bench"
+A_FIGURE = marked(_MAKER.encode(), "a figure of pib-bench")
 # No dates, so that one result gives one file.
-_METADATA: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
+_METADATA: dict[str, dict[str, str | None]] = {
+    "svg": {"Date": None, "Creator": _MAKER},
+    "pdf": {"CreationDate": None, "Creator": _MAKER},
+    "png": {"Software": _MAKER},
+}
 _STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
@@ -50,10 +66,12 @@ def styled() -> Iterator[None]:
         yield
 
 
-def figure_file(name: StrPath) -> Path:
+def figure_file(
+    outputs: Outputs, name: StrPath, holding: Holding = A_FIGURE, keyword: str = "figure"
+) -> Path:
     if Path(name).suffix[1:].lower() not in _METADATA:
         raise PibBenchError(f"A figure's name ends in .svg, .pdf or .png, unlike {name}.")
-    return output_file(name)
+    return outputs.file(name, holding, keyword)
 
 
 def rendered(figure: Figure, kind: str) -> bytes:

@@ -9,7 +9,8 @@ from pib_bench.reporting.columns import Column, Columns
 from pib_bench.reporting.tables import VERDICTS, needed_text
 from pib_bench.runs.ladder_figures import task_doublings
 from pib_bench.runs.summary import finished_tasks, ratio_of
-from pib_bench.schema.entry import Entry, TaskResult
+from pib_bench.schema.entry import Entry
+from pib_bench.schema.parts import TaskResult
 
 _Line = tuple[str, list[TaskResult]]
 

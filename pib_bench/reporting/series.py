@@ -17,9 +17,12 @@ from pib_bench.runs.entry_file import mix_of
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.summary import overall_needed, ratio_of, unlearned_runs
 from pib_bench.schema.accuracy import COUNTERPARTS
-from pib_bench.schema.entry import Entry, TaskResult
+from pib_bench.schema.entry import Entry
 from pib_bench.schema.own_table import TableFinding
 from pib_bench.schema.partitions import Partition
+from pib_bench.schema.parts import TaskResult
+from pib_bench.stats.estimates import with_span
+from pib_bench.stats.gaps import is_clear
 
 
 class SeriesRow(NamedTuple):
@@ -79,26 +82,28 @@ def _gap(kind: Partition) -> Column[SeriesRow]:
     def text(finding: TableFinding) -> str:
         if (gap := finding.gaps.get(kind)) is None:
             return "-"
-        return "{:.0f} ({:.0f} to {:.0f})".format(*(100 * share for share in (gap.difference, *gap.interval)))
+        return with_span(gap.difference, gap.interval, ".0f", 100)
 
     return Column(f"{kind} gap", _finding(text), "s")
 
 
-TABLE_COLUMNS: tuple[Column[SeriesRow], ...] = (
-    Column("Model", "label"),
-    Column("Finding", _finding(lambda finding: TABLE_VERDICTS[finding.verdict])),
-    Column("Worst partition", _mean("worst_accuracy"), ".0%"),
-    *map(_gap, COUNTERPARTS),
-)
+def _table_columns(tests: int) -> list[Column[SeriesRow]]:
+    def verdict(finding: TableFinding) -> str:
+        holds = finding.verdict == "no_shortcut" or any(is_clear(gap, tests) for gap in finding.gaps.values())
+        return TABLE_VERDICTS[finding.verdict if holds else "unclear"]
+
+    worst = Column("Worst partition", _mean("worst_accuracy"), ".0%")
+    return [Column("Model", "label"), Column("Finding", _finding(verdict)), worst, *map(_gap, COUNTERPARTS)]
 
 
 def series_report(rows: Sequence[SeriesRow]) -> Group:
     if all(mix_of(row.entry) == "data" for row in rows):
         return Group(
-            as_terminal(TABLE_COLUMNS, rows),
+            as_terminal(_table_columns(len(rows)), rows),
             "",
             "A gap is the error on a kind of counterexample less that on the other rows of its label, in "
-            "points (95% interval). Among many shortcuts, one may seem beyond chance by luck.",
+            "points (95% interval). The findings here allow for the number of rows in this table, so "
+            "one may be less sure than in its own report.",
             *dict.fromkeys(seeds_note(row.entry) for row in rows),
         )
     protocols = dict.fromkeys(f"{row.entry.protocol.name}@{row.entry.protocol.version}" for row in rows)

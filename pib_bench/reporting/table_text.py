@@ -5,15 +5,18 @@ from collections.abc import Iterator
 from rich.console import Group
 
 from pib_bench._util.terminal import count
-from pib_bench.data.own.table_mix import TableMixes
+from pib_bench.errors import option
 from pib_bench.reporting.columns import Column, as_terminal
-from pib_bench.runs.gaps import SMALL_GAP, is_clear
-from pib_bench.runs.table_finding import HARD_ERROR, added_rows, is_guessing
+from pib_bench.runs.table_finding import HARD_ERROR, accuracies, added_rows, is_guessing
 from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.entry import Entry, RateResult, TaskResult
+from pib_bench.schema.entry import Entry
 from pib_bench.schema.own_table import TableFinding, TableVerdict
 from pib_bench.schema.partitions import PARTITIONS, Partition
+from pib_bench.schema.parts import RateResult, TaskResult
+from pib_bench.stats.estimates import span
+from pib_bench.stats.gaps import SMALL_GAP, is_clear, judge, negligible_gap
+from pib_bench.tables.table_mix import TableMixes
 
 TABLE_VERDICTS: dict[TableVerdict, str] = {
     "shortcut": "takes the shortcut",
@@ -64,8 +67,7 @@ class TableText:
             def text(result: RateResult) -> str:
                 if part not in result.intervals:
                     return "-"
-                low, high = result.intervals[part]
-                return f"{result.errors[part]:.0%} ({100 * low:.0f} to {100 * high:.0f})"
+                return f"{result.errors[part]:.0%} ({span(result.intervals[part], '.0f', 100)})"
 
             heading = f"{part}:\n" + self._labels.meaning(part).replace(" the shortcut", " it")
             return Column(heading, lambda result: result.errors.get(part), ".0%", text=text)
@@ -104,20 +106,20 @@ class TableText:
                 "counterexamples are at their most. More rows of every kind, or a stronger model, "
                 "may matter more."
             )
-        if sum(self._mixes.table.rows.values()) > 2 * self._mixes.size:
+        if not self._mixes.stands_for_table:
             yield (
-                f"This holds for {self._mixes.size:,} training rows. With all of yours the errors are "
-                "likely to be lower, and fewer rows may be needed."
+                f"This holds for {self._mixes.size:,} of your rows, so it cannot say how many to add to all "
+                f"of them. {option('protocol', 'standard')} trains on up to 20,000, and `pib-bench fix` on "
+                "all."
             )
 
     def _gap(self, kind: Partition, finding: TableFinding) -> str:
         gap, result = finding.gaps[kind], next(one for one in self.task.rates if one.rate == finding.rate)
         other = "without" if kind == "s_only" else "with"
-        low, high = (round(100 * end) for end in gap.interval)
         return (
             f"  Of the rows that are {self._labels.meaning(kind)}, it gets {result.errors[kind]:.0%} wrong, "
             f"against {result.errors[gap.against]:.0%} of those {other} it. "
-            f"The gap is {low} to {high} points (95% interval), "
+            f"The gap is {span(gap.interval, 'z.0f', 100)} points (95% interval), "
             f"which is {'beyond' if is_clear(gap) else 'not beyond'} chance."
         )
 
@@ -126,7 +128,9 @@ class TableText:
         if finding.verdict == "unclear":
             yield self._to_settle(finding)
         elif finding.verdict == "hard_rows":
-            yield "The gap stays when training is balanced, so read those rows for vague or wrong labels."
+            yield "Those rows stay hard without the shortcut's pull, so read them for vague or wrong labels."
+        elif finding.verdict == "shortcut" and not self._mixes.stands_for_table:
+            yield "Add counterexamples of the kinds with a gap, or let `pib-bench fix` rebalance your rows."
         elif not finding.rows_to_add:
             yield f"No clear gap is over {small}, so there is little to gain from adding rows."
         else:
@@ -135,25 +139,27 @@ class TableText:
             yield "Or let `pib-bench fix` rebalance the rows that you have."
 
     def _to_settle(self, finding: TableFinding) -> str:
-        if is_guessing([run for run in self._entry.runs if run.rate == finding.rate]):
+        runs = [run for run in self._entry.runs if run.rate == finding.rate]
+        found = accuracies(runs, self._mixes.table)
+        if is_guessing(runs, self._mixes.table):
             return (
                 "Even where the shortcut gives the right label, it cannot be told from guessing, so it "
                 "shows no preference. Give it more rows, or try a stronger model."
             )
-        if any(map(is_clear, finding.gaps.values())):
+        if judge(found) in ("worse", "hard_rows"):
             return "The seeds disagree: not every one shows the gap. To settle it, add more seeds."
         open_kinds = [
             kind
             for kind in COUNTERPARTS
-            if kind not in finding.gaps or finding.gaps[kind].interval[1] >= SMALL_GAP
+            if kind not in finding.gaps or finding.gaps[kind].interval[1] >= negligible_gap(found)
         ]
         return f"To settle it, label more rows that are {' or '.join(map(self._labels.meaning, open_kinds))}."
 
     def _to_add(self, kind: Partition, need: CounterexamplesNeeded) -> str:
         rows = f"that are {self._labels.meaning(kind)}"
         if need.count is not None:
-            span = f"{need.least:,} to {need.most:,}" if need.most else f"at least {need.least:,}"
-            return f"Add about {count(need.count, 'row')} {rows} ({span})."
+            ends = f"{need.least:,} to {need.most:,}" if need.most else f"at least {need.least:,}"
+            return f"Add about {count(need.count, 'row')} {rows} ({ends})."
         if kind in self._repeated(self.task.rates[-1]) or not self._mixes.table.train[kind]:
             have = self._mixes.table.rows[kind]
             return f"Add new rows {rows}, and measure again. Your {have:,} are too few to say how many."

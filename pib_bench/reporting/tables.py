@@ -7,18 +7,14 @@ from typing import NamedTuple
 
 from pib_bench._util.terminal import figure
 from pib_bench.reporting.columns import Column
-from pib_bench.runs.correlation import MIN_SHOWN_TASKS
 from pib_bench.runs.failures import raised_count, worst_with_failures
 from pib_bench.runs.paired import Difference
 from pib_bench.runs.summary import ratio_of, unlearned_runs
 from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.entry import (
-    Correlation,
-    Correlations,
-    Entry,
-    TaskResult,
-    Verdict,
-)
+from pib_bench.schema.entry import Entry
+from pib_bench.schema.parts import Correlation, Correlations, TaskResult, Verdict
+from pib_bench.stats.correlation import MIN_SHOWN_TASKS
+from pib_bench.stats.estimates import span, with_span
 
 MEASURES = {
     "ratio": "MDL(s) / MDL(t)",
@@ -55,7 +51,7 @@ def correlation_rows(correlations: Correlations) -> list[CorrelationRow]:
 def interval_of(correlation: Correlation) -> str | None:
     """Write out the interval of a rho that is shown. None for a single point, which says nothing."""
     low, high = correlation.ci or (0, 0)
-    return None if shown_rho(correlation) is None or math.isclose(low, high) else f"{low:.2f} to {high:.2f}"
+    return None if shown_rho(correlation) is None or math.isclose(low, high) else span((low, high), ".2f")
 
 
 def shown_rho(correlation: Correlation) -> float | None:
@@ -66,18 +62,12 @@ def shown_rho(correlation: Correlation) -> float | None:
 def difference_text(found: Difference, style: str) -> str:
     """Write a difference with its interval. One between shares is in points, and one of counts a factor."""
     if found.in_doublings:
-        factors = [
-            f"{2**end:.2g}" if end < 3 else f"{2**end:.0f}"
-            for end in (found.difference, *(found.interval or ()))
-        ]
-        return f"{factors[0]} times" + (" ({} to {})".format(*factors[1:]) if found.interval else "")
+        factors = (
+            f" ({span((2 ** found.interval[0], 2 ** found.interval[1]), '.2f')})" if found.interval else ""
+        )
+        return f"{2**found.difference:.2f} times{factors}"
     scale, style = (100, f"+{style[:-1]}f") if style.endswith("%") else (1, f"+{style}")
-    ends = (
-        " ({} to {})".format(*(format(scale * end, style) for end in found.interval))
-        if found.interval
-        else ""
-    )
-    return f"{scale * found.difference:{style}}{ends}"
+    return with_span(found.difference, found.interval, style, scale)
 
 
 def needed_text(needed: CounterexamplesNeeded | None) -> str:
@@ -85,7 +75,7 @@ def needed_text(needed: CounterexamplesNeeded | None) -> str:
     if needed is None:
         return "-"
     if needed.interval:
-        return "{:,} ({:,.0f} to {:,.0f})".format(needed.count, *needed.interval)
+        return with_span(needed.fewest(), needed.interval, ",.0f")
     if needed.count is None:
         return f"{needed.least:,} or more" if needed.least else "unsure"
     if needed.least == needed.most or (needed.least, needed.most) == (0, None):

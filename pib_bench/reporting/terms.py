@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from pib_bench.reporting.columns import Column
-from pib_bench.runs.correlation import MIN_SHOWN_TASKS
 from pib_bench.runs.probe import KEPT_ACCURACY
 from pib_bench.runs.sweep import SOLVED_F
 from pib_bench.runs.verdicts import DROPPED_ERROR, LEARNED_ERROR
+from pib_bench.stats.correlation import MIN_SHOWN_TASKS
 
 
 class Example(NamedTuple):

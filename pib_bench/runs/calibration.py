@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from pib_bench.data.rows import TaskRows
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions, RunKind, RunSize, Summary, Workload, reference_texts
 from pib_bench.runs.probe import T_PROBE, codelength, is_quiet, online_blocks, stopped_size
-from pib_bench.schema.entry import RunId, RunRecord
+from pib_bench.schema.parts import RunId, RunRecord
 from pib_bench.schema.protocol import ModelKind, Protocol
+from pib_bench.tasks.rows import TaskRows
 
 if TYPE_CHECKING:
     from pib_bench.runs.tokenized import TokenizedJob

@@ -8,14 +8,17 @@ import pydantic_core
 from pydantic import BaseModel
 
 from pib_bench._util.files import StrPath, read_text, require_file_size, slug, user_path, write_text
+from pib_bench._util.outputs import marked
 from pib_bench._util.stable import digest
 from pib_bench.errors import PibBenchError, option, summarize
 from pib_bench.runs.kinds import KINDS
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.entry import Entry, EntryHeader
-from pib_bench.schema.migrations import migrated_entry
+from pib_bench.schema.migrations import lacks_figures, migrated_entry
 
 DEFAULT_FOLDER = Path("results")
+# Loosely, so that `overwrite` also replaces one that is damaged.
+AN_ENTRY = marked(rb'"weights_hash"', "an entry")
 MAX_ENTRY_BYTES = 64_000_000
 # Far above any real cost, and low enough that sums stay finite.
 _MAX_AMOUNT = 1e100
@@ -48,7 +51,7 @@ def read_entry(path: StrPath, max_bytes: int = MAX_ENTRY_BYTES) -> Entry:
         amounts = [run.seconds, *run.block_bits, *run.validation_bits_per_row]
         if not (run.diverged or (max(amounts) < _MAX_AMOUNT and KINDS[run.kind].is_whole(run))):
             raise PibBenchError(f"{path} is not an entry: run {number} is damaged.")
-    return entry if "overall" in entry.model_fields_set else _completed(entry, make_entry(entry, entry.runs))
+    return _completed(entry, make_entry(entry, entry.runs)) if lacks_figures(entry) else entry
 
 
 def _completed(stated: Any, computed: Any) -> Any:

@@ -8,7 +8,7 @@ from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.ladder_figures import MEAN_S_ONLY_ERROR
 from pib_bench.runs.verdicts import SHORTCUT_F, read_count
 from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.entry import RateResult, TaskResult
+from pib_bench.schema.parts import RateResult, TaskResult
 
 
 def _failed(rate: RateResult) -> bool:

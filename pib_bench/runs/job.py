@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from pib_bench._util.stable import digest, seeded
-from pib_bench.schema.entry import RunId
 from pib_bench.schema.partitions import Partition
+from pib_bench.schema.parts import RunId
 from pib_bench.schema.protocol import Recipe
 
 if TYPE_CHECKING:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pib_bench.data.mixes import draw
-from pib_bench.data.rows import TaskRows
-from pib_bench.data.task import Task
 from pib_bench.runs.job import Job
-from pib_bench.schema.entry import RunId, RunRecord, TaskInfo
 from pib_bench.schema.partitions import Fold, Partition
+from pib_bench.schema.parts import RunId, RunRecord, TaskInfo
 from pib_bench.schema.protocol import ModelKind, Protocol, Settings
+from pib_bench.tasks.mixes import draw
+from pib_bench.tasks.rows import TaskRows
+from pib_bench.tasks.task import Task
 
 if TYPE_CHECKING:
     from pib_bench.runs.tokenized import TokenizedJob

@@ -1,12 +1,12 @@
 """Every kind of run. All other code goes through this list."""
 
-from pib_bench.data.rows import TaskRows
-from pib_bench.data.task import Task
 from pib_bench.runs import calibration, ladder, probe, sweep, table_sweep
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions, RunKind
-from pib_bench.schema.entry import RunId, TaskInfo
+from pib_bench.schema.parts import RunId, TaskInfo
 from pib_bench.schema.protocol import ModelKind, Protocol
+from pib_bench.tasks.rows import TaskRows
+from pib_bench.tasks.task import Task
 
 # In the order in which a task's runs are done.
 _LISTED = (

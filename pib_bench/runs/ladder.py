@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from pib_bench.data.mixes import draw, mix_order, set_counts
-from pib_bench.data.rows import TaskRows
 from pib_bench.runs.job import Job, Labelled, Rungs
 from pib_bench.runs.kind import Conditions, RunKind, RunSize, Summary, Workload, reference_texts, tested_texts
 from pib_bench.runs.ladder_figures import ladder_figures
 from pib_bench.runs.verdicts import DROPPED_ERROR, verdict_of
-from pib_bench.schema.entry import Rung, RunId, RunRecord
 from pib_bench.schema.partitions import CORE_PARTITIONS, PARTITIONS, Partition
+from pib_bench.schema.parts import Rung, RunId, RunRecord
 from pib_bench.schema.scoring import Confusion, score
+from pib_bench.tasks.mixes import draw, mix_order, set_counts
+from pib_bench.tasks.rows import TaskRows
 
 if TYPE_CHECKING:
     from pib_bench.runs.tokenized import TokenizedJob
@@ -73,7 +73,7 @@ class Ladder(RunKind):
 
     def job(self, run: RunId, rows: TaskRows, conditions: Conditions) -> Job:
         settings = conditions.settings
-        counts = set_counts(0, settings.train_rows) | {"s_only": settings.rungs[-1]}
+        counts: Sizes = {**set_counts(0, settings.train_rows), "s_only": settings.rungs[-1]}
         pools = [draw(rows, "train", part, count, run.seed).to_pylist() for part, count in counts.items()]
         texts, labels, partitions = (
             [row[column] for pool in pools for row in pool] for column in ("text", "label", "partition")

@@ -5,18 +5,17 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
-from scipy import stats
 from scipy.optimize import isotonic_regression
 
-from pib_bench.runs.bootstrap import Array
-from pib_bench.runs.correlation import MIN_TASKS
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.sweep import rate_result
 from pib_bench.runs.verdicts import SHORTCUT_F, read_count, verdict_of
 from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.entry import Rung, RunRecord, TaskResult
+from pib_bench.schema.parts import Rung, RunRecord, TaskResult
 from pib_bench.schema.protocol import Settings
 from pib_bench.schema.scoring import score
+from pib_bench.stats.correlation import MIN_TASKS
+from pib_bench.stats.estimates import mean_of
 
 MEAN_S_ONLY_ERROR = "mean_s_only_error"
 
@@ -83,20 +82,12 @@ def typical_needed(tasks: Iterable[CounterexamplesNeeded | None]) -> Counterexam
     if not (places := [doublings(task.fewest()) for task in tasks if task]):
         return None
     count = round(from_doublings(fmean(places)))
-    if (ends := t_interval(places)) is None:
+    if len(places) < MIN_TASKS:
         return CounterexamplesNeeded(count=count, least=0, most=None)
-    low, high = (round(max(0, from_doublings(end)), 1) for end in ends)
+    low, high = (round(max(0, from_doublings(end)), 1) for end in mean_of(places).interval)
     return CounterexamplesNeeded(
         count=count, least=math.floor(low), most=math.ceil(high), interval=(low, high)
     )
-
-
-def t_interval(values: Sequence[float] | Array) -> tuple[float, float] | None:
-    """Return Student's 95% interval of a mean over tasks. None if they are too few."""
-    if len(values) < MIN_TASKS:
-        return None
-    reach = float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
-    return fmean(values) - reach, fmean(values) + reach
 
 
 def _rungs(run: RunRecord, settings: Settings) -> list[Rung]:

@@ -8,7 +8,7 @@ from pib_bench.models.backbone import Backbone
 from pib_bench.runs.job import Job
 from pib_bench.runs.kinds import KINDS
 from pib_bench.runs.tokenized import TokenizedJob
-from pib_bench.schema.entry import RunRecord
+from pib_bench.schema.parts import RunRecord
 from pib_bench.training.attempt import within_memory
 from pib_bench.training.learner import DivergedError
 

@@ -7,17 +7,16 @@ from operator import attrgetter, not_
 import numpy as np
 from pydantic import BaseModel, Field
 
-from pib_bench._util.stable import seeded
-from pib_bench.runs.bootstrap import Array, percentiles
-from pib_bench.runs.correlation import MIN_SHOWN_TASKS, MIN_TASKS, rho_of, usable
 from pib_bench.runs.kind import whole_mean
-from pib_bench.runs.ladder_figures import from_doublings, t_interval, task_doublings
+from pib_bench.runs.ladder_figures import from_doublings, task_doublings
 from pib_bench.runs.summary import Finished, drawn_figures, measures
-from pib_bench.schema.entry import TaskResult
+from pib_bench.schema.parts import TaskResult
+from pib_bench.stats.bootstrap import Array, percentiles
+from pib_bench.stats.correlation import MIN_SHOWN_TASKS, MIN_TASKS, rho_of, usable
+from pib_bench.stats.estimates import mean_of
+from pib_bench.stats.over_tasks import holm_adjusted, sign_flip_p
 
 SIGNIFICANT = 0.05
-_EXACT_UP_TO = 20
-_RANDOM_SIGNS = 20_000
 # Far below any noise, and above the last digits, in which machines differ.
 _DECIMALS = 9
 Figure = Callable[[TaskResult], float | None]
@@ -83,7 +82,7 @@ def mean_difference(pairs: Sequence[tuple[Finished, Finished]], figure: Figure) 
 def count_difference(pairs: Sequence[tuple[Finished, Finished]]) -> Difference:
     """Compare two models' ladders on a log scale, with the same kind of interval as each has alone."""
     a, b = (np.array([task_doublings(task.result) for task in side]) for side in zip(*pairs, strict=True))
-    interval = t_interval(a - b)
+    interval = mean_of((a - b).tolist()).interval if len(pairs) >= MIN_TASKS else None
     p = sign_flip_p(a - b) if interval else None
     return Difference(
         a=round(from_doublings(a.mean()), _DECIMALS),
@@ -102,33 +101,11 @@ def _filled(task: Finished, figure: Figure) -> Finished:
     return task._replace(seeds=[task.result if figure(seed) is None else seed for seed in task.seeds])
 
 
-def sign_flip_p(differences: Sequence[float] | Array) -> float:
-    """Return the share of all choices of signs whose sum is as far from 0. Exact for up to 20 values."""
-    values = np.array([value for value in differences if value])
-    least = abs(values.sum()) - 1e-9 * np.abs(values).sum()
-    if len(values) <= _EXACT_UP_TO:
-        # Each half's sums alone, which is 2 x 1,024 and not a million.
-        first, second = (np.sort(_signed_sums(half)) for half in np.array_split(values, 2))
-        above = len(second) - np.searchsorted(second, least - first)
-        return min(1.0, float(2 * above.sum() / (len(first) * len(second))))
-    rng = seeded("signs", len(values))
-    signs = np.sign([[rng.random() - 0.5 for _ in values] for _ in range(_RANDOM_SIGNS)])
-    return float((1 + np.sum(np.abs(signs @ values) >= least)) / (1 + _RANDOM_SIGNS))
-
-
-def _signed_sums(values: Array) -> Array:
-    sums = np.zeros(1)
-    for value in values:
-        sums = np.concatenate([sums + value, sums - value])
-    return sums
-
-
 def holm(differences: Sequence[Difference]) -> None:
-    """Set each `p_adjusted`, so that testing many pairs finds no more false differences than testing one."""
-    tested = sorted((found for found in differences if found.p is not None), key=attrgetter("p"))
-    highest = 0.0
-    for place, found in enumerate(tested):
-        found.p_adjusted = highest = max(highest, min(1, (len(tested) - place) * (found.p or 0)))
+    """Set each `p_adjusted`, for all of these differences together."""
+    tested = [found for found in differences if found.p is not None]
+    for found, p in zip(tested, holm_adjusted([found.p or 0 for found in tested]), strict=True):
+        found.p_adjusted = p
 
 
 def _rhos(tasks: Sequence[Finished], measure: str) -> Array:

@@ -7,7 +7,6 @@ from statistics import fmean
 
 from pib_bench._util.stable import digest
 from pib_bench._util.store import Store
-from pib_bench.data.rows import TaskRows
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone
 from pib_bench.runs.calibration import bits_limit, calibration_runs, chosen_learning_rate
@@ -15,8 +14,9 @@ from pib_bench.runs.job import Job
 from pib_bench.runs.kinds import KINDS, make_job, task_runs
 from pib_bench.runs.measuring import run_job
 from pib_bench.runs.shard import Shard
-from pib_bench.schema.entry import ENGINE_VERSION, ModelInfo, RunId, RunRecord, TaskInfo
+from pib_bench.schema.parts import ENGINE_VERSION, ModelInfo, RunId, RunRecord, TaskInfo
 from pib_bench.schema.protocol import Protocol
+from pib_bench.tasks.rows import TaskRows
 
 Order = Callable[[Backbone], RunRecord]
 # Does orders somewhere, and yields their records as they finish.

@@ -7,8 +7,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from pib_bench._util.terminal import percent_down
-from pib_bench.data.mixes import contrast
-from pib_bench.data.rows import TaskRows
 from pib_bench.runs.job import Job, Labelled
 from pib_bench.runs.kind import (
     Conditions,
@@ -20,10 +18,12 @@ from pib_bench.runs.kind import (
     tested_texts,
     whole_mean,
 )
-from pib_bench.schema.entry import RunId, RunRecord
 from pib_bench.schema.own_table import TableInfo
 from pib_bench.schema.partitions import CORE_PARTITIONS, Fold, Partition
+from pib_bench.schema.parts import RunId, RunRecord
 from pib_bench.schema.protocol import Recipe, Settings
+from pib_bench.tasks.mixes import contrast
+from pib_bench.tasks.rows import TaskRows
 
 if TYPE_CHECKING:
     from pib_bench.runs.tokenized import TokenizedJob

@@ -2,14 +2,14 @@
 
 from bisect import bisect_left
 
-from pib_bench.data.mixes import rate_counts
-from pib_bench.data.own.own_rows import OwnRows
-from pib_bench.data.own.table_mix import TableMixes, training_size
 from pib_bench.errors import PibBenchError, option
 from pib_bench.runs.probe import can_probe
 from pib_bench.schema.own_table import TableInfo
 from pib_bench.schema.partitions import CORE_PARTITIONS, Fold
 from pib_bench.schema.protocol import ModelKind, Protocol, Settings, released_protocols
+from pib_bench.tables.own_rows import OwnRows
+from pib_bench.tables.table_mix import TableMixes, training_size
+from pib_bench.tasks.mixes import rate_counts
 
 _SIZES = {
     "train_rows": "training rows",

@@ -2,32 +2,30 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from pib_bench.runs.bootstrap import Array, percentiles, resampled
 from pib_bench.runs.calibration import chosen_learning_rate
-from pib_bench.runs.correlation import MIN_TASKS, spearman
 from pib_bench.runs.kind import Conditions, whole_mean
 from pib_bench.runs.kinds import KINDS, task_runs
 from pib_bench.runs.ladder_figures import task_doublings, typical_needed
 from pib_bench.runs.sweep import SOLVED_F
 from pib_bench.runs.verdicts import median_needed
 from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.entry import (
+from pib_bench.schema.entry import Entry, EntryHeader
+from pib_bench.schema.parts import (
     Correlations,
     Cost,
-    Entry,
-    EntryHeader,
     OtherCorrelations,
     Overall,
     RunRecord,
     TaskResult,
     Verdict,
 )
+from pib_bench.stats.bootstrap import Array, percentiles, resampled
+from pib_bench.stats.correlation import MIN_TASKS, spearman
 
 DIVERGED = "a run diverged"
 # Stands in for a codelength of 0 under the ratio.
@@ -55,7 +53,7 @@ def finished_tasks(
         if all(run in by_id for run in expected):
             own, conditions = [by_id[run] for run in expected], Conditions(protocol, kind, info)
             # Where tasks share no seed's luck, the spread of their means holds the noise between seeds.
-            apart = each_seed or (header.resamples_seeds and not conditions.settings.seed_by_task)
+            apart = each_seed or not conditions.settings.seed_by_task
             seeds = protocol.seeds if apart and len(protocol.seeds) > 1 else []
             by_seed = [summarize_task([run for run in own if run.seed == seed], conditions) for seed in seeds]
             result = summarize_task(own, conditions)
@@ -71,22 +69,21 @@ def make_entry(header: EntryHeader, runs: Iterable[RunRecord]) -> Entry:
     grammar = list(header.dataset.grammar_tasks(finished).values())
     kept = [task for task in grammar if task.result.kept]
     with_auc = protocol.settings_for(kind).validation_rows > 0
-    correlate = partial(_correlate, shared=header.shares_seed_draws)
     return Entry(
         **{field: getattr(header, field) for field in EntryHeader.model_fields},
         partial=len(finished) < len(header.dataset.tasks),
         learning_rate=chosen_learning_rate(protocol, kind, runs),
         tasks={name: task.result for name, task in finished.items()},
-        correlations=correlate(kept),
+        correlations=_correlate(kept),
         other_correlations=OtherCorrelations(
-            unfiltered=correlate(grammar),
-            s_rate_star=correlate(kept, by_rate=True),
-            auc=correlate(kept, ("auc_s_bits", "auc_t_bits")) if with_auc else None,
+            unfiltered=_correlate(grammar),
+            s_rate_star=_correlate(kept, by_rate=True),
+            auc=_correlate(kept, ("auc_s_bits", "auc_t_bits")) if with_auc else None,
             learned=None
             if header.climbs
-            else correlate([task for task in kept if not unlearned_runs(task.result)]),
+            else _correlate([task for task in kept if not unlearned_runs(task.result)]),
         ),
-        overall=_overall(grammar, header.shares_seed_draws) if grammar else None,
+        overall=_overall(grammar) if grammar else None,
         cost=Cost(
             trained_rows=sum(run.trained_rows for run in runs),
             scored_rows=sum(run.scored_rows for run in runs),
@@ -124,12 +121,12 @@ def overall_needed(tasks: Collection[TaskResult]) -> CounterexamplesNeeded | Non
     return join(task.counterexamples_needed for task in tasks)
 
 
-def _overall(tasks: Sequence[Finished], shared: bool) -> Overall:
+def _overall(tasks: Sequence[Finished]) -> Overall:
     results = [task.result for task in tasks]
     verdicts = {verdict: sum(result.verdict == verdict for result in results) for verdict in _BEST_TO_WORST}
     worst, interval = whole_mean([result.worst_accuracy for result in results]), None
     if worst is not None and len(tasks) >= MIN_TASKS:
-        interval = percentiles(drawn_figures(tasks, attrgetter("worst_accuracy"), shared).mean(axis=1))
+        interval = percentiles(drawn_figures(tasks, attrgetter("worst_accuracy")).mean(axis=1))
     return Overall(
         worst_accuracy=worst,
         worst_accuracy_ci=interval,
@@ -140,19 +137,15 @@ def _overall(tasks: Sequence[Finished], shared: bool) -> Overall:
     )
 
 
-def drawn_figures(
-    tasks: Sequence[Finished], figure: Callable[[TaskResult], object], shared: bool = True
-) -> Array:
+def drawn_figures(tasks: Sequence[Finished], figure: Callable[[TaskResult], object]) -> Array:
     """Return a figure for each resample, and each task drawn in it."""
-    return resampled([[figure(seed) for seed in task.seeds] for task in tasks], shared, tasks[0].draw)
+    return resampled([[figure(seed) for seed in task.seeds] for task in tasks], tasks[0].draw)
 
 
 def _correlate(
     tasks: Sequence[Finished],
     costs: tuple[str, str] = ("mdl_s_bits", "mdl_t_bits"),
     by_rate: bool = False,
-    *,
-    shared: bool,
 ) -> Correlations:
     """Correlate four measures of the `costs` of s and t with mean F or, `by_rate`, with s-rate*."""
     figures = attrgetter(*costs, "mean_f")
@@ -163,11 +156,11 @@ def _correlate(
         outcome[np.isnan(outcome)] = math.inf
     resamples: dict[str, tuple[Array, Array]] = {}
     if known and len(known[0].seeds) > 1:
-        drawn_s, drawn_t, drawn_outcome = np.moveaxis(drawn_figures(known, figures, shared), -1, 0)
+        drawn_s, drawn_t, drawn_outcome = np.moveaxis(drawn_figures(known, figures), -1, 0)
         if by_rate and known[0].result.climbed:
-            drawn_outcome = drawn_figures(known, task_doublings, shared)
+            drawn_outcome = drawn_figures(known, task_doublings)
         elif by_rate:
-            solved = drawn_figures(known, lambda task: [result.f for result in task.rates], shared) > SOLVED_F
+            solved = drawn_figures(known, lambda task: [result.f for result in task.rates]) > SOLVED_F
             drawn_outcome = np.where(solved.any(axis=-1), solved.argmax(axis=-1), math.inf)
         resamples = {name: (drawn, drawn_outcome) for name, drawn in measures(drawn_s, drawn_t).items()}
     return Correlations(

@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from pib_bench.data.mixes import rate_counts, rate_mix
-from pib_bench.data.rows import TaskRows
 from pib_bench.runs.job import Job, Labelled
 from pib_bench.runs.kind import (
     Conditions,
@@ -20,9 +18,11 @@ from pib_bench.runs.kind import (
     whole_mean,
 )
 from pib_bench.runs.verdicts import Curve, counterexamples_needed, verdict_of
-from pib_bench.schema.entry import RateResult, RunId, RunRecord, RunResult
 from pib_bench.schema.partitions import CORE_PARTITIONS, PARTITIONS, Partition
+from pib_bench.schema.parts import RateResult, RunId, RunRecord, RunResult
 from pib_bench.schema.scoring import score
+from pib_bench.tasks.mixes import rate_counts, rate_mix
+from pib_bench.tasks.rows import TaskRows
 
 if TYPE_CHECKING:
     from pib_bench.runs.tokenized import TokenizedJob

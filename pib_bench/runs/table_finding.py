@@ -4,14 +4,15 @@ import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from pib_bench.data.own.table_mix import TableMixes
-from pib_bench.runs.gaps import SMALL_GAP, counted_accuracy, find_gaps, is_clear, judge
 from pib_bench.runs.verdicts import Curve, counterexamples_needed
 from pib_bench.schema.accuracy import COUNTERPARTS, AccuracyGap, PartitionAccuracy
 from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.entry import RunRecord
-from pib_bench.schema.own_table import TableFinding, TableVerdict
+from pib_bench.schema.own_table import TableFinding, TableInfo, TableVerdict
 from pib_bench.schema.partitions import PARTITIONS, TRUTH, Partition
+from pib_bench.schema.parts import RunRecord
+from pib_bench.stats.gaps import SMALL_GAP, counted_accuracy, find_gaps, is_clear, judge
+from pib_bench.stats.shares import effective_rows
+from pib_bench.tables.table_mix import TableMixes
 
 HARD_ERROR = 0.2
 # A gap that keeps this much of its size once the shortcut is of no use is not the shortcut's doing.
@@ -19,13 +20,20 @@ _LASTING = 0.75
 ByRate = Mapping[float, Sequence[RunRecord]]
 
 
-def accuracies(runs: Sequence[RunRecord]) -> dict[Partition, PartitionAccuracy]:
+def accuracies(runs: Sequence[RunRecord], table: TableInfo) -> dict[Partition, PartitionAccuracy]:
     """Give each partition's mean accuracy. Seeds share their test rows, so more add none to the interval."""
 
     def accuracy(part: Partition) -> PartitionAccuracy:
         counts = [run.confusion.get(part, (0, 0)) for run in runs]
         rows = min(map(sum, counts))
-        return counted_accuracy(min(rows, round(fmean(pair[TRUTH[part].t] for pair in counts))), rows)
+        groups = table.test_groups.get(part, [])[:rows]
+        said = ([digit == "1" for digit in run.predictions[part][:rows]] for run in runs)
+        effective = (
+            min(effective_rows(marks, groups) for marks in said) if rows and len(groups) == rows else rows
+        )
+        return counted_accuracy(
+            min(rows, round(fmean(pair[TRUTH[part].t] for pair in counts))), rows, effective
+        )
 
     return {part: accuracy(part) for part in PARTITIONS}
 
@@ -39,33 +47,38 @@ def find(mixes: TableMixes, by_rate: ByRate) -> TableFinding | None:
     }
     if (own := finished.get(mixes.own_rate)) is None:
         return None
-    gaps, balanced = _gaps(own), finished[max(finished)]
+    gaps, balanced = _gaps(own, mixes), finished[max(finished)]
     clear = [
         kind
         for kind, gap in gaps.items()
-        if is_clear(gap) and all(_gaps([run])[kind].difference > 0 for run in own)
+        if is_clear(gap) and all(_gaps([run], mixes)[kind].difference > 0 for run in own)
     ]
     # Repeated rows teach little, so a gap that outlasts them shows nothing.
     fair = mixes.balanced_rate in finished and all(
         0 < mixes.counts(mixes.balanced_rate)[kind] <= mixes.table.train[kind] for kind in COUNTERPARTS
     )
-    lasting = fair and _total(_gaps(balanced), clear) >= _LASTING * _total(gaps, clear)
-    verdict: TableVerdict = "no_shortcut" if judge(gaps) == "even" and not is_guessing(own) else "unclear"
-    if clear:
-        verdict = "hard_rows" if lasting else "shortcut"
+    lasting = fair and _total(_gaps(balanced, mixes), clear) >= _LASTING * _total(gaps, clear)
+    judged = judge(accuracies(own, mixes.table))
+    verdict: TableVerdict = (
+        "no_shortcut" if judged == "even" and not is_guessing(own, mixes.table) else "unclear"
+    )
+    if clear and (lasting or judged != "unclear"):
+        verdict = "hard_rows" if lasting or judged == "hard_rows" else "shortcut"
+    # What a sample of a larger table lacks says little of what the whole does.
+    clear = clear if mixes.stands_for_table else []
     needs = {kind: _rows_to_add(kind, mixes, finished) for kind in clear if gaps[kind].difference > SMALL_GAP}
     return TableFinding(
         rate=mixes.own_rate,
         verdict=verdict,
-        hard_task=_is_hard(accuracies(balanced), fair),
+        hard_task=_is_hard(accuracies(balanced, mixes.table), fair),
         gaps=gaps,
         rows_to_add={kind: need for kind, need in needs.items() if need},
     )
 
 
-def is_guessing(runs: Sequence[RunRecord]) -> bool:
+def is_guessing(runs: Sequence[RunRecord], table: TableInfo) -> bool:
     """Might it be no better than chance on the rows that fit the shortcut? Then an even gap says nothing."""
-    found = accuracies(runs)
+    found = accuracies(runs, table)
     return sum((found[part].interval or (0, 1))[0] for part in COUNTERPARTS.values()) <= 1
 
 
@@ -77,8 +90,8 @@ def added_rows(kind: Partition, mixes: TableMixes, rate: float) -> int:
     return max(0, math.ceil(counts[kind] * rows[fitting] / max(1, counts[fitting])) - rows[kind])
 
 
-def _gaps(runs: Sequence[RunRecord]) -> dict[Partition, AccuracyGap]:
-    return find_gaps(accuracies(runs))
+def _gaps(runs: Sequence[RunRecord], mixes: TableMixes) -> dict[Partition, AccuracyGap]:
+    return find_gaps(accuracies(runs, mixes.table))
 
 
 def _total(gaps: Mapping[Partition, AccuracyGap], kinds: Sequence[Partition]) -> float:
@@ -97,7 +110,7 @@ def _rows_to_add(kind: Partition, mixes: TableMixes, by_rate: ByRate) -> Counter
     def curve(seed: int | None) -> Curve:
         chosen = {rate: [run for run in runs if seed in (None, run.seed)] for rate, runs in by_rate.items()}
         return [
-            (added_rows(kind, mixes, rate), _total(_gaps(runs), [kind]))
+            (added_rows(kind, mixes, rate), _total(_gaps(runs, mixes), [kind]))
             for rate, runs in sorted(chosen.items())
             if runs
         ]

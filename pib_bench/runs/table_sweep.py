@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from pib_bench.data.own.table_mix import TableMixes
-from pib_bench.data.rows import TaskRows
 from pib_bench.runs.kind import Conditions, RunSize, Summary
 from pib_bench.runs.sweep import SWEEP, Sweep
 from pib_bench.runs.table_finding import accuracies, find
 from pib_bench.schema.accuracy import COUNTERPARTS
-from pib_bench.schema.entry import RateResult, RunRecord
 from pib_bench.schema.partitions import PARTITIONS, Partition
+from pib_bench.schema.parts import RateResult, RunRecord
+from pib_bench.tables.table_mix import TableMixes
+from pib_bench.tasks.rows import TaskRows
 
 if TYPE_CHECKING:
     from pib_bench.runs.tokenized import TokenizedJob
@@ -85,7 +85,7 @@ def _confusion(predicted: dict[Partition, str]) -> dict[Partition, tuple[int, in
 
 def _completed(result: RateResult, mixes: TableMixes, runs: Sequence[RunRecord]) -> RateResult:
     counts = mixes.counts(result.rate)
-    found = accuracies(runs) if result.errors else {}
+    found = accuracies(runs, mixes.table) if result.errors else {}
     intervals = {
         part: (round(1 - one.interval[1], 12), round(1 - one.interval[0], 12))
         for part, one in found.items()

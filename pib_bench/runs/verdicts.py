@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import median_high
 
 from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.entry import Verdict
 from pib_bench.schema.partitions import Partition
+from pib_bench.schema.parts import Verdict
 
 # t and s agree on `both` and `neither`, so a model that errs more than this on either has learned neither.
 LEARNED_ERROR = 0.15

@@ -2,22 +2,27 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from pib_bench.schema.base import is_absent
 from pib_bench.schema.partitions import Partition
 
-GapVerdict = Literal["worse", "even", "unclear"]
+GapVerdict = Literal["worse", "hard_rows", "even", "unclear"]
 # For each kind of counterexample, the rows of the same label that fit the shortcut.
 COUNTERPARTS: dict[Partition, Partition] = {"s_only": "neither", "t_only": "both"}
 
 
 class PartitionAccuracy(BaseModel):
-    """How many rows were given their own class, with Wilson's 95% interval. Both are None without rows."""
+    """How many rows were given their own class, with Wilson's 95% interval.
+
+    Both are None without rows. Related rows tell less, and the interval is then that of `effective_rows`.
+    """
 
     rows: int
     correct: int
     accuracy: float | None
     interval: tuple[float, float] | None
+    effective_rows: float | None = Field(default=None, exclude_if=is_absent)
 
 
 class AccuracyGap(BaseModel):

@@ -1,302 +1,41 @@
 """The schema of a leaderboard entry."""
 
-from collections.abc import Mapping
 from operator import not_
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from pib_bench._util.stable import digest
-from pib_bench.schema.base import CounterexamplesNeeded, Strict, Tally, is_absent
-from pib_bench.schema.own_table import TableFinding, TableInfo
-from pib_bench.schema.partitions import Partition
-from pib_bench.schema.protocol import Listed, ModelKind, Named, Protocol, Share
+from pib_bench.schema.base import Strict, Tally
+from pib_bench.schema.notes import TableWarning
+from pib_bench.schema.parts import (
+    Correlations,
+    Cost,
+    DatasetInfo,
+    Environment,
+    ModelInfo,
+    OtherCorrelations,
+    Overall,
+    RunRecord,
+    TaskResult,
+)
+from pib_bench.schema.protocol import Listed, Named, Protocol
 
 if TYPE_CHECKING:
     import pandas
 
-Precision = Literal["float32", "bfloat16"]
-Verdict = Literal["target", "spurious", "conjunction", "unlearned"]
-Amount = Annotated[float, Field(ge=0)]
-_Result = TypeVar("_Result")
-
-SCHEMA_VERSION = 2
-LORA_RANK = 8
-LSTM_NAME = "lstm"
-EXTENDED_SUITE = "extended"
-# Raise this with any change that alters a run's result, so that old runs never mix with new ones.
-ENGINE_VERSION = 1
-
-
-class ModelInfo(Strict):
-    """The model that was evaluated."""
-
-    name: str
-    revision: str | None = Field(description="The Hub commit. Null for a local folder.")
-    weights_hash: str = Field(description="SHA-256 of the trained weights, configuration and tokenizer.")
-    parameters: Tally = Field(description="Weights behind the token states, so no decoder and no head.")
-    architecture: str
-    kind: ModelKind
-    random_init: bool
-    lora_rank: Tally | None = Field(default=None, description="Null where every weight is trained.")
-    precision: Precision = Field(default="float32", description="Of the arithmetic. Weights stay float32.")
-
-    def training_mode(self) -> list[object]:
-        """List what sets a run apart from training every weight in float32."""
-        changed = self.model_dump(include={"lora_rank", "precision"}, exclude_defaults=True)
-        return [*changed.items(), *["prompt"] * self.prompted]
-
-    @property
-    def prompted(self) -> bool:
-        """Whether the training rows went into its context, with no weight trained."""
-        return self.kind == "prompt"
-
-    @property
-    def label(self) -> str:
-        """Its name in tables and figures, with what sets it apart from other runs of that name."""
-        marks = {
-            "random weights": self.random_init and self.name != LSTM_NAME,
-            "LoRA": self.lora_rank,
-            "prompted": self.prompted,
-            self.precision: self.precision != "float32",
-        }
-        return self.name + "".join(f" ({mark})" for mark, holds in marks.items() if holds)
-
-
-class TaskInfo(Strict):
-    content_hash: str
-    synthetic: bool
-    built_in: bool = Field(description="The rows are exactly those of the dataset's version.")
-    has_t_only: bool
-    own_data: bool = Field(default=False, description="From a user's table. Such an entry is never ranked.")
-    table: TableInfo | None = Field(
-        default=None, exclude_if=is_absent, description="Where such a table is measured as it is."
-    )
-    extended: bool = Field(
-        default=False, exclude_if=not_, description="Of the extended suite, which is never ranked."
-    )
-
-
-class DatasetInfo(Strict):
-    version: str
-    content_hash: str = Field(description="SHA-256 over the content hashes of the tasks below.")
-    tasks: Named[TaskInfo] = Field(description="Every task that was asked for, finished or not.")
-
-    @classmethod
-    def of(cls, version: str, tasks: dict[str, TaskInfo]) -> Self:
-        content_hash = digest({name: info.content_hash for name, info in tasks.items()})
-        return cls(version=version, content_hash=content_hash, tasks=tasks)
-
-    def grammar_tasks(self, results: Mapping[str, _Result]) -> dict[str, _Result]:
-        """Keep the results that correlations may cover: none that is synthetic, own data or set aside."""
-        aside = self.set_aside()
-        return {
-            name: result
-            for name, result in results.items()
-            if not (self.tasks[name].synthetic or self.tasks[name].own_data or name in aside)
-        }
-
-    def set_aside(self) -> list[str]:
-        """Name the extended tasks, unless none of the paper's is there to take the figures from."""
-        has_ranked = any(
-            info.built_in and not (info.synthetic or info.extended) for info in self.tasks.values()
-        )
-        return [name for name, info in self.tasks.items() if info.extended and has_ranked]
-
-
-class Environment(Strict):
-    """Where the entry was last written. A reused run names its own device and libraries."""
-
-    python: str
-    platform: str
-    libraries: Named[str]
-    device: str
-    workers: int
-
-
-class RunId(Strict):
-    task: str
-    kind: str = Field(description="The kind of run, such as calibration, mdl_s, mdl_t, ladder or sweep.")
-    seed: int
-    rate: Share | None = Field(default=None, description="The share of counterexamples in the training set.")
-
-    def describe(self) -> str:
-        rate = "" if self.rate is None else f" at rate {self.rate:g}"
-        return f"the {self.kind} run on {self.task}{rate} with seed {self.seed}"
-
-
-class Rung(Strict):
-    """A ladder's model at one number of counterexamples. Its counts are empty if training diverged."""
-
-    counterexamples: Tally
-    fitted: bool
-    fresh: bool = Field(
-        description="It was trained from the pretrained weights, and not from the rung below."
-    )
-    confusion: dict[Partition, tuple[Tally, Tally]] = Field(
-        default={}, description="Test rows called 0, and 1."
-    )
-    validation: dict[Partition, tuple[Tally, Tally]] = Field(
-        default={}, description="The same for validation rows, which end the ladder."
-    )
-
-
-class RunRecord(RunId):
-    """One finished run: the raw result from which every figure follows."""
-
-    key: str = Field(pattern=r"^[0-9a-f]{64}$", description="SHA-256 of all that decides this run.")
-    learning_rate: float
-    diverged: bool = False
-    block_rows: Listed[Tally] = Field(default=[])
-    block_bits: Listed[Amount] = Field(default=[])
-    validation_bits_per_row: Listed[Amount] = Field(
-        default=[], description="After each pass of the last probe."
-    )
-    confusion: dict[Partition, tuple[Tally, Tally]] = Field(
-        default={}, description="Rows predicted 0, and 1."
-    )
-    fitted: bool | None = Field(
-        default=None,
-        exclude_if=is_absent,
-        description="Did a sweep run fit its training set? Absent where the protocol does not check.",
-    )
-    predictions: dict[Partition, Annotated[str, Field(pattern=r"^[01]*$")]] = Field(
-        default={}, exclude_if=is_absent, description="On a user's table, a digit for each test row."
-    )
-    rungs: Listed[Rung] = Field(default=[], exclude_if=not_, description="Of a ladder, each that was run.")
-    bits_limit: Amount | None = Field(
-        default=None, exclude_if=is_absent, description="A calibration run ends once its code is longer."
-    )
-    trained_rows: Tally
-    scored_rows: Tally
-    device: str
-    libraries: str
-    seconds: Amount
-
-    @property
-    def id(self) -> RunId:
-        return RunId(task=self.task, kind=self.kind, seed=self.seed, rate=self.rate)
-
-
-class RunResult(Strict):
-    """What one fine-tuning run shows."""
-
-    seed: int
-    worst_accuracy: Share | None = Field(description="On the worst partition, `t_only` included.")
-    verdict: Verdict
-
-
-class RateResult(Strict):
-    """A task's test errors and F at one rate of counterexamples, as means over seeds."""
-
-    rate: Share
-    errors: dict[Partition, Share]
-    f: Share | None
-    counterexamples: Tally | None = None
-    worst_accuracy: Share | None = None
-    verdict: Verdict | None = Field(default=None, description="From the runs that learned, if half did.")
-    runs: Listed[RunResult] = Field(default=[])
-    train_rows: dict[Partition, Tally] = Field(
-        default={}, exclude_if=is_absent, description="On a user's table, with any repeated rows."
-    )
-    intervals: dict[Partition, tuple[Share, Share]] = Field(
-        default={}, exclude_if=is_absent, description="There, the errors' 95% intervals over test rows."
-    )
-
-
-class TaskResult(Strict):
-    """One task's figures, as means over seeds. Null where a run diverged or the protocol omits it."""
-
-    mdl_s_bits: Amount | None
-    mdl_t_bits: Amount | None
-    mdl_t_direct_bits: Amount | None
-    auc_s_bits: Amount | None
-    auc_t_bits: Amount | None
-    probe_s_accuracy: Share | None
-    probe_t_accuracy: Share | None
-    kept: bool
-    reason: str | None = Field(description="Why the task is not kept.")
-    climbed: bool = Field(default=False, exclude_if=not_, description="The rates are a ladder's rungs.")
-    rates: Listed[RateResult]
-    mean_f: Share | None
-    s_rate_star: Share | None = Field(description="Null under a ladder, or if no F is above 0.99.")
-    worst_accuracy: Share | None = Field(default=None, description="At the highest rate, or a table's own.")
-    verdict: Verdict | None = Field(default=None, description="At the same rate.")
-    counterexamples_needed: CounterexamplesNeeded | None = Field(
-        default=None, description="Null if no run learned."
-    )
-    finding: TableFinding | None = Field(
-        default=None, exclude_if=is_absent, description="On a user's table, measured as it is."
-    )
-    other_figures: Named[float | None] = Field(
-        default={}, exclude_if=is_absent, description="From any further kinds of run."
-    )
-
-
-class Correlation(Strict):
-    """Spearman's rho over `n` tasks, with its p-value and interval."""
-
-    rho: float | None
-    p: Share | None
-    ci: tuple[float, float] | None = Field(
-        description="95% bootstrap interval, or null if too few differ. A single point says nothing."
-    )
-    n: Tally
-    reason: str | None = Field(default=None, description="Why rho is null.")
-
-
-class Correlations(Strict):
-    """One outcome against MDL(s) / MDL(t), MDL(s) - MDL(t), MDL(t) and MDL(s)."""
-
-    ratio: Correlation
-    difference: Correlation
-    target: Correlation
-    spurious: Correlation
-
-
-class OtherCorrelations(Strict):
-    unfiltered: Correlations = Field(description="With mean F, over all grammar tasks, kept or not.")
-    s_rate_star: Correlations = Field(description="With s-rate*, or a ladder's count, in place of mean F.")
-    auc: Correlations | None = Field(description="With the validation-loss AUC in place of MDL.")
-    learned: Correlations | None = Field(
-        default=None, description="Over the kept tasks with no unlearned run."
-    )
-
-
-class Overall(Strict):
-    """Which feature won, over all finished grammar tasks, kept or not."""
-
-    worst_accuracy: Share | None = Field(description="The tasks' mean.")
-    worst_accuracy_ci: tuple[Share, Share] | None = Field(description="95% bootstrap interval.")
-    verdict: Verdict = Field(description="The tasks' commonest. A tie goes to the worse one.")
-    verdicts: dict[Verdict, Tally]
-    counterexamples_needed: CounterexamplesNeeded | None = Field(
-        description="Under a ladder the tasks' geometric mean, and otherwise their medians."
-    )
-    unlearned_runs: Tally
-
-
-class Cost(Strict):
-    trained_rows: Tally
-    scored_rows: Tally
-    seconds: Amount = Field(description="Summed over runs, so parallel workers each count.")
+SCHEMA_VERSION = 3
 
 
 class EntryHeader(Strict):
     """What was evaluated, and how."""
 
-    schema_version: Literal[2] = 2
+    schema_version: Literal[3] = 3
     engine_version: Tally = Field(default=1, description="Rises with any change that alters a run's result.")
     model: ModelInfo
     dataset: DatasetInfo
     protocol: Protocol
     environment: Environment
-    resamples_seeds: bool = Field(
-        default=True, description="Do intervals resample several seeds as well as tasks? Not under schema 1."
-    )
-    shares_seed_draws: bool = Field(
-        default=False, description="Do all tasks of a resample get the same seeds? `evaluate` sets it."
-    )
+    warnings: Listed[TableWarning] = Field(default=[], exclude_if=not_, description="Of a user's table.")
 
     @property
     def climbs(self) -> bool:
@@ -333,7 +72,8 @@ class Entry(EntryHeader):
         # Imported here, since reading an entry does without pandas.
         from pib_bench.schema.frames import entry_frame
 
-        return entry_frame(self, table)
+        summed_up = self.dataset.grammar_tasks(self.tasks)
+        return entry_frame(table, self.model, self.protocol, self.tasks, summed_up, self.runs)
 
 
 def entry_schema() -> dict[str, Any]:

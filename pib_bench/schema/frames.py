@@ -1,17 +1,16 @@
 """An entry as tidy tables, with one observation a row."""
 
 import math
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import Any
 
 import pandas
 
 from pib_bench.errors import PibBenchError
 from pib_bench.schema.partitions import PARTITIONS, Partition
+from pib_bench.schema.parts import ModelInfo, RunRecord, TaskResult
+from pib_bench.schema.protocol import Protocol
 from pib_bench.schema.scoring import score
-
-if TYPE_CHECKING:
-    from pib_bench.schema.entry import Entry
 
 Record = dict[str, Any]
 _NESTED = {"rates", "counterexamples_needed", "finding", "other_figures"}
@@ -19,26 +18,33 @@ _NOT_NUMBERS = {"reason", "verdict", "fitted"}
 _RAW = {"block_rows", "block_bits", "validation_bits_per_row", "confusion", "predictions", "rungs"}
 
 
-def entry_frame(entry: "Entry", table: str) -> pandas.DataFrame:
-    if table not in _TABLES:
-        raise PibBenchError(f"An entry has the tables {', '.join(_TABLES)}, and no {table!r}.")
-    about = entry.model.model_dump(include={"random_init", "lora_rank", "precision"})
+def entry_frame(
+    table: str,
+    model: ModelInfo,
+    protocol: Protocol,
+    tasks: Mapping[str, TaskResult],
+    summed_up: Container[str],
+    runs: Sequence[RunRecord],
+) -> pandas.DataFrame:
+    tables = {"tasks": _tasks(tasks, summed_up), "rates": _rates(tasks), "runs": _runs(tasks, runs)}
+    if table not in tables:
+        raise PibBenchError(f"An entry has the tables {', '.join(tables)}, and no {table!r}.")
+    about = model.model_dump(include={"random_init", "lora_rank", "precision"})
     named = {
-        "model": entry.model.name,
-        "label": entry.model.label,
+        "model": model.name,
+        "label": model.label,
         **about,
-        "protocol": f"{entry.protocol.name}@{entry.protocol.version}",
+        "protocol": f"{protocol.name}@{protocol.version}",
     }
-    records = [named | record for record in _TABLES[table](entry)]
+    records = [named | record for record in tables[table]]
     frame = pandas.DataFrame(records, columns=None if records else [*named, "task"])
     # A column that is None throughout would hold objects, and spoil its type in `concat`.
     empty = [name for name in frame if frame[name].isna().all() and name not in _NOT_NUMBERS]
     return frame.astype(dict.fromkeys(empty if records else [], float))
 
 
-def _tasks(entry: "Entry") -> Iterator[Record]:
-    summed_up = entry.dataset.grammar_tasks(entry.tasks)
-    for name, task in entry.tasks.items():
+def _tasks(tasks: Mapping[str, TaskResult], summed_up: Container[str]) -> Iterator[Record]:
+    for name, task in tasks.items():
         s, t, needed = task.mdl_s_bits, task.mdl_t_bits, task.counterexamples_needed
         yield {
             "task": name,
@@ -53,21 +59,21 @@ def _tasks(entry: "Entry") -> Iterator[Record]:
         }
 
 
-def _rates(entry: "Entry") -> Iterator[Record]:
+def _rates(tasks: Mapping[str, TaskResult]) -> Iterator[Record]:
     fields = {"rate", "counterexamples", "f", "worst_accuracy", "verdict"}
-    for name, task in entry.tasks.items():
+    for name, task in tasks.items():
         for result in task.rates:
             yield {"task": name, **result.model_dump(include=fields), **_errors(result.errors)}
 
 
-def _runs(entry: "Entry") -> Iterator[Record]:
+def _runs(tasks: Mapping[str, TaskResult], runs: Sequence[RunRecord]) -> Iterator[Record]:
     verdicts = {
         (name, result.rate, run.seed): run.verdict
-        for name, task in entry.tasks.items()
+        for name, task in tasks.items()
         for result in task.rates
         for run in result.runs
     }
-    for run in entry.runs:
+    for run in runs:
         # A probe's labels are not the task's, so its errors would mean something else.
         errors, f = score(run.confusion if run.rate is not None else {})
         yield {
@@ -83,6 +89,3 @@ def _runs(entry: "Entry") -> Iterator[Record]:
 
 def _errors(errors: dict[Partition, float]) -> Record:
     return {f"{partition}_error": errors.get(partition) for partition in PARTITIONS}
-
-
-_TABLES: dict[str, Callable[["Entry"], Iterator[Record]]] = {"tasks": _tasks, "rates": _rates, "runs": _runs}

@@ -11,15 +11,34 @@ from pib_bench.schema.entry import SCHEMA_VERSION, Entry
 Json = dict[str, Any]
 
 
-def _from_1(entry: Json) -> Json:
-    """Record that its intervals left the seeds out. With one seed, that makes no difference."""
-    protocol = entry.get("protocol")
+def _from_2(entry: Json) -> Json:
+    """Drop the intervals of several seeds that were resampled apart or not at all. They were too narrow."""
+    protocol, entry = entry.get("protocol"), dict(entry)
     seeds = protocol.get("seeds") if isinstance(protocol, dict) else None
-    return entry | {"resamples_seeds": not (isinstance(seeds, list) and len(seeds) > 1)}
+    flags = [entry.pop(flag, False) for flag in ("resamples_seeds", "shares_seed_draws")]
+    if all(flags) or not (isinstance(seeds, list) and len(seeds) > 1):
+        return entry
+    figures = ("correlations", "other_correlations", "overall")
+    return entry | {name: _without_intervals(entry[name]) for name in figures if name in entry}
 
 
-# By the version that each step starts from.
-_STEPS: dict[int, Callable[[Json], Json]] = {1: _from_1}
+def _without_intervals(value: object) -> object:
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: _without_intervals(inner)
+        for key, inner in value.items()
+        if key not in ("ci", "worst_accuracy_ci")
+    }
+
+
+# By the version that each step starts from. Schema 2 only added optional figures.
+_STEPS: dict[int, Callable[[Json], Json]] = {1: dict, 2: _from_2}
+
+
+def lacks_figures(entry: Entry) -> bool:
+    """Does a migrated entry leave figures to be computed from its runs?"""
+    return "overall" not in entry.model_fields_set or "ci" not in entry.correlations.ratio.model_fields_set
 
 
 def migrated_entry(stored: object) -> Entry:

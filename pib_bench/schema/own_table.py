@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from pib_bench.schema.accuracy import AccuracyGap
-from pib_bench.schema.base import CounterexamplesNeeded, Strict, Tally
+from pib_bench.schema.base import CounterexamplesNeeded, Strict, Tally, is_absent
 from pib_bench.schema.partitions import PARTITIONS, TRUTH, Partition
 
 TableVerdict = Literal["shortcut", "hard_rows", "no_shortcut", "unclear"]
@@ -47,6 +47,11 @@ class TableInfo(Strict):
     rows: Counts = Field(description="Those whose proportions are kept: all but the user's own test split.")
     train: Counts
     test: Counts
+    test_groups: dict[Partition, list[Tally]] = Field(
+        default={},
+        exclude_if=is_absent,
+        description="Each test row's group, in the partitions with related rows.",
+    )
 
 
 class TableFinding(Strict):

@@ -209,7 +209,7 @@ class Protocol(_Strict):
 
     def without_ladder(self) -> "Protocol":
         """Return this protocol with a sweep over its `rates` in every task."""
-        overrides = {kind: changes | {"rungs": []} for kind, changes in self.overrides.items()}
+        overrides = {kind: {**changes, "rungs": list[int]()} for kind, changes in self.overrides.items()}
         settings = self.settings.model_copy(update={"rungs": []})
         return self.model_copy(update={"settings": settings, "overrides": overrides})
 

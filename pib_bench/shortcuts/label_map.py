@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pib_bench.data.own.values import as_label, as_truth, label_likeness
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, option
+from pib_bench.schema.notes import Note, TableWarning
+from pib_bench.tables.values import as_label, as_truth, label_likeness
 
 _UNNAMED = re.compile(r"LABEL_(\d+)", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?")
@@ -17,7 +18,8 @@ class LabelMap(NamedTuple):
 
     yours: list[str | None]
     by_number: bool
-    notes: list[str]
+    given: bool
+    notes: list[Note]
 
 
 def label_key(name: object) -> str:
@@ -40,6 +42,8 @@ def map_labels(
     by_name = {label_key(name): name for name in yours.values()}
     numbers = [str(place) if of_model else _number_in(name) for place, name in enumerate(theirs)]
     named = {place: by_name[key] for place, name in enumerate(theirs) if (key := label_key(name)) in by_name}
+    if not given and not of_model and set(numbers) <= yours.keys():
+        _require_one_reading(theirs, named, yours)
     found: dict[int, str | None] = {**named, **_given(theirs, yours, given or {}, of_model, owner)}
 
     def is_settled() -> bool:
@@ -62,12 +66,25 @@ def map_labels(
     result = [found.get(place) for place in range(len(theirs))]
     how = "as you gave them" if given else "by number, since the names differ" if by_number else "by name"
     pairs = [f"{one!r} is {other!r}" for one, other in zip(theirs, result, strict=True) if other is not None]
-    notes = [f"Matched {owner} to yours {how}: {_listed(pairs, quote=False)}."]
+    notes: list[Note] = [f"Matched {owner} to yours {how}: {_listed(pairs, quote=False)}."]
+    wrong = []
     if extra := [name for name, label in zip(theirs, result, strict=True) if label is None]:
-        notes.append(f"Warning: No row has the label {_listed(extra)}, so such a prediction is always wrong.")
+        wrong.append(f"No row has the label {_listed(extra)}, so such a prediction is always wrong.")
     if lacking := [name for name in yours.values() if name not in result]:
-        notes.append(f"Warning: None of {owner} is {_listed(lacking)}, so such a row is always wrong.")
-    return LabelMap(result, by_number, notes)
+        wrong.append(f"None of {owner} is {_listed(lacking)}, so such a row is always wrong.")
+    notes += [TableWarning(kind="labels", message=message) for message in wrong]
+    return LabelMap(result, by_number, bool(given), notes)
+
+
+def _require_one_reading(theirs: Sequence[str], named: Mapping[int, str], yours: Mapping[str, str]) -> None:
+    """Refuse a prediction that is both the name of one class and the number of another."""
+    for place, name in named.items():
+        if (numbered := yours.get(as_label(theirs[place]), name)) != name:
+            raise PibBenchError(
+                f"The prediction {theirs[place]!r} may be the class of that name, or the class with that "
+                f"number, which is {numbered!r}. Name the class of each prediction with "
+                f"{option('label_map')}."
+            )
 
 
 def _number_in(name: str) -> str:

@@ -18,16 +18,16 @@ class InContextLearner(Learner):
 
     def __init__(self, setup: Setup) -> None:
         assert isinstance(setup.backbone, PromptedModel)
-        self._model, self._usage = setup.backbone, setup.usage
+        self._prompted, self._usage = setup.backbone, setup.usage
         # Odd and even seeds swap the labels, so that a model's liking for one letter evens out.
         self._order = [0, 1] if setup.seed % 2 else [1, 0]
         self._cache: Any = None
         # What the cache does not hold yet: all of the context, for a model that has none.
-        self._unread = list(self._model.opening)
+        self._unread = list(self._prompted.opening)
 
     def step(self, batch: Sequence[Example], dropout: bool = False) -> Tensor:
         """Add the rows to the context. Returns what their labels cost in bits, each given all before it."""
-        model, nats = self._model, torch.zeros(())
+        model, nats = self._prompted, torch.zeros(())
         for example in batch:
             self._unread += example.tokens
             logits, self._cache = model.read(self._unread, self._cache, model.keeps_cache)
@@ -38,7 +38,7 @@ class InContextLearner(Learner):
         return nats / math.log(2)
 
     def logits(self, rows: Sequence[Tokens]) -> Tensor:
-        model = self._model
+        model = self._prompted
         self._usage.scored_rows += len(rows)
         found = [model.read(self._unread + row, deepcopy(self._cache), model.keeps_cache)[0] for row in rows]
         return require_finite(torch.stack(found)[:, self._order])

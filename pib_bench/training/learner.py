@@ -3,16 +3,17 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pib_bench.models.backbone import Backbone, Tokens, send
+from pib_bench.models.backbone import Backbone, Tokens
 from pib_bench.models.classifier import Classifier
 from pib_bench.schema.protocol import Recipe
-from pib_bench.training.batching import MAX_PIECE_TOKENS, Piece, map_pieces, pieces
-from pib_bench.training.optimizer import Optimizer
+from pib_bench.training.batching import MAX_PIECE_TOKENS, map_pieces, pieces
+from pib_bench.training.stepping import ScoredPiece, Stepper
 
 Weights = dict[str, Tensor]
 
@@ -50,13 +51,11 @@ class Setup:
     prepare: Callable[[Classifier], None] | None = None
 
 
-class Learner:
+class Learner(Stepper[Example]):
     """Starts from the backbone's own weights, and trains all of them for `total_steps`."""
 
     def __init__(self, setup: Setup, total_steps: int) -> None:
         self._setup = setup
-        self._total_steps = total_steps
-        self._steps = 0
         backbone = setup.backbone
         torch.manual_seed(setup.seed)
         self.classifier = Classifier(backbone.start(setup.vocabulary), backbone.width, setup.recipe)
@@ -65,18 +64,11 @@ class Learner:
             setup.prepare(self.classifier)
         if setup.recipe.needs_reference and setup.reference:
             self.classifier.normalizer.fit(require_finite(self._apply(self.classifier.pool, setup.reference)))
-        self._optimizer = Optimizer(self.classifier, setup.recipe.clip_norm)
 
-    def step(self, batch: Sequence[Example], dropout: bool = False) -> Tensor:
-        """Take one step. Returns what the batch's labels cost in bits before it, still on the device."""
-        self.classifier.train(dropout)
-        nats = torch.zeros((), device=self._setup.backbone.device)
-        for piece in self._pieces(batch):
-            loss = self._loss(batch, piece, "sum")
-            (loss / len(batch)).backward()
-            nats += loss.detach()
-        self._update(len(batch))
-        return nats / math.log(2)
+        def schedule(step: int) -> float:
+            return setup.learning_rate * learning_rate_factor(setup.recipe, step, total_steps)
+
+        super().__init__(self.classifier, backbone.device, schedule, setup.recipe.clip_norm)
 
     def step_unless_fit(self, batch: Sequence[Example], share: float = 1) -> list[float]:
         """Take a step at a `share` of the learning rate, unless no row costs more than `fit_bits`.
@@ -86,10 +78,10 @@ class Learner:
         recipe = self._setup.recipe
         self.classifier.train(recipe.dropout)
         bits = torch.zeros(len(batch))
-        waiting: list[Piece] = []
+        waiting: list[ScoredPiece] = []
         for piece in self._pieces(batch):
             losses = self._loss(batch, piece, "none")
-            bits[piece.rows] = require_finite(losses.detach().cpu()) / math.log(2)
+            bits[piece[0]] = require_finite(losses.detach().cpu()) / math.log(2)
             if bits.max() > recipe.fit_bits:
                 (losses.sum() / len(batch)).backward()
             else:
@@ -104,20 +96,12 @@ class Learner:
             self._setup.usage.scored_rows += len(batch)
         return bits.tolist()
 
-    def _pieces(self, batch: Sequence[Example]) -> Iterator[Piece]:
-        return pieces([example.tokens for example in batch], self._setup.backbone, self._setup.piece_tokens)
-
-    def _loss(self, batch: Sequence[Example], piece: Piece, reduction: str) -> Tensor:
-        labels = send(torch.tensor([batch[row].label for row in piece.rows]), self._setup.backbone.device)
-        return torch.nn.functional.cross_entropy(
-            self.classifier(piece.ids, piece.mask), labels, reduction=reduction
-        )
+    def _pieces(self, batch: Sequence[Example]) -> Iterator[ScoredPiece]:
+        for piece in pieces([row.tokens for row in batch], self._setup.backbone, self._setup.piece_tokens):
+            yield piece.rows, partial(self.classifier, piece.ids, piece.mask)
 
     def _update(self, rows: int, share: float = 1) -> None:
-        """Move the weights by the gradients that have been added up."""
-        share *= learning_rate_factor(self._setup.recipe, self._steps, self._total_steps)
-        self._optimizer.step(self._setup.learning_rate * share)
-        self._steps += 1
+        super()._update(rows, share)
         self._setup.usage.trained_rows += rows
 
     def logits(self, rows: Sequence[Tokens]) -> Tensor:

@@ -1,0 +1,80 @@
+"""Join the partial entries of one evaluation."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pib_bench._util.files import StrPath
+from pib_bench._util.lock import locked
+from pib_bench._util.outputs import Outputs, require_saving
+from pib_bench.errors import PibBenchError, option
+from pib_bench.runs.entry_file import AN_ENTRY, conflict, default_path, earlier_entry, read_entry, write_entry
+from pib_bench.runs.summary import make_entry
+from pib_bench.schema.entry import Entry
+from pib_bench.schema.parts import RunRecord
+
+
+def merge(
+    entries: Sequence[StrPath], output: StrPath | None = None, *, overwrite: bool = False, save: bool = True
+) -> Entry:
+    """Join the partial entries of one evaluation, such as those of its shards.
+
+    Args:
+        entries: Their files.
+        output: The entry to write, whose own runs are kept. By default, one in `results/`.
+        overwrite: Replace an output that holds other results.
+        save: False writes no file.
+
+    Returns:
+        An entry with the runs of all. It stays partial if some are missing.
+
+    Raises:
+        PibBenchError: The entries differ in weights, protocol, tasks, learning rate or release.
+    """
+    require_saving(output, save)
+    if not entries:
+        raise PibBenchError("Name the entries to merge.")
+    parts = {Path(path): read_entry(path) for path in entries}
+    first = next(iter(parts.values()))
+    path = Outputs().file(default_path(first) if output is None else output, AN_ENTRY) if save else None
+    # Before the lock, so that a refusal makes no folder.
+    merged = _joined(parts)
+    if path:
+        with locked(path):
+            if not overwrite and (existing := earlier_entry(path, first)):
+                merged = _joined(parts | {path: existing})
+            write_entry(merged, path)
+    return merged
+
+
+def _joined(parts: dict[Path, Entry]) -> Entry:
+    # A finished calibration comes first and is taken whole, so that its choice stands.
+    (lead_path, lead), *others = sorted(parts.items(), key=lambda part: part[1].learning_rate is None)
+    for other_path, other in others:
+        if difference := _difference(other, lead):
+            raise PibBenchError(f"{other_path} does not belong with {lead_path}: it holds {difference}.")
+    runs: dict[object, RunRecord] = {}
+    for part_path, part in [(lead_path, lead), *others]:
+        for run in part.runs:
+            kept = runs.setdefault((run.id, run.learning_rate), run)
+            if kept.key != run.key:
+                raise PibBenchError(
+                    f"{part_path} does not belong with the others: "
+                    f"its {run.kind} run on {run.task} had other input."
+                )
+    return make_entry(lead, runs.values())
+
+
+def _difference(entry: Entry, lead: Entry) -> str | None:
+    if loss := conflict(entry, lead):
+        return loss
+    if entry.protocol.seeds != lead.protocol.seeds:
+        return "another choice of seeds"
+    if missing := lead.dataset.tasks.keys() - entry.dataset.tasks.keys():
+        return f"another choice of tasks, without {min(missing)}"
+    if entry.learning_rate not in (None, lead.learning_rate):
+        return (
+            f"runs at the learning rate {entry.learning_rate:g}, not {lead.learning_rate:g}. "
+            f"Run that shard again, with a copy of the other entry as its {option('output')}"
+        )
+    release, lead_release = (part.environment.libraries.get("pib-bench") for part in (entry, lead))
+    return None if release == lead_release else f"runs of pib-bench {release}, not {lead_release}"

@@ -1,0 +1,27 @@
+# The public names. Editors read them here, and so does `__init__.py`.
+from .methods.cloze import cloze as cloze
+from .methods.cloze_result import Cloze as Cloze
+from .methods.context import Context as Context
+from .methods.context import context as context
+from .methods.heads import Heads as Heads
+from .methods.heads import heads as heads
+from .methods.layers import Layers as Layers
+from .methods.layers import layers as layers
+from .methods.neurons import neurons as neurons
+from .methods.neurons_result import Neurons as Neurons
+from .methods.pairs import Pairs as Pairs
+from .methods.pairs import pairs as pairs
+from .methods.perturb import Perturbation as Perturbation
+from .methods.perturb import perturb as perturb
+from .methods.prime import Priming as Priming
+from .methods.prime import prime as prime
+from .methods.reduce import Reduction as Reduction
+from .methods.reduce import reduce as reduce
+from .methods.report import Report as Report
+from .methods.report import report as report
+from .methods.saliency import Saliency as Saliency
+from .methods.saliency import saliency as saliency
+from .methods.sublayers import Sublayers as Sublayers
+from .methods.sublayers import sublayers as sublayers
+from .methods.tree import Tree as Tree
+from .methods.tree import tree as tree

@@ -1,1 +1,0 @@
-"""Released names for what `pib_bench.schema` holds."""

@@ -1,0 +1,1 @@
+"""`check`: test a trained classifier for a shortcut."""

@@ -1,0 +1,152 @@
+"""A trained classifier with its own head, which says what `transformers.pipeline` would."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AutoModelForSequenceClassification
+
+from pib_bench.errors import PibBenchError, option, summarize
+from pib_bench.models.backbone import TRIAL_TEXT
+from pib_bench.models.bfloat16 import computing_in
+from pib_bench.models.devices import choose_device, choose_precision
+from pib_bench.models.hub import open_checkpoint
+from pib_bench.models.loading import model_spec
+from pib_bench.models.token_states import same
+from pib_bench.models.tokenizing import Tokenizing
+from pib_bench.models.tuning import arithmetic_name, gains_by_bfloat16, tune
+from pib_bench.options import LoadingOptions
+from pib_bench.schema.parts import LSTM_NAME, Precision
+from pib_bench.shortcuts.check.near_ties import settled_answers
+from pib_bench.training.batching import batch_kinds, padded_groups
+
+_log = logging.getLogger(__name__)
+_BATCH_TOKENS = 2048
+_CHUNK_ROWS = 2000
+_PADDING_TOLERANCE = 1e-4
+# A tokenizer without a limit states one that its own code cannot take.
+_NO_LIMIT = 10**6
+_OTHER_HEADS = ("ForTokenClassification", "ForMultipleChoice", "ForQuestionAnswering")
+
+Encoded = dict[str, list[int]]
+
+
+class TrainedClassifier:
+    """Opens a model by a command's options. `labels` has the name of each output."""
+
+    def __init__(self, model: object, options: LoadingOptions) -> None:
+        self._device = choose_device(options["device"])
+        spec = replace(model_spec(model, options), frozen=True)
+        self.name = spec.name
+        if spec.name == LSTM_NAME:
+            raise self._headless("it is trained anew in each run")
+        _log.info("Loading %s...", spec.name)
+        checkpoint = open_checkpoint(spec, self._device, self._head_class)
+        if missing := sorted(checkpoint.missing_weights):
+            raise self._headless(f"its checkpoint lacks {missing[0]}, which would be random")
+        config = checkpoint.model.config
+        if config.num_labels < 2 or config.problem_type in ("regression", "multi_label_classification"):
+            raise PibBenchError(
+                f"{self.name} gives scores, not one class for each text. "
+                f"Put its decisions in a column, and name that with {option('prediction_column')}."
+            )
+        self.revision = checkpoint.revision
+        self.labels = [str(config.id2label[number]) for number in range(config.num_labels)]
+        self.max_tokens = min(Tokenizing(spec, checkpoint).max_tokens, _NO_LIMIT)
+        self._model, self._tokenizer = checkpoint.model, checkpoint.tokenizer
+        # Without one, a decoder's head refuses a batch.
+        self._pad_id: int | None = getattr(config.get_text_config(), "pad_token_id", None)
+        # On the CPU, since an index that a trial puts out of range would break CUDA for the whole process.
+        self._pads_safely = self._ignores_padding()
+        self._precision = choose_precision("auto", self.name, self._device)
+        if not gains_by_bfloat16(self._model, self._device):
+            self._precision = "float32"
+        tune(self._model.to(self._device), self._precision, self._device)
+        _log.info("Classifying in %s.", arithmetic_name(self._precision, self._device))
+
+    def predict(self, rows: Sequence[Sequence[str]], noun: str = "texts") -> list[int]:
+        """Return the likeliest output for each text, or pair of texts. The log calls them `noun`."""
+        found = []
+        for start in range(0, len(rows), _CHUNK_ROWS):
+            _log.info("%s", f"Classifying {noun}: {start:,} of {len(rows):,} done...")
+            try:
+                found += self._predict(rows[start : start + _CHUNK_ROWS])
+            except (RuntimeError, IndexError, ValueError) as error:
+                raise PibBenchError(f"{self.name} failed on these texts: {summarize(error)}") from error
+        return found
+
+    def count_too_long(self, rows: Sequence[Sequence[str]]) -> int:
+        chunks = (rows[start : start + _CHUNK_ROWS] for start in range(0, len(rows), _CHUNK_ROWS))
+        return sum(len(ids) > self.max_tokens for chunk in chunks for ids in self._encode(chunk)["input_ids"])
+
+    def _encode(self, rows: Sequence[Sequence[str]], **options: Any) -> Any:
+        columns = map(list, zip(*rows, strict=True))
+        return self._tokenizer(*columns, verbose=False, **options)
+
+    def _encoded_rows(self, rows: Sequence[Sequence[str]]) -> list[Encoded]:
+        encoded = self._encode(rows, truncation=True, max_length=self.max_tokens)
+        return [dict(zip(encoded, values, strict=True)) for values in zip(*encoded.values(), strict=True)]
+
+    def _predict(self, rows: Sequence[Sequence[str]]) -> list[int]:
+        encoded = self._encoded_rows(rows)
+
+        def exact(numbers: Sequence[int]) -> Tensor:
+            logits = self._logits([encoded[number] for number in numbers], "float32", pad=False)
+            if logits.isnan().any():
+                raise ValueError("its scores are not numbers.")
+            return logits
+
+        if self._pads_safely or self._precision != "float32":
+            # A model that fails in bfloat16 may still run as `pipeline` runs it.
+            with suppress(RuntimeError):
+                return settled_answers(self._logits(encoded, self._precision, self._pads_safely), exact)
+        return exact(range(len(rows))).argmax(dim=1).tolist()
+
+    def _logits(self, rows: Sequence[Encoded], precision: Precision, pad: bool) -> Tensor:
+        ids = [row["input_ids"] for row in rows]
+        kinds = batch_kinds(ids, self._tokenizer.eos_token_id, pad)
+        size = 1 if self._pad_id is None else _BATCH_TOKENS
+        logits = torch.empty(len(rows), len(self.labels))
+        for batch in padded_groups(list(map(len, ids)), kinds, self._device, size):
+            with computing_in(precision, self._device):
+                logits[batch] = self._forward([rows[number] for number in batch], len(ids[batch[-1]]))
+        return logits
+
+    @torch.no_grad()
+    def _forward(self, rows: Sequence[Encoded], width: int) -> Tensor:
+        """Return the logits of rows that are padded on the right to a width."""
+        fillers = {name: (self._pad_id or 0) if name == "input_ids" else 0 for name in rows[0]}
+        inputs = {
+            name: [row[name] + [filler] * (width - len(row[name])) for row in rows]
+            for name, filler in fillers.items()
+        }
+        tensors = {name: torch.tensor(values, device=self._model.device) for name, values in inputs.items()}
+        logits: Tensor = self._model(**tensors).logits
+        return logits.float().cpu()
+
+    def _ignores_padding(self) -> bool:
+        """Does padding leave the scores alone? Some heads mistake it for the text's end."""
+        if self._pad_id is None:
+            return False
+        trial = self._encoded_rows([[TRIAL_TEXT]])
+        length = len(trial[0]["input_ids"])
+        try:
+            return same(self._forward(trial, length + 5), self._forward(trial, length), _PADDING_TOLERANCE)
+        except (RuntimeError, IndexError, ValueError):
+            return False
+
+    def _head_class(self, config: Any) -> Any:
+        # Such a head may have the very names and shapes of the one that is needed.
+        if other := next((name for name in config.architectures or () if name.endswith(_OTHER_HEADS)), None):
+            raise self._headless(f"it is a {other}")
+        return AutoModelForSequenceClassification
+
+    def _headless(self, reason: str) -> PibBenchError:
+        return PibBenchError(
+            f"{self.name} has no trained head that classifies texts: {reason}. "
+            "Name a fine-tuned classifier, or use `evaluate` to see what this model would learn."
+        )

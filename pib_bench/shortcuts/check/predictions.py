@@ -1,0 +1,130 @@
+"""Each row's predicted label, from a model or from a column of the table."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from pib_bench._util.terminal import count
+from pib_bench.errors import PibBenchError, option
+from pib_bench.schema.notes import Note, TableWarning
+from pib_bench.shortcuts.check.result import WordFlips
+from pib_bench.shortcuts.check.word_edits import edit_word
+from pib_bench.shortcuts.label_map import LabelMap, map_labels
+from pib_bench.stats.shares import share_of
+from pib_bench.tables.loading import LoadedTable
+from pib_bench.tables.observations import Observation
+from pib_bench.tables.table import Table
+from pib_bench.tables.values import as_label, as_value
+
+if TYPE_CHECKING:
+    from pib_bench.shortcuts.check.classifier import TrainedClassifier
+
+_SUSPICIOUS_GAIN = 0.2
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """`outputs` has each row's place in `theirs`, the classifier's own labels."""
+
+    theirs: list[str]
+    outputs: list[int]
+    mapping: LabelMap
+    model: str | None = None
+    revision: str | None = None
+    flips: dict[str, WordFlips] = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
+
+    @property
+    def labels(self) -> list[str | None]:
+        return [self.mapping.yours[output] for output in self.outputs]
+
+
+def from_column(
+    rows: Sequence[Observation],
+    table: Table,
+    names: Mapping[str, str],
+    missing: set[str],
+    column: str,
+    label_map: Mapping[Any, Any] | None,
+) -> Predictions:
+    """Read the predictions, which are the last column of `table`. `missing` are the words for none."""
+    cells, classes = dict(table.records), table.classes.get(column, [])
+    values = [as_value(cells[row.place][-1], classes) for row in rows]
+    mapped = label_map if isinstance(label_map, Mapping) else {}
+    missing = {"", *missing} - set(map(as_label, mapped))
+    if empty := [row.place for row, value in zip(rows, values, strict=True) if as_label(value) in missing]:
+        raise PibBenchError(
+            f"{table.origin} has {count(len(empty), 'row')} with no prediction, {table.such_as(empty)}."
+        )
+    places = {value: place for place, value in enumerate(sorted(set(values)))}
+    mapping = map_labels(list(places), names, label_map, of_model=False)
+    return Predictions(list(places), [places[value] for value in values], mapping)
+
+
+def from_model(
+    model: "TrainedClassifier",
+    loaded: LoadedTable,
+    names: Mapping[str, str],
+    label: str,
+    label_map: Mapping[Any, Any] | None,
+) -> Predictions:
+    """Run the model on the rows and, if the shortcut is a word, on their edits. `label` is the shortcut's."""
+    mapping = map_labels(model.labels, names, label_map, of_model=True)
+    rows = loaded.rows
+    texts, notes, flips = [row.texts for row in rows], list[Note](), {}
+    if cut := model.count_too_long(texts):
+        message = f"Cut {count(cut, 'row')} to the model's limit of {model.max_tokens:,} tokens."
+        notes.append(TableWarning(kind="cut", message=message))
+    outputs = model.predict(texts)
+    # Two outputs that stand for one label are one prediction.
+    meanings = [place if name is None else name for place, name in enumerate(mapping.yours)]
+    if edits := edit_word(rows, loaded.source):
+        for edit, edited in edits.edited.items():
+            answers = model.predict(list(edited.values()), f"texts with the word {edit}")
+            pairs = zip(edited, answers, strict=True)
+            changes = [(meanings[outputs[number]], meanings[output]) for number, output in pairs]
+            flipped = [(before, after) for before, after in changes if before != after]
+            if changes:
+                flips[edit] = WordFlips(
+                    word=edits.word,
+                    rows=len(changes),
+                    flipped=len(flipped),
+                    interval=share_of(
+                        [before != after for before, after in changes], [loaded.groups[n] for n in edited]
+                    ).interval,
+                    to_label=sum(after == label for _, after in flipped),
+                    from_label=sum(before == label for before, _ in flipped),
+                )
+    return Predictions(model.labels, outputs, mapping, model.name, model.revision, flips, notes)
+
+
+def doubts(predictions: Predictions, truths: Sequence[str]) -> list[TableWarning]:
+    """Warn if the labels seem swapped, or the task not learnt. A match by number that seems so is refused."""
+    accuracy = np.mean([one == other for one, other in zip(predictions.labels, truths, strict=True)])
+    names, classes = np.unique(truths, return_inverse=True)
+    if len(names) < 2:
+        return []
+    confusion = np.zeros((len(predictions.theirs), len(names)), np.float32)
+    np.add.at(confusion, (np.array(predictions.outputs), classes), 1)
+    best = confusion[linear_sum_assignment(confusion, maximize=True)].sum() / len(truths)
+    ((commonest, times),) = Counter(truths).most_common(1)
+    if best > max(accuracy + _SUSPICIOUS_GAIN, (times + 0.5) / len(truths)) and not predictions.mapping.given:
+        found = f"Matched in another order, the labels would give {best:.0%} accuracy, not {accuracy:.0%}."
+        if predictions.mapping.by_number:
+            raise PibBenchError(f"{found} Say which class each number means, with {option('label_map')}.")
+        return [
+            TableWarning(
+                kind="labels", message=f"{found} If the names are swapped, say so with {option('label_map')}."
+            )
+        ]
+    if accuracy <= times / len(truths):
+        message = (
+            f"Always answering {commonest!r} would be right at least as often, on "
+            f"{times / len(truths):.0%} of these rows. Was the classifier trained for this task?"
+        )
+        return [TableWarning(kind="model", message=message)]
+    return []

@@ -1,0 +1,1 @@
+"""`fix`: train a classifier against a shortcut, and save it."""

@@ -1,0 +1,114 @@
+"""Write a model's folder whole or not at all, and prove that `transformers.pipeline` repeats its scores."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from torch import Tensor
+
+from pib_bench._util.files import StrPath, require_writable_folder, user_path
+from pib_bench.errors import PibBenchError, option, summarize
+from pib_bench.models.hub import explained, quiet_transformers
+
+RESULT_FILE = "fix.json"
+_CONFIGS = ("config.json", "adapter_config.json")
+# Left over from an earlier model, these would be loaded with the new one, or in its place.
+_MODEL_FILES = (
+    *_CONFIGS,
+    "generation_config.json",
+    "model.safetensors",
+    "model-*-of-*.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model*.bin",
+    "pytorch_model.bin.index.json",
+    "adapter_model.*",
+    "tokenizer.json",
+    "tokenizer.model",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+)
+_SCRATCH = ".fix-*.tmp"
+_SCORE_TOLERANCE = 5e-3
+
+
+def free_folder(output: StrPath, overwrite: bool) -> Path:
+    """Return the folder for a model, once it is known to be writable and to put nothing at risk."""
+    if not str(output):
+        raise PibBenchError(f"Name a folder for the model with {option('output')}.")
+    folder = user_path(output)
+    require_writable_folder(folder)
+    if not overwrite and folder.exists() and any(not path.match(_SCRATCH) for path in folder.iterdir()):
+        raise PibBenchError(
+            f"{folder} is not empty. Choose another {option('output')}, or pass {option('overwrite', True)}."
+        )
+    return folder
+
+
+@contextmanager
+def writing_folder(folder: Path, overwrite: bool) -> Iterator[Path]:
+    """Yield a scratch folder, whose files become those of `folder` once they are whole."""
+    target = folder.resolve()
+    # A folder that exists stays, since it may be a mount or hold other files.
+    scratch = (target if target.exists() else target.parent) / _SCRATCH.replace("*", uuid.uuid4().hex)
+    try:
+        (new := scratch / "new").mkdir(parents=True)
+        yield new
+        # Again, since another run may have taken it during the training.
+        if free_folder(folder, overwrite).exists():
+            _swap_files(new, target, scratch / "old")
+        else:
+            new.rename(target)
+    except (OSError, SafetensorError) as error:
+        raise PibBenchError(f"Cannot write {folder}: {summarize(error)}.") from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _swap_files(new: Path, folder: Path, old: Path) -> None:
+    """Replace a folder's model and keep its other files. If that is stopped, put everything back."""
+    fresh = sorted(new.iterdir(), key=lambda path: path.name in _CONFIGS)
+    stale = {path for made in fresh if os.path.lexists(path := folder / made.name)}
+    if any((folder / name).exists() for name in _CONFIGS):
+        stale |= {path for pattern in _MODEL_FILES for path in folder.glob(pattern) if path.is_file()}
+    old.mkdir()
+    # The configuration leaves first and comes last, so that a mix of two models never loads.
+    moves = [(path, old / path.name) for path in sorted(stale, key=lambda path: path.name not in _CONFIGS)]
+    moves += [(path, folder / path.name) for path in fresh]
+    begun = []
+    try:
+        for source, target in moves:
+            begun.append((source, target))
+            source.rename(target)
+    except BaseException:
+        for source, target in reversed(begun):
+            if not os.path.lexists(source):
+                target.rename(source)
+        raise
+
+
+def require_same_scores(
+    folder: Path, rows: Sequence[tuple[str, ...]], logits: Tensor, classes: list[str], remote_code: bool
+) -> None:
+    """Load a saved model as its user will, and refuse it unless it gives these rows these scores."""
+    inputs = [dict(zip(("text", "text_pair"), texts, strict=False)) for texts in rows]
+    with quiet_transformers(), explained("the trained model", "saved copy"):
+        classify = transformers.pipeline(
+            "text-classification", str(folder), device="cpu", trust_remote_code=remote_code
+        )
+        answers = [
+            {one["label"]: one["score"] for one in classify(row, top_k=None, truncation=True)}
+            for row in inputs
+        ]
+        scores = torch.tensor([[answer[name] for name in classes] for answer in answers])
+    if not (gap := float((scores - logits.softmax(dim=1)).abs().max())) <= _SCORE_TOLERANCE:
+        raise PibBenchError(
+            f"Once saved and loaded, the trained model's probabilities differ by up to {gap:.2g} from those "
+            "that were measured, so it was not kept. Try another model."
+        )

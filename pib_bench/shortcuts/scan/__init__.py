@@ -1,0 +1,1 @@
+"""`scan`: find the cues in a table that go with a label."""

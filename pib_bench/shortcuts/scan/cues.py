@@ -1,0 +1,135 @@
+"""Every cue that `scan` tries. They follow from the texts and other columns alone, never from the labels."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.feature_extraction.text import CountVectorizer
+
+from pib_bench.shortcuts.scan.sample import Mask, Sample
+from pib_bench.tables.shortcut import overlaps
+from pib_bench.tables.words import SPACED_WORD, TOKEN, marks_in, whole_words
+
+Kind = Literal["word", "phrase", "negation", "punctuation", "digit", "case", "length", "overlap", "column"]
+Rows = NDArray[np.intp]
+MIN_ROWS = 5
+_NEGATION = r"(?i)\b(no|not|never|none|nothing|nobody|neither|nor|cannot)\b|n't\b"
+_LONGEST_VALUE = 100
+_LENGTH_STEPS = 40
+
+
+class Cue(NamedTuple):
+    """It holds where `regex` is in `column` or, without them, where a pair overlaps.
+
+    `parts` are what it is made of, by which related cues are known.
+    """
+
+    kind: Kind
+    feature: str
+    column: str = ""
+    regex: str = ""
+    parts: tuple[str, ...] = ()
+
+    def holds(self, sample: Sample) -> Mask:
+        if self.kind == "overlap":
+            return np.array([overlaps(*row.texts) for row in sample.rows])
+        search = re.compile(self.regex).search
+        cells = (sample.others if self.kind == "column" else sample.texts)[self.column]
+        return np.array([cell is not None and search(cell) is not None for cell in cells])
+
+    def keywords(self, sample: Sample) -> dict[str, str | bool]:
+        """Return the data options that say it."""
+        if self.kind == "overlap":
+            return {"spurious_overlap": True}
+        if list(sample.texts) == [self.column]:
+            return {"spurious_regex": self.regex}
+        return {"spurious_regex": self.regex, "spurious_in": self.column}
+
+
+def find_cues(sample: Sample) -> list[tuple[Cue, Rows]]:
+    """Return each cue with its rows. Those of a word are a close, quick count: `holds` is exact."""
+    found = []
+    for column, texts in sample.texts.items():
+        where = f", in {column!r}" if len(sample.texts) > 1 else ""
+        shapes = [(cue, np.flatnonzero(cue.holds(sample))) for cue in _shapes(column, texts)]
+        for cue, rows in (*_tokens(column, texts), *shapes, *_lengths(column, texts)):
+            found.append((cue._replace(feature=cue.feature + where) if where else cue, rows))
+    if len(sample.texts) > 1:
+        first, second = sample.texts
+        cue = Cue("overlap", f"every word of {second!r} is in {first!r}")
+        found.append((cue, np.flatnonzero(cue.holds(sample))))
+    for column, cells in sample.others.items():
+        found += _values(column, cells)
+    return [(cue, rows) for cue, rows in found if MIN_ROWS <= len(rows) <= len(sample.rows) - MIN_ROWS]
+
+
+def _terms(text: str) -> list[str]:
+    tokens = TOKEN.findall(text.lower())
+    words = [token if SPACED_WORD.match(token) else "" for token in tokens]
+    # The empty term is in every row, since the counter refuses a table that leaves it no term.
+    return ["", *tokens, *(f"{first} {second}" for first, second in pairwise(words) if first and second)]
+
+
+def _tokens(column: str, texts: Sequence[str]) -> Iterator[tuple[Cue, Rows]]:
+    counter = CountVectorizer(analyzer=_terms, min_df=min(MIN_ROWS, len(texts)), dtype=np.int32)
+    counts, marks = counter.fit_transform(texts).tocsc(), marks_in(texts)
+    for term, place in sorted(counter.vocabulary_.items()):
+        if not term or not term.isprintable():
+            continue
+        words = tuple(term.split())
+        whole = whole_words(words, "" if term.isascii() else marks)
+        if len(words) > 1:
+            cue = Cue("phrase", f"the words {term!r}", column, whole, words)
+        elif SPACED_WORD.match(term):
+            cue = Cue("word", f"the word {term!r}", column, whole, words)
+        else:
+            kind: Kind = "word" if term.isalpha() else "punctuation"
+            cue = Cue(kind, f"the character {term!r}", column, re.escape(term), words)
+        yield cue, counts.indices[counts.indptr[place] : counts.indptr[place + 1]]
+
+
+def _shapes(column: str, texts: Sequence[str]) -> list[Cue]:
+    # `re` has no class for capitals, so those of other alphabets are listed.
+    letters = sorted(sign for sign in set().union(*texts) if sign.isupper() and not sign.isascii())
+    capitals, marks = "A-Z" + "".join(letters), marks_in(texts)
+    return [
+        Cue("negation", "a negation, such as 'not'", column, _NEGATION),
+        Cue("digit", "a digit", column, r"\d"),
+        Cue("case", "a capital at the start", column, f"^[{capitals}]", ("Capital",)),
+        Cue("case", "a word in capitals", column, rf"\b[{capitals}]{{2,}}\b", ("Capital",)),
+        Cue("case", "no capital letter", column, f"^[^{capitals}]*$", ("Capital",)),
+        Cue("case", "a capital letter", column, f"[{capitals}]", ("Capital",)),
+        Cue(
+            "punctuation",
+            "no punctuation at the end",
+            column,
+            rf"[\w{marks}]$" if marks else r"\w$",
+            tuple(".?!"),
+        ),
+        *(Cue("punctuation", f"{sign!r} at the end", column, rf"\{sign}$", (sign,)) for sign in ".?!"),
+    ]
+
+
+def _lengths(column: str, texts: Sequence[str]) -> Iterator[tuple[Cue, Rows]]:
+    sizes = np.array([len(text.split()) for text in texts])
+    for limit in np.unique(np.quantile(sizes, np.linspace(0, 1, _LENGTH_STEPS + 1), method="lower")):
+        few = "a single word" if limit == 1 else f"{limit} words or fewer"
+        short = Cue("length", few, column, rf"^\S+(\s+\S+){{0,{limit - 1}}}$", ("Short",))
+        long = Cue("length", f"{limit + 1} words or more", column, rf"^(\S+\s+){{{limit}}}\S", ("Long",))
+        yield from ((short, np.flatnonzero(sizes <= limit)), (long, np.flatnonzero(sizes > limit)))
+
+
+def _values(column: str, cells: Sequence[str | None]) -> Iterator[tuple[Cue, Rows]]:
+    rows = defaultdict(list)
+    for number, cell in enumerate(cells):
+        if cell is not None and len(cell) <= _LONGEST_VALUE and cell.isprintable():
+            rows[cell].append(number)
+    # Where a value and its absence say the same, the first is listed: 1 before 0, and yes before no.
+    for value, numbers in sorted(rows.items(), reverse=True):
+        if len(numbers) >= MIN_ROWS:
+            feature = f"the column {column!r} is {repr(value) if value else 'empty'}"
+            yield Cue("column", feature, column, f"^{re.escape(value)}$"), np.array(numbers)

@@ -1,0 +1,99 @@
+"""A scan in a table and plain words."""
+
+import os
+import shlex
+
+from pib_bench._util.terminal import Printer, count
+from pib_bench.errors import ON_COMMAND_LINE, option
+from pib_bench.reporting.columns import Column, Columns, as_terminal
+from pib_bench.schema.notes import remarks
+from pib_bench.shortcuts.scan.cues import MIN_ROWS
+from pib_bench.shortcuts.scan.ranking import FALSE_ALARM
+from pib_bench.shortcuts.scan.result import Scan, ScanCandidate
+from pib_bench.shortcuts.table_row import escaped, shown, shown_texts
+from pib_bench.tables.source import Source
+
+_TINY_P = 1e-9
+_COLUMNS: Columns = [
+    Column("cue", "feature"),
+    Column("label", lambda found: shown(found.label)),
+    Column("rows", "rows", ","),
+    Column("of all", "coverage", ".1%"),
+    Column("label\nwith it", "share_with_cue", ".0%"),
+    Column("label\nwithout", "share_without_cue", ".0%"),
+    Column("counter-\nexamples", "counterexamples", ","),
+    Column(
+        "adjusted\np",
+        "p_adjusted",
+        ".0e",
+        text=lambda found: f"<{_TINY_P:.0e}" if found.p_adjusted < _TINY_P else f"{found.p_adjusted:.0e}",
+    ),
+]
+
+
+def show_scan(printer: Printer, scan: Scan, source: Source) -> None:
+    printer.show("\n".join(remarks(scan.notes, scan.warnings)) + "\n")
+    if not scan.candidates:
+        printer.show(
+            f"No cue goes with a label by more than chance, in {count(scan.comparisons, 'comparison')}. "
+            f"That does not rule a shortcut out: {count(scan.rows, 'row')} may be too few to show a weak "
+            f"one, a cue on under {MIN_ROWS} rows is not tried, and neither is topic, tone or style. "
+            "If you suspect one, name it to `pib-bench check`."
+        )
+        return
+    printer.show(as_terminal(_COLUMNS, scan.candidates), "")
+    for number, found in enumerate(scan.candidates, start=1):
+        printer.show(f"{number}. {_details(found)}")
+        printer.line(f"   To test it: {_arguments(found, source)}\n")
+    printer.show(_closing(scan, source))
+    best = _arguments(scan.candidates[0], source)
+    data = (
+        option("data", str(source.options["data"]))
+        if isinstance(source.options["data"], str | os.PathLike)
+        else "data=data"
+    )
+    if ON_COMMAND_LINE.get():
+        printer.line(f"  pib-bench check {option('model', 'MODEL')} {data} {best}")
+    else:
+        printer.line(f"  pib_bench.check(model, {data}, {best})")
+
+
+def _arguments(found: ScanCandidate, source: Source) -> str:
+    if ON_COMMAND_LINE.get():
+        return escaped(shlex.join(found.options))
+    arguments = [f"{keyword}={value!r}" for keyword, value in found.keywords.items()]
+    in_memory = source.options["test_data"] is not None and "test_data" not in found.keywords
+    return ", ".join([*arguments, *["test_data=test_data"] * in_memory])
+
+
+def _details(found: ScanCandidate) -> str:
+    against = f"{count(found.counterexamples, 'counterexample')}, such as"
+    lines = [
+        f"{found.feature[0].upper()}{found.feature[1:]} goes with the label {found.label!r}. "
+        f"It has {against if found.examples else 'no counterexample.'}",
+        *(f"   {row.label!r}: {shown_texts(row)}" for row in found.examples),
+    ]
+    if found.similar:
+        lines.append(f"   Much the same: {'; '.join(found.similar)}.")
+    if found.kind == "column":
+        lines.append("   A model does not see this column, but may see its traces in the text.")
+    return "\n".join(lines)
+
+
+def _closing(scan: Scan, source: Source) -> str:
+    best = scan.candidates[0]
+    more = f" There are more: raise {option('top')} to see them." if scan.more else ""
+    related = (
+        f" If rows are related in ways that their texts do not show, say so with {option('group_column')}."
+    )
+    return (
+        f"The strongest cue is {best.feature}: {best.share_with_cue:.0%} of the rows with it are labelled "
+        f"{best.label!r}, against {best.share_without_cue:.0%} of the others. Chance is an unlikely cause of "
+        f"any on this list: allowing for all {count(scan.comparisons, 'comparison')}, labels given at "
+        f"random would yield a list in at most 1 scan of {1 / FALSE_ALARM:.0f}."
+        f"{'' if source.options['group_column'] else related}{more}\n\n"
+        "Only you can tell a shortcut from a true sign of the label. Ask of each cue: if it were added to "
+        "a text or taken out, should the label change? If not, a model that leans on it will get its "
+        "counterexamples wrong. To see whether a trained classifier does, check it on rows that it was not "
+        "trained on. To see whether a model would learn to, give the same options to `evaluate`."
+    )

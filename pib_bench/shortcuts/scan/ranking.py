@@ -1,0 +1,140 @@
+"""Test every cue against every label, and keep the strongest that differ from each other."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+from scipy import sparse
+from scipy.stats import hypergeom
+
+from pib_bench.shortcuts.scan.cues import Cue, Rows
+from pib_bench.shortcuts.scan.sample import Mask, Sample
+from pib_bench.stats.shares import design_effect, log_p
+from pib_bench.tables.labels import raises_odds
+
+FALSE_ALARM = 0.01
+_SAME_ROWS = 0.7  # The correlation from which two cues count as one.
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A cue that goes with a label. The masks are over `sample`, as that label's options would read it."""
+
+    cue: Cue
+    label: str
+    sample: Sample
+    has_cue: Mask
+    has_label: Mask
+    log_p_adjusted: float
+    similar: list[Cue] = field(default_factory=list)
+
+
+def rank(
+    sample: Sample, cues: list[tuple[Cue, Rows]], classes: dict[str, Rows], top: int
+) -> tuple[list[Finding], bool]:
+    """Return up to `top` findings, strongest first, and whether there are more."""
+    # Bonferroni's correction, which holds however much the cues depend on each other.
+    penalty, size = math.log(max(1, len(cues) * len(classes))), len(sample.rows)
+
+    def strength(has_cue: Mask, has_label: Mask, groups: Rows | None = None) -> float | None:
+        """Return the log of the adjusted p-value, or None if the link is within chance or slight."""
+        rows, hits, all_hits = int(has_cue.sum()), int((has_cue & has_label).sum()), int(has_label.sum())
+        if not 0 < rows < len(has_cue) or not raises_odds(
+            hits / rows, (all_hits - hits) / (len(has_cue) - rows)
+        ):
+            return None
+        chance = log_p(hits, rows, all_hits, len(has_cue))
+        adjusted = chance / design_effect(has_cue, has_label, groups) + penalty
+        return adjusted if adjusted < math.log(FALSE_ALARM) else None
+
+    against_rest = cache(sample.against_rest)
+    listed: list[tuple[Finding, Mask]] = []
+    more = False
+    for cue, rows, label in _promising(cues, classes, sample, math.log(FALSE_ALARM) - penalty):
+        has_cue, has_label = _mask(rows, size), _mask(classes[label], size)
+        for stronger, mask in listed:
+            if _repeats(cue, label, has_cue, has_label, stronger, mask, len(classes), strength):
+                if label == stronger.label:
+                    stronger.similar.append(cue)
+                break
+        else:
+            counted, has_label = against_rest(label)
+            exact = cue.holds(counted)
+            if (adjusted := strength(exact, has_label, counted.groups)) is not None:
+                if more := len(listed) == top:
+                    break
+                listed.append((Finding(cue, label, counted, exact, has_label, adjusted), has_cue))
+    return sorted((found for found, _ in listed), key=lambda found: round(found.log_p_adjusted, 6)), more
+
+
+def _promising(
+    cues: list[tuple[Cue, Rows]], classes: dict[str, Rows], sample: Sample, limit: float
+) -> Iterator[tuple[Cue, Rows, str]]:
+    """Yield each cue that may pass the test, with its best label, the likeliest first."""
+    if not cues:
+        return
+    size = len(sample.rows)
+    cue_rows, class_rows, names = [rows for _, rows in cues], list(classes.values()), list(classes)
+    counts = (_matrix(cue_rows, size) @ _matrix(class_rows, size).T).tocoo()
+    rows = np.array(list(map(len, cue_rows)))[counts.row]
+    all_hits = np.array(list(map(len, class_rows)))[counts.col]
+    # The chance of exactly these hits is quick to get, and never above that of these or more.
+    bound = hypergeom.logpmf(counts.data, size, all_hits, rows).round(6)
+    kept = np.flatnonzero((bound < limit) & (counts.data / rows > all_hits / size))
+    if sample.groups is not None:
+        for place in kept:
+            masks = _mask(cue_rows[counts.row[place]], size), _mask(class_rows[counts.col[place]], size)
+            bound[place] = round(bound[place] / design_effect(*masks, sample.groups), 6)
+        kept = kept[bound[kept] < limit]
+    done = set()
+    for place in kept[np.lexsort((counts.col[kept], counts.row[kept], bound[kept]))]:
+        hits, with_cue = int(counts.data[place]), int(rows[place])
+        matters = raises_odds(hits / with_cue, (int(all_hits[place]) - hits) / (size - with_cue))
+        if matters and (number := counts.row[place]) not in done:
+            done.add(number)
+            yield *cues[number], names[counts.col[place]]
+
+
+def _repeats(
+    cue: Cue,
+    label: str,
+    has_cue: Mask,
+    has_label: Mask,
+    stronger: Finding,
+    has_stronger: Mask,
+    classes: int,
+    strength: Callable[[Mask, Mask], float | None],
+) -> bool:
+    """Does a cue say little more than a stronger one?"""
+    other = stronger.cue
+    # A model reads the text alone, so a column never hides the words that it mirrors.
+    if (cue.kind == "column") != (other.kind == "column"):
+        return False
+    correlation = _correlation(has_cue, has_stronger)
+    # With more classes, a cue's absence may point to one of the others, which is news.
+    if correlation >= _SAME_ROWS or (classes == 2 and correlation <= -_SAME_ROWS):
+        return True
+    if cue.column != other.column:
+        return False
+    if cue.kind == other.kind == "length":
+        return classes == 2 or (cue.parts == other.parts and label == stronger.label)
+    related = bool({*cue.parts} & {*other.parts}) and label == stronger.label
+    return related and strength(has_cue[~has_stronger], has_label[~has_stronger]) is None
+
+
+def _correlation(first: Mask, second: Mask) -> float:
+    one, other, both = (float(np.count_nonzero(mask)) / len(mask) for mask in (first, second, first & second))
+    return (both - one * other) / math.sqrt(one * (1 - one) * other * (1 - other))
+
+
+def _mask(rows: Rows, size: int) -> Mask:
+    mask = np.zeros(size, bool)
+    mask[rows] = True
+    return mask
+
+
+def _matrix(sets: list[Rows], size: int) -> sparse.csr_array:
+    starts = np.cumsum([0, *map(len, sets)])
+    return sparse.csr_array((np.ones(starts[-1], np.int32), np.concatenate(sets), starts), (len(sets), size))

@@ -1,0 +1,70 @@
+"""The rows that `scan` counts, which are those that the other commands keep of the same table."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pib_bench.tables.label_column import read_labels
+from pib_bench.tables.loading import LoadedTable
+from pib_bench.tables.values import as_value, label_items, label_likeness, plainly_typed
+
+Mask = NDArray[np.bool_]
+
+
+class Sample:
+    """A table without its repeats, conflicts and unlabelled rows.
+
+    `texts` and `others` hold each column's cells, plainly typed. One is None where copies of a row disagree.
+    `groups` numbers each row's group, if any rows are related.
+    """
+
+    def __init__(self, loaded: LoadedTable) -> None:
+        self.loaded, self.rows, source = loaded, loaded.rows, loaded.source
+        self.table, self.source, self.column, self.seen = loaded.table, source, loaded.column, loaded.seen
+        self.texts = {
+            name: [plainly_typed(row.texts[place]) for row in self.rows]
+            for place, name in enumerate(source.columns[: source.text_columns])
+        }
+        self.others = self._other_values()
+        groups = loaded.groups
+        numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
+        self.groups = np.array([numbers[group] for group in groups]) if len(numbers) < len(groups) else None
+
+    def classes(self) -> dict[str, NDArray[np.intp]]:
+        """Return the rows that `positive` would choose for each label, by its name."""
+        numbers = defaultdict(list)
+        for number, row in enumerate(self.rows):
+            numbers[row.label].append(number)
+        members: dict[str, list[int]] = defaultdict(list)
+        spellings: dict[str, Counter[str]] = defaultdict(Counter)
+        for label, found in sorted(numbers.items()):
+            for key, spelling in {label_likeness(one): one for one in (label, *label_items(label))}.items():
+                members[key] += found
+                spellings[key][spelling] += len(found)
+        return {
+            self.column.name(spellings[key].most_common(1)[0][0]): np.array(members[key]) for key in members
+        }
+
+    def against_rest(self, name: str) -> tuple["Sample", Mask]:
+        """Return the rows that are kept when `positive` names a label, and which of them have it."""
+        source = self.source.changed(positive=name)
+        column = read_labels(self.table, source)
+        # Once a label's spellings are merged, copies of a text that had two labels may have one.
+        sample = Sample(LoadedTable.of(self.table, source)) if column.merged else self
+        return sample, np.array([row.label == column.wanted for row in sample.rows])
+
+    def _other_values(self) -> dict[str, list[str | None]]:
+        cells = dict(self.table.records)
+        copies = defaultdict(list)
+        for row in (*self.rows, *self.seen.repeats) if self.source.other_columns else ():
+            copies[row.texts].append(cells[row.place])
+        values: dict[str, list[str | None]] = {}
+        for place, name in enumerate(self.source.other_columns, self.source.text_columns + 1):
+            classes = self.table.classes.get(name, [])
+            found = (
+                {plainly_typed(as_value(copy[place], classes)) for copy in copies[row.texts]}
+                for row in self.rows
+            )
+            values[name] = [cell.pop() if len(cell) == 1 else None for cell in found]
+        return values

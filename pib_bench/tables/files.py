@@ -1,0 +1,88 @@
+"""Read one file, by its suffix."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pib_bench._util.files import require_file_size
+from pib_bench.errors import PibBenchError, option, summarize
+from pib_bench.tables.columns import find_columns
+from pib_bench.tables.delimited import read_delimited
+from pib_bench.tables.frames import read_frame
+from pib_bench.tables.json_records import read_json
+from pib_bench.tables.source import MAX_FILE_BYTES, Source
+from pib_bench.tables.table import Table, require_row_limit
+from pib_bench.tables.workbook import read_workbook
+
+_JSON = (".jsonl", ".ndjson", ".json")
+_DELIMITED = (".csv", ".tsv", ".tab", ".txt")
+_UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+def is_table_file(path: Path) -> bool:
+    """Does the name say that this is a file which `read_file` takes?"""
+    return path.suffix.lower() in (".parquet", ".xlsx") or _text_suffix(path) in (*_JSON, *_DELIMITED)
+
+
+def read_file(path: Path, source: Source) -> Table:
+    origin, suffix = str(path), path.suffix.lower()
+    if not is_table_file(path) and _text_suffix(path):
+        raise PibBenchError(f"Cannot read a {suffix} file. Save {path} as CSV, TSV, JSON, xlsx or Parquet.")
+    if source.options["data_config"] or (source.options["data_split"] and suffix != ".xlsx"):
+        raise PibBenchError(f"{path} is one file, which has no configs or splits.")
+    try:
+        require_file_size(path, MAX_FILE_BYTES, "Take a sample.")
+        if suffix == ".xlsx":
+            return read_workbook(path, source)
+        if suffix == ".parquet":
+            return _read_parquet(path, source)
+        lines = _read_lines(path, str(source.options["encoding"]))
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
+        raise PibBenchError(f"Cannot read {path}: {summarize(error).rstrip('.')}.") from error
+    if _text_suffix(path) in _JSON:
+        return read_json(lines, source.columns, origin)
+    return read_delimited(lines, source, origin)
+
+
+def _text_suffix(path: Path) -> str:
+    return (path.with_suffix("") if path.suffix.lower() in _UNPACKERS else path).suffix.lower()
+
+
+def _read_lines(path: Path, encoding: str) -> list[str]:
+    try:
+        "".encode(encoding)
+    except LookupError as error:
+        raise PibBenchError(f"Unknown encoding '{encoding}'. Try cp1252 or utf-16.") from error
+    codec = codecs.lookup(encoding).name
+    with _UNPACKERS.get(path.suffix.lower(), open)(path, "rb") as file:
+        content = file.read(MAX_FILE_BYTES + 1)
+    if len(content) > MAX_FILE_BYTES:
+        raise PibBenchError(
+            f"{path} unpacks to over {MAX_FILE_BYTES / 10**9:g} GB, the limit. Take a sample."
+        )
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig" if codec == "utf-8" else codec).readlines()
+    except UnicodeError as error:
+        raise PibBenchError(
+            f"{path} is not {codec.upper()} text. Name its encoding with {option('encoding')}."
+        ) from error
+
+
+def _read_parquet(path: Path, source: Source) -> Table:
+    with path.open("rb") as file:
+        parquet = pq.ParquetFile(file)
+        require_row_limit(parquet.metadata.num_rows, str(path))
+        names = parquet.schema_arrow.names
+        wanted = [names[place] for place in find_columns(source.columns, names, str(path))]
+        table = read_frame(parquet.read(columns=list(dict.fromkeys(wanted))), source, str(path))
+    return replace(table, header=names)

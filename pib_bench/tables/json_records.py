@@ -1,0 +1,48 @@
+"""Read JSON Lines, or a JSON array of objects."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from pib_bench._util.files import json_objects
+from pib_bench.errors import PibBenchError, summarize
+from pib_bench.tables.columns import find_column, find_columns
+from pib_bench.tables.table import Table, placed
+
+# For each set of keys that a record has, the place of each wanted column.
+Layouts = dict[tuple[str, ...], list[int | None]]
+
+
+def read_json(lines: list[str], wanted: Sequence[str], origin: str) -> Table:
+    """Return the wanted cells of each object. A key that one lacks is an empty cell, as a null is."""
+    is_array = next(filter(None, map(str.strip, lines)), "").startswith("[")
+    rows, unit = (_array(lines, origin), "record") if is_array else (json_objects(lines, origin), "line")
+    layouts: Layouts = {}
+    records = placed(_cells(rows, wanted, layouts, origin), origin, unit)
+    header = list(dict.fromkeys(key for keys in layouts for key in keys))
+    absent = [
+        column for n, column in enumerate(wanted) if all(found[n] is None for found in layouts.values())
+    ]
+    if layouts:
+        find_columns(absent, header, origin)
+    return Table(origin, records, header)
+
+
+def _array(lines: list[str], origin: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    try:
+        rows = json.loads("".join(lines))
+    except (ValueError, RecursionError) as error:
+        raise PibBenchError(f"{origin} is not a JSON array: {summarize(error)}.") from error
+    for number, row in enumerate(rows, start=1):
+        if not isinstance(row, dict):
+            raise PibBenchError(f"{origin}, record {number}: each item of the array is an object with keys.")
+        yield number, row
+
+
+def _cells(
+    rows: Iterable[tuple[int, dict[str, Any]]], wanted: Sequence[str], layouts: Layouts, origin: str
+) -> Iterator[tuple[int, list[object]]]:
+    for number, row in rows:
+        if (keys := tuple(row)) not in layouts:
+            layouts[keys] = [find_column(column, keys, origin) for column in wanted]
+        yield number, [None if place is None else row[keys[place]] for place in layouts[keys]]

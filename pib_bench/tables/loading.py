@@ -1,0 +1,98 @@
+"""The one way from a user's options to their rows, with the rows' groups and what there is to say of them."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from pib_bench.schema.notes import Note, logged
+from pib_bench.tables.groups import grouped
+from pib_bench.tables.label_column import LabelColumn, read_labels
+from pib_bench.tables.observations import Observation, Observations, observe
+from pib_bench.tables.source import Source
+from pib_bench.tables.splits import read_table, read_test_data, read_whole_table
+from pib_bench.tables.table import Table
+from pib_bench.tables.values import likeness
+
+_log = logging.getLogger(__name__)
+# From so many rows on, reading takes long enough to say how far it has come.
+_LONG_TABLE = 50_000
+
+
+@dataclass(frozen=True)
+class LoadedTable:
+    """A table's usable rows, as `seen`, with the label `column` that they were read by."""
+
+    source: Source
+    table: Table
+    column: LabelColumn
+    seen: Observations
+
+    @classmethod
+    def of(cls, table: Table, source: Source) -> "LoadedTable":
+        column = read_labels(table, source)
+        return cls(source, table, column, observe(table, column, source))
+
+    @property
+    def rows(self) -> list[Observation]:
+        return self.seen.kept
+
+    @cached_property
+    def groups(self) -> list[str]:
+        """Each row's group, named after the first of its texts in the alphabet."""
+        names: dict[str, str] = {}
+        for row in self.rows:
+            group, text = self.table.groups[row.place], likeness(row.texts[0]).casefold()
+            names[group] = min(text, names.get(group, text))
+        return [names[self.table.groups[row.place]] for row in self.rows]
+
+    @cached_property
+    def label_counts(self) -> Counter[str]:
+        return Counter(row.label for row in self.rows)
+
+    @property
+    def notes(self) -> list[Note]:
+        """How the table was read, and what was left out."""
+        return [*self.table.notes, *self.seen.notes(self.table)]
+
+
+def load_table(
+    source: Source,
+    choose: Callable[[Table, Source], Table] = lambda table, _: table,
+    every_column: bool = False,
+    prediction_column: str | None = None,
+) -> LoadedTable:
+    """Read a table, group its rows, keep those that `choose` does, and log the warnings.
+
+    `every_column` also reads each that an option could name. Predictions become a record's last cell.
+    """
+    if every_column:
+        table, source = read_whole_table(source)
+    else:
+        table = (
+            read_table(source) if prediction_column is None else _with_predictions(source, prediction_column)
+        )
+    read_labels(table, source)
+    report_progress(len(table.records), "Looking for near copies among")
+    loaded = LoadedTable.of(choose(grouped(table, source), source), source)
+    logged(loaded.notes)
+    return loaded
+
+
+def report_progress(rows: int, step: str) -> None:
+    if rows >= _LONG_TABLE:
+        _log.info("%s", f"{step} {rows:,} rows...")
+
+
+def _with_predictions(source: Source, column: str) -> Table:
+    wider = replace(source, other_columns=(column,))
+    if source.options["test_data"] is None:
+        return read_table(wider)
+    # The training rows' table need not have predictions.
+    table = read_table(source)
+    test = read_test_data(wider)
+    places = [place for place, _ in table.records if table.folds[place] == "test"]
+    cells = dict(zip(places, (found for _, found in test.records), strict=True))
+    records = [(place, cells.get(place, (*found, None))) for place, found in table.records]
+    return replace(table, records=records, classes=test.classes)

@@ -1,0 +1,63 @@
+"""Find the texts that are near copies of each other, in time that grows in line with their number."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.feature_extraction.text import HashingVectorizer
+
+from pib_bench.tables.words import WORD
+
+# The share of two texts' words that both must have, with each word weighted by its rarity.
+_LEAST_OVERLAP = 0.5
+# MinHash. Two texts with the least overlap share a band 19 times in 20, and closer ones nearly always.
+_BANDS, _BAND_HASHES = 24, 3
+_FEATURES = 2**22
+_CHECKED_PAIRS = 100_000
+Numbers = NDArray[np.int64]
+
+
+def near_copy_pairs(texts: Sequence[str]) -> Numbers:
+    """Return pairs of the texts' numbers, enough to connect each text to its near copies.
+
+    Near copies share most of their words, and among those a rare one. The rows that a template makes
+    from a few common words share none that is rare, and so stay apart.
+    """
+    hasher = HashingVectorizer(
+        analyzer=WORD.findall, n_features=_FEATURES, binary=True, norm=None, dtype=np.float32
+    )
+    words = sparse.csr_array(hasher.transform(texts))
+    ids, columns, rows_with = np.unique(words.indices, return_inverse=True, return_counts=True)
+    rarity = np.log1p(len(texts) / rows_with).astype(np.float32)
+    weighted = sparse.csr_array((rarity[columns], columns, words.indptr), (len(texts), len(ids)))
+    is_rare = (rows_with > 1) & (rows_with <= max(len(texts) / 100, min(50, len(texts) / 20)))
+    if len(rows := np.flatnonzero(weighted @ is_rare)) < 2:
+        return np.empty((0, 2), np.int64)
+    weighted, totals = weighted[rows], weighted[rows].sum(axis=1)
+    codes = np.unique(np.concatenate(list(_candidates(weighted, rarity))))
+    found = [np.empty((0, 2), np.int64)]
+    for start in range(0, len(codes), _CHECKED_PAIRS):
+        first, second = np.divmod(codes[start : start + _CHECKED_PAIRS], len(rows))
+        shared = weighted[first].minimum(weighted[second])
+        common = shared.sum(axis=1)
+        close = (common >= _LEAST_OVERLAP * (totals[first] + totals[second] - common)) & (
+            shared @ is_rare > 0
+        )
+        found.append(np.column_stack([rows[first[close]], rows[second[close]]]))
+    return np.concatenate(found)
+
+
+def _candidates(weighted: sparse.csr_array, rarity: NDArray[np.float32]) -> Iterator[Numbers]:
+    """Yield, band by band, each two neighbours among the rows that hash alike, coded as one number."""
+    size = weighted.shape[0]
+    for band in range(_BANDS):
+        keys = np.zeros(size, np.uint64)
+        for number in range(_BAND_HASHES):
+            # An exponential race, which a word wins as often as its weight says.
+            draws = np.random.RandomState([band, number]).standard_exponential(len(rarity)) / rarity
+            winners = np.minimum.reduceat(draws[weighted.indices], weighted.indptr[:-1])
+            keys = keys * np.uint64(1_000_003) + winners.view(np.uint64)
+        order = keys.argsort(kind="stable")
+        alike = keys[order[:-1]] == keys[order[1:]]
+        yield order[:-1][alike] * size + order[1:][alike]
