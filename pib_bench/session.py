@@ -52,10 +52,13 @@ class Session:
         self, spec: ModelSpec, selection: Selection, executor: Executor, workers: int | None = None
     ) -> None:
         require_positive(workers, "workers")
-        self.spec, self.executor, self._workers = spec, executor, workers
+        self.executor, self._workers = executor, workers
         self._keeper: ExitStack | None = None
         self._shared: Workers | None = None
         self.backbone = load_backbone(spec, executor.own_device)
+        # Workers take the precision that was settled here.
+        self.spec = replace(spec, precision=self.backbone.info.precision, may_use_float32=False)
+        self.mixes_precisions = spec.may_use_float32 and self.backbone.info.kind not in ("lstm", "prompt")
         self.rows = selection.rows
         self._check_coverage()
 
@@ -66,14 +69,26 @@ class Session:
         given: LoadingOptions,
         selection: Selection,
         frozen: bool = False,
-        precision: str = "float32",
+        precision: str | None = None,
     ) -> Self:
-        """Open a model by a command's options. A `frozen` one is never trained."""
+        """Open a model by a command's options. A `frozen` one is never trained.
+
+        Without a `precision` it computes in float32, and as under `auto` reuses runs of either.
+        """
         options = completed(ModelOptions, given)
         executor = choose_executor(options["executor"], options["device"])
         spec = model_spec(model, options)
-        chosen = choose_precision(precision, spec.name, executor.own_device)
-        spec = replace(spec, precision=chosen, truncate=bool(selection.own), frozen=frozen or spec.prompted)
+        # Prompts were never compared across precisions, and a cluster's processors are not this machine's.
+        stays_exact = precision == "auto" and (spec.prompted or not isinstance(executor, LocalExecutor))
+        spec = replace(
+            spec,
+            precision=choose_precision(
+                precision if precision and not stays_exact else "float32", spec.name, executor.own_device
+            ),
+            may_use_float32=precision in (None, "auto"),
+            truncate=bool(selection.own),
+            frozen=frozen or spec.prompted,
+        )
         return cls(spec, selection, executor, options["workers"])
 
     @classmethod
@@ -97,9 +112,16 @@ class Session:
         shard: Shard | None = None,
     ) -> Plan:
         """Plan a protocol's runs on some tasks. `other_rows` are those that only calibration needs."""
-        store = json_store("runs", RunRecord)
+        store = json_store(self.store_name("runs"), RunRecord)
         store.require_writable()
-        return Plan(self.backbone, protocol, tasks, [*self.rows, *other_rows], shard or Shard(), store)
+        rows = [*self.rows, *other_rows]
+        return Plan(self.backbone, protocol, tasks, rows, shard or Shard(), store, self.mixes_precisions)
+
+    def store_name(self, name: str) -> str:
+        """Name a folder of the cache."""
+        # In the usual one, the first release kept the results of cut texts without their limit.
+        its_mix = any(rows.task.own_data and not rows.task.table for rows in self.rows)
+        return f"table-{name}" if its_mix and self.backbone.info.kind != "lstm" else name
 
     def arithmetic(self) -> str:
         """Say how the workers compute. Those of a cluster each choose their library."""
@@ -163,7 +185,9 @@ class Session:
             key: partial(run_job, job=job, learning_rate=learning_rate, key=key)
             for key, job in zip(keys, jobs, strict=True)
         }
-        records = self.cached(json_store("runs", RunRecord), works, lambda work: _words(work.keywords["job"]))
+        records = self.cached(
+            json_store(self.store_name("runs"), RunRecord), works, lambda work: _words(work.keywords["job"])
+        )
         return [records[key] for key in keys]
 
     def fine_tuned(self, job: Job, learning_rate: float) -> tuple[Setup, Weights, bool | None]:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -13,15 +14,36 @@ from pib_bench._util.terminal import count
 from pib_bench.errors import PibBenchError
 
 _log = logging.getLogger(__name__)
+_CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]"
+_ESCAPE = re.compile(r"\\x([0-9a-f]{2})")
 
 
 def spreadsheet_cell(value: object) -> object:
-    """Keep a text from being run as a formula. A plain number stays as it is."""
+    """Put a ' before a text that a spreadsheet or a terminal would run, and spell out its control codes."""
     if isinstance(value, bool):
         return str(value).lower()
-    if not isinstance(value, str) or value.removeprefix("-").replace(".", "", 1).isdecimal():
+    if not isinstance(value, str) or not _needs_guard(value):
         return value
-    return f"'{value}" if value.lstrip().startswith(tuple("=+-@")) else value
+    return "'" + re.sub(rf"{_CONTROL}|\\(?=x[0-9a-f]{{2}})", lambda found: f"\\x{ord(found[0]):02x}", value)
+
+
+def unguarded(cell: str) -> str:
+    """Undo `spreadsheet_cell`."""
+    if cell.startswith("'") and _needs_guard(
+        text := _ESCAPE.sub(lambda code: chr(int(code[1], 16)), cell[1:])
+    ):
+        return text
+    return cell
+
+
+def _needs_guard(text: str) -> bool:
+    """A plain number needs none. A text that looks guarded does, so that it is read back as it was."""
+    if text.removeprefix("-").replace(".", "", 1).isdecimal():
+        return False
+    looks_guarded = text.startswith("'") and _ESCAPE.search(text)
+    return bool(
+        text.lstrip("'").lstrip().startswith(tuple("=+-@")) or re.search(_CONTROL, text) or looks_guarded
+    )
 
 
 def new_row_file(outputs: Outputs, name: StrPath | None, keyword: str) -> Path | None:
@@ -46,6 +68,6 @@ def write_rows(path: Path, rows: Sequence[Mapping[str, object]], as_data: bool =
     if as_data and (guarded := sum(spreadsheet_cell(cell) != cell for cell in cells)):
         _log.warning(
             "%s",
-            f"In {path}, a ' was put before {count(guarded, 'text')} that a spreadsheet would run "
-            "as a formula. A .jsonl file keeps every text as it is.",
+            f"In {path}, a ' was put before {count(guarded, 'text')} that a spreadsheet or terminal would "
+            "run. pib-bench takes it off when it reads the file. For other programs, write a .jsonl file.",
         )

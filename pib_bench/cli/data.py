@@ -57,8 +57,12 @@ def publish(
     repo_id: Annotated[str, typer.Argument(metavar="REPO_ID")],
     tag: Annotated[str, typer.Option(help="The tag of the uploaded commit.")] = DATASET_VERSION,
     private: Annotated[
-        bool, typer.Option("--private", help="Make the repository private, new or not.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--private/--public",
+            help="A new repository is private unless --public. --private also hides one that exists.",
+        ),
+    ] = None,
     **options: Any,
 ) -> None:
     """Upload the dataset to the Hugging Face Hub, and tag its version."""

@@ -119,7 +119,8 @@ class Evaluation:
         for version, its_mix in (*earlier.values(), Begun(latest, None)):
             mix = its_mix if has_table and options["mix"] is None else options["mix"]
             reports = self._prepare(model, options | {"mix": mix}, version.with_seeds(seeds), part)
-            self.output = named or (part.path(default_path(self._header)) if options["save"] else None)
+            usual = part.path(default_path(self._header, self._session.mixes_precisions))
+            self.output = named or (usual if options["save"] else None)
             if self.output in begun:
                 advice = option("protocol", f"{latest.name}@{latest.version}")
                 _log.warning(
@@ -224,13 +225,15 @@ class Evaluation:
         if self.output is None:
             return
         seen = stamp(self.output)
-        if seen != self._seen_output and (earlier := earlier_entry(self.output, self._header)):
+        if seen != self._seen_output and (
+            earlier := earlier_entry(self.output, self._header, self._session.mixes_precisions)
+        ):
             self._plan.resume(earlier.runs)
             known = {record.key for record in self._plan.records.values()}
             if foreign := sum(run.key not in known for run in earlier.runs):
                 raise PibBenchError(
-                    f"{self.output} holds {count(foreign, 'run')} from another release or learning rate, "
-                    f"which would be lost. {overwrite_advice()}"
+                    f"{self.output} holds {count(foreign, 'run')} from another release, precision or "
+                    f"learning rate, which would be lost. {overwrite_advice()}"
                 )
         self._seen_output = seen
 

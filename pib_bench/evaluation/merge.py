@@ -1,5 +1,6 @@
 """Join the partial entries of one evaluation."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from pib_bench.runs.entry_file import AN_ENTRY, conflict, default_path, earlier_
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.entry import Entry
 from pib_bench.schema.parts import RunRecord
+
+_log = logging.getLogger(__name__)
 
 
 def merge(
@@ -28,20 +31,24 @@ def merge(
         An entry with the runs of all. It stays partial if some are missing.
 
     Raises:
-        PibBenchError: The entries differ in weights, protocol, tasks, learning rate or release.
+        PibBenchError: The entries differ in weights, protocol, tasks or release.
     """
     require_saving(output, save)
     if not entries:
         raise PibBenchError("Name the entries to merge.")
     parts = {Path(path): read_entry(path) for path in entries}
     first = next(iter(parts.values()))
-    path = Outputs().file(default_path(first) if output is None else output, AN_ENTRY) if save else None
+    mixes = not first.model.prompted
+    path = (
+        Outputs().file(default_path(first, mixes) if output is None else output, AN_ENTRY) if save else None
+    )
     # Before the lock, so that a refusal makes no folder.
     merged = _joined(parts)
     if path:
         with locked(path):
-            if not overwrite and (existing := earlier_entry(path, first)):
-                merged = _joined(parts | {path: existing})
+            if not overwrite and (existing := earlier_entry(path, first, mixes)):
+                # It leads, so that its own runs are kept.
+                merged = _joined({path: existing} | parts)
             write_entry(merged, path)
     return merged
 
@@ -54,9 +61,18 @@ def _joined(parts: dict[Path, Entry]) -> Entry:
             raise PibBenchError(f"{other_path} does not belong with {lead_path}: it holds {difference}.")
     runs: dict[object, RunRecord] = {}
     for part_path, part in [(lead_path, lead), *others]:
-        for run in part.runs:
+        # Other hardware may tip a close calibration the other way.
+        agrees = part.learning_rate in (None, lead.learning_rate)
+        if not agrees:
+            _log.warning(
+                "%s",
+                f"{part_path} chose the learning rate {part.learning_rate:g}, not {lead.learning_rate:g}, so "
+                "its runs are left out. To do them anew, give the merged entry to `evaluate` as "
+                f"{option('output')}.",
+            )
+        for run in part.runs if agrees else ():
             kept = runs.setdefault((run.id, run.learning_rate), run)
-            if kept.key != run.key:
+            if kept.key != run.key and kept.precision == run.precision:
                 raise PibBenchError(
                     f"{part_path} does not belong with the others: "
                     f"its {run.kind} run on {run.task} had other input."
@@ -65,16 +81,11 @@ def _joined(parts: dict[Path, Entry]) -> Entry:
 
 
 def _difference(entry: Entry, lead: Entry) -> str | None:
-    if loss := conflict(entry, lead):
+    if loss := conflict(entry, lead, any_precision=not lead.model.prompted):
         return loss
     if entry.protocol.seeds != lead.protocol.seeds:
         return "another choice of seeds"
     if missing := lead.dataset.tasks.keys() - entry.dataset.tasks.keys():
         return f"another choice of tasks, without {min(missing)}"
-    if entry.learning_rate not in (None, lead.learning_rate):
-        return (
-            f"runs at the learning rate {entry.learning_rate:g}, not {lead.learning_rate:g}. "
-            f"Run that shard again, with a copy of the other entry as its {option('output')}"
-        )
     release, lead_release = (part.environment.libraries.get("pib-bench") for part in (entry, lead))
     return None if release == lead_release else f"runs of pib-bench {release}, not {lead_release}"

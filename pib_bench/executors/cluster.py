@@ -14,6 +14,7 @@ from typing import Any
 
 import ray
 import torch
+from ray._private import ray_constants
 
 from pib_bench._util.processes import WORKER_ENV
 from pib_bench.errors import PibBenchError, summarize
@@ -86,6 +87,8 @@ def _connect() -> None:
     """Connect to Ray. A program that has connected already keeps its own connection."""
     if ray.is_initialized():
         return
+    # Under `uv run`, Ray would upload the working folder, with any private table in it.
+    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     try:
         ray.init(os.environ.get("RAY_ADDRESS", "auto"), logging_level="error", log_to_driver=False)
     except (ConnectionError, RuntimeError, ValueError) as error:

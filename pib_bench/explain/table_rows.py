@@ -20,6 +20,9 @@ from pib_bench.tables.values import plainly_typed
 def table_sentences(own: OwnRows, most: int, tuned: TunedClassifier) -> list[Sentence]:
     """Take the first test rows of each partition, as far as the model reads them, with its predictions."""
     tests = [row for row in own.placed if row.fold == "test"]
+    # One row of a group, since the intervals take the rows as independent.
+    firsts = {(row.partition, row.group): row for row in reversed(tests)}
+    tests = [row for row in tests if firsts[row.partition, row.group] is row]
     chosen = [row for part in PARTITIONS for row in [row for row in tests if row.partition == part][:most]]
     sentences = [_within_reach(_sentence(row, own.source), tuned.backbone) for row in chosen]
     predictions = tuned.predict([sentence.text for sentence in sentences])

@@ -80,4 +80,6 @@ def probe(session: Session) -> list[Probes]:
         digest([_METHOD_VERSION, weights_hash, work.task, work.texts, *reading(work.texts)]): work
         for work in probings
     }
-    return list(session.cached(json_store("probes", Probes), works, _Probing.cost).values())
+    return list(
+        session.cached(json_store(session.store_name("probes"), Probes), works, _Probing.cost).values()
+    )

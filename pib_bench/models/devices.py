@@ -5,6 +5,7 @@ from typing import cast, get_args
 import torch
 
 from pib_bench.errors import PibBenchError, option
+from pib_bench.models.bfloat16 import has_fast_products
 from pib_bench.models.memory import is_out_of_memory
 from pib_bench.schema.parts import LSTM_NAME, Precision
 
@@ -49,12 +50,14 @@ def require_working(device: torch.device) -> None:
 
 
 def choose_precision(name: str, model: str, device: torch.device) -> Precision:
-    """Resolve a precision's name. `auto` is bfloat16 on a GPU that has it in hardware."""
+    """Resolve a precision's name. `auto` is bfloat16 on a device that has it in hardware."""
     if name == "auto":
-        if device.type != "cuda" or model == LSTM_NAME:
-            return "float32"
-        with torch.cuda.device(device):
-            return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                native = torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
+            native = device.type == "cpu" and has_fast_products(device)
+        return "bfloat16" if native and model != LSTM_NAME else "float32"
     if name not in get_args(Precision):
         raise PibBenchError(f"Unknown precision '{name}'. Use auto, float32 or bfloat16.")
     return cast(Precision, name)

@@ -32,6 +32,7 @@ class Checkpoint:
     tokenizer: Any
     revision: str | None
     missing_weights: frozenset[str]
+    unused_weights: frozenset[str] = frozenset()
 
 
 def open_checkpoint(
@@ -70,8 +71,8 @@ def open_checkpoint(
             sources.weight_files()
         torch.default_generator.manual_seed(_RANDOM_INIT_SEED)
         with explained(spec.name, "weights"):
-            model, missing = _load_model(kind, spec, folder, config)
-    return Checkpoint(model.eval(), tokenizer, sources.named.commit, frozenset(missing))
+            model, *faults = _load_model(kind, spec, folder, config)
+    return Checkpoint(model.eval(), tokenizer, sources.named.commit, *map(frozenset, faults))
 
 
 def encoder_of(model: Any) -> Any:
@@ -114,16 +115,16 @@ def _load_tokenizer(spec: ModelSpec, sources: Sources, config: Any) -> Any:
     return tokenizer
 
 
-def _load_model(kind: Any, spec: ModelSpec, folder: Path, config: Any) -> tuple[Any, set[str]]:
+def _load_model(kind: Any, spec: ModelSpec, folder: Path, config: Any) -> tuple[Any, set[str], set[str]]:
     # Half-precision weights overflow, or do not move, under AdamW.
     options = {"dtype": torch.float32, "trust_remote_code": spec.trust_remote_code}
     if spec.random_init:
-        return kind.from_config(config, **options), set()
+        return kind.from_config(config, **options), set(), set()
     # Or else Transformers fetches kernels from the Hub whenever the model changes its mode on a GPU.
     model, report = kind.from_pretrained(
         folder, config=config, weights_only=True, use_kernels=False, output_loading_info=True, **options
     )
-    return model, set(report["missing_keys"])
+    return model, set(report["missing_keys"]), set(report["unexpected_keys"])
 
 
 def model_folder(spec: ModelSpec) -> Path:

@@ -15,7 +15,7 @@ from torch import nn
 from pib_bench.errors import PibBenchError, option
 from pib_bench.models.backbone import TRIAL_TEXT, SavedModel
 from pib_bench.models.hub import explained, quiet_transformers
-from pib_bench.models.merging import save_plainly
+from pib_bench.models.merging import merged_model, save_plainly
 
 
 def save_copy(name: str, model: Any, tokenizer: Any, trust_remote_code: bool) -> SavedModel:
@@ -49,25 +49,7 @@ def _plain_copy(model: Any) -> Any:
         values = tensor.detach().to("cpu", dtype, copy=adapted)
         copies[id(tensor)] = nn.Parameter(values, False) if isinstance(tensor, nn.Parameter) else values
     plain = deepcopy(model, copies)
-    return _merged(plain) if adapted else plain
-
-
-def _merged(model: Any) -> Any:
-    from peft.tuners.tuners_utils import BaseTunerLayer
-
-    if any(config.is_prompt_learning for config in model.peft_config.values()):
-        raise ValueError("its adapter learns a prompt, which cannot be merged into weights.")
-    layers = {path: layer for path, layer in model.named_modules() if isinstance(layer, BaseTunerLayer)}
-    if any(layer.disable_adapters for layer in layers.values()):
-        raise ValueError("its adapters are disabled. Enable them, or unload them.")
-    if hasattr(model, "merge_and_unload"):
-        return model.merge_and_unload()
-    # Transformers' own `add_adapter` and `load_adapter` have no way to merge.
-    for path, layer in layers.items():
-        layer.merge()
-        model.set_submodule(path, layer.get_base_layer())
-    model._hf_peft_config_loaded = False
-    return model
+    return merged_model(plain) if adapted else plain
 
 
 def _require_stock_layers(model: Any) -> None:

@@ -1,11 +1,11 @@
 """The paper's baseline: one LSTM layer over learned embeddings, or over frozen word vectors."""
 
 import hashlib
-import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Self
 
+import regex
 import torch
 from torch import Tensor, nn
 
@@ -16,7 +16,8 @@ from pib_bench.schema.parts import LSTM_NAME, ModelInfo
 from pib_bench.schema.texts import PAIR_SEPARATOR
 
 WIDTH = 300
-_WORD = re.compile(rf"\w+|[^\w\s]|{PAIR_SEPARATOR}")
+_WORD = regex.compile(rf"[\p{{L}}\p{{N}}\p{{M}}_]+|[^\s\x1c-\x1f]|{PAIR_SEPARATOR}")
+_MARK = regex.compile(r"\p{M}")
 
 
 class _Encoder(nn.Module):
@@ -57,7 +58,9 @@ class _Lstm:
         return 0
 
     def reading(self, texts: Sequence[str]) -> list[object]:
-        return []
+        return ["words with marks"] * any(
+            not text.isascii() and bool(_MARK.search(text.lower())) for text in texts
+        )
 
     def resting_tensors(self) -> list[Tensor]:
         return []

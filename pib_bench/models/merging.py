@@ -1,6 +1,7 @@
 """Merge a PEFT adapter into the weights of its base model."""
 
 import re
+from collections import Counter
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import transformers
 from torch import Tensor
 from transformers.modeling_utils import load_state_dict
 
+from pib_bench.models.agreement import agree, trial_outputs
 from pib_bench.models.sources import Sources
 
 _PREFIX = "base_model.model."
@@ -37,9 +39,42 @@ def save_merged(sources: Sources, config: Any, folder: Path) -> None:
     report = adapted.load_adapter(str(sources.named.folder), "default", torch_device="cpu")
     if strays := [*report.unexpected_keys, *report.missing_keys]:
         raise ValueError(f"{len(strays)} of its weights do not fit {sources.base.name}, such as {strays[0]}.")
-    merged = adapted.merge_and_unload()
+    merged = merged_model(adapted)
     known = {name: tensor for name, tensor in merged.state_dict().items() if not tensor.isnan().all()}
     save_plainly(merged, folder, state_dict=known)
+
+
+def merged_model(model: Any) -> Any:
+    """Merge the adapters of a model that is ours to change, and refuse a result with other outputs."""
+    from peft.tuners.tuners_utils import BaseTunerLayer
+
+    if any(config.is_prompt_learning for config in model.peft_config.values()):
+        raise ValueError("its adapter learns a prompt, which cannot be merged into weights.")
+    layers = {path: layer for path, layer in model.named_modules() if isinstance(layer, BaseTunerLayer)}
+    if any(layer.disable_adapters for layer in layers.values()):
+        raise ValueError("its adapters are disabled. Enable them, or unload them.")
+    expected = trial_outputs(model)
+    uses = Counter(id(weight) for _, weight in model.named_parameters(remove_duplicate=False))
+    for base in (layer.get_base_layer() for layer in layers.values()):
+        # Merging into a tied weight would change its other use too.
+        if uses[id(getattr(base, "weight", None))] > 1:
+            base.weight = torch.nn.Parameter(base.weight.detach().clone(), requires_grad=False)
+            model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
+    if hasattr(model, "merge_and_unload"):
+        model = model.merge_and_unload()
+    else:
+        # Transformers' own `add_adapter` and `load_adapter` have no way to merge.
+        for path, layer in layers.items():
+            layer.merge()
+            model.set_submodule(path, layer.get_base_layer())
+        model._hf_peft_config_loaded = False
+        # Saving would undo the renaming of the adapter's weights on those of the model.
+        model._weight_conversions = None
+    # As loading will.
+    model.tie_weights()
+    if not agree(trial_outputs(model), expected):
+        raise ValueError("merging its adapter into the weights changes its outputs.")
+    return model
 
 
 def save_plainly(model: Any, folder: Path, **options: Any) -> None:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from pib_bench.errors import PibBenchError
+from pib_bench.models.agreement import move_checked, trial_outputs
 from pib_bench.models.backbone import TRIAL_TEXT, ModelSpec, Tokens
 from pib_bench.models.bfloat16 import computing_in
 from pib_bench.models.fingerprint import fingerprint
@@ -63,8 +64,11 @@ class PromptedModel(LanguageModel):
         self._cache_name = "cache" if "cache" in takes else "past_key_values"
         self.device = torch.device("cpu")
         self._precision: Precision = "float32"
+        # LongRoPE turns every position otherwise once a prompt is long, and so outdates what was cached.
+        settings = self._model.config.get_text_config().to_dict()
+        self._rescales_positions = "longrope" in str(settings.get("rope_parameters"))
         self.keeps_cache = self._cache_is_exact()
-        self._model.to(device)
+        move_checked(spec.name, device, lambda: self._model.to(device), lambda: trial_outputs(self._model))
         tune(self._model, spec.precision, device)
         self.device, self._precision = device, spec.precision
 
@@ -94,7 +98,13 @@ class PromptedModel(LanguageModel):
 
     def reading(self, texts: Sequence[str]) -> list[object]:
         # The tokens themselves, which cover the layout of a row and any tokenizer's rules.
-        return [self.opening, self.labels, self.ending, self.tokenize(texts)]
+        return [
+            self.opening,
+            self.labels,
+            self.ending,
+            self.tokenize(texts),
+            *["no cache"] * self._rescales_positions,
+        ]
 
     def resting_tensors(self) -> list[Tensor]:
         return [*self._model.parameters(), *self._model.buffers()]
@@ -127,6 +137,8 @@ class PromptedModel(LanguageModel):
 
     def _cache_is_exact(self) -> bool:
         """Does a copy of the key-value cache give what the whole prompt gives, and spare the original?"""
+        if self._rescales_positions:
+            return False
         (row,) = self.tokenize([TRIAL_TEXT])
         shown = [*self.opening, *row, self.labels[0], *self.ending]
         whole, _ = self.read([*shown, *row], use_cache=False)

@@ -105,12 +105,19 @@ def _find(name: str, revision: str | None, on_hub: bool = False) -> Repository:
 
 
 def _base_of(adapter: Repository) -> Repository:
-    """Choose as Transformers does: a folder's own weights, or else the model that the adapter names."""
+    """Find the model that an adapter names, which may be in its own folder."""
     settings = read_settings(*adapter.fetch([ADAPTER_CONFIG]))
     name = settings.get("base_model_name_or_path")
     has_weights = CONFIG in adapter.sizes and any(file in adapter.sizes for file in _WEIGHTS)
-    if has_weights and (not adapter.commit or name in (None, "", adapter.name)):
+    if has_weights and (
+        name in (None, "", adapter.name) or user_path(str(name)).resolve() == adapter.folder.resolve()
+    ):
         return adapter
+    if has_weights and not adapter.commit:
+        raise PibBenchError(
+            f"{adapter.name} has weights beside an adapter for {name}, and they may have it merged in "
+            f"already. If so, move {ADAPTER_CONFIG} away. If not, move the weights away."
+        )
     if not name:
         raise PibBenchError(f"The {ADAPTER_CONFIG} of {adapter.name} names no base model.")
     try:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pib_bench.errors import PibBenchError, summarize
+from pib_bench.models.agreement import move_checked
 from pib_bench.models.backbone import TRIAL_TEXT, ModelSpec, Tokens, WordTable, padded
 from pib_bench.models.embedding import EmbeddingWindow
 from pib_bench.models.fingerprint import fingerprint
@@ -26,6 +27,7 @@ from pib_bench.schema.texts import PAIR_SEPARATOR
 _CAUSAL_LEAK = 1e-4
 # The usual encoders and decoders lie about 1% from float32.
 _BFLOAT16_ERROR = 0.05
+_SHORT_ROW = 6
 _NUMBER = re.compile(r"\d+")
 
 
@@ -85,7 +87,12 @@ class TransformerBackbone:
         table = None if spec.lora else table
         self._window = None if table is None else self._exact_window(table, trial)
         # After the trials, since an index that they put out of range would break CUDA for the whole process.
-        self._encoder.to(device).device = device
+        move_checked(
+            spec.name,
+            device,
+            lambda: setattr(self._encoder.to(device), "device", device),
+            lambda: [self._states(trial), self._states(trial[:, -_SHORT_ROW:])],
+        )
         self._pristine = [
             (tensor, tensor.detach().clone())
             for tensor in (
@@ -104,7 +111,7 @@ class TransformerBackbone:
             precision = "float32"
         tune(self._encoder, precision, self.device)
         self._encoder.mixed_precision = precision == "bfloat16"
-        self.info = self.info.model_copy(update={"precision": precision})
+        self.info = self.info.in_precision(precision)
 
     def _suits_bfloat16(self) -> bool:
         """Is the model faster in bfloat16, and does it run there, with much the same states?"""

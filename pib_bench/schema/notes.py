@@ -13,11 +13,12 @@ class TableWarning(BaseModel, frozen=True):
     """Something about your table or model that bears on the result. It is logged too, even if `quiet`.
 
     Attributes:
-        kind: What it is about: the `labels`, your `splits`, texts that were `cut`, or the `model`.
+        kind: What it is about: the `rows`, the `labels`, your `splits`, texts that were `cut`, or the
+            `model`.
         message: What was found, and what to do about it.
     """
 
-    kind: Literal["labels", "splits", "cut", "model"]
+    kind: Literal["rows", "labels", "splits", "cut", "model"]
     message: str
 
     def __str__(self) -> str:

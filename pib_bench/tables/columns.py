@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from pib_bench.errors import PibBenchError, option
+from pib_bench.tables.limits import MAX_COLUMNS
 
 TITLE_LINES = 20
 _SHOWN_NAMES = 12
@@ -30,6 +31,10 @@ def find_column(column: str, names: Sequence[object], origin: str) -> int | None
 
 def find_columns(wanted: Sequence[str], names: Sequence[object], origin: str) -> list[int]:
     """Return the place of each wanted column."""
+    if sum(name != "" for name in names) > MAX_COLUMNS:
+        raise PibBenchError(
+            f"{origin} has more than {MAX_COLUMNS:,} columns, the limit. Keep those you need."
+        )
     places = []
     for column in wanted:
         if (place := find_column(column, names, origin)) is None:

@@ -2,12 +2,16 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from pib_bench._util.row_files import unguarded
+from pib_bench._util.terminal import count
 from pib_bench.errors import PibBenchError
+from pib_bench.schema.notes import Note, TableWarning
 from pib_bench.tables.columns import TITLE_LINES, count_named, find_columns
-from pib_bench.tables.source import MAX_FILE_BYTES, Source
+from pib_bench.tables.limits import MAX_FILE_BYTES
+from pib_bench.tables.source import Source
 from pib_bench.tables.table import Table, placed
 
 _DELIMITERS = ",\t;|"
@@ -19,8 +23,32 @@ Record = tuple[int, list[str]]
 
 def read_delimited(lines: list[str], source: Source, origin: str) -> Table:
     start, delimiter, header = _find_header(lines, source.columns, origin)
-    rows = _rows(lines, start, delimiter, header, source, origin)
-    return Table(origin, placed(rows, origin, "line"), header)
+    records = placed(_rows(lines, start, delimiter, header, source, origin), origin, "line")
+    if {"shortcut", "partition", "place"} <= set(header):
+        # One of our own exports.
+        records = [(place, [unguarded(str(cell)) for cell in cells]) for place, cells in records]
+    table = Table(origin, records, header)
+    label_place = find_columns([source.label_column], header, origin)[0]
+    return replace(table, notes=_swallowed_rows(table, source, delimiter, label_place))
+
+
+def _swallowed_rows(table: Table, source: Source, delimiter: str, label_place: int) -> list[Note]:
+    """Warn of a text whose lines look like rows. It is valid CSV, but two stray quotes give the same."""
+    labels = {cells[source.text_columns] for _, cells in table.records}
+    places = [
+        place
+        for place, cells in table.records
+        for text in map(str, cells[: source.text_columns])
+        for line in text.split("\n")[:-1]
+        if len(parts := line.split(delimiter)) == len(table.header) and parts[label_place] in labels
+    ]
+    if not places:
+        return []
+    message = (
+        f"Quoted texts hold {count(len(places), 'line')} shaped like a row, {table.such_as(places)}. "
+        'If the quotes are stray, put each such text in double quotes, and double each " inside it.'
+    )
+    return [TableWarning(kind="rows", message=message)]
 
 
 def _rows(
@@ -33,9 +61,7 @@ def _rows(
     if delimiter == "\t" and _is_unquoted(body, width):
         records: Iterator[Record] = enumerate((line.rstrip("\n").split("\t") for line in body), start + 2)
     else:
-        records = _quoted_records(
-            body, delimiter, start + 2, origin, len(header), places[source.text_columns]
-        )
+        records = _quoted_records(body, delimiter, start + 2, origin)
     for number, cells in records:
         if any(cell.strip() for cell in cells[width:]):
             raise PibBenchError(
@@ -78,32 +104,13 @@ def _is_unquoted(body: list[str], width: int) -> bool:
     return all(line.count("\t") >= width - 1 for line in lines) and stray > doubled
 
 
-def _quoted_records(
-    body: list[str], delimiter: str, first_number: int, origin: str, width: int, label_place: int
-) -> Iterator[Record]:
-    """Parse quoted cells.
-
-    Two stray quotes would make one text of the rows between them, which their labels give away.
-    """
-    labels = Counter(
-        cells[label_place]
-        for line in body
-        if '"' not in line and len(cells := line.rstrip("\n").split(delimiter)) == width
-    )
-
-    def is_a_row(line: str) -> bool:
-        cells = line.rstrip("\n").split(delimiter)
-        return len(cells) == width and labels[cells[label_place]] > 1
-
+def _quoted_records(body: list[str], delimiter: str, first_number: int, origin: str) -> Iterator[Record]:
     reader = csv.reader(body, delimiter=delimiter, strict=True, skipinitialspace=True)
     number = first_number
     # A cell of an unused column may have any length. The limit is the whole process's, so it is put back.
     limit = csv.field_size_limit(MAX_FILE_BYTES)
     try:
         for cells in reader:
-            lines = body[number - first_number : reader.line_num]
-            if len(lines) > 1 and sum(map(is_a_row, lines)) > max(1, len(lines) / 2):
-                raise csv.Error("a quote opens here that runs over the next rows")
             yield number, cells
             number = first_number + reader.line_num
     except csv.Error as error:

@@ -6,7 +6,7 @@ import gzip
 import io
 import lzma
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,17 +16,26 @@ import pyarrow.parquet as pq
 
 from pib_bench._util.files import require_file_size
 from pib_bench.errors import PibBenchError, option, summarize
-from pib_bench.tables.columns import find_columns
+from pib_bench.tables.columns import TITLE_LINES, find_columns
 from pib_bench.tables.delimited import read_delimited
 from pib_bench.tables.frames import read_frame
 from pib_bench.tables.json_records import read_json
-from pib_bench.tables.source import MAX_FILE_BYTES, Source
-from pib_bench.tables.table import Table, require_row_limit
+from pib_bench.tables.limits import (
+    MAX_FILE_BYTES,
+    MAX_LINES,
+    MAX_ROWS,
+    require_row_limit,
+    require_unpacked_size,
+)
+from pib_bench.tables.source import Source
+from pib_bench.tables.table import Table
 from pib_bench.tables.workbook import read_workbook
 
 _JSON = (".jsonl", ".ndjson", ".json")
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 _UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_CHUNK_BYTES = 2**24
+_CHUNK_ROWS = 1024
 
 
 def is_table_file(path: Path) -> bool:
@@ -65,17 +74,38 @@ def _read_lines(path: Path, encoding: str) -> list[str]:
         raise PibBenchError(f"Unknown encoding '{encoding}'. Try cp1252 or utf-16.") from error
     codec = codecs.lookup(encoding).name
     with _UNPACKERS.get(path.suffix.lower(), open)(path, "rb") as file:
-        content = file.read(MAX_FILE_BYTES + 1)
-    if len(content) > MAX_FILE_BYTES:
-        raise PibBenchError(
-            f"{path} unpacks to over {MAX_FILE_BYTES / 10**9:g} GB, the limit. Take a sample."
-        )
-    try:
-        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig" if codec == "utf-8" else codec).readlines()
-    except UnicodeError as error:
-        raise PibBenchError(
-            f"{path} is not {codec.upper()} text. Name its encoding with {option('encoding')}."
-        ) from error
+        size = breaks = 0
+        # Nothing is kept until the file is known to be within the limits.
+        while chunk := file.read(_CHUNK_BYTES):
+            require_unpacked_size(size := size + len(chunk), str(path))
+            breaks += max(chunk.count(b"\n"), chunk.count(b"\r"))
+        file.seek(0)
+        text = io.TextIOWrapper(file, "utf-8-sig" if codec == "utf-8" else codec)
+        try:
+            if breaks > MAX_ROWS:
+                _require_few_rows(text, path)
+                text.seek(0)
+            return text.readlines()
+        except UnicodeError as error:
+            raise PibBenchError(
+                f"{path} is not {codec.upper()} text. Name its encoding with {option('encoding')}."
+            ) from error
+
+
+def _require_few_rows(lines: Iterable[str], path: Path) -> None:
+    """Count the lines that surely begin a row, and stop at the limit."""
+    is_json = _text_suffix(path) in _JSON
+    rows, quoted, opening = -TITLE_LINES, False, ""
+    for number, line in enumerate(lines, start=1):
+        if is_json:
+            opening = opening or (line[: line.index("{") + 1] if line.lstrip().startswith("{") else "")
+            rows += bool(opening) and line.startswith(opening)
+        else:
+            rows += not quoted and not line.isspace()
+            quoted ^= line.count('"') % 2 == 1
+        require_row_limit(rows, str(path))
+        if number > MAX_LINES:
+            raise PibBenchError(f"{path} has more than {MAX_LINES:,} lines, the limit. Take a sample.")
 
 
 def _read_parquet(path: Path, source: Source) -> Table:
@@ -84,5 +114,9 @@ def _read_parquet(path: Path, source: Source) -> Table:
         require_row_limit(parquet.metadata.num_rows, str(path))
         names = parquet.schema_arrow.names
         wanted = [names[place] for place in find_columns(source.columns, names, str(path))]
-        table = read_frame(parquet.read(columns=list(dict.fromkeys(wanted))), source, str(path))
+        columns, size = list(dict.fromkeys(wanted)), 0
+        # Its metadata would not tell, since a text that repeats is stored once.
+        for batch in parquet.iter_batches(_CHUNK_ROWS, columns=columns):
+            require_unpacked_size(size := size + batch.nbytes, str(path))
+        table = read_frame(parquet.read(columns=columns), source, str(path))
     return replace(table, header=names)

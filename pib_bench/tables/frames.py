@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from pib_bench.errors import PibBenchError, option
 from pib_bench.tables.columns import find_columns
+from pib_bench.tables.limits import require_row_limit
 from pib_bench.tables.source import Source
-from pib_bench.tables.table import Table, placed, require_row_limit
+from pib_bench.tables.table import Table, placed
 
 Split = TypeVar("Split")
 

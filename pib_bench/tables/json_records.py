@@ -1,7 +1,9 @@
 """Read JSON Lines, or a JSON array of objects."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
 from typing import Any
 
 from pib_bench._util.files import json_objects
@@ -11,6 +13,8 @@ from pib_bench.tables.table import Table, placed
 
 # For each set of keys that a record has, the place of each wanted column.
 Layouts = dict[tuple[str, ...], list[int | None]]
+_BEFORE_RECORD = re.compile(r"\[\s*"), re.compile(r"\s*,\s*")
+_ARRAY_END = re.compile(r"\s*\]\s*\Z")
 
 
 def read_json(lines: list[str], wanted: Sequence[str], origin: str) -> Table:
@@ -29,14 +33,23 @@ def read_json(lines: list[str], wanted: Sequence[str], origin: str) -> Table:
 
 
 def _array(lines: list[str], origin: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Parse one record after the other, so that the limit on rows ends the reading."""
+    text, decoder = "".join(lines), json.JSONDecoder()
+    end = text.index("[")
     try:
-        rows = json.loads("".join(lines))
+        for number in count(1):
+            if _ARRAY_END.match(text, end + (number == 1)):
+                return
+            if not (sign := _BEFORE_RECORD[number > 1].match(text, end)):
+                raise json.JSONDecodeError("Expecting ',' or a last ']'", text, end)
+            row, end = decoder.raw_decode(text, sign.end())
+            if not isinstance(row, dict):
+                raise PibBenchError(
+                    f"{origin}, record {number}: each item of the array is an object with keys."
+                )
+            yield number, row
     except (ValueError, RecursionError) as error:
         raise PibBenchError(f"{origin} is not a JSON array: {summarize(error)}.") from error
-    for number, row in enumerate(rows, start=1):
-        if not isinstance(row, dict):
-            raise PibBenchError(f"{origin}, record {number}: each item of the array is an object with keys.")
-        yield number, row
 
 
 def _cells(

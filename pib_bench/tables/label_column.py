@@ -6,6 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pib_bench._util.terminal import count
+from pib_bench.errors import PibBenchError, option
+from pib_bench.schema.notes import Note
+from pib_bench.tables.label_lists import listed_cells, require_unjoined
+from pib_bench.tables.limits import MAX_LABELS
 from pib_bench.tables.source import Source
 from pib_bench.tables.table import Table
 from pib_bench.tables.values import as_label, label_items, label_likeness
@@ -30,6 +35,7 @@ class LabelColumn(NamedTuple):
     merged: list[str]
     names: dict[str, str]
     spellings: dict[str, str]
+    notes: list[Note]
 
     def name(self, label: str) -> str:
         """Return a label as its user knows it. Given as `positive`, that names the same label."""
@@ -37,7 +43,7 @@ class LabelColumn(NamedTuple):
 
 
 def read_labels(table: Table, source: Source) -> LabelColumn:
-    cells = [cells[source.text_columns] for _, cells in table.records]
+    cells, notes = listed_cells(table, source)
     decimal_comma = any(isinstance(cell, str) and cell.strip() in ("0,000", "-1,000") for cell in cells)
     labels = [as_label(cell, decimal_comma) for cell in cells]
     written = Counter(
@@ -49,6 +55,8 @@ def read_labels(table: Table, source: Source) -> LabelColumn:
     # A text file under a dataset's card may hold the classes' names in place of their numbers.
     if any(label in numbers and label not in names and label != "-1" for label in labels):
         labels = [numbers.get(label, label) for label in labels]
+    _require_few(set(labels), table, source)
+    exact = source.options["exact_labels"] or bool(names)
     wanted, same = None, set()
     if source.options["positive"] is not None:
         wanted = as_label(source.options["positive"], decimal_comma)
@@ -60,13 +68,59 @@ def read_labels(table: Table, source: Source) -> LabelColumn:
             if key in map(label_likeness, (label, *label_items(label)))
         }
         labels = [wanted if label in same else label for label in labels]
+    if not exact:
+        labels = _one_spelling(labels, notes)
     counts = Counter(label for label in labels if label and (label not in _MISSING or label == wanted))
-    unlabelled = {*_MISSING, *(["-1"] if names or _marks_unlabelled(counts) else [])}
-    return LabelColumn(labels, unlabelled - {wanted or ""}, wanted, sorted(same), names, spellings)
+    if not exact and source.options["label_separator"] is None:
+        require_unjoined(counts, wanted, table)
+    no_class = _minus_one_is_none(labels, counts, wanted, table, source)
+    unlabelled = {*_MISSING, *["-1"] * no_class}
+    return LabelColumn(labels, unlabelled - {wanted or ""}, wanted, sorted(same), names, spellings, notes)
 
 
-def _marks_unlabelled(counts: Counter[str]) -> bool:
-    """Does -1 stand for no label, as on the Hub? Not where it is one of two classes, or a step on a scale."""
+def _require_few(labels: set[str], table: Table, source: Source) -> None:
+    if len({item for label in labels for item in label_items(label) or [label]} - {""}) > MAX_LABELS:
+        raise PibBenchError(
+            f"{table.origin} has more than {MAX_LABELS:,} labels, the limit. If {source.label_column!r} is "
+            f"not the column of classes, name that with {option('label_column')}."
+        )
+
+
+def _one_spelling(labels: list[str], notes: list[Note]) -> list[str]:
+    """Give labels such as `other` and `other.` the spelling that most of their rows have."""
+    counts, usual = Counter(labels), dict[str, str]()
+    order = sorted(counts.keys() - {"", *_MISSING}, key=lambda label: (-counts[label], label))
+    respelled = {
+        label: first for label in order if (first := usual.setdefault(label_likeness(label), label)) != label
+    }
+    if respelled:
+        rare, first = min(respelled.items())
+        spellings = count(len(respelled), "rarer spelling")
+        notes.append(
+            f"Joined {spellings} of a label to the usual one, such as {rare[:40]!r} to {first[:40]!r}."
+        )
+    return [respelled.get(label, label) for label in labels]
+
+
+def _minus_one_is_none(
+    labels: list[str], counts: Counter[str], wanted: str | None, table: Table, source: Source
+) -> bool:
+    """Does -1 stand for no label, as on the Hub? Where it may as well be a class, the user must say."""
+    if (meaning := source.options["minus_one"]) not in (None, "class", "unlabelled"):
+        raise PibBenchError(f"{option('minus_one')} is class or unlabelled, not {meaning!r}.")
+    if meaning or wanted == "-1" or table.classes.get(source.label_column):
+        return meaning != "class"
     others = Counter({label: size for label, size in counts.items() if label != "-1"})
     against_one = others["1"] > (1 - RARE_SHARE) * others.total()
-    return len(others) > 1 and not against_one and not any(map(_NEGATIVE_NUMBER.fullmatch, others))
+    # One of two classes, or a step on a scale.
+    if len(others) < 2 or against_one or any(map(_NEGATIVE_NUMBER.fullmatch, others)):
+        return False
+    marked = {place for (place, _), label in zip(table.records, labels, strict=True) if label == "-1"}
+    tested = {place for place, fold in table.folds.items() if fold == "test"}
+    if marked and marked != tested and {"0", "1"} & others.keys():
+        raise PibBenchError(
+            f"{table.origin} has the label -1 on {count(len(marked), 'row')}, {table.such_as(marked)}. If it "
+            f"is a class, as in sentiment, pass {option('minus_one', 'class')}. If those rows have no label, "
+            f"pass {option('minus_one', 'unlabelled')}."
+        )
+    return True

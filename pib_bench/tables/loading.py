@@ -54,7 +54,7 @@ class LoadedTable:
     @property
     def notes(self) -> list[Note]:
         """How the table was read, and what was left out."""
-        return [*self.table.notes, *self.seen.notes(self.table)]
+        return [*self.table.notes, *self.column.notes, *self.seen.notes(self.table)]
 
 
 def load_table(
@@ -73,6 +73,7 @@ def load_table(
         table = (
             read_table(source) if prediction_column is None else _with_predictions(source, prediction_column)
         )
+    # Faults of the labels show before the slow search for near copies.
     read_labels(table, source)
     report_progress(len(table.records), "Looking for near copies among")
     loaded = LoadedTable.of(choose(grouped(table, source), source), source)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pib_bench._util.terminal import count
+from pib_bench.errors import option
 from pib_bench.schema.notes import Note, TableWarning
 from pib_bench.tables.label_column import LabelColumn
 from pib_bench.tables.shortcut import Candidate, find_shortcut
@@ -39,7 +40,8 @@ class Observations:
         }
         unlabelled = [
             f"Left out {count(len(places), 'row')} labelled {label.upper()}, {table.such_as(places)}. "
-            "If that is a class and not a missing label, give it another name."
+            "If that is a class and not a missing label, "
+            + (f"pass {option('minus_one', 'class')}." if label == "-1" else "give it another name.")
             for label, places in sorted(self.unlabelled.items())
         ]
         warnings: list[Note] = [TableWarning(kind="labels", message=message) for message in unlabelled]

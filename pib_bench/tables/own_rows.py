@@ -15,7 +15,7 @@ from pib_bench.schema.own_table import LabelNames, TableInfo
 from pib_bench.schema.partitions import CORE_PARTITIONS, FOLDS, PARTITIONS, TRUTH, Fold, Partition, Truth
 from pib_bench.tables.folds import FOLD_SHARES, PlacedRow, place_rows
 from pib_bench.tables.held_out import rows_to_train
-from pib_bench.tables.labels import choose_positive
+from pib_bench.tables.labels import choose_positive, lookalike_warnings
 from pib_bench.tables.loading import load_table
 from pib_bench.tables.observations import Observations
 from pib_bench.tables.source import OwnTask, Source
@@ -25,6 +25,7 @@ MIN_PARTITION_ROWS = 40
 # For a table that is measured as it is, which needs no number of counterexamples.
 MIN_FITTING_ROWS = 20
 _PARTITION_OF = {truth: partition for partition, truth in TRUTH.items()}
+_COMPARED_LABELS = 200
 
 
 @dataclass(frozen=True)
@@ -113,11 +114,14 @@ class OwnRows:
         )
 
 
-def load_own(source: Source) -> OwnRows:
-    """Read a table, and cut it into partitions and folds."""
+def load_own(source: Source, every_class: bool = False) -> OwnRows:
+    """Read a table, and cut it into partitions and folds. With `every_class`, no label may be a slip."""
     loaded = load_table(source, rows_to_train)
     seen, column = loaded.seen, loaded.column
     positive = choose_positive(loaded)
+    if every_class:
+        for label, _ in loaded.label_counts.most_common(_COMPARED_LABELS):
+            lookalike_warnings(label, loaded)
     partitions = [_PARTITION_OF[Truth(t=row.label == positive.label, s=row.shortcut)] for row in seen.kept]
     placed = place_rows(loaded, partitions, even=source.mix == "paper")
     names = {label: column.name(label) for label in sorted({row.label for row in seen.kept})}

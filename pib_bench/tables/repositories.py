@@ -11,8 +11,9 @@ from pib_bench._util.terminal import count
 from pib_bench.errors import PibBenchError, hub_outage, option, summarize
 from pib_bench.tables.files import is_table_file, read_file
 from pib_bench.tables.frames import choose_split, declared_classes, read_frame
+from pib_bench.tables.limits import require_row_limit
 from pib_bench.tables.source import Source
-from pib_bench.tables.table import Table, require_row_limit
+from pib_bench.tables.table import Table
 
 _SHOWN_FILES = 5
 # Our reader finds the delimiter by itself, and the rest do not bear on parsing.

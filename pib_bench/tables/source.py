@@ -15,9 +15,6 @@ from pib_bench.tasks.task import Task
 
 MIXES = ("data", "paper")
 _NAMED_SHORTCUTS = ("spurious_column", "spurious_regex", "spurious_function")
-MAX_FILE_BYTES = 10**9
-MAX_ROWS = 1_000_000
-MAX_TEXT_CHARACTERS = 100_000
 
 
 @dataclass(frozen=True)

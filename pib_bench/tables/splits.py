@@ -7,9 +7,10 @@ from pib_bench.errors import PibBenchError, option
 from pib_bench.schema.notes import Note, TableWarning
 from pib_bench.schema.partitions import FOLDS, Fold
 from pib_bench.tables.columns import plain_name
+from pib_bench.tables.limits import require_row_limit
 from pib_bench.tables.reading import read_split
 from pib_bench.tables.source import Source
-from pib_bench.tables.table import Place, Table, require_row_limit
+from pib_bench.tables.table import Place, Table
 from pib_bench.tables.values import as_value
 
 _FOLD_NAMES: dict[Fold, tuple[str, ...]] = {
@@ -141,7 +142,7 @@ def read_whole_table(source: Source) -> tuple[Table, Source]:
     marks = (source.options["split_column"] or "", source.options["group_column"] or "")
     taken = {"", *map(plain_name, (*source.columns, *marks))}
     others = [
-        name for name in table.header if plain_name(name) not in taken and table.header.count(name) == 1
+        name for name, times in Counter(table.header).items() if times == 1 and plain_name(name) not in taken
     ]
     whole = replace(source, other_columns=tuple(others))
     return read_table(whole) if others else table, whole

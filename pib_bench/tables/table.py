@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from pib_bench.errors import PibBenchError
 from pib_bench.schema.notes import Note
 from pib_bench.schema.partitions import Fold
-from pib_bench.tables.source import MAX_ROWS
+from pib_bench.tables.limits import MAX_ROWS, require_row_limit
 
 
 class Place(NamedTuple):
@@ -51,8 +50,3 @@ def placed(rows: Iterable[tuple[int, Sequence[object]]], origin: str, unit: str)
     records = [(Place(origin, unit, number), cells) for number, cells in islice(rows, MAX_ROWS + 1)]
     require_row_limit(len(records), origin)
     return records
-
-
-def require_row_limit(rows: int, origin: str) -> None:
-    if rows > MAX_ROWS:
-        raise PibBenchError(f"{origin} has more than {MAX_ROWS:,} rows, the limit. Take a sample.")

@@ -9,7 +9,7 @@ import numpy as np
 
 from pib_bench.errors import PibBenchError
 from pib_bench.schema.texts import PAIR_SEPARATOR
-from pib_bench.tables.source import MAX_TEXT_CHARACTERS
+from pib_bench.tables.limits import MAX_TEXT_CHARACTERS
 
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,9})(?:[.,]0*)?(?:e[+-]?0+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+")

@@ -1,21 +1,41 @@
-"""Read a sheet of an Excel workbook."""
+"""Read a sheet of an Excel workbook, one row after the other."""
 
-from collections.abc import Sequence
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from pib_bench.errors import PibBenchError, option, summarize
 from pib_bench.tables.columns import TITLE_LINES, count_named, find_columns
 from pib_bench.tables.frames import choose_split
+from pib_bench.tables.limits import require_unpacked_size
 from pib_bench.tables.source import Source
 from pib_bench.tables.table import Table, placed
 
 
 def read_workbook(path: Path, source: Source) -> Table:
     """Read the sheet that has the wanted columns. Where several do, `data_split` names one."""
-    sheets = _sheets(path)
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            parts = (part for part in archive.infolist() if part.filename.endswith(".xml"))
+            require_unpacked_size(sum(part.file_size for part in parts), str(path))
+        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)) as book:
+            return _read_sheet({sheet.title: sheet for sheet in book.worksheets}, path, source)
+    except PibBenchError:
+        raise
+    except Exception as error:  # The zip, XML and workbook layers share no base class.
+        raise PibBenchError(f"Cannot read {path}: {summarize(error).rstrip('.')}.") from error
+
+
+def _read_sheet(sheets: Mapping[str, Any], path: Path, source: Source) -> Table:
     if source.options["data_split"]:
         sheets = {source.options["data_split"]: choose_split(sheets, source, str(path))}
-    headers = {name: _find_header(rows, source.columns) for name, rows in sheets.items() if rows}
+    tops = {name: list(islice(_rows(sheet), TITLE_LINES)) for name, sheet in sheets.items()}
+    headers = {name: _find_header(top, source.columns) for name, top in tops.items() if top}
     if not headers:
         raise PibBenchError(f"{path} is empty.")
     fitting = [
@@ -28,34 +48,38 @@ def read_workbook(path: Path, source: Source) -> Table:
         )
     sheet = max(headers, key=lambda name: headers[name][0])
     start, origin = headers[sheet][1], f"{path}, sheet {sheet}"
-    header, *body = sheets[sheet][start:]
+    header = tops[sheet][start][1]
     places = find_columns(source.columns, header, origin)
     rows = (
-        (n, [cells[place] for place in places]) for n, cells in enumerate(body, start + 2) if cells != header
+        (number, [cells[place] if place < len(cells) else "" for place in places])
+        for number, cells in islice(_rows(sheets[sheet]), start + 1, None)
+        if cells != header
     )
     return Table(str(path), placed(rows, origin, "row"), list(map(str, header)))
 
 
-def _sheets(path: Path) -> dict[str, list[list[object]]]:
-    import pandas
+def _rows(sheet: Any) -> Iterator[tuple[int, list[object]]]:
+    """Yield each row that has a value, with its number and without its trailing empty cells."""
+    # Or else one stray cell would widen every row.
+    sheet.reset_dimensions()
+    for number, row in enumerate(sheet.iter_rows(), start=1):
+        cells = list(map(_value, row))
+        while cells and cells[-1] == "":
+            cells.pop()
+        if cells:
+            yield number, cells
 
-    try:
-        frames = pandas.read_excel(
-            path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-        )
-    except Exception as error:  # The zip, XML and workbook layers share no base class.
-        raise PibBenchError(f"Cannot read {path}: {summarize(error).rstrip('.')}.") from error
+
+def _value(cell: Any) -> object:
+    if (value := cell.value) is None or cell.data_type == "e":
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
     # Excel writes the first half of a Windows line break as _x000D_, which openpyxl leaves in the text.
-    return {
-        name: [
-            [cell.replace("_x000D_", "") if isinstance(cell, str) else cell for cell in row]
-            for row in frame.values
-        ]
-        for name, frame in frames.items()
-    }
+    return value.replace("_x000D_", "") if isinstance(value, str) else value
 
 
-def _find_header(rows: list[list[object]], wanted: Sequence[str]) -> tuple[int, int]:
+def _find_header(rows: list[tuple[int, list[object]]], wanted: Sequence[str]) -> tuple[int, int]:
     """Return the most wanted names that a row has, and the first such row. Any above it are a title."""
-    found = [count_named(wanted, row) for row in rows[:TITLE_LINES]]
+    found = [count_named(wanted, cells) for _, cells in rows]
     return max(found), found.index(max(found))

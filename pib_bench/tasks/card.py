@@ -8,20 +8,17 @@ import yaml
 
 from pib_bench._util.files import read_text, shipped
 from pib_bench.errors import PibBenchError
-from pib_bench.schema.partitions import FOLDS
-from pib_bench.tasks.release.manifest import is_carried_over
+from pib_bench.tasks.release.manifest import is_carried_over, release_of
 from pib_bench.tasks.rows import TaskRows
 from pib_bench.tasks.version import DATASET_VERSION
 
 Config = dict[str, Any]
 
 
-def readme(built: Sequence[TaskRows], earlier: Sequence[Config]) -> str:
+def readme(built: Sequence[Config], earlier: Sequence[Config]) -> str:
     metadata, body = _split(read_text(shipped("dataset_card.md")))
-    configs = {
-        config["config_name"]: config for config in earlier if is_carried_over(str(config.get("version")))
-    }
-    configs |= {rows.task.name: _config(rows) for rows in built}
+    kept = (_with_pool(config) for config in earlier if is_carried_over(str(config.get("version"))))
+    configs = {config["config_name"]: config for config in (*kept, *built)}
     metadata["configs"] = [configs[name] for name in sorted(configs)]
     return f"---\n{yaml.safe_dump(metadata, sort_keys=False, width=200)}---\n{body}"
 
@@ -39,16 +36,37 @@ def configs_in(path: Path) -> list[Config]:
     return configs
 
 
-def _config(rows: TaskRows) -> Config:
+def outdated_tasks(earlier: Sequence[Config]) -> set[str]:
+    """Name the released tasks that an earlier version built, with the rows that they still have."""
+    released = release_of(DATASET_VERSION).tasks
+    return {
+        name
+        for config in earlier
+        if config.get("version") != DATASET_VERSION
+        and (name := config["config_name"]) in released
+        and config.get("description") == f"sha256:{released[name].content_hash}"
+    }
+
+
+def config_of(rows: TaskRows, splits: Sequence[str]) -> Config:
     name = rows.task.name
     return {
         "config_name": name,
         "version": DATASET_VERSION,
         # `datasets` keys its cache on this text, not on the files: without the hash it serves stale rows.
         "description": f"sha256:{rows.content_hash}",
+        "data_files": [{"split": split, "path": f"{name}/{split}.parquet"} for split in splits],
+    }
+
+
+def _with_pool(config: Config) -> Config:
+    """Before version 2, the split called `train` was the pool."""
+    if any(file["split"] == "pool" for file in config["data_files"]):
+        return config
+    return config | {
         "data_files": [
-            {"split": split, "path": f"{name}/{split}.parquet"} for split in (*FOLDS, *rows.partitions)
-        ],
+            file | {"split": "pool"} if file["split"] == "train" else file for file in config["data_files"]
+        ]
     }
 
 

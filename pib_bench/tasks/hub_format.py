@@ -8,14 +8,17 @@ import pyarrow.parquet as pq
 from pib_bench._util.files import StrPath, replacing, require_writable_folder, user_path, write_text
 from pib_bench.errors import PibBenchError, require_positive
 from pib_bench.options import Patterns
-from pib_bench.schema.partitions import FOLDS
+from pib_bench.schema.partitions import CORE_PARTITIONS, FOLDS
 from pib_bench.schema.texts import PAIR_SEPARATOR
-from pib_bench.tasks.card import configs_in, readme
+from pib_bench.tasks.card import config_of, configs_in, outdated_tasks, readme
 from pib_bench.tasks.catalogue import find_task, list_tasks
 from pib_bench.tasks.mixes import draw, rate_mix
 from pib_bench.tasks.rows import TaskRows, load_rows
 
 _LABEL = datasets.ClassLabel(names=["t_fails", "t_holds"])
+# Those of the paper.
+_RATES = (0, 0.001, 0.01, 0.05, 0.1, 0.2, 0.5)
+_TRAIN_ROWS = 2000
 
 
 def build(directory: StrPath, tasks: Patterns = None, *, task_dir: StrPath | None = None) -> list[str]:
@@ -40,12 +43,16 @@ def build(directory: StrPath, tasks: Patterns = None, *, task_dir: StrPath | Non
     chosen = list_tasks(tasks, task_dir=task_dir)
     require_writable_folder(folder)
     earlier = configs_in(folder / "README.md")
-    built = load_rows(chosen)
-    for rows in built:
-        for split, table in splits(rows).items():
+    # Released tasks that an earlier version left are written anew, so that a split means one thing.
+    outdated = [find_task(name) for name in sorted(outdated_tasks(earlier) - {task.name for task in chosen})]
+    configs = []
+    for rows in load_rows([*chosen, *outdated]):
+        tables = splits(rows)
+        configs.append(config_of(rows, list(tables)))
+        for split, table in tables.items():
             with replacing(folder / rows.task.name / f"{split}.parquet") as scratch:
                 pq.write_table(table.cast(_features(table).arrow_schema), scratch, compression="zstd")
-    write_text(folder / "README.md", readme(built, earlier))
+    write_text(folder / "README.md", readme(configs, earlier))
     return [task.name for task in chosen]
 
 
@@ -57,7 +64,8 @@ def load_task(task: str, *, task_dir: StrPath | None = None) -> datasets.Dataset
         task_dir: A folder of your own grammars and task declarations.
 
     Returns:
-        The splits `train`, `validation` and `test`, and the test rows of each partition under its name.
+        The splits: `train` without counterexamples, one such as `train_0.05` for each of the paper's other
+        rates, the `pool` that those are drawn from, `validation`, `test`, and each partition's test rows.
 
     Raises:
         PibBenchError: The task is unknown or faulty.
@@ -67,7 +75,7 @@ def load_task(task: str, *, task_dir: StrPath | None = None) -> datasets.Dataset
 
 
 def training_set(
-    task: str, rate: float, seed: int = 1, *, size: int = 2000, task_dir: StrPath | None = None
+    task: str, rate: float, seed: int = 1, *, size: int = _TRAIN_ROWS, task_dir: StrPath | None = None
 ) -> datasets.Dataset:
     """Draw the rows that the sweep trains on, in its order.
 
@@ -112,9 +120,11 @@ def sample(
 
 
 def splits(rows: TaskRows) -> dict[str, pa.Table]:
-    """Return the folds, then the test rows by partition. An empty split would break its whole config."""
-    folds: dict[str, pa.Table] = {fold: rows.select(fold) for fold in FOLDS}
-    tables = folds | {partition: rows.select("test", partition) for partition in rows.partitions}
+    """Return each split's rows by its name. None is empty, which would break its whole config."""
+    size = min(_TRAIN_ROWS, 2 * min(rows.select("train", part).num_rows for part in CORE_PARTITIONS))
+    tables = {f"train_{rate:g}" if rate else "train": rate_mix(rows, rate, size, seed=1) for rate in _RATES}
+    tables |= {"pool" if fold == "train" else fold: rows.select(fold) for fold in FOLDS}
+    tables |= {partition: rows.select("test", partition) for partition in rows.partitions}
     return {split: _readable(rows, table) for split, table in tables.items()}
 
 

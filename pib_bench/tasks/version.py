@@ -1,2 +1,2 @@
-# Changed rows get a new version: see release/manifest.py.
-DATASET_VERSION = "1.1.0"
+# Changed rows or splits get a new version: see release/manifest.py.
+DATASET_VERSION = "2.0.0"

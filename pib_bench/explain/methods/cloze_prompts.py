@@ -14,7 +14,7 @@ from pib_bench.explain.words import printable
 from pib_bench.models.backbone import shared_start
 from pib_bench.schema.texts import PAIR_SEPARATOR
 from pib_bench.tables.columns import find_column
-from pib_bench.tables.source import MAX_FILE_BYTES
+from pib_bench.tables.limits import MAX_FILE_BYTES
 from pib_bench.tables.values import as_text
 from pib_bench.tasks.rows import TaskRows
 

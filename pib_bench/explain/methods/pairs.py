@@ -30,7 +30,7 @@ from pib_bench.reporting.plotting import BLUE, GREY
 from pib_bench.stats.estimates import span
 from pib_bench.stats.shares import share_in
 from pib_bench.tables.columns import find_columns
-from pib_bench.tables.source import MAX_FILE_BYTES
+from pib_bench.tables.limits import MAX_FILE_BYTES
 from pib_bench.tables.values import as_text
 from pib_bench.tasks.catalogue import list_tasks
 from pib_bench.tasks.rows import TaskRows, load_rows

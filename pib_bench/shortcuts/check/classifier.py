@@ -1,20 +1,23 @@
 """A trained classifier with its own head, which says what `transformers.pipeline` would."""
 
 import logging
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+import transformers
+from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
 from pib_bench.errors import PibBenchError, option, summarize
+from pib_bench.models.agreement import agree, move_checked, trial_outputs
 from pib_bench.models.backbone import TRIAL_TEXT
 from pib_bench.models.bfloat16 import computing_in
 from pib_bench.models.devices import choose_device, choose_precision
-from pib_bench.models.hub import open_checkpoint
+from pib_bench.models.hub import Checkpoint, explained, open_checkpoint
 from pib_bench.models.loading import model_spec
 from pib_bench.models.token_states import same
 from pib_bench.models.tokenizing import Tokenizing
@@ -31,6 +34,12 @@ _PADDING_TOLERANCE = 1e-4
 # A tokenizer without a limit states one that its own code cannot take.
 _NO_LIMIT = 10**6
 _OTHER_HEADS = ("ForTokenClassification", "ForMultipleChoice", "ForQuestionAnswering")
+# What pretraining, or an older Transformers, leaves in a classifier's checkpoint.
+_LEFTOVER = re.compile(
+    r"\.pooler\.|position_ids|inv_freq|attn\w*\.(masked_)?bias|^(cls|lm_head|vocab_\w+|\w+_predictions)\."
+)
+# The caller's model may compute in half precision.
+_COPY_TOLERANCE = 0.1
 
 Encoded = dict[str, list[int]]
 
@@ -48,6 +57,7 @@ class TrainedClassifier:
         checkpoint = open_checkpoint(spec, self._device, self._head_class)
         if missing := sorted(checkpoint.missing_weights):
             raise self._headless(f"its checkpoint lacks {missing[0]}, which would be random")
+        self._require_whole_head(checkpoint, model)
         config = checkpoint.model.config
         if config.num_labels < 2 or config.problem_type in ("regression", "multi_label_classification"):
             raise PibBenchError(
@@ -65,7 +75,10 @@ class TrainedClassifier:
         self._precision = choose_precision("auto", self.name, self._device)
         if not gains_by_bfloat16(self._model, self._device):
             self._precision = "float32"
-        tune(self._model.to(self._device), self._precision, self._device)
+        move_checked(
+            self.name, self._device, lambda: self._model.to(self._device), lambda: trial_outputs(self._model)
+        )
+        tune(self._model, self._precision, self._device)
         _log.info("Classifying in %s.", arithmetic_name(self._precision, self._device))
 
     def predict(self, rows: Sequence[Sequence[str]], noun: str = "texts") -> list[int]:
@@ -138,6 +151,31 @@ class TrainedClassifier:
             return same(self._forward(trial, length + 5), self._forward(trial, length), _PADDING_TOLERANCE)
         except (RuntimeError, IndexError, ValueError):
             return False
+
+    def _require_whole_head(self, checkpoint: Checkpoint, given: object) -> None:
+        """Refuse a classifier that Transformers' own class for its architecture does not reproduce."""
+        loaded = checkpoint.model
+        own = [
+            name
+            for name in loaded.config.architectures or ()
+            if name != type(loaded).__name__ and not hasattr(transformers, name)
+        ]
+        if own:
+            fault = f"it was saved from a class of your own, {own[0]}"
+        elif unused := sorted(name for name in checkpoint.unused_weights if not _LEFTOVER.search(name)):
+            fault = f"it has weights that the usual head lacks, such as {unused[0]}"
+        elif isinstance(given, nn.Module) and not self._copies(loaded, given):
+            fault = "a saved copy of it gives other scores"
+        else:
+            return
+        raise PibBenchError(
+            f"{self.name} cannot be run as it was trained: {fault}. "
+            f"Put its predictions in a column, and name that with {option('prediction_column')}."
+        )
+
+    def _copies(self, loaded: Any, given: Any) -> bool:
+        with explained(self.name, "scores"):
+            return agree(trial_outputs(loaded), trial_outputs(given), _COPY_TOLERANCE)
 
     def _head_class(self, config: Any) -> Any:
         # Such a head may have the very names and shapes of the one that is needed.

@@ -96,7 +96,7 @@ def fix(
     predictions_path = new_row_file(outputs, predictions, "predictions")
     chosen_device = choose_device(options["device"])
     chosen_precision = choose_precision(options["precision"], model_name(model), chosen_device)
-    own = load_own(source)
+    own = load_own(source, every_class=True)
     names = _class_names(own)
     folds = _folds(own, train_rows, seed)
     classes, numbers = list(names.values()), {label: number for number, label in enumerate(names)}

@@ -13,6 +13,8 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from pib_bench._util.files import StrPath, require_writable_folder, user_path
+from pib_bench._util.lock import locked
+from pib_bench._util.stable import digest
 from pib_bench.errors import PibBenchError, option, summarize
 from pib_bench.models.hub import explained, quiet_transformers
 
@@ -44,7 +46,11 @@ def free_folder(output: StrPath, overwrite: bool) -> Path:
         raise PibBenchError(f"Name a folder for the model with {option('output')}.")
     folder = user_path(output)
     require_writable_folder(folder)
-    if not overwrite and folder.exists() and any(not path.match(_SCRATCH) for path in folder.iterdir()):
+    if (
+        not overwrite
+        and folder.exists()
+        and any(not (path.match(_SCRATCH) or path.match(".*.lock")) for path in folder.iterdir())
+    ):
         raise PibBenchError(
             f"{folder} is not empty. Choose another {option('output')}, or pass {option('overwrite', True)}."
         )
@@ -56,19 +62,34 @@ def writing_folder(folder: Path, overwrite: bool) -> Iterator[Path]:
     """Yield a scratch folder, whose files become those of `folder` once they are whole."""
     target = folder.resolve()
     # A folder that exists stays, since it may be a mount or hold other files.
-    scratch = (target if target.exists() else target.parent) / _SCRATCH.replace("*", uuid.uuid4().hex)
+    name = _SCRATCH.replace("*", digest(target.name)[:16])
+    scratch = (target if target.exists() else target.parent) / name
+    new, is_whole = scratch / "new", False
     try:
-        (new := scratch / "new").mkdir(parents=True)
-        yield new
-        # Again, since another run may have taken it during the training.
-        if free_folder(folder, overwrite).exists():
-            _swap_files(new, target, scratch / "old")
-        else:
-            new.rename(target)
+        scratch.parent.mkdir(parents=True, exist_ok=True)
+        with locked(scratch):
+            # What a save that was killed has left.
+            for stale in (target.parent / name, *target.glob(_SCRATCH)):
+                shutil.rmtree(stale, ignore_errors=True)
+            try:
+                new.mkdir(parents=True)
+                yield new
+                is_whole = True
+                # Again, since another run may have taken it during the training.
+                if free_folder(folder, overwrite).exists():
+                    _swap_files(new, target, scratch / "old")
+                else:
+                    new.rename(target)
+            except (OSError, PibBenchError) as error:
+                if not is_whole:
+                    raise
+                kept = new.rename(scratch.with_name(f"fixed-{uuid.uuid4().hex[:8]}"))
+                cause = f"Cannot write {folder}: {summarize(error)}." if isinstance(error, OSError) else error
+                raise PibBenchError(f"{cause} The trained model is in {kept}.") from error
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
     except (OSError, SafetensorError) as error:
         raise PibBenchError(f"Cannot write {folder}: {summarize(error)}.") from error
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _swap_files(new: Path, folder: Path, old: Path) -> None:

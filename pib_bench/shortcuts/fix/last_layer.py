@@ -7,6 +7,7 @@ layer, so that a class with few held-out rows keeps what it has learned.
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -46,26 +47,42 @@ class LayerChange(NamedTuple):
 def retrain_last_layer(
     rows: Sequence[PlacedRow], reading: Reading, labels: Tensor, has_bias: bool, seed: int
 ) -> tuple[LayerChange, Tensor]:
-    """Return the change that all rows give, and each row's scores by a layer that was fit without it.
+    """Return the change that all rows give, and each row's scores by a layer fit and tuned without it.
 
     The same rows go on to choose among the methods, which the layer's own scores would win unfairly.
     """
     classes = reading.logits.shape[1]
-    parts = torch.tensor(_parts(rows, seed))
+    numbers = _parts(rows, seed)
+    parts = torch.tensor(numbers)
 
     def fit_on(kept: Tensor, freedom: float) -> LayerChange:
         partitions = [row.partition for row, keep in zip(rows, kept.tolist(), strict=True) if keep]
         some = Reading(reading.logits[kept], reading.features[kept])
         return fit_change(some, labels[kept], _weights(partitions, classes), freedom, has_bias)
 
-    held_out = {freedom: reading.logits.clone() for freedom in _FREEDOMS}
-    for freedom, logits in held_out.items():
-        for part in parts.unique():
-            if not (left_out := parts == part).all():
-                logits[left_out] = fit_on(~left_out, freedom).logits(reading)[left_out]
-    weights = _weights([row.partition for row in rows], classes)
-    best = min(_FREEDOMS, key=lambda freedom: float(_loss(held_out[freedom].double(), labels, weights)))
-    return fit_on(parts >= 0, best), held_out[best]
+    @cache
+    def logits_without(left_out: frozenset[int], freedom: float) -> Tensor:
+        kept = ~torch.isin(parts, torch.tensor(sorted(left_out)))
+        return fit_on(kept, freedom).logits(reading) if kept.any() else reading.logits
+
+    def best_freedom(unseen: frozenset[int]) -> float:
+        """Cross-validate on all parts but these."""
+        seen = [number for number, part in enumerate(numbers) if part not in unseen]
+        if not seen:
+            return _FREEDOMS[0]
+        weights = _weights([rows[number].partition for number in seen], classes)
+
+        def loss(freedom: float) -> float:
+            logits = torch.stack([logits_without(unseen | {numbers[n]}, freedom)[n] for n in seen])
+            return float(_loss(logits.double(), labels[seen], weights))
+
+        return min(_FREEDOMS, key=loss)
+
+    held_out = reading.logits.clone()
+    for part in set(numbers):
+        alone = frozenset([part])
+        held_out[parts == part] = logits_without(alone, best_freedom(alone))[parts == part]
+    return fit_on(parts >= 0, best_freedom(frozenset())), held_out
 
 
 @torch.enable_grad()

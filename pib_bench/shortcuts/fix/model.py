@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from pib_bench.errors import PibBenchError
+from pib_bench.models.agreement import move_checked, trial_outputs
 from pib_bench.models.backbone import TRIAL_TEXT, ModelSpec
 from pib_bench.models.hub import Checkpoint, explained, open_checkpoint, quiet_transformers
 from pib_bench.models.merging import save_plainly
@@ -55,7 +56,7 @@ class TrainableClassifier:
         self.pads_safely = self._choose_padding()
         # After the trials, since an index that they put out of range would break CUDA for the whole process.
         self.device = device
-        self.model.to(device)
+        move_checked(spec.name, device, lambda: self.model.to(device), lambda: trial_outputs(self.model))
 
     def encode(self, rows: Texts, cut: bool = True) -> list[Encoded]:
         columns = map(list, zip(*rows, strict=True))
@@ -158,7 +159,7 @@ class TrainableClassifier:
     def _trained_outputs(self, names: Mapping[str, str]) -> list[int] | None:
         """Find the output of the checkpoint's head for each of the user's classes, if it has them all."""
         config = self.model.config
-        if not any(name.endswith("ForSequenceClassification") for name in config.architectures or ()):
+        if type(self.model).__name__ not in (config.architectures or ()):
             return None
         theirs = [str(config.id2label[number]) for number in range(config.num_labels)]
         try:

@@ -100,7 +100,7 @@ def describe_dataset(tasks: Sequence[TaskRows]) -> DatasetInfo:
 def main() -> None:
     versions, tasks = read_manifest(), list_tasks(EVERY_TASK)
     if DATASET_VERSION in versions:
-        sys.exit(f"Version {DATASET_VERSION} is pinned already. Raise DATASET_VERSION in data/version.py.")
+        sys.exit(f"Version {DATASET_VERSION} is pinned already. Raise DATASET_VERSION in tasks/version.py.")
     earlier = {name: title for release in versions.values() for name, title in release.families.items()}
     families = dict(task.family for task in tasks if task.family and not (task.synthetic or task.extended))
     versions[DATASET_VERSION] = Release(

@@ -27,7 +27,7 @@ def publish(
     *,
     task_dir: StrPath | None = None,
     tag: str = DATASET_VERSION,
-    private: bool = False,
+    private: bool | None = None,
 ) -> str:
     """Upload a fresh build to the Hugging Face Hub in one commit, and tag that commit.
 
@@ -36,8 +36,8 @@ def publish(
         tasks: Names, globs such as `sva-*`, or suites. By default, every task of every suite.
         task_dir: A folder of your own grammars and task declarations.
         tag: The commit's tag.
-        private: Make the repository private before anything goes up. Otherwise one that exists keeps its
-            visibility, and a new one gets its owner's default, which is usually public.
+        private: By default a new repository is private, and one that exists stays as it is. True also
+            makes that one private before anything goes up. False makes a new one public.
 
     Returns:
         The repository's URL.
@@ -58,13 +58,14 @@ def publish(
             )
     hub = HfApi()
     with _explained(repo_id):
-        # False would overrule an organisation that makes its repositories private.
-        repository = hub.create_repo(repo_id, repo_type="dataset", private=private or None, exist_ok=True)
+        repository = hub.create_repo(
+            repo_id, repo_type="dataset", private=private is not False, exist_ok=True
+        )
         repo_id = repository.repo_id
         taken = [ref.name for ref in hub.list_repo_refs(repo_id, repo_type="dataset").tags]
     if tag in taken:
         raise PibBenchError(f"{repo_id} has the tag {tag} already, and a published version never changes.")
-    _settle_visibility(hub, repo_id, private)
+    _settle_visibility(hub, repo_id, bool(private))
     with tempfile.TemporaryDirectory() as scratch:
         build(scratch, tasks, task_dir=task_dir)
         files = sorted(path for path in Path(scratch).rglob("*") if path.is_file())
