@@ -17,7 +17,7 @@ from pib_bench._util.files import slug, write_text
 from pib_bench.schema.partitions import PARTITIONS
 from pib_bench.shortcuts.fix.result import Method
 from pib_bench.tables.own_rows import load_own
-from pib_bench.tables.source import Source
+from pib_bench.tables.source import table_source
 
 POOR = 0.6
 
@@ -25,7 +25,10 @@ POOR = 0.6
 def data_options(folder: Path, table: RealTable, train_rows: int) -> dict[str, Any]:
     """Thin a table, and give its rows their groups back, which the last layer and the intervals heed."""
     options = at_source_proportions(folder, table, train_rows)
-    groups = {placed.text: placed.group for placed in load_own(Source(**as_filed(folder, table))).placed}
+    groups = {
+        placed.text: placed.group
+        for placed in load_own(table_source((given := as_filed(folder, table))["data"], given)).placed
+    }
     data = options["data"].assign(group=options["data"]["text"].map(groups))
     return options | {"data": data, "group_column": "group"}
 

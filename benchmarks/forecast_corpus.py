@@ -22,7 +22,9 @@ from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.protocol import ModelKind
 from pib_bench.schema.scoring import score
 from pib_bench.session import Session
-from pib_bench.tables.selection import Selection, select
+from pib_bench.tables.own_rows import load_own
+from pib_bench.tables.selection import Selection
+from pib_bench.tables.source import table_source
 from pib_bench.tables.table_mix import TableMixes
 
 CORPUS = Path(__file__).with_name("forecast_corpus.jsonl")
@@ -58,7 +60,7 @@ def tables(folder: Path, sentences: Path) -> Iterator[tuple[str, str, dict[str, 
 
 def sweep_of_table(source: str, name: str, keywords: dict[str, Any], kind: ModelKind) -> Sweep:
     """Take the rates of `evaluate`, and add a quarter of the own rate where those are under four."""
-    own = select(keywords).own
+    own = load_own(table_source(keywords["data"], keywords))
     conditions = sweep_conditions(own, kind)
     mixes, protocol = mixes_of(conditions), conditions.protocol
     added = [round(mixes.own_rate * mixes.size / 4) / mixes.size] * (len(protocol.rates) < _LEAST_RATES)

@@ -18,7 +18,8 @@ from pib_bench.runs.table_sweep import mixes_of
 from pib_bench.schema.entry import Entry
 from pib_bench.schema.partitions import CORE_PARTITIONS
 from pib_bench.schema.parts import Cost, RunRecord
-from pib_bench.tables.selection import select
+from pib_bench.tables.own_rows import load_own
+from pib_bench.tables.source import table_source
 from pib_bench.tasks.mixes import probed_texts
 from pib_bench.training.frozen import PARTITION_ROWS
 
@@ -43,7 +44,7 @@ def main() -> None:
     parser.add_argument("sst2", type=Path)
     given = parser.parse_args()
     for _, name, keywords in tables(given.tables, given.sst2):
-        own = select(keywords).own
+        own = load_own(table_source(keywords["data"], keywords))
         conditions = sweep_conditions(own, "encoder")
         runs = task_runs(conditions.protocol, "encoder", own.rows.task.name, own.rows.task)
         whole = sum(work(make_job(run, own.rows, conditions.protocol, "encoder")) for run in runs)

@@ -10,7 +10,7 @@ import pandas
 
 from pib_bench.schema.partitions import PARTITIONS, TRUTH
 from pib_bench.tables.own_rows import load_own
-from pib_bench.tables.source import Source
+from pib_bench.tables.source import table_source
 
 NEGATION = r"(?i)\b(no|not|never|nothing|none|neither|nor|cannot)\b|n't"
 # Half of the rows have each label, and 4% go against the shortcut.
@@ -56,7 +56,7 @@ def at_proportions(
     folder: Path, table: RealTable, counts: tuple[int, ...], train_rows: int
 ) -> dict[str, Any]:
     """Thin the training and validation rows to some proportions. All test rows stay, for precise errors."""
-    own = load_own(Source(**as_filed(folder, table)))
+    own = load_own(table_source((given := as_filed(folder, table))["data"], given))
     shares = {part: count / sum(counts) for part, count in zip(PARTITIONS, counts, strict=True)}
     size = min(train_rows, *(own.sizes["train", part] / share for part, share in shares.items()))
     left = {("test", part): own.size(part) for part in PARTITIONS} | {

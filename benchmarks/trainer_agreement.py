@@ -27,7 +27,9 @@ from pib_bench.schema.partitions import PARTITIONS, Partition
 from pib_bench.schema.parts import RunId
 from pib_bench.schema.scoring import score, tally
 from pib_bench.session import Session
-from pib_bench.tables.selection import Selection, select
+from pib_bench.tables.own_rows import load_own
+from pib_bench.tables.selection import Selection
+from pib_bench.tables.source import table_source
 
 
 def with_trainer(name: str, job: Job) -> dict[Partition, float]:
@@ -73,7 +75,7 @@ def main() -> None:
     session = Session(ModelSpec(given.model, truncate=True), Selection([]), executor, given.workers)
     jobs = []
     for keywords in tables.values():
-        own = select(keywords).own
+        own = load_own(table_source(keywords["data"], keywords))
         protocol, _ = shrink(load_protocol("quick"), "encoder", own)
         conditions = Conditions(protocol, "encoder", own.rows.task)
         for seed in range(1, given.seeds + 1):

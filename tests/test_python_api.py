@@ -14,6 +14,7 @@ import pib_bench
 from helpers import ROOT, TASK
 from interface import command_interface
 from pib_bench import PibBenchError, evaluate, explain, leaderboard, merge
+from pib_bench.explain.catalogue import METHODS
 
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
@@ -49,7 +50,7 @@ def test_evaluate_and_its_dry_run_take_the_same_arguments():
 
 
 @pytest.mark.parametrize(
-    "command", ["evaluate", "predict", "audit", "scan", "check", *(f"explain {m}" for m in explain.METHODS)]
+    "command", ["evaluate", "predict", "audit", "scan", "check", *(f"explain {m}" for m in METHODS)]
 )
 def test_each_flag_is_a_keyword_with_the_same_default(command):
     parameters = inspect.signature(FUNCTIONS[f"pib_bench.{command.replace(' ', '.')}"]).parameters

@@ -7,9 +7,23 @@ from pathlib import Path
 import datasets
 import pytest
 
-from helpers import RELEASED, TASK, reviews, write_csv
-from pib_bench import Evaluation, Prediction, build, evaluate, leaderboard, load_protocol, predict, read_entry
-from pib_bench.explain import results
+from helpers import RELEASED, SECOND_RELEASE, TASK, reviews, write_csv
+from pib_bench import (
+    Check,
+    Comparison,
+    Evaluation,
+    Fix,
+    Prediction,
+    Scan,
+    build,
+    evaluate,
+    explain,
+    leaderboard,
+    load_protocol,
+    load_task,
+    predict,
+    read_entry,
+)
 from pib_bench.forecast.probing import Probes
 from pib_bench.forecast.tuned_probes import TunedCodes
 from pib_bench.runs.entry_file import default_path
@@ -30,8 +44,8 @@ KEYS = {
 }
 
 
-def stored(name):
-    return json.loads((RELEASED / name).read_text())
+def stored(name, release=RELEASED):
+    return json.loads((release / name).read_text())
 
 
 def holds(new, old):
@@ -103,11 +117,41 @@ def test_a_partial_entry_on_a_table_resumes_under_its_own_version_and_mix():
     assert (later.version, later.seeds) == (3, [1, 2])
 
 
-def test_the_intervals_of_an_entry_with_several_seeds_stay_those_that_it_states():
-    entry = stored("entry.json")
-    entry["protocol"]["seeds"] = [1, 2]
+def test_intervals_that_left_out_the_seeds_are_computed_anew():
+    entry = stored("entry.json", SECOND_RELEASE)
+    right = entry["overall"]["worst_accuracy_ci"]
+    del entry["shares_seed_draws"]
+    entry["overall"]["worst_accuracy_ci"] = [0.25, 0.25]
     Path("e.json").write_text(json.dumps(entry))
-    assert not read_entry("e.json").resamples_seeds and read_entry(RELEASED / "entry.json").resamples_seeds
+    assert holds(read_entry("e.json").model_dump(mode="json")["overall"]["worst_accuracy_ci"], right)
+
+
+@pytest.mark.parametrize("name", ["entry.json", "table-entry.json", "partial-quick.json"])
+def test_an_entry_of_schema_2_opens_whole(name):
+    old = {key: value for key, value in stored(name, SECOND_RELEASE).items() if "seed" not in key}
+    assert holds(read_entry(SECOND_RELEASE / name).model_dump(mode="json"), old)
+
+
+@pytest.mark.parametrize("kind", [Scan, Check, Fix, Comparison])
+def test_a_result_of_the_second_release_opens_whole(kind):
+    old = stored(f"{kind.__name__.lower()}.json", SECOND_RELEASE)
+    assert holds(kind.model_validate(old).model_dump(mode="json"), old)
+
+
+def test_runs_of_version_2_keep_their_keys_and_resume(monkeypatch):
+    monkeypatch.setattr("pib_bench.evaluation.evaluate.trial_speed", lambda *_: 0)
+    for protocol, keys in stored("run-keys.json", SECOND_RELEASE).items():
+        evaluation = Evaluation("lstm", protocol=f"{protocol}@2", tasks="npi-plural", quiet=True)
+        assert {run.id.kind: evaluation._plan.key(run)[:16] for run in evaluation.runs} == keys
+    shutil.copy(SECOND_RELEASE / "partial-quick.json", "e.json")
+    evaluation = Evaluation("lstm", tasks="npi-plural", output="e.json", quiet=True)
+    assert len(evaluation.runs) - len(evaluation.pending) == 1
+
+
+def test_a_tables_entry_of_the_second_release_has_nothing_left_to_run():
+    shutil.copy(SECOND_RELEASE / "table-entry.json", "e.json")
+    table = {"data": SECOND_RELEASE / "table.csv", "spurious_regex": "often"}
+    assert not Evaluation("lstm", protocol="smoke", output="e.json", quiet=True, **table).pending
 
 
 def test_a_protocol_file_opens_whole():
@@ -120,7 +164,13 @@ def test_a_built_dataset_opens_and_takes_more_tasks():
     build("new", "toy", task_dir=RELEASED / "tasks")
     build("old", "npi-plural")
     old, new = (datasets.load_dataset(name, "toy", cache_dir="datasets") for name in ("old", "new"))
-    assert {split: rows[:] for split, rows in old.items()} == {split: rows[:] for split, rows in new.items()}
+    assert "pool" in old and "train" not in old
+    assert all(rows[:] == new[split][:] for split, rows in old.items())
+
+
+def test_a_built_dataset_that_is_left_alone_opens_as_it_was():
+    old = datasets.load_dataset(str(RELEASED / "dataset"), "toy", cache_dir="datasets")
+    assert old["train"][:] == load_task("toy", task_dir=RELEASED / "tasks")["pool"][:]
 
 
 def test_a_prediction_opens_whole():
@@ -141,7 +191,7 @@ def test_a_prediction_opens_whole():
 )
 def test_an_explanation_opens_whole(method, kind):
     old = stored(f"explain/{method}.json")
-    assert holds(getattr(results, kind).model_validate(old).model_dump(mode="json"), old)
+    assert holds(getattr(explain, kind).model_validate(old).model_dump(mode="json"), old)
 
 
 def test_a_board_opens_whole(capsys):

@@ -4,9 +4,9 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
-from test_explain_pretrained import saved
 from transformers import AutoModelForMaskedLM
 
+from explained_models import saved
 from helpers import TASK, reviews, write_csv
 from pib_bench import PibBenchError, explain
 from pib_bench.models import hub

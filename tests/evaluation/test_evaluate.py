@@ -6,9 +6,9 @@ import pytest
 
 from helpers import ROOT, TASK, figures, lstm_entry, variant
 from pib_bench import Evaluation, PibBenchError, evaluate, load_protocol, read_entry
-from pib_bench.results.schema import entry_schema
 from pib_bench.runs.entry_file import default_path
 from pib_bench.runs.summary import make_entry
+from pib_bench.schema.entry import entry_schema
 from tiny_models import save_tiny
 
 SMOKE = {"protocol": "smoke", "tasks": TASK, "quiet": True}

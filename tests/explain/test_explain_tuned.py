@@ -1,16 +1,15 @@
 """The explanations of a fine-tuned model, on a tiny one that is known to follow the opening adverb."""
 
-import inspect
 import json
 
 import pytest
 import torch
 from transformers import AutoTokenizer
 
-from helpers import TASK, variant
+from explained_models import OPTIONS, PROTOCOL, tuning_of
+from helpers import TASK
 from pib_bench import PibBenchError, evaluate, explain, list_tasks
 from pib_bench.explain.attention import Attention
-from pib_bench.explain.fine_tuning import FineTuning
 from pib_bench.explain.methods.heads import attention_by_word
 from pib_bench.explain.methods.perturb import behaviours
 from pib_bench.explain.methods.perturb_edits import Editing
@@ -18,14 +17,6 @@ from pib_bench.explain.methods.reduce import words_left
 from pib_bench.explain.methods.saliency import attribute, mean_embedding
 from pib_bench.schema.partitions import TRUTH
 from tiny_models import save_marked_bert, save_tiny
-
-PROTOCOL = variant(settings={"train_rows": 320, "learning_rates": [1e-3]})
-OPTIONS = {"protocol": PROTOCOL, "quiet": True}
-
-
-def tuning_of(model, **options):
-    defaults = {name: found.default for name, found in inspect.signature(explain.saliency).parameters.items()}
-    return FineTuning(defaults | {"model": model, "task": TASK, "rows": 2} | OPTIONS | options)
 
 
 @pytest.mark.parametrize("model", ["bert", "lstm"])

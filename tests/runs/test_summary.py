@@ -9,58 +9,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from helpers import variant
+from made_up_runs import heading, record, task_runs
 from pib_bench.reporting.tables import interval_of
 from pib_bench.runs.calibration import chosen_learning_rate
 from pib_bench.runs.summary import make_entry
-from pib_bench.schema.entry import EntryHeader
-from pib_bench.schema.parts import RunRecord
 from pib_bench.stats.correlation import spearman
-
-
-def record(task, kind, **fields):
-    cost = {"trained_rows": 10, "scored_rows": 5, "seconds": 1, "device": "cpu", "libraries": ""}
-    return RunRecord(
-        **{"task": task, "kind": kind, "seed": 1, "key": "0" * 64, "learning_rate": 1} | cost | fields
-    )
-
-
-def task_runs(task, s_bits, t_bits, s_only_errors, t_misses=0, seed=1):
-    """`s_only_errors` are out of 100, at the rates 0 and 0.2."""
-    right = {"both": (0, 100), "neither": (100, 0)}
-    s_probe = {"s_only": (0, 100), "neither": (100, 0)}
-    t_probe = {"both": (t_misses, 100 - t_misses), "s_only": (100, 0)}
-    return [
-        record(
-            task,
-            "mdl_s",
-            seed=seed,
-            block_bits=[s_bits / 2] * 2,
-            confusion=s_probe,
-            validation_bits_per_row=[1, 0.5],
-        ),
-        record(
-            task, "mdl_t", seed=seed, block_bits=[t_bits], confusion=t_probe, validation_bits_per_row=[1, 1]
-        ),
-        *(
-            record(task, "sweep", seed=seed, rate=rate, confusion=right | {"s_only": (100 - wrong, wrong)})
-            for rate, wrong in zip((0, 0.2), s_only_errors, strict=True)
-        ),
-    ]
-
-
-def heading(tasks):
-    model = {"name": "m", "revision": None, "weights_hash": "", "parameters": 1, "architecture": "bert"}
-    infos = {
-        name: {"content_hash": "", "synthetic": name == "synthetic", "built_in": True, "has_t_only": False}
-        for name in tasks
-    }
-    return EntryHeader(
-        model=model | {"kind": "encoder", "random_init": False},
-        dataset={"version": "1.0.0", "content_hash": "", "tasks": infos},
-        protocol=variant(),
-        environment={"python": "", "platform": "", "libraries": {}, "device": "cpu", "workers": 1},
-        shares_seed_draws=True,
-    )
 
 
 def summarize_task(runs):

@@ -8,9 +8,9 @@ import pytest
 
 from helpers import lstm_entry, saved_entry
 from pib_bench import PibBenchError, report
+from pib_bench.reporting.charts import codelength_charts, error_charts, extractability_charts
 from pib_bench.reporting.columns import as_csv, as_latex
-from pib_bench.reporting.curves import codelength_figure, error_figure
-from pib_bench.reporting.extractability import extractability_figure
+from pib_bench.reporting.paper_figures import paper_figure
 from pib_bench.reporting.tables import TASK_COLUMNS, task_rows
 
 
@@ -45,13 +45,13 @@ def test_the_figures_plot_the_entrys_numbers():
     entry = entry.model_copy(update={"tasks": {name: task}})
 
     def lines(draw):
-        return {line.get_label(): line.get_xydata() for line in draw(entry).axes[0].lines}
+        return {line.get_label(): line.get_xydata() for line in paper_figure(draw(entry)).axes[0].lines}
 
-    assert lines(extractability_figure)[f"1  {name}"].tolist() == [
+    assert lines(extractability_charts)[f"1  {name}"].tolist() == [
         [task.mdl_s_bits / task.mdl_t_bits, task.mean_f]
     ]
-    assert lines(error_figure)["s_only"][:, 1].tolist() == [rate.errors["s_only"] for rate in task.rates]
-    assert lines(codelength_figure)["t"][-1] == pytest.approx([960, task.mdl_t_bits])
+    assert lines(error_charts)["s_only"][:, 1].tolist() == [rate.errors["s_only"] for rate in task.rates]
+    assert lines(codelength_charts)["t"][-1] == pytest.approx([960, task.mdl_t_bits])
 
 
 def test_a_tasks_name_stays_text_in_tables():

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import pearsonr, spearmanr
-from test_explain_tuned import OPTIONS, tuning_of
 from transformers import AutoModel, AutoTokenizer
 
+from explained_models import OPTIONS, tuning_of
 from helpers import TASK
 from pib_bench import PibBenchError, explain
 from pib_bench.explain.methods.neurons import measure_neurons

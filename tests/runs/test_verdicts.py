@@ -9,43 +9,13 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from helpers import ROOT, variant
+from made_up_runs import curve, heading, needed, swept, task_runs
 from pib_bench import read_entry
 from pib_bench.reporting.entry_text import task_line
 from pib_bench.reporting.tables import TaskRow, needed_text
 from pib_bench.runs.failures import needed_with_failures
 from pib_bench.runs.paired import mean_difference
 from pib_bench.runs.summary import finished_tasks, make_entry
-from test_summary import heading, record, task_runs
-
-# Of 100 training rows, so that the counts are 0, 3, 15 and 63: each one less than a power of 4.
-RATES = [0, 0.03, 0.15, 0.63]
-
-
-def swept(*seeds):
-    """Each seed has, at each rate, its errors out of 100 in the four partitions, and any more fields."""
-    runs = []
-    for seed, curve in enumerate(seeds, start=1):
-        runs += task_runs("a", 1, 1, (0, 0), seed=seed)[:2]
-        for rate, (both, neither, s_only, t_only, *fields) in zip(RATES, curve, strict=False):
-            confusion = {
-                "both": (both, 100 - both),
-                "neither": (100 - neither, neither),
-                "s_only": (100 - s_only, s_only),
-                "t_only": (t_only, 100 - t_only),
-            }
-            runs.append(record("a", "sweep", seed=seed, rate=rate, confusion=confusion, **dict(fields)))
-    protocol = variant(
-        settings={"train_rows": 100}, rates=RATES[: len(seeds[0])], seeds=list(range(1, len(seeds) + 1))
-    )
-    return make_entry(heading("a").model_copy(update={"protocol": protocol}), runs).tasks["a"]
-
-
-def curve(*s_only_errors):
-    return [(0, 0, error, 0) for error in s_only_errors]
-
-
-def needed(task):
-    return tuple(task.counterexamples_needed.model_dump().values())
 
 
 @pytest.mark.parametrize(

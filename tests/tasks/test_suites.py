@@ -21,7 +21,7 @@ def names(patterns=None, **options):
 
 def test_defaults_and_globs_give_what_they_gave_in_the_first_version():
     assert names() == names("*") == list(FIRST)
-    assert [task.name for task in select({"tasks": None, "task_dir": None}).tasks] == names("paper") == PAPER
+    assert [task.name for task in select({"data": None}, None, None).tasks] == names("paper") == PAPER
     assert names("*-none") == ["gap-hard-none"]
 
 

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from own_tables import OFTEN, load, numbered
 
 from helpers import write_csv
+from own_tables import OFTEN, load, numbered
 from pib_bench import PibBenchError, audit, load_protocol
 from pib_bench.runs.shrink import shrink
 

@@ -14,6 +14,7 @@ from transformers import (
     AutoModelForSeq2SeqLM,
 )
 
+from explained_models import GOOD, IDS, MARKER, saved
 from helpers import TASK
 from pib_bench import PibBenchError, explain
 from pib_bench.explain.methods.layers import control_labels, pooled_layers
@@ -21,20 +22,7 @@ from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.tasks.mixes import probed_texts
 from pib_bench.training.frozen import frozen_code, whitened
-from tiny_models import VOCABULARY, save_marked_bert, save_tiny, save_tokenizer, tiny_config
-
-GOOD, BAD = "the king thanks us", "the king thank us"
-IDS = [VOCABULARY.get(word, 2) for word in GOOD.split()]
-MARKER = len(VOCABULARY)
-
-
-def saved(auto_class, architecture, config=(), **tokens):
-    torch.manual_seed(0)
-    model = auto_class.from_config(tiny_config(architecture, vocab_size=MARKER + 1, **dict(config))).eval()
-    model.save_pretrained("model")
-    save_tokenizer("model", **tokens)
-    Path("pairs.jsonl").write_text(json.dumps({"sentence_good": GOOD, "sentence_bad": BAD, "UID": "mine"}))
-    return model
+from tiny_models import VOCABULARY, save_marked_bert, save_tiny, save_tokenizer
 
 
 def good_score():

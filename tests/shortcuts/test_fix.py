@@ -20,7 +20,7 @@ from pib_bench.shortcuts.fix.model import TrainableClassifier
 from pib_bench.shortcuts.fix.result import FixSettings
 from pib_bench.shortcuts.fix.training import BATCH_SIZE, train
 from pib_bench.tables.own_rows import load_own
-from pib_bench.tables.source import Source
+from pib_bench.tables.source import table_source
 from tiny_models import save_marked_bert, save_tiny, save_tokenizer, tiny_config
 
 CUE = {"spurious_regex": "often", "positive": "praise"}
@@ -124,7 +124,7 @@ def test_the_saved_model_is_the_measured_one(save, method, options, monkeypatch)
 def test_training_takes_the_steps_of_a_plain_transformers_loop():
     config = tiny_config("bert", hidden_dropout_prob=0, attention_probs_dropout_prob=0)
     AutoModel.from_config(config).save_pretrained("model")
-    own = load_own(Source(table(), **CUE))
+    own = load_own(table_source(table(), CUE))
     rows = [
         p._replace(row=p.row._replace(texts=(p.text + " of" * 30 * (n % 2),)))
         for n, p in enumerate(own.placed)

@@ -11,9 +11,9 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from own_tables import EXTRA, ROWS, content, load, notes, write_json_lines
 
 from helpers import reviews, write_csv
+from own_tables import EXTRA, ROWS, content, load, notes, write_json_lines
 from pib_bench import PibBenchError, audit
 from pib_bench.tables import regex_search
 

@@ -6,13 +6,13 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
-from test_explain_pretrained import MARKER, saved
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelForSeq2SeqLM
 
+from explained_models import MARKER, saved
 from helpers import TASK
 from pib_bench import PibBenchError, explain
 from pib_bench.explain.methods.cloze_prompts import Prompt, read_lama, task_prompts, with_rivals
-from pib_bench.stats.estimates import difference_of_shares
+from pib_bench.stats.shares import difference_of_shares
 from tiny_models import VOCABULARY, save_tokenizer, tiny_config
 
 THE, KING, THANKS, NUN, QUEEN, EVER = (

@@ -12,8 +12,9 @@ from pib_bench.runs.summary import make_entry
 from pib_bench.schema.partitions import TRUTH
 from pib_bench.schema.protocol import Protocol
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 RELEASED = ROOT / "tests/released/4157509"
+SECOND_RELEASE = ROOT / "tests/released/2d157c1"
 COMMAND = [sys.executable, "-m", "pib_bench"]
 TASK = "sva-base-lexical"
 

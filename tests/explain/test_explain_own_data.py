@@ -10,10 +10,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from own_tables import has_often
 from transformers import AutoTokenizer
 
 from helpers import reviews, variant, write_csv
+from own_tables import has_often
 from pib_bench import PibBenchError, evaluate, explain
 from pib_bench.explain.fine_tuning import FineTuning
 from pib_bench.explain.methods.layers import control_labels

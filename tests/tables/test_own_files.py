@@ -10,9 +10,9 @@ from pathlib import Path, PureWindowsPath
 import datasets
 import pandas as pd
 import pytest
-from own_tables import RECORDS, ROWS, content, load, notes, write_json_lines
 
 from helpers import write_csv
+from own_tables import RECORDS, ROWS, content, load, notes, write_json_lines
 from pib_bench import PibBenchError
 from pib_bench.tables import files, reading
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from own_tables import OFTEN, numbered
 from transformers import AutoModelForCausalLM
 
 from helpers import figures, reviews, variant, write_csv
+from own_tables import OFTEN, numbered
 from pib_bench import PibBenchError, audit, evaluate, evaluate_each, merge, read_entry, report
 from tiny_models import save_tokenizer, tiny_config
 

@@ -3,9 +3,9 @@
 import math
 
 import pytest
-from test_verdicts import curve, needed, swept
 
 from helpers import TASK, variant
+from made_up_runs import curve, heading, needed, record, swept, task_runs
 from pib_bench._util.terminal import plain_console
 from pib_bench.reporting.entry_text import closing_report
 from pib_bench.runs.calibration import chosen_learning_rate
@@ -18,7 +18,6 @@ from pib_bench.schema.scoring import score
 from pib_bench.stats.bootstrap import resampled
 from pib_bench.stats.correlation import spearman
 from pib_bench.tasks.mixes import rate_mix
-from test_summary import heading, record, task_runs
 
 
 @pytest.mark.parametrize(("t_only_error", "verdict"), [(49, "target"), (50, "conjunction")])

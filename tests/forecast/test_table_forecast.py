@@ -23,7 +23,9 @@ from pib_bench.forecast.task_forecast import NO_BETTER, RateForecast, TaskForeca
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.schema.own_table import LabelNames
 from pib_bench.session import Session
-from pib_bench.tables.selection import select
+from pib_bench.tables.own_rows import load_own
+from pib_bench.tables.selection import Selection
+from pib_bench.tables.source import table_source
 
 OPTIONS = {"data": "a.csv", "spurious_regex": "often", "quiet": True}
 
@@ -35,7 +37,7 @@ def forecast_of(model, rows, **options):
 
 def test_the_frozen_stand_in_is_a_logistic_head_on_transformers_own_states(bert):
     write_csv("a.csv", reviews())
-    selection = select(OPTIONS)
+    selection = Selection([], load_own(table_source("a.csv", OPTIONS)))
     session = Session(ModelSpec(str(bert)), selection, choose_executor("local", "cpu"), 1)
     jobs = sweep_jobs(selection.own, sweep_conditions(selection.own, "encoder"))
     (found,) = stand_ins(session, [jobs])

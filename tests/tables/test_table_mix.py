@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from own_tables import OFTEN, load, numbered
 
 from helpers import lstm_entry, write_csv
+from own_tables import OFTEN, load, numbered
 from pib_bench import load_protocol
 from pib_bench.reporting.table_text import TableText
 from pib_bench.runs.kind import Conditions
