@@ -12,6 +12,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [docs/keywords.py]
             heading_level: 3
             show_root_heading: true
             show_root_full_path: false
@@ -57,6 +58,7 @@ nav:
       - docs/results.md
       - docs/speed.md
       - docs/real-tables.md
+      - CHANGELOG.md
   - Develop:
       - docs/architecture.md
       - CONTRIBUTING.md

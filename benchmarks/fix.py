@@ -25,10 +25,8 @@ POOR = 0.6
 def data_options(folder: Path, table: RealTable, train_rows: int) -> dict[str, Any]:
     """Thin a table, and give its rows their groups back, which the last layer and the intervals heed."""
     options = at_source_proportions(folder, table, train_rows)
-    groups = {
-        placed.text: placed.group
-        for placed in load_own(table_source((given := as_filed(folder, table))["data"], given)).placed
-    }
+    given = as_filed(folder, table)
+    groups = {placed.text: placed.group for placed in load_own(table_source(given["data"], given)).placed}
     data = options["data"].assign(group=options["data"]["text"].map(groups))
     return options | {"data": data, "group_column": "group"}
 

@@ -56,7 +56,8 @@ def at_proportions(
     folder: Path, table: RealTable, counts: tuple[int, ...], train_rows: int
 ) -> dict[str, Any]:
     """Thin the training and validation rows to some proportions. All test rows stay, for precise errors."""
-    own = load_own(table_source((given := as_filed(folder, table))["data"], given))
+    given = as_filed(folder, table)
+    own = load_own(table_source(given["data"], given))
     shares = {part: count / sum(counts) for part, count in zip(PARTITIONS, counts, strict=True)}
     size = min(train_rows, *(own.sizes["train", part] / share for part, share in shares.items()))
     left = {("test", part): own.size(part) for part in PARTITIONS} | {

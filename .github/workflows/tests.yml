@@ -38,3 +38,18 @@ jobs:
           mypy
           mkdocs build --strict
       - run: pytest
+
+  lowest-versions:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: python -m pip install uv
+      - run: uv pip install --system --torch-backend cpu --resolution lowest-direct -e .
+      - run: uv pip install --system hypothesis jsonschema pytest pytest-xdist
+      - run: pytest tests/tables tests/training tests/shortcuts/test_check.py tests/test_released_files.py

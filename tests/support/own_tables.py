@@ -1,7 +1,10 @@
 """A small table of a user's, and ways to read it."""
 
 import json
+import random
 from pathlib import Path
+
+import pandas
 
 from helpers import reviews
 from pib_bench import audit
@@ -47,3 +50,21 @@ def has_often(*texts):
 
 
 OFTEN = {"spurious_function": has_often, "positive": "refund"}
+
+
+def nonsense(rng, count=12):
+    """Words that no other row is likely to have."""
+    return " ".join(
+        "".join(rng.choices("bdfgkmnrtvz", k=2)) + rng.choice("aeiou") + "x" for _ in range(count)
+    )
+
+
+def near_copies(seed=1, groups=160):
+    """Five near copies of each text. A group is predicted right or wrong as one, whatever its cue."""
+    rng, rows = random.Random(seed), []
+    for group in range(groups):
+        label = group % 2
+        text = nonsense(rng) + " often" * (rng.random() < (0.75 if label else 0.25))
+        guess = label if rng.random() < 0.8 else 1 - label
+        rows += [(f"{text} {nonsense(rng, 1)}", label, guess, group) for _ in range(5)]
+    return pandas.DataFrame(rows, columns=["text", "label", "guess", "review"])

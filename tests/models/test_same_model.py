@@ -1,0 +1,122 @@
+"""Loaded, merged, copied or moved, the user's model gives what it gives in Transformers."""
+
+import peft
+import pytest
+import torch
+import transformers as tf
+
+from helpers import reviews, write_csv
+from pib_bench import PibBenchError, check
+from pib_bench.models.agreement import move_checked
+from pib_bench.models.backbone import ModelSpec
+from pib_bench.models.hub import open_checkpoint
+from pib_bench.models.loading import load_backbone, model_spec
+from pib_bench.options import LoadingOptions
+from pib_bench.shortcuts.check.classifier import TrainedClassifier
+from tiny_models import save_marked_bert, save_tokenizer, tiny_config
+
+CPU = torch.device("cpu")
+IDS = torch.tensor([[5, 9, 30, 12, 7]])
+LOADING: LoadingOptions = {"device": "cpu", "trust_remote_code": False, "tokenizer": None, "revision": None}
+
+
+class OwnHead(tf.BertForSequenceClassification):
+    def forward(self, **inputs):
+        return tf.modeling_outputs.SequenceClassifierOutput(logits=-super().forward(**inputs).logits)
+
+
+def checked(model, **options):
+    return check(model, data=write_csv("a.csv", reviews()), spurious_regex="often", quiet=True, **options)
+
+
+def tokenizer():
+    return tf.AutoTokenizer.from_pretrained(save_tokenizer("tokenizer"))
+
+
+def test_a_head_of_ones_own_is_refused():
+    model = OwnHead(tiny_config("bert"))
+    with pytest.raises(PibBenchError, match="class of your own, OwnHead"):
+        checked(model, tokenizer=tokenizer())
+    model = tf.BertForSequenceClassification(tiny_config("bert"))
+    model.hidden = torch.nn.Linear(32, 32)
+    model.save_pretrained("model")
+    with pytest.raises(PibBenchError, match=r"usual head lacks, such as hidden\.bias"):
+        checked(save_tokenizer("model"))
+
+
+def test_a_model_in_memory_whose_hook_changes_its_scores_is_refused():
+    model = tf.BertForSequenceClassification(tiny_config("bert")).train()
+    model.classifier.register_forward_hook(lambda _, __, scores: scores + torch.tensor([1, 0]))
+    with pytest.raises(PibBenchError, match="other scores"):
+        checked(model, tokenizer=tokenizer())
+    assert model.training and model.dropout.training
+
+
+def test_a_pooler_that_pretraining_left_is_no_fault():
+    model = tf.RobertaForSequenceClassification(tiny_config("roberta"))
+    extra = {"roberta.pooler.dense.bias": torch.zeros(32)}
+    model.save_pretrained("model", state_dict=model.state_dict() | extra)
+    assert TrainedClassifier(save_tokenizer("model"), LOADING).labels == ["LABEL_0", "LABEL_1"]
+
+
+def test_special_tokens_in_a_text_are_read_as_pipeline_reads_them():
+    _, marked = save_marked_bert("model")
+    torch.manual_seed(0)
+    config = tiny_config("bert", vocab_size=len(marked), initializer_range=1, num_labels=5)
+    tf.BertForSequenceClassification(config).save_pretrained("model")
+    texts = [text.replace(" of ", " [SEP] ") for text, _ in reviews(20, 20, 0, 0)]
+    expected = [int(found["label"][-1]) for found in tf.pipeline("text-classification", "model")(texts)]
+    assert TrainedClassifier("model", LOADING).predict([[text] for text in texts]) == expected
+    assert len(set(expected)) > 1
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("target", ["lm_head", "embed_tokens"])
+@pytest.mark.parametrize("route", ["folder", "memory", "from_pretrained"])
+def test_an_adapter_on_tied_embeddings_gives_what_peft_gives(target, route):
+    torch.manual_seed(0)
+    tf.LlamaForCausalLM(tiny_config("llama", tie_word_embeddings=True)).save_pretrained("base")
+    config = peft.LoraConfig(
+        target_modules=[target, "q_proj"], init_lora_weights=False, task_type="CAUSAL_LM"
+    )
+    adapted = peft.get_peft_model(
+        tf.AutoModelForCausalLM.from_pretrained(save_tokenizer("base")), config
+    ).eval()
+    adapted.save_pretrained("adapter", save_embedding_layers=False)
+    if route == "from_pretrained":
+        adapted = tf.AutoModelForCausalLM.from_pretrained("adapter")
+    spec = ModelSpec("adapter") if route == "folder" else model_spec(adapted, {"tokenizer": tokenizer()})
+    loaded = open_checkpoint(spec, CPU, lambda _: tf.AutoModelForCausalLM)
+    assert not loaded.missing_weights
+    torch.testing.assert_close(loaded.model(IDS).logits, adapted(IDS).logits, atol=1e-4, rtol=1e-4)
+
+
+def test_weights_that_may_hold_their_adapter_already_are_refused(bert):
+    adapted = peft.get_peft_model(tf.AutoModel.from_pretrained(bert), peft.LoraConfig())
+    adapted.save_pretrained("both")
+    adapted.merge_and_unload().save_pretrained("both")
+    with pytest.raises(PibBenchError, match="merged in already"):
+        load_backbone(ModelSpec(str(save_tokenizer("both"))), CPU)
+
+
+def test_longrope_is_prompted_without_a_cache():
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": [9.0] * 8, "factor": 8.0}
+    rope |= {"rope_theta": 1e4, "original_max_position_embeddings": 64}
+    tf.LlamaForCausalLM(
+        tiny_config("llama", rope_parameters=rope, max_position_embeddings=512)
+    ).save_pretrained("m")
+    tf.ByT5Tokenizer().save_pretrained("m")
+    assert not load_backbone(ModelSpec("m", prompted=True, frozen=True), CPU).keeps_cache
+
+
+def test_a_device_that_computes_something_else_is_refused():
+    states = torch.ones(4)
+    move_checked("m", torch.device("mps"), lambda: states.mul_(1.001), lambda: [states.clone()])
+    with pytest.raises(PibBenchError, match="other outputs on 'mps'"):
+        move_checked("m", torch.device("mps"), lambda: states[:1].zero_(), lambda: [states.clone()])
+
+
+def test_the_lstm_takes_a_word_with_vowel_signs_whole():
+    lstm = load_backbone(ModelSpec("lstm"), CPU)
+    assert list(map(len, lstm.tokenize(["कृपया भेजिए", "it's 2_b²"]))) == [2, 4]
+    assert lstm.reading(["कृपया"]) and not lstm.reading(["café"])

@@ -1,0 +1,106 @@
+"""Labels as people export them give the right partitions, or a refusal that names the option."""
+
+import json
+import logging
+import random
+from collections import Counter
+
+import datasets
+import pandas
+import pytest
+
+from helpers import write_csv
+from own_tables import OFTEN, has_often, load, numbered, write_json_lines
+from pib_bench import Evaluation, PibBenchError, check, scan
+
+ROWS = numbered(160, 160, 40, 40)
+RIGHT = {"both": 160, "neither": 160, "s_only": 40, "t_only": 40}
+
+
+def sizes(data, **options):
+    return Counter(placed.partition for placed in load(data, **OFTEN | options).placed)
+
+
+def relabelled(change):
+    return write_csv("a.csv", [(text, change(n, label)) for n, (text, label) in enumerate(ROWS)])
+
+
+def test_minus_one_beside_0_and_1_needs_a_word_from_the_user():
+    table = relabelled(lambda n, label: 1 if label == "refund" else -(n % 2))
+    with pytest.raises(PibBenchError, match=r"minus_one='class'.*minus_one='unlabelled'"):
+        sizes(table, positive=1)
+    assert sizes(table, positive=1, minus_one="class") == RIGHT
+    assert sizes(table, positive=1, minus_one="unlabelled") == RIGHT | {"neither": 80, "s_only": 20}
+    with pytest.raises(PibBenchError, match="class or unlabelled"):
+        sizes(table, positive=1, minus_one="yes")
+
+
+@pytest.mark.parametrize("sign", ["#", "|", ";", ", ", "+"])
+def test_joined_labels_are_refused_or_split(sign):
+    table = relabelled(lambda n, label: label + f"{sign}late" * (n % 4 == 0))
+    with pytest.raises(PibBenchError, match=r"label_separator=.*exact_labels"):
+        sizes(table)
+    assert sizes(table, label_separator=sign.strip()) == RIGHT
+    assert sizes(table, exact_labels=True) == {"both": 120, "neither": 170, "s_only": 80, "t_only": 30}
+
+
+def test_a_name_with_a_sign_in_it_is_one_class():
+    assert (
+        sizes(relabelled(lambda n, label: label if label == "refund" else ("Sci/Tech", "C++")[n % 2]))
+        == RIGHT
+    )
+
+
+def test_choices_are_a_list():
+    table = relabelled(lambda n, label: label if n % 4 else json.dumps({"choices": ["late", label]}))
+    assert sizes(table) == RIGHT
+    with pytest.raises(PibBenchError, match="line 2: the label is an object"):
+        sizes(relabelled(lambda n, label: json.dumps({label: True})))
+
+
+def test_a_vector_marks_its_classes_by_their_places():
+    vectors = [[n % 2, int(label == "refund"), int(n % 3 == 0)] for n, (_, label) in enumerate(ROWS)]
+    records = [{"text": text, "label": vector} for (text, _), vector in zip(ROWS, vectors, strict=True)]
+    assert sizes(write_json_lines("a.jsonl", records), positive=1) == RIGHT
+    assert sizes(relabelled(lambda n, _: vectors[n]), positive=1) == RIGHT
+
+
+def test_every_label_has_one_spelling():
+    own = load(relabelled(lambda n, label: label + "." * (n % 9 == 0)), **OFTEN)
+    assert sorted(own.names.values()) == ["other", "refund"]
+
+
+def test_a_slip_in_the_positive_label_is_refused():
+    table = relabelled(lambda n, label: "refnud" if n < 3 else label)
+    with pytest.raises(PibBenchError, match="'refnud', on 3 rows"):
+        sizes(table)
+    assert sizes(table, exact_labels=True)["s_only"] == 43
+
+
+def test_a_prediction_that_is_one_classs_name_and_anothers_number_is_refused():
+    ids = [1 if label == "refund" else [0, *range(2, 12)][n % 11] for n, (_, label) in enumerate(ROWS)]
+    table = datasets.Dataset.from_dict({"text": [text for text, _ in ROWS], "label": ids, "guess": ids})
+    table = table.cast_column("label", datasets.ClassLabel(names=sorted(map(str, range(12)))))
+    with pytest.raises(PibBenchError, match="label_map"):
+        check(data=table, prediction_column="guess", spurious_function=has_often, positive=1, quiet=True)
+
+
+def test_a_word_with_vowel_signs_is_one_cue_whose_options_run():
+    rng, cue = random.Random(0), "कृपया"
+    others = ["मेरा", "रुपया", "किताब", "कुर्सी", "घड़ी", "आज", "कल", "देर", "टूटी", "नया", "दुकान", "पानी", "काम"]
+    rows = [(rng.sample(others, rng.randint(5, 12)), "often" in text, label) for text, label in ROWS]
+    table = pandas.DataFrame(
+        [(" ".join([*words[:2], *[cue] * cued, *words[2:]]), label) for words, cued, label in rows],
+        columns=["text", "label"],
+    )
+    first = scan(table, quiet=True).candidates[0]
+    assert cue in first.feature and first.rows == 200
+    assert Counter(placed.partition for placed in load(table, **first.keywords).placed) == RIGHT
+
+
+def test_a_quiet_evaluation_logs_and_keeps_its_tables_warnings(caplog):
+    table = write_csv("a.csv", [*ROWS, ("the last", "N/A")])
+    with caplog.at_level(logging.WARNING):
+        entry = Evaluation("lstm", data=table, protocol="smoke", quiet=True, **OFTEN)._save()
+    assert [warning.kind for warning in entry.warnings] == ["labels"]
+    assert entry.warnings[0].message in caplog.text and "labelled N/A" in caplog.text

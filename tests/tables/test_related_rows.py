@@ -1,0 +1,105 @@
+"""Near copies and groups: in folds, in tests, and in what is scored."""
+
+import random
+from collections import defaultdict
+
+import pandas
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import reviews, write_csv
+from own_tables import has_often, load, near_copies, nonsense
+from pib_bench import PibBenchError, check, scan
+from pib_bench.stats.shares import effective_rows
+
+CHECK = {"prediction_column": "guess", "spurious_function": has_often, "positive": 1, "quiet": True}
+
+
+def members(own, key):
+    found = defaultdict(set)
+    for placed in own.placed:
+        found[key(placed)].add(placed.row.place.number)
+    return sorted(map(sorted, found.values()))
+
+
+def test_near_copies_are_found_unasked_and_stay_in_one_fold():
+    table = near_copies()
+    own = load(table[["text", "label"]])
+    review = lambda placed: table["review"][placed.row.place.number - 1]  # noqa: E731
+    assert members(own, lambda placed: placed.group) == members(own, review)
+    assert len({(review(placed), placed.fold) for placed in own.placed}) == 160
+
+
+def test_the_order_of_rows_changes_no_group():
+    table = near_copies()[["text", "label"]]
+    found = [{row.text: row.group for row in load(rows).placed} for rows in (table, table[::-1])]
+    assert found[0] == found[1]
+
+
+def test_rows_from_a_template_stay_apart():
+    own = load(write_csv("a.csv", reviews()))
+    assert len({placed.group for placed in own.placed}) == len(own.placed) == 270
+
+
+def test_scan_lists_the_one_cue_that_is_there():
+    found = scan(near_copies()[["text", "label"]], quiet=True).candidates
+    assert len(found) == 1 and "often" in found[0].feature
+
+
+@pytest.mark.parametrize("told", [{}, {"group_column": "review"}])
+def test_five_copies_of_each_row_tell_no_more_than_one(told):
+    table = near_copies()
+    whole, once = check(data=table, **CHECK, **told), check(data=table[::5], **CHECK)
+    for name, found in whole.partitions.items():
+        assert found.interval == pytest.approx(once.partitions[name].interval, abs=0.01)
+
+
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 9)), min_size=1))
+def test_effective_rows_lie_between_one_and_all(rows):
+    marks, groups = zip(*rows, strict=True)
+    assert 1 - 1e-9 <= effective_rows(marks, groups) <= len(rows)
+
+
+def test_check_never_scores_training_rows():
+    table = near_copies()
+    with pytest.raises(PibBenchError, match="test"):
+        check(data=table.assign(split="train"), split_column="split", **CHECK)
+    # Each test row has four near copies in training.
+    split = ["train" if n % 5 else "test" for n in range(len(table))]
+    with pytest.raises(PibBenchError, match="train"):
+        check(data=table.assign(split=split), split_column="split", **CHECK)
+
+
+def test_no_training_row_shares_a_group_with_a_test_row():
+    table = near_copies()
+    split = ["test" if n % 15 == 0 else "train" for n in range(len(table))]
+    own = load(table.assign(split=split), split_column="split", group_column="review")
+    folds = defaultdict(set)
+    for placed in own.placed:
+        folds[table["review"][placed.row.place.number - 1]].add(placed.fold)
+    assert len(folds) == 160 and all(len(found) == 1 for found in folds.values())
+
+
+@pytest.mark.parametrize("positive", [0, 1])
+def test_rows_that_are_harder_under_both_labels_are_no_shortcut(positive):
+    rng, rows = random.Random(0), []
+    for n in range(2000):
+        label, cue = n % 2, n % 10 < 4
+        right = rng.random() < (0.75 if cue else 0.95)
+        rows.append((nonsense(rng) + " often" * cue, label, label if right else 1 - label))
+    table = pandas.DataFrame(rows, columns=["text", "label", "guess"])
+    assert check(data=table, **CHECK | {"positive": positive}).verdict == "hard_rows"
+
+
+def test_a_doubled_error_is_never_called_even():
+    sizes = dict.fromkeys(["both", "neither", "s_only", "t_only"], 200)
+    wrong = [n % 200 < (8 if n >= 400 else 4) for n in range(800)]
+    rows = [(text, label, label ^ miss) for (text, label), miss in zip(reviews(**sizes), wrong, strict=True)]
+    assert check(data=write_csv("a.csv", rows, ("text", "label", "guess")), **CHECK).verdict == "unclear"
+
+
+def test_a_challenge_set_with_one_label_is_scored():
+    rows = [(text, 0, 0) for text, _ in reviews(0, 0, 40, 0)]
+    found = check(data=write_csv("a.csv", rows, ("text", "label", "guess")), **CHECK)
+    assert (found.partitions["s_only"].rows, found.overall.accuracy) == (40, 1)
