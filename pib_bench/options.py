@@ -18,7 +18,8 @@ class UsualRate(int):
 
 MODEL = Option("A Hub id, a local folder, or `lstm`.", "ID_OR_DIR")
 DATA = Option(
-    "Your own table: a file, a folder or a Hub id, or in Python a `Dataset` or a DataFrame.", "FILE_OR_ID"
+    "A CSV, TSV, JSON, xlsx or Parquet file, a folder or a Hub id. In Python, also a `Dataset` or DataFrame.",
+    "FILE_OR_ID",
 )
 TASKS = Option("Names, globs such as `sva-*`, or suites such as `extended`.", "GLOB", typed=list[str])
 _COLUMN = Option("A column that says where the shortcut holds.", "NAME")

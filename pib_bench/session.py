@@ -58,7 +58,6 @@ class Session:
         self.backbone = load_backbone(spec, executor.own_device)
         # Workers take the precision that was settled here.
         self.spec = replace(spec, precision=self.backbone.info.precision, may_use_float32=False)
-        self.mixes_precisions = spec.may_use_float32 and self.backbone.info.kind not in ("lstm", "prompt")
         self.rows = selection.rows
         self._check_coverage()
 
@@ -69,12 +68,9 @@ class Session:
         given: LoadingOptions,
         selection: Selection,
         frozen: bool = False,
-        precision: str | None = None,
+        precision: str = "float32",
     ) -> Self:
-        """Open a model by a command's options. A `frozen` one is never trained.
-
-        Without a `precision` it computes in float32, and as under `auto` reuses runs of either.
-        """
+        """Open a model by a command's options. A `frozen` one is never trained."""
         options = completed(ModelOptions, given)
         executor = choose_executor(options["executor"], options["device"])
         spec = model_spec(model, options)
@@ -83,9 +79,9 @@ class Session:
         spec = replace(
             spec,
             precision=choose_precision(
-                precision if precision and not stays_exact else "float32", spec.name, executor.own_device
+                "float32" if stays_exact else precision, spec.name, executor.own_device
             ),
-            may_use_float32=precision in (None, "auto"),
+            may_use_float32=precision == "auto",
             truncate=bool(selection.own),
             frozen=frozen or spec.prompted,
         )
@@ -115,7 +111,7 @@ class Session:
         store = json_store(self.store_name("runs"), RunRecord)
         store.require_writable()
         rows = [*self.rows, *other_rows]
-        return Plan(self.backbone, protocol, tasks, rows, shard or Shard(), store, self.mixes_precisions)
+        return Plan(self.backbone, protocol, tasks, rows, shard or Shard(), store)
 
     def store_name(self, name: str) -> str:
         """Name a folder of the cache."""

@@ -13,6 +13,7 @@ from pib_bench import (
     Comparison,
     Evaluation,
     Fix,
+    PibBenchError,
     Prediction,
     Scan,
     build,
@@ -194,7 +195,7 @@ def test_an_explanation_opens_whole(method, kind):
     assert holds(getattr(explain, kind).model_validate(old).model_dump(mode="json"), old)
 
 
-def test_a_board_opens_whole(capsys):
+def test_a_board_of_the_first_release_asks_to_be_built_from_its_entries():
     shutil.copy(RELEASED / "leaderboard.json", Path())
-    assert holds(leaderboard.show(".").model_dump(mode="json"), stored("leaderboard.json"))
-    assert "F: filler-gap" in capsys.readouterr().out
+    with pytest.raises(PibBenchError, match="Run `leaderboard build`"):
+        leaderboard.show(".")

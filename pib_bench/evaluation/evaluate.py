@@ -19,7 +19,7 @@ from pib_bench.evaluation.environment import describe_environment, warn_of_unrel
 from pib_bench.evaluation.estimate import TimeLeft, trial_speed
 from pib_bench.evaluation.predictions import write_predictions
 from pib_bench.evaluation.progress import Reporter, Tracker
-from pib_bench.evaluation.versions import Begun, begun_mix, begun_versions
+from pib_bench.evaluation.versions import Begun, begun_mix, begun_precision, begun_versions
 from pib_bench.evaluation.work_left import Range
 from pib_bench.models.given import Model
 from pib_bench.models.loading import model_name
@@ -113,14 +113,18 @@ class Evaluation:
         seeds, has_table = options["seeds"], options["data"] is not None
         if has_table and options["mix"] is None and named and not options["overwrite"]:
             options["mix"] = begun_mix(named)
+        if options["precision"] == "auto" and options["save"] and not options["overwrite"]:
+            options["precision"] = begun_precision(model_name(model), named)
+        # BERT's errors differ more between the precisions than between seeds: see benchmarks/precisions.py.
+        if options["precision"] == "auto" and latest.ranked and not has_table:
+            options["precision"] = "float32"
         self._reporter = Reporter(options["quiet"])
         seeds = list(seeds) if isinstance(seeds, Iterator) else seeds
         earlier = {(found.protocol.version, found.mix): found for found in begun.values()}
         for version, its_mix in (*earlier.values(), Begun(latest, None)):
             mix = its_mix if has_table and options["mix"] is None else options["mix"]
             reports = self._prepare(model, options | {"mix": mix}, version.with_seeds(seeds), part)
-            usual = part.path(default_path(self._header, self._session.mixes_precisions))
-            self.output = named or (usual if options["save"] else None)
+            self.output = named or (part.path(default_path(self._header)) if options["save"] else None)
             if self.output in begun:
                 advice = option("protocol", f"{latest.name}@{latest.version}")
                 _log.warning(
@@ -225,15 +229,13 @@ class Evaluation:
         if self.output is None:
             return
         seen = stamp(self.output)
-        if seen != self._seen_output and (
-            earlier := earlier_entry(self.output, self._header, self._session.mixes_precisions)
-        ):
+        if seen != self._seen_output and (earlier := earlier_entry(self.output, self._header)):
             self._plan.resume(earlier.runs)
             known = {record.key for record in self._plan.records.values()}
             if foreign := sum(run.key not in known for run in earlier.runs):
                 raise PibBenchError(
-                    f"{self.output} holds {count(foreign, 'run')} from another release, precision or "
-                    f"learning rate, which would be lost. {overwrite_advice()}"
+                    f"{self.output} holds {count(foreign, 'run')} from another release or learning rate, "
+                    f"which would be lost. {overwrite_advice()}"
                 )
         self._seen_output = seen
 

@@ -38,15 +38,12 @@ def merge(
         raise PibBenchError("Name the entries to merge.")
     parts = {Path(path): read_entry(path) for path in entries}
     first = next(iter(parts.values()))
-    mixes = not first.model.prompted
-    path = (
-        Outputs().file(default_path(first, mixes) if output is None else output, AN_ENTRY) if save else None
-    )
+    path = Outputs().file(default_path(first) if output is None else output, AN_ENTRY) if save else None
     # Before the lock, so that a refusal makes no folder.
     merged = _joined(parts)
     if path:
         with locked(path):
-            if not overwrite and (existing := earlier_entry(path, first, mixes)):
+            if not overwrite and (existing := earlier_entry(path, first)):
                 # It leads, so that its own runs are kept.
                 merged = _joined({path: existing} | parts)
             write_entry(merged, path)
@@ -72,7 +69,7 @@ def _joined(parts: dict[Path, Entry]) -> Entry:
             )
         for run in part.runs if agrees else ():
             kept = runs.setdefault((run.id, run.learning_rate), run)
-            if kept.key != run.key and kept.precision == run.precision:
+            if kept.key != run.key:
                 raise PibBenchError(
                     f"{part_path} does not belong with the others: "
                     f"its {run.kind} run on {run.task} had other input."
@@ -81,7 +78,7 @@ def _joined(parts: dict[Path, Entry]) -> Entry:
 
 
 def _difference(entry: Entry, lead: Entry) -> str | None:
-    if loss := conflict(entry, lead, any_precision=not lead.model.prompted):
+    if loss := conflict(entry, lead):
         return loss
     if entry.protocol.seeds != lead.protocol.seeds:
         return "another choice of seeds"

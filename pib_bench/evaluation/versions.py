@@ -1,4 +1,4 @@
-"""Resume an entry under the version of its protocol, and the mix, that it was begun with."""
+"""Resume an entry under the version of its protocol, the mix and the precision that it was begun with."""
 
 import logging
 from collections.abc import Iterable
@@ -51,3 +51,18 @@ def begun_mix(output: Path) -> str | None:
             )
             return "paper"
     return None
+
+
+def begun_precision(model: str, output: Path | None) -> str:
+    """Return the precision of the model's entry at `output`, or else `auto`.
+
+    Without an output, an unfinished entry in float32 in the default folder settles it.
+    """
+    for path in [output] if output else DEFAULT_FOLDER.glob(f"{slug(model)}.*.json"):
+        with suppress(PibBenchError):
+            entry = read_entry(path)
+            if entry.model.name == model and (
+                output or (entry.partial and entry.model.precision == "float32")
+            ):
+                return entry.model.precision
+    return "auto"

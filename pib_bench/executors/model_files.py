@@ -1,13 +1,15 @@
 """Carry a model's files to a machine that shares no disk with this one and may not reach the Hub."""
 
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pib_bench._util.files import write_text
 from pib_bench.models.backbone import ModelSpec, SavedModel
-from pib_bench.models.sources import find_sources
+from pib_bench.models.sources import ADAPTER_CONFIG, find_sources, read_settings
 from pib_bench.models.vectors import locate_vectors
 from pib_bench.schema.parts import LSTM_NAME
 
@@ -23,6 +25,10 @@ class ModelFiles:
     def unpack(self, folder: Path) -> ModelSpec:
         for name, content in self.files.items():
             content.tofile(folder / name)
+        if ADAPTER_CONFIG in self.files:
+            # Its base is now the weights beside it.
+            settings = read_settings(folder / ADAPTER_CONFIG) | {"base_model_name_or_path": None}
+            write_text(folder / ADAPTER_CONFIG, json.dumps(settings))
         if self.spec.name != LSTM_NAME:
             return replace(self.spec, saved=SavedModel(folder, self.origin), revision=None)
         vectors = next((str(folder / name) for name in self.files), None)

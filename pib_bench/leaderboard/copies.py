@@ -19,7 +19,7 @@ def filed_paths(folder: Path) -> list[Path]:
 def same_model(a: ModelInfo, b: ModelInfo) -> bool:
     """Are they one model, trained one way? It may have two names, or two hashes under two Transformers."""
     same = a.weights_hash == b.weights_hash or (a.label, a.revision) == (b.label, b.revision)
-    return same and (a.lora_rank, a.prompted) == (b.lora_rank, b.prompted)
+    return same and a.training_mode() == b.training_mode()
 
 
 def _marks(run: RunRecord) -> list[object]:

@@ -127,8 +127,7 @@ def _filed(folder: Path, but: str | None = None) -> dict[str, Entry]:
 
 
 def _same_row(one: Entry, other: Entry) -> bool:
-    same = same_model(one.model, other.model) and one.model.precision == other.model.precision
-    return same and table_key(one) == table_key(other)
+    return same_model(one.model, other.model) and table_key(one) == table_key(other)
 
 
 def _require_distinct(entries: dict[str, Entry]) -> None:

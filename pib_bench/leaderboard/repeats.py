@@ -115,9 +115,9 @@ def steady_codes(entry: Entry) -> list[RunRecord]:
     settings, model = entry.protocol.settings_for(entry.model.kind), entry.model
     # Dropout and adapters are drawn on the device, a retrained code's second block follows many steps,
     # and bfloat16 rounds too coarsely to tell one run from another.
-    if settings.dropout or model.lora_rank or settings.mdl_code != "online":
+    if settings.dropout or model.lora_rank or settings.mdl_code != "online" or model.precision != "float32":
         return []
-    return [run for run in entry.runs if run.block_bits and run.precision == "float32"]
+    return [run for run in entry.runs if run.block_bits]
 
 
 def start_faults(entry: Entry, repeats: Iterable[Repeat]) -> Iterator[str]:

@@ -42,13 +42,9 @@ def spot_check(entry: Entry, runs: int, device: str, trust_remote_code: bool) ->
     # Unseeded, so that a submitter cannot know which runs will be checked.
     rng, steady = random.SystemRandom(), steady_codes(entry)
     chosen, started = sample_runs(entry, runs, rng), rng.sample(steady, min(runs, len(steady)))
-    repeats: list[Repeat] = []
-    for precision in sorted({run.precision for run in chosen + started}):
-        whole, starts = ([run for run in some if run.precision == precision] for some in (chosen, started))
-        model, tasks = entry.model.in_precision(precision), {run.task for run in whole + starts}
-        session = Session.reopen(model, tasks, device, trust_remote_code)
-        _refuse(start_faults(entry, repeat_starts(session, entry, starts)))
-        repeats += repeat_runs(session, entry, whole)
+    session = Session.reopen(entry.model, {run.task for run in chosen + started}, device, trust_remote_code)
+    _refuse(start_faults(entry, repeat_starts(session, entry, started)))
+    repeats = list(repeat_runs(session, entry, chosen))
     _refuse(repeat_faults(entry, repeats))
     far = [repeat for repeat in repeats if repeat.move()]
     same = sum(not repeat.move(SAME) for repeat in repeats)

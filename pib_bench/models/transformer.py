@@ -111,7 +111,7 @@ class TransformerBackbone:
             precision = "float32"
         tune(self._encoder, precision, self.device)
         self._encoder.mixed_precision = precision == "bfloat16"
-        self.info = self.info.in_precision(precision)
+        self.info = self.info.model_copy(update={"precision": precision})
 
     def _suits_bfloat16(self) -> bool:
         """Is the model faster in bfloat16, and does it run there, with much the same states?"""

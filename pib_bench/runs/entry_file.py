@@ -79,10 +79,9 @@ def write_entry(entry: Entry, path: StrPath) -> None:
     write_text(Path(path), summary.removesuffix("\n}") + f',\n  "runs": [{runs}\n  ]\n}}\n')
 
 
-def default_path(header: EntryHeader, any_precision: bool = False) -> Path:
+def default_path(header: EntryHeader) -> Path:
     """Name an entry's file. Other weights, data or settings get another name, however alike the models'."""
-    model = header.model.in_precision("float32") if any_precision else header.model
-    settings = header.protocol.model_dump(exclude_defaults=True)
+    model, settings = header.model, header.protocol.model_dump(exclude_defaults=True)
     engine = header.model_dump(include={"engine_version"}, exclude_defaults=True).values()
     identity = digest(
         [
@@ -101,7 +100,7 @@ def overwrite_advice() -> str:
     return f"Choose another {option('output')}, or pass {option('overwrite', True)}."
 
 
-def earlier_entry(path: Path, header: EntryHeader, any_precision: bool = False) -> Entry | None:
+def earlier_entry(path: Path, header: EntryHeader) -> Entry | None:
     """Return the entry that an output holds already. One with results that would be lost is refused."""
     if not path.exists() or path.stat().st_size == 0:
         return None
@@ -110,12 +109,12 @@ def earlier_entry(path: Path, header: EntryHeader, any_precision: bool = False) 
         existing = read_entry(path)
     except PibBenchError as error:
         raise PibBenchError(f"{error} {advice}") from error
-    if loss := conflict(existing, header, any_precision):
+    if loss := conflict(existing, header):
         raise PibBenchError(f"{path} holds {loss}. {advice}")
     return existing
 
 
-def conflict(existing: EntryHeader, new: EntryHeader, any_precision: bool = False) -> str | None:
+def conflict(existing: EntryHeader, new: EntryHeader) -> str | None:
     """Say what would be lost if the new entry replaced the existing one."""
     if existing.model.prompted != new.model.prompted:
         return f"an entry made with {option('mode', 'prompt' if existing.model.prompted else 'finetune')}"
@@ -123,7 +122,7 @@ def conflict(existing: EntryHeader, new: EntryHeader, any_precision: bool = Fals
         return f"an entry for other weights ({existing.model.name})"
     if existing.model.lora_rank != new.model.lora_rank:
         return f"an entry made {'with' if existing.model.lora_rank else 'without'} {option('lora', True)}"
-    if existing.model.precision != new.model.precision and not any_precision:
+    if existing.model.precision != new.model.precision:
         return f"an entry made with {option('precision', existing.model.precision)}"
     if existing.engine_version != new.engine_version:
         return f"an entry from version {existing.engine_version} of the training engine"

@@ -32,7 +32,6 @@ def run_tokenized(tokenized: TokenizedJob, key: str) -> RunRecord:
         **vars(setup.usage),
         key=key,
         learning_rate=setup.learning_rate,
-        precision=setup.backbone.info.precision,
         device=setup.backbone.device.type,
         libraries=", ".join(f"{name} {version(name)}" for name in ("torch", "transformers")),
         seconds=round(time.perf_counter() - started, 3),

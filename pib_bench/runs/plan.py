@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
 from statistics import fmean
-from typing import get_args
 
 from pib_bench._util.stable import digest
 from pib_bench._util.store import Store
@@ -16,7 +14,7 @@ from pib_bench.runs.job import Job
 from pib_bench.runs.kinds import KINDS, make_job, task_runs
 from pib_bench.runs.measuring import run_job
 from pib_bench.runs.shard import Shard
-from pib_bench.schema.parts import ENGINE_VERSION, ModelInfo, Precision, RunId, RunRecord, TaskInfo
+from pib_bench.schema.parts import ENGINE_VERSION, ModelInfo, RunId, RunRecord, TaskInfo
 from pib_bench.schema.protocol import Protocol
 from pib_bench.tasks.rows import TaskRows
 
@@ -63,10 +61,7 @@ class Plan:
         rows: Iterable[TaskRows],
         shard: Shard,
         store: Store[RunRecord],
-        any_precision: bool = False,
     ) -> None:
-        # Its own comes first.
-        self._precisions = dict.fromkeys([backbone.info.precision, *get_args(Precision) * any_precision])
         self._backbone = backbone
         self._protocol = protocol
         self._kind = backbone.info.kind
@@ -146,16 +141,9 @@ class Plan:
 
     def _take_up(self, runs: list[PlannedRun]) -> None:
         for run in self.pending(runs):
-            keys = {
-                run_key(
-                    self._backbone.info.in_precision(name), run.content_hash, self.learning_rate_of(run)
-                ): name
-                for name in self._precisions
-            }
-            for find, key in product((self._offered.get, self._store.get), keys):
-                if (record := find(key)) and record.key == key:
-                    self.records[run] = record.model_copy(update={"precision": keys[key]})
-                    break
+            key = self.key(run)
+            if (record := self._offered.get(key) or self._store.get(key)) and record.key == key:
+                self.records[run] = record
 
     def _plan(self, run: RunId, trial_learning_rate: float | None = None) -> PlannedRun:
         # Making the job now shows a task with too few rows before any training starts.

@@ -69,11 +69,6 @@ def make_entry(header: EntryHeader, runs: Iterable[RunRecord]) -> Entry:
     grammar = list(header.dataset.grammar_tasks(finished).values())
     kept = [task for task in grammar if task.result.kept]
     with_auc = protocol.settings_for(kind).validation_rows > 0
-    if runs:
-        rounded = any(run.precision == "bfloat16" for run in runs)
-        header = header.model_copy(
-            update={"model": header.model.in_precision("bfloat16" if rounded else "float32")}
-        )
     return Entry(
         **{field: getattr(header, field) for field in EntryHeader.model_fields},
         partial=len(finished) < len(header.dataset.tasks),

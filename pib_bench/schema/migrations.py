@@ -12,20 +12,6 @@ Json = dict[str, Any]
 
 
 def _from_2(entry: Json) -> Json:
-    return _with_run_precision(_without_narrow_intervals(entry))
-
-
-def _with_run_precision(entry: Json) -> Json:
-    """Name the precision in each run. Until then, all of an entry's runs had the model's."""
-    model, runs = entry.get("model"), entry.get("runs")
-    if not (isinstance(model, dict) and model.get("precision") == "bfloat16" and isinstance(runs, list)):
-        return entry
-    return entry | {
-        "runs": [run | {"precision": "bfloat16"} if isinstance(run, dict) else run for run in runs]
-    }
-
-
-def _without_narrow_intervals(entry: Json) -> Json:
     """Drop the intervals of several seeds that were resampled apart or not at all. They were too narrow."""
     protocol, entry = entry.get("protocol"), dict(entry)
     seeds = protocol.get("seeds") if isinstance(protocol, dict) else None

@@ -35,17 +35,12 @@ class ModelInfo(Strict):
     kind: ModelKind
     random_init: bool
     lora_rank: Tally | None = Field(default=None, description="Null where every weight is trained.")
-    precision: Precision = Field(
-        default="float32", description="Of the arithmetic: bfloat16 if any run's is. Weights stay float32."
-    )
+    precision: Precision = Field(default="float32", description="Of the arithmetic. Weights stay float32.")
 
     def training_mode(self) -> list[object]:
         """List what sets a run apart from training every weight in float32."""
         changed = self.model_dump(include={"lora_rank", "precision"}, exclude_defaults=True)
         return [*changed.items(), *["prompt"] * self.prompted]
-
-    def in_precision(self, precision: Precision) -> Self:
-        return self.model_copy(update={"precision": precision})
 
     @property
     def prompted(self) -> bool:
@@ -168,7 +163,6 @@ class RunRecord(RunId):
     bits_limit: Amount | None = Field(
         default=None, exclude_if=is_absent, description="A calibration run ends once its code is longer."
     )
-    precision: Precision = Field(default="float32", exclude_if=lambda name: name == "float32")
     trained_rows: Tally
     scored_rows: Tally
     device: str

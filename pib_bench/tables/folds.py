@@ -70,10 +70,10 @@ def _dealt(rows: Sequence[PlacedRow], shares: Mapping[Partition, Shares]) -> lis
         for row in sorted(groups[name], key=lambda row: row.text):
             sizes[fold, row.partition] += 1
             placed.append(row._replace(fold=fold))
-    return _with_every_class_trained(placed)
+    return placed
 
 
-def _with_every_class_trained(rows: list[PlacedRow]) -> list[PlacedRow]:
+def with_every_class_trained(rows: list[PlacedRow]) -> list[PlacedRow]:
     """Move a group into training for each class that has no row there."""
     trained = {row.row.label for row in rows if row.fold == "train"}
     moved = {row.row.label: row.group for row in reversed(rows) if row.row.label not in trained}

@@ -43,7 +43,7 @@ class LabelColumn(NamedTuple):
 
 
 def read_labels(table: Table, source: Source) -> LabelColumn:
-    cells, notes = listed_cells(table, source)
+    cells, positive, notes = listed_cells(table, source)
     decimal_comma = any(isinstance(cell, str) and cell.strip() in ("0,000", "-1,000") for cell in cells)
     labels = [as_label(cell, decimal_comma) for cell in cells]
     written = Counter(
@@ -58,8 +58,8 @@ def read_labels(table: Table, source: Source) -> LabelColumn:
     _require_few(set(labels), table, source)
     exact = source.options["exact_labels"] or bool(names)
     wanted, same = None, set()
-    if source.options["positive"] is not None:
-        wanted = as_label(source.options["positive"], decimal_comma)
+    if positive is not None:
+        wanted = as_label(positive, decimal_comma)
         wanted = numbers.get(wanted, wanted)
         key = label_likeness(wanted)
         same = {

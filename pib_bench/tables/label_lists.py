@@ -19,28 +19,32 @@ _SEPARATOR = re.compile(r"[#|;,+/\n]")
 _NO_CLASS = "none"
 
 
-def listed_cells(table: Table, source: Source) -> tuple[list[object], list[Note]]:
-    """Return the label column's cells, with a list for each that holds several labels."""
+def listed_cells(table: Table, source: Source) -> tuple[list[object], object, list[Note]]:
+    """Return the label column's cells and the positive label, with a list for each that holds several."""
     if (separator := source.options["label_separator"]) == "":
         raise PibBenchError(f"{option('label_separator')} is empty. Name a sign, such as |.")
     cells = [_listed(cells[source.text_columns], separator, place) for place, cells in table.records]
-    vectors: list[list[str]] = []
+    positive, widths = source.options["positive"], set()
     for cell in cells:
-        if cell is None or cell == "":
-            vectors.append([])
-        elif (
-            isinstance(cell, list) and len(cell) > 1 and {*(bits := list(map(as_label, cell)))} <= {"0", "1"}
-        ):
-            vectors.append(bits)
-        else:
-            return cells, []
-    if len(widths := set(map(len, vectors)) - {0}) != 1:
-        return cells, []
-    places: list[object] = [
-        ([place for place, bit in enumerate(bits) if bit == "1"] or _NO_CLASS) if bits else None
-        for bits in vectors
-    ]
-    return places, [f"The labels are vectors of 0 and 1. Each place is a class, from 0 to {max(widths) - 1}."]
+        if cell is not None and cell != "":
+            widths.add(len(_bits(cell)))
+            if 0 in widths or len(widths) > 1:
+                break
+    if len(widths) != 1 or 0 in widths:
+        return cells, positive, []
+    note = f"The labels are vectors of 0 and 1. Each place is a class, from 0 to {max(widths) - 1}."
+    return list(map(_marked_places, cells)), _marked_places(label_items(str(positive))) or positive, [note]
+
+
+def _bits(cell: object) -> list[str]:
+    """Return a vector of 0 and 1. Any other cell has no bits."""
+    bits = list(map(as_label, cell)) if isinstance(cell, list) and len(cell) > 1 else []
+    return bits if set(bits) <= {"0", "1"} else []
+
+
+def _marked_places(cell: object) -> object:
+    bits = _bits(cell)
+    return ([place for place, bit in enumerate(bits) if bit == "1"] or _NO_CLASS) if bits else None
 
 
 def _listed(cell: object, separator: str | None, place: Place) -> object:

@@ -11,6 +11,8 @@ from pib_bench.tables.words import WORD
 
 # The share of two texts' words that both must have, with each word weighted by its rarity.
 _LEAST_OVERLAP = 0.5
+# Or else one name or number would join any short texts that have it.
+_LEAST_SHARED_WORDS = 4
 # MinHash. Two texts with the least overlap share a band 19 times in 20, and closer ones nearly always.
 _BANDS, _BAND_HASHES = 24, 3
 _FEATURES = 2**22
@@ -41,9 +43,8 @@ def near_copy_pairs(texts: Sequence[str]) -> Numbers:
         first, second = np.divmod(codes[start : start + _CHECKED_PAIRS], len(rows))
         shared = weighted[first].minimum(weighted[second])
         common = shared.sum(axis=1)
-        close = (common >= _LEAST_OVERLAP * (totals[first] + totals[second] - common)) & (
-            shared @ is_rare > 0
-        )
+        close = common >= _LEAST_OVERLAP * (totals[first] + totals[second] - common)
+        close &= (shared @ is_rare > 0) & (np.diff(shared.indptr) >= _LEAST_SHARED_WORDS)
         found.append(np.column_stack([rows[first[close]], rows[second[close]]]))
     return np.concatenate(found)
 

@@ -13,7 +13,7 @@ from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.notes import Note, logged
 from pib_bench.schema.own_table import LabelNames, TableInfo
 from pib_bench.schema.partitions import CORE_PARTITIONS, FOLDS, PARTITIONS, TRUTH, Fold, Partition, Truth
-from pib_bench.tables.folds import FOLD_SHARES, PlacedRow, place_rows
+from pib_bench.tables.folds import FOLD_SHARES, PlacedRow, place_rows, with_every_class_trained
 from pib_bench.tables.held_out import rows_to_train
 from pib_bench.tables.labels import choose_positive, lookalike_warnings
 from pib_bench.tables.loading import load_table
@@ -115,7 +115,7 @@ class OwnRows:
 
 
 def load_own(source: Source, every_class: bool = False) -> OwnRows:
-    """Read a table, and cut it into partitions and folds. With `every_class`, no label may be a slip."""
+    """Read a table, and cut it into partitions and folds. With `every_class`, each must be fit to train."""
     loaded = load_table(source, rows_to_train)
     seen, column = loaded.seen, loaded.column
     positive = choose_positive(loaded)
@@ -124,6 +124,8 @@ def load_own(source: Source, every_class: bool = False) -> OwnRows:
             lookalike_warnings(label, loaded)
     partitions = [_PARTITION_OF[Truth(t=row.label == positive.label, s=row.shortcut)] for row in seen.kept]
     placed = place_rows(loaded, partitions, even=source.mix == "paper")
+    if every_class and not loaded.table.folds:
+        placed = with_every_class_trained(placed)
     names = {label: column.name(label) for label in sorted({row.label for row in seen.kept})}
     other, *more = (name for label, name in names.items() if label != positive.label)
     labels = LabelNames(positive=names[positive.label], negative=None if more else other)

@@ -41,7 +41,7 @@ def test_a_users_text_is_not_markup(cli, tmp_path):
         ("--model lstm --protocol quik", "Did you mean 'quick'"),
         ("--model lstm --output file/entry.json", "file is a file, not a folder"),
         ("--model lstm --output .", "it is a folder"),
-        (f"--model lstm --tasks {TASK} --output file", "file is not an entry"),
+        (f"--model lstm --tasks {TASK} --output file", "file holds something else than an entry"),
         ("--model lstm --output new/", "not a folder"),
         ("--model lstm --precision half", "Unknown precision"),
         ("--model lstm --lora", "trains whole"),

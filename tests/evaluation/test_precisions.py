@@ -1,10 +1,11 @@
-"""`auto` takes bfloat16 where the processor has it, and one entry resumes on any machine."""
+"""`auto` takes bfloat16 where the processor has it, but not for ranked figures."""
 
 import pytest
 from transformers import AutoModel
 
-from helpers import TASK, variant
-from pib_bench import Evaluation, PibBenchError, evaluate, merge
+from helpers import TASK, reviews, variant, write_csv
+from own_tables import has_often
+from pib_bench import Evaluation
 from tiny_models import save_tokenizer, tiny_config
 
 SMALL = {"train_rows": 16, "mdl_rows": 32, "test_rows": 8}
@@ -39,19 +40,20 @@ def test_auto_names_its_path_and_spares_models_that_would_not_gain(wide, bert, p
         assert Evaluation(model, **OPTIONS)._header.model.precision == "float32"
 
 
-def test_an_entry_holds_the_runs_of_two_machines_and_each_names_its_own(wide, processor, new_cache):
+def test_ranked_figures_stay_in_float32(wide, processor, monkeypatch):
     processor(True)
-    first = Evaluation(wide, shard="1/2", output="e.json", **OPTIONS).run()
-    usual = Evaluation(wide, **OPTIONS).output
-    processor(False)
-    new_cache()
-    second = evaluate(wide, shard="2/2", output="other.json", **OPTIONS)
-    whole = evaluate(wide, output="e.json", **OPTIONS)
-    assert Evaluation(wide, **OPTIONS).output == usual
-    assert [{run.precision for run in part.runs} for part in (first, second)] == [{"bfloat16"}, {"float32"}]
-    assert {run.key for run in whole.runs} == {run.key for run in first.runs + second.runs}
-    assert (whole.partial, whole.model.precision) == (False, "bfloat16")
-    assert merge(["other.json", "e.json"], save=False).runs == whole.runs
-    for named in ("float32", "bfloat16"):
-        with pytest.raises(PibBenchError, match="precision"):
-            Evaluation(wide, output="e.json", precision=named, **OPTIONS)
+    monkeypatch.setattr("pib_bench.evaluation.evaluate.trial_speed", lambda *_: 0)
+    table = {"data": write_csv("a.csv", reviews()), "spurious_function": has_often}
+    found = [Evaluation(wide, quiet=True, **one)._header.model.precision for one in ({"tasks": TASK}, table)]
+    assert found == ["float32", "bfloat16"]
+
+
+@pytest.mark.parametrize(("native", "output"), [(True, "e.json"), (False, "e.json"), (False, None)])
+def test_an_entry_goes_on_in_its_own_precision_on_another_processor(wide, processor, native, output):
+    processor(native)
+    first = Evaluation(wide, output=output, **OPTIONS)
+    begun = first._save().model.precision
+    processor(not native)
+    later = Evaluation(wide, output=output, **OPTIONS)
+    assert (later.output, later.run().model.precision) == (first.output, begun)
+    assert begun == ("bfloat16" if native else "float32")

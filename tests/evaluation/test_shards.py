@@ -5,6 +5,7 @@ import pytest
 from helpers import TASK, figures, variant
 from pib_bench import Evaluation, PibBenchError, evaluate, merge, read_entry
 from pib_bench.runs.entry_file import write_entry
+from pib_bench.runs.summary import make_entry
 
 CALIBRATED = variant(settings={"learning_rates": [1e-4, 1e-3]}, calibration={"tasks": [TASK], "rows": 32})
 SMOKE = {"protocol": "smoke", "tasks": TASK, "quiet": True}
@@ -56,11 +57,13 @@ def test_entries_of_different_evaluations_are_refused(bert, change, message):
     assert not Path("results").exists()
 
 
-def test_shards_that_disagree_are_refused():
+def test_shards_that_disagree_are_never_mixed(caplog):
     entry = evaluate("lstm", **SMOKE, output="a.json")
-    write_entry(entry.model_copy(update={"learning_rate": 0.5}), "b.json")
-    with pytest.raises(PibBenchError, match=r"learning rate 0\.5, not 0\.001"):
-        merge(["a.json", "b.json"])
+    write_entry(make_entry(entry, entry.runs[:2]), "part.json")
+    others = [run.model_copy(update={"learning_rate": 0.5}) for run in entry.runs[2:]]
+    write_entry(entry.model_copy(update={"learning_rate": 0.5, "runs": others}), "b.json")
+    merged = merge(["part.json", "b.json"], save=False)
+    assert merged.partial and merged.runs == entry.runs[:2] and "learning rate 0.5, not 0.001" in caplog.text
     write_entry(
         entry.model_copy(update={"runs": [entry.runs[0].model_copy(update={"key": "0" * 64})]}), "b.json"
     )

@@ -1,6 +1,5 @@
 """Explanations of a model on a user's table."""
 
-import inspect
 import json
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
+import explained_models
 from helpers import reviews, variant, write_csv
 from own_tables import has_often
 from pib_bench import PibBenchError, evaluate, explain
-from pib_bench.explain.fine_tuning import FineTuning
 from pib_bench.explain.methods.layers import control_labels
 from pib_bench.explain.methods.reduce import words_left
 from pib_bench.explain.words import find_words, joined
@@ -26,8 +25,7 @@ ROWS = [(text, ("other", "refund")[label]) for text, label in reviews()]
 
 
 def tuning_of(model, data, **options):
-    defaults = {name: found.default for name, found in inspect.signature(explain.saliency).parameters.items()}
-    return FineTuning(defaults | {"model": model, "data": data, "rows": 2} | OPTIONS | options)
+    return explained_models.tuning_of(model, None, data=data, **{"protocol": "quick"} | OPTIONS | options)
 
 
 def frame(rows, columns=("text", "label")):

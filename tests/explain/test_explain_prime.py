@@ -219,7 +219,10 @@ def test_the_command_takes_lists_and_a_table(cli, bert, tmp_path, monkeypatch):
     assert [found["dose"] for found in json.loads((tmp_path / "out.json").read_text())["trials"]] == (
         [0, 16, 32, 16, 32, 16, 32, 0, 0]
     )
-    assert (tmp_path / "out.png").stat().st_size
+    assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+    result = explain.Priming.model_validate_json((tmp_path / "out.json").read_text())
+    points = [line.get_xydata()[0].tolist() for line in result.draw().axes[0].lines]
+    assert points == [[trial.ratio, trial.adoption] for trial in result.trials]
     assert "not 5.0" in cli("explain", "prime", "--model", bert, "--rates", "0.05", "5")[1]
 
 

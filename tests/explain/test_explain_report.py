@@ -9,6 +9,7 @@ from transformers import AutoModelForMaskedLM
 from explained_models import saved
 from helpers import TASK, reviews, write_csv
 from pib_bench import PibBenchError, explain
+from pib_bench.explain.catalogue import METHODS
 from pib_bench.models import hub
 
 OPTIONS = {"protocol": "smoke", "rows": 8, "quiet": True}
@@ -40,7 +41,7 @@ def test_it_gives_what_each_method_gives_alone_from_three_loads(cache, monkeypat
     found = explain.report("model", TASK, **OPTIONS)
     assert len(loads) == 3 and len(list((cache / "tuned").iterdir())) == 1
     assert list(found.skipped) == ["prime"]
-    assert found.explanations.keys() == explain.METHODS.keys() - {"report", "prime"}
+    assert found.explanations.keys() == METHODS.keys() - {"report", "prime"}
     (path,) = Path("results/explain").iterdir()
     sources = [attributes["src"] for _, attributes in Page(path).tags if "src" in attributes]
     assert len(sources) == len(found.explanations) and all(src.startswith("data:") for src in sources)

@@ -1,6 +1,7 @@
 """The explanations of a fine-tuned model, on a tiny one that is known to follow the opening adverb."""
 
 import json
+from xml.etree import ElementTree
 
 import pytest
 import torch
@@ -171,7 +172,24 @@ def test_the_command_prints_writes_and_draws(method, bert, cli, tmp_path):
         *files,
     )
     assert code == 0 and json.loads((tmp_path / "out.json").read_text())["method"] == method
-    assert "<svg" in (tmp_path / "out.svg").read_text()
+    stored = json.loads((tmp_path / "out.json").read_text())
+    assert ElementTree.parse(tmp_path / "out.svg").getroot().tag.endswith("svg")
+    kind = {"saliency": "Saliency", "reduce": "Reduction", "perturb": "Perturbation", "heads": "Heads"}[
+        method
+    ]
+    panels = getattr(explain, kind).model_validate(stored).draw().axes
+    if method == "heads":
+        changes = [100 * head["error_change"]["both"] for head in stored["heads"]]
+        assert panels[0].images[0].get_array().ravel().tolist() == pytest.approx(changes)
+    else:
+        shares = {
+            "saliency": [share["t"] for share in stored.get("shares", {}).values()],
+            "reduce": [left["only_t"] for left in stored.get("remains", [])],
+            "perturb": [test["failure_rate"] for test in stored.get("tests", [])],
+        }[method]
+        assert [bar.get_width() for bar in panels[-1].containers[-1]] == pytest.approx(
+            [x or 0 for x in shares]
+        )
     assert ("figures on s words do not apply" in printed) == (method != "perturb")
 
 

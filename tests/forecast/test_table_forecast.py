@@ -92,7 +92,13 @@ def test_the_command_forecasts_the_rates_of_evaluate_for_both_kinds(cli, bert):
 def test_a_table_without_s_only_rows_gets_a_forecast_for_t_only(bert):
     found = forecast_of(bert, reviews(s_only=0))
     assert found.ratio is None and found.rate_needed is None
-    assert all(rate.s_only_error is None and 0 <= rate.t_only_error <= 1 for rate in found.rates)
+    assert all(rate.s_only_error is None for rate in found.rates)
+    # The verb gives the label away, unless those rows have the other label's verb.
+    hidden = [
+        (text.replace("thanks", "blames") + " too" * label, label) for text, label in reviews(0, 0, 0, 20)
+    ]
+    misled = forecast_of(bert, reviews(s_only=0, t_only=0) + hidden)
+    assert found.rates[0].t_only_error < 0.15 and misled.rates[0].t_only_error > 0.6
     warned = "\n".join(found.warnings)
     assert "no test row is '0' with the shortcut" in warned and "one kind of counterexample" in warned
     assert "repeats your 8 training rows of '1' without the shortcut" in warned

@@ -103,11 +103,11 @@ def test_a_tasks_page_has_its_sentences_and_each_models_curve(site, all_rows):
     assert page.read_text(encoding="utf-8").count("<figure>") == 3
     task = lstm_entry().tasks["sva-base-plural"]
     chart = error_chart("", task)
-    (bottom, _), _, (top, _) = chart.y_ticks
-    (drawn,) = [series.points for series in chart.series if series.label == "s_only"]
+    (drawn,) = [list(map(chart.place, series.points)) for series in chart.series if series.label == "s_only"]
+    bottom, top = (chart.place((0, error))[1] for error in (0, 1))
     errors = [rate.errors["s_only"] for rate in task.rates]
     assert [(bottom - y) / (bottom - top) for _, y in drawn] == pytest.approx(errors, abs=0.002)
-    assert [x for x, _ in drawn] == [x for x, _ in chart.x_ticks]
+    assert [x for x, _ in drawn] == [chart.place((x, 0))[0] for x, _ in chart.across.ticks]
 
 
 def test_only_a_web_address_is_linked_to():

@@ -26,8 +26,7 @@ def load(folder):
 
 
 def in_memory(model, tokenizer, revision=None):
-    options = {"revision": revision, "random_init": False, "trust_remote_code": False}
-    return model_spec({"model": model, "tokenizer": tokenizer, **options})
+    return model_spec(model, {"tokenizer": tokenizer, "revision": revision})
 
 
 def lora(model, **options):

@@ -62,7 +62,7 @@ def test_a_pooler_that_pretraining_left_is_no_fault():
 def test_special_tokens_in_a_text_are_read_as_pipeline_reads_them():
     _, marked = save_marked_bert("model")
     torch.manual_seed(0)
-    config = tiny_config("bert", vocab_size=len(marked), initializer_range=1, num_labels=5)
+    config = tiny_config("bert", vocab_size=len(marked), initializer_range=1.0, num_labels=5)
     tf.BertForSequenceClassification(config).save_pretrained("model")
     texts = [text.replace(" of ", " [SEP] ") for text, _ in reviews(20, 20, 0, 0)]
     expected = [int(found["label"][-1]) for found in tf.pipeline("text-classification", "model")(texts)]
@@ -105,7 +105,7 @@ def test_longrope_is_prompted_without_a_cache():
     tf.LlamaForCausalLM(
         tiny_config("llama", rope_parameters=rope, max_position_embeddings=512)
     ).save_pretrained("m")
-    tf.ByT5Tokenizer().save_pretrained("m")
+    save_tokenizer("m")
     assert not load_backbone(ModelSpec("m", prompted=True, frozen=True), CPU).keeps_cache
 
 

@@ -1,6 +1,7 @@
 """The report's files."""
 
 import csv
+import math
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -47,9 +48,8 @@ def test_the_figures_plot_the_entrys_numbers():
     def lines(draw):
         return {line.get_label(): line.get_xydata() for line in paper_figure(draw(entry)).axes[0].lines}
 
-    assert lines(extractability_charts)[f"1  {name}"].tolist() == [
-        [task.mdl_s_bits / task.mdl_t_bits, task.mean_f]
-    ]
+    (point,) = lines(extractability_charts)[f"1  {name}"]
+    assert point == pytest.approx([math.log10(task.mdl_s_bits / task.mdl_t_bits), task.mean_f])
     assert lines(error_charts)["s_only"][:, 1].tolist() == [rate.errors["s_only"] for rate in task.rates]
     assert lines(codelength_charts)["t"][-1] == pytest.approx([960, task.mdl_t_bits])
 

@@ -1,16 +1,12 @@
 """Protocols by version, and seeds that are added to them."""
 
 import csv
-from pathlib import Path
 
 import pytest
 
-from helpers import TASK, another_run, filed_entry, lstm_entry, saved_entry
+from helpers import TASK, another_run, lstm_entry, saved_entry
 from pib_bench import Evaluation, PibBenchError, evaluate, leaderboard, load_protocol, read_entry, report
 from pib_bench.cli.lists import repeated
-from pib_bench.leaderboard.board import make_board
-from pib_bench.leaderboard.display import notes_on
-from pib_bench.reporting.entry_text import seeds_note
 from pib_bench.runs.summary import make_entry
 
 SMOKE = {"protocol": "smoke", "tasks": TASK, "output": "e.json", "quiet": True}
@@ -51,8 +47,8 @@ def test_seeds_on_the_command_line(typed):
 
 
 def test_the_board_takes_added_seeds_unless_they_could_have_been_picked():
-    def with_seed(seed, resampled=True):
-        entry = lstm_entry().model_copy(update={"resamples_seeds": resampled})
+    def with_seed(seed):
+        entry = lstm_entry()
         runs = [*entry.runs, *(another_run(run, seed=seed) for run in entry.runs)]
         return saved_entry(
             make_entry(entry.model_copy(update={"protocol": entry.protocol.with_seeds(seed)}), runs)
@@ -61,22 +57,6 @@ def test_the_board_takes_added_seeds_unless_they_could_have_been_picked():
     assert leaderboard.validate(with_seed(2)).tasks[TASK].mean_f == lstm_entry().tasks[TASK].mean_f
     with pytest.raises(PibBenchError, match="could have been picked"):
         leaderboard.validate(with_seed(7))
-    with pytest.raises(PibBenchError, match="leave out the noise between its seeds"):
-        leaderboard.validate(with_seed(2, resampled=False))
-
-
-def test_an_entry_that_drew_each_tasks_seeds_apart_keeps_the_intervals_that_it_was_released_with():
-    filed = filed_entry("t5-small", 2)
-    stored = make_entry(filed.model_copy(update={"shares_seed_draws": False}), filed.runs)
-    path = Path("e.json")
-    path.write_text(stored.model_dump_json(exclude={"shares_seed_draws"}))
-    entry = leaderboard.validate(path)
-    assert entry.overall.worst_accuracy_ci == pytest.approx((0.403871875, 0.71288125))
-    assert entry.correlations.ratio.ci == pytest.approx((0.2859649356525293, 0.9184993145157297))
-    assert "too narrow" in seeds_note(entry) and "too narrow" not in seeds_note(filed)
-    for shown, warned in ((entry, True), (filed, False), (filed_entry("t5-small", 1), False)):
-        (table,) = make_board({"e.json": shown}).tables
-        assert any("too narrow" in note for note in notes_on(table)) == warned
 
 
 def test_every_table_of_a_report_says_that_there_is_one_seed():

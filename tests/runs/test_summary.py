@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from random import Random
 
 import pytest
 from hypothesis import given
@@ -72,7 +73,13 @@ def test_spearman_matches_scipy_under_ties(pairs):
     else:
         assert found.rho == pytest.approx(stats.spearmanr(x, y).statistic)
         assert found.p == pytest.approx(stats.spearmanr(x, y).pvalue)
-        assert found.ci is None or -1 <= found.ci[0] <= found.ci[1] <= 1
+
+
+def test_spearmans_interval_is_that_of_a_plain_bootstrap():
+    rng = Random(0)
+    pairs = [(n // 2, round(n + rng.gauss(0, 5))) for n in range(20)]
+    rhos = sorted(stats.spearmanr(rng.choices(pairs, k=20)).statistic for _ in range(2000))
+    assert spearman(*zip(*pairs, strict=True)).ci == pytest.approx((rhos[50], rhos[-50]), abs=0.03)
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def test_the_counterexamples_needed_are_those_from_which_the_error_stays_down(er
 def test_a_run_that_calls_everything_negative_is_marked_and_has_not_dropped_the_shortcut():
     task = swept([*curve(100, 100, 100), (100, 0, 0, 100)])
     assert needed(task) == (None, 16, None) and task.verdict == "unlearned"
-    assert task_line(TaskRow("a", task), 1).endswith("100%    0%?")
+    assert task_line(TaskRow("a", task), 1, climbs=False).endswith("100%    0%?")
     assert swept([(100, 0, 0, 100)]).counterexamples_needed is None
 
 
@@ -117,8 +117,7 @@ def test_the_verdicts_on_a_filed_entry_match_a_count_of_its_raw_runs():
     assert (entry.overall.verdicts["conjunction"], entry.overall.verdict) == (conjunctions, "target")
 
 
-@pytest.mark.parametrize("shared", [True, False])
-def test_intervals_resample_seeds_as_a_plain_bootstrap_does(shared):
+def test_intervals_resample_seeds_as_a_plain_bootstrap_does():
     rng, names = Random(0), "abcdefghijkl"
     figures = {
         name: [(10 + place + rng.gauss(0, 2), round(70 - 4 * place + rng.uniform(-20, 20))) for _ in range(3)]
@@ -130,27 +129,20 @@ def test_intervals_resample_seeds_as_a_plain_bootstrap_does(shared):
         for seed, (bits, wrong) in enumerate(seeds, start=1)
         for run in task_runs(name, bits, 100, (wrong, wrong), seed=seed)
     ]
-    header = heading(names).model_copy(
-        update={"protocol": variant(seeds=[1, 2, 3]), "shares_seed_draws": shared}
-    )
+    header = heading(names).model_copy(update={"protocol": variant(seeds=[1, 2, 3])})
 
     def f(wrong):
         return (2 / (2 + wrong / 100) + 2 * (2 - wrong / 100) / (4 - wrong / 100)) / 2
 
     def rho():
-        seeds = rng.choices(range(3), k=3) if shared else []
-        drawn = [
-            [figures[name][seed] for seed in seeds] if shared else rng.choices(figures[name], k=3)
-            for name in rng.choices(names, k=len(names))
-        ]
+        seeds = rng.choices(range(3), k=3)
+        drawn = [[figures[name][seed] for seed in seeds] for name in rng.choices(names, k=len(names))]
         means = [(fmean(bits for bits, _ in task), fmean(f(wrong) for _, wrong in task)) for task in drawn]
         return stats.spearmanr(*zip(*means, strict=True)).statistic
 
     rhos = sorted(rho() for _ in range(2000))
     found = make_entry(header, runs).correlations.ratio
     assert found.ci == pytest.approx((rhos[50], rhos[-50]), abs=0.04)
-    tasks_alone = make_entry(header.model_copy(update={"resamples_seeds": False}), runs).correlations.ratio
-    assert tasks_alone.rho == found.rho and tasks_alone.ci != found.ci
 
 
 def test_tasks_that_differ_by_their_seeds_alone_get_no_narrow_interval():

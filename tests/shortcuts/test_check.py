@@ -65,7 +65,7 @@ def test_the_figures_and_files_are_those_worked_out_by_hand(cli):
 @pytest.mark.parametrize(
     ("sizes", "wrong", "verdict", "words"),
     [
-        (dict.fromkeys(SIZES, 100), {}, "even", "no sign"),
+        (dict.fromkeys(SIZES, 200), {}, "even", "no sign"),
         (SIZES | {"s_only": 3}, {}, "unclear", "'ham' despite the shortcut (you have 3)"),
         (SIZES | {"t_only": 0}, {}, "unclear", "No row is labelled 'spam' without the shortcut"),
         (SIZES, {"t_only": 10}, "worse", "more rows labelled 'spam' without the shortcut"),
@@ -85,7 +85,7 @@ def test_one_other_class_for_another_is_wrong_too():
 @pytest.mark.parametrize("way", ["split_column", "validation", "test_data", "frames"])
 def test_only_test_rows_are_checked_and_only_they_need_predictions(way):
     test = guessed(s_only=30)
-    train = [(f"{text} too", label) for text, label, _ in test] + [test[0][:2]]
+    train = [(f"another {n}", label) for n, (_, label, _) in enumerate(test)] + [test[0][:2]]
     if way == "test_data":
         result = checked(train, HEADER[:2], test_data=write_csv("test.csv", test, HEADER))
     elif way == "frames":
@@ -96,22 +96,19 @@ def test_only_test_rows_are_checked_and_only_they_need_predictions(way):
         rows += [(*row, "test" if way == "split_column" else "dev") for row in test]
         result = checked([*rows, ("unlabelled", "", "", "test")], (*HEADER, "part"), split_column="part")
     assert counts(result) == {
-        "both": (100, 100),
+        "both": (99, 99),
         "neither": (100, 100),
         "s_only": (20, 50),
         "t_only": (20, 20),
     }
-    assert any("have 1 row with the text or group of a test row" in note for note in result.notes)
+    assert any("Left out 1 row with the text or group of a training row" in note for note in result.notes)
 
 
-def test_groups_and_missing_test_rows_are_warned_of():
-    rows = [(*row, number // 10, "train") for number, row in enumerate(guessed())]
-    header, options = (*HEADER, "story", "part"), {"group_column": "story", "split_column": "part"}
-    notes = " ".join(checked(rows, header, **options).notes)
-    assert "270 of these rows come in 27 groups" in notes
-    assert "so all rows are used" in notes
-    rows = [(*row[:-1], "test" if number % 10 else "train") for number, row in enumerate(rows)]
-    assert "have 27 rows with the text or group" in " ".join(checked(rows, header, **options).notes)
+def test_test_rows_of_a_group_that_was_trained_on_are_left_out():
+    rows = [(*row, n // 10, "train" if n in (0, 100) else "test") for n, row in enumerate(guessed())]
+    found = checked(rows, (*HEADER, "story", "part"), group_column="story", split_column="part")
+    assert [part.rows for part in found.partitions.values()] == [90, 90, 50, 20]
+    assert [part.effective_rows for part in found.partitions.values()] == [9, 9, 5, 2]
 
 
 @pytest.mark.parametrize(
@@ -136,11 +133,12 @@ def test_labels_are_matched_or_refused_and_never_guessed(theirs, yours, given, e
         assert map_labels(*arguments).yours == expected
 
 
-def test_numbers_that_seem_to_mean_other_classes_are_warned_of():
+def test_numbers_that_seem_to_mean_other_classes_are_refused_and_names_get_a_hint():
     rows = [(text, label, f"LABEL_{1 - label}") for text, label in reviews()]
-    result = checked(rows, positive=1)
-    assert result.overall.correct == 0
-    assert "would give 100% accuracy" in result.notes[-1]
+    with pytest.raises(PibBenchError, match="would give 100% accuracy"):
+        checked(rows, positive=1)
+    swapped = checked([(text, NAMES[label], NAMES[1 - label]) for text, label in reviews()])
+    assert "If the names are swapped" in swapped.warnings[-1].message
     assert checked(rows, positive=1, label_map={"LABEL_0": 1, "LABEL_1": 0}).overall.correct == 270
 
 
@@ -152,9 +150,9 @@ def test_numbers_that_seem_to_mean_other_classes_are_warned_of():
         ("0.73", {}, "Cannot tell which"),
         ("ham", {"model": "lstm"}, "Give either"),
         ("ham", {"label_map": {"ham": "jam"}}, "your labels are"),
-        ("ham", {"wrong_rows": "rows.csv"}, "holds something else"),
-        ("ham", {"output": "rows.csv"}, "holds something else"),
-        ("ham", {"output": "same", "wrong_rows": "same"}, "holds something else"),
+        ("ham", {"wrong_rows": "rows.csv"}, "is an input"),
+        ("ham", {"output": "rows.csv"}, "is an input"),
+        ("ham", {"output": "same", "wrong_rows": "same"}, "different names"),
     ],
 )
 def test_bad_input_is_refused(guess, options, message):
@@ -225,8 +223,11 @@ def test_pairs_and_a_model_in_memory_are_read_as_the_pipeline_reads_them(classif
         pair_column="pair",
         **OFTEN,
     )
-    wrong = {row[0] for row, guess in zip(rows, guesses, strict=True) if guess != row[2]}
-    assert {row.text for row in result.wrong} == wrong
+    wrong = {row[:2]: guess for row, guess in zip(rows, guesses, strict=True) if guess != row[2]}
+    assert wrong and {(row.text, row.pair): row.predicted for row in result.wrong} == wrong
+    # Or else the second text might not have been read.
+    alone = pipeline("text-classification", str(classifier))([text for text, _, _ in rows])
+    assert guesses != [answer["label"].lower() for answer in alone]
 
 
 def test_a_long_text_is_cut_and_a_shortcut_that_is_no_word_is_not_edited(classifier):

@@ -115,8 +115,8 @@ def test_the_saved_model_is_the_measured_one(save, method, options, monkeypatch)
     data["text"] += [" of king" * (n % 7) + " <eos> [SEP] aunt" * (n % 3 == 0) for n in range(len(data))]
     data["second"] = data.text.str[6:20]
     found = fix("model", data=data, predictions="rows.jsonl", **QUICK, **options)
-    # The pipeline cannot take XLNet's memories apart, and so takes no batches of it.
-    assert_pipeline_agrees(found, batch_size=1 if method == "plain" else 4)
+    # The pipeline cannot take XLNet's memories apart, and T5 takes no batch whose rows differ in their <eos>.
+    assert_pipeline_agrees(found, batch_size=1 if method == "plain" or save is t5 else 4)
     assert any("to 12 tokens" in note for note in found.notes) == ("lora" in options)
     assert not any("Padding" in note for note in found.notes) and not list(Path("out").glob("adapter*"))
 
@@ -217,7 +217,7 @@ def test_without_validation_counterexamples_it_says_so_and_leaves_the_callers_mo
         ({"model": "lstm"}, "Name a Transformers model"),
         ({"output": "mine"}, "mine is not empty.*overwrite=True"),
         ({"output": "mine/t.csv", "overwrite": True}, "is a file"),
-        ({"model": "mine", "output": "mine", "overwrite": True}, "holds the model to start from"),
+        ({"model": "mine", "output": "mine", "overwrite": True}, "is an input"),
         ({"balanced_table": "mine/t.csv"}, "exists already"),
         ({"balanced_table": "a.csv", "predictions": "a.csv"}, "different names"),
         ({"passes": 0}, "passes is 1 or more"),

@@ -1,5 +1,6 @@
 """The balancing, the last layer, the figures and the folder of `fix`, each against an independent answer."""
 
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -98,7 +99,9 @@ def test_the_last_layer_is_not_judged_on_rows_or_groups_that_it_has_seen():
 
 def test_the_choice_goes_by_the_expected_worst_partition():
     def score(*counts):
-        return expected_worst({p: counted_accuracy(*one) for p, one in zip(PARTITIONS, counts, strict=True)})
+        return expected_worst(
+            {p: counted_accuracy(*one, one[1]) for p, one in zip(PARTITIONS, counts, strict=True)}
+        )
 
     rng, counts = np.random.default_rng(0), [(40, 50), (90, 100), (1, 2)]
     drawn = np.min([rng.beta(hits + 1, rows - hits + 1, 10**5) for hits, rows in counts], axis=0)
@@ -138,8 +141,12 @@ def held(folder):
 
 def test_a_new_model_replaces_the_old_one_and_no_other_file():
     write("a/out", False, config="old", adapter_config="old", notes="mine")
-    with pytest.raises(PibBenchError, match="not empty"):
+    with pytest.raises(PibBenchError, match=r"not empty.*The trained model is in") as refusal:
         write("a/out", False, config="new")
+    (kept,) = Path("a/out").glob("fixed-*")
+    assert held(kept) == {"config": "new"} and kept.name in str(refusal.value)
+    shutil.rmtree(kept)
+    Path("a/out/.fix-killed.tmp/new").mkdir(parents=True)
     write("a/out", config="new", fix="new")
     assert held("a/out") == {"config": "new", "fix": "new", "notes": "mine"}
     assert list(Path("a").iterdir()) == [Path("a/out")]

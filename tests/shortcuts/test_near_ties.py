@@ -41,7 +41,7 @@ def test_a_classifier_in_bfloat16_answers_as_pipeline_does(architecture, tmp_pat
     monkeypatch.setattr(tuning, "_LEAST_WEIGHTS", 1)
     monkeypatch.setattr(classifier, "choose_precision", lambda *_: "bfloat16")
     monkeypatch.setattr(classifier, "gains_by_bfloat16", lambda *_: True)
-    keywords = {"model": tmp_path / "model", "device": "cpu", "revision": None, "trust_remote_code": False}
-    ours = classifier.TrainedClassifier(keywords)
+    keywords = {"device": "cpu", "revision": None, "trust_remote_code": False}
+    ours = classifier.TrainedClassifier(tmp_path / "model", keywords)
     assert [ours.labels[output] for output in ours.predict([[text] for text in texts])] == expected
     assert any(copy._copy is not None for _, copy in tuning.rounded_copies(ours._model))

@@ -129,14 +129,14 @@ def test_one_label_can_be_asked_for():
 @pytest.mark.parametrize("way", ["split_column", "test_data", "validation"])
 def test_test_rows_and_their_copies_are_left_out(way):
     train = reviews()
-    test = [(f"{text} too", label) for text, label in train[::2]] + [(train[0][0].upper(), 1)]
+    test = [(f"another {n}", label) for n, (_, label) in enumerate(train[::2])] + [(train[0][0].upper(), 1)]
     if way == "test_data":
         result = scanned(train, test_data=write_csv(Path("test.csv"), test))
         options = ["--test-data", "test.csv"]
     else:
         rows = [(*row, "train") for row in train]
         rows += [(*row, "dev" if way == "validation" else "test") for row in test]
-        result = scanned([*rows, ("unlabelled", -1, "test")], ("text", "label", "part"), split_column="part")
+        result = scanned([*rows, ("unlabelled", "", "test")], ("text", "label", "part"), split_column="part")
         options = ["--split-column", "part"]
     found = named(result, "the word 'often'")
     assert (result.rows, found.rows, found.options[-2:]) == (269, 149, options)
@@ -180,7 +180,7 @@ def test_a_users_text_cannot_steer_the_terminal(cli):
         ([("a", 1, "x"), ("b", 1, "x")], {}, "needs rows with two labels"),
         ([("a", 1, "x"), ("b", 0, "x")], {"top": 0}, "1 or more"),
         ([("a", 1, "x"), ("b", 0, "x")], {"positive": "spam"}, "No row has the label 'spam'"),
-        ([("a", 1, "x"), ("b", 0, "x")], {"output": "rows.csv"}, "holds something else"),
+        ([("a", 1, "x"), ("b", 0, "x")], {"output": "rows.csv"}, "is an input"),
         ([("a", 1, "test"), ("b", 0, "test")], {"split_column": "part"}, "no training rows"),
     ],
 )

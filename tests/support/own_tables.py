@@ -30,7 +30,7 @@ def write_json_lines(path, records):
 
 
 def notes(data, **options):
-    return " ".join(load(data, **options).notes)
+    return " ".join(map(str, load(data, **options).notes))
 
 
 def numbered(both, neither, s_only, t_only):

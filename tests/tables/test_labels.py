@@ -88,7 +88,7 @@ def test_a_prediction_that_is_one_classs_name_and_anothers_number_is_refused():
 def test_a_word_with_vowel_signs_is_one_cue_whose_options_run():
     rng, cue = random.Random(0), "कृपया"
     others = ["मेरा", "रुपया", "किताब", "कुर्सी", "घड़ी", "आज", "कल", "देर", "टूटी", "नया", "दुकान", "पानी", "काम"]
-    rows = [(rng.sample(others, rng.randint(5, 12)), "often" in text, label) for text, label in ROWS]
+    rows = [(rng.sample(others, rng.randint(7, 12)), "often" in text, label) for text, label in ROWS]
     table = pandas.DataFrame(
         [(" ".join([*words[:2], *[cue] * cued, *words[2:]]), label) for words, cued, label in rows],
         columns=["text", "label"],

@@ -14,7 +14,7 @@ import pytest
 from helpers import write_csv
 from own_tables import RECORDS, ROWS, content, load, notes, write_json_lines
 from pib_bench import PibBenchError
-from pib_bench.tables import files, reading
+from pib_bench.tables import reading
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_one_of_several_sheets_must_be_named(clean):
     ids=range(9),
 )
 def test_a_damaged_file_is_named(monkeypatch, name, held, message):
-    monkeypatch.setattr(files, "MAX_FILE_BYTES", 5000)
+    monkeypatch.setattr("pib_bench.tables.limits.MAX_FILE_BYTES", 5000)
     Path(name).write_bytes(held)
     with pytest.raises(PibBenchError, match=message):
         load(name)

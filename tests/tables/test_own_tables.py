@@ -122,7 +122,7 @@ def test_pairs_that_share_a_premise_share_a_fold(mix, trained):
 
 def test_repeats_conflicts_and_gaps_are_left_out_and_said(cli):
     rows = reviews()
-    write_csv("a.csv", [*rows, (rows[0][0].upper(), 1), (rows[1][0], 0), ("", 1)])
+    write_csv("a.csv", [*rows, (rows[0][0].replace(" ", "  "), 1), (rows[1][0], 0), ("", 1)])
     code, printed = cli("audit", "--data", "a.csv", "--spurious-regex", "(?i)often")
     assert code == 1 and "Fault: 2 rows whose text also has another label" in printed
     assert (
@@ -136,7 +136,7 @@ def test_a_shortcut_that_goes_with_the_other_label():
     with pytest.raises(PibBenchError, match=r"goes with the other label.*positive='0'"):
         load(path)
     assert content(path, positive="0") == content(write_csv("clean.csv", ROWS))
-    assert load(path, positive=1).notes[0].startswith("Warning: The shortcut goes with the other label")
+    assert notes(path, positive=1).startswith("Warning: The shortcut goes with the other label")
 
 
 def test_a_third_class_counts_as_negative_only_on_request(clean):
@@ -153,7 +153,6 @@ def test_a_third_class_counts_as_negative_only_on_request(clean):
         ('"unclosed,1\n', {}, "line 276: unexpected end"),
         ("Total,170\n", {}, "has 3 labels.*'170', on 1 row, such as line 276"),
         pytest.param("x" * 100_001 + ",1\n", {}, "line 276: a text is over the limit", id="long"),
-        ('"opens,1\nbetween,0\ncloses",1\n', {}, "line 276: a quote opens here"),
         ("".join(f"text {n},yes\n" for n in range(9)), {"positive": 1}, "Spell each label one way"),
         ("", {"text_column": "sentence"}, "no column 'sentence'. It has 'text', 'label'"),
         ("", {"spurious_regex": "("}, "not a regular expression"),
@@ -261,8 +260,15 @@ def test_rows_keep_the_hash_that_the_first_release_gave_them():
 @pytest.mark.parametrize("many", [1, 30])
 def test_minus_one_beside_two_classes_is_no_label(clean, classes, many):
     path = write_csv("a.csv", [(t, classes[y]) for t, y in ROWS] + [(text, -1) for text in EXTRA[:many]])
-    assert content(path) == content(path, positive=classes[1]) == clean
-    assert f"Warning: Left out {many} row" in notes(path)
+    said = {"minus_one": "unlabelled"} if classes == (0, 1) else {}
+    assert content(path, **said) == content(path, positive=classes[1], **said) == clean
+    assert f"Warning: Left out {many} row" in notes(path, **said)
+
+
+def test_a_quoted_text_whose_lines_look_like_rows_is_pointed_to():
+    assert "2 lines shaped like a row, such as line 276" in notes(
+        write_csv("a.csv", [*ROWS, ("a,1\nb,0\nc", 1)])
+    )
 
 
 @pytest.mark.parametrize(
@@ -327,8 +333,7 @@ def test_rare_labels_and_near_misses_are_noted(clean):
     assert content(path, positive="refund") == clean
     assert "Rare labels, on under 2% of the rows: 60" in notes(path, positive="refund")
     write_csv(path, [*((text, ("other", "refund")[y]) for text, y in ROWS), ("a slip", "refnud")])
-    said = notes(path, positive="refund")
-    assert "'refnud', on 1 row, such as line 276" in said and "count as negative: 'refnud'" in said
+    assert "'refnud', on 1 row, such as line 276" in notes(path, positive="refund", exact_labels=True)
 
 
 def test_a_runaway_regex_is_stopped_and_named(monkeypatch):

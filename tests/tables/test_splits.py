@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers import write_csv
-from own_tables import OFTEN, load, numbered
+from own_tables import OFTEN, load, notes, numbered
 from pib_bench import PibBenchError, audit, load_protocol
 from pib_bench.runs.shrink import shrink
 
@@ -82,7 +82,7 @@ def test_an_unlabelled_test_split_gives_way_to_the_validation_rows():
     for data in (glue, bare):
         found = folds(data)
         assert found["test"] == texts(DEV) and found["train"] | found["validation"] == texts(TRAIN)
-        assert "your validation rows are tested on" in " ".join(load(data, **OFTEN).notes)
+        assert "your validation rows are tested on" in notes(data, **OFTEN)
 
 
 def test_a_split_of_another_name_is_said_to_be_unused():
@@ -93,7 +93,7 @@ def test_a_split_of_another_name_is_said_to_be_unused():
 def test_a_text_in_two_splits_is_never_trained_on():
     own = load(write_csv("a.csv", TRAIN + TEST[:5]), test_data=write_csv("b.csv", TEST), **OFTEN)
     assert {row.fold for row in own.placed if row.text in texts(TEST)} == {"test"}
-    assert "Found 5 texts in two splits" in " ".join(own.notes)
+    assert "Left out 5 rows with the text or group of a held-out row" in " ".join(map(str, own.notes))
 
 
 @settings(max_examples=15)
@@ -115,18 +115,22 @@ def test_a_repeated_text_joins_its_two_groups():
     assert any(texts(ROWS[:42]) <= held for held in found.values())
 
 
-def test_a_group_in_two_of_the_users_splits_is_a_fault():
+def test_a_group_in_two_of_the_users_splits_is_never_trained_on():
     rows = [(*row, ("train", "test")[n % 2], "ann" if n < 6 else "") for n, row in enumerate(ROWS)]
     write_csv("a.csv", rows, ("text", "label", "part", "author"))
     (found,) = audit(data="a.csv", split_column="part", group_column="author", **OFTEN)
-    assert found.faults == ["1 group of rows in more than one fold, such as 'often thanks 0'"]
-    assert "training and test rows share 1 group" in " ".join(found.own.notes)
+    assert [
+        (row.row.place.number, row.fold) for row in sorted(found.own.placed, key=lambda row: row.row.place)
+    ][:3] == [(3, "test"), (5, "test"), (7, "test")]
+    assert not found.faults and "Left out 3 rows with the text or group" in " ".join(
+        map(str, found.own.notes)
+    )
 
 
 def test_too_few_groups_are_refused():
     rows = [(*row, n % 2, "one") for n, row in enumerate(ROWS)]
     write_csv("a.csv", rows, ("text", "label", "site", "all"))
-    with pytest.raises(PibBenchError, match="too few different groups"):
+    with pytest.raises(PibBenchError, match="too few groups of related rows"):
         load("a.csv", group_column="all", **OFTEN).require_enough()
     with pytest.raises(PibBenchError, match="needs validation rows"):
         shrink(load_protocol("smoke"), "encoder", load("a.csv", group_column="site", **OFTEN))

@@ -116,7 +116,7 @@ def test_a_few_counterexamples_of_one_kind_are_tested_and_never_trained_on_too(f
 
 
 # The rates are 10%, 22.4% and 50%, with 50, 112 and 250 rows of each kind among 1,000.
-TABLE = table_of([4500, 4500, 500, 500], [3150, 3150, 350, 350], [900, 900, 100, 100])
+TABLE = table_of([4500, 4500, 500, 500], [600, 600, 350, 350], [900, 900, 100, 100])
 
 
 def concluded(*curves, table=TABLE):
@@ -152,7 +152,7 @@ RECORD = next(run for run in ENTRY.runs if run.kind == "sweep")
         ([(0.1, 0.8), (0.2, 0.6), (0.35, 0.35)], "shortcut", True, "The task is hard"),
         ([(0.3, 0.29), (0.3, 0.3), (0.3, 0.3)], "no_shortcut", True, "The task is hard"),
         ([(0.02, 0.3), (0.02, 0.3), (0.02, 0.28)], "hard_rows", False, "vague or wrong labels"),
-        ([(0.02, 0.02), (0.02, 0.02), (0.02, 0.02)], "no_shortcut", False, "little to gain"),
+        ([(0.15, 0.13), (0.15, 0.15), (0.15, 0.15)], "no_shortcut", False, "little to gain"),
         ([(0.1, 0.15), (0.1, 0.1), (0.1, 0.1)], "unclear", False, "label more rows that are 'other' with"),
         ([(0.5, 0.45), (0.5, 0.5), (0.5, 0.5)], "unclear", True, "cannot be told from guessing"),
     ],
@@ -186,10 +186,19 @@ def test_a_side_without_rows_stays_unknown_and_is_the_one_to_label():
     table = table_of([4500, 4500, 500, 0], [3150, 3150, 350, 0], [900, 900, 100, 0])
     finding, said = concluded([(0.01, 0.01)] * 4, table=table)
     assert finding.verdict == "unclear" and list(finding.gaps) == ["s_only"]
-    assert "label more rows that are 'refund' without the shortcut." in said
+    assert "or 'refund' without the shortcut." in said.partition("label more rows")[2]
 
 
 def test_a_gap_that_outlasts_repeated_rows_is_still_the_shortcuts():
-    table = table_of([4500, 4500, 60, 60], [3150, 3150, 24, 24], [900, 900, 30, 30])
+    table = table_of([4500, 4500, 60, 60], [900, 900, 24, 24], [900, 900, 30, 30])
     finding, said = concluded([(0, 0.9)] * 4, table=table)
     assert finding.verdict == "shortcut" and "Your 60 are too few to say how many" in said
+
+
+def test_a_sample_of_a_large_table_gives_no_count_of_rows_to_add():
+    table = table_of([4500, 4500, 500, 500], [3150, 3150, 350, 350], [900, 900, 100, 100])
+    finding, said = concluded([(0, 0.6), (0, 0.3), (0, 0)], table=table)
+    assert (finding.verdict, finding.rows_to_add) == (
+        "shortcut",
+        {},
+    ) and "holds for 1,000 of your rows" in said

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import datasets
 import numpy as np
@@ -23,14 +24,20 @@ def test_plain_load_dataset_opens_a_built_folder(load, tmp_path):
     assert build(tmp_path / "data", [TASK, "gap-hard-none"]) == ["gap-hard-none", TASK]
     data = load(tmp_path / "data", TASK)
     partitions = ["both", "neither", "s_only", "t_only"]
-    assert data.num_rows == {"train": 8000, "validation": 4000, "test": 4000} | dict.fromkeys(
+    counterexamples = {"train": 0, "train_0.001": 2, "train_0.01": 20, "train_0.05": 100}
+    counterexamples |= {"train_0.1": 200, "train_0.2": 400, "train_0.5": 1000}
+    assert data.num_rows == {"pool": 8000, "validation": 4000, "test": 4000} | dict.fromkeys(
         partitions, 1000
-    )
+    ) | dict.fromkeys(counterexamples, 2000)
+    assert Counter(data["train"]["partition"]) == {"both": 1000, "neither": 1000}
+    assert {
+        name: list(data[name]["partition"]).count("s_only") for name in counterexamples
+    } == counterexamples
     assert data["test"].column_names == [
         *("text", "label", "partition", "twin", "tree", "t_positions", "s_positions", "depth")
     ]
     assert isinstance(data["test"].features["label"], datasets.ClassLabel)
-    assert str(data["test"].info.version) == "1.1.0"
+    assert str(data["test"].info.version) == "2.0.0"
     assert data["s_only"].to_list() == [row for row in data["test"].to_list() if row["partition"] == "s_only"]
     assert data["train"].to_list() == load_task(TASK)["train"].to_list()
     assert "t_only" not in load(tmp_path / "data", "gap-hard-none")
@@ -91,7 +98,7 @@ def test_a_rate_rounds_up_and_the_rest_is_halved(per_mille, size):
 def test_a_training_set_follows_its_rate_and_seed():
     rows = training_set(TASK, rate=0.01, seed=1, size=1280)
     assert Counter(rows["partition"]) == {"both": 634, "neither": 633, "s_only": 13}
-    assert set(rows["text"]) <= set(load_task(TASK)["train"]["text"])
+    assert set(rows["text"]) <= set(load_task(TASK)["pool"]["text"])
     assert rows.to_list() == training_set(TASK, 0.01, 1, size=1280).to_list()
     assert set(rows["text"]) != set(training_set(TASK, 0.01, 2, size=1280)["text"])
 
@@ -126,3 +133,12 @@ def test_a_folder_name_can_have_a_colon_but_no_bracket(tmp_path):
     assert (tmp_path / "data-09:30" / TASK / "train.parquet").exists()
     with pytest.raises(PibBenchError, match="cannot open"):
         build("data[1]", TASK)
+
+
+def test_a_build_gives_an_earlier_versions_tasks_todays_splits(load, tmp_path):
+    build("data", TASK)
+    card = Path("data/README.md")
+    card.write_text(card.read_text("utf-8").replace("version: 2.0.0", "version: 1.1.0"), "utf-8")
+    Path(f"data/{TASK}/pool.parquet").replace(f"data/{TASK}/train.parquet")
+    build("data", "gap-hard-none")
+    assert set(load(tmp_path / "data", TASK)["train"]["partition"]) == {"both", "neither"}

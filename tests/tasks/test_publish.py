@@ -111,11 +111,11 @@ def run_publish(hub):
 def test_publish_uploads_a_loadable_dataset_and_tags_it_once(hub, tmp_path, request):
     done = run_publish(hub)
     assert done.returncode == 0, done.stderr
-    assert hub.tags == {"1.1.0": COMMIT} and "lab/pib is public." in done.stderr
+    assert hub.tags == {"2.0.0": COMMIT} and "lab/pib is private." in done.stderr
     uploaded = datasets.load_dataset(str(hub.folder), TASK, cache_dir=str(tmp_path / "hf"))
     assert uploaded["test"].to_list() == load_task(TASK)["test"].to_list()
 
-    with pytest.raises(PibBenchError, match=r"has the tag 1\.1\.0 already"):
+    with pytest.raises(PibBenchError, match=r"has the tag 2\.0\.0 already"):
         request.getfixturevalue("publish_here")()
     assert not (hub.folder / "rows.txt").exists()
 
@@ -147,7 +147,9 @@ def publish_here(hub, monkeypatch):
     ("before", "by_default", "asked", "after"),
     [
         (None, False, True, True),
-        (None, True, False, True),
+        (None, False, None, True),
+        (None, True, False, False),
+        (False, True, None, False),
         (True, False, False, True),
         (False, False, True, True),
         (False, True, False, False),
@@ -170,8 +172,8 @@ def test_nothing_goes_up_to_a_repository_that_stays_public(hub, publish_here):
 
 def test_changed_rows_are_not_published_under_the_old_version(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_writer")
-    other = manifest.release_of("1.1.0")
+    other = manifest.release_of("2.0.0")
     other.tasks[TASK].content_hash = "other rows"
-    monkeypatch.setattr(manifest, "read_manifest", lambda: {"1.1.0": other})
+    monkeypatch.setattr(manifest, "read_manifest", lambda: {"2.0.0": other})
     with pytest.raises(PibBenchError, match="new version"):
         publish("lab/pib", TASK)

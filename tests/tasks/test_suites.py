@@ -49,10 +49,10 @@ def test_versions_compare_while_their_ranked_rows_are_the_same(monkeypatch):
     releases = manifest.read_manifest()
     changed = releases["1.1.0"].model_copy(deep=True)
     changed.tasks["npi-plural"].content_hash = "other rows"
-    monkeypatch.setattr(manifest, "read_manifest", lambda: releases | {"2.0.0": changed})
-    assert manifest.versions_ranked_with("1.1.0") == ["1.0.0", "1.1.0"]
-    assert manifest.versions_ranked_with("2.0.0") == ["2.0.0"]
-    assert [manifest.is_carried_over(version) for version in ("1.0.0", "2.0.0", "9")] == [True, False, False]
+    monkeypatch.setattr(manifest, "read_manifest", lambda: releases | {"3.0.0": changed})
+    assert manifest.versions_ranked_with("1.1.0") == ["1.0.0", "1.1.0", "2.0.0"]
+    assert manifest.versions_ranked_with("3.0.0") == ["3.0.0"]
+    assert [manifest.is_carried_over(version) for version in ("1.0.0", "3.0.0", "9")] == [True, False, False]
 
 
 def with_extended(entry, paper):

@@ -56,8 +56,8 @@ def test_a_pinned_version_cannot_be_pinned_again(monkeypatch, tmp_path):
 
 def test_rows_do_not_depend_on_the_hash_seed(all_rows):
     script = (
-        "from pib_bench.tasks import rows, tasks\n"
-        "print(rows.digest(tasks.find_task('gap-hard-none').generate()))"
+        "from pib_bench.tasks import catalogue, rows\n"
+        "print(rows.digest(catalogue.find_task('gap-hard-none').generate()))"
     )
     environment = os.environ | {"PYTHONHASHSEED": "4321"}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
