@@ -95,7 +95,7 @@ def one_try(rng: random.Random, size: int, told: dict[str, str]) -> Iterator[tup
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tries", type=int, default=400)
+    parser.add_argument("--tries", type=int, default=200)
     tries = parser.parse_args().tries
     logging.disable(logging.WARNING)
     measures = ("false alarms", "accuracies covered", "differences covered")

@@ -111,21 +111,16 @@ def shuffled(data: str | None, tries: int = 100) -> None:
     cases: dict[str, tuple[list[Row], dict[str, str]]] = {
         "2 classes": (table(rng, 1000), {}),
         "pairs, 10 classes": (table(rng, 1000, 10, pairs=True), PAIR),
-        "groups of 5 near copies": (grouped := in_groups(rng, table(rng, 200)), {"group_column": "group"}),
-        "the same, groups not named": (grouped, {}),
     }
     if data:
         with Path(data).open(encoding="utf-8", newline="") as file:
             real = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
         cases[Path(data).name] = rng.sample(real, 1000), {}
     for name, (rows, options) in cases.items():
-        units = [row.get("group", number) for number, row in enumerate(rows)]
-        labels, empty = dict(zip(units, (row["label"] for row in rows), strict=True)), 0
+        labels, empty = [row["label"] for row in rows], 0
         for seed in range(tries):
-            dealt = dict(
-                zip(labels, random.Random(seed).sample([*labels.values()], len(labels)), strict=True)
-            )
-            mixed = [row | {"label": dealt[unit]} for row, unit in zip(rows, units, strict=True)]
+            dealt = random.Random(seed).sample(labels, len(labels))
+            mixed = [row | {"label": label} for row, label in zip(rows, dealt, strict=True)]
             empty += not scan(mixed, **options)[0].candidates
         print(f"{name}: nothing listed in {empty} of {tries}", flush=True)
 

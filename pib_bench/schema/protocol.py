@@ -83,10 +83,6 @@ class Recipe(_Strict):
     def needs_reference(self) -> bool:
         return self.normalize in ("standard", "whiten")
 
-    @property
-    def stops_early(self) -> bool:
-        return bool(self.quiet_bits or self.fit_bits)
-
 
 class Settings(Recipe):
     """The recipe, and the sizes of the runs that use it."""
