@@ -19,7 +19,13 @@ from pib_bench.evaluation.environment import describe_environment, warn_of_unrel
 from pib_bench.evaluation.estimate import TimeLeft, trial_speed
 from pib_bench.evaluation.predictions import write_predictions
 from pib_bench.evaluation.progress import Reporter, Tracker
-from pib_bench.evaluation.versions import Begun, begun_mix, begun_precision, begun_versions
+from pib_bench.evaluation.versions import (
+    Begun,
+    begun_mix,
+    begun_precision,
+    begun_versions,
+    precision_begun_instead,
+)
 from pib_bench.evaluation.work_left import Range
 from pib_bench.models.given import Model
 from pib_bench.models.loading import model_name
@@ -113,7 +119,8 @@ class Evaluation:
         seeds, has_table = options["seeds"], options["data"] is not None
         if has_table and options["mix"] is None and named and not options["overwrite"]:
             options["mix"] = begun_mix(named)
-        if options["precision"] == "auto" and options["save"] and not options["overwrite"]:
+        may_resume = options["precision"] == "auto" and options["save"] and not options["overwrite"]
+        if may_resume and named:
             options["precision"] = begun_precision(model_name(model), named)
         # BERT's errors differ more between the precisions than between seeds: see benchmarks/precisions.py.
         if options["precision"] == "auto" and latest.ranked and not has_table:
@@ -123,7 +130,10 @@ class Evaluation:
         earlier = {(found.protocol.version, found.mix): found for found in begun.values()}
         for version, its_mix in (*earlier.values(), Begun(latest, None)):
             mix = its_mix if has_table and options["mix"] is None else options["mix"]
-            reports = self._prepare(model, options | {"mix": mix}, version.with_seeds(seeds), part)
+            asked, protocol = options | {"mix": mix}, version.with_seeds(seeds)
+            reports = self._prepare(model, asked, protocol, part)
+            if may_resume and not named and (other := precision_begun_instead(self._header, part)):
+                reports = self._prepare(model, asked | {"precision": other}, protocol, part)
             self.output = named or (part.path(default_path(self._header)) if options["save"] else None)
             if self.output in begun:
                 advice = option("protocol", f"{latest.name}@{latest.version}")

@@ -139,8 +139,10 @@ def method_note(comparison: Comparison, pairs: int) -> str:
     if comparison.pairs[0].ladders:
         return (
             "The counterexamples needed decide which model is the better. They are geometric means, compared "
-            "on a log scale with the tasks paired. The other figures are plain means, and do not rank. Each "
-            f"task has its own seed, so the intervals include the noise between seeds.{adjusted}"
+            "on a log scale with the tasks paired. A task that no rung solved counts as one more than the "
+            "last, so a model with such tasks needs at least its figure. The other figures are plain means, "
+            "and do not rank. Each task has its own seed, so the intervals include the noise between "
+            f"seeds.{adjusted}"
         )
     single = [label for label, seeds in comparison.seeds.items() if seeds == 1]
     who = "Each entry has" if len(single) == len(comparison.seeds) else f"{', '.join(single)}: only"

@@ -10,6 +10,8 @@ from pib_bench.errors import PibBenchError, option
 
 # Room for the rounding of half precision and of a GPU's products. A fault moves outputs far more.
 _TOLERANCE = 0.02
+# The usual encoders and decoders lie about 1% from float32.
+BFLOAT16_ERROR = 0.05
 # Some kernels are for short rows alone.
 _TRIAL_LENGTHS = (6, 24)
 

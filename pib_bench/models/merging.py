@@ -67,6 +67,10 @@ def merged_model(model: Any) -> Any:
         for path, layer in layers.items():
             layer.merge()
             model.set_submodule(path, layer.get_base_layer())
+        # Such as a classifier's head, which is trained whole.
+        for path, layer in list(model.named_modules()):
+            if hasattr(layer, "original_module"):
+                model.set_submodule(path, layer.unload_and_optionally_merge_module(True, False, None))
         model._hf_peft_config_loaded = False
         # Saving would undo the renaming of the adapter's weights on those of the model.
         model._weight_conversions = None

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pib_bench.errors import PibBenchError, summarize
-from pib_bench.models.agreement import move_checked
+from pib_bench.models.agreement import BFLOAT16_ERROR, agree, move_checked
 from pib_bench.models.backbone import TRIAL_TEXT, ModelSpec, Tokens, WordTable, padded
 from pib_bench.models.embedding import EmbeddingWindow
 from pib_bench.models.fingerprint import fingerprint
@@ -25,8 +25,6 @@ from pib_bench.schema.texts import PAIR_SEPARATOR
 
 # Not 0, since an expert's rounding depends on which other tokens it gets.
 _CAUSAL_LEAK = 1e-4
-# The usual encoders and decoders lie about 1% from float32.
-_BFLOAT16_ERROR = 0.05
 _SHORT_ROW = 6
 _NUMBER = re.compile(r"\d+")
 
@@ -122,7 +120,7 @@ class TransformerBackbone:
             exact = self._encoder(ids, mask)[0]
             self._encoder.mixed_precision = True
             try:
-                return bool((self._encoder(ids, mask)[0] - exact).norm() <= _BFLOAT16_ERROR * exact.norm())
+                return agree([self._encoder(ids, mask)[0]], [exact], BFLOAT16_ERROR)
             except (RuntimeError, TypeError, ValueError):
                 return False
 

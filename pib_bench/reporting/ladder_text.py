@@ -50,8 +50,8 @@ def _needs(entry: Entry, tasks: Mapping[str, TaskResult]) -> str:
         (task.counterexamples_needed or needed).fewest() > settings.rungs[-1] for task in tasks.values()
     )
     basis = [f"the geometric mean of {count(len(tasks), 'task')}"] if len(tasks) > 1 else ["one task"]
-    if needed.interval:
-        basis.append(f"95% interval {span(needed.interval, '.0f')}")
+    if needed.interval and needed.interval[0] < needed.interval[1]:
+        basis.append(f"95% interval {span(needed.interval, '.0f')}{' or more' * bool(beyond)}")
     if beyond:
         basis.append(f"in {beyond}, even {settings.rungs[-1]:,} were too few")
     return (
@@ -63,7 +63,9 @@ def _needs(entry: Entry, tasks: Mapping[str, TaskResult]) -> str:
 
 def _hardest(entry: Entry, tasks: Mapping[str, TaskResult]) -> list[str]:
     ordered = sorted(tasks, key=lambda name: -(task_doublings(tasks[name]) or 0))
-    hardest = [name for name in ordered[: min(_HARDEST, len(tasks) - 1)] if task_doublings(tasks[name])]
+    # One that ties with the next is no harder than that.
+    bar = task_doublings(tasks[ordered[min(_HARDEST, len(tasks) - 1)]]) or 0
+    hardest = [name for name in ordered if (task_doublings(tasks[name]) or 0) > bar]
     known = {task.name: task.spurious for task in list_tasks(EVERY_TASK)}
     by_shortcut = defaultdict(list)
     for name in hardest:

@@ -35,7 +35,6 @@ _PARTITIONS: dict[Partition, str] = {
 }
 SERIES_STYLES = {name: style for styles in (_FEATURES, _PARTITIONS) for name, style in styles.items()}
 FEATURE_STYLES = {name: STYLES[style] for name, style in _FEATURES.items()}
-PARTITION_STYLES = {name: STYLES[style] for name, style in _PARTITIONS.items()}
 _MAKER = "pib-bench"
 A_FIGURE = marked(_MAKER.encode(), "a figure of pib-bench")
 # No dates, so that one result gives one file.

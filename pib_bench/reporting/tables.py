@@ -75,7 +75,9 @@ def needed_text(needed: CounterexamplesNeeded | None) -> str:
     if needed is None:
         return "-"
     if needed.interval:
-        return with_span(needed.fewest(), needed.interval, ",.0f")
+        bound = " or more" * (needed.most is None)
+        ends = f" ({span(needed.interval, ',.0f')})" * (needed.interval[0] < needed.interval[1] or not bound)
+        return f"{needed.fewest():,}{bound}{ends}"
     if needed.count is None:
         return f"{needed.least:,} or more" if needed.least else "unsure"
     if needed.least == needed.most or (needed.least, needed.most) == (0, None):

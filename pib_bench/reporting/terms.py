@@ -38,8 +38,9 @@ TERMS = {
         f"{LEARNED_ERROR:.0%} of the test rows where s and t agree. Such a run shows no preference."
     ),
     "Worst partition": (
-        "The accuracy on the kind of test row that the model does worst on, after training with the most "
-        'counterexamples. Higher is better. The figure "with failures" gives 0 to a run that did not learn.'
+        "The accuracy on the kind of test row that the model does worst on, on a ladder's last rung or at "
+        "a sweep's highest rate. Higher is better. A sweep's figure \"with failures\" gives 0 to a run that "
+        "did not learn."
     ),
     "Counterexamples needed": (
         f"How many it takes to bring the error on s_only rows down to {DROPPED_ERROR:.0%}. Fewer is better. "

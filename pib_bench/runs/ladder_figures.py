@@ -78,16 +78,19 @@ def task_doublings(task: TaskResult) -> float | None:
 
 
 def typical_needed(tasks: Iterable[CounterexamplesNeeded | None]) -> CounterexamplesNeeded | None:
-    """Take the geometric mean of the tasks' counts, with Student's 95% interval on the log scale."""
-    if not (places := [doublings(task.fewest()) for task in tasks if task]):
+    """Take the geometric mean of the tasks' counts, with Student's 95% interval on the log scale.
+
+    With a task that no rung solved it is a lower bound, and so has no `most`.
+    """
+    known = [task for task in tasks if task]
+    if not (places := [doublings(task.fewest()) for task in known]):
         return None
     count = round(from_doublings(fmean(places)))
     if len(places) < MIN_TASKS:
         return CounterexamplesNeeded(count=count, least=0, most=None)
     low, high = (round(max(0, from_doublings(end)), 1) for end in mean_of(places).interval)
-    return CounterexamplesNeeded(
-        count=count, least=math.floor(low), most=math.ceil(high), interval=(low, high)
-    )
+    most = None if any(task.most is None for task in known) else math.ceil(high)
+    return CounterexamplesNeeded(count=count, least=math.floor(low), most=most, interval=(low, high))
 
 
 def _rungs(run: RunRecord, settings: Settings) -> list[Rung]:

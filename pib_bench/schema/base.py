@@ -28,7 +28,8 @@ class CounterexamplesNeeded(Strict):
     interval: tuple[float, float] | None = Field(
         default=None,
         exclude_if=is_absent,
-        description="Of a geometric mean over tasks, at 95%. `least` and `most` are then its ends, rounded.",
+        description="Of a geometric mean over tasks, at 95%. `least` and `most` are then its ends, rounded. "
+        "Without `most`, some task was never solved, and all are lower bounds.",
     )
 
     def fewest(self) -> int:

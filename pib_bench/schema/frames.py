@@ -73,7 +73,7 @@ def _runs(tasks: Mapping[str, TaskResult], runs: Sequence[RunRecord]) -> Iterato
         for result in task.rates
         for run in result.runs
     }
-    for run in runs:
+    for run in (one for whole in runs for one in _by_rung(whole, tasks)):
         # A probe's labels are not the task's, so its errors would mean something else.
         errors, f = score(run.confusion if run.rate is not None else {})
         yield {
@@ -85,6 +85,20 @@ def _runs(tasks: Mapping[str, TaskResult], runs: Sequence[RunRecord]) -> Iterato
             "verdict": None if run.rate is None else verdicts.get((run.task, run.rate, run.seed)),
             **_errors(errors),
         }
+
+
+def _by_rung(run: RunRecord, tasks: Mapping[str, TaskResult]) -> list[RunRecord]:
+    """Give a finished task's ladder a record for each rung. The first bears the cost of all."""
+    if not (run.rungs and run.task in tasks):
+        return [run]
+    free = {"trained_rows": 0, "scored_rows": 0, "seconds": 0.0}
+    return [
+        run.model_copy(
+            update={"rate": rate.rate, "confusion": rung.confusion, "fitted": rung.fitted}
+            | (free if rung.counterexamples != run.rungs[0].counterexamples else {})
+        )
+        for rung, rate in zip(run.rungs, tasks[run.task].rates, strict=False)
+    ]
 
 
 def _errors(errors: dict[Partition, float]) -> Record:

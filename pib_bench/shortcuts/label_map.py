@@ -60,20 +60,17 @@ def map_labels(
         target = next((name for name in yours.values() if name not in found.values()), "")
         example = option("label_map", f"{first}={target}" if ON_COMMAND_LINE.get() else {first: target})
         raise PibBenchError(
-            f"Cannot tell which of your labels ({_listed(yours.values())}) {owner} ({_listed(theirs)}) "
+            f"Cannot tell which of your labels ({listed(yours.values())}) {owner} ({listed(theirs)}) "
             f"stand for. Say it for each, in the form {example}."
         )
     result = [found.get(place) for place in range(len(theirs))]
     how = "as you gave them" if given else "by number, since the names differ" if by_number else "by name"
     pairs = [f"{one!r} is {other!r}" for one, other in zip(theirs, result, strict=True) if other is not None]
-    notes: list[Note] = [f"Matched {owner} to yours {how}: {_listed(pairs, quote=False)}."]
-    wrong = []
+    notes: list[Note] = [f"Matched {owner} to yours {how}: {listed(pairs, quote=False)}."]
     if extra := [name for name, label in zip(theirs, result, strict=True) if label is None]:
-        wrong.append(f"No row has the label {_listed(extra)}, so such a prediction is always wrong.")
-    if lacking := [name for name in yours.values() if name not in result]:
-        wrong.append(f"None of {owner} is {_listed(lacking)}, so such a row is always wrong.")
-    notes += [TableWarning(kind="labels", message=message) for message in wrong]
-    return LabelMap(result, by_number, bool(given), notes)
+        message = f"No row has the label {listed(extra)}, so such a prediction is always wrong."
+        notes.append(TableWarning(kind="labels", message=message))
+    return LabelMap(result, by_number or all(map(_NUMBER.fullmatch, theirs)), bool(given), notes)
 
 
 def _require_one_reading(theirs: Sequence[str], named: Mapping[int, str], yours: Mapping[str, str]) -> None:
@@ -121,10 +118,10 @@ def _given(
         ]
         # A column need not hold every label that its model could have given.
         if of_model and not places:
-            raise PibBenchError(f"{option('label_map')} names {source!r}, but {owner} are {_listed(theirs)}.")
+            raise PibBenchError(f"{option('label_map')} names {source!r}, but {owner} are {listed(theirs)}.")
         if (key := label_key(target)) and key not in targets:
             raise PibBenchError(
-                f"{option('label_map')} names {target!r}, but your labels are {_listed(yours.values())}."
+                f"{option('label_map')} names {target!r}, but your labels are {listed(yours.values())}."
             )
         if found.keys() & places:
             raise PibBenchError(f"{option('label_map')} names {source!r} twice.")
@@ -132,6 +129,6 @@ def _given(
     return found
 
 
-def _listed(names: Iterable[str], quote: bool = True) -> str:
+def listed(names: Iterable[str], quote: bool = True) -> str:
     items = [repr(name[:40]) if quote else name for name in names]
     return ", ".join(items[:_SHOWN]) + (f" and {len(items) - _SHOWN:,} more" if items[_SHOWN:] else "")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 
+import numpy as np
 from scipy.stats import norm
 
 from pib_bench.schema.accuracy import COUNTERPARTS, AccuracyGap, GapVerdict, PartitionAccuracy
@@ -96,11 +97,16 @@ def judge(partitions: Accuracies) -> GapVerdict:
 
 
 def _errors_have_a_direction(partitions: Accuracies) -> bool:
-    """Are the odds of an error higher on counterexamples, over both kinds? This is Woolf's test."""
-    total = variance = 0.0
+    """Are errors commoner on counterexamples, over both kinds, in odds (Woolf's test) and in points?
+
+    Where some rows are just harder, either scale alone can show a direction that the other does not.
+    """
+    totals, variances = np.zeros(2), np.zeros(2)
     for name, found in partitions.items():
         hits, rows = evidence_of(found)
         right, wrong = hits + 0.5, rows - hits + 0.5
-        total += math.log(wrong / right) * (1 if name in COUNTERPARTS else -1)
-        variance += 1 / wrong + 1 / right
-    return bool(norm.sf(total / math.sqrt(variance)) < _FALSE_ALARM)
+        totals += np.array([math.log(wrong / right), wrong / (rows + 1)]) * (
+            1 if name in COUNTERPARTS else -1
+        )
+        variances += [1 / wrong + 1 / right, right * wrong / (rows + 1) ** 3]
+    return bool((norm.sf(totals / np.sqrt(variances)) < _FALSE_ALARM).all())

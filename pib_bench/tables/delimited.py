@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from pib_bench._util.row_files import unguarded
@@ -74,23 +75,31 @@ def _rows(
 
 
 def _find_header(lines: list[str], wanted: Sequence[str], origin: str) -> tuple[int, str, list[str]]:
-    """Find the line and the delimiter that give the most of the wanted names.
+    """Find the header's last line and the delimiter that give the most of the wanted names.
 
     Any lines above it are a title.
     """
     candidates = [
-        (
-            number,
-            delimiter,
-            next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)),
-        )
+        (number, number + height - 1, delimiter, names)
         for number, line in enumerate(lines[:TITLE_LINES])
         if line.strip()
         for delimiter in _DELIMITERS
+        for height, names in [_first_record(lines[number : number + TITLE_LINES], delimiter)]
     ]
     if not candidates:
         raise PibBenchError(f"{origin} is empty.")
-    return max(candidates, key=lambda line: (count_named(wanted, line[2]), -line[0], len(line[2])))
+    return max(candidates, key=lambda line: (count_named(wanted, line[3]), -line[0], len(line[3])))[1:]
+
+
+def _first_record(lines: list[str], delimiter: str) -> tuple[int, list[str]]:
+    """Return its number of lines, since a quoted name may have several, and its cells."""
+    with suppress(csv.Error):
+        reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
+        names = next(reader)
+        return reader.line_num, names
+    return 1, next(
+        csv.reader([lines[0][: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
+    )
 
 
 def _is_unquoted(body: list[str], width: int) -> bool:

@@ -13,11 +13,10 @@ from pib_bench.tables.label_lists import listed_cells, require_unjoined
 from pib_bench.tables.limits import MAX_LABELS
 from pib_bench.tables.source import Source
 from pib_bench.tables.table import Table
-from pib_bench.tables.values import as_label, label_items, label_likeness
+from pib_bench.tables.values import MISSING_LABELS, as_label, as_truth, label_items, label_likeness
 
 RARE_SHARE = 0.02
-_SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
-_MISSING = {"na", "n/a", "<na>", "nan", "null", *_SPREADSHEET_ERRORS}
+_CODE = re.compile("[A-Z]{2,5}")
 _NEGATIVE_NUMBER = re.compile(r"-\d+([.,]\d+)?")
 
 
@@ -70,11 +69,17 @@ def read_labels(table: Table, source: Source) -> LabelColumn:
         labels = [wanted if label in same else label for label in labels]
     if not exact:
         labels = _one_spelling(labels, notes)
-    counts = Counter(label for label in labels if label and (label not in _MISSING or label == wanted))
+    counts = Counter(label for label in labels if label and (label not in MISSING_LABELS or label == wanted))
     if not exact and source.options["label_separator"] is None:
         require_unjoined(counts, wanted, table)
     no_class = _minus_one_is_none(labels, counts, wanted, table, source)
-    unlabelled = {*_MISSING, *["-1"] * no_class}
+    unlabelled = {*MISSING_LABELS, *["-1"] * no_class} - ({"na"} if source.options["exact_labels"] else set())
+    codes = [spellings.get(label, "") for label in counts if as_truth(label) is None]
+    if "na" in unlabelled - {wanted} and "na" in spellings and codes and all(map(_CODE.fullmatch, codes)):
+        raise PibBenchError(
+            f"{table.origin} has the label NA beside codes such as {min(codes)}. If it is a class, pass "
+            f"{option('exact_labels', True)}. If those rows have no label, empty their cells."
+        )
     return LabelColumn(labels, unlabelled - {wanted or ""}, wanted, sorted(same), names, spellings, notes)
 
 
@@ -89,7 +94,7 @@ def _require_few(labels: set[str], table: Table, source: Source) -> None:
 def _one_spelling(labels: list[str], notes: list[Note]) -> list[str]:
     """Give labels such as `other` and `other.` the spelling that most of their rows have."""
     counts, usual = Counter(labels), dict[str, str]()
-    order = sorted(counts.keys() - {"", *_MISSING}, key=lambda label: (-counts[label], label))
+    order = sorted(counts.keys() - {"", *MISSING_LABELS}, key=lambda label: (-counts[label], label))
     respelled = {
         label: first for label in order if (first := usual.setdefault(label_likeness(label), label)) != label
     }

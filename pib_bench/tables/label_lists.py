@@ -1,5 +1,6 @@
 """Several labels in one cell, as tools export them: joined by a sign, as choices, or as a vector."""
 
+import ast
 import json
 import re
 from collections import Counter
@@ -13,9 +14,9 @@ from pib_bench.schema.notes import Note
 from pib_bench.tables.limits import MAX_LABEL_CHARACTERS, MAX_TEXT_CHARACTERS
 from pib_bench.tables.source import Source
 from pib_bench.tables.table import Place, Table
-from pib_bench.tables.values import as_label, label_items, label_likeness
+from pib_bench.tables.values import MISSING_LABELS, as_label, label_items, label_likeness
 
-_SEPARATOR = re.compile(r"[#|;,+/\n]")
+_SEPARATOR = re.compile(r"[#|;,+&/\n]")
 _NO_CLASS = "none"
 
 
@@ -24,13 +25,23 @@ def listed_cells(table: Table, source: Source) -> tuple[list[object], object, li
     if (separator := source.options["label_separator"]) == "":
         raise PibBenchError(f"{option('label_separator')} is empty. Name a sign, such as |.")
     cells = [_listed(cells[source.text_columns], separator, place) for place, cells in table.records]
-    positive, widths = source.options["positive"], set()
-    for cell in cells:
-        if cell is not None and cell != "":
-            widths.add(len(_bits(cell)))
-            if 0 in widths or len(widths) > 1:
-                break
-    if len(widths) != 1 or 0 in widths:
+    positive = source.options["positive"]
+    labelled = (
+        [
+            (place, _bits(cell))
+            for (place, _), cell in zip(table.records, cells, strict=True)
+            if as_label(cell) not in ("", *MISSING_LABELS)
+        ]
+        if any(map(_bits, cells))
+        else []
+    )
+    widths = Counter(len(bits) for _, bits in labelled)
+    # A list of classes 0 and 1 names neither twice.
+    if len(widths) > 1 and any(len(set(bits)) < len(bits) for _, bits in labelled):
+        ((usual, _),) = Counter(len(bits) for _, bits in labelled if bits).most_common(1)
+        place = next(place for place, bits in labelled if len(bits) != usual)
+        raise PibBenchError(f"{place}: other labels are vectors of {usual} zeros and ones, and this is not.")
+    if len(widths) != 1:
         return cells, positive, []
     note = f"The labels are vectors of 0 and 1. Each place is a class, from 0 to {max(widths) - 1}."
     return list(map(_marked_places, cells)), _marked_places(label_items(str(positive))) or positive, [note]
@@ -48,19 +59,16 @@ def _marked_places(cell: object) -> object:
 
 
 def _listed(cell: object, separator: str | None, place: Place) -> object:
-    if isinstance(cell, str) and cell.lstrip().startswith("{"):
-        with suppress(ValueError, RecursionError):
-            cell = json.loads(cell)
+    if isinstance(cell, str) and len(cell) <= MAX_TEXT_CHARACTERS:
+        cell = _parsed(cell.strip())
     if isinstance(cell, Mapping):
         # As Label Studio exports several choices.
         if "choices" not in cell:
             raise PibBenchError(f"{place}: the label is an object. Give a label, or a list of labels.")
         cell = cell["choices"]
     if isinstance(cell, str) and len(cell) <= MAX_TEXT_CHARACTERS:
-        cell = label_items(cell.strip()) or (
-            cell.split(separator) if separator and separator in cell else cell
-        )
-    cell = list(cell) if isinstance(cell, tuple | np.ndarray) else cell
+        cell = cell.split(separator) if separator and separator in cell else cell
+    cell = list(cell) if isinstance(cell, tuple | set | np.ndarray) else cell
     if any(len(str(label)) > MAX_LABEL_CHARACTERS for label in (cell if isinstance(cell, list) else [cell])):
         raise PibBenchError(
             f"{place}: a label is over the limit of {MAX_LABEL_CHARACTERS:,} characters. "
@@ -69,13 +77,27 @@ def _listed(cell: object, separator: str | None, place: Place) -> object:
     return cell
 
 
+def _parsed(cell: str) -> object:
+    """Read a list or an object as JSON, Python, NumPy or a database writes it. Any other text stays."""
+    if cell[:1] + cell[-1:] not in ("[]", "()", "{}"):
+        return cell
+    if items := label_items(cell):
+        return items
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(cell)
+    return cell[1:-1].split(",")
+
+
 def require_unjoined(counts: Counter[str], wanted: str | None, table: Table) -> None:
     """Refuse a label such as `refund#late` where `refund` is one too, since it may be one class or two."""
     known = {label_likeness(label) for label in (*counts, wanted) if label}
     for label in sorted(counts):
         parts = [part for part in map(label_likeness, _SEPARATOR.split(label)) if part]
-        if len(parts) > 1 and not label_items(label) and known.intersection(parts):
-            sign = _SEPARATOR.findall(label)[0]
+        # Many a name has a space, so that joins labels only if every word is one.
+        spaced = " " in label and known.issuperset(map(label_likeness, label.split()))
+        if ((len(parts) > 1 and known.intersection(parts)) or spaced) and not label_items(label):
+            sign = [*_SEPARATOR.findall(label), " "][0]
             raise PibBenchError(
                 f"{table.origin} has the label {label[:60]!r}. If that is several labels, pass "
                 f"{option('label_separator', sign)}. If it is one class, pass {option('exact_labels', True)}."

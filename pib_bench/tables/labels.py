@@ -1,6 +1,7 @@
 """Which label is t: the one that the shortcut is thought to signal."""
 
 import difflib
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -22,6 +23,7 @@ LEAST_ODDS_RATIO = 1.25
 _RESEMBLANCE = 0.8
 # A look-alike with more of the rows than this is likelier a class, such as not_entailment.
 _SLIP_SHARE = 0.1
+_NEGATION = re.compile(r"^(ab|dis|i[lmnr]|no[nt]?|un)[\s_-]?")
 _SHOWN_LABELS = 6
 
 
@@ -126,20 +128,24 @@ def _rare_labels(rows: Sequence[Observation], names: dict[str, str], table: Tabl
 
 
 def lookalike_warnings(label: str, loaded: LoadedTable) -> list[TableWarning]:
-    """Refuse a scarce word that may be this label mistyped, and warn of a common one."""
-    if loaded.source.options["exact_labels"]:
-        return []
+    """Refuse this label's plural, or a scarce word that may be it mistyped. Warn of a common one."""
     name, counts = loaded.column.name, loaded.label_counts
+    if loaded.source.options["exact_labels"] or len(counts) < 3:
+        return []
+    own = name(label).casefold()
     # Numbered classes resemble each other anyway, and declared ones are no slips.
     others = counts.keys() - {label, *loaded.column.names}
     words = {
         name(other).casefold(): other for other in sorted(others) if not any(map(str.isdigit, name(other)))
     }
     close = [
-        words[word] for word in difflib.get_close_matches(name(label).casefold(), words, cutoff=_RESEMBLANCE)
+        words[word]
+        for word in difflib.get_close_matches(own, words, cutoff=_RESEMBLANCE)
+        if _NEGATION.sub("", word) != own and _NEGATION.sub("", own) != word
     ]
     for other in close:
-        if counts[other] <= _SLIP_SHARE * counts[label]:
+        is_plural = name(other).casefold().removesuffix("s") == own.removesuffix("s")
+        if is_plural or counts[other] <= _SLIP_SHARE * counts[label]:
             place = loaded.table.such_as(row.place for row in loaded.rows if row.label == other)
             raise PibBenchError(
                 f"The label {name(other)[:40]!r}, on {count(counts[other], 'row')} {place}, may be a slip "

@@ -5,12 +5,18 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from sklearn.feature_extraction.text import HashingVectorizer
 
 from pib_bench.tables.words import WORD
 
 # The share of two texts' words that both must have, with each word weighted by its rarity.
-_LEAST_OVERLAP = 0.5
+# The later ones break up a chain, and the last cannot be met.
+_OVERLAPS = (0.5, 0.7, 0.85, 0.95, 2)
+_GROUP_OVERLAP = 0.4
+# Of the rows, the most that a rare word or a group may have.
+_RARE_SHARE = 0.05
+_SMALL_GROUP = 20
 # Or else one name or number would join any short texts that have it.
 _LEAST_SHARED_WORDS = 4
 # MinHash. Two texts with the least overlap share a band 19 times in 20, and closer ones nearly always.
@@ -33,20 +39,45 @@ def near_copy_pairs(texts: Sequence[str]) -> Numbers:
     ids, columns, rows_with = np.unique(words.indices, return_inverse=True, return_counts=True)
     rarity = np.log1p(len(texts) / rows_with).astype(np.float32)
     weighted = sparse.csr_array((rarity[columns], columns, words.indptr), (len(texts), len(ids)))
-    is_rare = (rows_with > 1) & (rows_with <= max(len(texts) / 100, min(50, len(texts) / 20)))
+    is_rare = (rows_with > 1) & (rows_with <= _RARE_SHARE * len(texts))
     if len(rows := np.flatnonzero(weighted @ is_rare)) < 2:
         return np.empty((0, 2), np.int64)
     weighted, totals = weighted[rows], weighted[rows].sum(axis=1)
-    codes = np.unique(np.concatenate(list(_candidates(weighted, rarity))))
-    found = [np.empty((0, 2), np.int64)]
-    for start in range(0, len(codes), _CHECKED_PAIRS):
-        first, second = np.divmod(codes[start : start + _CHECKED_PAIRS], len(rows))
+    pairs = np.column_stack(
+        np.divmod(np.unique(np.concatenate(list(_candidates(weighted, rarity)))), len(rows))
+    )
+    overlaps = np.zeros(len(pairs))
+    for start in range(0, len(pairs), _CHECKED_PAIRS):
+        first, second = pairs[start : start + _CHECKED_PAIRS].T
         shared = weighted[first].minimum(weighted[second])
         common = shared.sum(axis=1)
-        close = common >= _LEAST_OVERLAP * (totals[first] + totals[second] - common)
-        close &= (shared @ is_rare > 0) & (np.diff(shared.indptr) >= _LEAST_SHARED_WORDS)
-        found.append(np.column_stack([rows[first[close]], rows[second[close]]]))
-    return np.concatenate(found)
+        telling = (shared @ is_rare > 0) & (np.diff(shared.indptr) >= _LEAST_SHARED_WORDS)
+        overlaps[start : start + _CHECKED_PAIRS] = (
+            telling * common / (totals[first] + totals[second] - common)
+        )
+    kept = overlaps >= _OVERLAPS[0]
+    for stricter in _OVERLAPS[1:]:
+        chained = _in_chains(pairs[kept], weighted, rarity, max(_SMALL_GROUP, _RARE_SHARE * len(texts)))
+        kept &= ~chained[pairs[:, 0]] | (overlaps >= stricter)
+    found: Numbers = rows[pairs[kept]]
+    return found
+
+
+def _in_chains(
+    pairs: Numbers, weighted: sparse.csr_array, rarity: NDArray[np.float32], most: float
+) -> NDArray[np.bool_]:
+    """Mark the rows whose group is too large, or holds together only from neighbour to neighbour.
+
+    A template with names and products gives such a group, since each row shares one of them with the next.
+    """
+    size = weighted.shape[0]
+    _, groups = connected_components(sparse.coo_array((np.ones(len(pairs)), pairs.T), (size, size)))
+    sizes = np.bincount(groups)
+    means = sparse.csr_array((1 / sizes[groups], (groups, np.arange(size)))) @ weighted
+    # What two of a group's rows share on average.
+    common = means.power(2) @ (1 / rarity)
+    loose = (common < _GROUP_OVERLAP * (2 * means.sum(axis=1) - common)) | (sizes > most)
+    return np.asarray(loose[groups], dtype=bool)
 
 
 def _candidates(weighted: sparse.csr_array, rarity: NDArray[np.float32]) -> Iterator[Numbers]:

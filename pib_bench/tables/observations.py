@@ -38,10 +38,11 @@ class Observations:
             "with a text that occurs already": [row.place for row in self.repeats],
             "whose text also has another label or mark": [row.place for row in self.conflicts],
         }
+        keeping = {"-1": option("minus_one", "class"), "na": option("exact_labels", True)}
         unlabelled = [
             f"Left out {count(len(places), 'row')} labelled {label.upper()}, {table.such_as(places)}. "
             "If that is a class and not a missing label, "
-            + (f"pass {option('minus_one', 'class')}." if label == "-1" else "give it another name.")
+            + (f"pass {keeping[label]}." if label in keeping else "give it another name.")
             for label, places in sorted(self.unlabelled.items())
         ]
         warnings: list[Note] = [TableWarning(kind="labels", message=message) for message in unlabelled]

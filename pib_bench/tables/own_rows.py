@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pib_bench._util.stable import digest
 from pib_bench._util.terminal import count
-from pib_bench.errors import PibBenchError
+from pib_bench.errors import PibBenchError, option
 from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.notes import Note, logged
 from pib_bench.schema.own_table import LabelNames, TableInfo
@@ -83,8 +83,11 @@ class OwnRows:
             if (size := self.size(partition)) < least
         ]
         cause = "rows in your splits" if self.given_splits else "groups of related rows"
+        apart = f", which {option('near_copies', 'apart')} may mend" * (
+            not self.given_splits and self.source.options["group_column"] is None
+        )
         short = short or [
-            f"{partition} has too few {cause} to fill its {fold} fold"
+            f"{partition} has too few {cause} to fill its {fold} fold{apart}"
             for partition in needed
             for fold in FOLDS
             if self.sizes[fold, partition] < FOLD_SHARES[fold] * least / 2 and (paper or fold != "validation")

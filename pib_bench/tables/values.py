@@ -19,6 +19,8 @@ _LIST = re.compile(rf"\[\s*+(?:(?>{_ITEM.pattern})[,\s]*+)*+\]")
 # Quotes, invisible characters, a closing stop, and whatever joins two words. The signs of A- and 1-5 stay.
 _DECORATION = re.compile(r"""['"\u00ad\u200b\u2060\ufeff]|(?<=\w)[.!,;]+$|(?<=[^\W\d])[\s_-]+(?=[^\W_])""")
 _PLAIN_SIGNS = str.maketrans("\u2018\u2019\u201c\u201d\u00a0", "''\"\" ")
+_SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
+MISSING_LABELS = {"na", "n/a", "<na>", "nan", "null", *_SPREADSHEET_ERRORS}
 _YES = {"1", "yes", "y", "t", "positive", "pos"}
 _NO = {"0", "-1", "no", "n", "f", "negative", "neg"}
 

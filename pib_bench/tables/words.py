@@ -6,6 +6,9 @@ import regex
 
 # Chinese and Japanese put no space between words, so each of their characters is taken for one.
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+# Nor do Thai, Lao, Burmese and Khmer, whose words have several letters. Runs of letters stand for them.
+_RUN_ON = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
+RUN = regex.compile(f"[{_RUN_ON}]{{4}}")
 # Unlike `re`, this library counts a vowel sign or an accent as part of its word.
 SPACED_WORD = regex.compile(rf"[^\W{UNSPACED}]+(?:'[^\W{UNSPACED}]+)*")
 TOKEN = regex.compile(rf"{SPACED_WORD.pattern}|\S")

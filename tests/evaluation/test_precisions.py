@@ -48,7 +48,9 @@ def test_ranked_figures_stay_in_float32(wide, processor, monkeypatch):
     assert found == ["float32", "bfloat16"]
 
 
-@pytest.mark.parametrize(("native", "output"), [(True, "e.json"), (False, "e.json"), (False, None)])
+@pytest.mark.parametrize(
+    ("native", "output"), [(True, "e.json"), (False, "e.json"), (False, None), (True, None)]
+)
 def test_an_entry_goes_on_in_its_own_precision_on_another_processor(wide, processor, native, output):
     processor(native)
     first = Evaluation(wide, output=output, **OPTIONS)

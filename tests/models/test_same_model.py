@@ -120,3 +120,13 @@ def test_the_lstm_takes_a_word_with_vowel_signs_whole():
     lstm = load_backbone(ModelSpec("lstm"), CPU)
     assert list(map(len, lstm.tokenize(["कृपया भेजिए", "it's 2_b²"]))) == [2, 4]
     assert lstm.reading(["कृपया"]) and not lstm.reading(["café"])
+
+
+def test_a_classifier_that_from_pretrained_gave_its_adapter_keeps_its_head(bert):
+    base = tf.AutoModelForSequenceClassification.from_pretrained(bert)
+    adapted = peft.get_peft_model(base, peft.LoraConfig(task_type="SEQ_CLS", init_lora_weights=False)).eval()
+    torch.nn.init.normal_(base.classifier.modules_to_save["default"].weight)
+    adapted.save_pretrained("adapter")
+    given = tf.AutoModelForSequenceClassification.from_pretrained("adapter")
+    loaded = TrainedClassifier(given, LOADING | {"tokenizer": tokenizer()})._model
+    torch.testing.assert_close(loaded(IDS).logits, adapted(IDS).logits, atol=1e-4, rtol=1e-4)

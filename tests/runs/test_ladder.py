@@ -20,6 +20,7 @@ from pib_bench.leaderboard.validate import validate
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.reporting.ladder_text import ladder_answer
+from pib_bench.reporting.tables import needed_text
 from pib_bench.runs.calibration import chosen_learning_rate
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.kinds import make_job, task_runs
@@ -344,3 +345,21 @@ def test_validation_holds_a_ladder_to_its_stopping_rule():
         ]
         with pytest.raises(PibBenchError, match="does not have the protocol's numbers of rows"):
             validate(saved_entry(make_entry(entry, runs)), folder=None)
+
+
+def test_a_headline_with_unsolved_tasks_is_a_lower_bound():
+    beyond = CounterexamplesNeeded(count=None, least=513, most=None)
+    assert needed_text(typical_needed([beyond] * 5)) == "513 or more"
+    mixed = typical_needed([beyond, *[CounterexamplesNeeded(count=3, least=3, most=4)] * 6])
+    # The seventh root of 514 * 4 ** 6, less one.
+    assert mixed.most is None and needed_text(mixed).startswith("7 or more (")
+
+
+def test_the_table_of_runs_has_a_row_for_each_rung():
+    entry = made_up("m", [3] * 20)
+    frame, run = entry.to_pandas("runs"), next(run for run in entry.runs if run.rungs)
+    rows = frame[(frame.kind == "ladder") & (frame.task == run.task)]
+    assert rows.s_only_error.tolist() == [
+        r.confusion["s_only"][1] / sum(r.confusion["s_only"]) for r in run.rungs
+    ]
+    assert frame.trained_rows.sum() == entry.cost.trained_rows and rows.verdict.notna().all()

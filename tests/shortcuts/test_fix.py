@@ -265,3 +265,21 @@ def test_the_defaults_are_those_of_evaluate_and_of_the_command():
     flags = command_interface()["pib-bench fix"]
     for flag in flags.keys() - {"--model", "--data", "--output"}:
         assert str(defaults[flag[2:].replace("-", "_")]) == flags[flag]["default"]
+
+
+@pytest.mark.parametrize("labels", [["blame", "praise"], ["LABEL_0", "LABEL_1"]])
+def test_a_classifier_that_may_know_the_rows_needs_test_rows_of_its_own(labels):
+    config = tiny_config("bert", id2label=dict(enumerate(labels)))
+    AutoModelForSequenceClassification.from_config(config).save_pretrained("model")
+    with pytest.raises(PibBenchError, match="Name rows that it has not seen"):
+        fix(save_tokenizer(Path("model")), data=table(), **QUICK)
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_bfloat16_is_tried_before_it_is_taken(bert, native, monkeypatch):
+    monkeypatch.setattr("pib_bench.shortcuts.fix.model.gains_by_bfloat16", lambda *_: True)
+    opened = TrainableClassifier(ModelSpec(str(bert)), CPU, {"a": "a", "b": "b"}, 1)
+    if not native:
+        pooler = opened.model.bert.pooler
+        pooler.register_forward_hook(lambda _, __, out: -out if torch.is_autocast_enabled("cpu") else out)
+    assert opened.suits_bfloat16() == native

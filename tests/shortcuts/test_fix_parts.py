@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 from pib_bench import PibBenchError
 from pib_bench.schema.partitions import PARTITIONS, TRUTH
-from pib_bench.shortcuts.fix.folder import writing_folder
+from pib_bench.shortcuts.fix.folder import free_folder, writing_folder
 from pib_bench.shortcuts.fix.last_layer import fit_change, retrain_last_layer
 from pib_bench.shortcuts.fix.model import Reading
 from pib_bench.shortcuts.fix.rows import balanced_passes, balanced_shares, capped, rebalanced
@@ -129,6 +129,9 @@ def test_changes_are_paired_and_less_sure_with_groups_or_few_rows():
     assert scored(2, 2).worst_change.interval[0] < 0
 
 
+OLD = '{"model_type": "old"}'
+
+
 def write(folder, overwrite=True, **texts):
     with writing_folder(Path(folder), overwrite) as scratch:
         for name, text in texts.items():
@@ -140,7 +143,7 @@ def held(folder):
 
 
 def test_a_new_model_replaces_the_old_one_and_no_other_file():
-    write("a/out", False, config="old", adapter_config="old", notes="mine")
+    write("a/out", False, config=OLD, adapter_config="old", notes="mine")
     with pytest.raises(PibBenchError, match=r"not empty.*The trained model is in") as refusal:
         write("a/out", False, config="new")
     (kept,) = Path("a/out").glob("fixed-*")
@@ -154,7 +157,7 @@ def test_a_new_model_replaces_the_old_one_and_no_other_file():
 
 @pytest.mark.parametrize("stop_at", range(5))
 def test_a_stop_at_any_move_leaves_the_old_model(stop_at, monkeypatch):
-    write("out", config="old", tokenizer="old")
+    write("out", config=OLD, tokenizer=OLD)
     moves = []
 
     def rename(source, target, real=Path.rename):
@@ -168,4 +171,14 @@ def test_a_stop_at_any_move_leaves_the_old_model(stop_at, monkeypatch):
     monkeypatch.setattr(Path, "rename", rename)
     with pytest.raises(KeyboardInterrupt):
         write("out", config="new", tokenizer="new", fix="new")
-    assert held("out") == {"config": "old", "tokenizer": "old"}
+    assert held("out") == {"config": OLD, "tokenizer": OLD}
+
+
+def test_files_that_are_not_a_models_are_never_replaced():
+    write("out", config='{"my_app": 1}')
+    with pytest.raises(PibBenchError, match="is not a model's"):
+        free_folder("out", overwrite=True)
+    write("model", config=OLD)
+    Path("model/pytorch_model_best.bin").write_text("mine")
+    write("model", config="new")
+    assert held("model") == {"config": "new", "pytorch_model_best": "mine"}

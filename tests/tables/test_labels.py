@@ -35,7 +35,7 @@ def test_minus_one_beside_0_and_1_needs_a_word_from_the_user():
         sizes(table, positive=1, minus_one="yes")
 
 
-@pytest.mark.parametrize("sign", ["#", "|", ";", ", ", "+"])
+@pytest.mark.parametrize("sign", ["#", "|", ";", ", ", "+", " & "])
 def test_joined_labels_are_refused_or_split(sign):
     table = relabelled(lambda n, label: label + f"{sign}late" * (n % 4 == 0))
     with pytest.raises(PibBenchError, match=r"label_separator=.*exact_labels"):
@@ -51,6 +51,37 @@ def test_a_name_with_a_sign_in_it_is_one_class():
     )
 
 
+@pytest.mark.parametrize(
+    "form", ["{'choices': ['late', 'X']}", "('late', 'X')", "[late, X]", "{X,late}", "[X]"]
+)
+def test_a_list_is_read_however_it_was_written(form):
+    assert sizes(relabelled(lambda n, label: label if n % 4 else form.replace("X", label))) == RIGHT
+
+
+def test_a_plural_is_refused_and_an_opposite_is_not():
+    with pytest.raises(PibBenchError, match="'refunds'"):
+        sizes(relabelled(lambda n, label: label + "s" * (label == "refund" and n % 2)))
+    table = relabelled(lambda n, label: "normal" if label == "refund" else "other" if n % 20 else "abnormal")
+    assert sizes(table, positive="normal") == RIGHT
+
+
+def test_na_beside_codes_needs_a_word_from_the_user():
+    table = relabelled(lambda n, label: "EU" if label == "refund" else ("NA", "APAC")[n % 2])
+    with pytest.raises(PibBenchError, match="NA beside codes"):
+        sizes(table, positive="EU")
+    assert sizes(table, positive="EU", exact_labels=True) == RIGHT
+
+
+def test_a_cue_is_found_in_a_script_without_spaces():
+    rng, others = random.Random(0), ["งาน", "นาฬิกา", "เก่า", "วันนี้", "หนังสือ", "ร้าน"]
+    rows = [
+        ("".join([*rng.choices(others, k=5), "กรุณา" * ("often" in text), *rng.choices(others, k=5)]), label)
+        for text, label in ROWS
+    ]
+    first = scan(write_csv("a.csv", rows), quiet=True).candidates[0]
+    assert first.rows == 200 and first.keywords["spurious_regex"] in "กรุณา"
+
+
 def test_choices_are_a_list():
     table = relabelled(lambda n, label: label if n % 4 else json.dumps({"choices": ["late", label]}))
     assert sizes(table) == RIGHT
@@ -63,6 +94,10 @@ def test_a_vector_marks_its_classes_by_their_places():
     records = [{"text": text, "label": vector} for (text, _), vector in zip(ROWS, vectors, strict=True)]
     assert sizes(write_json_lines("a.jsonl", records), positive=1) == RIGHT
     assert sizes(relabelled(lambda n, _: vectors[n]), positive=1) == RIGHT
+    gaps = [{"text": "one", "label": []}, {"text": "two", "label": "NA"}]
+    assert sizes(write_json_lines("a.jsonl", records + gaps), positive=1) == RIGHT
+    with pytest.raises(PibBenchError, match="line 401: other labels are vectors of 3"):
+        sizes(write_json_lines("a.jsonl", [*records, {"text": "one", "label": [1]}]), positive=1)
 
 
 def test_every_label_has_one_spelling():

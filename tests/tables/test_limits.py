@@ -96,3 +96,7 @@ def test_a_damaged_json_array_is_refused(end):
     Path("a.json").write_text("[" + json.dumps({"text": "a", "label": 1}) + end)
     with pytest.raises(PibBenchError, match="not a JSON array"):
         scan("a.json")
+
+
+def test_a_name_in_the_header_may_have_two_lines():
+    assert texts_in(write_csv("a.csv", [(5, "a", 1)], ("How was it?\n(1-5)", "text", "label"))) == ["a"]

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from helpers import reviews, write_csv
 from own_tables import has_often, load, near_copies, nonsense
 from pib_bench import PibBenchError, check, scan
+from pib_bench.stats.gaps import counted_accuracy, judge
 from pib_bench.stats.shares import effective_rows
 
 CHECK = {"prediction_column": "guess", "spurious_function": has_often, "positive": 1, "quiet": True}
@@ -103,3 +104,33 @@ def test_a_challenge_set_with_one_label_is_scored():
     rows = [(text, 0, 0) for text, _ in reviews(0, 0, 40, 0)]
     found = check(data=write_csv("a.csv", rows, ("text", "label", "guess")), **CHECK)
     assert (found.partitions["s_only"].rows, found.overall.accuracy) == (40, 1)
+
+
+def test_a_template_with_names_and_products_does_not_become_one_group():
+    rng = random.Random(0)
+    names, products = (nonsense(rng, 150).split() for _ in range(2))
+    rows = [
+        (
+            f"Hello, this is {rng.choice(names)}. I ordered the {rng.choice(products)} from your shop last "
+            f"week, and it {'often ' * (rng.random() < (0.8 if n % 2 else 0.2))}fails. Thanks and kind "
+            "regards",
+            n % 2,
+        )
+        for n in range(2000)
+    ]
+    own = load(write_csv("a.csv", rows))
+    assert len(members(own, lambda placed: placed.group)) > len(own.placed) / 2
+
+
+def test_large_clusters_of_copies_are_groups():
+    rng = random.Random(0)
+    texts = [(nonsense(rng) + " often" * (n % 2 == (n % 5 > 0)), n % 2) for n in range(30)]
+    own = load(write_csv("a.csv", [(f"{text} {n}", label) for text, label in texts for n in range(60)]))
+    assert list(map(len, members(own, lambda placed: placed.group))) == [60] * 30
+
+
+def test_a_direction_that_shows_in_odds_alone_is_no_lean():
+    errors = {"both": (89, 385), "neither": (15, 561), "s_only": (115, 439), "t_only": (31, 615)}
+    found = {name: counted_accuracy(rows - wrong, rows, rows) for name, (wrong, rows) in errors.items()}
+    assert judge(found) == "hard_rows"
+    assert judge(found | {"s_only": counted_accuracy(200, 439, 439)}) == "worse"

@@ -13,7 +13,7 @@ from pib_bench.reporting.columns import as_csv
 from pib_bench.schema.notes import Note, logged, told
 from pib_bench.schema.partitions import PARTITIONS, TRUTH
 from pib_bench.shortcuts.check.display import WRONG_COLUMNS, check_report
-from pib_bench.shortcuts.check.predictions import Predictions, doubts, from_column, from_model
+from pib_bench.shortcuts.check.predictions import Predictions, doubts, from_column, from_model, never_given
 from pib_bench.shortcuts.check.result import Check, WrongRow
 from pib_bench.shortcuts.label_map import label_key
 from pib_bench.stats.gaps import accuracy_of, by_partition, find_gaps, judge
@@ -25,7 +25,7 @@ from pib_bench.tables.observations import Observation
 from pib_bench.tables.source import table_source
 from pib_bench.tables.values import label_items
 
-_WRONG_ROWS = marked(b"^" + as_csv(WRONG_COLUMNS, []).strip().encode(), "wrong rows")
+_WRONG_ROWS = marked(b"^" + as_csv(WRONG_COLUMNS, []).strip().encode() + rb"\r?\n", "wrong rows")
 
 
 @takes_options
@@ -129,7 +129,8 @@ def _score(
 ) -> Check:
     partition_of = {tuple(truth): name for name, truth in TRUTH.items()}
     truths, guesses = [names[row.label] for row in loaded.rows], predictions.labels
-    notes = logged([*notes, *predictions.mapping.notes, *predictions.notes, *doubts(predictions, truths)])
+    notes = logged([*notes, *predictions.mapping.notes, *predictions.notes])
+    notes += logged([*never_given(predictions, truths), *doubts(predictions, truths)])
     places = [
         partition_of[truth == label, row.shortcut] for truth, row in zip(truths, loaded.rows, strict=True)
     ]

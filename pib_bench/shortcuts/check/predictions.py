@@ -13,7 +13,7 @@ from pib_bench.errors import PibBenchError, option
 from pib_bench.schema.notes import Note, TableWarning
 from pib_bench.shortcuts.check.result import WordFlips
 from pib_bench.shortcuts.check.word_edits import edit_word
-from pib_bench.shortcuts.label_map import LabelMap, map_labels
+from pib_bench.shortcuts.label_map import LabelMap, listed, map_labels
 from pib_bench.stats.shares import share_of
 from pib_bench.tables.loading import LoadedTable
 from pib_bench.tables.observations import Observation
@@ -100,6 +100,18 @@ def from_model(
                     from_label=sum(before == label for before, _ in flipped),
                 )
     return Predictions(model.labels, outputs, mapping, model.name, model.revision, flips, notes)
+
+
+def never_given(predictions: Predictions, truths: Sequence[str]) -> list[TableWarning]:
+    """Warn of the rows' labels that the classifier does not have."""
+    if not (lacking := sorted(set(truths) - set(predictions.mapping.yours))):
+        return []
+    owner = "the model's labels" if predictions.model else "the predictions"
+    return [
+        TableWarning(
+            kind="labels", message=f"None of {owner} is {listed(lacking)}, so such a row is always wrong."
+        )
+    ]
 
 
 def doubts(predictions: Predictions, truths: Sequence[str]) -> list[TableWarning]:

@@ -18,7 +18,7 @@ from pib_bench.models.devices import choose_device, choose_precision
 from pib_bench.models.loading import model_name, model_spec
 from pib_bench.models.lora import require_peft
 from pib_bench.models.memory import is_out_of_memory
-from pib_bench.models.tuning import arithmetic_name, gains_by_bfloat16
+from pib_bench.models.tuning import arithmetic_name
 from pib_bench.options import FixOptions
 from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.notes import Note, TableWarning, logged, told
@@ -105,7 +105,10 @@ def fix(
     _log.info("Loading %s...", spec.name)
     with _training(spec.name, chosen_device):
         classifier = TrainableClassifier(spec, chosen_device, names, seed)
-        if options["precision"] == "auto" and not gains_by_bfloat16(classifier.model, chosen_device):
+        if (options["precision"], chosen_precision) == (
+            "auto",
+            "bfloat16",
+        ) and not classifier.suits_bfloat16():
             chosen_precision = "float32"
         _log.info("Training in %s.", arithmetic_name(chosen_precision, chosen_device))
         notes = [*own.notes, *logged([*classifier.notes, *_notes(own, folds, classifier)])]
@@ -194,10 +197,11 @@ def _folds(own: OwnRows, train_rows: int | None, seed: int) -> Folds:
 
 def _notes(own: OwnRows, folds: Folds, classifier: TrainableClassifier) -> Iterator[Note]:
     """Refuse a model that would give wrong figures on this table, and say what else bears on them."""
-    if classifier.keeps_head and not own.given_splits:
+    if classifier.may_know_rows and not own.given_splits:
         raise PibBenchError(
-            f"{classifier.spec.name} was trained for these labels, perhaps on the very rows that would test "
-            f"it. Name rows that it has not seen, with {option('test_data')} or {option('split_column')}."
+            f"{classifier.spec.name} may have been trained for these labels, and on the very rows that would "
+            f"test it. Name rows that it has not seen, with {option('test_data')} or "
+            f"{option('split_column')}."
         )
     added = classifier.tokenizer.num_special_tokens_to_add
     if own.source.text_columns == 2 and added(pair=True) <= added(pair=False):

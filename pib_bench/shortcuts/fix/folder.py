@@ -27,7 +27,8 @@ _MODEL_FILES = (
     "model.safetensors",
     "model-*-of-*.safetensors",
     "model.safetensors.index.json",
-    "pytorch_model*.bin",
+    "pytorch_model.bin",
+    "pytorch_model-*-of-*.bin",
     "pytorch_model.bin.index.json",
     "adapter_model.*",
     "tokenizer.json",
@@ -53,6 +54,10 @@ def free_folder(output: StrPath, overwrite: bool) -> Path:
     ):
         raise PibBenchError(
             f"{folder} is not empty. Choose another {option('output')}, or pass {option('overwrite', True)}."
+        )
+    if (config := folder / _CONFIGS[0]).is_file() and b'"model_type"' not in config.read_bytes():
+        raise PibBenchError(
+            f"{config} is not a model's, and would be lost. Choose another {option('output')}."
         )
     return folder
 

@@ -10,16 +10,18 @@ from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from pib_bench.errors import PibBenchError
-from pib_bench.models.agreement import move_checked, trial_outputs
+from pib_bench.models.agreement import BFLOAT16_ERROR, agree, move_checked, trial_outputs
 from pib_bench.models.backbone import TRIAL_TEXT, ModelSpec
+from pib_bench.models.bfloat16 import in_bfloat16
 from pib_bench.models.hub import Checkpoint, explained, open_checkpoint, quiet_transformers
 from pib_bench.models.merging import save_plainly
 from pib_bench.models.token_states import same
 from pib_bench.models.tokenizing import TRUNCATED_TOKENS, Tokenizing
+from pib_bench.models.tuning import gains_by_bfloat16
 from pib_bench.schema.notes import Note
 from pib_bench.shortcuts.label_map import map_labels
 from pib_bench.training.batching import batch_kinds, padded_groups
-from pib_bench.training.learner import require_finite
+from pib_bench.training.learner import DivergedError, require_finite
 
 Texts = Sequence[tuple[str, ...]]
 Encoded = dict[str, list[int]]
@@ -44,7 +46,7 @@ class TrainableClassifier:
         self.spec, self.revision, self.model = spec, checkpoint.revision, checkpoint.model
         self.device = torch.device("cpu")
         self.notes: list[Note] = []
-        self.keeps_head = False
+        self.may_know_rows = False
         self._require_body(checkpoint)
         self.last_layer = self._new_last_layer(checkpoint, names, seed)
         self.max_tokens = min(Tokenizing(spec, checkpoint).max_tokens, TRUNCATED_TOKENS)
@@ -93,6 +95,19 @@ class TrainableClassifier:
                 places = [start + number for number in piece]
                 found.logits[places], found.features[places] = self._forward(inputs)
         return found
+
+    @torch.no_grad()
+    def suits_bfloat16(self) -> bool:
+        """Is the model faster in bfloat16, and does it run there, with much the same features?"""
+        if not gains_by_bfloat16(self.model, self.device):
+            return False
+        inputs = self._inputs(self.encode([(TRIAL_TEXT,)]))
+        exact = self._forward(inputs).features
+        try:
+            with in_bfloat16(self.device):
+                return agree([self._forward(inputs).features.float()], [exact], BFLOAT16_ERROR)
+        except (RuntimeError, TypeError, ValueError, DivergedError, PibBenchError):
+            return False
 
     def weights(self) -> dict[str, Tensor]:
         """Copy the weights to the CPU, for `model.load_state_dict`."""
@@ -149,7 +164,10 @@ class TrainableClassifier:
             if order := self._trained_outputs(names):
                 new.load_state_dict({name: tensor[order] for name, tensor in old.state_dict().items()})
             else:
-                self.notes.append("The model's own head is for other labels, so its last layer starts anew.")
+                self.notes.append(
+                    "The model's own head is of another kind or for other labels, so its last layer starts "
+                    "anew."
+                )
         self.model.set_submodule(path, new)
         config.id2label = dict(enumerate(classes))
         config.label2id = {name: number for number, name in enumerate(classes)}
@@ -159,16 +177,18 @@ class TrainableClassifier:
     def _trained_outputs(self, names: Mapping[str, str]) -> list[int] | None:
         """Find the output of the checkpoint's head for each of the user's classes, if it has them all."""
         config = self.model.config
-        if type(self.model).__name__ not in (config.architectures or ()):
-            return None
         theirs = [str(config.id2label[number]) for number in range(config.num_labels)]
+        # Trainer leaves a classifier's labels unnamed.
+        self.may_know_rows = theirs == [f"LABEL_{number}" for number in range(len(names))]
         try:
             mapping = map_labels(theirs, names, None, of_model=True)
         except PibBenchError:
             return None
         if not set(names.values()) <= set(mapping.yours):
             return None
-        self.keeps_head = True
+        self.may_know_rows = True
+        if type(self.model).__name__ not in (config.architectures or ()):
+            return None
         self.notes.append(f"Training goes on from the model's own head. {mapping.notes[0]}")
         return [mapping.yours.index(name) for name in names.values()]
 

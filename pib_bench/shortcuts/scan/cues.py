@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from pib_bench.shortcuts.scan.sample import Mask, Sample
 from pib_bench.tables.shortcut import overlaps
-from pib_bench.tables.words import SPACED_WORD, TOKEN, marks_in, whole_words
+from pib_bench.tables.words import RUN, SPACED_WORD, TOKEN, marks_in, whole_words
 
 Kind = Literal["word", "phrase", "negation", "punctuation", "digit", "case", "length", "overlap", "column"]
 Rows = NDArray[np.intp]
@@ -71,7 +71,13 @@ def _terms(text: str) -> list[str]:
     tokens = TOKEN.findall(text.lower())
     words = [token if SPACED_WORD.match(token) else "" for token in tokens]
     # The empty term is in every row, since the counter refuses a table that leaves it no term.
-    return ["", *tokens, *(f"{first} {second}" for first, second in pairwise(words) if first and second)]
+    runs = [] if text.isascii() else RUN.findall(text, overlapped=True)
+    return [
+        "",
+        *tokens,
+        *runs,
+        *(f"{first} {second}" for first, second in pairwise(words) if first and second),
+    ]
 
 
 def _tokens(column: str, texts: Sequence[str]) -> Iterator[tuple[Cue, Rows]]:
@@ -84,6 +90,8 @@ def _tokens(column: str, texts: Sequence[str]) -> Iterator[tuple[Cue, Rows]]:
         whole = whole_words(words, "" if term.isascii() else marks)
         if len(words) > 1:
             cue = Cue("phrase", f"the words {term!r}", column, whole, words)
+        elif RUN.fullmatch(term):
+            cue = Cue("word", f"the letters {term!r}", column, term, (term[:2], term[1:3], term[2:]))
         elif SPACED_WORD.match(term):
             cue = Cue("word", f"the word {term!r}", column, whole, words)
         else:
