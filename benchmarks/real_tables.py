@@ -13,6 +13,8 @@ from pib_bench.tables.own_rows import load_own
 from pib_bench.tables.source import table_source
 
 NEGATION = r"(?i)\b(no|not|never|nothing|none|neither|nor|cannot)\b|n't"
+# Those of the forecast's corpus, and of the figures in the docs.
+FOLDS = {"near_copies": "apart"}
 # Half of the rows have each label, and 4% go against the shortcut.
 STRONG = (48, 48, 2, 2)
 
@@ -40,12 +42,18 @@ TABLES = (
 def as_filed(folder: Path, table: RealTable) -> dict[str, Any]:
     """Return the data options for a table's file."""
     grouped = {"group_column": "group"} if table.source == "CEBaB" else {}
-    return {"data": folder / f"{table.name}.tsv", "spurious_column": "shortcut", "positive": 1, **grouped}
+    return {
+        "data": folder / f"{table.name}.tsv",
+        "spurious_column": "shortcut",
+        "positive": 1,
+        **grouped,
+        **FOLDS,
+    }
 
 
 def sst2(path: Path) -> dict[str, Any]:
     """Return the data options for SST-2's training sentences, with negation as a sign of the label 0."""
-    return {"data": path, "spurious_regex": NEGATION, "positive": 0}
+    return {"data": path, "spurious_regex": NEGATION, "positive": 0, **FOLDS}
 
 
 def at_source_proportions(folder: Path, table: RealTable, train_rows: int = 1280) -> dict[str, Any]:

@@ -13,11 +13,12 @@ os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTE
 import psutil
 import pytest
 import ray
+from ray._private import ray_constants
 from ray.cluster_utils import Cluster
 
 from helpers import figures, variant
 from pib_bench import Evaluation, PibBenchError, evaluate
-from pib_bench.executors.cluster import RayExecutor, _WorkerPool
+from pib_bench.executors.cluster import RayExecutor, _connect, _WorkerPool
 from pib_bench.models.backbone import ModelSpec
 
 NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
@@ -174,3 +175,16 @@ def test_a_cluster_may_start_without_a_gpu_but_must_add_one(made_up_ray):
         run_on(made_up_ray, {"CPU": 2}, "cuda")
     made_up_ray.room, made_up_ray.cluster_resources.return_value = 2, {"GPU": 1}
     assert run_on(made_up_ray, {"CPU": 2}, "cuda") == {"num_gpus": 1}
+
+
+def test_no_working_folder_is_uploaded_under_uv_run(monkeypatch):
+    monkeypatch.setattr(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", True)
+    monkeypatch.setattr(
+        "ray._private.runtime_env.uv_runtime_env_hook._get_uv_run_cmdline", lambda: ["uv", "run", "x"]
+    )
+    sent = []
+    monkeypatch.setattr(
+        ray, "init", lambda *_, **__: sent.append(ray._private.worker._maybe_modify_runtime_env({}, False))
+    )
+    _connect()
+    assert sent == [{}]

@@ -3,7 +3,7 @@
 import pytest
 
 from helpers import figures, reviews, write_csv
-from pib_bench import evaluate, predict
+from pib_bench import Evaluation, evaluate, predict
 from tiny_models import save_tiny
 
 
@@ -24,3 +24,12 @@ def test_another_limit_or_side_gives_what_an_empty_cache_gives(measure, new_cach
     cut, cut_left, whole = run(19), run(19, "left"), run(512)
     new_cache()
     assert cut != cut_left != whole == run(512) != cut
+
+
+def test_runs_that_the_first_release_may_have_cut_are_not_served(bert, cache):
+    options = {"data": write_csv("a.csv", reviews()), "spurious_regex": "often", "mix": "paper"}
+    options |= {"protocol": "smoke", "save": False, "quiet": True}
+    entry = evaluate(bert, **options)
+    assert not Evaluation(bert, **options).pending
+    (cache / "table-runs").rename(cache / "runs")
+    assert len(Evaluation(bert, **options).pending) == len(entry.runs)

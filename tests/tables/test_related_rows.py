@@ -7,11 +7,12 @@ import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import fisher_exact
 
 from helpers import reviews, write_csv
 from own_tables import has_often, load, near_copies, nonsense
 from pib_bench import PibBenchError, check, scan
-from pib_bench.stats.gaps import counted_accuracy, judge
+from pib_bench.stats.gaps import counted_accuracy, find_gaps, is_clear, judge
 from pib_bench.stats.shares import effective_rows
 
 CHECK = {"prediction_column": "guess", "spurious_function": has_often, "positive": 1, "quiet": True}
@@ -134,3 +135,12 @@ def test_a_direction_that_shows_in_odds_alone_is_no_lean():
     found = {name: counted_accuracy(rows - wrong, rows, rows) for name, (wrong, rows) in errors.items()}
     assert judge(found) == "hard_rows"
     assert judge(found | {"s_only": counted_accuracy(200, 439, 439)}) == "worse"
+
+
+def test_a_gap_that_is_clear_alone_may_not_be_among_many_tests():
+    errors = {"both": 5, "neither": 5, "s_only": 16, "t_only": 5}
+    gap = find_gaps({name: counted_accuracy(100 - wrong, 100, 100) for name, wrong in errors.items()})[
+        "s_only"
+    ]
+    assert gap.p == pytest.approx(fisher_exact([[95, 5], [84, 16]], alternative="greater").pvalue)
+    assert is_clear(gap) and not is_clear(gap, tests=10)
