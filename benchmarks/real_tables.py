@@ -80,4 +80,4 @@ def at_proportions(
             left[cell] -= 1
             records.append((placed.text, *map(int, TRUTH[placed.partition]), placed.fold))
     data = pandas.DataFrame(records, columns=["text", "label", "shortcut", "split"])
-    return {"data": data, "spurious_column": "shortcut", "split_column": "split", "positive": 1}
+    return {"data": data, "spurious_column": "shortcut", "split_column": "split", "positive": 1, **FOLDS}
