@@ -40,6 +40,9 @@ from .schema.protocol import Protocol as Protocol
 from .schema.protocol import load_protocol as load_protocol
 from .shortcuts.check.check import check as check
 from .shortcuts.check.result import Check as Check
+from .shortcuts.check.result import CheckFinding as CheckFinding
+from .shortcuts.check.result import CheckSearch as CheckSearch
+from .shortcuts.check.result import PredictedRow as PredictedRow
 from .shortcuts.check.result import WordFlips as WordFlips
 from .shortcuts.check.result import WrongRow as WrongRow
 from .shortcuts.fix.fix import fix as fix

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import typer
+
 import pib_bench
 from pib_bench._util.keywords import Option
 from pib_bench.cli.options import JSON_OUTPUT, required, with_options
@@ -32,11 +34,17 @@ def scan(**options: Any) -> None:
     label_map=Option("Your label for one of the model's. Repeat it for each.", "ITS=YOURS", typed=list[str]),
     output=JSON_OUTPUT,
     wrong_rows=Option("Also write the wrong rows as CSV.", "FILE"),
+    predictions=Option("Also write every row with its prediction, as .csv or .jsonl.", "FILE"),
+    fail_under=Option(
+        "Exit with status 3 if a partition's accuracy is clearly under this.", "SHARE", typed=float
+    ),
+    top=Option("With no shortcut named, the most findings to list.", "N", 10, int),
 )
 def check(**options: Any) -> None:
-    """Test whether a classifier that is already trained does worse where a shortcut misleads."""
+    """Find the cues at which a trained classifier fails, or test it for a shortcut that you name."""
     pairs = [item.partition("=") for item in options.pop("label_map") or ()]
     label_map = {theirs: yours for theirs, equals, yours in pairs if equals}
     if len(label_map) < len(pairs):
         raise PibBenchError("--label-map takes each of the model's labels once, as in LABEL_0=ham.")
-    pib_bench.check(label_map=label_map or None, **options)
+    if pib_bench.check(label_map=label_map or None, **options).failed:
+        raise typer.Exit(3)

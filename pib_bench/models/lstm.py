@@ -58,9 +58,8 @@ class _Lstm:
         return 0
 
     def reading(self, texts: Sequence[str]) -> list[object]:
-        return ["words with marks"] * any(
-            not text.isascii() and bool(_MARK.search(text.lower())) for text in texts
-        )
+        has_marks = any(not text.isascii() and _MARK.search(text.lower()) for text in texts)
+        return ["words with marks"] if has_marks else []
 
     def resting_tensors(self) -> list[Tensor]:
         return []

@@ -103,7 +103,7 @@ class PromptedModel(LanguageModel):
             self.labels,
             self.ending,
             self.tokenize(texts),
-            *["no cache"] * self._rescales_positions,
+            *(["no cache"] if self._rescales_positions else []),
         ]
 
     def resting_tensors(self) -> list[Tensor]:

@@ -51,7 +51,7 @@ def _needs(entry: Entry, tasks: Mapping[str, TaskResult]) -> str:
     )
     basis = [f"the geometric mean of {count(len(tasks), 'task')}"] if len(tasks) > 1 else ["one task"]
     if needed.interval and needed.interval[0] < needed.interval[1]:
-        basis.append(f"95% interval {span(needed.interval, '.0f')}{' or more' * bool(beyond)}")
+        basis.append(f"95% interval {span(needed.interval, '.0f')}{' or more' if beyond else ''}")
     if beyond:
         basis.append(f"in {beyond}, even {settings.rungs[-1]:,} were too few")
     return (

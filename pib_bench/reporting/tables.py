@@ -75,8 +75,9 @@ def needed_text(needed: CounterexamplesNeeded | None) -> str:
     if needed is None:
         return "-"
     if needed.interval:
-        bound = " or more" * (needed.most is None)
-        ends = f" ({span(needed.interval, ',.0f')})" * (needed.interval[0] < needed.interval[1] or not bound)
+        bound = " or more" if needed.most is None else ""
+        is_point = bound and needed.interval[0] == needed.interval[1]
+        ends = "" if is_point else f" ({span(needed.interval, ',.0f')})"
         return f"{needed.fewest():,}{bound}{ends}"
     if needed.count is None:
         return f"{needed.least:,} or more" if needed.least else "unsure"

@@ -21,3 +21,4 @@ PARTITIONS: tuple[Partition, ...] = tuple(TRUTH)
 # A task where t entails s has no t_only rows. Every task has these.
 CORE_PARTITIONS: tuple[Partition, ...] = ("both", "neither", "s_only")
 FOLDS: tuple[Fold, ...] = ("train", "validation", "test")
+PARTITION_OF = {truth: name for name, truth in TRUTH.items()}

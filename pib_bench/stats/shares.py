@@ -81,7 +81,10 @@ def log_p(hits: int, rows: int, all_hits: int, all_rows: int) -> float:
 
 
 def design_effect(
-    first: NDArray[np.bool_], second: NDArray[np.bool_], groups: NDArray[np.intp] | None
+    first: NDArray[np.bool_],
+    second: NDArray[np.bool_],
+    groups: NDArray[np.intp] | None,
+    strata: NDArray[np.intp] | None = None,
 ) -> float:
     """Return how many rows count as one in the link between two marks. `groups` numbers related rows.
 
@@ -90,6 +93,10 @@ def design_effect(
     """
     if groups is None:
         return 1.0
+    within = np.zeros(len(first), np.intp) if strata is None else strata
+    one, other = (
+        mark - (np.bincount(within, mark) / np.bincount(within).clip(1))[within] for mark in (first, second)
+    )
     # About 0, which is its mean if there is no link. About its own, a strong link in few groups would vanish.
-    link = (first - first.mean()) * (second - second.mean())
+    link = one * other
     return max(1.0, float(np.square(np.bincount(groups, link)).sum() / np.square(link).sum()))

@@ -73,7 +73,9 @@ def read_labels(table: Table, source: Source) -> LabelColumn:
     if not exact and source.options["label_separator"] is None:
         require_unjoined(counts, wanted, table)
     no_class = _minus_one_is_none(labels, counts, wanted, table, source)
-    unlabelled = {*MISSING_LABELS, *["-1"] * no_class} - ({"na"} if source.options["exact_labels"] else set())
+    unlabelled = MISSING_LABELS - {"na"} if source.options["exact_labels"] else set(MISSING_LABELS)
+    if no_class:
+        unlabelled.add("-1")
     codes = [spellings.get(label, "") for label in counts if as_truth(label) is None]
     if "na" in unlabelled - {wanted} and "na" in spellings and codes and all(map(_CODE.fullmatch, codes)):
         raise PibBenchError(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pib_bench.schema.notes import Note, logged
+from pib_bench.tables.columns import plain_name
 from pib_bench.tables.groups import grouped
 from pib_bench.tables.label_column import LabelColumn, read_labels
 from pib_bench.tables.observations import Observation, Observations, observe
@@ -67,12 +68,14 @@ def load_table(
 
     `every_column` also reads each that an option could name. Predictions become a record's last cell.
     """
-    if every_column:
-        table, source = read_whole_table(source)
+    if prediction_column is None:
+        table, source = read_whole_table(source) if every_column else (read_table(source), source)
     else:
-        table = (
-            read_table(source) if prediction_column is None else _with_predictions(source, prediction_column)
-        )
+        if every_column:
+            others = read_whole_table(source)[1].other_columns
+            kept = (name for name in others if plain_name(name) != plain_name(prediction_column))
+            source = replace(source, other_columns=tuple(kept))
+        table = _with_predictions(source, prediction_column)
     # Faults of the labels show before the slow search for near copies.
     read_labels(table, source)
     report_progress(len(table.records), "Looking for near copies among")
@@ -87,7 +90,7 @@ def report_progress(rows: int, step: str) -> None:
 
 
 def _with_predictions(source: Source, column: str) -> Table:
-    wider = replace(source, other_columns=(column,))
+    wider = replace(source, other_columns=(*source.other_columns, column))
     if source.options["test_data"] is None:
         return read_table(wider)
     # The training rows' table need not have predictions.

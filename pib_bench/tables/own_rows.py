@@ -12,7 +12,16 @@ from pib_bench.errors import PibBenchError, option
 from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.notes import Note, logged
 from pib_bench.schema.own_table import LabelNames, TableInfo
-from pib_bench.schema.partitions import CORE_PARTITIONS, FOLDS, PARTITIONS, TRUTH, Fold, Partition, Truth
+from pib_bench.schema.partitions import (
+    CORE_PARTITIONS,
+    FOLDS,
+    PARTITION_OF,
+    PARTITIONS,
+    TRUTH,
+    Fold,
+    Partition,
+    Truth,
+)
 from pib_bench.tables.folds import FOLD_SHARES, PlacedRow, place_rows, with_every_class_trained
 from pib_bench.tables.held_out import rows_to_train
 from pib_bench.tables.labels import choose_positive, lookalike_warnings
@@ -24,7 +33,6 @@ from pib_bench.tasks.rows import TaskRows
 MIN_PARTITION_ROWS = 40
 # For a table that is measured as it is, which needs no number of counterexamples.
 MIN_FITTING_ROWS = 20
-_PARTITION_OF = {truth: partition for partition, truth in TRUTH.items()}
 _COMPARED_LABELS = 200
 
 
@@ -83,9 +91,8 @@ class OwnRows:
             if (size := self.size(partition)) < least
         ]
         cause = "rows in your splits" if self.given_splits else "groups of related rows"
-        apart = f", which {option('near_copies', 'apart')} may mend" * (
-            not self.given_splits and self.source.options["group_column"] is None
-        )
+        unnamed = not self.given_splits and self.source.options["group_column"] is None
+        apart = f", which {option('near_copies', 'apart')} may mend" if unnamed else ""
         short = short or [
             f"{partition} has too few {cause} to fill its {fold} fold{apart}"
             for partition in needed
@@ -125,7 +132,7 @@ def load_own(source: Source, every_class: bool = False) -> OwnRows:
     if every_class:
         for label, _ in loaded.label_counts.most_common(_COMPARED_LABELS):
             lookalike_warnings(label, loaded)
-    partitions = [_PARTITION_OF[Truth(t=row.label == positive.label, s=row.shortcut)] for row in seen.kept]
+    partitions = [PARTITION_OF[Truth(t=row.label == positive.label, s=row.shortcut)] for row in seen.kept]
     placed = place_rows(loaded, partitions, even=source.mix == "paper")
     if every_class and not loaded.table.folds:
         placed = with_every_class_trained(placed)

@@ -55,6 +55,10 @@ class Source:
         """Start the outputs of a command that reads this table, and any other inputs."""
         return Outputs(self.options["data"], self.options["test_data"], *inputs)
 
+    @property
+    def names_shortcut(self) -> bool:
+        return any(name.startswith("spurious_") for name in self.given())
+
     def given(self) -> dict[str, object]:
         """Return the options that differ from their defaults."""
         defaults = declared(TableOptions)
@@ -105,7 +109,9 @@ def table_source(data: object, options: ReadingOptions, needs_shortcut: bool = T
     given = source.given()
     if "spurious_in" in given and "spurious_regex" not in given:
         raise PibBenchError(f"{option('spurious_in')} says where to search for {option('spurious_regex')}.")
-    if needs_shortcut and sum(name.startswith("spurious_") for name in given.keys() - {"spurious_in"}) != 1:
+    if (needs_shortcut or source.names_shortcut) and sum(
+        name.startswith("spurious_") for name in given.keys() - {"spurious_in"}
+    ) != 1:
         ways = ["column", "regex", "overlap", *([] if ON_COMMAND_LINE.get() else ["function"])]
         *some, last = (option(f"spurious_{way}") for way in ways)
         raise PibBenchError(f"Name the shortcut in one way: {', '.join(some)} or {last}.")

@@ -1,26 +1,34 @@
 """Test a classifier that is already trained for a shortcut."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
+from pydantic import TypeAdapter
+
 from pib_bench._util.files import StrPath, write_text
 from pib_bench._util.keywords import takes_options
-from pib_bench._util.outputs import json_of, marked
-from pib_bench._util.terminal import Printer
-from pib_bench.errors import PibBenchError, option
+from pib_bench._util.outputs import Holding, marked
+from pib_bench._util.row_files import new_row_file, write_rows
+from pib_bench._util.terminal import Printer, percent
+from pib_bench.errors import PibBenchError, option, require_positive
 from pib_bench.options import CheckOptions
 from pib_bench.reporting.columns import as_csv
-from pib_bench.schema.notes import Note, logged, told
-from pib_bench.schema.partitions import PARTITIONS, TRUTH
+from pib_bench.schema.accuracy import PartitionAccuracy
+from pib_bench.schema.notes import logged, told
+from pib_bench.schema.partitions import PARTITION_OF, PARTITIONS, Truth
 from pib_bench.shortcuts.check.display import WRONG_COLUMNS, check_report
 from pib_bench.shortcuts.check.predictions import Predictions, doubts, from_column, from_model, never_given
-from pib_bench.shortcuts.check.result import Check, WrongRow
+from pib_bench.shortcuts.check.result import Check, CheckSearch, PredictedRow, WrongRow
+from pib_bench.shortcuts.check.search import search
+from pib_bench.shortcuts.check.search_display import show_search
 from pib_bench.shortcuts.label_map import label_key
+from pib_bench.shortcuts.scan.sample import Sample
 from pib_bench.stats.gaps import accuracy_of, by_partition, find_gaps, judge
 from pib_bench.tables.held_out import rows_to_check
 from pib_bench.tables.label_column import LabelColumn
-from pib_bench.tables.labels import Positive, choose_positive
-from pib_bench.tables.loading import LoadedTable, load_table
+from pib_bench.tables.labels import Positive, choose_positive, list_labels
+from pib_bench.tables.loading import LoadedTable, load_table, report_progress
 from pib_bench.tables.observations import Observation
 from pib_bench.tables.source import table_source
 from pib_bench.tables.values import label_items
@@ -36,10 +44,13 @@ def check(
     label_map: Mapping[Any, Any] | None = None,
     output: StrPath | None = None,
     wrong_rows: StrPath | None = None,
+    predictions: StrPath | None = None,
+    fail_under: float | None = None,
+    top: int = 10,
     data: Any,
     **options: Unpack[CheckOptions],
-) -> Check:
-    """Measure a trained classifier's accuracy where a shortcut holds and where it misleads.
+) -> Check | CheckSearch:
+    """Find the cues at which a trained classifier fails, or test it for a shortcut that you name.
 
     Nothing is trained: the model answers with its own head. Give it rows that it was not trained on.
     Where you name splits, only the test rows are used.
@@ -51,11 +62,15 @@ def check(
             your table lacks. By default they are matched by name, or else by number.
         output: Also write the result to this JSON file.
         wrong_rows: Also write the wrong rows to this CSV file.
+        predictions: Also write every row with its prediction to this CSV or JSONL file.
+        fail_under: An accuracy, such as 0.8. What is clearly under it is listed in the result's `failed`.
+        top: With no shortcut named, the most findings to list.
         data: Your table: a file, a folder, a Hub id, a `Dataset` or a DataFrame.
 
     Returns:
-        Accuracy in each partition with its interval, the worst one, a verdict and the wrong rows. Where
-        the shortcut is a word, also how many predictions flip when it is added or removed.
+        With no shortcut named, a `CheckSearch`: the cues that the errors go with, the most harmful first.
+        Otherwise a `Check`: accuracy in each partition with its interval, the worst one, a verdict and the
+        wrong rows. Where the shortcut is a word, also how many predictions flip when it is added or removed.
 
     Raises:
         PibBenchError: The model has no trained head, its labels cannot be matched to yours, or the data
@@ -71,7 +86,14 @@ def check(
         >>> found.worst, found.partitions["s_only"].accuracy, found.verdict
         ('s_only', 0.0, 'unclear')
     """
-    source = table_source(data, options)
+    source = table_source(data, options, needs_shortcut=False)
+    require_positive(top, "findings")
+    if fail_under is not None and not 0 < fail_under <= 1:
+        raise PibBenchError(f"{option('fail_under')} is a share, such as 0.8 for 80%, not {fail_under}.")
+    if not (named := source.names_shortcut) and options["positive"] is not None:
+        raise PibBenchError(
+            f"{option('positive')} goes with a named shortcut. Without one, each label is tried."
+        )
     if (model is None) == (prediction_column is None):
         raise PibBenchError(f"Give either {option('model')} or {option('prediction_column')}.")
     if model is None and (
@@ -79,32 +101,54 @@ def check(
     ):
         raise PibBenchError(f"{option(unused[0])} goes with {option('model')}.")
     outputs = source.outputs(model)
-    path = outputs.optional(output, json_of(Check, "a check"))
+    path = outputs.optional(output, Holding("a check", TypeAdapter(Check | CheckSearch).validate_json))
     wrong_path = outputs.optional(wrong_rows, _WRONG_ROWS, "wrong_rows")
+    all_path = new_row_file(outputs, predictions, "predictions")
 
-    loaded = load_table(source, rows_to_check, prediction_column=prediction_column)
+    loaded = load_table(source, rows_to_check, not named, prediction_column)
     table, column, rows = loaded.table, loaded.column, loaded.rows
     if several := next(filter(label_items, (*column.merged, *dict.fromkeys(column.labels))), None):
         raise PibBenchError(f"A check needs one label for each row, and {table.origin} has {several[:80]}.")
-    chosen = _positive(loaded)
+    if not named and len(loaded.label_counts) != 1:
+        list_labels(loaded)
+    chosen = _positive(loaded) if named else Positive(rows[0].label, [], None)
     names = _names(rows, column, chosen.label)
     label = names[chosen.label]
     if prediction_column is not None:
-        predictions = from_column(rows, table, names, column.unlabelled, prediction_column, label_map)
+        answers = from_column(rows, table, names, column.unlabelled, prediction_column, label_map)
     else:
         # Imported here, since torch takes seconds to load and a column of predictions does without it.
         from pib_bench.shortcuts.check.classifier import TrainedClassifier
 
-        predictions = from_model(TrainedClassifier(model, options), loaded, names, label, label_map)
-    result = _score(loaded, names, label, predictions, chosen.notes)
+        answers = from_model(TrainedClassifier(model, options), loaded, names, label, label_map)
+    truths = [names[row.label] for row in rows]
+    notes = [*chosen.notes, *answers.mapping.notes, *answers.notes]
+    notes = [*loaded.notes, *logged([*notes, *never_given(answers, truths), *doubts(answers, truths)])]
+    predicted = [
+        PredictedRow.of(row, truth, predicted=guess)
+        for row, truth, guess in zip(rows, truths, answers.names, strict=True)
+    ]
+    shared = _shared_fields(loaded, predicted, answers) | told(notes)._asdict()
 
     printer = Printer(options["quiet"])
-    printer.show(check_report(result, set(names.values())))
+    result: Check | CheckSearch
+    if named:
+        result = _named(loaded, predicted, label, fail_under, flips=answers.flips, **shared)
+        printer.show(check_report(result, set(names.values())))
+    else:
+        result = _searched(loaded, predicted, top, fail_under, **shared)
+        show_search(printer, result, source)
+    if result.failed:
+        printer.show(
+            f"\nAccuracy is clearly under {percent(fail_under or 0)} on: {'; '.join(result.failed)}."
+        )
     if path:
         write_text(path, result.model_dump_json(indent=2) + "\n")
     if wrong_path:
         write_text(wrong_path, as_csv(WRONG_COLUMNS, result.wrong))
-    printer.wrote(path, wrong_path)
+    if all_path:
+        write_rows(all_path, [row.model_dump(exclude_none=True) for row in predicted], as_data=False)
+    printer.wrote(path, wrong_path, all_path)
     return result
 
 
@@ -124,44 +168,71 @@ def _names(rows: Sequence[Observation], column: LabelColumn, positive: str) -> d
     return {label: shared[label_key(column.name(label))] for label in (*labels, positive)}
 
 
-def _score(
-    loaded: LoadedTable, names: dict[str, str], label: str, predictions: Predictions, notes: list[Note]
+def _shared_fields(loaded: LoadedTable, rows: Sequence[PredictedRow], answers: Predictions) -> dict[str, Any]:
+    right, members = [row.predicted == row.label for row in rows], defaultdict(list)
+    for number, row in enumerate(rows):
+        members[row.label].append(number)
+    return {
+        "model": answers.model,
+        "revision": answers.revision,
+        "label_map": dict(zip(answers.theirs, answers.mapping.yours, strict=True)),
+        "overall": accuracy_of(right, loaded.groups),
+        "classes": {
+            label: accuracy_of([right[n] for n in numbers], [loaded.groups[n] for n in numbers])
+            for label, numbers in sorted(members.items())
+        },
+    }
+
+
+def _under(accuracies: Mapping[Any, PartitionAccuracy], share: float | None) -> list[str]:
+    return [name for name, found in accuracies.items() if found.interval and found.interval[1] < (share or 0)]
+
+
+def _searched(
+    loaded: LoadedTable, rows: Sequence[PredictedRow], top: int, fail_under: float | None, **fields: Any
+) -> CheckSearch:
+    report_progress(len(rows), "Testing the cues of")
+    findings, more, comparisons = search(Sample(loaded), rows, top)
+    parts = {f"the label {name!r}": found for name, found in fields["classes"].items()} | {
+        f"{name} of {finding.feature}": found
+        for finding in findings
+        for name, found in finding.partitions.items()
+    }
+    return CheckSearch(
+        comparisons=comparisons,
+        findings=findings,
+        more=more,
+        failed=_under(parts, fail_under),
+        wrong=[row for row in rows if row.predicted != row.label],
+        **fields,
+    )
+
+
+def _named(
+    loaded: LoadedTable, rows: Sequence[PredictedRow], label: str, fail_under: float | None, **fields: Any
 ) -> Check:
-    partition_of = {tuple(truth): name for name, truth in TRUTH.items()}
-    truths, guesses = [names[row.label] for row in loaded.rows], predictions.labels
-    notes = logged([*notes, *predictions.mapping.notes, *predictions.notes])
-    notes += logged([*never_given(predictions, truths), *doubts(predictions, truths)])
     places = [
-        partition_of[truth == label, row.shortcut] for truth, row in zip(truths, loaded.rows, strict=True)
+        PARTITION_OF[Truth(t=row.label == label, s=seen.shortcut)]
+        for row, seen in zip(rows, loaded.rows, strict=True)
     ]
-    right = [guess == truth for guess, truth in zip(guesses, truths, strict=True)]
-    wrong = [
-        WrongRow.of(
-            row,
-            truths[n],
-            predicted=guesses[n] or predictions.theirs[predictions.outputs[n]],
-            partition=places[n],
-        )
-        for n, row in enumerate(loaded.rows)
-        if not right[n]
-    ]
-    partitions = by_partition(places, right, loaded.groups)
+    partitions = by_partition(places, [row.predicted == row.label for row in rows], loaded.groups)
     # Of partitions that tie, the smaller is the less surely good.
     order = sorted(
         (name for name in PARTITIONS if partitions[name].rows),
         key=lambda name: (partitions[name].accuracy, partitions[name].rows),
     )
+    wrong = [
+        WrongRow(**dict(row), partition=place)
+        for row, place in zip(rows, places, strict=True)
+        if row.predicted != row.label
+    ]
     return Check(
-        model=predictions.model,
-        revision=predictions.revision,
         label=label,
-        label_map=dict(zip(predictions.theirs, predictions.mapping.yours, strict=True)),
-        overall=accuracy_of(right, loaded.groups),
         partitions=partitions,
         worst=order[0],
         gaps=find_gaps(partitions),
         verdict=judge(partitions),
-        flips=predictions.flips,
+        failed=_under(partitions, fail_under),
         wrong=sorted(wrong, key=lambda row: order.index(row.partition)),
-        **told([*loaded.notes, *notes])._asdict(),
+        **fields,
     )

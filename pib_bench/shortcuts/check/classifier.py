@@ -5,18 +5,23 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from importlib.metadata import version
 from typing import Any
 
 import torch
 import transformers
+from pydantic import BaseModel
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
+from pib_bench._util.stable import digest
+from pib_bench._util.store import json_store
 from pib_bench.errors import PibBenchError, option, summarize
 from pib_bench.models.agreement import agree, move_checked, trial_outputs
 from pib_bench.models.backbone import TRIAL_TEXT
 from pib_bench.models.bfloat16 import computing_in
 from pib_bench.models.devices import choose_device, choose_precision
+from pib_bench.models.fingerprint import fingerprint
 from pib_bench.models.hub import Checkpoint, explained, open_checkpoint
 from pib_bench.models.loading import model_spec
 from pib_bench.models.token_states import same
@@ -42,6 +47,10 @@ _LEFTOVER = re.compile(
 _COPY_TOLERANCE = 0.1
 
 Encoded = dict[str, list[int]]
+
+
+class _Answers(BaseModel):
+    outputs: list[int]
 
 
 class TrainedClassifier:
@@ -70,6 +79,8 @@ class TrainedClassifier:
         self._model, self._tokenizer = checkpoint.model, checkpoint.tokenizer
         # Without one, a decoder's head refuses a batch.
         self._pad_id: int | None = getattr(config.get_text_config(), "pad_token_id", None)
+        weights = dict(self._model.named_parameters())
+        self._hash = fingerprint(checkpoint, self._model, weights, TRIAL_TEXT)
         # On the CPU, since an index that a trial puts out of range would break CUDA for the whole process.
         self._pads_safely = self._ignores_padding()
         self._precision = choose_precision("auto", self.name, self._device)
@@ -105,8 +116,17 @@ class TrainedClassifier:
         return [dict(zip(encoded, values, strict=True)) for values in zip(*encoded.values(), strict=True)]
 
     def _predict(self, rows: Sequence[Sequence[str]]) -> list[int]:
-        encoded = self._encoded_rows(rows)
+        """Take the answers from the cache, which keeps them under a hash of the model and the tokens."""
+        encoded, store = self._encoded_rows(rows), json_store("answers", _Answers)
+        key = digest([self._hash, version("transformers"), encoded])
+        if (kept := store.get(key)) is None:
+            kept = _Answers(outputs=self._answers(encoded))
+            # A check needs no cache, so one that cannot be written does not stop it.
+            with suppress(PibBenchError):
+                store.put(key, kept)
+        return kept.outputs
 
+    def _answers(self, encoded: Sequence[Encoded]) -> list[int]:
         def exact(numbers: Sequence[int]) -> Tensor:
             logits = self._logits([encoded[number] for number in numbers], "float32", pad=False)
             if logits.isnan().any():
@@ -117,7 +137,7 @@ class TrainedClassifier:
             # A model that fails in bfloat16 may still run as `pipeline` runs it.
             with suppress(RuntimeError):
                 return settled_answers(self._logits(encoded, self._precision, self._pads_safely), exact)
-        return exact(range(len(rows))).argmax(dim=1).tolist()
+        return exact(range(len(encoded))).argmax(dim=1).tolist()
 
     def _logits(self, rows: Sequence[Encoded], precision: Precision, pad: bool) -> Tensor:
         ids = [row["input_ids"] for row in rows]

@@ -1,6 +1,7 @@
 """A check in tables and plain words."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from rich.console import Group, RenderableType
 
@@ -16,7 +17,10 @@ from pib_bench.stats.estimates import span
 from pib_bench.stats.gaps import is_clear, negligible_gap
 
 WRONG_COLUMNS: Columns = [
-    Column(name, name) for name in ("place", "partition", "label", "predicted", "text", "pair")
+    Column("place", "place"),
+    # Empty where no shortcut is named.
+    Column("partition", lambda row: getattr(row, "partition", None), key="partition"),
+    *(Column(name, name) for name in ("label", "predicted", "text", "pair")),
 ]
 _SHOWN_WRONG: Columns = [
     Column("partition", "partition"),
@@ -32,7 +36,16 @@ _ACCURACY: Columns = [
     Column("95% interval", lambda row: row[2].interval and span(row[2].interval, ".1%"), "s"),
 ]
 _WRONG_EACH = 3
+_SHOWN_CLASSES = 10
 Meanings = dict[Partition, str]
+
+
+def class_table(classes: Mapping[str, PartitionAccuracy]) -> RenderableType:
+    """Give the accuracy on each label or, of many, on those with the lowest."""
+    lowest = sorted(classes.items(), key=lambda item: item[1].accuracy or 0)[:_SHOWN_CLASSES]
+    heading = "label" if len(lowest) == len(classes) else f"the worst labels, of {len(classes):,}"
+    columns = [Column[Any](heading, lambda row: shown(row[0])), *_ACCURACY[2:]]
+    return as_terminal(columns, [(name, "", found) for name, found in lowest])
 
 
 def check_report(check: Check, labels: Collection[str]) -> Group:
@@ -52,6 +65,8 @@ def check_report(check: Check, labels: Collection[str]) -> Group:
         "",
         as_terminal(_ACCURACY, [*rows, ("all", "", check.overall)]),
     ]
+    if len(check.classes) > 2:
+        parts += ["", class_table(check.classes)]
     if check.wrong:
         some = [
             row

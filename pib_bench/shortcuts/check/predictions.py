@@ -1,7 +1,7 @@
 """Each row's predicted label, from a model or from a column of the table."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,7 @@ class Predictions:
     theirs: list[str]
     outputs: list[int]
     mapping: LabelMap
+    classes: Collection[str]
     model: str | None = None
     revision: str | None = None
     flips: dict[str, WordFlips] = field(default_factory=dict)
@@ -41,6 +42,16 @@ class Predictions:
     @property
     def labels(self) -> list[str | None]:
         return [self.mapping.yours[output] for output in self.outputs]
+
+    @property
+    def names(self) -> list[str]:
+        """Each row's predicted label. One that the table lacks has the classifier's name, made unlike any."""
+        yours = self.mapping.yours
+        names = [
+            label or (f"{theirs} (not yours)" if theirs in self.classes else theirs)
+            for label, theirs in zip(yours, self.theirs, strict=True)
+        ]
+        return [names[output] for output in self.outputs]
 
 
 def from_column(
@@ -62,7 +73,7 @@ def from_column(
         )
     places = {value: place for place, value in enumerate(sorted(set(values)))}
     mapping = map_labels(list(places), names, label_map, of_model=False)
-    return Predictions(list(places), [places[value] for value in values], mapping)
+    return Predictions(list(places), [places[value] for value in values], mapping, set(names.values()))
 
 
 def from_model(
@@ -99,7 +110,9 @@ def from_model(
                     to_label=sum(after == label for _, after in flipped),
                     from_label=sum(before == label for before, _ in flipped),
                 )
-    return Predictions(model.labels, outputs, mapping, model.name, model.revision, flips, notes)
+    return Predictions(
+        model.labels, outputs, mapping, set(names.values()), model.name, model.revision, flips, notes
+    )
 
 
 def never_given(predictions: Predictions, truths: Sequence[str]) -> list[TableWarning]:

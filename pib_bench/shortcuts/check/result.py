@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from pib_bench.schema.accuracy import AccuracyGap, GapVerdict, PartitionAccuracy
 from pib_bench.schema.notes import TableWarning
 from pib_bench.schema.partitions import Partition
+from pib_bench.shortcuts.scan.cues import Kind
 from pib_bench.shortcuts.table_row import TableRow
 
 
@@ -30,10 +31,15 @@ class WordFlips(BaseModel):
     from_label: int
 
 
-class WrongRow(TableRow):
-    """A row that was given another class than its own."""
+class PredictedRow(TableRow):
+    """A row with the class that it was given."""
 
     predicted: str
+
+
+class WrongRow(PredictedRow):
+    """A row that was given another class than its own."""
+
     partition: Partition
 
 
@@ -46,11 +52,13 @@ class Check(BaseModel):
         label: The label that the shortcut goes with.
         label_map: Your label for each of the model's. None where the table has no such class.
         overall: Accuracy on all rows.
+        classes: Accuracy on the rows of each label.
         partitions: Accuracy on `both`, `neither`, `s_only` and `t_only`, over all classes.
         worst: The partition with the lowest accuracy.
         gaps: For `s_only` and `t_only`, where they and their counterparts have rows.
         verdict: `worse` if a gap is beyond chance, `hard_rows` if the cue's rows or the others are harder
             under every label, `even` if both gaps are surely small, or `unclear`.
+        failed: The partitions whose whole interval lies under `fail_under`.
         flips: Under `added` and `removed`, where the shortcut is a word and there is a model.
         wrong: Every wrong row, those of the worst partition first.
         notes: How the table and the labels were read.
@@ -63,11 +71,83 @@ class Check(BaseModel):
     label: str
     label_map: dict[str, str | None]
     overall: PartitionAccuracy
+    classes: dict[str, PartitionAccuracy] = {}
     partitions: dict[Partition, PartitionAccuracy]
     worst: Partition
     gaps: dict[Partition, AccuracyGap]
     verdict: GapVerdict
+    failed: list[str] = []
     flips: dict[str, WordFlips]
     wrong: list[WrongRow]
     notes: list[str]
     warnings: list[TableWarning] = []
+
+
+class CheckFinding(BaseModel):
+    """A cue at which a classifier's errors are commoner, or go toward one label, by more than chance.
+
+    Attributes:
+        feature: The cue, in words.
+        kind: What sort of cue it is.
+        rows: The rows that have it.
+        verdict: `worse` if it pulls the answers toward `label`, `hard_rows` if errors toward other labels
+            rise too, or `unclear`.
+        label: The label that the answers go toward most clearly where the cue is.
+        harm: How many more of its rows are wrong, or given `label`, than among other rows of their classes.
+        p_adjusted: The one-sided p-value of that, times the number of comparisons. It may round to 0.
+        with_cue: Accuracy on its rows. The cue was picked for its errors, so new rows may do a little better.
+        without_cue: Accuracy on the others.
+        partitions: Accuracy in the four partitions that the cue and `label` give.
+        examples: Up to three of its wrong rows.
+        similar: Some weaker cues whose errors it explains, and which are therefore not listed.
+        options: The arguments that name it in `check`, `evaluate` or `fix`: all but the data and the model.
+        keywords: The same, for their Python functions.
+    """
+
+    feature: str
+    kind: Kind
+    rows: int
+    verdict: GapVerdict
+    label: str
+    harm: float
+    p_adjusted: float
+    with_cue: PartitionAccuracy
+    without_cue: PartitionAccuracy
+    partitions: dict[Partition, PartitionAccuracy]
+    examples: list[PredictedRow]
+    similar: list[str]
+    options: list[str]
+    keywords: dict[str, str | bool]
+
+
+class CheckSearch(BaseModel):
+    """Where a trained classifier fails, with no shortcut named.
+
+    Attributes:
+        model: Its name, or None for a column of predictions.
+        revision: Its commit on the Hub.
+        label_map: Your label for each of the model's. None where the table has no such class.
+        overall: Accuracy on all rows.
+        classes: Accuracy on the rows of each label.
+        comparisons: The cues that were tried, times the tests of each.
+        findings: The most harmful first.
+        more: Whether there are more than `top` allowed.
+        failed: The classes, and the findings' partitions, whose whole interval lies under `fail_under`.
+        wrong: Every wrong row.
+        notes: How the table and the labels were read.
+        warnings: Those of the notes that are warnings.
+    """
+
+    schema_version: Literal[1] = 1
+    model: str | None
+    revision: str | None
+    label_map: dict[str, str | None]
+    overall: PartitionAccuracy
+    classes: dict[str, PartitionAccuracy]
+    comparisons: int
+    findings: list[CheckFinding]
+    more: bool
+    failed: list[str]
+    wrong: list[PredictedRow]
+    notes: list[str]
+    warnings: list[TableWarning]

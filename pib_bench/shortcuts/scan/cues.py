@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 from pib_bench.shortcuts.scan.sample import Mask, Sample
@@ -65,6 +66,20 @@ def find_cues(sample: Sample) -> list[tuple[Cue, Rows]]:
     for column, cells in sample.others.items():
         found += _values(column, cells)
     return [(cue, rows) for cue, rows in found if MIN_ROWS <= len(rows) <= len(sample.rows) - MIN_ROWS]
+
+
+def as_matrix(sets: list[Rows], size: int) -> sparse.csr_array:
+    """Give each set of rows a line, with a 1 in the column of each."""
+    starts = np.cumsum([0, *map(len, sets)])
+    return sparse.csr_array((np.ones(starts[-1], np.int32), np.concatenate(sets), starts), (len(sets), size))
+
+
+def as_arguments(keywords: Mapping[str, str | bool]) -> list[str]:
+    """Spell data options as a command's arguments."""
+    arguments = []
+    for keyword, value in keywords.items():
+        arguments += [f"--{keyword.replace('_', '-')}", *([] if value is True else [str(value)])]
+    return arguments
 
 
 def _terms(text: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Mapping
 
 from pib_bench._util.terminal import Printer, count
 from pib_bench.errors import ON_COMMAND_LINE, option
@@ -44,9 +45,9 @@ def show_scan(printer: Printer, scan: Scan, source: Source) -> None:
     printer.show(as_terminal(_COLUMNS, scan.candidates), "")
     for number, found in enumerate(scan.candidates, start=1):
         printer.show(f"{number}. {_details(found)}")
-        printer.line(f"   To test it: {_arguments(found, source)}\n")
+        printer.line(f"   To test it: {arguments_to_test(found.options, found.keywords, source)}\n")
     printer.show(_closing(scan, source))
-    best = _arguments(scan.candidates[0], source)
+    best = arguments_to_test(scan.candidates[0].options, scan.candidates[0].keywords, source)
     data = (
         option("data", str(source.options["data"]))
         if isinstance(source.options["data"], str | os.PathLike)
@@ -58,12 +59,14 @@ def show_scan(printer: Printer, scan: Scan, source: Source) -> None:
         printer.line(f"  pib_bench.check(model, {data}, {best})")
 
 
-def _arguments(found: ScanCandidate, source: Source) -> str:
+def arguments_to_test(options: list[str], keywords: Mapping[str, object], source: Source) -> str:
+    """Write what names a cue as its reader would type it."""
     if ON_COMMAND_LINE.get():
-        return escaped(shlex.join(found.options))
-    arguments = [f"{keyword}={value!r}" for keyword, value in found.keywords.items()]
-    in_memory = source.options["test_data"] is not None and "test_data" not in found.keywords
-    return ", ".join([*arguments, *["test_data=test_data"] * in_memory])
+        return escaped(shlex.join(options))
+    arguments = [f"{keyword}={value!r}" for keyword, value in keywords.items()]
+    if source.options["test_data"] is not None and "test_data" not in keywords:
+        arguments.append("test_data=test_data")
+    return ", ".join(arguments)
 
 
 def _details(found: ScanCandidate) -> str:

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
-from scipy import sparse
 from scipy.stats import hypergeom
 
-from pib_bench.shortcuts.scan.cues import Cue, Rows
+from pib_bench.shortcuts.scan.cues import Cue, Rows, as_matrix
 from pib_bench.shortcuts.scan.sample import Mask, Sample
 from pib_bench.stats.shares import design_effect, log_p
 from pib_bench.tables.labels import raises_odds
@@ -77,7 +76,7 @@ def _promising(
         return
     size = len(sample.rows)
     cue_rows, class_rows, names = [rows for _, rows in cues], list(classes.values()), list(classes)
-    counts = (_matrix(cue_rows, size) @ _matrix(class_rows, size).T).tocoo()
+    counts = (as_matrix(cue_rows, size) @ as_matrix(class_rows, size).T).tocoo()
     rows = np.array(list(map(len, cue_rows)))[counts.row]
     all_hits = np.array(list(map(len, class_rows)))[counts.col]
     # The chance of exactly these hits is quick to get, and never above that of these or more.
@@ -133,8 +132,3 @@ def _mask(rows: Rows, size: int) -> Mask:
     mask = np.zeros(size, bool)
     mask[rows] = True
     return mask
-
-
-def _matrix(sets: list[Rows], size: int) -> sparse.csr_array:
-    starts = np.cumsum([0, *map(len, sets)])
-    return sparse.csr_array((np.ones(starts[-1], np.int32), np.concatenate(sets), starts), (len(sets), size))

@@ -1,5 +1,6 @@
 """The rows that `scan` counts, which are those that the other commands keep of the same table."""
 
+import os
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -44,6 +45,14 @@ class Sample:
                 spellings[key][spelling] += len(found)
         return {
             self.column.name(spellings[key].most_common(1)[0][0]): np.array(members[key]) for key in members
+        }
+
+    def reading(self) -> dict[str, str | bool]:
+        """Return the options by which the table was read, but for the data and the positive label."""
+        return {
+            name: value if value is True else str(value)
+            for name, value in self.source.given().items()
+            if name not in ("data", "positive") and isinstance(value, str | os.PathLike | bool)
         }
 
     def against_rest(self, name: str) -> tuple["Sample", Mask]:

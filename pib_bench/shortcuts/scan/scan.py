@@ -1,7 +1,6 @@
 """Find candidate shortcuts in a table, without a model."""
 
 import math
-import os
 from typing import Any, Unpack
 
 import numpy as np
@@ -14,7 +13,7 @@ from pib_bench._util.terminal import Printer, count
 from pib_bench.errors import PibBenchError, require_positive
 from pib_bench.options import ScanOptions
 from pib_bench.schema.notes import Note, TableWarning, logged, told
-from pib_bench.shortcuts.scan.cues import Rows, find_cues
+from pib_bench.shortcuts.scan.cues import Rows, as_arguments, find_cues
 from pib_bench.shortcuts.scan.display import show_scan
 from pib_bench.shortcuts.scan.ranking import Finding, rank
 from pib_bench.shortcuts.scan.result import Scan, ScanCandidate
@@ -72,16 +71,11 @@ def scan(
     tried, cues = _tried(classes, sample, listed), find_cues(sample)
     report_progress(len(sample.rows), f"Testing {len(cues):,} cues on")
     findings, more = rank(sample, cues, tried, top)
-    reading: dict[str, str | bool] = {
-        name: value if value is True else str(value)
-        for name, value in source.given().items()
-        if name not in ("data", "positive") and isinstance(value, str | os.PathLike | bool)
-    }
     result = Scan(
         rows=len(sample.rows),
         labels={name: len(rows) for name, rows in classes.items()},
         comparisons=len(cues) * len(tried),
-        candidates=[_candidate(found, reading) for found in findings],
+        candidates=[_candidate(found, sample.reading()) for found in findings],
         more=more,
         **told([f"Scanned {count(len(sample.rows), 'row')}, labelled {listed}.", *_notes(sample)])._asdict(),
     )
@@ -124,9 +118,6 @@ def _candidate(found: Finding, reading: dict[str, str | bool]) -> ScanCandidate:
     sample, has_cue, has_label = found.sample, found.has_cue, found.has_label
     against = [sample.rows[number] for number in np.flatnonzero(has_cue & ~has_label)]
     keywords = found.cue.keywords(sample) | {"positive": found.label} | reading
-    options = []
-    for keyword, value in keywords.items():
-        options += [f"--{keyword.replace('_', '-')}", *([] if value is True else [str(value)])]
     return ScanCandidate(
         feature=found.cue.feature,
         kind=found.cue.kind,
@@ -144,6 +135,6 @@ def _candidate(found: Finding, reading: dict[str, str | bool]) -> ScanCandidate:
             for row in sorted(against, key=lambda row: digest(row.texts))[:_EXAMPLES]
         ],
         similar=[cue.feature for cue in found.similar[:_SIMILAR]],
-        options=options,
+        options=as_arguments(keywords),
         keywords=keywords,
     )

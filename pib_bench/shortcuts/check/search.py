@@ -1,0 +1,62 @@
+"""With no shortcut named, find the cues at which a classifier fails."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from pib_bench._util.stable import digest
+from pib_bench.schema.accuracy import GapVerdict
+from pib_bench.schema.partitions import PARTITION_OF, Truth
+from pib_bench.shortcuts.check.harm import Harm, Harms
+from pib_bench.shortcuts.check.result import CheckFinding, PredictedRow
+from pib_bench.shortcuts.scan.cues import as_arguments
+from pib_bench.shortcuts.scan.sample import Sample
+from pib_bench.stats.gaps import accuracy_of, by_partition, judge
+
+_EXAMPLES = 3
+_SIMILAR = 5
+
+
+def search(sample: Sample, rows: Sequence[PredictedRow], top: int) -> tuple[list[CheckFinding], bool, int]:
+    """Return up to `top` findings, whether there are more, and the number of comparisons."""
+    classes = sorted({row.label for row in rows})
+    numbers = {name: number for number, name in enumerate(classes)}
+    truths = np.array([numbers[row.label] for row in rows])
+    harms = Harms(sample, truths, np.array([numbers.get(row.predicted, -1) for row in rows]))
+    found, more = harms.worst(top)
+    return [_finding(harm, classes[harm.label], sample, rows) for harm in found], more, harms.comparisons
+
+
+def _finding(harm: Harm, label: str, sample: Sample, rows: Sequence[PredictedRow]) -> CheckFinding:
+    groups, cued = sample.loaded.groups, harm.has_cue.tolist()
+    right = [row.predicted == row.label for row in rows]
+    places = [PARTITION_OF[Truth(t=row.label == label, s=has)] for row, has in zip(rows, cued, strict=True)]
+    partitions = by_partition(places, right, groups)
+    verdict: GapVerdict = (
+        "worse" if harm.leans and judge(partitions) == "worse" else "hard_rows" if harm.hard else "unclear"
+    )
+    with_cue, without = (
+        accuracy_of([right[n] for n in side], [groups[n] for n in side])
+        for side in (np.flatnonzero(harm.has_cue), np.flatnonzero(~harm.has_cue))
+    )
+    wrong = [row for row, has, is_right in zip(rows, cued, right, strict=True) if has and not is_right]
+    shown = [row for row in wrong if verdict != "worse" or row.predicted == label]
+    keywords = harm.cue.keywords(sample) | {"positive": label} | sample.reading()
+    return CheckFinding(
+        feature=harm.cue.feature,
+        kind=harm.cue.kind,
+        rows=with_cue.rows,
+        verdict=verdict,
+        label=label,
+        harm=harm.rows,
+        p_adjusted=math.exp(harm.log_p_adjusted),
+        with_cue=with_cue,
+        without_cue=without,
+        partitions=partitions,
+        # By a hash, so that they are a fair draw whatever the table's order.
+        examples=sorted(shown, key=lambda row: digest([row.text, row.pair]))[:_EXAMPLES],
+        similar=[cue.feature for cue in harm.similar[:_SIMILAR]],
+        options=as_arguments(keywords),
+        keywords=keywords,
+    )

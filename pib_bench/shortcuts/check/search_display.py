@@ -1,0 +1,81 @@
+"""The cues at which a classifier fails, in plain words."""
+
+from collections.abc import Iterator
+
+from pib_bench._util.terminal import Printer, count
+from pib_bench.errors import option
+from pib_bench.schema.accuracy import PartitionAccuracy
+from pib_bench.schema.notes import remarks
+from pib_bench.shortcuts.check.display import class_table
+from pib_bench.shortcuts.check.harm import FALSE_ALARM, LEAST_ROWS
+from pib_bench.shortcuts.check.result import CheckFinding, CheckSearch
+from pib_bench.shortcuts.scan.display import arguments_to_test
+from pib_bench.shortcuts.table_row import shown, shown_texts
+from pib_bench.stats.estimates import span
+from pib_bench.tables.source import Source
+
+
+def show_search(printer: Printer, found: CheckSearch, source: Source) -> None:
+    printer.show(" ".join(_answer(found)), "")
+    for number, finding in enumerate(found.findings, start=1):
+        printer.show(f"{number}. " + "\n   ".join(_details(finding)))
+        printer.line(f"   To test it: {arguments_to_test(finding.options, finding.keywords, source)}\n")
+    printer.show(class_table(found.classes), "", "\n".join(remarks(found.notes, found.warnings)))
+
+
+def _answer(found: CheckSearch) -> Iterator[str]:
+    overall, comparisons = found.overall, count(found.comparisons, "comparison")
+    assert overall.interval
+    if found.findings:
+        leaning = [finding.feature for finding in found.findings if finding.verdict == "worse"]
+        cues = count(len(found.findings), "cue")
+        yield f"The classifier's errors go with {cues}, above all {found.findings[0].feature}."
+        yield f"It seems to lean on {'; '.join(leaning)}." if leaning else "It is not shown to lean on any."
+        checks = round(1 / FALSE_ALARM)
+        yield f"Allowing for all {comparisons}, chance yields such a list in at most 1 check of {checks}."
+    else:
+        yield f"The classifier's errors go with no cue by more than chance, in {comparisons}."
+        yield (
+            f"That does not rule a shortcut out: these rows may be too few to show it, a cue on under "
+            f"{LEAST_ROWS} rows is not tried, and neither is a topic or a set of words. If you suspect one, "
+            f"name it with {option('spurious_regex')}, which needs fewer rows."
+        )
+    if found.more:
+        yield f"There are more: raise {option('top')} to see them."
+    yield (
+        f"It gets {overall.accuracy:.1%} of {count(overall.rows, 'row')} right (95% interval "
+        f"{span(overall.interval, '.1%')}). If it was trained on them, it will do worse on new ones."
+    )
+
+
+def _details(found: CheckFinding) -> Iterator[str]:
+    parts, label = found.partitions, repr(shown(found.label))
+    yield (
+        f"{found.feature[0].upper()}{found.feature[1:]}, in {count(found.rows, 'row')}. The classifier "
+        f"errs on {_errors(found.with_cue, found.without_cue)}. The cue accounts for about "
+        f"{count(round(found.harm), 'answer')}."
+    )
+    if found.verdict == "worse":
+        yield (
+            f"It pulls the answers toward {label}. Among rows with another label, the errors are "
+            f"{_errors(parts['s_only'], parts['neither'])}. Among those labelled {label}, they are "
+            f"{_errors(parts['both'], parts['t_only'])}. If the cue should not decide the label, train on "
+            "more rows where it misleads, or run `fix`."
+        )
+    elif found.verdict == "hard_rows":
+        yield "These rows are harder, and the errors do not go toward one label. Train on more like them."
+    else:
+        yield "These rows are too few to tell whether it pulls toward one label, or marks harder rows."
+    if found.kind == "column":
+        yield "A model does not see this column, but may see its traces in the text."
+    for row in found.examples:
+        yield f"{shown(row.label)!r}, called {shown(row.predicted)!r}: {shown_texts(row)}"
+    if found.similar:
+        yield f"Much the same: {'; '.join(found.similar)}."
+
+
+def _errors(with_cue: PartitionAccuracy, without: PartitionAccuracy) -> str:
+    one, other = (
+        "none" if side.accuracy is None else f"{1 - side.accuracy:.0%}" for side in (with_cue, without)
+    )
+    return f"{one} with the cue and {other} without"
