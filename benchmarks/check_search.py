@@ -44,7 +44,7 @@ def planted(path: Path) -> None:
                 error = 0.25 if row.texts[0].startswith(WORD) and row.label in affected else 0.1
                 guess = str(int(row.label) ^ (rng.random() < error))
                 rows.append(PredictedRow.of(row, row.label, predicted=guess))
-            findings = search(sample, rows, 10)[0]
+            findings = search(sample, rows)[0]
             verdicts = [found.verdict for found in findings[:3] if WORD in found.feature]
             others = any(WORD not in found.feature for found in findings)
             marks = bool(verdicts), "worse" in verdicts, "hard_rows" in verdicts, others

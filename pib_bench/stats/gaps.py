@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
-from scipy.stats import norm
+from scipy.stats import beta, norm
 
 from pib_bench.schema.accuracy import COUNTERPARTS, AccuracyGap, GapVerdict, PartitionAccuracy
 from pib_bench.schema.partitions import PARTITIONS, Partition
@@ -68,6 +68,12 @@ def _gap(higher: PartitionAccuracy, lower: PartitionAccuracy, against: Partition
 def is_clear(gap: AccuracyGap, tests: int = 1) -> bool:
     """Is a gap beyond chance, allowing for so many shortcuts or models that were tested beside each other?"""
     return gap.p * tests < _FALSE_ALARM and gap.interval[0] > 0
+
+
+def is_under(found: PartitionAccuracy, share: float, tests: int = 1) -> bool:
+    """Is an accuracy under a share beyond chance, allowing for so many that were tested beside it?"""
+    hits, rows = evidence_of(found)
+    return hits < rows and bool(beta.sf(share, hits + 1, rows - hits) * tests < _FALSE_ALARM)
 
 
 def negligible_gap(partitions: Accuracies) -> float:

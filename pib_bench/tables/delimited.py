@@ -96,7 +96,9 @@ def _first_record(lines: list[str], delimiter: str) -> tuple[int, list[str]]:
     with suppress(csv.Error):
         reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
         names = next(reader)
-        return reader.line_num, names
+        # In a TSV file, a quote that runs over lines with tabs is likelier a stray one.
+        if not any("\n" in name and "\t" in name for name in names):
+            return reader.line_num, names
     return 1, next(
         csv.reader([lines[0][: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
     )

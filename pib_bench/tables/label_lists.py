@@ -17,6 +17,7 @@ from pib_bench.tables.table import Place, Table
 from pib_bench.tables.values import MISSING_LABELS, as_label, label_items, label_likeness
 
 _SEPARATOR = re.compile(r"[#|;,+&/\n]")
+_BARE_LIST = re.compile(r"[\[{]([^\[\]{}]*)[\]}]")
 _NO_CLASS = "none"
 
 
@@ -25,6 +26,7 @@ def listed_cells(table: Table, source: Source) -> tuple[list[object], object, li
     if (separator := source.options["label_separator"]) == "":
         raise PibBenchError(f"{option('label_separator')} is empty. Name a sign, such as |.")
     cells = [_listed(cells[source.text_columns], separator, place) for place, cells in table.records]
+    cells = cells if source.options["exact_labels"] else _without_brackets(cells)
     positive = source.options["positive"]
     labelled = (
         [
@@ -78,15 +80,25 @@ def _listed(cell: object, separator: str | None, place: Place) -> object:
 
 
 def _parsed(cell: str) -> object:
-    """Read a list or an object as JSON, Python, NumPy or a database writes it. Any other text stays."""
+    """Read a list or an object as JSON, Python or NumPy writes it. Any other text stays, such as (0, 5)."""
     if cell[:1] + cell[-1:] not in ("[]", "()", "{}"):
         return cell
     if items := label_items(cell):
         return items
     for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return parse(cell)
-    return cell[1:-1].split(",")
+            found = parse(cell)
+            if isinstance(found, dict | list) or (isinstance(found, tuple) and {*map(type, found)} == {str}):
+                return found
+    return cell
+
+
+def _without_brackets(cells: list[object]) -> list[object]:
+    """Read [a, b] and {a,b}, as databases write lists. Without any comma, brackets are part of a name."""
+    inner = [_BARE_LIST.fullmatch(cell) if isinstance(cell, str) else None for cell in cells]
+    if not any(found and "," in found[1] for found in inner):
+        return cells
+    return [found[1].split(",") if found else cell for cell, found in zip(cells, inner, strict=True)]
 
 
 def require_unjoined(counts: Counter[str], wanted: str | None, table: Table) -> None:

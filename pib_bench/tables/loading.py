@@ -3,16 +3,15 @@
 import logging
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from pib_bench.schema.notes import Note, logged
-from pib_bench.tables.columns import plain_name
 from pib_bench.tables.groups import grouped
 from pib_bench.tables.label_column import LabelColumn, read_labels
 from pib_bench.tables.observations import Observation, Observations, observe
 from pib_bench.tables.source import Source
-from pib_bench.tables.splits import read_table, read_test_data, read_whole_table
+from pib_bench.tables.splits import read_table
 from pib_bench.tables.table import Table
 from pib_bench.tables.values import likeness
 
@@ -61,21 +60,13 @@ class LoadedTable:
 def load_table(
     source: Source,
     choose: Callable[[Table, Source], Table] = lambda table, _: table,
-    every_column: bool = False,
-    prediction_column: str | None = None,
+    read: Callable[[Source], tuple[Table, Source]] = lambda source: (read_table(source), source),
 ) -> LoadedTable:
     """Read a table, group its rows, keep those that `choose` does, and log the warnings.
 
-    `every_column` also reads each that an option could name. Predictions become a record's last cell.
+    `read` may take in further columns, which the source that it returns lists.
     """
-    if prediction_column is None:
-        table, source = read_whole_table(source) if every_column else (read_table(source), source)
-    else:
-        if every_column:
-            others = read_whole_table(source)[1].other_columns
-            kept = (name for name in others if plain_name(name) != plain_name(prediction_column))
-            source = replace(source, other_columns=tuple(kept))
-        table = _with_predictions(source, prediction_column)
+    table, source = read(source)
     # Faults of the labels show before the slow search for near copies.
     read_labels(table, source)
     report_progress(len(table.records), "Looking for near copies among")
@@ -87,16 +78,3 @@ def load_table(
 def report_progress(rows: int, step: str) -> None:
     if rows >= _LONG_TABLE:
         _log.info("%s", f"{step} {rows:,} rows...")
-
-
-def _with_predictions(source: Source, column: str) -> Table:
-    wider = replace(source, other_columns=(*source.other_columns, column))
-    if source.options["test_data"] is None:
-        return read_table(wider)
-    # The training rows' table need not have predictions.
-    table = read_table(source)
-    test = read_test_data(wider)
-    places = [place for place, _ in table.records if table.folds[place] == "test"]
-    cells = dict(zip(places, (found for _, found in test.records), strict=True))
-    records = [(place, cells.get(place, (*found, None))) for place, found in table.records]
-    return replace(table, records=records, classes=test.classes)

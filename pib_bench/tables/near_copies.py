@@ -17,8 +17,12 @@ _GROUP_OVERLAP = 0.4
 # Of the rows, the most that a rare word or a group may have.
 _RARE_SHARE = 0.05
 _SMALL_GROUP = 20
+# Larger groups stand if all of them have no more of the rows than this, since a template would have most.
+_LARGE_SHARE = 0.25
 # Or else one name or number would join any short texts that have it.
 _LEAST_SHARED_WORDS = 4
+# So many need no rare one among them.
+_MANY_WORDS = 20
 # MinHash. Two texts with the least overlap share a band 19 times in 20, and closer ones nearly always.
 _BANDS, _BAND_HASHES = 24, 3
 _FEATURES = 2**22
@@ -29,8 +33,8 @@ Numbers = NDArray[np.int64]
 def near_copy_pairs(texts: Sequence[str]) -> Numbers:
     """Return pairs of the texts' numbers, enough to connect each text to its near copies.
 
-    Near copies share most of their words, and among those a rare one. The rows that a template makes
-    from a few common words share none that is rare, and so stay apart.
+    Near copies share most of their words, and among those a rare one unless they are long. The rows that a
+    template makes from a few common words share none that is rare, and so stay apart.
     """
     hasher = HashingVectorizer(
         analyzer=WORD.findall, n_features=_FEATURES, binary=True, norm=None, dtype=np.float32
@@ -40,7 +44,7 @@ def near_copy_pairs(texts: Sequence[str]) -> Numbers:
     rarity = np.log1p(len(texts) / rows_with).astype(np.float32)
     weighted = sparse.csr_array((rarity[columns], columns, words.indptr), (len(texts), len(ids)))
     is_rare = (rows_with > 1) & (rows_with <= _RARE_SHARE * len(texts))
-    if len(rows := np.flatnonzero(weighted @ is_rare)) < 2:
+    if len(rows := np.flatnonzero((weighted @ is_rare > 0) | (np.diff(words.indptr) >= _MANY_WORDS))) < 2:
         return np.empty((0, 2), np.int64)
     weighted, totals = weighted[rows], weighted[rows].sum(axis=1)
     pairs = np.column_stack(
@@ -51,20 +55,20 @@ def near_copy_pairs(texts: Sequence[str]) -> Numbers:
         first, second = pairs[start : start + _CHECKED_PAIRS].T
         shared = weighted[first].minimum(weighted[second])
         common = shared.sum(axis=1)
-        telling = (shared @ is_rare > 0) & (np.diff(shared.indptr) >= _LEAST_SHARED_WORDS)
+        telling = np.diff(shared.indptr) >= np.where(shared @ is_rare > 0, _LEAST_SHARED_WORDS, _MANY_WORDS)
         overlaps[start : start + _CHECKED_PAIRS] = (
             telling * common / (totals[first] + totals[second] - common)
         )
     kept = overlaps >= _OVERLAPS[0]
     for stricter in _OVERLAPS[1:]:
-        chained = _in_chains(pairs[kept], weighted, rarity, max(_SMALL_GROUP, _RARE_SHARE * len(texts)))
+        chained = _in_chains(pairs[kept], weighted, rarity, len(texts))
         kept &= ~chained[pairs[:, 0]] | (overlaps >= stricter)
     found: Numbers = rows[pairs[kept]]
     return found
 
 
 def _in_chains(
-    pairs: Numbers, weighted: sparse.csr_array, rarity: NDArray[np.float32], most: float
+    pairs: Numbers, weighted: sparse.csr_array, rarity: NDArray[np.float32], table_rows: int
 ) -> NDArray[np.bool_]:
     """Mark the rows whose group is too large, or holds together only from neighbour to neighbour.
 
@@ -76,7 +80,9 @@ def _in_chains(
     means = sparse.csr_array((1 / sizes[groups], (groups, np.arange(size)))) @ weighted
     # What two of a group's rows share on average.
     common = means.power(2) @ (1 / rarity)
-    loose = (common < _GROUP_OVERLAP * (2 * means.sum(axis=1) - common)) | (sizes > most)
+    loose = common < _GROUP_OVERLAP * (2 * means.sum(axis=1) - common)
+    large = sizes > max(_SMALL_GROUP, _RARE_SHARE * table_rows)
+    loose |= large & (sizes[large].sum() > _LARGE_SHARE * table_rows)
     return np.asarray(loose[groups], dtype=bool)
 
 

@@ -139,10 +139,31 @@ def _joined(tables: dict[Fold, Table]) -> Table:
 def read_whole_table(source: Source) -> tuple[Table, Source]:
     """Also read every other column that an option could name. The source that is returned lists them."""
     table = read_table(source)
+    whole = _with_other_columns(source, table.header)
+    return read_table(whole) if whole.other_columns else table, whole
+
+
+def read_to_check(source: Source, prediction_column: str | None, every_column: bool) -> tuple[Table, Source]:
+    """Also read the predictions, as each record's last cell. The training rows' own table may lack both."""
+    last, apart = (
+        () if prediction_column is None else (prediction_column,),
+        source.options["test_data"] is not None,
+    )
+    whole = source
+    if every_column:
+        whole = _with_other_columns(source, (read_test_data if apart else read_table)(source).header, *last)
+    wider = replace(whole, other_columns=(*whole.other_columns, *last))
+    if not (apart and wider.other_columns):
+        return read_table(wider), whole
+    table, test, blank = read_table(source), read_test_data(wider), [None] * len(wider.other_columns)
+    places = [place for place, _ in table.records if table.folds[place] == "test"]
+    cells = dict(zip(places, (found for _, found in test.records), strict=True))
+    records = [(place, cells.get(place, (*found, *blank))) for place, found in table.records]
+    return replace(table, records=records, classes=test.classes), whole
+
+
+def _with_other_columns(source: Source, header: list[str], *but: str) -> Source:
     marks = (source.options["split_column"] or "", source.options["group_column"] or "")
-    taken = {"", *map(plain_name, (*source.columns, *marks))}
-    others = [
-        name for name, times in Counter(table.header).items() if times == 1 and plain_name(name) not in taken
-    ]
-    whole = replace(source, other_columns=tuple(others))
-    return read_table(whole) if others else table, whole
+    taken = {"", *map(plain_name, (*source.columns, *marks, *but))}
+    others = (name for name, times in Counter(header).items() if times == 1 and plain_name(name) not in taken)
+    return replace(source, other_columns=tuple(others))

@@ -104,10 +104,10 @@ def test_the_command_leads_with_its_answer_writes_its_files_and_can_fail_a_build
     assert (
         len(list(csv.DictReader(Path("w.csv").read_text().splitlines()))) == (data.label != data.guess).sum()
     )
-    # About 54% of `s_only` are right.
+    # About half of `s_only` are right.
     for named in ([], found.findings[0].options):
         codes = [
-            cli(*command, *named, "--output", "c.json", "--fail-under", share)[0] for share in (0.55, 0.8)
+            cli(*command, *named, "--output", "c.json", "--fail-under", share)[0] for share in (0.5, 0.8)
         ]
         assert codes == [0, 3]
 
@@ -137,3 +137,39 @@ def test_a_models_answers_are_kept_until_its_weights_change(monkeypatch):
     model.save_pretrained("model")
     with pytest.raises(TypeError):
         check("model", **options)
+
+
+def test_columns_that_were_made_from_the_predictions_are_not_tried():
+    data = table(lambda *_: None)
+    found = searched(data.assign(id=data.guess == "spam", correct=data.guess == data.label), fail_under=0.6)
+    assert (found.findings, found.failed, sum("mirrors" in note for note in found.notes)) == ([], [], 2)
+
+
+def test_errors_toward_a_label_that_no_row_has_are_a_lean():
+    data = table(lambda cue, shop, other: cue and "spam").query("label == 'ham'")
+    (found,) = searched(data).findings
+    assert (found.verdict, found.label, searched(data, **found.keywords).verdict) == (
+        "worse",
+        "spam",
+        "worse",
+    )
+
+
+def test_top_changes_neither_the_first_finding_nor_what_fails():
+    data = table(lambda cue, shop, other: (cue and "spam") or (shop == "b" and other))
+    whole, cut = searched(data, fail_under=0.6), searched(data, fail_under=0.6, top=1)
+    assert (cut.findings, cut.more, cut.failed) == (whole.findings[:1], True, whole.failed) and whole.failed
+
+
+def test_many_classes_do_not_fail_by_chance():
+    rng = random.Random(0)
+    rows = [(f"row {n}", f"c{n % 150}", f"c{(n + (rng.random() < 0.18)) % 150}") for n in range(3000)]
+    assert searched(pandas.DataFrame(rows, columns=["text", "label", "guess"]), fail_under=0.8).failed == []
+
+
+def test_a_column_that_only_the_test_rows_have_is_tried():
+    test = table(lambda cue, shop, other: shop == "b" and other)
+    train = pandas.DataFrame({"text": ["one", "two"], "label": ["ham", "spam"]})
+    assert [found.feature for found in searched(train, test_data=test).findings] == [
+        "the column 'shop' is 'b'"
+    ]

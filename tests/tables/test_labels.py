@@ -51,11 +51,15 @@ def test_a_name_with_a_sign_in_it_is_one_class():
     )
 
 
-@pytest.mark.parametrize(
-    "form", ["{'choices': ['late', 'X']}", "('late', 'X')", "[late, X]", "{X,late}", "[X]"]
-)
+@pytest.mark.parametrize("form", ["{'choices': ['late', 'X']}", "('late', 'X')", "[late, X]", "{X,late}"])
 def test_a_list_is_read_however_it_was_written(form):
     assert sizes(relabelled(lambda n, label: label if n % 4 else form.replace("X", label))) == RIGHT
+
+
+@pytest.mark.parametrize("names", [("(A)", "(B)"), ("(0, 5)", "(5, 9)"), ("[EN] a, b [old]", "[c]")])
+def test_brackets_in_a_name_stay(names):
+    own = load(relabelled(lambda n, label: names[label == "other"]), **OFTEN | {"positive": names[0]})
+    assert sorted(own.names.values()) == sorted(names) and own.size("both") == 160
 
 
 def test_a_plural_is_refused_and_an_opposite_is_not():

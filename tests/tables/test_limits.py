@@ -100,3 +100,8 @@ def test_a_damaged_json_array_is_refused(end):
 
 def test_a_name_in_the_header_may_have_two_lines():
     assert texts_in(write_csv("a.csv", [(5, "a", 1)], ("How was it?\n(1-5)", "text", "label"))) == ["a"]
+
+
+def test_a_stray_quote_in_a_tsv_header_takes_no_rows():
+    Path("a.tsv").write_text('text\tlabel\t"note\ngood\ta\tx\nbad\tb\t5"\nc\ta\tx\n')
+    assert texts_in("a.tsv") == ["good", "bad", "c"]

@@ -144,3 +144,11 @@ def test_a_gap_that_is_clear_alone_may_not_be_among_many_tests():
     ]
     assert gap.p == pytest.approx(fisher_exact([[95, 5], [84, 16]], alternative="greater").pvalue)
     assert is_clear(gap) and not is_clear(gap, tests=10)
+
+
+def test_many_copies_of_one_long_text_are_a_group_in_a_small_table():
+    rng = random.Random(0)
+    long = nonsense(rng, 40)
+    rows = [(nonsense(rng) + " often" * (n % 2 == (n % 5 > 0)), n % 2) for n in range(200)]
+    own = load(write_csv("a.csv", rows + [(f"{long} {n}", 0) for n in range(25)]))
+    assert sorted(map(len, members(own, lambda placed: placed.group))) == [1] * 200 + [25]

@@ -20,17 +20,18 @@ from pib_bench.schema.partitions import PARTITION_OF, PARTITIONS, Truth
 from pib_bench.shortcuts.check.display import WRONG_COLUMNS, check_report
 from pib_bench.shortcuts.check.predictions import Predictions, doubts, from_column, from_model, never_given
 from pib_bench.shortcuts.check.result import Check, CheckSearch, PredictedRow, WrongRow
-from pib_bench.shortcuts.check.search import search
+from pib_bench.shortcuts.check.search import drop_copied_answers, search
 from pib_bench.shortcuts.check.search_display import show_search
 from pib_bench.shortcuts.label_map import label_key
 from pib_bench.shortcuts.scan.sample import Sample
-from pib_bench.stats.gaps import accuracy_of, by_partition, find_gaps, judge
+from pib_bench.stats.gaps import accuracy_of, by_partition, find_gaps, is_under, judge
 from pib_bench.tables.held_out import rows_to_check
 from pib_bench.tables.label_column import LabelColumn
 from pib_bench.tables.labels import Positive, choose_positive, list_labels
 from pib_bench.tables.loading import LoadedTable, load_table, report_progress
 from pib_bench.tables.observations import Observation
 from pib_bench.tables.source import table_source
+from pib_bench.tables.splits import read_to_check
 from pib_bench.tables.values import label_items
 
 _WRONG_ROWS = marked(b"^" + as_csv(WRONG_COLUMNS, []).strip().encode() + rb"\r?\n", "wrong rows")
@@ -105,7 +106,9 @@ def check(
     wrong_path = outputs.optional(wrong_rows, _WRONG_ROWS, "wrong_rows")
     all_path = new_row_file(outputs, predictions, "predictions")
 
-    loaded = load_table(source, rows_to_check, not named, prediction_column)
+    loaded = load_table(
+        source, rows_to_check, lambda given: read_to_check(given, prediction_column, not named)
+    )
     table, column, rows = loaded.table, loaded.column, loaded.rows
     if several := next(filter(label_items, (*column.merged, *dict.fromkeys(column.labels))), None):
         raise PibBenchError(f"A check needs one label for each row, and {table.origin} has {several[:80]}.")
@@ -185,14 +188,16 @@ def _shared_fields(loaded: LoadedTable, rows: Sequence[PredictedRow], answers: P
 
 
 def _under(accuracies: Mapping[Any, PartitionAccuracy], share: float | None) -> list[str]:
-    return [name for name, found in accuracies.items() if found.interval and found.interval[1] < (share or 0)]
+    return [name for name, found in accuracies.items() if share and is_under(found, share, len(accuracies))]
 
 
 def _searched(
     loaded: LoadedTable, rows: Sequence[PredictedRow], top: int, fail_under: float | None, **fields: Any
 ) -> CheckSearch:
     report_progress(len(rows), "Testing the cues of")
-    findings, more, comparisons = search(Sample(loaded), rows, top)
+    sample = Sample(loaded)
+    fields["notes"] += drop_copied_answers(sample, rows)
+    findings, comparisons = search(sample, rows)
     parts = {f"the label {name!r}": found for name, found in fields["classes"].items()} | {
         f"{name} of {finding.feature}": found
         for finding in findings
@@ -200,8 +205,8 @@ def _searched(
     }
     return CheckSearch(
         comparisons=comparisons,
-        findings=findings,
-        more=more,
+        findings=findings[:top],
+        more=len(findings) > top,
         failed=_under(parts, fail_under),
         wrong=[row for row in rows if row.predicted != row.label],
         **fields,

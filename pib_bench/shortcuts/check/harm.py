@@ -17,6 +17,7 @@ FALSE_ALARM = 0.05
 LEAST_ROWS, _LEAST_SHARE = 20, 0.002
 _ONE_TEST = math.log(0.025)
 _SAME_ROWS = 0.3  # The correlation from which a cue is named beside the one that explains it.
+MOST_FINDINGS = 50
 _CHUNK_CELLS = 5_000_000
 
 
@@ -38,21 +39,20 @@ class Harm:
 
 
 class Harms:
-    """The cues of a table, against each row's true and predicted class. -1 is a class that no row has."""
+    """The cues of a table, against each row's true and predicted class."""
 
     def __init__(self, sample: Sample, truths: Numbers, guesses: Numbers) -> None:
         self._sample, self._truths, self._guesses = sample, truths, guesses
         least, size = max(LEAST_ROWS, _LEAST_SHARE * len(truths)), len(truths)
         self.cues = [(cue, rows) for cue, rows in find_cues(sample) if least <= len(rows) <= size - least]
-        self._classes = int(truths.max()) + 1
+        self._classes = int(max(truths.max(), guesses.max())) + 1
         # Bonferroni's correction, over a test for each class and one for errors of any kind.
         self.comparisons = len(self.cues) * (self._classes + 1)
         self._penalty = math.log(max(1, self.comparisons))
 
-    def worst(self, top: int) -> tuple[list[Harm], bool]:
-        """Return up to `top`, the most harmful first, and whether there are more."""
+    def found(self) -> list[Harm]:
+        """Return them, the most harmful first."""
         found: list[Harm] = []
-        more = False
         for cue, rows, scores in self._promising():
             has_cue = np.zeros(len(self._truths), bool)
             has_cue[rows] = True
@@ -61,14 +61,14 @@ class Harms:
             rivals = [harm for harm in found if (harm.cue.kind == "column") == (cue.kind == "column")]
             if self._is_clear(self._test(has_cue, outcome, rivals)):
                 if harm := self._harm(cue, int(scores[:-1].argmax())):
-                    if more := len(found) == top:
-                        break
                     found.append(harm)
+                if len(found) == MOST_FINDINGS:
+                    break
             elif rivals:
                 links = [np.corrcoef(has_cue, harm.has_cue)[0, 1] for harm in rivals]
                 if max(links) >= _SAME_ROWS:
                     rivals[int(np.argmax(links))].similar.append(cue)
-        return sorted(found, key=lambda harm: -round(harm.rows, 6)), more
+        return sorted(found, key=lambda harm: -round(harm.rows, 6))
 
     def _outcome(self, number: int) -> Mask:
         """Mark the rows that were given a class or, one past the last, those that are wrong."""

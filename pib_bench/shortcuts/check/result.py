@@ -58,7 +58,7 @@ class Check(BaseModel):
         gaps: For `s_only` and `t_only`, where they and their counterparts have rows.
         verdict: `worse` if a gap is beyond chance, `hard_rows` if the cue's rows or the others are harder
             under every label, `even` if both gaps are surely small, or `unclear`.
-        failed: The partitions whose whole interval lies under `fail_under`.
+        failed: The partitions whose accuracy is clearly under `fail_under`.
         flips: Under `added` and `removed`, where the shortcut is a word and there is a model.
         wrong: Every wrong row, those of the worst partition first.
         notes: How the table and the labels were read.
@@ -132,7 +132,7 @@ class CheckSearch(BaseModel):
         comparisons: The cues that were tried, times the tests of each.
         findings: The most harmful first.
         more: Whether there are more than `top` allowed.
-        failed: The classes, and the findings' partitions, whose whole interval lies under `fail_under`.
+        failed: The classes, and all findings' partitions, whose accuracy is clearly under `fail_under`.
         wrong: Every wrong row.
         notes: How the table and the labels were read.
         warnings: Those of the notes that are warnings.

@@ -28,7 +28,7 @@ def _answer(found: CheckSearch) -> Iterator[str]:
     assert overall.interval
     if found.findings:
         leaning = [finding.feature for finding in found.findings if finding.verdict == "worse"]
-        cues = count(len(found.findings), "cue")
+        cues = ("over " if found.more else "") + count(len(found.findings), "cue")
         yield f"The classifier's errors go with {cues}, above all {found.findings[0].feature}."
         yield f"It seems to lean on {'; '.join(leaning)}." if leaning else "It is not shown to lean on any."
         checks = round(1 / FALSE_ALARM)
@@ -65,7 +65,7 @@ def _details(found: CheckFinding) -> Iterator[str]:
     elif found.verdict == "hard_rows":
         yield "These rows are harder, and the errors do not go toward one label. Train on more like them."
     else:
-        yield "These rows are too few to tell whether it pulls toward one label, or marks harder rows."
+        yield "It is not clear whether it costs accuracy by pulling toward one label, or marks harder rows."
     if found.kind == "column":
         yield "A model does not see this column, but may see its traces in the text."
     for row in found.examples:

@@ -23,6 +23,7 @@ from pib_bench.tables.held_out import rows_to_scan
 from pib_bench.tables.labels import list_labels, require_one_spelling
 from pib_bench.tables.loading import load_table, report_progress
 from pib_bench.tables.source import table_source
+from pib_bench.tables.splits import read_whole_table
 
 _EXAMPLES = 3
 _SIMILAR = 5
@@ -64,7 +65,7 @@ def scan(
     require_positive(top, "candidates")
     source = table_source(data, options, needs_shortcut=False)
     path = source.outputs().optional(output, json_of(Scan, "a scan"))
-    sample = Sample(load_table(source, rows_to_scan, every_column=True))
+    sample = Sample(load_table(source, rows_to_scan, read_whole_table))
     listed = list_labels(sample.loaded)
     report_progress(len(sample.rows), "Counting the cues in")
     classes = sample.classes()
