@@ -46,14 +46,12 @@ def _needs(entry: Entry, tasks: Mapping[str, TaskResult]) -> str:
     needed = entry.overall.counterexamples_needed if entry.overall else None
     assert needed and needed.count is not None
     settings = entry.protocol.settings_for(entry.model.kind)
-    beyond = sum(
-        (task.counterexamples_needed or needed).fewest() > settings.rungs[-1] for task in tasks.values()
-    )
+    beyond = sum((task.counterexamples_needed or needed).most is None for task in tasks.values())
     basis = [f"the geometric mean of {count(len(tasks), 'task')}"] if len(tasks) > 1 else ["one task"]
     if needed.interval and needed.interval[0] < needed.interval[1]:
         basis.append(f"95% interval {span(needed.interval, '.0f')}{' or more' if beyond else ''}")
     if beyond:
-        basis.append(f"in {beyond}, even {settings.rungs[-1]:,} were too few")
+        basis.append(f"in {beyond}, no rung was enough")
     return (
         f"{entry.model.label} needs {'at least' if beyond else 'about'} "
         f"{count(needed.count, 'counterexample')} among {settings.train_rows:,} training rows before a "

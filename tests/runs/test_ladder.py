@@ -334,7 +334,7 @@ def test_validation_holds_a_ladder_to_its_stopping_rule():
     assert validate(saved_entry(entry), folder=None).overall.counterexamples_needed.interval
     # 8^0.95 x 514^0.05 is 9.85.
     first, hardest, _ = ladder_answer(entry)
-    assert "needs at least 9 counterexamples" in first and "in 1, even 512 were too few" in first
+    assert "needs at least 9 counterexamples" in first and "in 1, no rung was enough" in first
     assert "(513 or more in sva-hard-plural" in hardest
     place = next(n for n, run in enumerate(entry.runs) if run.rungs)
     rungs = entry.runs[place].rungs
