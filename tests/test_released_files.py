@@ -105,9 +105,9 @@ def test_a_partial_entry_in_the_default_folder_resumes_under_its_own_version(cap
     path.parent.mkdir()
     shutil.copy(RELEASED / "partial-quick.json", path)
     evaluation = Evaluation("lstm", tasks=TASK, quiet=True)
-    assert (evaluation.output, len(evaluation.pending)) == (path, 6) and "protocol='quick@3'" in caplog.text
-    for other in ({"tasks": "npi-plural"}, {"tasks": TASK, "protocol": "quick@3"}):
-        assert Evaluation("lstm", **other, quiet=True)._header.protocol.version == 3
+    assert (evaluation.output, len(evaluation.pending)) == (path, 6) and "protocol='quick@2'" in caplog.text
+    for other in ({"tasks": "npi-plural"}, {"tasks": TASK, "protocol": "quick@2"}):
+        assert Evaluation("lstm", **other, quiet=True)._header.protocol.version == 2
 
 
 def test_a_partial_entry_on_a_table_resumes_under_its_own_version_and_mix():
@@ -115,7 +115,7 @@ def test_a_partial_entry_on_a_table_resumes_under_its_own_version_and_mix():
     begun = Evaluation("lstm", protocol="quick@1", mix="paper", **options)
     assert begun._save().partial and Evaluation("lstm", **options).output == begun.output
     later = Evaluation("lstm", seeds=iter([2]), **options)._header.protocol
-    assert (later.version, later.seeds) == (3, [1, 2])
+    assert (later.version, later.seeds) == (2, [1, 2])
 
 
 def test_intervals_that_left_out_the_seeds_are_computed_anew():

@@ -2,6 +2,7 @@
 
 import math
 import random
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from helpers import TASK, figures, filed_entry, lstm_entry, saved_entry, variant
+from helpers import ROOT, TASK, figures, filed_entry, lstm_entry, saved_entry, variant
 from pib_bench import PibBenchError, compare, evaluate, explain, load_protocol, merge, read_entry, report
 from pib_bench._util.stable import digest
 from pib_bench.leaderboard.board import make_board
@@ -30,12 +31,22 @@ from pib_bench.runs.measuring import run_job
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.parts import Rung, RunId
+from pib_bench.schema.protocol import released_protocols
 from pib_bench.training.climbing import Climb
 
-QUICK = load_protocol("quick@3")
+DRAFT = ROOT / "benchmarks/ladder.toml"
+QUICK = load_protocol(DRAFT).model_copy(update={"ranked": True})
 RUNGS = QUICK.settings.rungs
 SMALL = {"rungs": [0, 2, 4, 8], "train_rows": 64, "test_rows": 16, "mdl_rows": 32, "passes": 2}
-TINY = variant("demo@3", SMALL, tasks=[])
+FIXED_RATE = {"learning_rates": [1e-3]}
+TINY = variant(DRAFT, SMALL | FIXED_RATE, calibration=None)
+
+
+@pytest.fixture(autouse=True)
+def ranked_ladder(monkeypatch):
+    """No built-in protocol has a ladder, so this one stands in on the board."""
+    module = sys.modules[validate.__module__]
+    monkeypatch.setattr(module, "released_protocols", lambda: [*released_protocols(), QUICK])
 
 
 def rung(count, error, checked=None, fitted=True, both=0.0, t_only=True):
@@ -60,7 +71,7 @@ def ladder(*errors):
 
 
 def made_up(name, steps):
-    """A valid entry under quick@3 in which each task's shortcut goes all at once, at its place in `steps`."""
+    """A valid entry under `QUICK` in which each task's shortcut goes all at once, at its place in `steps`."""
     real = lstm_entry()
     old = filed_entry("t5-small", 2)
     model = real.model.model_copy(
@@ -269,9 +280,7 @@ def test_explain_looks_at_the_model_of_a_rung(bert, count):
 
 def test_calibration_gives_up_alike_in_any_order_of_its_runs(bert, new_cache):
     calibration = {"tasks": [TASK, "npi-plural"], "rows": 160, "give_up": 1.1, "close": 1.05}
-    protocol = variant(
-        "demo@3", SMALL | {"learning_rates": [1e-3, 30.0]}, calibration=calibration, tasks=[TASK]
-    )
+    protocol = variant(DRAFT, SMALL | {"learning_rates": [1e-3, 30.0]}, calibration=calibration, tasks=[TASK])
     found = []
     for shard in ("1/3", "3/3"):
         new_cache()
