@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import sys
 
@@ -9,6 +10,9 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 import pytest
 from hypothesis import settings
+
+# With PyTorch and Transformers loaded, a full collection takes most of a second.
+gc.set_threshold(100_000, 20, 50)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -30,6 +34,10 @@ def pytest_sessionstart(session):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("PIB_BENCH_CACHE", str(session.config.cache.mkdir("rows").parent))
             load_rows(list_tasks())
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
