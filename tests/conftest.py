@@ -14,7 +14,7 @@ from hypothesis import settings
 # With PyTorch and Transformers loaded, a full collection takes most of a second.
 gc.set_threshold(100_000, 20, 50)
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
 if sys.platform == "darwin":

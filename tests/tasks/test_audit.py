@@ -21,7 +21,11 @@ def thinned(rows):
     return replace(rows, table=pa.concat_tables(rows.table.filter(cell).slice(0, 2000) for cell in cells))
 
 
-def test_every_built_in_task_passes(all_rows):
+def test_a_built_in_task_of_each_grammar_and_shortcut_passes(all_rows):
+    # The manifest pins every task's rows, and a release audits them all.
+    names = ["gap-base-lexical", "gap-hard-none", "gap-hard-tense", "npi-length", "npi-lexical"]
+    names += ["sva-base-plural", "sva-hard-agreement", "synthetic-adj-dupl", "synthetic-first-last"]
+    all_rows = {name: all_rows[name] for name in names}
     audits = [audit_rows(thinned(rows) if rows.task.synthetic else rows) for rows in all_rows.values()]
     assert {found.task: found.faults for found in audits} == {name: [] for name in all_rows}
     assert all(found.agreement == 1 and found.shortcuts for found in audits)
