@@ -6,10 +6,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 
 from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.tables.words import UNSPACED
 
-# Kana and Chinese characters, which are written without spaces.
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-_CHUNK = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
+_CHUNK = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 _SHOWN_LETTERS = 24
 
 

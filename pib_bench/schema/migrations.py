@@ -12,7 +12,7 @@ Json = dict[str, Any]
 
 
 def _from_2(entry: Json) -> Json:
-    """Drop the intervals of several seeds that were resampled apart or not at all. They were too narrow."""
+    """Drop intervals that lack the noise which seeds share across tasks, so that they are computed anew."""
     protocol, entry = entry.get("protocol"), dict(entry)
     seeds = protocol.get("seeds") if isinstance(protocol, dict) else None
     flags = [entry.pop(flag, False) for flag in ("resamples_seeds", "shares_seed_draws")]

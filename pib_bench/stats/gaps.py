@@ -1,7 +1,9 @@
 """From right and wrong predictions to each partition's accuracy, the gaps between them, and a verdict."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 from scipy.stats import beta, norm
@@ -14,6 +16,7 @@ from pib_bench.stats.shares import effective_rows, gap_between, log_p, share_in
 # The most and the least that a gap must be ruled out at, for it to count as none.
 SMALL_GAP, _TINY_GAP = 0.1, 0.02
 _FALSE_ALARM = 0.05 / len(COUNTERPARTS)
+Side = TypeVar("Side")
 Accuracies = Mapping[Partition, PartitionAccuracy]
 
 
@@ -25,10 +28,19 @@ def by_partition(
     partitions: Sequence[Partition], right: Sequence[bool], groups: Sequence[Hashable]
 ) -> dict[Partition, PartitionAccuracy]:
     """Give each partition its accuracy, from each row's partition, mark and group."""
-    members = {name: [row for row, of in enumerate(partitions) if of == name] for name in PARTITIONS}
+    return accuracy_by(partitions, PARTITIONS, right, groups)
+
+
+def accuracy_by(
+    sides: Sequence[Side], wanted: Iterable[Side], right: Sequence[bool], groups: Sequence[Hashable]
+) -> dict[Side, PartitionAccuracy]:
+    """Give each wanted side its accuracy, from each row's side, mark and group."""
+    members = defaultdict(list)
+    for row, side in enumerate(sides):
+        members[side].append(row)
     return {
-        name: accuracy_of([right[n] for n in rows], [groups[n] for n in rows])
-        for name, rows in members.items()
+        side: accuracy_of([right[n] for n in members[side]], [groups[n] for n in members[side]])
+        for side in wanted
     }
 
 

@@ -28,15 +28,13 @@ def listed_cells(table: Table, source: Source) -> tuple[list[object], object, li
     cells = [_listed(cells[source.text_columns], separator, place) for place, cells in table.records]
     cells = cells if source.options["exact_labels"] else _without_brackets(cells)
     positive = source.options["positive"]
-    labelled = (
-        [
-            (place, _bits(cell))
-            for (place, _), cell in zip(table.records, cells, strict=True)
-            if as_label(cell) not in ("", *MISSING_LABELS)
-        ]
-        if any(map(_bits, cells))
-        else []
-    )
+    if not any(map(_bits, cells)):
+        return cells, positive, []
+    labelled = [
+        (place, _bits(cell))
+        for (place, _), cell in zip(table.records, cells, strict=True)
+        if as_label(cell) not in ("", *MISSING_LABELS)
+    ]
     widths = Counter(len(bits) for _, bits in labelled)
     # A list of classes 0 and 1 names neither twice.
     if len(widths) > 1 and any(len(set(bits)) < len(bits) for _, bits in labelled):

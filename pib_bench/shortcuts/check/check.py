@@ -1,6 +1,5 @@
 """Test a classifier that is already trained for a shortcut."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
@@ -24,7 +23,7 @@ from pib_bench.shortcuts.check.search import drop_copied_answers, search
 from pib_bench.shortcuts.check.search_display import show_search
 from pib_bench.shortcuts.label_map import label_key
 from pib_bench.shortcuts.scan.sample import Sample
-from pib_bench.stats.gaps import accuracy_of, by_partition, find_gaps, is_under, judge
+from pib_bench.stats.gaps import accuracy_by, accuracy_of, by_partition, find_gaps, is_under, judge
 from pib_bench.tables.held_out import rows_to_check
 from pib_bench.tables.label_column import LabelColumn
 from pib_bench.tables.labels import Positive, choose_positive, list_labels
@@ -172,18 +171,13 @@ def _names(rows: Sequence[Observation], column: LabelColumn, positive: str) -> d
 
 
 def _shared_fields(loaded: LoadedTable, rows: Sequence[PredictedRow], answers: Predictions) -> dict[str, Any]:
-    right, members = [row.predicted == row.label for row in rows], defaultdict(list)
-    for number, row in enumerate(rows):
-        members[row.label].append(number)
+    right, labels = [row.predicted == row.label for row in rows], [row.label for row in rows]
     return {
         "model": answers.model,
         "revision": answers.revision,
         "label_map": dict(zip(answers.theirs, answers.mapping.yours, strict=True)),
         "overall": accuracy_of(right, loaded.groups),
-        "classes": {
-            label: accuracy_of([right[n] for n in numbers], [loaded.groups[n] for n in numbers])
-            for label, numbers in sorted(members.items())
-        },
+        "classes": accuracy_by(labels, sorted(set(labels)), right, loaded.groups),
     }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.stats import norm
 
-from pib_bench.shortcuts.scan.cues import Cue, Rows, as_matrix, find_cues
+from pib_bench.shortcuts.scan.cues import Cue, Rows, as_mask, as_matrix, find_cues
 from pib_bench.shortcuts.scan.sample import Mask, Sample
 from pib_bench.stats.strata import Excess, Numbers, excess_of, z_scores
 
@@ -54,8 +54,7 @@ class Harms:
         """Return them, the most harmful first."""
         found: list[Harm] = []
         for cue, rows, scores in self._promising():
-            has_cue = np.zeros(len(self._truths), bool)
-            has_cue[rows] = True
+            has_cue = as_mask(rows, len(self._truths))
             outcome = self._outcome(int(scores.argmax()))
             # A model reads the text alone, so a column never hides the words that it mirrors.
             rivals = [harm for harm in found if (harm.cue.kind == "column") == (cue.kind == "column")]

@@ -40,10 +40,6 @@ class Predictions:
     notes: list[Note] = field(default_factory=list)
 
     @property
-    def labels(self) -> list[str | None]:
-        return [self.mapping.yours[output] for output in self.outputs]
-
-    @property
     def names(self) -> list[str]:
         """Each row's predicted label. One that the table lacks has the classifier's name, made unlike any."""
         yours = self.mapping.yours
@@ -129,7 +125,7 @@ def never_given(predictions: Predictions, truths: Sequence[str]) -> list[TableWa
 
 def doubts(predictions: Predictions, truths: Sequence[str]) -> list[TableWarning]:
     """Warn if the labels seem swapped, or the task not learnt. A match by number that seems so is refused."""
-    accuracy = np.mean([one == other for one, other in zip(predictions.labels, truths, strict=True)])
+    accuracy = np.mean([one == other for one, other in zip(predictions.names, truths, strict=True)])
     names, classes = np.unique(truths, return_inverse=True)
     if len(names) < 2:
         return []

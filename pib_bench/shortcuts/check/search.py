@@ -14,7 +14,7 @@ from pib_bench.shortcuts.check.harm import Harm, Harms
 from pib_bench.shortcuts.check.result import CheckFinding, PredictedRow
 from pib_bench.shortcuts.scan.cues import as_arguments
 from pib_bench.shortcuts.scan.sample import Sample
-from pib_bench.stats.gaps import accuracy_of, by_partition, judge
+from pib_bench.stats.gaps import accuracy_by, by_partition, judge
 
 _EXAMPLES = 3
 _SIMILAR = 5
@@ -54,10 +54,7 @@ def _finding(harm: Harm, label: str, sample: Sample, rows: Sequence[PredictedRow
     verdict: GapVerdict = (
         "worse" if harm.leans and judge(partitions) == "worse" else "hard_rows" if harm.hard else "unclear"
     )
-    with_cue, without = (
-        accuracy_of([right[n] for n in side], [groups[n] for n in side])
-        for side in (np.flatnonzero(harm.has_cue), np.flatnonzero(~harm.has_cue))
-    )
+    with_cue, without = accuracy_by(cued, (True, False), right, groups).values()
     wrong = [row for row, has, is_right in zip(rows, cued, right, strict=True) if has and not is_right]
     shown = [row for row in wrong if verdict != "worse" or row.predicted == label]
     # A named shortcut goes with one of the table's labels, unless that has only one.

@@ -68,6 +68,12 @@ def find_cues(sample: Sample) -> list[tuple[Cue, Rows]]:
     return [(cue, rows) for cue, rows in found if MIN_ROWS <= len(rows) <= len(sample.rows) - MIN_ROWS]
 
 
+def as_mask(rows: Rows, size: int) -> Mask:
+    mask = np.zeros(size, bool)
+    mask[rows] = True
+    return mask
+
+
 def as_matrix(sets: list[Rows], size: int) -> sparse.csr_array:
     """Give each set of rows a line, with a 1 in the column of each."""
     starts = np.cumsum([0, *map(len, sets)])

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 from scipy.stats import hypergeom
 
-from pib_bench.shortcuts.scan.cues import Cue, Rows, as_matrix
+from pib_bench.shortcuts.scan.cues import Cue, Rows, as_mask, as_matrix
 from pib_bench.shortcuts.scan.sample import Mask, Sample
 from pib_bench.stats.shares import design_effect, log_p
 from pib_bench.tables.labels import raises_odds
@@ -52,7 +52,7 @@ def rank(
     listed: list[tuple[Finding, Mask]] = []
     more = False
     for cue, rows, label in _promising(cues, classes, sample, math.log(FALSE_ALARM) - penalty):
-        has_cue, has_label = _mask(rows, size), _mask(classes[label], size)
+        has_cue, has_label = as_mask(rows, size), as_mask(classes[label], size)
         for stronger, mask in listed:
             if _repeats(cue, label, has_cue, has_label, stronger, mask, len(classes), strength):
                 if label == stronger.label:
@@ -84,7 +84,7 @@ def _promising(
     kept = np.flatnonzero((bound < limit) & (counts.data / rows > all_hits / size))
     if sample.groups is not None:
         for place in kept:
-            masks = _mask(cue_rows[counts.row[place]], size), _mask(class_rows[counts.col[place]], size)
+            masks = as_mask(cue_rows[counts.row[place]], size), as_mask(class_rows[counts.col[place]], size)
             bound[place] = round(bound[place] / design_effect(*masks, sample.groups), 6)
         kept = kept[bound[kept] < limit]
     done = set()
@@ -126,9 +126,3 @@ def _repeats(
 def _correlation(first: Mask, second: Mask) -> float:
     one, other, both = (float(np.count_nonzero(mask)) / len(mask) for mask in (first, second, first & second))
     return (both - one * other) / math.sqrt(one * (1 - one) * other * (1 - other))
-
-
-def _mask(rows: Rows, size: int) -> Mask:
-    mask = np.zeros(size, bool)
-    mask[rows] = True
-    return mask

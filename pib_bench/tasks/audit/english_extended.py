@@ -66,13 +66,7 @@ def reflexive(sentence: str) -> Facts | None:
     )
     if not found or (t := _binds(found["noun"], found["self"])) is None:
         return None
-    s = {
-        "lexical": bool(found["opening"]),
-        "adjunct": bool(found["place"]),
-        "verb": _is_speech(found["verb"]),
-        "order": all_or_none([bool(found["early"]), not found["late"]]),
-    }
-    return Facts(t, s)
+    return _reflexive_facts(t, found)
 
 
 def binding(sentence: str) -> Facts | None:
@@ -86,6 +80,10 @@ def binding(sentence: str) -> Facts | None:
     # A noun inside a relative clause binds nothing outside it, and one above "that" is too far away.
     if (t := _binds(found["second" if report else "first"], found["self"])) is None:
         return None
+    return _reflexive_facts(t, found)
+
+
+def _reflexive_facts(t: bool, found: re.Match[str]) -> Facts:
     s = {
         "lexical": bool(found["opening"]),
         "adjunct": bool(found["place"]),
