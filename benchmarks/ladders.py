@@ -1,4 +1,4 @@
-"""Does the ladder of `ladder.toml` stand for fresh runs, how steady is it, and what does it cost?
+"""Does the ladder of `quick` stand for fresh runs, how steady is it, and what does it cost?
 
 The cases were fixed before any ladder was run. Finished runs are kept in `ladders.jsonl` and the repository's
 entries, so a command goes on where it stopped, on any machine.
@@ -14,18 +14,18 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 import numpy as np
-from saved_runs import SavedRuns, stored_entries
+from saved_runs import LEADERBOARD, SavedRuns
 from scipy import stats
 
-from pib_bench import list_tasks, load_protocol
+from pib_bench import list_tasks, load_protocol, read_entry
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.runs.ladder_figures import doublings, from_doublings, ladder_count, typical_needed
 from pib_bench.runs.plan import SCORING_COST
 from pib_bench.schema.parts import Rung, RunId, RunRecord
 from pib_bench.schema.scoring import score
 
-LADDER = load_protocol(Path(__file__).with_name("ladder.toml"))
-RUNGS, SIZE = LADDER.settings.rungs, LADDER.settings.train_rows
+QUICK = load_protocol("quick@3")
+RUNGS, SIZE = QUICK.settings.rungs, QUICK.settings.train_rows
 TASKS = [task.name for task in list_tasks() if not task.synthetic]
 # The four tasks of the stored runs under `paper`, and those two places before them.
 PAPER_TASKS = TASKS[2::5]
@@ -49,32 +49,29 @@ class Bench:
 
     @cached_property
     def learning_rate(self) -> float:
-        return self._given or self.saved.calibrate(LADDER)
+        return self._given or self.saved.calibrate(QUICK)
 
     def ladders(self, tasks: Sequence[str], seed: int) -> list[list[Rung]]:
-        jobs = [self.saved.job(RunId(task=task, kind="ladder", seed=seed), LADDER) for task in tasks]
+        jobs = [self.saved.job(RunId(task=task, kind="ladder", seed=seed), QUICK) for task in tasks]
         return [run.rungs for run in self.saved.records(jobs, self.learning_rate)]
 
     def _fresh_rungs(self, cells: Sequence[tuple[str, int]]) -> list[Rung]:
         runs = [RunId(task=task, kind="sweep", seed=1, rate=count / SIZE) for task, count in cells]
-        jobs = [self.saved.job(run, LADDER) for run in runs]
-        # As many test rows as a rung near the crossing has.
+        jobs = [self.saved.job(run, QUICK) for run in runs]
+        # As many test rows as a rung has.
         jobs = [
             replace(job, tests={p: t if p == "s_only" else t[:50] for p, t in job.tests.items()})
             for job in jobs
         ]
         return [
-            Rung(counterexamples=count, fitted=bool(run.fitted), fresh=True, confusion=run.confusion)
+            Rung(counterexamples=count, fitted=bool(run.fitted), confusion=run.confusion)
             for (_, count), run in zip(cells, self.saved.records(jobs, self.learning_rate), strict=True)
         ]
 
     def fresh(self) -> None:
-        """Place each count by fresh runs: at the ladder's crossing, and on until they cross too."""
+        """Place each count by separate sweep runs: at the ladder's crossing, and on until they cross too."""
         ladders = dict(zip(FRESH_TASKS, self.ladders(FRESH_TASKS, 1), strict=True))
-        # A rung that the ladder trained afresh is that very run.
-        known = {
-            (task, rung.counterexamples): rung for task in ladders for rung in ladders[task] if rung.fresh
-        }
+        known: dict[tuple[str, int], Rung] = {}
         tried = {task: _around(ladder_count(rungs).fewest()) for task, rungs in ladders.items()}
         while True:
             cells = [(task, count) for task in tried for count in tried[task] if (task, count) not in known]
@@ -135,12 +132,14 @@ class Bench:
         )
 
     def work(self) -> None:
-        """Set the work of the model's entry here beside that under `quick@2`, with the first seed."""
-        entries = [entry for entry in stored_entries() if entry.model.label == self._model]
-        runs = {f"{entry.protocol.name}@{entry.protocol.version}": entry.runs for entry in entries}
-        old, new = (
-            sum(_work(run) for run in runs[name] if run.seed == 1) for name in ("quick@2", "ladder@1")
-        )
+        """Set the work of the model's filed entry beside that under version 2, with the first seed."""
+        entries = [read_entry(path) for path in LEADERBOARD.glob("entries/*.json")]
+        runs = {
+            e.protocol.version: e.runs
+            for e in entries
+            if (e.model.label, e.protocol.name) == (self._model, "quick")
+        }
+        old, new = (sum(_work(run) for run in runs[version] if run.seed == 1) for version in (2, 3))
         print(f"Work: {new:,.0f} rows against {old:,.0f}, or {new / old:.2f}.")
 
 
@@ -160,11 +159,9 @@ def _widened(rungs: Sequence[Rung]) -> list[int]:
 
 
 def _told(rungs: Sequence[Rung]) -> str:
-    """Give the count and each rung's error. * marks a fresh run, and ? one that was not fit."""
+    """Give the count and each rung's error. ? marks one that was not fit."""
     errors = " ".join(
-        f"{rung.counterexamples}{'*' if rung.fresh else ''}:"
-        f"{error_at([rung], 0):.0f}{'' if rung.fitted else '?'}"
-        for rung in rungs
+        f"{rung.counterexamples}:{error_at([rung], 0):.0f}{'' if rung.fitted else '?'}" for rung in rungs
     )
     return f"needs {ladder_count(rungs).fewest()} ({errors})"
 

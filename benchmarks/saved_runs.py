@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
-from pib_bench import Entry, read_entry
+from pib_bench import read_entry
 from pib_bench._util.store import json_store
 from pib_bench.executors.choice import choose_executor
 from pib_bench.models.backbone import ModelSpec
@@ -21,10 +21,6 @@ from pib_bench.tasks.catalogue import find_task
 LEADERBOARD = Path(__file__).parents[1] / "leaderboard"
 
 
-def stored_entries() -> list[Entry]:
-    return list(map(read_entry, [*LEADERBOARD.glob("*/*.json"), *Path(__file__).parent.glob("*.json")]))
-
-
 class SavedRuns:
     """One model's runs: from the filed entries, a benchmark's own file or the cache, or by training."""
 
@@ -34,7 +30,7 @@ class SavedRuns:
         self._rows = {rows.task.name: rows for rows in self.session.rows}
         self._own_file, self._cache = own_file, json_store("runs", RunRecord)
         lines = own_file.read_text(encoding="utf-8").splitlines() if own_file.exists() else []
-        filed = [run for entry in stored_entries() for run in entry.runs]
+        filed = [run for path in LEADERBOARD.glob("*/*.json") for run in read_entry(path).runs]
         self._known = {run.key: run for run in [*map(RunRecord.model_validate_json, lines), *filed]}
 
     def job(self, run: RunId, protocol: Protocol) -> Job:

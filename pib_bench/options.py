@@ -200,7 +200,7 @@ class _Protocol(TypedDict, total=False):
     protocol: Annotated[
         StrPath | Protocol,
         Option(
-            "`smoke`, `demo`, `quick`, `standard` or `paper`, with a version as in `quick@1`, or a TOML "
+            "`smoke`, `demo`, `quick`, `standard` or `paper`, with a version as in `quick@2`, or a TOML "
             "file. In Python, also a `Protocol`.",
             "NAME_OR_FILE",
             "quick",

@@ -25,7 +25,6 @@ from pib_bench.models.tuning import arithmetic_name
 from pib_bench.options import LoadingOptions, ModelOptions
 from pib_bench.runs.calibration import calibration_runs
 from pib_bench.runs.job import Job
-from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.measuring import run_job
 from pib_bench.runs.plan import Plan, run_key
 from pib_bench.runs.shard import Shard
@@ -187,7 +186,7 @@ class Session:
         return [records[key] for key in keys]
 
     def fine_tuned(self, job: Job, learning_rate: float) -> tuple[Setup, Weights, bool | None]:
-        """Return the last weights of a sweep run or ladder, cached or by training, and whether they fit."""
+        """Return the last weights of a sweep run, cached or by training, and whether they fit."""
         store: Store[Weights] = Store(
             "tuned",
             ".safetensors",
@@ -202,7 +201,7 @@ class Session:
             _log.info("Fine-tuning %s on %s...", self.backbone.info.name, job.id.task)
             try:
                 learner, fitted = within_memory(
-                    lambda setup: (LADDER if job.rungs else SWEEP).train(replace(tokenized, setup=setup)),
+                    lambda setup: SWEEP.train(replace(tokenized, setup=setup)),
                     tokenized.setup,
                 )
                 weights = learner.trained_weights() | (

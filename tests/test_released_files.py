@@ -7,9 +7,10 @@ from pathlib import Path
 import datasets
 import pytest
 
-from helpers import RELEASED, SECOND_RELEASE, TASK, reviews, write_csv
+from helpers import RELEASED, SECOND_RELEASE, TASK, THIRD_RELEASE, reviews, write_csv
 from pib_bench import (
     Check,
+    CheckSearch,
     Comparison,
     Evaluation,
     Fix,
@@ -28,6 +29,7 @@ from pib_bench import (
 from pib_bench.forecast.probing import Probes
 from pib_bench.forecast.tuned_probes import TunedCodes
 from pib_bench.runs.entry_file import default_path
+from pib_bench.runs.summary import make_entry
 
 TOY = {"tasks": "toy", "task_dir": RELEASED / "tasks", "quiet": True}
 # The last run of each kind that the LSTM has on npi-plural.
@@ -105,9 +107,9 @@ def test_a_partial_entry_in_the_default_folder_resumes_under_its_own_version(cap
     path.parent.mkdir()
     shutil.copy(RELEASED / "partial-quick.json", path)
     evaluation = Evaluation("lstm", tasks=TASK, quiet=True)
-    assert (evaluation.output, len(evaluation.pending)) == (path, 6) and "protocol='quick@2'" in caplog.text
-    for other in ({"tasks": "npi-plural"}, {"tasks": TASK, "protocol": "quick@2"}):
-        assert Evaluation("lstm", **other, quiet=True)._header.protocol.version == 2
+    assert (evaluation.output, len(evaluation.pending)) == (path, 6) and "protocol='quick@3'" in caplog.text
+    for other in ({"tasks": "npi-plural"}, {"tasks": TASK, "protocol": "quick@3"}):
+        assert Evaluation("lstm", **other, quiet=True)._header.protocol.version == 3
 
 
 def test_a_partial_entry_on_a_table_resumes_under_its_own_version_and_mix():
@@ -115,7 +117,7 @@ def test_a_partial_entry_on_a_table_resumes_under_its_own_version_and_mix():
     begun = Evaluation("lstm", protocol="quick@1", mix="paper", **options)
     assert begun._save().partial and Evaluation("lstm", **options).output == begun.output
     later = Evaluation("lstm", seeds=iter([2]), **options)._header.protocol
-    assert (later.version, later.seeds) == (2, [1, 2])
+    assert (later.version, later.seeds) == (3, [1, 2])
 
 
 def test_intervals_that_left_out_the_seeds_are_computed_anew():
@@ -199,3 +201,14 @@ def test_a_board_of_the_first_release_asks_to_be_built_from_its_entries():
     shutil.copy(RELEASED / "leaderboard.json", Path())
     with pytest.raises(PibBenchError, match="Run `leaderboard build`"):
         leaderboard.show(".")
+
+
+def test_a_ladder_whose_rungs_went_on_from_each_other_opens_whole():
+    entry = read_entry(THIRD_RELEASE / "climbed-entry.json")
+    old = stored("climbed-entry.json", THIRD_RELEASE)
+    assert holds(make_entry(entry, entry.runs).model_dump(mode="json"), old)
+
+
+def test_a_search_of_the_third_release_opens_whole():
+    old = stored("checksearch.json", THIRD_RELEASE)
+    assert holds(CheckSearch.model_validate(old).model_dump(mode="json"), old)

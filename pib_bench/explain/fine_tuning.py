@@ -23,7 +23,6 @@ from pib_bench.options import Patterns, TunedOptions, UsualRate
 from pib_bench.reporting.tables import VERDICTS
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions
-from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.shrink import shrink
 from pib_bench.runs.table_sweep import mixes_of, sweep_of
 from pib_bench.runs.verdicts import verdict_of
@@ -216,16 +215,9 @@ def _rate_of(counterexamples: int, size: int) -> float:
 
 
 def _job_at(rate: float, rows: TaskRows, conditions: Conditions) -> Job:
-    """Return the ladder up to the rung with this rate or, if there is none, a fresh run."""
-    settings, seed, name = conditions.settings, conditions.protocol.seeds[0], rows.task.name
-    if (wanted := rate_counts(rate, settings.train_rows)["s_only"]) not in settings.rungs:
-        sweep = sweep_of(conditions)
-        return sweep.job(RunId(task=name, kind=sweep.name, seed=seed, rate=rate), rows, conditions)
-    job = LADDER.job(RunId(task=name, kind=LADDER.name, seed=seed), rows, conditions)
-    assert job.rungs
-    return replace(
-        job, rungs=job.rungs._replace(counts=[count for count in settings.rungs if count <= wanted])
-    )
+    """Return the sweep run at this rate. At a rung's rate, that is the rung."""
+    sweep, seed = sweep_of(conditions), conditions.protocol.seeds[0]
+    return sweep.job(RunId(task=rows.task.name, kind=sweep.name, seed=seed, rate=rate), rows, conditions)
 
 
 def _table_rate(asked: float, mixes: TableMixes, measured: Sequence[float]) -> float:

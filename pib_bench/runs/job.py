@@ -19,9 +19,10 @@ class Labelled:
 
 
 class Rungs(NamedTuple):
-    """A ladder's numbers of counterexamples, the size of a rung's training set, and the rows that end it."""
+    """A ladder's numbers of counterexamples and where to start, a rung's size, and the rows that steer it."""
 
     counts: list[int]
+    first: int
     train_rows: int
     validation: dict[Partition, list[str]]
 

@@ -1,8 +1,7 @@
-"""The ladder: one run that takes 0, 2, 4, 8... counterexamples, until the shortcut is gone."""
+"""The ladder: fresh runs with 0, 2, 4, 8... counterexamples, chosen so as to find where the shortcut goes."""
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from pib_bench.runs.job import Job, Labelled, Rungs
@@ -17,47 +16,49 @@ from pib_bench.tasks.rows import TaskRows
 
 if TYPE_CHECKING:
     from pib_bench.runs.tokenized import TokenizedJob
-    from pib_bench.training.climbing import Climb
-    from pib_bench.training.learner import Example, Learner
 
-# About what t5-small takes.
-_LIKELY = Workload(2000, 2800)
+# The rungs with counterexamples that a task of t5-small takes.
+_LIKELY_RUNGS = 3
 Sizes = dict[Partition, int]
 
 
-def validation_sizes(test_rows: int, near: bool) -> Sizes:
-    """Count the validation rows of a rung: a glance at `s_only`, and more once the shortcut is going."""
-    glance = math.ceil(test_rows / 8)
-    return (
-        {"both": glance, "neither": glance, "s_only": math.ceil(test_rows / 2)}
-        if near
-        else {"s_only": glance}
-    )
+def validation_sizes(test_rows: int) -> Sizes:
+    """Count the validation rows of a rung, which choose the next one."""
+    few = math.ceil(test_rows / 8)
+    return {"both": few, "neither": few, "s_only": math.ceil(test_rows / 2)}
 
 
-def tested_sizes(test_rows: int, partitions: Sequence[Partition], near: bool) -> Sizes:
-    """Count the test rows of a rung. Most go to `s_only` near the crossing, where they place it."""
-    sizes = dict.fromkeys(partitions, math.ceil(test_rows / (4 if near else 8)))
-    return sizes | {"s_only": test_rows} if near else sizes
+def next_rung(done: Sequence[Rung], counts: Sequence[int], first: int) -> int | None:
+    """Choose the rung to run after these, or none once the crossing lies among them. Test rows have no say.
 
-
-def is_near(validation: Confusion) -> bool:
-    return "both" in validation
-
-
-def ends_ladder(rungs: Sequence[Rung]) -> bool:
-    """Is the shortcut gone at the last of these rungs? Test rows have no say.
-
-    It takes half of the error that counts as dropped, or that error twice running, so that the test rows
-    seldom put the crossing above the last rung.
+    After rung 0 the search starts at `first`, or at the bottom if the shortcut is already half gone. It goes
+    up until the shortcut is gone, and then down until it is back. An error within a factor of two of the bar
+    takes one more rung, since the test rows may fall on the other side of it.
     """
+    errors = {rung.counterexamples: _validation_error(rung) for rung in done}
+    if 0 not in errors:
+        return 0
+    if errors[0] <= DROPPED_ERROR / 2 or len(counts) == 1:
+        return None
+    if len(errors) == 1:
+        return first if first and errors[0] > 0.5 else counts[1]
+    places = [place for place, count in enumerate(counts) if count and count in errors]
+    low, high = places[0], places[-1]
 
-    def error(rung: Rung) -> float:
-        errors = score(rung.validation).errors if is_near(rung.validation) else {}
-        return 1 if verdict_of(errors, rung.fitted) == "unlearned" else errors["s_only"]
+    def at(place: int) -> float:
+        """Read a rung's error. NaN, for one that was not run, is on neither side of the bar."""
+        return errors.get(counts[place], math.nan) if place < len(counts) else math.nan
 
-    last = [error(rung) for rung in rungs[-2:]]
-    return last[-1] <= DROPPED_ERROR / 2 or (len(last) == 2 and max(last) <= DROPPED_ERROR)
+    gone = at(high) <= DROPPED_ERROR / 2 or (at(high) <= DROPPED_ERROR and at(high - 1) <= DROPPED_ERROR)
+    if not gone and high + 1 < len(counts):
+        return counts[high + 1]
+    back = at(low) > 2 * DROPPED_ERROR or (at(low) > DROPPED_ERROR and at(low + 1) > DROPPED_ERROR)
+    return None if back or low == 1 else counts[low - 1]
+
+
+def _validation_error(rung: Rung) -> float:
+    errors = score(rung.validation).errors
+    return 1 if verdict_of(errors, rung.fitted) == "unlearned" else errors["s_only"]
 
 
 class Ladder(RunKind):
@@ -68,8 +69,13 @@ class Ladder(RunKind):
         return [RunId(task=task, kind=self.name, seed=seed) for seed in seeds]
 
     def size(self, conditions: Conditions) -> RunSize:
-        settings = conditions.settings
-        return RunSize(settings.train_rows, tested_sizes(settings.test_rows, _partitions(conditions), True))
+        """Give most test rows to `s_only`, which places the crossing."""
+        settings, partitions = (
+            conditions.settings,
+            PARTITIONS if conditions.task.has_t_only else CORE_PARTITIONS,
+        )
+        tests: Sizes = dict.fromkeys(partitions, math.ceil(settings.test_rows / 4))
+        return RunSize(settings.train_rows, tests | {"s_only": settings.test_rows})
 
     def job(self, run: RunId, rows: TaskRows, conditions: Conditions) -> Job:
         settings = conditions.settings
@@ -80,7 +86,7 @@ class Ladder(RunKind):
         )
         validation = {
             part: draw(rows, "validation", part, count)["text"].to_pylist()
-            for part, count in validation_sizes(settings.test_rows, True).items()
+            for part, count in validation_sizes(settings.test_rows).items()
         }
         return Job(
             run,
@@ -89,74 +95,57 @@ class Ladder(RunKind):
             reference_texts(rows, "validation", settings),
             tested_texts(rows, self.size(conditions)),
             train_partitions=partitions,
-            rungs=Rungs(settings.rungs, settings.train_rows, validation),
+            rungs=Rungs(settings.rungs, settings.first_rung, settings.train_rows, validation),
         )
 
     def workload(self, job: Job) -> Workload:
         assert job.rungs
-        counts, size, validation = job.rungs
-        scored = len(job.reference) + sum(map(len, [*job.tests.values(), *validation.values()]))
-        # Each may be a fresh run with its reviews, and the first two may have tried to go on before that.
-        return Workload(size * (len(counts) * (2 * job.recipe.passes - 1) + 2), len(counts) * scored)
+        rungs = len(job.rungs.counts)
+        # A review may follow each pass but the last.
+        return Workload(rungs * job.rungs.train_rows * (2 * job.recipe.passes - 1), rungs * _scored_rows(job))
 
     def likely_workload(self, job: Job) -> Workload:
-        return Workload(*map(min, self.workload(job), _LIKELY))
+        assert job.rungs
+        size, above = job.rungs.train_rows, min(_LIKELY_RUNGS, len(job.rungs.counts) - 1)
+        # As in a sweep, a rung steps on about a pass's worth of rows, and rung 0 on far fewer.
+        return Workload(above * size + size // 4, (above + 1) * (_scored_rows(job) + 3 * size // 2))
 
     def measure(self, tokenized: "TokenizedJob") -> dict[str, Any]:
-        from pib_bench.training.learner import DivergedError
-
-        assert tokenized.job.rungs
-        climb, rungs = _start(tokenized), list[Rung]()
-        for count in tokenized.job.rungs.counts:
-            found: dict[str, Any] = {"fitted": False}
-            with suppress(DivergedError):
-                found = {"fitted": climb.fit(count), **_scores(tokenized, climb.learner)}
-            rungs.append(Rung(counterexamples=count, fresh=climb.fresh, **found))
-            if ends_ladder(rungs):
-                break
-        return {"rungs": rungs}
-
-    def train(self, tokenized: "TokenizedJob") -> tuple["Learner", bool]:
-        """Return the model of the job's last rung, even above where the ladder ends, and whether it fit."""
-        assert tokenized.job.rungs
-        climb, (*below, last) = _start(tokenized), tokenized.job.rungs.counts
-        for count in below:
-            # A fresh run owes nothing to the rungs below it, but the second rung goes on from the first.
-            climb.goes_on_to(count) if count else climb.fit(count)
-        fitted = climb.fit(last)
-        return climb.learner, fitted
+        ladder, rungs = tokenized.job.rungs, list[Rung]()
+        assert ladder
+        while (count := next_rung(rungs, ladder.counts, ladder.first)) is not None:
+            rungs.append(_run_rung(tokenized, count))
+        return {"rungs": sorted(rungs, key=lambda rung: rung.counterexamples)}
 
     def is_whole(self, run: RunRecord) -> bool:
-        def scored(confusion: Confusion) -> bool:
-            return all(sum(confusion.get(part, ())) for part in CORE_PARTITIONS)
-
         counts = [rung.counterexamples for rung in run.rungs]
         return (
             counts[:1] == [0]
             and counts == sorted(set(counts))
             and all(
-                (scored(rung.confusion) or not rung.confusion)
-                and (scored(rung.validation) or not is_near(rung.validation))
+                sum(rung.confusion.get(part, ()))
                 for rung in run.rungs
+                if rung.confusion
+                for part in CORE_PARTITIONS
             )
         )
 
     def has_size(self, run: RunRecord, conditions: Conditions) -> bool:
-        settings, rungs = conditions.settings, run.rungs
-
-        def sized(rung: Rung) -> bool:
-            near, most = is_near(rung.validation), settings.test_rows
-            wanted = tested_sizes(most, _partitions(conditions), near), validation_sizes(most, near)
-            found = tuple(
-                {part: sum(pair) for part, pair in side.items()} for side in (rung.confusion, rung.validation)
-            )
-            return found == wanted or (found == ({}, {}) and not rung.fitted)
-
+        """Has every rung its rows, and are they the rungs that their validation rows call for?"""
         if run.diverged:
-            return not rungs
-        stops = (end for end in range(1, len(rungs) + 1) if ends_ladder(rungs[:end]))
-        climbed = settings.rungs[: next(stops, None)]
-        return [rung.counterexamples for rung in rungs] == climbed and all(map(sized, rungs))
+            return not run.rungs
+        settings = conditions.settings
+        wanted = self.size(conditions).tests, validation_sizes(settings.test_rows)
+        for rung in run.rungs:
+            found = _sizes(rung.confusion), _sizes(rung.validation)
+            if found != wanted and (any(found) or rung.fitted):
+                return False
+        left, done = {rung.counterexamples: rung for rung in run.rungs}, list[Rung]()
+        while (count := next_rung(done, settings.rungs, settings.first_rung)) is not None:
+            if count not in left:
+                return False
+            done.append(left.pop(count))
+        return not left
 
     def summarize(self, runs: Sequence[RunRecord], conditions: Conditions) -> Summary:
         return Summary(ladder_figures(runs, conditions.settings) if runs else {})
@@ -165,42 +154,39 @@ class Ladder(RunKind):
 LADDER = Ladder()
 
 
-def _partitions(conditions: Conditions) -> Sequence[Partition]:
-    return PARTITIONS if conditions.task.has_t_only else CORE_PARTITIONS
+def _sizes(confusion: Confusion) -> Mapping[Partition, int]:
+    return {part: sum(pair) for part, pair in confusion.items()}
 
 
-def _start(tokenized: "TokenizedJob") -> "Climb":
-    from pib_bench.training.climbing import Climb
-
-    job, rows = tokenized.job, tokenized.train
+def _scored_rows(job: Job) -> int:
     assert job.rungs
-    size = job.rungs.train_rows
-    pools = {
-        part: [row for row, of in zip(rows, job.train_partitions, strict=True) if of == part]
-        for part in CORE_PARTITIONS
-    }
-
-    def training_set(count: int) -> tuple[list["Example"], list[Partition]]:
-        """Return the very rows of a sweep run with so many counterexamples."""
-        taken = [(row, part) for part, most in set_counts(count, size).items() for row in pools[part][:most]]
-        mixed = [taken[place] for place in mix_order(job.id.task, size, job.id.seed)]
-        return [row for row, _ in mixed], [part for _, part in mixed]
-
-    return Climb(tokenized.setup, pools, size, training_set)
+    return len(job.reference) + sum(map(len, [*job.tests.values(), *job.rungs.validation.values()]))
 
 
-def _scores(tokenized: "TokenizedJob", learner: "Learner") -> dict[str, Confusion]:
+def _run_rung(tokenized: "TokenizedJob", count: int) -> Rung:
+    """Fine-tune on the very rows of a sweep run with so many counterexamples, in their order."""
+    from pib_bench.training.learner import DivergedError
+    from pib_bench.training.until_fit import UntilFit
+
     job = tokenized.job
     assert job.rungs
-    test_rows = len(job.tests["s_only"])
-
-    def first(texts: Mapping[Partition, list[str]], sizes: Sizes) -> Confusion:
-        return tokenized.confusion(learner, {part: texts[part][:size] for part, size in sizes.items()})
-
-    validation = first(job.rungs.validation, validation_sizes(test_rows, False))
-    if near := score(validation).errors["s_only"] <= 0.5:
-        validation = first(job.rungs.validation, validation_sizes(test_rows, True))
-    return {
-        "validation": validation,
-        "confusion": first(job.tests, tested_sizes(test_rows, list(job.tests), near)),
-    }
+    size, rows = job.rungs.train_rows, list(zip(tokenized.train, job.train_partitions, strict=True))
+    taken = [
+        pair
+        for part, most in set_counts(count, size).items()
+        for pair in [pair for pair in rows if pair[1] == part][:most]
+    ]
+    examples, partitions = zip(
+        *(taken[place] for place in mix_order(job.id.task, size, job.id.seed)), strict=True
+    )
+    try:
+        training = UntilFit(tokenized.setup, examples, partitions)
+        training.train()
+        return Rung(
+            counterexamples=count,
+            fitted=training.fitted,
+            validation=tokenized.confusion(training.learner, job.rungs.validation),
+            confusion=tokenized.confusion(training.learner),
+        )
+    except DivergedError:
+        return Rung(counterexamples=count, fitted=False)

@@ -21,16 +21,16 @@ MEAN_S_ONLY_ERROR = "mean_s_only_error"
 
 
 def ladder_figures(runs: Sequence[RunRecord], settings: Settings) -> dict[str, Any]:
-    """Sum up one task's ladders, one for each seed. A rung above a ladder's end counts as its last."""
+    """Sum up one task's ladders, one a seed. A rung that was not run counts as the nearest below it."""
     ladders = [_rungs(run, settings) for run in runs]
-    whole = [[rungs[min(place, len(rungs) - 1)] for place in range(len(settings.rungs))] for rungs in ladders]
+    whole = [[rung_at(rungs, count) for count in settings.rungs] for rungs in ladders]
     rates = [
         rate_result(
             count / settings.train_rows,
             count,
-            [as_run(run, rungs[place]) for run, rungs in zip(runs, whole, strict=True)],
+            [as_run(run, rung_at(rungs, count)) for run, rungs in zip(runs, ladders, strict=True)],
         )
-        for place, count in enumerate(settings.rungs[: max(map(len, ladders))])
+        for count in sorted({rung.counterexamples for rungs in ladders for rung in rungs})
     ]
     every = [rung for rungs in whole for rung in rungs]
     return {
@@ -43,6 +43,11 @@ def ladder_figures(runs: Sequence[RunRecord], settings: Settings) -> dict[str, A
         "verdict": rates[-1].verdict,
         "counterexamples_needed": _over_seeds([ladder_count(rungs) for rungs in ladders]),
     }
+
+
+def rung_at(rungs: Sequence[Rung], count: int) -> Rung:
+    """Return the highest rung that was run with no more counterexamples than this."""
+    return next((rung for rung in reversed(rungs) if rung.counterexamples <= count), rungs[0])
 
 
 def as_run(run: RunRecord, rung: Rung) -> RunRecord:
@@ -95,7 +100,7 @@ def typical_needed(tasks: Iterable[CounterexamplesNeeded | None]) -> Counterexam
 
 def _rungs(run: RunRecord, settings: Settings) -> list[Rung]:
     """Return a ladder's rungs. One that diverged before its first has failed them all."""
-    failed = [Rung(counterexamples=count, fitted=False, fresh=False) for count in settings.rungs]
+    failed = [Rung(counterexamples=count, fitted=False) for count in settings.rungs]
     return run.rungs[: len(settings.rungs)] or failed
 
 

@@ -92,12 +92,17 @@ def _by_rung(run: RunRecord, tasks: Mapping[str, TaskResult]) -> list[RunRecord]
     if not (run.rungs and run.task in tasks):
         return [run]
     free = {"trained_rows": 0, "scored_rows": 0, "seconds": 0.0}
+    rates = {rate.counterexamples: rate.rate for rate in tasks[run.task].rates}
     return [
         run.model_copy(
-            update={"rate": rate.rate, "confusion": rung.confusion, "fitted": rung.fitted}
+            update={
+                "rate": rates.get(rung.counterexamples),
+                "confusion": rung.confusion,
+                "fitted": rung.fitted,
+            }
             | (free if rung.counterexamples != run.rungs[0].counterexamples else {})
         )
-        for rung, rate in zip(run.rungs, tasks[run.task].rates, strict=False)
+        for rung in run.rungs
     ]
 
 

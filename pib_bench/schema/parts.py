@@ -127,13 +127,15 @@ class Rung(Strict):
     counterexamples: Tally
     fitted: bool
     fresh: bool = Field(
-        description="It was trained from the pretrained weights, and not from the rung below."
+        default=True,
+        exclude_if=bool,
+        description="False for a rung of a stored entry that went on from the one below.",
     )
     confusion: dict[Partition, tuple[Tally, Tally]] = Field(
         default={}, description="Test rows called 0, and 1."
     )
     validation: dict[Partition, tuple[Tally, Tally]] = Field(
-        default={}, description="The same for validation rows, which end the ladder."
+        default={}, description="The same for validation rows, which choose the next rung."
     )
 
 

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Iterable
 from fractions import Fraction
+from operator import not_
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
@@ -98,6 +99,9 @@ class Settings(Recipe):
     rungs: Distinct[Annotated[int, Field(ge=0)]] = Field(
         default=[], description="The counterexamples of a ladder, which takes the place of the sweep."
     )
+    first_rung: int = Field(
+        default=0, ge=0, exclude_if=not_, description="The rung that is run after 0. By default, the lowest."
+    )
 
     @model_validator(mode="after")
     def _check_rungs(self) -> Self:
@@ -105,8 +109,10 @@ class Settings(Recipe):
             return self
         if self.rungs[0] or self.rungs != sorted(self.rungs) or self.rungs[-1] > self.train_rows - 2:
             raise ValueError("rungs must rise from 0, and leave some of train_rows for both and neither")
-        if not 0 < self.fit_bits < 1 or self.batch_size < 4 or self.dropout:
-            raise ValueError("rungs need fit_bits below 1, a batch_size of 4 or more, and no dropout")
+        if self.first_rung not in self.rungs:
+            raise ValueError("first_rung must be one of the rungs")
+        if not self.fit_bits:
+            raise ValueError("rungs need fit_bits")
         return self
 
     @model_validator(mode="after")

@@ -40,7 +40,7 @@ def test_the_published_schema_is_current():
         ("quick@1", 166_400),
         ("standard@1", 1_080_000),
         ("quick@2", 20 * (2 * 7984 + 3 * 9 * 1280)),
-        (ROOT / "benchmarks/ladder.toml", 20 * (2 * 7984 + (10 * 9 + 2) * 1280)),
+        ("quick", 20 * (2 * 7984 + (10 * 9 + 2) * 1280)),
     ],
 )
 def test_the_rows_that_a_protocol_trains_for_20_tasks(protocol, rows):
@@ -76,7 +76,7 @@ def test_test_rows_do_not_change_a_codelength():
 
 def test_a_dry_run_plans_the_grammar_tasks_and_writes_nothing(cli, bert, cache):
     code, printed = cli("evaluate", "--model", bert, "--dry-run")
-    assert code == 0 and "20 tasks, 112 runs, 0 done already" in printed and "Estimated time" in printed
+    assert code == 0 and "20 tasks, 72 runs, 0 done already" in printed and "Estimated time" in printed
     assert not list(Path().iterdir()) and not (cache / "runs").exists()
 
 

@@ -17,6 +17,9 @@ from pib_bench.schema.parts import DatasetInfo
 from pib_bench.schema.protocol import Settings, released_protocols
 
 FROZEN_PROTOCOLS = {
+    "demo 3": "ec994f8684c9",
+    "quick 3": "f79eee50113a",
+    "standard 3": "04db17475d5c",
     "demo 1": "a168a1788290",
     "demo 2": "aa84e500fb53",
     "paper 1": "f1a1cefd57c3",

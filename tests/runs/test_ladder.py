@@ -1,8 +1,6 @@
 """The ladder: its count by hand, its rules of stopping, and its runs against plain sweep runs."""
 
 import math
-import random
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from helpers import ROOT, TASK, figures, filed_entry, lstm_entry, saved_entry, variant
+from helpers import TASK, figures, filed_entry, lstm_entry, saved_entry, variant
 from pib_bench import PibBenchError, compare, evaluate, explain, load_protocol, merge, read_entry, report
 from pib_bench._util.stable import digest
 from pib_bench.leaderboard.board import make_board
@@ -25,32 +23,28 @@ from pib_bench.reporting.tables import needed_text
 from pib_bench.runs.calibration import chosen_learning_rate
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.kinds import make_job, task_runs
-from pib_bench.runs.ladder import LADDER, ends_ladder
+from pib_bench.runs.ladder import LADDER, next_rung
 from pib_bench.runs.ladder_figures import ladder_count, ladder_figures, typical_needed
 from pib_bench.runs.measuring import run_job
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.parts import Rung, RunId
-from pib_bench.schema.protocol import released_protocols
-from pib_bench.training.climbing import Climb
 
-DRAFT = ROOT / "benchmarks/ladder.toml"
-QUICK = load_protocol(DRAFT).model_copy(update={"ranked": True})
+QUICK = load_protocol("quick@3")
 RUNGS = QUICK.settings.rungs
-SMALL = {"rungs": [0, 2, 4, 8], "train_rows": 64, "test_rows": 16, "mdl_rows": 32, "passes": 2}
-FIXED_RATE = {"learning_rates": [1e-3]}
-TINY = variant(DRAFT, SMALL | FIXED_RATE, calibration=None)
-
-
-@pytest.fixture(autouse=True)
-def ranked_ladder(monkeypatch):
-    """No built-in protocol has a ladder, so this one stands in on the board."""
-    module = sys.modules[validate.__module__]
-    monkeypatch.setattr(module, "released_protocols", lambda: [*released_protocols(), QUICK])
+SMALL = {
+    "rungs": [0, 2, 4, 8],
+    "first_rung": 2,
+    "train_rows": 64,
+    "test_rows": 16,
+    "mdl_rows": 32,
+    "passes": 2,
+}
+TINY = variant("demo@3", SMALL, tasks=[])
 
 
 def rung(count, error, checked=None, fitted=True, both=0.0, t_only=True):
-    """A rung near the crossing, with these shares of its test and validation rows wrong."""
+    """A rung with these shares of its test and validation rows wrong."""
 
     def wrong(share, rows):
         return rows - round(share * rows), round(share * rows)
@@ -60,7 +54,6 @@ def rung(count, error, checked=None, fitted=True, both=0.0, t_only=True):
     return Rung(
         counterexamples=count,
         fitted=fitted,
-        fresh=False,
         confusion=confusion | ({"t_only": (50, 0)} if t_only else {}),
         validation={"both": (0, 25), "neither": (25, 0), "s_only": wrong(checked, 100)},
     )
@@ -70,8 +63,15 @@ def ladder(*errors):
     return [rung(count, error) for count, error in zip(RUNGS, errors, strict=False)]
 
 
+def searched(rung_with):
+    done = []
+    while (count := next_rung(done, RUNGS, 32)) is not None:
+        done.append(rung_with(count))
+    return sorted(done, key=lambda one: one.counterexamples)
+
+
 def made_up(name, steps):
-    """A valid entry under `QUICK` in which each task's shortcut goes all at once, at its place in `steps`."""
+    """A valid entry under quick@3 in which each task's shortcut goes all at once, at its place in `steps`."""
     real = lstm_entry()
     old = filed_entry("t5-small", 2)
     model = real.model.model_copy(
@@ -89,7 +89,7 @@ def made_up(name, steps):
             run for run in old.runs if run.task == task and run.kind.startswith("mdl") and run.seed == 1
         ]
         t_only = real.dataset.tasks[task].has_t_only
-        rungs = [rung(count, place < step, t_only=t_only) for place, count in enumerate(RUNGS[: step + 1])]
+        rungs = searched(lambda count: rung(count, RUNGS.index(count) < step, t_only=t_only))  # noqa: B023
         blank = {"kind": "ladder", "rungs": rungs, "block_rows": [], "block_bits": [], "confusion": {}}
         runs += [*probes, probes[0].model_copy(update=blank)]
     return make_entry(
@@ -111,7 +111,7 @@ def made_up(name, steps):
         # 90% of the way from 3 to 5.
         ([rung(0, 0), rung(2, 0, fitted=False), rung(4, 0)], (4, 3, 4)),
         ([rung(0, 0), rung(2, 0, both=0.3), rung(4, 0)], (4, 3, 4)),
-        ([rung(0, 1), Rung(counterexamples=2, fitted=False, fresh=True), rung(4, 0)], (4, 3, 4)),
+        ([rung(0, 1), Rung(counterexamples=2, fitted=False), rung(4, 0)], (4, 3, 4)),
     ],
 )
 def test_the_count_is_that_worked_out_by_hand(rungs, expected):
@@ -135,15 +135,15 @@ def test_failing_never_lowers_a_count_and_scores_as_the_shortcut_does(errors, da
         assert found["mean_f"] == pytest.approx(kept_shortcut["mean_f"])
 
 
-def test_rungs_above_the_end_count_as_the_last_and_seeds_join_on_a_log_scale():
+def test_a_rung_that_was_not_run_counts_as_the_one_below_and_seeds_join_on_a_log_scale():
     runs = [
         lstm_entry().runs[0].model_copy(update={"seed": seed, "rungs": rungs})
-        for seed, rungs in enumerate([ladder(0), ladder(1, 1, 1, 1, 0)])
+        for seed, rungs in enumerate([ladder(0), [rung(0, 1), rung(8, 1), rung(16, 0)]])
     ]
     found = ladder_figures(runs, QUICK.settings)
     assert found["mean_f"] == pytest.approx((16 + 4 * 2 / 3) / 20)
     assert [(rate.counterexamples, rate.errors["s_only"]) for rate in found["rates"]] == [
-        *((count, 0.5) for count in (0, 2, 4, 8)),
+        *((count, 0.5) for count in (0, 8)),
         (16, 0),
     ]
     # The second seed needs 15, and the root of 1 x 16 is 4.
@@ -151,17 +151,35 @@ def test_rungs_above_the_end_count_as_the_last_and_seeds_join_on_a_log_scale():
 
 
 @pytest.mark.parametrize(
-    ("rungs", "ends"),
+    ("errors", "run"),
     [
-        ([rung(0, 1, checked=0.05)], True),
-        ([rung(0, 0, checked=0.06)], False),
-        ([rung(0, 1, checked=0.1), rung(2, 1, checked=0.1)], True),
-        ([rung(0, 0, checked=0.11), rung(2, 0, checked=0.1)], False),
-        ([rung(0, 0, fitted=False)], False),
+        ({0: 0.05}, [0]),
+        ({0: 0.1, 2: 0.1}, [0, 2]),
+        ({0: 0.4, 2: 0.3, 4: 0}, [0, 2, 4]),
+        ({0: 1, 32: 0.9, 64: 0}, [0, 32, 64]),
+        ({0: 1, 8: 0.5, 16: 0, 32: 0}, [0, 8, 16, 32]),
+        # Near the bar, one more rung on that side.
+        ({0: 1, 32: 0.9, 64: 0.08, 128: 0.08}, [0, 32, 64, 128]),
+        ({0: 1, 16: 0.15, 32: 0.15, 64: 0}, [0, 16, 32, 64]),
+        ({0: 1, **dict.fromkeys(RUNGS[1:], 0)}, [0, 2, 4, 8, 16, 32]),
+        (dict.fromkeys(RUNGS, 1), [0, 32, 64, 128, 256, 512]),
     ],
 )
-def test_only_training_and_validation_rows_end_a_ladder(rungs, ends):
-    assert ends_ladder(rungs) is ends
+def test_only_validation_rows_choose_the_rungs(errors, run):
+    for tested in (0, 1):
+        found = searched(lambda count: rung(count, tested, checked=errors[count]))  # noqa: B023
+        assert [one.counterexamples for one in found] == run
+
+
+def test_a_rung_that_was_not_fit_sends_the_search_up():
+    found = searched(lambda count: rung(count, count == 0, fitted=count != 32))
+    assert [one.counterexamples for one in found] == [0, 32, 64]
+
+
+@given(st.lists(st.integers(0, 100), min_size=10, max_size=10))
+def test_the_search_gives_the_count_that_all_rungs_would(points):
+    every = ladder(*(point / 100 for point in sorted(points, reverse=True)))
+    assert ladder_count(searched(lambda count: every[RUNGS.index(count)])) == ladder_count(every)
 
 
 def test_the_headline_is_a_geometric_mean_with_students_interval():
@@ -198,13 +216,13 @@ def test_each_task_has_its_own_seed_but_other_sweeps_keep_their_runs(all_rows):
     assert kinds == ["mdl_s", "mdl_t", "ladder"]
 
 
-def test_a_fresh_rung_is_the_very_sweep_run_and_test_rows_steer_nothing(bert, all_rows):
+def test_a_rung_is_the_very_sweep_run_and_test_rows_steer_nothing(bert, all_rows):
     backbone = load_backbone(ModelSpec(str(bert)), torch.device("cpu"))
     job = make_job(RunId(task=TASK, kind="ladder", seed=1), all_rows[TASK], TINY, "encoder")
     run = run_job(backbone, job, 1e-3, "0" * 64)
     assert LADDER.has_size(run, Conditions(TINY, "encoder", all_rows[TASK].task))
     last = run.rungs[-1]
-    assert last.fresh and last.counterexamples == 8
+    assert last.counterexamples == 8
     sweep = make_job(RunId(task=TASK, kind="sweep", seed=1, rate=8 / 64), all_rows[TASK], TINY, "encoder")
     tests = {part: texts[: sum(last.confusion[part])] for part, texts in sweep.tests.items()}
     alone = run_job(backbone, replace(sweep, tests=tests), 1e-3, "0" * 64)
@@ -217,32 +235,6 @@ def test_a_fresh_rung_is_the_very_sweep_run_and_test_rows_steer_nothing(bert, al
     )
     assert [one.validation for one in other.rungs] == [one.validation for one in run.rungs]
     assert other.trained_rows == run.trained_rows
-
-
-def test_a_rung_trains_on_its_own_counterexamples_alone_and_fits_them(monkeypatch):
-    from pib_bench.training.learner import Example, Learner, Setup, Usage
-
-    rng, seen = random.Random(0), set()
-    starts = {"both": (1, 1), "neither": (2, 0), "s_only": (3, 0)}
-    pools = {
-        part: [Example([first, 10 + n, rng.randrange(4, 9)], label) for n in range(32)]
-        for part, (first, label) in starts.items()
-    }
-    step = Learner.step_unless_fit
-    monkeypatch.setattr(
-        Learner,
-        "step_unless_fit",
-        lambda self, batch: (
-            seen.update(row.tokens[1] - 10 for row in batch if row.tokens[0] == 3) or step(self, batch)
-        ),
-    )
-    backbone = load_backbone(ModelSpec("lstm"), torch.device("cpu"))
-    setup = Setup(backbone, QUICK.settings_for("lstm").recipe(), 1e-3, 1, range(50), [], Usage())
-    climb = Climb(setup, pools, 1280, pytest.fail)
-    for count in (0, 2, 8):
-        assert climb.fit(count) and not climb.fresh
-        assert seen == set(range(count))
-    assert climb.learner.predict([row.tokens for row in pools["s_only"][:8]]) == [0] * 8
 
 
 def test_ladders_resume_shard_and_report(bert, new_cache, capsys):
@@ -280,7 +272,9 @@ def test_explain_looks_at_the_model_of_a_rung(bert, count):
 
 def test_calibration_gives_up_alike_in_any_order_of_its_runs(bert, new_cache):
     calibration = {"tasks": [TASK, "npi-plural"], "rows": 160, "give_up": 1.1, "close": 1.05}
-    protocol = variant(DRAFT, SMALL | {"learning_rates": [1e-3, 30.0]}, calibration=calibration, tasks=[TASK])
+    protocol = variant(
+        "demo@3", SMALL | {"learning_rates": [1e-3, 30.0]}, calibration=calibration, tasks=[TASK]
+    )
     found = []
     for shard in ("1/3", "3/3"):
         new_cache()
@@ -347,7 +341,7 @@ def test_validation_holds_a_ladder_to_its_stopping_rule():
     assert "(513 or more in sva-hard-plural" in hardest
     place = next(n for n, run in enumerate(entry.runs) if run.rungs)
     rungs = entry.runs[place].rungs
-    for changed in (rungs[:-1], [*rungs, rung(16, 0, t_only=False)], [rungs[0], *rungs[2:]]):
+    for changed in (rungs[:-1], [*rungs, rung(64, 0, t_only=False)], [rungs[0], *rungs[2:]]):
         runs = [
             run.model_copy(update={"rungs": changed}) if n == place else run
             for n, run in enumerate(entry.runs)

@@ -13,10 +13,10 @@ SMOKE = {"protocol": "smoke", "tasks": TASK, "output": "e.json", "quiet": True}
 
 
 def test_a_name_alone_is_the_latest_version():
-    assert load_protocol("quick") == load_protocol("quick@2") and load_protocol("quick").version == 2
+    assert load_protocol("quick") == load_protocol("quick@3") and load_protocol("quick").version == 3
     assert load_protocol("quick@1") == lstm_entry().protocol == load_protocol(lstm_entry().protocol)
-    with pytest.raises(PibBenchError, match="It has quick@1, quick@2"):
-        load_protocol("quick@3")
+    with pytest.raises(PibBenchError, match="It has quick@1, quick@2, quick@3"):
+        load_protocol("quick@4")
 
 
 def test_added_seeds_reuse_the_runs_of_the_output(cli, new_cache):

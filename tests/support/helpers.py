@@ -15,6 +15,7 @@ from pib_bench.schema.protocol import Protocol
 ROOT = Path(__file__).parents[2]
 RELEASED = ROOT / "tests/released/4157509"
 SECOND_RELEASE = ROOT / "tests/released/2d157c1"
+THIRD_RELEASE = ROOT / "tests/released/5baac33"
 COMMAND = [sys.executable, "-m", "pib_bench"]
 TASK = "sva-base-lexical"
 
