@@ -1,7 +1,7 @@
 """Measure `check` with no shortcut named: does it find a planted lean, and how long does it take?
 
-A word is put on 5% of a real table's rows. A made-up classifier errs on 10% of all rows at random, and in one
-case on 25% of those with the word and another label than 1, and in another on 25% of all with the word.
+A word, or one of 15 adverbs, is put before 5% of a real table's texts. A made-up classifier errs on 10% of
+all rows at random. In some cases it errs more on the rows with the word: under the label 0, or under both.
 """
 
 import argparse
@@ -9,45 +9,86 @@ import random
 import time
 from functools import cache
 from pathlib import Path
-from unittest.mock import patch
 
 import pandas
 from scan import table
 
 import pib_bench
-from pib_bench.shortcuts.check import harm
-from pib_bench.shortcuts.check.result import PredictedRow
+from pib_bench.shortcuts.check.harm import Cues
+from pib_bench.shortcuts.check.result import CheckFinding, PredictedRow
 from pib_bench.shortcuts.check.search import search
 from pib_bench.shortcuts.scan.sample import Sample
 from pib_bench.tables.loading import load_table
 from pib_bench.tables.source import table_source
 
-WORD, TRIES = "kindly", 100
-# The labels whose rows with the word have more errors.
-CASES = {"no lean": "", "a lean of 15 points": "0", "harder by 15 points": "01"}
+TRIES = 100
+WORD = ["kindly"]
+ADVERBS = [
+    "frankly",
+    "honestly",
+    "basically",
+    "actually",
+    "seriously",
+    "literally",
+    "clearly",
+    "simply",
+    "truly",
+    "surely",
+    "anyway",
+    "perhaps",
+    "indeed",
+    "meanwhile",
+    "somehow",
+]
+# The planted words, the labels whose rows with one have more errors, and those rows' error.
+CASES = {
+    "no lean": (WORD, "", 0.1),
+    "a lean of 15 points": (WORD, "0", 0.25),
+    "harder by 15 points": (WORD, "01", 0.25),
+    "15 adverbs, a lean of 15 points": (ADVERBS, "0", 0.25),
+    "15 adverbs, a lean of 30 points": (ADVERBS, "0", 0.4),
+}
+
+
+@cache
+def with_words(path: Path, words: tuple[str, ...]) -> Cues:
+    rng = random.Random(0)
+    data = pandas.read_csv(path, sep="\t", quoting=3)[["text", "label"]]
+    chosen = [rng.random() < 0.05 for _ in data["text"]]
+    data["text"] = [
+        f"{rng.choice(words)} {text}" if has else text for text, has in zip(data["text"], chosen, strict=True)
+    ]
+    return Cues(Sample(load_table(table_source(data, {}, needs_shortcut=False))))
+
+
+def is_planted(found: CheckFinding, words: list[str]) -> bool:
+    """Does a finding hold over half of the planted words?"""
+    return 2 * sum(word in found.words or repr(word) in found.feature for word in words) > len(words)
 
 
 def planted(path: Path) -> None:
-    rng = random.Random(0)
-    data = pandas.read_csv(path, sep="\t", quoting=3)[["text", "label"]]
-    data["text"] = [f"{WORD} {text}" if rng.random() < 0.05 else text for text in data["text"]]
-    sample = Sample(load_table(table_source(data, {}, needs_shortcut=False)))
     print(
-        "| Classifier | The word is in the first three | Called worse | Called hard rows | Another cue is "
-        "listed |"
+        "| Classifier | In the first three | Called worse | Called hard rows | Another cue is found | Or is "
+        "a lead |"
     )
-    for name, affected in CASES.items():
-        counts = [0] * 4
+    for name, (words, affected, raised) in CASES.items():
+        cues, counts, rng = with_words(path, tuple(words)), [0] * 5, random.Random(name)
         for _ in range(TRIES):
             rows = []
-            for row in sample.rows:
-                error = 0.25 if row.texts[0].startswith(WORD) and row.label in affected else 0.1
+            for row in cues.sample.rows:
+                error = raised if row.texts[0].split()[0] in words and row.label in affected else 0.1
                 guess = str(int(row.label) ^ (rng.random() < error))
                 rows.append(PredictedRow.of(row, row.label, predicted=guess))
-            findings = search(sample, rows)[0]
-            verdicts = [found.verdict for found in findings[:3] if WORD in found.feature]
-            others = any(WORD not in found.feature for found in findings)
-            marks = bool(verdicts), "worse" in verdicts, "hard_rows" in verdicts, others
+            findings = search(cues, rows)[0]
+            verdicts = [found.verdict for found in findings[:3] if is_planted(found, words)]
+            others = [found.p_adjusted for found in findings if not is_planted(found, words)]
+            marks = (
+                bool(verdicts),
+                "worse" in verdicts,
+                "hard_rows" in verdicts,
+                min(others, default=1) < 0.05,
+                bool(others),
+            )
             counts = [total + mark for total, mark in zip(counts, marks, strict=True)]
         print(f"| {name} |", " | ".join(map(str, counts)), "|", flush=True)
 
@@ -67,8 +108,6 @@ if __name__ == "__main__":
         "table", type=Path, nargs="?", help="a TSV file with labels 0 and 1. Without it, time."
     )
     if (given := parser.parse_args()).table:
-        # The texts are the same in every try.
-        with patch.object(harm, "find_cues", cache(harm.find_cues)):
-            planted(given.table)
+        planted(given.table)
     else:
         speed()

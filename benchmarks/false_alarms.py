@@ -18,7 +18,9 @@ import pib_bench
 from pib_bench.runs.table_finding import accuracies
 from pib_bench.schema.partitions import PARTITIONS, TRUTH
 from pib_bench.schema.parts import RunRecord
-from pib_bench.shortcuts.fix.scoring import Marks, overall_shares, score_methods
+from pib_bench.shortcuts.fix.scoring import Held, Scorer, overall_shares
+from pib_bench.shortcuts.links import Link
+from pib_bench.shortcuts.shared_results import ShortcutLabels
 from pib_bench.stats.gaps import Accuracies, find_gaps, judge
 from pib_bench.tables.own_rows import load_own
 from pib_bench.tables.source import table_source
@@ -82,11 +84,15 @@ def one_try(rng: random.Random, size: int, told: dict[str, str]) -> Iterator[tup
     yield from judged("evaluate", accuracies([run], own.rows.task.table))
 
     right = [guesses[one.row.place.number - 1] == TRUTH[one.partition].t for one in test]
-    marks = {
-        "plain": Marks([], right),
-        "balanced": Marks([], [second[one.row.place.number - 1] for one in test]),
-    }
-    found = score_methods(marks, [], test, overall_shares(test, own.placed))["balanced"]
+    others = [second[one.row.place.number - 1] for one in test]
+    links = [
+        Link(0, frozenset("1"), ShortcutLabels(feature="cue", positive="1", negative="0", classes=["1"]))
+    ]
+    scorer = Scorer(
+        Held([], [], links, 0), Held(test, [], links, len(test)), overall_shares(test, own.placed)
+    )
+    found = scorer.method([], others)
+    found.worst_change, found.accuracy_change = scorer.changes(right, others)
     yield "fix", "false alarms", found.worst_change.interval[0] > 0
     yield "fix", "accuracies covered", covers(found.interval, ACCURACY)
     for change in (found.worst_change, found.accuracy_change):

@@ -1,25 +1,31 @@
 """What does `fix` gain on the worst partition of real tables at their sources' proportions? At what cost?
 
-The target: where plain training's worst partition is under 60%, gain 20 points there on average.
-Each table's result is kept in the output folder, so the same command goes on after a stop.
+The cases were fixed beforehand: eight tables and three seeds with the default methods, and the first seed
+with `balanced` and `last_layer` too. Results are kept in the output folder, so the command goes on after a
+stop.
 """
 
 import argparse
 import tempfile
+from collections.abc import Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
+import numpy as np
 from real_tables import TABLES, RealTable, as_filed, at_source_proportions
 
 from pib_bench import Fix, fix
 from pib_bench._util.files import slug, write_text
 from pib_bench.schema.partitions import PARTITIONS
-from pib_bench.shortcuts.fix.result import Method
+from pib_bench.shortcuts.fix.methods import choose
+from pib_bench.shortcuts.fix.result import DEFAULT_METHODS
 from pib_bench.tables.own_rows import load_own
 from pib_bench.tables.source import table_source
 
-POOR = 0.6
+POOR = 60
+OTHERS = ("balanced", "last_layer")
 
 
 def data_options(folder: Path, table: RealTable, train_rows: int) -> dict[str, Any]:
@@ -31,46 +37,36 @@ def data_options(folder: Path, table: RealTable, train_rows: int) -> dict[str, A
     return options | {"data": data, "group_column": "group"}
 
 
-def measure(table: RealTable, arguments: argparse.Namespace) -> Fix:
-    name = f"{slug(arguments.model)}-{table.name}-{arguments.train_rows}-{arguments.seed}.json"
+def measure(table: RealTable, seed: int, arguments: argparse.Namespace) -> Fix:
+    name = f"{slug(arguments.model)}-{table.name}-{arguments.train_rows}-{seed}.json"
     if not (path := arguments.output / name).exists():
         options = data_options(arguments.folder, table, arguments.train_rows)
+        methods = [*DEFAULT_METHODS, *(OTHERS if seed == 1 else ())]
         with tempfile.TemporaryDirectory() as scratch:
-            found = fix(arguments.model, output=scratch, seed=arguments.seed, quiet=True, **options)
+            found = fix(arguments.model, output=scratch, methods=methods, seed=seed, quiet=True, **options)
         write_text(path, found.model_dump_json(indent=2))
     return Fix.model_validate_json(path.read_text(encoding="utf-8"))
 
 
-def figures(table: RealTable, found: Fix, method: Method) -> tuple[float, float]:
+def figures(table: RealTable, found: Fix, method: str) -> tuple[float, float]:
     """Return the worst partition's accuracy, and the overall one at the source's proportions, in points."""
-    result = found.methods[method]
+    if method == "saved":
+        # No method's training depends on the others, so this is what the defaults save.
+        scores = {
+            name: (one.validation_score, one.validation_accuracy)
+            for name in DEFAULT_METHODS
+            if (one := found.methods[name])
+        }
+        method = choose(scores, found.methods["plain"].validation_accuracy - found.settings.max_loss)
+    result = found.baseline if method == "TF-IDF" else found.methods[method]
     accuracies = [result.partitions[part].correct / result.partitions[part].rows for part in PARTITIONS]
     overall = sum(rows * accuracy for rows, accuracy in zip(table.counts, accuracies, strict=True))
     return 100 * result.worst_accuracy, 100 * overall / sum(table.counts)
 
 
-def line(table: RealTable, found: Fix) -> str:
-    methods = ["{:.1f} / {:.1f}".format(*figures(table, found, method)) for method in found.methods]
-    change = found.methods[found.chosen].worst_change
-    ends = (change.difference, *change.interval) if change else ()
-    gain = "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * end for end in ends)) if change else "0"
-    cost = figures(table, found, found.chosen)[1] - figures(table, found, "plain")[1]
-    rows = f"{sum(found.rows['train'].values()):,}"
-    return f"| {' | '.join([f'`{table.name}`', rows, *methods, f'`{found.chosen}`', gain, f'{cost:+.1f}'])} |"
-
-
-def summary(title: str, results: dict[RealTable, Fix]) -> None:
-    print(f"\n{title} ({len(results)}), mean change from plain in points:")
-    for method in ("chosen", "balanced", "last_layer") if results else ():
-        pairs = [
-            (
-                figures(table, found, found.chosen if method == "chosen" else method),
-                figures(table, found, "plain"),
-            )
-            for table, found in results.items()
-        ]
-        worst, overall = (mean(after[n] - before[n] for after, before in pairs) for n in (0, 1))
-        print(f"  {method}: worst partition {worst:+.1f}, overall {overall:+.1f}")
+def line(title: str, results: list[tuple[RealTable, Fix]], methods: Sequence[str]) -> None:
+    means = (np.mean([figures(*result, method) for result in results], axis=0) for method in methods)
+    print(f"| {title} |", " | ".join("{:.1f} / {:.1f}".format(*mean) for mean in means), "|")
 
 
 def main() -> None:
@@ -78,19 +74,31 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="holds the tables")
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--train-rows", type=int, default=1280)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--tables", default="*", help="a glob")
     parser.add_argument("--output", type=Path, default=Path("results/fix"))
     arguments = parser.parse_args()
 
-    print("| Table | Training rows | `plain` | `balanced` | `last_layer` | Chosen | Worst | Overall |")
-    print("|---" * 8 + "|")
-    results = {}
-    for table in TABLES:
-        results[table] = measure(table, arguments)
-        print(line(table, results[table]), flush=True)
-    poor = {table: found for table, found in results.items() if found.methods["plain"].worst_accuracy < POOR}
-    summary(f"Tables where plain's worst partition is under {POOR:.0%}", poor)
-    summary("All tables", results)
+    tables = [table for table in TABLES if fnmatch(table.name, arguments.tables)]
+    results = [(table, measure(table, seed, arguments)) for seed in arguments.seeds for table in tables]
+    methods = ["TF-IDF", "plain", "control", "offset", "saved"]
+    print("| Table |", " | ".join(methods), "|")
+    by_table = {table: [one for one in results if one[0] == table] for table in tables}
+    for table, some in by_table.items():
+        line(f"`{table.name}`", some, methods)
+    poor = [
+        one
+        for some in by_table.values()
+        for one in some
+        if mean(figures(*r, "plain")[0] for r in some) < POOR
+    ]
+    for title, some in ((f"Where `plain` is under {POOR}%", poor), ("All", results)):
+        if some:
+            line(title, some, methods)
+    if first := [one for one in results if one[1].settings.seed == 1]:
+        print("\n| Seed 1 |", " | ".join(methods := ["plain", "offset", *OTHERS]), "|")
+        line("All", first, methods)
+    print("Passes:", [found.settings.passes for _, found in results])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Rebuild the corpus of real sweeps that the forecast for tables is fitted on, and refit it.
 
-The cases, the signals and their possible forms were fixed before any was run.
+The cases were fixed before any was run.
 A model's tables that the corpus holds already are skipped.
 """
 
@@ -13,7 +13,7 @@ from real_tables import STRONG, TABLES, as_filed, at_proportions, at_source_prop
 
 from pib_bench import load_protocol
 from pib_bench.executors.choice import choose_executor
-from pib_bench.forecast.stand_ins import SHORT_SPEED_UP, shortened, stand_ins, sweep_conditions, sweep_jobs
+from pib_bench.forecast.frozen_head import HeadSweep, sweep_conditions, sweep_jobs
 from pib_bench.forecast.table_fit import TABLE_FIT_PATH, Cell, fit_tables
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.runs.job import Job
@@ -61,7 +61,7 @@ def tables(folder: Path, sentences: Path) -> Iterator[tuple[str, str, dict[str, 
 def sweep_of_table(source: str, name: str, keywords: dict[str, Any], kind: ModelKind) -> Sweep:
     """Take the rates of `evaluate`, and add a quarter of the own rate where those are under four."""
     own = load_own(table_source(keywords["data"], keywords))
-    conditions = sweep_conditions(own, kind)
+    conditions = sweep_conditions(own, kind, SETTINGS.train_rows)
     mixes, protocol = mixes_of(conditions), conditions.protocol
     added = [round(mixes.own_rate * mixes.size / 4) / mixes.size] * (len(protocol.rates) < _LEAST_RATES)
 
@@ -75,29 +75,25 @@ def sweep_of_table(source: str, name: str, keywords: dict[str, Any], kind: Model
 def measure(session: Session, sweep: Sweep, noise: bool) -> Iterator[Cell]:
     (learning_rate,) = SETTINGS.learning_rates
 
-    def errors(job: Job, speed_up: float = 1) -> dict[Any, float]:
-        (run,) = session.run_jobs([job], speed_up * learning_rate)
+    def errors(job: Job) -> dict[Any, float]:
+        (run,) = session.run_jobs([job], learning_rate)
         return score(run.confusion).errors
 
-    (found,) = stand_ins(session, [sweep.jobs])
+    found = HeadSweep(sweep.jobs).run(session)
     runs = session.run_jobs(sweep.jobs, learning_rate)
     again = errors(sweep.again) if noise else {}
-    short = errors(shortened(sweep.jobs[sweep.own]), SHORT_SPEED_UP) if found.disagree else {}
     for number, (job, run) in enumerate(zip(sweep.jobs, runs, strict=True)):
-        counts = sweep.mixes.counts(job.id.rate)
-        for kind, fitting in COUNTERPARTS.items():
+        for kind in COUNTERPARTS:
             yield Cell(
                 source=sweep.source,
                 table=sweep.table,
                 model=session.backbone.info.name,
                 kind=kind,
                 rate=job.id.rate,
-                share=counts[kind] / (counts[kind] + counts[fitting]),
+                own_rate=sweep.mixes.own_rate,
+                head=found.errors[number][kind],
                 error=score(run.confusion).errors[kind],
                 second_seed_error=again.get(kind) if number == sweep.own else None,
-                stand_ins=found.errors[number][kind],
-                own_stand_ins=found.errors[sweep.own][kind],
-                short=short.get(kind),
             )
 
 

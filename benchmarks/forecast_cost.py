@@ -3,18 +3,17 @@
 import argparse
 from pathlib import Path
 
-from forecast_corpus import tables
+from forecast_corpus import SETTINGS, tables
 
 from pib_bench import load_protocol, read_entry
+from pib_bench.forecast.frozen_head import HeadSweep, sweep_conditions, sweep_jobs
 from pib_bench.forecast.grammar_fit import shipped_fit
-from pib_bench.forecast.stand_ins import shortened, sweep_conditions, sweep_jobs
 from pib_bench.forecast.tuned_probes import early_blocks
 from pib_bench.runs.calibration import CALIBRATION
 from pib_bench.runs.job import Job
 from pib_bench.runs.kinds import KINDS, make_job, task_runs
 from pib_bench.runs.plan import SCORING_COST
 from pib_bench.runs.probe import S_PROBE, T_PROBE
-from pib_bench.runs.table_sweep import mixes_of
 from pib_bench.schema.entry import Entry
 from pib_bench.schema.partitions import CORE_PARTITIONS
 from pib_bench.schema.parts import Cost, RunRecord
@@ -45,14 +44,14 @@ def main() -> None:
     given = parser.parse_args()
     for _, name, keywords in tables(given.tables, given.sst2):
         own = load_own(table_source(keywords["data"], keywords))
-        conditions = sweep_conditions(own, "encoder")
+        conditions = sweep_conditions(own, "encoder", SETTINGS.train_rows)
         runs = task_runs(conditions.protocol, "encoder", own.rows.task.name, own.rows.task)
         whole = sum(work(make_job(run, own.rows, conditions.protocol, "encoder")) for run in runs)
-        jobs = sweep_jobs(own, conditions)
-        embedded = {text for job in jobs for text in shortened(job).texts()}
-        cheap = SCORING_COST * (len(embedded) + len(probed_texts(own.rows, PARTITION_ROWS)))
-        (short,) = (work(shortened(job)) for job in jobs if job.id.rate == mixes_of(conditions).own_rate)
-        print(f"{name}: {cheap / whole:.2f}, or {(cheap + short) / whole:.2f} with the short fine-tuning")
+        embedded = HeadSweep(sweep_jobs(own, sweep_conditions(own, "encoder"))).texts()
+        print(
+            f"{name}: "
+            f"{SCORING_COST * (len(embedded) + len(probed_texts(own.rows, PARTITION_ROWS))) / whole:.2f}"
+        )
     for path in sorted((Path(__file__).parents[1] / "leaderboard" / "entries").glob("*.json")):
         if (entry := read_entry(path)).protocol == load_protocol(shipped_fit().protocol):
             print(f"{path.stem}: {on_tasks(entry):.2f}")

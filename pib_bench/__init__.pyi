@@ -1,6 +1,7 @@
 # The public names. Editors read them here, and so does `__init__.py`.
 from . import explain as explain
 from . import leaderboard as leaderboard
+from .any_report import report as report
 from .errors import PibBenchError as PibBenchError
 from .evaluation.evaluate import Evaluation as Evaluation
 from .evaluation.evaluate import evaluate as evaluate
@@ -10,13 +11,13 @@ from .forecast.predict import ModelPrediction as ModelPrediction
 from .forecast.predict import Prediction as Prediction
 from .forecast.predict import predict as predict
 from .forecast.task_forecast import RateForecast as RateForecast
+from .forecast.task_forecast import RowsForecast as RowsForecast
 from .forecast.task_forecast import TaskForecast as TaskForecast
 from .leaderboard.compare import compare as compare
 from .leaderboard.comparison import Comparison as Comparison
 from .leaderboard.comparison import EntryPair as EntryPair
 from .leaderboard.comparison import TaskFigures as TaskFigures
 from .metric import PibScore as PibScore
-from .reporting.report import report as report
 from .runs.entry_file import read_entry as read_entry
 from .runs.paired import Difference as Difference
 from .runs.plan import PlannedRun as PlannedRun
@@ -45,14 +46,21 @@ from .shortcuts.check.result import CheckSearch as CheckSearch
 from .shortcuts.check.result import PredictedRow as PredictedRow
 from .shortcuts.check.result import WordFlips as WordFlips
 from .shortcuts.check.result import WrongRow as WrongRow
+from .shortcuts.fix.editing import edit_shortcut as edit_shortcut
 from .shortcuts.fix.fix import fix as fix
+from .shortcuts.fix.offsets import shortcut_offsets as shortcut_offsets
 from .shortcuts.fix.result import Fix as Fix
 from .shortcuts.fix.result import FixChange as FixChange
 from .shortcuts.fix.result import FixMethod as FixMethod
+from .shortcuts.fix.result import FixPlan as FixPlan
 from .shortcuts.fix.result import FixSettings as FixSettings
+from .shortcuts.fix.result import FixTrade as FixTrade
 from .shortcuts.scan.result import Scan as Scan
 from .shortcuts.scan.result import ScanCandidate as ScanCandidate
 from .shortcuts.scan.scan import scan as scan
+from .shortcuts.shared_results import Challenge as Challenge
+from .shortcuts.shared_results import ChallengeSet as ChallengeSet
+from .shortcuts.shared_results import ShortcutLabels as ShortcutLabels
 from .shortcuts.table_row import TableRow as TableRow
 from .tables.audit import OwnAudit as OwnAudit
 from .tables.audit import audit as audit

@@ -29,22 +29,14 @@ _FUNCTION = Option("The shortcut holds where this is true of the text, or of a p
 
 def several(option: Option) -> Option:
     return option._replace(
-        meaning=f"{option.meaning} Give several to test each.", typed=option.typed and list[str]
+        meaning=f"{option.meaning} You may give several.", typed=option.typed and list[str]
     )
 
 
-class ReadingOptions(TypedDict, total=False):
-    """How a user's table is read."""
-
+class _Reading(TypedDict, total=False):
     text_column: Annotated[str | None, Option("The column of texts.", "NAME", "text")]
     pair_column: Annotated[str | None, Option("The second text of a pair, such as a hypothesis.", "NAME")]
     label_column: Annotated[str | None, Option("The column of labels.", "NAME", "label")]
-    positive: Annotated[
-        str | float | None,
-        Option(
-            "The label that the shortcut goes with. By default 1, true or yes, and in `scan` each.", "LABEL"
-        ),
-    ]
     label_separator: Annotated[
         str | None, Option("What stands between several labels in one cell, such as `|`.", "SIGN")
     ]
@@ -77,7 +69,18 @@ class ReadingOptions(TypedDict, total=False):
     test_data: Annotated[Any, Option("Your own test rows, in a second table like `data`.", "FILE_OR_ID")]
 
 
-class _Searching(ReadingOptions, total=False):
+class ReadingOptions(_Reading, total=False):
+    """How a user's table is read."""
+
+    positive: Annotated[
+        str | float | None,
+        Option(
+            "The label that the shortcut goes with. By default 1, true or yes, and in `scan` each.", "LABEL"
+        ),
+    ]
+
+
+class _Searching(TypedDict, total=False):
     spurious_in: Annotated[
         str | None,
         Option("Search this column alone for `spurious_regex`: one text of a pair, or any other.", "NAME"),
@@ -87,7 +90,7 @@ class _Searching(ReadingOptions, total=False):
     ]
 
 
-class ShortcutOptions(_Searching, total=False):
+class ShortcutOptions(ReadingOptions, _Searching, total=False):
     """How a table is read, and where its shortcut holds."""
 
     spurious_column: Annotated[str | None, _COLUMN]
@@ -109,12 +112,47 @@ class TableOptions(_InPlaceOfTasks, ShortcutOptions):
     """A table with one shortcut, in place of tasks."""
 
 
-class SeveralShortcutsOptions(_InPlaceOfTasks, _Searching, total=False):
-    """A table with any number of shortcuts, in place of tasks."""
-
+class _Several(_Searching, total=False):
     spurious_column: Annotated[str | Sequence[str] | None, several(_COLUMN)]
     spurious_regex: Annotated[str | Sequence[str] | None, several(_REGEX)]
     spurious_function: Annotated[Function | Sequence[Function] | None, several(_FUNCTION)]
+
+
+class SeveralShortcutsOptions(_InPlaceOfTasks, ReadingOptions, _Several):
+    """A table with any number of shortcuts, in place of tasks."""
+
+
+class AnyShortcutsOptions(_Reading, _Several, total=False):
+    """A table with any number of shortcuts, each for one label or several, and its challenge sets."""
+
+    positive: Annotated[
+        str | float | Sequence[str | float] | None,
+        Option(
+            "The label that the shortcut goes with, or several. By default, those that it goes with in the "
+            "table.",
+            "LABEL",
+            typed=list[str],
+        ),
+    ]
+    shortcuts: Annotated[
+        Any, Option("A result of `scan` or `check`, or its JSON file, whose cues are the shortcuts.", "FILE")
+    ]
+    pick: Annotated[
+        int | Sequence[int] | None,
+        Option("Which of those cues, by their numbers in its list.", "N...", typed=list[int]),
+    ]
+    challenge_data: Annotated[
+        Any,
+        Option(
+            "Further test rows, with any labels and partitions. Give several to score each.",
+            "FILE_OR_ID",
+            typed=list[str],
+        ),
+    ]
+    edit_column: Annotated[
+        str | None,
+        Option("A column in which a text and its edit in a challenge set have the same value.", "NAME"),
+    ]
 
 
 class TaskFolderOption(TypedDict, total=False):
@@ -218,7 +256,7 @@ class ScanOptions(ReadingOptions, _Quiet):
     pass
 
 
-class CheckOptions(LoadingOptions, _Quiet, ShortcutOptions):
+class CheckOptions(LoadingOptions, _Quiet, AnyShortcutsOptions):
     pass
 
 

@@ -1,6 +1,7 @@
 """Results that are kept in the cache, one file each, under the hash of all that decides them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -35,6 +36,10 @@ class Store(Generic[T]):
     def put(self, key: str, value: T) -> None:
         with replacing(self._cache / self.name / f"{key}{self.suffix}") as scratch:
             self.save(value, scratch)
+
+    def remove(self, key: str) -> None:
+        with suppress(OSError):
+            (self._cache / self.name / f"{key}{self.suffix}").unlink()
 
     def require_writable(self) -> None:
         require_writable_folder(self._cache / self.name)

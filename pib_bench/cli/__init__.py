@@ -74,7 +74,7 @@ def main() -> None:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        app(list(repeated(sys.argv[1:], "--seeds", "--doses", "--rates")), prog_name="pib-bench")
+        app(list(repeated(sys.argv[1:], "--seeds", "--doses", "--rates", "--pick")), prog_name="pib-bench")
     except PibBenchError as error:
         sys.exit(f"Error: {error}")
     finally:

@@ -1,4 +1,4 @@
-"""The command that writes an entry's report."""
+"""The command that writes a report."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +10,7 @@ from pib_bench._util.terminal import plain_console
 
 
 def report(
-    entry: Annotated[Path, typer.Argument(metavar="ENTRY")],
+    entry: Annotated[list[Path], typer.Argument(metavar="ENTRY_OR_RESULTS...")],
     output: Annotated[
         Path | None, typer.Option(metavar="DIR_OR_HTML", help="By default, a folder in results/.")
     ] = None,
@@ -18,6 +18,6 @@ def report(
         list[str] | None, typer.Option("--format", help="svg, pdf or png. By default, the first two.")
     ] = None,
 ) -> None:
-    """Write an entry as one HTML page, with figures and tables for a paper."""
+    """Write one HTML page: of the JSON of scan, check and fix, or of an entry, with figures for a paper."""
     paths = pib_bench.report(entry, output, formats=formats) if formats else pib_bench.report(entry, output)
     plain_console().print("\n".join(f"Wrote {path}" for path in paths), soft_wrap=True)

@@ -41,7 +41,7 @@ def scan(**options: Any) -> None:
     top=Option("With no shortcut named, the most findings to list.", "N", 10, int),
 )
 def check(**options: Any) -> None:
-    """Find the cues at which a trained classifier fails, or test it for a shortcut that you name."""
+    """Find the cues at which a trained classifier fails, or test it for shortcuts that you name."""
     pairs = [item.partition("=") for item in options.pop("label_map") or ()]
     label_map = {theirs: yours for theirs, equals, yours in pairs if equals}
     if len(label_map) < len(pairs):

@@ -15,7 +15,7 @@ from scipy.special import expit
 INTERVAL = 0.8
 _QUANTILES = (0.5 - INTERVAL / 2, 0.5, 0.5 + INTERVAL / 2)
 # Errors are printed in whole percent.
-_PRINTED = 0.005
+PRINTED = 0.005
 _SMOOTHING = 0.01
 # Many errors are exactly 0 or 1, towards which the weights would grow without end.
 _DECAY = 1e-5
@@ -28,14 +28,13 @@ class Case(NamedTuple):
     """A measured error with its signals.
 
     `groups` names its model and its task or source. The average that a forecast must beat is that of the
-    cases with the same `level` of counterexamples. With `rising`, a higher signal may never lower the error.
+    cases with the same `level` of counterexamples.
     """
 
     signals: Forms
     error: float
     groups: Mapping[str, str]
     level: Hashable
-    rising: bool = False
 
 
 class Estimate(NamedTuple):
@@ -95,7 +94,7 @@ def fit_curves(cases: Sequence[Case], held_out: Sequence[str]) -> Curves:
             for case in unseen:
                 low, middle, high = curves.quantiles(case.signals)
                 misses.append(abs(middle - case.error))
-                outside.append(max(low - case.error, case.error - high) - _PRINTED)
+                outside.append(max(low - case.error, case.error - high) - PRINTED)
         return sum(misses), round(float(np.quantile(outside or [0], INTERVAL)), 4), form
 
     _, margin, form = min(map(tried, cases[0].signals))
@@ -118,7 +117,7 @@ def judge(found: Sequence[Trial]) -> HeldOut:
     return HeldOut(
         forecast=round(fmean(abs(trial.estimate.error - trial.case.error) for trial in found), 4),
         baseline=round(fmean(abs(trial.average - trial.case.error) for trial in found), 4),
-        coverage=round(fmean(low - _PRINTED <= error <= high + _PRINTED for error, low, high in ends), 4),
+        coverage=round(fmean(low - PRINTED <= error <= high + PRINTED for error, low, high in ends), 4),
         width=round(median(high - low for _, low, high in ends), 4),
     )
 
@@ -154,8 +153,7 @@ def _fit(cases: Sequence[Case], form: str) -> Curves:
         slope = -inputs.T @ ((misses / sizes / 2 + quantile - 0.5) * fitted * (1 - fitted)) / len(errors)
         return loss + _DECAY * weights @ weights, slope + 2 * _DECAY * weights
 
-    bounds = [(None, None), *[(0, None)] * (inputs.shape[1] - 1)] if cases[0].rising else None
-    best = partial(minimize, jac=True, bounds=bounds)
+    best = partial(minimize, jac=True)
     # The pinball loss of a logistic curve has local minima, so each starts from the convex fit.
     start = best(cross_entropy, np.zeros(inputs.shape[1])).x
     weights = [best(pinball, start, (quantile,)).x.round(4).tolist() for quantile in _QUANTILES]

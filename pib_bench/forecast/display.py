@@ -9,7 +9,7 @@ from pib_bench._util.terminal import count, percent
 from pib_bench.errors import option
 from pib_bench.forecast.curve import INTERVAL, Estimate, HeldOut
 from pib_bench.forecast.grammar_fit import GrammarFit
-from pib_bench.forecast.table_fit import TableFit
+from pib_bench.forecast.table_fit import TableFit, case_of
 from pib_bench.forecast.task_forecast import RateForecast, TaskForecast
 from pib_bench.reporting.columns import Column, as_terminal
 from pib_bench.runs.verdicts import DROPPED_ERROR
@@ -33,7 +33,7 @@ def forecast_report(model: str, forecasts: Sequence[TaskForecast], labels: Label
         parts += [as_terminal(_task_columns(first), forecasts), "", _TASK_LEGEND, ""]
     if len(forecasts) == 1 and first.rates:
         words = _table_words(first, labels) if labels else _task_words(first)
-        parts += [as_terminal(_rate_columns(first), first.rates), "", *words]
+        parts += [*words, "", as_terminal(_rate_columns(first), first.rates), ""]
     for warning in dict.fromkeys(warning for forecast in forecasts for warning in forecast.warnings):
         tasks = ", ".join(forecast.task for forecast in forecasts if warning in forecast.warnings)
         parts.append(f"Warning{f' for {tasks}' * (len(forecasts) > 1)}: {warning}.")
@@ -52,7 +52,8 @@ def closing_report(models: Mapping[str, Sequence[TaskForecast]], fit: GrammarFit
 
     kinds: list[Partition] = list(COUNTERPARTS) if isinstance(fit, TableFit) else ["s_only"]
     rows = as_terminal([Column("model", str), *map(mean_error, kinds)], models)
-    closing = _table_basis(fit) if isinstance(fit, TableFit) else _grammar_basis(fit)
+    anchored = any(one.anchored for forecasts in models.values() for one in forecasts)
+    closing = _table_basis(fit, anchored) if isinstance(fit, TableFit) else _grammar_basis(fit)
     return Group(rows, "", closing) if len(models) > 1 else Group(closing)
 
 
@@ -74,20 +75,16 @@ def _grammar_basis(fit: GrammarFit) -> str:
     )
 
 
-def _table_basis(fit: TableFit) -> str:
-    misses = " ".join(
-        f"It missed the {kind} error {_miss(found, 'a plain average')}."
-        for kind, found in fit.both_held_out.items()
-    )
-    if lost := sum(not found.beats_average for found in fit.by_source.values()):
-        misses += f" On {lost} of the {len(fit.by_source)} sources, the average did better."
-    for kind, found in fit.at_rate_zero.items():
-        if not found.beats_average:
-            misses += f" With no counterexamples, its {kind} error is no better than the average."
+def _table_basis(fit: TableFit, anchored: bool) -> str:
+    more, fewer = (fit.held_out[case_of(anchored, side)] for side in (True, False))
+    closer = "" if anchored else f" {option('anchor')} starts it from what `check` measured, which is closer."
     return (
-        f"The forecast was fitted on {fit.tables} tables of short English texts and {len(fit.models)} small "
-        f"models, and judged on sources and models that it had not seen. {misses} "
-        "Other data can behave otherwise: `pib-bench evaluate` measures it."
+        f"The forecast was tried on {fit.tables} tables of short English texts, at {fit.train_rows:,} "
+        f"training rows, with {len(fit.models)} small models. On sources that it had not seen, it missed by "
+        f"{100 * more.forecast:.0f} points with more counterexamples than a table has, and by "
+        f"{100 * fewer.forecast:.0f} with fewer. Its intervals held {more.coverage:.0%} and "
+        f"{fewer.coverage:.0%} of the errors.{closer} Other data can behave otherwise: `pib-bench evaluate` "
+        "measures it."
     )
 
 
@@ -148,7 +145,10 @@ def _table_words(forecast: TaskForecast, labels: LabelNames) -> Iterator[str]:
     own = next((rate for rate in forecast.rates if rate.rate == forecast.own_rate), forecast.rates[0])
     most = forecast.rates[-1]
     how = "with no counterexamples" if forecast.own_rate is None else "as they are"
-    yield f"Trained on {forecast.train_rows or 0:,} of your rows {how}, expect this model to get wrong:"
+    if forecast.anchored:
+        yield "As `check` measured, your classifier gets wrong:"
+    else:
+        yield f"Trained on {forecast.train_rows or 0:,} of your rows {how}, expect this model to get wrong:"
     pairs = []
     for kind in COUNTERPARTS:
         if (now := _estimate(own, kind)) and (then := _estimate(most, kind)):
@@ -156,6 +156,14 @@ def _table_words(forecast: TaskForecast, labels: LabelNames) -> Iterator[str]:
             yield f"  {_shown(now)} of the rows that are {labels.meaning(kind)}{after}."
             pairs.append((now, then))
     yield _table_verdict(pairs)
+    for kind in dict.fromkeys(
+        one.kind for one in sorted(forecast.rows_to_add, key=lambda one: -one.error_now)
+    ):
+        steps = [one for one in forecast.rows_to_add if one.kind == kind]
+        if steps[0].error_now > DROPPED_ERROR:
+            errors = (f"{_shown(Estimate(one.error, one.interval))} with {one.rows:,} more" for one in steps)
+            rows = f"{count(steps[0].rows_now, 'row')} that are {labels.meaning(kind)}"
+            yield f"You have {rows}. Expect an error on those of {', and '.join(errors)}."
 
 
 def _table_verdict(pairs: Sequence[tuple[Estimate, Estimate]]) -> str:

@@ -3,20 +3,24 @@
 import logging
 import os
 from collections.abc import Sequence
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
 from pydantic import BaseModel
+from rich.console import Group
 from torch import nn
 
 from pib_bench._util.files import StrPath, write_text
 from pib_bench._util.keywords import takes_options
 from pib_bench._util.outputs import Outputs, json_of
-from pib_bench._util.terminal import Printer
-from pib_bench.errors import PibBenchError, option
+from pib_bench._util.row_files import new_row_file, write_rows
+from pib_bench._util.terminal import Printer, count
+from pib_bench.errors import PibBenchError, option, require_positive
+from pib_bench.forecast.anchor import read_anchors
 from pib_bench.forecast.display import closing_report, forecast_report
 from pib_bench.forecast.grammar_fit import GrammarFit, shipped_fit
+from pib_bench.forecast.pool import pick_rows, read_pool, record_to_label
 from pib_bench.forecast.probing import probe
-from pib_bench.forecast.table_fit import TableFit, shipped_table_fit
+from pib_bench.forecast.table_fit import Anchor, TableFit, shipped_table_fit
 from pib_bench.forecast.table_forecast import forecast_table
 from pib_bench.forecast.task_forecast import TaskForecast, forecast, without_forecast
 from pib_bench.forecast.tuned_probes import tuned_codes
@@ -25,7 +29,8 @@ from pib_bench.models.loading import model_name
 from pib_bench.models.memory import TooLargeError
 from pib_bench.options import PredictOptions
 from pib_bench.reporting.own_data import partition_report
-from pib_bench.schema.notes import TableWarning, told
+from pib_bench.schema.notes import TableWarning, logged, remarks, told
+from pib_bench.schema.partitions import Partition
 from pib_bench.schema.parts import DatasetInfo, ModelInfo
 from pib_bench.schema.protocol import load_protocol
 from pib_bench.session import Session
@@ -57,6 +62,10 @@ def predict(
     models: Model | Sequence[Model],
     *,
     output: StrPath | None = None,
+    anchor: StrPath | BaseModel | None = None,
+    pool: Any = None,
+    to_label: StrPath | None = None,
+    label_rows: int = 100,
     **options: Unpack[PredictOptions],
 ) -> Prediction:
     """Forecast each model's error on counterexamples after fine-tuning, from a few cheap runs.
@@ -64,6 +73,11 @@ def predict(
     Args:
         models: One model or several, each a Hub id, a local folder, `lstm`, or a model in memory.
         output: Also write the result to this JSON file.
+        anchor: What `check` found for this model, trained on this table, or its JSON file. The forecast then
+            starts from those errors, and is much the closer.
+        pool: Texts without labels, in a table like `data`.
+        to_label: Write the rows of the pool that are the best to label next to this CSV or JSONL file.
+        label_rows: How many of them.
 
     Returns:
         For each model and task, the codelengths and the forecast at each rate.
@@ -75,14 +89,18 @@ def predict(
     chosen = list(dict.fromkeys(os.fspath(one) if isinstance(one, os.PathLike) else one for one in given))
     if not chosen or (options["revision"] and len(chosen) > 1):
         raise PibBenchError(f"{option('revision')} goes with a single model." if chosen else "Name a model.")
-    path = Outputs(options["data"], options["test_data"]).optional(
-        output, json_of(Prediction, "a prediction")
-    )
+    _require_table_options(options, len(chosen), anchor, pool, to_label)
+    require_positive(label_rows, "rows to label")
+    outputs = Outputs(options["data"], options["test_data"], anchor, pool)
+    path = outputs.optional(output, json_of(Prediction, "a prediction"))
+    rows_path = new_row_file(outputs, to_label, "to_label")
     printer = Printer(options["quiet"])
     require_models([(one, None) for one in chosen[1:] if isinstance(one, str)])
     selection = select(options, options["tasks"], options["task_dir"])
-    if own := selection.own:
-        printer.show(partition_report(own))
+    own = selection.own
+    anchors = read_anchors(anchor, own) if own and anchor is not None else {}
+    unlabelled, pool_notes = read_pool(pool, own) if own and pool is not None else ([], [])
+    notes = told([*(own.notes if own else []), *logged(pool_notes)])
     fit = shipped_table_fit() if own else shipped_fit()
     labels = own.labels if own else None
     parts: list[ModelPrediction] = []
@@ -90,18 +108,40 @@ def predict(
         _log.info("Probing %s...", model_name(model))
         session = _open(model, options, selection)
         with session.keeping_workers():
-            forecasts = {found.task: found for found in _forecasts(session, own, fit)}
+            found, odds = _forecasts(session, own, fit, anchors, [row.text for row in unlabelled])
+        forecasts = {one.task: one for one in found}
         parts.append(ModelPrediction(model=session.backbone.info, tasks=forecasts))
         prediction = Prediction(
             dataset=describe_dataset(session.rows),
             models=parts,
-            warnings=told(own.notes if own else []).warnings,
+            warnings=notes.warnings,
         )
         printer.show(forecast_report(session.backbone.info.label, list(forecasts.values()), labels))
         if path:
             write_text(path, prediction.model_dump_json(indent=2) + "\n")
     printer.show(closing_report({part.model.label: list(part.tasks.values()) for part in parts}, fit))
+    if own:
+        printer.show(Group("", partition_report(own), *remarks(map(str, pool_notes), notes.warnings)))
+    if own and rows_path:
+        picked = pick_rows(unlabelled, odds, found[0].own_errors(), label_rows)
+        write_rows(rows_path, list(map(record_to_label, picked)))
+        printer.show(
+            f"\nLabel the {count(len(picked), 'row')} in {rows_path} and add them all, whatever their labels."
+        )
+    printer.wrote(path, rows_path)
     return prediction
+
+
+def _require_table_options(
+    options: PredictOptions, models: int, anchor: object, pool: object, to_label: object
+) -> None:
+    if (pool is None) != (to_label is None):
+        raise PibBenchError(f"Give {option('pool')} and {option('to_label')} together.")
+    for name, given in (("anchor", anchor), ("pool", pool)):
+        if given is not None and (options["data"] is None or options["mix"] == "paper" or models > 1):
+            raise PibBenchError(
+                f"{option(name)} goes with one model and {option('data')}, at the table's own mix."
+            )
 
 
 def _open(model: Model, options: PredictOptions, selection: Selection) -> Session:
@@ -112,15 +152,23 @@ def _open(model: Model, options: PredictOptions, selection: Selection) -> Sessio
         return Session.open(model, options, selection, frozen=True)
 
 
-def _forecasts(session: Session, own: OwnRows | None, fit: GrammarFit | TableFit) -> list[TaskForecast]:
+def _forecasts(
+    session: Session,
+    own: OwnRows | None,
+    fit: GrammarFit | TableFit,
+    anchors: dict[Partition, Anchor],
+    pool: list[str],
+) -> tuple[list[TaskForecast], list[float]]:
+    """Return each task's forecast, and the log odds of each text of a table's pool."""
     frozen = probe(session)
     if isinstance(fit, TableFit):
         assert own is not None
-        return [forecast_table(session, own, frozen[0], fit)]
+        found, odds = forecast_table(session, own, frozen[0], fit, anchors, pool)
+        return [found], odds
     if session.spec.frozen:
-        return list(map(without_forecast, frozen))
+        return list(map(without_forecast, frozen)), []
     codes = tuned_codes(session, load_protocol(fit.protocol))
     return [
         forecast(probes, tuned, fit, rows.task)
         for probes, tuned, rows in zip(frozen, codes, session.rows, strict=True)
-    ]
+    ], []

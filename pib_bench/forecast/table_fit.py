@@ -1,82 +1,87 @@
-"""The forecast for a user's table: the error on either kind of counterexample, from the stand-ins' errors."""
+"""From the frozen head's errors on a table to those of fine-tuning, and how far that missed."""
 
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
+from typing import Literal, NamedTuple
 
+import numpy as np
 from pydantic import BaseModel
+from scipy.special import expit
+from scipy.stats import norm
 
 from pib_bench._util.files import read_text
-from pib_bench.forecast.curve import Case, Curves, Forms, HeldOut, Trial, fit_curves, judge, log_odds, trials
-from pib_bench.schema.accuracy import COUNTERPARTS
+from pib_bench.forecast.curve import INTERVAL, PRINTED, Estimate, HeldOut, log_odds
 from pib_bench.schema.partitions import Partition
 
 TABLE_FIT_PATH = Path(__file__).with_name("table_fit.json")
-# The average to beat is taken among cells whose kind has a like share of its label's training rows.
-_LEVELS = (0, 0.05, 0.15, 0.35)
-_NEW = ("source", "model")
+# Whether the table's own rate was measured, and whether there are `more` counterexamples than there or
+# `fewer`.
+Case = Literal["anchored, more", "anchored, fewer", "head alone, more", "head alone, fewer"]
+_SLOPES = np.arange(0.5, 4.01, 0.05).round(2).tolist()
+_ENDS = (0.5 - INTERVAL / 2, 0.5 + INTERVAL / 2)
 
 
-class Signals(BaseModel):
-    """What the cheap runs say of one kind of counterexample at one rate.
+class Anchor(NamedTuple):
+    """An error that was measured at the table's own rate, on so many rows."""
 
-    Attributes:
-        stand_ins: Each stand-in's error.
-        own_stand_ins: The same at the table's own rate.
-        short: The short fine-tuning's error there, if it was run.
-    """
-
-    stand_ins: list[float]
-    own_stand_ins: list[float]
-    short: float | None
-
-    def inputs(self) -> Forms:
-        """Give the stand-ins' errors or their log odds, and how far the short fine-tuning lies from them."""
-
-        def scaled(scale: Callable[[float], float]) -> list[float]:
-            expected = fmean(map(scale, self.own_stand_ins))
-            return [*map(scale, self.stand_ins), 0 if self.short is None else scale(self.short) - expected]
-
-        return {"errors": scaled(float), "log odds": scaled(log_odds)}
+    error: float
+    rows: float = math.inf
 
 
-class Cell(Signals):
-    """A cell of the corpus. `share` is its kind's, among the training rows of its label."""
+class Cell(BaseModel):
+    """One kind of counterexample at one rate of the corpus: the head's error, and that of fine-tuning."""
 
     source: str
     table: str
     model: str
     kind: Partition
     rate: float
-    share: float
+    own_rate: float
+    head: float
     error: float
     second_seed_error: float | None = None
 
-    def case(self) -> Case:
-        groups = self.model_dump(include={"source", "model", "kind"})
-        level = (self.kind, bisect_left(_LEVELS, self.share))
-        return Case(self.inputs(), self.error, groups, level, rising=True)
+
+class Line(BaseModel):
+    """Fine-tuning moves `slope` times as far as the head, in log odds. `reach` is the interval, in angles."""
+
+    slope: float
+    reach: tuple[float, float] = (0, 0)
+
+    def estimate(self, change: float, start: Anchor) -> Estimate:
+        """Move an error by the head's `change` in log odds."""
+        error = float(expit(log_odds(start.error) + self.slope * change)) if change else start.error
+        # A share's noise is the same everywhere on this scale.
+        noise = norm.ppf(_ENDS[1]) / (2 * math.sqrt(start.rows))
+        low, high = (math.hypot(end, noise) for end in (min(0, self.reach[0]), max(0, self.reach[1])))
+        ends = np.sin(np.clip([_angle(error) - low, _angle(error) + high], 0, math.pi / 2)) ** 2
+        return Estimate(error, (min(error, float(ends[0])), max(error, float(ends[1]))))
 
 
 class TableFit(BaseModel):
-    """The curves, and how they did for each kind with sources, models, or both at once held out.
+    """A line for each case, and how it did on sources that were held out.
 
-    `by_source` splits the last by the tables' source, and `at_rate_zero` keeps its cells with no
-    counterexamples. `stand_ins_alone` is the miss of each stand-in, if its error is taken as it is.
+    A case's `baseline` is the miss of saying that the error stays as it is at the table's own rate.
     """
 
-    curves: Curves
-    sources_held_out: dict[Partition, HeldOut]
-    models_held_out: dict[Partition, HeldOut]
-    both_held_out: dict[Partition, HeldOut]
-    by_source: dict[str, HeldOut]
-    at_rate_zero: dict[Partition, HeldOut]
-    stand_ins_alone: dict[Partition, list[float]]
-    seed_noise: dict[Partition, float]
+    lines: dict[Case, Line]
+    held_out: dict[Case, HeldOut]
+    seed_noise: float
     models: list[str]
     tables: int
     train_rows: int
+
+    def estimate(self, change: float, own_head: float, anchor: Anchor | None, more: bool) -> Estimate:
+        return self.lines[case_of(anchor is not None, more)].estimate(change, anchor or Anchor(own_head))
+
+
+class _Point(NamedTuple):
+    source: str
+    change: float
+    start: Anchor
+    error: float
 
 
 def shipped_table_fit() -> TableFit:
@@ -84,35 +89,63 @@ def shipped_table_fit() -> TableFit:
 
 
 def fit_tables(cells: Sequence[Cell], train_rows: int) -> TableFit:
-    cases = [cell.case() for cell in cells]
-
-    def by_kind(found: Sequence[Trial]) -> dict[Partition, HeldOut]:
-        return {
-            kind: judge([one for one in found if one.case.groups["kind"] == kind]) for kind in COUNTERPARTS
-        }
-
-    def noise(kind: Partition) -> float:
-        twice = [(cell.error, cell.second_seed_error) for cell in cells if cell.kind == kind]
-        return round(fmean(abs(first - second) for first, second in twice if second is not None), 4)
-
-    def alone(kind: Partition) -> list[float]:
-        misses = [[abs(one - cell.error) for one in cell.stand_ins] for cell in cells if cell.kind == kind]
-        return [round(fmean(column), 4) for column in zip(*misses, strict=True)]
-
-    new = trials(cases, _NEW)
+    own = {(cell.table, cell.model, cell.kind): cell for cell in cells if cell.rate == cell.own_rate}
+    points: dict[Case, list[_Point]] = {}
+    for cell in cells:
+        start = own[cell.table, cell.model, cell.kind]
+        for anchored in (False,) if cell is start else (True, False):
+            change = log_odds(cell.head) - log_odds(start.head)
+            point = _Point(cell.source, change, Anchor(start.error if anchored else start.head), cell.error)
+            points.setdefault(case_of(anchored, cell.rate >= cell.own_rate), []).append(point)
     return TableFit(
-        curves=fit_curves(cases, _NEW),
-        sources_held_out=by_kind(trials(cases, ["source"])),
-        models_held_out=by_kind(trials(cases, ["model"])),
-        both_held_out=by_kind(new),
-        by_source={
-            source: judge([one for one in new if one.case.groups["source"] == source])
-            for source in sorted({cell.source for cell in cells})
-        },
-        at_rate_zero=by_kind([one for one in new if one.case.level in {(kind, 0) for kind in COUNTERPARTS}]),
-        stand_ins_alone={kind: alone(kind) for kind in COUNTERPARTS},
-        seed_noise={kind: noise(kind) for kind in COUNTERPARTS},
+        lines={case: _fit(some) for case, some in sorted(points.items())},
+        held_out={case: _held_out(some) for case, some in sorted(points.items())},
+        seed_noise=round(
+            fmean(
+                abs(one.error - one.second_seed_error) for one in cells if one.second_seed_error is not None
+            ),
+            4,
+        ),
         models=sorted({cell.model for cell in cells}),
         tables=len({cell.table for cell in cells}),
         train_rows=train_rows,
+    )
+
+
+def case_of(anchored: bool, more: bool) -> Case:
+    if anchored:
+        return "anchored, more" if more else "anchored, fewer"
+    return "head alone, more" if more else "head alone, fewer"
+
+
+def _angle(share: float) -> float:
+    return math.asin(math.sqrt(share))
+
+
+def _fit(points: Sequence[_Point]) -> Line:
+    changes, starts, errors = np.array(
+        [(one.change, log_odds(one.start.error), one.error) for one in points]
+    ).T
+    slope = min(_SLOPES, key=lambda tried: np.abs(expit(starts + tried * changes) - errors).mean())
+    misses = [
+        _angle(one.error) - _angle(Line(slope=slope).estimate(one.change, one.start).error) for one in points
+    ]
+    return Line(slope=slope, reach=np.quantile(misses, _ENDS).round(4).tolist())
+
+
+def _held_out(points: Sequence[_Point]) -> HeldOut:
+    lines = {
+        name: _fit([one for one in points if one.source != name]) for name in {one.source for one in points}
+    }
+    found = [(one, lines[one.source].estimate(one.change, one.start)) for one in points]
+    return HeldOut(
+        forecast=round(fmean(abs(said.error - one.error) for one, said in found), 4),
+        baseline=round(fmean(abs(one.start.error - one.error) for one in points), 4),
+        coverage=round(
+            fmean(
+                said.interval[0] - PRINTED <= one.error <= said.interval[1] + PRINTED for one, said in found
+            ),
+            4,
+        ),
+        width=round(median(said.interval[1] - said.interval[0] for _, said in found), 4),
     )

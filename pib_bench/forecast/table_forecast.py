@@ -1,19 +1,18 @@
 """The forecast for a user's table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from statistics import median
 
 from pib_bench._util.terminal import count
-from pib_bench.forecast.curve import Estimate
+from pib_bench.forecast.curve import Estimate, log_odds
+from pib_bench.forecast.frozen_head import HALVINGS, HeadErrors, HeadSweep, sweep_conditions, sweep_jobs
 from pib_bench.forecast.probing import Probes
-from pib_bench.forecast.stand_ins import SHORT_SPEED_UP, shortened, stand_ins, sweep_conditions, sweep_jobs
-from pib_bench.forecast.table_fit import Signals, TableFit
-from pib_bench.forecast.task_forecast import NO_BETTER, RateForecast, TaskForecast, rates_needed
+from pib_bench.forecast.table_fit import Anchor, Line, TableFit
+from pib_bench.forecast.task_forecast import NO_BETTER, RateForecast, RowsForecast, TaskForecast, rates_needed
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.table_sweep import mixes_of
 from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.partitions import Partition
-from pib_bench.schema.scoring import score
 from pib_bench.session import Session
 from pib_bench.tables.own_rows import OwnRows
 
@@ -22,30 +21,37 @@ _FEW_TEST_ROWS = 50
 _LONG_WORDS = 50
 
 
-def forecast_table(session: Session, own: OwnRows, probes: Probes, fit: TableFit) -> TaskForecast:
-    """Run the sweep of `evaluate` with the stand-ins and, if they disagree, fine-tune once and briefly."""
+def forecast_table(
+    session: Session,
+    own: OwnRows,
+    probes: Probes,
+    fit: TableFit,
+    anchors: Mapping[Partition, Anchor],
+    pool: list[str],
+) -> tuple[TaskForecast, list[float]]:
+    """Sweep with the frozen head, and move its curve to the anchors. Also return the pool's log odds."""
     conditions = sweep_conditions(own, session.backbone.info.kind)
-    jobs, rates = sweep_jobs(own, conditions), conditions.protocol.rates
+    rates = conditions.protocol.rates
     own_rate = mixes_of(conditions).own_rate if conditions.task.table else None
-    (cheap,) = stand_ins(session, [jobs])
-    place = 0 if own_rate is None else rates.index(own_rate)
-    short: dict[Partition, float] = {}
-    if own_rate is not None and cheap.disagree and not session.spec.frozen:
-        learning_rate = SHORT_SPEED_UP * conditions.settings.learning_rates[0]
-        (run,) = session.run_jobs([shortened(jobs[place])], learning_rate)
-        short = score(run.confusion).errors
+    place = None if own_rate is None else rates.index(own_rate)
+    partitions = {placed.text: placed.partition for placed in own.placed if placed.fold == "train"}
+    head = HeadSweep(sweep_jobs(own, conditions), partitions, place, pool).run(session)
+
+    def estimate(kind: Partition, number: int) -> Estimate:
+        error, anchor = head.errors[number][kind], anchors.get(kind)
+        if place is None:
+            return fit.estimate(0, error, None, more=False)
+        if anchor and number == place:
+            return Line(slope=0).estimate(0, anchor)
+        start = head.errors[place][kind]
+        return fit.estimate(log_odds(error) - log_odds(start), start, anchor, more=number >= place)
 
     def curve(kind: Partition) -> list[Estimate]:
-        found = (
-            Signals(stand_ins=errors[kind], own_stand_ins=cheap.errors[place][kind], short=short.get(kind))
-            for errors in cheap.errors
-            if kind in errors
-        )
-        return [fit.curves.estimate(signals.inputs()) for signals in found]
+        return [estimate(kind, number) for number in range(len(rates)) if kind in head.errors[number]]
 
     s_only, t_only = curve("s_only"), curve("t_only")
     needed, least, most = rates_needed(rates, s_only)
-    return TaskForecast(
+    found = TaskForecast(
         **probes.model_dump(),
         rates=[
             RateForecast(
@@ -62,7 +68,31 @@ def forecast_table(session: Session, own: OwnRows, probes: Probes, fit: TableFit
         warnings=[*_untried(session, own, conditions.settings.train_rows, fit), *_limits(own, conditions)],
         own_rate=own_rate,
         train_rows=conditions.settings.train_rows,
+        anchored=bool(anchors),
+        rows_to_add=list(_rows_to_add(head, conditions, fit, anchors)),
     )
+    return found, head.pool
+
+
+def _rows_to_add(
+    head: HeadErrors, conditions: Conditions, fit: TableFit, anchors: Mapping[Partition, Anchor]
+) -> Iterator[RowsForecast]:
+    """Carry on the line from a quarter of a kind's rows to all of them, for one doubling and for two."""
+    for kind, errors in head.halved.items():
+        table = mixes_of(conditions).table
+        if table.train[kind] >= 2**HALVINGS:
+            slope = min(0.0, (log_odds(errors[0]) - log_odds(errors[-1])) / HALVINGS)
+            anchor = anchors.get(kind)
+            for doublings in (1, 2):
+                then = fit.estimate(slope * doublings, errors[0], anchor, more=True)
+                yield RowsForecast(
+                    kind=kind,
+                    rows_now=table.rows[kind],
+                    error_now=anchor.error if anchor else errors[0],
+                    rows=table.rows[kind] * (2**doublings - 1),
+                    error=then.error,
+                    interval=then.interval,
+                )
 
 
 def _untried(session: Session, own: OwnRows, train_rows: int, fit: TableFit) -> list[str]:
@@ -71,7 +101,6 @@ def _untried(session: Session, own: OwnRows, train_rows: int, fit: TableFit) -> 
     unlike = {
         "the paper's mix": own.source.mix == "paper",
         "a model without pretraining": session.backbone.info.random_init,
-        "a model that is too large to train here": session.spec.frozen,
         "an encoder-decoder model": session.backbone.info.kind == "encoder-decoder",
         f"texts of about {words:,.0f} words": words > _LONG_WORDS,
         "a table with one kind of counterexample, or none, to train on": not all(
@@ -81,9 +110,7 @@ def _untried(session: Session, own: OwnRows, train_rows: int, fit: TableFit) -> 
         f"as few as {train_rows:,} training rows": 2 * train_rows < fit.train_rows,
     }
     warnings = [f"the forecast was never tried on {case}" for case, applies in unlike.items() if applies]
-    if warnings or not all(miss.beats_average for miss in fit.both_held_out.values()):
-        warnings.append(NO_BETTER)
-    return warnings
+    return [*warnings, NO_BETTER] if warnings else []
 
 
 def _limits(own: OwnRows, conditions: Conditions) -> Iterator[str]:

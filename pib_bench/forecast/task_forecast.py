@@ -9,6 +9,7 @@ from pib_bench.forecast.grammar_fit import GrammarFit, signals
 from pib_bench.forecast.probing import Probes
 from pib_bench.forecast.tuned_probes import CODED_ROWS, TunedCodes
 from pib_bench.runs.verdicts import DROPPED_ERROR
+from pib_bench.schema.partitions import Partition
 from pib_bench.tasks.mixes import rate_counts
 from pib_bench.tasks.task import Task
 
@@ -29,6 +30,17 @@ class RateForecast(BaseModel):
     t_only_interval: _Interval | None = None
 
 
+class RowsForecast(BaseModel):
+    """The error on one `kind` of counterexample if your table's `rows_now` of them got `rows` more."""
+
+    kind: Partition
+    rows_now: int
+    error_now: float
+    rows: int
+    error: float
+    interval: _Interval
+
+
 class TaskForecast(Probes):
     """One task's codelengths, and the errors to expect after fine-tuning."""
 
@@ -43,6 +55,14 @@ class TaskForecast(Probes):
     tuned_mdl_t_bits: float | None = None
     own_rate: float | None = Field(default=None, description="A table's own share of counterexamples.")
     train_rows: int | None = Field(default=None, description="The size of the training set that is meant.")
+    anchored: bool = Field(default=False, description="The errors at a table's own rate were measured.")
+    rows_to_add: list[RowsForecast] = Field(default=[], description="On a table, what new rows would do.")
+
+    def own_errors(self) -> dict[Partition, float]:
+        """Return the error on each kind of counterexample at a table's own rate."""
+        own = next(rate for rate in self.rates if rate.rate == self.own_rate)
+        errors: dict[Partition, float | None] = {"s_only": own.s_only_error, "t_only": own.t_only_error}
+        return {kind: error for kind, error in errors.items() if error is not None}
 
 
 def forecast(probes: Probes, codes: TunedCodes, fit: GrammarFit, task: Task) -> TaskForecast:

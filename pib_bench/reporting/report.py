@@ -36,22 +36,8 @@ _PLOTS = {
 _OF_THE_PAGE = Holding("a part of the report", lambda _: True)
 
 
-def report(
-    entry: StrPath | Entry, output: StrPath | None = None, *, formats: Sequence[str] = ("svg", "pdf")
-) -> list[Path]:
-    """Write an entry as one HTML page, with its figures and its table as files for a paper.
-
-    Args:
-        entry: An entry, or its file. Its figures are recomputed from its runs.
-        output: A folder, or an HTML file beside which the rest go. By default, a folder in `results/`.
-        formats: The figures' formats: any of `svg`, `pdf` and `png`.
-
-    Returns:
-        The files written, the page first.
-
-    Raises:
-        PibBenchError: The entry cannot be read or has no finished task, or the output cannot be written.
-    """
+def entry_report(entry: StrPath | Entry, output: StrPath | None, formats: Sequence[str]) -> list[Path]:
+    """Write the page and the files beside it, and list them."""
     found = entry if isinstance(entry, Entry) else read_entry(entry)
     # From the runs, so that an edited summary is never shown as fact.
     found = make_entry(found, found.runs)

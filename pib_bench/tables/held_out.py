@@ -32,6 +32,18 @@ def rows_to_train(table: Table, source: Source) -> Table:
     return _without(table, leaks, f"with {_RELATED.format('held-out')}")
 
 
+def without_training_rows(table: Table, source: Source, related: set[Place], kind: str) -> Table:
+    """Leave out the rows among `related` that could be trained on, since they would give others away."""
+    training = {
+        place for place, _ in table.records if place in table.groups and table.folds.get(place) != "test"
+    }
+    if training and training <= related:
+        raise PibBenchError(
+            f"Each training row of {table.origin} has {_RELATED.format(kind)}. {_advice(source)}"
+        )
+    return _without(table, training & related, f"with {_RELATED.format(kind)}")
+
+
 def rows_to_scan(table: Table, source: Source) -> Table:
     """Leave out the test rows too, so that they have no say in which cue is tested on them."""
     return _of_folds(rows_to_train(table, source), ("train", "validation"), "The test rows are left out.")

@@ -1,8 +1,9 @@
 """A table's usable rows, each with its label and whether the shortcut holds."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from pib_bench._util.terminal import count
 from pib_bench.errors import option
@@ -15,10 +16,13 @@ from pib_bench.tables.values import as_text, likeness
 
 
 class Observation(NamedTuple):
+    """`cues` says whether each of the source's shortcuts holds, and `shortcut` whether any does."""
+
     texts: tuple[str, ...]
     label: str
     shortcut: bool
     place: Place
+    cues: tuple[bool, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -60,22 +64,30 @@ def observe(table: Table, column: LabelColumn, source: Source) -> Observations:
         if all(texts) and label in column.unlabelled:
             unlabelled[label].append(place)
         elif all(texts) and label:
-            mark = None if source.mark_column is None else cells[source.text_columns + 1]
-            candidates.append(Candidate(texts, label, mark, place))
+            candidates.append(Candidate(texts, label, cells, place))
         elif any((*texts, label)):
             incomplete.append(place)
     alike: dict[tuple[str, ...], list[Observation]] = defaultdict(list)
-    for row, holds in zip(candidates, find_shortcut(candidates, table, source), strict=True):
-        alike[tuple(map(likeness, row.texts))].append(Observation(row.texts, row.label, holds, row.place))
+    found = zip(*(_holds(candidates, table, source, one) for one in source.shortcuts), strict=True)
+    for row, cues in zip(candidates, found, strict=True):
+        alike[tuple(map(likeness, row.texts))].append(
+            Observation(row.texts, row.label, any(cues), row.place, cues)
+        )
+    marked = [n for n, one in enumerate(source.shortcuts) if one.options["spurious_column"] is not None]
     kept, repeats, conflicts = [], [], []
     for rows in alike.values():
         first, *rest = sorted(rows)
-        if (
-            len({(row.label, source.options["spurious_column"] is not None and row.shortcut) for row in rows})
-            > 1
-        ):
+        if rest and len({(row.label, *(row.cues[n] for n in marked)) for row in rows}) > 1:
             conflicts += rows
         else:
             kept.append(first)
             repeats += rest
     return Observations(kept, incomplete, dict(unlabelled), repeats, conflicts)
+
+
+def _holds(rows: list[Candidate], table: Table, source: Source, shortcut: Source) -> list[bool]:
+    """Find one shortcut in rows whose `mark` is still all of their cells."""
+    if shortcut.mark_column is not None:
+        place = source.columns.index(shortcut.mark_column, source.text_columns + 1)
+        rows = [row._replace(mark=cast(Sequence[object], row.mark)[place]) for row in rows]
+    return find_shortcut(rows, table, shortcut)

@@ -1,6 +1,7 @@
 """From a user's table to a task's rows: four partitions in three folds."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,9 +23,9 @@ from pib_bench.schema.partitions import (
     Partition,
     Truth,
 )
-from pib_bench.tables.folds import FOLD_SHARES, PlacedRow, place_rows, with_every_class_trained
+from pib_bench.tables.folds import FOLD_SHARES, PlacedRow, place_rows
 from pib_bench.tables.held_out import rows_to_train
-from pib_bench.tables.labels import choose_positive, lookalike_warnings
+from pib_bench.tables.labels import choose_positive
 from pib_bench.tables.loading import load_table
 from pib_bench.tables.observations import Observations
 from pib_bench.tables.source import OwnTask, Source
@@ -33,7 +34,6 @@ from pib_bench.tasks.rows import TaskRows
 MIN_PARTITION_ROWS = 40
 # For a table that is measured as it is, which needs no number of counterexamples.
 MIN_FITTING_ROWS = 20
-_COMPARED_LABELS = 200
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,8 @@ class OwnRows:
         """The share of `s_only` among the rows that the paper's mix trains on, so without `t_only`."""
         return self.size("s_only") / sum(map(self.size, CORE_PARTITIONS))
 
-    def shortages(self) -> list[str]:
-        """Say which rows are lacking for the source's mix."""
+    def shortages(self, folds: Sequence[Fold] = FOLDS) -> list[str]:
+        """Say which rows these folds lack for the source's mix."""
         paper = self.source.mix == "paper"
         least = MIN_PARTITION_ROWS if paper else MIN_FITTING_ROWS
         needed = CORE_PARTITIONS if paper else [name for name in PARTITIONS if name not in COUNTERPARTS]
@@ -96,16 +96,16 @@ class OwnRows:
         short = short or [
             f"{partition} has too few {cause} to fill its {fold} fold{apart}"
             for partition in needed
-            for fold in FOLDS
+            for fold in folds
             if self.sizes[fold, partition] < FOLD_SHARES[fold] * least / 2 and (paper or fold != "validation")
         ]
-        if not short and not any(self.sizes["test", kind] for kind in COUNTERPARTS):
+        if not short and "test" in folds and not any(self.sizes["test", kind] for kind in COUNTERPARTS):
             kinds = ", or ".join(map(self.labels.meaning, COUNTERPARTS))
             return [f"no test row goes against the shortcut: add some that are {kinds}"]
         return short
 
-    def require_enough(self) -> None:
-        if shortages := self.shortages():
+    def require_enough(self, folds: Sequence[Fold] = FOLDS) -> None:
+        if shortages := self.shortages(folds):
             raise PibBenchError(f"Too few rows: {'; '.join(shortages)}.")
 
     def _info(self) -> TableInfo:
@@ -124,18 +124,13 @@ class OwnRows:
         )
 
 
-def load_own(source: Source, every_class: bool = False) -> OwnRows:
-    """Read a table, and cut it into partitions and folds. With `every_class`, each must be fit to train."""
+def load_own(source: Source) -> OwnRows:
+    """Read a table, and cut it into partitions and folds."""
     loaded = load_table(source, rows_to_train)
     seen, column = loaded.seen, loaded.column
     positive = choose_positive(loaded)
-    if every_class:
-        for label, _ in loaded.label_counts.most_common(_COMPARED_LABELS):
-            lookalike_warnings(label, loaded)
     partitions = [PARTITION_OF[Truth(t=row.label == positive.label, s=row.shortcut)] for row in seen.kept]
     placed = place_rows(loaded, partitions, even=source.mix == "paper")
-    if every_class and not loaded.table.folds:
-        placed = with_every_class_trained(placed)
     names = {label: column.name(label) for label in sorted({row.label for row in seen.kept})}
     other, *more = (name for label, name in names.items() if label != positive.label)
     labels = LabelNames(positive=names[positive.label], negative=None if more else other)

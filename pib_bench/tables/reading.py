@@ -11,11 +11,13 @@ from pib_bench.tables.repositories import read_folder, read_hub
 from pib_bench.tables.source import Source
 from pib_bench.tables.table import Table
 
+IN_MEMORY = "The data"
+
 
 def read_split(source: Source) -> Table:
     """Read one table: the split that the source names, or else `train`."""
     if not isinstance(source.options["data"], str | os.PathLike):
-        return read_frame(source.options["data"], source, "The data")
+        return read_frame(source.options["data"], source, IN_MEMORY)
     # A Hub id keeps its slash, which a path on Windows would turn round.
     name = (
         source.options["data"]

@@ -19,10 +19,18 @@ _NAMED_SHORTCUTS = ("spurious_column", "spurious_regex", "spurious_function")
 
 @dataclass(frozen=True)
 class Source:
-    """A table's options, with every default filled in. A command may read `other_columns` too."""
+    """A table's options, with every default filled in. A command may read `other_columns` too.
+
+    Where the options name no shortcut, `several` may, and `other_columns` then holds their columns.
+    """
 
     options: TableOptions
     other_columns: tuple[str, ...] = ()
+    several: tuple["Source", ...] = ()
+
+    @property
+    def shortcuts(self) -> tuple["Source", ...]:
+        return self.several or (self,)
 
     def changed(self, **changes: Unpack[TableOptions]) -> Self:
         return replace(self, options=self.options | changes)

@@ -1,6 +1,7 @@
 """Read a table with what its owner says of its rows: their splits, and the groups that stay together."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 from pib_bench.errors import PibBenchError, option
@@ -8,7 +9,7 @@ from pib_bench.schema.notes import Note, TableWarning
 from pib_bench.schema.partitions import FOLDS, Fold
 from pib_bench.tables.columns import plain_name
 from pib_bench.tables.limits import require_row_limit
-from pib_bench.tables.reading import read_split
+from pib_bench.tables.reading import IN_MEMORY, read_split
 from pib_bench.tables.source import Source
 from pib_bench.tables.table import Place, Table
 from pib_bench.tables.values import as_value
@@ -110,7 +111,18 @@ def _named_apart(table: Table, first: Table, name: str) -> Table:
     """Make a table's places differ from the first's, as those of two splits in memory do not."""
     if not {place.origin for place, _ in table.records} & {place.origin for place, _ in first.records}:
         return table
-    moved = {place: place._replace(origin=f"{place.origin}, split {name}") for place, _ in table.records}
+    return _moved(table, lambda origin: f"{origin}, split {name}")
+
+
+def renamed(table: Table, name: str) -> Table:
+    """Give a table that came from memory a name, so that messages tell it from the others."""
+    if table.origin != IN_MEMORY:
+        return table
+    return replace(_moved(table, lambda _: name), origin=name)
+
+
+def _moved(table: Table, origin: Callable[[str], str]) -> Table:
+    moved = {place: place._replace(origin=origin(place.origin)) for place, _ in table.records}
     return replace(
         table,
         records=[(moved[place], cells) for place, cells in table.records],

@@ -1,6 +1,6 @@
 """AdamW without weight decay, with clipping, on float32 weights that may have copies in bfloat16."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -14,14 +14,25 @@ _BLOCK = 2**18
 
 
 class Optimizer:
-    """Trains the weights of a model that ask for gradients. It sums in float32, so small steps add up."""
+    """Trains the weights of a model that ask for gradients. It sums in float32, so small steps add up.
 
-    def __init__(self, model: nn.Module, clip_norm: float) -> None:
+    `speeds` has a factor on the learning rate for some of the weights.
+    """
+
+    def __init__(
+        self, model: nn.Module, clip_norm: float, speeds: Mapping[Tensor, float] | None = None
+    ) -> None:
         self._weights = [weight for weight in model.parameters() if weight.requires_grad]
         self._copies = [(weight, copy) for weight, copy in rounded_copies(model) if weight.requires_grad]
         self._clip_norm = clip_norm
         self._sparse_gradients = SparseGradients()
-        self._adamw = torch.optim.AdamW(self._weights, weight_decay=0, fused=True)
+        speed_of = {weight: (speeds or {}).get(weight, 1) for weight in self._weights}
+        groups = [
+            {"params": [weight for weight in self._weights if speed_of[weight] == speed], "speed": speed}
+            for speed in sorted(set(speed_of.values()))
+        ]
+        self._adamw = torch.optim.AdamW(groups, weight_decay=0, fused=True)
+        self._settings = {weight: group for group in self._adamw.param_groups for weight in group["params"]}
         self._widened = torch.empty(_BLOCK)
         for _, copy in self._copies:
             copy.take_gradient()
@@ -37,11 +48,28 @@ class Optimizer:
             torch._foreach_div_(plain, scale)
         else:
             vars(self._adamw)["grad_scale"] = scale
-        self._adamw.param_groups[0]["lr"] = learning_rate
+        for group in self._adamw.param_groups:
+            group["lr"] = learning_rate * group["speed"]
         self._adamw.step()
         self._adamw.zero_grad()
         for weight, (copy, gradient) in rounded.items():
             self._step_in_blocks(weight, copy, gradient, scale)
+
+    def state(self, moments: bool) -> dict[str, Tensor]:
+        """Copy the trained weights to the CPU, with their `moments` if training is to go on."""
+        return {
+            f"{number}.{name}": tensor.detach().to("cpu", copy=True).contiguous()
+            for number, weight in enumerate(self._weights)
+            for name, tensor in {"weight": weight, **(self._adamw.state[weight] if moments else {})}.items()
+        }
+
+    @torch.no_grad()
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        for number, weight in enumerate(self._weights):
+            weight.copy_(state[f"{number}.weight"])
+            for name in ("step", "exp_avg", "exp_avg_sq"):
+                if (kept := state.get(f"{number}.{name}")) is not None:
+                    self._adamw.state[weight][name] = kept.to(weight.device, copy=True)
 
     def _rounded_gradients(self) -> dict[Tensor, tuple[RoundedCopy, Tensor]]:
         """Take the copies' gradients. Those of a weight with several uses are summed in float32."""
@@ -71,7 +99,7 @@ class Optimizer:
         self, weight: Tensor, copy: RoundedCopy, gradient: Tensor, scale: Tensor | None
     ) -> None:
         """Widen the gradient, step and round the result, in one pass over main memory."""
-        state, settings = self._adamw.state[weight], self._adamw.param_groups[0]
+        state, settings = self._adamw.state[weight], self._settings[weight]
         if not state:
             state.update({name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")})
             state["step"] = torch.zeros(())

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Generic, Protocol, TypeVar
 
 import torch
@@ -26,10 +26,15 @@ class Stepper(ABC, Generic[Row]):
     """Trains a model, batch by batch. `schedule` gives the learning rate at each step, counted from 0."""
 
     def __init__(
-        self, model: nn.Module, device: torch.device, schedule: Callable[[int], float], clip_norm: float
+        self,
+        model: nn.Module,
+        device: torch.device,
+        schedule: Callable[[int], float],
+        clip_norm: float,
+        speeds: Mapping[Tensor, float] | None = None,
     ) -> None:
         self._model, self._device, self._schedule = model, device, schedule
-        self._optimizer = Optimizer(model, clip_norm)
+        self._optimizer = Optimizer(model, clip_norm, speeds)
         self.steps = 0
 
     @abstractmethod

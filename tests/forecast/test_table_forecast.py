@@ -4,21 +4,20 @@ import json
 import math
 from pathlib import Path
 
+import pandas
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from transformers import AutoModel, AutoTokenizer
 
 from helpers import ROOT, reviews, write_csv
-from pib_bench import Evaluation, predict
+from pib_bench import Evaluation, PibBenchError, check, predict
 from pib_bench._util.terminal import plain_console
 from pib_bench.executors.choice import choose_executor
-from pib_bench.forecast.curve import fit_curves
 from pib_bench.forecast.display import forecast_report
-from pib_bench.forecast.stand_ins import StandIns, stand_ins, sweep_conditions, sweep_jobs
-from pib_bench.forecast.table_fit import Cell, Signals, shipped_table_fit
+from pib_bench.forecast.frozen_head import HeadSweep, sweep_conditions, sweep_jobs
+from pib_bench.forecast.pool import PoolRow, pick_rows
+from pib_bench.forecast.table_fit import Anchor, Cell, Line, fit_tables, shipped_table_fit
 from pib_bench.forecast.task_forecast import NO_BETTER, RateForecast, TaskForecast
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.schema.own_table import LabelNames
@@ -26,6 +25,7 @@ from pib_bench.session import Session
 from pib_bench.tables.own_rows import load_own
 from pib_bench.tables.selection import Selection
 from pib_bench.tables.source import table_source
+from pib_bench.tables.table import Place
 
 OPTIONS = {"data": "a.csv", "spurious_regex": "often", "quiet": True}
 
@@ -35,12 +35,12 @@ def forecast_of(model, rows, **options):
     return predict(model, **OPTIONS, **options).models[0].tasks["own-data"]
 
 
-def test_the_frozen_stand_in_is_a_logistic_head_on_transformers_own_states(bert):
+def test_the_frozen_head_is_a_logistic_head_on_transformers_own_states(bert):
     write_csv("a.csv", reviews())
     selection = Selection([], load_own(table_source("a.csv", OPTIONS)))
     session = Session(ModelSpec(str(bert)), selection, choose_executor("local", "cpu"), 1)
     jobs = sweep_jobs(selection.own, sweep_conditions(selection.own, "encoder"))
-    (found,) = stand_ins(session, [jobs])
+    found = HeadSweep(jobs).run(session)
     model, tokenizer = AutoModel.from_pretrained(bert), AutoTokenizer.from_pretrained(bert)
 
     def states(texts):
@@ -51,27 +51,64 @@ def test_the_frozen_stand_in_is_a_logistic_head_on_transformers_own_states(bert)
             train, test = states(job.train.texts), states(job.tests["s_only"])
         mean, spread = train.mean(dim=0), train.std(dim=0, correction=0)
         head = LogisticRegression(C=0.03).fit((train - mean) / spread, job.train.labels)
-        assert errors["s_only"][1] == pytest.approx(head.predict((test - mean) / spread).mean(), abs=0.05)
-    # One word gives the label, which a bag of words finds once the shortcut is of no use.
-    assert found.errors[-1]["s_only"][2] == found.errors[-1]["t_only"][2] == 0
+        assert errors["s_only"] == pytest.approx(head.predict((test - mean) / spread).mean(), abs=0.05)
 
 
-def test_the_short_run_counts_by_how_far_it_lies_from_the_stand_ins():
-    given = {"stand_ins": [0.5, 0.5, 0.1], "own_stand_ins": [0.5, 0.5, 0.5]}
-    assert Signals(**given, short=None).inputs()["errors"] == [0.5, 0.5, 0.1, 0]
-    assert Signals(**given, short=0.75).inputs()["log odds"] == pytest.approx(
-        [0, 0, -math.log(9), math.log(3)]
+def test_an_anchor_moves_the_curve_in_log_odds_and_its_rows_widen_the_interval():
+    line = Line(slope=2, reach=(-0.1, 0.1))
+    # Odds of 1 to 4, halved twice.
+    sure, unsure = (line.estimate(-math.log(2), Anchor(0.2, rows)) for rows in (math.inf, 10))
+    assert sure.error == unsure.error == pytest.approx(1 / 17)
+    assert (
+        sure.interval[1] == pytest.approx(math.sin(math.asin(17**-0.5) + 0.1) ** 2)
+        and sure.interval[1] < unsure.interval[1]
     )
 
 
-@pytest.mark.parametrize(("apart", "runs"), [(0.05, 0), (0.4, 1)])
-def test_it_fine_tunes_only_where_the_stand_ins_disagree(bert, cache, monkeypatch, apart, runs):
-    def made_up(_, sweeps):
-        return [StandIns(errors=[{"s_only": [0.2, 0.2, 0.2 + apart]}] * len(sweeps[0]))]
+def test_the_forecast_starts_from_a_check_of_the_same_shortcut_and_fine_tunes_nothing(bert, cache):
+    data = pandas.DataFrame(reviews(), columns=["text", "label"])
+    data["guess"] = [int("often" in text) if n % 2 else label for n, (text, label) in enumerate(reviews())]
+    given = {"data": data, "prediction_column": "guess", "quiet": True}
+    checked = check(**given, spurious_regex="often", output="check.json")
+    for anchor in ("check.json", check(**given, spurious_regex=["often", "king"], positive=1)):
+        found = forecast_of(bert, reviews(), anchor=anchor)
+        assert found.own_errors() == {
+            kind: 1 - checked.partitions[kind].accuracy for kind in ("s_only", "t_only")
+        }
+    assert found.anchored and not list(cache.glob("runs/*"))
+    first, second = found.rows_to_add[:2]
+    assert (first.rows, second.rows) == (checked.partitions["s_only"].rows, 3 * first.rows_now)
+    assert second.error <= first.error <= first.error_now
+    with pytest.raises(PibBenchError, match="did not test this shortcut"):
+        forecast_of(bert, reviews(), anchor=check(**given, spurious_regex="king", positive=1))
 
-    monkeypatch.setattr("pib_bench.forecast.table_forecast.stand_ins", made_up)
-    forecast_of(bert, reviews())
-    assert len(list(cache.glob("runs/*"))) == runs
+
+def test_a_large_table_is_forecast_at_its_own_size():
+    rows = [
+        (f"{n} {'often' if (n % 2 == 0) != (n % 20 < 2) else 'x'} w{n * 7919}", 1 - n % 2)
+        for n in range(4000)
+    ]
+    own = load_own(table_source(write_csv("a.csv", rows), OPTIONS | {"near_copies": "apart"}))
+    # Of 200 counterexamples of each kind, 50 are test rows and 20 validation rows, which leaves 65%.
+    assert sweep_conditions(own, "encoder").settings.train_rows == 2600
+
+
+def test_the_rows_to_label_are_new_likely_counterexamples_whatever_the_pools_labels(bert):
+    table = reviews(60, 60, 20, 20)
+    rest = sorted(set(reviews(150, 150, 45, 45)) - set(table))
+    pool = pandas.DataFrame([*rest, *table], columns=["text", "label"])
+    for name, texts in (("a.jsonl", pool[["text"]]), ("b.jsonl", pool.assign(label="x")[::-1])):
+        forecast_of(bert, table, pool=texts, to_label=name, label_rows=20)
+    picked, again = (pandas.read_json(name, lines=True) for name in ("a.jsonl", "b.jsonl"))
+    assert len(picked) == 20 and list(picked.text) == list(again.text) and not picked.label.any()
+    against = {text: ("often" in text) != label for text, label in rest}
+    assert sum(against[text] for text in picked.text) >= 40 * sum(against.values()) / len(rest)
+
+
+def test_the_kind_with_twice_the_error_gets_four_in_five_rows():
+    pool = [PoolRow((str(n),), n < 50, Place("", "", n)) for n in range(100)]
+    picked = pick_rows(pool, range(100), {"s_only": 0.2, "t_only": 0.4}, 10)
+    assert sorted(row.place.number for row in picked) == [0, 1, *range(92, 100)]
 
 
 def test_the_command_forecasts_the_rates_of_evaluate_for_both_kinds(cli, bert):
@@ -133,19 +170,4 @@ def test_the_papers_mix_gets_the_protocols_rates_and_a_warning(bert):
 
 def test_the_shipped_fit_follows_from_the_corpus():
     lines = (ROOT / "benchmarks/forecast_corpus.jsonl").read_text().splitlines()
-    cases = [Cell.model_validate_json(line).case() for line in lines]
-    shipped, again = shipped_table_fit().curves, fit_curves(cases, ["source", "model"])
-    for case in cases[::5]:
-        assert again.estimate(case.signals).error == pytest.approx(
-            shipped.estimate(case.signals).error, abs=0.01
-        )
-
-
-@given(st.lists(st.floats(0, 1), min_size=3, max_size=3), st.integers(0, 2), st.floats(0, 1))
-def test_a_stand_in_that_errs_more_never_lowers_the_forecast(errors, place, share):
-    def forecast(stand_ins):
-        signals = Signals(stand_ins=stand_ins, own_stand_ins=[0.3] * 3, short=0.4)
-        return shipped_table_fit().curves.estimate(signals.inputs()).error
-
-    worse = [error + share * (1 - error) * (number == place) for number, error in enumerate(errors)]
-    assert forecast(worse) >= forecast(errors) - 1e-12
+    assert fit_tables(list(map(Cell.model_validate_json, lines)), 1280) == shipped_table_fit()

@@ -15,10 +15,11 @@ from helpers import reviews
 from interface import command_interface
 from pib_bench import Fix, PibBenchError, fix, load_protocol
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.shortcuts.fix import methods as fix_methods
+from pib_bench.shortcuts.fix.checkpoints import Checkpoints
 from pib_bench.shortcuts.fix.model import TrainableClassifier
 from pib_bench.shortcuts.fix.result import FixSettings
-from pib_bench.shortcuts.fix.training import BATCH_SIZE, train
+from pib_bench.shortcuts.fix.schedule import Schedule
+from pib_bench.shortcuts.fix.training import BATCH_SIZE, Example, Training
 from pib_bench.tables.own_rows import load_own
 from pib_bench.tables.source import table_source
 from tiny_models import save_marked_bert, save_tiny, save_tokenizer, tiny_config
@@ -65,6 +66,8 @@ def test_the_command_mends_a_planted_shortcut(cli, bert):
             "5e-3",
             "--passes",
             3,
+            "--methods",
+            "plain,offset,balanced",
             "--predictions",
             "rows.jsonl",
             "--balanced-table",
@@ -73,7 +76,7 @@ def test_the_command_mends_a_planted_shortcut(cli, bert):
     )
     assert code == 0, printed
     found = Fix.model_validate(json.loads(Path("out/fix.json").read_text(), parse_constant=pytest.fail))
-    assert list(found.methods) == ["plain", "balanced", "last_layer"] and found.classes == ["blame", "praise"]
+    assert list(found.methods) == ["plain", "control", "offset", "balanced"] and found.classes == ["blame", "praise"]
     assert found.methods["plain"].worst_accuracy < 0.5 and found.methods[found.chosen].worst_accuracy > 0.9
     assert "'praise' without the shortcut" in printed and "more than chance" in " ".join(printed.split())
     # Half of the counterexamples are test rows, which must not weigh more overall than in the table.
@@ -100,21 +103,20 @@ def unpadded_gpt2(folder):
 @pytest.mark.parametrize(
     ("save", "method", "options"),
     [
-        (unpadded_gpt2, "last_layer", {}),
+        (unpadded_gpt2, "offset", {}),
         (t5, "last_layer", {}),
-        (lambda folder: save_tiny("roberta", folder, model_max_length=12), "last_layer", {"lora": True}),
+        (lambda folder: save_tiny("roberta", folder, model_max_length=12), "edit", {"lora": True}),
         (lambda folder: save_tiny("xlnet", folder), "plain", {"precision": "bfloat16"}),
         (save_marked_bert, "balanced", {"pair_column": "second"}),
     ],
 )
-def test_the_saved_model_is_the_measured_one(save, method, options, monkeypatch):
+def test_the_saved_model_is_the_measured_one(save, method, options):
     torch.manual_seed(0)
     save(Path("model"))
-    monkeypatch.setattr(fix_methods, "choose", lambda scores: method)
     data = table()
     data["text"] += [" of king" * (n % 7) + " <eos> [SEP] aunt" * (n % 3 == 0) for n in range(len(data))]
     data["second"] = data.text.str[6:20]
-    found = fix("model", data=data, predictions="rows.jsonl", **QUICK, **options)
+    found = fix("model", data=data, methods=method, predictions="rows.jsonl", **QUICK, **options)
     # The pipeline cannot take XLNet's memories apart, and T5 takes no batch whose rows differ in their <eos>.
     assert_pipeline_agrees(found, batch_size=1 if method == "plain" or save is t5 else 4)
     assert any("to 12 tokens" in note for note in found.notes) == ("lora" in options)
@@ -133,20 +135,27 @@ def test_training_takes_the_steps_of_a_plain_transformers_loop():
     classifier.save(Path("start"))
     settings = {"passes": 1, "learning_rate": 1e-3, "batch_size": 16, "seed": 1, "max_tokens": 512}
     settings = FixSettings(**settings, lora=False, random_init=False, precision="float32")
-    train(classifier, "plain", [rows], {"blame": 0, "praise": 1}, settings)
+    offsets = torch.randn(len(rows), 2)
+    examples = [
+        Example(p.row.texts, int(p.row.label == "praise"), one) for p, one in zip(rows, offsets, strict=True)
+    ]
+    training = Training(classifier, settings, Schedule.of(1, 6, True), Checkpoints("key"))
+    training.train("offset", lambda _: examples, [], [p.row.texts for p in rows])
 
     model, tokenizer = (
         kind.from_pretrained("start") for kind in (AutoModelForSequenceClassification, AutoTokenizer)
     )
-    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0)
+    optimizer = torch.optim.AdamW(
+        [{"params": part.parameters()} for part in (model.bert, model.classifier)], weight_decay=0
+    )
     for step in range(6):
         batch = rows[16 * step : 16 * step + 16]
         labels = torch.tensor([int(p.row.label == "praise") for p in batch])
-        model(
-            **tokenizer([p.text for p in batch], padding=True, return_tensors="pt"), labels=labels
-        ).loss.backward()
+        logits = model(**tokenizer([p.text for p in batch], padding=True, return_tensors="pt")).logits
+        torch.nn.functional.cross_entropy(logits + offsets[16 * step : 16 * step + 16], labels).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
-        optimizer.param_groups[0]["lr"] = 1e-3 * (1 - step / 6)
+        for group, rate in zip(optimizer.param_groups, (1e-3, 2e-2), strict=True):
+            group["lr"] = rate * (1 - step / 6)
         optimizer.step()
         optimizer.zero_grad()
     expected = model(**tokenizer([p.text for p in rows], padding=True, return_tensors="pt")).logits
@@ -199,8 +208,8 @@ def test_without_validation_counterexamples_it_says_so_and_leaves_the_callers_mo
         "split_column": "split",
         "tokenizer": AutoTokenizer.from_pretrained(bert),
     }
-    found = fix(model, data=data, **options | {"learning_rate": 1e-6})
-    assert found.chosen == "balanced" and list(found.methods) == ["plain", "balanced"]
+    found = fix(model, data=data, max_loss=1, **options | {"learning_rate": 1e-6})
+    assert found.chosen == "offset" and not found.trade
     printed = " ".join(capsys.readouterr().out.split())
     assert (
         "may have learned too little" in printed
@@ -225,6 +234,25 @@ def test_without_validation_counterexamples_it_says_so_and_leaves_the_callers_mo
         ({"learning_rate": 1e30}, "lower `learning_rate`"),
         ({"train_rows": 3}, "6 or more"),
         ({"seed": -1}, "from 0"),
+        ({"output": None}, "Name a folder"),
+        ({"max_loss": 5}, "such as 0.02"),
+        ({"methods": "plain,best"}, "Unknown method 'best'"),
+        ({"methods": "balanced", "spurious_regex": ["often", "king"]}, "takes one shortcut"),
+        (
+            {"methods": "edit", "spurious_regex": None, "spurious_function": lambda text: "often" in text},
+            "needs a",
+        ),
+        ({"spurious_regex": None, "positive": None}, "Name the shortcut"),
+        ({"positive": ["praise", "blame"]}, "every label"),
+        (
+            {
+                "challenge_data": table()
+                .replace({"praise": 1, "blame": 0})
+                .assign(text=lambda rows: rows.index)
+            },
+            "Label both alike",
+        ),
+        ({"challenge_data": table()}, "Each training row"),
         ({"data": table(30, 30, 1, 0)}, "nothing to learn"),
         ({"data": table(30, 30, 0, 0)}, "no test row goes against"),
         ({"data": table().replace({"blame": "['a', 'b']"})}, "one label for each row"),
@@ -260,7 +288,7 @@ def test_a_model_that_loads_as_another_is_not_kept(bert, monkeypatch):
 def test_the_defaults_are_those_of_evaluate_and_of_the_command():
     defaults = {name: found.default for name, found in inspect.signature(fix).parameters.items()}
     recipe = load_protocol("quick").settings_for("encoder", table=True)
-    assert (defaults["passes"], [defaults["learning_rate"]]) == (recipe.passes, recipe.learning_rates)
+    assert [defaults["learning_rate"]] == recipe.learning_rates
     assert recipe.batch_size == BATCH_SIZE
     flags = command_interface()["pib-bench fix"]
     for flag in flags.keys() - {"--model", "--data", "--output"}:

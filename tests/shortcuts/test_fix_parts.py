@@ -11,17 +11,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
-from pib_bench import PibBenchError
+from pib_bench import PibBenchError, ShortcutLabels, edit_shortcut, shortcut_offsets
 from pib_bench.schema.partitions import PARTITIONS, TRUTH
 from pib_bench.shortcuts.fix.folder import free_folder, writing_folder
 from pib_bench.shortcuts.fix.last_layer import fit_change, retrain_last_layer
+from pib_bench.shortcuts.fix.methods import choose
 from pib_bench.shortcuts.fix.model import Reading
-from pib_bench.shortcuts.fix.rows import balanced_passes, balanced_shares, capped, rebalanced
-from pib_bench.shortcuts.fix.scoring import Marks, choose, expected_worst, score_methods
-from pib_bench.stats.gaps import counted_accuracy
+from pib_bench.shortcuts.fix.rows import balanced_pass, balanced_shares, capped, rebalanced
+from pib_bench.shortcuts.fix.schedule import Schedule
+from pib_bench.shortcuts.fix.scoring import Held, Scorer, expected_lowest
+from pib_bench.shortcuts.fix.thresholds import move_thresholds
+from pib_bench.shortcuts.links import Link
 from pib_bench.tables.folds import PlacedRow
 from pib_bench.tables.observations import Observation
 from pib_bench.tables.table import Place
+
+LINK = Link(0, frozenset("0"), ShortcutLabels(feature="cue", positive="0", negative="1", classes=["0"]))
+
+
+def held(rows):
+    return Held(rows, [int(p.row.label) for p in rows], [LINK], len(rows))
 
 
 def placed(sizes, classes=2, group_rows=1):
@@ -29,7 +38,7 @@ def placed(sizes, classes=2, group_rows=1):
     labels = [0 if TRUTH[part].t else 1 + n % (classes - 1) for n, part in enumerate(parts)]
     return [
         PlacedRow(
-            Observation((str(n),), str(label), TRUTH[part].s, Place("t", "row", n)),
+            Observation((str(n),), str(label), TRUTH[part].s, Place("t", "row", n), (TRUTH[part].s,)),
             part,
             "train",
             str(n // group_rows),
@@ -58,7 +67,7 @@ def test_draws_keep_their_size_every_class_and_every_partition(sizes, classes, s
     some = capped(rows, classes + 4, seed)
     assert len(set(some)) == classes + 4 == len({p.row.label for p in some}) + 4
     assert {p.partition for p in some} == {p.partition for p in rows}
-    passes = list(balanced_passes(rows, classes, 3, seed))
+    passes = [balanced_pass(rows, classes, seed, number) for number in range(3)]
     assert [len(one) for one in passes] == [len(rows)] * 3
     times = Counter(row for one in passes for row in one)
     for part in {p.partition for p in rows}:
@@ -97,28 +106,94 @@ def test_the_last_layer_is_not_judged_on_rows_or_groups_that_it_has_seen():
     assert (held_out.argmax(1) == labels).float().mean() < 0.65
 
 
-def test_the_choice_goes_by_the_expected_worst_partition():
-    def score(*counts):
-        return expected_worst(
-            {p: counted_accuracy(*one, one[1]) for p, one in zip(PARTITIONS, counts, strict=True)}
-        )
-
+def test_the_choice_goes_by_the_expected_worst_partition_within_the_bound():
     rng, counts = np.random.default_rng(0), [(40, 50), (90, 100), (1, 2)]
     drawn = np.min([rng.beta(hits + 1, rows - hits + 1, 10**5) for hits, rows in counts], axis=0)
-    assert score(*counts, (0, 0)) == pytest.approx(drawn.mean(), abs=3e-3)
-    assert score((9, 9), (9, 9), (0, 0), (0, 0)) is None
-    assert choose({"plain": 0.5, "balanced": 0.4, "last_layer": 0.6}) == "last_layer"
-    assert choose({"plain": 0.5, "balanced": 0.5}) == "plain"
+    assert expected_lowest(counts) == pytest.approx(drawn.mean(), abs=3e-3)
+    assert held(placed((9, 9, 0, 0))).score([True] * 18) is None
+    found = {"plain": (0.5, 0.95), "offset": (0.8, 0.89), "balanced": (0.6, 0.9)}
+    assert [choose(found, least) for least in (0.8, 0.9, 0.95)] == ["offset", "balanced", "plain"]
+    assert choose({"plain": (0.5, 1), "offset": (0.5, 1)}, 0) == "plain"
+    assert choose({"plain": (None, 1), "offset": (None, 1)}, 0) == "offset"
+
+
+def test_offsets_are_the_smoothed_shares_and_count_a_doubled_cue_once():
+    labels = [0] * 30 + [1] * 10 + [2] * 20
+    cue = [False] * 30 + [True] * 5 + [False] * 5 + [True] * 20
+    for cues in ([cue], [cue, cue]):
+        shares = np.exp(shortcut_offsets(labels, *cues))
+        assert shares[0] == pytest.approx(np.array([30.5, 5.5, 0.5]) / 36.5, abs=1e-3)
+        assert shares[-1] == pytest.approx(np.array([0.5, 5.5, 20.5]) / 26.5, abs=1e-3)
+    for bad in ((["a"], [True]), ([0, 1], [True]), ([0, 1], [0, 2]), ([0, 1],)):
+        with pytest.raises(PibBenchError, match="Give each"):
+            shortcut_offsets(*bad)
+
+
+def test_edits_unlink_each_word_from_the_label_and_keep_the_rest():
+    texts = [f"row {n} please go{'!' * (n % 3 == 0)}" if n % 2 else f"row {n} go" for n in range(600)]
+    edited = edit_shortcut(texts, [r"\bplease\b", "!"])
+    assert [text.replace("please ", "").rstrip("!") for text in edited] == [f"row {n} go" for n in range(600)]
+    for half in (edited[::2], edited[1::2]):
+        assert np.mean([("please" in text, "!" in text) for text in half], 0) == pytest.approx(
+            [0.5, 0.2], abs=0.08
+        )
+    assert (
+        edited == edit_shortcut(texts, [r"\bplease\b", "!"]) != edit_shortcut(texts, [r"\bplease\b", "!"], 2)
+    )
+    with pytest.raises(PibBenchError, match="matches no word"):
+        edit_shortcut(texts, "absent")
+
+
+@pytest.mark.parametrize("has_bias", [True, False])
+def test_thresholds_move_to_the_middle_but_only_as_far_as_the_bound_allows(has_bias):
+    torch.manual_seed(0)
+    rows = placed((100, 1500, 100, 100))
+    means = {"both": 3, "neither": -3, "s_only": -3, "t_only": -1}
+    scores = torch.tensor([means[p.partition] for p in rows]) + torch.randn(len(rows)) / 2
+    features = torch.stack([scores, torch.full_like(scores, 4)], dim=1)
+    reading, rows = Reading(torch.stack([scores, 0 * scores], dim=1), features), held(rows)
+
+    def moved(least):
+        change = move_thresholds(reading, rows, [[0]], least, has_bias)
+        assert has_bias or not change.bias.any()
+        logits = change.logits(reading)
+        return float((logits - reading.logits)[:, 0].mean()), rows.overall(
+            rows.marks(logits.argmax(1).tolist())
+        )
+
+    # Halfway between -3 and -1, or a little short of it for the sake of the many rows of `neither`.
+    assert moved(0)[0] == pytest.approx(1.9, abs=0.2)
+    best = max(rows.overall(rows.marks((scores + step / 100 <= 0).tolist())) for step in range(300))
+    assert moved(best - 0.002)[1] >= best - 0.002 > moved(0)[1]
+
+
+@pytest.mark.parametrize(
+    ("history", "rounds"),
+    [
+        ([(0.3, 0.9), (0.3, 0.9)], 3),
+        ([(0.5, 0.8), (0.3, 0.8), (0.4, 0.9), (0.35, 0.9)], 5),
+        # It has not begun to learn.
+        ([(0.7, 0.5)] * 4, 5),
+        ([(0.5, n / 20) for n in range(19)], 20),
+    ],
+)
+def test_training_ends_one_falling_round_after_validation_stops_improving(history, rounds):
+    schedule = Schedule.of(None, 30, True)
+    for loss, accuracy in history:
+        assert schedule.rounds is None
+        schedule.note(loss, accuracy, 0.69)
+    assert (schedule.rounds, schedule.round_passes) == (rounds, 2)
+    assert [schedule.share(step) for step in (0, 59, 60 * rounds - 30)] == pytest.approx([1 / 15, 1, 0.5])
 
 
 def test_changes_are_paired_and_less_sure_with_groups_or_few_rows():
     def scored(size, mended, group_rows=1):
-        rows = placed((size, size, size, 0), group_rows=group_rows)
-        marks = {
-            "plain": Marks([], [True] * 2 * size + [False] * size),
-            "balanced": Marks([], [True] * (2 * size + mended) + [False] * (size - mended)),
-        }
-        return score_methods(marks, [], rows, {"both": 0.45, "neither": 0.45, "s_only": 0.1})["balanced"]
+        rows = held(placed((size, size, size, 0), group_rows=group_rows))
+        scorer = Scorer(held([]), rows, {"both": 0.45, "neither": 0.45, "s_only": 0.1})
+        after = [True] * (2 * size + mended) + [False] * (size - mended)
+        found = scorer.method([], after)
+        found.worst_change, found.accuracy_change = scorer.changes([True] * 2 * size + [False] * size, after)
+        return found
 
     found = scored(400, 200)
     assert (found.worst, found.worst_change.difference) == ("s_only", 0.5)
@@ -138,7 +213,7 @@ def write(folder, overwrite=True, **texts):
             (scratch / f"{name}.json").write_text(text)
 
 
-def held(folder):
+def kept_in(folder):
     return {path.stem: path.read_text() for path in Path(folder).iterdir()}
 
 
@@ -147,11 +222,11 @@ def test_a_new_model_replaces_the_old_one_and_no_other_file():
     with pytest.raises(PibBenchError, match=r"not empty.*The trained model is in") as refusal:
         write("a/out", False, config="new")
     (kept,) = Path("a/out").glob("fixed-*")
-    assert held(kept) == {"config": "new"} and kept.name in str(refusal.value)
+    assert kept_in(kept) == {"config": "new"} and kept.name in str(refusal.value)
     shutil.rmtree(kept)
     Path("a/out/.fix-killed.tmp/new").mkdir(parents=True)
     write("a/out", config="new", fix="new")
-    assert held("a/out") == {"config": "new", "fix": "new", "notes": "mine"}
+    assert kept_in("a/out") == {"config": "new", "fix": "new", "notes": "mine"}
     assert list(Path("a").iterdir()) == [Path("a/out")]
 
 
@@ -171,7 +246,7 @@ def test_a_stop_at_any_move_leaves_the_old_model(stop_at, monkeypatch):
     monkeypatch.setattr(Path, "rename", rename)
     with pytest.raises(KeyboardInterrupt):
         write("out", config="new", tokenizer="new", fix="new")
-    assert held("out") == {"config": OLD, "tokenizer": OLD}
+    assert kept_in("out") == {"config": OLD, "tokenizer": OLD}
 
 
 def test_files_that_are_not_a_models_are_never_replaced():
@@ -181,4 +256,4 @@ def test_files_that_are_not_a_models_are_never_replaced():
     write("model", config=OLD)
     Path("model/pytorch_model_best.bin").write_text("mine")
     write("model", config="new")
-    assert held("model") == {"config": "new", "pytorch_model_best": "mine"}
+    assert kept_in("model") == {"config": "new", "pytorch_model_best": "mine"}

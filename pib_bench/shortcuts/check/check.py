@@ -1,6 +1,7 @@
 """Test a classifier that is already trained for a shortcut."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 from pydantic import TypeAdapter
@@ -15,22 +16,26 @@ from pib_bench.options import CheckOptions
 from pib_bench.reporting.columns import as_csv
 from pib_bench.schema.accuracy import PartitionAccuracy
 from pib_bench.schema.notes import logged, told
-from pib_bench.schema.partitions import PARTITION_OF, PARTITIONS, Truth
+from pib_bench.shortcuts.challenge import Challenges, read_challenges, related_places
+from pib_bench.shortcuts.check.answers import FALSE_ALARM
 from pib_bench.shortcuts.check.display import WRONG_COLUMNS, check_report
+from pib_bench.shortcuts.check.harm import Cues
+from pib_bench.shortcuts.check.one_shortcut import one_link, one_shortcut, turned, turned_to_errors
 from pib_bench.shortcuts.check.predictions import Predictions, doubts, from_column, from_model, never_given
-from pib_bench.shortcuts.check.result import Check, CheckSearch, PredictedRow, WrongRow
-from pib_bench.shortcuts.check.search import drop_copied_answers, search
+from pib_bench.shortcuts.check.result import Check, CheckSearch, PredictedRow
+from pib_bench.shortcuts.check.search import drop_copied_answers, judge_each, search
 from pib_bench.shortcuts.check.search_display import show_search
 from pib_bench.shortcuts.label_map import label_key
+from pib_bench.shortcuts.named import Named, as_list, named_shortcuts, storable
 from pib_bench.shortcuts.scan.sample import Sample
-from pib_bench.stats.gaps import accuracy_by, accuracy_of, by_partition, find_gaps, is_under, judge
+from pib_bench.stats.gaps import accuracy_by, accuracy_of, is_under
 from pib_bench.tables.held_out import rows_to_check
 from pib_bench.tables.label_column import LabelColumn
-from pib_bench.tables.labels import Positive, choose_positive, list_labels
+from pib_bench.tables.labels import list_labels
 from pib_bench.tables.loading import LoadedTable, load_table, report_progress
-from pib_bench.tables.observations import Observation
-from pib_bench.tables.source import table_source
+from pib_bench.tables.source import Source
 from pib_bench.tables.splits import read_to_check
+from pib_bench.tables.table import Place, Table
 from pib_bench.tables.values import label_items
 
 _WRONG_ROWS = marked(b"^" + as_csv(WRONG_COLUMNS, []).strip().encode() + rb"\r?\n", "wrong rows")
@@ -50,7 +55,7 @@ def check(
     data: Any,
     **options: Unpack[CheckOptions],
 ) -> Check | CheckSearch:
-    """Find the cues at which a trained classifier fails, or test it for a shortcut that you name.
+    """Find the cues at which a trained classifier fails, or test it for shortcuts that you name.
 
     Nothing is trained: the model answers with its own head. Give it rows that it was not trained on.
     Where you name splits, only the test rows are used.
@@ -69,7 +74,8 @@ def check(
 
     Returns:
         With no shortcut named, a `CheckSearch`: the cues that the errors go with, the most harmful first.
-        Otherwise a `Check`: accuracy in each partition with its interval, the worst one, a verdict and the
+        With several, or with `shortcuts`, a `CheckSearch` that lists each.
+        With one, a `Check`: accuracy in each partition with its interval, the worst one, a verdict and the
         wrong rows. Where the shortcut is a word, also how many predictions flip when it is added or removed.
 
     Raises:
@@ -86,60 +92,80 @@ def check(
         >>> found.worst, found.partitions["s_only"].accuracy, found.verdict
         ('s_only', 0.0, 'unclear')
     """
-    source = table_source(data, options, needs_shortcut=False)
+    source, shortcuts = named_shortcuts(data, options, to_mend=False)
     require_positive(top, "findings")
     if fail_under is not None and not 0 < fail_under <= 1:
         raise PibBenchError(f"{option('fail_under')} is a share, such as 0.8 for 80%, not {fail_under}.")
-    if not (named := source.names_shortcut) and options["positive"] is not None:
-        raise PibBenchError(
-            f"{option('positive')} goes with a named shortcut. Without one, each label is tried."
-        )
     if (model is None) == (prediction_column is None):
         raise PibBenchError(f"Give either {option('model')} or {option('prediction_column')}.")
     if model is None and (
         unused := [key for key in ("tokenizer", "revision") if options.get(key) is not None]
     ):
         raise PibBenchError(f"{option(unused[0])} goes with {option('model')}.")
-    outputs = source.outputs(model)
+    outputs = source.outputs(model, options["shortcuts"], *as_list(options["challenge_data"]))
     path = outputs.optional(output, Holding("a check", TypeAdapter(Check | CheckSearch).validate_json))
     wrong_path = outputs.optional(wrong_rows, _WRONG_ROWS, "wrong_rows")
     all_path = new_row_file(outputs, predictions, "predictions")
 
-    loaded = load_table(
-        source, rows_to_check, lambda given: read_to_check(given, prediction_column, not named)
-    )
-    table, column, rows = loaded.table, loaded.column, loaded.rows
-    if several := next(filter(label_items, (*column.merged, *dict.fromkeys(column.labels))), None):
-        raise PibBenchError(f"A check needs one label for each row, and {table.origin} has {several[:80]}.")
-    if not named and len(loaded.label_counts) != 1:
-        list_labels(loaded)
-    chosen = _positive(loaded) if named else Positive(rows[0].label, [], None)
-    names = _names(rows, column, chosen.label)
-    label = names[chosen.label]
+    loaded, names, challenges = _load(source, shortcuts, options, prediction_column)
+    alone = len(shortcuts) == 1 and options["shortcuts"] is None
+    link = one_link(shortcuts[0], loaded) if alone else None
+    if link:
+        names = _names([*loaded.label_counts, *link.labels], loaded.column)
+    labels, every = [names[label] for label in link.labels] if link else [], challenges.names | names
     if prediction_column is not None:
-        answers = from_column(rows, table, names, column.unlabelled, prediction_column, label_map)
+        answers = from_column(
+            loaded.rows, loaded.table, every, loaded.column.unlabelled, prediction_column, label_map
+        )
+        further = [
+            name
+            for table, rows in challenges.by_set()
+            for name in from_column(
+                rows, table.table, every, table.column.unlabelled, prediction_column, label_map
+            ).names
+        ]
     else:
         # Imported here, since torch takes seconds to load and a column of predictions does without it.
         from pib_bench.shortcuts.check.classifier import TrainedClassifier
 
-        answers = from_model(TrainedClassifier(model, options), loaded, names, label, label_map)
-    truths = [names[row.label] for row in rows]
-    notes = [*chosen.notes, *answers.mapping.notes, *answers.notes]
-    notes = [*loaded.notes, *logged([*notes, *never_given(answers, truths), *doubts(answers, truths)])]
+        classifier = TrainedClassifier(model, options)
+        answers = from_model(classifier, loaded, every, labels, label_map)
+        outputs_of_sets = classifier.predict([row.texts for row in challenges.rows], "challenge texts")
+        further = replace(answers, outputs=outputs_of_sets).names
+    truths = [names[row.label] for row in loaded.rows]
     predicted = [
         PredictedRow.of(row, truth, predicted=guess)
-        for row, truth, guess in zip(rows, truths, answers.names, strict=True)
+        for row, truth, guess in zip(loaded.rows, truths, answers.names, strict=True)
     ]
+    link = link and turned_to_errors(link, shortcuts[0], loaded, predicted)
+    notes = [*(link.notes if link else []), *answers.mapping.notes, *answers.notes]
+    notes = [
+        *loaded.notes,
+        *challenges.notes,
+        *logged([*notes, *never_given(answers, truths), *doubts(answers, truths)]),
+    ]
+    tested = {
+        seen.texts: row.predicted == row.label for seen, row in zip(loaded.rows, predicted, strict=True)
+    }
     shared = _shared_fields(loaded, predicted, answers) | told(notes)._asdict()
+    shared["challenge"] = challenges.score(further, link, tested)
 
     printer = Printer(options["quiet"])
     result: Check | CheckSearch
-    if named:
-        result = _named(loaded, predicted, label, fail_under, flips=answers.flips, **shared)
-        printer.show(check_report(result, set(names.values())))
+    if link:
+        flips = answers.flips if labels[0] in link.names.classes else turned(answers.flips)
+        result = one_shortcut(
+            link, loaded, predicted, flips=flips, keywords=storable(shortcuts[0].keywords), **shared
+        )
+        result.failed = _under(result.partitions, result, fail_under)
+        printer.show(check_report(result))
     else:
-        result = _searched(loaded, predicted, top, fail_under, **shared)
+        result = _searched(shortcuts, loaded, predicted, top, fail_under, **shared)
         show_search(printer, result, source)
+    predicted += [
+        PredictedRow.of(row, every[row.label], predicted=guess)
+        for row, guess in zip(challenges.rows, further, strict=True)
+    ]
     if result.failed:
         printer.show(
             f"\nAccuracy is clearly under {percent(fail_under or 0)} on: {'; '.join(result.failed)}."
@@ -154,20 +180,35 @@ def check(
     return result
 
 
-def _positive(loaded: LoadedTable) -> Positive:
-    """Choose the shortcut's label. A challenge set may lack it, or have the shortcut in every row."""
-    wanted, counts = loaded.column.wanted, loaded.label_counts
-    everywhere = all(row.shortcut for row in loaded.rows)
-    if wanted is not None and (len(counts) == 1 or (everywhere and wanted in counts)):
-        return Positive(wanted, [], None)
-    return choose_positive(loaded)
+def _load(
+    source: Source, shortcuts: Sequence[Named], options: CheckOptions, prediction_column: str | None
+) -> tuple[LoadedTable, dict[str, str], Challenges]:
+    """Read the rows to check, the name of each of their labels, and the challenge sets."""
+    tables, trained_on = read_challenges(options["challenge_data"], source, prediction_column), set[Place]()
+
+    def choose(table: Table, given: Source) -> Table:
+        for place, related in related_places(table, given, tables if table.folds else []).items():
+            if any(table.folds.get(one) == "train" for one in related):
+                trained_on.add(place)
+        return rows_to_check(table, given)
+
+    loaded = load_table(source, choose, lambda given: read_to_check(given, prediction_column, not shortcuts))
+    column = loaded.column
+    if several := next(filter(label_items, (*column.merged, *dict.fromkeys(column.labels))), None):
+        raise PibBenchError(
+            f"A check needs one label for each row, and {loaded.table.origin} has {several[:80]}."
+        )
+    if len(loaded.label_counts) != 1:
+        list_labels(loaded)
+    names = _names(loaded.label_counts, column)
+    return loaded, names, Challenges(tables, names, loaded, options["edit_column"], trained_on)
 
 
-def _names(rows: Sequence[Observation], column: LabelColumn, positive: str) -> dict[str, str]:
+def _names(labels: Iterable[str], column: LabelColumn) -> dict[str, str]:
     """Name each label. Spellings of one label share a name, and so count as one class."""
-    labels = sorted({row.label for row in rows})
-    shared = {label_key(column.name(label)): column.name(label) for label in (*labels, positive)}
-    return {label: shared[label_key(column.name(label))] for label in (*labels, positive)}
+    labels = sorted(labels, key=lambda label: (label == column.wanted, label))
+    shared = {label_key(column.name(label)): column.name(label) for label in labels}
+    return {label: shared[label_key(column.name(label))] for label in labels}
 
 
 def _shared_fields(loaded: LoadedTable, rows: Sequence[PredictedRow], answers: Predictions) -> dict[str, Any]:
@@ -181,57 +222,46 @@ def _shared_fields(loaded: LoadedTable, rows: Sequence[PredictedRow], answers: P
     }
 
 
-def _under(accuracies: Mapping[Any, PartitionAccuracy], share: float | None) -> list[str]:
-    return [name for name, found in accuracies.items() if share and is_under(found, share, len(accuracies))]
+def _under(
+    parts: Mapping[Any, PartitionAccuracy], result: Check | CheckSearch, share: float | None
+) -> list[str]:
+    """List the parts, and the challenge sets and their partitions, that are clearly under a share."""
+    every = dict(parts)
+    for name, found in result.challenge.sets.items() if result.challenge else ():
+        every |= {name: found, **{f"{part} of {name}": one for part, one in (found.partitions or {}).items()}}
+    return [name for name, found in every.items() if share and is_under(found, share, len(every))]
 
 
 def _searched(
-    loaded: LoadedTable, rows: Sequence[PredictedRow], top: int, fail_under: float | None, **fields: Any
+    shortcuts: Sequence[Named],
+    loaded: LoadedTable,
+    rows: Sequence[PredictedRow],
+    top: int,
+    fail_under: float | None,
+    **fields: Any,
 ) -> CheckSearch:
-    report_progress(len(rows), "Testing the cues of")
-    sample = Sample(loaded)
-    fields["notes"] += drop_copied_answers(sample, rows)
-    findings, comparisons = search(sample, rows)
-    parts = {f"the label {name!r}": found for name, found in fields["classes"].items()} | {
-        f"{name} of {finding.feature}": found
-        for finding in findings
-        for name, found in finding.partitions.items()
-    }
-    return CheckSearch(
+    if shortcuts:
+        findings, comparisons = judge_each(shortcuts, loaded, rows)
+    else:
+        report_progress(len(rows), "Testing the cues of")
+        sample = Sample(loaded)
+        fields["notes"] += drop_copied_answers(sample, rows)
+        findings, comparisons = search(Cues(sample), rows)
+    listed = findings if shortcuts else findings[:top]
+    result = CheckSearch(
+        named=bool(shortcuts),
         comparisons=comparisons,
-        findings=findings[:top],
-        more=len(findings) > top,
-        failed=_under(parts, fail_under),
+        findings=listed,
+        more=len(findings) > len(listed),
+        failed=[],
         wrong=[row for row in rows if row.predicted != row.label],
         **fields,
     )
-
-
-def _named(
-    loaded: LoadedTable, rows: Sequence[PredictedRow], label: str, fail_under: float | None, **fields: Any
-) -> Check:
-    places = [
-        PARTITION_OF[Truth(t=row.label == label, s=seen.shortcut)]
-        for row, seen in zip(rows, loaded.rows, strict=True)
-    ]
-    partitions = by_partition(places, [row.predicted == row.label for row in rows], loaded.groups)
-    # Of partitions that tie, the smaller is the less surely good.
-    order = sorted(
-        (name for name in PARTITIONS if partitions[name].rows),
-        key=lambda name: (partitions[name].accuracy, partitions[name].rows),
-    )
-    wrong = [
-        WrongRow(**dict(row), partition=place)
-        for row, place in zip(rows, places, strict=True)
-        if row.predicted != row.label
-    ]
-    return Check(
-        label=label,
-        partitions=partitions,
-        worst=order[0],
-        gaps=find_gaps(partitions),
-        verdict=judge(partitions),
-        failed=_under(partitions, fail_under),
-        wrong=sorted(wrong, key=lambda row: order.index(row.partition)),
-        **fields,
-    )
+    parts = {f"the label {name!r}": found for name, found in result.classes.items()} | {
+        f"{name} of {finding.feature}": found
+        for finding in findings
+        if shortcuts or finding.p_adjusted < FALSE_ALARM
+        for name, found in finding.partitions.items()
+    }
+    result.failed = _under(parts, result, fail_under)
+    return result

@@ -1,110 +1,173 @@
 """Test every cue against a classifier's answers, and keep those that each explain errors of their own."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.stats import norm
 
+from pib_bench.shortcuts.check.answers import FALSE_ALARM, Answers, Harm
+from pib_bench.shortcuts.check.word_sets import LEAST_WORDS, MOST_WORDS, Words
 from pib_bench.shortcuts.scan.cues import Cue, Rows, as_mask, as_matrix, find_cues
 from pib_bench.shortcuts.scan.sample import Mask, Sample
-from pib_bench.stats.strata import Excess, Numbers, excess_of, z_scores
 
-FALSE_ALARM = 0.05
 # A rarer cue does little harm, and would only raise the bar for the others.
 LEAST_ROWS, _LEAST_SHARE = 20, 0.002
-_ONE_TEST = math.log(0.025)
-_SAME_ROWS = 0.3  # The correlation from which a cue is named beside the one that explains it.
 MOST_FINDINGS = 50
+# The shares of the false alarms that single cues, sets of words, and pools of rare words may have.
+_SINGLE, _SETS, _POOLS = 0.8, 0.1, 0.1
+_SAME_ROWS = 0.3  # The correlation from which a cue is named beside the one that explains it.
+# From this share of the rows on, a cue gets no more of the false alarms.
+_COMMON_SHARE = 0.1
+# A single cue within chance is still a lead, if chance gives one as strong in under this share of checks.
+LEAD, _MOST_LEADS = 0.5, 3
 _CHUNK_CELLS = 5_000_000
+_RARE_ROWS, _RARE_SHARE = 50, 0.01
+# A word with a lower z-score cannot join a pool, and is spared the exact test.
+_POOL_SCORE = 3
+_ACTS_AS_ONE = math.log(0.001)
+
+
+class Tried(NamedTuple):
+    """`penalty` is the log of the factor on the cue's p-values. `floor` is the log of their least."""
+
+    cue: Cue
+    rows: Rows
+    penalty: float
+    floor: float = -math.inf
 
 
 @dataclass(frozen=True)
-class Harm:
-    """A cue at which errors are commoner, or go toward `label`, by more than chance.
-
-    It `leans` if that direction is beyond chance, and is `hard` if errors toward other labels rise too.
-    """
-
+class HarmfulCue:
     cue: Cue
     has_cue: Mask
-    label: int
-    rows: float
-    log_p_adjusted: float
-    leans: bool
-    hard: bool
+    harm: Harm
     similar: list[Cue] = field(default_factory=list)
 
 
+class Cues:
+    """All that a table's texts and columns give to try, whatever the answers."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample, self.size = sample, len(sample.rows)
+        where = {column: f", in {column!r}" if len(sample.texts) > 1 else "" for column in sample.texts}
+        self.words = {column: Words(column, texts, where[column]) for column, texts in sample.texts.items()}
+        sets = {
+            cue.regex + column: (cue, words.rows_of(cue.parts))
+            for column, words in self.words.items()
+            for cue in words.sets()
+        }
+        least = max(LEAST_ROWS, _LEAST_SHARE * self.size)
+        self.single, self.sets = (
+            [(cue, rows) for cue, rows in found if least <= len(rows) <= self.size - least]
+            for found in (find_cues(sample), sets.values())
+        )
+
+
 class Harms:
-    """The cues of a table, against each row's true and predicted class."""
+    """The cues of a table, against a classifier's answers."""
 
-    def __init__(self, sample: Sample, truths: Numbers, guesses: Numbers) -> None:
-        self._sample, self._truths, self._guesses = sample, truths, guesses
-        least, size = max(LEAST_ROWS, _LEAST_SHARE * len(truths)), len(truths)
-        self.cues = [(cue, rows) for cue, rows in find_cues(sample) if least <= len(rows) <= size - least]
-        self._classes = int(max(truths.max(), guesses.max())) + 1
-        # Bonferroni's correction, over a test for each class and one for errors of any kind.
-        self.comparisons = len(self.cues) * (self._classes + 1)
-        self._penalty = math.log(max(1, self.comparisons))
+    def __init__(self, cues: Cues, answers: Answers) -> None:
+        self._cues, self._answers = cues, answers
+        self._tried = [*self._weighted(cues.single, _SINGLE), *self._weighted(cues.sets, _SETS)]
+        self.comparisons = len(self._tried) * answers.tests
+        self._tried += self._pools()
 
-    def found(self) -> list[Harm]:
-        """Return them, the most harmful first."""
-        found: list[Harm] = []
-        for cue, rows, scores in self._promising():
-            has_cue = as_mask(rows, len(self._truths))
-            outcome = self._outcome(int(scores.argmax()))
+    def _weighted(self, family: list[tuple[Cue, Rows]], share: float) -> Iterator[Tried]:
+        """Divide a share of the false alarms as Bonferroni does, but by the harm that each cue could do."""
+        size = self._cues.size
+        weights = [min(len(rows), size - len(rows), _COMMON_SHARE * size) for _, rows in family]
+        total = sum(weights) * self._answers.tests / share
+        return (
+            Tried(cue, rows, math.log(total / weight))
+            for (cue, rows), weight in zip(family, weights, strict=True)
+        )
+
+    def found(self) -> list[HarmfulCue]:
+        """Return them, the most harmful first, and then any leads."""
+        answers, found = self._answers, list[HarmfulCue]()
+        for (cue, rows, penalty, floor), scores in self._promising():
+            has_cue, outcome = as_mask(rows, self._cues.size), answers.outcome(int(scores.argmax()))
             # A model reads the text alone, so a column never hides the words that it mirrors.
-            rivals = [harm for harm in found if (harm.cue.kind == "column") == (cue.kind == "column")]
-            if self._is_clear(self._test(has_cue, outcome, rivals)):
-                if harm := self._harm(cue, int(scores[:-1].argmax())):
-                    found.append(harm)
+            rivals = [one for one in found if (one.cue.kind == "column") == (cue.kind == "column")]
+            is_set = cue.kind in ("words", "topic")
+            beside = answers.test(has_cue, outcome, [one.has_cue for one in rivals])
+            chance = math.exp(min(0, beside.log_p + penalty))
+            links = [np.corrcoef(has_cue, one.has_cue)[0, 1] for one in rivals if not is_set]
+            is_new = not is_set and max(links, default=0) < _SAME_ROWS
+            if chance < FALSE_ALARM or (is_new and chance < LEAD and len(found) < _MOST_LEADS):
+                if is_set and not self._acts_as_one(cue, has_cue, int(scores.argmax())):
+                    continue
+                # On the very rows that its options would mark.
+                exact = cue.holds(self._cues.sample)
+                harm = answers.harm(exact, answers.direction(scores), penalty)
+                least = floor if chance < FALSE_ALARM else math.log(chance)
+                harm = harm._replace(log_p_adjusted=max(least, harm.log_p_adjusted))
+                if harm.log_p_adjusted < math.log(FALSE_ALARM if is_set else LEAD):
+                    found.append(HarmfulCue(cue, exact, harm))
                 if len(found) == MOST_FINDINGS:
                     break
-            elif rivals:
-                links = [np.corrcoef(has_cue, harm.has_cue)[0, 1] for harm in rivals]
-                if max(links) >= _SAME_ROWS:
-                    rivals[int(np.argmax(links))].similar.append(cue)
-        return sorted(found, key=lambda harm: -round(harm.rows, 6))
+            elif max(links, default=0) >= _SAME_ROWS:
+                rivals[int(np.argmax(links))].similar.append(cue)
+        return sorted(found, key=lambda one: (not one.harm.is_clear, -round(one.harm.rows, 6)))
 
-    def _outcome(self, number: int) -> Mask:
-        """Mark the rows that were given a class or, one past the last, those that are wrong."""
-        marks: Mask = self._guesses == number if number < self._classes else self._guesses != self._truths
-        return marks
-
-    def _promising(self) -> Iterator[tuple[Cue, Rows, np.ndarray]]:
+    def _promising(self) -> Iterator[tuple[Tried, np.ndarray]]:
         """Yield the cues that may pass a test, with their score on each, the likeliest first."""
-        size, tests = len(self._truths), self._classes + 1
-        outcomes = as_matrix([np.flatnonzero(self._outcome(number)) for number in range(tests)], size)
-        step, bar = max(1, _CHUNK_CELLS // tests), norm.isf(FALSE_ALARM / max(1, self.comparisons))
-        kept = []
-        for start in range(0, len(self.cues), step):
-            some = self.cues[start : start + step]
-            chosen: sparse.csr_array = as_matrix([rows for _, rows in some], size)
-            scores = z_scores(chosen, outcomes, self._truths).round(6)
+        step, kept = max(1, _CHUNK_CELLS // self._answers.tests), []
+        for start in range(0, len(self._tried), step):
+            some = self._tried[start : start + step]
+            scores = self._answers.scores(as_matrix([one.rows for one in some], self._cues.size))
             # Less a margin, since the exact test may be the stronger one.
+            bars = norm.isf(LEAD / np.exp([one.penalty for one in some])) - 1
             kept += [
-                (*some[place], scores[place].copy()) for place in np.flatnonzero(scores.max(axis=1) > bar - 1)
+                (some[place], scores[place].copy()) for place in np.flatnonzero(scores.max(axis=1) > bars)
             ]
-        yield from sorted(kept, key=lambda one: -one[2].max())
+        yield from sorted(kept, key=lambda one: -one[1].max())
 
-    def _test(self, has_cue: Mask, outcome: Mask, beside: list[Harm] | None = None) -> Excess:
-        """Compare rows of one class that agree in the cues `beside` this one."""
-        strata = self._truths
-        for harm in beside or ():
-            strata = np.unique(2 * strata + harm.has_cue, return_inverse=True)[1]
-        return excess_of(has_cue, outcome, strata, self._sample.groups)
+    def _acts_as_one(self, cue: Cue, has_cue: Mask, test: int) -> bool:
+        """Does a set still go with the errors without its two strongest words? If not, those are the cues."""
+        words, size = self._cues.words[cue.column], self._cues.size
+        members = [words.rows_of([word]) for word in cue.parts]
+        strongest = np.argsort(-self._answers.scores(as_matrix(members, size))[:, test], kind="stable")[:2]
+        beside = [as_mask(members[number], size) for number in strongest]
+        return self._answers.test(has_cue, self._answers.outcome(test), beside).log_p < _ACTS_AS_ONE
 
-    def _is_clear(self, excess: Excess) -> bool:
-        return excess.log_p + self._penalty < math.log(FALSE_ALARM)
+    def _pools(self) -> Iterator[Tried]:
+        """Pool the rare words that are each wrongly given one class, by Benjamini and Hochberg's procedure.
 
-    def _harm(self, cue: Cue, label: int) -> Harm | None:
-        """Test a cue by itself, on the very rows that its options would mark."""
-        has_cue, wrong, toward = cue.holds(self._sample), self._outcome(self._classes), self._outcome(label)
-        lean, errors = self._test(has_cue, toward), self._test(has_cue, wrong)
-        if not self._is_clear(best := min(lean, errors, key=lambda excess: excess.log_p)):
-            return None
-        hard = self._test(has_cue, wrong & ~toward).log_p < _ONE_TEST
-        return Harm(cue, has_cue, label, best.rows, best.log_p + self._penalty, self._is_clear(lean), hard)
+        The words are picked by the errors, so the pool's p-value is Simes', over all rare words.
+        """
+        answers, size = self._answers, self._cues.size
+        classes = len(answers.classes)
+        penalty = math.log(classes * len(self._cues.words) / _POOLS)
+        for words in self._cues.words.values():
+            rare = np.flatnonzero(np.diff(words.matrix.indptr) < max(_RARE_ROWS, _RARE_SHARE * size))
+            step, doubts = max(1, _CHUNK_CELLS // answers.tests), defaultdict(list)
+            for some in (rare[start : start + step] for start in range(0, len(rare), step)):
+                for place, number in np.argwhere(
+                    answers.scores(words.matrix[some])[:, classes:-1] > _POOL_SCORE
+                ):
+                    doubts[number].append(words.words[some[place]])
+            for number, doubted in doubts.items():
+                outcome = answers.outcome(classes + number)
+                # One or two errors can never pass, and are most of these.
+                tests = sorted(
+                    (answers.test(as_mask(rows, size), outcome).log_p, word)
+                    for word in doubted
+                    if outcome[rows := words.rows_of([word])].sum() > 2
+                )
+                adjusted = [
+                    log_p + math.log(len(rare) / rank) for rank, (log_p, _) in enumerate(tests, start=1)
+                ]
+                last = max(
+                    (rank for rank, one in enumerate(adjusted, start=1) if one < math.log(FALSE_ALARM)),
+                    default=0,
+                )
+                if last >= LEAST_WORDS and (simes := min(adjusted) + penalty) < math.log(FALSE_ALARM):
+                    pooled = [word for _, word in tests[: min(last, MOST_WORDS)]]
+                    # Beside other findings it must stand out as far as a single cue would.
+                    beside = math.log(max(1, self.comparisons) / _POOLS)
+                    yield Tried(words.cue("words", pooled), words.rows_of(pooled), beside, simes)

@@ -12,8 +12,8 @@ from pib_bench._util.terminal import count
 from pib_bench.errors import PibBenchError, option
 from pib_bench.schema.notes import Note, TableWarning
 from pib_bench.shortcuts.check.result import WordFlips
-from pib_bench.shortcuts.check.word_edits import edit_word
 from pib_bench.shortcuts.label_map import LabelMap, listed, map_labels
+from pib_bench.shortcuts.word_edits import WordEditor
 from pib_bench.stats.shares import share_of
 from pib_bench.tables.loading import LoadedTable
 from pib_bench.tables.observations import Observation
@@ -76,10 +76,10 @@ def from_model(
     model: "TrainedClassifier",
     loaded: LoadedTable,
     names: Mapping[str, str],
-    label: str,
+    labels: Collection[str],
     label_map: Mapping[Any, Any] | None,
 ) -> Predictions:
-    """Run the model on the rows and, if the shortcut is a word, on their edits. `label` is the shortcut's."""
+    """Run the model on the rows and, if the shortcut is a word, on their edits. `labels` are its."""
     mapping = map_labels(model.labels, names, label_map, of_model=True)
     rows = loaded.rows
     texts, notes, flips = [row.texts for row in rows], list[Note](), {}
@@ -89,22 +89,24 @@ def from_model(
     outputs = model.predict(texts)
     # Two outputs that stand for one label are one prediction.
     meanings = [place if name is None else name for place, name in enumerate(mapping.yours)]
-    if edits := edit_word(rows, loaded.source):
-        for edit, edited in edits.edited.items():
+    if editor := WordEditor.for_table(loaded.source, texts):
+        toggled = editor.toggled(texts)
+        for edit in ("added", "removed"):
+            edited = {n: found for n, found in toggled.items() if rows[n].shortcut == (edit == "removed")}
             answers = model.predict(list(edited.values()), f"texts with the word {edit}")
             pairs = zip(edited, answers, strict=True)
             changes = [(meanings[outputs[number]], meanings[output]) for number, output in pairs]
             flipped = [(before, after) for before, after in changes if before != after]
             if changes:
                 flips[edit] = WordFlips(
-                    word=edits.word,
+                    word=editor.word,
                     rows=len(changes),
                     flipped=len(flipped),
                     interval=share_of(
                         [before != after for before, after in changes], [loaded.groups[n] for n in edited]
                     ).interval,
-                    to_label=sum(after == label for _, after in flipped),
-                    from_label=sum(before == label for before, _ in flipped),
+                    to_label=sum(after in labels for _, after in flipped),
+                    from_label=sum(before in labels for before, _ in flipped),
                 )
     return Predictions(
         model.labels, outputs, mapping, set(names.values()), model.name, model.revision, flips, notes

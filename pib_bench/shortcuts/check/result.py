@@ -8,6 +8,7 @@ from pib_bench.schema.accuracy import AccuracyGap, GapVerdict, PartitionAccuracy
 from pib_bench.schema.notes import TableWarning
 from pib_bench.schema.partitions import Partition
 from pib_bench.shortcuts.scan.cues import Kind
+from pib_bench.shortcuts.shared_results import Challenge, ShortcutLabels
 from pib_bench.shortcuts.table_row import TableRow
 
 
@@ -49,10 +50,15 @@ class Check(BaseModel):
     Attributes:
         model: Its name, or None for a column of predictions.
         revision: Its commit on the Hub.
-        label: The label that the shortcut goes with.
+        label: The label that the shortcut goes with, or the first of several.
+        keywords: The options that said where it holds.
+        shortcut: The shortcut in words, and all the labels that it goes with.
         label_map: Your label for each of the model's. None where the table has no such class.
         overall: Accuracy on all rows.
         classes: Accuracy on the rows of each label.
+        classes_with_cue: The same on those that have the shortcut.
+        classes_without_cue: The same on the others.
+        challenge: Accuracy on the challenge sets, if there are any.
         partitions: Accuracy on `both`, `neither`, `s_only` and `t_only`, over all classes.
         worst: The partition with the lowest accuracy.
         gaps: For `s_only` and `t_only`, where they and their counterparts have rows.
@@ -71,7 +77,12 @@ class Check(BaseModel):
     label: str
     label_map: dict[str, str | None]
     overall: PartitionAccuracy
+    shortcut: ShortcutLabels | None = None
+    keywords: dict[str, str | bool] = {}
     classes: dict[str, PartitionAccuracy] = {}
+    classes_with_cue: dict[str, PartitionAccuracy] = {}
+    classes_without_cue: dict[str, PartitionAccuracy] = {}
+    challenge: Challenge | None = None
     partitions: dict[Partition, PartitionAccuracy]
     worst: Partition
     gaps: dict[Partition, AccuracyGap]
@@ -84,15 +95,17 @@ class Check(BaseModel):
 
 
 class CheckFinding(BaseModel):
-    """A cue at which a classifier's errors are commoner, or go toward one label, by more than chance.
+    """A cue at which a classifier's errors are commoner, or go toward one label, or one that you named.
 
     Attributes:
         feature: The cue, in words.
         kind: What sort of cue it is.
+        words: For a set of words or a topic, all of them. The cue is to have any.
         rows: The rows that have it.
         verdict: `worse` if it pulls the answers toward `label`, `hard_rows` if errors toward other labels
-            rise too, or `unclear`.
-        label: The label that the answers go toward most clearly where the cue is.
+            rise too, `even` if a cue that you named surely does little harm, or `unclear`.
+        label: The label that the answers go toward most clearly where the cue is, or the one that you gave.
+        labels: That, and any further ones that you gave.
         harm: How many more of its rows are wrong, or given `label`, than among other rows of their classes.
         p_adjusted: The one-sided p-value of that, times the number of comparisons. It may round to 0.
         with_cue: Accuracy on its rows. The cue was picked for its errors, so new rows may do a little better.
@@ -109,6 +122,8 @@ class CheckFinding(BaseModel):
     rows: int
     verdict: GapVerdict
     label: str
+    labels: list[str] = []
+    words: list[str] = []
     harm: float
     p_adjusted: float
     with_cue: PartitionAccuracy
@@ -117,11 +132,11 @@ class CheckFinding(BaseModel):
     examples: list[PredictedRow]
     similar: list[str]
     options: list[str]
-    keywords: dict[str, str | bool]
+    keywords: dict[str, str | bool | list[str]]
 
 
 class CheckSearch(BaseModel):
-    """Where a trained classifier fails, with no shortcut named.
+    """Where a trained classifier fails, with no shortcut named or with several.
 
     Attributes:
         model: Its name, or None for a column of predictions.
@@ -129,6 +144,8 @@ class CheckSearch(BaseModel):
         label_map: Your label for each of the model's. None where the table has no such class.
         overall: Accuracy on all rows.
         classes: Accuracy on the rows of each label.
+        challenge: Accuracy on the challenge sets, if there are any.
+        named: Whether the findings are the shortcuts that you named, harmful or not.
         comparisons: The cues that were tried, times the tests of each.
         findings: The most harmful first.
         more: Whether there are more than `top` allowed.
@@ -144,6 +161,8 @@ class CheckSearch(BaseModel):
     label_map: dict[str, str | None]
     overall: PartitionAccuracy
     classes: dict[str, PartitionAccuracy]
+    challenge: Challenge | None = None
+    named: bool = False
     comparisons: int
     findings: list[CheckFinding]
     more: bool

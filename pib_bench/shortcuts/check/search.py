@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,23 +11,54 @@ from pib_bench._util.stable import digest
 from pib_bench.errors import option
 from pib_bench.schema.accuracy import GapVerdict
 from pib_bench.schema.partitions import PARTITION_OF, Truth
-from pib_bench.shortcuts.check.harm import Harm, Harms
+from pib_bench.shortcuts.check.answers import FALSE_ALARM, Answers, Harm
+from pib_bench.shortcuts.check.harm import Cues, Harms
 from pib_bench.shortcuts.check.result import CheckFinding, PredictedRow
-from pib_bench.shortcuts.scan.cues import as_arguments
-from pib_bench.shortcuts.scan.sample import Sample
+from pib_bench.shortcuts.links import given_labels
+from pib_bench.shortcuts.named import Named, storable
+from pib_bench.shortcuts.scan.cues import as_arguments, as_matrix
+from pib_bench.shortcuts.scan.sample import Mask, Sample, group_numbers, reading_options
 from pib_bench.stats.gaps import accuracy_by, by_partition, judge
+from pib_bench.tables.loading import LoadedTable
 
 _EXAMPLES = 3
 _SIMILAR = 5
+_DIRECTED_TESTS = 3
 
 
-def search(sample: Sample, rows: Sequence[PredictedRow]) -> tuple[list[CheckFinding], int]:
-    """Return the findings, and the number of comparisons."""
-    classes = sorted({name for row in rows for name in (row.label, row.predicted)})
-    numbers = {name: number for number, name in enumerate(classes)}
-    truths, guesses = np.array([(numbers[row.label], numbers[row.predicted]) for row in rows]).T
-    harms = Harms(sample, truths, guesses)
-    return [_finding(harm, classes[harm.label], sample, rows) for harm in harms.found()], harms.comparisons
+def search(cues: Cues, rows: Sequence[PredictedRow]) -> tuple[list[CheckFinding], int]:
+    """Return the cues that the errors go with, and the number of comparisons."""
+    sample = cues.sample
+    harms = Harms(cues, Answers(rows, sample.groups))
+    findings = [
+        _finding(
+            one.cue.feature, one.cue.keywords(sample), one.has_cue, one.harm, sample.loaded, rows
+        ).model_copy(
+            update={
+                "kind": one.cue.kind,
+                "words": list(one.cue.parts) if one.cue.kind in ("words", "topic") else [],
+                "similar": [cue.feature for cue in one.similar[:_SIMILAR]],
+            }
+        )
+        for one in harms.found()
+    ]
+    return findings, harms.comparisons
+
+
+def judge_each(
+    shortcuts: Sequence[Named], loaded: LoadedTable, rows: Sequence[PredictedRow]
+) -> tuple[list[CheckFinding], int]:
+    """Return a finding for every named shortcut. One without a label gets that which its errors go toward."""
+    answers, findings = Answers(rows, group_numbers(loaded)), []
+    names = {seen.label: row.label for seen, row in zip(loaded.rows, rows, strict=True)}
+    comparisons = sum(_DIRECTED_TESTS if named.labels else answers.tests for named in shortcuts)
+    for number, named in enumerate(shortcuts):
+        has_cue = np.array([row.cues[number] for row in loaded.rows])
+        scores = answers.scores(as_matrix([np.flatnonzero(has_cue)], len(rows)))[0]
+        classes = [names.get(label, label) for label in given_labels(named, loaded)]
+        harm = answers.harm(has_cue, classes or answers.direction(scores), math.log(comparisons))
+        findings.append(_finding(named.name, named.keywords, has_cue, harm, loaded, rows))
+    return sorted(findings, key=lambda one: (one.p_adjusted >= FALSE_ALARM, -round(one.harm, 6))), comparisons
 
 
 def drop_copied_answers(sample: Sample, rows: Sequence[PredictedRow]) -> list[str]:
@@ -46,27 +78,34 @@ def drop_copied_answers(sample: Sample, rows: Sequence[PredictedRow]) -> list[st
     ]
 
 
-def _finding(harm: Harm, label: str, sample: Sample, rows: Sequence[PredictedRow]) -> CheckFinding:
-    groups, cued = sample.loaded.groups, harm.has_cue.tolist()
+def _finding(
+    feature: str,
+    way: Mapping[str, Any],
+    has_cue: Mask,
+    harm: Harm,
+    loaded: LoadedTable,
+    rows: Sequence[PredictedRow],
+) -> CheckFinding:
+    groups, cued, classes = loaded.groups, has_cue.tolist(), harm.classes
     right = [row.predicted == row.label for row in rows]
-    places = [PARTITION_OF[Truth(t=row.label == label, s=has)] for row, has in zip(rows, cued, strict=True)]
+    places = [PARTITION_OF[Truth(t=row.label in classes, s=has)] for row, has in zip(rows, cued, strict=True)]
     partitions = by_partition(places, right, groups)
-    verdict: GapVerdict = (
-        "worse" if harm.leans and judge(partitions) == "worse" else "hard_rows" if harm.hard else "unclear"
-    )
+    verdict = _verdict(harm, judge(partitions))
     with_cue, without = accuracy_by(cued, (True, False), right, groups).values()
     wrong = [row for row, has, is_right in zip(rows, cued, right, strict=True) if has and not is_right]
-    shown = [row for row in wrong if verdict != "worse" or row.predicted == label]
+    shown = [row for row in wrong if verdict != "worse" or row.predicted in classes]
     # A named shortcut goes with one of the table's labels, unless that has only one.
     labels = Counter(row.label for row in rows)
-    positive = label if label in labels or len(labels) == 1 else labels.most_common(1)[0][0]
-    keywords = harm.cue.keywords(sample) | {"positive": positive} | sample.reading()
+    positive = classes[0] if classes[0] in labels or len(labels) == 1 else labels.most_common(1)[0][0]
+    keywords: dict[str, Any] = storable(way)
+    keywords |= {"positive": classes if classes[1:] else positive} | reading_options(loaded.source)
     return CheckFinding(
-        feature=harm.cue.feature,
-        kind=harm.cue.kind,
+        feature=feature,
+        kind="named",
         rows=with_cue.rows,
         verdict=verdict,
-        label=label,
+        label=classes[0],
+        labels=classes,
         harm=harm.rows,
         p_adjusted=math.exp(harm.log_p_adjusted),
         with_cue=with_cue,
@@ -74,7 +113,13 @@ def _finding(harm: Harm, label: str, sample: Sample, rows: Sequence[PredictedRow
         partitions=partitions,
         # By a hash, so that they are a fair draw whatever the table's order.
         examples=sorted(shown, key=lambda row: digest([row.text, row.pair]))[:_EXAMPLES],
-        similar=[cue.feature for cue in harm.similar[:_SIMILAR]],
+        similar=[],
         options=as_arguments(keywords),
         keywords=keywords,
     )
+
+
+def _verdict(harm: Harm, of_partitions: GapVerdict) -> GapVerdict:
+    if not harm.is_clear:
+        return "even" if of_partitions == "even" else "unclear"
+    return "worse" if harm.leans and of_partitions == "worse" else "hard_rows" if harm.hard else "unclear"

@@ -18,7 +18,6 @@ from pib_bench._util.stable import digest
 from pib_bench.errors import PibBenchError, option, summarize
 from pib_bench.models.hub import explained, quiet_transformers
 
-RESULT_FILE = "fix.json"
 _CONFIGS = ("config.json", "adapter_config.json")
 # Left over from an earlier model, these would be loaded with the new one, or in its place.
 _MODEL_FILES = (

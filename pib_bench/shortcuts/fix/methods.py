@@ -1,80 +1,209 @@
 """Train a classifier in each of `fix`'s ways, and leave it with the weights of the one that is chosen."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pib_bench.schema.accuracy import COUNTERPARTS
-from pib_bench.schema.partitions import Fold
-from pib_bench.shortcuts.fix.last_layer import retrain_last_layer
+from pib_bench._util.stable import seeded
+from pib_bench.shortcuts.fix.baseline import tfidf_answers
+from pib_bench.shortcuts.fix.checkpoints import Checkpoints
+from pib_bench.shortcuts.fix.editing import at_random, turned_round
+from pib_bench.shortcuts.fix.last_layer import LayerChange, retrain_last_layer
 from pib_bench.shortcuts.fix.model import Reading, TrainableClassifier
-from pib_bench.shortcuts.fix.result import FixSettings, Method
-from pib_bench.shortcuts.fix.rows import balanced_passes, plain_passes
-from pib_bench.shortcuts.fix.scoring import Marks, by_partition, choose, expected_worst
-from pib_bench.shortcuts.fix.training import train
+from pib_bench.shortcuts.fix.offsets import shortcut_offsets
+from pib_bench.shortcuts.fix.result import TRAINED, FixSettings, Method
+from pib_bench.shortcuts.fix.rows import balanced_pass, plain_pass
+from pib_bench.shortcuts.fix.schedule import Schedule
+from pib_bench.shortcuts.fix.scoring import Held
+from pib_bench.shortcuts.fix.table import FixTable
+from pib_bench.shortcuts.fix.thresholds import move_thresholds
+from pib_bench.shortcuts.fix.training import Example, Training
 from pib_bench.tables.folds import PlacedRow
 
 _log = logging.getLogger(__name__)
+# The bounds on the loss in overall accuracy at which the trade is shown.
+_BOUNDS = (0, 0.01, 0.02, 0.05, 0.1)
+
+
+class Answers(NamedTuple):
+    """A method's output for each row. -1 is a class of the user's model that the table lacks."""
+
+    validation: list[int]
+    test: list[int]
+    challenge: list[int]
 
 
 class Trained(NamedTuple):
-    """Each method's marks, and its scores for the test rows."""
+    """`trade` has the chosen method's answers on the test rows under other bounds, if it moves thresholds."""
 
-    marks: dict[Method, Marks]
-    test_logits: dict[Method, Tensor]
+    answers: dict[Method, Answers]
+    baseline: Answers
     chosen: Method
+    test_logits: Tensor
+    trade: dict[float, list[int]]
 
 
-def train_methods(
-    classifier: TrainableClassifier,
-    folds: Mapping[Fold, Sequence[PlacedRow]],
-    outputs: Mapping[str, int],
-    settings: FixSettings,
-) -> Trained:
-    """Train every method from the same weights and for the same number of steps."""
-    rows, validation, test = folds["train"], folds["validation"], folds["test"]
-    labels = {
-        fold: torch.tensor([outputs[placed.row.label] for placed in folds[fold]], dtype=torch.long)
-        for fold in folds
-    }
-
-    def read() -> list[Reading]:
-        _log.info("%s", f"Classifying {len(validation):,} validation and {len(test):,} test rows...")
-        return [classifier.read([placed.row.texts for placed in held]) for held in (validation, test)]
-
-    def right(logits: Tensor, fold: Fold) -> list[bool]:
-        return (logits.argmax(dim=1) == labels[fold]).tolist()
-
-    kept = classifier.weights()
-    train(classifier, "plain", plain_passes(rows, settings.passes, settings.seed), outputs, settings)
-    plain = read()
-    # The trained weights take the place of the first ones, so that memory holds one copy.
-    kept, start = classifier.weights(), kept
-    classifier.model.load_state_dict(start)
-    del start
-    passes = balanced_passes(rows, len(outputs), settings.passes, settings.seed)
-    train(classifier, "balanced", passes, outputs, settings)
-    logits: dict[Method, list[Tensor]] = {
-        "plain": [reading.logits for reading in plain],
-        "balanced": [reading.logits for reading in read()],
-    }
-    if any(row.partition in COUNTERPARTS for row in validation):
-        _log.info("Retraining the last layer...")
-        has_bias = classifier.last_layer.bias is not None
-        change, held_out = retrain_last_layer(
-            validation, plain[0], labels["validation"], has_bias, settings.seed
-        )
-        logits["last_layer"] = [held_out, change.logits(plain[1])]
-
-    marks = {name: Marks(right(one, "validation"), right(two, "test")) for name, (one, two) in logits.items()}
-    chosen = choose(
-        {name: expected_worst(by_partition(validation, marks[name].validation)) for name in marks}
+def held_out(table: FixTable) -> tuple[Held, Held]:
+    """Return the validation and test rows. Where words may be edited, each validation row has a copy."""
+    own, test = table.folds["validation"], table.folds["test"]
+    validation = [*own, *turned_round(own, table.editors)]
+    return (
+        Held(validation, table.outputs(validation), table.links, len(own)),
+        Held(test, table.outputs(test), table.links, len(test)),
     )
-    if chosen != "balanced":
-        classifier.model.load_state_dict(kept)
-    if chosen == "last_layer":
-        change.add_to(classifier.last_layer)
-    return Trained(marks, {name: both[1] for name, both in logits.items()}, chosen)
+
+
+def choose(found: Mapping[Method, tuple[float | None, float | None]], least_accuracy: float) -> Method:
+    """Take the best score among the methods that keep overall accuracy, from each one's score and accuracy.
+
+    Rows without a counterexample give no score, and a remedy is then taken on trust.
+    """
+
+    def worth(method: Method) -> tuple[float, float]:
+        score, accuracy = found[method]
+        shortfall = 0 if accuracy is None else min(0, accuracy - least_accuracy + 1e-9)
+        return shortfall, method != "plain" if score is None else score
+
+    return max(found, key=worth)
+
+
+class Methods:
+    """Trains every method from the same weights, on the same rows and for the same number of steps."""
+
+    def __init__(
+        self,
+        classifier: TrainableClassifier,
+        table: FixTable,
+        settings: FixSettings,
+        schedule: Schedule,
+        checkpoints: Checkpoints,
+    ) -> None:
+        self._classifier, self._table, self._settings = classifier, table, settings
+        self._validation, test = held_out(table)
+        self._training = Training(classifier, settings, schedule, checkpoints)
+        self._asked = [
+            [placed.row.texts for placed in self._validation.rows],
+            [placed.row.texts for placed in test.rows],
+            [row.texts for row in table.challenges.rows],
+        ]
+        self._answers: dict[Method, Answers] = {}
+        self._scores: dict[Method, tuple[float | None, float | None]] = {}
+        self._plain_accuracy = 0.0
+        self._best: tuple[Method, dict[str, Tensor], list[Reading], LayerChange | None]
+
+    def train(self, wanted: Sequence[Method]) -> Trained:
+        """Train `plain` and the methods that are `wanted`, and choose among those alone."""
+        classifier, validation = self._classifier, self._validation
+        if classifier.own_head:
+            self._answers["original"] = Answers(*map(classifier.own_answers, self._read("your model")))
+        start = classifier.weights() if set(wanted) & set(TRAINED[1:]) else {}
+        plain = self._trained("plain")
+        self._plain_accuracy = validation.overall(validation.marks(_answers(plain[0].logits))) or 0
+        self._add("plain", plain, None, wanted)
+        if list(wanted) != ["plain"]:
+            self._add("control", plain, self._thresholds(plain[0], self._settings.max_loss), wanted)
+        if "last_layer" in wanted:
+            self._retrain_last_layer(plain, wanted)
+        for method in TRAINED[1:]:
+            if method in wanted:
+                classifier.model.load_state_dict(start)
+                readings = self._trained(method)
+                self._add(method, readings, self._thresholds(readings[0], self._settings.max_loss), wanted)
+        chosen, weights, readings, change = self._best
+        classifier.model.load_state_dict(weights)
+        if change:
+            change.add_to(classifier.last_layer)
+        moved = change and chosen != "last_layer"
+        trade = {
+            bound: _answers(_logits(readings[1], self._thresholds(readings[0], bound)))
+            for bound in sorted({*_BOUNDS, self._settings.max_loss} if moved else ())
+        }
+        return Trained(self._answers, self._baseline(), chosen, _logits(readings[1], change), trade)
+
+    def _read(self, name: str) -> list[Reading]:
+        _log.info("%s", f"Classifying {sum(map(len, self._asked)):,} held-out rows with {name}...")
+        return list(map(self._classifier.read, self._asked))
+
+    def _trained(self, method: Method) -> list[Reading]:
+        own = self._validation.own_rows
+        validation = list(map(Example, self._asked[0][:own], self._validation.outputs[:own]))
+        # Edited texts are not known beforehand.
+        texts = None if method == "edit" else [placed.row.texts for placed in self._table.folds["train"]]
+        self._training.train(method, self._passes(method), validation, texts)
+        return self._read(method)
+
+    def _passes(self, method: Method) -> Callable[[int], list[Example]]:
+        """Return what gives a pass's rows, by its number."""
+        table, seed, rows = self._table, self._settings.seed, self._table.folds["train"]
+        outputs = table.outputs(rows)
+        examples = dict(zip(rows, map(Example, (placed.row.texts for placed in rows), outputs), strict=True))
+        if method == "offset":
+            cues = zip(*(placed.row.cues for placed in rows), strict=True)
+            offsets = torch.from_numpy(shortcut_offsets(outputs, *cues, classes=len(table.names)))
+            examples = {
+                row: examples[row]._replace(offset=offset) for row, offset in zip(rows, offsets, strict=True)
+            }
+        order: Callable[[int], list[PlacedRow]] = partial(plain_pass, rows, seed)
+        if method == "balanced":
+            order = partial(balanced_pass, rows, len(table.names), seed)
+
+        def one_pass(number: int) -> list[Example]:
+            drawn = [examples[row] for row in order(number)]
+            if method != "edit":
+                return drawn
+            edited = at_random([row.texts for row in drawn], table.editors, seeded("fix edit", seed, number))
+            return [row._replace(texts=texts) for row, texts in zip(drawn, edited, strict=True)]
+
+        return one_pass
+
+    def _thresholds(self, reading: Reading, max_loss: float) -> LayerChange | None:
+        if not self._validation.has_counterexamples:
+            return None
+        least, has_bias = self._plain_accuracy - max_loss, self._classifier.last_layer.bias is not None
+        return move_thresholds(reading, self._validation, self._table.sides, least, has_bias)
+
+    def _retrain_last_layer(self, plain: list[Reading], wanted: Sequence[Method]) -> None:
+        _log.info("Retraining the last layer...")
+        validation, (link,) = self._validation, self._table.links
+        rows = [placed._replace(partition=link.partition(placed.row)) for placed in validation.rows]
+        has_bias = self._classifier.last_layer.bias is not None
+        change, unseen = retrain_last_layer(
+            rows, plain[0], torch.tensor(validation.outputs), has_bias, self._settings.seed
+        )
+        self._add("last_layer", plain, change, wanted, unseen)
+
+    def _add(
+        self,
+        method: Method,
+        readings: list[Reading],
+        change: LayerChange | None,
+        wanted: Sequence[Method],
+        on_validation: Tensor | None = None,
+    ) -> None:
+        """Note a method's answers and, if it is the best so far, its weights."""
+        first, *rest = (_logits(reading, change) for reading in readings)
+        answers = Answers(*map(_answers, (first if on_validation is None else on_validation, *rest)))
+        self._answers[method] = answers
+        if method in wanted:
+            right = self._validation.marks(answers.validation)
+            self._scores[method] = self._validation.score(right), self._validation.overall(right)
+            if choose(self._scores, self._plain_accuracy - self._settings.max_loss) == method:
+                self._best = method, self._classifier.weights(), readings, change
+
+    def _baseline(self) -> Answers:
+        _log.info("Fitting the TF-IDF baseline...")
+        rows, asked = self._table.folds["train"], [texts for some in self._asked for texts in some]
+        found = iter(tfidf_answers([placed.row.texts for placed in rows], self._table.outputs(rows), asked))
+        return Answers(*([next(found) for _ in some] for some in self._asked))
+
+
+def _logits(reading: Reading, change: LayerChange | None) -> Tensor:
+    return change.logits(reading) if change else reading.logits
+
+
+def _answers(logits: Tensor) -> list[int]:
+    return logits.argmax(dim=1).tolist()

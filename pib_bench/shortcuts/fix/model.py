@@ -13,6 +13,7 @@ from pib_bench.errors import PibBenchError
 from pib_bench.models.agreement import BFLOAT16_ERROR, agree, move_checked, trial_outputs
 from pib_bench.models.backbone import TRIAL_TEXT, ModelSpec
 from pib_bench.models.bfloat16 import in_bfloat16
+from pib_bench.models.fingerprint import fingerprint
 from pib_bench.models.hub import Checkpoint, explained, open_checkpoint, quiet_transformers
 from pib_bench.models.merging import save_plainly
 from pib_bench.models.token_states import same
@@ -47,8 +48,12 @@ class TrainableClassifier:
         self.device = torch.device("cpu")
         self.notes: list[Note] = []
         self.may_know_rows = False
+        # The checkpoint's last layer, if it was trained for these labels, and the class of each of its
+        # outputs.
+        self.own_head: tuple[nn.Linear, list[int]] | None = None
         self._require_body(checkpoint)
         self.last_layer = self._new_last_layer(checkpoint, names, seed)
+        self.hash = fingerprint(checkpoint, self.model, dict(self.model.named_parameters()), TRIAL_TEXT)
         self.max_tokens = min(Tokenizing(spec, checkpoint).max_tokens, TRUNCATED_TOKENS)
         self.embedding = self._token_embedding()
         self._embeddings = float("inf") if self.embedding is None else len(self.embedding.weight)
@@ -95,6 +100,13 @@ class TrainableClassifier:
                 places = [start + number for number in piece]
                 found.logits[places], found.features[places] = self._forward(inputs)
         return found
+
+    @torch.no_grad()
+    def own_answers(self, reading: Reading) -> list[int]:
+        """Answer as the model did before any training, with -1 for a class that the table lacks."""
+        assert self.own_head
+        layer, classes = self.own_head
+        return [classes[output] for output in layer(reading.features).argmax(dim=1).tolist()]
 
     @torch.no_grad()
     def suits_bfloat16(self) -> bool:
@@ -163,6 +175,7 @@ class TrainableClassifier:
         if not self.spec.random_init and f"{path}.weight" not in checkpoint.missing_weights:
             if order := self._trained_outputs(names):
                 new.load_state_dict({name: tensor[order] for name, tensor in old.state_dict().items()})
+                self.own_head = old, [order.index(n) if n in order else -1 for n in range(old.out_features)]
             else:
                 self.notes.append(
                     "The model's own head is of another kind or for other labels, so its last layer starts "

@@ -48,20 +48,22 @@ def capped(rows: Rows, most: int | None, seed: int) -> list[PlacedRow]:
     return list(dict.fromkeys([*of_class.values(), *of_partition.values(), *order]))[:most]
 
 
-def plain_passes(rows: Rows, passes: int, seed: int) -> Iterator[list[PlacedRow]]:
-    for number in range(passes):
-        yield shuffled(rows, seeded("fix plain", seed, number))
+def plain_pass(rows: Rows, seed: int, number: int) -> list[PlacedRow]:
+    return shuffled(rows, seeded("fix plain", seed, number))
 
 
-def balanced_passes(rows: Rows, classes: int, passes: int, seed: int) -> Iterator[list[PlacedRow]]:
-    """Yield passes as long as the plain ones. A partition repeats a row only after it has used them all."""
+def balanced_pass(rows: Rows, classes: int, seed: int, number: int) -> list[PlacedRow]:
+    """Draw a pass as long as a plain one. A partition repeats a row only after it has used them all."""
     shares = balanced_shares(Counter(row.partition for row in rows), classes)
     counts = {part: max(1, round(share * len(rows))) for part, share in shares.items()}
     counts[max(counts, key=counts.__getitem__)] += len(rows) - sum(counts.values())
     turns = _turns(rows, seed)
-    for number in range(passes):
-        drawn = [row for part, size in counts.items() for row in islice(turns[part], size)]
-        yield shuffled(drawn, seeded("fix balanced", seed, number))
+    drawn = [
+        row
+        for part, size in counts.items()
+        for row in islice(turns[part], number * size, (number + 1) * size)
+    ]
+    return shuffled(drawn, seeded("fix balanced", seed, number))
 
 
 def rebalanced(rows: Rows, classes: int, seed: int) -> list[PlacedRow]:

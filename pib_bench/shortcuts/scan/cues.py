@@ -15,7 +15,21 @@ from pib_bench.shortcuts.scan.sample import Mask, Sample
 from pib_bench.tables.shortcut import overlaps
 from pib_bench.tables.words import RUN, SPACED_WORD, TOKEN, marks_in, whole_words
 
-Kind = Literal["word", "phrase", "negation", "punctuation", "digit", "case", "length", "overlap", "column"]
+# The last three are `check`'s alone.
+Kind = Literal[
+    "word",
+    "phrase",
+    "negation",
+    "punctuation",
+    "digit",
+    "case",
+    "length",
+    "overlap",
+    "column",
+    "words",
+    "topic",
+    "named",
+]
 Rows = NDArray[np.intp]
 MIN_ROWS = 5
 _NEGATION = r"(?i)\b(no|not|never|none|nothing|nobody|neither|nor|cannot)\b|n't\b"
@@ -80,11 +94,12 @@ def as_matrix(sets: list[Rows], size: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(starts[-1], np.int32), np.concatenate(sets), starts), (len(sets), size))
 
 
-def as_arguments(keywords: Mapping[str, str | bool]) -> list[str]:
+def as_arguments(keywords: Mapping[str, str | bool | list[str]]) -> list[str]:
     """Spell data options as a command's arguments."""
     arguments = []
     for keyword, value in keywords.items():
-        arguments += [f"--{keyword.replace('_', '-')}", *([] if value is True else [str(value)])]
+        for one in value if isinstance(value, list) else [value]:
+            arguments += [f"--{keyword.replace('_', '-')}", *([] if one is True else [str(one)])]
     return arguments
 
 

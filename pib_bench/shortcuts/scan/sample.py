@@ -8,9 +8,27 @@ from numpy.typing import NDArray
 
 from pib_bench.tables.label_column import read_labels
 from pib_bench.tables.loading import LoadedTable
+from pib_bench.tables.source import Source
 from pib_bench.tables.values import as_value, label_items, label_likeness, plainly_typed
 
 Mask = NDArray[np.bool_]
+
+
+def group_numbers(loaded: LoadedTable) -> NDArray[np.intp] | None:
+    """Number each row's group, if any rows are related."""
+    numbers = {group: number for number, group in enumerate(dict.fromkeys(loaded.groups))}
+    return (
+        np.array([numbers[group] for group in loaded.groups]) if len(numbers) < len(loaded.groups) else None
+    )
+
+
+def reading_options(source: Source) -> dict[str, str | bool]:
+    """Return the options by which a table was read, but for the data and the positive label."""
+    return {
+        name: value if value is True else str(value)
+        for name, value in source.given().items()
+        if name not in ("data", "positive") and isinstance(value, str | os.PathLike | bool)
+    }
 
 
 class Sample:
@@ -28,9 +46,7 @@ class Sample:
             for place, name in enumerate(source.columns[: source.text_columns])
         }
         self.others = self._other_values()
-        groups = loaded.groups
-        numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
-        self.groups = np.array([numbers[group] for group in groups]) if len(numbers) < len(groups) else None
+        self.groups = group_numbers(loaded)
 
     def classes(self) -> dict[str, NDArray[np.intp]]:
         """Return the rows that `positive` would choose for each label, by its name."""
@@ -45,14 +61,6 @@ class Sample:
                 spellings[key][spelling] += len(found)
         return {
             self.column.name(spellings[key].most_common(1)[0][0]): np.array(members[key]) for key in members
-        }
-
-    def reading(self) -> dict[str, str | bool]:
-        """Return the options by which the table was read, but for the data and the positive label."""
-        return {
-            name: value if value is True else str(value)
-            for name, value in self.source.given().items()
-            if name not in ("data", "positive") and isinstance(value, str | os.PathLike | bool)
         }
 
     def against_rest(self, name: str) -> tuple["Sample", Mask]:

@@ -17,7 +17,7 @@ from pib_bench.shortcuts.scan.cues import Rows, as_arguments, find_cues
 from pib_bench.shortcuts.scan.display import show_scan
 from pib_bench.shortcuts.scan.ranking import Finding, rank
 from pib_bench.shortcuts.scan.result import Scan, ScanCandidate
-from pib_bench.shortcuts.scan.sample import Sample
+from pib_bench.shortcuts.scan.sample import Sample, reading_options
 from pib_bench.shortcuts.table_row import TableRow
 from pib_bench.tables.held_out import rows_to_scan
 from pib_bench.tables.labels import list_labels, require_one_spelling
@@ -76,7 +76,7 @@ def scan(
         rows=len(sample.rows),
         labels={name: len(rows) for name, rows in classes.items()},
         comparisons=len(cues) * len(tried),
-        candidates=[_candidate(found, sample.reading()) for found in findings],
+        candidates=[_candidate(found, reading_options(source)) for found in findings],
         more=more,
         **told([f"Scanned {count(len(sample.rows), 'row')}, labelled {listed}.", *_notes(sample)])._asdict(),
     )

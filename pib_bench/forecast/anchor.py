@@ -1,0 +1,57 @@
+"""Read what `check` measured of a table's shortcut, for the forecast to start from."""
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from pib_bench._util.files import StrPath, read_text, user_path
+from pib_bench.errors import PibBenchError, option
+from pib_bench.forecast.table_fit import Anchor
+from pib_bench.schema.accuracy import COUNTERPARTS, PartitionAccuracy
+from pib_bench.schema.partitions import Partition
+from pib_bench.tables.own_rows import OwnRows
+from pib_bench.tables.values import as_label, label_likeness
+
+
+class _Measured(BaseModel):
+    """What a check of one shortcut shares with a finding."""
+
+    label: str
+    labels: list[str] = []
+    shortcut: dict[str, object] | None = None
+    partitions: dict[Partition, PartitionAccuracy]
+    keywords: dict[str, object] = {}
+
+
+class _Search(BaseModel):
+    findings: list[_Measured]
+
+
+def read_anchors(given: StrPath | BaseModel, own: OwnRows) -> dict[Partition, Anchor]:
+    """Take the errors on counterexamples, from a check of this very shortcut and label."""
+    try:
+        text = given.model_dump_json() if isinstance(given, BaseModel) else read_text(user_path(given))
+        found: _Search | _Measured = TypeAdapter(_Search | _Measured).validate_json(text)
+    except (ValidationError, TypeError) as error:
+        raise PibBenchError(f"{option('anchor')} takes the result of `check`, or its JSON file.") from error
+    wanted = _way(own.source.given()), [label_likeness(as_label(own.labels.positive))]
+    for one in found.findings if isinstance(found, _Search) else [found]:
+        classes = (one.shortcut or {}).get("classes", one.labels) or [one.label]
+        labels = [label_likeness(as_label(name)) for name in classes] if isinstance(classes, list) else []
+        # A check of an earlier release does not say what its shortcut was.
+        if labels == wanted[1] and (_way(one.keywords) == wanted[0] or not (one.keywords or one.shortcut)):
+            return {
+                kind: Anchor(1 - measured.accuracy, measured.effective_rows or measured.rows)
+                for kind in COUNTERPARTS
+                if (measured := one.partitions.get(kind)) and measured.accuracy is not None
+            }
+    raise PibBenchError(
+        f"The check in {option('anchor')} did not test this shortcut with the label "
+        f"{own.labels.quoted(True)}. Give `check` the same options."
+    )
+
+
+def _way(keywords: dict[str, object]) -> dict[str, object]:
+    return {
+        name: value
+        for name, value in keywords.items()
+        if name.startswith("spurious_") and not callable(value)
+    }

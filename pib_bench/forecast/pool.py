@@ -1,0 +1,93 @@
+"""Pick, from texts without labels, those that are the likeliest to go against a table's shortcut."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from pib_bench._util.stable import digest
+from pib_bench._util.terminal import count
+from pib_bench.errors import PibBenchError, option
+from pib_bench.schema.accuracy import COUNTERPARTS
+from pib_bench.schema.notes import Note, TableWarning
+from pib_bench.schema.partitions import TRUTH, Partition
+from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.tables.groups import grouped
+from pib_bench.tables.own_rows import OwnRows
+from pib_bench.tables.reading import read_split
+from pib_bench.tables.shortcut import Candidate, find_shortcut
+from pib_bench.tables.splits import renamed
+from pib_bench.tables.table import Place
+from pib_bench.tables.values import as_text
+
+_MOST_TEXTS = 50_000
+
+
+class PoolRow(NamedTuple):
+    texts: tuple[str, ...]
+    shortcut: bool
+    place: Place
+
+    @property
+    def text(self) -> str:
+        return PAIR_SEPARATOR.join(self.texts)
+
+
+def read_pool(data: object, own: OwnRows) -> tuple[list[PoolRow], list[Note]]:
+    """Read the texts that the table lacks, one of each set of near copies. Any labels are left unread."""
+    text_column = own.source.options["text_column"]
+    source = own.source.changed(data=data, label_column=text_column, data_config=None, data_split=None)
+    table, width = renamed(read_split(source), "The pool"), source.text_columns
+    known = [(Place("", "", number), placed.row.texts) for number, placed in enumerate(own.placed)]
+    groups = grouped(replace(table, records=[*table.records, *known]), source).groups
+    taken = {groups[place] for place, _ in known}
+    rows = [
+        Candidate(tuple(as_text(cell, str(place)) for cell in cells[:width]), "", cells[-1], place)
+        for place, cells in table.records
+        if place in groups and groups[place] not in taken
+    ]
+    kept = list({groups[row.place]: row for row in sorted(rows, key=lambda row: digest(row.texts))}.values())
+    if not kept:
+        raise PibBenchError(
+            f"{option('pool')} has no text that is not in your table, or a near copy of one there."
+        )
+    notes = [*table.notes]
+    if lost := len(table.records) - len(kept):
+        notes.append(
+            f"Left out {count(lost, 'row')} of the pool with no text, or a copy or near copy of another."
+        )
+    if kept[_MOST_TEXTS:]:
+        notes.append(
+            TableWarning(
+                kind="rows", message=f"Only {_MOST_TEXTS:,} texts of the pool, drawn at random, are ranked."
+            )
+        )
+    kept = kept[:_MOST_TEXTS]
+    return [
+        PoolRow(row.texts, has, row.place)
+        for row, has in zip(kept, find_shortcut(kept, table, source), strict=True)
+    ], notes
+
+
+def pick_rows(
+    pool: Sequence[PoolRow], odds: Sequence[float], errors: Mapping[Partition, float], size: int
+) -> list[PoolRow]:
+    """Take turns between the two kinds, by the squares of their errors, so that any first part serves too.
+
+    `odds` are those of the positive label. Within a kind, the likeliest come first.
+    """
+    turns = []
+    for kind in COUNTERPARTS:
+        has_cue = TRUTH[kind].s
+        rows = sorted(
+            (odd if has_cue else -odd, row)
+            for row, odd in zip(pool, odds, strict=True)
+            if row.shortcut == has_cue
+        )
+        weight = max(errors.get(kind, 0.5), 0.01) ** 2
+        turns += [((rank + 0.5) / weight, row) for rank, (_, row) in enumerate(rows)]
+    return [row for _, row in sorted(turns)[:size]]
+
+
+def record_to_label(row: PoolRow) -> dict[str, object]:
+    """Leave the label empty, and give no hint of it: a labeller should not be led."""
+    return {**dict(zip(("text", "pair"), row.texts, strict=False)), "label": "", "place": str(row.place)}

@@ -1,0 +1,241 @@
+"""Challenge sets: further test rows, with whatever labels and partitions they hold."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any
+
+from pib_bench._util.terminal import count
+from pib_bench.errors import PibBenchError, option
+from pib_bench.schema.accuracy import PartitionAccuracy
+from pib_bench.schema.notes import Note, TableWarning, logged
+from pib_bench.shortcuts.label_map import label_key, listed
+from pib_bench.shortcuts.links import Link
+from pib_bench.shortcuts.named import as_list
+from pib_bench.shortcuts.shared_results import Challenge, ChallengeSet
+from pib_bench.stats.estimates import span
+from pib_bench.stats.gaps import accuracy_by, accuracy_of, by_partition
+from pib_bench.tables.columns import find_column
+from pib_bench.tables.groups import grouped
+from pib_bench.tables.loading import LoadedTable
+from pib_bench.tables.observations import Observation
+from pib_bench.tables.source import Source
+from pib_bench.tables.splits import read_test_data, renamed
+from pib_bench.tables.table import Place, Table
+from pib_bench.tables.values import as_text, as_value, label_items, likeness
+
+Texts = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ChallengeTable:
+    """One challenge set. It is `marked` if it says where each shortcut holds."""
+
+    name: str
+    loaded: LoadedTable
+    marked: bool
+
+
+def read_challenges(
+    given: object, source: Source, prediction_column: str | None = None
+) -> list[ChallengeTable]:
+    """Read each set as the table itself is read. It need not have the shortcut's or the groups' column."""
+    found: list[ChallengeTable] = []
+    for number, data in enumerate(as_list(given), start=1):
+        name = str(data) if isinstance(data, str | PathLike) else f"challenge set {number}"
+        if name in (one.name for one in found):
+            raise PibBenchError(f"{option('challenge_data')} names {name} twice.")
+        bare = _bare(source, data)
+        header = read_test_data(bare).header
+        marked = all(_has(header, one.mark_column) for one in source.shortcuts if one.mark_column)
+        own = source.changed(test_data=data, split_column=None, positive=None) if marked else bare
+        own = replace(own, other_columns=own.other_columns if own.several else ())
+        group = source.options["group_column"]
+        own = own.changed(group_column=group if group and _has(header, group) else None)
+        last = () if prediction_column is None else (prediction_column,)
+        table = renamed(read_test_data(replace(own, other_columns=(*own.other_columns, *last))), name)
+        loaded = LoadedTable.of(grouped(table, own), own)
+        if not loaded.rows:
+            raise PibBenchError(f"{name} has no row with a text and a label.")
+        if several := next(filter(label_items, loaded.label_counts), None):
+            raise PibBenchError(
+                f"A challenge set needs one label for each row, and {name} has {several[:80]}."
+            )
+        found.append(ChallengeTable(name, loaded, marked and bool(source.names_shortcut or source.several)))
+    return found
+
+
+def _bare(source: Source, data: object) -> Source:
+    ways: Any = dict.fromkeys(name for name in source.options if name.startswith("spurious_"))
+    plain = Source(source.options | ways).changed(spurious_overlap=False, positive=None)
+    return plain.changed(test_data=data, split_column=None, group_column=None)
+
+
+def _has(header: Sequence[str], column: str) -> bool:
+    return find_column(column, header, "A challenge set") is not None
+
+
+def related_places(
+    table: Table, source: Source, challenges: Sequence[ChallengeTable]
+) -> dict[Place, set[Place]]:
+    """Map each challenge row to the table's rows that share its text, a near copy of it, or their group."""
+    if not challenges:
+        return {}
+    theirs = [record for one in challenges for record in one.loaded.table.records]
+    # Under other places, since a challenge set may be a file of the table itself.
+    apart = [(Place("", "", number), cells) for number, (_, cells) in enumerate(theirs)]
+    groups = grouped(replace(table, records=[*table.records, *apart]), source).groups
+    members = defaultdict(set)
+    for place, _ in table.records:
+        if place in groups:
+            members[groups[place]].add(place)
+    pairs = zip(theirs, apart, strict=True)
+    return {place: members[groups[key]] for (place, _), (key, _) in pairs if key in groups}
+
+
+class Challenges:
+    """The challenge sets' rows in one list, labelled as the table's are.
+
+    Attributes:
+        names: The table's name for each label, and those that only a challenge set has.
+        rows: Every set's rows in turn.
+        notes: How they were read.
+    """
+
+    def __init__(
+        self,
+        tables: Sequence[ChallengeTable],
+        names: Mapping[str, str],
+        test: LoadedTable,
+        edit_column: str | None,
+        left_out: Collection[Place] = (),
+    ) -> None:
+        self.tables, self.names = tables, dict(names)
+        self.rows: list[Observation] = []
+        self.groups: list[tuple[int, str]] = []
+        self.notes: list[Note] = []
+        for number, table in enumerate(tables):
+            labels = self._labels(table, names, test)
+            kept = [n for n, row in enumerate(table.loaded.rows) if row.place not in left_out]
+            self._require_unseen(table, len(kept))
+            self.rows += [(row := table.loaded.rows[n])._replace(label=labels[row.label]) for n in kept]
+            self.groups += [(number, table.loaded.groups[n]) for n in kept]
+            self.notes += table.loaded.notes
+        logged(self.notes)
+        if edit_column is not None and not tables:
+            raise PibBenchError(f"{option('edit_column')} goes with {option('challenge_data')}.")
+        self._edits = None if edit_column is None else self._edit_names(test.source, edit_column)
+
+    def by_set(self) -> list[tuple[LoadedTable, list[Observation]]]:
+        placed = list(zip(self.rows, self.groups, strict=True))
+        return [
+            (table.loaded, [row for row, (number, _) in placed if number == own])
+            for own, table in enumerate(self.tables)
+        ]
+
+    def score(
+        self, predicted: Sequence[str], link: Link | None, tested: Mapping[Texts, bool]
+    ) -> Challenge | None:
+        """Score the rows' predicted names. `tested` says whether each test row was right, by its texts."""
+        if not self.tables:
+            return None
+        right = [guess == self.names[row.label] for row, guess in zip(self.rows, predicted, strict=True)]
+
+        def scored(numbers: Collection[int]) -> ChallengeSet:
+            some = [n for n, (number, _) in enumerate(self.groups) if number in numbers]
+            marks, groups = [right[n] for n in some], [self.groups[n] for n in some]
+            labels = [self.names[self.rows[n].label] for n in some]
+            partitions = None
+            if link and all(self.tables[number].marked for number in numbers):
+                partitions = by_partition([link.partition(self.rows[n]) for n in some], marks, groups)
+            return ChallengeSet(
+                **dict(accuracy_of(marks, groups)),
+                classes=accuracy_by(labels, sorted(set(labels)), marks, groups),
+                partitions=partitions,
+            )
+
+        every = {**tested, **{row.texts: mark for row, mark in zip(self.rows, right, strict=True)}}
+        return Challenge(
+            **dict(scored(range(len(self.tables)))),
+            sets={table.name: scored([number]) for number, table in enumerate(self.tables)},
+            pairs=self._pairs(every),
+        )
+
+    def _labels(self, table: ChallengeTable, names: Mapping[str, str], test: LoadedTable) -> dict[str, str]:
+        """Match a set's labels to the table's by name or, if the table declares its classes, by number."""
+        theirs, labels = table.loaded.column, dict[str, str]()
+        for label in table.loaded.label_counts:
+            known = {label_key(name): own for own, name in self.names.items()}
+            numbered = label if label in test.column.names and not theirs.names else None
+            labels[label] = known.get(label_key(theirs.name(label))) or numbered or theirs.name(label)
+            self.names.setdefault(
+                labels[label], test.column.name(numbered) if numbered else theirs.name(label)
+            )
+        new = [self.names[label] for label in labels.values() if label not in names]
+        if (
+            len(new) == len(labels)
+            and len(set(names.values())) > 1
+            and not test.column.names.keys() & labels.values()
+        ):
+            raise PibBenchError(
+                f"{table.name} has the labels {listed(new)}, and your table has {listed(names.values())}. "
+                "Label both alike."
+            )
+        if new:
+            message = f"{table.name} has labels that your table lacks: {listed(new)}."
+            self.notes.append(TableWarning(kind="labels", message=message))
+        return labels
+
+    def _require_unseen(self, table: ChallengeTable, kept: int) -> None:
+        reason = "the text of a training row, or a near copy of it"
+        if not kept:
+            raise PibBenchError(f"Each row of {table.name} has {reason}.")
+        if lost := len(table.loaded.rows) - kept:
+            message = f"Left out {count(lost, 'row')} of {table.name} with {reason}."
+            self.notes.append(TableWarning(kind="splits", message=message))
+
+    def _edit_names(self, source: Source, column: str) -> dict[str, set[Texts]]:
+        """Collect the texts that share each value of the column, in the test rows and every set."""
+        tested = (
+            source.options["data"] if source.options["test_data"] is None else source.options["test_data"]
+        )
+        sources = [_bare(source, one.loaded.source.options["test_data"]) for one in self.tables]
+        if not any(_has(one.loaded.table.header, column) for one in self.tables):
+            raise PibBenchError(f"No challenge set has the column {column!r}.")
+        texts = defaultdict(set)
+        for one in (_bare(source, tested), *sources):
+            if _has(read_test_data(one).header, column):
+                table = read_test_data(replace(one, other_columns=(column,)))
+                for place, cells in table.records:
+                    if name := as_value(cells[-1], []).strip():
+                        texts[name].add(
+                            tuple(likeness(as_text(c, str(place))) for c in cells[: one.text_columns])
+                        )
+        return texts
+
+    def _pairs(self, right: Mapping[Texts, bool]) -> PartitionAccuracy | None:
+        if self._edits is None:
+            return None
+        alike = {tuple(map(likeness, texts)): mark for texts, mark in right.items()}
+        challenged = {tuple(map(likeness, row.texts)) for row in self.rows}
+        scored = [texts & alike.keys() for texts in self._edits.values() if texts & challenged]
+        return accuracy_of([all(alike[one] for one in texts) for texts in scored if len(texts) > 1])
+
+
+def challenge_lines(challenge: Challenge | None) -> list[str]:
+    """Say how a classifier did on the challenge sets."""
+    if challenge is None:
+        return []
+    lines = [f"On {name} it gets {right_of(found, 'row')}." for name, found in challenge.sets.items()]
+    if challenge.pairs and challenge.pairs.rows:
+        lines.append(f"Taking each text together with its edit, it gets {right_of(challenge.pairs, 'pair')}.")
+    elif challenge.pairs:
+        lines.append(f"No two rows that were scored share a value of {option('edit_column')}.")
+    return lines
+
+
+def right_of(found: PartitionAccuracy, noun: str) -> str:
+    assert found.interval
+    ends = span(found.interval, ".1%")
+    return f"{found.accuracy:.1%} of {count(found.rows, noun)} right (95% interval {ends})"

@@ -1,0 +1,32 @@
+"""A classifier that takes seconds, to show what fine-tuning has to beat."""
+
+import warnings
+from collections.abc import Sequence
+
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.svm import LinearSVC
+
+from pib_bench.shortcuts.word_edits import Texts
+from pib_bench.tables.words import TOKEN
+
+_MOST_FEATURES = 100_000
+# The runs of letters in more text than this take minutes to count.
+_MOST_CHARACTERS = 20_000_000
+
+
+def tfidf_answers(train: Sequence[Texts], outputs: Sequence[int], asked: Sequence[Texts]) -> list[int]:
+    """Fit a linear SVM on the TF-IDF of words, pairs of words and runs of letters, and classify some rows."""
+    texts, questions = ([" ".join(row) for row in rows] for rows in (train, asked))
+    if len(set(outputs)) < 2:
+        return [outputs[0]] * len(asked)
+    shared = {"sublinear_tf": True, "max_features": _MOST_FEATURES}
+    features = [TfidfVectorizer(tokenizer=TOKEN.findall, token_pattern=None, ngram_range=(1, 2), **shared)]
+    if sum(map(len, texts)) <= _MOST_CHARACTERS:
+        features.append(TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), **shared))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        fitted = make_pipeline(make_union(*features), LinearSVC(random_state=0)).fit(texts, outputs)
+    answers: list[int] = fitted.predict(questions).tolist()
+    return answers

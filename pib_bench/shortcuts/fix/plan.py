@@ -1,0 +1,92 @@
+"""What `fix` will do: its methods, and how long they will take."""
+
+from collections import Counter
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import cast
+
+from pib_bench._util.stable import digest
+from pib_bench.errors import PibBenchError, option
+from pib_bench.schema.notes import Note, TableWarning, Told
+from pib_bench.schema.partitions import PARTITIONS
+from pib_bench.shortcuts.fix.methods import held_out
+from pib_bench.shortcuts.fix.model import TrainableClassifier
+from pib_bench.shortcuts.fix.result import DEFAULT_METHODS, METHODS, TRAINED, FixPlan, FixSettings, Method
+from pib_bench.shortcuts.fix.schedule import Schedule
+from pib_bench.shortcuts.fix.table import FixTable
+from pib_bench.shortcuts.fix.training import seconds_per_row
+from pib_bench.shortcuts.named import as_list
+
+# Raise this with any change that alters training, so that no earlier checkpoint is resumed.
+_METHOD_VERSION = 1
+_LIKELY_ROUNDS = (3, 10)
+_SCORING_COST = 1 / 3
+# A few timed batches leave out the optimiser, and other programs come and go.
+_SPEED_DOUBT = (0.7, 1.5)
+
+
+def asked_methods(given: str | Sequence[str] | None, shortcuts: int) -> list[Method]:
+    """Read the option. It is empty where the user leaves the choice to us."""
+    names = [name.strip().replace("-", "_") for item in as_list(given) for name in str(item).split(",")]
+    if unknown := [name for name in names if name not in METHODS]:
+        raise PibBenchError(
+            f"Unknown method {unknown[0][:40]!r}. Use {', '.join(METHODS[:-1])} or {METHODS[-1]}."
+        )
+    if shortcuts > 1 and (single := [name for name in names if name in ("balanced", "last_layer")]):
+        raise PibBenchError(f"The method {single[0]} takes one shortcut. With several, use offset or edit.")
+    return cast(list[Method], list(dict.fromkeys(names)))
+
+
+def methods_for(table: FixTable, asked: list[Method]) -> tuple[list[Method], list[Note]]:
+    """Return the methods to choose among, and why, if they are not the usual ones."""
+    if "last_layer" in asked and not held_out(table)[0].has_counterexamples:
+        raise PibBenchError("The method last_layer needs validation rows that go against the shortcut.")
+    if asked or not all(link.unlinked for link in table.links):
+        return asked or list(DEFAULT_METHODS), []
+    message = (
+        "The shortcut goes with no label in the training rows, so they cannot teach it, and no remedy is "
+        f"tried. To try one all the same, name it with {option('methods')}."
+    )
+    return ["plain"], [TableWarning(kind="labels", message=message)]
+
+
+def make_plan(
+    classifier: TrainableClassifier,
+    table: FixTable,
+    settings: FixSettings,
+    schedule: Schedule,
+    wanted: list[Method],
+    notes: Told,
+) -> FixPlan:
+    folds, trained = table.folds, [method for method in TRAINED if method in ("plain", *wanted)]
+    speed = seconds_per_row(classifier, settings, [placed.row.texts for placed in folds["train"]])
+    held = len(folds["validation"]) + len(folds["test"]) + len(table.challenges.rows)
+    a_round = len(trained) * schedule.round_passes * len(folds["train"]) + _SCORING_COST * len(
+        folds["validation"]
+    )
+    low, high = (
+        doubt * speed * ((schedule.rounds or rounds) * a_round + _SCORING_COST * held * (len(trained) + 1))
+        for rounds, doubt in zip(_LIKELY_ROUNDS, _SPEED_DOUBT, strict=True)
+    )
+    sizes = {fold: Counter(row.partition for row in rows) for fold, rows in folds.items()}
+    return FixPlan(
+        methods=wanted,
+        trained=trained,
+        rows={fold: {part: found[part] for part in PARTITIONS} for fold, found in sizes.items()},
+        seconds=(low, high),
+        **notes._asdict(),
+    )
+
+
+def training_key(classifier: TrainableClassifier, table: FixTable, settings: FixSettings) -> str:
+    """Hash all that decides the trained weights."""
+    rows = [
+        [
+            (placed.row.texts, placed.row.label, placed.row.cues, placed.partition)
+            for placed in table.folds[fold]
+        ]
+        for fold in ("train", "validation")
+    ]
+    edits = [(editor.regex, list(editor.places)) for editor in table.editors]
+    how = settings.model_dump(exclude={"max_loss"}), classifier.device.type, version("transformers")
+    return digest([_METHOD_VERSION, classifier.hash, list(table.names), rows, edits, how])

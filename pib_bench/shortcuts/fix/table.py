@@ -1,0 +1,137 @@
+"""A user's table as `fix` trains on it: every class, any number of shortcuts, and the challenge sets."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pib_bench.errors import PibBenchError, option
+from pib_bench.options import FixOptions
+from pib_bench.schema.accuracy import COUNTERPARTS
+from pib_bench.schema.notes import logged
+from pib_bench.schema.partitions import FOLDS, PARTITIONS, Fold, Partition
+from pib_bench.shortcuts.challenge import Challenges, read_challenges, related_places
+from pib_bench.shortcuts.fix.rows import capped
+from pib_bench.shortcuts.links import Link, find_link
+from pib_bench.shortcuts.named import Named
+from pib_bench.shortcuts.word_edits import WordEditor
+from pib_bench.tables.folds import PlacedRow, place_rows, with_every_class_trained
+from pib_bench.tables.held_out import rows_to_train, without_training_rows
+from pib_bench.tables.labels import lookalike_warnings, require_one_spelling
+from pib_bench.tables.loading import load_table
+from pib_bench.tables.observations import Observation
+from pib_bench.tables.own_rows import OwnRows
+from pib_bench.tables.source import Source
+from pib_bench.tables.table import Table
+from pib_bench.tables.values import label_items
+
+Folds = dict[Fold, list[PlacedRow]]
+_COMPARED_LABELS = 200
+
+
+@dataclass(frozen=True)
+class FixTable:
+    """`names` has each label's name, in the order of the model's outputs. `editors` has one for each link."""
+
+    own: OwnRows
+    names: dict[str, str]
+    links: list[Link]
+    folds: Folds
+    challenges: Challenges
+    editors: list[WordEditor]
+
+    def outputs(self, rows: Sequence[PlacedRow]) -> list[int]:
+        numbers = {label: number for number, label in enumerate(self.names)}
+        return [numbers[placed.row.label] for placed in rows]
+
+    @property
+    def sides(self) -> list[list[int]]:
+        """The outputs that each shortcut goes with."""
+        return [[n for n, label in enumerate(self.names) if label in link.labels] for link in self.links]
+
+
+def load_fix_table(
+    source: Source,
+    shortcuts: Sequence[Named],
+    options: FixOptions,
+    train_rows: int | None,
+    seed: int,
+    edits: bool,
+) -> FixTable:
+    """Read the table and cut it into folds. Test rows have no say in which labels a shortcut goes with."""
+    tables = read_challenges(options["challenge_data"], source)
+
+    def choose(table: Table, given: Source) -> Table:
+        table = rows_to_train(table, given)
+        related = set().union(*related_places(table, given, tables).values())
+        return without_training_rows(table, given, related, "challenge")
+
+    loaded = load_table(source, choose)
+    known = [row for row in loaded.rows if loaded.table.folds.get(row.place) != "test"]
+    links = [find_link(named, number, loaded, known) for number, named in enumerate(shortcuts)]
+    require_one_spelling(loaded.label_counts, loaded.column, loaded.table)
+    for label, _ in loaded.label_counts.most_common(_COMPARED_LABELS):
+        lookalike_warnings(label, loaded)
+    placed = place_rows(loaded, [_stratum(row, links) for row in loaded.rows], even=len(links) > 1)
+    if not loaded.table.folds:
+        placed = with_every_class_trained(placed)
+    names = _class_names({label: loaded.column.name(label) for label in loaded.label_counts})
+    notes = [*loaded.notes, *logged(note for link in links for note in link.notes)]
+    own = OwnRows(source, placed, names, links[0].names, bool(loaded.table.folds), loaded.seen, notes, None)
+    folds: Folds = {fold: [row for row in placed if row.fold == fold] for fold in FOLDS}
+    _require_enough(own, folds, len(links), may_lack_tests=edits or bool(tables), edits=edits)
+    least = len({row.row.label for row in folds["train"]}) + len(PARTITIONS)
+    if train_rows is not None and train_rows < least:
+        raise PibBenchError(f"To keep every class and partition, {option('train_rows')} is {least} or more.")
+    folds["train"] = capped(folds["train"], train_rows, seed)
+    editors = [
+        _editor(one, named, folds["train"])
+        for one, named in zip(source.shortcuts, shortcuts, strict=True)
+        if edits
+    ]
+    return FixTable(
+        own, names, links, folds, Challenges(tables, names, loaded, options["edit_column"]), editors
+    )
+
+
+def _stratum(row: Observation, links: Sequence[Link]) -> Partition:
+    """With several shortcuts, a row counts as a counterexample if it is one for any."""
+    parts = [link.partition(row) for link in links]
+    return next((part for part in parts if part in COUNTERPARTS), parts[0])
+
+
+def _class_names(names: dict[str, str]) -> dict[str, str]:
+    """Put the labels in the order of the model's outputs, in which numbered classes keep their order."""
+    if several := next(filter(label_items, names), None):
+        raise PibBenchError(f"A classifier needs one label for each row, and a row has {several[:80]}.")
+    if twice := [name for name, times in Counter(names.values()).items() if times > 1]:
+        raise PibBenchError(f"Two classes are named {twice[0][:40]!r}. Give each a name of its own.")
+    order = sorted(names, key=lambda label: (len(label) if label.isdecimal() else math.inf, label))
+    return {label: names[label] for label in order}
+
+
+def _require_enough(own: OwnRows, folds: Folds, shortcuts: int, may_lack_tests: bool, edits: bool) -> None:
+    """Refuse a table that cannot teach or test a remedy. The user's test rows may lack any partition."""
+    if shortcuts == 1:
+        own.require_enough(("train",) if own.given_splits or may_lack_tests else FOLDS)
+    kinds = ", or ".join(map(own.labels.meaning, COUNTERPARTS))
+    against = {fold: any(row.partition in COUNTERPARTS for row in rows) for fold, rows in folds.items()}
+    if not (against["test"] or (may_lack_tests and folds["test"])):
+        raise PibBenchError(
+            f"Too few rows: no test row goes against the shortcut: add some that are {kinds}."
+        )
+    if not (edits or against["train"] or against["validation"]):
+        raise PibBenchError(
+            "No training row goes against the shortcut, so there is nothing to learn its exceptions from. "
+            f"Add rows that are {kinds}. If it is a word that never changes a label, pass "
+            f"{option('methods', 'edit')}."
+        )
+
+
+def _editor(source: Source, named: Named, rows: Sequence[PlacedRow]) -> WordEditor:
+    if (editor := WordEditor.for_table(source, [placed.row.texts for placed in rows])) is None:
+        raise PibBenchError(
+            f"The method edit needs a {option('spurious_regex')} that matches a few words, short phrases or "
+            f"signs in the text, and {named.name} is none."
+        )
+    return editor

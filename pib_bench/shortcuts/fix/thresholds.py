@@ -1,0 +1,71 @@
+"""Move a classifier's thresholds to suit its worst partition on validation rows, at a bounded cost."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from scipy.special import ndtr
+from torch import Tensor
+
+from pib_bench.shortcuts.fix.last_layer import LayerChange
+from pib_bench.shortcuts.fix.model import Reading
+from pib_bench.shortcuts.fix.scoring import Held, expected_lowest
+
+_STEPS = 81
+_SWEEPS = 2
+_RIDGE = 1e-6
+
+
+def move_thresholds(
+    reading: Reading, held: Held, sides: Sequence[Sequence[int]], least_accuracy: float, has_bias: bool
+) -> LayerChange:
+    """Find what to add to the scores of each shortcut's classes, which are its side.
+
+    A point in the worst partition counts as much as a point overall, but overall accuracy stays at
+    `least_accuracy` if it can. A row near the threshold counts as partly right, since a scarce partition has
+    too few rows to place it otherwise.
+    """
+    logits, labels = reading.logits.double().numpy(), np.array(held.outputs)
+    cells, rows = [np.array(cell) for cell in held.cells.values() if cell], np.arange(len(labels))
+    direction = None if has_bias else _constant_direction(reading.features)
+    unit = np.ones(len(labels)) if direction is None else (reading.features @ direction).double().numpy()
+
+    def margins(shift: np.ndarray) -> np.ndarray:
+        scores = logits + unit[:, None] * shift
+        own = scores[rows, labels]
+        scores[rows, labels] = -np.inf
+        found: np.ndarray = own - scores.max(axis=1)
+        return found
+
+    shift = np.zeros(logits.shape[1])
+    first = margins(shift)
+    spread = np.concatenate([first[cell] - first[cell].mean() for cell in cells]).std()
+    # Silverman's bandwidth.
+    widths = [max(1e-9, 1.06 * spread * len(cell) ** -0.2) for cell in cells]
+
+    def worth(tried: np.ndarray) -> tuple[float, float]:
+        found = margins(tried)
+        overall = float((found[: held.own_rows] > 0).mean())
+        counts = [
+            (ndtr(found[cell] / width).sum(), len(cell)) for cell, width in zip(cells, widths, strict=True)
+        ]
+        return min(overall - least_accuracy + 1e-9, 0), round(expected_lowest(counts) + overall, 9)
+
+    steps = sorted(np.linspace(-1, 1, _STEPS) * np.quantile(abs(first), 0.99), key=abs)
+    for side in list(sides) * (_SWEEPS if sides[1:] else 1):
+        raised = np.isin(np.arange(len(shift)), side)
+        shift = max((shift + step * raised for step in steps), key=worth)
+    added = torch.tensor(shift).float()
+    if direction is None:
+        return LayerChange(torch.zeros(len(added), reading.features.shape[1]), added)
+    return LayerChange(added[:, None] * direction, torch.zeros_like(added))
+
+
+def _constant_direction(features: Tensor) -> Tensor:
+    """Find weights that give about 1 on every row. They stand in for the bias that a decoder's head lacks."""
+    rows = features.double()
+    square = rows.T @ rows / len(rows)
+    # Few rows would let the weights fit their noise.
+    ridge = (_RIDGE + rows.shape[1] / len(rows)) * rows.var(dim=0, correction=0).mean() + _RIDGE
+    weights: Tensor = torch.linalg.solve(square + ridge * torch.eye(len(square)), rows.mean(dim=0))
+    return weights.float()

@@ -1,0 +1,150 @@
+"""What `fix`'s remedies gain, what it claims for them, and that it resumes."""
+
+import random
+from pathlib import Path
+
+import pandas
+import pytest
+import torch
+from transformers import AutoModelForSequenceClassification, pipeline
+
+from pib_bench import FixPlan, fix, scan
+from pib_bench.shortcuts.fix import checkpoints
+from pib_bench.shortcuts.fix.training import Training
+from tiny_models import save_tokenizer, tiny_config
+
+SIGNS = ["king", "aunt", "thanks", "blames"]
+FILLERS = ["the", "of", "a", "that", "who", "and"]
+QUICK = {
+    "output": "out",
+    "overwrite": True,
+    "passes": 2,
+    "learning_rate": 3e-3,
+    "near_copies": "apart",
+    "quiet": True,
+}
+
+
+def rows(shares, size=400, seed=0, sure=1.0):
+    """Each class has a word of its own with the chance `sure`, and "often" in its share of the rows."""
+    rng, found = random.Random(seed), {}
+    while len(found) < size:
+        label = len(found) % len(shares)
+        words = [
+            *rng.choices(FILLERS, k=5 + seed),
+            SIGNS[label if rng.random() < sure else rng.randrange(len(shares))],
+        ]
+        text = " ".join(["often" if rng.random() < shares[label] else "a", *rng.sample(words, len(words))])
+        found.setdefault(text, f"c{label}")
+    return pandas.DataFrame({"text": list(found), "label": list(found.values())})
+
+
+def accuracy(model, data):
+    return (
+        data.label
+        == [one["label"] for one in pipeline("text-classification", model)(list(data.text), batch_size=64)]
+    ).mean()
+
+
+def test_edits_mend_a_word_that_has_no_counterexample(bert):
+    challenge = rows([1, 0], 60, seed=1)
+    options = QUICK | {"methods": "edit", "spurious_regex": "often", "challenge_data": challenge}
+    found = fix(bert, data=rows([0, 1], sure=0.8), **options | {"passes": 4})
+    plain, edit = (found.methods[name].challenge for name in ("plain", "edit"))
+    assert (
+        found.chosen == "edit" and plain.accuracy < 0.2 and edit.accuracy == accuracy("out", challenge) > 0.9
+    )
+    assert edit.partitions["both"].rows == 0 and found.challenge_change.interval[0] > 0.5
+
+
+def test_several_shortcuts_and_classes_need_no_positive_label(bert, capsys):
+    data = rows([0.02, 0.1, 0.9, 0.95])
+    data["shop"] = [(label == "c0") != (n % 9 == 0) for n, label in enumerate(data.label)]
+    options = QUICK | {
+        "spurious_regex": "often",
+        "spurious_column": "shop",
+        "predictions": "p.csv",
+        "quiet": False,
+    }
+    found, saved = fix(bert, data=data, **options), pandas.read_csv("p.csv").merge(data)
+    assert [one.classes for one in found.shortcuts] == [["c0"], ["c2", "c3"]]
+    sides = [(saved.label == "c0", saved.shop), (saved.label > "c1", saved.text.str.contains("often"))]
+    for name, method in found.methods.items():
+        assert method.worst_accuracy == min(
+            (saved[name] == saved.label).groupby(list(side)).mean().min() for side in sides
+        )
+    assert "the pattern 'often'" in capsys.readouterr().out and found.baseline.accuracy == 1
+
+
+@pytest.mark.parametrize("link", [0.5, 0.85])
+def test_nothing_is_credited_to_a_column_that_the_model_cannot_see(bert, link, capsys):
+    rng, data = random.Random(1), rows([0, 0], 900, sure=0.5)
+    data = data[(data.label == "c0") | (data.index % 6 == 1)]
+    data["mark"] = [rng.random() < (link if label == "c1" else 1 - link) for label in data.label]
+    found = fix(bert, data=data, spurious_column="mark", **QUICK | {"passes": 1, "quiet": False})
+    assert not found.credited and "Mending the shortcut" not in capsys.readouterr().out
+    assert (list(found.methods) == ["plain"]) == (link == 0.5)
+
+
+def test_it_leads_with_the_users_own_model_on_test_rows_that_lack_a_partition(capsys):
+    torch.manual_seed(0)
+    config = tiny_config("bert", id2label={0: "c1", 1: "other", 2: "c0"}, initializer_range=0.5)
+    AutoModelForSequenceClassification.from_config(config).save_pretrained(save_tokenizer(Path("model")))
+    test, data = rows([1, 0], 60, seed=1), rows([0.1, 0.9], 200)
+    shortcuts = scan(data.replace("king|aunt", "", regex=True), near_copies="apart", quiet=True)
+    pick = 1 + [one.label for one in shortcuts.candidates].index("c1")
+    found = fix(
+        "model", data=data, test_data=test, shortcuts=shortcuts, pick=pick, **QUICK | {"quiet": False}
+    )
+    original, saved = found.methods["original"], found.methods[found.chosen]
+    assert (original.accuracy, saved.accuracy) == pytest.approx(
+        (accuracy("model", test), accuracy("out", test))
+    )
+    assert saved.worst_over_original.difference == saved.worst_accuracy - original.worst_accuracy
+    assert f"where your model gets {original.worst_accuracy:.1%}" in capsys.readouterr().out.splitlines()[0]
+
+
+def test_a_stopped_run_resumes_to_the_same_weights_and_leaves_the_cache_empty(bert, cache, monkeypatch):
+    options = QUICK | {
+        "data": rows([0.1, 0.9], 120),
+        "spurious_regex": "often",
+        "passes": None,
+        "methods": "offset",
+    }
+    monkeypatch.setattr("pib_bench.shortcuts.fix.schedule._LEAST_STEPS", 1)
+    monkeypatch.setattr(checkpoints, "LEAST_SECONDS", 0)
+    whole, weights = fix(bert, **options), Path("out/model.safetensors").read_bytes()
+    passes, stops = [], {2, whole.settings.passes + 3}
+
+    def one_pass(self, method, number, *rest, real=Training._pass):
+        if len(passes) + 1 in stops:
+            stops.remove(len(passes) + 1)
+            raise KeyboardInterrupt
+        passes.append((method, number))
+        real(self, method, number, *rest)
+
+    monkeypatch.setattr(Training, "_pass", one_pass)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            fix(bert, **options)
+    assert fix(bert, **options) == whole and Path("out/model.safetensors").read_bytes() == weights
+    assert passes == [(name, n) for name in ("plain", "offset") for n in range(whole.settings.passes)]
+    assert not list(cache.glob("fixing/*"))
+
+
+def test_a_dry_run_trains_and_writes_nothing(bert, monkeypatch):
+    monkeypatch.setattr(Training, "train", None)
+    plan = fix(
+        bert,
+        data=rows([0.1, 0.9]),
+        spurious_regex="often",
+        methods=["last_layer", "edit"],
+        dry_run=True,
+        near_copies="apart",
+    )
+    assert (
+        isinstance(plan, FixPlan)
+        and plan.trained == ["plain", "edit"]
+        and 0 < plan.seconds[0] < plan.seconds[1]
+    )
+    assert not list(Path().iterdir())
