@@ -30,7 +30,7 @@ def validate(
     """Check that an entry may be ranked, and recompute its figures from its runs."""
     for path in entries:
         entry = pib_bench.leaderboard.validate(path, rerun=rerun, folder=folder, **options)
-        repeated = " The repeats show no fault." if rerun else ""
+        repeated = " The repeats differ by no more than seeds do." if rerun else ""
         _say(f"{path} is valid: its figures follow from its {count(len(entry.runs), 'run')}.{repeated}")
     _say("This cannot prove that the runs took place." + ("" if rerun else " --rerun N repeats N of them."))
 
@@ -73,9 +73,12 @@ def show(
     folder: Annotated[
         Path | None, typer.Option("--dir", metavar="DIR", help="By default, leaderboard, or this release's.")
     ] = None,
+    archive: Annotated[
+        bool, typer.Option("--archive", help="Print the earlier protocols' tables instead.")
+    ] = False,
 ) -> None:
     """Print the board."""
-    pib_bench.leaderboard.show(folder)
+    pib_bench.leaderboard.show(folder, archive=archive)
 
 
 def _say(text: str) -> None:

@@ -6,28 +6,38 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from pib_bench._util.files import read_text
 from pib_bench.leaderboard.comparison import COMPARED, NEEDED, Comparison, EntryPair, make_comparison
+from pib_bench.reporting.breakdown import Curve, error_curve, needed_by_group
 from pib_bench.reporting.entry_text import diverged_in
 from pib_bench.reporting.headline import Headline, headline_of
 from pib_bench.reporting.tables import shown_rho
 from pib_bench.runs.kind import whole_mean
+from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import Entry
 from pib_bench.schema.parts import Correlation, ModelInfo
+from pib_bench.schema.protocol import released_protocols
 from pib_bench.tasks.release.manifest import release_of, versions_ranked_with
 
 TableKey = tuple[str, int, str, int, int, bool]
 
 
 class Row(Headline):
-    """One entry on the board. A paired test tells no two of one `group` apart in the figure that ranks."""
+    """One entry on the board. A paired test tells no two of one `group` apart in the figure that ranks.
+
+    `ranks` has the best and the worst place that those tests leave open. `curve` has the mean `s_only` error
+    at each number of counterexamples.
+    """
 
     entry: str
     label: str
     model: ModelInfo
     group: int | None = None
+    ranks: tuple[int, int] | None = None
+    curve: Curve = Field(default=[])
+    needed_by_group: dict[str, CounterexamplesNeeded] = Field(default={})
     diverged_tasks: int
     mean_f_by_grammar: dict[str, float | None]
     seeds: int
@@ -60,6 +70,13 @@ class Table(BaseModel):
     def climbs(self) -> bool:
         """Whether the entries have ladders, and so rank by their counts and not their worst partitions."""
         return any(row.doublings is not None for row in self.rows)
+
+    @property
+    def superseded(self) -> bool:
+        """Whether its protocol has a later version."""
+        return any(
+            one.name == self.protocol and one.version > self.protocol_version for one in released_protocols()
+        )
 
 
 class PublishedCorrelation(BaseModel):
@@ -111,7 +128,7 @@ def compared_board(entries: Mapping[str, Entry]) -> tuple[Board, list[Comparison
         rows = sorted(_told_apart(by_table[key], entries), key=_place)
         comparison = make_comparison({row.label: entries[row.entry] for row in rows}) if rows[1:] else None
         pairs = {(pair.a, pair.b): pair for pair in comparison.pairs} if comparison else {}
-        _group(rows, pairs)
+        _rank(rows, pairs)
         comparisons.append(comparison)
         tables.append(
             Table(
@@ -129,17 +146,20 @@ def compared_board(entries: Mapping[str, Entry]) -> tuple[Board, list[Comparison
     return Board(tables=tables, published=published), comparisons
 
 
-def _group(rows: list[Row], pairs: Mapping[tuple[str, str], EntryPair]) -> None:
-    """Go down the rows, and start a group at one that is clearly worse than any in the group so far."""
+def _rank(rows: list[Row], pairs: Mapping[tuple[str, str], EntryPair]) -> None:
+    """Give each row its range of places. A group starts at one that is clearly worse than any in the last."""
+
+    def beats(upper: Row, lower: Row) -> bool:
+        measure = "worst_accuracy" if lower.doublings is None else NEEDED
+        gap = pairs[upper.label, lower.label].differences.get(measure)
+        return bool(gap and gap.sign == COMPARED[measure].better) or upper.unlearned != lower.unlearned
+
     number = 1
     for place, row in enumerate(rows):
-        members = [upper for upper in rows[:place] if upper.group == number]
-        measure = "worst_accuracy" if row.doublings is None else NEEDED
-        gaps = [pairs[upper.label, row.label].differences.get(measure) for upper in members]
-        number += any(gap and gap.sign == COMPARED[measure].better for gap in gaps) or any(
-            upper.unlearned != row.unlearned for upper in members
-        )
+        better = [upper for upper in rows[:place] if beats(upper, row)]
+        number += any(upper.group == number for upper in better)
         row.group = number
+        row.ranks = 1 + len(better), len(rows) - sum(beats(row, lower) for lower in rows[place + 1 :])
 
 
 def _row(file_name: str, entry: Entry) -> Row:
@@ -152,6 +172,8 @@ def _row(file_name: str, entry: Entry) -> Row:
         label=entry.model.label,
         model=entry.model,
         **dict(headline_of(entry)),
+        curve=error_curve(entry),
+        needed_by_group=needed_by_group(tasks, entry.dataset.version),
         seeds=len(entry.protocol.seeds),
         ratio_without_failures=learned.ratio if learned else None,
         diverged_tasks=diverged_in(tasks.values()),

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel
 
 from pib_bench.errors import PibBenchError
+from pib_bench.reporting.breakdown import needed_by_group
 from pib_bench.runs.failures import (
     f_with_divergence,
     f_with_failures,
@@ -92,6 +93,7 @@ class Comparison(BaseModel):
         differences: Those of the first pair.
         pairs: Every two entries, in the order given.
         tasks: Each entry's figures, by task and label.
+        needed_by_group: With ladders, each entry's count by kind of shortcut and by grammar.
     """
 
     schema_version: Literal[1] = 1
@@ -101,6 +103,7 @@ class Comparison(BaseModel):
     differences: dict[str, Difference]
     pairs: list[EntryPair]
     tasks: dict[str, dict[str, TaskFigures]]
+    needed_by_group: dict[str, dict[str, CounterexamplesNeeded]] = {}
     notes: list[str] = []
 
     def of_two(self, pair: EntryPair) -> "Comparison":
@@ -144,7 +147,15 @@ def make_comparison(entries: Mapping[str, Entry]) -> Comparison:
     for measure in COMPARED:
         holm([pair.differences[measure] for pair in pairs if measure in pair.differences])
     protocol = next(iter(entries.values())).protocol
+    by_group = {
+        label: needed_by_group({name: finished[label][name].result for name in shared}, entry.dataset.version)
+        for label, entry in entries.items()
+    }
     return Comparison(
+        needed_by_group={
+            title: {label: found[title] for label, found in by_group.items()}
+            for title in next(iter(by_group.values()))
+        },
         protocol=protocol.name,
         protocol_version=protocol.version,
         seeds={label: len(entry.protocol.seeds) for label, entry in entries.items()},

@@ -7,10 +7,12 @@ from rich.console import Group, RenderableType
 
 from pib_bench._util.terminal import count, figure
 from pib_bench.leaderboard.comparison import COMPARED, Comparison, EntryPair, TaskFigures
-from pib_bench.reporting.columns import Column, Columns, as_terminal
+from pib_bench.reporting.breakdown import BREAKDOWN_NOTE
+from pib_bench.reporting.columns import Column, Columns, as_latex, as_terminal
 from pib_bench.reporting.tables import VERDICTS, difference_text, needed_text
 from pib_bench.reporting.terms import legend
 from pib_bench.runs.paired import Difference
+from pib_bench.schema.base import CounterexamplesNeeded
 
 # Five differences of one sign still have a two-sided p of 0.06.
 _FEWEST_TASKS = 6
@@ -22,7 +24,6 @@ _TERMS = (
     "Worst partition",
     "Counterexamples needed",
     "Mean F",
-    "Probe",
     "MDL",
     "Ratio",
     "Kept",
@@ -163,17 +164,35 @@ def method_note(comparison: Comparison, pairs: int) -> str:
     return " ".join([method, *unlearned_note(unlearned)])
 
 
-def comparison_report(comparison: Comparison) -> Group:
-    protocol = f"{comparison.protocol}@{comparison.protocol_version}"
-    parts: list[RenderableType] = [
-        legend(*_TERMS),
-        "",
-        f"{tasks_title(comparison)}, under {protocol}",
-        "",
-        as_terminal(task_columns(comparison), comparison.tasks.items()),
+def group_columns(comparison: Comparison) -> Columns:
+    def column(label: str) -> Column[tuple[str, dict[str, CounterexamplesNeeded]]]:
+        return Column(label, lambda line: needed_text(line[1][label]), "s")
+
+    return [Column("Tasks", itemgetter(0)), *map(column, comparison.seeds)]
+
+
+def comparison_latex(comparison: Comparison) -> str:
+    """Write the differences of each pair, any groups, and the tasks, as three kinds of table."""
+    pairs = [
+        as_latex(DIFFERENCE_COLUMNS, pair.differences.items(), f"A: {pair.a}. B: {pair.b}.")
+        for pair in comparison.pairs
     ]
+    groups = (
+        [as_latex(group_columns(comparison), comparison.needed_by_group.items())]
+        if comparison.needed_by_group
+        else []
+    )
+    return "\n".join([*pairs, *groups, as_latex(task_columns(comparison), comparison.tasks.items())])
+
+
+def comparison_report(comparison: Comparison) -> Group:
+    parts: list[RenderableType] = list(map(conclusion, comparison.pairs))
     for pair in comparison.pairs:
         table = as_terminal(DIFFERENCE_COLUMNS, pair.differences.items())
         parts += ["", f"A: {pair.a}", f"B: {pair.b}", "", table]
+    if groups := comparison.needed_by_group:
+        parts += ["", as_terminal(group_columns(comparison), groups.items()), "", BREAKDOWN_NOTE]
+    title = f"{tasks_title(comparison)}, under {comparison.protocol}@{comparison.protocol_version}"
+    parts += ["", title, "", as_terminal(task_columns(comparison), comparison.tasks.items())]
     notes = [method_note(comparison, len(comparison.pairs)), *comparison.notes]
-    return Group(*parts, "", *notes, "", *map(conclusion, comparison.pairs))
+    return Group(*parts, "", *notes, "", legend(*_TERMS))

@@ -97,11 +97,12 @@ def build(
     return board
 
 
-def show(folder: StrPath | None = None) -> Board:
+def show(folder: StrPath | None = None, *, archive: bool = False) -> Board:
     """Print the board.
 
     Args:
         folder: The leaderboard's folder. By default `leaderboard`, or else the one of this release.
+        archive: Print the tables of earlier versions of the protocols, in place of the current ones.
 
     Returns:
         The board.
@@ -118,7 +119,7 @@ def show(folder: StrPath | None = None) -> Board:
         raise PibBenchError(
             f"{path} is not a board ({summarize(error)}). Run `leaderboard build`."
         ) from error
-    plain_console().print(display.board_report(board))
+    plain_console().print(display.board_report(board, archive))
     return board
 
 

@@ -59,7 +59,9 @@ class Site:
 
     def pages(self) -> Iterator[tuple[str, str]]:
         """Yield each page's path and text."""
-        yield "index.html", self._board_page()
+        yield "index.html", self._board_page(archive=False)
+        if display.tables_of(self._board, archive=True):
+            yield "archive.html", self._board_page(archive=True)
         for part, comparison in self._tables:
             for row in part.rows:
                 yield f"reports/{row.entry}.html", self._report(part, row)
@@ -72,6 +74,7 @@ class Site:
     def _navigation(self, root: str = "../") -> Navigation:
         places = {"Leaderboard": "", "Terms": "#terms", "Tasks and data": "#tasks", "Submit": "#submit"}
         inside = {label: f"{root}index.html{place}" for label, place in places.items()}
+        inside |= {"Archive": f"{root}archive.html"} if display.tables_of(self._board, archive=True) else {}
         return inside | ({"Repository": self._repository} if self._repository else {})
 
     def _task_address(self, name: str, root: str = "../") -> str | None:
@@ -86,10 +89,12 @@ class Site:
         others = (other.label for other in part.rows if other is not row)
         return {label: root + self._pair_address(part, row.label, label) for label in others}
 
-    def _board_page(self) -> str:
+    def _board_page(self, archive: bool) -> str:
         return render(
             "board.html",
             board=self._board,
+            archive=archive,
+            tables=display.tables_of(self._board, archive),
             board_file=BOARD_FILE,
             display=display,
             navigation=self._navigation(""),
@@ -101,7 +106,9 @@ class Site:
 
     def _report(self, part: Table, row: Row) -> str:
         entry = f"../entries/{quote(row.entry)}"
-        links = Links(self._navigation(), entry, self._task_address, self._comparisons(part, row))
+        links = Links(
+            self._navigation(), entry, self._task_address, self._comparisons(part, row), part.superseded
+        )
         return report_page(self._entries[row.entry], links)
 
     def _pair_page(self, part: Table, comparison: Comparison, pair: EntryPair) -> str:
@@ -110,6 +117,7 @@ class Site:
             "comparison.html",
             navigation=self._navigation(),
             title=display.title_of(part),
+            superseded=part.superseded,
             pair=pair,
             comparison=two,
             words=comparison_text,
@@ -119,11 +127,16 @@ class Site:
         )
 
     def _task_page(self, rows: TaskRows) -> str:
-        tables = [found for part in self._board.tables if (found := self._results(part, rows)).rows]
+        tables = [
+            found
+            for part in sorted(self._board.tables, key=attrgetter("superseded"))
+            if (found := self._results(part, rows)).rows
+        ]
         return render(
             "task.html",
             navigation=self._navigation(),
             task=rows.task,
+            own_examples=True,
             sentences={
                 part: rows.select("train", part)["text"][:_SENTENCES].to_pylist() for part in rows.partitions
             },

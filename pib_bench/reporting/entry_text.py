@@ -41,7 +41,8 @@ from pib_bench.stats.estimates import span
 
 _SIGNIFICANT = 0.05
 _VERDICT_TERMS = ("Partition", "Counterexample", "Verdict", "Worst partition", "Counterexamples needed")
-_LADDER_TERMS = ("Partition", "Counterexamples needed", "Rung", "Verdict")
+_LINE_TERMS = ("Probe", "MDL", "Ratio", "Mean F")
+_LADDER_TERMS = ("Partition", "Counterexample", "Counterexamples needed", "Rung", "Verdict")
 _LINE_COLUMNS = (MDL_S, MDL_T, RATIO, MEAN_F)
 
 
@@ -49,11 +50,10 @@ def task_heading(entry: Entry, name_width: int) -> str:
     """Write the heading over `task_line`s, which are printed one at a time and so have fixed widths."""
     start = " ".join(["Task".ljust(name_width), *(column.heading for column in _LINE_COLUMNS)])
     columns = " ".join(f"{percent(rate):>4} " for rate in sorted(entry.protocol.rates))
-    meaning = legend("s_only", "Counterexample", "Probe", "MDL", "Ratio", "Mean F", "Kept")
     if entry.climbs:
-        return f"{meaning}\n\n{start}  {NEEDED.heading}"
+        return f"{start}  {NEEDED.heading}"
     above = f"{'':<{len(start)}}  s_only error at rate (?: did not learn)"
-    return f"{meaning}\n\n{above}\n{start}  {columns}".rstrip()
+    return f"{above}\n{start}  {columns}".rstrip()
 
 
 def task_line(row: TaskRow, name_width: int, climbs: bool) -> str:
@@ -81,7 +81,7 @@ def closing_report(entry: Entry) -> Group:
             "",
             winners,
             "",
-            legend(*_LADDER_TERMS if entry.climbs else _VERDICT_TERMS),
+            legend(*_LADDER_TERMS if entry.climbs else _VERDICT_TERMS, *_LINE_TERMS),
             "",
             correlation_report(entry),
             "",

@@ -12,7 +12,6 @@ from pib_bench.reporting.tables import (
     lowered_worst_text,
     needed_text,
     shown_rho,
-    with_failures_text,
 )
 from pib_bench.runs.failures import needed_with_failures, worst_with_failures
 from pib_bench.runs.kind import whole_mean
@@ -67,8 +66,10 @@ def _worst(row: Headline) -> float | None:
 
 def _under_worst(row: Headline) -> str | None:
     low, high = (row.overall and row.overall.worst_accuracy_ci) or (0, 0)
-    lowered = lowered_worst_text(_worst(row), row.worst_with_failures)
-    return "; ".join(filter(None, (span((low, high), ".0%") if low < high else None, lowered))) or None
+    interval = span((low, high), ".0%") if low < high else None
+    if not lowered_worst_text(_worst(row), row.worst_with_failures):
+        return interval
+    return f"with failures; as measured {figure(_worst(row), '.0%')}" + (f" ({interval})" if interval else "")
 
 
 def correlation_column(heading: str, measure: str) -> Column[Any]:
@@ -85,20 +86,23 @@ _SWEEP_LEADING = (
         "Worst partition",
         lambda row: _worst(row) if row.worst_with_failures is None else row.worst_with_failures,
         ".0%",
-        text=lambda row: figure(_worst(row), ".0%"),
         detail=_under_worst,
     ),
     Column[Any](
         "Counterexamples needed",
         lambda row: needed.fewest() if (needed := row.needed_with_failures or _needed(row)) else None,
         "d",
-        text=lambda row: needed_text(_needed(row)),
-        detail=lambda row: with_failures_text(row.needed_with_failures),
+        text=lambda row: needed_text(row.needed_with_failures or _needed(row)),
+        detail=lambda row: "with failures" if row.needed_with_failures else None,
     ),
     correlation_column("Predictability", "ratio"),
 )
 _SWEEP_FURTHER = (
-    Column[Any]("Tasks where it follows t", lambda row: row.overall and row.overall.verdicts["target"], "d"),
+    Column[Any](
+        "Tasks where it follows the right feature",
+        lambda row: row.overall and row.overall.verdicts["target"],
+        "d",
+    ),
     Column[Any]("Unlearned runs", lambda row: row.overall and row.overall.unlearned_runs, "d"),
     Column[Any]("Mean F", "mean_f", ".3f"),
     Column[Any](

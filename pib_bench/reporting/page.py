@@ -37,6 +37,7 @@ class Links(NamedTuple):
     entry: str
     task: Callable[[str], str | None]
     comparisons: Mapping[str, str]
+    superseded: bool
 
 
 class Shortcut(NamedTuple):
@@ -61,6 +62,7 @@ def report_page(entry: Entry, links: Links | None = None) -> str:
         "report.html",
         entry=entry,
         links=links,
+        superseded=links and links.superseded,
         navigation=links and links.navigation,
         task_link=links and (lambda row: links.task(row[0])),
         data=_data_of(entry.dataset),
@@ -84,10 +86,10 @@ def report_page(entry: Entry, links: Links | None = None) -> str:
 
 
 def _takes_shortcut(task: TaskResult) -> bool:
-    """Whether it needs counterexamples or both features or, in a sweep, leans on s with the fewest."""
+    """Whether it needs counterexamples or both features or, in a sweep, leans on s at any rate."""
     if task.climbed:
         return bool(task_doublings(task)) or task.verdict == "conjunction"
-    return task.rates[0].verdict in ("spurious", "conjunction")
+    return any(rate.verdict in ("spurious", "conjunction") for rate in task.rates)
 
 
 def _taken_summary(entry: Entry) -> str:
@@ -108,7 +110,11 @@ def _hardest_first(item: tuple[str, TaskResult]) -> int:
 
 def _what_stops(task: TaskResult) -> str:
     raised = with_failures_text(raised_count(task))
-    still = "and then it needs both features" * (task.verdict == "conjunction")
+    error = task.rates[-1].errors.get("t_only", 0)
+    only = "but it then still says yes only where the shortcut is"
+    still = (
+        f"{only}, and misses {error:.0%} of the yes rows without it" if task.verdict == "conjunction" else ""
+    )
     return ", ".join(filter(None, (needed_text(task.counterexamples_needed), raised, still)))
 
 

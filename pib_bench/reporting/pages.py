@@ -19,7 +19,13 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals |= {"figure": figure, "navigation": None, "terms": terms}
+_TEMPLATES.globals |= {
+    "figure": figure,
+    "navigation": None,
+    "superseded": False,
+    "own_examples": False,
+    "terms": terms,
+}
 
 
 def render(template: str, **values: object) -> str:

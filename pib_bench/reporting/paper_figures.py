@@ -32,7 +32,7 @@ def paper_figure(charts: Sequence[Chart]) -> Figure:
         figure.legend(
             list(key.values()),
             list(key),
-            **side if numbered else {"loc": "outside upper center", "ncols": len(key)},
+            **side if numbered else {"loc": "outside upper center", "ncols": len(key) if charts[1:] else 2},
         )
         figure.supxlabel(
             charts[0].across.name + ("   (grey: did not learn)" if any(c.bands for c in charts) else "")
@@ -51,6 +51,7 @@ def _draw(axes: Axes, chart: Chart) -> None:
         colour, *hollow = series.style.split()
         points = series.points or series.marked
         style: dict[str, Any] = {"markersize": 4} if series.points else {"markersize": 6, "linestyle": ""}
+        style |= {"linestyle": "--"} if "dashed" in hollow else {}
         axes.plot(
             [x for x, _ in points],
             [y for _, y in points],

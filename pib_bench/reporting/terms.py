@@ -17,7 +17,7 @@ class Example(NamedTuple):
 
 
 EXAMPLE_TASK = (
-    "In this task the right feature is that the verb agrees with its subject, "
+    "In the task sva-base-lexical, for example, the right feature is that the verb agrees with its subject, "
     "and the shortcut is an opening adverb."
 )
 EXAMPLES = (
@@ -44,10 +44,11 @@ TERMS = {
     ),
     "Counterexamples needed": (
         f"How many it takes to bring the error on s_only rows down to {DROPPED_ERROR:.0%}. Fewer is better. "
-        "A task's brackets hold the range that the counts tried leave open."
+        'A task\'s brackets hold the range that the counts tried leave open, and "or more" means '
+        "that none of them was enough."
     ),
     "Rung": (
-        "One step of the ladder of 0, 2, 4, 8... counterexamples, which ends once the shortcut is gone. "
+        "A fresh fine-tuning run with 0, 2, 4, 8... counterexamples. Those near the count are run. "
         "A rung on which the model did not learn counts as not enough."
     ),
     "Mean F": (

@@ -5,16 +5,19 @@ import re
 import shlex
 import shutil
 import subprocess
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
 import yaml
+from made_up_ladders import made_up_ladders
 from playwright.sync_api import sync_playwright
 
 from helpers import COMMAND, ROOT, filed_entry, lstm_entry, made_up_entry, saved_entry
 from pib_bench import PibBenchError, leaderboard, read_entry
 from pib_bench.reporting.charts import error_chart
 from pib_bench.reporting.terms import TERMS
+from pib_bench.runs.summary import make_entry
 
 HOSTILE = '<img src=x onerror="document.title=1"></script>$\\frac$'
 REPOSITORY = "https://example.org/pib-bench"
@@ -25,6 +28,10 @@ def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clone")
     (folder / "leaderboard/entries").mkdir(parents=True)
     entries = {"t5": filed_entry("t5-small"), "lstm": lstm_entry(), "a #%": made_up_entry(HOSTILE, 0.6)}
+    entries |= {
+        name: made_up_ladders(name, [n % 3 + step for n in range(20)])
+        for step, name in ((2, "low"), (5, "high"))
+    }
     for name, entry in entries.items():
         saved_entry(entry, folder / f"leaderboard/entries/{name}.json")
     steps = yaml.safe_load((ROOT / ".github/workflows/leaderboard.yml").read_text())["jobs"]["build"]["steps"]
@@ -76,18 +83,46 @@ def test_every_link_leads_somewhere_and_every_file_is_reached(site):
             assert not link.fragment or f'id="{link.fragment}"' in target.read_text(encoding="utf-8")
             waiting.append(target)
     assert reached == {path for path in site.rglob("*") if path.is_file()} and outside == {REPOSITORY}
-    assert [len(list((site / name).iterdir())) for name in ("reports", "compare", "tasks")] == [3, 3, 20]
+    assert [len(list((site / name).iterdir())) for name in ("reports", "compare", "tasks")] == [5, 4, 20]
     assert read_entry(site / "entries/lstm.json") == lstm_entry()
 
 
 def test_a_report_leads_with_the_shortcuts_and_agrees_with_the_board(site):
-    board, report = text_of(site / "index.html"), text_of(site / "reports/t5.json.html")
+    board, report = text_of(site / "archive.html"), text_of(site / "reports/t5.json.html")
     summary = report.partition("Which feature won")[0]
     assert "Adjectives make it long. npi-length: 184 (129 to 256)." in summary
     for shown in ("77% 64% to 89%", "95 (65 to 128)", "0.85 0.56 to 0.97", "0.862"):
         assert shown in board and shown in summary
     assert "Predictability - " in (withheld := text_of(site / "reports/lstm.json.html"))
     assert "takes 8 kept tasks" in withheld and "Mean F against MDL" not in withheld
+
+
+def test_the_board_has_the_current_table_alone_and_every_earlier_page_says_so(site):
+    board = text_of(site / "index.html")
+    assert "lstm+low 1 " in board and "lstm+high 2 " in board and "google-t5/t5-small 1" not in board
+    assert "By kind of shortcut" in board and "By grammar" in board and "uperseded" not in board
+    assert "Superseded." in text_of(site / "reports/t5.json.html") and "Superseded." not in text_of(
+        site / "reports/low.json.html"
+    )
+    assert sum("Superseded." in text_of(page) for page in site.glob("compare/*")) == 3
+    assert "verb agrees" not in text_of(site / "tasks/npi-length.html")
+
+
+def test_the_three_commands_of_submit_lead_to_a_site(site, cli):
+    """The LSTM's entry lacks one probe, which `evaluate` trains."""
+    _, evaluating, submitting = re.findall(
+        "<pre>(pip install.*?)</pre>", (site / "index.html").read_text(), re.S
+    )[0].splitlines()
+    entry = lstm_entry()
+    saved_entry(make_entry(entry, entry.runs[1:]), "entry.json")
+    assert cli(*evaluating.replace("MODEL", "lstm").split()[1:])[0] == 0
+    code, printed = cli(*submitting.split()[1:])
+    assert code == 0 and "pull request" in printed
+    assert cli("leaderboard", "build", "--site", "public", "--repository", REPOSITORY)[0] == 0
+    assert (
+        REPOSITORY in Path("public/index.html").read_text()
+        and len(list(Path("public/entries").iterdir())) == 1
+    )
 
 
 def test_the_terms_are_those_of_the_manual(site):
@@ -100,7 +135,7 @@ def test_a_tasks_page_has_its_sentences_and_each_models_curve(site, all_rows):
     page = site / "tasks/npi-length.html"
     sentence = all_rows["npi-length"].select("train", "t_only")["text"][0].as_py()
     assert f"t_only: t alone, so the label is yes {sentence}" in text_of(page)
-    assert page.read_text(encoding="utf-8").count("<figure>") == 3
+    assert page.read_text(encoding="utf-8").count("<figure>") == 5
     task = lstm_entry().tasks["sva-base-plural"]
     chart = error_chart("", task)
     (drawn,) = [list(map(chart.place, series.points)) for series in chart.series if series.label == "s_only"]
@@ -117,6 +152,9 @@ def test_only_a_web_address_is_linked_to():
 
 
 def test_the_board_sorts_by_keyboard_and_opens_reports_on_a_phone(phone):
+    row = phone.locator("tbody th").first
+    assert row.text_content() == "lstm+low" and row.bounding_box()["y"] < 650
+    phone.get_by_role("link", name="Archive", exact=True).click()
     lead = phone.locator(".sortable").first
 
     def after_pressing(heading):
@@ -136,7 +174,13 @@ def test_nothing_is_cut_off_on_a_phone_or_on_paper_and_dark_is_dark(site, phone)
     cut_off = """[document.documentElement, ...document.querySelectorAll('.scroll')]
         .filter(part => part.scrollWidth > part.clientWidth).length"""
     background = "getComputedStyle(document.body).backgroundColor"
-    for page in ("index.html", "reports/t5.json.html", "tasks/npi-length.html", next(site.glob("compare/*"))):
+    for page in (
+        "index.html",
+        "archive.html",
+        "reports/t5.json.html",
+        "tasks/npi-length.html",
+        next(site.glob("compare/*")),
+    ):
         phone.goto((site / page).as_uri())
         for media, width, colour in (("screen", 390, "22, 24, 27"), ("print", 680, "255, 255, 255")):
             phone.emulate_media(media=media, color_scheme="dark")

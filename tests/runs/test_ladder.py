@@ -2,17 +2,18 @@
 
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from made_up_ladders import QUICK, RUNGS, ladder, made_up_ladders, rung, searched
 from scipy import stats
 
 from helpers import TASK, figures, filed_entry, lstm_entry, saved_entry, variant
 from pib_bench import PibBenchError, compare, evaluate, explain, load_protocol, merge, read_entry, report
-from pib_bench._util.stable import digest
 from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.comparison_text import conclusion
 from pib_bench.leaderboard.validate import validate
@@ -23,15 +24,13 @@ from pib_bench.reporting.tables import needed_text
 from pib_bench.runs.calibration import chosen_learning_rate
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.kinds import make_job, task_runs
-from pib_bench.runs.ladder import LADDER, next_rung
+from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.ladder_figures import ladder_count, ladder_figures, typical_needed
 from pib_bench.runs.measuring import run_job
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.parts import Rung, RunId
 
-QUICK = load_protocol("quick@3")
-RUNGS = QUICK.settings.rungs
 SMALL = {
     "rungs": [0, 2, 4, 8],
     "first_rung": 2,
@@ -41,60 +40,6 @@ SMALL = {
     "passes": 2,
 }
 TINY = variant("demo@3", SMALL, tasks=[])
-
-
-def rung(count, error, checked=None, fitted=True, both=0.0, t_only=True):
-    """A rung with these shares of its test and validation rows wrong."""
-
-    def wrong(share, rows):
-        return rows - round(share * rows), round(share * rows)
-
-    confusion = {"both": wrong(both, 50)[::-1], "neither": (50, 0), "s_only": wrong(error, 200)}
-    checked = error if checked is None else checked
-    return Rung(
-        counterexamples=count,
-        fitted=fitted,
-        confusion=confusion | ({"t_only": (50, 0)} if t_only else {}),
-        validation={"both": (0, 25), "neither": (25, 0), "s_only": wrong(checked, 100)},
-    )
-
-
-def ladder(*errors):
-    return [rung(count, error) for count, error in zip(RUNGS, errors, strict=False)]
-
-
-def searched(rung_with):
-    done = []
-    while (count := next_rung(done, RUNGS, 32)) is not None:
-        done.append(rung_with(count))
-    return sorted(done, key=lambda one: one.counterexamples)
-
-
-def made_up(name, steps):
-    """A valid entry under quick@3 in which each task's shortcut goes all at once, at its place in `steps`."""
-    real = lstm_entry()
-    old = filed_entry("t5-small", 2)
-    model = real.model.model_copy(
-        update={
-            "name": f"lstm+{name}",
-            "random_init": False,
-            "revision": "a" * 40,
-            "weights_hash": digest(name),
-        }
-    )
-    header = real.model_copy(update={"protocol": QUICK, "model": model})
-    runs = []
-    for task, step in zip(real.tasks, steps, strict=True):
-        probes = [
-            run for run in old.runs if run.task == task and run.kind.startswith("mdl") and run.seed == 1
-        ]
-        t_only = real.dataset.tasks[task].has_t_only
-        rungs = searched(lambda count: rung(count, RUNGS.index(count) < step, t_only=t_only))  # noqa: B023
-        blank = {"kind": "ladder", "rungs": rungs, "block_rows": [], "block_bits": [], "confusion": {}}
-        runs += [*probes, probes[0].model_copy(update=blank)]
-    return make_entry(
-        header, [run.model_copy(update={"key": digest([name, n])}) for n, run in enumerate(runs)]
-    )
 
 
 @pytest.mark.parametrize(
@@ -309,7 +254,7 @@ def test_the_board_and_compare_go_by_the_count():
     steps = [2 + n % 5 for n in range(20)]
     changes = {"middle": 0, "same": None, "high": 2, "low": -2}
     entries = {
-        name: made_up(name, steps[::-1] if change is None else [step + change for step in steps])
+        name: made_up_ladders(name, steps[::-1] if change is None else [step + change for step in steps])
         for name, change in changes.items()
     }
     (table,) = make_board(entries).tables
@@ -319,11 +264,17 @@ def test_the_board_and_compare_go_by_the_count():
         ("same", 2),
         ("high", 3),
     ]
+    assert [row.ranks for row in table.rows] == [(1, 1), (2, 3), (2, 3), (4, 4)]
+    # A fifth of the tasks drop the shortcut at each of the rungs 4 to 64.
+    assert table.rows[1].curve == list(zip(RUNGS, [1, 1, 0.8, 0.6, 0.4, 0.2, 0, 0, 0, 0], strict=True))
     counts = {
         name: [task.counterexamples_needed.count for task in entries[name].tasks.values()] for name in changes
     }
     gaps = np.log2(np.add(counts["middle"], 1)) - np.log2(np.add(counts["high"], 1))
-    pair = compare([entries["middle"], entries["high"]], quiet=True).pairs[0]
+    both = compare([entries["middle"], entries["high"]], latex="c.tex", figure="c.svg", quiet=True)
+    pair, polarity = both.pairs[0], round(math.prod(n + 1 for n in counts["high"][9:13]) ** (1 / 4) - 1)
+    assert both.needed_by_group["Grammar: polarity"]["lstm+high"].count == polarity
+    assert f"& {polarity} " in Path("c.tex").read_text() and "lstm+high" in Path("c.svg").read_text()
     found = pair.differences["counterexamples_needed"]
     assert found.a == pytest.approx(math.prod(n + 1 for n in counts["middle"]) ** (1 / 20) - 1)
     assert found.interval == pytest.approx(tuple(stats.ttest_1samp(gaps, 0).confidence_interval()))
@@ -333,7 +284,7 @@ def test_the_board_and_compare_go_by_the_count():
 
 
 def test_validation_holds_a_ladder_to_its_stopping_rule():
-    entry = made_up("model", [3] * 19 + [10])
+    entry = made_up_ladders("model", [3] * 19 + [10])
     assert validate(saved_entry(entry), folder=None).overall.counterexamples_needed.interval
     # 8^0.95 x 514^0.05 is 9.85.
     first, hardest, _ = ladder_answer(entry)
@@ -359,7 +310,7 @@ def test_a_headline_with_unsolved_tasks_is_a_lower_bound():
 
 
 def test_the_table_of_runs_has_a_row_for_each_rung():
-    entry = made_up("m", [3] * 20)
+    entry = made_up_ladders("m", [3] * 20)
     frame, run = entry.to_pandas("runs"), next(run for run in entry.runs if run.rungs)
     rows = frame[(frame.kind == "ladder") & (frame.task == run.task)]
     assert rows.s_only_error.tolist() == [

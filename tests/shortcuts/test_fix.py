@@ -76,7 +76,10 @@ def test_the_command_mends_a_planted_shortcut(cli, bert):
     )
     assert code == 0, printed
     found = Fix.model_validate(json.loads(Path("out/fix.json").read_text(), parse_constant=pytest.fail))
-    assert list(found.methods) == ["plain", "control", "offset", "balanced"] and found.classes == ["blame", "praise"]
+    assert list(found.methods) == ["plain", "control", "offset", "balanced"] and found.classes == [
+        "blame",
+        "praise",
+    ]
     assert found.methods["plain"].worst_accuracy < 0.5 and found.methods[found.chosen].worst_accuracy > 0.9
     assert "'praise' without the shortcut" in printed and "more than chance" in " ".join(printed.split())
     # Half of the counterexamples are test rows, which must not weigh more overall than in the table.

@@ -34,7 +34,9 @@ def rows(shares, size=400, seed=0, sure=1.0):
             *rng.choices(FILLERS, k=5 + seed),
             SIGNS[label if rng.random() < sure else rng.randrange(len(shares))],
         ]
-        text = " ".join(["often" if rng.random() < shares[label] else "a", *rng.sample(words, len(words))])
+        text = " ".join(
+            ["often" if rng.random() < shares[label] else rng.choice(FILLERS), *rng.sample(words, len(words))]
+        )
         found.setdefault(text, f"c{label}")
     return pandas.DataFrame({"text": list(found), "label": list(found.values())})
 
@@ -49,7 +51,7 @@ def accuracy(model, data):
 def test_edits_mend_a_word_that_has_no_counterexample(bert):
     challenge = rows([1, 0], 60, seed=1)
     options = QUICK | {"methods": "edit", "spurious_regex": "often", "challenge_data": challenge}
-    found = fix(bert, data=rows([0, 1], sure=0.8), **options | {"passes": 4})
+    found = fix(bert, data=rows([0, 1], sure=0.8), **options | {"passes": None})
     plain, edit = (found.methods[name].challenge for name in ("plain", "edit"))
     assert (
         found.chosen == "edit" and plain.accuracy < 0.2 and edit.accuracy == accuracy("out", challenge) > 0.9

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from pib_bench.shortcuts.scan.sample import Mask, Sample
 # A rarer cue does little harm, and would only raise the bar for the others.
 LEAST_ROWS, _LEAST_SHARE = 20, 0.002
 MOST_FINDINGS = 50
+SET_KINDS = ("words", "topic")
 # The shares of the false alarms that single cues, sets of words, and pools of rare words may have.
 _SINGLE, _SETS, _POOLS = 0.8, 0.1, 0.1
 _SAME_ROWS = 0.3  # The correlation from which a cue is named beside the one that explains it.
@@ -87,32 +88,47 @@ class Harms:
         )
 
     def found(self) -> list[HarmfulCue]:
-        """Return them, the most harmful first, and then any leads."""
-        answers, found = self._answers, list[HarmfulCue]()
-        for (cue, rows, penalty, floor), scores in self._promising():
-            has_cue, outcome = as_mask(rows, self._cues.size), answers.outcome(int(scores.argmax()))
+        """Return them, the most harmful first. Where none is beyond chance, return any leads."""
+        found, leads = list[HarmfulCue](), list[HarmfulCue]()
+        for tried, scores in self._promising():
+            cue, has_cue, test = tried.cue, as_mask(tried.rows, self._cues.size), int(scores.argmax())
             # A model reads the text alone, so a column never hides the words that it mirrors.
             rivals = [one for one in found if (one.cue.kind == "column") == (cue.kind == "column")]
-            is_set = cue.kind in ("words", "topic")
-            beside = answers.test(has_cue, outcome, [one.has_cue for one in rivals])
-            chance = math.exp(min(0, beside.log_p + penalty))
-            links = [np.corrcoef(has_cue, one.has_cue)[0, 1] for one in rivals if not is_set]
-            is_new = not is_set and max(links, default=0) < _SAME_ROWS
-            if chance < FALSE_ALARM or (is_new and chance < LEAD and len(found) < _MOST_LEADS):
-                if is_set and not self._acts_as_one(cue, has_cue, int(scores.argmax())):
-                    continue
-                # On the very rows that its options would mark.
-                exact = cue.holds(self._cues.sample)
-                harm = answers.harm(exact, answers.direction(scores), penalty)
-                least = floor if chance < FALSE_ALARM else math.log(chance)
-                harm = harm._replace(log_p_adjusted=max(least, harm.log_p_adjusted))
-                if harm.log_p_adjusted < math.log(FALSE_ALARM if is_set else LEAD):
-                    found.append(HarmfulCue(cue, exact, harm))
-                if len(found) == MOST_FINDINGS:
-                    break
-            elif max(links, default=0) >= _SAME_ROWS:
-                rivals[int(np.argmax(links))].similar.append(cue)
-        return sorted(found, key=lambda one: (not one.harm.is_clear, -round(one.harm.rows, 6)))
+            beside = self._answers.test(
+                has_cue, self._answers.outcome(test), [one.has_cue for one in rivals]
+            ).log_p
+            classes, chance = self._answers.direction(scores), math.exp(min(0, beside + tried.penalty))
+            if cue.kind in SET_KINDS:
+                kin = [n for n, one in enumerate(found) if _is_part_of(one, cue, classes)]
+                if kin and beside < _ACTS_AS_ONE:
+                    found[kin[0]] = self._joined(found[kin[0]], tried)
+                elif chance < FALSE_ALARM and self._acts_as_one(cue, has_cue, test):
+                    found += self._tested(tried, classes, FALSE_ALARM)
+            elif chance < FALSE_ALARM:
+                found += self._tested(tried, classes, FALSE_ALARM)
+            elif like := _alike(has_cue, rivals or leads):
+                like.similar.append(cue)
+            elif chance < LEAD and not found and len(leads) < _MOST_LEADS:
+                leads += self._tested(tried, classes, LEAD)
+            if len(found) == MOST_FINDINGS:
+                break
+        return sorted(found or leads, key=lambda one: (not one.harm.is_clear, -round(one.harm.rows, 6)))
+
+    def _tested(self, tried: Tried, classes: list[str], bar: float) -> list[HarmfulCue]:
+        """Test a cue by itself, on the very rows that its options would mark. Return it if it passes."""
+        exact = tried.cue.holds(self._cues.sample)
+        harm = self._answers.harm(exact, classes, tried.penalty)
+        harm = harm._replace(log_p_adjusted=max(tried.floor, harm.log_p_adjusted))
+        return [HarmfulCue(tried.cue, exact, harm)] if harm.log_p_adjusted < math.log(bar) else []
+
+    def _joined(self, first: HarmfulCue, more: Tried) -> HarmfulCue:
+        """Give a set the words of a larger one. The errors picked them, so its p-value may not fall."""
+        words = list(dict.fromkeys([*first.cue.parts, *more.cue.parts]))[:MOST_WORDS]
+        cue = self._cues.words[first.cue.column].cue(more.cue.kind, words)
+        joined = self._tested(
+            more._replace(cue=cue, floor=first.harm.log_p_adjusted), first.harm.classes, FALSE_ALARM
+        )
+        return replace(joined[0], similar=first.similar) if joined else first
 
     def _promising(self) -> Iterator[tuple[Tried, np.ndarray]]:
         """Yield the cues that may pass a test, with their score on each, the likeliest first."""
@@ -171,3 +187,19 @@ class Harms:
                     # Beside other findings it must stand out as far as a single cue would.
                     beside = math.log(max(1, self.comparisons) / _POOLS)
                     yield Tried(words.cue("words", pooled), words.rows_of(pooled), beside, simes)
+
+
+def _is_part_of(found: HarmfulCue, cue: Cue, classes: list[str]) -> bool:
+    """Is a finding a set with the same direction, that shares half of its words or of this cue's?"""
+    own = found.cue
+    shared = {*own.parts} & {*cue.parts} if own.kind in SET_KINDS and own.column == cue.column else set()
+    return (
+        found.harm.classes == classes
+        and bool(shared)
+        and 2 * len(shared) >= min(len(own.parts), len(cue.parts))
+    )
+
+
+def _alike(has_cue: Mask, others: list[HarmfulCue]) -> HarmfulCue | None:
+    links = [np.corrcoef(has_cue, one.has_cue)[0, 1] for one in others]
+    return others[int(np.argmax(links))] if max(links, default=0) >= _SAME_ROWS else None

@@ -12,7 +12,7 @@ from pib_bench.errors import option
 from pib_bench.schema.accuracy import GapVerdict
 from pib_bench.schema.partitions import PARTITION_OF, Truth
 from pib_bench.shortcuts.check.answers import FALSE_ALARM, Answers, Harm
-from pib_bench.shortcuts.check.harm import Cues, Harms
+from pib_bench.shortcuts.check.harm import SET_KINDS, Cues, Harms
 from pib_bench.shortcuts.check.result import CheckFinding, PredictedRow
 from pib_bench.shortcuts.links import given_labels
 from pib_bench.shortcuts.named import Named, storable
@@ -36,7 +36,7 @@ def search(cues: Cues, rows: Sequence[PredictedRow]) -> tuple[list[CheckFinding]
         ).model_copy(
             update={
                 "kind": one.cue.kind,
-                "words": list(one.cue.parts) if one.cue.kind in ("words", "topic") else [],
+                "words": list(one.cue.parts) if one.cue.kind in SET_KINDS else [],
                 "similar": [cue.feature for cue in one.similar[:_SIMILAR]],
             }
         )

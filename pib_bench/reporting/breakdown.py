@@ -1,0 +1,92 @@
+"""A model's results by kind of shortcut and by grammar, and its curve of error against counterexamples."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle
+from statistics import fmean
+
+from pib_bench.reporting.charts import Axis, Chart, Series
+from pib_bench.runs.ladder_figures import doublings, from_doublings
+from pib_bench.schema.base import CounterexamplesNeeded
+from pib_bench.schema.entry import Entry
+from pib_bench.schema.parts import RateResult, TaskResult
+from pib_bench.tasks.release.manifest import release_of
+
+Curve = list[tuple[int, float]]
+# By the last part of a ranked task's name.
+_SHORTCUTS = {
+    "lexical": "a word",
+    "length": "the sentence's length",
+    "plural": "singular or plural",
+    "tense": "the tense",
+    "agreement": "the nearest noun",
+    "none": "a simpler form of the rule",
+}
+_COLOURS = ("blue", "vermilion", "green", "pink", "grey")
+BREAKDOWN_NOTE = (
+    "Each cell is the counterexamples needed, as the geometric mean of the tasks with that shortcut or "
+    "grammar. A group has few tasks, so take small differences for noise."
+)
+
+
+def needed_by_group(tasks: Mapping[str, TaskResult], version: str) -> dict[str, CounterexamplesNeeded]:
+    """Join the ranked tasks' counts by their kind of shortcut, and then by their grammar."""
+    release = release_of(version)
+    needed = {
+        name: found for name, task in tasks.items() if task.climbed and (found := task.counterexamples_needed)
+    }
+    ranked = [name for name in release.ranked_tasks() if name in needed]
+    groups = {
+        f"Shortcut: {title}": [name for name in ranked if name.endswith(f"-{kind}")]
+        for kind, title in _SHORTCUTS.items()
+    } | {
+        f"Grammar: {title}": [name for name in ranked if release.family_of(name) == family]
+        for family, title in release.families.items()
+    }
+    return {title: _joined([needed[name] for name in names]) for title, names in groups.items() if names}
+
+
+def _joined(tasks: Sequence[CounterexamplesNeeded]) -> CounterexamplesNeeded:
+    """Give the geometric mean alone, as a lower bound if no rung solved one of the tasks."""
+    mean = round(from_doublings(fmean(doublings(task.fewest()) for task in tasks)))
+    solved = None if any(task.count is None for task in tasks) else mean
+    return CounterexamplesNeeded(count=solved, least=mean, most=solved)
+
+
+def error_curve(entry: Entry, tasks: Iterable[str] | None = None) -> Curve:
+    """Average the `s_only` error over tasks, at each number of counterexamples.
+
+    A run that did not learn counts as all wrong, and a rung that was not run as the nearest below it.
+    """
+    results = [entry.tasks[name].rates for name in tasks or entry.dataset.grammar_tasks(entry.tasks)]
+    rungs = entry.protocol.settings_for(entry.model.kind).rungs if entry.climbs else []
+    counts = sorted({*rungs, *(rate.counterexamples or 0 for rates in results for rate in rates)})
+    return [
+        (count, round(fmean(_error_at(rates, count) for rates in results), 6)) for count in counts if results
+    ]
+
+
+def _error_at(rates: Sequence[RateResult], count: int) -> float:
+    rate = next((rate for rate in reversed(rates) if (rate.counterexamples or 0) <= count), rates[0])
+    return 1 if rate.verdict == "unlearned" else rate.errors.get("s_only", math.nan)
+
+
+def curves_chart(curves: Mapping[str, Curve]) -> Chart:
+    """Draw each model's curve, with the counterexamples on a log scale."""
+    counts = sorted({count for curve in curves.values() for count, _ in curve})
+    across = Axis(
+        -0.2,
+        doublings(max(counts)) + 0.2,
+        [(doublings(n), str(n)) for n in counts],
+        "Counterexamples in training",
+    )
+    up = Axis(-0.04, 1.04, [(0, "0%"), (0.5, "50%"), (1, "100%")], "Error where the shortcut misleads")
+    chart = Chart(
+        "", across, up, "Error where the shortcut misleads, by the counterexamples in training", 420, 190
+    )
+    styles = cycle([*_COLOURS, *(f"{colour} dashed" for colour in _COLOURS)])
+    for (label, curve), style in zip(curves.items(), styles, strict=False):
+        points = [(doublings(count), error) for count, error in curve if not math.isnan(error)]
+        chart.series.append(Series(label, style, points, points))
+        chart.description += f". {label}: " + ", ".join(f"{error:.0%} at {count}" for count, error in curve)
+    return chart

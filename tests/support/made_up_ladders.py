@@ -1,0 +1,65 @@
+"""Made-up ladders, and valid entries with them."""
+
+from helpers import filed_entry, lstm_entry
+from pib_bench import load_protocol
+from pib_bench._util.stable import digest
+from pib_bench.runs.ladder import next_rung
+from pib_bench.runs.summary import make_entry
+from pib_bench.schema.parts import Rung
+
+QUICK = load_protocol("quick@3")
+RUNGS = QUICK.settings.rungs
+
+
+def rung(count, error, checked=None, fitted=True, both=0.0, t_only=True):
+    """A rung with these shares of its test and validation rows wrong."""
+
+    def wrong(share, rows):
+        return rows - round(share * rows), round(share * rows)
+
+    confusion = {"both": wrong(both, 50)[::-1], "neither": (50, 0), "s_only": wrong(error, 200)}
+    checked = error if checked is None else checked
+    return Rung(
+        counterexamples=count,
+        fitted=fitted,
+        confusion=confusion | ({"t_only": (50, 0)} if t_only else {}),
+        validation={"both": (0, 25), "neither": (25, 0), "s_only": wrong(checked, 100)},
+    )
+
+
+def ladder(*errors):
+    return [rung(count, error) for count, error in zip(RUNGS, errors, strict=False)]
+
+
+def searched(rung_with):
+    done = []
+    while (count := next_rung(done, RUNGS, 32)) is not None:
+        done.append(rung_with(count))
+    return sorted(done, key=lambda one: one.counterexamples)
+
+
+def made_up_ladders(name, steps):
+    """A valid entry under quick@3 in which each task's shortcut goes all at once, at its place in `steps`."""
+    real = lstm_entry()
+    old = filed_entry("t5-small", 2)
+    model = real.model.model_copy(
+        update={
+            "name": f"lstm+{name}",
+            "random_init": False,
+            "revision": "a" * 40,
+            "weights_hash": digest(name),
+        }
+    )
+    header = real.model_copy(update={"protocol": QUICK, "model": model})
+    runs = []
+    for task, step in zip(real.tasks, steps, strict=True):
+        probes = [
+            run for run in old.runs if run.task == task and run.kind.startswith("mdl") and run.seed == 1
+        ]
+        t_only = real.dataset.tasks[task].has_t_only
+        rungs = searched(lambda count: rung(count, RUNGS.index(count) < step, t_only=t_only))  # noqa: B023
+        blank = {"kind": "ladder", "rungs": rungs, "block_rows": [], "block_bits": [], "confusion": {}}
+        runs += [*probes, probes[0].model_copy(update=blank)]
+    return make_entry(
+        header, [run.model_copy(update={"key": digest([name, n])}) for n, run in enumerate(runs)]
+    )
