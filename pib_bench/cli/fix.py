@@ -18,8 +18,9 @@ from pib_bench.options import (
     data=required(DATA),
     overwrite=flag("Replace the model in a folder that is not empty."),
     methods=Option(
-        "Those to choose among, of plain, offset, edit, balanced and last_layer, with commas between them. "
-        "By default the first two. Name edit only if the shortcut's word never changes a label.",
+        "Those to choose among, of plain, control, offset, edit, balanced and last_layer, with commas "
+        "between them. By default the first three. Name edit only if the shortcut's word never changes a "
+        "label.",
         "NAMES",
         typed=list[str],
     ),

@@ -121,7 +121,7 @@ def report_address(row: Row) -> str:
 
 def notes_on(part: Table) -> list[str]:
     notes = [
-        f"In some tasks no rung was enough for {row.label}, so its count is a lower bound."
+        f"In some tasks no rung that was run was enough for {row.label}, so its count is a lower bound."
         for row in part.rows
         if part.climbs
         and row.overall

@@ -1,15 +1,18 @@
 """A model's results by kind of shortcut and by grammar, and its curve of error against counterexamples."""
 
-import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from statistics import fmean
 
 from pib_bench.reporting.charts import Axis, Chart, Series
-from pib_bench.runs.ladder_figures import doublings, from_doublings
+from pib_bench.runs.ladder import LADDER
+from pib_bench.runs.ladder_figures import doublings, from_doublings, rung_at, rungs_of, s_only_error
+from pib_bench.runs.sweep import run_result
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import RateResult, TaskResult
+from pib_bench.schema.parts import TaskResult
+from pib_bench.schema.scoring import score
 from pib_bench.tasks.release.manifest import release_of
 
 Curve = list[tuple[int, float]]
@@ -49,26 +52,31 @@ def needed_by_group(tasks: Mapping[str, TaskResult], version: str) -> dict[str, 
 def _joined(tasks: Sequence[CounterexamplesNeeded]) -> CounterexamplesNeeded:
     """Give the geometric mean alone, as a lower bound if no rung solved one of the tasks."""
     mean = round(from_doublings(fmean(doublings(task.fewest()) for task in tasks)))
-    solved = None if any(task.count is None for task in tasks) else mean
+    solved = None if any(task.most is None for task in tasks) else mean
     return CounterexamplesNeeded(count=solved, least=mean, most=solved)
 
 
 def error_curve(entry: Entry, tasks: Iterable[str] | None = None) -> Curve:
-    """Average the `s_only` error over tasks, at each number of counterexamples.
+    """Average the `s_only` error over tasks and seeds, at each number of counterexamples.
 
     A run that did not learn counts as all wrong, and a rung that was not run as the nearest below it.
     """
-    results = [entry.tasks[name].rates for name in tasks or entry.dataset.grammar_tasks(entry.tasks)]
-    rungs = entry.protocol.settings_for(entry.model.kind).rungs if entry.climbs else []
-    counts = sorted({*rungs, *(rate.counterexamples or 0 for rates in results for rate in rates)})
-    return [
-        (count, round(fmean(_error_at(rates, count) for rates in results), 6)) for count in counts if results
-    ]
-
-
-def _error_at(rates: Sequence[RateResult], count: int) -> float:
-    rate = next((rate for rate in reversed(rates) if (rate.counterexamples or 0) <= count), rates[0])
-    return 1 if rate.verdict == "unlearned" else rate.errors.get("s_only", math.nan)
+    names, settings = (
+        set(tasks or entry.dataset.grammar_tasks(entry.tasks)),
+        entry.protocol.settings_for(entry.model.kind),
+    )
+    counts = {
+        (name, rate.rate): rate.counterexamples or 0 for name in names for rate in entry.tasks[name].rates
+    }
+    errors = defaultdict(list)
+    for run in entry.runs:
+        if run.task in names and run.kind == LADDER.name:
+            for count in settings.rungs:
+                errors[count].append(s_only_error(rung_at(rungs_of(run, settings), count)))
+        elif run.task in names and run.rate is not None:
+            found = {"s_only": 1.0} if run_result(run).verdict == "unlearned" else score(run.confusion).errors
+            errors[counts[run.task, run.rate]] += [found["s_only"]] if "s_only" in found else []
+    return [(count, round(fmean(found), 6)) for count, found in sorted(errors.items()) if found]
 
 
 def curves_chart(curves: Mapping[str, Curve]) -> Chart:
@@ -76,7 +84,7 @@ def curves_chart(curves: Mapping[str, Curve]) -> Chart:
     counts = sorted({count for curve in curves.values() for count, _ in curve})
     across = Axis(
         -0.2,
-        doublings(max(counts)) + 0.2,
+        doublings(max(counts, default=0)) + 0.2,
         [(doublings(n), str(n)) for n in counts],
         "Counterexamples in training",
     )
@@ -86,7 +94,7 @@ def curves_chart(curves: Mapping[str, Curve]) -> Chart:
     )
     styles = cycle([*_COLOURS, *(f"{colour} dashed" for colour in _COLOURS)])
     for (label, curve), style in zip(curves.items(), styles, strict=False):
-        points = [(doublings(count), error) for count, error in curve if not math.isnan(error)]
+        points = [(doublings(count), error) for count, error in curve]
         chart.series.append(Series(label, style, points, points))
         chart.description += f". {label}: " + ", ".join(f"{error:.0%} at {count}" for count, error in curve)
     return chart

@@ -5,7 +5,6 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from pib_bench._util.terminal import figure
 from pib_bench.reporting.columns import Column, Columns
 from pib_bench.reporting.tables import (
     interval_of,
@@ -69,7 +68,8 @@ def _under_worst(row: Headline) -> str | None:
     interval = span((low, high), ".0%") if low < high else None
     if not lowered_worst_text(_worst(row), row.worst_with_failures):
         return interval
-    return f"with failures; as measured {figure(_worst(row), '.0%')}" + (f" ({interval})" if interval else "")
+    measured = "" if _worst(row) is None else f"; as measured {_worst(row):.0%}"
+    return f"with failures{measured}" + (f" ({interval})" if interval else "")
 
 
 def correlation_column(heading: str, measure: str) -> Column[Any]:

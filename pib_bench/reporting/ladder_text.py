@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from pib_bench._util.terminal import count
-from pib_bench.reporting.tables import interval_of, needed_text, shown_rho
+from pib_bench.reporting.tables import interval_of, shown_rho
 from pib_bench.runs.ladder_figures import task_doublings
 from pib_bench.runs.paired import SIGNIFICANT
 from pib_bench.runs.summary import unlearned_runs
@@ -51,7 +51,10 @@ def _needs(entry: Entry, tasks: Mapping[str, TaskResult]) -> str:
     if needed.interval and needed.interval[0] < needed.interval[1]:
         basis.append(f"95% interval {span(needed.interval, '.0f')}{' or more' if beyond else ''}")
     if beyond:
-        basis.append(f"in {beyond}, no rung was enough")
+        basis.append(
+            f"in {beyond}, no rung that was run was "
+            f"enough{' for every seed' if entry.protocol.seeds[1:] else ''}"
+        )
     return (
         f"{entry.model.label} needs {'at least' if beyond else 'about'} "
         f"{count(needed.count, 'counterexample')} among {settings.train_rows:,} training rows before a "
@@ -64,12 +67,19 @@ def _hardest(entry: Entry, tasks: Mapping[str, TaskResult]) -> list[str]:
     # One that ties with the next is no harder than that.
     bar = task_doublings(tasks[ordered[min(_HARDEST, len(tasks) - 1)]]) or 0
     hardest = [name for name in ordered if (task_doublings(tasks[name]) or 0) > bar]
+    # Where many tie at the top, those are the hardest.
+    if not hardest and bar > (task_doublings(tasks[ordered[-1]]) or 0):
+        hardest = [name for name in ordered if task_doublings(tasks[name]) == bar]
     known = {task.name: task.spurious for task in list_tasks(EVERY_TASK)}
     by_shortcut = defaultdict(list)
     for name in hardest:
         needed = tasks[name].counterexamples_needed
         shortcut = known.get(name) if entry.dataset.tasks[name].built_in else None
-        number = needed.count if needed and needed.count else needed_text(needed)
+        number = (
+            needed.count
+            if needed and needed.most is not None
+            else f"{needed.fewest() if needed else 0} or more"
+        )
         by_shortcut[f"that {shortcut}" if shortcut else "your own"].append(f"{number} in {name}")
     listed = [f"{shortcut} ({', '.join(counts)})" for shortcut, counts in by_shortcut.items()]
     if len(listed) > 1:

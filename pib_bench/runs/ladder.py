@@ -138,7 +138,7 @@ class Ladder(RunKind):
         wanted = self.size(conditions).tests, validation_sizes(settings.test_rows)
         for rung in run.rungs:
             found = _sizes(rung.confusion), _sizes(rung.validation)
-            if found != wanted and (any(found) or rung.fitted):
+            if not rung.fresh or (found != wanted and (any(found) or rung.fitted)):
                 return False
         left, done = {rung.counterexamples: rung for rung in run.rungs}, list[Rung]()
         while (count := next_rung(done, settings.rungs, settings.first_rung)) is not None:

@@ -11,7 +11,7 @@ from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.sweep import rate_result
 from pib_bench.runs.verdicts import SHORTCUT_F, read_count, verdict_of
 from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.parts import Rung, RunRecord, TaskResult
+from pib_bench.schema.parts import RateResult, Rung, RunRecord, TaskResult
 from pib_bench.schema.protocol import Settings
 from pib_bench.schema.scoring import score
 from pib_bench.stats.correlation import MIN_TASKS
@@ -22,26 +22,34 @@ MEAN_S_ONLY_ERROR = "mean_s_only_error"
 
 def ladder_figures(runs: Sequence[RunRecord], settings: Settings) -> dict[str, Any]:
     """Sum up one task's ladders, one a seed. A rung that was not run counts as the nearest below it."""
-    ladders = [_rungs(run, settings) for run in runs]
-    whole = [[rung_at(rungs, count) for count in settings.rungs] for rungs in ladders]
+    ladders = [rungs_of(run, settings) for run in runs]
+
+    def result(count: int, only_run: bool) -> RateResult:
+        found = [(run, rung_at(rungs, count)) for run, rungs in zip(runs, ladders, strict=True)]
+        kept = [as_run(run, rung) for run, rung in found if rung.counterexamples == count or not only_run]
+        return rate_result(count / settings.train_rows, count, kept)
+
+    counts = sorted({rung.counterexamples for rungs in ladders for rung in rungs})
+    # The means are over every seed, since those that ran a rung are no fair draw. The verdicts are of real
+    # runs.
     rates = [
-        rate_result(
-            count / settings.train_rows,
-            count,
-            [as_run(run, rung_at(rungs, count)) for run, rungs in zip(runs, ladders, strict=True)],
-        )
-        for count in sorted({rung.counterexamples for rungs in ladders for rung in rungs})
+        result(count, False).model_copy(update={"runs": real.runs, "verdict": real.verdict})
+        for count in counts
+        if (real := result(count, True))
     ]
-    every = [rung for rungs in whole for rung in rungs]
+    last = result(counts[-1], False)
+    every = [rung_at(rungs, count) for rungs in ladders for count in settings.rungs]
     return {
         "climbed": True,
         "rates": rates,
-        "mean_f": whole_mean([SHORTCUT_F if _failed(rung) else score(rung.confusion).f for rung in every]),
-        MEAN_S_ONLY_ERROR: whole_mean(list(map(_s_only_error, every))),
+        "mean_f": whole_mean(
+            [SHORTCUT_F if _failed(rung) else max(SHORTCUT_F, score(rung.confusion).f or 0) for rung in every]
+        ),
+        MEAN_S_ONLY_ERROR: whole_mean(list(map(s_only_error, every))),
         "s_rate_star": None,
-        "worst_accuracy": rates[-1].worst_accuracy,
-        "verdict": rates[-1].verdict,
-        "counterexamples_needed": _over_seeds([ladder_count(rungs) for rungs in ladders]),
+        "worst_accuracy": last.worst_accuracy,
+        "verdict": last.verdict,
+        "counterexamples_needed": _over_seeds([ladder_count(rungs, settings.rungs[-1]) for rungs in ladders]),
     }
 
 
@@ -53,13 +61,19 @@ def rung_at(rungs: Sequence[Rung], count: int) -> Rung:
 def as_run(run: RunRecord, rung: Rung) -> RunRecord:
     """Make a rung look like the sweep run that it stands for."""
     return run.model_copy(
-        update={"confusion": rung.confusion, "fitted": rung.fitted, "diverged": not rung.confusion}
+        update={"confusion": rung.confusion, "fitted": not _failed(rung), "diverged": not rung.confusion}
     )
 
 
-def ladder_count(rungs: Sequence[Rung]) -> CounterexamplesNeeded:
-    """Read the count off a falling fit to the `s_only` errors. No rung up to one that failed was enough."""
-    errors = list(map(_s_only_error, rungs))
+def ladder_count(rungs: Sequence[Rung], highest: int = 0) -> CounterexamplesNeeded:
+    """Read the count off a falling fit to the `s_only` errors. No rung up to one that failed was enough.
+
+    If the last one failed, the count lies beyond the protocol's `highest`, also where validation rows had
+    ended the search: failing must not cut a ladder short.
+    """
+    if _failed(rungs[-1]):
+        return CounterexamplesNeeded(count=None, least=max(highest, rungs[-1].counterexamples) + 1, most=None)
+    errors = list(map(s_only_error, rungs))
     rows = [sum(rung.confusion.get("s_only", (1,))) for rung in rungs]
     start = max((place + 1 for place, rung in enumerate(rungs) if _failed(rung)), default=0)
     fitted = (
@@ -98,17 +112,19 @@ def typical_needed(tasks: Iterable[CounterexamplesNeeded | None]) -> Counterexam
     return CounterexamplesNeeded(count=count, least=math.floor(low), most=most, interval=(low, high))
 
 
-def _rungs(run: RunRecord, settings: Settings) -> list[Rung]:
+def rungs_of(run: RunRecord, settings: Settings) -> list[Rung]:
     """Return a ladder's rungs. One that diverged before its first has failed them all."""
     failed = [Rung(counterexamples=count, fitted=False) for count in settings.rungs]
     return run.rungs[: len(settings.rungs)] or failed
 
 
 def _failed(rung: Rung) -> bool:
-    return verdict_of(score(rung.confusion).errors, rung.fitted) == "unlearned"
+    """Did it fail to learn, by its test rows or by the validation rows that steered the search?"""
+    sides = [rung.confusion, *([rung.validation] if "both" in rung.validation else [])]
+    return any(verdict_of(score(side).errors, rung.fitted) == "unlearned" for side in sides)
 
 
-def _s_only_error(rung: Rung) -> float:
+def s_only_error(rung: Rung) -> float:
     return 1 if _failed(rung) else score(rung.confusion).errors["s_only"]
 
 

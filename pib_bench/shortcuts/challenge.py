@@ -23,7 +23,7 @@ from pib_bench.tables.observations import Observation
 from pib_bench.tables.source import Source
 from pib_bench.tables.splits import read_test_data, renamed
 from pib_bench.tables.table import Place, Table
-from pib_bench.tables.values import as_text, as_value, label_items, likeness
+from pib_bench.tables.values import as_label, as_text, label_items, likeness
 
 Texts = tuple[str, ...]
 
@@ -85,7 +85,16 @@ def related_places(
     theirs = [record for one in challenges for record in one.loaded.table.records]
     # Under other places, since a challenge set may be a file of the table itself.
     apart = [(Place("", "", number), cells) for number, (_, cells) in enumerate(theirs)]
-    groups = grouped(replace(table, records=[*table.records, *apart]), source).groups
+    known = {name: table.groups[place] for place, name in table.given_groups.items() if place in table.groups}
+    given = {place: name for one in challenges for place, name in one.loaded.table.given_groups.items()}
+    shared = {
+        key: known[name]
+        for (place, _), (key, _) in zip(theirs, apart, strict=True)
+        if (name := given.get(place)) in known
+    }
+    groups = grouped(
+        replace(table, records=[*table.records, *apart], groups=table.groups | shared), source
+    ).groups
     members = defaultdict(set)
     for place, _ in table.records:
         if place in groups:
@@ -135,7 +144,7 @@ class Challenges:
         ]
 
     def score(
-        self, predicted: Sequence[str], link: Link | None, tested: Mapping[Texts, bool]
+        self, predicted: Sequence[str], links: Sequence[Link], tested: Mapping[Texts, bool]
     ) -> Challenge | None:
         """Score the rows' predicted names. `tested` says whether each test row was right, by its texts."""
         if not self.tables:
@@ -146,13 +155,16 @@ class Challenges:
             some = [n for n, (number, _) in enumerate(self.groups) if number in numbers]
             marks, groups = [right[n] for n in some], [self.groups[n] for n in some]
             labels = [self.names[self.rows[n].label] for n in some]
-            partitions = None
-            if link and all(self.tables[number].marked for number in numbers):
-                partitions = by_partition([link.partition(self.rows[n]) for n in some], marks, groups)
+            shortcuts = {
+                link.names.feature: by_partition([link.partition(self.rows[n]) for n in some], marks, groups)
+                for link in links
+                if all(self.tables[number].marked for number in numbers)
+            }
             return ChallengeSet(
                 **dict(accuracy_of(marks, groups)),
                 classes=accuracy_by(labels, sorted(set(labels)), marks, groups),
-                partitions=partitions,
+                partitions=next(iter(shortcuts.values()), None),
+                shortcuts=shortcuts,
             )
 
         every = {**tested, **{row.texts: mark for row, mark in zip(self.rows, right, strict=True)}}
@@ -188,39 +200,47 @@ class Challenges:
         return labels
 
     def _require_unseen(self, table: ChallengeTable, kept: int) -> None:
-        reason = "the text of a training row, or a near copy of it"
+        reason = "the text or group of a training row, or a near copy of its text"
         if not kept:
             raise PibBenchError(f"Each row of {table.name} has {reason}.")
         if lost := len(table.loaded.rows) - kept:
             message = f"Left out {count(lost, 'row')} of {table.name} with {reason}."
             self.notes.append(TableWarning(kind="splits", message=message))
 
-    def _edit_names(self, source: Source, column: str) -> dict[str, set[Texts]]:
-        """Collect the texts that share each value of the column, in the test rows and every set."""
+    def _edit_names(self, source: Source, column: str) -> list[set[Texts]]:
+        """Pair the rows of a set that share a value of the column. A lone one is paired with test rows."""
+        if not any(_has(one.loaded.table.header, column) for one in self.tables):
+            raise PibBenchError(f"No challenge set has the column {column!r}.")
         tested = (
             source.options["data"] if source.options["test_data"] is None else source.options["test_data"]
         )
-        sources = [_bare(source, one.loaded.source.options["test_data"]) for one in self.tables]
-        if not any(_has(one.loaded.table.header, column) for one in self.tables):
-            raise PibBenchError(f"No challenge set has the column {column!r}.")
-        texts = defaultdict(set)
-        for one in (_bare(source, tested), *sources):
-            if _has(read_test_data(one).header, column):
-                table = read_test_data(replace(one, other_columns=(column,)))
-                for place, cells in table.records:
-                    if name := as_value(cells[-1], []).strip():
-                        texts[name].add(
-                            tuple(likeness(as_text(c, str(place))) for c in cells[: one.text_columns])
-                        )
-        return texts
+        originals, *sets = (
+            _by_value(_bare(source, data), column)
+            for data in (tested, *(one.loaded.source.options["test_data"] for one in self.tables))
+        )
+        return [
+            texts if len(texts) > 1 else texts | originals[name]
+            for one in sets
+            for name, texts in one.items()
+        ]
 
     def _pairs(self, right: Mapping[Texts, bool]) -> PartitionAccuracy | None:
         if self._edits is None:
             return None
         alike = {tuple(map(likeness, texts)): mark for texts, mark in right.items()}
-        challenged = {tuple(map(likeness, row.texts)) for row in self.rows}
-        scored = [texts & alike.keys() for texts in self._edits.values() if texts & challenged]
+        scored = [texts & alike.keys() for texts in self._edits]
         return accuracy_of([all(alike[one] for one in texts) for texts in scored if len(texts) > 1])
+
+
+def _by_value(source: Source, column: str) -> dict[str, set[Texts]]:
+    texts = defaultdict(set)
+    if _has(read_test_data(source).header, column):
+        for place, cells in read_test_data(replace(source, other_columns=(column,))).records:
+            if name := as_label(cells[-1]):
+                texts[name].add(
+                    tuple(likeness(as_text(cell, str(place))) for cell in cells[: source.text_columns])
+                )
+    return texts
 
 
 def challenge_lines(challenge: Challenge | None) -> list[str]:

@@ -79,7 +79,7 @@ def given_labels(named: Named, loaded: LoadedTable) -> list[str]:
         raise PibBenchError(f"No row has the label {lacking[0][:40]!r}. The labels are {names}.")
     if len(set(found)) == len(known) > 1:
         raise PibBenchError("A shortcut cannot go with every label. Leave out those that it speaks against.")
-    return found
+    return list(dict.fromkeys(found))
 
 
 def link_of(

@@ -97,8 +97,8 @@ def _from_result(given: object, picked: Sequence[int], to_mend: bool) -> list[Na
         )
     if not found:
         raise PibBenchError(f"The result in {option('shortcuts')} lists no cue.")
-    if wrong := [number for number in picked if not 1 <= number <= len(found)]:
-        raise PibBenchError(f"{option('pick')} is from 1 to {len(found)} here, not {wrong[0]}.")
+    if wrong := [number for number in picked if number not in range(1, len(found) + 1)]:
+        raise PibBenchError(f"{option('pick')} is from 1 to {len(found)} here, not {wrong[0]!r}.")
     if to_mend and not picked and len(found) > 1:
         choices = "; ".join(f"{number} for {shown(one.name)}" for number, one in enumerate(found, start=1))
         raise PibBenchError(

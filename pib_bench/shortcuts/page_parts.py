@@ -2,9 +2,11 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 from typing import NamedTuple
 
 from pib_bench._util.terminal import count
+from pib_bench.errors import option
 from pib_bench.schema.accuracy import GapVerdict, PartitionAccuracy
 from pib_bench.schema.partitions import Partition
 from pib_bench.shortcuts.challenge import challenge_lines, right_of
@@ -15,6 +17,7 @@ from pib_bench.shortcuts.check.result import Check, CheckFinding, CheckSearch
 from pib_bench.shortcuts.fix import wording as fix_words
 from pib_bench.shortcuts.fix.display import TRADE, method_columns, method_rows
 from pib_bench.shortcuts.fix.result import Fix, FixMethod
+from pib_bench.shortcuts.scan.cues import as_arguments
 from pib_bench.shortcuts.scan.result import Scan, ScanCandidate
 from pib_bench.shortcuts.table_row import TableRow
 
@@ -72,6 +75,8 @@ class Page:
                 if isinstance(check, CheckSearch)
                 else check_words.verdict(check)
             )
+            if check.failed:
+                yield f"It is clearly under the accuracy that was asked of it on: {'; '.join(check.failed)}."
         if self.fix:
             yield " ".join(fix_words.outcome(self.fix))
         for scan in () if self.checks or self.fix else self.scans:
@@ -138,7 +143,7 @@ class Page:
             yield from ((line.replace("`", ""), None) for line in fix_words.advice(self.fix))
             yield (
                 "Before you use the saved model, check it on rows that are newer than these.",
-                "pib-bench check --model FOLDER --data NEW_ROWS",
+                _command("check", model="FOLDER", data="NEW_ROWS"),
             )
         elif "worse" in verdicts:
             yield (
@@ -146,12 +151,11 @@ class Page:
                 "label change? If not, it is a shortcut.",
                 None,
             )
-            first = next((one.options for one in findings if one.verdict == "worse"), ["SHORTCUT_OPTIONS"])
-            yield (
-                "Train a classifier that leans on it less.",
-                "pib-bench fix --model MODEL --data TRAINING_ROWS --test-data TEST_ROWS --output fixed "
-                f"{shlex.join(first)}",
+            first = next(arguments for check in self.checks for arguments in _naming(check))
+            mending = _command(
+                "fix", model="MODEL", data="TRAINING_ROWS", test_data="TEST_ROWS", output="fixed"
             )
+            yield "Train a classifier that leans on it less.", f"{mending} {shlex.join(first)}"
         if "hard_rows" in verdicts:
             yield (
                 "Read the rows that are harder. If their labels are right, label more like them and train "
@@ -159,12 +163,29 @@ class Page:
                 None,
             )
         if self.checks and not self.fix and not verdicts & {"worse", "hard_rows"}:
-            yield "Nothing here calls for a change. More test rows would show smaller faults.", None
+            yield (
+                "No shortcut is shown to be at fault, so read the rows that are wrong. More test rows may "
+                "show one.",
+                _command("check", model="MODEL", data="TEST_ROWS", wrong_rows="wrong.csv"),
+            )
         if not (self.checks or self.fix):
             yield (
                 "See whether your classifier leans on these cues, on rows that it was not trained on.",
-                "pib-bench check --model MODEL --data TEST_ROWS --shortcuts SCAN.json",
+                _command("check", model="MODEL", data="TEST_ROWS", shortcuts="SCAN.json"),
             )
+
+
+def _command(name: str, **options: str) -> str:
+    return " ".join(["pib-bench", name, *starmap(option, options.items())])
+
+
+def _naming(check: Check | CheckSearch) -> Iterator[list[str]]:
+    """Yield the arguments that name each shortcut that the classifier leans on."""
+    if isinstance(check, CheckSearch):
+        yield from (one.options for one in check.findings if one.verdict == "worse")
+    elif check.verdict == "worse":
+        labels = check.shortcut.classes if check.shortcut else [check.label]
+        yield as_arguments({**(check.keywords or {"spurious_regex": "YOUR_PATTERN"}), "positive": labels})
 
 
 def _challenge(method: FixMethod) -> PartitionAccuracy:

@@ -28,10 +28,12 @@ class ChallengeSet(PartitionAccuracy):
     Attributes:
         classes: Accuracy on the rows of each label.
         partitions: The same for the partitions of the first shortcut, where these rows say where it holds.
+        shortcuts: The same for each shortcut, by its name.
     """
 
     classes: dict[str, PartitionAccuracy]
     partitions: dict[Partition, PartitionAccuracy] | None
+    shortcuts: dict[str, dict[Partition, PartitionAccuracy]]
 
 
 class Challenge(ChallengeSet):

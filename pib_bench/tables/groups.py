@@ -58,7 +58,7 @@ def grouped(table: Table, source: Source) -> Table:
                 "evidence."
             )
     names = {place: str(groups[numbers[key]]) for place, key in keys.items()}
-    return replace(table, groups=names, notes=[*table.notes, *notes])
+    return replace(table, groups=names, given_groups=table.groups, notes=[*table.notes, *notes])
 
 
 def _components(links: list[tuple[int, int]], size: int) -> list[int]:

@@ -30,6 +30,7 @@ class Table:
 
     `header` names every column that the data has, wanted or not, and `splits` every split. `folds` and
     `groups` hold what the user says of each record, until `groups.grouped` gives every record its group.
+    The user's own are then the `given_groups`.
     """
 
     origin: str
@@ -40,6 +41,7 @@ class Table:
     splits: list[str] = field(default_factory=list)
     folds: dict[Place, Fold] = field(default_factory=dict)
     groups: dict[Place, str] = field(default_factory=dict)
+    given_groups: dict[Place, str] = field(default_factory=dict)
 
     def such_as(self, places: Iterable[Place]) -> str:
         return "such as " + str(min(places)).removeprefix(f"{self.origin}, ")

@@ -17,9 +17,9 @@ from pib_bench.schema.parts import DatasetInfo
 from pib_bench.schema.protocol import Settings, released_protocols
 
 FROZEN_PROTOCOLS = {
-    "demo 3": "ec994f8684c9",
-    "quick 3": "f79eee50113a",
-    "standard 3": "04db17475d5c",
+    "demo 3": "b84d243be8a3",
+    "quick 3": "447115dbc27f",
+    "standard 3": "5d560519a515",
     "demo 1": "a168a1788290",
     "demo 2": "aa84e500fb53",
     "paper 1": "f1a1cefd57c3",
@@ -164,7 +164,10 @@ def test_submit_files_an_entry_and_never_replaces_other_runs_silently(cli):
         code, printed = cli("leaderboard", "submit", saved_entry(first))
         assert code == 0 and "pull request" in printed and "$(" not in printed
     (filed,) = Path("leaderboard/entries").iterdir()
-    assert "../$(a) [b]" in cli("leaderboard", "show")[1]
+    assert (
+        "../$(a) [b]" in cli("leaderboard", "show", "--archive")[1]
+        and "$(a)" not in cli("leaderboard", "show")[1]
+    )
     assert "--overwrite" in cli("leaderboard", "submit", saved_entry(second))[1]
     assert leaderboard.validate(filed) == first
     assert leaderboard.validate(leaderboard.submit("entry.json", overwrite=True)) == second
@@ -179,10 +182,10 @@ def test_the_board_keeps_lora_apart_and_groups_what_it_cannot_tell_apart():
     whole, lora = make_board(entries | {"adapted": adapted}).tables
     assert [(row.entry, row.group) for row in whole.rows] == [("uncased", 1), ("t5-small", 1), ("lstm", 2)]
     assert [row.group for row in lora.rows] == [1]
-    ahead, _, unlearned, withheld = notes_on(whole)
-    assert "(bfloat16) does better than google-t5/t5-small in: counterexamples needed, mean F" in ahead
+    _, unlearned, withheld = notes_on(whole)
+    assert [row.ranks for row in whole.rows] == [(1, 2), (1, 2), (3, 3)]
     assert "64 of lstm" in unlearned and "lstm has no predictability" in withheld
-    assert leading_columns(climbs=False)[0].detail(whole.rows[2]).endswith("with failures: 0%")
+    assert leading_columns(climbs=False)[0].cell(whole.rows[2]) == "0%"
     polarity = [small.tasks[f"npi-{s}"].mean_f for s in ("length", "lexical", "plural", "tense")]
     assert whole.rows[1].mean_f_by_grammar["npi"] == pytest.approx(fmean(polarity))
 
@@ -250,7 +253,7 @@ def test_one_diverged_run_costs_a_model_one_task_and_not_its_place():
     (table,) = make_board({"good": make_entry(good, runs), "poor": poor}).tables
     assert [(row.entry, row.group) for row in table.rows] == [("good", 1), ("poor", 2)]
     rest = sum(task.worst_accuracy for name, task in good.tasks.items() if name != "npi-plural")
-    assert leading_columns(climbs=False)[0].detail(table.rows[0]) == f"with failures: {rest / 20:.0%}"
+    assert leading_columns(climbs=False)[0].cell(table.rows[0]) == f"{rest / 20:.0%}"
 
 
 def test_a_perfect_order_of_three_tasks_wins_nothing():
@@ -294,7 +297,7 @@ def test_the_board_and_the_verdict_count_the_tasks_that_diverged():
     ]
     entry = make_entry(entry, runs)
     (table,) = make_board({"shaky": entry}).tables
-    assert notes_on(table) == ["shaky diverged in 4 tasks, which its correlations leave out."]
+    assert notes_on(table)[1:] == ["shaky diverged in 4 tasks, which its correlations leave out."]
     assert "diverged in 4 tasks" in meaning_of(entry.correlations.ratio, entry.tasks.values())
 
 

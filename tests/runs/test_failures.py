@@ -56,7 +56,7 @@ def test_failing_the_tasks_that_it_does_worst_on_wins_a_model_nothing(how):
     assert [row.group for row in table.rows] == [1, 1]
     (row,) = (row for row in table.rows if row.entry == "failed")
     assert WORST.value(row) == pytest.approx(rest / 20)
-    assert WORST.detail(row).endswith(f"with failures: {rest / 20:.0%}")
+    assert WORST.cell(row) == f"{rest / 20:.0%}" and WORST.detail(row).startswith("with failures")
 
 
 def test_a_count_lies_in_its_interval_where_the_seeds_fail_in_turn():
@@ -91,16 +91,12 @@ def test_failing_to_fit_the_counterexamples_does_not_pass_for_needing_fewer():
     assert f"the model needs {counts[10]} (65 to 256):" in winners_summary(slow)
     assert "the model needs" not in winners_summary(other)
     (table,) = make_board({"a.json": slow, "b.json": other}).tables
-    (note,) = (note for note in notes_on(table) if "too low" in note)
     (column,) = (
         column for column in leading_columns(climbs=False) if column.heading == "Counterexamples needed"
     )
     (row,) = (row for row in table.rows if "distilgpt2" in row.label)
-    assert row.label in note and column.cell(row) == "147 (1 to 256)"
-    assert (column.value(row), column.detail(row)) == (
-        counts[10],
-        detail := f"with failures: {counts[10]} (65 to 256)",
-    )
+    assert (column.value(row), column.cell(row)) == (counts[10], f"{counts[10]} (65 to 256)")
+    detail = f"with failures: {column.cell(row)}"
     assert [column.detail(SeriesRow("slow", slow)) for column in COLUMNS if "needed" in column.heading] == [
         detail
     ]

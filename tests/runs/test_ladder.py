@@ -19,6 +19,7 @@ from pib_bench.leaderboard.comparison_text import conclusion
 from pib_bench.leaderboard.validate import validate
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
+from pib_bench.reporting.breakdown import error_curve
 from pib_bench.reporting.ladder_text import ladder_answer
 from pib_bench.reporting.tables import needed_text
 from pib_bench.runs.calibration import chosen_learning_rate
@@ -91,6 +92,7 @@ def test_a_rung_that_was_not_run_counts_as_the_one_below_and_seeds_join_on_a_log
         *((count, 0.5) for count in (0, 8)),
         (16, 0),
     ]
+    assert [len(rate.runs) for rate in found["rates"]] == [2, 1, 1]
     # The second seed needs 15, and the root of 1 x 16 is 4.
     assert found["counterexamples_needed"] == CounterexamplesNeeded(count=3, least=0, most=16)
 
@@ -114,6 +116,35 @@ def test_only_validation_rows_choose_the_rungs(errors, run):
     for tested in (0, 1):
         found = searched(lambda count: rung(count, tested, checked=errors[count]))  # noqa: B023
         assert [one.counterexamples for one in found] == run
+
+
+@given(st.integers(0, 10), st.sampled_from(RUNGS), st.sampled_from(["fit", "validation", "test"]))
+def test_no_way_of_failing_shortens_the_search_to_a_lower_count(step, failing, way):
+    def honest(count):
+        return rung(count, RUNGS.index(count) < step)
+
+    def with_failure(count):
+        bad = rung(count, 0, both=0.2).confusion
+        change = {
+            "fit": {"fitted": False},
+            "validation": {"validation": bad},
+            "test": {"confusion": bad, "validation": rung(count, 0).validation},
+        }
+        return honest(count).model_copy(update=change[way] if count == failing else {})
+
+    assert ladder_count(searched(with_failure), 512).fewest() >= ladder_count(searched(honest), 512).fewest()
+
+
+def test_a_seed_that_fails_counts_in_the_curve_as_one_that_keeps_the_shortcut():
+    entry = made_up_ladders("m", [2] * 20)
+    lost = searched(lambda count: Rung(counterexamples=count, fitted=False))
+    more = [run.model_copy(update={"seed": 2} | ({"rungs": lost} if run.rungs else {})) for run in entry.runs]
+    both = make_entry(
+        entry.model_copy(update={"protocol": QUICK.model_copy(update={"seeds": [1, 2]})}),
+        [*entry.runs, *more],
+    )
+    assert error_curve(both) == list(zip(RUNGS, [1, 1, *[0.5] * 8], strict=True))
+    assert both.overall.unlearned_runs == 20 * len(lost)
 
 
 def test_a_rung_that_was_not_fit_sends_the_search_up():
@@ -288,7 +319,7 @@ def test_validation_holds_a_ladder_to_its_stopping_rule():
     assert validate(saved_entry(entry), folder=None).overall.counterexamples_needed.interval
     # 8^0.95 x 514^0.05 is 9.85.
     first, hardest, _ = ladder_answer(entry)
-    assert "needs at least 9 counterexamples" in first and "in 1, no rung was enough" in first
+    assert "needs at least 9 counterexamples" in first and "in 1, no rung that was run was enough" in first
     assert "(513 or more in sva-hard-plural" in hardest
     place = next(n for n, run in enumerate(entry.runs) if run.rungs)
     rungs = entry.runs[place].rungs

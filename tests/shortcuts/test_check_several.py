@@ -169,3 +169,57 @@ def test_the_page_takes_every_kind_of_result_and_users_text_stays_text(cli):
     assert "pib-bench fix --model" in report(found)[0].read_text()
     with pytest.raises(PibBenchError, match="one entry, or any results"):
         report(["check.json", SECOND_RELEASE / "entry.json"])
+
+
+def three_classes(shares, guess):
+    rng = random.Random(0)
+    cells = [("ABC"[n % 3], rng.random() < shares[n % 3]) for n in range(1500)]
+    rows = [
+        (f"{'often ' * cue}{rng.random()}", label, guess(label, cue, rng.random())) for label, cue in cells
+    ]
+    return pandas.DataFrame(rows, columns=["text", "label", "guess"])
+
+
+def test_pooled_classes_neither_hide_a_lean_nor_make_one():
+    hidden = three_classes(
+        (0.5, 0.4, 0.1), lambda label, cue, draw: "A" if label == "B" and cue and draw < 0.7 else label
+    )
+    found, told = (
+        checked(hidden, spurious_regex="often", **named) for named in ({}, {"positive": ["A", "B"]})
+    )
+    assert (found.label, found.verdict, told.leans_toward, told.verdict) == ("A", "worse", "A", "unclear")
+    hard = three_classes(
+        (0.7, 0.35, 0.05), lambda label, cue, draw: "C" if label == "B" and draw < 0.4 else label
+    )
+    assert checked(hard, spurious_regex="often").verdict == "unclear"
+
+
+def test_a_lean_toward_the_other_label_is_not_called_harmless():
+    data = table(often, lean=1, size=600)
+    found = checked(data, spurious_regex="often", positive="ham")
+    assert (found.verdict, found.leans_toward) == ("unclear", "spam")
+    stored = checked(data.replace({"spam": "junk"}))
+    assert checked(data, shortcuts=stored).findings[0].verdict == "worse"
+
+
+def test_each_set_has_its_own_pairs_groups_and_partitions():
+    data = table(often, lean=0, size=200)
+    sets = [
+        table(often, lean=1, size=200, seed=seed).assign(id=[n // 2 for n in range(200)]) for seed in (1, 2)
+    ]
+    found = checked(
+        data,
+        spurious_regex=["often", WORDS[0]],
+        positive="spam",
+        challenge_data=sets,
+        edit_column="id",
+        fail_under=0.6,
+    )
+    assert found.challenge.pairs.correct == sum(
+        (one.label == one.guess).groupby(one.id).all().sum() for one in sets
+    )
+    assert "s_only of the pattern 'often' in challenge set 1" in found.failed
+    split = data.assign(split=["train", "test"] * 100, id=["7", "x"] * 100)
+    assert (
+        checked(split, split_column="split", group_column="id", challenge_data=sets[0]).challenge.rows == 198
+    )

@@ -31,7 +31,7 @@ def rows(shares, size=400, seed=0, sure=1.0):
     while len(found) < size:
         label = len(found) % len(shares)
         words = [
-            *rng.choices(FILLERS, k=5 + seed),
+            *rng.choices(FILLERS, k=rng.randint(3, 8)),
             SIGNS[label if rng.random() < sure else rng.randrange(len(shares))],
         ]
         text = " ".join(

@@ -54,7 +54,13 @@ def made_up_ladders(name, steps):
     runs = []
     for task, step in zip(real.tasks, steps, strict=True):
         probes = [
-            run for run in old.runs if run.task == task and run.kind.startswith("mdl") and run.seed == 1
+            run.model_copy(
+                update={
+                    "block_bits": [(1 + int(digest(name)[:4], 16) / 1e9) * bits for bits in run.block_bits]
+                }
+            )
+            for run in old.runs
+            if run.task == task and run.kind.startswith("mdl") and run.seed == 1
         ]
         t_only = real.dataset.tasks[task].has_t_only
         rungs = searched(lambda count: rung(count, RUNGS.index(count) < step, t_only=t_only))  # noqa: B023

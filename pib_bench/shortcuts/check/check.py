@@ -1,7 +1,8 @@
 """Test a classifier that is already trained for a shortcut."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 from pydantic import TypeAdapter
@@ -15,19 +16,21 @@ from pib_bench.errors import PibBenchError, option, require_positive
 from pib_bench.options import CheckOptions
 from pib_bench.reporting.columns import as_csv
 from pib_bench.schema.accuracy import PartitionAccuracy
-from pib_bench.schema.notes import logged, told
+from pib_bench.schema.notes import TableWarning, logged, told
 from pib_bench.shortcuts.challenge import Challenges, read_challenges, related_places
 from pib_bench.shortcuts.check.answers import FALSE_ALARM
 from pib_bench.shortcuts.check.display import WRONG_COLUMNS, check_report
 from pib_bench.shortcuts.check.harm import Cues
-from pib_bench.shortcuts.check.one_shortcut import one_link, one_shortcut, turned, turned_to_errors
+from pib_bench.shortcuts.check.one_shortcut import one_link, one_shortcut, turned_to_errors
 from pib_bench.shortcuts.check.predictions import Predictions, doubts, from_column, from_model, never_given
 from pib_bench.shortcuts.check.result import Check, CheckSearch, PredictedRow
 from pib_bench.shortcuts.check.search import drop_copied_answers, judge_each, search
 from pib_bench.shortcuts.check.search_display import show_search
 from pib_bench.shortcuts.label_map import label_key
+from pib_bench.shortcuts.links import Link
 from pib_bench.shortcuts.named import Named, as_list, named_shortcuts, storable
 from pib_bench.shortcuts.scan.sample import Sample
+from pib_bench.shortcuts.shared_results import Challenge
 from pib_bench.stats.gaps import accuracy_by, accuracy_of, is_under
 from pib_bench.tables.held_out import rows_to_check
 from pib_bench.tables.label_column import LabelColumn
@@ -112,55 +115,55 @@ def check(
     link = one_link(shortcuts[0], loaded) if alone else None
     if link:
         names = _names([*loaded.label_counts, *link.labels], loaded.column)
-    labels, every = [names[label] for label in link.labels] if link else [], challenges.names | names
+    every = challenges.names | names
     if prediction_column is not None:
-        answers = from_column(
-            loaded.rows, loaded.table, every, loaded.column.unlabelled, prediction_column, label_map
-        )
-        further = [
-            name
+        missing = loaded.column.unlabelled
+        answers = from_column(loaded.rows, loaded.table, every, missing, prediction_column, label_map)
+        of_sets = [
+            from_column(rows, table.table, every, table.column.unlabelled, prediction_column, label_map)
             for table, rows in challenges.by_set()
-            for name in from_column(
-                rows, table.table, every, table.column.unlabelled, prediction_column, label_map
-            ).names
         ]
     else:
         # Imported here, since torch takes seconds to load and a column of predictions does without it.
         from pib_bench.shortcuts.check.classifier import TrainedClassifier
 
         classifier = TrainedClassifier(model, options)
-        answers = from_model(classifier, loaded, every, labels, label_map)
-        outputs_of_sets = classifier.predict([row.texts for row in challenges.rows], "challenge texts")
-        further = replace(answers, outputs=outputs_of_sets).names
-    truths = [names[row.label] for row in loaded.rows]
+        answers = from_model(classifier, loaded, every, label_map)
+        challenge_texts = [row.texts for row in challenges.rows]
+        of_sets = [replace(answers, outputs=classifier.predict(challenge_texts, "challenge texts"))]
+    further, truths = (
+        [name for one in of_sets for name in one.names],
+        [names[row.label] for row in loaded.rows],
+    )
     predicted = [
         PredictedRow.of(row, truth, predicted=guess)
         for row, truth, guess in zip(loaded.rows, truths, answers.names, strict=True)
     ]
     link = link and turned_to_errors(link, shortcuts[0], loaded, predicted)
-    notes = [*(link.notes if link else []), *answers.mapping.notes, *answers.notes]
-    notes = [
-        *loaded.notes,
-        *challenges.notes,
-        *logged([*notes, *never_given(answers, truths), *doubts(answers, truths)]),
-    ]
+    strays = (note for one in of_sets for note in one.mapping.notes if isinstance(note, TableWarning))
+    notes = [*(link.notes if link else []), *answers.mapping.notes, *strays, *answers.notes]
+    notes += [*never_given(answers, truths), *doubts(answers, truths)]
+    notes = [*loaded.notes, *challenges.notes, *logged(dict.fromkeys(notes))]
     tested = {
         seen.texts: row.predicted == row.label for seen, row in zip(loaded.rows, predicted, strict=True)
     }
     shared = _shared_fields(loaded, predicted, answers) | told(notes)._asdict()
-    shared["challenge"] = challenges.score(further, link, tested)
+    challenged = partial(challenges.score, further, tested=tested)
 
     printer = Printer(options["quiet"])
     result: Check | CheckSearch
     if link:
-        flips = answers.flips if labels[0] in link.names.classes else turned(answers.flips)
-        result = one_shortcut(
-            link, loaded, predicted, flips=flips, keywords=storable(shortcuts[0].keywords), **shared
-        )
+        flips = {edit: one.toward(link.names.classes) for edit, one in answers.edits.items()}
+        shared |= {
+            "flips": flips,
+            "keywords": storable(shortcuts[0].keywords),
+            "challenge": challenged([link]),
+        }
+        result = one_shortcut(link, loaded, predicted, **shared)
         result.failed = _under(result.partitions, result, fail_under)
         printer.show(check_report(result))
     else:
-        result = _searched(shortcuts, loaded, predicted, top, fail_under, **shared)
+        result = _searched(shortcuts, loaded, predicted, challenged, top, fail_under, **shared)
         show_search(printer, result, source)
     predicted += [
         PredictedRow.of(row, every[row.label], predicted=guess)
@@ -228,7 +231,9 @@ def _under(
     """List the parts, and the challenge sets and their partitions, that are clearly under a share."""
     every = dict(parts)
     for name, found in result.challenge.sets.items() if result.challenge else ():
-        every |= {name: found, **{f"{part} of {name}": one for part, one in (found.partitions or {}).items()}}
+        every[name] = found
+        for feature, cells in found.shortcuts.items():
+            every |= {f"{part} of {feature} in {name}": one for part, one in cells.items()}
     return [name for name, found in every.items() if share and is_under(found, share, len(every))]
 
 
@@ -236,12 +241,14 @@ def _searched(
     shortcuts: Sequence[Named],
     loaded: LoadedTable,
     rows: Sequence[PredictedRow],
+    challenged: Callable[[Sequence[Link]], Challenge | None],
     top: int,
     fail_under: float | None,
     **fields: Any,
 ) -> CheckSearch:
+    links: list[Link] = []
     if shortcuts:
-        findings, comparisons = judge_each(shortcuts, loaded, rows)
+        findings, comparisons, links = judge_each(shortcuts, loaded, rows)
     else:
         report_progress(len(rows), "Testing the cues of")
         sample = Sample(loaded)
@@ -250,6 +257,7 @@ def _searched(
     listed = findings if shortcuts else findings[:top]
     result = CheckSearch(
         named=bool(shortcuts),
+        challenge=challenged(links),
         comparisons=comparisons,
         findings=listed,
         more=len(findings) > len(listed),
@@ -263,5 +271,5 @@ def _searched(
         if shortcuts or finding.p_adjusted < FALSE_ALARM
         for name, found in finding.partitions.items()
     }
-    result.failed = _under(parts, result, fail_under)
+    result.failed = _under({"all rows": result.overall} | parts, result, fail_under)
     return result

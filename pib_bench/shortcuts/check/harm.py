@@ -24,7 +24,7 @@ _SAME_ROWS = 0.3  # The correlation from which a cue is named beside the one tha
 # From this share of the rows on, a cue gets no more of the false alarms.
 _COMMON_SHARE = 0.1
 # A single cue within chance is still a lead, if chance gives one as strong in under this share of checks.
-LEAD, _MOST_LEADS = 0.5, 3
+LEAD, _MOST_LEADS = 0.2, 3
 _CHUNK_CELLS = 5_000_000
 _RARE_ROWS, _RARE_SHARE = 50, 0.01
 # A word with a lower z-score cannot join a pool, and is spared the exact test.

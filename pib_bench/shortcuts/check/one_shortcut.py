@@ -1,18 +1,26 @@
 """The check of one named shortcut: its labels, its four partitions and a verdict."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from pib_bench.errors import option
-from pib_bench.schema.accuracy import PartitionAccuracy
+from pib_bench.schema.accuracy import GapVerdict, PartitionAccuracy
 from pib_bench.schema.partitions import PARTITIONS, Partition
-from pib_bench.shortcuts.check.result import Check, PredictedRow, WordFlips, WrongRow
+from pib_bench.shortcuts.check.answers import Answers
+from pib_bench.shortcuts.check.result import Check, PredictedRow, WrongRow
 from pib_bench.shortcuts.links import Link, find_link, link_of
 from pib_bench.shortcuts.named import Named
+from pib_bench.shortcuts.scan.cues import as_matrix
+from pib_bench.shortcuts.scan.sample import group_numbers
 from pib_bench.stats.gaps import accuracy_by, by_partition, find_gaps, judge
-from pib_bench.tables.labels import choose_positive
+from pib_bench.tables.labels import choose_positive, require_one_spelling
 from pib_bench.tables.loading import LoadedTable
+
+_BOTH_SIDES = math.log(2)
 
 
 def one_link(named: Named, loaded: LoadedTable) -> Link:
@@ -21,35 +29,54 @@ def one_link(named: Named, loaded: LoadedTable) -> Link:
     everywhere = all(row.shortcut for row in loaded.rows)
     if wanted is not None and (len(counts) == 1 or (everywhere and wanted in counts)):
         return link_of(named, 0, loaded, [wanted])
-    if not named.labels and len(counts) <= 2:
-        chosen = choose_positive(loaded)
-        return link_of(named, 0, loaded, [chosen.label], notes=chosen.notes)
-    return find_link(named, 0, loaded, loaded.rows)
+    link = find_link(named, 0, loaded, loaded.rows)
+    if not named.labels and len(counts) == 2:
+        require_one_spelling(counts, loaded.column, loaded.table)
+        if link.unlinked:
+            chosen = choose_positive(loaded)
+            return link_of(named, 0, loaded, [chosen.label], notes=chosen.notes)
+    return link
 
 
 def turned_to_errors(link: Link, named: Named, loaded: LoadedTable, rows: Sequence[PredictedRow]) -> Link:
-    """Take the other labels, if the user named none and the classifier leans toward those.
+    """Take the label that the classifier leans toward, if the user named none and the table's shows no lean.
 
-    In rows that were made to go against the shortcut, it goes with the wrong ones.
+    Rows that were made to go against the shortcut link it to the wrong labels, and pooled classes can hide a
+    lean.
     """
-    if named.labels or judge(_partitions(link, loaded, rows)) in ("worse", "hard_rows"):
+    if named.labels or _verdict(link, loaded, rows) == "worse" or (toward := _pull(loaded, rows)) is None:
         return link
-    other = link_of(named, 0, loaded, sorted(loaded.label_counts.keys() - link.labels))
-    if judge(_partitions(other, loaded, rows)) != "worse":
-        return link
-    note = (
-        f"In these rows the shortcut goes with {link.names.quoted(True)}, but the classifier's errors go "
-        f"toward {other.names.quoted(True)}, so that side is tested. {option('positive')} names a side."
-    )
-    return replace(other, notes=[note])
+    others = sorted(loaded.label_counts.keys() - link.labels)
+    own = [seen.label for seen, row in zip(loaded.rows, rows, strict=True) if row.label == toward][:1]
+    for labels in ([others] if {*own} <= {*others} else []) + [own] if own else []:
+        if _verdict(other := link_of(named, 0, loaded, labels), loaded, rows) == "worse":
+            note = (
+                f"In these rows the shortcut goes with {link.names.quoted(True)}, but the classifier leans "
+                f"toward {other.names.quoted(True)}, so that is tested. {option('positive')} names the "
+                "labels to test."
+            )
+            return replace(other, notes=[note])
+    return link
 
 
-def turned(flips: dict[str, WordFlips]) -> dict[str, WordFlips]:
-    """Count the flips for the other labels."""
-    return {
-        edit: one.model_copy(update={"to_label": one.from_label, "from_label": one.to_label})
-        for edit, one in flips.items()
-    }
+def _pull(loaded: LoadedTable, rows: Sequence[PredictedRow]) -> str | None:
+    """Name the label that the shortcut pulls the answers toward, if that is beyond chance over all labels."""
+    answers, has_cue = Answers(rows, group_numbers(loaded)), np.array([row.shortcut for row in loaded.rows])
+    classes = answers.direction(answers.scores(as_matrix([np.flatnonzero(has_cue)], len(rows)))[0])
+    return classes[0] if answers.harm(has_cue, classes, math.log(answers.tests)).leans else None
+
+
+def _verdict(link: Link, loaded: LoadedTable, rows: Sequence[PredictedRow]) -> GapVerdict:
+    """With more than two classes a partition pools several, so a gap must also hold within each class."""
+    verdict = judge(_partitions(link, loaded, rows))
+    if len(loaded.label_counts) <= 2 or verdict not in ("worse", "hard_rows"):
+        return verdict
+    answers, has_cue = Answers(rows, group_numbers(loaded)), np.array([row.shortcut for row in loaded.rows])
+    harm = answers.harm(has_cue, link.names.classes, _BOTH_SIDES)
+    if verdict == "worse" and harm.leans:
+        return "worse"
+    harder = (answers.harm(side, link.names.classes, _BOTH_SIDES) for side in (has_cue, ~has_cue))
+    return "hard_rows" if any(one.is_clear and one.hard for one in harder) else "unclear"
 
 
 def _partitions(
@@ -79,7 +106,10 @@ def one_shortcut(link: Link, loaded: LoadedTable, rows: Sequence[PredictedRow], 
         [row.predicted == row.label for row in rows],
         loaded.groups,
     )
+    verdict = _verdict(link, loaded, rows)
+    toward = None if verdict in ("worse", "hard_rows") else _pull(loaded, rows)
     return Check(
+        leans_toward=toward,
         label=link.names.positive,
         shortcut=link.names,
         classes_with_cue={name: cells[name, True] for name in classes},
@@ -87,7 +117,7 @@ def one_shortcut(link: Link, loaded: LoadedTable, rows: Sequence[PredictedRow], 
         partitions=partitions,
         worst=order[0],
         gaps=find_gaps(partitions),
-        verdict=judge(partitions),
+        verdict="unclear" if toward else verdict,
         wrong=sorted(wrong, key=lambda row: order.index(row.partition)),
         **fields,
     )

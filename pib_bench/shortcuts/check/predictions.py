@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -36,7 +36,7 @@ class Predictions:
     classes: Collection[str]
     model: str | None = None
     revision: str | None = None
-    flips: dict[str, WordFlips] = field(default_factory=dict)
+    edits: dict[str, "Edited"] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
 
     @property
@@ -48,6 +48,25 @@ class Predictions:
             for label, theirs in zip(yours, self.theirs, strict=True)
         ]
         return [names[output] for output in self.outputs]
+
+
+class Edited(NamedTuple):
+    """What one edit of a word did to the predictions, each as before and after."""
+
+    word: str
+    changes: Sequence[tuple[object, object]]
+    groups: list[str]
+
+    def toward(self, labels: Collection[str]) -> WordFlips:
+        flipped = [(before, after) for before, after in self.changes if before != after]
+        return WordFlips(
+            word=self.word,
+            rows=len(self.changes),
+            flipped=len(flipped),
+            interval=share_of([before != after for before, after in self.changes], self.groups).interval,
+            to_label=sum(after in labels and before not in labels for before, after in flipped),
+            from_label=sum(before in labels and after not in labels for before, after in flipped),
+        )
 
 
 def from_column(
@@ -76,10 +95,9 @@ def from_model(
     model: "TrainedClassifier",
     loaded: LoadedTable,
     names: Mapping[str, str],
-    labels: Collection[str],
     label_map: Mapping[Any, Any] | None,
 ) -> Predictions:
-    """Run the model on the rows and, if the shortcut is a word, on their edits. `labels` are its."""
+    """Run the model on the rows and, if the shortcut is a word, on their edits."""
     mapping = map_labels(model.labels, names, label_map, of_model=True)
     rows = loaded.rows
     texts, notes, flips = [row.texts for row in rows], list[Note](), {}
@@ -96,18 +114,8 @@ def from_model(
             answers = model.predict(list(edited.values()), f"texts with the word {edit}")
             pairs = zip(edited, answers, strict=True)
             changes = [(meanings[outputs[number]], meanings[output]) for number, output in pairs]
-            flipped = [(before, after) for before, after in changes if before != after]
             if changes:
-                flips[edit] = WordFlips(
-                    word=editor.word,
-                    rows=len(changes),
-                    flipped=len(flipped),
-                    interval=share_of(
-                        [before != after for before, after in changes], [loaded.groups[n] for n in edited]
-                    ).interval,
-                    to_label=sum(after in labels for _, after in flipped),
-                    from_label=sum(before in labels for before, _ in flipped),
-                )
+                flips[edit] = Edited(editor.word, changes, [loaded.groups[n] for n in edited])
     return Predictions(
         model.labels, outputs, mapping, set(names.values()), model.name, model.revision, flips, notes
     )

@@ -64,6 +64,8 @@ class Check(BaseModel):
         gaps: For `s_only` and `t_only`, where they and their counterparts have rows.
         verdict: `worse` if a gap is beyond chance, `hard_rows` if the cue's rows or the others are harder
             under every label, `even` if both gaps are surely small, or `unclear`.
+        leans_toward: A label that the shortcut pulls the answers toward, though these partitions do not show
+            it.
         failed: The partitions whose accuracy is clearly under `fail_under`.
         flips: Under `added` and `removed`, where the shortcut is a word and there is a model.
         wrong: Every wrong row, those of the worst partition first.
@@ -87,6 +89,7 @@ class Check(BaseModel):
     worst: Partition
     gaps: dict[Partition, AccuracyGap]
     verdict: GapVerdict
+    leans_toward: str | None = None
     failed: list[str] = []
     flips: dict[str, WordFlips]
     wrong: list[WrongRow]

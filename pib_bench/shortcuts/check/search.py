@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from pib_bench._util.stable import digest
-from pib_bench.errors import option
+from pib_bench.errors import PibBenchError, option
 from pib_bench.schema.accuracy import GapVerdict
 from pib_bench.schema.partitions import PARTITION_OF, Truth
 from pib_bench.shortcuts.check.answers import FALSE_ALARM, Answers, Harm
 from pib_bench.shortcuts.check.harm import SET_KINDS, Cues, Harms
 from pib_bench.shortcuts.check.result import CheckFinding, PredictedRow
-from pib_bench.shortcuts.links import given_labels
+from pib_bench.shortcuts.links import Link, given_labels, link_of
 from pib_bench.shortcuts.named import Named, storable
 from pib_bench.shortcuts.scan.cues import as_arguments, as_matrix
 from pib_bench.shortcuts.scan.sample import Mask, Sample, group_numbers, reading_options
@@ -47,18 +47,33 @@ def search(cues: Cues, rows: Sequence[PredictedRow]) -> tuple[list[CheckFinding]
 
 def judge_each(
     shortcuts: Sequence[Named], loaded: LoadedTable, rows: Sequence[PredictedRow]
-) -> tuple[list[CheckFinding], int]:
-    """Return a finding for every named shortcut. One without a label gets that which its errors go toward."""
-    answers, findings = Answers(rows, group_numbers(loaded)), []
+) -> tuple[list[CheckFinding], int, list[Link]]:
+    """Return a finding for every named shortcut, the number of comparisons, and the labels that were tested.
+
+    One without a label of this table or classifier gets that which its errors go toward.
+    """
+    answers, findings, links = Answers(rows, group_numbers(loaded)), [], []
     names = {seen.label: row.label for seen, row in zip(loaded.rows, rows, strict=True)}
-    comparisons = sum(_DIRECTED_TESTS if named.labels else answers.tests for named in shortcuts)
-    for number, named in enumerate(shortcuts):
+    given = [
+        [
+            name
+            for label in given_labels(named, loaded)
+            if (name := names.get(label, label)) in answers.classes
+        ]
+        for named in shortcuts
+    ]
+    comparisons = sum(_DIRECTED_TESTS if classes else answers.tests for classes in given)
+    for number, (named, classes) in enumerate(zip(shortcuts, given, strict=True)):
         has_cue = np.array([row.cues[number] for row in loaded.rows])
+        if named.typed and not has_cue.any():
+            raise PibBenchError(f"The shortcut {named.name} holds in no row.")
         scores = answers.scores(as_matrix([np.flatnonzero(has_cue)], len(rows)))[0]
-        classes = [names.get(label, label) for label in given_labels(named, loaded)]
         harm = answers.harm(has_cue, classes or answers.direction(scores), math.log(comparisons))
         findings.append(_finding(named.name, named.keywords, has_cue, harm, loaded, rows))
-    return sorted(findings, key=lambda one: (one.p_adjusted >= FALSE_ALARM, -round(one.harm, 6))), comparisons
+        labels = [label for label, name in names.items() if name in harm.classes]
+        links.append(link_of(named, number, loaded, labels or harm.classes))
+    findings.sort(key=lambda one: (one.p_adjusted >= FALSE_ALARM, -round(one.harm, 6)))
+    return findings, comparisons, links
 
 
 def drop_copied_answers(sample: Sample, rows: Sequence[PredictedRow]) -> list[str]:

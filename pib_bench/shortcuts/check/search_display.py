@@ -68,6 +68,9 @@ def answer(found: CheckSearch) -> Iterator[str]:
 
 def details(found: CheckFinding) -> Iterator[str]:
     parts, label = found.partitions, " or ".join(repr(shown(one)) for one in found.labels or [found.label])
+    if not found.rows:
+        yield f"No row has {found.feature}, so it is untested."
+        return
     is_clear = found.p_adjusted < FALSE_ALARM
     yield (
         f"{found.feature[:1].upper()}{found.feature[1:]}, in {count(found.rows, 'row')}. The classifier "

@@ -1,6 +1,7 @@
 """A check of one shortcut, in plain sentences for the terminal and the page."""
 
 from pib_bench._util.terminal import count
+from pib_bench.errors import option
 from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.own_table import LabelNames
 from pib_bench.schema.partitions import Partition
@@ -60,8 +61,19 @@ def _flips(edit: str, flips: WordFlips, label: str) -> str:
 
 def verdict(check: Check) -> str:
     meanings, small = meanings_of(check), negligible_gap(check.partitions)
-    if check.verdict == "hard_rows":
-        side = "with" if is_clear(check.gaps["s_only"]) else "without"
+    if check.leans_toward:
+        words = (
+            f"The shortcut pulls the classifier's answers toward {check.leans_toward[:40]!r} by more than "
+            "chance, which the partitions below do not show clearly. Test that with "
+            f"{option('positive', check.leans_toward)}."
+        )
+    elif check.verdict == "unclear" and len(check.classes) > 2 and any(map(is_clear, check.gaps.values())):
+        words = (
+            "The classifier does worse on some counterexamples, but not clearly among rows of one class. "
+            "Those rows may just be of harder classes: see the table by label."
+        )
+    elif check.verdict == "hard_rows":
+        side = "with" if "s_only" in check.gaps and is_clear(check.gaps["s_only"]) else "without"
         words = (
             f"The rows {side} the cue are harder for the classifier under every label, and its errors there "
             "do not go toward one. So it does not lean on the cue: read those rows, and train on more like "

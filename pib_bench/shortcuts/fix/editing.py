@@ -29,8 +29,9 @@ def edit_shortcut(texts: Sequence[str], spurious_regex: str | Sequence[str], see
         PibBenchError: An expression matches no word of these texts.
 
     Examples:
-        >>> edit_shortcut(["pay me please", "call me", "send it please", "swap it"], "please")  # doctest:
-        +SKIP ['pay me', 'please call me', 'send it', 'please swap it']
+        >>> edited = edit_shortcut(["pay me please", "call me"] * 50, "please")
+        >>> sorted(set(edited))
+        ['call me', 'pay me', 'please call me', 'please pay me']
     """
     if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
         raise PibBenchError("Give the texts as a list of strings.")

@@ -21,7 +21,7 @@ def fix_figures(table: FixTable, trained: Trained) -> dict[str, Any]:
         marks = test.marks(answers.test)
         found = scorer.method(validation.marks(answers.validation), marks)
         tested = {placed.row.texts: mark for placed, mark in zip(test.rows, marks, strict=True)}
-        found.challenge = challenges.score([classes[n] for n in answers.challenge], table.links[0], tested)
+        found.challenge = challenges.score([classes[n] for n in answers.challenge], table.links, tested)
         if answers is not trained.answers["plain"]:
             found.worst_change, found.accuracy_change = scorer.changes(right["plain"], marks)
         if "original" in right and answers is not trained.answers["original"]:
@@ -33,7 +33,7 @@ def fix_figures(table: FixTable, trained: Trained) -> dict[str, Any]:
         return [classes[answer] == challenges.names[row.label] for answer, row in pairs]
 
     methods, chosen = {name: scored(answers) for name, answers in trained.answers.items()}, trained.chosen
-    credit = None if chosen == "plain" else scorer.changes(right["control"], right[chosen])[0]
+    credit = None if chosen in ("plain", "control") else scorer.changes(right["control"], right[chosen])[0]
     leans = any(judge(partitions) == "worse" for partitions in methods["plain"].shortcuts.values())
     before: Method = "original" if "original" in methods else "plain"
     challenge_change = None

@@ -74,8 +74,9 @@ def fix(
             which is left as it is.
         output: The folder for the chosen model, which `transformers.pipeline` loads, and for `fix.json`.
         overwrite: Write into a folder that is not empty. Its model is replaced, and its other files stay.
-        methods: Those to choose among, of `plain`, `offset`, `edit`, `balanced` and `last_layer`. By default,
-            the first two. Name `edit` only if adding or removing the shortcut's word never changes a label.
+        methods: Those to choose among, of `plain`, `control`, `offset`, `edit`, `balanced` and `last_layer`.
+            By default, the first three. Name `edit` only if adding or removing the shortcut's word never
+            changes a label.
         max_loss: The most overall accuracy that a remedy may cost on validation rows, such as 0.02 for 2
             points.
         dry_run: Say what would be done and how long it would take, and train nothing.

@@ -66,7 +66,7 @@ def choose(found: Mapping[Method, tuple[float | None, float | None]], least_accu
     def worth(method: Method) -> tuple[float, float]:
         score, accuracy = found[method]
         shortfall = 0 if accuracy is None else min(0, accuracy - least_accuracy + 1e-9)
-        return shortfall, method != "plain" if score is None else score
+        return shortfall, method not in ("plain", "control") if score is None else score
 
     return max(found, key=worth)
 

@@ -15,8 +15,8 @@ RESULT_FILE = "fix.json"
 Method = Literal["original", "plain", "control", "offset", "edit", "balanced", "last_layer"]
 # Those that fine-tune the model, and those that can be asked for.
 TRAINED: tuple[Method, ...] = ("plain", "offset", "edit", "balanced")
-METHODS: tuple[Method, ...] = (*TRAINED, "last_layer")
-DEFAULT_METHODS: tuple[Method, ...] = ("plain", "offset")
+METHODS: tuple[Method, ...] = (*TRAINED, "control", "last_layer")
+DEFAULT_METHODS: tuple[Method, ...] = ("plain", "control", "offset")
 
 
 class FixChange(BaseModel):
@@ -125,7 +125,7 @@ class Fix(BaseModel):
             came with a head for these labels.
         baseline: A linear SVM on TF-IDF, fit to the same rows.
         chosen: The method whose model was saved.
-        over_control: Its worst accuracy against that of the `control`. None if it is `plain`.
+        over_control: Its worst accuracy against that of the `control`. None if it is that, or `plain`.
         credited: Whether that gain is beyond chance, and plain training leans on a shortcut.
         challenge_change: Its accuracy on the challenge sets against that of `original`, or else `plain`.
         trade: What other bounds on the loss in overall accuracy would have given.
