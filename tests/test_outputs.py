@@ -14,7 +14,7 @@ CHECK = f"check {TABLE} --prediction-column guess"
 @pytest.fixture(autouse=True)
 def files(cache, monkeypatch):
     monkeypatch.setattr("pib_bench.training.learner.Learner.__init__", None)
-    monkeypatch.setattr("pib_bench.shortcuts.fix.fix.train_methods", None)
+    monkeypatch.setattr("pib_bench.shortcuts.fix.fix.Methods", None)
     write_csv("a.csv", [(text, label, label) for text, label in reviews()], ("text", "label", "guess"))
     saved_entry(lstm_entry())
     for name in ("mine.json", "mine.csv", "report.html"):

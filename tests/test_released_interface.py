@@ -29,6 +29,9 @@ def test_every_name_keyword_command_and_flag_is_still_there(release):
                 keyword
             ):
                 del then["default"]
+            # What was required may become optional.
+            if then.get("default") == "required":
+                del then["default"]
             assert then.items() <= today[name][parameter].items(), (name, parameter)
         added = {key for key, now in today[name].items() if now.get("default") == "required"} - set(
             parameters

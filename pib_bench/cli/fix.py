@@ -4,7 +4,7 @@ from typing import Any
 
 import pib_bench
 from pib_bench._util.keywords import Option, flag
-from pib_bench.cli.options import required, with_options
+from pib_bench.cli.options import LABEL_MAP, read_label_map, required, with_options
 from pib_bench.options import (
     DATA,
     FixOptions,
@@ -28,6 +28,7 @@ from pib_bench.options import (
         "The most overall accuracy that a remedy may cost on validation rows.", "SHARE", 0.05, float
     ),
     dry_run=flag("Say what would be done and how long it would take, and train nothing."),
+    label_map=LABEL_MAP,
     balanced_table=Option("Also write the rebalanced training rows, as CSV or JSONL.", "FILE"),
     predictions=Option("Also write each test row's predictions, as CSV or JSONL.", "FILE"),
     passes=Option(
@@ -39,4 +40,4 @@ from pib_bench.options import (
 )
 def fix(**options: Any) -> None:
     """Train a classifier that leans less on some shortcuts, and save it."""
-    pib_bench.fix(**options)
+    pib_bench.fix(label_map=read_label_map(options.pop("label_map")), **options)

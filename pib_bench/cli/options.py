@@ -8,11 +8,21 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from pib_bench._util.keywords import REQUIRED, Option, declared
+from pib_bench.errors import PibBenchError
 from pib_bench.options import TableOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
 JSON_OUTPUT = Option("Also write the result as JSON.", "FILE")
+LABEL_MAP = Option("Your label for one of the model's. Repeat it for each.", "ITS=YOURS", typed=list[str])
 _KEYWORD = re.compile(r"`(\w+_\w+)`")
+
+
+def read_label_map(items: list[str] | None) -> dict[str, str] | None:
+    pairs = [item.partition("=") for item in items or ()]
+    label_map = {theirs: yours for theirs, equals, yours in pairs if equals}
+    if len(label_map) < len(pairs):
+        raise PibBenchError("--label-map takes each of the model's labels once, as in LABEL_0=ham.")
+    return label_map or None
 
 
 def required(option: Option) -> Option:

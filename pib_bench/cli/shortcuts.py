@@ -6,8 +6,7 @@ import typer
 
 import pib_bench
 from pib_bench._util.keywords import Option
-from pib_bench.cli.options import JSON_OUTPUT, required, with_options
-from pib_bench.errors import PibBenchError
+from pib_bench.cli.options import JSON_OUTPUT, LABEL_MAP, read_label_map, required, with_options
 from pib_bench.options import (
     DATA,
     CheckOptions,
@@ -31,7 +30,7 @@ def scan(**options: Any) -> None:
     model=Option("A fine-tuned classifier: a Hub id or a folder.", "ID_OR_DIR"),
     data=required(DATA),
     prediction_column=Option("A column of predicted labels, in place of a model.", "NAME"),
-    label_map=Option("Your label for one of the model's. Repeat it for each.", "ITS=YOURS", typed=list[str]),
+    label_map=LABEL_MAP,
     output=JSON_OUTPUT,
     wrong_rows=Option("Also write the wrong rows as CSV.", "FILE"),
     predictions=Option("Also write every row with its prediction, as .csv or .jsonl.", "FILE"),
@@ -42,9 +41,5 @@ def scan(**options: Any) -> None:
 )
 def check(**options: Any) -> None:
     """Find the cues at which a trained classifier fails, or test it for shortcuts that you name."""
-    pairs = [item.partition("=") for item in options.pop("label_map") or ()]
-    label_map = {theirs: yours for theirs, equals, yours in pairs if equals}
-    if len(label_map) < len(pairs):
-        raise PibBenchError("--label-map takes each of the model's labels once, as in LABEL_0=ham.")
-    if pib_bench.check(label_map=label_map or None, **options).failed:
+    if pib_bench.check(label_map=read_label_map(options.pop("label_map")), **options).failed:
         raise typer.Exit(3)

@@ -145,15 +145,13 @@ def _table_words(forecast: TaskForecast, labels: LabelNames) -> Iterator[str]:
     own = next((rate for rate in forecast.rates if rate.rate == forecast.own_rate), forecast.rates[0])
     most = forecast.rates[-1]
     how = "with no counterexamples" if forecast.own_rate is None else "as they are"
-    if forecast.anchored:
-        yield "As `check` measured, your classifier gets wrong:"
-    else:
-        yield f"Trained on {forecast.train_rows or 0:,} of your rows {how}, expect this model to get wrong:"
+    yield f"Trained on {forecast.train_rows or 0:,} of your rows {how}, expect this model to get wrong:"
     pairs = []
     for kind in COUNTERPARTS:
         if (now := _estimate(own, kind)) and (then := _estimate(most, kind)):
             after = f", or {then.error:.0%} with {most.rate:.0%} counterexamples" * (most is not own)
-            yield f"  {_shown(now)} of the rows that are {labels.meaning(kind)}{after}."
+            measured = " (as `check` measured)" if kind in forecast.anchored else ""
+            yield f"  {_shown(now)} of the rows that are {labels.meaning(kind)}{measured}{after}."
             pairs.append((now, then))
     yield _table_verdict(pairs)
     for kind in dict.fromkeys(

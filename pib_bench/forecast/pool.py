@@ -15,9 +15,10 @@ from pib_bench.tables.groups import grouped
 from pib_bench.tables.own_rows import OwnRows
 from pib_bench.tables.reading import read_split
 from pib_bench.tables.shortcut import Candidate, find_shortcut
+from pib_bench.tables.source import Source
 from pib_bench.tables.splits import renamed
 from pib_bench.tables.table import Place
-from pib_bench.tables.values import as_text
+from pib_bench.tables.values import as_text, as_value
 
 _MOST_TEXTS = 50_000
 
@@ -26,6 +27,7 @@ class PoolRow(NamedTuple):
     texts: tuple[str, ...]
     shortcut: bool
     place: Place
+    mark: str = ""
 
     @property
     def text(self) -> str:
@@ -63,7 +65,7 @@ def read_pool(data: object, own: OwnRows) -> tuple[list[PoolRow], list[Note]]:
         )
     kept = kept[:_MOST_TEXTS]
     return [
-        PoolRow(row.texts, has, row.place)
+        PoolRow(row.texts, has, row.place, as_value(row.mark, []) if source.mark_column else "")
         for row, has in zip(kept, find_shortcut(kept, table, source), strict=True)
     ], notes
 
@@ -88,6 +90,8 @@ def pick_rows(
     return [row for _, row in sorted(turns)[:size]]
 
 
-def record_to_label(row: PoolRow) -> dict[str, object]:
-    """Leave the label empty, and give no hint of it: a labeller should not be led."""
-    return {**dict(zip(("text", "pair"), row.texts, strict=False)), "label": "", "place": str(row.place)}
+def record_to_label(row: PoolRow, source: Source) -> dict[str, object]:
+    """Give a row the table's own columns. Its label is empty, with no hint that could lead a labeller."""
+    mark = {} if source.mark_column is None else {source.mark_column: row.mark}
+    texts = dict(zip(source.columns, row.texts, strict=False))
+    return {**mark, **texts, source.label_column: "", "place": str(row.place)}

@@ -124,7 +124,7 @@ def predict(
         printer.show(Group("", partition_report(own), *remarks(map(str, pool_notes), notes.warnings)))
     if own and rows_path:
         picked = pick_rows(unlabelled, odds, found[0].own_errors(), label_rows)
-        write_rows(rows_path, list(map(record_to_label, picked)))
+        write_rows(rows_path, [record_to_label(row, own.source) for row in picked])
         printer.show(
             f"\nLabel the {count(len(picked), 'row')} in {rows_path} and add them all, whatever their labels."
         )

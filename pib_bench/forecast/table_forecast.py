@@ -68,7 +68,7 @@ def forecast_table(
         warnings=[*_untried(session, own, conditions.settings.train_rows, fit), *_limits(own, conditions)],
         own_rate=own_rate,
         train_rows=conditions.settings.train_rows,
-        anchored=bool(anchors),
+        anchored=list(anchors),
         rows_to_add=list(_rows_to_add(head, conditions, fit, anchors)),
     )
     return found, head.pool

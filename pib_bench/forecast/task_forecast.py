@@ -55,7 +55,9 @@ class TaskForecast(Probes):
     tuned_mdl_t_bits: float | None = None
     own_rate: float | None = Field(default=None, description="A table's own share of counterexamples.")
     train_rows: int | None = Field(default=None, description="The size of the training set that is meant.")
-    anchored: bool = Field(default=False, description="The errors at a table's own rate were measured.")
+    anchored: list[Partition] = Field(
+        default=[], description="The kinds whose error at the own rate was measured."
+    )
     rows_to_add: list[RowsForecast] = Field(default=[], description="On a table, what new rows would do.")
 
     def own_errors(self) -> dict[Partition, float]:

@@ -103,6 +103,20 @@ def related_places(
     return {place: members[groups[key]] for (place, _), (key, _) in pairs if key in groups}
 
 
+def edited_places(
+    table: Table, source: Source, challenges: Sequence[ChallengeTable], column: str | None
+) -> set[Place]:
+    """Find the rows of which a challenge row is the edit, if the test rows lie in the same table."""
+    if column is None or source.options["test_data"] is not None:
+        return set()
+    originals = _by_value(_bare(source, source.options["data"]), column)
+    sets = (_by_value(_bare(source, one.loaded.source.options["test_data"]), column) for one in challenges)
+    edited = {
+        text for one in sets for name, texts in one.items() if len(texts) == 1 for text in originals[name]
+    }
+    return {place for place, cells in table.records if _key(cells[: source.text_columns], place) in edited}
+
+
 class Challenges:
     """The challenge sets' rows in one list, labelled as the table's are.
 
@@ -232,14 +246,16 @@ class Challenges:
         return accuracy_of([all(alike[one] for one in texts) for texts in scored if len(texts) > 1])
 
 
+def _key(cells: Sequence[object], place: Place) -> Texts:
+    return tuple(likeness(as_text(cell, str(place))) for cell in cells)
+
+
 def _by_value(source: Source, column: str) -> dict[str, set[Texts]]:
     texts = defaultdict(set)
     if _has(read_test_data(source).header, column):
         for place, cells in read_test_data(replace(source, other_columns=(column,))).records:
             if name := as_label(cells[-1]):
-                texts[name].add(
-                    tuple(likeness(as_text(cell, str(place))) for cell in cells[: source.text_columns])
-                )
+                texts[name].add(_key(cells[: source.text_columns], place))
     return texts
 
 

@@ -15,6 +15,7 @@ from pib_bench.tables.words import SPACED_WORD
 
 _MOST_WORDS = 3
 _MOST_FORMS = 40
+_COMMA_BEFORE, _COMMA_AFTER, _WORD_AFTER = re.compile(r",\s+$"), re.compile(r"[,:!.]+"), re.compile(r"\s*\w")
 Texts = tuple[str, ...]
 
 
@@ -115,6 +116,12 @@ def _without(pattern: re.Pattern[str], text: str) -> str:
     plain, gone = plainly_typed(text), set[int]()
     for found in pattern.finditer(plain):
         start, end = _whole_words(plain, *found.span())
+        # A comma or a capital that stayed behind would mark the text as well as the word did.
+        if (before := _COMMA_BEFORE.search(plain, 0, start)) and not _WORD_AFTER.match(plain, end):
+            start = before.start()
+        elif not plain[:start].strip() and (after := _COMMA_AFTER.match(plain, end)):
+            end = after.end()
         is_free_word = plain[start - 1 : start] == " " and not plain[end : end + 1].isalnum()
         gone.update(range(start - is_free_word, end))
-    return "".join(sign for place, sign in enumerate(text) if place not in gone).strip()
+    rest = "".join(sign for place, sign in enumerate(text) if place not in gone).strip()
+    return rest[:1].upper() + rest[1:] if 0 in gone and text[:1].isupper() else rest

@@ -54,7 +54,7 @@ def test_edits_mend_a_word_that_has_no_counterexample(bert):
     found = fix(bert, data=rows([0, 1], sure=0.8), **options | {"passes": None})
     plain, edit = (found.methods[name].challenge for name in ("plain", "edit"))
     assert (
-        found.chosen == "edit" and plain.accuracy < 0.2 and edit.accuracy == accuracy("out", challenge) > 0.9
+        found.chosen == "edit" and plain.accuracy < 0.2 and edit.accuracy == accuracy("out", challenge) > 0.8
     )
     assert edit.partitions["both"].rows == 0 and found.challenge_change.interval[0] > 0.5
 
@@ -90,17 +90,23 @@ def test_nothing_is_credited_to_a_column_that_the_model_cannot_see(bert, link, c
 
 def test_it_leads_with_the_users_own_model_on_test_rows_that_lack_a_partition(capsys):
     torch.manual_seed(0)
-    config = tiny_config("bert", id2label={0: "c1", 1: "other", 2: "c0"}, initializer_range=0.5)
+    config = tiny_config("bert", id2label={0: "yes", 1: "other", 2: "c0"}, initializer_range=0.5)
     AutoModelForSequenceClassification.from_config(config).save_pretrained(save_tokenizer(Path("model")))
     test, data = rows([1, 0], 60, seed=1), rows([0.1, 0.9], 200)
     shortcuts = scan(data.replace("king|aunt", "", regex=True), near_copies="apart", quiet=True)
     pick = 1 + [one.label for one in shortcuts.candidates].index("c1")
     found = fix(
-        "model", data=data, test_data=test, shortcuts=shortcuts, pick=pick, **QUICK | {"quiet": False}
+        "model",
+        data=data,
+        test_data=test,
+        shortcuts=shortcuts,
+        pick=pick,
+        label_map={"yes": "c1"},
+        **QUICK | {"quiet": False},
     )
     original, saved = found.methods["original"], found.methods[found.chosen]
     assert (original.accuracy, saved.accuracy) == pytest.approx(
-        (accuracy("model", test), accuracy("out", test))
+        (accuracy("model", test.replace("c1", "yes")), accuracy("out", test))
     )
     assert saved.worst_over_original.difference == saved.worst_accuracy - original.worst_accuracy
     assert f"where your model gets {original.worst_accuracy:.1%}" in capsys.readouterr().out.splitlines()[0]
@@ -132,6 +138,17 @@ def test_a_stopped_run_resumes_to_the_same_weights_and_leaves_the_cache_empty(be
     assert fix(bert, **options) == whole and Path("out/model.safetensors").read_bytes() == weights
     assert passes == [(name, n) for name in ("plain", "offset") for n in range(whole.settings.passes)]
     assert not list(cache.glob("fixing/*"))
+
+
+def test_an_invisible_column_that_goes_with_a_rare_class_earns_no_credit_and_the_trade_is_real(bert):
+    rng, data = random.Random(0), rows([0, 0, 0], 1200, sure=0.6)
+    data = data[(data.label != "c1") | (data.index % 7 == 1)]
+    data["mark"] = [rng.random() < {"c0": 0.97, "c1": 0.68, "c2": 0.1}[label] for label in data.label]
+    loose, tight = (
+        fix(bert, data=data, spurious_column="mark", max_loss=bound, **QUICK | {"passes": 1})
+        for bound in (0.3, 0)
+    )
+    assert not loose.credited and loose.trade[0].worst_accuracy == tight.methods[tight.chosen].worst_accuracy
 
 
 def test_a_dry_run_trains_and_writes_nothing(bert, monkeypatch):

@@ -22,6 +22,7 @@ from pib_bench.shortcuts.fix.schedule import Schedule
 from pib_bench.shortcuts.fix.scoring import Held, Scorer, expected_lowest
 from pib_bench.shortcuts.fix.thresholds import move_thresholds
 from pib_bench.shortcuts.links import Link
+from pib_bench.shortcuts.word_edits import WordEditor
 from pib_bench.tables.folds import PlacedRow
 from pib_bench.tables.observations import Observation
 from pib_bench.tables.table import Place
@@ -257,3 +258,15 @@ def test_files_that_are_not_a_models_are_never_replaced():
     Path("model/pytorch_model_best.bin").write_text("mine")
     write("model", config="new")
     assert kept_in("model") == {"config": "new", "pytorch_model_best": "mine"}
+
+
+def test_a_removed_word_leaves_no_comma_or_capital_behind():
+    texts = ["Send it, please.", "Please, call me", "Please call me", "Well, please go", "Go, please, now"]
+    editor = WordEditor.of(r"(?i)\bplease\b", [(text,) for text in texts], [0])
+    assert [editor.removed((text,))[0] for text in texts] == [
+        "Send it.",
+        "Call me",
+        "Call me",
+        "Well, go",
+        "Go, now",
+    ]

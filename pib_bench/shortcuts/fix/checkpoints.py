@@ -1,7 +1,7 @@
 """Keep a training run's state in the cache, so that a stopped `fix` goes on where it was."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import safetensors.torch
@@ -21,7 +21,7 @@ class Checkpoints:
     """The states of one command's methods. `key` stands for the model, the rows and the settings."""
 
     def __init__(self, key: str) -> None:
-        self._key, self._since, self._used = key, time.monotonic(), set[str]()
+        self._key, self._since = key, time.monotonic()
         self._store: Store[State] = Store(
             "fixing",
             ".safetensors",
@@ -31,9 +31,8 @@ class Checkpoints:
         )
 
     def load(self, method: str) -> State | None:
-        self._used.add(key := digest([self._key, method]))
         self._since = time.monotonic()
-        return self._store.get(key)
+        return self._store.get(digest([self._key, method]))
 
     def keep(self, method: str, state: Callable[[], State]) -> None:
         if time.monotonic() - self._since >= LEAST_SECONDS:
@@ -42,6 +41,6 @@ class Checkpoints:
                 self._store.put(digest([self._key, method]), state())
             self._since = time.monotonic()
 
-    def clear(self) -> None:
-        for key in self._used:
-            self._store.remove(key)
+    def clear(self, methods: Iterable[str]) -> None:
+        for method in methods:
+            self._store.remove(digest([self._key, method]))

@@ -6,7 +6,6 @@ from pib_bench.shortcuts.fix.methods import Answers, Trained, held_out
 from pib_bench.shortcuts.fix.result import FixChange, FixMethod, FixTrade, Method
 from pib_bench.shortcuts.fix.scoring import Scorer, overall_shares
 from pib_bench.shortcuts.fix.table import FixTable
-from pib_bench.stats.gaps import judge
 from pib_bench.stats.shares import difference_of_shares
 
 
@@ -34,7 +33,8 @@ def fix_figures(table: FixTable, trained: Trained) -> dict[str, Any]:
 
     methods, chosen = {name: scored(answers) for name, answers in trained.answers.items()}, trained.chosen
     credit = None if chosen in ("plain", "control") else scorer.changes(right["control"], right[chosen])[0]
-    leans = any(judge(partitions) == "worse" for partitions in methods["plain"].shortcuts.values())
+    # The last layer is fit to rows that the control never trains on.
+    leans = chosen != "last_layer" and test.leans(trained.answers["plain"].test, table.sides)
     before: Method = "original" if "original" in methods else "plain"
     challenge_change = None
     if challenges.rows and before != chosen:

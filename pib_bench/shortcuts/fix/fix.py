@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Unpack
@@ -30,11 +30,12 @@ from pib_bench.shortcuts.fix.folder import free_folder, require_same_scores, wri
 from pib_bench.shortcuts.fix.methods import Methods, Trained
 from pib_bench.shortcuts.fix.model import TrainableClassifier
 from pib_bench.shortcuts.fix.plan import asked_methods, make_plan, methods_for, training_key
-from pib_bench.shortcuts.fix.result import RESULT_FILE, Fix, FixPlan, FixSettings
+from pib_bench.shortcuts.fix.result import RESULT_FILE, TRAINED, Fix, FixPlan, FixSettings
 from pib_bench.shortcuts.fix.rows import rebalanced
 from pib_bench.shortcuts.fix.schedule import Schedule
 from pib_bench.shortcuts.fix.table import FixTable, load_fix_table
 from pib_bench.shortcuts.fix.training import BATCH_SIZE
+from pib_bench.shortcuts.fix.wording import over_the_bound
 from pib_bench.shortcuts.named import as_list, named_shortcuts
 from pib_bench.tables.export import record_of
 from pib_bench.tables.folds import PlacedRow
@@ -54,6 +55,7 @@ def fix(
     methods: str | Sequence[str] | None = None,
     max_loss: float = 0.05,
     dry_run: bool = False,
+    label_map: Mapping[Any, Any] | None = None,
     balanced_table: StrPath | None = None,
     predictions: StrPath | None = None,
     passes: int | None = None,
@@ -80,6 +82,8 @@ def fix(
         max_loss: The most overall accuracy that a remedy may cost on validation rows, such as 0.02 for 2
             points.
         dry_run: Say what would be done and how long it would take, and train nothing.
+        label_map: Your label for each of those in the model's own head, where their names differ, as in
+            `check`.
         balanced_table: Also write the training rows, repeated until balanced, to this CSV or JSONL file.
         predictions: Also write each test row with each method's prediction to this CSV or JSONL file.
         passes: Passes over the training rows. By default, until validation rows stop improving.
@@ -99,6 +103,8 @@ def fix(
     source, shortcuts = named_shortcuts(data, options, to_mend=True)
     _require_settings(model, passes, train_rows, learning_rate, seed, max_loss)
     asked = asked_methods(methods, len(shortcuts))
+    if balanced_table is not None and len(shortcuts) > 1:
+        raise PibBenchError(f"{option('balanced_table')} takes one shortcut.")
     if options["lora"]:
         require_peft()
     outputs = source.outputs(model, options["shortcuts"], *as_list(options["challenge_data"]))
@@ -116,7 +122,7 @@ def fix(
 
     _log.info("Loading %s...", spec.name)
     with _training(spec.name, device):
-        classifier = TrainableClassifier(spec, device, table.names, seed)
+        classifier = TrainableClassifier(spec, device, table.names, seed, label_map)
         if (options["precision"], precision) == ("auto", "bfloat16") and not classifier.suits_bfloat16():
             precision = "float32"
         found = [*classifier.notes, *_notes(table, classifier), *reasons]
@@ -151,8 +157,11 @@ def fix(
             **fix_figures(table, trained),
             **notes._asdict(),
         )
+        for warning in told(logged(over_the_bound(result))).warnings:
+            result.notes.append(str(warning))
+            result.warnings.append(warning)
         _save(folder, overwrite, classifier, table.folds["test"], trained, result)
-        checkpoints.clear()
+        checkpoints.clear(TRAINED)
 
     printer.show(fix_report(result))
     if table_path:

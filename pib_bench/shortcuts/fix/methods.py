@@ -38,7 +38,7 @@ class Answers(NamedTuple):
 
 
 class Trained(NamedTuple):
-    """`trade` has the chosen method's answers on the test rows under other bounds, if it moves thresholds."""
+    """`trade` has the answers on the test rows of the model that each bound would save."""
 
     answers: dict[Method, Answers]
     baseline: Answers
@@ -91,9 +91,9 @@ class Methods:
             [row.texts for row in table.challenges.rows],
         ]
         self._answers: dict[Method, Answers] = {}
-        self._scores: dict[Method, tuple[float | None, float | None]] = {}
+        self._readings: dict[Method, list[Reading]] = {}
         self._plain_accuracy = 0.0
-        self._best: tuple[Method, dict[str, Tensor], list[Reading], LayerChange | None]
+        self._best: tuple[Method, dict[str, Tensor], LayerChange | None]
 
     def train(self, wanted: Sequence[Method]) -> Trained:
         """Train `plain` and the methods that are `wanted`, and choose among those alone."""
@@ -113,16 +113,29 @@ class Methods:
                 classifier.model.load_state_dict(start)
                 readings = self._trained(method)
                 self._add(method, readings, self._thresholds(readings[0], self._settings.max_loss), wanted)
-        chosen, weights, readings, change = self._best
+        chosen, weights, change = self._best
         classifier.model.load_state_dict(weights)
         if change:
             change.add_to(classifier.last_layer)
-        moved = change and chosen != "last_layer"
-        trade = {
-            bound: _answers(_logits(readings[1], self._thresholds(readings[0], bound)))
-            for bound in sorted({*_BOUNDS, self._settings.max_loss} if moved else ())
-        }
-        return Trained(self._answers, self._baseline(), chosen, _logits(readings[1], change), trade)
+        bounds = sorted({*_BOUNDS, self._settings.max_loss}) if validation.has_counterexamples else []
+        trade = {bound: self._under(bound) for bound in bounds}
+        return Trained(
+            self._answers, self._baseline(), chosen, _logits(self._readings[chosen][1], change), trade
+        )
+
+    def _under(self, bound: float) -> list[int]:
+        """Return the answers on the test rows of the model that another bound would have saved."""
+        answers, scores = dict(self._answers), {}
+        for method, readings in self._readings.items():
+            if method not in ("plain", "last_layer"):
+                change = self._thresholds(readings[0], bound)
+                answers[method] = Answers(*(_answers(_logits(reading, change)) for reading in readings))
+            scores[method] = self._score(answers[method])
+        return answers[choose(scores, self._plain_accuracy - bound)].test
+
+    def _score(self, answers: Answers) -> tuple[float | None, float | None]:
+        right = self._validation.marks(answers.validation)
+        return self._validation.score(right), self._validation.overall(right)
 
     def _read(self, name: str) -> list[Reading]:
         _log.info("%s", f"Classifying {sum(map(len, self._asked)):,} held-out rows with {name}...")
@@ -189,10 +202,10 @@ class Methods:
         answers = Answers(*map(_answers, (first if on_validation is None else on_validation, *rest)))
         self._answers[method] = answers
         if method in wanted:
-            right = self._validation.marks(answers.validation)
-            self._scores[method] = self._validation.score(right), self._validation.overall(right)
-            if choose(self._scores, self._plain_accuracy - self._settings.max_loss) == method:
-                self._best = method, self._classifier.weights(), readings, change
+            self._readings[method] = readings
+            scores = {name: self._score(self._answers[name]) for name in self._readings}
+            if choose(scores, self._plain_accuracy - self._settings.max_loss) == method:
+                self._best = method, self._classifier.weights(), change
 
     def _baseline(self) -> Answers:
         _log.info("Fitting the TF-IDF baseline...")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from pib_bench.errors import PibBenchError
+from pib_bench.errors import PibBenchError, option
 from pib_bench.models.agreement import BFLOAT16_ERROR, agree, move_checked, trial_outputs
 from pib_bench.models.backbone import TRIAL_TEXT, ModelSpec
 from pib_bench.models.bfloat16 import in_bfloat16
@@ -42,7 +42,15 @@ class Reading(NamedTuple):
 class TrainableClassifier:
     """Opens a model with one output for each of `names`, which has each label's name in their order."""
 
-    def __init__(self, spec: ModelSpec, device: torch.device, names: Mapping[str, str], seed: int) -> None:
+    def __init__(
+        self,
+        spec: ModelSpec,
+        device: torch.device,
+        names: Mapping[str, str],
+        seed: int,
+        label_map: Mapping[Any, Any] | None = None,
+    ) -> None:
+        self._label_map = label_map
         checkpoint = open_checkpoint(spec, device, lambda _: AutoModelForSequenceClassification)
         self.spec, self.revision, self.model = spec, checkpoint.revision, checkpoint.model
         self.device = torch.device("cpu")
@@ -179,7 +187,7 @@ class TrainableClassifier:
             else:
                 self.notes.append(
                     "The model's own head is of another kind or for other labels, so its last layer starts "
-                    "anew."
+                    f"anew. If they are yours by other names, say so with {option('label_map')}."
                 )
         self.model.set_submodule(path, new)
         config.id2label = dict(enumerate(classes))
@@ -194,8 +202,10 @@ class TrainableClassifier:
         # Trainer leaves a classifier's labels unnamed.
         self.may_know_rows = theirs == [f"LABEL_{number}" for number in range(len(names))]
         try:
-            mapping = map_labels(theirs, names, None, of_model=True)
+            mapping = map_labels(theirs, names, self._label_map, of_model=True)
         except PibBenchError:
+            if self._label_map:
+                raise
             return None
         if not set(names.values()) <= set(mapping.yours):
             return None
@@ -203,6 +213,7 @@ class TrainableClassifier:
         if type(self.model).__name__ not in (config.architectures or ()):
             return None
         self.notes.append(f"Training goes on from the model's own head. {mapping.notes[0]}")
+        self.notes += mapping.notes[1:]
         return [mapping.yours.index(name) for name in names.values()]
 
     def _token_embedding(self) -> Any:

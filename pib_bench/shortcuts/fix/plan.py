@@ -87,6 +87,8 @@ def training_key(classifier: TrainableClassifier, table: FixTable, settings: Fix
         ]
         for fold in ("train", "validation")
     ]
-    edits = [(editor.regex, list(editor.places)) for editor in table.editors]
+    edits = [
+        (one.options["spurious_regex"], one.options["spurious_in"]) for one in table.own.source.shortcuts
+    ]
     how = settings.model_dump(exclude={"max_loss"}), classifier.device.type, version("transformers")
     return digest([_METHOD_VERSION, classifier.hash, list(table.names), rows, edits, how])

@@ -66,7 +66,7 @@ class FixMethod(BaseModel):
 
 
 class FixTrade(BaseModel):
-    """The chosen method's accuracy on test rows, had its thresholds been set under this `max_loss`."""
+    """The accuracy on test rows of the model that this `max_loss` would save."""
 
     max_loss: float
     worst_accuracy: float

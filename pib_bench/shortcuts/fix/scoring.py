@@ -1,9 +1,10 @@
 """From each method's right and wrong predictions to its figures."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.special import betainc
@@ -14,12 +15,14 @@ from pib_bench.shortcuts.fix.result import FixChange, FixMethod
 from pib_bench.shortcuts.links import Link
 from pib_bench.stats.gaps import accuracy_of, evidence_of
 from pib_bench.stats.shares import effective_rows, share_in
+from pib_bench.stats.strata import excess_of
 from pib_bench.tables.folds import PlacedRow
 
 # A shortcut's number, and one of its partitions.
 Cell = tuple[int, Partition]
 Marks = Sequence[bool]
 _GRID = (np.arange(1000) + 0.5) / 1000
+_FALSE_ALARM = 0.025
 _DRAWS = 4000
 # Of each way that two methods can be right or wrong. Or else two rows that both change would seem certain.
 _PRIOR_ROWS = 0.5
@@ -55,6 +58,20 @@ class Held:
             for cell, rows in self.cells.items()
         }
 
+    def leans(self, answers: Sequence[int], sides: Sequence[Sequence[int]]) -> bool:
+        """Does a shortcut pull the answers toward its side, among rows of one class?"""
+        groups = np.unique([placed.group for placed in self.rows], return_inverse=True)[1]
+        found = (
+            excess_of(
+                np.array([p.row.cues[n] for p in self.rows]),
+                np.isin(answers, side),
+                np.array(self.outputs),
+                groups,
+            )
+            for n, side in enumerate(sides)
+        )
+        return any(math.exp(one.log_p) * len(sides) < _FALSE_ALARM for one in found)
+
     def overall(self, right: Marks) -> float | None:
         return sum(right[: self.own_rows]) / self.own_rows if self.own_rows else None
 
@@ -70,8 +87,13 @@ def expected_lowest(counts: Iterable[tuple[float, float]]) -> float:
 
     Unlike the lowest that was seen, it does not let one or two rows outweigh all the rest.
     """
-    above = [1 - betainc(hits + 1, max(0, rows - hits) + 1, _GRID) for hits, rows in counts]
-    return float(np.prod(above, axis=0).mean())
+    return float(np.prod([_above(round(float(hits), 2), rows) for hits, rows in counts], axis=0).mean())
+
+
+@lru_cache(maxsize=4096)
+def _above(hits: float, rows: float) -> np.ndarray:
+    chances: np.ndarray = 1 - betainc(hits + 1, max(0, rows - hits) + 1, _GRID)
+    return chances
 
 
 def overall_shares(test: Sequence[PlacedRow], population: Sequence[PlacedRow]) -> dict[Partition, float]:

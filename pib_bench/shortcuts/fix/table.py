@@ -10,7 +10,7 @@ from pib_bench.options import FixOptions
 from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.notes import logged
 from pib_bench.schema.partitions import FOLDS, PARTITIONS, Fold, Partition
-from pib_bench.shortcuts.challenge import Challenges, read_challenges, related_places
+from pib_bench.shortcuts.challenge import Challenges, edited_places, read_challenges, related_places
 from pib_bench.shortcuts.fix.rows import capped
 from pib_bench.shortcuts.links import Link, find_link
 from pib_bench.shortcuts.named import Named
@@ -27,6 +27,7 @@ from pib_bench.tables.values import label_items
 
 Folds = dict[Fold, list[PlacedRow]]
 _COMPARED_LABELS = 200
+_MOST_SHORTCUTS = 10
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,15 @@ def load_fix_table(
     seed: int,
     edits: bool,
 ) -> FixTable:
-    """Read the table and cut it into folds. Test rows have no say in which labels a shortcut goes with."""
+    """Read the table and cut it into folds. The user's test rows have no say in a shortcut's labels."""
+    if len(shortcuts) > _MOST_SHORTCUTS:
+        raise PibBenchError(f"Mend at most {_MOST_SHORTCUTS} shortcuts at once, not {len(shortcuts)}.")
     tables = read_challenges(options["challenge_data"], source)
 
     def choose(table: Table, given: Source) -> Table:
         table = rows_to_train(table, given)
         related = set().union(*related_places(table, given, tables).values())
+        related |= edited_places(table, given, tables, options["edit_column"])
         return without_training_rows(table, given, related, "challenge")
 
     loaded = load_table(source, choose)
@@ -79,7 +83,7 @@ def load_fix_table(
     notes = [*loaded.notes, *logged(note for link in links for note in link.notes)]
     own = OwnRows(source, placed, names, links[0].names, bool(loaded.table.folds), loaded.seen, notes, None)
     folds: Folds = {fold: [row for row in placed if row.fold == fold] for fold in FOLDS}
-    _require_enough(own, folds, len(links), may_lack_tests=edits or bool(tables), edits=edits)
+    _require_enough(own, folds, links, may_lack_tests=edits or bool(tables), edits=edits)
     least = len({row.row.label for row in folds["train"]}) + len(PARTITIONS)
     if train_rows is not None and train_rows < least:
         raise PibBenchError(f"To keep every class and partition, {option('train_rows')} is {least} or more.")
@@ -110,22 +114,28 @@ def _class_names(names: dict[str, str]) -> dict[str, str]:
     return {label: names[label] for label in order}
 
 
-def _require_enough(own: OwnRows, folds: Folds, shortcuts: int, may_lack_tests: bool, edits: bool) -> None:
+def _require_enough(
+    own: OwnRows, folds: Folds, links: Sequence[Link], may_lack_tests: bool, edits: bool
+) -> None:
     """Refuse a table that cannot teach or test a remedy. The user's test rows may lack any partition."""
-    if shortcuts == 1:
+    if len(links) == 1:
         own.require_enough(("train",) if own.given_splits or may_lack_tests else FOLDS)
     kinds = ", or ".join(map(own.labels.meaning, COUNTERPARTS))
-    against = {fold: any(row.partition in COUNTERPARTS for row in rows) for fold, rows in folds.items()}
-    if not (against["test"] or (may_lack_tests and folds["test"])):
+    if not (
+        any(row.partition in COUNTERPARTS for row in folds["test"]) or (may_lack_tests and folds["test"])
+    ):
         raise PibBenchError(
             f"Too few rows: no test row goes against the shortcut: add some that are {kinds}."
         )
-    if not (edits or against["train"] or against["validation"]):
-        raise PibBenchError(
-            "No training row goes against the shortcut, so there is nothing to learn its exceptions from. "
-            f"Add rows that are {kinds}. If it is a word that never changes a label, pass "
-            f"{option('methods', 'edit')}."
-        )
+    for link in () if edits else links:
+        if not any(
+            link.partition(placed.row) in COUNTERPARTS for placed in (*folds["train"], *folds["validation"])
+        ):
+            raise PibBenchError(
+                f"No training row goes against {link.names.feature}, so there is nothing to learn its "
+                f"exceptions from. Add rows that are {', or '.join(map(link.names.meaning, COUNTERPARTS))}. "
+                f"If it is a word that never changes a label, pass {option('methods', 'edit')}."
+            )
 
 
 def _editor(source: Source, named: Named, rows: Sequence[PlacedRow]) -> WordEditor:

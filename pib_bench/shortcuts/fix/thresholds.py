@@ -52,9 +52,12 @@ def move_thresholds(
         return min(overall - least_accuracy + 1e-9, 0), round(expected_lowest(counts) + overall, 9)
 
     steps = sorted(np.linspace(-1, 1, _STEPS) * np.quantile(abs(first), 0.99), key=abs)
-    for side in list(sides) * (_SWEEPS if sides[1:] else 1):
-        raised = np.isin(np.arange(len(shift)), side)
-        shift = max((shift + step * raised for step in steps), key=worth)
+    ways = [np.isin(np.arange(len(shift)), side).astype(float) for side in sides]
+    # Among several classes, raising the rare ones is a way of its own.
+    if len(shift) > 2 and np.ptp(rarity := -np.log(np.bincount(labels, minlength=len(shift)) + 1)):
+        ways.insert(0, (rarity - rarity.min()) / np.ptp(rarity))
+    for way in ways * (_SWEEPS if ways[1:] else 1):
+        shift = max((shift + step * way for step in steps), key=worth)
     added = torch.tensor(shift).float()
     if direction is None:
         return LayerChange(torch.zeros(len(added), reading.features.shape[1]), added)

@@ -3,6 +3,7 @@
 from pib_bench._util.terminal import count
 from pib_bench.errors import option
 from pib_bench.schema.accuracy import COUNTERPARTS
+from pib_bench.schema.notes import TableWarning
 from pib_bench.shortcuts.fix.result import Fix, FixChange, Method
 from pib_bench.stats.estimates import span
 
@@ -39,6 +40,17 @@ def outcome(fix: Fix) -> list[str]:
             *_challenge(fix),
         ]
     other = "your model" if own else "plain training"
+    cost = (
+        f"{'The cost: overall' if overall.difference < 0 else 'Overall'} accuracy goes from "
+        f"{before.accuracy:.1%} to {after.accuracy:.1%}: {_points(overall)}."
+    )
+    if after.shortcuts and not any(
+        parts[kind].rows for parts in after.shortcuts.values() for kind in COUNTERPARTS
+    ):
+        unknown = (
+            f"No test row goes against the shortcut, so they show only what mending it costs against {other}."
+        )
+        return [*_challenge(fix), unknown, cost]
     if worst.interval[0] > 0:
         verdict = "That gain is more than chance in the test rows explains."
     elif worst.interval[1] < 0:
@@ -48,8 +60,7 @@ def outcome(fix: Fix) -> list[str]:
     return [
         f"On its worst kind of test row the saved model gets {after.worst_accuracy:.1%} right, where {other} "
         f"gets {before.worst_accuracy:.1%}: {_points(worst)}. {verdict}",
-        f"{'The cost: overall' if overall.difference < 0 else 'Overall'} accuracy goes from "
-        f"{before.accuracy:.1%} to {after.accuracy:.1%}: {_points(overall)}.",
+        cost,
         *_challenge(fix),
         *_credit(fix, gained=worst.interval[0] > 0),
     ]
@@ -93,12 +104,24 @@ def _credit(fix: Fix, gained: bool) -> list[str]:
     ]
 
 
+def _costly(fix: Fix) -> list[Method]:
+    least = (fix.methods["plain"].validation_accuracy or 0) - fix.settings.max_loss - 1e-9
+    return [name for name in fix.methods_asked if (fix.methods[name].validation_accuracy or 0) < least]
+
+
+def over_the_bound(fix: Fix) -> list[TableWarning]:
+    message = (
+        f"On validation rows, every method that you named costs more overall than {option('max_loss')} "
+        f"allows. The cheapest was saved. Add plain to {option('methods')} to keep to the bound."
+    )
+    return [TableWarning(kind="model", message=message)] if fix.chosen in _costly(fix) else []
+
+
 def choice(fix: Fix) -> list[str]:
     """Say which model was saved, and why."""
-    chosen, plain = fix.methods[fix.chosen], fix.methods["plain"]
+    chosen = fix.methods[fix.chosen]
     saved = f"The saved model is {fix.chosen}: {HOW[fix.chosen]}."
-    least = (plain.validation_accuracy or 0) - fix.settings.max_loss - 1e-9
-    costly = [name for name in fix.methods_asked if (fix.methods[name].validation_accuracy or 0) < least]
+    costly = [name for name in _costly(fix) if name != fix.chosen]
     bound = f"On validation rows, {' and '.join(costly)} cost more overall than {option('max_loss')} allows."
     lines = [bound] if costly else []
     if len(fix.methods_asked) == 1:
@@ -120,9 +143,10 @@ def advice(fix: Fix) -> list[str]:
     chosen = fix.methods[fix.chosen]
     shortcut = chosen.worst_shortcut
     lines = [
-        f"No test row is labelled {fix.meaning(kind, shortcut)}, so that side of the shortcut is untested."
+        f"No test row is labelled {fix.meaning(kind, name)}, so that side of the shortcut is untested."
+        for name, parts in (chosen.shortcuts or {"": chosen.partitions}).items()
         for kind in COUNTERPARTS
-        if not chosen.partitions[kind].rows
+        if not parts[kind].rows
     ]
     longer = f"a larger model, more {option('passes')} or a higher {option('learning_rate')}"
     fitting = [
