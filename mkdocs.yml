@@ -31,12 +31,13 @@ validation:
 nav:
   - Home: README.md
   - Use:
+      - docs/tutorial.md
+      - docs/own-data.md
       - docs/terms.md
       - docs/install.md
       - docs/evaluate.md
       - docs/models.md
       - docs/prompting.md
-      - docs/own-data.md
       - docs/scan.md
       - docs/check.md
       - docs/predict.md

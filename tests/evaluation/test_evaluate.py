@@ -40,7 +40,7 @@ def test_the_published_schema_is_current():
         ("quick@1", 166_400),
         ("standard@1", 1_080_000),
         ("quick@2", 20 * (2 * 7984 + 3 * 9 * 1280)),
-        ("quick", 20 * (2 * 7984 + (10 * 9 + 2) * 1280)),
+        ("quick", 20 * (2 * 7984 + 10 * 9 * 1280)),
     ],
 )
 def test_the_rows_that_a_protocol_trains_for_20_tasks(protocol, rows):

@@ -99,14 +99,13 @@ def test_the_how_to_page_runs_as_printed(cli, bert):
     for block in page.split("```python\n")[1:]:
         exec(block.split("```")[0], {})
     lines = [shlex.split(line)[1:] for line in page.splitlines() if line.startswith("pib-bench ")]
-    commands = {line[0]: line for line in lines}
-    assert list(commands) == ["scan", "audit", "check", "evaluate", "predict", "fix"]
-    models = {"sentence-transformers/all-MiniLM-L6-v2": bert, "my-classifier": "fixed"}
-    cheaper = {"evaluate": ["--protocol", "smoke"], "fix": ["--train-rows", "64"]}
-    # The classifier that `fix` saves is the one that is checked.
-    for name in sorted(commands, key=lambda name: name == "check"):
-        code, printed = cli(*(models.get(word, word) for word in commands[name]), *cheaper.get(name, []))
-        assert code == 0 and "'refund'" in printed, printed
+    assert [line[0] for line in lines] == ["fix", "check", "fix", "report"]
+    for line in lines:
+        cheaper = ["--learning-rate", "3e-3", *([] if "--passes" in line else ["--passes", "1"])]
+        words = [bert if word.endswith("MiniLM-L6-v2") else word for word in line]
+        code, printed = cli(*words, *(cheaper if line[0] == "fix" else []))
+        assert code == 0, printed
+    assert "Before and after" in Path("page.html").read_text()
 
 
 def test_truncation_leaves_the_models_hash_alone_so_that_calibration_is_shared(bert):

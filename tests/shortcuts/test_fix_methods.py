@@ -6,8 +6,10 @@ from pathlib import Path
 import pandas
 import pytest
 import torch
-from transformers import AutoModelForSequenceClassification, pipeline
+from datasets import Dataset
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, DataCollatorWithPadding, pipeline
 
+from helpers import ROOT
 from pib_bench import FixPlan, fix, scan
 from pib_bench.shortcuts.fix import checkpoints
 from pib_bench.shortcuts.fix.training import Training
@@ -167,3 +169,22 @@ def test_a_dry_run_trains_and_writes_nothing(bert, monkeypatch):
         and 0 < plan.seconds[0] < plan.seconds[1]
     )
     assert not list(Path().iterdir())
+
+
+def test_the_manuals_trainer_adds_the_offsets(bert):
+    manual = {}
+    exec((ROOT / "docs/fix.md").read_text().split("```python\n")[1].split("```")[0], manual)
+    tokenizer, model = (
+        AutoTokenizer.from_pretrained(bert),
+        AutoModelForSequenceClassification.from_pretrained(bert),
+    )
+    data = manual["with_offsets"](
+        Dataset.from_dict({"text": ["please", "please", "the king"], "label": [1, 1, 0]})
+    )
+    batch = DataCollatorWithPadding(tokenizer)(
+        list(data.map(lambda row: tokenizer(row["text"]), remove_columns="text"))
+    )
+    logits = model(input_ids=batch["input_ids"], attention_mask=batch["attention_mask"]).logits
+    shares = torch.tensor([[0.5, 2.5], [0.5, 2.5], [1.5, 0.5]])
+    expected = torch.nn.functional.cross_entropy(logits + shares.log(), batch["labels"])
+    assert torch.isclose(manual["OffsetTrainer"].compute_loss(None, model, batch), expected, atol=1e-3)
