@@ -1,5 +1,6 @@
 """What the page on a classifier's shortcuts says, in words that need no glossary."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from itertools import starmap
@@ -68,21 +69,26 @@ class Page:
         )
         self.trade_columns = TRADE
 
-    def summary(self) -> Iterator[str]:
+    def summary(self) -> Iterator[tuple[str, str]]:
+        """Yield each result's answer, and the rest of what there is to say of it."""
         for check in self.checks:
-            yield (
-                " ".join(search_display.answer(check))
-                if isinstance(check, CheckSearch)
-                else check_words.verdict(check)
-            )
+            if isinstance(check, CheckSearch):
+                first, *rest = search_display.answer(check)
+            else:
+                first, *rest = re.split(r"(?<=\.) ", check_words.verdict(check), maxsplit=1)
+            yield first, " ".join(rest)
             if check.failed:
-                yield f"It is clearly under the accuracy that was asked of it on: {'; '.join(check.failed)}."
+                yield (
+                    "It is clearly under the accuracy that was asked of it.",
+                    f"That holds on: {'; '.join(check.failed)}.",
+                )
         if self.fix:
-            yield " ".join(fix_words.outcome(self.fix))
+            first, *rest = re.split(r"(?<=\.) ", " ".join(fix_words.outcome(self.fix)), maxsplit=1)
+            yield first, " ".join(rest)
         for scan in () if self.checks or self.fix else self.scans:
             cues = count(len(scan.candidates), "cue")
             above = f", above all {scan.candidates[0].feature}" if scan.candidates else ""
-            yield f"In {count(scan.rows, 'row')}, the labels go with {cues} by more than chance{above}."
+            yield f"In {count(scan.rows, 'row')}, the labels go with {cues} by more than chance{above}.", ""
 
     def cards(self, check: Check | CheckSearch) -> list[Card]:
         return (
@@ -199,6 +205,7 @@ def _title(feature: str) -> str:
 
 def _finding_card(found: CheckFinding) -> Card:
     bars = [Bar("Rows without it", found.without_cue), Bar("Rows with it", found.with_cue, True)]
+    sentences = [line.replace("`", "") for line in search_display.details(found)]
     if found.verdict == "worse":
         label, parts = " or ".join(map(repr, found.labels or [found.label])), found.partitions
         bars = [
@@ -207,7 +214,9 @@ def _finding_card(found: CheckFinding) -> Card:
             Bar(f"{label}, with it", parts["both"]),
             Bar(f"{label}, without it", parts["t_only"], True),
         ]
-    sentences = [line.replace("`", "") for line in search_display.details(found)]
+        # The bars show the rest.
+        errors = count(round(found.harm), "error")
+        sentences[:2] = [f"It pulls the answers toward {label}, and accounts for about {errors}."]
     return Card(_title(found.feature), _TAGS[found.verdict], found.verdict, sentences, bars, found.examples)
 
 

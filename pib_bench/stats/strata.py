@@ -42,8 +42,9 @@ def excess_of(chosen: Mask, outcome: Mask, strata: Numbers, groups: Numbers | No
             chances = np.convolve(chances, np.exp(hypergeom.logpmf(counts, size, hit, draw)))
             least += counts[0]
         log_p = math.log(min(1, max(_SMALLEST_P, chances[observed - least :].sum())))
-    others = (drawn @ (1 - drawn / sizes.clip(1))) / drawn.sum()
-    return Excess(float(gap / others), log_p / design_effect(chosen, outcome, groups, strata))
+    within = np.bincount(strata, chosen & outcome)
+    extra = (within - drawn * (hits - within) / (sizes - drawn).clip(1))[drawn < sizes].sum()
+    return Excess(max(0, float(extra)), log_p / design_effect(chosen, outcome, groups, strata))
 
 
 def z_scores(chosen: sparse.csr_array, outcomes: sparse.csr_array, strata: Numbers) -> NDArray[np.float64]:

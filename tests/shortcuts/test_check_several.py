@@ -223,3 +223,11 @@ def test_each_set_has_its_own_pairs_groups_and_partitions():
     assert (
         checked(split, split_column="split", group_column="id", challenge_data=sets[0]).challenge.rows == 198
     )
+
+
+def test_a_cue_accounts_for_no_more_errors_than_there_are():
+    data = table(often, size=600).assign(
+        label=lambda rows: rows.label.mask(rows.text.str.contains("often") & (rows.index % 5 > 0), "spam")
+    )
+    data["guess"] = data.label.mask(data.text.str.contains("often"), "spam")
+    assert checked(data).findings[0].harm == pytest.approx((data.label != data.guess).sum())

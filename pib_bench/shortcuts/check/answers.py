@@ -84,4 +84,8 @@ class Answers:
         bar = math.log(FALSE_ALARM) - penalty
         hard = away.log_p < _ONE_TEST and wrong.log_p < _ONE_TEST and wrongly.rows > 0
         leans = given.log_p < bar or (wrongly.log_p < bar and given.log_p < _ONE_TEST and not hard)
-        return Harm(classes, best.rows, min(0, best.log_p + penalty), leans, hard)
+        # A model that leans also errs where the cue is missing.
+        missing = self.test(~has_cue, ~toward & self._wrong).rows if leans else 0
+        return Harm(
+            classes, max(wrong.rows, wrongly.rows + missing), min(0, best.log_p + penalty), leans, hard
+        )

@@ -104,6 +104,8 @@ class Harms:
                     found[kin[0]] = self._joined(found[kin[0]], tried)
                 elif chance < FALSE_ALARM and self._acts_as_one(cue, has_cue, test):
                     found += self._tested(tried, classes, FALSE_ALARM)
+            elif wider := [one for one in rivals if cue.kind == "phrase" and _has_word_of(one.cue, cue)]:
+                wider[0].similar.append(cue)
             elif chance < FALSE_ALARM:
                 found += self._tested(tried, classes, FALSE_ALARM)
             elif like := _alike(has_cue, rivals or leads):
@@ -198,6 +200,11 @@ def _is_part_of(found: HarmfulCue, cue: Cue, classes: list[str]) -> bool:
         and bool(shared)
         and 2 * len(shared) >= min(len(own.parts), len(cue.parts))
     )
+
+
+def _has_word_of(found: Cue, phrase: Cue) -> bool:
+    """Does a finding hold in all the rows of a phrase, since it is one of its words?"""
+    return found.kind == "word" and found.column == phrase.column and {*found.parts} <= {*phrase.parts}
 
 
 def _alike(has_cue: Mask, others: list[HarmfulCue]) -> HarmfulCue | None:

@@ -109,7 +109,7 @@ class CheckFinding(BaseModel):
             rise too, `even` if a cue that you named surely does little harm, or `unclear`.
         label: The label that the answers go toward most clearly where the cue is, or the one that you gave.
         labels: That, and any further ones that you gave.
-        harm: How many more of its rows are wrong, or given `label`, than among other rows of their classes.
+        harm: The errors that it accounts for, against other rows of the same classes.
         p_adjusted: The one-sided p-value of that, times the number of comparisons. It may round to 0.
         with_cue: Accuracy on its rows. The cue was picked for its errors, so new rows may do a little better.
         without_cue: Accuracy on the others.

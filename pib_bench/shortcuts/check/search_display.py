@@ -75,7 +75,7 @@ def details(found: CheckFinding) -> Iterator[str]:
     yield (
         f"{found.feature[:1].upper()}{found.feature[1:]}, in {count(found.rows, 'row')}. The classifier "
         f"errs on {_errors(found.with_cue, found.without_cue)}."
-    ) + (f" The cue accounts for about {count(round(found.harm), 'answer')}." if is_clear else "")
+    ) + (f" The cue accounts for about {count(round(found.harm), 'error')}." if is_clear else "")
     if found.verdict == "worse":
         yield (
             f"It pulls the answers toward {label}. Among rows with another label, the errors are "
@@ -101,6 +101,7 @@ def details(found: CheckFinding) -> Iterator[str]:
 
 def _errors(with_cue: PartitionAccuracy, without: PartitionAccuracy) -> str:
     one, other = (
-        "no row" if side.accuracy is None else f"{1 - side.accuracy:.0%}" for side in (with_cue, without)
+        f"unknown {side}" if found.accuracy is None else f"{1 - found.accuracy:.0%} {side}"
+        for found, side in ((with_cue, "with the cue"), (without, "without"))
     )
-    return f"{one} with the cue and {other} without"
+    return f"{one} and {other}"

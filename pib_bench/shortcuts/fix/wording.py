@@ -99,8 +99,7 @@ def _credit(fix: Fix, gained: bool) -> list[str]:
     if not (gained and fix.methods_asked):
         return []
     return [
-        "None of the gain is credited to mending the shortcut, since these rows do not show that more "
-        "training or a moved threshold would not give as much."
+        "None of the gain is credited to a remedy: more training, or a moved threshold, may give as much."
     ]
 
 
