@@ -95,7 +95,7 @@ def one_case(table: RealTable, seed: int, arguments: argparse.Namespace) -> list
         for name, rows in arms.items()
     }
     worst = [one.worst_accuracy for one in (before, after["picked"], after["random"])]
-    return [*worst, doubled.error, 1 - after["doubled"].partitions[kind].accuracy]
+    return [*worst, doubled.error, *doubled.interval, 1 - after["doubled"].partitions[kind].accuracy]
 
 
 def main() -> None:

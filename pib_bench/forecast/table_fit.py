@@ -76,6 +76,12 @@ class TableFit(BaseModel):
     def estimate(self, change: float, own_head: float, anchor: Anchor | None, more: bool) -> Estimate:
         return self.lines[case_of(anchor is not None, more)].estimate(change, anchor or Anchor(own_head))
 
+    def with_new_rows(self, change: float, own_head: float, anchor: Anchor | None) -> Estimate:
+        """Carry on a curve that was drawn with fewer rows, by that line with its interval turned round."""
+        line = self.lines[case_of(anchor is not None, more=False)]
+        turned = Line(slope=line.slope, reach=(-line.reach[1], -line.reach[0]))
+        return turned.estimate(change, anchor or Anchor(own_head))
+
 
 class _Point(NamedTuple):
     source: str

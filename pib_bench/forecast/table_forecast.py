@@ -84,7 +84,7 @@ def _rows_to_add(
             slope = min(0.0, (log_odds(errors[0]) - log_odds(errors[-1])) / HALVINGS)
             anchor = anchors.get(kind)
             for doublings in (1, 2):
-                then = fit.estimate(slope * doublings, errors[0], anchor, more=True)
+                then = fit.with_new_rows(slope * doublings, errors[0], anchor)
                 yield RowsForecast(
                     kind=kind,
                     rows_now=table.rows[kind],
