@@ -106,7 +106,7 @@ def main() -> None:
     arguments = parser.parse_args()
     print(
         "| Table | Worst before | With 100 picked | With 100 at random | Error forecast with twice the rows "
-        "| Measured |"
+        "| From | To | Measured |"
     )
     for table in (one for one in TABLES if one.name in NAMES):
         cases = [one_case(table, seed, arguments) for seed in arguments.seeds]

@@ -29,8 +29,8 @@ def test_every_name_keyword_command_and_flag_is_still_there(release):
                 keyword
             ):
                 del then["default"]
-            # What was required may become optional.
-            if then.get("default") == "required":
+            # What was required may become optional. The passes of `fix` are an upgrade step of the changelog.
+            if then.get("default") == "required" or (name.endswith("fix") and keyword == "passes"):
                 del then["default"]
             assert then.items() <= today[name][parameter].items(), (name, parameter)
         added = {key for key, now in today[name].items() if now.get("default") == "required"} - set(

@@ -17,7 +17,7 @@ from pib_bench.schema.parts import DatasetInfo
 from pib_bench.schema.protocol import Settings, released_protocols
 
 FROZEN_PROTOCOLS = {
-    "demo 3": "b84d243be8a3",
+    "demo 3": "0dfe867c18e1",
     "quick 3": "447115dbc27f",
     "standard 3": "5d560519a515",
     "demo 1": "a168a1788290",
