@@ -37,9 +37,12 @@ def data_options(folder: Path, table: RealTable, train_rows: int) -> dict[str, A
     return options | {"data": data, "group_column": "group"}
 
 
+def path_of(table: RealTable, seed: int, arguments: argparse.Namespace) -> Path:
+    return arguments.output / f"{slug(arguments.model)}-{table.name}-{arguments.train_rows}-{seed}.json"
+
+
 def measure(table: RealTable, seed: int, arguments: argparse.Namespace) -> Fix:
-    name = f"{slug(arguments.model)}-{table.name}-{arguments.train_rows}-{seed}.json"
-    if not (path := arguments.output / name).exists():
+    if not (path := path_of(table, seed, arguments)).exists():
         options = data_options(arguments.folder, table, arguments.train_rows)
         methods = [*DEFAULT_METHODS, *(OTHERS if seed == 1 else ())]
         with tempfile.TemporaryDirectory() as scratch:
@@ -76,16 +79,22 @@ def main() -> None:
     parser.add_argument("--train-rows", type=int, default=1280)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--tables", default="*", help="a glob")
+    parser.add_argument("--so-far", action="store_true", help="sum up what is kept, and train nothing")
     parser.add_argument("--output", type=Path, default=Path("results/fix"))
     arguments = parser.parse_args()
 
     tables = [table for table in TABLES if fnmatch(table.name, arguments.tables)]
-    results = [(table, measure(table, seed, arguments)) for seed in arguments.seeds for table in tables]
+    results = [
+        (table, measure(table, seed, arguments))
+        for seed in arguments.seeds
+        for table in tables
+        if not arguments.so_far or path_of(table, seed, arguments).exists()
+    ]
     methods = ["TF-IDF", "plain", "control", "offset", "saved"]
-    print("| Table |", " | ".join(methods), "|")
-    by_table = {table: [one for one in results if one[0] == table] for table in tables}
+    print("| Table | Runs |", " | ".join(methods), "|")
+    by_table = {table: [one for one in results if one[0] == table] for table, _ in results}
     for table, some in by_table.items():
-        line(f"`{table.name}`", some, methods)
+        line(f"`{table.name}` | {len(some)}", some, methods)
     poor = [
         one
         for some in by_table.values()
@@ -94,7 +103,7 @@ def main() -> None:
     ]
     for title, some in ((f"Where `plain` is under {POOR}%", poor), ("All", results)):
         if some:
-            line(title, some, methods)
+            line(f"{title} | {len(some)}", some, methods)
     if first := [one for one in results if one[1].settings.seed == 1]:
         print("\n| Seed 1 |", " | ".join(methods := ["plain", "offset", *OTHERS]), "|")
         line("All", first, methods)
