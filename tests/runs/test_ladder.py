@@ -9,10 +9,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up_ladders import QUICK, RUNGS, ladder, made_up_ladders, rung, searched
 from scipy import stats
 
 from helpers import TASK, figures, filed_entry, lstm_entry, saved_entry, variant
+from made_up_ladders import QUICK, RUNGS, ladder, made_up_ladders, rung, searched
 from pib_bench import PibBenchError, compare, evaluate, explain, load_protocol, merge, read_entry, report
 from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.comparison_text import conclusion
