@@ -1,7 +1,9 @@
 """Shared conventions for terminal output."""
 
 import math
-from typing import Any
+import os
+from pathlib import Path
+from typing import IO, Any
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -13,9 +15,18 @@ from pib_bench.errors import escape_controls
 _LOG_WIDTH = 160
 
 
+def silence(stream: IO[str]) -> None:
+    """Discard a stream whose reader, such as `head`, has left, so that the command still writes its files."""
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
 class _PlainConsole(Console):
     def render_str(self, text: str, **options: Any) -> Text:
         return super().render_str(escape_controls(text), **options)
+
+    def on_broken_pipe(self) -> None:
+        silence(self.file)
 
 
 def plain_console(stderr: bool = False) -> Console:

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from pib_bench._util.terminal import silence
 from pib_bench.cli import (
     audit,
     compare,
@@ -62,7 +63,10 @@ def _root(
 class _ToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         opening = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(opening + escape_controls(record.getMessage()), file=sys.stderr)
+        try:
+            print(opening + escape_controls(record.getMessage()), file=sys.stderr)
+        except BrokenPipeError:
+            silence(sys.stderr)
 
 
 def main() -> None:

@@ -1,4 +1,8 @@
+import json
+import os
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -122,3 +126,17 @@ def test_the_page_on_writing_a_task_runs_as_printed(cli, bert):
 def test_the_help_explains_the_data_option(cli, command):
     code, printed = cli(command, "--help")
     assert code == 0 and "FILE_OR_ID" in printed and "A CSV" in printed
+
+
+def test_a_result_is_written_though_nobody_reads_the_output(tmp_path):
+    table, output = tmp_path / "rows.csv", tmp_path / "check.json"
+    table.write_text(
+        "text,label,prediction\n" + "".join(f"row {n},{n % 2},{(n + (n < 10)) % 2}\n" for n in range(100))
+    )
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = ["check", "--data", table, "--prediction-column", "prediction", "--output", output]
+    done = subprocess.run([sys.executable, "-m", "pib_bench", *command], stdout=writing, stderr=writing)
+    os.close(writing)
+    assert done.returncode == 0
+    assert json.loads(output.read_text())["overall"]["correct"] == 90
