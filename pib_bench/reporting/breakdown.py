@@ -71,8 +71,9 @@ def error_curve(entry: Entry, tasks: Iterable[str] | None = None) -> Curve:
     errors = defaultdict(list)
     for run in entry.runs:
         if run.task in names and run.kind == LADDER.name:
+            rungs = rungs_of(run, settings)
             for count in settings.rungs:
-                errors[count].append(s_only_error(rung_at(rungs_of(run, settings), count)))
+                errors[count].append(s_only_error(rung_at(rungs, count)))
         elif run.task in names and run.rate is not None:
             found = {"s_only": 1.0} if run_result(run).verdict == "unlearned" else score(run.confusion).errors
             errors[counts[run.task, run.rate]] += [found["s_only"]] if "s_only" in found else []
