@@ -23,7 +23,7 @@ def edit_shortcut(texts: Sequence[str], spurious_regex: str | Sequence[str], see
         seed: Draws the texts that get each word.
 
     Returns:
-        The texts, in which the words no longer go with any label.
+        The texts, in which the words are independent of the labels.
 
     Raises:
         PibBenchError: An expression matches no word of these texts.
@@ -50,15 +50,10 @@ def at_random(rows: Sequence[Texts], editors: Sequence[WordEditor], rng: Random)
     for editor in editors:
         share = min(max(editor.share, _SHARES[0]), _SHARES[1])
         forms = rng.choices(list(editor.forms), list(editor.forms.values()), k=len(rows))
-        # A text that is nothing but the word stays as it is.
-        edited = [
-            texts
-            if not all(bare := editor.removed(texts))
-            else editor.added(bare, form)
-            if rng.random() < share
-            else bare
-            for texts, form in zip(edited, forms, strict=True)
-        ]
+        for place, form in enumerate(forms):
+            # A text that is nothing but the word stays as it is.
+            if all(bare := editor.removed(edited[place])):
+                edited[place] = editor.added(bare, form) if rng.random() < share else bare
     return edited
 
 
