@@ -1,7 +1,7 @@
 """Challenge sets: further test rows, with whatever labels and partitions they hold."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
@@ -156,6 +156,11 @@ class Challenges:
             (table.loaded, [row for row, (number, _) in placed if number == own])
             for own, table in enumerate(self.tables)
         ]
+
+    def with_an_edit(self, rows: Iterable[Observation]) -> set[Place]:
+        """Find the rows that the edit column pairs with a challenge row."""
+        paired: set[Texts] = set().union(*self._edits or ())
+        return {row.place for row in rows if tuple(map(likeness, row.texts)) in paired}
 
     def score(
         self, predicted: Sequence[str], links: Sequence[Link], tested: Mapping[Texts, bool]

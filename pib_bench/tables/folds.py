@@ -1,7 +1,7 @@
 """Put each row of a user's table into a fold. The result does not depend on the order of the rows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from pib_bench._util.stable import digest
@@ -43,6 +43,17 @@ def place_rows(loaded: LoadedTable, partitions: Sequence[Partition], even: bool)
     folds: list[Fold] = ["train"] if "validation" in homes else ["train", "validation"]
     shares = {part: {fold: FOLD_SHARES[fold] for fold in folds} for part in PARTITIONS}
     return [*_dealt([row for row in rows if row.fold == "train"], shares), *held]
+
+
+def validated_on_test_rows(rows: Sequence[PlacedRow], staying: Collection[str]) -> list[PlacedRow]:
+    """Train on the validation rows, and validate on half of the test rows, but not on `staying` groups."""
+    free = [row for row in rows if row.fold == "test" and row.group not in staying]
+    halves: Shares = {"test": 0.5, "validation": 0.5}
+    moved = {row.group for row in _dealt(free, dict.fromkeys(PARTITIONS, halves)) if row.fold == "validation"}
+    return [
+        row._replace(fold="train" if row.fold != "test" else "validation" if row.group in moved else "test")
+        for row in rows
+    ]
 
 
 def _shares(rows: int) -> Shares:

@@ -298,7 +298,7 @@ def test_the_defaults_are_those_of_evaluate_and_of_the_command():
         assert str(defaults[flag[2:].replace("-", "_")]) == flags[flag]["default"]
 
 
-@pytest.mark.parametrize("labels", [["blame", "praise"], ["LABEL_0", "LABEL_1"]])
+@pytest.mark.parametrize("labels", [["blame", "praise"], ["LABEL_0", "LABEL_1"], ["BAD", "GOOD"]])
 def test_a_classifier_that_may_know_the_rows_needs_test_rows_of_its_own(labels):
     config = tiny_config("bert", id2label=dict(enumerate(labels)))
     AutoModelForSequenceClassification.from_config(config).save_pretrained("model")

@@ -1,6 +1,7 @@
 """What `fix`'s remedies gain, what it claims for them, and that it resumes."""
 
 import random
+import sys
 from pathlib import Path
 
 import pandas
@@ -10,7 +11,7 @@ from datasets import Dataset
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, DataCollatorWithPadding, pipeline
 
 from helpers import ROOT
-from pib_bench import FixPlan, fix, scan
+from pib_bench import FixPlan, PibBenchError, fix, scan
 from pib_bench.shortcuts.fix import checkpoints
 from pib_bench.shortcuts.fix.training import Training
 from tiny_models import save_tokenizer, tiny_config
@@ -104,14 +105,57 @@ def test_it_leads_with_the_users_own_model_on_test_rows_that_lack_a_partition(ca
         shortcuts=shortcuts,
         pick=pick,
         label_map={"yes": "c1"},
+        predictions="p.csv",
         **QUICK | {"quiet": False},
     )
+    test = test[test.text.isin(pandas.read_csv("p.csv").text)]
     original, saved = found.methods["original"], found.methods[found.chosen]
     assert (original.accuracy, saved.accuracy) == pytest.approx(
         (accuracy("model", test.replace("c1", "yes")), accuracy("out", test))
     )
     assert saved.worst_over_original.difference == saved.worst_accuracy - original.worst_accuracy
     assert f"where your model gets {original.worst_accuracy:.1%}" in capsys.readouterr().out.splitlines()[0]
+
+
+@pytest.fixture
+def classifier():
+    config = tiny_config("bert", id2label={0: "c0", 1: "c1"})
+    AutoModelForSequenceClassification.from_config(config).save_pretrained(save_tokenizer(Path("model")))
+    return "model"
+
+
+def folds_of(monkeypatch, model, **options):
+    """Return the texts that `fix` would train, validate and test on."""
+    tables, plan = [], sys.modules[fix.__module__].make_plan
+    monkeypatch.setattr(
+        sys.modules[fix.__module__], "make_plan", lambda *given: tables.append(given[1]) or plan(*given)
+    )
+    fix(model, spurious_regex="often", dry_run=True, **QUICK | options)
+    return [{row.text for row in tables[0].folds[fold]} for fold in ("train", "validation", "test")]
+
+
+def test_a_classifier_is_validated_on_rows_that_it_has_not_seen(classifier, bert, monkeypatch):
+    data = rows([0.2, 0.8], 300)
+    known, unseen = data[:200], data[200:]
+    train, validation, test = folds_of(monkeypatch, classifier, data=known, test_data=unseen)
+    assert train == set(known.text) and validation | test == set(unseen.text)
+    assert 48 <= len(validation) <= len(test) == 100 - len(validation)
+    assert folds_of(monkeypatch, bert, data=known, test_data=unseen)[2] == set(unseen.text)
+    named = data.assign(split=["train"] * 200 + ["dev"] * 20 + ["test"] * 80)
+    assert list(map(len, folds_of(monkeypatch, classifier, data=named, split_column="split"))) == [
+        200,
+        20,
+        80,
+    ]
+
+
+def test_a_test_row_with_an_edit_in_a_challenge_set_is_never_validated_on(classifier, monkeypatch):
+    data = rows([0.2, 0.8], 400).assign(pair=[*range(300), *range(200, 300)])
+    options = {"data": data[:200], "test_data": data[200:300], "edit_column": "pair"}
+    _, validation, test = folds_of(monkeypatch, classifier, challenge_data=data[300:340], **options)
+    assert validation and set(data.text[200:240]) <= test
+    with pytest.raises(PibBenchError, match="no test row can be spared"):
+        folds_of(monkeypatch, classifier, challenge_data=data[300:], **options)
 
 
 def test_a_stopped_run_resumes_to_the_same_weights_and_leaves_the_cache_empty(bert, cache, monkeypatch):

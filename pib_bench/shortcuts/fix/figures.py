@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pib_bench.shortcuts.fix.methods import Answers, Trained, held_out
+from pib_bench.shortcuts.fix.methods import Answers, Trained
 from pib_bench.shortcuts.fix.result import FixChange, FixMethod, FixTrade, Method
 from pib_bench.shortcuts.fix.scoring import Scorer, overall_shares
 from pib_bench.shortcuts.fix.table import FixTable
@@ -11,7 +11,7 @@ from pib_bench.stats.shares import difference_of_shares
 
 def fix_figures(table: FixTable, trained: Trained) -> dict[str, Any]:
     """Score every method, and set it beside plain training and the user's own model."""
-    (validation, test), challenges = held_out(table), table.challenges
+    (validation, test), challenges = table.held_out, table.challenges
     shares = overall_shares(test.rows, test.rows if table.own.given_splits else table.own.placed)
     scorer, classes = Scorer(validation, test, shares), [*table.names.values(), ""]
     right = {method: test.marks(answers.test) for method, answers in trained.answers.items()}

@@ -33,7 +33,7 @@ from pib_bench.shortcuts.fix.plan import asked_methods, make_plan, methods_for, 
 from pib_bench.shortcuts.fix.result import RESULT_FILE, TRAINED, Fix, FixPlan, FixSettings
 from pib_bench.shortcuts.fix.rows import rebalanced
 from pib_bench.shortcuts.fix.schedule import Schedule
-from pib_bench.shortcuts.fix.table import FixTable, load_fix_table
+from pib_bench.shortcuts.fix.table import FixTable, load_fix_table, unseen_by
 from pib_bench.shortcuts.fix.training import BATCH_SIZE
 from pib_bench.shortcuts.fix.wording import over_the_bound
 from pib_bench.shortcuts.named import as_list, named_shortcuts
@@ -116,13 +116,15 @@ def fix(
     device = choose_device(options["device"])
     precision = choose_precision(options["precision"], model_name(model), device)
     table = load_fix_table(source, shortcuts, options, train_rows, seed, edits="edit" in asked)
-    wanted, reasons = methods_for(table, asked)
-    rows, spec, printer = table.folds["train"], model_spec(model, options), Printer(options["quiet"])
-    schedule = Schedule.of(passes, math.ceil(len(rows) / BATCH_SIZE), bool(table.folds["validation"]))
+    spec, printer = model_spec(model, options), Printer(options["quiet"])
 
     _log.info("Loading %s...", spec.name)
     with _training(spec.name, device):
         classifier = TrainableClassifier(spec, device, table.names, seed, label_map)
+        if classifier.may_know_rows:
+            table = unseen_by(spec.name, table, train_rows, seed)
+        (wanted, reasons), rows = methods_for(table, asked), table.folds["train"]
+        schedule = Schedule.of(passes, math.ceil(len(rows) / BATCH_SIZE), bool(table.folds["validation"]))
         if (options["precision"], precision) == ("auto", "bfloat16") and not classifier.suits_bfloat16():
             precision = "float32"
         found = [*classifier.notes, *_notes(table, classifier), *reasons]
@@ -213,17 +215,6 @@ def _require_settings(
 def _notes(table: FixTable, classifier: TrainableClassifier) -> Iterator[Note]:
     """Refuse a model that would give wrong figures on this table, and say what else bears on them."""
     own, folds = table.own, table.folds
-    if classifier.may_know_rows and not own.given_splits:
-        raise PibBenchError(
-            f"{classifier.spec.name} may have been trained for these labels, and on the very rows that would "
-            f"test it. Name rows that it has not seen, with {option('test_data')} or "
-            f"{option('split_column')}."
-        )
-    if classifier.own_head:
-        yield (
-            "If your model was trained on the validation rows, they flatter it, and choose the length of "
-            f"training and the method less well. {option('split_column')} names rows that it has not seen."
-        )
     added = classifier.tokenizer.num_special_tokens_to_add
     if own.source.text_columns == 2 and added(pair=True) <= added(pair=False):
         raise PibBenchError(

@@ -11,14 +11,13 @@ from torch import Tensor
 from pib_bench._util.stable import seeded
 from pib_bench.shortcuts.fix.baseline import tfidf_answers
 from pib_bench.shortcuts.fix.checkpoints import Checkpoints
-from pib_bench.shortcuts.fix.editing import at_random, turned_round
+from pib_bench.shortcuts.fix.editing import at_random
 from pib_bench.shortcuts.fix.last_layer import LayerChange, retrain_last_layer
 from pib_bench.shortcuts.fix.model import Reading, TrainableClassifier
 from pib_bench.shortcuts.fix.offsets import shortcut_offsets
 from pib_bench.shortcuts.fix.result import TRAINED, FixSettings, Method
 from pib_bench.shortcuts.fix.rows import balanced_pass, plain_pass
 from pib_bench.shortcuts.fix.schedule import Schedule
-from pib_bench.shortcuts.fix.scoring import Held
 from pib_bench.shortcuts.fix.table import FixTable
 from pib_bench.shortcuts.fix.thresholds import move_thresholds
 from pib_bench.shortcuts.fix.training import Example, Training
@@ -47,16 +46,6 @@ class Trained(NamedTuple):
     trade: dict[float, list[int]]
 
 
-def held_out(table: FixTable) -> tuple[Held, Held]:
-    """Return the validation and test rows. Where words may be edited, each validation row has a copy."""
-    own, test = table.folds["validation"], table.folds["test"]
-    validation = [*own, *turned_round(own, table.editors)]
-    return (
-        Held(validation, table.outputs(validation), table.links, len(own)),
-        Held(test, table.outputs(test), table.links, len(test)),
-    )
-
-
 def choose(found: Mapping[Method, tuple[float | None, float | None]], least_accuracy: float) -> Method:
     """Take the best score among the methods that keep overall accuracy, from each one's score and accuracy.
 
@@ -83,7 +72,7 @@ class Methods:
         checkpoints: Checkpoints,
     ) -> None:
         self._classifier, self._table, self._settings = classifier, table, settings
-        self._validation, test = held_out(table)
+        self._validation, test = table.held_out
         self._training = Training(classifier, settings, schedule, checkpoints)
         self._asked = [
             [placed.row.texts for placed in self._validation.rows],

@@ -199,8 +199,8 @@ class TrainableClassifier:
         """Find the output of the checkpoint's head for each of the user's classes, if it has them all."""
         config = self.model.config
         theirs = [str(config.id2label[number]) for number in range(config.num_labels)]
-        # Trainer leaves a classifier's labels unnamed.
-        self.may_know_rows = theirs == [f"LABEL_{number}" for number in range(len(names))]
+        # Its labels may be the user's under other names, or unnamed, as Trainer leaves them.
+        self.may_know_rows = len(theirs) == len(names)
         try:
             mapping = map_labels(theirs, names, self._label_map, of_model=True)
         except PibBenchError:

@@ -9,7 +9,6 @@ from pib_bench._util.stable import digest
 from pib_bench.errors import PibBenchError, option
 from pib_bench.schema.notes import Note, TableWarning, Told
 from pib_bench.schema.partitions import PARTITIONS
-from pib_bench.shortcuts.fix.methods import held_out
 from pib_bench.shortcuts.fix.model import TrainableClassifier
 from pib_bench.shortcuts.fix.result import DEFAULT_METHODS, METHODS, TRAINED, FixPlan, FixSettings, Method
 from pib_bench.shortcuts.fix.schedule import Schedule
@@ -39,7 +38,7 @@ def asked_methods(given: str | Sequence[str] | None, shortcuts: int) -> list[Met
 
 def methods_for(table: FixTable, asked: list[Method]) -> tuple[list[Method], list[Note]]:
     """Return the methods to choose among, and why, if they are not the usual ones."""
-    if "last_layer" in asked and not held_out(table)[0].has_counterexamples:
+    if "last_layer" in asked and not table.held_out[0].has_counterexamples:
         raise PibBenchError("The method last_layer needs validation rows that go against the shortcut.")
     if asked or not all(link.unlinked for link in table.links):
         return asked or list(DEFAULT_METHODS), []
