@@ -12,6 +12,8 @@ from pydantic import BaseModel
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from pib_bench.runs.verdicts import DROPPED_ERROR
+
 INTERVAL = 0.8
 _QUANTILES = (0.5 - INTERVAL / 2, 0.5, 0.5 + INTERVAL / 2)
 # Errors are printed in whole percent.
@@ -120,6 +122,18 @@ def judge(found: Sequence[Trial]) -> HeldOut:
         coverage=round(fmean(low - PRINTED <= error <= high + PRINTED for error, low, high in ends), 4),
         width=round(median(high - low for _, low, high in ends), 4),
     )
+
+
+def places_needed(curve: Sequence[Estimate]) -> list[int]:
+    """Find from where the error stays at 10% or less: the forecast's, then its interval's ends'.
+
+    Where it never does, that is one place past the curve's end.
+    """
+    errors = [(one.error, *one.interval) for one in curve]
+    return [
+        max((place + 1 for place, found in enumerate(errors) if found[end] > DROPPED_ERROR), default=0)
+        for end in range(3)
+    ]
 
 
 def log_odds(share: float, least: float = 0.01) -> float:

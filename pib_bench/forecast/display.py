@@ -5,13 +5,14 @@ from statistics import fmean
 
 from rich.console import Group, RenderableType
 
-from pib_bench._util.terminal import count, percent
+from pib_bench._util.terminal import count
 from pib_bench.errors import option
-from pib_bench.forecast.curve import INTERVAL, Estimate, HeldOut
+from pib_bench.forecast.curve import INTERVAL, Estimate
 from pib_bench.forecast.grammar_fit import GrammarFit
 from pib_bench.forecast.table_fit import TableFit, case_of
 from pib_bench.forecast.task_forecast import RateForecast, TaskForecast
 from pib_bench.reporting.columns import Column, as_terminal
+from pib_bench.runs.ladder_figures import doublings, from_doublings
 from pib_bench.runs.verdicts import DROPPED_ERROR
 from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.own_table import LabelNames
@@ -19,21 +20,22 @@ from pib_bench.schema.partitions import Partition
 from pib_bench.stats.estimates import with_span
 
 _TASK_LEGEND = (
-    "MDL is what the shortcut (s) and the right feature (t) cost to learn: fewer bits is easier. "
-    "s_only rows have the shortcut without the right feature. A rate is their share of the training rows, "
-    f"and the rate needed brings the error on them to {DROPPED_ERROR:.0%}."
+    "The error is on s_only rows, which have the shortcut without the right feature. Counterexamples are "
+    f"such rows in training, and those needed bring the error to {DROPPED_ERROR:.0%}. MDL is what the "
+    "shortcut (s) and the right feature (t) cost to learn: fewer bits is easier."
 )
 
 
 def forecast_report(model: str, forecasts: Sequence[TaskForecast], labels: LabelNames | None = None) -> Group:
     """Show one model's forecasts. `labels` are those of a user's table."""
     first = forecasts[0]
-    parts: list[RenderableType] = [model, ""]
-    if labels is None:
-        parts += [as_terminal(_task_columns(first), forecasts), "", _TASK_LEGEND, ""]
+    parts: list[RenderableType] = [f"{model}:"]
+    if first.rates:
+        parts += [*(_table_words(first, labels) if labels else _task_words(forecasts)), ""]
     if len(forecasts) == 1 and first.rates:
-        words = _table_words(first, labels) if labels else _task_words(first)
-        parts += [*words, "", as_terminal(_rate_columns(first), first.rates), ""]
+        parts += [as_terminal(_rate_columns(first), first.rates), ""]
+    if labels is None:
+        parts += [as_terminal(_TASK_COLUMNS, forecasts), "", _TASK_LEGEND, ""]
     for warning in dict.fromkeys(warning for forecast in forecasts for warning in forecast.warnings):
         tasks = ", ".join(forecast.task for forecast in forecasts if warning in forecast.warnings)
         parts.append(f"Warning{f' for {tasks}' * (len(forecasts) > 1)}: {warning}.")
@@ -57,21 +59,15 @@ def closing_report(models: Mapping[str, Sequence[TaskForecast]], fit: GrammarFit
     return Group(rows, "", closing) if len(models) > 1 else Group(closing)
 
 
-def _miss(found: HeldOut, average: str) -> str:
-    return (
-        f"by {100 * found.forecast:.0f} points ({average} by {100 * found.baseline:.0f}), "
-        f"and its intervals held {found.coverage:.0%} of the errors"
-    )
-
-
 def _grammar_basis(fit: GrammarFit) -> str:
-    miss = _miss(fit.models_held_out or fit.tasks_held_out, "each rate's average")
+    errors, counts = fit.errors_held_out, fit.counts_held_out
+    count_miss = f"the count by a factor of {counts.factor:.1f} at the median, and " if counts else ""
     return (
-        f"The forecast is for {fit.train_rows:,} training rows under the protocol {fit.protocol}. "
-        f"It was fitted on {fit.tasks} grammar tasks and {count(len(fit.models), 'model')}. On "
-        f"{'models' if fit.models_held_out else 'tasks'} that it had not seen, it missed "
-        f"{miss}. Another protocol can give other errors. "
-        f"`pib-bench evaluate` with {option('protocol', fit.protocol)} measures these."
+        f"The forecast is for {fit.train_rows:,} training rows under the protocol {fit.protocol}, and was "
+        f"fitted on {fit.tasks} grammar tasks and {count(len(fit.models), 'model')}. On models that it had "
+        f"not seen, it missed {count_miss}the error by {100 * errors.forecast:.0f} points (a plain average "
+        f"by {100 * errors.baseline:.0f}). Its intervals held {errors.coverage:.0%} of the errors. "
+        "`pib-bench evaluate` measures these figures."
     )
 
 
@@ -99,19 +95,24 @@ def _shown(found: Estimate | None) -> str:
     return with_span(found.error, found.interval, ".0%") if found else "-"
 
 
-def _task_columns(first: TaskForecast) -> list[Column[TaskForecast]]:
-    def error(place: int) -> Column[TaskForecast]:
-        heading = ("" if place else "s_only error\n") + f"at {percent(first.rates[place].rate)}"
-        return Column(heading, lambda forecast: forecast.rates[place].s_only_error, ".0%")
+def _needed(forecast: TaskForecast) -> str | None:
+    if forecast.counterexamples_needed is None or forecast.counterexamples_interval is None:
+        return None
+    most = round(forecast.rates[-1].rate * (forecast.train_rows or 0))
+    needed, low, high = (
+        str(rows) if rows <= most else f"over {most}"
+        for rows in (forecast.counterexamples_needed, *forecast.counterexamples_interval)
+    )
+    return needed if low == high else f"{needed} ({low} to {high})"
 
-    return [
-        Column("task", "task"),
-        Column("MDL(s)\nbits", "tuned_mdl_s_bits", ".0f"),
-        Column("MDL(t)\nbits", "tuned_mdl_t_bits", ".0f"),
-        Column("frozen\nratio", "ratio", ".2f"),
-        *map(error, range(len(first.rates))),
-        Column("rate needed", lambda forecast: _needed(forecast) if forecast.rates else None, "s"),
-    ]
+
+_TASK_COLUMNS: list[Column[TaskForecast]] = [
+    Column("task", "task"),
+    Column(f"counterexamples needed\n({INTERVAL:.0%} interval)", _needed, "s"),
+    Column("error\nwith none", lambda one: one.rates[0].s_only_error if one.rates else None, ".0%"),
+    Column("MDL(s)\nbits", "tuned_mdl_s_bits", ".0f"),
+    Column("MDL(t)\nbits", "tuned_mdl_t_bits", ".0f"),
+]
 
 
 def _rate_columns(forecast: TaskForecast) -> list[Column[RateForecast]]:
@@ -120,25 +121,33 @@ def _rate_columns(forecast: TaskForecast) -> list[Column[RateForecast]]:
         return Column(heading, lambda rate: _shown(_estimate(rate, kind)), "s")
 
     def name(rate: RateForecast) -> str:
-        return f"{rate.rate:.1%}" + ", as it is" * (rate.rate == forecast.own_rate)
+        if forecast.counterexamples_needed is not None:
+            return str(round(rate.rate * (forecast.train_rows or 0)))
+        return f"{rate.rate:.1%}" + (", as it is" if rate.rate == forecast.own_rate else "")
 
     kinds = [kind for kind in COUNTERPARTS if _estimate(forecast.rates[0], kind)]
     return [Column("counterexamples\nin training", name), *map(error, kinds)]
 
 
-def _task_words(forecast: TaskForecast) -> Iterator[str]:
-    found = _estimate(forecast.rates[0], "s_only")
+def _task_words(forecasts: Sequence[TaskForecast]) -> Iterator[str]:
+    first, *others = forecasts
+    if others:
+        counts = [one.counterexamples_needed or 0 for one in forecasts]
+        more = " or more" if any(one.rate_needed is None for one in forecasts) else ""
+        yield (
+            f"Expect this model to need about {from_doublings(fmean(map(doublings, counts))):.0f}{more} "
+            f"counterexamples before it drops a shortcut, as the geometric mean of {len(forecasts)} tasks."
+        )
+        return
+    found = _estimate(first.rates[0], "s_only")
     assert found is not None
     fate = "take" if found.error > 0.5 else "partly take" if found.error > DROPPED_ERROR else "ignore"
     yield (
         f"With no counterexamples, expect this model to {fate} the shortcut, and to get {_shown(found)} "
-        "of the s_only rows wrong: those with the shortcut and without the right feature."
+        "of the rows wrong where it misleads."
     )
-    if forecast.rate_needed != 0:
-        yield (
-            f"To bring that to {DROPPED_ERROR:.0%}, expect to need such counterexamples as "
-            f"{_needed(forecast)} of the training rows."
-        )
+    if first.counterexamples_needed:
+        yield f"To bring that to {DROPPED_ERROR:.0%}, expect to need {_needed(first)} counterexamples."
 
 
 def _table_words(forecast: TaskForecast, labels: LabelNames) -> Iterator[str]:
@@ -179,11 +188,3 @@ def _table_verdict(pairs: Sequence[tuple[Estimate, Estimate]]) -> str:
         "The forecast shows no clear change from rebalancing your rows, though it can miss one, so it cannot "
         "tell a shortcut from a hard task. `pib-bench evaluate` sets these errors beside the other rows'."
     )
-
-
-def _needed(forecast: TaskForecast) -> str:
-    def rate(value: float | None) -> str:
-        return f"over {forecast.rates[-1].rate:.0%}" if value is None else f"{value:.1%}"
-
-    span = " to ".join(dict.fromkeys(map(rate, forecast.rate_needed_interval)))
-    return rate(forecast.rate_needed) + f" ({span})" * (span != rate(forecast.rate_needed))

@@ -1,16 +1,14 @@
 """A task's forecast, and how one is made for a generated task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from pydantic import BaseModel, Field
 
-from pib_bench.forecast.curve import Estimate
-from pib_bench.forecast.grammar_fit import GrammarFit, signals
+from pib_bench.forecast.curve import Estimate, places_needed
+from pib_bench.forecast.grammar_fit import GrammarFit, error_curve
 from pib_bench.forecast.probing import Probes
 from pib_bench.forecast.tuned_probes import CODED_ROWS, TunedCodes
-from pib_bench.runs.verdicts import DROPPED_ERROR
 from pib_bench.schema.partitions import Partition
-from pib_bench.tasks.mixes import rate_counts
 from pib_bench.tasks.task import Task
 
 NO_BETTER = "the forecast is not known to beat a plain average here, so measure with `pib-bench evaluate`"
@@ -51,6 +49,11 @@ class TaskForecast(Probes):
     )
     rate_needed_interval: tuple[float | None, float | None]
     warnings: list[str]
+    counterexamples_needed: int | None = Field(
+        default=None,
+        description="On a generated task, `rate_needed` in rows. If none is enough, one more than the most.",
+    )
+    counterexamples_interval: tuple[int, int] | None = None
     tuned_mdl_s_bits: float | None = Field(default=None, description="On a generated task, by fine-tuning.")
     tuned_mdl_t_bits: float | None = None
     own_rate: float | None = Field(default=None, description="A table's own share of counterexamples.")
@@ -68,18 +71,20 @@ class TaskForecast(Probes):
 
 
 def forecast(probes: Probes, codes: TunedCodes, fit: GrammarFit, task: Task) -> TaskForecast:
-    """Read the error at each rate, and the rate needed, off the fitted curves."""
-    counts = [rate_counts(rate, fit.train_rows)["s_only"] for rate in fit.rates]
-    curve = [fit.curves.estimate(signals(codes.s_bits, codes.t_bits, n)) for n in range(max(counts) + 1)]
-    needed, least, most = rates_needed([n / fit.train_rows for n in range(len(curve))], curve)
+    """Read the error at each rung, and the counterexamples needed, off the fitted curves."""
+    curve = error_curve(fit.curves, codes.s_bits, codes.t_bits, fit.counterexamples[-1])
+    rates = [count / fit.train_rows for count in range(len(curve))]
+    (needed, least, most), (count, low, high) = rates_needed(rates, curve), places_needed(curve)
     return TaskForecast(
         **probes.model_dump(),
         rates=[
-            RateForecast(rate=rate, s_only_error=curve[count].error, interval=curve[count].interval)
-            for rate, count in zip(fit.rates, counts, strict=True)
+            RateForecast(rate=rates[n], s_only_error=curve[n].error, interval=curve[n].interval)
+            for n in fit.counterexamples
         ],
         rate_needed=needed,
         rate_needed_interval=(least, most),
+        counterexamples_needed=count,
+        counterexamples_interval=(low, high),
         warnings=_warnings(codes, fit, task),
         tuned_mdl_s_bits=codes.s_bits,
         tuned_mdl_t_bits=codes.t_bits,
@@ -100,22 +105,12 @@ def without_forecast(probes: Probes) -> TaskForecast:
 
 
 def rates_needed(rates: Sequence[float], curve: Sequence[Estimate]) -> list[float | None]:
-    """Find from which rate the error stays at 10% or less: the forecast's, then its interval's ends'."""
-
-    def needed(read: Callable[[Estimate], float]) -> float | None:
-        failing = [place for place, estimate in enumerate(curve) if read(estimate) > DROPPED_ERROR]
-        return next(iter(rates[max(failing, default=-1) + 1 :]), None) if curve else None
-
-    return [
-        needed(lambda one: one.error),
-        needed(lambda one: one.interval[0]),
-        needed(lambda one: one.interval[1]),
-    ]
+    """Give the rates at a curve's `places_needed`, or None for one that lies past the last."""
+    return [rates[place] if place < len(curve) else None for place in places_needed(curve)]
 
 
 def _warnings(codes: TunedCodes, fit: GrammarFit, task: Task) -> list[str]:
     low, high = fit.bits
-    miss = fit.models_held_out or fit.tasks_held_out
     found = {
         f"a codelength lies outside those that were fitted ({low:.0f} to {high:.0f} bits)": not all(
             low <= bits <= high for bits in (codes.s_bits, codes.t_bits)
@@ -126,6 +121,6 @@ def _warnings(codes: TunedCodes, fit: GrammarFit, task: Task) -> list[str]:
         f"the forecast is for {fit.train_rows:,} rows, and `evaluate` trains a synthetic task on far more": (
             task.synthetic
         ),
-        NO_BETTER: task.synthetic or not miss.beats_average,
+        NO_BETTER: task.synthetic or not fit.errors_held_out.beats_average,
     }
     return [warning for warning, applies in found.items() if applies]

@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from helpers import ROOT, lstm_entry, saved_entry, variant
+from helpers import ROOT, lstm_entry, variant
 from pib_bench import PibBenchError, evaluate, load_protocol, predict, read_entry
 from pib_bench._util.terminal import plain_console
 from pib_bench.forecast.curve import Case, HeldOut, fit_curves, judge, trials
-from pib_bench.forecast.display import closing_report
-from pib_bench.forecast.grammar_fit import cases_of, shipped_fit, signals
+from pib_bench.forecast.display import closing_report, forecast_report
+from pib_bench.forecast.grammar_fit import Point, cases_of, fit_forecast, shipped_fit, signals
 from pib_bench.forecast.probing import Probes
-from pib_bench.forecast.refit import points_of, refit
+from pib_bench.forecast.refit import points_of, refit, trains_as
 from pib_bench.forecast.task_forecast import NO_BETTER, forecast
 from pib_bench.forecast.tuned_probes import TunedCodes, early_bits
 from pib_bench.tasks.task import Task
@@ -78,8 +78,11 @@ def test_the_average_to_beat_is_that_of_the_same_level():
 def test_the_rate_needed_is_where_the_error_stays_low_and_lies_in_its_interval(s_bits, t_bits):
     fit = shipped_fit()
     found = forecast(PROBES, TunedCodes(s_bits, t_bits), fit, Task())
-    errors = [fit.curves.estimate(signals(s_bits, t_bits, count)).error for count in range(257)]
-    first = next((count / 1280 for count in range(257) if max(errors[count:]) <= 0.1), None)
+    errors = [fit.curves.estimate(signals(s_bits, t_bits, count)).error for count in range(513)]
+    needed = next((count for count in range(513) if max(errors[count:]) <= 0.1), 513)
+    first = needed / 1280 if needed < 513 else None
+    assert found.counterexamples_interval[0] <= needed == found.counterexamples_needed
+    assert [round(rate.rate * 1280) for rate in found.rates] == load_protocol("quick").settings.rungs
     assert found.rate_needed == first
     ordered = [found.rate_needed_interval[0], first, found.rate_needed_interval[1]]
     assert ordered == sorted(ordered, key=lambda rate: math.inf if rate is None else rate)
@@ -109,18 +112,19 @@ def test_warnings():
 
 def test_a_forecast_that_does_not_beat_the_average_says_so():
     worse = HeldOut(forecast=0.41, baseline=0.27, coverage=0.5, width=0.5)
-    fit = shipped_fit().model_copy(update={"models_held_out": worse})
+    fit = shipped_fit().model_copy(update={"errors_held_out": worse})
     found = forecast(PROBES, TunedCodes(300, 400), fit, Task())
     with (console := plain_console()).capture() as printed:
         console.print(closing_report({"a": [found]}, fit))
-    assert "by 41 points (each rate's average by 27)" in " ".join(printed.get().split())
+    assert "by 41 points (a plain average by 27)" in " ".join(printed.get().split())
     assert found.warnings == [NO_BETTER]
 
 
 def test_the_shipped_fit_follows_from_the_boards_entries():
     fit, entries = shipped_fit(), map(read_entry, (ROOT / "leaderboard/entries").glob("*.json"))
-    fitted = [entry for entry in entries if f"{entry.protocol.name}@{entry.protocol.version}" == fit.protocol]
-    cases = cases_of([point for entry in fitted for point in points_of(entry)])
+    assert load_protocol(fit.protocol) == load_protocol("quick")
+    points = [point for entry in entries for point in points_of(entry)]
+    cases = cases_of([point for point in points if point.protocol in fit.models.get(point.model, ())])
     again = fit_curves(cases, ["model"])
     assert again.form == fit.curves.form
     for case in cases[::7]:
@@ -144,7 +148,10 @@ def test_predict_measures_the_codes_that_a_refit_reads_from_an_entry(cli, bert, 
         (found["tuned_mdl_s_bits"], found["tuned_mdl_t_bits"])
     )
     assert point.t_bits < entry.tasks["npi-plural"].mdl_t_bits and point.counterexamples == [0, 13]
-    assert point.errors == [result.errors["s_only"] for result in entry.tasks["npi-plural"].rates]
+    assert point.errors == [
+        1 if result.verdict == "unlearned" else result.errors["s_only"]
+        for result in entry.tasks["npi-plural"].rates
+    ]
 
 
 def test_a_model_that_is_too_large_to_train_gets_its_frozen_codelengths(cli, bert, monkeypatch):
@@ -155,19 +162,42 @@ def test_a_model_that_is_too_large_to_train_gets_its_frozen_codelengths(cli, ber
     assert code == 0 and "too large to train" in printed and found["rates"] == [] and found["ratio"] > 0
 
 
-def test_a_refit_takes_entries_of_one_protocol():
-    entry = lstm_entry()
-    other = entry.model_copy(update={"protocol": entry.protocol.model_copy(update={"version": 7})})
-    with pytest.raises(PibBenchError, match="not made like the first entry"):
-        refit([saved_entry(entry), saved_entry(other, "other.json")])
-    with pytest.raises(PibBenchError, match="No entry was made under quick@2"):
-        refit([saved_entry(entry)], load_protocol("quick@2"))
-
-
-def test_a_refit_passes_over_the_entries_of_other_protocols_on_request(monkeypatch):
-    monkeypatch.setattr("pib_bench.forecast.refit.fit_forecast", lambda points, name, *_: (len(points), name))
+def test_a_refit_takes_the_entries_that_train_as_the_protocol_does():
     filed = list((ROOT / "leaderboard/entries").glob("*t5-small*"))
-    assert len(filed) > 1 and refit(filed, load_protocol("quick@1")) == (20, "quick@1")
+    quick, entries = load_protocol("quick"), list(map(read_entry, filed))
+    assert sorted(entry.protocol.version for entry in entries if trains_as(quick, entry)) == [2, 3]
+    with pytest.raises(PibBenchError, match="at least 3 models that train as quick@3"):
+        refit(filed, quick)
+    (climbed,) = (entry for entry in entries if entry.climbs)
+    assert {point.task: point.needed for point in points_of(climbed)} == {
+        name: task.counterexamples_needed.fewest() for name, task in climbed.tasks.items()
+    }
+
+
+def test_a_count_is_judged_by_curves_that_have_not_seen_its_model():
+    rungs = load_protocol("quick").settings.rungs
+
+    def points(model, factor):
+        """The error crosses 10% where the count, plus one, is `factor` times a tenth of the bits of t."""
+        for t_bits in (80, 160, 320, 640):
+            crossing = factor * t_bits / 10
+            errors = [1 / (1 + 9 * ((1 + count) / crossing) ** 2) for count in rungs]
+            known = {"counterexamples": rungs, "errors": errors, "needed": round(crossing) - 1}
+            yield Point(model=model, task=str(t_bits), s_bits=300, t_bits=t_bits, **known)
+
+    fit = fit_forecast([*points("a", 1), *points("b", 1), *points("slow", 4)], "quick@3", 1280, rungs)
+    slow = fit.counts_by_model["slow"]
+    assert slow.factor == pytest.approx(4, rel=0.1) and slow.coverage == 0
+    # The others' mean is 22.6, and the slow model's counts are 32, 64, 128 and 256.
+    assert slow.baseline == pytest.approx(4, abs=0.01)
+
+
+def test_several_tasks_lead_with_the_geometric_mean_of_their_counts():
+    one = forecast(PROBES, TunedCodes(300, 400), shipped_fit(), Task())
+    found = [one.model_copy(update={"counterexamples_needed": n, "rate_needed": 0.1}) for n in (3, 63)]
+    with (console := plain_console()).capture() as printed:
+        console.print(forecast_report("a", found))
+    assert printed.get().startswith("a:\nExpect this model to need about 15 counterexamples")
 
 
 def test_an_output_that_holds_something_else_is_kept():
