@@ -69,7 +69,7 @@ class Explanation(BaseModel):
         raise NotImplementedError
 
     def conclusion(self) -> list[str]:
-        """Return what follows from it and how sure that is, in plain words, to be read last."""
+        """Return what follows from it and how sure that is, in plain words, to be read first."""
         return []
 
     def draw(self) -> Figure:

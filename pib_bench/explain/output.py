@@ -61,10 +61,10 @@ class ExplanationOutput:
 
     def show(self, result: Explanation) -> None:
         reading = (
-            [*map(printable, remarks(result.table.notes, result.table.warnings)), ""] if result.table else []
+            ["", *map(printable, remarks(result.table.notes, result.table.warnings))] if result.table else []
         )
-        ending = [f"\n{paragraph}" for paragraph in result.conclusion()]
-        self._printer.show(Group(*reading, *result.opening(), "", *result.report(), *result.notes, *ending))
+        answer = [f"{paragraph}\n" for paragraph in result.conclusion()]
+        self._printer.show(Group(*answer, *result.opening(), "", *result.report(), *result.notes, *reading))
 
     def deliver(self, result: Result) -> Result:
         """Write, print and draw a result, and return it."""

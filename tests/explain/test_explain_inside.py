@@ -13,9 +13,10 @@ from explained_models import OPTIONS, tuning_of
 from helpers import TASK
 from pib_bench import PibBenchError, explain
 from pib_bench.explain.methods.neurons import measure_neurons
-from pib_bench.explain.methods.neurons_units import layer_taps, silencing, tracking
+from pib_bench.explain.methods.neurons_units import layer_taps, renumbered, silencing, tracking
 from pib_bench.explain.methods.sublayers import measure_sublayers
 from pib_bench.explain.methods.sublayers_blocks import disturbing, find_blocks, skipping, swapped
+from pib_bench.explain.methods.tree import LayerTree, Tree
 from pib_bench.explain.methods.tree_probe import agreement, fit_probe, probe_scores, tree_distances
 from pib_bench.explain.methods.tree_rows import parsed, usual_trees
 from pib_bench.explain.states import word_states
@@ -24,6 +25,7 @@ from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.models.token_states import TokenStates
 from pib_bench.schema.partitions import TRUTH
+from pib_bench.stats.estimates import Estimate
 from tiny_models import save_tiny, tiny_config
 
 IDS = torch.tensor([[5, 9, 14, 7, 30, 11, 8], [6, 21, 4, 40, 13, 9, 17]])
@@ -234,3 +236,24 @@ def test_refusals_come_before_training(method, options, message, cache):
     with pytest.raises(PibBenchError, match=message):
         getattr(explain, method)("lstm", **OPTIONS | options)
     assert not (cache / "tuned").exists()
+
+
+def test_random_units_recur_between_layers_as_often_as_the_best_do():
+    ranked = {1: torch.arange(100), 2: torch.arange(100).roll(-4), 3: torch.arange(100).flip(0)}
+    draws = [
+        {layer: set(order[:10].tolist()) for layer, order in renumbered(ranked, n).items()} for n in (0, 1)
+    ]
+    assert [(len(one[1] & one[2]), len(one[1] & one[3])) for one in draws] == [(6, 0), (6, 0)]
+    assert draws[0][1] != draws[1][1] != set(range(10))
+
+
+def test_syntax_is_claimed_only_beyond_the_closer_control():
+    def said(over_word_order):
+        none, large = Estimate(value=0, low=0, high=0), Estimate(value=0.5, low=0.4, high=0.6)
+        layers = [LayerTree(layer=1, before=0.8, after=0.8, change=none, random=0.3)]
+        gain = Estimate(value=over_word_order, low=over_word_order - 0.02, high=over_word_order + 0.02)
+        known = {"trees": TASK, "sentences": 9, "word_order": 0.8 - over_word_order, "layers": layers}
+        return Tree.model_construct(**known, over_random=large, over_word_order=gain).conclusion()[0]
+
+    assert "gains +0.100" in said(0.1) and "pretraining put" in said(0.1)
+    assert "gains +0.010" in said(0.01) and "pretraining put" not in said(0.01)

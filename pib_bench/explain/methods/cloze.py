@@ -79,7 +79,8 @@ def cloze(
     groups = list(dict.fromkeys(prompt.group for prompt in prompts))
     named = groups[0] if len(groups) == 1 else f"{len(groups)} tasks"
     source = named if data is None else Path(data).stem
-    return destination.deliver(measure_cloze(filler, prompts, {"source": source, "notes": notes}))
+    fields = {"source": source, "notes": notes, "of_tasks": data is None}
+    return destination.deliver(measure_cloze(filler, prompts, fields))
 
 
 def grammar_prompts(tasks: Sequence[TaskRows], most: int) -> tuple[list[Prompt], list[str]]:
@@ -93,7 +94,7 @@ def grammar_prompts(tasks: Sequence[TaskRows], most: int) -> tuple[list[Prompt],
 
 
 def measure_cloze(filler: GapFiller, prompts: Sequence[Prompt], fields: dict[str, Any]) -> Cloze:
-    """Score some prompts. `fields` are the result's `source` and `notes`."""
+    """Score some prompts. `fields` are the result's `source`, `notes` and `of_tasks`."""
     # A prompt that is too long is refused before any is scored.
     for prompt in prompts:
         filler.encode(prompt.before + prompt.answer + prompt.after)

@@ -83,6 +83,8 @@ class Cloze(Explanation):
     # Being first, less being first in the control, over the prompts that have both.
     over_control: Estimate | None
     prompts: list[FilledPrompt]
+    # A task's gap takes many words as well as its answer, so `unaided` says little there.
+    of_tasks: bool = False
 
     def report(self) -> Iterator[RenderableType]:
         rows = table("", "prompts", "first (95% interval)", "control", "chance", "unaided")
@@ -94,7 +96,8 @@ class Cloze(Explanation):
         yield rows
         yield (
             f"\nHow often the answer is first among the candidates, by {self.scoring}. The control ranks "
-            "them in another row's prompt. Unaided, it is the first choice in the whole vocabulary."
+            "them in another row's prompt. Unaided, it is the first choice in the whole vocabulary"
+            + (", which is rare where a task's gap takes many other words." if self.of_tasks else ".")
         )
         examples = table("missed", "answer", "best candidate", "own first token", text_columns=4)
         missed = [one for one in self.prompts if (one.rank > 1 if one.rank else not one.unaided)]
@@ -120,7 +123,10 @@ class Cloze(Explanation):
                 else "so these prompts cannot show that it does more than like some fillers"
             )
             said.append(f"With another row's prompt it gets {overall.control:.0%}, {meaning}.")
-        said.append(f"Given no candidates, it begins with the answer in {overall.unaided.written('.0%')}.")
+        if not (self.of_tasks and said):
+            said.append(
+                f"Given no candidates, it begins with the answer in {overall.unaided.written('.0%')}."
+            )
         caveat = f"This rests on {count(overall.prompts, 'prompt')}, and another wording may differ."
         if any(one.tokens > 1 for one in self.prompts):
             caveat += " Answers of several tokens have more chances to lose, so compare models by length too."

@@ -71,9 +71,13 @@ class Heads(TunedExplanation):
     def conclusion(self) -> list[str]:
         top = max(self.heads, key=lambda head: head.mean_margin_shift)
         most = max(abs(change) for head in self.heads for change in head.error_change.values())
+        errors = (
+            f"Without any one head, an error changes by at most {100 * most:.0f} points."
+            if most
+            else "No single head changes an error."
+        )
         return [
-            f"Head {top.head} of layer {top.layer} moves the scores most. "
-            f"Without any one head, an error changes by at most {100 * most:.0f} points.",
+            f"Head {top.head} of layer {top.layer} moves the scores most. {errors}",
             "Heads can stand in for each other, so a small change does not show that one is idle. "
             "This is one fine-tuning: another seed may differ.",
         ]

@@ -19,6 +19,7 @@ from pib_bench.explain.methods.neurons_units import (
     can_tell,
     correlation_estimate,
     layer_taps,
+    renumbered,
     silencing,
     tracking,
 )
@@ -99,7 +100,6 @@ class _Study:
         self.margins = tuned.margins([row.text for row in held_out])
         self._choosing, self._judging = self._row_means(chosen_on), self._row_means(held_out)
         self._means = {layer: values.mean(dim=0) for layer, values in self._choosing.items()}
-        self._random: dict[float, list[Effect]] = {}
 
     def units_of(self, feature: str) -> FeatureUnits:
         found, checked = (
@@ -151,18 +151,13 @@ class _Study:
 
     def _silenced(self, ranked: dict[int, Tensor], dose: float) -> Silencing:
         size = max(1, math.floor(dose * min(map(len, ranked.values()))))
-        # Both features are held against the same draws.
-        if dose not in self._random:
-            generator = torch.Generator().manual_seed(size)
-            self._random[dose] = [
-                self._without({n: torch.randperm(len(ranked[n]), generator=generator) for n in ranked}, size)
-                for _ in range(_LAST_DRAWS if dose == _DOSES[-1] else _DRAWS)
-            ]
+        draws = range(_LAST_DRAWS if dose == _DOSES[-1] else _DRAWS)
+        random = [self._without(renumbered(ranked, draw), size) for draw in draws]
         return Silencing(
             units=size,
             effect=self._without(ranked, size),
-            random_changed=[effect.changed.value for effect in self._random[dose]],
-            random_margin_shifts=[effect.mean_margin_shift for effect in self._random[dose]],
+            random_changed=[effect.changed.value for effect in random],
+            random_margin_shifts=[effect.mean_margin_shift for effect in random],
         )
 
     def _without(self, ranked: dict[int, Tensor], size: int) -> Effect:

@@ -91,8 +91,8 @@ class FeatureUnits(BaseModel):
         needs = "depend on them more" if most.beaten == draws else "do not clearly depend on them more"
         return (
             f"{said} Silencing each layer's best {most.units} changes {most.effect.changed.value:.0%} of the "
-            f"predictions, and moves the scores more than {most.beaten} of {draws} random choices do. "
-            f"So its scores {needs} than on others."
+            f"predictions, against {fmean(most.random_changed):.0%} for random ones. It moves the scores "
+            f"further than {most.beaten} of {draws} random choices, so they {needs} than on others."
         )
 
 

@@ -46,6 +46,18 @@ def silencing(taps: Mapping[int, Tap], units: Mapping[int, Tensor], means: Mappi
     return {tap: partial(hold, layer) for layer, tap in taps.items()}
 
 
+def renumbered(units: Mapping[int, Tensor], seed: int) -> dict[int, Tensor]:
+    """Put random units in place of each layer's ranking, by the same swap in every layer.
+
+    A unit's value passes from layer to layer, so the best units recur. Units drawn anew for each layer would
+    wipe out far more of the state, and be no fair control.
+    """
+    return {
+        layer: torch.randperm(len(order), generator=torch.Generator().manual_seed(seed))[order]
+        for layer, order in units.items()
+    }
+
+
 def can_tell(feature: str, partitions: Sequence[Partition]) -> bool:
     """Are there enough rows that differ in a feature and agree in the other?"""
     has, other = _truths(feature, partitions)

@@ -246,18 +246,22 @@ class Priming(Explanation):
             "\nMDL is the bits that it costs to learn a feature, and the ratio is MDL(s) / MDL(t). "
             "Adoption is mean F: 1 if the model follows t, and 0.667 if it follows s. Changes are from the "
             "same treatment of an unrelated control feature, and the control's from no treatment. "
-            f"The ratio's are in doublings. Brackets hold 95% intervals over {over}.\n"
+            f"The ratio's are in doublings. Brackets hold 95% intervals over {over}."
         )
+
+    def conclusion(self) -> list[str]:
+        said: list[str] = []
         for aimed in _AIMS:
             tried = [effect for effect in self.effects if effect.treatment._replace(dose=0) == aimed]
-            yield from map(conclusion, sorted(tried, key=lambda effect: effect.dose)[-1:])
+            said += map(conclusion, sorted(tried, key=lambda effect: effect.dose)[-1:])
         if self.correlation:
             link = {1: "rises with", 0: "has no clear link with", -1: "falls with"}[self.correlation.sign]
-            yield f"Within a task, adoption {link} the ratio: rho is {self.correlation.text('.2f')}."
-        yield (
+            said.append(f"Within a task, adoption {link} the ratio: rho is {self.correlation.text('.2f')}.")
+        sure = (
             "The task and its rows stay fixed, so a clear change is caused by the treatment. Whether it acts "
             "through extractability alone is not shown: it may change the model in other ways too."
         )
+        return ["\n".join(said), sure] if said else [sure]
 
     def draw(self) -> Figure:
         columns = min(2, len(self.controls))

@@ -96,7 +96,7 @@ class Runs:
             self.found["pairs"] = measure_pairs(model, list(twins(rows, self._rows or TASK_ROWS)), fields)
         with self._skipping("cloze"):
             prompts, _ = grammar_prompts([rows], self._rows or TASK_PROMPTS)
-            self.found["cloze"] = measure_cloze(model, prompts, fields)
+            self.found["cloze"] = measure_cloze(model, prompts, fields | {"of_tasks": True})
 
     @contextmanager
     def _skipping(self, *methods: str) -> Iterator[None]:

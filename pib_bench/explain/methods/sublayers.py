@@ -16,6 +16,7 @@ from torch import Tensor
 
 from pib_bench._util.keywords import takes_options
 from pib_bench._util.terminal import count, figure, table
+from pib_bench.errors import option
 from pib_bench.explain.effects import Effect, effect_of, errors_of
 from pib_bench.explain.fine_tuning import FineTuning, TunedExplanation
 from pib_bench.explain.methods.sublayers_blocks import Block, disturbing, find_blocks, skipping, swapped
@@ -72,17 +73,21 @@ class Sublayers(TunedExplanation):
         needed = [block for block in self.blocks if block.skipped.changed.low > _NEEDED]
         spare = [block for block in self.blocks if block.skipped.changed.high < _NEEDED]
         spare.sort(key=lambda block: block.skipped.mean_margin_shift)
-        said = [f"Of its {len(self.blocks)} blocks, the model clearly needs {_listed(needed)}."]
+        most = max(self.blocks, key=lambda block: block.skipped.mean_margin_shift)
+        said = [
+            f"Of its {len(self.blocks)} blocks, the model clearly needs {_listed(needed)}.",
+            f"Skipping {most.name} moves the scores most.",
+        ]
         if needed:
             own = [block for block in needed if block.skipped.changed.low > block.noise_changed]
             said.append(f"Skipping does more harm than noise of the same size for {_listed(own)}.")
         if spare:
             said.append(
-                f"It can do without {_listed(spare)}, one at a time. "
-                f"Prune {spare[0].name} first, which moves the scores least."
+                f"On this task it can do without {_listed(spare)}, one at a time, and most easily without "
+                f"{spare[0].name}."
             )
         if unsure := len(self.blocks) - len(needed) - len(spare):
-            said.append(f"For {count(unsure, 'block')}, the rows are too few to tell.")
+            said.append(f"For {count(unsure, 'block')}, it takes more {option('rows')} to tell.")
         pairs = pairwise(self.blocks)
         if swaps := [(one.swapped.changed, one.name, other.name) for one, other in pairs if one.swapped]:
             changed, first, second = max(swaps, key=lambda swap: swap[0].value)
@@ -97,9 +102,13 @@ class Sublayers(TunedExplanation):
         return [" ".join(said), f"{meaning} {self.basis(self.rows)}"]
 
     def draw(self) -> Figure:
-        figure = Figure((8, 1.5 + 0.27 * len(self.blocks)))
-        skips, swaps = figure.subplots(1, 2, sharex=True, sharey=True)
+        figure = Figure((9, 1.7 + 0.27 * len(self.blocks)))
+        shifts, skips, swaps = figure.subplots(1, 3, sharey=True)
+        swaps.sharex(skips)
         places = range(len(self.blocks))
+        # A confident model's scores move long before its predictions do.
+        shifts.barh(places, [block.skipped.mean_margin_shift for block in self.blocks], color=GREY)
+        shifts.set(title="Skipped", xlabel="Mean shift in the scores")
         _changed_bars(skips, [block.skipped for block in self.blocks], "Skipped")
         _changed_bars(swaps, [block.swapped for block in self.blocks], "Swapped with the next")
         noise = [block.noise_changed for block in self.blocks]
@@ -121,7 +130,7 @@ def _changed_bars(axes: Axes, effects: Sequence[Effect | None], title: str) -> N
     values, lows, highs = np.reshape([[one.value, one.low, one.high] for one in found.values()], (-1, 3)).T
     axes.barh(list(found), values, color=BLUE)
     axes.hlines(list(found), lows, highs, color=GREY)
-    axes.set(title=title, xlabel="Predictions that change, with 95% intervals")
+    axes.set(title=title, xlabel="Predictions that change,\nwith 95% intervals")
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 

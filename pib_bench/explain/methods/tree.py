@@ -50,6 +50,8 @@ class Tree(TunedExplanation):
     word_order: float
     # The best layer before fine-tuning, less the random model's best.
     over_random: Estimate | None
+    # That layer, less word order.
+    over_word_order: Estimate | None = None
     layers: list[LayerTree]
 
     def report(self) -> Iterator[RenderableType]:
@@ -72,18 +74,19 @@ class Tree(TunedExplanation):
                 f" Word order alone gives {self.word_order:.2f}, so the probe shows no syntax. "
                 f"More {option('rows')} may let it."
             )
-        elif (gain := self.over_random) is not None:
-            meaning = (
-                "so pretraining put some of it there"
-                if gain.low > _NEGLIGIBLE
-                else f"so pretraining is not shown to add {_NEGLIGIBLE} or more"
-            )
+        elif gains := [gain for gain in (self.over_random, self.over_word_order) if gain]:
+            # Pretraining also teaches word order, which a random model may lack, so the closer control
+            # counts.
+            gain = min(gains, key=lambda gain: gain.low)
+            control = "random weights" if gain is self.over_random else "that"
+            source = "pretraining put some syntax there" if self.over_random else "it holds some syntax"
+            meaning = source if gain.low > _NEGLIGIBLE else f"it is not shown to add {_NEGLIGIBLE} or more"
             held += f" Word order alone gives {self.word_order:.2f}."
-            held += f" Against random weights the layer gains {gain.written('+.3f')}, {meaning}."
+            held += f" Against {control} the layer gains {gain.written('+.3f')}, so {meaning}."
         change = f"the last layer's score changes by {last.change.written('+.3f')}"
         if last.change.high < -_NEGLIGIBLE:
             worn = (
-                f"Fine-tuning wears it away: {change}. If you need the syntax later, start from the "
+                f"Fine-tuning wears some of it away: {change}. If you need the syntax later, start from the "
                 f"pretrained weights again. Try a higher {option('rate')} to see if the shortcut is to blame."
             )
         elif last.change.high < 0:
@@ -173,11 +176,13 @@ def measure_tree(tuning: FineTuning, chosen: TaskRows | None = None) -> Tree:
     with tuned.before_tuning():
         before = scores(tuned.backbone, tuned.classifier.encoder)
     random = scores(copy, seeded_encoder(copy, rows)) if (copy := tuning.untrained) else {}
+    word_order = [agreement(_along(len(row.distances)), row.distances) for row in tested]
     return Tree(
         **tuning.common_fields(notes + [OWN_CONTROL] * (not random)),
         trees=source.task.name,
         sentences=len(tested),
-        word_order=fmean(agreement(_along(len(row.distances)), row.distances) for row in tested),
+        word_order=fmean(word_order),
+        over_word_order=difference(_best(before), word_order),
         over_random=difference(_best(before), _best(random)) if random else None,
         layers=[
             LayerTree(
