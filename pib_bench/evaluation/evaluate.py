@@ -204,9 +204,9 @@ class Evaluation:
         return self._plan.pending()
 
     def show(self) -> None:
-        """Print the planned runs and the estimated time."""
-        self._reporter.planned_runs(self._plan)
+        """Print the estimated time and the planned runs."""
         self._announce()
+        self._reporter.planned_runs(self._plan)
 
     def _announce(self) -> None:
         arithmetic = self._session.arithmetic()

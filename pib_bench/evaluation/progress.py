@@ -64,7 +64,7 @@ class Reporter(Printer):
                         for n in (len(runs) - sweeps, sweeps, len(plan.pending(runs)), trained, scored)
                     ),
                 )
-        self.console.print(rows)
+        self.console.print("", rows)
 
     def new_results(self, entry: Entry) -> None:
         if any(task.table for task in entry.dataset.tasks.values()):

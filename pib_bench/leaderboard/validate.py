@@ -22,6 +22,10 @@ MAX_SUBMISSION_BYTES = 8_000_000
 _MAX_TEXT = 200
 # Other versions of SciPy round a p-value otherwise.
 _ROUNDING = 1e-9
+# Anyone can get these vectors, and the hash covers each word and number, so it pins them as a commit would.
+_PUBLISHED_VECTORS = {
+    f"{LSTM_NAME}+glove.6B.50d.txt": "5d77cae4dcd274c02392453ba65d79b922f22c2b8a81beac12425b3bf5924c64",
+}
 
 
 def validate(
@@ -150,7 +154,8 @@ def _model_faults(model: ModelInfo) -> Iterator[str]:
         model.kind == "lstm" and model.training_mode()
     ):
         yield f"`evaluate` does not train {model.name} with that LoRA rank and precision"
-    if model.name != LSTM_NAME and not re.fullmatch("[0-9a-f]{40}", model.revision or ""):
+    pinned = model.name == LSTM_NAME or _PUBLISHED_VECTORS.get(model.name) == model.weights_hash
+    if not pinned and not re.fullmatch("[0-9a-f]{40}", model.revision or ""):
         yield "its model has no pinned revision. Put the model on the Hub, and evaluate it by its id"
 
 

@@ -40,6 +40,7 @@ class Classifier(nn.Module):
         return mean_state(states, mask)
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
+        # The scale lets a head that starts at zero keep up, at a learning rate that suits the backbone.
         logits: Tensor = self.head(self.normalizer(self.pool(ids, mask)) * self._recipe.head_scale)
         return logits
 

@@ -23,7 +23,7 @@ class Normalizer(nn.Module):
         self.register_buffer("damping", torch.zeros(0))
 
     def fit(self, pooled: Tensor) -> None:
-        """Fix the statistics from these unlabelled rows."""
+        """Fix the statistics from these unlabelled rows. In a decoder, a few dimensions dwarf the rest."""
         self.mean = pooled.mean(dim=0)
         spread = pooled.std(dim=0, correction=0)
         # The floor keeps a model's dead dimensions from being blown up into noise.

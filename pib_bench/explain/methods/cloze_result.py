@@ -103,7 +103,7 @@ class Cloze(Explanation):
         missed = [one for one in self.prompts if (one.rank > 1 if one.rank else not one.unaided)]
         for one in missed[:_EXAMPLES]:
             best = next(iter(one.logprobs), "-") if one.rank else "-"
-            cells = (one.prompt, one.answer, best, one.first_choice)
+            cells = (one.prompt, one.answer, best, one.first_choice.strip() or "(a space)")
             examples.add_row(*(_cut(printable(cell), _PROMPT_LETTERS) for cell in cells))
         if missed:
             yield ""
