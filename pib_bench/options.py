@@ -16,7 +16,7 @@ class UsualRate(int):
     """The `rate` that was not given: 0 for a task, and for a table its own. A 0 that is given stays 0."""
 
 
-MODEL = Option("A Hub id, a local folder, or `lstm`.", "ID_OR_DIR")
+MODEL = Option("A Hub id, a local folder, or `lstm`. A folder of that name is `./lstm`.", "ID_OR_DIR")
 DATA = Option(
     "A CSV, TSV, JSON, xlsx or Parquet file, a folder or a Hub id. In Python, also a `Dataset` or DataFrame.",
     "FILE_OR_ID",

@@ -30,13 +30,15 @@ class Case(NamedTuple):
     """A measured error with its signals.
 
     `groups` names its model and its task or source. The average that a forecast must beat is that of the
-    cases with the same `level` of counterexamples.
+    cases with the same `level` of counterexamples. One that is `filled` in from its neighbours shapes the
+    curves, but never judges them.
     """
 
     signals: Forms
     error: float
     groups: Mapping[str, str]
     level: Hashable
+    filled: bool = False
 
 
 class Estimate(NamedTuple):
@@ -146,7 +148,8 @@ def _splits(cases: Sequence[Case], held_out: Sequence[str]) -> Iterator[tuple[li
     for left_out in map(list, dict.fromkeys(map(tuple, names))):
         seen = [case for case, own in zip(cases, names, strict=True) if all(map(str.__ne__, own, left_out))]
         if seen:
-            yield seen, [case for case, own in zip(cases, names, strict=True) if own == left_out]
+            unseen = (case for case, own in zip(cases, names, strict=True) if own == left_out)
+            yield seen, [case for case in unseen if not case.filled]
 
 
 def _fit(cases: Sequence[Case], form: str) -> Curves:

@@ -61,13 +61,18 @@ def closing_report(models: Mapping[str, Sequence[TaskForecast]], fit: GrammarFit
 
 def _grammar_basis(fit: GrammarFit) -> str:
     errors, counts = fit.errors_held_out, fit.counts_held_out
-    count_miss = f"the count by a factor of {counts.factor:.1f} at the median, and " if counts else ""
+    count_miss = (
+        f" On {count(len(fit.counts_by_model), 'such model')}, it missed the count by a factor of "
+        f"{counts.factor:.1f} at the median."
+        if counts
+        else ""
+    )
     return (
         f"The forecast is for {fit.train_rows:,} training rows under the protocol {fit.protocol}, and was "
-        f"fitted on {fit.tasks} grammar tasks and {count(len(fit.models), 'model')}. On models that it had "
-        f"not seen, it missed {count_miss}the error by {100 * errors.forecast:.0f} points (a plain average "
-        f"by {100 * errors.baseline:.0f}). Its intervals held {errors.coverage:.0%} of the errors. "
-        "`pib-bench evaluate` measures these figures."
+        f"fitted on {fit.tasks} grammar tasks and {count(len(fit.models), 'model')}. On those tasks, for "
+        f"models that it had not seen, it missed the error by {100 * errors.forecast:.0f} points (a plain "
+        f"average by {100 * errors.baseline:.0f}), and its intervals held {errors.coverage:.0%} of the "
+        f"errors.{count_miss} Other tasks are untried. `pib-bench evaluate` measures these figures."
     )
 
 

@@ -37,6 +37,8 @@ class Point(BaseModel):
     counterexamples: list[int]
     errors: list[float]
     needed: int | None = None
+    # The rungs that a ladder passed over, which take the error of the nearest below.
+    filled: list[int] = []
     protocol: str = ""
 
 
@@ -91,7 +93,13 @@ def error_curve(curves: Curves, s_bits: float, t_bits: float, most: int) -> list
 
 def cases_of(points: Sequence[Point]) -> list[Case]:
     return [
-        Case(signals(point.s_bits, point.t_bits, count), error, {"model": point.model}, count)
+        Case(
+            signals(point.s_bits, point.t_bits, count),
+            error,
+            {"model": point.model},
+            count,
+            count in point.filled,
+        )
         for point in points
         for count, error in zip(point.counterexamples, point.errors, strict=True)
     ]

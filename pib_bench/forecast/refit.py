@@ -62,11 +62,12 @@ def points_of(entry: Entry) -> Iterator[Point]:
         if not entry.dataset.tasks[name].built_in or result.reason == DIVERGED:
             continue
         runs = [run for run in entry.runs if run.task == name and run.seed == entry.protocol.seeds[0]]
-        by_kind, needed = {run.kind: run for run in runs}, None
+        by_kind, needed, filled = {run.kind: run for run in runs}, None, []
         if result.climbed:
             rungs = rungs_of(by_kind[LADDER.name], settings)
             errors = {count: s_only_error(rung_at(rungs, count)) for count in settings.rungs}
             needed = ladder_count(rungs, settings.rungs[-1]).fewest()
+            filled = sorted(errors.keys() - {rung.counterexamples for rung in rungs})
         else:
             errors = {
                 rate_counts(run.rate, settings.train_rows)["s_only"]: _swept_error(run)
@@ -81,6 +82,7 @@ def points_of(entry: Entry) -> Iterator[Point]:
             counterexamples=list(errors),
             errors=list(errors.values()),
             needed=needed,
+            filled=filled,
             protocol=f"{entry.protocol.name}@{entry.protocol.version}",
         )
 

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import Any
+from typing import Any, Self
 
 from pib_bench._util.terminal import count
 from pib_bench.errors import PibBenchError, option
@@ -132,7 +133,6 @@ class Challenges:
         names: Mapping[str, str],
         test: LoadedTable,
         edit_column: str | None,
-        left_out: Collection[Place] = (),
     ) -> None:
         self.tables, self.names = tables, dict(names)
         self.rows: list[Observation] = []
@@ -140,10 +140,8 @@ class Challenges:
         self.notes: list[Note] = []
         for number, table in enumerate(tables):
             labels = self._labels(table, names, test)
-            kept = [n for n, row in enumerate(table.loaded.rows) if row.place not in left_out]
-            self._require_unseen(table, len(kept))
-            self.rows += [(row := table.loaded.rows[n])._replace(label=labels[row.label]) for n in kept]
-            self.groups += [(number, table.loaded.groups[n]) for n in kept]
+            self.rows += [row._replace(label=labels[row.label]) for row in table.loaded.rows]
+            self.groups += [(number, group) for group in table.loaded.groups]
             self.notes += table.loaded.notes
         logged(self.notes)
         if edit_column is not None and not tables:
@@ -156,6 +154,17 @@ class Challenges:
             (table.loaded, [row for row, (number, _) in placed if number == own])
             for own, table in enumerate(self.tables)
         ]
+
+    def without(self, places: Collection[Place]) -> Self:
+        """Leave out the rows that a model may know from its training."""
+        kept = [n for n, row in enumerate(self.rows) if row.place not in places]
+        fewer = copy(self)
+        fewer.rows, fewer.groups = [self.rows[n] for n in kept], [self.groups[n] for n in kept]
+        fewer.notes = [*self.notes]
+        for number, table in enumerate(self.tables):
+            fewer._require_unseen(table, sum(own == number for own, _ in fewer.groups))
+        logged(fewer.notes[len(self.notes) :])
+        return fewer
 
     def with_an_edit(self, rows: Iterable[Observation]) -> set[Place]:
         """Find the rows that the edit column pairs with a challenge row."""

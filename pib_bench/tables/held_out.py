@@ -44,6 +44,12 @@ def without_training_rows(table: Table, source: Source, related: set[Place], kin
     return _without(table, training & related, f"with {_RELATED.format(kind)}")
 
 
+def like_training_rows(table: Table) -> set[Place]:
+    """Find the user's training rows, and the held-out rows that are related to one."""
+    training = [place for place in table.groups if table.folds.get(place) == "train"]
+    return _related(table, table.groups, training)
+
+
 def rows_to_scan(table: Table, source: Source) -> Table:
     """Leave out the test rows too, so that they have no say in which cue is tested on them."""
     return _of_folds(rows_to_train(table, source), ("train", "validation"), "The test rows are left out.")

@@ -66,6 +66,11 @@ def test_a_case_is_judged_without_its_model_and_without_its_source():
     assert (found.forecast, found.baseline, found.coverage) == pytest.approx((0.8, 0.8, 0), abs=0.01)
 
 
+def test_a_case_that_was_filled_in_is_never_judged():
+    cases = [Case({"flat": []}, 0.5, {"model": m}, n, filled=n > 0) for m in "abc" for n in range(3)]
+    assert [trial.case.level for trial in trials(cases, ["model"])] == [0, 0, 0]
+
+
 def test_the_average_to_beat_is_that_of_the_same_level():
     cases = [
         Case({"flat": []}, n / 10 + level / 2, {"model": str(n)}, level) for n in range(3) for level in (0, 1)

@@ -149,12 +149,24 @@ def test_a_classifier_is_validated_on_rows_that_it_has_not_seen(classifier, bert
     ]
 
 
+def test_rows_that_a_classifier_knows_from_training_never_judge_it(classifier, monkeypatch):
+    data = rows([0.2, 0.8], 340)
+    shouted = data[:30].assign(text=data.text[:30].str.upper())
+    options = {"data": data[:200], "test_data": pandas.concat([shouted, data[30:60], data[200:300]])}
+    _, validation, test = folds_of(monkeypatch, classifier, **options)
+    assert validation | test == set(data.text[200:300])
+    options |= {"challenge_data": pandas.concat([data[100:110], data[300:]]), "methods": "plain", "passes": 1}
+    found = fix(classifier, spurious_regex="often", **QUICK | options)
+    assert found.methods["original"].challenge.rows == 40
+    assert any("Left out 60 held-out rows" in warning.message for warning in found.warnings)
+
+
 def test_a_test_row_with_an_edit_in_a_challenge_set_is_never_validated_on(classifier, monkeypatch):
     data = rows([0.2, 0.8], 400).assign(pair=[*range(300), *range(200, 300)])
     options = {"data": data[:200], "test_data": data[200:300], "edit_column": "pair"}
     _, validation, test = folds_of(monkeypatch, classifier, challenge_data=data[300:340], **options)
     assert validation and set(data.text[200:240]) <= test
-    with pytest.raises(PibBenchError, match="no test row can be spared"):
+    with pytest.raises(PibBenchError, match="under 10 test rows can be spared"):
         folds_of(monkeypatch, classifier, challenge_data=data[300:], **options)
 
 

@@ -204,7 +204,7 @@ def _load(
     if len(loaded.label_counts) != 1:
         list_labels(loaded)
     names = _names(loaded.label_counts, column)
-    return loaded, names, Challenges(tables, names, loaded, options["edit_column"], trained_on)
+    return loaded, names, Challenges(tables, names, loaded, options["edit_column"]).without(trained_on)
 
 
 def _names(labels: Iterable[str], column: LabelColumn) -> dict[str, str]:

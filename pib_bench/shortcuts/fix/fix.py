@@ -33,8 +33,9 @@ from pib_bench.shortcuts.fix.plan import asked_methods, make_plan, methods_for, 
 from pib_bench.shortcuts.fix.result import RESULT_FILE, TRAINED, Fix, FixPlan, FixSettings
 from pib_bench.shortcuts.fix.rows import rebalanced
 from pib_bench.shortcuts.fix.schedule import Schedule
-from pib_bench.shortcuts.fix.table import FixTable, load_fix_table, unseen_by
+from pib_bench.shortcuts.fix.table import FixTable, load_fix_table
 from pib_bench.shortcuts.fix.training import BATCH_SIZE
+from pib_bench.shortcuts.fix.unseen import unseen_by
 from pib_bench.shortcuts.fix.wording import over_the_bound
 from pib_bench.shortcuts.named import as_list, named_shortcuts
 from pib_bench.tables.export import record_of

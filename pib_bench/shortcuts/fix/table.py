@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from pib_bench.errors import PibBenchError, option
@@ -18,8 +18,8 @@ from pib_bench.shortcuts.fix.scoring import Held
 from pib_bench.shortcuts.links import Link, find_link
 from pib_bench.shortcuts.named import Named
 from pib_bench.shortcuts.word_edits import WordEditor
-from pib_bench.tables.folds import PlacedRow, place_rows, validated_on_test_rows, with_every_class_trained
-from pib_bench.tables.held_out import rows_to_train, without_training_rows
+from pib_bench.tables.folds import PlacedRow, place_rows, with_every_class_trained
+from pib_bench.tables.held_out import like_training_rows, rows_to_train, without_training_rows
 from pib_bench.tables.labels import lookalike_warnings, require_one_spelling
 from pib_bench.tables.loading import load_table
 from pib_bench.tables.observations import Observation
@@ -37,8 +37,8 @@ _MOST_SHORTCUTS = 10
 class FixTable:
     """`names` has each label's name, in the order of the model's outputs. `editors` has one for each link.
 
-    `challenged` are the rows that are related to a challenge row. `given_validation` says that the user named
-    the validation rows.
+    `challenged` are the rows that are related to a challenge row, and `like_training` those of the table and
+    the challenge sets that are related to the user's training split.
     """
 
     own: OwnRows
@@ -48,6 +48,7 @@ class FixTable:
     challenges: Challenges
     editors: list[WordEditor]
     challenged: set[Place]
+    like_training: set[Place]
     given_validation: bool
 
     @cached_property
@@ -82,11 +83,15 @@ def load_fix_table(
     if len(shortcuts) > _MOST_SHORTCUTS:
         raise PibBenchError(f"Mend at most {_MOST_SHORTCUTS} shortcuts at once, not {len(shortcuts)}.")
     tables = read_challenges(options["challenge_data"], source)
-    related: set[Place] = set()
+    related, like_training = set[Place](), set[Place]()
 
     def choose(table: Table, given: Source) -> Table:
+        like_training.update(like_training_rows(table))
+        for place, rows in related_places(table, given, tables).items():
+            related.update(rows)
+            if any(table.folds.get(row) == "train" for row in rows):
+                like_training.add(place)
         table = rows_to_train(table, given)
-        related.update(*related_places(table, given, tables).values())
         related.update(edited_places(table, given, tables, options["edit_column"]))
         return without_training_rows(table, given, related, "challenge")
 
@@ -102,7 +107,7 @@ def load_fix_table(
     names = _class_names({label: loaded.column.name(label) for label in loaded.label_counts})
     notes = [*loaded.notes, *logged(note for link in links for note in link.notes)]
     own = OwnRows(source, placed, names, links[0].names, bool(loaded.table.folds), loaded.seen, notes, None)
-    folds = _by_fold(placed)
+    folds = by_fold(placed)
     _require_enough(own, folds, links, may_lack_tests=edits or bool(tables), edits=edits)
     least = len({row.row.label for row in folds["train"]}) + len(PARTITIONS)
     if train_rows is not None and train_rows < least:
@@ -116,38 +121,10 @@ def load_fix_table(
     challenges = Challenges(tables, names, loaded, options["edit_column"])
     related |= challenges.with_an_edit(loaded.rows)
     validated = any(loaded.table.folds.get(row.place) == "validation" for row in loaded.rows)
-    return FixTable(own, names, links, folds, challenges, editors, related, validated)
+    return FixTable(own, names, links, folds, challenges, editors, related, like_training, validated)
 
 
-def unseen_by(model: str, table: FixTable, train_rows: int | None, seed: int) -> FixTable:
-    """Validate and test only on rows that the user held out, for a model that may know all the others."""
-    own = table.own
-    if not own.given_splits:
-        raise PibBenchError(
-            f"{model} may have been trained for these labels, and on the very rows that would test it. "
-            f"Name rows that it has not seen, with {option('test_data')} or {option('split_column')}."
-        )
-    if table.given_validation:
-        return table
-    staying = {placed.group for placed in own.placed if placed.row.place in table.challenged}
-    placed = validated_on_test_rows(own.placed, staying)
-    folds = _by_fold(placed)
-    if not folds["validation"]:
-        raise PibBenchError(
-            f"{model} may have been trained on your training rows, and no test row can be spared to validate "
-            "on, since they are too few or go with your challenge sets. Name validation rows that it has not "
-            f"seen, with {option('split_column')}."
-        )
-    note = (
-        f"Your model may know its training rows, so {len(folds['validation']):,} of your test rows serve for "
-        f"validation, and the figures are from the other {len(folds['test']):,}. To test on all of them, "
-        f"name validation rows with {option('split_column')}."
-    )
-    folds["train"] = capped(folds["train"], train_rows, seed)
-    return replace(table, own=replace(own, placed=placed, notes=[*own.notes, note]), folds=folds)
-
-
-def _by_fold(placed: Sequence[PlacedRow]) -> Folds:
+def by_fold(placed: Sequence[PlacedRow]) -> Folds:
     return {fold: [row for row in placed if row.fold == fold] for fold in FOLDS}
 
 

@@ -1,0 +1,56 @@
+"""Judge a classifier that the user has trained only on rows that it cannot know."""
+
+from dataclasses import replace
+
+from pib_bench._util.terminal import count
+from pib_bench.errors import PibBenchError, option
+from pib_bench.schema.notes import Note, TableWarning, logged
+from pib_bench.shortcuts.fix.rows import capped
+from pib_bench.shortcuts.fix.table import FixTable, by_fold
+from pib_bench.tables.folds import PlacedRow, validated_on_test_rows
+
+_LEAST_VALIDATION_ROWS = 10
+
+
+def unseen_by(model: str, table: FixTable, train_rows: int | None, seed: int) -> FixTable:
+    """Validate and test only on rows that the user held out, and that no training row gives away."""
+    own = table.own
+    if not own.given_splits:
+        raise PibBenchError(
+            f"{model} may have been trained for these labels, and on the very rows that would test it. "
+            f"Name rows that it has not seen, with {option('test_data')} or {option('split_column')}."
+        )
+    placed, notes = _without_known_rows(model, table)
+    if not table.given_validation:
+        staying = {row.group for row in placed if row.row.place in table.challenged}
+        placed = validated_on_test_rows(placed, staying)
+    folds = by_fold(placed)
+    validated, tested = len(folds["validation"]), len(folds["test"])
+    advice = f"put all rows in one table, and name unseen validation rows with {option('split_column')}"
+    if not table.given_validation:
+        if validated < _LEAST_VALIDATION_ROWS:
+            raise PibBenchError(
+                f"{model} may know your training rows, and under {_LEAST_VALIDATION_ROWS} test rows can be "
+                f"spared to validate on. Add test rows that go with no challenge set, or {advice}."
+            )
+        notes.append(
+            f"Your model may know its training rows, so {validated:,} of your test rows serve for "
+            f"validation, and the figures are from the other {tested:,}. To test on all of them, {advice}."
+        )
+    folds["train"] = capped(folds["train"], train_rows, seed)
+    own = replace(own, placed=placed, notes=[*own.notes, *logged(notes)])
+    return replace(table, own=own, folds=folds, challenges=table.challenges.without(table.like_training))
+
+
+def _without_known_rows(model: str, table: FixTable) -> tuple[list[PlacedRow], list[Note]]:
+    """Leave out the held-out side of an overlap, since the model has learned the other already."""
+    held = ("test", "validation") if table.given_validation else ("test",)
+    kept = [
+        row for row in table.own.placed if not (row.fold in held and row.row.place in table.like_training)
+    ]
+    reason = "the text or group of a training row, or a near copy of its text"
+    if not any(row.fold == "test" for row in kept):
+        raise PibBenchError(f"Each test row has {reason}, which {model} may know. Split the table by group.")
+    lost = len(table.own.placed) - len(kept)
+    message = f"Left out {count(lost, 'held-out row')} with {reason}, since your model may know those."
+    return kept, [TableWarning(kind="splits", message=message)] if lost else []
