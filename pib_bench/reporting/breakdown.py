@@ -28,7 +28,8 @@ _SHORTCUTS = {
 _COLOURS = ("blue", "vermilion", "green", "pink", "grey")
 BREAKDOWN_NOTE = (
     "Each cell is the counterexamples needed, as the geometric mean of the tasks with that shortcut or "
-    "grammar. A group has few tasks, so take small differences for noise."
+    "grammar. A group has few tasks, so take small differences for noise. In the filler-gap and "
+    "polarity tasks the words' places can give the right feature away, so a low count need not show syntax."
 )
 
 

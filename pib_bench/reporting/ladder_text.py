@@ -70,6 +70,8 @@ def _hardest(entry: Entry, tasks: Mapping[str, TaskResult]) -> list[str]:
     # Where many tie at the top, those are the hardest.
     if not hardest and bar > (task_doublings(tasks[ordered[-1]]) or 0):
         hardest = [name for name in ordered if task_doublings(tasks[name]) == bar]
+    if len(hardest) > _HARDEST:
+        return [f"The hardest shortcuts to stop tie, in {len(hardest)} tasks: {', '.join(hardest)}."]
     known = {task.name: task.spurious for task in list_tasks(EVERY_TASK)}
     by_shortcut = defaultdict(list)
     for name in hardest:

@@ -55,6 +55,14 @@ def test_a_released_protocol_never_changes():
     assert {name: Settings.model_fields[name].default for name in defaults} == defaults
 
 
+def test_published_vectors_are_known_by_their_hash_and_not_by_their_name():
+    (path,) = (ROOT / "leaderboard/entries").glob("lstm-glove*")
+    entry = leaderboard.validate(path)
+    other = entry.model_copy(update={"model": entry.model.model_copy(update={"weights_hash": "0" * 64})})
+    with pytest.raises(PibBenchError, match="no pinned revision"):
+        leaderboard.validate(saved_entry(other), folder=None)
+
+
 def test_the_committed_board_is_that_of_the_committed_entries():
     entries = {
         path.name: leaderboard.validate(path) for path in (ROOT / "leaderboard/entries").glob("*.json")

@@ -314,6 +314,11 @@ def test_the_board_and_compare_go_by_the_count():
     )
 
 
+def test_many_tasks_that_tie_as_the_hardest_are_only_named():
+    hardest = ladder_answer(made_up_ladders("model", [3] * 15 + [10] * 5))[1]
+    assert hardest.startswith("The hardest shortcuts to stop tie, in 5 tasks: sva-base-plural, sva-hard-")
+
+
 def test_validation_holds_a_ladder_to_its_stopping_rule():
     entry = made_up_ladders("model", [3] * 19 + [10])
     assert validate(saved_entry(entry), folder=None).overall.counterexamples_needed.interval
