@@ -44,7 +44,7 @@ def _show_own(found: "OwnAudit") -> None:
     )
     faults = [f"Fault: {fault}." for fault in found.faults]
     heading = [f"\nShortcut: {found.shortcut}"] if found.shortcut else []
-    plain_console().print(*heading, partition_report(found.own), *(faults or [verdict]), sep="\n")
+    plain_console().print(*heading, *(faults or [verdict]), "", partition_report(found.own), sep="\n")
 
 
 def _accuracies(found: "TaskAudit") -> dict[str, float]:
@@ -52,7 +52,8 @@ def _accuracies(found: "TaskAudit") -> dict[str, float]:
 
 
 def _show_tasks(audits: list["TaskAudit"]) -> None:
-    console = plain_console()
+    console, passed = plain_console(), sum(found.passed for found in audits)
+    console.print(f"{passed} of {count(len(audits), 'task')} passed.\n")
     for baselines in dict.fromkeys(tuple(_accuracies(found)) for found in audits):
         headings = ["t, s agree", *baselines, "repeats", "leaks", "bad twins", "even", ""]
         rows = table("task", *(heading.replace(" ", "\n", 1) for heading in headings))
@@ -72,5 +73,3 @@ def _show_tasks(audits: list["TaskAudit"]) -> None:
             console.print(f"{found.task}: {finding}", soft_wrap=True)
         if found.capacity:
             console.print(f"{found.task}: " + "\n".join(found.capacity.describe()), soft_wrap=True)
-    passed = sum(found.passed for found in audits)
-    console.print(f"{passed} of {count(len(audits), 'task')} passed.")

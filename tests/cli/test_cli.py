@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import ROOT, TASK, TOY_DECLARATION, TOY_GRAMMAR, toy_task
+from helpers import ROOT, TASK, TOY_DECLARATION, TOY_GRAMMAR, reviews, toy_task, write_csv
 from pib_bench.schema.protocol import PROTOCOLS
 
 SMOKE = (PROTOCOLS / "smoke.toml").read_text()
@@ -140,3 +140,9 @@ def test_a_result_is_written_though_nobody_reads_the_output(tmp_path):
     os.close(writing)
     assert done.returncode == 0
     assert json.loads(output.read_text())["overall"]["correct"] == 90
+
+
+def test_scan_and_audit_lead_with_their_answers(cli):
+    write_csv("a.csv", reviews())
+    assert cli("scan", "--data", "a.csv")[1].startswith("The strongest cue is")
+    assert cli("audit", "--data", "a.csv", "--spurious-regex", "often")[1].startswith("Passed:")

@@ -15,6 +15,12 @@ from pib_bench.shortcuts.table_row import escaped, shown, shown_texts
 from pib_bench.tables.source import Source
 
 _TINY_P = 1e-9
+_ADVICE = (
+    "Only you can tell a shortcut from a true sign of the label. Ask of each cue: if it were added to "
+    "a text or taken out, should the label change? If not, a model that leans on it will get its "
+    "counterexamples wrong. To see whether a trained classifier does, check it on rows that it was not "
+    "trained on. To see whether a model would learn to, give the same options to `evaluate`."
+)
 _COLUMNS: Columns = [
     Column("cue", "feature"),
     Column("label", lambda found: shown(found.label)),
@@ -33,7 +39,7 @@ _COLUMNS: Columns = [
 
 
 def show_scan(printer: Printer, scan: Scan, source: Source) -> None:
-    printer.show("\n".join(remarks(scan.notes, scan.warnings)) + "\n")
+    reading = "\n" + "\n".join(remarks(scan.notes, scan.warnings))
     if not scan.candidates:
         printer.show(
             f"No cue goes with a label by more than chance, in {count(scan.comparisons, 'comparison')}. "
@@ -41,12 +47,15 @@ def show_scan(printer: Printer, scan: Scan, source: Source) -> None:
             f"one, a cue on under {MIN_ROWS} rows is not tried, and neither is topic, tone or style. "
             "If you suspect one, name it to `pib-bench check`."
         )
+        printer.show(reading)
         return
+    printer.show(_answer(scan, source))
+    printer.show(reading + "\n")
     printer.show(as_terminal(_COLUMNS, scan.candidates), "")
     for number, found in enumerate(scan.candidates, start=1):
         printer.show(f"{number}. {_details(found)}")
         printer.line(f"   To test it: {arguments_to_test(found.options, found.keywords, source)}\n")
-    printer.show(_closing(scan, source))
+    printer.show(_ADVICE)
     best = arguments_to_test(scan.candidates[0].options, scan.candidates[0].keywords, source)
     data = (
         option("data", str(source.options["data"]))
@@ -83,7 +92,7 @@ def _details(found: ScanCandidate) -> str:
     return "\n".join(lines)
 
 
-def _closing(scan: Scan, source: Source) -> str:
+def _answer(scan: Scan, source: Source) -> str:
     best = scan.candidates[0]
     more = f" There are more: raise {option('top')} to see them." if scan.more else ""
     related = (
@@ -94,9 +103,5 @@ def _closing(scan: Scan, source: Source) -> str:
         f"{best.label!r}, against {best.share_without_cue:.0%} of the others. Chance is an unlikely cause of "
         f"any on this list: allowing for all {count(scan.comparisons, 'comparison')}, labels given at "
         f"random would yield a list in at most 1 scan of {1 / FALSE_ALARM:.0f}."
-        f"{'' if source.options['group_column'] else related}{more}\n\n"
-        "Only you can tell a shortcut from a true sign of the label. Ask of each cue: if it were added to "
-        "a text or taken out, should the label change? If not, a model that leans on it will get its "
-        "counterexamples wrong. To see whether a trained classifier does, check it on rows that it was not "
-        "trained on. To see whether a model would learn to, give the same options to `evaluate`."
+        f"{'' if source.options['group_column'] else related}{more}"
     )
