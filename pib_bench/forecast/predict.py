@@ -169,6 +169,6 @@ def _forecasts(
         return list(map(without_forecast, frozen)), []
     codes = tuned_codes(session, load_protocol(fit.protocol))
     return [
-        forecast(probes, tuned, fit, rows.task)
+        forecast(probes, tuned, fit, rows.task, session.backbone.info.kind == "lstm")
         for probes, tuned, rows in zip(frozen, codes, session.rows, strict=True)
     ], []

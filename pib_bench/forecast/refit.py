@@ -43,10 +43,13 @@ def refit(paths: Sequence[StrPath], protocol: Protocol) -> GrammarFit:
 
 
 def trains_as(protocol: Protocol, entry: Entry) -> bool:
-    """Are an entry's runs made as the protocol's? A sweep's run is a rung if only its seed differs."""
+    """Are an entry's runs made as the protocol's? A sweep's run is a rung if only its seed differs.
+
+    The LSTM has a recipe of its own, and has hardly begun to learn within the rows that are coded.
+    """
     ours, theirs = (
         (settings.swept().recipe(), settings.train_rows)
-        for settings in (protocol.settings, entry.protocol.settings)
+        for settings in (protocol.settings, entry.protocol.settings_for(entry.model.kind))
     )
     current = is_carried_over(entry.dataset.version) and entry.engine_version == ENGINE_VERSION
     return ours == theirs and current and not (entry.model.lora_rank or entry.model.prompted)

@@ -70,7 +70,9 @@ class TaskForecast(Probes):
         return {kind: error for kind, error in errors.items() if error is not None}
 
 
-def forecast(probes: Probes, codes: TunedCodes, fit: GrammarFit, task: Task) -> TaskForecast:
+def forecast(
+    probes: Probes, codes: TunedCodes, fit: GrammarFit, task: Task, lstm: bool = False
+) -> TaskForecast:
     """Read the error at each rung, and the counterexamples needed, off the fitted curves."""
     curve = error_curve(fit.curves, codes.s_bits, codes.t_bits, fit.counterexamples[-1])
     rates = [count / fit.train_rows for count in range(len(curve))]
@@ -85,7 +87,7 @@ def forecast(probes: Probes, codes: TunedCodes, fit: GrammarFit, task: Task) -> 
         rate_needed_interval=(least, most),
         counterexamples_needed=count,
         counterexamples_interval=(low, high),
-        warnings=_warnings(codes, fit, task),
+        warnings=_warnings(codes, fit, task, lstm),
         tuned_mdl_s_bits=codes.s_bits,
         tuned_mdl_t_bits=codes.t_bits,
         train_rows=fit.train_rows,
@@ -109,7 +111,7 @@ def rates_needed(rates: Sequence[float], curve: Sequence[Estimate]) -> list[floa
     return [rates[place] if place < len(curve) else None for place in places_needed(curve)]
 
 
-def _warnings(codes: TunedCodes, fit: GrammarFit, task: Task) -> list[str]:
+def _warnings(codes: TunedCodes, fit: GrammarFit, task: Task, lstm: bool) -> list[str]:
     low, high = fit.bits
     found = {
         f"a codelength lies outside those that were fitted ({low:.0f} to {high:.0f} bits)": not all(
@@ -121,6 +123,6 @@ def _warnings(codes: TunedCodes, fit: GrammarFit, task: Task) -> list[str]:
         f"the forecast is for {fit.train_rows:,} rows, and `evaluate` trains a synthetic task on far more": (
             task.synthetic
         ),
-        NO_BETTER: task.synthetic or not fit.errors_held_out.beats_average,
+        NO_BETTER: lstm or task.synthetic or not fit.errors_held_out.beats_average,
     }
     return [warning for warning, applies in found.items() if applies]

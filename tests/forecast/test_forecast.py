@@ -108,6 +108,7 @@ def test_a_code_is_summed_until_it_goes_quiet_or_reaches_960_rows():
 def test_warnings():
     fit = shipped_fit()
     assert forecast(PROBES, TunedCodes(300, 400), fit, Task()).warnings == []
+    assert forecast(PROBES, TunedCodes(300, 400), fit, Task(), lstm=True).warnings == [NO_BETTER]
     (outside,), (small,) = (
         forecast(PROBES, codes, fit, Task()).warnings
         for codes in (TunedCodes(5, 400), TunedCodes(300, 400, 160))
