@@ -19,6 +19,7 @@ from pib_bench.stats.estimates import span
 from pib_bench.stats.gaps import accuracy_by, accuracy_of, by_partition
 from pib_bench.tables.columns import find_column
 from pib_bench.tables.groups import grouped
+from pib_bench.tables.held_out import RELATED
 from pib_bench.tables.loading import LoadedTable
 from pib_bench.tables.observations import Observation
 from pib_bench.tables.source import Source
@@ -228,7 +229,7 @@ class Challenges:
         return labels
 
     def _require_unseen(self, table: ChallengeTable, kept: int) -> None:
-        reason = "the text or group of a training row, or a near copy of its text"
+        reason = RELATED.format("training")
         if not kept:
             raise PibBenchError(f"Each row of {table.name} has {reason}.")
         if lost := len(table.loaded.rows) - kept:

@@ -50,10 +50,13 @@ def validated_on_test_rows(rows: Sequence[PlacedRow], staying: Collection[str]) 
     free = [row for row in rows if row.fold == "test" and row.group not in staying]
     halves: Shares = {"test": 0.5, "validation": 0.5}
     moved = {row.group for row in _dealt(free, dict.fromkeys(PARTITIONS, halves)) if row.fold == "validation"}
-    return [
-        row._replace(fold="train" if row.fold != "test" else "validation" if row.group in moved else "test")
-        for row in rows
-    ]
+
+    def fold_of(row: PlacedRow) -> Fold:
+        if row.fold != "test":
+            return "train"
+        return "validation" if row.group in moved else "test"
+
+    return [row._replace(fold=fold_of(row)) for row in rows]
 
 
 def _shares(rows: int) -> Shares:

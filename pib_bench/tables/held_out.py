@@ -11,7 +11,7 @@ from pib_bench.tables.label_column import read_labels
 from pib_bench.tables.source import Source
 from pib_bench.tables.table import Place, Table
 
-_RELATED = "the text or group of a {} row, or a near copy of its text"
+RELATED = "the text or group of a {} row, or a near copy of its text"
 
 
 def rows_to_train(table: Table, source: Source) -> Table:
@@ -27,9 +27,9 @@ def rows_to_train(table: Table, source: Source) -> Table:
     if labelled["train"] <= leaks:
         raise PibBenchError(
             f"{table.origin} has no training rows that are not held out too: each has "
-            f"{_RELATED.format('held-out')}. {_advice(source)}"
+            f"{RELATED.format('held-out')}. {_advice(source)}"
         )
-    return _without(table, leaks, f"with {_RELATED.format('held-out')}")
+    return _without(table, leaks, f"with {RELATED.format('held-out')}")
 
 
 def without_training_rows(table: Table, source: Source, related: set[Place], kind: str) -> Table:
@@ -39,9 +39,9 @@ def without_training_rows(table: Table, source: Source, related: set[Place], kin
     }
     if training and training <= related:
         raise PibBenchError(
-            f"Each training row of {table.origin} has {_RELATED.format(kind)}. {_advice(source)}"
+            f"Each training row of {table.origin} has {RELATED.format(kind)}. {_advice(source)}"
         )
-    return _without(table, training & related, f"with {_RELATED.format(kind)}")
+    return _without(table, training & related, f"with {RELATED.format(kind)}")
 
 
 def like_training_rows(table: Table) -> set[Place]:
@@ -68,9 +68,9 @@ def rows_to_check(table: Table, source: Source) -> Table:
     seen = _related(table, labelled["test"], labelled["train"])
     if labelled["test"] <= seen:
         raise PibBenchError(
-            f"Each test row of {table.origin} has {_RELATED.format('training')}. {_advice(source)}"
+            f"Each test row of {table.origin} has {RELATED.format('training')}. {_advice(source)}"
         )
-    table = _without(table, seen, f"with {_RELATED.format('training')}")
+    table = _without(table, seen, f"with {RELATED.format('training')}")
     return _of_folds(table, ("test",), "Only the test rows are used.")
 
 

@@ -8,6 +8,7 @@ from pib_bench.schema.notes import Note, TableWarning, logged
 from pib_bench.shortcuts.fix.rows import capped
 from pib_bench.shortcuts.fix.table import FixTable, by_fold
 from pib_bench.tables.folds import PlacedRow, validated_on_test_rows
+from pib_bench.tables.held_out import RELATED
 
 _LEAST_VALIDATION_ROWS = 10
 
@@ -48,7 +49,7 @@ def _without_known_rows(model: str, table: FixTable) -> tuple[list[PlacedRow], l
     kept = [
         row for row in table.own.placed if not (row.fold in held and row.row.place in table.like_training)
     ]
-    reason = "the text or group of a training row, or a near copy of its text"
+    reason = RELATED.format("training")
     if not any(row.fold == "test" for row in kept):
         raise PibBenchError(f"Each test row has {reason}, which {model} may know. Split the table by group.")
     lost = len(table.own.placed) - len(kept)
