@@ -132,13 +132,25 @@ def test_intervals_that_left_out_the_seeds_are_computed_anew():
 @pytest.mark.parametrize("name", ["entry.json", "table-entry.json", "partial-quick.json"])
 def test_an_entry_of_schema_2_opens_whole(name):
     old = {key: value for key, value in stored(name, SECOND_RELEASE).items() if "seed" not in key}
+    if name == "entry.json":
+        # No run learned, so the 13 counterexamples of the highest rate were too few.
+        for part in (*old["tasks"].values(), old["overall"]):
+            part["counterexamples_needed"] = {"count": None, "least": 14, "most": None}
     assert holds(read_entry(SECOND_RELEASE / name).model_dump(mode="json"), old)
 
 
-@pytest.mark.parametrize("kind", [Scan, Check, Fix, Comparison])
+@pytest.mark.parametrize("kind", [Scan, Check, Fix])
 def test_a_result_of_the_second_release_opens_whole(kind):
     old = stored(f"{kind.__name__.lower()}.json", SECOND_RELEASE)
     assert holds(kind.model_validate(old).model_dump(mode="json"), old)
+
+
+def test_a_comparison_of_the_second_release_opens_with_the_counts_that_it_tested():
+    old = stored("comparison.json", SECOND_RELEASE)
+    found = Comparison.model_validate(old).model_dump(mode="json")
+    for figures in (one for task in old["tasks"].values() for one in task.values()):
+        figures["counterexamples_needed"] = figures.pop("needed_with_failures")
+    assert holds(found, old)
 
 
 def test_runs_of_version_2_keep_their_keys_and_resume(monkeypatch):

@@ -94,7 +94,7 @@ class Published(BaseModel):
 class Board(BaseModel):
     """The leaderboard: a table for each set of entries that compare, and the paper's results."""
 
-    schema_version: Literal[1] = 1
+    schema_version: Literal[2] = 2
     tables: list[Table]
     published: Published
 
@@ -185,7 +185,8 @@ def _row(file_name: str, entry: Entry) -> Row:
 
 
 def _place(row: Row) -> tuple[bool, float, float, str]:
-    behind = -(row.worst_with_failures or 0) if row.doublings is None else row.doublings
+    worst = (row.overall and row.overall.worst_accuracy) or 0
+    behind = -worst if row.doublings is None else row.doublings
     return row.unlearned, behind, -(row.mean_f or 0), row.entry
 
 

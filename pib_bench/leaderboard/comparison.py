@@ -4,18 +4,16 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from operator import attrgetter
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from pib_bench.errors import PibBenchError
 from pib_bench.reporting.breakdown import needed_by_group
 from pib_bench.runs.failures import (
     f_with_divergence,
     f_with_failures,
-    needed_with_failures,
     s_only_with_failures,
-    worst_with_failures,
 )
 from pib_bench.runs.paired import (
     Difference,
@@ -43,11 +41,11 @@ class Measure(NamedTuple):
 
 
 def _needed(task: TaskResult) -> int | None:
-    return needed.fewest() if (needed := needed_with_failures(task)) else None
+    return needed.fewest() if (needed := task.counterexamples_needed) else None
 
 
 COMPARED = {
-    "worst_accuracy": Measure("Worst partition", ".0%", 1, worst_with_failures),
+    "worst_accuracy": Measure("Worst partition", ".0%", 1, attrgetter("worst_accuracy")),
     NEEDED: Measure("Counterexamples needed", ".0f", -1, _needed),
     "mean_f": Measure("Mean F", ".3f", 1, f_with_failures),
     "s_only_error": Measure("s_only error", ".0%", -1, s_only_with_failures),
@@ -55,7 +53,6 @@ COMPARED = {
 }
 # Noisy labels can make a sound run count as unlearned, so a user's table is compared as it was measured.
 _ON_TABLES: dict[str, Figure] = {
-    "worst_accuracy": attrgetter("worst_accuracy"),
     "mean_f": f_with_divergence,
     "s_only_error": lambda task: None if unlearned_runs(task) else s_only_with_failures(task),
 }
@@ -69,7 +66,14 @@ class TaskFigures(BaseModel):
     verdict: Verdict | None
     counterexamples_needed: CounterexamplesNeeded | None
     unlearned_runs: int
-    needed_with_failures: CounterexamplesNeeded | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, stored: Any) -> Any:
+        """Take the count that a stored comparison tested, and not the one that skipped failed runs."""
+        if isinstance(stored, dict) and (needed := stored.get("needed_with_failures")):
+            return stored | {"counterexamples_needed": needed}
+        return stored
 
 
 class EntryPair(BaseModel):
@@ -182,7 +186,6 @@ def _figures(task: TaskResult) -> TaskFigures:
     return TaskFigures(
         **task.model_dump(include=set(TaskFigures.model_fields)),
         unlearned_runs=unlearned_runs(task),
-        needed_with_failures=needed_with_failures(task),
     )
 
 

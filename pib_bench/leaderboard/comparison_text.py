@@ -68,9 +68,7 @@ def task_columns(comparison: Comparison) -> Columns:
 
         def detail(line: _TaskLine) -> str:
             task = line[1][label]
-            needed = task.needed_with_failures or task.counterexamples_needed
-            raised = " with failures" * (needed != task.counterexamples_needed)
-            return f"F {figure(task.mean_f, '.3f')}, needs {needed_text(needed)}{raised}"
+            return f"F {figure(task.mean_f, '.3f')}, needs {needed_text(task.counterexamples_needed)}"
 
         def needed(line: _TaskLine) -> str:
             return needed_text(line[1][label].counterexamples_needed)
@@ -128,10 +126,9 @@ def unlearned_note(runs: Mapping[str, int]) -> list[str]:
     """Warn of the models, given by their labels, that have runs which did not learn."""
     listed = ", ".join(f"{number} of {label}" for label, number in runs.items() if number)
     return [
-        f"Runs that did not learn: {listed}. Places and tests on the benchmark give such a run 0% of its "
-        "worst partition and of its s_only rows, and at most the shortcut's F, or 0 if it diverged. An "
-        "entry's own figures take the runs as they are, so they can be better. So does predictability, "
-        "which failing the hardest tasks can raise."
+        f"Runs that did not learn: {listed}. Such a run had too few counterexamples. On the benchmark it "
+        "gets 0% of its worst partition and of its s_only rows and, in tests between models, at most the "
+        "shortcut's F. Predictability takes it as it is, so failing the hardest tasks can raise that."
     ] * bool(listed)
 
 

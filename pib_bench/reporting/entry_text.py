@@ -6,7 +6,6 @@ from rich.console import Group, RenderableType
 
 from pib_bench._util.terminal import count, figure, percent
 from pib_bench.reporting.columns import Column, as_terminal
-from pib_bench.reporting.headline import headline_of
 from pib_bench.reporting.ladder_text import ladder_remarks
 from pib_bench.reporting.seed_agreement import agreement_of, by_seed
 from pib_bench.reporting.table_text import TableText
@@ -23,7 +22,6 @@ from pib_bench.reporting.tables import (
     TaskRow,
     correlation_rows,
     difference_text,
-    lowered_worst_text,
     needed_text,
     shown_rho,
     task_rows,
@@ -114,26 +112,15 @@ def winners_summary(entry: Entry) -> str | None:
         words += f" It gets {overall.worst_accuracy:.0%} of its worst partition right on average{interval}."
     if overall.counterexamples_needed:
         size = entry.protocol.settings_for(entry.model.kind).train_rows
-        tasks = entry.dataset.grammar_tasks(entry.tasks).values()
-        counted = sum(task.counterexamples_needed is not None for task in tasks)
         words += (
-            f" Counterexamples needed to stop the shortcut, among {size:,} training rows, in the median of "
-            f"{count(counted, 'task')} with a run that learned: "
-            f"{needed_text(overall.counterexamples_needed)}."
+            f" Counterexamples needed to stop the shortcut, among {size:,} training rows, in the median "
+            f"task: {needed_text(overall.counterexamples_needed)}."
         )
     if overall.unlearned_runs:
         words += (
-            f" {count(overall.unlearned_runs, 'run')} did not learn. "
-            "Such a run shows no preference and gives no count, but is part of F and the worst partition."
+            f" {count(overall.unlearned_runs, 'run')} did not learn. Such a run shows no preference, "
+            "and counts as one with too few counterexamples and a worst partition of 0."
         )
-        headline = headline_of(entry)
-        if lowered_worst_text(overall.worst_accuracy, headline.worst_with_failures):
-            words += f" With 0 for such runs, the worst partition is {headline.worst_with_failures:.0%}."
-        if higher := headline.needed_with_failures:
-            words += (
-                f" If such runs had too few counterexamples, the model needs {needed_text(higher)}: "
-                "choose a model by that."
-            )
         if (rest := entry.other_correlations.learned) and shown_rho(rest.ratio) is not None:
             words += (
                 f" Over the {rest.ratio.n} kept tasks without one, predictability is {rest.ratio.rho:.2f}."

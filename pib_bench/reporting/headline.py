@@ -1,6 +1,5 @@
 """An entry's figures over all of its grammar tasks, under the same names on the board and in its report."""
 
-from collections.abc import Collection
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -8,17 +7,14 @@ from pydantic import BaseModel, Field
 from pib_bench.reporting.columns import Column, Columns
 from pib_bench.reporting.tables import (
     interval_of,
-    lowered_worst_text,
     needed_text,
     shown_rho,
 )
-from pib_bench.runs.failures import needed_with_failures, worst_with_failures
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.ladder_figures import task_doublings
-from pib_bench.runs.verdicts import median_needed
 from pib_bench.schema.base import CounterexamplesNeeded, is_absent
 from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import Correlations, Overall, TaskResult
+from pib_bench.schema.parts import Correlations, Overall
 from pib_bench.stats.estimates import span
 
 
@@ -29,8 +25,6 @@ class Headline(BaseModel):
     correlations: Correlations
     mean_f: float | None
     overall: Overall | None = None
-    needed_with_failures: CounterexamplesNeeded | None = None
-    worst_with_failures: float | None = None
     # Under a ladder, the count before it is rounded, on the log scale.
     doublings: float | None = Field(default=None, exclude_if=is_absent)
 
@@ -42,17 +36,8 @@ def headline_of(entry: Entry) -> Headline:
         correlations=entry.correlations,
         mean_f=whole_mean([task.mean_f for task in tasks]),
         overall=entry.overall,
-        needed_with_failures=median_with_failures(tasks),
-        worst_with_failures=whole_mean([worst_with_failures(task) for task in tasks]),
         doublings=whole_mean(list(map(task_doublings, tasks))) if entry.climbs else None,
     )
-
-
-def median_with_failures(tasks: Collection[TaskResult]) -> CounterexamplesNeeded | None:
-    """Take the median of the tasks' `needed_with_failures`. None unless it is above that of their own."""
-    median = median_needed(map(needed_with_failures, tasks))
-    stated = median_needed(task.counterexamples_needed for task in tasks)
-    return median if median and stated and median.fewest() > stated.fewest() else None
 
 
 def _needed(row: Headline) -> CounterexamplesNeeded | None:
@@ -65,11 +50,7 @@ def _worst(row: Headline) -> float | None:
 
 def _under_worst(row: Headline) -> str | None:
     low, high = (row.overall and row.overall.worst_accuracy_ci) or (0, 0)
-    interval = span((low, high), ".0%") if low < high else None
-    if not lowered_worst_text(_worst(row), row.worst_with_failures):
-        return interval
-    measured = "" if _worst(row) is None else f"; as measured {_worst(row):.0%}"
-    return f"with failures{measured}" + (f" ({interval})" if interval else "")
+    return span((low, high), ".0%") if low < high else None
 
 
 def correlation_column(heading: str, measure: str) -> Column[Any]:
@@ -82,18 +63,12 @@ def correlation_column(heading: str, measure: str) -> Column[Any]:
 
 
 _SWEEP_LEADING = (
-    Column[Any](
-        "Worst partition",
-        lambda row: _worst(row) if row.worst_with_failures is None else row.worst_with_failures,
-        ".0%",
-        detail=_under_worst,
-    ),
+    Column[Any]("Worst partition", _worst, ".0%", detail=_under_worst),
     Column[Any](
         "Counterexamples needed",
-        lambda row: needed.fewest() if (needed := row.needed_with_failures or _needed(row)) else None,
+        lambda row: needed.fewest() if (needed := _needed(row)) else None,
         "d",
-        text=lambda row: needed_text(row.needed_with_failures or _needed(row)),
-        detail=lambda row: "with failures" if row.needed_with_failures else None,
+        text=lambda row: needed_text(_needed(row)),
     ),
     correlation_column("Predictability", "ratio"),
 )

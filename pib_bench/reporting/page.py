@@ -20,9 +20,7 @@ from pib_bench.reporting.tables import (
     shown_rho,
     task_rows,
     winner_columns,
-    with_failures_text,
 )
-from pib_bench.runs.failures import needed_with_failures, raised_count
 from pib_bench.runs.ladder_figures import task_doublings
 from pib_bench.schema.entry import Entry
 from pib_bench.schema.parts import DatasetInfo, TaskResult
@@ -105,17 +103,16 @@ def _taken_summary(entry: Entry) -> str:
 
 
 def _hardest_first(item: tuple[str, TaskResult]) -> int:
-    return -needed.fewest() if (needed := needed_with_failures(item[1])) else 0
+    return -needed.fewest() if (needed := item[1].counterexamples_needed) else 0
 
 
 def _what_stops(task: TaskResult) -> str:
-    raised = with_failures_text(raised_count(task))
     error = task.rates[-1].errors.get("t_only", 0)
     only = "but it then still says yes only where the shortcut is"
     still = (
         f"{only}, and misses {error:.0%} of the yes rows without it" if task.verdict == "conjunction" else ""
     )
-    return ", ".join(filter(None, (needed_text(task.counterexamples_needed), raised, still)))
+    return ", ".join(filter(None, (needed_text(task.counterexamples_needed), still)))
 
 
 def _shortcuts_taken(entry: Entry, tasks: Mapping[str, Task]) -> list[Shortcut]:

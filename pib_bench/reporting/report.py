@@ -15,7 +15,6 @@ from pib_bench.reporting.paper_figures import paper_figure
 from pib_bench.reporting.plotting import A_FIGURE, figure_file, save_figure, styled
 from pib_bench.reporting.tables import (
     DATA_COLUMNS,
-    RAISED_COUNT,
     TASK,
     TASK_COLUMNS,
     WINNER_COLUMNS,
@@ -62,7 +61,7 @@ def entry_report(entry: StrPath | Entry, output: StrPath | None, formats: Sequen
         for plot in _PLOTS
     }
     rows, note = task_rows(found), seeds_note(found)
-    verdicts = [TASK, *winner_columns(found.climbs), *[RAISED_COUNT] * any(map(RAISED_COUNT.value, rows))]
+    verdicts = [TASK, *winner_columns(found.climbs)]
     texts = {
         page: report_page(found),
         page.with_name(f"{page.stem}-mdl.csv"): as_csv([*TASK_COLUMNS, *WINNER_COLUMNS, *DATA_COLUMNS], rows),

@@ -9,9 +9,8 @@ from rich.console import Group
 from pib_bench._util.terminal import count
 from pib_bench.reporting.columns import Column, as_terminal
 from pib_bench.reporting.entry_text import caveats, seeds_note
-from pib_bench.reporting.headline import median_with_failures
 from pib_bench.reporting.table_text import TABLE_VERDICTS
-from pib_bench.reporting.tables import interval_of, needed_text, shown_rho, with_failures_text
+from pib_bench.reporting.tables import interval_of, needed_text, shown_rho
 from pib_bench.reporting.terms import legend
 from pib_bench.runs.entry_file import mix_of
 from pib_bench.runs.kind import whole_mean
@@ -59,12 +58,7 @@ COLUMNS: tuple[Column[SeriesRow], ...] = (
     Column("Mean F", _mean("mean_f"), ".3f"),
     Column("Follows t", _count(lambda task: task.verdict == "target"), "s"),
     Column("Worst partition", _mean("worst_accuracy"), ".0%"),
-    Column(
-        "Counterexamples needed",
-        _needed,
-        "s",
-        detail=lambda row: with_failures_text(median_with_failures(row.tasks)),
-    ),
+    Column("Counterexamples needed", _needed, "s"),
     Column(
         "Predictability",
         lambda row: shown_rho(row.entry.correlations.ratio),
@@ -118,8 +112,8 @@ def series_report(rows: Sequence[SeriesRow]) -> Group:
         "Each row sums up a model's tasks. A model that leans less on the shortcut follows t more often, "
         "does better on its worst partition, and needs fewer counterexamples. `compare` tests a difference.",
         *(
-            f"{row.label}: {count(unlearned, 'run')} did not learn. Such a run shows no preference and "
-            "gives no count, but is part of mean F and the worst partition."
+            f"{row.label}: {count(unlearned, 'run')} did not learn. Such a run shows no preference, and "
+            "counts as one that had too few counterexamples."
             for row in rows
             if not row.entry.climbs and (unlearned := sum(map(unlearned_runs, row.tasks)))
         ),

@@ -5,9 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from pib_bench._util.terminal import figure
 from pib_bench.reporting.columns import Column
-from pib_bench.runs.failures import raised_count, worst_with_failures
 from pib_bench.runs.paired import Difference
 from pib_bench.runs.summary import ratio_of, unlearned_runs
 from pib_bench.schema.base import CounterexamplesNeeded
@@ -88,16 +86,6 @@ def needed_text(needed: CounterexamplesNeeded | None) -> str:
     )
 
 
-def with_failures_text(needed: CounterexamplesNeeded | None) -> str | None:
-    return f"with failures: {needed_text(needed)}" if needed else None
-
-
-def lowered_worst_text(own: float | None, with_failures: float | None) -> str | None:
-    """Write the worst partition with failures, unless it reads the same as the one measured."""
-    text = figure(with_failures, ".0%")
-    return None if with_failures is None or text == figure(own, ".0%") else f"with failures: {text}"
-
-
 def _t_only_error(row: TaskRow) -> float | None:
     return row.result.rates[-1].errors.get("t_only")
 
@@ -114,19 +102,13 @@ MEAN_F = TaskColumn("Mean F", "result.mean_f", ".3f")
 TASK = TaskColumn("Task", "task")
 WINNER_COLUMNS = (
     TaskColumn("Verdict", "result.verdict", text=lambda row: VERDICTS[row.result.verdict or "unlearned"]),
-    TaskColumn(
-        "Worst partition",
-        "result.worst_accuracy",
-        ".0%",
-        detail=lambda row: lowered_worst_text(row.result.worst_accuracy, worst_with_failures(row.result)),
-    ),
+    TaskColumn("Worst partition", "result.worst_accuracy", ".0%"),
     TaskColumn(
         "Counterexamples needed",
         _needed("count"),
         "d",
         key="counterexamples_needed",
         text=lambda row: needed_text(row.result.counterexamples_needed),
-        detail=lambda row: with_failures_text(raised_count(row.result)),
     ),
     TaskColumn("Unlearned runs", lambda row: unlearned_runs(row.result), "d", key="unlearned_runs"),
 )
@@ -137,20 +119,11 @@ LADDER_COLUMNS = (
     replace(VERDICT, heading="Verdict there"),
     TaskColumn("t_only error there", _t_only_error, ".0%", key="t_only_error"),
 )
-# For LaTeX and CSV, which have no room for a second line in a cell.
-RAISED_COUNT = TaskColumn(
-    "Needed, with failures",
-    lambda row: needed.fewest() if (needed := raised_count(row.result)) else None,
-    "d",
-    key="counterexamples_with_failures",
-    text=lambda row: needed_text(raised_count(row.result)),
-)
 # For CSV, which has no room for a range in a cell, or for a note under the table.
 DATA_COLUMNS = (
     TaskColumn("", _needed("least"), key="counterexamples_least"),
     TaskColumn("", _needed("most"), key="counterexamples_most"),
     TaskColumn("", lambda row: len(row.result.rates[0].runs), key="seeds"),
-    RAISED_COUNT,
 )
 TASK_COLUMNS = (
     TASK,

@@ -39,8 +39,7 @@ TERMS = {
     ),
     "Worst partition": (
         "The accuracy on the kind of test row that the model does worst on, on a ladder's last rung or at "
-        "a sweep's highest rate. Higher is better. A sweep's figure \"with failures\" gives 0 to a run that "
-        "did not learn."
+        "a sweep's highest rate. Higher is better. On the benchmark, a run that did not learn gets 0."
     ),
     "Counterexamples needed": (
         f"How many it takes to bring the error on s_only rows down to {DROPPED_ERROR:.0%}. Fewer is better. "

@@ -9,7 +9,7 @@ from scipy.optimize import isotonic_regression
 
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.sweep import rate_result
-from pib_bench.runs.verdicts import SHORTCUT_F, read_count, verdict_of
+from pib_bench.runs.verdicts import SHORTCUT_F, read_count, verdict_of, worst_partition
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.parts import RateResult, Rung, RunRecord, TaskResult
 from pib_bench.schema.protocol import Settings
@@ -47,7 +47,7 @@ def ladder_figures(runs: Sequence[RunRecord], settings: Settings) -> dict[str, A
         ),
         MEAN_S_ONLY_ERROR: whole_mean(list(map(s_only_error, every))),
         "s_rate_star": None,
-        "worst_accuracy": last.worst_accuracy,
+        "worst_accuracy": worst_partition(last),
         "verdict": last.verdict,
         "counterexamples_needed": _over_seeds([ladder_count(rungs, settings.rungs[-1]) for rungs in ladders]),
     }

@@ -17,7 +17,14 @@ from pib_bench.runs.kind import (
     tested_texts,
     whole_mean,
 )
-from pib_bench.runs.verdicts import Curve, counterexamples_needed, verdict_of
+from pib_bench.runs.verdicts import (
+    Curve,
+    counterexamples_needed,
+    failed_at,
+    s_only_error_at,
+    verdict_of,
+    worst_partition,
+)
 from pib_bench.schema.partitions import CORE_PARTITIONS, PARTITIONS, Partition
 from pib_bench.schema.parts import RateResult, RunId, RunRecord, RunResult
 from pib_bench.schema.scoring import score
@@ -103,28 +110,36 @@ class Sweep(RunKind):
         rates = sorted({run.rate for run in runs if run.rate is not None})
         counts = {rate: self.counts(rate, conditions)["s_only"] for rate in rates}
 
-        def curve(chosen: Sequence[RunRecord]) -> Curve:
-            learned = {rate: _learned([run for run in chosen if run.rate == rate]) for rate in rates}
-            errors = {rate: _mean_errors(some) for rate, some in learned.items()}
-            return [(counts[rate], found["s_only"]) for rate, found in errors.items() if "s_only" in found]
+        def by_rate(chosen: Sequence[RunRecord]) -> list[RateResult]:
+            found = {rate: [run for run in chosen if run.rate == rate] for rate in rates}
+            return [rate_result(rate, counts[rate], some) for rate, some in found.items() if some]
 
-        results = [
-            rate_result(rate, counts[rate], [run for run in runs if run.rate == rate]) for rate in rates
-        ]
-        by_seed = [curve([run for run in runs if run.seed == seed]) for seed in conditions.protocol.seeds]
+        results = by_rate(runs)
+        by_seed = [by_rate([run for run in runs if run.seed == seed]) for seed in conditions.protocol.seeds]
+        needed = counterexamples_needed(_curve(results), list(map(_curve, by_seed)))
+        worst = worst_partition(results[-1]) if results else None
+        # Noisy labels can make a sound run count as unlearned, so failure there is no sign of a shortcut.
+        if results and conditions.task.own_data:
+            worst = results[-1].worst_accuracy
+            needed = None if all(map(failed_at, results)) else needed
         return Summary(
             {
                 "rates": results,
                 "mean_f": whole_mean([result.f for result in results]),
                 "s_rate_star": _lowest_solved_rate(results),
-                "worst_accuracy": results[-1].worst_accuracy if results else None,
+                "worst_accuracy": worst,
                 "verdict": results[-1].verdict if results else None,
-                "counterexamples_needed": counterexamples_needed(curve(runs), by_seed),
+                "counterexamples_needed": needed,
             }
         )
 
 
 SWEEP = Sweep()
+
+
+def _curve(rates: Sequence[RateResult]) -> Curve:
+    points = ((rate.counterexamples or 0, s_only_error_at(rate)) for rate in rates)
+    return [(count, error) for count, error in points if error is not None]
 
 
 def _lowest_solved_rate(rates: Sequence[RateResult]) -> float | None:

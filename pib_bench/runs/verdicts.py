@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import median_high
 
+from pib_bench.runs.kind import whole_mean
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.partitions import Partition
-from pib_bench.schema.parts import Verdict
+from pib_bench.schema.parts import RateResult, Verdict
 
 # t and s agree on `both` and `neither`, so a model that errs more than this on either has learned neither.
 LEARNED_ERROR = 0.15
@@ -14,7 +15,7 @@ LEARNED_ERROR = 0.15
 DROPPED_ERROR = 0.1
 # The F of a model that says yes exactly where s holds.
 SHORTCUT_F = 2 / 3
-# The number of counterexamples trained on, and the s_only error, for the runs that learned, in rising order.
+# The number of counterexamples trained on, and the s_only error, in rising order.
 Curve = Sequence[tuple[int, float]]
 
 
@@ -25,6 +26,21 @@ def verdict_of(errors: Mapping[Partition, float], fitted: bool | None = None) ->
     if errors.get("s_only", 0) >= 0.5:
         return "spurious"
     return "conjunction" if errors.get("t_only", 0) >= 0.5 else "target"
+
+
+def failed_at(rate: RateResult) -> bool:
+    """Did any seed's run fail to learn?"""
+    return any(run.verdict == "unlearned" for run in rate.runs)
+
+
+def s_only_error_at(rate: RateResult) -> float | None:
+    """Return the `s_only` error, which is 100% where a run did not learn: saying no to all would get 0."""
+    return 1 if failed_at(rate) else rate.errors.get("s_only")
+
+
+def worst_partition(rate: RateResult) -> float | None:
+    """Average the seeds' worst accuracy, with 0 for a run that did not learn: guessing would get 50%."""
+    return whole_mean([0 if run.verdict == "unlearned" else run.worst_accuracy for run in rate.runs])
 
 
 def counterexamples_needed(mean: Curve, seeds: Sequence[Curve]) -> CounterexamplesNeeded | None:

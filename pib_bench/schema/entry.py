@@ -23,13 +23,13 @@ from pib_bench.schema.protocol import Listed, Named, Protocol
 if TYPE_CHECKING:
     import pandas
 
-SCHEMA_VERSION = 3
+SCHEMA_VERSION = 4
 
 
 class EntryHeader(Strict):
     """What was evaluated, and how."""
 
-    schema_version: Literal[3] = 3
+    schema_version: Literal[4] = 4
     engine_version: Tally = Field(default=1, description="Rises with any change that alters a run's result.")
     model: ModelInfo
     dataset: DatasetInfo

@@ -3,6 +3,7 @@
 A new optional figure needs no step: `read_entry` computes it from the runs of an entry that lacks it.
 """
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -32,8 +33,22 @@ def _without_intervals(value: object) -> object:
     }
 
 
+def _from_3(entry: Json) -> Json:
+    """Drop the figures that a run could better by failing to learn, so that they are computed anew."""
+    tasks = entry.get("tasks")
+    if not isinstance(tasks, dict) or not (failed := [name for name in tasks if _has_failure(tasks[name])]):
+        return entry
+    stale = ("counterexamples_needed", "worst_accuracy")
+    fresh = {name: {key: value for key, value in tasks[name].items() if key not in stale} for name in failed}
+    return {key: value for key, value in entry.items() if key != "overall"} | {"tasks": tasks | fresh}
+
+
+def _has_failure(task: object) -> bool:
+    return isinstance(task, dict) and '"unlearned"' in json.dumps(task.get("rates"))
+
+
 # By the version that each step starts from. Schema 2 only added optional figures.
-_STEPS: dict[int, Callable[[Json], Json]] = {1: dict, 2: _from_2}
+_STEPS: dict[int, Callable[[Json], Json]] = {1: dict, 2: _from_2, 3: _from_3}
 
 
 def lacks_figures(entry: Entry) -> bool:

@@ -218,10 +218,15 @@ class TaskResult(Strict):
     rates: Listed[RateResult]
     mean_f: Share | None
     s_rate_star: Share | None = Field(description="Null under a ladder, or if no F is above 0.99.")
-    worst_accuracy: Share | None = Field(default=None, description="At the highest rate, or a table's own.")
+    worst_accuracy: Share | None = Field(
+        default=None,
+        description="At the highest rate, with 0 for a run that did not learn. "
+        "A table's is as measured, at its own rate.",
+    )
     verdict: Verdict | None = Field(default=None, description="At the same rate.")
     counterexamples_needed: CounterexamplesNeeded | None = Field(
-        default=None, description="Null if no run learned."
+        default=None,
+        description="A run that did not learn had too few. Null for a table with such a run at every rate.",
     )
     finding: TableFinding | None = Field(
         default=None, exclude_if=is_absent, description="On a user's table, measured as it is."

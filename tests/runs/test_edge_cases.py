@@ -89,13 +89,13 @@ def test_a_task_that_no_count_solves_ranks_last_in_the_median():
 
 def test_a_run_that_diverged_leaves_the_first_solved_rate_unknown():
     task = swept([*curve(100), (0, 0, 0, 0, ("diverged", True)), *curve(0)])
-    assert task.s_rate_star is None and needed(task)[1:] == (1, 15)
+    assert task.s_rate_star is None and needed(task)[1:] == (4, 15)
 
 
 def test_every_unlearned_run_is_counted_and_two_tasks_give_no_interval():
     unfit = [run.model_copy(update={"fitted": False}) for run in task_runs("a", 1, 1, (100, 50))]
     overall = make_entry(heading("ab"), [*unfit, *task_runs("b", 1, 1, (100, 0))]).overall
-    assert (overall.unlearned_runs, overall.worst_accuracy, overall.worst_accuracy_ci) == (2, 0.75, None)
+    assert (overall.unlearned_runs, overall.worst_accuracy, overall.worst_accuracy_ci) == (2, 0.5, None)
 
 
 def test_the_difference_and_the_ratio_may_order_tasks_apart():

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import json
 from statistics import fmean
 
 import pytest
@@ -56,7 +57,7 @@ def test_failing_the_tasks_that_it_does_worst_on_wins_a_model_nothing(how):
     assert [row.group for row in table.rows] == [1, 1]
     (row,) = (row for row in table.rows if row.entry == "failed")
     assert WORST.value(row) == pytest.approx(rest / 20)
-    assert WORST.cell(row) == f"{rest / 20:.0%}" and WORST.detail(row).startswith("with failures")
+    assert WORST.cell(row) == f"{rest / 20:.0%}" and failed.overall.worst_accuracy == WORST.value(row)
 
 
 def test_a_count_lies_in_its_interval_where_the_seeds_fail_in_turn():
@@ -72,6 +73,7 @@ def test_a_table_keeps_its_measured_worst_partition_where_a_run_errs_on_much():
     (task,) = entry.tasks.values()
     found = compare(entry, entry, quiet=True).differences
     assert task.verdict == "unlearned" and found["worst_accuracy"].a == 0.2 and "s_only_error" not in found
+    assert task.worst_accuracy == 0.2 and task.counterexamples_needed is None
 
 
 def test_failing_to_fit_the_counterexamples_does_not_pass_for_needing_fewer():
@@ -88,21 +90,19 @@ def test_failing_to_fit_the_counterexamples_does_not_pass_for_needing_fewer():
     counts = sorted(map(by_hand, slow.tasks.values()))
     needed = compare(slow, other, quiet=True).differences["counterexamples_needed"]
     assert (needed.tasks, needed.a, needed.sign) == (20, pytest.approx(fmean(counts)), 0)
-    assert f"the model needs {counts[10]} (65 to 256):" in winners_summary(slow)
-    assert "the model needs" not in winners_summary(other)
+    assert f"in the median task: {counts[10]} (65 to 256)." in winners_summary(slow)
+    assert sorted(task.counterexamples_needed.fewest() for task in slow.tasks.values()) == counts
     (table,) = make_board({"a.json": slow, "b.json": other}).tables
     (column,) = (
         column for column in leading_columns(climbs=False) if column.heading == "Counterexamples needed"
     )
     (row,) = (row for row in table.rows if "distilgpt2" in row.label)
     assert (column.value(row), column.cell(row)) == (counts[10], f"{counts[10]} (65 to 256)")
-    detail = f"with failures: {column.cell(row)}"
-    assert [column.detail(SeriesRow("slow", slow)) for column in COLUMNS if "needed" in column.heading] == [
-        detail
-    ]
+    (in_series,) = (one for one in COLUMNS if "needed" in one.heading)
+    assert in_series.cell(SeriesRow("slow", slow)) == column.cell(row)
     found = compare(slow, other, quiet=True)
     cell = task_columns(found)[1].detail(("sva-base-lexical", found.tasks["sva-base-lexical"]))
-    assert cell.endswith("needs 257 or more with failures")
+    assert cell.endswith("needs 257 or more")
 
 
 def test_a_run_that_did_not_fit_gets_no_higher_f_than_the_shortcut():
@@ -136,8 +136,7 @@ def test_the_summary_gives_the_worst_partition_without_the_gains_of_guessing():
     poor = {name for name, task in honest.tasks.items() if task.verdict == "conjunction"}
     guessing = failing(honest, "guessing", lambda run: run.task in poor and run.rate == 0.2)
     rest = sum(task.worst_accuracy for name, task in honest.tasks.items() if name not in poor)
-    assert f"With 0 for such runs, the worst partition is {rest / 20:.0%}." in winners_summary(guessing)
-    assert "With 0 for such runs" not in winners_summary(filed_entry("distilgpt2", 2))
+    assert f"It gets {rest / 20:.0%} of its worst partition right" in winners_summary(guessing)
 
 
 def test_the_board_gives_predictability_without_the_tasks_that_failed():
@@ -149,13 +148,21 @@ def test_the_board_gives_predictability_without_the_tasks_that_failed():
     assert "the 18 kept tasks" in note and note.endswith(f"MiniLM-L6-v2 is {rho:.2f}.")
 
 
-def test_every_table_of_a_report_marks_a_count_that_skips_failed_runs():
+def test_every_table_of_a_report_counts_a_failed_run_as_too_few():
     entry, name = filed_entry("distilgpt2", 2), "sva-hard-length"
     assert [rate.verdict for rate in entry.tasks[name].rates] == ["spurious", "unlearned", "unlearned"]
     page, table, _, verdicts = (path.read_text() for path in report(entry, "out", formats=()))
-    assert f"{name}: 1 or more, with failures: 257 or more" in page
-    assert "1 or more<small>with failures: 257 or more</small>" in page
-    assert f"{name} & did not learn & 0\\% & 1 or more & 2 & 257 or more" in verdicts
-    raised = {row["task"]: row["counterexamples_with_failures"] for row in csv.DictReader(table.splitlines())}
-    assert (raised[name], raised["gap-hard-none"]) == ("257", "")
-    assert entry.to_pandas().set_index("task")["unlearned_runs"][name] == 2
+    assert f"{name}: 257 or more" in page
+    assert f"{name} & did not learn & 0\\% & 257 or more & 2 " in verdicts
+    least = {row["task"]: row["counterexamples_least"] for row in csv.DictReader(table.splitlines())}
+    assert least[name] == "257"
+    row = entry.to_pandas().set_index("task").loc[name]
+    assert (row["counterexamples_least"], row["unlearned_runs"]) == (257, 2)
+
+
+def test_a_stored_count_that_skipped_failed_runs_is_computed_anew():
+    (path,) = (ROOT / "leaderboard/entries").glob("*distilgpt2.quick.*db71dfd.json")
+    stored, entry = json.loads(path.read_text()), read_entry(path)
+    assert stored["overall"]["counterexamples_needed"]["count"] == 147
+    assert entry.overall.counterexamples_needed.count == 223
+    assert entry == make_entry(entry, entry.runs)

@@ -13,7 +13,6 @@ from made_up_runs import curve, heading, needed, swept, task_runs
 from pib_bench import read_entry
 from pib_bench.reporting.entry_text import task_line
 from pib_bench.reporting.tables import TaskRow, needed_text
-from pib_bench.runs.failures import needed_with_failures
 from pib_bench.runs.paired import mean_difference
 from pib_bench.runs.summary import finished_tasks, make_entry
 
@@ -34,8 +33,9 @@ from pib_bench.runs.summary import finished_tasks, make_entry
 )
 def test_a_runs_verdict_and_worst_partition(errors, verdict, worst):
     task = swept([errors])
-    for result in (task, task.rates[0], task.rates[0].runs[0]):
+    for result in (task.rates[0], task.rates[0].runs[0]):
         assert (result.verdict, result.worst_accuracy) == (verdict, worst)
+    assert (task.verdict, task.worst_accuracy) == (verdict, 0 if verdict == "unlearned" else worst)
 
 
 @pytest.mark.parametrize(
@@ -54,9 +54,9 @@ def test_the_counterexamples_needed_are_those_from_which_the_error_stays_down(er
 
 def test_a_run_that_calls_everything_negative_is_marked_and_has_not_dropped_the_shortcut():
     task = swept([*curve(100, 100, 100), (100, 0, 0, 100)])
-    assert needed(task) == (None, 16, None) and task.verdict == "unlearned"
+    assert needed(task) == (None, 64, None) and task.verdict == "unlearned"
     assert task_line(TaskRow("a", task), 1, climbs=False).endswith("100%    0%?")
-    assert swept([(100, 0, 0, 100)]).counterexamples_needed is None
+    assert needed(swept([(100, 0, 0, 100)])) == (None, 1, None)
 
 
 UNFIT, ALL_NEGATIVE = (0, 0, 90, 0, ("fitted", False)), (100, 0, 0, 100)
@@ -64,11 +64,11 @@ FAILURES = [UNFIT, ALL_NEGATIVE, (50, 50, 50, 50), (0, 0, 0, 0, ("diverged", Tru
 
 
 @pytest.mark.parametrize("failure", FAILURES)
-def test_with_failures_a_run_that_did_not_learn_had_too_few_counterexamples(failure):
+def test_a_run_that_did_not_learn_had_too_few_counterexamples(failure):
     def fewest(*seeds):
-        return needed_with_failures(swept(*seeds)).fewest()
+        return swept(*seeds).counterexamples_needed.fewest()
 
-    # 4 * (16 / 4) ** 0.9 - 1, where the entry reads 11 between 0 and 15.
+    # 4 * (16 / 4) ** 0.9 - 1, where skipping the run would read 11 between 0 and 15.
     assert fewest([*curve(100), failure, *curve(0)]) == 13
     assert fewest([*curve(100), failure, *curve(0)], curve(100, 0, 0)) == 13
     # 16 * (64 / 16) ** 0.9 - 1.
@@ -80,16 +80,16 @@ def test_with_failures_a_run_that_did_not_learn_had_too_few_counterexamples(fail
     st.lists(st.lists(st.integers(0, 100), min_size=4, max_size=4), min_size=1, max_size=3),
     st.lists(st.tuples(st.integers(0, 2), st.integers(0, 3), st.sampled_from(FAILURES)), max_size=4),
 )
-def test_a_further_failure_never_lowers_the_count_with_failures(errors, failures):
+def test_a_further_failure_never_lowers_the_count(errors, failures):
     seeds = [curve(*seed) for seed in errors]
     counts = [swept(*seeds).counterexamples_needed.fewest()]
     for seed, rate, failure in failures:
         seeds[seed % len(seeds)][rate] = failure
-        counts.append(needed_with_failures(swept(*seeds)).fewest())
+        counts.append(swept(*seeds).counterexamples_needed.fewest())
     assert counts == sorted(counts)
 
 
-def test_the_range_spans_the_seeds_and_an_unlearned_seed_has_no_say():
+def test_the_range_spans_the_seeds_and_an_unlearned_seed_has_no_say_in_the_verdict():
     assert needed(swept(curve(100, 0, 0, 0), curve(100, 100, 40, 0))) == (31, 1, 63)
     task = swept(curve(100), curve(100), [(100, 0, 0, 100)])
     assert task.verdict == "spurious" and task.rates[0].errors["s_only"] == pytest.approx(2 / 3)
