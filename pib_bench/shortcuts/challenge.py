@@ -79,11 +79,35 @@ def _has(header: Sequence[str], column: str) -> bool:
 
 
 def related_places(
-    table: Table, source: Source, challenges: Sequence[ChallengeTable]
+    table: Table, source: Source, challenges: Sequence[ChallengeTable], edit_column: str | None
 ) -> dict[Place, set[Place]]:
+    """Map each challenge row to the table's rows that would give it away, or of which it is an edit."""
+    related = defaultdict(set, _alike(table, source, challenges) if challenges else {})
+    if edit_column is None:
+        return related
+    # With test rows in a file of their own, a lone row's value names one of those, and no training row.
+    in_table = source.options["test_data"] is None
+    originals = _by_value(_bare(source, source.options["data"]), edit_column) if in_table else {}
+    ours = _by_text(table, source)
+    for one in challenges:
+        theirs = _by_text(one.loaded.table, source)
+        for name, texts in _by_value(
+            _bare(source, one.loaded.source.options["test_data"]), edit_column
+        ).items():
+            places = [place for text in texts for place in theirs[text]]
+            edited = originals.get(name, ()) if len(texts) == 1 else ()
+            rows = set[Place]().union(*(related[place] for place in places), *(ours[text] for text in edited))
+            related.update(dict.fromkeys(places, rows))
+    return related
+
+
+def trained_on(table: Table, related: Mapping[Place, set[Place]]) -> set[Place]:
+    """Find the challenge rows that are `related` to a row of the user's training split."""
+    return {place for place, rows in related.items() if any(table.folds.get(row) == "train" for row in rows)}
+
+
+def _alike(table: Table, source: Source, challenges: Sequence[ChallengeTable]) -> dict[Place, set[Place]]:
     """Map each challenge row to the table's rows that share its text, a near copy of it, or their group."""
-    if not challenges:
-        return {}
     theirs = [record for one in challenges for record in one.loaded.table.records]
     # Under other places, since a challenge set may be a file of the table itself.
     apart = [(Place("", "", number), cells) for number, (_, cells) in enumerate(theirs)]
@@ -103,20 +127,6 @@ def related_places(
             members[groups[place]].add(place)
     pairs = zip(theirs, apart, strict=True)
     return {place: members[groups[key]] for (place, _), (key, _) in pairs if key in groups}
-
-
-def edited_places(
-    table: Table, source: Source, challenges: Sequence[ChallengeTable], column: str | None
-) -> set[Place]:
-    """Find the rows of which a challenge row is the edit, if the test rows lie in the same table."""
-    if column is None or source.options["test_data"] is not None:
-        return set()
-    originals = _by_value(_bare(source, source.options["data"]), column)
-    sets = (_by_value(_bare(source, one.loaded.source.options["test_data"]), column) for one in challenges)
-    edited = {
-        text for one in sets for name, texts in one.items() if len(texts) == 1 for text in originals[name]
-    }
-    return {place for place, cells in table.records if _key(cells[: source.text_columns], place) in edited}
 
 
 class Challenges:
@@ -263,6 +273,13 @@ class Challenges:
 
 def _key(cells: Sequence[object], place: Place) -> Texts:
     return tuple(likeness(as_text(cell, str(place))) for cell in cells)
+
+
+def _by_text(table: Table, source: Source) -> dict[Texts, set[Place]]:
+    places = defaultdict(set)
+    for place, cells in table.records:
+        places[_key(cells[: source.text_columns], place)].add(place)
+    return places
 
 
 def _by_value(source: Source, column: str) -> dict[str, set[Texts]]:

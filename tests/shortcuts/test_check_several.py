@@ -231,3 +231,15 @@ def test_a_cue_accounts_for_no_more_errors_than_there_are():
     )
     data["guess"] = data.label.mask(data.text.str.contains("often"), "spam")
     assert checked(data).findings[0].harm == pytest.approx((data.label != data.guess).sum())
+
+
+def test_an_edit_of_a_training_row_is_not_scored_however_far_it_is_from_that():
+    data = table(often, size=200).assign(split=["train", "test"] * 100, id=range(200))
+    edits = table(often, size=40, seed=1).assign(id=range(40))
+    options = {"split_column": "split", "edit_column": "id"}
+    found = checked(data, challenge_data=edits, **options).challenge
+    right = (edits.label == edits.guess)[1::2]
+    assert (found.rows, found.correct, found.pairs.rows) == (20, right.sum(), 20)
+    # A set that holds both sides of each pair, under names of its own.
+    both = pandas.concat([data[:40], edits]).assign(id=lambda rows: rows.id + 1000)
+    assert checked(data, challenge_data=both, **options).challenge.rows == 40

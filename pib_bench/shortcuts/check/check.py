@@ -17,7 +17,7 @@ from pib_bench.options import CheckOptions
 from pib_bench.reporting.columns import as_csv
 from pib_bench.schema.accuracy import PartitionAccuracy
 from pib_bench.schema.notes import TableWarning, logged, told
-from pib_bench.shortcuts.challenge import Challenges, read_challenges, related_places
+from pib_bench.shortcuts.challenge import Challenges, read_challenges, related_places, trained_on
 from pib_bench.shortcuts.check.answers import FALSE_ALARM
 from pib_bench.shortcuts.check.display import WRONG_COLUMNS, check_report
 from pib_bench.shortcuts.check.harm import Cues
@@ -187,12 +187,11 @@ def _load(
     source: Source, shortcuts: Sequence[Named], options: CheckOptions, prediction_column: str | None
 ) -> tuple[LoadedTable, dict[str, str], Challenges]:
     """Read the rows to check, the name of each of their labels, and the challenge sets."""
-    tables, trained_on = read_challenges(options["challenge_data"], source, prediction_column), set[Place]()
+    tables, known = read_challenges(options["challenge_data"], source, prediction_column), set[Place]()
 
     def choose(table: Table, given: Source) -> Table:
-        for place, related in related_places(table, given, tables if table.folds else []).items():
-            if any(table.folds.get(one) == "train" for one in related):
-                trained_on.add(place)
+        if table.folds:
+            known.update(trained_on(table, related_places(table, given, tables, options["edit_column"])))
         return rows_to_check(table, given)
 
     loaded = load_table(source, choose, lambda given: read_to_check(given, prediction_column, not shortcuts))
@@ -204,7 +203,7 @@ def _load(
     if len(loaded.label_counts) != 1:
         list_labels(loaded)
     names = _names(loaded.label_counts, column)
-    return loaded, names, Challenges(tables, names, loaded, options["edit_column"]).without(trained_on)
+    return loaded, names, Challenges(tables, names, loaded, options["edit_column"]).without(known)
 
 
 def _names(labels: Iterable[str], column: LabelColumn) -> dict[str, str]:
