@@ -14,6 +14,7 @@ from scipy.stats import norm
 from pib_bench._util.files import read_text
 from pib_bench.forecast.curve import INTERVAL, PRINTED, Estimate, HeldOut, log_odds
 from pib_bench.schema.partitions import Partition
+from pib_bench.stats.shares import share_in
 
 TABLE_FIT_PATH = Path(__file__).with_name("table_fit.json")
 # Whether the table's own rate was measured, and whether there are `more` counterexamples than there or
@@ -53,9 +54,10 @@ class Line(BaseModel):
     def estimate(self, change: float, start: Anchor) -> Estimate:
         """Move an error by the head's `change` in log odds."""
         error = float(expit(log_odds(start.error) + self.slope * change)) if change else start.error
-        # A share's noise is the same everywhere on this scale.
-        noise = norm.ppf(_ENDS[1]) / (2 * math.sqrt(start.rows))
-        low, high = (math.hypot(end, noise) for end in (min(0, self.reach[0]), max(0, self.reach[1])))
+        # Wilson's, since few rows that are all right, or all wrong, show little.
+        sampled = share_in(error, start.rows, float(norm.ppf(_ENDS[1])))
+        low = math.hypot(min(0, self.reach[0]), _angle(error) - _angle(sampled.low))
+        high = math.hypot(max(0, self.reach[1]), _angle(sampled.high) - _angle(error))
         ends = np.sin(np.clip([_angle(error) - low, _angle(error) + high], 0, math.pi / 2)) ** 2
         return Estimate(error, (min(error, float(ends[0])), max(error, float(ends[1]))))
 

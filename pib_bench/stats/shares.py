@@ -34,10 +34,10 @@ def effective_rows(marks: Sequence[float], groups: Groups) -> float:
     return float(len(marks) / (1 + np.clip(correlation, 0, 1) * pairs / len(marks)))
 
 
-def share_in(share: float, rows: float) -> Estimate:
+def share_in(share: float, rows: float, z: float = _Z) -> Estimate:
     """Give a share of so many effective rows Wilson's interval, which holds with few rows and near 0 or 1."""
-    middle = (share + _Z**2 / (2 * rows)) / (1 + _Z**2 / rows)
-    reach = _Z * math.sqrt(share * (1 - share) / rows + (_Z / (2 * rows)) ** 2) / (1 + _Z**2 / rows)
+    middle = (share + z**2 / (2 * rows)) / (1 + z**2 / rows)
+    reach = z * math.sqrt(share * (1 - share) / rows + (z / (2 * rows)) ** 2) / (1 + z**2 / rows)
     return Estimate(
         value=share, low=0 if share == 0 else middle - reach, high=1 if share == 1 else middle + reach
     )

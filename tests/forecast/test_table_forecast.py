@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas
 import pytest
 import torch
+from scipy import stats
 from sklearn.linear_model import LogisticRegression
 from transformers import AutoModel, AutoTokenizer
 
@@ -63,6 +64,12 @@ def test_an_anchor_moves_the_curve_in_log_odds_and_its_rows_widen_the_interval()
         sure.interval[1] == pytest.approx(math.sin(math.asin(17**-0.5) + 0.1) ** 2)
         and sure.interval[1] < unsure.interval[1]
     )
+
+
+@pytest.mark.parametrize(("wrong", "rows"), [(0, 2), (0, 200), (3, 10), (5, 5)])
+def test_a_measured_error_has_wilsons_interval_also_where_all_rows_agree(wrong, rows):
+    expected = stats.binomtest(wrong, rows).proportion_ci(0.8, method="wilson")
+    assert Line(slope=0).estimate(0, Anchor(wrong / rows, rows)).interval == pytest.approx(expected)
 
 
 def test_the_forecast_starts_from_a_check_of_the_same_shortcut_and_fine_tunes_nothing(bert, cache):
