@@ -53,11 +53,15 @@ class Line(BaseModel):
 
     def estimate(self, change: float, start: Anchor) -> Estimate:
         """Move an error by the head's `change` in log odds."""
-        error = float(expit(log_odds(start.error) + self.slope * change)) if change else start.error
+
+        def moved(error: float) -> float:
+            return float(expit(log_odds(error) + self.slope * change)) if change else error
+
         # Wilson's, since few rows that are all right, or all wrong, show little.
-        sampled = share_in(error, start.rows, float(norm.ppf(_ENDS[1])))
-        low = math.hypot(min(0, self.reach[0]), _angle(error) - _angle(sampled.low))
-        high = math.hypot(max(0, self.reach[1]), _angle(sampled.high) - _angle(error))
+        sampled = share_in(start.error, start.rows, float(norm.ppf(_ENDS[1])))
+        error, least, most = map(moved, (start.error, *sampled.interval))
+        low = math.hypot(min(0, self.reach[0]), _angle(error) - _angle(least))
+        high = math.hypot(max(0, self.reach[1]), _angle(most) - _angle(error))
         ends = np.sin(np.clip([_angle(error) - low, _angle(error) + high], 0, math.pi / 2)) ** 2
         return Estimate(error, (min(error, float(ends[0])), max(error, float(ends[1]))))
 

@@ -126,9 +126,10 @@ def unlearned_note(runs: Mapping[str, int]) -> list[str]:
     """Warn of the models, given by their labels, that have runs which did not learn."""
     listed = ", ".join(f"{number} of {label}" for label, number in runs.items() if number)
     return [
-        f"Runs that did not learn: {listed}. Such a run had too few counterexamples. On the benchmark it "
-        "gets 0% of its worst partition and of its s_only rows and, in tests between models, at most the "
-        "shortcut's F. Predictability takes it as it is, so failing the hardest tasks can raise that."
+        f"Runs that did not learn: {listed}. Such a run's counterexamples never count as enough. On the "
+        "benchmark it gets 0% of its worst partition and of its s_only rows and, in tests between models, at "
+        "most the shortcut's F. Predictability takes it as it is, so failing the hardest tasks can raise "
+        "that."
     ] * bool(listed)
 
 

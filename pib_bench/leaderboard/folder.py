@@ -15,7 +15,7 @@ from pib_bench.leaderboard.copies import borrowed_run, filed_paths, same_model
 from pib_bench.leaderboard.site import Site
 from pib_bench.leaderboard.validate import validate
 from pib_bench.reporting.pages import A_PAGE
-from pib_bench.runs.entry_file import AN_ENTRY, default_path, write_entry
+from pib_bench.runs.entry_file import AN_ENTRY, default_path, entry_json, write_entry
 from pib_bench.schema.entry import Entry
 
 _A_BOARD = marked(rb'"tables".*"published"', "a board")
@@ -87,9 +87,7 @@ def build(
     root = folder if site is None else user_path(site)
     files = {name: (page, A_PAGE) for name, page in Site(board, comparisons, entries, repository).pages()}
     if root.resolve() != folder.resolve():
-        files |= {
-            name: (read_text(folder / name), AN_ENTRY) for name in (f"entries/{name}" for name in entries)
-        }
+        files |= {f"entries/{name}": (entry_json(entry), AN_ENTRY) for name, entry in entries.items()}
         files[BOARD_FILE] = read_text(folder / BOARD_FILE), _A_BOARD
     paths = {Outputs().file(root / name, holding, "site"): text for name, (text, holding) in files.items()}
     for path, text in paths.items():

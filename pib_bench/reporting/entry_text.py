@@ -149,7 +149,7 @@ def caveats(entry: Entry) -> list[str]:
     rows = protocol.settings_for(entry.model.kind).train_rows
     prompted = (
         f"The model was prompted with {rows} rows, and never trained. "
-        "Guessing gets 50% of each partition, and costs a bit a row."
+        "Guessing errs on half of the rows, and costs a bit a row."
     )
     aside = (
         "Figures over several tasks leave out the extended suite. For its own, evaluate it alone: "
@@ -191,7 +191,9 @@ def _own_data_report(task: TaskResult) -> Group:
         " ".join(dict.fromkeys([*ends, meaning]))
         if learned
         else "No run learned, so none shows a preference.",
-        f"Counterexamples needed: {needed_text(task.counterexamples_needed)}.",
+        f"Counterexamples needed: {needed_text(task.counterexamples_needed)}."
+        if task.counterexamples_needed
+        else "The counterexamples needed are unknown, since the runs that would show them did not learn.",
     )
 
 

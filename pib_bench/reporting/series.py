@@ -113,7 +113,7 @@ def series_report(rows: Sequence[SeriesRow]) -> Group:
         "does better on its worst partition, and needs fewer counterexamples. `compare` tests a difference.",
         *(
             f"{row.label}: {count(unlearned, 'run')} did not learn. Such a run shows no preference, and "
-            "counts as one that had too few counterexamples."
+            "its counterexamples never count as enough."
             for row in rows
             if not row.entry.climbs and (unlearned := sum(map(unlearned_runs, row.tasks)))
         ),

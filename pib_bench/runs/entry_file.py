@@ -51,7 +51,13 @@ def read_entry(path: StrPath, max_bytes: int = MAX_ENTRY_BYTES) -> Entry:
         amounts = [run.seconds, *run.block_bits, *run.validation_bits_per_row]
         if not (run.diverged or (max(amounts) < _MAX_AMOUNT and KINDS[run.kind].is_whole(run))):
             raise PibBenchError(f"{path} is not an entry: run {number} is damaged.")
-    return _completed(entry, make_entry(entry, entry.runs)) if lacks_figures(entry) else entry
+    if not lacks_figures(entry):
+        return entry
+    computed = make_entry(entry, entry.runs)
+    if lost := [name for name in entry.tasks if name not in computed.tasks]:
+        raise PibBenchError(f"{path} is not an entry: some runs of {lost[0][:40]!r} are missing.")
+    completed: Entry = _completed(entry, computed)
+    return completed
 
 
 def _completed(stated: Any, computed: Any) -> Any:
@@ -73,10 +79,14 @@ def _completed(stated: Any, computed: Any) -> Any:
 
 
 def write_entry(entry: Entry, path: StrPath) -> None:
-    """Write an entry with one run to a line, which keeps the file small and its diffs short."""
+    write_text(Path(path), entry_json(entry))
+
+
+def entry_json(entry: Entry) -> str:
+    """Write out an entry with one run to a line, which keeps the file small and its diffs short."""
     summary = json.dumps(entry.model_dump(mode="json", exclude={"runs"}), indent=2, allow_nan=False)
     runs = ",".join(f"\n    {run.model_dump_json()}" for run in entry.runs)
-    write_text(Path(path), summary.removesuffix("\n}") + f',\n  "runs": [{runs}\n  ]\n}}\n')
+    return summary.removesuffix("\n}") + f',\n  "runs": [{runs}\n  ]\n}}\n'
 
 
 def default_path(header: EntryHeader) -> Path:

@@ -97,7 +97,7 @@ def count_difference(pairs: Sequence[tuple[Finished, Finished]]) -> Difference:
 
 
 def _filled(task: Finished, figure: Figure) -> Finished:
-    """Give the task's own figure to a seed without one, as one that learned nothing has no count."""
+    """Give the task's own figure to a seed without one, as on a table where its runs did not learn."""
     return task._replace(seeds=[task.result if figure(seed) is None else seed for seed in task.seeds])
 
 

@@ -18,6 +18,7 @@ from pib_bench.runs.kind import (
     whole_mean,
 )
 from pib_bench.runs.verdicts import (
+    DROPPED_ERROR,
     Curve,
     counterexamples_needed,
     failed_at,
@@ -25,6 +26,7 @@ from pib_bench.runs.verdicts import (
     verdict_of,
     worst_partition,
 )
+from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.partitions import CORE_PARTITIONS, PARTITIONS, Partition
 from pib_bench.schema.parts import RateResult, RunId, RunRecord, RunResult
 from pib_bench.schema.scoring import score
@@ -116,12 +118,11 @@ class Sweep(RunKind):
 
         results = by_rate(runs)
         by_seed = [by_rate([run for run in runs if run.seed == seed]) for seed in conditions.protocol.seeds]
-        needed = counterexamples_needed(_curve(results), list(map(_curve, by_seed)))
         worst = worst_partition(results[-1]) if results else None
-        # Noisy labels can make a sound run count as unlearned, so failure there is no sign of a shortcut.
+        needed = counterexamples_needed(_curve(results), list(map(_curve, by_seed)))
+        # Noisy labels can make a sound run count as unlearned.
         if results and conditions.task.own_data:
-            worst = results[-1].worst_accuracy
-            needed = None if all(map(failed_at, results)) else needed
+            worst, needed = results[-1].worst_accuracy, _needed_on_table(results, by_seed)
         return Summary(
             {
                 "rates": results,
@@ -140,6 +141,25 @@ SWEEP = Sweep()
 def _curve(rates: Sequence[RateResult]) -> Curve:
     points = ((rate.counterexamples or 0, s_only_error_at(rate)) for rate in rates)
     return [(count, error) for count, error in points if error is not None]
+
+
+def _needed_on_table(
+    rates: Sequence[RateResult], seeds: Sequence[Sequence[RateResult]]
+) -> CounterexamplesNeeded | None:
+    """Pass over a low error where a run did not learn. None if the count would then be unknown."""
+
+    def curve(some: Sequence[RateResult]) -> Curve:
+        points = ((rate, rate.errors.get("s_only")) for rate in some)
+        return [
+            (rate.counterexamples or 0, error)
+            for rate, error in points
+            if error is not None and (error > DROPPED_ERROR or not failed_at(rate))
+        ]
+
+    needed = counterexamples_needed(curve(rates), list(map(curve, seeds)))
+    if needed is None or all(map(failed_at, rates)) or (needed.count is None and not curve(rates[-1:])):
+        return None
+    return needed
 
 
 def _lowest_solved_rate(rates: Sequence[RateResult]) -> float | None:

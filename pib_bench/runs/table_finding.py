@@ -107,12 +107,15 @@ def _is_hard(found: Mapping[Partition, PartitionAccuracy], fair: bool) -> bool:
 def _rows_to_add(kind: Partition, mixes: TableMixes, by_rate: ByRate) -> CounterexamplesNeeded | None:
     """Count the rows that give the whole table the share of this kind at which its gap closed."""
 
+    def gap(rate: float, runs: Sequence[RunRecord]) -> float:
+        # A run that guesses, or gives one label, has no gap and yet has closed none.
+        lost = rate > mixes.own_rate and any(is_guessing([run], mixes.table) for run in runs)
+        return 1 if lost else _total(_gaps(runs, mixes), [kind])
+
     def curve(seed: int | None) -> Curve:
         chosen = {rate: [run for run in runs if seed in (None, run.seed)] for rate, runs in by_rate.items()}
         return [
-            (added_rows(kind, mixes, rate), _total(_gaps(runs, mixes), [kind]))
-            for rate, runs in sorted(chosen.items())
-            if runs
+            (added_rows(kind, mixes, rate), gap(rate, runs)) for rate, runs in sorted(chosen.items()) if runs
         ]
 
     return counterexamples_needed(curve(None), [curve(run.seed) for run in by_rate[mixes.own_rate]])

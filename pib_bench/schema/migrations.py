@@ -38,13 +38,19 @@ def _from_3(entry: Json) -> Json:
     tasks = entry.get("tasks")
     if not isinstance(tasks, dict) or not (failed := [name for name in tasks if _has_failure(tasks[name])]):
         return entry
-    stale = ("counterexamples_needed", "worst_accuracy")
-    fresh = {name: {key: value for key, value in tasks[name].items() if key not in stale} for name in failed}
-    return {key: value for key, value in entry.items() if key != "overall"} | {"tasks": tasks | fresh}
+    fresh = {name: _without(tasks[name], "counterexamples_needed", "worst_accuracy") for name in failed}
+    for task in fresh.values():
+        if isinstance(task.get("finding"), dict):
+            task["finding"] = _without(task["finding"], "rows_to_add")
+    return _without(entry, "overall") | {"tasks": tasks | fresh}
 
 
 def _has_failure(task: object) -> bool:
     return isinstance(task, dict) and '"unlearned"' in json.dumps(task.get("rates"))
+
+
+def _without(part: Json, *keys: str) -> Json:
+    return {key: value for key, value in part.items() if key not in keys}
 
 
 # By the version that each step starts from. Schema 2 only added optional figures.

@@ -226,7 +226,7 @@ class TaskResult(Strict):
     verdict: Verdict | None = Field(default=None, description="At the same rate.")
     counterexamples_needed: CounterexamplesNeeded | None = Field(
         default=None,
-        description="A run that did not learn had too few. Null for a table with such a run at every rate.",
+        description="A run that did not learn is never enough. Null where such runs leave a table's unknown.",
     )
     finding: TableFinding | None = Field(
         default=None, exclude_if=is_absent, description="On a user's table, measured as it is."

@@ -1,7 +1,7 @@
 """Challenge sets: further test rows, with whatever labels and partitions they hold."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -11,6 +11,7 @@ from pib_bench._util.terminal import count
 from pib_bench.errors import PibBenchError, option
 from pib_bench.schema.accuracy import PartitionAccuracy
 from pib_bench.schema.notes import Note, TableWarning, logged
+from pib_bench.schema.partitions import FOLDS
 from pib_bench.shortcuts.label_map import label_key, listed
 from pib_bench.shortcuts.links import Link
 from pib_bench.shortcuts.named import as_list
@@ -23,7 +24,7 @@ from pib_bench.tables.held_out import RELATED
 from pib_bench.tables.loading import LoadedTable
 from pib_bench.tables.observations import Observation
 from pib_bench.tables.source import Source
-from pib_bench.tables.splits import read_test_data, renamed
+from pib_bench.tables.splits import read_table, read_test_data, renamed
 from pib_bench.tables.table import Place, Table
 from pib_bench.tables.values import as_label, as_text, label_items, likeness
 
@@ -85,20 +86,38 @@ def related_places(
     related = defaultdict(set, _alike(table, source, challenges) if challenges else {})
     if edit_column is None:
         return related
-    # With test rows in a file of their own, a lone row's value names one of those, and no training row.
-    in_table = source.options["test_data"] is None
-    originals = _by_value(_bare(source, source.options["data"]), edit_column) if in_table else {}
-    ours = _by_text(table, source)
+    originals = _originals(table, source, edit_column)
     for one in challenges:
-        theirs = _by_text(one.loaded.table, source)
-        for name, texts in _by_value(
-            _bare(source, one.loaded.source.options["test_data"]), edit_column
-        ).items():
+        theirs, values = (
+            _by_text(one.loaded.table, source),
+            _bare(source, one.loaded.source.options["test_data"]),
+        )
+        for name, texts in _by_value(values, edit_column).items():
             places = [place for text in texts for place in theirs[text]]
-            edited = originals.get(name, ()) if len(texts) == 1 else ()
-            rows = set[Place]().union(*(related[place] for place in places), *(ours[text] for text in edited))
+            rows = originals.get(name, set()).union(*(related[place] for place in places))
             related.update(dict.fromkeys(places, rows))
     return related
+
+
+def _originals(table: Table, source: Source, column: str) -> dict[str, set[Place]]:
+    """Find the table's rows by their value. Ids may start anew in each split, so the held-out rows' lead."""
+    values = _by_value(_bare(source, None), column, read_table)
+    if (test_data := source.options["test_data"]) is not None:
+        for name, texts in _by_value(_bare(source, test_data), column).items():
+            values[name] |= texts
+    ours, originals = _by_text(table, source), {}
+    for name, texts in values.items():
+        folds = {
+            place: FOLDS.index(table.folds.get(place, "train")) for text in texts for place in ours[text]
+        }
+        last = max(folds.values(), default=0)
+        originals[name] = {place for place, fold in folds.items() if fold == last}
+    return originals
+
+
+def shared_with(kind: str, edits: bool) -> str:
+    """Say what a row that is left out shares with a row of another `kind`."""
+    return RELATED.format(kind) + f", or its value in {option('edit_column')}" * edits
 
 
 def trained_on(table: Table, related: Mapping[Place, set[Place]]) -> set[Place]:
@@ -239,7 +258,7 @@ class Challenges:
         return labels
 
     def _require_unseen(self, table: ChallengeTable, kept: int) -> None:
-        reason = RELATED.format("training")
+        reason = shared_with("training", self._edits is not None)
         if not kept:
             raise PibBenchError(f"Each row of {table.name} has {reason}.")
         if lost := len(table.loaded.rows) - kept:
@@ -282,10 +301,12 @@ def _by_text(table: Table, source: Source) -> dict[Texts, set[Place]]:
     return places
 
 
-def _by_value(source: Source, column: str) -> dict[str, set[Texts]]:
+def _by_value(
+    source: Source, column: str, read: Callable[[Source], Table] = read_test_data
+) -> dict[str, set[Texts]]:
     texts = defaultdict(set)
-    if _has(read_test_data(source).header, column):
-        for place, cells in read_test_data(replace(source, other_columns=(column,))).records:
+    if _has(read(source).header, column):
+        for place, cells in read(replace(source, other_columns=(column,))).records:
             if name := as_label(cells[-1]):
                 texts[name].add(_key(cells[: source.text_columns], place))
     return texts

@@ -32,16 +32,14 @@ def rows_to_train(table: Table, source: Source) -> Table:
     return _without(table, leaks, f"with {RELATED.format('held-out')}")
 
 
-def without_training_rows(table: Table, source: Source, related: set[Place], kind: str) -> Table:
+def without_training_rows(table: Table, source: Source, related: set[Place], reason: str) -> Table:
     """Leave out the rows among `related` that could be trained on, since they would give others away."""
     training = {
         place for place, _ in table.records if place in table.groups and table.folds.get(place) != "test"
     }
     if training and training <= related:
-        raise PibBenchError(
-            f"Each training row of {table.origin} has {RELATED.format(kind)}. {_advice(source)}"
-        )
-    return _without(table, training & related, f"with {RELATED.format(kind)}")
+        raise PibBenchError(f"Each training row of {table.origin} has {reason}. {_advice(source)}")
+    return _without(table, training & related, f"with {reason}")
 
 
 def like_training_rows(table: Table) -> set[Place]:

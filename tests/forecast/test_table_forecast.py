@@ -72,6 +72,14 @@ def test_a_measured_error_has_wilsons_interval_also_where_all_rows_agree(wrong, 
     assert Line(slope=0).estimate(0, Anchor(wrong / rows, rows)).interval == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("change", [-30, -3, 1, 30])
+@pytest.mark.parametrize(("wrong", "rows"), [(0, 56), (3, 3)])
+def test_the_ends_of_an_anchors_interval_move_as_its_error_does(wrong, rows, change):
+    line, ends = Line(slope=2), stats.binomtest(wrong, rows).proportion_ci(0.8, method="wilson")
+    expected = [line.estimate(change, Anchor(end)).error for end in ends]
+    assert line.estimate(change, Anchor(wrong / rows, rows)).interval == pytest.approx(expected)
+
+
 def test_the_forecast_starts_from_a_check_of_the_same_shortcut_and_fine_tunes_nothing(bert, cache):
     data = pandas.DataFrame(reviews(), columns=["text", "label"])
     data["guess"] = [int("often" in text) if n % 2 else label for n, (text, label) in enumerate(reviews())]

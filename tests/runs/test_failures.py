@@ -3,13 +3,14 @@
 import csv
 import itertools
 import json
+from pathlib import Path
 from statistics import fmean
 
 import pytest
 from scipy import stats
 
 from helpers import ROOT, filed_entry, lstm_entry
-from pib_bench import compare, read_entry, report
+from pib_bench import PibBenchError, compare, read_entry, report
 from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.comparison import COMPARED
 from pib_bench.leaderboard.comparison_text import task_columns
@@ -160,9 +161,23 @@ def test_every_table_of_a_report_counts_a_failed_run_as_too_few():
     assert (row["counterexamples_least"], row["unlearned_runs"]) == (257, 2)
 
 
+def stored_with_a_count_that_skips_failed_runs():
+    stored = filed_entry("distilgpt2", 2).model_dump(mode="json") | {"schema_version": 3}
+    stored["overall"]["counterexamples_needed"]["count"] = 147
+    stored["tasks"]["sva-hard-length"]["counterexamples_needed"]["least"] = 1
+    return stored
+
+
 def test_a_stored_count_that_skipped_failed_runs_is_computed_anew():
-    (path,) = (ROOT / "leaderboard/entries").glob("*distilgpt2.quick.*db71dfd.json")
-    stored, entry = json.loads(path.read_text()), read_entry(path)
-    assert stored["overall"]["counterexamples_needed"]["count"] == 147
+    Path("e.json").write_text(json.dumps(stored_with_a_count_that_skips_failed_runs()))
+    entry = read_entry("e.json")
     assert entry.overall.counterexamples_needed.count == 223
-    assert entry == make_entry(entry, entry.runs)
+    assert entry.tasks["sva-hard-length"].counterexamples_needed.least == 257
+
+
+def test_a_stored_entry_that_lacks_the_runs_to_compute_it_from_is_refused():
+    stored = stored_with_a_count_that_skips_failed_runs()
+    stored["runs"] = [run for run in stored["runs"] if run["task"] != "sva-hard-length"]
+    Path("e.json").write_text(json.dumps(stored))
+    with pytest.raises(PibBenchError, match="some runs of 'sva-hard-length' are missing"):
+        read_entry("e.json")

@@ -89,6 +89,14 @@ def test_a_further_failure_never_lowers_the_count(errors, failures):
     assert counts == sorted(counts)
 
 
+def test_on_a_table_a_low_error_of_a_run_that_did_not_learn_neither_raises_nor_lowers_the_count():
+    noisy = (16, 5, 2, 0)
+    assert needed(swept([*curve(100, 0), noisy], own_data=True)) == needed(swept(curve(100, 0, 0)))
+    assert needed(swept([*curve(100, 0), (16, 5, 40, 0)], own_data=True)) == (None, 16, None)
+    for unknown in (noisy, ALL_NEGATIVE, FAILURES[-1]):
+        assert swept([*curve(100, 100), unknown], own_data=True).counterexamples_needed is None
+
+
 def test_the_range_spans_the_seeds_and_an_unlearned_seed_has_no_say_in_the_verdict():
     assert needed(swept(curve(100, 0, 0, 0), curve(100, 100, 40, 0))) == (31, 1, 63)
     task = swept(curve(100), curve(100), [(100, 0, 0, 100)])

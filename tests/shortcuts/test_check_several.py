@@ -243,3 +243,26 @@ def test_an_edit_of_a_training_row_is_not_scored_however_far_it_is_from_that():
     # A set that holds both sides of each pair, under names of its own.
     both = pandas.concat([data[:40], edits]).assign(id=lambda rows: rows.id + 1000)
     assert checked(data, challenge_data=both, **options).challenge.rows == 40
+    twice = pandas.concat([edits, table(often, size=40, seed=2).assign(id=range(40))])
+    found = checked(data, challenge_data=twice, **options)
+    assert found.challenge.rows == 40 and any("`edit_column`" in one.message for one in found.warnings)
+
+
+@pytest.mark.parametrize("layout", ["column", "two tables", "folder"])
+@pytest.mark.parametrize(("ids", "scored"), [(range(200), 20), ([n // 2 for n in range(200)], 40)])
+def test_an_edit_is_of_a_test_row_if_one_has_its_id(layout, ids, scored):
+    data = table(often, size=200).assign(split=["train", "test"] * 100, id=ids)
+    splits = {name: rows.drop(columns="split") for name, rows in data.groupby("split")}
+    Path("folder").mkdir()
+    for name, rows in splits.items():
+        rows.to_csv(f"folder/{name}.csv", index=False)
+    given = {
+        "column": {"data": data, "split_column": "split"},
+        "two tables": {"data": splits["train"], "test_data": splits["test"]},
+        "folder": {"data": "folder"},
+    }[layout]
+    edits = table(often, size=40, seed=1).assign(id=range(40))
+    found = checked(
+        **given, spurious_regex="often", positive="spam", challenge_data=edits, edit_column="id"
+    ).challenge
+    assert found.rows == found.pairs.rows == scored

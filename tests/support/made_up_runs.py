@@ -37,10 +37,11 @@ def task_runs(task, s_bits, t_bits, s_only_errors, t_misses=0, seed=1):
     ]
 
 
-def heading(tasks):
+def heading(tasks, own_data=False):
     model = {"name": "m", "revision": None, "weights_hash": "", "parameters": 1, "architecture": "bert"}
     infos = {
         name: {"content_hash": "", "synthetic": name == "synthetic", "built_in": True, "has_t_only": False}
+        | {"own_data": own_data}
         for name in tasks
     }
     return EntryHeader(
@@ -55,7 +56,7 @@ def heading(tasks):
 RATES = [0, 0.03, 0.15, 0.63]
 
 
-def swept(*seeds):
+def swept(*seeds, own_data=False):
     """Each seed has, at each rate, its errors out of 100 in the four partitions, and any more fields."""
     runs = []
     for seed, curve in enumerate(seeds, start=1):
@@ -71,7 +72,7 @@ def swept(*seeds):
     protocol = variant(
         settings={"train_rows": 100}, rates=RATES[: len(seeds[0])], seeds=list(range(1, len(seeds) + 1))
     )
-    return make_entry(heading("a").model_copy(update={"protocol": protocol}), runs).tasks["a"]
+    return make_entry(heading("a", own_data).model_copy(update={"protocol": protocol}), runs).tasks["a"]
 
 
 def curve(*s_only_errors):

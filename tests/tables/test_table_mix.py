@@ -172,6 +172,11 @@ def test_rows_to_add_by_hand():
     assert "Add about 2,339 rows that are 'other' with the shortcut (800 to 4,000)" in said
 
 
+def test_a_run_that_guesses_has_not_closed_the_gap():
+    need = concluded([(0, 0.6), (0, 0.6), (0.5, 0.5)])[0].rows_to_add["s_only"]
+    assert (need.count, need.least, need.most) == (None, 4001, None)
+
+
 def test_a_gap_that_never_closes_names_the_most_that_was_tried_whatever_the_luckiest_seed_did():
     _, said = concluded([(0, 0.9), (0, 0.7), (0, 0.4)], [(0, 0.5), (0, 0.05), (0, 0)])
     assert "A share like 4,000 more was the most tried" in said

@@ -198,7 +198,7 @@ def _notes(trials: Sequence[Trial], controls: dict[str, ControlFeature], lost: i
     if capped := sum(not trial.probes_learned for trial in trials):
         yield f"In {capped} of {len(trials)} treated models a probe did not learn, so its MDL is too low."
     if unlearned := sum(trial.unlearned_runs for trial in trials):
-        yield f"{count(unlearned, 'fine-tuning run')} did not learn. They count in adoption, as in mean F."
+        yield f"{count(unlearned, 'fine-tuning run')} did not learn. They count in adoption and the errors."
     for task, control in controls.items():
         if not control.sound:
             yield f"On {task}, no control feature is quite free of s and t, so trust the changes less."

@@ -11,7 +11,7 @@ from pib_bench.options import FixOptions
 from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.notes import logged
 from pib_bench.schema.partitions import FOLDS, PARTITIONS, Fold, Partition
-from pib_bench.shortcuts.challenge import Challenges, read_challenges, related_places, trained_on
+from pib_bench.shortcuts.challenge import Challenges, read_challenges, related_places, shared_with, trained_on
 from pib_bench.shortcuts.fix.editing import turned_round
 from pib_bench.shortcuts.fix.rows import capped
 from pib_bench.shortcuts.fix.scoring import Held
@@ -89,7 +89,8 @@ def load_fix_table(
         found = related_places(table, given, tables, options["edit_column"])
         like_training.update(like_training_rows(table), trained_on(table, found))
         related.update(*found.values())
-        return without_training_rows(rows_to_train(table, given), given, related, "challenge")
+        reason = shared_with("challenge", options["edit_column"] is not None)
+        return without_training_rows(rows_to_train(table, given), given, related, reason)
 
     loaded = load_table(source, choose)
     known = [row for row in loaded.rows if loaded.table.folds.get(row.place) != "test"]
