@@ -38,10 +38,8 @@ def _from_3(entry: Json) -> Json:
     tasks = entry.get("tasks")
     if not isinstance(tasks, dict) or not (failed := [name for name in tasks if _has_failure(tasks[name])]):
         return entry
-    fresh = {name: _without(tasks[name], "counterexamples_needed", "worst_accuracy") for name in failed}
-    for task in fresh.values():
-        if isinstance(task.get("finding"), dict):
-            task["finding"] = _without(task["finding"], "rows_to_add")
+    stale = ("counterexamples_needed", "worst_accuracy", "finding")
+    fresh = {name: _without(tasks[name], *stale) for name in failed}
     return _without(entry, "overall") | {"tasks": tasks | fresh}
 
 

@@ -248,7 +248,9 @@ def test_a_sweep_that_is_anothers_is_refused_even_beside_honest_probes():
 def test_a_model_that_guesses_stands_below_one_that_learns_the_shortcut():
     rows = make_board(filed_entries()).tables[0].rows
     assert [row.model.random_init for row in rows] == [False] * 4 + [True] * 2
-    assert rows[3].group < rows[4].group and rows[3].overall.worst_accuracy < rows[5].overall.worst_accuracy
+    guessed = [task.rates[-1].worst_accuracy for task in filed_entries()[rows[5].entry].tasks.values()]
+    assert rows[3].group < rows[4].group
+    assert rows[5].overall.worst_accuracy < rows[3].overall.worst_accuracy < sum(guessed) / len(guessed)
 
 
 def test_one_diverged_run_costs_a_model_one_task_and_not_its_place():
