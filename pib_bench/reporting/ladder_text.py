@@ -93,7 +93,7 @@ def _foretold(entry: Entry) -> str:
     ratio = entry.correlations.ratio
     subject = "How easily it extracts the right feature, against the shortcut,"
     if shown_rho(ratio) is None or ratio.rho is None or ratio.p is None:
-        few = f"that takes {MIN_SHOWN_TASKS} tasks whose two features it can learn, and there are {ratio.n}"
+        few = f"that takes {MIN_SHOWN_TASKS} tasks whose two features it can learn, and it has {ratio.n}"
         reason = few if ratio.n < MIN_SHOWN_TASKS else ratio.reason
         return f"Whether the ease of extracting a feature predicts this cannot be said: {reason}."
     interval = f", 95% interval {ends}" if (ends := interval_of(ratio)) else ""
