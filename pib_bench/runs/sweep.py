@@ -1,6 +1,6 @@
 """The sweep: fine-tune with each rate of counterexamples, and test on every partition."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import mean
 from typing import TYPE_CHECKING, Any
 
@@ -118,11 +118,12 @@ class Sweep(RunKind):
 
         results = by_rate(runs)
         by_seed = [by_rate([run for run in runs if run.seed == seed]) for seed in conditions.protocol.seeds]
-        worst = worst_partition(results[-1]) if results else None
-        needed = counterexamples_needed(_curve(results), list(map(_curve, by_seed)))
         # Noisy labels can make a sound run count as unlearned.
         if results and conditions.task.own_data:
             worst, needed = results[-1].worst_accuracy, _needed_on_table(results, by_seed)
+        else:
+            worst = worst_partition(results[-1]) if results else None
+            needed = _needed(results, by_seed, s_only_error_at)
         return Summary(
             {
                 "rates": results,
@@ -138,28 +139,31 @@ class Sweep(RunKind):
 SWEEP = Sweep()
 
 
-def _curve(rates: Sequence[RateResult]) -> Curve:
-    points = ((rate.counterexamples or 0, s_only_error_at(rate)) for rate in rates)
-    return [(count, error) for count, error in points if error is not None]
+def _needed(
+    rates: Sequence[RateResult],
+    seeds: Sequence[Sequence[RateResult]],
+    error_at: Callable[[RateResult], float | None],
+) -> CounterexamplesNeeded | None:
+    def curve(some: Sequence[RateResult]) -> Curve:
+        return [(rate.counterexamples or 0, error) for rate in some if (error := error_at(rate)) is not None]
+
+    return counterexamples_needed(curve(rates), list(map(curve, seeds)))
+
+
+def _error_on_table(rate: RateResult) -> float | None:
+    """Pass over a low error where a run did not learn."""
+    error = rate.errors.get("s_only")
+    return None if error is None or (error <= DROPPED_ERROR and failed_at(rate)) else error
 
 
 def _needed_on_table(
     rates: Sequence[RateResult], seeds: Sequence[Sequence[RateResult]]
 ) -> CounterexamplesNeeded | None:
-    """Pass over a low error where a run did not learn. None if the count would then be unknown."""
-
-    def curve(some: Sequence[RateResult]) -> Curve:
-        points = ((rate, rate.errors.get("s_only")) for rate in some)
-        return [
-            (rate.counterexamples or 0, error)
-            for rate, error in points
-            if error is not None and (error > DROPPED_ERROR or not failed_at(rate))
-        ]
-
-    needed = counterexamples_needed(curve(rates), list(map(curve, seeds)))
-    if needed is None or all(map(failed_at, rates)) or (needed.count is None and not curve(rates[-1:])):
+    """Give a table's count, or None where runs that did not learn leave it unknown."""
+    needed = _needed(rates, seeds, _error_on_table)
+    if needed is None or all(map(failed_at, rates)):
         return None
-    return needed
+    return None if needed.count is None and _error_on_table(rates[-1]) is None else needed
 
 
 def _lowest_solved_rate(rates: Sequence[RateResult]) -> float | None:
