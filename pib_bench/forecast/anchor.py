@@ -7,6 +7,7 @@ from pib_bench.errors import PibBenchError, option
 from pib_bench.forecast.table_fit import Anchor
 from pib_bench.schema.accuracy import COUNTERPARTS, PartitionAccuracy
 from pib_bench.schema.partitions import Partition
+from pib_bench.stats.gaps import may_be_guessing
 from pib_bench.tables.own_rows import OwnRows
 from pib_bench.tables.values import as_label, label_likeness
 
@@ -38,8 +39,9 @@ def read_anchors(given: StrPath | BaseModel, own: OwnRows) -> dict[Partition, An
         labels = [label_likeness(as_label(name)) for name in classes] if isinstance(classes, list) else []
         # A check of an earlier release does not say what its shortcut was.
         if labels == wanted[1] and (_way(one.keywords) == wanted[0] or not (one.keywords or one.shortcut)):
+            guessing = may_be_guessing(one.partitions)
             return {
-                kind: Anchor(1 - measured.accuracy, measured.effective_rows or measured.rows)
+                kind: Anchor(1 - measured.accuracy, measured.effective_rows or measured.rows, guessing)
                 for kind in COUNTERPARTS
                 if (measured := one.partitions.get(kind)) and measured.accuracy is not None
             }

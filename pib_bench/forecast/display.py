@@ -24,6 +24,10 @@ _TASK_LEGEND = (
     f"such rows in training, and those needed bring the error to {DROPPED_ERROR:.0%}. MDL is what the "
     "shortcut (s) and the right feature (t) cost to learn: fewer bits is easier."
 )
+_GUESSING = (
+    "But it may not learn the task: it is not clearly better than guessing where the shortcut fits. So these "
+    "errors cannot tell whether it takes the shortcut. `pib-bench evaluate` measures that."
+)
 
 
 def forecast_report(model: str, forecasts: Sequence[TaskForecast], labels: LabelNames | None = None) -> Group:
@@ -167,7 +171,7 @@ def _table_words(forecast: TaskForecast, labels: LabelNames) -> Iterator[str]:
             measured = " (as `check` measured)" if kind in forecast.anchored else ""
             yield f"  {_shown(now)} of the rows that are {labels.meaning(kind)}{measured}{after}."
             pairs.append((now, then))
-    yield _table_verdict(pairs)
+    yield _GUESSING if own.guessing else _table_verdict(pairs, most.guessing)
     for kind in dict.fromkeys(
         one.kind for one in sorted(forecast.rows_to_add, key=lambda one: -one.error_now)
     ):
@@ -178,11 +182,16 @@ def _table_words(forecast: TaskForecast, labels: LabelNames) -> Iterator[str]:
             yield f"You have {rows}. Expect an error on those of {', and '.join(errors)}."
 
 
-def _table_verdict(pairs: Sequence[tuple[Estimate, Estimate]]) -> str:
+def _table_verdict(pairs: Sequence[tuple[Estimate, Estimate]], ends_guessing: bool) -> str:
     """Judge by each kind's error as the table is, and with the most counterexamples."""
     if falling := [(now, then) for now, then in pairs if now.error - then.error > DROPPED_ERROR]:
         sure = any(now.interval[0] > then.interval[1] for now, then in falling)
         doubt = "" if sure else ", though the intervals overlap"
+        if ends_guessing:
+            return (
+                f"So it is likely to take the shortcut{doubt}. Without it, the model may not learn the task, "
+                "so the lower error may come from guessing."
+            )
         return f"So it is likely to take the shortcut, and more counterexamples should help{doubt}."
     if max(now.error for now, _ in pairs) <= DROPPED_ERROR:
         high = max(now.interval[1] for now, _ in pairs)

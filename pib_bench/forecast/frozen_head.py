@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
 from statistics import fmean
 
 import numpy as np
@@ -26,11 +27,12 @@ from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.partitions import TRUTH, Partition
 from pib_bench.schema.protocol import ModelKind, load_protocol
 from pib_bench.session import Session
+from pib_bench.stats.gaps import accuracy_of, may_be_guessing
 from pib_bench.tables.own_rows import OwnRows
 from pib_bench.training.frozen import pooled_states
 
-# Raise this with any change that alters the errors, and rebuild the corpus.
-_METHOD_VERSION = 2
+# Raise this with any change to `HeadErrors`, and rebuild the corpus if the errors change.
+_METHOD_VERSION = 3
 _STRENGTH = 0.03
 MOST_TRAIN_ROWS = 20_000
 HALVINGS = 2
@@ -42,13 +44,15 @@ class HeadErrors(BaseModel):
 
     Attributes:
         errors: For each job, its error on each kind of counterexample.
+        guessing: For each job, whether the head may be guessing on the rows that fit the shortcut.
         halved: For each kind, its error with all of the table's own such rows, with half and with a quarter.
         pool: For each text of the pool, the log odds of the positive label when the shortcut is of no use.
     """
 
     errors: list[dict[Partition, float]]
-    halved: dict[Partition, list[float]]
-    pool: list[float]
+    guessing: list[bool]
+    halved: dict[Partition, list[float]] = {}
+    pool: list[float] = []
 
 
 def sweep_conditions(own: OwnRows, kind: ModelKind, most_rows: int = MOST_TRAIN_ROWS) -> Conditions:
@@ -82,7 +86,7 @@ class HeadSweep:
         return session.cached(json_store("heads", HeadErrors), {key: self}, HeadSweep.cost)[key]
 
     def texts(self) -> list[str]:
-        parts = (part for job in self.jobs for part in (job.train.texts, *_counterexamples(job).values()))
+        parts = (part for job in self.jobs for part in (job.train.texts, *job.tests.values()))
         return list(dict.fromkeys([*(text for part in parts for text in part), *self.pool]))
 
     def cost(self) -> float:
@@ -93,14 +97,17 @@ class HeadSweep:
         heads = _Heads(pooled_states(backbone, texts).numpy(), {text: row for row, text in enumerate(texts)})
         with threadpool_limits(1), warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            errors = [heads.errors(heads.fit(job.train.texts, job.train.labels), job) for job in self.jobs]
+            fitted = [(heads.fit(job.train.texts, job.train.labels), job) for job in self.jobs]
+            errors, guessing = list(starmap(heads.errors, fitted)), list(starmap(heads.guesses, fitted))
             if self.own is None:
-                return HeadErrors(errors=errors, halved={}, pool=[])
+                return HeadErrors(errors=errors, guessing=guessing)
             job = self.jobs[self.own]
             halved = {
                 kind: [error, *self._halved(heads, job, kind)] for kind, error in errors[self.own].items()
             }
-            return HeadErrors(errors=errors, halved=halved, pool=self._pool_odds(heads, job))
+            return HeadErrors(
+                errors=errors, guessing=guessing, halved=halved, pool=self._pool_odds(heads, job)
+            )
 
     def _halved(self, heads: "_Heads", job: Job, kind: Partition) -> list[float]:
         """Keep all other rows, so that the curve is that of the table's real size."""
@@ -138,11 +145,14 @@ class _Heads:
         return head.fit(self.states_of(texts), labels, logisticregression__sample_weight=weights)
 
     def errors(self, head: Pipeline, job: Job) -> dict[Partition, float]:
-        return {
-            kind: float(np.mean(head.predict(self.states_of(texts)) != TRUTH[kind].t))
-            for kind, texts in _counterexamples(job).items()
-        }
+        kinds = (kind for kind in COUNTERPARTS if kind in job.tests)
+        return {kind: float(np.mean(~self._right(head, job, kind))) for kind in kinds}
 
+    def guesses(self, head: Pipeline, job: Job) -> bool:
+        return may_be_guessing(
+            {part: accuracy_of(self._right(head, job, part).tolist()) for part in COUNTERPARTS.values()}
+        )
 
-def _counterexamples(job: Job) -> dict[Partition, list[str]]:
-    return {kind: texts for kind, texts in job.tests.items() if kind in COUNTERPARTS}
+    def _right(self, head: Pipeline, job: Job, part: Partition) -> NDArray[np.bool_]:
+        right: NDArray[np.bool_] = head.predict(self.states_of(job.tests[part])) == TRUTH[part].t
+        return right

@@ -50,7 +50,10 @@ def forecast_table(
         return [estimate(kind, number) for number in range(len(rates)) if kind in head.errors[number]]
 
     s_only, t_only = curve("s_only"), curve("t_only")
-    needed, least, most = rates_needed(rates, s_only)
+    guessing = _guessing(head, place, anchors)
+    # Saying no to all gets every s_only row right.
+    learned = [Estimate(1, (one.interval[0], 1)) if guessing[n] else one for n, one in enumerate(s_only)]
+    needed, least, most = rates_needed(rates, learned)
     found = TaskForecast(
         **probes.model_dump(),
         rates=[
@@ -60,6 +63,7 @@ def forecast_table(
                 interval=s_only[n].interval if s_only else None,
                 t_only_error=t_only[n].error if t_only else None,
                 t_only_interval=t_only[n].interval if t_only else None,
+                guessing=guessing[n],
             )
             for n, rate in enumerate(rates)
         ],
@@ -72,6 +76,14 @@ def forecast_table(
         rows_to_add=list(_rows_to_add(head, conditions, fit, anchors)),
     )
     return found, head.pool
+
+
+def _guessing(head: HeadErrors, own: int | None, anchors: Mapping[Partition, Anchor]) -> list[bool]:
+    """Say at which rates the model may be guessing. As with the errors, the head only moves an anchor."""
+    if own is None or not anchors:
+        return head.guessing
+    measured = any(anchor.guessing for anchor in anchors.values())
+    return [measured if guess == head.guessing[own] else guess for guess in head.guessing]
 
 
 def _rows_to_add(

@@ -19,6 +19,7 @@ class RateForecast(BaseModel):
     """The errors on counterexamples, with 80% intervals, after training with the share `rate` of them.
 
     On a table the rate counts both kinds, and an error is None where no test row is of its kind.
+    With `guessing`, the model may not learn the task at this rate, so a low error shows nothing.
     """
 
     rate: float
@@ -26,6 +27,7 @@ class RateForecast(BaseModel):
     interval: _Interval | None
     t_only_error: float | None = None
     t_only_interval: _Interval | None = None
+    guessing: bool = False
 
 
 class RowsForecast(BaseModel):
@@ -44,7 +46,7 @@ class TaskForecast(Probes):
 
     rates: list[RateForecast] = Field(description="Empty where there is no forecast.")
     rate_needed: float | None = Field(
-        description="From which the s_only error stays at 10% or less. "
+        description="From which the s_only error stays at 10% or less, without guessing. "
         "Null if that is above all of `rates`, or if that error has no forecast."
     )
     rate_needed_interval: tuple[float | None, float | None]

@@ -10,7 +10,7 @@ from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.own_table import TableFinding, TableInfo, TableVerdict
 from pib_bench.schema.partitions import PARTITIONS, TRUTH, Partition
 from pib_bench.schema.parts import RunRecord
-from pib_bench.stats.gaps import SMALL_GAP, counted_accuracy, find_gaps, is_clear, judge
+from pib_bench.stats.gaps import SMALL_GAP, counted_accuracy, find_gaps, is_clear, judge, may_be_guessing
 from pib_bench.stats.shares import effective_rows
 from pib_bench.tables.table_mix import TableMixes
 
@@ -77,9 +77,8 @@ def find(mixes: TableMixes, by_rate: ByRate) -> TableFinding | None:
 
 
 def is_guessing(runs: Sequence[RunRecord], table: TableInfo) -> bool:
-    """Might it be no better than chance on the rows that fit the shortcut? Then an even gap says nothing."""
-    found = accuracies(runs, table)
-    return sum((found[part].interval or (0, 1))[0] for part in COUNTERPARTS.values()) <= 1
+    """Might these runs be guessing? Then an even gap says nothing."""
+    return may_be_guessing(accuracies(runs, table))
 
 
 def added_rows(kind: Partition, mixes: TableMixes, rate: float) -> int:

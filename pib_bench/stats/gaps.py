@@ -60,6 +60,12 @@ def evidence_of(found: PartitionAccuracy) -> tuple[float, float]:
     return found.correct * rows / max(1, found.rows), rows
 
 
+def may_be_guessing(partitions: Accuracies) -> bool:
+    """Might it be no better than chance on the rows that fit the shortcut, as with one label for all?"""
+    fitting = (found for part, found in partitions.items() if part in COUNTERPARTS.values())
+    return sum(found.interval[0] for found in fitting if found.interval) <= 1
+
+
 def find_gaps(partitions: Accuracies) -> dict[Partition, AccuracyGap]:
     """Set each kind of counterexample against the rows of its labels that fit the shortcut."""
     return {

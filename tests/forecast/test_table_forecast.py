@@ -156,6 +156,35 @@ def test_a_table_without_s_only_rows_gets_a_forecast_for_t_only(bert):
     assert "repeats your 8 training rows of '1' without the shortcut" in warned
 
 
+def words_on(found):
+    with (console := plain_console()).capture() as printed:
+        console.print(forecast_report("model", [found], LabelNames(positive="a", negative="b")))
+    return " ".join(printed.get().split())
+
+
+def test_a_head_that_always_says_no_has_not_dropped_the_shortcut(bert):
+    # Nothing in the text tells the rare label, and no row would show the error of saying no.
+    rows = [
+        (text, int("often" in text and n % 7 == 0)) for n, (text, _) in enumerate(reviews(0, 100, 500, 0))
+    ]
+    found = forecast_of(bert, rows)
+    assert found.own_errors()["s_only"] < 0.1 and found.rate_needed is None
+    assert "may not learn the task" in words_on(found) and "likely to take" not in words_on(found)
+    learned = forecast_of(bert, reviews(t_only=0))
+    assert learned.rate_needed is not None and "may not learn" not in words_on(learned)
+
+
+def test_nor_has_a_checked_classifier_that_always_says_no(bert):
+    data = pandas.DataFrame(reviews(t_only=0), columns=["text", "label"])
+    for guess, learned in ((data.label, True), (0, False)):
+        checked = check(
+            data=data.assign(guess=guess), prediction_column="guess", spurious_regex="often", quiet=True
+        )
+        found = forecast_of(bert, reviews(t_only=0), anchor=checked)
+        assert found.own_errors() == {"s_only": 0}
+        assert (found.rate_needed is not None) == learned == ("may not learn the task" not in words_on(found))
+
+
 @pytest.mark.parametrize(
     ("errors", "verdict"),
     [
@@ -173,9 +202,10 @@ def test_errors_that_stay_high_are_not_blamed_on_the_task(errors, verdict):
     ]
     unused = {"rows_per_partition": 0, "rate_needed": None, "rate_needed_interval": (None, None)}
     found = TaskForecast(task="own-data", rates=rates, own_rate=0, warnings=[], **unused)
-    with (console := plain_console()).capture() as printed:
-        console.print(forecast_report("model", [found], LabelNames(positive="a", negative="b")))
-    assert verdict in " ".join(printed.get().split())
+    assert verdict in words_on(found)
+    if "should help" in verdict:
+        rates[-1].guessing = True
+        assert "may come from guessing" in words_on(found) and "should help" not in words_on(found)
 
 
 def test_the_papers_mix_gets_the_protocols_rates_and_a_warning(bert):
