@@ -25,7 +25,7 @@ _ENDS = (0.5 - INTERVAL / 2, 0.5 + INTERVAL / 2)
 
 
 class Anchor(NamedTuple):
-    """An error that was measured at the table's own rate, on so many rows, of a model that may be guessing."""
+    """An error that was measured at the table's own rate on so many rows, of a model that may be guessing."""
 
     error: float
     rows: float = math.inf

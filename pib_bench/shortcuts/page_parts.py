@@ -10,7 +10,7 @@ from pib_bench._util.terminal import count
 from pib_bench.errors import option
 from pib_bench.schema.accuracy import GapVerdict, PartitionAccuracy
 from pib_bench.schema.partitions import Partition
-from pib_bench.shortcuts.challenge import challenge_lines, right_of
+from pib_bench.shortcuts.challenge.wording import challenge_lines, right_of
 from pib_bench.shortcuts.check import search_display
 from pib_bench.shortcuts.check import wording as check_words
 from pib_bench.shortcuts.check.display import some_wrong_rows

@@ -17,7 +17,9 @@ from pib_bench.options import CheckOptions
 from pib_bench.reporting.columns import as_csv
 from pib_bench.schema.accuracy import PartitionAccuracy
 from pib_bench.schema.notes import TableWarning, logged, told
-from pib_bench.shortcuts.challenge import Challenges, read_challenges, related_places, trained_on
+from pib_bench.shortcuts.challenge.reading import read_challenges
+from pib_bench.shortcuts.challenge.related import related_places, trained_on
+from pib_bench.shortcuts.challenge.scoring import Challenges
 from pib_bench.shortcuts.check.answers import FALSE_ALARM
 from pib_bench.shortcuts.check.display import WRONG_COLUMNS, check_report
 from pib_bench.shortcuts.check.harm import Cues
@@ -187,7 +189,8 @@ def _load(
     source: Source, shortcuts: Sequence[Named], options: CheckOptions, prediction_column: str | None
 ) -> tuple[LoadedTable, dict[str, str], Challenges]:
     """Read the rows to check, the name of each of their labels, and the challenge sets."""
-    tables, known = read_challenges(options["challenge_data"], source, prediction_column), set[Place]()
+    tables = read_challenges(options["challenge_data"], source, options["edit_column"], prediction_column)
+    known = set[Place]()
 
     def choose(table: Table, given: Source) -> Table:
         if table.folds:

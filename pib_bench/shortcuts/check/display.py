@@ -10,7 +10,7 @@ from pib_bench.errors import option
 from pib_bench.reporting.columns import Column, Columns, as_terminal
 from pib_bench.schema.accuracy import PartitionAccuracy
 from pib_bench.schema.notes import remarks
-from pib_bench.shortcuts.challenge import challenge_lines
+from pib_bench.shortcuts.challenge.wording import challenge_lines
 from pib_bench.shortcuts.check.result import Check, WrongRow
 from pib_bench.shortcuts.check.wording import figures, meanings_of, verdict
 from pib_bench.shortcuts.table_row import shown, shown_texts

@@ -8,7 +8,7 @@ from pib_bench._util.terminal import Printer, count
 from pib_bench.errors import option
 from pib_bench.schema.accuracy import PartitionAccuracy
 from pib_bench.schema.notes import remarks
-from pib_bench.shortcuts.challenge import challenge_lines
+from pib_bench.shortcuts.challenge.wording import challenge_lines
 from pib_bench.shortcuts.check.answers import FALSE_ALARM
 from pib_bench.shortcuts.check.display import class_table
 from pib_bench.shortcuts.check.harm import LEAST_ROWS

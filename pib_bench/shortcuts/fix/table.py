@@ -11,7 +11,9 @@ from pib_bench.options import FixOptions
 from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.notes import logged
 from pib_bench.schema.partitions import FOLDS, PARTITIONS, Fold, Partition
-from pib_bench.shortcuts.challenge import Challenges, read_challenges, related_places, shared_with, trained_on
+from pib_bench.shortcuts.challenge.reading import read_challenges
+from pib_bench.shortcuts.challenge.related import related_places, shared_with, trained_on
+from pib_bench.shortcuts.challenge.scoring import Challenges
 from pib_bench.shortcuts.fix.editing import turned_round
 from pib_bench.shortcuts.fix.rows import capped
 from pib_bench.shortcuts.fix.scoring import Held
@@ -82,7 +84,7 @@ def load_fix_table(
     """Read the table and cut it into folds. The user's test rows have no say in a shortcut's labels."""
     if len(shortcuts) > _MOST_SHORTCUTS:
         raise PibBenchError(f"Mend at most {_MOST_SHORTCUTS} shortcuts at once, not {len(shortcuts)}.")
-    tables = read_challenges(options["challenge_data"], source)
+    tables = read_challenges(options["challenge_data"], source, options["edit_column"])
     related, like_training = set[Place](), set[Place]()
 
     def choose(table: Table, given: Source) -> Table:

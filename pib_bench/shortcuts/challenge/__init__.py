@@ -1,0 +1,1 @@
+"""Challenge sets: further test rows, with whatever labels and partitions they hold."""

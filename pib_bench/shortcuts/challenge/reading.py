@@ -1,0 +1,97 @@
+"""Read challenge sets as a user's table is read."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any
+
+from pib_bench.errors import PibBenchError, option
+from pib_bench.shortcuts.named import as_list
+from pib_bench.tables.columns import find_column
+from pib_bench.tables.groups import grouped
+from pib_bench.tables.loading import LoadedTable
+from pib_bench.tables.source import Source
+from pib_bench.tables.splits import read_test_data, renamed
+from pib_bench.tables.table import Place, Table
+from pib_bench.tables.values import as_label, as_text, label_items, likeness
+
+Texts = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ChallengeTable:
+    """One challenge set.
+
+    Attributes:
+        marked: Whether it says where each shortcut holds.
+        edits: Its texts by their value in the edit column.
+    """
+
+    name: str
+    loaded: LoadedTable
+    marked: bool
+    edits: dict[str, set[Texts]]
+
+
+def read_challenges(
+    given: object, source: Source, edit_column: str | None, prediction_column: str | None = None
+) -> list[ChallengeTable]:
+    """Read each set as the table itself is read. It need not have the shortcut's or the groups' column."""
+    found: list[ChallengeTable] = []
+    for number, data in enumerate(as_list(given), start=1):
+        name = str(data) if isinstance(data, str | PathLike) else f"challenge set {number}"
+        if name in (one.name for one in found):
+            raise PibBenchError(f"{option('challenge_data')} names {name} twice.")
+        plain = bare(source, data)
+        header = read_test_data(plain).header
+        marked = all(_has(header, one.mark_column) for one in source.shortcuts if one.mark_column)
+        own = source.changed(test_data=data, split_column=None, positive=None) if marked else plain
+        own = replace(own, other_columns=own.other_columns if own.several else ())
+        group = source.options["group_column"]
+        own = own.changed(group_column=group if group and _has(header, group) else None)
+        last = () if prediction_column is None else (prediction_column,)
+        table = renamed(read_test_data(replace(own, other_columns=(*own.other_columns, *last))), name)
+        loaded = LoadedTable.of(grouped(table, own), own)
+        if not loaded.rows:
+            raise PibBenchError(f"{name} has no row with a text and a label.")
+        if several := next(filter(label_items, loaded.label_counts), None):
+            raise PibBenchError(
+                f"A challenge set needs one label for each row, and {name} has {several[:80]}."
+            )
+        marked = marked and bool(source.names_shortcut or source.several)
+        edits = {} if edit_column is None else texts_by_value(plain, edit_column)
+        found.append(ChallengeTable(name, loaded, marked, edits))
+    if edit_column is not None:
+        if not found:
+            raise PibBenchError(f"{option('edit_column')} goes with {option('challenge_data')}.")
+        if not any(_has(one.loaded.table.header, edit_column) for one in found):
+            raise PibBenchError(f"No challenge set has the column {edit_column!r}.")
+    return found
+
+
+def bare(source: Source, data: object) -> Source:
+    """Return a source that reads the texts and labels of `data` alone, as test data."""
+    ways: Any = dict.fromkeys(name for name in source.options if name.startswith("spurious_"))
+    plain = Source(source.options | ways).changed(spurious_overlap=False, positive=None)
+    return plain.changed(test_data=data, split_column=None, group_column=None)
+
+
+def _has(header: Sequence[str], column: str) -> bool:
+    return find_column(column, header, "A challenge set") is not None
+
+
+def text_key(cells: Sequence[object], place: Place) -> Texts:
+    return tuple(likeness(as_text(cell, str(place))) for cell in cells)
+
+
+def texts_by_value(
+    source: Source, column: str, read: Callable[[Source], Table] = read_test_data
+) -> dict[str, set[Texts]]:
+    """Group a table's texts by their value in a column, if it has that column."""
+    texts = defaultdict(set)
+    if _has(read(source).header, column):
+        for place, cells in read(replace(source, other_columns=(column,))).records:
+            if name := as_label(cells[-1]):
+                texts[name].add(text_key(cells[: source.text_columns], place))
+    return texts
