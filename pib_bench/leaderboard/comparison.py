@@ -40,13 +40,9 @@ class Measure(NamedTuple):
     figure: Figure | None
 
 
-def _needed(task: TaskResult) -> int | None:
-    return needed.fewest() if (needed := task.counterexamples_needed) else None
-
-
 COMPARED = {
     "worst_accuracy": Measure("Worst partition", ".0%", 1, attrgetter("worst_accuracy")),
-    NEEDED: Measure("Counterexamples needed", ".0f", -1, _needed),
+    NEEDED: Measure("Counterexamples needed", ".0f", -1, TaskResult.fewest_needed),
     "mean_f": Measure("Mean F", ".3f", 1, f_with_failures),
     "s_only_error": Measure("s_only error", ".0%", -1, s_only_with_failures),
     RATIO_RHO: Measure("Predictability", ".2f", 1, None),

@@ -50,8 +50,11 @@ _SIZE = Column[Row](
 _RHOS = {f"Rho with {formula}": name for name, formula in MEASURES.items()}
 _PAPER_NOTE = (
     "A model needs both features if it ends up saying yes only where the shortcut is there too, and follows "
-    "the right one if it does not. Mean F is the paper's score, 1 at best. Each rho is its rank correlation, "
-    "over the kept tasks, with a measure of how easy the features are to learn."
+    "the right one if it does not. Mean F is the paper's score, 1 at best."
+)
+_RHO_NOTE = (
+    "Each rho is the rank correlation of mean F, over the kept tasks, with a measure of how easy the "
+    "features are to learn."
 )
 PUBLISHED_TITLE = "Published results, on other data"
 
@@ -94,10 +97,8 @@ def further_tables(part: Table) -> dict[str, tuple[Columns, str]]:
 
     return {
         **({"By kind of shortcut": by("Shortcut"), "By grammar": by("Grammar")} if groups else {}),
-        "The paper's measures": (
-            [MODEL, *further_columns(part.climbs), *starmap(correlation_column, _RHOS.items())],
-            _PAPER_NOTE,
-        ),
+        "The paper's measures": ([MODEL, *further_columns(part.climbs)], _PAPER_NOTE),
+        "The paper's correlations": ([MODEL, *starmap(correlation_column, _RHOS.items())], _RHO_NOTE),
     }
 
 

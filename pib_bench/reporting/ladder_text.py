@@ -80,7 +80,7 @@ def _hardest(entry: Entry, tasks: Mapping[str, TaskResult]) -> list[str]:
         number = (
             needed.count
             if needed and needed.most is not None
-            else f"{needed.fewest() if needed else 0} or more"
+            else f"{tasks[name].fewest_needed() or 0} or more"
         )
         by_shortcut[f"that {shortcut}" if shortcut else "your own"].append(f"{number} in {name}")
     listed = [f"{shortcut} ({', '.join(counts)})" for shortcut, counts in by_shortcut.items()]

@@ -103,7 +103,7 @@ def _taken_summary(entry: Entry) -> str:
 
 
 def _hardest_first(item: tuple[str, TaskResult]) -> int:
-    return -needed.fewest() if (needed := item[1].counterexamples_needed) else 0
+    return -(item[1].fewest_needed() or 0)
 
 
 def _what_stops(task: TaskResult) -> str:

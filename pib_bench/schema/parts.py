@@ -235,6 +235,10 @@ class TaskResult(Strict):
         default={}, exclude_if=is_absent, description="From any further kinds of run."
     )
 
+    def fewest_needed(self) -> int | None:
+        """Return the counterexamples needed or their lower bound, if the task has either."""
+        return self.counterexamples_needed.fewest() if self.counterexamples_needed else None
+
 
 class Correlation(Strict):
     """Spearman's rho over `n` tasks, with its p-value and interval."""
