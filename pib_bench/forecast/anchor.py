@@ -39,7 +39,7 @@ def read_anchors(given: StrPath | BaseModel, own: OwnRows) -> dict[Partition, An
         labels = [label_likeness(as_label(name)) for name in classes] if isinstance(classes, list) else []
         # A check of an earlier release does not say what its shortcut was.
         if labels == wanted[1] and (_way(one.keywords) == wanted[0] or not (one.keywords or one.shortcut)):
-            guessing = may_be_guessing(one.partitions)
+            guessing = _guesses(one.partitions)
             return {
                 kind: Anchor(1 - measured.accuracy, measured.effective_rows or measured.rows, guessing)
                 for kind in COUNTERPARTS
@@ -49,6 +49,16 @@ def read_anchors(given: StrPath | BaseModel, own: OwnRows) -> dict[Partition, An
         f"The check in {option('anchor')} did not test this shortcut with the label "
         f"{own.labels.quoted(True)}. Give `check` the same options."
     )
+
+
+def _guesses(partitions: dict[Partition, PartitionAccuracy]) -> bool | None:
+    """Say yes only if it leans to one label, since low accuracy may come from few rows or many classes."""
+    if not may_be_guessing(partitions):
+        return False
+    ends = [
+        one.interval for part, one in partitions.items() if part in COUNTERPARTS.values() and one.interval
+    ]
+    return (any(high < 0.5 for _, high in ends) and any(low > 0.5 for low, _ in ends)) or None
 
 
 def _way(keywords: dict[str, object]) -> dict[str, object]:

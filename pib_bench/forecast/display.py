@@ -25,8 +25,9 @@ _TASK_LEGEND = (
     "shortcut (s) and the right feature (t) cost to learn: fewer bits is easier."
 )
 _GUESSING = (
-    "But it may not learn the task: it is not clearly better than guessing where the shortcut fits. So these "
-    "errors cannot tell whether it takes the shortcut. `pib-bench evaluate` measures that."
+    "But it might not learn the task: even on the rows whose label goes with the shortcut, it is not clearly "
+    "better than guessing. So these errors cannot tell whether it takes the shortcut. `pib-bench evaluate` "
+    "measures that."
 )
 
 
@@ -51,7 +52,8 @@ def closing_report(models: Mapping[str, Sequence[TaskForecast]], fit: GrammarFit
 
     def mean_error(kind: Partition) -> Column[str]:
         def mean(model: str) -> float | None:
-            found = [_estimate(rate, kind) for forecast in models[model] for rate in forecast.rates]
+            rates = [rate for forecast in models[model] for rate in forecast.rates]
+            found = [None if rate.guessing else _estimate(rate, kind) for rate in rates]
             return fmean(one.error for one in found if one) if found and all(found) else None
 
         return Column(f"{kind} error, mean over rates", mean, ".0%")
@@ -60,7 +62,9 @@ def closing_report(models: Mapping[str, Sequence[TaskForecast]], fit: GrammarFit
     rows = as_terminal([Column("model", str), *map(mean_error, kinds)], models)
     anchored = any(one.anchored for forecasts in models.values() for one in forecasts)
     closing = _table_basis(fit, anchored) if isinstance(fit, TableFit) else _grammar_basis(fit)
-    return Group(rows, "", closing) if len(models) > 1 else Group(closing)
+    guessed = any(rate.guessing for found in models.values() for one in found for rate in one.rates)
+    no_mean = ["A model that may be guessing at some rate has no mean."] * guessed
+    return Group(rows, "", *no_mean, closing) if len(models) > 1 else Group(closing)
 
 
 def _grammar_basis(fit: GrammarFit) -> str:
@@ -132,7 +136,8 @@ def _rate_columns(forecast: TaskForecast) -> list[Column[RateForecast]]:
     def name(rate: RateForecast) -> str:
         if forecast.counterexamples_needed is not None:
             return str(round(rate.rate * (forecast.train_rows or 0)))
-        return f"{rate.rate:.1%}" + (", as it is" if rate.rate == forecast.own_rate else "")
+        marks = ", as it is" * (rate.rate == forecast.own_rate) + ", may be guessing" * rate.guessing
+        return f"{rate.rate:.1%}{marks}"
 
     kinds = [kind for kind in COUNTERPARTS if _estimate(forecast.rates[0], kind)]
     return [Column("counterexamples\nin training", name), *map(error, kinds)]
@@ -167,7 +172,8 @@ def _table_words(forecast: TaskForecast, labels: LabelNames) -> Iterator[str]:
     pairs = []
     for kind in COUNTERPARTS:
         if (now := _estimate(own, kind)) and (then := _estimate(most, kind)):
-            after = f", or {then.error:.0%} with {most.rate:.0%} counterexamples" * (most is not own)
+            after = f", or {then.error:.0%} with {most.rate:.0%} counterexamples"
+            after *= most is not own and not most.guessing
             measured = " (as `check` measured)" if kind in forecast.anchored else ""
             yield f"  {_shown(now)} of the rows that are {labels.meaning(kind)}{measured}{after}."
             pairs.append((now, then))
@@ -189,8 +195,8 @@ def _table_verdict(pairs: Sequence[tuple[Estimate, Estimate]], ends_guessing: bo
         doubt = "" if sure else ", though the intervals overlap"
         if ends_guessing:
             return (
-                f"So it is likely to take the shortcut{doubt}. Without it, the model may not learn the task, "
-                "so the lower error may come from guessing."
+                f"So it is likely to take the shortcut{doubt}. The forecast cannot tell whether more "
+                "counterexamples help, since its lower error with them may come from guessing."
             )
         return f"So it is likely to take the shortcut, and more counterexamples should help{doubt}."
     if max(now.error for now, _ in pairs) <= DROPPED_ERROR:

@@ -25,11 +25,14 @@ _ENDS = (0.5 - INTERVAL / 2, 0.5 + INTERVAL / 2)
 
 
 class Anchor(NamedTuple):
-    """An error that was measured at the table's own rate on so many rows, of a model that may be guessing."""
+    """An error that was measured at the table's own rate, on so many rows.
+
+    `guessing` is whether that classifier guesses, and None where its check leaves that open.
+    """
 
     error: float
     rows: float = math.inf
-    guessing: bool = False
+    guessing: bool | None = None
 
 
 class Cell(BaseModel):

@@ -54,6 +54,7 @@ def forecast_table(
     # Saying no to all gets every s_only row right.
     learned = [Estimate(1, (one.interval[0], 1)) if guessing[n] else one for n, one in enumerate(s_only)]
     needed, least, most = rates_needed(rates, learned)
+    learns = place is not None and not (guessing[place] or head.guessing[place])
     found = TaskForecast(
         **probes.model_dump(),
         rates=[
@@ -73,17 +74,18 @@ def forecast_table(
         own_rate=own_rate,
         train_rows=conditions.settings.train_rows,
         anchored=list(anchors),
-        rows_to_add=list(_rows_to_add(head, conditions, fit, anchors)),
+        rows_to_add=list(_rows_to_add(head, conditions, fit, anchors)) if learns else [],
     )
     return found, head.pool
 
 
 def _guessing(head: HeadErrors, own: int | None, anchors: Mapping[Partition, Anchor]) -> list[bool]:
-    """Say at which rates the model may be guessing. As with the errors, the head only moves an anchor."""
-    if own is None or not anchors:
-        return head.guessing
-    measured = any(anchor.guessing for anchor in anchors.values())
-    return [measured if guess == head.guessing[own] else guess for guess in head.guessing]
+    """Say at which rates the forecast rests on guessing. A sound anchor vouches for its own rate alone."""
+    measured = next((anchor.guessing for anchor in anchors.values()), None)
+    return [
+        measured if number == own and measured is not None else guess or bool(measured)
+        for number, guess in enumerate(head.guessing)
+    ]
 
 
 def _rows_to_add(

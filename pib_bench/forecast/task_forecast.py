@@ -19,7 +19,7 @@ class RateForecast(BaseModel):
     """The errors on counterexamples, with 80% intervals, after training with the share `rate` of them.
 
     On a table the rate counts both kinds, and an error is None where no test row is of its kind.
-    With `guessing`, the model may not learn the task at this rate, so a low error shows nothing.
+    With `guessing`, the model might not learn the task at this rate, so a low error shows nothing.
     """
 
     rate: float

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 
 import pandas
@@ -15,7 +16,7 @@ from helpers import ROOT, reviews, write_csv
 from pib_bench import Evaluation, PibBenchError, check, predict
 from pib_bench._util.terminal import plain_console
 from pib_bench.executors.choice import choose_executor
-from pib_bench.forecast.display import forecast_report
+from pib_bench.forecast.display import closing_report, forecast_report
 from pib_bench.forecast.frozen_head import HeadSweep, sweep_conditions, sweep_jobs
 from pib_bench.forecast.pool import PoolRow, pick_rows
 from pib_bench.forecast.table_fit import Anchor, Cell, Line, fit_tables, shipped_table_fit
@@ -162,27 +163,58 @@ def words_on(found):
     return " ".join(printed.get().split())
 
 
+def unlearnable():
+    """Nothing in the text tells the rare label, and no row would show the error of saying no."""
+    rows = enumerate(reviews(0, 100, 500, 0))
+    return [(text, int("often" in text and n % 7 == 0)) for n, (text, _) in rows]
+
+
+def checked_on(rows, guess):
+    data = pandas.DataFrame(
+        [(*row, guess(n, row[1])) for n, row in enumerate(rows)], columns=["text", "label", "guess"]
+    )
+    return check(data=data, prediction_column="guess", spurious_regex="often", positive=1, quiet=True)
+
+
 def test_a_head_that_always_says_no_has_not_dropped_the_shortcut(bert):
-    # Nothing in the text tells the rare label, and no row would show the error of saying no.
-    rows = [
-        (text, int("often" in text and n % 7 == 0)) for n, (text, _) in enumerate(reviews(0, 100, 500, 0))
-    ]
-    found = forecast_of(bert, rows)
-    assert found.own_errors()["s_only"] < 0.1 and found.rate_needed is None
-    assert "may not learn the task" in words_on(found) and "likely to take" not in words_on(found)
+    found = forecast_of(bert, unlearnable())
+    assert found.own_errors()["s_only"] < 0.1 and found.rate_needed is None and not found.rows_to_add
+    words = words_on(found)
+    assert "might not learn the task" in words and "as it is, may be guessing" in words
     learned = forecast_of(bert, reviews(t_only=0))
-    assert learned.rate_needed is not None and "may not learn" not in words_on(learned)
+    assert learned.rate_needed is not None and learned.rows_to_add and "guessing" not in words_on(learned)
+    with (console := plain_console()).capture() as printed:
+        console.print(closing_report({"lost": [found], "sound": [learned]}, shipped_table_fit()))
+    assert re.search(r"lost +- +-.*sound +\d+%", printed.get(), re.DOTALL)
 
 
-def test_nor_has_a_checked_classifier_that_always_says_no(bert):
-    data = pandas.DataFrame(reviews(t_only=0), columns=["text", "label"])
-    for guess, learned in ((data.label, True), (0, False)):
-        checked = check(
-            data=data.assign(guess=guess), prediction_column="guess", spurious_regex="often", quiet=True
-        )
-        found = forecast_of(bert, reviews(t_only=0), anchor=checked)
-        assert found.own_errors() == {"s_only": 0}
-        assert (found.rate_needed is not None) == learned == ("may not learn the task" not in words_on(found))
+def test_a_sound_anchor_does_not_vouch_for_the_rates_at_which_the_head_guesses(bert):
+    alone = forecast_of(bert, unlearnable())
+    found = forecast_of(bert, unlearnable(), anchor=checked_on(unlearnable(), lambda _, label: label))
+    expected = [rate.guessing and rate.rate != alone.own_rate for rate in alone.rates]
+    assert [rate.guessing for rate in found.rates] == expected and not found.rows_to_add
+
+
+@pytest.mark.parametrize(
+    ("rows", "guess", "guessing"),
+    [
+        (reviews(t_only=0), lambda n, label: label, False),
+        (reviews(t_only=0), lambda n, label: 0, True),
+        (reviews(t_only=0), lambda n, label: 1, True),
+        (reviews(neither=0), lambda n, label: label, False),
+        (reviews(3, 3), lambda n, label: label, False),
+        # Half right, among 20 classes.
+        (
+            [(text, label or 2 + n % 19) for n, (text, label) in enumerate(reviews())],
+            lambda n, label: label if n % 2 else 2,
+            False,
+        ),
+    ],
+)
+def test_a_checked_classifier_counts_as_guessing_only_if_it_leans_to_one_label(bert, rows, guess, guessing):
+    found = forecast_of(bert, reviews(t_only=0), anchor=checked_on(rows, guess), positive=1)
+    assert {rate.guessing for rate in found.rates} == {guessing} == {"might not learn" in words_on(found)}
+    assert not (guessing and (found.rate_needed is not None or found.rows_to_add))
 
 
 @pytest.mark.parametrize(
