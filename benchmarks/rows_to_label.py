@@ -7,6 +7,7 @@ stop.
 """
 
 import argparse
+import math
 import tempfile
 from pathlib import Path
 from statistics import fmean
@@ -87,15 +88,18 @@ def one_case(table: RealTable, seed: int, arguments: argparse.Namespace) -> list
         )
         picked = pool[pool.text.isin(pandas.read_json(path, lines=True, dtype=False).text)]
     kind = min(COUNTERPARTS, key=lambda part: before.partitions[part].accuracy)
-    doubled = next(one for one in said.models[0].tasks["own-data"].rows_to_add if one.kind == kind)
-    more = spare[spare.partition == kind].sample(doubled.rows, random_state=seed)
+    steps = (one for one in said.models[0].tasks["own-data"].rows_to_add if one.kind == kind)
+    # A model that may be guessing gets no forecast.
+    doubled = next(((one.error, *one.interval) for one in steps), [math.nan] * 3)
+    rows_now = load_own(table_source(options["data"], options)).rows.task.table.rows[kind]
+    more = spare[spare.partition == kind].sample(rows_now, random_state=seed)
     arms = {"picked": picked, "random": pool.sample(ADDED, random_state=seed), "doubled": more}
     after = {
         name: trained(arguments.output / f"{stem}-{name}.json", options, rows, seed).methods["plain"]
         for name, rows in arms.items()
     }
     worst = [one.worst_accuracy for one in (before, after["picked"], after["random"])]
-    return [*worst, doubled.error, *doubled.interval, 1 - after["doubled"].partitions[kind].accuracy]
+    return [*worst, *doubled, 1 - after["doubled"].partitions[kind].accuracy]
 
 
 def main() -> None:
