@@ -26,8 +26,8 @@ _RANKS = (
 _BY_COUNT = (
     "A counterexample is a training row that has the shortcut but the other label. The count is how many it "
     "takes to get nine in ten such test rows right: the tasks' geometric mean, with a 95% interval that "
-    "includes the noise between seeds. Predictability, up to 1, says how well a feature's ease predicts the "
-    "model's choice."
+    "includes the noise between seeds. Means and ratios add one to each count. Predictability, up to 1, says "
+    "how well a feature's ease predicts the model's choice."
 )
 _BY_WORST_PARTITION = (
     "This table ranks by the worst partition: the mean over the tasks, above its 95% interval. The count is "
@@ -49,7 +49,7 @@ _SIZE = Column[Row](
 )
 _RHOS = {f"Rho with {formula}": name for name, formula in MEASURES.items()}
 _PAPER_NOTE = (
-    "A model needs both features if it ends up saying yes only where the shortcut is there too, and follows "
+    "A model needs both features if it mostly says yes only where the shortcut is there too, and follows "
     "the right one if it does not. Mean F is the paper's score, 1 at best."
 )
 _RHO_NOTE = (
@@ -105,8 +105,7 @@ def further_tables(part: Table) -> dict[str, tuple[Columns, str]]:
 def seeds_of(part: Table) -> str:
     """Say how many seeds the rows have."""
     several = [f"{row.label} has {row.seeds}" for row in part.rows if row.seeds > 1]
-    included = "which the intervals include" if part.climbs else "and no interval includes that"
-    single = f"another may give other figures, {included}."
+    single = "another may give other figures, and no interval here includes that."
     if len(several) == len(part.rows):
         return f"Seeds: {', '.join(several)}."
     return (
@@ -148,7 +147,6 @@ def notes_on(part: Table) -> list[str]:
     unlearned = {
         row.label: row.overall.unlearned_runs for row in part.rows if row.overall and not part.climbs
     }
-    # The conclusion on two sweeps goes by every measure, and may seem to contradict the ranks.
     return [
         *(map(conclusion, part.neighbours) if part.climbs else [seeds_of(part)]),
         *unlearned_note(unlearned),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -12,32 +13,35 @@ from pib_bench.reporting.plotting import GREY, STYLES
 
 _COLUMNS = 4
 _KEY_ROWS = 24
+_SHORT_LABEL = 20
 
 
 def paper_figure(charts: Sequence[Chart]) -> Figure:
     """Draw charts side by side under one key, or one with numbered points beside a key to those."""
     columns = max(1, min(_COLUMNS, len(charts)))
     lines = math.ceil(len(charts) / columns)
-    numbered = bool(charts and charts[0].numbers)
-    key_columns = math.ceil(len(charts[0].series) / _KEY_ROWS) if numbered else 0
-    figure = Figure(
-        (6.4 + 2.2 * key_columns, 5.2)
-        if numbered
-        else (max(5, 0.4 + 2.2 * columns), max(3, 0.8 + 1.65 * lines))
-    )
+    figure = Figure((max(5, 0.4 + 2.2 * columns), max(3, 0.8 + 1.65 * lines)))
     for place, chart in enumerate(charts, start=1):
         _draw(figure.add_subplot(lines, columns, place), chart)
-    if key := {str(line.get_label()): line for axes in figure.axes for line in axes.get_lines()}:
-        side: dict[str, Any] = {"loc": "outside right center", "ncols": key_columns, "fontsize": 9}
-        figure.legend(
-            list(key.values()),
-            list(key),
-            **side if numbered else {"loc": "outside upper center", "ncols": len(key) if charts[1:] else 2},
-        )
-        figure.supxlabel(
-            charts[0].across.name + ("   (grey: did not learn)" if any(c.bands for c in charts) else "")
-        )
+    if not (key := {str(line.get_label()): line for axes in figure.axes for line in axes.get_lines()}):
+        return figure
+    add_key = partial(figure.legend, list(key.values()), list(key))
+    across = charts[0].across.name + ("   (grey: did not learn)" if any(c.bands for c in charts) else "")
+    if charts[1:]:
+        add_key(loc="outside upper center", ncols=len(key))
+        figure.supxlabel(across)
         figure.supylabel(charts[0].up.name)
+        return figure
+    figure.axes[0].set(xlabel=across, ylabel=charts[0].up.name)
+    if charts[0].numbers:
+        key_columns = math.ceil(len(key) / _KEY_ROWS)
+        add_key(loc="outside right center", ncols=key_columns, fontsize=9)
+        figure.set_size_inches(6.4 + 2.2 * key_columns, 5.2)
+    else:
+        # Models' names may be long and many, so the figure grows to hold its key.
+        is_short = max(map(len, key)) <= _SHORT_LABEL
+        room = add_key(loc="outside upper center", ncols=2 if is_short else 1).get_window_extent()
+        figure.set_size_inches(max(5, room.width / figure.dpi + 0.3), 3.2 + room.height / figure.dpi)
     return figure
 
 

@@ -105,7 +105,8 @@ def test_the_board_has_the_current_table_alone_and_every_earlier_page_says_so(si
         site / "reports/low.json.html"
     )
     assert sum("Superseded." in text_of(page) for page in site.glob("compare/*")) == 3
-    assert "verb agrees" not in text_of(site / "tasks/npi-length.html")
+    task_page = text_of(site / "tasks/npi-length.html")
+    assert "verb agrees" not in task_page and "intervals include" not in task_page
 
 
 def test_the_three_commands_of_submit_lead_to_a_site(site, cli):
@@ -153,7 +154,10 @@ def test_only_a_web_address_is_linked_to():
 
 def test_the_board_sorts_by_keyboard_and_opens_reports_on_a_phone(phone):
     row = phone.locator("tbody th").first
-    assert row.text_content() == "lstm+low" and row.bounding_box()["y"] < 650
+    assert row.text_content() == "lstm+low"
+    # Both models are whole on the first screen of a small phone, less its browser's bars.
+    last = phone.locator(".sortable").first.locator("tbody tr").last.bounding_box()
+    assert last["y"] + last["height"] < 560
     phone.get_by_role("link", name="Archive", exact=True).click()
     lead = phone.locator(".sortable").first
 
