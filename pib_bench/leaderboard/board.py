@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from pib_bench._util.files import read_text
-from pib_bench.leaderboard.comparison import COMPARED, NEEDED, Comparison, EntryPair, make_comparison
+from pib_bench.leaderboard.comparison import COMPARED, NEEDED, WORST, Comparison, EntryPair, make_comparison
 from pib_bench.reporting.breakdown import Curve, error_curve, needed_by_group
 from pib_bench.reporting.entry_text import diverged_in
 from pib_bench.reporting.headline import Headline, headline_of
@@ -18,7 +18,7 @@ from pib_bench.runs.kind import whole_mean
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import Entry
 from pib_bench.schema.parts import Correlation, ModelInfo
-from pib_bench.schema.protocol import released_protocols
+from pib_bench.schema.protocol import is_superseded
 from pib_bench.tasks.release.manifest import release_of, versions_ranked_with
 
 TableKey = tuple[str, int, str, int, int, bool]
@@ -74,9 +74,7 @@ class Table(BaseModel):
     @property
     def superseded(self) -> bool:
         """Whether its protocol has a later version."""
-        return any(
-            one.name == self.protocol and one.version > self.protocol_version for one in released_protocols()
-        )
+        return is_superseded(self.protocol, self.protocol_version)
 
 
 class PublishedCorrelation(BaseModel):
@@ -150,7 +148,7 @@ def _rank(rows: list[Row], pairs: Mapping[tuple[str, str], EntryPair]) -> None:
     """Give each row its range of places. A group starts at one that is clearly worse than any in the last."""
 
     def beats(upper: Row, lower: Row) -> bool:
-        measure = "worst_accuracy" if lower.doublings is None else NEEDED
+        measure = WORST if lower.doublings is None else NEEDED
         gap = pairs[upper.label, lower.label].differences.get(measure)
         return bool(gap and gap.sign == COMPARED[measure].better) or upper.unlearned != lower.unlearned
 

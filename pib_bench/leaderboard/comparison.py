@@ -28,7 +28,7 @@ from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import Entry
 from pib_bench.schema.parts import TaskResult, Verdict
 
-NEEDED, RATIO_RHO = "counterexamples_needed", "ratio_rho"
+WORST, NEEDED, RATIO_RHO = "worst_accuracy", "counterexamples_needed", "ratio_rho"
 
 
 class Measure(NamedTuple):
@@ -41,7 +41,7 @@ class Measure(NamedTuple):
 
 
 COMPARED = {
-    "worst_accuracy": Measure("Worst partition", ".0%", 1, attrgetter("worst_accuracy")),
+    WORST: Measure("Worst partition", ".0%", 1, attrgetter("worst_accuracy")),
     NEEDED: Measure("Counterexamples needed", ".0f", -1, TaskResult.fewest_needed),
     "mean_f": Measure("Mean F", ".3f", 1, f_with_failures),
     "s_only_error": Measure("s_only error", ".0%", -1, s_only_with_failures),

@@ -6,13 +6,14 @@ from operator import itemgetter
 from rich.console import Group, RenderableType
 
 from pib_bench._util.terminal import count, figure
-from pib_bench.leaderboard.comparison import COMPARED, Comparison, EntryPair, TaskFigures
+from pib_bench.leaderboard.comparison import COMPARED, WORST, Comparison, EntryPair, TaskFigures
 from pib_bench.reporting.breakdown import BREAKDOWN_NOTE
 from pib_bench.reporting.columns import Column, Columns, as_latex, as_terminal
 from pib_bench.reporting.tables import VERDICTS, difference_text, needed_text
 from pib_bench.reporting.terms import legend
 from pib_bench.runs.paired import Difference
 from pib_bench.schema.base import CounterexamplesNeeded
+from pib_bench.schema.protocol import is_superseded
 
 # Five differences of one sign still have a two-sided p of 0.06.
 _FEWEST_TASKS = 6
@@ -54,7 +55,7 @@ DIFFERENCE_COLUMNS: tuple[Column[_Line], ...] = (
 
 def tasks_title(comparison: Comparison) -> str:
     if comparison.pairs[0].ladders:
-        return "The counterexamples that each task takes, and the verdict on its last rung"
+        return "The counterexamples that each task takes, and the verdict on the first rung with so many"
     return "Each task's worst partition, verdict, mean F and counterexamples needed"
 
 
@@ -86,7 +87,7 @@ def task_columns(comparison: Comparison) -> Columns:
 
 
 def conclusion(pair: EntryPair) -> str:
-    """Say which entry needs fewer counterexamples or, without ladders, in what either is the better."""
+    """Say which entry is the better by the measure that ranks and, without ladders, in any other."""
     if counts := pair.ladders:
         return _ladder_conclusion(pair, counts)
 
@@ -104,9 +105,12 @@ def conclusion(pair: EntryPair) -> str:
 
     if all(found.p is None or found.tasks < _FEWEST_TASKS for found in pair.differences.values()):
         return f"There are too few tasks to test whether {pair.a} and {pair.b} differ by more than chance."
-    return " ".join([*ahead(pair.a, pair.b, 1), *ahead(pair.b, pair.a, -1)]) or (
-        f"These tasks cannot tell {pair.a} and {pair.b} apart."
-    )
+    tie = f"These tasks cannot tell {pair.a} and {pair.b} apart"
+    if not (wins := " ".join([*ahead(pair.a, pair.b, 1), *ahead(pair.b, pair.a, -1)])):
+        return f"{tie}."
+    if (worst := pair.differences.get(WORST)) and worst.sign:
+        return wins
+    return f"{tie} in the worst partition, which ranks. Of the other measures, {wins}"
 
 
 def _ladder_conclusion(pair: EntryPair, counts: Difference) -> str:
@@ -139,9 +143,10 @@ def method_note(comparison: Comparison, pairs: int) -> str:
         return (
             "The counterexamples needed decide which model is the better. They are geometric means, compared "
             "on a log scale with the tasks paired. A task that no rung solved counts as one more than the "
-            "last, so a model with such tasks needs at least its figure. The other figures are plain means, "
-            "and do not rank. Each task has its own seed, so the intervals include the noise between "
-            f"seeds.{adjusted}"
+            "last, so a model with such tasks needs at least its figure. One is added to each count, in "
+            "means and ratios alike. The other figures are plain means, and do not rank. In them a rung that "
+            "did not learn has all of its s_only rows wrong. Each task has its own seed, so the intervals "
+            f"include the noise between seeds.{adjusted}"
         )
     single = [label for label, seeds in comparison.seeds.items() if seeds == 1]
     who = "Each entry has" if len(single) == len(comparison.seeds) else f"{', '.join(single)}: only"
@@ -193,4 +198,6 @@ def comparison_report(comparison: Comparison) -> Group:
     title = f"{tasks_title(comparison)}, under {comparison.protocol}@{comparison.protocol_version}"
     parts += ["", title, "", as_terminal(task_columns(comparison), comparison.tasks.items())]
     notes = [method_note(comparison, len(comparison.pairs)), *comparison.notes]
+    if is_superseded(comparison.protocol, comparison.protocol_version):
+        notes.append("This version of the protocol is superseded, and does not compare with the current one.")
     return Group(*parts, "", *notes, "", legend(*_TERMS))

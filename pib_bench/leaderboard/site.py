@@ -106,9 +106,7 @@ class Site:
 
     def _report(self, part: Table, row: Row) -> str:
         entry = f"../entries/{quote(row.entry)}"
-        links = Links(
-            self._navigation(), entry, self._task_address, self._comparisons(part, row), part.superseded
-        )
+        links = Links(self._navigation(), entry, self._task_address, self._comparisons(part, row))
         return report_page(self._entries[row.entry], links)
 
     def _pair_page(self, part: Table, comparison: Comparison, pair: EntryPair) -> str:

@@ -31,9 +31,9 @@ def ladder_remarks(entry: Entry) -> list[str]:
     remarks = []
     if both := sum(task.verdict == "conjunction" for task in tasks):
         remarks.append(
-            f"In {both} of {count(len(tasks), 'task')} the model ends up needing both features: it has "
-            "stopped saying yes to the shortcut alone, but mostly says no where the shortcut is missing. No "
-            "training row rules that out, so it does not change the count."
+            f"In {both} of {count(len(tasks), 'task')} the model needs both features at its count: it "
+            "has stopped saying yes to the shortcut alone, but mostly says no where the shortcut is missing. "
+            "No training row rules that out, so it does not change the count."
         )
     if failed := sum(map(unlearned_runs, tasks)):
         remarks.append(

@@ -24,6 +24,7 @@ from pib_bench.reporting.tables import (
 from pib_bench.runs.ladder_figures import task_doublings
 from pib_bench.schema.entry import Entry
 from pib_bench.schema.parts import DatasetInfo, TaskResult
+from pib_bench.schema.protocol import is_superseded
 from pib_bench.tasks.catalogue import EVERY_TASK, list_tasks
 from pib_bench.tasks.task import Task
 
@@ -35,7 +36,6 @@ class Links(NamedTuple):
     entry: str
     task: Callable[[str], str | None]
     comparisons: Mapping[str, str]
-    superseded: bool
 
 
 class Shortcut(NamedTuple):
@@ -60,7 +60,7 @@ def report_page(entry: Entry, links: Links | None = None) -> str:
         "report.html",
         entry=entry,
         links=links,
-        superseded=links and links.superseded,
+        superseded=is_superseded(entry.protocol.name, entry.protocol.version),
         navigation=links and links.navigation,
         task_link=links and (lambda row: links.task(row[0])),
         data=_data_of(entry.dataset),
@@ -94,11 +94,12 @@ def _taken_summary(entry: Entry) -> str:
     results, rate = entry.tasks.values(), 0 if entry.climbs else min(entry.protocol.rates)
     unlearned = sum(task.rates[0].verdict == "unlearned" for task in results)
     leans = sum(task.rates[0].verdict in ("spurious", "conjunction") for task in results)
+    partly = sum(task.rates[0].verdict == "target" and _takes_shortcut(task) for task in results)
     return (
         f"With {percent(rate) if rate else 'no'} counterexamples, the model leans on the shortcut in "
         f"{leans} of {count(len(results), 'task')}."
-        + f" In {unlearned} it did not learn, which shows no preference."
-        * bool(unlearned)
+        + f" In {partly} more it does so on fewer than half of the rows." * bool(partly and entry.climbs)
+        + f" In {unlearned} it did not learn, which shows no preference." * bool(unlearned)
     )
 
 
@@ -107,12 +108,12 @@ def _hardest_first(item: tuple[str, TaskResult]) -> int:
 
 
 def _what_stops(task: TaskResult) -> str:
-    error = task.rates[-1].errors.get("t_only", 0)
-    only = "but it then still says yes only where the shortcut is"
-    still = (
-        f"{only}, and misses {error:.0%} of the yes rows without it" if task.verdict == "conjunction" else ""
-    )
-    return ", ".join(filter(None, (needed_text(task.counterexamples_needed), still)))
+    at = task.first_enough()
+    needed = needed_text(task.counterexamples_needed)
+    if (task.verdict if task.climbed else at.verdict) != "conjunction":
+        return needed
+    missed = f", and misses {at.errors['t_only']:.0%} of the yes rows without it" if at.errors else ""
+    return f"{needed}, but it then still says yes mainly where the shortcut is{missed}"
 
 
 def _shortcuts_taken(entry: Entry, tasks: Mapping[str, Task]) -> list[Shortcut]:

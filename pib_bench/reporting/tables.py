@@ -75,7 +75,7 @@ def needed_text(needed: CounterexamplesNeeded | None) -> str:
     if needed.interval:
         bound = " or more" if needed.most is None else ""
         is_point = bound and needed.interval[0] == needed.interval[1]
-        ends = "" if is_point else f" ({span(needed.interval, ',.0f')})"
+        ends = "" if is_point else f" ({span(needed.interval, ',.0f')}{bound})"
         return f"{needed.fewest():,}{bound}{ends}"
     if needed.count is None:
         return f"{needed.least:,} or more" if needed.least else "unsure"
@@ -87,7 +87,7 @@ def needed_text(needed: CounterexamplesNeeded | None) -> str:
 
 
 def _t_only_error(row: TaskRow) -> float | None:
-    return row.result.rates[-1].errors.get("t_only")
+    return row.result.first_enough().errors.get("t_only")
 
 
 def _needed(part: str) -> Callable[[TaskRow], int | None]:
@@ -115,7 +115,7 @@ WINNER_COLUMNS = (
 VERDICT, _, NEEDED, _ = WINNER_COLUMNS
 LADDER_COLUMNS = (
     NEEDED,
-    TaskColumn("Last rung", lambda row: row.result.rates[-1].counterexamples, "d", key="last_rung"),
+    TaskColumn("Rung", lambda row: row.result.first_enough().counterexamples, "d"),
     replace(VERDICT, heading="Verdict there"),
     TaskColumn("t_only error there", _t_only_error, ".0%", key="t_only_error"),
 )

@@ -38,8 +38,9 @@ TERMS = {
         f"{LEARNED_ERROR:.0%} of the test rows where s and t agree. Such a run shows no preference."
     ),
     "Worst partition": (
-        "The accuracy on the kind of test row that the model does worst on, on a ladder's last rung or at "
-        "a sweep's highest rate. Higher is better. On the benchmark, a run that did not learn gets 0."
+        "The accuracy on the kind of test row that the model does worst on, on the rung that gives the "
+        "verdict or at a sweep's highest rate. Higher is better. On the benchmark, a run that did not learn "
+        "gets 0."
     ),
     "Counterexamples needed": (
         f"How many it takes to bring the error on s_only rows down to {DROPPED_ERROR:.0%}. Fewer is better. "
@@ -48,7 +49,8 @@ TERMS = {
     ),
     "Rung": (
         "A fresh fine-tuning run with 0, 2, 4, 8... counterexamples. Those near the count are run. "
-        "A rung on which the model did not learn counts as not enough."
+        "A rung on which the model did not learn counts as not enough, as do those below it. The first rung "
+        "that was enough gives the task's verdict, or the last if none was."
     ),
     "Mean F": (
         "The paper's score, averaged over the rungs or rates: 1 at best, and 0.667 for the shortcut alone. "

@@ -37,7 +37,9 @@ def ladder_figures(runs: Sequence[RunRecord], settings: Settings) -> dict[str, A
         for count in counts
         if (real := result(count, True))
     ]
-    last = result(counts[-1], False)
+    needed = _over_seeds([ladder_count(rungs, settings.rungs[-1]) for rungs in ladders])
+    # The search may have run higher rungs, which say nothing of the model at its count.
+    judged = result(counts[-1] if needed.most is None else needed.most, False)
     every = [rung_at(rungs, count) for rungs in ladders for count in settings.rungs]
     return {
         "climbed": True,
@@ -47,9 +49,9 @@ def ladder_figures(runs: Sequence[RunRecord], settings: Settings) -> dict[str, A
         ),
         MEAN_S_ONLY_ERROR: whole_mean(list(map(s_only_error, every))),
         "s_rate_star": None,
-        "worst_accuracy": worst_partition(last),
-        "verdict": last.verdict,
-        "counterexamples_needed": _over_seeds([ladder_count(rungs, settings.rungs[-1]) for rungs in ladders]),
+        "worst_accuracy": worst_partition(judged),
+        "verdict": judged.verdict,
+        "counterexamples_needed": needed,
     }
 
 

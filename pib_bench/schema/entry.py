@@ -23,13 +23,13 @@ from pib_bench.schema.protocol import Listed, Named, Protocol
 if TYPE_CHECKING:
     import pandas
 
-SCHEMA_VERSION = 4
+SCHEMA_VERSION = 5
 
 
 class EntryHeader(Strict):
     """What was evaluated, and how."""
 
-    schema_version: Literal[4] = 4
+    schema_version: Literal[5] = 5
     engine_version: Tally = Field(default=1, description="Rises with any change that alters a run's result.")
     model: ModelInfo
     dataset: DatasetInfo

@@ -43,6 +43,17 @@ def _from_3(entry: Json) -> Json:
     return _without(entry, "overall") | {"tasks": tasks | fresh}
 
 
+def _from_4(entry: Json) -> Json:
+    """Drop the figures of a ladder's last rung, so that those of its first sufficient one are computed."""
+    tasks = entry.get("tasks")
+    fresh = {
+        name: _without(task, "verdict", "worst_accuracy")
+        for name, task in (tasks.items() if isinstance(tasks, dict) else ())
+        if isinstance(task, dict) and task.get("climbed")
+    }
+    return _without(entry, "overall") | {"tasks": entry["tasks"] | fresh} if fresh else entry
+
+
 def _has_failure(task: object) -> bool:
     return isinstance(task, dict) and '"unlearned"' in json.dumps(task.get("rates"))
 
@@ -52,7 +63,7 @@ def _without(part: Json, *keys: str) -> Json:
 
 
 # By the version that each step starts from. Schema 2 only added optional figures.
-_STEPS: dict[int, Callable[[Json], Json]] = {1: dict, 2: _from_2, 3: _from_3}
+_STEPS: dict[int, Callable[[Json], Json]] = {1: dict, 2: _from_2, 3: _from_3, 4: _from_4}
 
 
 def lacks_figures(entry: Entry) -> bool:

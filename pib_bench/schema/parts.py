@@ -220,8 +220,8 @@ class TaskResult(Strict):
     s_rate_star: Share | None = Field(description="Null under a ladder, or if no F is above 0.99.")
     worst_accuracy: Share | None = Field(
         default=None,
-        description="At the highest rate, with 0 for a run that did not learn. "
-        "A table's is as measured, at its own rate.",
+        description="On a ladder's first rung that was enough, or else at the highest rung or rate, with 0 "
+        "for a run that did not learn. A table's is as measured, at its own rate.",
     )
     verdict: Verdict | None = Field(default=None, description="At the same rate.")
     counterexamples_needed: CounterexamplesNeeded | None = Field(
@@ -238,6 +238,12 @@ class TaskResult(Strict):
     def fewest_needed(self) -> int | None:
         """Return the counterexamples needed or their lower bound, if the task has either."""
         return self.counterexamples_needed.fewest() if self.counterexamples_needed else None
+
+    def first_enough(self) -> RateResult:
+        """Return the first rung or rate that was enough for every seed, or the last if none was."""
+        enough = self.counterexamples_needed.most if self.counterexamples_needed else None
+        found = (rate for rate in self.rates if enough is not None and rate.counterexamples == enough)
+        return next(found, self.rates[-1])
 
 
 class Correlation(Strict):

@@ -268,6 +268,11 @@ def released_protocols() -> list[Protocol]:
     return sorted(map(_read, PROTOCOLS.rglob("*.toml")), key=lambda found: (found.name, found.version))
 
 
+def is_superseded(name: str, version: int) -> bool:
+    """Has this built-in protocol a later version?"""
+    return any(one.name == name and one.version > version for one in released_protocols())
+
+
 def _read(path: Path) -> Protocol:
     try:
         return Protocol.model_validate(read_toml(path))

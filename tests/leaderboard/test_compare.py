@@ -49,6 +49,16 @@ def test_holm_by_hand():
     assert [one.p_adjusted for one in found] == pytest.approx([0.06, None, 0.03, 0.06])
 
 
+def test_sweeps_that_tie_in_what_ranks_say_so_first_and_that_they_are_superseded(bert, t5, capsys):
+    (pair,) = compare(bert, t5).pairs
+    worst = pair.differences["worst_accuracy"]
+    worst.p_adjusted = 0.5
+    assert conclusion(pair).startswith("These tasks cannot tell") and "does better" in conclusion(pair)
+    worst.p_adjusted, worst.difference, worst.interval = 0.01, 0.2, (0.1, 0.3)
+    assert conclusion(pair).startswith(f"{pair.a} does better than {pair.b} in: worst partition")
+    assert "is superseded" in capsys.readouterr().out
+
+
 def test_a_difference_agrees_with_scipy_and_turns_with_the_order(bert, t5, cli):
     gaps = np.array([bert.tasks[name].mean_f - task.mean_f for name, task in t5.tasks.items()])
     code, printed = cli("compare", saved_entry(bert, "a.json"), saved_entry(t5), "--output", "c.json")

@@ -1,5 +1,6 @@
 """The ladder: its count by hand, its rules of stopping, and its runs against plain sweep runs."""
 
+import json
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -343,6 +344,49 @@ def test_a_headline_with_unsolved_tasks_is_a_lower_bound():
     mixed = typical_needed([beyond, *[CounterexamplesNeeded(count=3, least=3, most=4)] * 6])
     # The seventh root of 514 * 4 ** 6, less one.
     assert mixed.most is None and needed_text(mixed).startswith("7 or more (")
+
+
+def rung_missing_t_only(count, error, missed):
+    found = rung(count, error)
+    return found.model_copy(update={"confusion": found.confusion | {"t_only": (missed, 50 - missed)}})
+
+
+@pytest.mark.parametrize(
+    ("seeds", "verdict", "worst"),
+    [
+        ([[(0, 1, 50), (4, 1, 50), (8, 0, 45), (16, 0, 30), (32, 0, 0)]], "conjunction", 0.1),
+        ([[(0, 1, 50), (4, 1, 50), (8, 0, 5), (16, 0, 50)]], "target", 0.9),
+        # No rung is enough, so the last one speaks.
+        ([[(0, 1, 50), (512, 0.3, 0)]], "target", 0.7),
+        # Both seeds are judged at 16, which the second needs.
+        ([[(0, 1, 50), (8, 0, 50), (16, 0, 10)], [(0, 1, 50), (16, 0, 20), (32, 0, 50)]], "target", 0.7),
+    ],
+)
+def test_a_task_is_judged_on_the_first_rung_that_was_enough(seeds, verdict, worst):
+    runs = [
+        lstm_entry().runs[0].model_copy(update={"seed": n, "rungs": [rung_missing_t_only(*r) for r in rungs]})
+        for n, rungs in enumerate(seeds)
+    ]
+    found = ladder_figures(runs, QUICK.settings)
+    assert (found["verdict"], found["worst_accuracy"]) == (verdict, pytest.approx(worst))
+
+
+def test_a_stored_verdict_of_the_last_rung_is_computed_anew_and_reported():
+    stored = filed_entry("bert-base-uncased", 3).model_dump(mode="json") | {"schema_version": 4}
+    # It errs on all of t_only with 8 counterexamples, which are enough, and follows t only with 32.
+    stored["tasks"]["gap-hard-tense"] |= {"verdict": "target", "worst_accuracy": 1}
+    stored["overall"]["verdicts"]["conjunction"] = 11
+    Path("e.json").write_text(json.dumps(stored))
+    entry = validate("e.json")
+    task = entry.tasks["gap-hard-tense"]
+    assert (task.verdict, task.worst_accuracy, entry.overall.verdicts["conjunction"]) == (
+        "conjunction",
+        0,
+        13,
+    )
+    page, _, _, verdicts = (path.read_text() for path in report(entry, "out", formats=()))
+    assert "gap-hard-tense: 7 (5 to 8), but it then still says yes mainly" in page
+    assert "gap-hard-tense & 7 (5 to 8) & 8 & needs both & 100" in verdicts and "Superseded" not in page
 
 
 def test_the_table_of_runs_has_a_row_for_each_rung():
