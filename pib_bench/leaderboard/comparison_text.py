@@ -120,10 +120,19 @@ def _ladder_conclusion(pair: EntryPair, counts: Difference) -> str:
     if not counts.sign:
         return (
             f"These tasks cannot tell {pair.a} and {pair.b} apart in the counterexamples needed: {figures}."
+            + _despite_interval(counts)
         )
     return (
         f"{pair.a} needs {'more' if counts.sign > 0 else 'fewer'} counterexamples than {pair.b}: {figures}."
     )
+
+
+def _despite_interval(counts: Difference) -> str:
+    """Say why a difference is unclear though its interval leaves out no change."""
+    if not counts.interval or counts.interval[0] <= 0 <= counts.interval[1]:
+        return ""
+    allowing = ", allowing for the number of pairs" * (counts.p_adjusted != counts.p)
+    return f" That interval leaves out 1, but the paired test gives p = {counts.p_adjusted:.2g}{allowing}."
 
 
 def unlearned_note(runs: Mapping[str, int]) -> list[str]:

@@ -14,6 +14,7 @@ from scipy import stats
 
 from helpers import filed_entries, filed_entry, made_up_entry, saved_entry
 from pib_bench import Difference, PibBenchError, compare, load_protocol
+from pib_bench.leaderboard.comparison import EntryPair
 from pib_bench.leaderboard.comparison_text import conclusion
 from pib_bench.reporting.seed_agreement import agreement_of, by_seed
 from pib_bench.runs.paired import holm, ratio_advantage, sign_flip_p
@@ -57,6 +58,22 @@ def test_sweeps_that_tie_in_what_ranks_say_so_first_and_that_they_are_superseded
     worst.p_adjusted, worst.difference, worst.interval = 0.01, 0.2, (0.1, 0.3)
     assert conclusion(pair).startswith(f"{pair.a} does better than {pair.b} in: worst partition")
     assert "is superseded" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("interval", "p", "end"),
+    [
+        ((-1.5, -0.2), 0.02, "but the paired test gives p = 0.06, allowing for the number of pairs."),
+        ((-1.5, -0.2), 0.06, "but the paired test gives p = 0.06."),
+        ((-2, 0.5), 0.02, "0.50 times (0.25 to 1.41) as many."),
+    ],
+)
+def test_an_unclear_count_whose_interval_looks_clear_says_why(interval, p, end):
+    counts = Difference(
+        a=5, b=11, difference=-1, interval=interval, p=p, p_adjusted=0.06, tasks=20, in_doublings=True
+    )
+    said = conclusion(EntryPair(a="A", b="B", differences={"counterexamples_needed": counts}))
+    assert said.startswith("These tasks cannot tell A and B apart") and said.endswith(end)
 
 
 def test_a_difference_agrees_with_scipy_and_turns_with_the_order(bert, t5, cli):
