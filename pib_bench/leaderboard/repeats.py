@@ -34,7 +34,7 @@ def _errors(run: RunRecord) -> list[float]:
     return [100 * error for _, error in sorted(score(run.confusion).errors.items())]
 
 
-# The first two gaps are the means of t5-small's two seeds under `quick@2`. The third is one rung.
+# The mean gaps between t5-small's two seeds: the ladders' under `quick@3`, and the others under `quick@2`.
 CODES = Measure(
     "probes",
     "doublings of the codelength",
@@ -52,7 +52,7 @@ SWEEPS = Measure(
 LADDERS = Measure(
     "ladders",
     "doublings of the count",
-    1,
+    0.54,
     lambda run: [doublings(ladder_count(run.rungs).fewest())],
     lambda run: f"needs {ladder_count(run.rungs).fewest()}",
 )

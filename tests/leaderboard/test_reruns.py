@@ -8,7 +8,15 @@ import pytest
 
 from helpers import filed_entry, lstm_entry, saved_entry
 from pib_bench import RunRecord
-from pib_bench.leaderboard.repeats import CODES, SWEEPS, Repeat, measure_of, repeat_faults, sample_runs
+from pib_bench.leaderboard.repeats import (
+    CODES,
+    LADDERS,
+    SWEEPS,
+    Repeat,
+    measure_of,
+    repeat_faults,
+    sample_runs,
+)
 from pib_bench.runs.summary import make_entry
 
 
@@ -32,13 +40,13 @@ def test_a_rerun_shows_both_sides_and_tells_real_runs_from_invented_ones(cli, mo
     assert code == 1 and "the probes lie 2.0 doublings" in printed
 
 
-def test_the_limits_are_the_gaps_between_two_real_seeds():
-    runs = [run for run in filed_entry("t5-small", 2).runs if run.kind != "calibration"]
+@pytest.mark.parametrize(("measure", "version"), [(CODES, 2), (SWEEPS, 2), (LADDERS, 3)])
+def test_the_limits_are_the_gaps_between_two_real_seeds(measure, version):
+    runs = [run for run in filed_entry("t5-small", version).runs if run.kind != "calibration"]
     second = {run.id.model_copy(update={"seed": 1}): run for run in runs if run.seed == 2}
-    pairs = [Repeat(run, second[run.id]) for run in runs if run.seed == 1]
-    for measure in (CODES, SWEEPS):
-        gaps = [pair.gap for pair in pairs if measure_of(pair.stated) == measure]
-        assert fmean(gaps) == pytest.approx(measure.seeds, rel=0.05)
+    pairs = [Repeat(run, second[run.id]) for run in runs if run.seed == 1 and measure_of(run) == measure]
+    assert fmean(pair.gap for pair in pairs) == pytest.approx(measure.seeds, rel=0.05)
+    assert not any(repeat_faults(pairs))
 
 
 def test_real_repeats_on_another_processor_pass_in_any_draw():
