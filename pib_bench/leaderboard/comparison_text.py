@@ -35,7 +35,11 @@ _TaskLine = tuple[str, dict[str, TaskFigures]]
 
 
 def _side(heading: str, field: str) -> Column[_Line]:
-    return Column(heading, lambda line: format(getattr(line[1], field), COMPARED[line[0]].style), "s")
+    return Column(heading, lambda line: _side_text(line[1], field, COMPARED[line[0]].style), "s")
+
+
+def _side_text(found: Difference, field: str, style: str) -> str:
+    return format(getattr(found, field), style) + " or more" * (field in found.lower_bounds)
 
 
 def _lead(measure: str, found: Difference) -> int:
@@ -55,7 +59,7 @@ DIFFERENCE_COLUMNS: tuple[Column[_Line], ...] = (
 
 def tasks_title(comparison: Comparison) -> str:
     if comparison.pairs[0].ladders:
-        return "The counterexamples that each task takes, and the verdict on the first rung with so many"
+        return "The counterexamples that each task takes, and the verdict at that count"
     return "Each task's worst partition, verdict, mean F and counterexamples needed"
 
 
@@ -106,15 +110,17 @@ def conclusion(pair: EntryPair) -> str:
     if all(found.p is None or found.tasks < _FEWEST_TASKS for found in pair.differences.values()):
         return f"There are too few tasks to test whether {pair.a} and {pair.b} differ by more than chance."
     tie = f"These tasks cannot tell {pair.a} and {pair.b} apart"
-    if not (wins := " ".join([*ahead(pair.a, pair.b, 1), *ahead(pair.b, pair.a, -1)])):
+    if not (wins := [*ahead(pair.a, pair.b, 1), *ahead(pair.b, pair.a, -1)]):
         return f"{tie}."
     if (worst := pair.differences.get(WORST)) and worst.sign:
-        return wins
-    return f"{tie} in the worst partition, which ranks. Of the other measures, {wins}"
+        return " ".join(wins if worst.sign > 0 else reversed(wins))
+    return f"{tie} in the worst partition, which ranks. Of the other measures, {' '.join(wins)}"
 
 
 def _ladder_conclusion(pair: EntryPair, counts: Difference) -> str:
-    figures = f"{counts.a:.0f} against {counts.b:.0f}, or {difference_text(counts, '')} as many"
+    a, b = (_side_text(counts, side, ".0f") for side in "ab")
+    how = "which at face value is" if counts.lower_bounds else "or"
+    figures = f"{a} against {b}, {how} {difference_text(counts, '')} as many"
     if counts.p is None or counts.tasks < _FEWEST_TASKS:
         return f"There are too few tasks to test whether {pair.a} and {pair.b} need more or fewer: {figures}."
     if not counts.sign:
@@ -199,6 +205,8 @@ def comparison_latex(comparison: Comparison) -> str:
 
 def comparison_report(comparison: Comparison) -> Group:
     parts: list[RenderableType] = list(map(conclusion, comparison.pairs))
+    if is_superseded(comparison.protocol, comparison.protocol_version):
+        parts.append("This version of the protocol is superseded, and does not compare with the current one.")
     for pair in comparison.pairs:
         table = as_terminal(DIFFERENCE_COLUMNS, pair.differences.items())
         parts += ["", f"A: {pair.a}", f"B: {pair.b}", "", table]
@@ -207,6 +215,4 @@ def comparison_report(comparison: Comparison) -> Group:
     title = f"{tasks_title(comparison)}, under {comparison.protocol}@{comparison.protocol_version}"
     parts += ["", title, "", as_terminal(task_columns(comparison), comparison.tasks.items())]
     notes = [method_note(comparison, len(comparison.pairs)), *comparison.notes]
-    if is_superseded(comparison.protocol, comparison.protocol_version):
-        notes.append("This version of the protocol is superseded, and does not compare with the current one.")
     return Group(*parts, "", *notes, "", legend(*_TERMS))

@@ -105,7 +105,8 @@ def further_tables(part: Table) -> dict[str, tuple[Columns, str]]:
 def seeds_of(part: Table) -> str:
     """Say how many seeds the rows have."""
     several = [f"{row.label} has {row.seeds}" for row in part.rows if row.seeds > 1]
-    single = "another may give other figures, and no interval here includes that."
+    brackets = "the brackets hold only those that were run" if part.climbs else "no interval includes that"
+    single = f"another may give other figures, and {brackets}."
     if len(several) == len(part.rows):
         return f"Seeds: {', '.join(several)}."
     return (

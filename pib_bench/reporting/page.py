@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from pib_bench._util.terminal import count, percent
@@ -98,7 +99,8 @@ def _taken_summary(entry: Entry) -> str:
     return (
         f"With {percent(rate) if rate else 'no'} counterexamples, the model leans on the shortcut in "
         f"{leans} of {count(len(results), 'task')}."
-        + f" In {partly} more it does so on fewer than half of the rows." * bool(partly and entry.climbs)
+        + f" In {partly} more it leans on it in part, or only on a higher rung."
+        * bool(partly and entry.climbs)
         + f" In {unlearned} it did not learn, which shows no preference." * bool(unlearned)
     )
 
@@ -108,12 +110,15 @@ def _hardest_first(item: tuple[str, TaskResult]) -> int:
 
 
 def _what_stops(task: TaskResult) -> str:
-    at = task.first_enough()
-    needed = needed_text(task.counterexamples_needed)
-    if (task.verdict if task.climbed else at.verdict) != "conjunction":
-        return needed
-    missed = f", and misses {at.errors['t_only']:.0%} of the yes rows without it" if at.errors else ""
-    return f"{needed}, but it then still says yes mainly where the shortcut is{missed}"
+    needed = task.counterexamples_needed
+    verdict, errors = task.verdict, task.verdict_errors
+    if not task.climbed:
+        enough = (rate for rate in task.rates if needed and needed.most == (rate.counterexamples or 0))
+        verdict, errors = attrgetter("verdict", "errors")(next(enough, task.rates[-1]))
+    if verdict != "conjunction":
+        return needed_text(needed)
+    missed = f", and misses {errors['t_only']:.0%} of the yes rows without it" if errors else ""
+    return f"{needed_text(needed)}, but it then still says yes mainly where the shortcut is{missed}"
 
 
 def _shortcuts_taken(entry: Entry, tasks: Mapping[str, Task]) -> list[Shortcut]:

@@ -87,7 +87,7 @@ def needed_text(needed: CounterexamplesNeeded | None) -> str:
 
 
 def _t_only_error(row: TaskRow) -> float | None:
-    return row.result.first_enough().errors.get("t_only")
+    return row.result.verdict_errors.get("t_only")
 
 
 def _needed(part: str) -> Callable[[TaskRow], int | None]:
@@ -115,7 +115,7 @@ WINNER_COLUMNS = (
 VERDICT, _, NEEDED, _ = WINNER_COLUMNS
 LADDER_COLUMNS = (
     NEEDED,
-    TaskColumn("Rung", lambda row: row.result.first_enough().counterexamples, "d"),
+    TaskColumn("Rung", lambda row: ", ".join(map(str, dict.fromkeys(row.result.verdict_rungs))), "s"),
     replace(VERDICT, heading="Verdict there"),
     TaskColumn("t_only error there", _t_only_error, ".0%", key="t_only_error"),
 )

@@ -49,8 +49,8 @@ TERMS = {
     ),
     "Rung": (
         "A fresh fine-tuning run with 0, 2, 4, 8... counterexamples. Those near the count are run. "
-        "A rung on which the model did not learn counts as not enough, as do those below it. The first rung "
-        "that was enough gives the task's verdict, or the last if none was."
+        "A rung on which the model did not learn counts as not enough, as do those below it. A task's "
+        "verdict is from each seed's rung at or just above its count, or from its last if none was enough."
     ),
     "Mean F": (
         "The paper's score, averaged over the rungs or rates: 1 at best, and 0.667 for the shortcut alone. "

@@ -24,22 +24,23 @@ def ladder_figures(runs: Sequence[RunRecord], settings: Settings) -> dict[str, A
     """Sum up one task's ladders, one a seed. A rung that was not run counts as the nearest below it."""
     ladders = [rungs_of(run, settings) for run in runs]
 
-    def result(count: int, only_run: bool) -> RateResult:
-        found = [(run, rung_at(rungs, count)) for run, rungs in zip(runs, ladders, strict=True)]
-        kept = [as_run(run, rung) for run, rung in found if rung.counterexamples == count or not only_run]
-        return rate_result(count / settings.train_rows, count, kept)
+    def joined(count: int, chosen: Iterable[tuple[RunRecord, Rung]]) -> RateResult:
+        return rate_result(count / settings.train_rows, count, [as_run(run, rung) for run, rung in chosen])
 
-    counts = sorted({rung.counterexamples for rungs in ladders for rung in rungs})
-    # The means are over every seed, since those that ran a rung are no fair draw. The verdicts are of real
-    # runs.
-    rates = [
-        result(count, False).model_copy(update={"runs": real.runs, "verdict": real.verdict})
-        for count in counts
-        if (real := result(count, True))
-    ]
-    needed = _over_seeds([ladder_count(rungs, settings.rungs[-1]) for rungs in ladders])
+    def result(count: int) -> RateResult:
+        """Average every seed, since those that ran the rung are no fair draw, but list only its runs."""
+        found = [(run, rung_at(rungs, count)) for run, rungs in zip(runs, ladders, strict=True)]
+        real = joined(count, (pair for pair in found if pair[1].counterexamples == count))
+        return joined(count, found).model_copy(update={"runs": real.runs})
+
+    rates = list(map(result, sorted({rung.counterexamples for rungs in ladders for rung in rungs})))
+    needed = [ladder_count(rungs, settings.rungs[-1]) for rungs in ladders]
     # The search may have run higher rungs, which say nothing of the model at its count.
-    judged = result(counts[-1] if needed.most is None else needed.most, False)
+    at_count = [
+        rungs[-1] if own.most is None else rung_at(rungs, own.most)
+        for rungs, own in zip(ladders, needed, strict=True)
+    ]
+    judged = joined(0, zip(runs, at_count, strict=True))
     every = [rung_at(rungs, count) for rungs in ladders for count in settings.rungs]
     return {
         "climbed": True,
@@ -51,7 +52,9 @@ def ladder_figures(runs: Sequence[RunRecord], settings: Settings) -> dict[str, A
         "s_rate_star": None,
         "worst_accuracy": worst_partition(judged),
         "verdict": judged.verdict,
-        "counterexamples_needed": needed,
+        "verdict_rungs": [rung.counterexamples for rung in at_count],
+        "verdict_errors": judged.errors,
+        "counterexamples_needed": _over_seeds(needed),
     }
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from operator import attrgetter, not_
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -36,6 +37,7 @@ class Difference(BaseModel):
         tasks: How many both figures rest on.
         in_doublings: `a` and `b` are geometric means, and the difference and its interval are on a log scale:
             1 means twice as many, and -1 half as many.
+        lower_bounds: Which of `a` and `b` rest on a task that no rung solved, and so may be higher.
     """
 
     a: float
@@ -46,6 +48,7 @@ class Difference(BaseModel):
     p_adjusted: float | None
     tasks: int
     in_doublings: bool = Field(default=False, exclude_if=not_)
+    lower_bounds: list[Literal["a", "b"]] = Field(default=[], exclude_if=not_)
 
     @property
     def sign(self) -> int:
@@ -81,7 +84,8 @@ def mean_difference(pairs: Sequence[tuple[Finished, Finished]], figure: Figure) 
 
 def count_difference(pairs: Sequence[tuple[Finished, Finished]]) -> Difference:
     """Compare two models' ladders on a log scale, with the same kind of interval as each has alone."""
-    a, b = (np.array([task_doublings(task.result) for task in side]) for side in zip(*pairs, strict=True))
+    sides: dict[Literal["a", "b"], list[Finished]] = {"a": [a for a, _ in pairs], "b": [b for _, b in pairs]}
+    a, b = (np.array([task_doublings(task.result) for task in side]) for side in sides.values())
     interval = mean_of((a - b).tolist()).interval if len(pairs) >= MIN_TASKS else None
     p = sign_flip_p(a - b) if interval else None
     return Difference(
@@ -93,7 +97,12 @@ def count_difference(pairs: Sequence[tuple[Finished, Finished]]) -> Difference:
         p_adjusted=p,
         tasks=len(pairs),
         in_doublings=True,
+        lower_bounds=[name for name, side in sides.items() if any(map(_unsolved, side))],
     )
+
+
+def _unsolved(task: Finished) -> bool:
+    return (needed := task.result.counterexamples_needed) is not None and needed.most is None
 
 
 def _filled(task: Finished, figure: Figure) -> Finished:

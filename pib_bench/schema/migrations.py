@@ -44,14 +44,19 @@ def _from_3(entry: Json) -> Json:
 
 
 def _from_4(entry: Json) -> Json:
-    """Drop the figures of a ladder's last rung, so that those of its first sufficient one are computed."""
+    """Drop a ladder's verdicts, which were those of its last rung or of some seeds, to compute them anew."""
     tasks = entry.get("tasks")
     fresh = {
-        name: _without(task, "verdict", "worst_accuracy")
+        name: _without_verdicts(task)
         for name, task in (tasks.items() if isinstance(tasks, dict) else ())
-        if isinstance(task, dict) and task.get("climbed")
+        if isinstance(task, dict) and task.get("climbed") and isinstance(task.get("rates"), list)
     }
     return _without(entry, "overall") | {"tasks": entry["tasks"] | fresh} if fresh else entry
+
+
+def _without_verdicts(task: Json) -> Json:
+    rates = [_without(rate, "verdict") if isinstance(rate, dict) else rate for rate in task["rates"]]
+    return _without(task, "verdict", "worst_accuracy") | {"rates": rates}
 
 
 def _has_failure(task: object) -> bool:

@@ -220,10 +220,18 @@ class TaskResult(Strict):
     s_rate_star: Share | None = Field(description="Null under a ladder, or if no F is above 0.99.")
     worst_accuracy: Share | None = Field(
         default=None,
-        description="On a ladder's first rung that was enough, or else at the highest rung or rate, with 0 "
-        "for a run that did not learn. A table's is as measured, at its own rate.",
+        description="On a ladder's `verdict_rungs` or at a sweep's highest rate, with 0 for a run that did "
+        "not learn. A table's is as measured, at its own rate.",
     )
-    verdict: Verdict | None = Field(default=None, description="At the same rate.")
+    verdict: Verdict | None = Field(default=None, description="From the same runs.")
+    verdict_rungs: Listed[Tally] = Field(
+        default=[],
+        exclude_if=not_,
+        description="Each seed's rung at or just above its count, or its last if none was enough.",
+    )
+    verdict_errors: dict[Partition, Share] = Field(
+        default={}, exclude_if=not_, description="The mean errors of those rungs."
+    )
     counterexamples_needed: CounterexamplesNeeded | None = Field(
         default=None,
         description="A run that did not learn is never enough. Null where such runs leave a table's unknown.",
@@ -238,12 +246,6 @@ class TaskResult(Strict):
     def fewest_needed(self) -> int | None:
         """Return the counterexamples needed or their lower bound, if the task has either."""
         return self.counterexamples_needed.fewest() if self.counterexamples_needed else None
-
-    def first_enough(self) -> RateResult:
-        """Return the first rung or rate that was enough for every seed, or the last if none was."""
-        enough = self.counterexamples_needed.most if self.counterexamples_needed else None
-        found = (rate for rate in self.rates if enough is not None and rate.counterexamples == enough)
-        return next(found, self.rates[-1])
 
 
 class Correlation(Strict):

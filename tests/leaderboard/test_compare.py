@@ -57,6 +57,10 @@ def test_sweeps_that_tie_in_what_ranks_say_so_first_and_that_they_are_superseded
     assert conclusion(pair).startswith("These tasks cannot tell") and "does better" in conclusion(pair)
     worst.p_adjusted, worst.difference, worst.interval = 0.01, 0.2, (0.1, 0.3)
     assert conclusion(pair).startswith(f"{pair.a} does better than {pair.b} in: worst partition")
+    worst.difference, worst.interval = -0.2, (-0.3, -0.1)
+    assert conclusion(pair).startswith(
+        f"{pair.b} does better than {pair.a} in: worst partition. {pair.a} does"
+    )
     assert "is superseded" in capsys.readouterr().out
 
 

@@ -22,6 +22,7 @@ from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.reporting.breakdown import error_curve
 from pib_bench.reporting.ladder_text import ladder_answer
+from pib_bench.reporting.seed_agreement import by_seed
 from pib_bench.reporting.tables import needed_text
 from pib_bench.runs.calibration import chosen_learning_rate
 from pib_bench.runs.kind import Conditions
@@ -30,6 +31,7 @@ from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.ladder_figures import ladder_count, ladder_figures, typical_needed
 from pib_bench.runs.measuring import run_job
 from pib_bench.runs.summary import make_entry
+from pib_bench.runs.verdicts import verdict_of
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.parts import Rung, RunId
 
@@ -358,11 +360,11 @@ def rung_missing_t_only(count, error, missed):
         ([[(0, 1, 50), (4, 1, 50), (8, 0, 5), (16, 0, 50)]], "target", 0.9),
         # No rung is enough, so the last one speaks.
         ([[(0, 1, 50), (512, 0.3, 0)]], "target", 0.7),
-        # Both seeds are judged at 16, which the second needs.
-        ([[(0, 1, 50), (8, 0, 50), (16, 0, 10)], [(0, 1, 50), (16, 0, 20), (32, 0, 50)]], "target", 0.7),
+        # Each seed is judged at its own count: the first at 8, and the second at 16.
+        ([[(0, 1, 50), (8, 0, 50), (16, 0, 10)], [(0, 1, 50), (16, 0, 20), (32, 0, 0)]], "conjunction", 0.3),
     ],
 )
-def test_a_task_is_judged_on_the_first_rung_that_was_enough(seeds, verdict, worst):
+def test_a_task_is_judged_at_its_count(seeds, verdict, worst):
     runs = [
         lstm_entry().runs[0].model_copy(update={"seed": n, "rungs": [rung_missing_t_only(*r) for r in rungs]})
         for n, rungs in enumerate(seeds)
@@ -371,10 +373,33 @@ def test_a_task_is_judged_on_the_first_rung_that_was_enough(seeds, verdict, wors
     assert (found["verdict"], found["worst_accuracy"]) == (verdict, pytest.approx(worst))
 
 
+def test_two_real_seeds_are_each_judged_at_their_own_count():
+    entry = filed_entry("t5-small", 3)
+    for name, seeds in by_seed(entry).items():
+        task = entry.tasks[name]
+        assert task.verdict_rungs == [seed.counterexamples_needed.most for seed in seeds]
+        assert task.worst_accuracy == pytest.approx(np.mean([seed.worst_accuracy for seed in seeds]))
+        assert all(rate.verdict == verdict_of(rate.errors) for rate in task.rates)
+    # The first seed errs on 18% of t_only at 128, and the second on all of it at 64.
+    assert (
+        "npi-length & 68 (33 to 128) & 128, 64 & needs both & 59" in report(entry, formats=())[3].read_text()
+    )
+
+
+def test_a_comparison_marks_a_count_that_is_a_lower_bound(capsys):
+    (pair,) = compare(made_up_ladders("a", [3] * 20), made_up_ladders("b", [4] * 19 + [10])).pairs
+    assert pair.ladders.lower_bounds == ["b"] and "7 against 18 or more, which at face" in conclusion(pair)
+    assert capsys.readouterr().out.count("18 or more") >= 2
+
+
 def test_a_stored_verdict_of_the_last_rung_is_computed_anew_and_reported():
     stored = filed_entry("bert-base-uncased", 3).model_dump(mode="json") | {"schema_version": 4}
     # It errs on all of t_only with 8 counterexamples, which are enough, and follows t only with 32.
     stored["tasks"]["gap-hard-tense"] |= {"verdict": "target", "worst_accuracy": 1}
+    del (
+        stored["tasks"]["gap-hard-tense"]["verdict_rungs"],
+        stored["tasks"]["gap-hard-tense"]["verdict_errors"],
+    )
     stored["overall"]["verdicts"]["conjunction"] = 11
     Path("e.json").write_text(json.dumps(stored))
     entry = validate("e.json")
