@@ -58,7 +58,7 @@ def trains_as(protocol: Protocol, entry: Entry) -> bool:
 def points_of(entry: Entry) -> Iterator[Point]:
     """Yield the finished grammar tasks, kept or not, since a forecast's user cannot know that either.
 
-    A run that did not learn counts as all wrong, as on a ladder.
+    Each is of the first seed. A run that did not learn counts as all wrong, as on a ladder.
     """
     settings = entry.protocol.settings_for(entry.model.kind)
     for name, result in entry.dataset.grammar_tasks(entry.tasks).items():

@@ -18,6 +18,7 @@ from pib_bench.forecast.probing import Probes
 from pib_bench.forecast.refit import points_of, refit, trains_as
 from pib_bench.forecast.task_forecast import NO_BETTER, forecast
 from pib_bench.forecast.tuned_probes import TunedCodes, early_bits
+from pib_bench.reporting.seed_agreement import by_seed
 from pib_bench.tasks.task import Task
 from pib_bench.training.frozen import frozen_code
 
@@ -176,7 +177,7 @@ def test_a_refit_takes_the_entries_that_train_as_the_protocol_does():
         refit(filed, quick)
     (climbed,) = (entry for entry in entries if entry.climbs)
     assert {point.task: point.needed for point in points_of(climbed)} == {
-        name: task.counterexamples_needed.fewest() for name, task in climbed.tasks.items()
+        name: first.fewest_needed() for name, (first, _) in by_seed(climbed).items()
     }
 
 
