@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from operator import attrgetter
 from typing import NamedTuple
 
 from pib_bench._util.terminal import count, percent
@@ -114,7 +113,8 @@ def _what_stops(task: TaskResult) -> str:
     verdict, errors = task.verdict, task.verdict_errors
     if not task.climbed:
         enough = (rate for rate in task.rates if needed and needed.most == (rate.counterexamples or 0))
-        verdict, errors = attrgetter("verdict", "errors")(next(enough, task.rates[-1]))
+        at_count = next(enough, task.rates[-1])
+        verdict, errors = at_count.verdict, at_count.errors
     if verdict != "conjunction":
         return needed_text(needed)
     missed = f", and misses {errors['t_only']:.0%} of the yes rows without it" if errors else ""

@@ -24,14 +24,17 @@ def ladder_figures(runs: Sequence[RunRecord], settings: Settings) -> dict[str, A
     """Sum up one task's ladders, one a seed. A rung that was not run counts as the nearest below it."""
     ladders = [rungs_of(run, settings) for run in runs]
 
-    def joined(count: int, chosen: Iterable[tuple[RunRecord, Rung]]) -> RateResult:
-        return rate_result(count / settings.train_rows, count, [as_run(run, rung) for run, rung in chosen])
+    def joined(count: int, chosen: Sequence[Rung]) -> RateResult:
+        """Average one rung of each seed."""
+        as_runs = [as_run(run, rung) for run, rung in zip(runs, chosen, strict=True)]
+        return rate_result(count / settings.train_rows, count, as_runs)
 
     def result(count: int) -> RateResult:
         """Average every seed, since those that ran the rung are no fair draw, but list only its runs."""
-        found = [(run, rung_at(rungs, count)) for run, rungs in zip(runs, ladders, strict=True)]
-        real = joined(count, (pair for pair in found if pair[1].counterexamples == count))
-        return joined(count, found).model_copy(update={"runs": real.runs})
+        nearest = [rung_at(rungs, count) for rungs in ladders]
+        mean = joined(count, nearest)
+        real = [run for run, rung in zip(mean.runs, nearest, strict=True) if rung.counterexamples == count]
+        return mean.model_copy(update={"runs": real})
 
     rates = list(map(result, sorted({rung.counterexamples for rungs in ladders for rung in rungs})))
     needed = [ladder_count(rungs, settings.rungs[-1]) for rungs in ladders]
@@ -40,7 +43,7 @@ def ladder_figures(runs: Sequence[RunRecord], settings: Settings) -> dict[str, A
         rungs[-1] if own.most is None else rung_at(rungs, own.most)
         for rungs, own in zip(ladders, needed, strict=True)
     ]
-    judged = joined(0, zip(runs, at_count, strict=True))
+    judged = joined(0, at_count)
     every = [rung_at(rungs, count) for rungs in ladders for count in settings.rungs]
     return {
         "climbed": True,

@@ -46,12 +46,14 @@ def _from_3(entry: Json) -> Json:
 def _from_4(entry: Json) -> Json:
     """Drop a ladder's verdicts, which were those of its last rung or of some seeds, to compute them anew."""
     tasks = entry.get("tasks")
-    fresh = {
-        name: _without_verdicts(task)
-        for name, task in (tasks.items() if isinstance(tasks, dict) else ())
-        if isinstance(task, dict) and task.get("climbed") and isinstance(task.get("rates"), list)
-    }
-    return _without(entry, "overall") | {"tasks": entry["tasks"] | fresh} if fresh else entry
+    if not isinstance(tasks, dict) or not (ladders := [name for name in tasks if _is_ladder(tasks[name])]):
+        return entry
+    fresh = {name: _without_verdicts(tasks[name]) for name in ladders}
+    return _without(entry, "overall") | {"tasks": tasks | fresh}
+
+
+def _is_ladder(task: object) -> bool:
+    return isinstance(task, dict) and bool(task.get("climbed")) and isinstance(task.get("rates"), list)
 
 
 def _without_verdicts(task: Json) -> Json:
