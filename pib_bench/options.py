@@ -276,6 +276,15 @@ class _Evaluating(_Seeds, TaskFolderOption, _Running, _Saving, total=False):
     tasks: Annotated[
         Patterns, TASKS._replace(meaning=f"{TASKS.meaning} By default the protocol's, or `paper`.")
     ]
+    minutes: Annotated[
+        float | None,
+        Option(
+            "Stop after about this many minutes a model, and report an estimate. "
+            "The same command goes on from there.",
+            "N",
+            typed=float,
+        ),
+    ]
     overwrite: Annotated[bool, flag("Replace an entry that holds other results.")]
     shard: Annotated[str | None, Option("`K/N` does the Kth of N parts, for `merge` to join.", "K/N")]
 

@@ -57,6 +57,10 @@ class Session:
         self.backbone = load_backbone(spec, executor.own_device)
         # Workers take the precision that was settled here.
         self.spec = replace(spec, precision=self.backbone.info.precision, may_use_float32=False)
+        # Where the precision was left open, a run in float32 is as good as one in bfloat16.
+        self._reusable = [self.spec.precision]
+        if spec.may_use_float32 and self.spec.precision != "float32":
+            self._reusable.append("float32")
         self.rows = selection.rows
         self._check_coverage()
 
@@ -110,7 +114,7 @@ class Session:
         store = json_store(self.store_name("runs"), RunRecord)
         store.require_writable()
         rows = [*self.rows, *other_rows]
-        return Plan(self.backbone, protocol, tasks, rows, shard or Shard(), store)
+        return Plan(self.backbone, protocol, tasks, rows, shard or Shard(), store, self._reusable)
 
     def store_name(self, name: str) -> str:
         """Name a folder of the cache."""

@@ -92,6 +92,17 @@ def bert(tmp_path_factory):
 
 
 @pytest.fixture
+def processor(monkeypatch):
+    """Call it to say whether the processor multiplies in bfloat16, whatever this one does."""
+
+    def claim(native):
+        for module in ("bfloat16", "devices", "memory", "token_states", "tuning"):
+            monkeypatch.setattr(f"pib_bench.models.{module}.has_fast_products", lambda _: native)
+
+    return claim
+
+
+@pytest.fixture
 def cli(monkeypatch, capsys):
     """Run the command in this process. Returns its exit code, and all that it printed."""
     from pib_bench.cli import main

@@ -23,11 +23,12 @@ def merge(
     # Imported here, so that --help answers at once.
     from pib_bench.reporting.entry_text import closing_report
     from pib_bench.runs.entry_file import default_path
+    from pib_bench.runs.summary import whole_tasks
 
     entry = pib_bench.merge(entries, output, **options)
     console = plain_console()
     if entry.partial:
-        unfinished = count(len(entry.dataset.tasks) - len(entry.tasks), "task")
+        unfinished = count(len(entry.dataset.tasks) - whole_tasks(entry.tasks.values()), "task")
         console.print(
             f"The entry is still partial: runs are missing from {unfinished}. "
             "Merge the other shards too, or give it to `evaluate` as --output.",

@@ -10,6 +10,7 @@ from pib_bench.evaluation.work_left import Range, work_done, work_left
 from pib_bench.models.backbone import Backbone
 from pib_bench.models.threads import on_threads
 from pib_bench.runs.job import Job
+from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.plan import Plan
 from pib_bench.runs.tokenized import TokenizedJob
 from pib_bench.training.attempt import within_memory
@@ -19,6 +20,7 @@ from pib_bench.training.loop import batches, fit, new_learner
 _TIMED_STEPS = 4
 # Workers slow each other down, and other programs come and go.
 _SPEED_DOUBT = 1.2
+SETTLING_LADDERS = 3
 
 
 class TimeLeft:
@@ -26,7 +28,6 @@ class TimeLeft:
 
     def __init__(self, plan: Plan, workers: int, speed: float) -> None:
         self._plan, self._workers, self._speed = plan, workers, speed
-        self._earlier = set(plan.records)
 
     def seconds(self) -> Range | None:
         """Return None while there is nothing to go by."""
@@ -34,20 +35,24 @@ class TimeLeft:
         if not (pending and (speed := self._corrected_speed())):
             return None
         low, likely, high = (
-            work * speed / min(self._workers, len(pending)) for work in work_left(pending, plan.records)
+            work * speed / min(self._workers, len(pending))
+            for work in work_left(pending, plan.records, plan.rungs)
         )
         return Range(low / _SPEED_DOUBT, likely, high * _SPEED_DOUBT)
 
+    def text(self) -> str | None:
+        """Write the time as a range or, once a few ladders show how fast the model learns, as one number."""
+        if (seconds := self.seconds()) is None:
+            return None
+        if sum(run.id.kind == LADDER.name for run in self._plan.records) >= SETTLING_LADDERS:
+            return f"about {duration(seconds.likely)}"
+        return " to ".join(dict.fromkeys((duration(seconds.low), duration(seconds.high))))
+
     def _corrected_speed(self) -> float:
-        """Go by the runs that ended since the start. Earlier ones may be from another machine."""
-        records = self._plan.records
-        new = records.keys() - self._earlier
-        work = work_done(new, records)
-        return sum(records[run].seconds for run in new) / work if work else self._speed
-
-
-def range_text(seconds: Range) -> str:
-    return " to ".join(dict.fromkeys((duration(seconds.low), duration(seconds.high))))
+        """Go by the work that was done here. Other runs may be from another machine."""
+        measured = self._plan.measured
+        work = work_done(measured)
+        return sum(record.seconds for _, record in measured) / work if work else self._speed
 
 
 def trial_speed(plan: Plan, backbone: Backbone, threads: int) -> float:

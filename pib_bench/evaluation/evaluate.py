@@ -1,9 +1,12 @@
 """An evaluation from start to entry."""
 
 import logging
+import math
 import os
+import time
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import Unpack
 
 from rich.console import RenderableType
@@ -22,9 +25,7 @@ from pib_bench.evaluation.progress import Reporter, Tracker
 from pib_bench.evaluation.versions import (
     Begun,
     begun_mix,
-    begun_precision,
     begun_versions,
-    precision_begun_instead,
 )
 from pib_bench.evaluation.work_left import Range
 from pib_bench.models.given import Model
@@ -40,7 +41,7 @@ from pib_bench.runs.entry_file import (
     overwrite_advice,
     write_entry,
 )
-from pib_bench.runs.plan import PlannedRun
+from pib_bench.runs.plan import Deadline, PlannedRun
 from pib_bench.runs.shard import Shard
 from pib_bench.runs.shrink import shrink
 from pib_bench.runs.summary import make_entry
@@ -55,6 +56,8 @@ from pib_bench.tasks.release.manifest import describe_dataset
 from pib_bench.tasks.rows import load_rows
 
 _log = logging.getLogger(__name__)
+# With `minutes`, no work starts in the last twentieth of the time, and work under way gets a twentieth more.
+_TIME_MARGIN = 0.05
 
 
 @takes_options
@@ -71,7 +74,8 @@ def evaluate(
         output: The entry to write or resume. By default, one in `results/`.
 
     Returns:
-        The entry: every run, and the figures that follow from them.
+        The entry: every run, and the figures that follow from them. If `minutes` ended it early, it is
+        `partial`, and has `overall.estimate` once four tasks' ladders are done.
 
     Raises:
         PibBenchError: The model, the data or an option is bad. That is found before any training.
@@ -106,6 +110,9 @@ class Evaluation:
     ) -> None:
         if isinstance(model, str | os.PathLike) and checkpoints_of(str(model)) != [str(model)]:
             raise PibBenchError(f"{model} stands for checkpoints. Give it to `pib_bench.evaluate_each`.")
+        started, self._minutes = time.monotonic(), options["minutes"]
+        if self._minutes is not None and not 0 < self._minutes < math.inf:
+            raise PibBenchError(f"{option('minutes')} is a number above 0, not {self._minutes:g}.")
         part, latest = Shard.parse(options["shard"]), load_protocol(options["protocol"])
         require_saving(output, options["save"])
         named = Outputs(options["data"], options["test_data"], options["vectors"]).optional(output, AN_ENTRY)
@@ -119,12 +126,6 @@ class Evaluation:
         seeds, has_table = options["seeds"], options["data"] is not None
         if has_table and options["mix"] is None and named and not options["overwrite"]:
             options["mix"] = begun_mix(named)
-        may_resume = options["precision"] == "auto" and options["save"] and not options["overwrite"]
-        if may_resume and named:
-            options["precision"] = begun_precision(model_name(model), named)
-        # BERT's errors differ more between the precisions than between seeds: see benchmarks/precisions.py.
-        if options["precision"] == "auto" and latest.ranked and not has_table:
-            options["precision"] = "float32"
         self._reporter = Reporter(options["quiet"])
         seeds = list(seeds) if isinstance(seeds, Iterator) else seeds
         earlier = {(found.protocol.version, found.mix): found for found in begun.values()}
@@ -132,9 +133,8 @@ class Evaluation:
             mix = its_mix if has_table and options["mix"] is None else options["mix"]
             asked, protocol = options | {"mix": mix}, version.with_seeds(seeds)
             reports = self._prepare(model, asked, protocol, part)
-            if may_resume and not named and (other := precision_begun_instead(self._header, part)):
-                reports = self._prepare(model, asked | {"precision": other}, protocol, part)
-            self.output = named or (part.path(default_path(self._header)) if options["save"] else None)
+            default = part.path(default_path(self._header, options["precision"]))
+            self.output = named or (default if options["save"] else None)
             if self.output in begun:
                 advice = option("protocol", f"{latest.name}@{latest.version}")
                 _log.warning(
@@ -149,6 +149,8 @@ class Evaluation:
         self._seen_output = stamp(self.output) if self.output and options["overwrite"] else None
         self._take_up_output()
         self._plan.resume()
+        if options["precision"] != "auto":
+            self._warn_of_other_precision(options["precision"])
         threads = session.executor.threads_each(self._workers)
         # Steps on this machine's CPU say nothing about a cluster's GPUs.
         timed_here = session.executor.device_type == backbone.device.type
@@ -156,6 +158,15 @@ class Evaluation:
         self._time_left = TimeLeft(self._plan, self._workers, speed)
         low, self.estimated_seconds, high = self._time_left.seconds() or Range(0, 0, 0)
         self.estimated_range = low, high
+        self._preparing_seconds = time.monotonic() - started
+
+    def _warn_of_other_precision(self, precision: str) -> None:
+        if others := [run for run in self._plan.records.values() if run.precision != precision]:
+            _log.warning(
+                "%s",
+                f"{self.output} holds {count(len(others), 'run')} in {others[0].precision}, and keeps them. "
+                f"For an entry in {precision} alone, choose another {option('output')}.",
+            )
 
     def _prepare(
         self, given: Model, options: EvaluateOptions, protocol: Protocol, shard: Shard
@@ -210,11 +221,11 @@ class Evaluation:
 
     def _announce(self) -> None:
         arithmetic = self._session.arithmetic()
-        self._reporter.planned(self._header, self._plan, self._time_left.seconds(), arithmetic)
+        self._reporter.planned(self._header, self._plan, self._time_left.text(), arithmetic, self._minutes)
 
     def run(self) -> Entry:
-        """Do the pending runs, and return the entry. It is written after each, so that it can be resumed."""
-        plan = self._plan
+        """Do the pending runs, and return the entry. It is written after each run and each rung."""
+        plan, deadline = self._plan, self._deadline()
         self._announce()
         self._save()
         if plan.pending():
@@ -222,13 +233,20 @@ class Evaluation:
                 self._session.start_workers(self._workers) as workers,
                 self._reporter.tracking(plan, self._time_left) as tracker,
             ):
-                record = partial(self._record, tracker)
-                plan.calibrate(workers, record)
-                plan.execute(plan.runs, workers, record)
+                plan.execute(workers, partial(self._record, tracker), deadline)
         entry = self._save()
         predictions = write_predictions(entry, self._own, self.output) if self._own and self.output else None
-        self._reporter.finished(entry, self.output, predictions)
+        if plan.pending():
+            self._reporter.stopped(entry, plan, self._time_left.text(), self.output)
+        else:
+            self._reporter.finished(entry, self.output, predictions)
         return entry
+
+    def _deadline(self) -> Deadline:
+        if self._minutes is None:
+            return Deadline()
+        start, seconds = time.time() - self._preparing_seconds, 60 * self._minutes
+        return Deadline(start + (1 - _TIME_MARGIN) * seconds, start + (1 + _TIME_MARGIN) * seconds)
 
     def _record(self, tracker: Tracker) -> None:
         self._save()
@@ -240,8 +258,8 @@ class Evaluation:
             return
         seen = stamp(self.output)
         if seen != self._seen_output and (earlier := earlier_entry(self.output, self._header)):
-            self._plan.resume(earlier.runs)
-            known = {record.key for record in self._plan.records.values()}
+            self._plan.resume([*earlier.runs, *earlier.unfinished_rungs])
+            known = self._plan.finished_keys()
             if foreign := sum(run.key not in known for run in earlier.runs):
                 raise PibBenchError(
                     f"{self.output} holds {count(foreign, 'run')} from another release or learning rate, "
@@ -252,7 +270,8 @@ class Evaluation:
     def _save(self) -> Entry:
         with locked(self.output):
             self._take_up_output()
-            entry = make_entry(self._header, self._plan.records.values())
+            rungs = chain.from_iterable(self._plan.rungs.values())
+            entry = make_entry(self._header, self._plan.records.values(), rungs)
             if self.output:
                 write_entry(entry, self.output)
                 self._seen_output = stamp(self.output)

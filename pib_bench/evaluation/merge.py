@@ -57,6 +57,7 @@ def _joined(parts: dict[Path, Entry]) -> Entry:
         if difference := _difference(other, lead):
             raise PibBenchError(f"{other_path} does not belong with {lead_path}: it holds {difference}.")
     runs: dict[object, RunRecord] = {}
+    rungs: dict[str, RunRecord] = {}
     for part_path, part in [(lead_path, lead), *others]:
         # Other hardware may tip a close calibration the other way.
         agrees = part.learning_rate in (None, lead.learning_rate)
@@ -67,14 +68,16 @@ def _joined(parts: dict[Path, Entry]) -> Entry:
                 "its runs are left out. To do them anew, give the merged entry to `evaluate` as "
                 f"{option('output')}.",
             )
-        for run in part.runs if agrees else ():
+            continue
+        rungs |= {rung.key: rung for rung in part.unfinished_rungs}
+        for run in part.runs:
             kept = runs.setdefault((run.id, run.learning_rate), run)
-            if kept.key != run.key:
+            if kept.precision == run.precision and kept.key != run.key:
                 raise PibBenchError(
                     f"{part_path} does not belong with the others: "
                     f"its {run.kind} run on {run.task} had other input."
                 )
-    return make_entry(lead, runs.values())
+    return make_entry(lead, runs.values(), rungs.values())
 
 
 def _difference(entry: Entry, lead: Entry) -> str | None:

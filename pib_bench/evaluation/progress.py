@@ -9,13 +9,17 @@ from pathlib import Path
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
 from pib_bench._util.terminal import Printer, count, plain_console, table
-from pib_bench.evaluation.estimate import TimeLeft, range_text
-from pib_bench.evaluation.work_left import Range, work_done, work_left
+from pib_bench.errors import option
+from pib_bench.evaluation.estimate import TimeLeft
+from pib_bench.evaluation.work_left import work_done, work_left
 from pib_bench.reporting.entry_text import closing_report, task_heading, task_line
-from pib_bench.reporting.ladder_text import ladder_answer
+from pib_bench.reporting.ladder_text import ladder_answer, ladder_heading, ladder_line
 from pib_bench.reporting.tables import TaskRow
+from pib_bench.runs.headline_estimate import estimate_headline
 from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.plan import Plan
+from pib_bench.runs.summary import NOT_PROBED
+from pib_bench.runs.task_order import ladder_order
 from pib_bench.schema.entry import Entry, EntryHeader
 
 _log = logging.getLogger(__name__)
@@ -29,9 +33,12 @@ class Reporter(Printer):
         super().__init__(quiet)
         self._stderr = plain_console(stderr=True)
         self._stderr.quiet = quiet
+        self._shown_ladders: set[str] = set()
         self._shown: set[str] = set()
 
-    def planned(self, header: EntryHeader, plan: Plan, seconds: Range | None, arithmetic: str) -> None:
+    def planned(
+        self, header: EntryHeader, plan: Plan, time_left: str | None, arithmetic: str, minutes: float | None
+    ) -> None:
         protocol, workers = header.protocol, header.environment.workers
         pending = len(plan.pending())
         ranking = "" if protocol.ranked else ", unranked"
@@ -44,10 +51,9 @@ class Reporter(Printer):
         )
         if pending:
             place = f"{header.environment.device} with {count(workers, 'worker')}, in {arithmetic}"
-            self.console.print(
-                f"Estimated time: {range_text(seconds)} on {place}." if seconds else f"Running on {place}.",
-                soft_wrap=True,
-            )
+            self.line(f"Estimated time: {time_left} on {place}." if time_left else f"Running on {place}.")
+            if minutes is not None:
+                self.line(f"It will stop after about {minutes:g} min, finished or not.")
 
     def planned_runs(self, plan: Plan) -> None:
         rows = table(
@@ -70,14 +76,40 @@ class Reporter(Printer):
         if any(task.table for task in entry.dataset.tasks.values()):
             return
         width = max(map(len, entry.dataset.tasks))
+        self._new_ladders(entry, width)
         for name, result in entry.tasks.items():
+            if result.reason == NOT_PROBED or name in self._shown:
+                continue
             if not self._shown:
-                if not entry.model.prompted:
-                    self._print_above_bar(f"Learning rate: {entry.learning_rate:g}\n")
-                self._print_above_bar(task_heading(entry, width))
-            if name not in self._shown:
-                self._shown.add(name)
-                self._print_above_bar(task_line(TaskRow(name, result), width, entry.climbs))
+                self._start_table(entry, task_heading(entry, width))
+            self._shown.add(name)
+            self._print_above_bar(task_line(TaskRow(name, result), width, entry.climbs))
+
+    def _new_ladders(self, entry: Entry, width: int) -> None:
+        """Print each task's count as its ladders end, and beside it the estimate as it then stands."""
+        if len(entry.dataset.tasks) == 1 or self._shown:
+            return
+        done = [name for name in ladder_order(entry.dataset.tasks) if name in entry.tasks]
+        for name in done:
+            if entry.tasks[name].reason != NOT_PROBED or name in self._shown_ladders:
+                continue
+            if not self._shown_ladders:
+                self._start_table(entry, ladder_heading(entry, width))
+            self._shown_ladders.add(name)
+            known = {
+                other: result
+                for other, result in entry.tasks.items()
+                if other in self._shown_ladders or result.reason != NOT_PROBED
+            }
+            row = TaskRow(name, entry.tasks[name])
+            self._print_above_bar(ladder_line(row, width, estimate_headline(entry, known)))
+
+    def _start_table(self, entry: Entry, heading: str) -> None:
+        if self._shown_ladders:
+            self._print_above_bar("")
+        elif not entry.model.prompted:
+            self._print_above_bar(f"Learning rate: {entry.learning_rate:g}\n")
+        self._print_above_bar(heading)
 
     def finished(self, entry: Entry, *paths: Path | None) -> None:
         shard_done = "This shard is done. `pib-bench merge` joins it with the others."
@@ -85,6 +117,20 @@ class Reporter(Printer):
         self.wrote(*paths)
         if not entry.partial and (answer := ladder_answer(entry)):
             self.console.print("\n" + "\n".join(answer))
+
+    def stopped(self, entry: Entry, plan: Plan, time_left: str | None, output: Path | None) -> None:
+        """Say what an evaluation that ran out of time has found, and how to go on."""
+        if answer := ladder_answer(entry):
+            self.console.print("", *answer, sep="\n")
+        done = f"{len(plan.runs) - len(plan.pending())} of {count(len(plan.runs), 'run')}"
+        if entry.unfinished_rungs:
+            done += f", and {count(len(entry.unfinished_rungs), 'rung')} of the next ladders"
+        rest = f" The rest should take {time_left}." if time_left else ""
+        self.console.print(
+            f"\nThe time ran out after {done}. To go on from there, "
+            f"run the same command again, with or without {option('minutes')}.{rest}"
+        )
+        self.wrote(output)
 
     @contextmanager
     def tracking(self, plan: Plan, time_left: TimeLeft) -> Iterator["Tracker"]:
@@ -114,14 +160,16 @@ class Tracker:
         self._bar_id = bar.add_task(self._status(), total=1)
 
     def update(self) -> None:
-        now, status, records = time.monotonic(), self._status(), self._plan.records
-        done, left = work_done(records, records), work_left(self._plan.pending(), records).likely
+        now, status, plan = time.monotonic(), self._status(), self._plan
+        rungs = [(run, rung) for run, own in plan.rungs.items() for rung in own]
+        done = work_done([*plan.records.items(), *rungs])
+        left = work_left(plan.pending(), plan.records, plan.rungs).likely
         self._bar.update(self._bar_id, completed=done / ((done + left) or 1), description=status)
         if self._bar.disable and now - self._logged >= _LOG_EVERY_SECONDS and self._plan.pending():
             self._logged = now
             _log.info(status)
 
     def _status(self) -> str:
-        total, seconds = len(self._plan.runs), self._time_left.seconds()
-        left = f", {range_text(seconds)} left" if seconds else ""
+        total, time_left = len(self._plan.runs), self._time_left.text()
+        left = f", {time_left} left" if time_left else ""
         return f"{total - len(self._plan.pending())} of {total} runs done{left}"

@@ -1,4 +1,4 @@
-"""Resume an entry under the version of its protocol, the mix and the precision that it was begun with."""
+"""Resume an entry under the version of its protocol and the mix that it was begun with."""
 
 import logging
 from collections.abc import Iterable
@@ -8,10 +8,7 @@ from typing import NamedTuple
 
 from pib_bench._util.files import StrPath, slug
 from pib_bench.errors import PibBenchError, option
-from pib_bench.runs.entry_file import DEFAULT_FOLDER, default_path, mix_of, read_entry
-from pib_bench.runs.shard import Shard
-from pib_bench.schema.entry import EntryHeader
-from pib_bench.schema.parts import Precision
+from pib_bench.runs.entry_file import DEFAULT_FOLDER, mix_of, read_entry
 from pib_bench.schema.protocol import Protocol, released_protocols
 
 _log = logging.getLogger(__name__)
@@ -53,23 +50,4 @@ def begun_mix(output: Path) -> str | None:
                 f"To measure the data as it is, choose another {option('output')}.",
             )
             return "paper"
-    return None
-
-
-def begun_precision(model: str, output: Path) -> str:
-    """Return the precision of the model's entry at `output`, or else `auto`."""
-    with suppress(PibBenchError):
-        if (entry := read_entry(output)).model.name == model:
-            return entry.model.precision
-    return "auto"
-
-
-def precision_begun_instead(header: EntryHeader, shard: Shard) -> Precision | None:
-    """Return the other precision, if the default folder has this very evaluation in that one alone."""
-    other: Precision = "float32" if header.model.precision == "bfloat16" else "bfloat16"
-    twin = header.model_copy(update={"model": header.model.model_copy(update={"precision": other})})
-    with suppress(PibBenchError):
-        entry = read_entry(shard.path(default_path(twin)))
-        if (entry.partial or other == "float32") and not shard.path(default_path(header)).exists():
-            return other
     return None

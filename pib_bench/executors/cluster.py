@@ -133,7 +133,7 @@ class _WorkerPool:
                 f"The Ray cluster has no GPU, and added none in {_MINUTES_FOR_A_GPU} minutes."
             )
 
-    def run(self, works: Iterable[Work[T]]) -> Iterator[T]:
+    def run(self, works: Iterable[Work[T] | None]) -> Iterator[T]:
         works = iter(works)
         waiting: Work[T] | None = next(works, None)
         while waiting or any(work for _, work in self._busy.values()):
@@ -162,6 +162,7 @@ class _WorkerPool:
             if work:
                 del self._losses[None], self._losses[id(work)]
                 yield result
+                waiting = waiting or next(works, None)
 
     def shut_down(self) -> None:
         for actor in [*self._idle, *(actor for actor, _ in self._busy.values())]:

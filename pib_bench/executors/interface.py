@@ -17,8 +17,12 @@ Work = Callable[[Backbone], T]
 
 
 class Workers(Protocol):
-    def __call__(self, works: Iterable[Work[T]], /) -> Iterator[T]:
-        """Take work only as there is room for it, and yield the results as they finish."""
+    def __call__(self, works: Iterable[Work[T] | None], /) -> Iterator[T]:
+        """Take work only as there is room for it, and yield the results as they finish.
+
+        None says that nothing can start before another result is in, after which `works` is asked again.
+        With nothing running, it is the end.
+        """
 
 
 class Executor(Protocol):

@@ -1,6 +1,6 @@
 """Do runs in this process, or in a process a core, spread over this machine's GPUs."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import ExitStack, contextmanager
@@ -52,7 +52,7 @@ class LocalExecutor:
     @contextmanager
     def start(self, spec: ModelSpec, backbone: Backbone, workers: int) -> Iterator[Workers]:
         if workers == 1:
-            yield lambda works: (work(backbone) for work in works)
+            yield partial(_in_this_process, backbone)
             return
         pinned = replace(spec, revision=backbone.info.revision)
         with ExitStack() as stack:
@@ -81,16 +81,26 @@ def _run(load: Callable[[], Backbone], work: Work[T]) -> T:
     return work(load())
 
 
-def _dispatch(places: list[Submit], works: Iterable[Work[T]]) -> Iterator[T]:
-    """Hand out work, and yield the results.
+def _in_this_process(backbone: Backbone, works: Iterable[Work[T] | None]) -> Iterator[T]:
+    for work in works:
+        if work is None:
+            return
+        yield work(backbone)
 
-    One piece of work waits behind each worker, so that none idles while this process writes the entry.
+
+def _dispatch(places: list[Submit], works: Iterable[Work[T] | None]) -> Iterator[T]:
+    """Hand out work to idle workers, and yield the results.
+
+    No work queues behind a worker, so a ladder's next rung starts before another ladder does.
     """
-    works = iter(works)
-    running = {submit(work): submit for submit, work in zip(places * 2, works, strict=False)}
-    while running:
+    works, idle = iter(works), deque(places)
+    running: dict[Future[T], Submit] = {}
+    while True:
+        while idle and (work := next(works, None)):
+            submit = idle.popleft()
+            running[submit(work)] = submit
+        if not running:
+            return
         for future in wait(running, return_when=FIRST_COMPLETED).done:
-            submit = running.pop(future)
+            idle.append(running.pop(future))
             yield future.result()
-            if work := next(works, None):
-                running[submit(work)] = submit

@@ -14,7 +14,7 @@ from pib_bench.runs.entry_file import read_entry
 from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.ladder_figures import ladder_count, rung_at, rungs_of, s_only_error
 from pib_bench.runs.probe import S_PROBE, T_PROBE
-from pib_bench.runs.summary import DIVERGED
+from pib_bench.runs.summary import DIVERGED, NOT_PROBED
 from pib_bench.schema.entry import Entry
 from pib_bench.schema.parts import ENGINE_VERSION, Rung, RunRecord
 from pib_bench.schema.protocol import Protocol, load_protocol, released_protocols
@@ -62,7 +62,7 @@ def points_of(entry: Entry) -> Iterator[Point]:
     """
     settings = entry.protocol.settings_for(entry.model.kind)
     for name, result in entry.dataset.grammar_tasks(entry.tasks).items():
-        if not entry.dataset.tasks[name].built_in or result.reason == DIVERGED:
+        if not entry.dataset.tasks[name].built_in or result.reason in (DIVERGED, NOT_PROBED):
             continue
         runs = [run for run in entry.runs if run.task == name and run.seed == entry.protocol.seeds[0]]
         by_kind, needed, filled = {run.kind: run for run in runs}, None, []

@@ -2,6 +2,7 @@
 
 import logging
 import random
+from collections.abc import Iterator, Sequence
 
 from pib_bench._util.terminal import Printer
 from pib_bench.errors import PibBenchError, option
@@ -10,7 +11,8 @@ from pib_bench.reporting.columns import as_terminal
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.measuring import run_job
 from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import ENGINE_VERSION
+from pib_bench.schema.parts import ENGINE_VERSION, ModelInfo, RunRecord
+from pib_bench.schema.protocol import Protocol
 from pib_bench.session import Session
 from pib_bench.tasks.release.manifest import is_carried_over
 
@@ -24,14 +26,24 @@ def spot_check(entry: Entry, runs: int, device: str, trust_remote_code: bool) ->
             f"and engine {entry.engine_version}."
         )
     # Unseeded, so that a submitter cannot know which runs will be checked.
-    chosen, repeats = sample_runs(entry, runs, random.SystemRandom()), []
-    session = Session.reopen(entry.model, {run.task for run in chosen}, device, trust_remote_code)
-    rows = {found.task.name: found for found in session.rows}
-    for stated in chosen:
-        _log.info("Repeating %s...", stated.describe())
-        job = make_job(stated.id, rows[stated.task], entry.protocol, entry.model.kind)
-        # Never from the cache, which may hold the very run.
-        repeats.append(Repeat(stated, run_job(session.backbone, job, stated.learning_rate, stated.key)))
+    chosen = sample_runs(entry, runs, random.SystemRandom())
+    repeats: list[Repeat] = []
+    for precision in sorted({run.precision for run in chosen}):
+        model = entry.model.model_copy(update={"precision": precision})
+        alike = [run for run in chosen if run.precision == precision]
+        repeats += _repeat(alike, model, entry.protocol, device, trust_remote_code)
     Printer().show(as_terminal(REPEAT_COLUMNS, repeats))
     if fault := next(repeat_faults(repeats), None):
         raise PibBenchError(f"{fault} An honest entry rarely fails so: repeat other runs to be sure.")
+
+
+def _repeat(
+    runs: Sequence[RunRecord], model: ModelInfo, protocol: Protocol, device: str, trust_remote_code: bool
+) -> Iterator[Repeat]:
+    session = Session.reopen(model, {run.task for run in runs}, device, trust_remote_code)
+    rows = {found.task.name: found for found in session.rows}
+    for stated in runs:
+        _log.info("Repeating %s...", stated.describe())
+        job = make_job(stated.id, rows[stated.task], protocol, model.kind)
+        # Never from the cache, which may hold the very run.
+        yield Repeat(stated, run_job(session.backbone, job, stated.learning_rate, stated.key))

@@ -14,7 +14,7 @@ from pib_bench.leaderboard.records import record_faults
 from pib_bench.runs.entry_file import read_entry
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import ENGINE_VERSION, LORA_RANK, LSTM_NAME, DatasetInfo, ModelInfo
+from pib_bench.schema.parts import ENGINE_VERSION, LORA_RANK, LSTM_NAME, DatasetInfo
 from pib_bench.schema.protocol import released_protocols
 from pib_bench.tasks.release.manifest import release_of
 
@@ -84,7 +84,7 @@ def _faults(entry: Entry) -> Iterator[str]:
     yield from _dataset_faults(entry)
     if entry.partial:
         yield f"it is partial. Give it to `evaluate` as {option('output')} to finish it"
-    yield from _model_faults(entry.model)
+    yield from _model_faults(entry)
     yield from record_faults(entry)
     yield from copy_faults(entry)
     yield from _differences(entry, make_entry(entry, entry.runs), ())
@@ -145,13 +145,14 @@ def _dataset_faults(entry: Entry) -> Iterator[str]:
         yield "its data hash is not that of its tasks"
 
 
-def _model_faults(model: ModelInfo) -> Iterator[str]:
+def _model_faults(entry: Entry) -> Iterator[str]:
+    model = entry.model
     if (model.kind == "lstm") != (model.name.partition("+")[0] == LSTM_NAME):
         yield f"{model.name} is not a model of the kind {model.kind}"
     if not (model.name.strip() and re.fullmatch("[0-9a-f]{64}", model.weights_hash)):
         yield "its model has no name, or no hash of its weights"
     if model.lora_rank not in ((None,) if model.prompted else (None, LORA_RANK)) or (
-        model.kind == "lstm" and model.training_mode()
+        model.kind == "lstm" and (model.lora_rank or any(run.precision != "float32" for run in entry.runs))
     ):
         yield f"`evaluate` does not train {model.name} with that LoRA rank and precision"
     pinned = model.name == LSTM_NAME or _PUBLISHED_VECTORS.get(model.name) == model.weights_hash

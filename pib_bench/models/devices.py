@@ -1,13 +1,11 @@
 """From the names that a user gives to a device and a precision."""
 
-from typing import cast, get_args
-
 import torch
 
 from pib_bench.errors import PibBenchError, option
 from pib_bench.models.bfloat16 import has_fast_products
 from pib_bench.models.memory import is_out_of_memory
-from pib_bench.schema.parts import LSTM_NAME, Precision
+from pib_bench.schema.parts import LSTM_NAME, PRECISIONS, Precision
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -58,6 +56,6 @@ def choose_precision(name: str, model: str, device: torch.device) -> Precision:
         else:
             native = device.type == "cpu" and has_fast_products(device)
         return "bfloat16" if native and model != LSTM_NAME else "float32"
-    if name not in get_args(Precision):
+    if name not in PRECISIONS:
         raise PibBenchError(f"Unknown precision '{name}'. Use auto, float32 or bfloat16.")
-    return cast(Precision, name)
+    return name

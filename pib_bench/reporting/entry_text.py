@@ -30,7 +30,7 @@ from pib_bench.reporting.tables import (
 from pib_bench.reporting.terms import legend
 from pib_bench.runs.paired import ratio_advantage
 from pib_bench.runs.probe import KEPT_ACCURACY
-from pib_bench.runs.summary import DIVERGED, finished_tasks
+from pib_bench.runs.summary import DIVERGED, finished_tasks, whole_tasks
 from pib_bench.schema.entry import Entry
 from pib_bench.schema.partitions import Partition
 from pib_bench.schema.parts import Correlation, RateResult, TaskResult
@@ -159,8 +159,18 @@ def caveats(entry: Entry) -> list[str]:
         seeds_note(entry),
         *[aside] * bool(entry.dataset.set_aside()),
         *[prompted] * entry.model.prompted,
+        *_precision_note(entry),
         *([f"About {protocol.name}: {protocol.description}"] if described else []),
     ]
+
+
+def _precision_note(entry: Entry) -> list[str]:
+    rounded = sum(run.precision == "bfloat16" for run in entry.runs)
+    if not rounded:
+        return []
+    if rounded == len(entry.runs):
+        return ["The runs were computed in bfloat16."]
+    return [f"Of the {len(entry.runs):,} runs, {rounded:,} used bfloat16 and the rest float32."]
 
 
 def _own_data_report(task: TaskResult) -> Group:
@@ -231,7 +241,7 @@ def diverged_in(tasks: Collection[TaskResult]) -> int:
 def meaning_of(ratio: Correlation, tasks: Collection[TaskResult]) -> str:
     lost = diverged_in(tasks)
     note = f" Training diverged in {count(lost, 'task')}, which the correlations leave out." if lost else ""
-    return _trend(ratio, len(tasks) - lost) + note
+    return _trend(ratio, whole_tasks(tasks) - lost) + note
 
 
 def _trend(ratio: Correlation, evaluated: int) -> str:

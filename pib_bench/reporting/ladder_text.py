@@ -1,15 +1,16 @@
 """What an entry's ladders found, in a few plain sentences."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pib_bench._util.terminal import count
-from pib_bench.reporting.tables import interval_of, shown_rho
+from pib_bench.reporting.tables import NEEDED, TaskRow, estimate_text, interval_of, shown_rho
+from pib_bench.runs.headline_estimate import MIN_ESTIMATE_TASKS, headline_tasks
 from pib_bench.runs.ladder_figures import task_doublings
 from pib_bench.runs.paired import SIGNIFICANT
-from pib_bench.runs.summary import unlearned_runs
+from pib_bench.runs.summary import unlearned_runs, whole_tasks
 from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import TaskResult
+from pib_bench.schema.parts import HeadlineEstimate, TaskResult
 from pib_bench.stats.correlation import MIN_SHOWN_TASKS
 from pib_bench.stats.estimates import span
 from pib_bench.tasks.catalogue import EVERY_TASK, list_tasks
@@ -18,11 +19,57 @@ _HARDEST = 3
 
 
 def ladder_answer(entry: Entry) -> list[str]:
-    """Say how many counterexamples the model needs, where the most, and how predictable that was."""
-    tasks = entry.dataset.grammar_tasks(entry.tasks)
-    if not (entry.climbs and entry.overall and tasks):
+    """Say how many counterexamples the model needs, where the most, and how predictable that was.
+
+    While ladders are missing, it gives the estimate instead.
+    """
+    tasks, planned = entry.dataset.grammar_tasks(entry.tasks), headline_tasks(entry)
+    if not (entry.climbs and planned):
         return []
-    return [_needs(entry, tasks), *_hardest(entry, tasks), _foretold(entry)]
+    if len(tasks) < len(planned):
+        estimate = entry.overall.estimate if entry.overall else None
+        return _estimated(entry, estimate, len(planned)) if estimate else _no_estimate(tasks, planned)
+    if whole_tasks(tasks.values()) < len(tasks):
+        predictability = "The count is final, and predictability needs the probes that have not run yet."
+    else:
+        predictability = _foretold(entry)
+    return [_needs(entry, tasks), *_hardest(entry, tasks), predictability]
+
+
+def ladder_heading(entry: Entry, name_width: int) -> str:
+    """Write the heading over `ladder_line`s, which are printed one at a time and so have fixed widths."""
+    heading, planned = f"{'Task':<{name_width}}  {NEEDED.heading}", len(headline_tasks(entry))
+    if planned <= MIN_ESTIMATE_TASKS:
+        return heading
+    return f"{heading}  Estimate for all {planned} (95% interval)"
+
+
+def ladder_line(row: TaskRow, name_width: int, estimate: HeadlineEstimate | None) -> str:
+    line = f"{row.task:<{name_width}}  {NEEDED.cell(row):<{len(NEEDED.heading)}}"
+    return f"{line}  {estimate_text(estimate)}" if estimate else line.rstrip()
+
+
+def _estimated(entry: Entry, estimate: HeadlineEstimate, planned: int) -> list[str]:
+    rows = entry.protocol.settings_for(entry.model.kind).train_rows
+    size, bound = ("at least", " or more") if estimate.lower_bound else ("about", "")
+    adjusted = ", and allows for how hard they were for other models" if estimate.adjusted else ""
+    sentences = [
+        f"Estimate: {entry.model.label} needs {size} {count(estimate.count, 'counterexample')} among "
+        f"{rows:,} training rows before it stops accepting a shortcut alone "
+        f"(95% interval {span(estimate.interval, ',.0f')}{bound}).",
+        f"That estimates the geometric mean of all {planned} tasks from {estimate.tasks} of them{adjusted}. "
+        "The interval says where the count of the finished entry should lie.",
+    ]
+    if estimate.lower_bound:
+        sentences.append("In some of those tasks, no number of counterexamples that was tried was enough.")
+    return sentences
+
+
+def _no_estimate(tasks: Mapping[str, TaskResult], planned: Sequence[str]) -> list[str]:
+    needed = planned[:MIN_ESTIMATE_TASKS]
+    missing = ", ".join(name for name in needed if name not in tasks)
+    goal = "estimate" if len(planned) > len(needed) else "overall count"
+    return [f"There is no {goal} yet. That needs the counts of these tasks: {missing}."]
 
 
 def ladder_remarks(entry: Entry) -> list[str]:

@@ -22,6 +22,7 @@ from pib_bench.reporting.tables import (
     winner_columns,
 )
 from pib_bench.runs.ladder_figures import task_doublings
+from pib_bench.runs.summary import whole_tasks
 from pib_bench.schema.entry import Entry
 from pib_bench.schema.parts import DatasetInfo, TaskResult
 from pib_bench.schema.protocol import is_superseded
@@ -60,6 +61,7 @@ def report_page(entry: Entry, links: Links | None = None) -> str:
         "report.html",
         entry=entry,
         links=links,
+        whole_tasks=whole_tasks(entry.tasks.values()),
         superseded=is_superseded(entry.protocol.name, entry.protocol.version),
         navigation=links and links.navigation,
         task_link=links and (lambda row: links.task(row[0])),

@@ -10,7 +10,7 @@ from pib_bench._util.terminal import count
 from pib_bench.reporting.columns import Column, as_terminal
 from pib_bench.reporting.entry_text import caveats, seeds_note
 from pib_bench.reporting.table_text import TABLE_VERDICTS
-from pib_bench.reporting.tables import interval_of, needed_text, shown_rho
+from pib_bench.reporting.tables import estimate_text, interval_of, needed_text, shown_rho
 from pib_bench.reporting.terms import legend
 from pib_bench.runs.entry_file import mix_of
 from pib_bench.runs.kind import whole_mean
@@ -48,6 +48,8 @@ def _count(holds: Callable[[TaskResult], bool]) -> Callable[[SeriesRow], str | N
 
 
 def _needed(row: SeriesRow) -> str:
+    if row.entry.overall and (estimate := row.entry.overall.estimate):
+        return f"{estimate_text(estimate)}, estimated from {estimate.tasks} tasks"
     return needed_text(overall_needed(row.tasks))
 
 

@@ -10,7 +10,7 @@ from pib_bench.runs.paired import Difference
 from pib_bench.runs.summary import ratio_of, unlearned_runs
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import Correlation, Correlations, TaskResult, Verdict
+from pib_bench.schema.parts import Correlation, Correlations, HeadlineEstimate, TaskResult, Verdict
 from pib_bench.stats.correlation import MIN_SHOWN_TASKS
 from pib_bench.stats.estimates import span, with_span
 
@@ -84,6 +84,14 @@ def needed_text(needed: CounterexamplesNeeded | None) -> str:
     return (
         f"{needed.count:,} ({needed.least:,} {'or more' if needed.most is None else f'to {needed.most:,}'})"
     )
+
+
+def estimate_text(estimate: HeadlineEstimate) -> str:
+    """Write an estimate of the headline with its interval, unless that has closed on it."""
+    bound = " or more" if estimate.lower_bound else ""
+    low, high = estimate.interval
+    ends = f" ({span(estimate.interval, ',.0f')}{bound})" if low < high else ""
+    return f"{estimate.count:,}{bound}{ends}"
 
 
 def _t_only_error(row: TaskRow) -> float | None:

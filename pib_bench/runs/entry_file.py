@@ -12,6 +12,7 @@ from pib_bench._util.outputs import marked
 from pib_bench._util.stable import digest
 from pib_bench.errors import PibBenchError, option, summarize
 from pib_bench.runs.kinds import KINDS
+from pib_bench.runs.ladder import is_rung_record
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.entry import Entry, EntryHeader
 from pib_bench.schema.migrations import lacks_figures, migrated_entry
@@ -51,11 +52,17 @@ def read_entry(path: StrPath, max_bytes: int = MAX_ENTRY_BYTES) -> Entry:
         amounts = [run.seconds, *run.block_bits, *run.validation_bits_per_row]
         if not (run.diverged or (max(amounts) < _MAX_AMOUNT and KINDS[run.kind].is_whole(run))):
             raise PibBenchError(f"{path} is not an entry: run {number} is damaged.")
+    for number, run in enumerate(entry.unfinished_rungs, start=1):
+        if not (run.seconds < _MAX_AMOUNT and is_rung_record(run)):
+            raise PibBenchError(f"{path} is not an entry: unfinished rung {number} is damaged.")
     if not lacks_figures(entry):
         return entry
-    computed = make_entry(entry, entry.runs)
+    computed = make_entry(entry, entry.runs, entry.unfinished_rungs)
     if lost := [name for name in entry.tasks if name not in computed.tasks]:
         raise PibBenchError(f"{path} is not an entry: some runs of {lost[0][:40]!r} are missing.")
+    if computed.tasks.keys() != entry.tasks.keys() and entry.partial:
+        # An earlier release left out the tasks that lacked only their probes.
+        return computed
     completed: Entry = _completed(entry, computed)
     return completed
 
@@ -84,13 +91,22 @@ def write_entry(entry: Entry, path: StrPath) -> None:
 
 def entry_json(entry: Entry) -> str:
     """Write out an entry with one run to a line, which keeps the file small and its diffs short."""
-    summary = json.dumps(entry.model_dump(mode="json", exclude={"runs"}), indent=2, allow_nan=False)
-    runs = ",".join(f"\n    {run.model_dump_json()}" for run in entry.runs)
-    return summary.removesuffix("\n}") + f',\n  "runs": [{runs}\n  ]\n}}\n'
+    lists = {"unfinished_rungs": entry.unfinished_rungs} if entry.unfinished_rungs else {}
+    lists["runs"] = entry.runs
+    summary = json.dumps(entry.model_dump(mode="json", exclude=set(lists)), indent=2, allow_nan=False)
+    parts = [summary.removesuffix("\n}")]
+    for name, runs in lists.items():
+        lines = ",".join(f"\n    {run.model_dump_json()}" for run in runs)
+        parts.append(f'  "{name}": [{lines}\n  ]')
+    return ",\n".join(parts) + "\n}\n"
 
 
-def default_path(header: EntryHeader) -> Path:
-    """Name an entry's file. Other weights, data or settings get another name, however alike the models'."""
+def default_path(header: EntryHeader, precision: str = "auto") -> Path:
+    """Name an entry's file. Other weights, data or settings get another name, however alike the models'.
+
+    So does a `precision` that the user asked for. Under `auto` the name is the same on every machine.
+    """
+    asked = [] if precision == "auto" else [("precision", precision)]
     model, settings = header.model, header.protocol.model_dump(exclude_defaults=True)
     engine = header.model_dump(include={"engine_version"}, exclude_defaults=True).values()
     identity = digest(
@@ -100,6 +116,7 @@ def default_path(header: EntryHeader) -> Path:
             header.dataset.content_hash,
             settings,
             *model.training_mode(),
+            *asked,
             *engine,
         ]
     )
@@ -132,8 +149,6 @@ def conflict(existing: EntryHeader, new: EntryHeader) -> str | None:
         return f"an entry for other weights ({existing.model.name})"
     if existing.model.lora_rank != new.model.lora_rank:
         return f"an entry made {'with' if existing.model.lora_rank else 'without'} {option('lora', True)}"
-    if existing.model.precision != new.model.precision:
-        return f"an entry made with {option('precision', existing.model.precision)}"
     if existing.engine_version != new.engine_version:
         return f"an entry from version {existing.engine_version} of the training engine"
     if len(mixes := {mix_of(existing), mix_of(new)}) == 2 and None not in mixes:

@@ -45,6 +45,8 @@ class Job:
     # them.
     race: list[float] = field(default_factory=list)
     bits_limit: float | None = None
+    # Of a ladder: run only the rung with this many counterexamples.
+    only_rung: int | None = None
 
     @property
     def seed(self) -> int:

@@ -9,7 +9,7 @@ from pib_bench.runs.kind import Conditions, RunKind, RunSize, Summary, Workload,
 from pib_bench.runs.ladder_figures import ladder_figures
 from pib_bench.runs.verdicts import DROPPED_ERROR, verdict_of
 from pib_bench.schema.partitions import CORE_PARTITIONS, PARTITIONS, Partition
-from pib_bench.schema.parts import Rung, RunId, RunRecord
+from pib_bench.schema.parts import Precision, Rung, RunId, RunRecord
 from pib_bench.schema.scoring import Confusion, score
 from pib_bench.tasks.mixes import draw, mix_order, set_counts
 from pib_bench.tasks.rows import TaskRows
@@ -113,6 +113,8 @@ class Ladder(RunKind):
     def measure(self, tokenized: "TokenizedJob") -> dict[str, Any]:
         ladder, rungs = tokenized.job.rungs, list[Rung]()
         assert ladder
+        if tokenized.job.only_rung is not None:
+            return {"rungs": [_run_rung(tokenized, tokenized.job.only_rung)]}
         while (count := next_rung(rungs, ladder.counts, ladder.first)) is not None:
             rungs.append(_run_rung(tokenized, count))
         return {"rungs": sorted(rungs, key=lambda rung: rung.counterexamples)}
@@ -152,6 +154,40 @@ class Ladder(RunKind):
 
 
 LADDER = Ladder()
+
+
+def is_rung_record(record: RunRecord) -> bool:
+    """Does a record hold one rung of a ladder, with all that the search and the results read?"""
+    if record.kind != LADDER.name or len(record.rungs) != 1:
+        return False
+    (rung,) = record.rungs
+    if not (rung.confusion or rung.validation):
+        return not rung.fitted
+    sides = (rung.confusion, rung.validation)
+    return all(sum(side.get(partition, ())) for side in sides for partition in CORE_PARTITIONS)
+
+
+def join_rungs(records: Sequence[RunRecord], keys: Mapping[Precision, str]) -> RunRecord:
+    """Make a ladder's record from those of its rungs. `keys` has the ladder's key in each precision."""
+    # So that a request for float32 is never served a rung in bfloat16.
+    in_bfloat16 = any(record.precision == "bfloat16" for record in records)
+    precision: Precision = "bfloat16" if in_bfloat16 else "float32"
+    rungs = []
+    for record in records:
+        (rung,) = record.rungs
+        if record.precision != precision:
+            rung = rung.model_copy(update={"precision": record.precision})
+        rungs.append(rung)
+    return records[-1].model_copy(
+        update={
+            "key": keys[precision],
+            "precision": precision,
+            "rungs": sorted(rungs, key=lambda rung: rung.counterexamples),
+            "trained_rows": sum(record.trained_rows for record in records),
+            "scored_rows": sum(record.scored_rows for record in records),
+            "seconds": round(math.fsum(record.seconds for record in records), 3),
+        }
+    )
 
 
 def _sizes(confusion: Confusion) -> Mapping[Partition, int]:

@@ -10,12 +10,23 @@ from pib_bench.runs.kinds import KINDS
 from pib_bench.runs.tokenized import TokenizedJob
 from pib_bench.schema.parts import RunRecord
 from pib_bench.training.attempt import within_memory
-from pib_bench.training.learner import DivergedError
+from pib_bench.training.learner import DeadlineError, DivergedError
 
 
 def run_job(backbone: Backbone, job: Job, learning_rate: float, key: str) -> RunRecord:
     """Measure a job as its kind says, and return its record. Divergence is a result, not an error."""
     return run_tokenized(TokenizedJob.of(job, backbone, learning_rate), key)
+
+
+def run_job_until(
+    backbone: Backbone, job: Job, learning_rate: float, key: str, deadline: float
+) -> RunRecord | None:
+    """Do `run_job`, or return None if it is still going at the `deadline`, a value of `time.time`."""
+    tokenized = TokenizedJob.of(job, backbone, learning_rate)
+    try:
+        return run_tokenized(replace(tokenized, setup=replace(tokenized.setup, deadline=deadline)), key)
+    except DeadlineError:
+        return None
 
 
 def run_tokenized(tokenized: TokenizedJob, key: str) -> RunRecord:
@@ -33,6 +44,7 @@ def run_tokenized(tokenized: TokenizedJob, key: str) -> RunRecord:
         key=key,
         learning_rate=setup.learning_rate,
         device=setup.backbone.device.type,
+        precision=setup.backbone.info.precision,
         libraries=", ".join(f"{name} {version(name)}" for name in ("torch", "transformers")),
         seconds=round(time.perf_counter() - started, 3),
     )

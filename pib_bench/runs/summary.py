@@ -1,6 +1,7 @@
 """From raw runs to an entry. Pure functions, so anyone can recompute an entry's figures."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from operator import attrgetter
 from typing import NamedTuple
@@ -8,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pib_bench.runs.calibration import chosen_learning_rate
+from pib_bench.runs.headline_estimate import estimate_headline
 from pib_bench.runs.kind import Conditions, whole_mean
 from pib_bench.runs.kinds import KINDS, task_runs
+from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.ladder_figures import task_doublings, typical_needed
 from pib_bench.runs.sweep import SOLVED_F
 from pib_bench.runs.verdicts import median_needed
@@ -18,6 +21,8 @@ from pib_bench.schema.entry import Entry, EntryHeader
 from pib_bench.schema.parts import (
     Correlations,
     Cost,
+    HeadlineEstimate,
+    ModelInfo,
     OtherCorrelations,
     Overall,
     RunRecord,
@@ -28,6 +33,7 @@ from pib_bench.stats.bootstrap import Array, percentiles, resampled
 from pib_bench.stats.correlation import MIN_TASKS, spearman
 
 DIVERGED = "a run diverged"
+NOT_PROBED = "its probes have not run yet"
 # Stands in for a codelength of 0 under the ratio.
 _LEAST_BITS = 1e-9
 _BEST_TO_WORST: tuple[Verdict, ...] = ("target", "conjunction", "spurious", "unlearned")
@@ -44,36 +50,50 @@ class Finished(NamedTuple):
 def finished_tasks(
     header: EntryHeader, runs: Iterable[RunRecord], each_seed: bool = False
 ) -> dict[str, Finished]:
-    """Compute the figures of each task that has all of its runs, and if asked, of `each_seed` in any case."""
+    """Compute the figures of each task that has all of its runs, and if asked, of `each_seed` in any case.
+
+    A task that has its ladders but not all of its probes gets the ladders' figures, and is not kept.
+    """
     protocol, kind = header.protocol, header.model.kind
     by_id = {run.id: run for run in runs}
     finished: dict[str, Finished] = {}
     for name, info in header.dataset.tasks.items():
         expected = task_runs(protocol, kind, name, info)
-        if all(run in by_id for run in expected):
-            own, conditions = [by_id[run] for run in expected], Conditions(protocol, kind, info)
-            # Where tasks share no seed's luck, the spread of their means holds the noise between seeds.
-            apart = each_seed or not conditions.settings.seed_by_task
-            seeds = protocol.seeds if apart and len(protocol.seeds) > 1 else []
-            by_seed = [summarize_task([run for run in own if run.seed == seed], conditions) for seed in seeds]
-            result = summarize_task(own, conditions)
-            finished[name] = Finished(result, by_seed or [result])
+        is_whole = all(run in by_id for run in expected)
+        needed = expected if is_whole else [run for run in expected if run.kind == LADDER.name]
+        if not (needed and all(run in by_id for run in needed)):
+            continue
+        own, conditions = [by_id[run] for run in needed], Conditions(protocol, kind, info)
+        # Where tasks share no seed's luck, the spread of their means holds the noise between seeds.
+        apart = each_seed or not conditions.settings.seed_by_task
+        seeds = protocol.seeds if apart and len(protocol.seeds) > 1 else []
+        by_seed = [summarize_task([run for run in own if run.seed == seed], conditions) for seed in seeds]
+        result = summarize_task(own, conditions)
+        if not is_whole:
+            result = result.model_copy(update={"kept": False, "reason": NOT_PROBED})
+        finished[name] = Finished(result, by_seed or [result])
     return finished
 
 
-def make_entry(header: EntryHeader, runs: Iterable[RunRecord]) -> Entry:
-    """Compute every figure of an entry from its runs."""
+def make_entry(
+    header: EntryHeader, runs: Iterable[RunRecord], unfinished_rungs: Iterable[RunRecord] = ()
+) -> Entry:
+    """Compute every figure of an entry from its runs. `unfinished_rungs` are only kept, for resuming."""
     protocol, kind = header.protocol, header.model.kind
     runs = sorted(runs, key=lambda run: (run.task, run.kind, run.rate or 0, run.seed, run.learning_rate))
     finished = finished_tasks(header, runs)
     grammar = list(header.dataset.grammar_tasks(finished).values())
     kept = [task for task in grammar if task.result.kept]
     with_auc = protocol.settings_for(kind).validation_rows > 0
+    results = {name: task.result for name, task in finished.items()}
+    partial = whole_tasks(results.values()) < len(header.dataset.tasks)
+    done = {run.id for run in runs}
+    header = header.model_copy(update={"model": _model_as_run(header.model, runs)})
     return Entry(
         **{field: getattr(header, field) for field in EntryHeader.model_fields},
-        partial=len(finished) < len(header.dataset.tasks),
+        partial=partial,
         learning_rate=chosen_learning_rate(protocol, kind, runs),
-        tasks={name: task.result for name, task in finished.items()},
+        tasks=results,
         correlations=_correlate(kept),
         other_correlations=OtherCorrelations(
             unfiltered=_correlate(grammar),
@@ -83,14 +103,25 @@ def make_entry(header: EntryHeader, runs: Iterable[RunRecord]) -> Entry:
             if header.climbs
             else _correlate([task for task in kept if not unlearned_runs(task.result)]),
         ),
-        overall=_overall(grammar) if grammar else None,
+        overall=_overall(grammar, estimate_headline(header, results) if partial else None)
+        if grammar
+        else None,
         cost=Cost(
             trained_rows=sum(run.trained_rows for run in runs),
             scored_rows=sum(run.scored_rows for run in runs),
             seconds=round(math.fsum(run.seconds for run in runs), 3),
         ),
+        unfinished_rungs=[rung for rung in unfinished_rungs if rung.id not in done],
         runs=runs,
     )
+
+
+def _model_as_run(model: ModelInfo, runs: Sequence[RunRecord]) -> ModelInfo:
+    """State the precision of most runs, which may not be that of the machine that writes the entry."""
+    if not runs:
+        return model
+    ((precision, _),) = Counter(run.precision for run in runs).most_common(1)
+    return model.model_copy(update={"precision": precision})
 
 
 def summarize_task(runs: Sequence[RunRecord], conditions: Conditions) -> TaskResult:
@@ -104,6 +135,11 @@ def summarize_task(runs: Sequence[RunRecord], conditions: Conditions) -> TaskRes
     if any(run.diverged and KINDS[run.kind].essential for run in runs):
         reason = DIVERGED
     return TaskResult(**known, kept=not reason, reason=reason or None, other_figures=figures)
+
+
+def whole_tasks(tasks: Iterable[TaskResult]) -> int:
+    """Count the tasks that have all of their runs."""
+    return sum(task.reason != NOT_PROBED for task in tasks)
 
 
 def ratio_of(task: TaskResult) -> float | None:
@@ -121,7 +157,7 @@ def overall_needed(tasks: Collection[TaskResult]) -> CounterexamplesNeeded | Non
     return join(task.counterexamples_needed for task in tasks)
 
 
-def _overall(tasks: Sequence[Finished]) -> Overall:
+def _overall(tasks: Sequence[Finished], estimate: HeadlineEstimate | None) -> Overall:
     results = [task.result for task in tasks]
     verdicts = {verdict: sum(result.verdict == verdict for result in results) for verdict in _BEST_TO_WORST}
     worst, interval = whole_mean([result.worst_accuracy for result in results]), None
@@ -134,6 +170,7 @@ def _overall(tasks: Sequence[Finished]) -> Overall:
         verdicts=verdicts,
         counterexamples_needed=overall_needed(results),
         unlearned_runs=sum(map(unlearned_runs, results)),
+        estimate=estimate,
     )
 
 

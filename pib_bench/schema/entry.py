@@ -23,13 +23,13 @@ from pib_bench.schema.protocol import Listed, Named, Protocol
 if TYPE_CHECKING:
     import pandas
 
-SCHEMA_VERSION = 5
+SCHEMA_VERSION = 6
 
 
 class EntryHeader(Strict):
     """What was evaluated, and how."""
 
-    schema_version: Literal[5] = 5
+    schema_version: Literal[6] = 6
     engine_version: Tally = Field(default=1, description="Rises with any change that alters a run's result.")
     model: ModelInfo
     dataset: DatasetInfo
@@ -50,18 +50,21 @@ class Entry(EntryHeader):
 
     partial: bool = Field(description="True until every task in `dataset` has finished.")
     learning_rate: float | None
-    tasks: Named[TaskResult]
+    tasks: Named[TaskResult] = Field(description="Those that have finished, or lack only their probes.")
     correlations: Correlations
     other_correlations: OtherCorrelations
     overall: Overall | None = Field(default=None, description="Null without a finished grammar task.")
     cost: Cost
+    unfinished_rungs: Listed[RunRecord] = Field(
+        default=[], exclude_if=not_, description="A record for each rung of the ladders that are under way."
+    )
     runs: Listed[RunRecord]
 
     def to_pandas(self, table: Literal["tasks", "rates", "runs"] = "tasks") -> "pandas.DataFrame":
         """Return the results as a tidy table. Its rows name the model, so those of several entries stack.
 
         Args:
-            table: A row for each finished task, for each of their rates, or for each raw run.
+            table: A row for each task in `tasks`, for each of their rates, or for each raw run.
 
         Returns:
             The table.

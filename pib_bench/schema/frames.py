@@ -99,6 +99,7 @@ def _by_rung(run: RunRecord, tasks: Mapping[str, TaskResult]) -> list[RunRecord]
                 "rate": rates.get(rung.counterexamples),
                 "confusion": rung.confusion,
                 "fitted": rung.fitted,
+                "precision": rung.precision or run.precision,
             }
             | (free if rung.counterexamples != run.rungs[0].counterexamples else {})
         )

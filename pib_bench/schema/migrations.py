@@ -52,6 +52,15 @@ def _from_4(entry: Json) -> Json:
     return _without(entry, "overall") | {"tasks": tasks | fresh}
 
 
+def _from_5(entry: Json) -> Json:
+    """Give each run the precision that the entry stated for all of them."""
+    model, runs = entry.get("model"), entry.get("runs")
+    if not (isinstance(model, dict) and "precision" in model and isinstance(runs, list)):
+        return entry
+    stated = {"precision": model["precision"]}
+    return entry | {"runs": [run | stated if isinstance(run, dict) else run for run in runs]}
+
+
 def _is_ladder(task: object) -> bool:
     return isinstance(task, dict) and bool(task.get("climbed")) and isinstance(task.get("rates"), list)
 
@@ -70,7 +79,7 @@ def _without(part: Json, *keys: str) -> Json:
 
 
 # By the version that each step starts from. Schema 2 only added optional figures.
-_STEPS: dict[int, Callable[[Json], Json]] = {1: dict, 2: _from_2, 3: _from_3, 4: _from_4}
+_STEPS: dict[int, Callable[[Json], Json]] = {1: dict, 2: _from_2, 3: _from_3, 4: _from_4, 5: _from_5}
 
 
 def lacks_figures(entry: Entry) -> bool:

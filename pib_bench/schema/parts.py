@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from operator import not_
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar, get_args
 
 from pydantic import Field
 
@@ -17,6 +17,7 @@ Verdict = Literal["target", "spurious", "conjunction", "unlearned"]
 Amount = Annotated[float, Field(ge=0)]
 _Result = TypeVar("_Result")
 
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 LORA_RANK = 8
 LSTM_NAME = "lstm"
 EXTENDED_SUITE = "extended"
@@ -35,12 +36,21 @@ class ModelInfo(Strict):
     kind: ModelKind
     random_init: bool
     lora_rank: Tally | None = Field(default=None, description="Null where every weight is trained.")
-    precision: Precision = Field(default="float32", description="Of the arithmetic. Weights stay float32.")
+    precision: Precision = Field(
+        default="float32",
+        description="Of the arithmetic: in an entry, that of most runs. Trained weights stay in float32.",
+    )
 
-    def training_mode(self) -> list[object]:
-        """List what sets a run apart from training every weight in float32."""
-        changed = self.model_dump(include={"lora_rank", "precision"}, exclude_defaults=True)
-        return [*changed.items(), *["prompt"] * self.prompted]
+    def training_mode(self, precision: Precision | None = None) -> list[object]:
+        """List what sets this model apart from training every weight, and any `precision` from float32."""
+        mode: list[object] = []
+        if self.lora_rank is not None:
+            mode.append(("lora_rank", self.lora_rank))
+        if precision not in (None, "float32"):
+            mode.append(("precision", precision))
+        if self.prompted:
+            mode.append("prompt")
+        return mode
 
     @property
     def prompted(self) -> bool:
@@ -54,7 +64,6 @@ class ModelInfo(Strict):
             "random weights": self.random_init and self.name != LSTM_NAME,
             "LoRA": self.lora_rank,
             "prompted": self.prompted,
-            self.precision: self.precision != "float32",
         }
         return self.name + "".join(f" ({mark})" for mark, holds in marks.items() if holds)
 
@@ -137,6 +146,9 @@ class Rung(Strict):
     validation: dict[Partition, tuple[Tally, Tally]] = Field(
         default={}, description="The same for validation rows, which choose the next rung."
     )
+    precision: Precision | None = Field(
+        default=None, exclude_if=is_absent, description="Only where it differs from that of its run."
+    )
 
 
 class RunRecord(RunId):
@@ -168,6 +180,9 @@ class RunRecord(RunId):
     trained_rows: Tally
     scored_rows: Tally
     device: str
+    precision: Precision = Field(
+        default="float32", description="Of the arithmetic. A ladder is in bfloat16 if any of its rungs is."
+    )
     libraries: str
     seconds: Amount
 
@@ -279,8 +294,18 @@ class OtherCorrelations(Strict):
     )
 
 
+class HeadlineEstimate(Strict):
+    """The counterexamples needed over all of an unfinished entry's grammar tasks, from the first few."""
+
+    count: Tally
+    interval: tuple[float, float] = Field(description="95% interval for the count of the finished entry.")
+    tasks: Tally = Field(description="The number of tasks that it rests on.")
+    lower_bound: bool = Field(description="In one of those, no rung was enough.")
+    adjusted: bool = Field(description="It allows for how hard those tasks were for other models.")
+
+
 class Overall(Strict):
-    """Which feature won, over all finished grammar tasks, kept or not."""
+    """Which feature won, over all grammar tasks in `tasks`, kept or not."""
 
     worst_accuracy: Share | None = Field(description="The tasks' mean.")
     worst_accuracy_ci: tuple[Share, Share] | None = Field(default=None, description="95% bootstrap interval.")
@@ -290,6 +315,9 @@ class Overall(Strict):
         description="Under a ladder the tasks' geometric mean, and otherwise their medians."
     )
     unlearned_runs: Tally
+    estimate: HeadlineEstimate | None = Field(
+        default=None, exclude_if=is_absent, description="In an unfinished entry, from its fourth ladder on."
+    )
 
 
 class Cost(Strict):

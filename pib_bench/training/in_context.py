@@ -18,7 +18,7 @@ class InContextLearner(Learner):
 
     def __init__(self, setup: Setup) -> None:
         assert isinstance(setup.backbone, PromptedModel)
-        self._prompted, self._usage = setup.backbone, setup.usage
+        self._prompted, self._setup = setup.backbone, setup
         # Odd and even seeds swap the labels, so that a model's liking for one letter evens out.
         self._order = [0, 1] if setup.seed % 2 else [1, 0]
         self._cache: Any = None
@@ -30,15 +30,18 @@ class InContextLearner(Learner):
         model, nats = self._prompted, torch.zeros(())
         for example in batch:
             self._unread += example.tokens
-            logits, self._cache = model.read(self._unread, self._cache, model.keeps_cache)
+            logits, self._cache = self._read(self._unread, self._cache)
             nats -= logits[self._order].log_softmax(dim=0)[example.label]
             answer = [model.labels[self._order[example.label]], *model.ending]
             self._unread = answer if model.keeps_cache else self._unread + answer
-        self._usage.trained_rows += len(batch)
+        self._setup.usage.trained_rows += len(batch)
         return nats / math.log(2)
 
     def logits(self, rows: Sequence[Tokens]) -> Tensor:
-        model = self._prompted
-        self._usage.scored_rows += len(rows)
-        found = [model.read(self._unread + row, deepcopy(self._cache), model.keeps_cache)[0] for row in rows]
+        self._setup.usage.scored_rows += len(rows)
+        found = [self._read(self._unread + row, deepcopy(self._cache))[0] for row in rows]
         return require_finite(torch.stack(found)[:, self._order])
+
+    def _read(self, tokens: Tokens, cache: Any) -> tuple[Tensor, Any]:
+        self._setup.check_deadline()
+        return self._prompted.read(tokens, cache, self._prompted.keeps_cache)

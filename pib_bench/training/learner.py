@@ -1,6 +1,7 @@
 """A classifier with its optimiser: score rows, or take one step on them."""
 
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -27,6 +28,10 @@ class DivergedError(ArithmeticError):
     """Training gave a loss or a score that is not finite."""
 
 
+class DeadlineError(Exception):
+    """A run was still going at its deadline."""
+
+
 @dataclass
 class Usage:
     trained_rows: int = 0
@@ -38,6 +43,7 @@ class Setup:
     """What every learner of one run starts from.
 
     `reference` rows standardise the pooled features, and `prepare` changes each new classifier first.
+    The run is abandoned at the `deadline`, a value of `time.time`.
     """
 
     backbone: Backbone
@@ -49,6 +55,11 @@ class Setup:
     usage: Usage
     piece_tokens: int = MAX_PIECE_TOKENS
     prepare: Callable[[Classifier], None] | None = None
+    deadline: float = math.inf
+
+    def check_deadline(self) -> None:
+        if time.time() > self.deadline:
+            raise DeadlineError
 
 
 class Learner(Stepper[Example]):
@@ -98,6 +109,7 @@ class Learner(Stepper[Example]):
 
     def _pieces(self, batch: Sequence[Example]) -> Iterator[ScoredPiece]:
         for piece in pieces([row.tokens for row in batch], self._setup.backbone, self._setup.piece_tokens):
+            self._setup.check_deadline()
             yield piece.rows, partial(self.classifier, piece.ids, piece.mask)
 
     def _update(self, rows: int, share: float = 1) -> None:
@@ -132,9 +144,13 @@ class Learner(Stepper[Example]):
 
     @torch.no_grad()
     def _apply(self, function: Callable[[Tensor, Tensor], Tensor], rows: Sequence[Tokens]) -> Tensor:
+        def apply_in_time(ids: Tensor, mask: Tensor) -> Tensor:
+            self._setup.check_deadline()
+            return function(ids, mask)
+
         self.classifier.eval()
         self._setup.usage.scored_rows += len(rows)
-        return map_pieces(function, rows, self._setup.backbone, self._setup.piece_tokens)
+        return map_pieces(apply_in_time, rows, self._setup.backbone, self._setup.piece_tokens)
 
 
 def learning_rate_factor(recipe: Recipe, step: int, total_steps: int) -> float:

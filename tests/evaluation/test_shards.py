@@ -46,7 +46,7 @@ def test_a_run_that_another_command_has_done_meanwhile_is_not_repeated():
     [
         ({"protocol": variant()}, "another protocol"),
         ({"tasks": "npi-plural"}, "npi-plural"),
-        ({"precision": "bfloat16"}, "precision='bfloat16'"),
+        ({"lora": True}, "lora=True"),
     ],
 )
 def test_entries_of_different_evaluations_are_refused(bert, change, message):

@@ -216,7 +216,7 @@ def test_a_task_whose_runs_are_copies_of_anothers_is_refused_even_under_new_keys
 
 @pytest.mark.parametrize(
     "change",
-    [{"name": "a/b", "weights_hash": "b" * 64}, {"name": "a/b"}, {"precision": "bfloat16"}, {"lora_rank": 8}],
+    [{"name": "a/b", "weights_hash": "b" * 64}, {"name": "a/b"}, {"lora_rank": 8}],
     ids=str,
 )
 def test_a_filed_entrys_runs_are_refused_as_those_of_another_model(change, cli):
@@ -230,6 +230,18 @@ def test_a_filed_entrys_runs_are_refused_as_those_of_another_model(change, cli):
         assert code == 1 and "those of a filed entry" in printed
     saved_entry(copy, filed.with_name("by-hand.json"))
     assert re.search("One is a copy|Keep one", cli("leaderboard", "build")[1])
+
+
+def test_a_model_has_one_row_whatever_its_precision():
+    entry = filed_entry("t5-small")
+    filed = leaderboard.submit(saved_entry(entry))
+    runs = [run.model_copy(update={"key": digest(run.key), "precision": "bfloat16"}) for run in entry.runs]
+    rounded = saved_entry(make_entry(entry, runs))
+    with pytest.raises(PibBenchError, match="holds other runs of this model"):
+        leaderboard.submit(rounded)
+    assert leaderboard.submit(rounded, overwrite=True) == filed
+    ((row,),) = (table.rows for table in leaderboard.show("leaderboard").tables)
+    assert (row.label, row.model.precision) == ("google-t5/t5-small", "bfloat16")
 
 
 def test_a_sweep_that_is_anothers_is_refused_even_beside_honest_probes():

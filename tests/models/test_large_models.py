@@ -44,8 +44,6 @@ def test_mixed_precision_is_close_to_float32_and_kept_apart(bert):
     assert computed == {(False, torch.float32, torch.bfloat16), (True, torch.float32, torch.float32)}
     assert (plain.model.precision, mixed.model.precision) == ("float32", "bfloat16")
     assert bits(mixed) == pytest.approx(bits(plain), abs=0.01)
-    with pytest.raises(PibBenchError, match="precision='float32'"):
-        Evaluation(bert, **SMOKE, precision="bfloat16", output="e.json")
 
 
 @pytest.mark.parametrize("architecture", ["bert", "gpt2", "llama", "t5"])
@@ -101,12 +99,25 @@ def test_no_room_for_one_row_is_said_plainly(bert, monkeypatch):
         evaluation.run()
 
 
-def test_a_model_that_cannot_fit_is_refused_from_its_config_alone(tmp_path):
+@pytest.mark.parametrize(
+    ("native", "precision", "needed"),
+    [
+        (False, "auto", "4,827"),
+        (True, "auto", "5,308"),
+        (True, "float32", "4,827"),
+        (False, "bfloat16", "5,789"),
+    ],
+)
+def test_a_model_that_cannot_fit_is_refused_from_its_config_alone(
+    tmp_path, processor, native, precision, needed
+):
+    processor(native)
     sizes = {"hidden_size": 2**17, "intermediate_size": 2**17, "num_hidden_layers": 2}
     AutoConfig.for_model("llama", **sizes).save_pretrained(tmp_path)
     # Two layers of seven square matrices, at 20 bytes a weight, and 32,000 embeddings at 4.
-    with pytest.raises(PibBenchError, match=r"needs at least 4,827 GB.*With lora=True it needs 979 GB"):
-        evaluate(tmp_path, **SMOKE)
+    # A trained weight's rounded copy takes 2 more bytes, or 4 where bfloat16 is emulated.
+    with pytest.raises(PibBenchError, match=f"needs at least {needed} GB.*With lora=True it needs 979 GB"):
+        evaluate(tmp_path, **SMOKE, precision=precision)
     with pytest.raises(PibBenchError, match=r"Running .* needs at least 979 GB of memory(?!.*lora)"):
         predict(tmp_path, tasks=SMOKE["tasks"])
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from helpers import TASK, figures, filed_entry, lstm_entry, saved_entry, variant
-from made_up_ladders import QUICK, RUNGS, ladder, made_up_ladders, rung, searched
+from made_up_ladders import QUICK, RUNGS, SMALL, TINY, ladder, made_up_ladders, rung, searched
 from pib_bench import PibBenchError, compare, evaluate, explain, load_protocol, merge, read_entry, report
 from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.comparison_text import conclusion
@@ -34,16 +34,6 @@ from pib_bench.runs.summary import make_entry
 from pib_bench.runs.verdicts import verdict_of
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.parts import Rung, RunId
-
-SMALL = {
-    "rungs": [0, 2, 4, 8],
-    "first_rung": 2,
-    "train_rows": 64,
-    "test_rows": 16,
-    "mdl_rows": 32,
-    "passes": 2,
-}
-TINY = variant("demo@3", SMALL, tasks=[])
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ import random
 import sys
 from pathlib import Path
 
+import pytest
+
 from pib_bench import load_protocol, read_entry
 from pib_bench._util.stable import digest
 from pib_bench.runs.calibration import calibration_runs
@@ -52,6 +54,21 @@ def variant(base="smoke", settings=(), **fields):
 def figures(entry):
     """Everything that must not depend on when, where or in what order the runs were done."""
     return [run.model_dump(exclude={"seconds"}) for run in entry.runs], entry.tasks, entry.correlations
+
+
+def interrupted(evaluation, after):
+    """Press Ctrl-C once so many runs or rungs have ended, and return the entry as it was left."""
+    record, ended = evaluation._record, itertools.count(1)
+
+    def record_then_stop(tracker):
+        record(tracker)
+        if next(ended) == after:
+            raise KeyboardInterrupt
+
+    evaluation._record = record_then_stop
+    with pytest.raises(KeyboardInterrupt):
+        evaluation.run()
+    return read_entry(evaluation.output)
 
 
 def reviews(both=100, neither=100, s_only=50, t_only=20):

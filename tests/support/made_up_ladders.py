@@ -1,6 +1,6 @@
 """Made-up ladders, and valid entries with them."""
 
-from helpers import filed_entry, lstm_entry
+from helpers import filed_entry, lstm_entry, variant
 from pib_bench import load_protocol
 from pib_bench._util.stable import digest
 from pib_bench.runs.ladder import next_rung
@@ -9,6 +9,16 @@ from pib_bench.schema.parts import Rung
 
 QUICK = load_protocol("quick@3")
 RUNGS = QUICK.settings.rungs
+SMALL = {
+    "rungs": [0, 2, 4, 8],
+    "first_rung": 2,
+    "train_rows": 64,
+    "test_rows": 16,
+    "mdl_rows": 32,
+    "passes": 2,
+}
+# Ladders that a tiny model runs in a moment.
+TINY = variant("demo@3", SMALL, tasks=[])
 
 
 def rung(count, error, checked=None, fitted=True, both=0.0, t_only=True):
