@@ -47,6 +47,24 @@ class RoundedCopy:
         return gradient
 
 
+class FrozenLinear(torch.autograd.Function):
+    """A linear layer under autocast that rounds its frozen weight anew for the backward pass.
+
+    Autograd would keep each layer's rounded copy until then, and so hold the whole model twice.
+    """
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(weight)
+        return torch.nn.functional.linear(inputs, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        (weight,) = context.saved_tensors
+        with in_bfloat16(weight.device):
+            return gradient.matmul(weight), None, None
+
+
 def has_fast_products(device: torch.device) -> bool:
     """Does the device multiply in bfloat16 itself: by AMX, AVX-512 BF16 or Arm's BF16, or as a GPU?"""
     if device.type != "cpu":

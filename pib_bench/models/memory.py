@@ -32,13 +32,13 @@ def training_bytes(weights: int, embeddings: int, lora: bool, copy_bytes: int = 
     A run trains few rows of the `embeddings` among the `weights`.
     """
     frozen = weights if lora else embeddings
-    return FROZEN_BYTES * frozen + _TRAINED_BYTES * (weights - frozen) + copy_bytes * (weights - embeddings)
+    return FROZEN_BYTES * frozen + (_TRAINED_BYTES + copy_bytes) * (weights - frozen)
 
 
 def rounded_copy_bytes(spec: ModelSpec, device: torch.device) -> int:
-    """Count the further bytes a weight.
+    """Count the further bytes for each trained weight.
 
-    Mixed precision keeps a rounded copy of each weight that it multiplies by, for the backward pass.
+    Mixed precision keeps a rounded copy of it for the backward pass. A frozen weight has no such copy.
     """
     if spec.precision != "bfloat16":
         return 0

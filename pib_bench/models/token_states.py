@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from pib_bench.errors import PibBenchError, summarize
 from pib_bench.models.backbone import Tokens, padded, send
-from pib_bench.models.bfloat16 import in_bfloat16
+from pib_bench.models.bfloat16 import has_fast_products, in_bfloat16
 from pib_bench.models.kernels import without_cudnn_attention
 from pib_bench.models.memory import is_out_of_memory
+from pib_bench.models.packed_attention import PackedAttention
 from pib_bench.models.packing import Layout, Packed, cheapest_layout, separating_mask
 from pib_bench.models.tokenizing import segments
 
@@ -62,9 +63,11 @@ class TokenStates(nn.Module):
                 packed.spread(torch.arange(ids.shape[1]).expand_as(ids)) + packing.first_position
             )
         separation = separating_mask(send(packed.owners, self.device), packing.causal, dtype)
-        states = self._states(
-            input_ids=packed.spread(ids, packing.pad_id), attention_mask=separation, **inputs
-        )
+        is_native = self.mixed_precision and self.device.type == "cpu" and has_fast_products(self.device)
+        with PackedAttention() if is_native else nullcontext():
+            states = self._states(
+                input_ids=packed.spread(ids, packing.pad_id), attention_mask=separation, **inputs
+            )
         return nn.functional.embedding(send(packed.slots, self.device), states.flatten(0, 1))
 
     def layers(self, ids: Tensor, mask: Tensor) -> list[Tensor]:

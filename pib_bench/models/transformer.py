@@ -16,7 +16,7 @@ from pib_bench.models.hub import Checkpoint, encoder_of, open_checkpoint, weight
 from pib_bench.models.lora import Adapters, require_peft
 from pib_bench.models.memory import rounded_copy_bytes, training_bytes
 from pib_bench.models.packing import MAX_PACKED_WIDTH
-from pib_bench.models.token_states import ROUNDING, TokenStates, find_packing, same
+from pib_bench.models.token_states import ROUNDING, Packing, TokenStates, find_packing, same
 from pib_bench.models.tokenizing import Tokenizing
 from pib_bench.models.tuning import gains_by_bfloat16, tune
 from pib_bench.schema.parts import LORA_RANK, ModelInfo
@@ -79,8 +79,7 @@ class TransformerBackbone:
 
         with torch.random.fork_rng(devices=[]):
             self._adapters = Adapters(spec.name, self._encoder.model, used.values()) if spec.lora else None
-        width = min(MAX_PACKED_WIDTH, self._tokenizing.max_tokens)
-        packing = find_packing(self._encoder, trial[0].tolist(), width, kind == "decoder", self.pad_id)
+        packing = self._widest_packing(causal=kind == "decoder")
         self._encoder.packing, self.packs_up_to = packing, packing.width if packing else 0
         table = None if spec.lora else table
         self._window = None if table is None else self._exact_window(table, trial)
@@ -102,6 +101,14 @@ class TransformerBackbone:
         # Only now, since the trials above compare states more finely than bfloat16 can.
         self._set_precision(spec)
         self._encoder.passed_trials = True
+
+    def _widest_packing(self, causal: bool) -> Packing | None:
+        """Try narrower rows too, which fit within a sliding window such as ModernBERT's."""
+        for most in (MAX_PACKED_WIDTH, MAX_PACKED_WIDTH // 2):
+            width = min(most, self._tokenizing.max_tokens)
+            if packing := find_packing(self._encoder, self._trial[0].tolist(), width, causal, self.pad_id):
+                return packing
+        return None
 
     def _set_precision(self, spec: ModelSpec) -> None:
         precision = spec.precision

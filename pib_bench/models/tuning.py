@@ -1,12 +1,12 @@
 """Give a model's layers the fastest arithmetic that this processor has. Its weights stay as they are."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from pib_bench.models.bfloat16 import RoundedCopy, has_fast_products
+from pib_bench.models.bfloat16 import FrozenLinear, RoundedCopy, has_fast_products
 from pib_bench.models.onednn import onednn_is_faster, onednn_linear
 from pib_bench.schema.parts import Precision
 
@@ -16,8 +16,11 @@ _COPY = "_rounded_copy"
 
 
 def tune(model: nn.Module, precision: Precision, device: torch.device) -> None:
-    """Change how a model on a CPU multiplies. Outside `in_bfloat16` it still computes in float32."""
+    """Change how a model multiplies. Outside `in_bfloat16` it still computes in float32."""
     if device.type != "cpu":
+        for layer in _large_layers(model):
+            if precision == "bfloat16" and _is_frozen(layer):
+                vars(layer)["forward"] = partial(_forward, layer)
         return
     for layer in _large_layers(model):
         if precision == "bfloat16" or onednn_is_faster():
@@ -61,9 +64,18 @@ def _is_transposed(layer: nn.Module) -> bool:
     return (type(layer).__module__, type(layer).__name__) == ("transformers.pytorch_utils", "Conv1D")
 
 
+def _is_frozen(layer: nn.Linear) -> bool:
+    return not any(parameter.requires_grad for parameter in layer.parameters())
+
+
 def _forward(layer: nn.Linear, inputs: Tensor) -> Tensor:
-    rounds = torch.is_autocast_enabled("cpu")
-    weight = vars(layer)[_COPY].of(layer.weight) if rounds else layer.weight
-    weight = weight.T if _is_transposed(layer) else weight
-    linear = onednn_linear if not rounds and onednn_is_faster() else nn.functional.linear
-    return linear(inputs, weight, layer.bias)
+    weight: Tensor = layer.weight
+    on_cpu, rounds = inputs.device.type == "cpu", torch.is_autocast_enabled(inputs.device.type)
+    linear: Callable[[Tensor, Tensor, Tensor | None], Tensor] = nn.functional.linear
+    if rounds and _is_frozen(layer):
+        linear = FrozenLinear.apply
+    elif on_cpu and rounds:
+        weight = vars(layer)[_COPY].of(weight)
+    elif on_cpu and onednn_is_faster():
+        linear = onednn_linear
+    return linear(inputs, weight.T if _is_transposed(layer) else weight, layer.bias)

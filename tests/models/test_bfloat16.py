@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModel
 
-from pib_bench.models import bfloat16, memory
+from pib_bench.models import bfloat16
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.bfloat16 import RoundedProducts, in_bfloat16
 from pib_bench.models.loading import load_backbone
@@ -95,8 +95,8 @@ def test_a_product_still_fills_its_output():
 
 
 @pytest.mark.parametrize(("fast", "copy_bytes"), [(True, 2), (False, 4)])
-def test_rounded_weights_count_as_memory(bert, fast, copy_bytes, monkeypatch):
-    monkeypatch.setattr(memory, "has_fast_products", lambda _: fast)
+def test_rounded_weights_count_as_memory(bert, fast, copy_bytes, processor):
+    processor(fast)
     plain, mixed = (
         load_backbone(ModelSpec(str(bert), precision=name), CPU).training_bytes
         for name in ("float32", "bfloat16")

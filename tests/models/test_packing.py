@@ -6,9 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModel
 
+from pib_bench.models import packed_attention
 from pib_bench.models.backbone import ModelSpec, padded
 from pib_bench.models.loading import load_backbone
-from pib_bench.models.packing import Packed, cheapest_layout
+from pib_bench.models.packed_attention import PackedAttention
+from pib_bench.models.packing import Packed, cheapest_layout, separating_mask
 from tiny_models import save_tiny, save_tokenizer, tiny_config
 
 ROWS = [
@@ -68,3 +70,52 @@ def test_a_model_that_packing_would_change_is_not_packed(tmp_path, architecture,
     torch.manual_seed(0)
     AutoModel.from_config(tiny_config(architecture, **changes)).save_pretrained(tmp_path)
     assert load(save_tokenizer(tmp_path)).packs_up_to == 0
+
+
+def test_rows_are_packed_within_a_sliding_window(tmp_path):
+    AutoModel.from_config(
+        tiny_config("mistral", sliding_window=64, max_position_embeddings=256)
+    ).save_pretrained(tmp_path)
+    backbone, plain = load(save_tokenizer(tmp_path)), AutoModel.from_pretrained(tmp_path).eval()
+    assert backbone.packs_up_to == 64
+    states = backbone.start(range(plain.config.vocab_size))(*padded(ROWS, backbone.pad_id))
+    for row, found in zip(ROWS, states, strict=True):
+        torch.testing.assert_close(found[: len(row)], plain(torch.tensor([row]))[0][0], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("scale", [None, 1.0])
+def test_packed_attention_gives_the_outputs_and_gradients_of_pytorchs_in_float64(scale):
+    torch.manual_seed(0)
+    parts = [torch.randn(2, 3, 6, 8).bfloat16().requires_grad_() for _ in range(3)]
+    bias = torch.randn(1, 3, 6, 6, requires_grad=True)
+    mask = bias + separating_mask(torch.tensor([[0, 0, 1, 1, 1, -1], [2] * 6]), True, torch.bfloat16)
+    attend = torch.nn.functional.scaled_dot_product_attention
+    with torch.autocast("cpu", torch.bfloat16), PackedAttention():
+        ours = attend(*parts, attn_mask=mask, dropout_p=0.0, scale=scale, is_causal=False)
+        dropped = attend(*parts, attn_mask=mask, dropout_p=1.0)
+    exact = attend(*(part.double() for part in parts), attn_mask=mask.double(), scale=scale)
+    found, expected = (
+        [output, *torch.autograd.grad(output.float().square().sum(), [*parts, bias], retain_graph=True)]
+        for output in (ours, exact)
+    )
+    for one, other in zip(found, expected, strict=True):
+        assert (one - other).norm() < 0.02 * other.norm()
+    assert not dropped.any()
+
+
+@pytest.mark.parametrize("architecture", ["bert", "gpt2", "llama", "t5"])
+def test_packed_states_in_bfloat16_are_those_of_each_sentence_alone(
+    tmp_path, architecture, processor, monkeypatch
+):
+    processor(True)
+    calls, attention = [], packed_attention._attention
+    monkeypatch.setattr(packed_attention, "_attention", lambda *given: calls.append(1) or attention(*given))
+    folder = save_tiny(architecture, tmp_path)
+    backbone = load_backbone(ModelSpec(str(folder), precision="bfloat16"), torch.device("cpu"))
+    plain = AutoModel.from_pretrained(folder).eval()
+    plain = plain.get_encoder() if plain.config.is_encoder_decoder else plain
+    states = backbone.start(range(plain.config.vocab_size))(*padded(ROWS, backbone.pad_id))
+    for row, found in zip(ROWS, states, strict=True):
+        expected = plain(torch.tensor([row]))[0][0]
+        assert (found[: len(row)] - expected).norm() < 0.02 * expected.norm()
+    assert calls

@@ -136,3 +136,29 @@ def test_a_copy_follows_its_weight_wherever_that_changes():
 def test_a_model_tuned_for_bfloat16_still_computes_in_float32_outside_it():
     plain, tuned, ids = pair("gpt2", "bfloat16")
     torch.testing.assert_close(tuned(ids)[0], plain(ids)[0])
+
+
+@pytest.mark.parametrize("native", [True, False])
+@pytest.mark.parametrize("make", [lambda: torch.nn.Linear(8, 16), lambda: Conv1D(16, 8)])
+def test_a_frozen_weight_is_held_once_and_passes_on_the_gradient_of_autocast(make, native, processor):
+    processor(native)
+    torch.manual_seed(0)
+    plain, inputs = make().requires_grad_(False), torch.randn(2, 3, 8, requires_grad=True)
+    tuned = copy.deepcopy(plain)
+    tuning.tune(tuned, "bfloat16", CPU)
+
+    def output_gradient_and_saved(layer):
+        saved = []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda kept: saved.append(kept) or kept, lambda kept: kept
+        ), in_bfloat16(CPU):
+            output = layer(inputs)
+        (gradient,) = torch.autograd.grad(output.float().square().sum(), inputs)
+        return output, gradient, {tensor.data_ptr() for tensor in saved}
+
+    *expected, copies = output_gradient_and_saved(plain)
+    *found, saved = output_gradient_and_saved(tuned)
+    torch.testing.assert_close(found, expected, rtol=0.01, atol=1e-4)
+    assert plain.weight.data_ptr() not in copies
+    assert saved == {tuned.weight.data_ptr()}
+    assert all(rounded._copy is None for _, rounded in tuning.rounded_copies(tuned))
