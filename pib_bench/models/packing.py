@@ -11,6 +11,9 @@ from torch import Tensor
 MAX_PACKED_WIDTH = 128
 # Attention spans a whole row. At this width it would cost about as much as the rest of the model.
 _BREAK_EVEN_WIDTH = 800
+# Each new shape builds its own kernels and fragments the heap, so a multiple of this many tokens is worth
+# a little padding.
+_TOKEN_MULTIPLE, _UNALIGNED_COST = 16, 1.06
 
 
 class Layout(NamedTuple):
@@ -44,10 +47,21 @@ class Packed:
 def cheapest_layout(lengths: Sequence[int], max_width: int) -> Layout:
     fewest = math.ceil(sum(lengths) / max_width)
     counts = sorted({*range(fewest, min(4 * fewest, len(lengths))), len(lengths)})
-    return min(
-        (layout for count in counts if (layout := _level(lengths, count)).width <= max_width),
-        key=lambda layout: layout.rows * layout.width * (_BREAK_EVEN_WIDTH + layout.width),
-    )
+    level = [_level(lengths, count) for count in counts]
+    return min((layout for layout in [*level, *map(_aligned, level)] if layout.width <= max_width), key=_cost)
+
+
+def _cost(layout: Layout) -> float:
+    tokens = layout.rows * layout.width
+    return tokens * (_BREAK_EVEN_WIDTH + layout.width) * (_UNALIGNED_COST if tokens % _TOKEN_MULTIPLE else 1)
+
+
+def _aligned(layout: Layout) -> Layout:
+    """Widen the rows until they hold a multiple of `_TOKEN_MULTIPLE` tokens in all."""
+    step = _TOKEN_MULTIPLE // math.gcd(_TOKEN_MULTIPLE, layout.rows)
+    width = step * math.ceil(layout.width / step)
+    places = (divmod(start, layout.width) for start in layout.starts)
+    return Layout(layout.rows, width, [row * width + column for row, column in places])
 
 
 def _level(lengths: Sequence[int], rows: int) -> Layout:

@@ -35,6 +35,12 @@ def test_every_token_gets_a_place_of_its_own_within_one_row(lengths):
     assert all((packed.owners == row).any(dim=1).sum() == 1 for row in range(len(rows)))
 
 
+def test_a_batch_is_padded_a_little_to_a_multiple_of_16_tokens():
+    layout = cheapest_layout([19] * 14 + [20, 22], 128)
+    assert layout.rows * layout.width in (320, 336)
+    assert cheapest_layout([3, 3], 128).width == 3
+
+
 @pytest.mark.parametrize("architecture", ["bert", "roberta", "distilbert", "gpt2", "gpt_neox", "llama", "t5"])
 def test_packed_losses_and_gradients_match_a_plain_padded_batch(tmp_path, architecture):
     backbone = load(save_tiny(architecture, tmp_path))

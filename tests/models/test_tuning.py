@@ -149,9 +149,12 @@ def test_a_frozen_weight_is_held_once_and_passes_on_the_gradient_of_autocast(mak
 
     def output_gradient_and_saved(layer):
         saved = []
-        with torch.autograd.graph.saved_tensors_hooks(
-            lambda kept: saved.append(kept) or kept, lambda kept: kept
-        ), in_bfloat16(CPU):
+        with (
+            torch.autograd.graph.saved_tensors_hooks(
+                lambda kept: saved.append(kept) or kept, lambda kept: kept
+            ),
+            in_bfloat16(CPU),
+        ):
             output = layer(inputs)
         (gradient,) = torch.autograd.grad(output.float().square().sum(), inputs)
         return output, gradient, {tensor.data_ptr() for tensor in saved}
