@@ -1,6 +1,6 @@
 """Ways to train on the same rows, and to score them. `speed.py` runs this file in each contender's process.
 
-It reads a case as a line of JSON, and then times `train` or `score` for each line that says so.
+It reads a case as a line of JSON, and then times a round for each line such as `train 2` or `score 2`.
 The engine's part uses only what the baseline's code has too.
 """
 
@@ -34,20 +34,22 @@ class Engine:
     def __init__(self, case: dict[str, Any]) -> None:
         spec = ModelSpec(case["model"], precision=case["precision"])
         backbone = load_backbone(spec, torch.device(case["device"]))
-        self._rows = list(map(Example, backbone.tokenize(case["texts"]), case["labels"]))
-        self._scored = backbone.tokenize(case["scored"])
-        vocabulary = sorted({token for row in self._scored for token in row})
+        self._rounds = [
+            [Example(*backbone.tokenize([row["text"]]), row["label"]) for row in rows]
+            for rows in case["rounds"]
+        ]
+        vocabulary = sorted({token for rows in self._rounds for row in rows for token in row.tokens})
         self._learner = Learner(Setup(backbone, RECIPE, LEARNING_RATE, 1, vocabulary, [], Usage()), 0)
 
-    def train(self) -> None:
-        for batch in batches(self._rows, RECIPE.batch_size):
+    def train(self, number: int) -> None:
+        for batch in batches(self._rounds[number], RECIPE.batch_size):
             self._learner.step(batch)
 
-    def score(self) -> None:
-        self._learner.predict(self._scored)
+    def score(self, number: int) -> None:
+        self._learner.predict([row.tokens for row in self._rounds[number]])
 
 
-class _MeanPooled(nn.Module):
+class MeanPooled(nn.Module):
     """T5's own classification class would also run its decoder, which the engine does not."""
 
     def __init__(self, model: str) -> None:
@@ -68,9 +70,9 @@ class _MeanPooled(nn.Module):
 class Trainer:
     def __init__(self, case: dict[str, Any]) -> None:
         tokenizer = transformers.AutoTokenizer.from_pretrained(case["model"])
-        rows = [
-            {**tokenizer(text, return_token_type_ids=False), "labels": label}
-            for text, label in zip(case["texts"], case["labels"], strict=True)
+        self._rounds = [
+            [{**tokenizer(row["text"], return_token_type_ids=False), "labels": row["label"]} for row in rows]
+            for rows in case["rounds"]
         ]
         self._folder = tempfile.TemporaryDirectory()
         arguments = transformers.TrainingArguments(
@@ -86,15 +88,16 @@ class Trainer:
             use_cpu=case["device"] == "cpu",
             bf16=case["precision"] == "bfloat16",
         )
-        model = _MeanPooled(case["model"])
+        model = MeanPooled(case["model"])
         if case["compiled"]:
             model.encoder.compile(dynamic=True)
         self._trainer = transformers.Trainer(
-            model, arguments, transformers.DataCollatorWithPadding(tokenizer), rows
+            model, arguments, transformers.DataCollatorWithPadding(tokenizer), self._rounds[0]
         )
         self._trainer.remove_callback(transformers.PrinterCallback)
 
-    def train(self) -> None:
+    def train(self, number: int) -> None:
+        self._trainer.train_dataset = self._rounds[number]
         self._trainer.train()
 
 
@@ -106,8 +109,9 @@ def main() -> None:
     torch.set_num_threads(case["threads"])
     contender = (Trainer if case["trainer"] else Engine)(case)
     for line in sys.stdin:
+        work, number = line.split()
         started = time.perf_counter()
-        getattr(contender, line.strip())()
+        getattr(contender, work)(int(number))
         if case["device"] == "cuda":
             torch.cuda.synchronize()
         print(json.dumps([time.perf_counter() - started, peak_bytes()]), file=replies, flush=True)

@@ -1,20 +1,21 @@
 """Rows a second on all cores: the engine, an earlier commit's, and each setting of `transformers.Trainer`.
 
 An engine takes a process a core, as `evaluate` does, and Trainer a thread a core, as it does by default.
-On a GPU an engine takes the processes that `evaluate` puts on one. The contenders take turns, and each figure
-is the median of its rounds, after one that warms up.
+On a GPU an engine takes the processes that `evaluate` puts on one. The contenders take turns. Every round has
+batches that none of them has seen, from the ranked tasks in turn, and the first round only warms up.
 """
 
 import argparse
 import json
+import math
 import os
 import platform
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from itertools import cycle, islice
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import torch
@@ -23,17 +24,18 @@ from pib_bench._util.processes import WORKER_ENV, usable_cores
 from pib_bench.executors.capacity import RUNS_PER_GPU
 from pib_bench.models.bfloat16 import has_fast_products
 from pib_bench.models.tuning import arithmetic_name
-from pib_bench.tasks.catalogue import find_task
+from pib_bench.runs.task_order import spread_order
+from pib_bench.tasks.catalogue import find_task, list_tasks
 from pib_bench.tasks.mixes import rate_mix
 from pib_bench.tasks.rows import load_rows
+from pib_bench.training.loop import batches
 
 ROOT = Path(__file__).parents[1]
-# The last commit whose default on a CPU was float32 by MKL.
-BASELINE = "2d157c1"
-# Each with the rows that a round trains on. It scores three times as many.
-MODELS = {"google-t5/t5-small": 160, "google-bert/bert-base-uncased": 64}
-GPU_ROWS = 1280
-ROUNDS = 3
+# The last release.
+BASELINE = "88dd6ae"
+MODELS = ["google-t5/t5-small", "google-bert/bert-base-uncased"]
+BATCH_SIZE, ROUNDS = 16, 4
+BATCHES_A_ROUND = {"cpu": 10, "cuda": 80}
 
 
 class Contender:
@@ -46,19 +48,19 @@ class Contender:
         self._processes = [
             stack.enter_context(subprocess.Popen(command, env=settings, **pipes)) for _ in range(processes)
         ]
-        self._rows = {"train": len(case["texts"]), "score": len(case["scored"])}
         self.peak_bytes = 0
         self._send(json.dumps(case))
 
-    def rows_a_second(self, work: str) -> float:
-        """Return 0 if the contender has failed, as `torch.compile` does without a compiler."""
-        self._send(work)
+    def seconds(self, work: str, number: int) -> float:
+        """Time a round, as its share of all processes' work. Infinite if the contender has failed."""
+        self._send(f"{work} {number}")
         replies = [process.stdout.readline() for process in self._processes]
         if not all(replies):
-            return 0
+            # As `torch.compile` does without a compiler.
+            return math.inf
         seconds, peaks = zip(*map(json.loads, replies), strict=True)
         self.peak_bytes = max(peaks)
-        return sum(self._rows[work] / each for each in seconds)
+        return 1 / sum(1 / each for each in seconds)
 
     def _send(self, line: str) -> None:
         for process in self._processes:
@@ -66,20 +68,25 @@ class Contender:
                 print(line, file=process.stdin)
 
 
+def fresh_rounds(batches_a_round: int) -> list[list[dict[str, Any]]]:
+    """Draw each round's rows. A batch is of one task, as in an evaluation, and no row comes twice."""
+    names = spread_order(sorted(task.name for task in list_tasks() if not task.synthetic))
+    wanted = (1 + ROUNDS) * batches_a_round
+    size = BATCH_SIZE * math.ceil(wanted / len(names))
+    pools = [
+        iter(rate_mix(rows, 0.2, size, seed=1).select(["text", "label"]).to_pylist())
+        for rows in load_rows([find_task(name) for name in names])
+    ]
+    drawn = [row for pool in islice(cycle(pools), wanted) for row in islice(pool, BATCH_SIZE)]
+    return batches(drawn, BATCH_SIZE * batches_a_round)
+
+
 def compare(model: str, given: argparse.Namespace, baseline: Path) -> None:
     on_cpu, cores = given.device == "cpu", usable_cores()
-    size = MODELS.get(model, 64) if on_cpu else GPU_ROWS
-    mix = rate_mix(*load_rows([find_task(given.task)]), 0.2, 3 * size, seed=1)
-    texts, labels = mix["text"].to_pylist(), mix["label"].to_pylist()
-    case = {
-        "model": model,
-        "device": given.device,
-        "texts": texts[:size],
-        "labels": labels[:size],
-        "scored": texts,
-    }
+    case = {"model": model, "device": given.device, "rounds": fresh_rounds(BATCHES_A_ROUND[given.device])}
     # Without the instructions, Trainer's bfloat16 is many times slower than its float32.
-    precisions = ["float32", "bfloat16"] if has_fast_products(torch.device(given.device)) else ["float32"]
+    native = has_fast_products(torch.device(given.device)) and not given.float32
+    precisions = ["float32", "bfloat16"] if native else ["float32"]
     with ExitStack() as stack:
 
         def engine(precision: str, code: Path) -> Contender:
@@ -93,19 +100,19 @@ def compare(model: str, given: argparse.Namespace, baseline: Path) -> None:
         ours = arithmetic_name(precisions[-1], torch.device(given.device))
         engines = {
             f"pib-bench, in {ours}": engine(precisions[-1], ROOT),
-            f"pib-bench at {given.baseline}": engine("float32" if on_cpu else precisions[-1], baseline),
+            f"pib-bench at {given.baseline}": engine(precisions[-1], baseline),
         }
-        trainers = {
-            f"Trainer, {precision}{', compiled' if compiled else ''}": trainer(precision, compiled)
-            for precision in precisions
-            for compiled in ([False] if given.no_compile else [False, True])
-        }
+        trainers = {f"Trainer, {precision}": trainer(precision, False) for precision in precisions}
+        if not given.no_compile:
+            trainers[f"Trainer, {precisions[-1]}, compiled"] = trainer(precisions[-1], True)
         contenders = engines | trainers
         turns = [*((name, "train") for name in contenders), *((name, "score") for name in engines)]
         _, *rounds = (
-            {turn: contenders[turn[0]].rows_a_second(turn[1]) for turn in turns} for _ in range(1 + ROUNDS)
+            {(name, work): contenders[name].seconds(work, number) for name, work in turns}
+            for number in range(1 + ROUNDS)
         )
-    speeds = {turn: median(found[turn] for found in rounds) for turn in turns}
+    rows = sum(map(len, case["rounds"][1:]))
+    speeds = {turn: rows / sum(seconds[turn] for seconds in rounds) for turn in turns}
     lead = next(iter(engines))
     for name, contender in contenders.items():
         cells = [
@@ -129,8 +136,8 @@ def processor_name(device: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(MODELS))
-    parser.add_argument("--task", default="sva-base-lexical")
+    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("--float32", action="store_true", help="as on a device without bfloat16")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--baseline", default=BASELINE, help="the commit to compare with")
     parser.add_argument(
