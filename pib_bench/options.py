@@ -328,7 +328,7 @@ class _Tuning(_Training, total=False):
     ]
     counterexamples: Annotated[
         int | None,
-        Option("Their number, in place of `rate`. That of a rung gives the ladder's model there.", typed=int),
+        Option("Their number, in place of `rate`. That of a rung repeats that rung, in float32.", typed=int),
     ]
 
 

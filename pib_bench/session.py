@@ -30,7 +30,7 @@ from pib_bench.runs.plan import Plan, run_key
 from pib_bench.runs.shard import Shard
 from pib_bench.runs.sweep import SWEEP
 from pib_bench.runs.tokenized import TokenizedJob
-from pib_bench.schema.parts import ModelInfo, RunRecord, TaskInfo
+from pib_bench.schema.parts import ModelInfo, Precision, RunRecord, TaskInfo
 from pib_bench.schema.protocol import Protocol
 from pib_bench.tables.selection import Selection
 from pib_bench.tasks.catalogue import find_task
@@ -109,12 +109,16 @@ class Session:
         tasks: dict[str, TaskInfo],
         other_rows: Iterable[TaskRows] = (),
         shard: Shard | None = None,
+        reusable: Sequence[Precision] | None = None,
     ) -> Plan:
-        """Plan a protocol's runs on some tasks. `other_rows` are those that only calibration needs."""
+        """Plan a protocol's runs on some tasks. `other_rows` are those that only calibration needs.
+
+        `reusable` has the precisions in which the cache's runs serve, the preferred one first.
+        """
         store = json_store(self.store_name("runs"), RunRecord)
         store.require_writable()
         rows = [*self.rows, *other_rows]
-        return Plan(self.backbone, protocol, tasks, rows, shard or Shard(), store, self._reusable)
+        return Plan(self.backbone, protocol, tasks, rows, shard or Shard(), store, reusable or self._reusable)
 
     def store_name(self, name: str) -> str:
         """Name a folder of the cache."""
@@ -154,7 +158,8 @@ class Session:
         """Return the model's learning rate, after any calibration runs that the cache lacks."""
         names = {run.task for run, _ in calibration_runs(protocol, self.backbone.info.kind)}
         others = [find_task(name) for name in sorted(names - {rows.task.name for rows in self.rows})]
-        plan = self.plan(protocol, {}, load_rows(others))
+        # In either precision, so that it is the rate that `evaluate` chose.
+        plan = self.plan(protocol, {}, load_rows(others), reusable=("bfloat16", "float32"))
         plan.resume()
         if pending := plan.pending():
             _log.info("Choosing a learning rate...")

@@ -44,7 +44,7 @@ class TimeLeft:
         """Write the time as a range or, once a few ladders show how fast the model learns, as one number."""
         if (seconds := self.seconds()) is None:
             return None
-        if sum(run.id.kind == LADDER.name for run in self._plan.records) >= SETTLING_LADDERS:
+        if len({run.id.task for run in self._plan.records if run.id.kind == LADDER.name}) >= SETTLING_LADDERS:
             return f"about {duration(seconds.likely)}"
         return " to ".join(dict.fromkeys((duration(seconds.low), duration(seconds.high))))
 

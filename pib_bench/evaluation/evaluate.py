@@ -161,7 +161,8 @@ class Evaluation:
         self._preparing_seconds = time.monotonic() - started
 
     def _warn_of_other_precision(self, precision: str) -> None:
-        if others := [run for run in self._plan.records.values() if run.precision != precision]:
+        kept = [*self._plan.records.values(), *chain.from_iterable(self._plan.rungs.values())]
+        if others := [run for run in kept if run.precision != precision]:
             _log.warning(
                 "%s",
                 f"{self.output} holds {count(len(others), 'run')} in {others[0].precision}, and keeps them. "
@@ -275,5 +276,5 @@ class Evaluation:
             if self.output:
                 write_entry(entry, self.output)
                 self._seen_output = stamp(self.output)
-        self._reporter.new_results(entry)
+        self._reporter.new_results(entry, self._plan)
         return entry

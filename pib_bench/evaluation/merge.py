@@ -8,7 +8,16 @@ from pib_bench._util.files import StrPath
 from pib_bench._util.lock import locked
 from pib_bench._util.outputs import Outputs, require_saving
 from pib_bench.errors import PibBenchError, option
-from pib_bench.runs.entry_file import AN_ENTRY, conflict, default_path, earlier_entry, read_entry, write_entry
+from pib_bench.runs.calibration import CALIBRATION
+from pib_bench.runs.entry_file import (
+    AN_ENTRY,
+    conflict,
+    default_path,
+    earlier_entry,
+    overwrite_advice,
+    read_entry,
+    write_entry,
+)
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.entry import Entry
 from pib_bench.schema.parts import RunRecord
@@ -44,10 +53,21 @@ def merge(
     if path:
         with locked(path):
             if not overwrite and (existing := earlier_entry(path, first)):
+                _require_same_precisions(path, existing, merged)
                 # It leads, so that its own runs are kept.
                 merged = _joined({path: existing} | parts)
             write_entry(merged, path)
     return merged
+
+
+def _require_same_precisions(path: Path, existing: Entry, merged: Entry) -> None:
+    """Refuse an output whose runs would silently stand in for those that were made in another precision."""
+    filed = {run.id: run.precision for run in existing.runs if run.kind != CALIBRATION.name}
+    for run in merged.runs:
+        if filed.get(run.id, run.precision) != run.precision:
+            raise PibBenchError(
+                f"{path} holds {run.describe()} in {filed[run.id]}, not {run.precision}. {overwrite_advice()}"
+            )
 
 
 def _joined(parts: dict[Path, Entry]) -> Entry:

@@ -21,6 +21,7 @@ from pib_bench.runs.plan import Plan
 from pib_bench.runs.summary import NOT_PROBED
 from pib_bench.runs.task_order import ladder_order
 from pib_bench.schema.entry import Entry, EntryHeader
+from pib_bench.schema.parts import TaskResult
 
 _log = logging.getLogger(__name__)
 _LOG_EVERY_SECONDS = 60
@@ -33,7 +34,7 @@ class Reporter(Printer):
         super().__init__(quiet)
         self._stderr = plain_console(stderr=True)
         self._stderr.quiet = quiet
-        self._shown_ladders: set[str] = set()
+        self._shown_ladders: dict[str, TaskResult] = {}
         self._shown: set[str] = set()
 
     def planned(
@@ -72,11 +73,15 @@ class Reporter(Printer):
                 )
         self.console.print("", rows)
 
-    def new_results(self, entry: Entry) -> None:
+    def new_results(self, entry: Entry, plan: Plan) -> None:
+        """Print a table of the counts as the ladders end, and then one of the tasks as they finish."""
         if any(task.table for task in entry.dataset.tasks.values()):
             return
         width = max(map(len, entry.dataset.tasks))
-        self._new_ladders(entry, width)
+        if len(entry.dataset.tasks) > 1 and (entry.partial or self._shown_ladders) and not self._shown:
+            self._new_ladders(entry, width)
+        if any(run.id.kind == LADDER.name for run in plan.pending()):
+            return
         for name, result in entry.tasks.items():
             if result.reason == NOT_PROBED or name in self._shown:
                 continue
@@ -87,22 +92,15 @@ class Reporter(Printer):
 
     def _new_ladders(self, entry: Entry, width: int) -> None:
         """Print each task's count as its ladders end, and beside it the estimate as it then stands."""
-        if len(entry.dataset.tasks) == 1 or self._shown:
-            return
-        done = [name for name in ladder_order(entry.dataset.tasks) if name in entry.tasks]
-        for name in done:
-            if entry.tasks[name].reason != NOT_PROBED or name in self._shown_ladders:
+        for name in ladder_order(entry.dataset.tasks):
+            result = entry.tasks.get(name)
+            if result is None or not result.climbed or name in self._shown_ladders:
                 continue
             if not self._shown_ladders:
                 self._start_table(entry, ladder_heading(entry, width))
-            self._shown_ladders.add(name)
-            known = {
-                other: result
-                for other, result in entry.tasks.items()
-                if other in self._shown_ladders or result.reason != NOT_PROBED
-            }
-            row = TaskRow(name, entry.tasks[name])
-            self._print_above_bar(ladder_line(row, width, estimate_headline(entry, known)))
+            self._shown_ladders[name] = result
+            estimate = estimate_headline(entry, self._shown_ladders)
+            self._print_above_bar(ladder_line(TaskRow(name, result), width, estimate))
 
     def _start_table(self, entry: Entry, heading: str) -> None:
         if self._shown_ladders:
@@ -125,10 +123,13 @@ class Reporter(Printer):
         done = f"{len(plan.runs) - len(plan.pending())} of {count(len(plan.runs), 'run')}"
         if entry.unfinished_rungs:
             done += f", and {count(len(entry.unfinished_rungs), 'rung')} of the next ladders"
+        # Work that is under way at the deadline is dropped, so the same limit might never get further.
+        how = "with or without" if plan.measured else "with more or without"
+        progress = "" if plan.measured else " No further run or rung ended in that time."
         rest = f" The rest should take {time_left}." if time_left else ""
         self.console.print(
-            f"\nThe time ran out after {done}. To go on from there, "
-            f"run the same command again, with or without {option('minutes')}.{rest}"
+            f"\nThe time ran out after {done}.{progress} To go on from there, "
+            f"run the same command again, {how} {option('minutes')}.{rest}"
         )
         self.wrote(output)
 

@@ -241,7 +241,11 @@ def diverged_in(tasks: Collection[TaskResult]) -> int:
 def meaning_of(ratio: Correlation, tasks: Collection[TaskResult]) -> str:
     lost = diverged_in(tasks)
     note = f" Training diverged in {count(lost, 'task')}, which the correlations leave out." if lost else ""
-    return _trend(ratio, whole_tasks(tasks) - lost) + note
+    if waiting := len(tasks) - whole_tasks(tasks):
+        note += f" The probes of {count(waiting, 'task')} have not run yet."
+        if ratio.n < MIN_SHOWN_TASKS:
+            return f"There is no correlation to report so far.{note}"
+    return _trend(ratio, len(tasks) - lost) + note
 
 
 def _trend(ratio: Correlation, evaluated: int) -> str:

@@ -51,10 +51,10 @@ def ladder_line(row: TaskRow, name_width: int, estimate: HeadlineEstimate | None
 
 def _estimated(entry: Entry, estimate: HeadlineEstimate, planned: int) -> list[str]:
     rows = entry.protocol.settings_for(entry.model.kind).train_rows
-    size, bound = ("at least", " or more") if estimate.lower_bound else ("about", "")
+    bound = " or more" if estimate.lower_bound else ""
     adjusted = ", and allows for how hard they were for other models" if estimate.adjusted else ""
     sentences = [
-        f"Estimate: {entry.model.label} needs {size} {count(estimate.count, 'counterexample')} among "
+        f"Estimate: {entry.model.label} needs about {count(estimate.count, 'counterexample')}{bound} among "
         f"{rows:,} training rows before it stops accepting a shortcut alone "
         f"(95% interval {span(estimate.interval, ',.0f')}{bound}).",
         f"That estimates the geometric mean of all {planned} tasks from {estimate.tasks} of them{adjusted}. "

@@ -13,6 +13,7 @@ from pib_bench.reporting.table_text import TABLE_VERDICTS
 from pib_bench.reporting.tables import estimate_text, interval_of, needed_text, shown_rho
 from pib_bench.reporting.terms import legend
 from pib_bench.runs.entry_file import mix_of
+from pib_bench.runs.headline_estimate import headline_tasks
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.summary import overall_needed, ratio_of, unlearned_runs
 from pib_bench.schema.accuracy import COUNTERPARTS
@@ -48,8 +49,11 @@ def _count(holds: Callable[[TaskResult], bool]) -> Callable[[SeriesRow], str | N
 
 
 def _needed(row: SeriesRow) -> str:
-    if row.entry.overall and (estimate := row.entry.overall.estimate):
-        return f"{estimate_text(estimate)}, estimated from {estimate.tasks} tasks"
+    overall = row.entry.overall
+    if overall and overall.estimate:
+        if overall.estimate.tasks == len(headline_tasks(row.entry)):
+            return needed_text(overall.counterexamples_needed)
+        return f"{estimate_text(overall.estimate)}, estimated from {overall.estimate.tasks} tasks"
     return needed_text(overall_needed(row.tasks))
 
 

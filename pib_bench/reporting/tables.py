@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pib_bench.reporting.columns import Column
 from pib_bench.runs.paired import Difference
-from pib_bench.runs.summary import ratio_of, unlearned_runs
+from pib_bench.runs.summary import NOT_PROBED, ratio_of, unlearned_runs
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import Entry
 from pib_bench.schema.parts import Correlation, Correlations, HeadlineEstimate, TaskResult, Verdict
@@ -94,6 +94,10 @@ def estimate_text(estimate: HeadlineEstimate) -> str:
     return f"{estimate.count:,}{bound}{ends}"
 
 
+def _is_kept(row: TaskRow) -> bool | None:
+    return None if row.result.reason == NOT_PROBED else row.result.kept
+
+
 def _t_only_error(row: TaskRow) -> float | None:
     return row.result.verdict_errors.get("t_only")
 
@@ -144,8 +148,9 @@ TASK_COLUMNS = (
     TaskColumn("s-rate*", "result.s_rate_star", ".1%"),
     TaskColumn(
         "Kept",
-        "result.kept",
-        text=lambda row: "yes" if row.result.kept else "no",
+        _is_kept,
+        key="kept",
+        text=lambda row: {True: "yes", False: "no", None: "not probed"}[_is_kept(row)],
         detail=lambda row: row.result.reason,
     ),
 )

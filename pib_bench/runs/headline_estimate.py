@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
+from statistics import variance
 
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
@@ -61,7 +62,9 @@ def estimate_headline(header: EntryHeader, results: Mapping[str, TaskResult]) ->
         return None
     reference = _reference_for(header, order)
     most = header.protocol.settings_for(header.model.kind).rungs[-1] + 1
-    low, count, high = extrapolate([task.fewest() for task in sample], len(order), reference, most)
+    # On other tasks, the board still says how widely a model's counts spread.
+    spreads = [variance(map(doublings, other.counts.values())) for other in reference_models()]
+    low, count, high = extrapolate([task.fewest() for task in sample], len(order), reference, most, spreads)
     return HeadlineEstimate(
         count=round(count),
         interval=(round(low, 1), round(high, 1)),
@@ -83,7 +86,11 @@ def _reference_for(header: EntryHeader, order: Sequence[str]) -> list[list[int]]
 
 
 def extrapolate(
-    counts: Sequence[int], tasks: int, reference: Sequence[Sequence[int]], most: int
+    counts: Sequence[int],
+    tasks: int,
+    reference: Sequence[Sequence[int]],
+    most: int,
+    spreads: Sequence[float] = (),
 ) -> tuple[float, float, float]:
     """Estimate the geometric mean over all tasks from the counts of the first ones.
 
@@ -92,6 +99,7 @@ def extrapolate(
         tasks: The number of all tasks.
         reference: For each of any other models, its counts in all tasks, in the same order.
         most: The highest count that a task can get.
+        spreads: Variances of other models' log counts, for want of two models in `reference`.
 
     Returns:
         The lower end of the 95% interval, the estimate, and the upper end.
@@ -104,10 +112,10 @@ def extrapolate(
     difficulty = others.mean(axis=0) if reference else np.zeros(tasks)
     residuals = own - difficulty[:done]
     # A few residuals can agree by chance, so their variance is pooled with that of each other model.
-    priors = _held_out_variances(others)
+    priors = _held_out_variances(others) or spreads
     freedom = done - 1 + len(priors)
-    variance = ((done - 1) * residuals.var(ddof=1) + sum(priors)) / freedom
-    margin = student.ppf(0.975, freedom) * math.sqrt(variance * (1 / done + 1 / left))
+    pooled = ((done - 1) * residuals.var(ddof=1) + sum(priors)) / freedom
+    margin = student.ppf(0.975, freedom) * math.sqrt(pooled * (1 / done + 1 / left))
     remaining = difficulty[done:].mean() + residuals.mean() + np.array([-margin, 0, margin])
     low, middle, high = (own.sum() + left * remaining.clip(0, doublings(most))) / tasks
     return from_doublings(low), from_doublings(middle), from_doublings(high)

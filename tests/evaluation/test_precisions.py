@@ -9,7 +9,7 @@ from transformers import AutoModel
 from helpers import ROOT, TASK, interrupted, reviews, variant, write_csv
 from made_up_ladders import TINY
 from own_tables import has_often
-from pib_bench import Evaluation, evaluate, merge, read_entry
+from pib_bench import Evaluation, PibBenchError, evaluate, explain, merge, read_entry
 from tiny_models import save_tokenizer, tiny_config
 
 SMALL = {"train_rows": 16, "mdl_rows": 32, "test_rows": 8}
@@ -107,6 +107,19 @@ def test_shards_of_both_precisions_merge(wide):
     evaluate(wide, **OPTIONS, precision="float32", shard="1/2", output="a.json")
     evaluate(wide, **OPTIONS, precision="bfloat16", output="b.json")
     assert precisions(merge(["a.json", "b.json"], save=False)) == ["bfloat16"] * 2 + ["float32"] * 2
+    with pytest.raises(PibBenchError, match="in bfloat16, not float32"):
+        merge(["a.json"], "b.json")
+
+
+def test_explain_takes_the_calibration_of_an_entry_in_bfloat16(wide, processor, monkeypatch):
+    processor(True)
+    protocol = variant(
+        settings=SMALL | {"learning_rates": [1e-4, 1e-3]}, calibration={"tasks": [TASK], "rows": 32}
+    )
+    entry = evaluate(wide, **OPTIONS | {"protocol": protocol})
+    monkeypatch.setattr("pib_bench.runs.plan.run_job_until", None)
+    explained = explain.saliency(wide, TASK, protocol=protocol, rows=1, workers=1, save=False, quiet=True)
+    assert explained.tuning.learning_rate == entry.learning_rate
 
 
 def test_stored_runs_get_the_precision_that_their_entry_or_key_stated(wide, cache):

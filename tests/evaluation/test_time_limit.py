@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 
+import pandas
 import pytest
 
 from helpers import TASK, figures, interrupted, variant
@@ -75,9 +76,11 @@ def test_minutes_give_an_estimate_and_the_same_command_goes_on(unbroken, clock, 
     assert (estimate.tasks, estimate.lower_bound) == (4, True)
     (path,) = Path("results").iterdir()
     assert {"count", "interval", "tasks"} <= json.loads(path.read_text())["overall"]["estimate"].keys()
-    said = f"needs at least {estimate.count} counterexamples"
+    said = f"needs about {estimate.count} counterexamples or more"
     assert said in capsys.readouterr().out
     assert said in report(path, formats=[])[0].read_text()
+    (table,) = Path().rglob("*-mdl.csv")
+    assert pandas.read_csv(table).kept.isna().all()
     assert stopped.to_pandas().mdl_s_bits.isna().tolist() == [True] * 4
     assert len(compare([stopped, unbroken], quiet=True).tasks) == 4
 
@@ -85,6 +88,14 @@ def test_minutes_give_an_estimate_and_the_same_command_goes_on(unbroken, clock, 
     assert figures(entry) == figures(unbroken)
     assert sorted(clock.rungs) == every_rung(entry)
     assert "estimate" not in json.loads(path.read_text())["overall"]
+
+
+def test_the_running_estimate_is_shown_beside_tasks_that_were_finished_before(capsys):
+    evaluate("lstm", **ONE_TASK)
+    evaluate("lstm", **OPTIONS | {"quiet": False})
+    ladders = capsys.readouterr().out.partition("Estimate for all 7")[2].partition("\n\n")[0].splitlines()[1:]
+    assert len(ladders) == 7
+    assert ladders[-1].count("9 or more") == 2
 
 
 def test_work_that_is_still_going_at_the_deadline_is_abandoned(clock, monkeypatch):
@@ -103,6 +114,7 @@ def test_too_little_time_gives_no_number(cli):
     code, printed = cli("evaluate", "--model", "lstm", "--tasks", "sva-*", "--minutes", "1e-6")
     assert code == 0
     assert "no estimate yet" in printed
+    assert "No further run or rung ended" in " ".join(printed.split())
     (path,) = Path("results").iterdir()
     assert read_entry(path).overall is None
 
@@ -114,7 +126,9 @@ def test_time_may_run_out_before_a_learning_rate_is_chosen(bert):
     assert (entry.partial, entry.learning_rate) == (True, None)
 
 
-def test_each_of_several_models_gets_its_own_minutes(bert, clock, capsys):
+def test_each_of_several_models_gets_its_own_minutes(bert, clock, capsys, monkeypatch):
+    # So that no cell of the table wraps.
+    monkeypatch.setenv("COLUMNS", "400")
     entries = evaluate_each(["lstm", bert], **OPTIONS | {"quiet": False}, minutes=16)
     assert [entry.overall.estimate.tasks for entry in entries] == [4, 4]
     assert " ".join(capsys.readouterr().out.split()).count("estimated from 4 tasks") == 2

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import t as student
 
-from helpers import filed_entries, filed_entry
+from helpers import ROOT, filed_entries, filed_entry
+from pib_bench import read_entry
 from pib_bench.runs import headline_estimate
 from pib_bench.runs.headline_estimate import extrapolate, headline_tasks, reference_models
 from pib_bench.runs.summary import make_entry
@@ -79,6 +80,18 @@ def test_the_interval_covers_each_filed_result_in_nine_tries_of_ten():
             low, high = headline_estimate.estimate_headline(entry, results).interval
             covered.append(round(low) <= full <= round(high))
         assert sum(covered) >= 0.9 * len(covered), entry.model.name
+
+
+def test_tasks_that_the_board_lacks_get_a_plain_mean_whose_interval_covers():
+    entry = read_entry(ROOT / "benchmarks/t5-small.extended.json")
+    order, full = headline_tasks(entry), entry.overall.counterexamples_needed.count
+    estimates = [with_ladders(entry, order[:size]).overall.estimate for size in range(4, len(order))]
+    assert not any(estimate.adjusted for estimate in estimates)
+    assert sum(low <= full <= high for low, high in (one.interval for one in estimates)) >= 0.9 * len(
+        estimates
+    )
+    low, count, high = extrapolate([15] * 4, 17, [], 513, spreads=[1, 2])
+    assert low < count < high
 
 
 def test_only_an_unbroken_start_of_the_order_counts():
