@@ -1,80 +1,68 @@
-"""Does bfloat16 change a finding? Set its distance from float32 beside that between two seeds in float32.
+"""Does bfloat16 change a result? Set its distance from float32 beside that between two seeds in float32.
 
-A cell is a t probe, which gives a codelength, or a sweep run at 5%, which gives errors, under `quick@2`.
-The precisions agree if, in each measure, their mean distance is no more than the seeds', and the 95% interval
-of their signed difference includes 0. The cells and this rule were fixed before any run in bfloat16.
+Each file comes from `pib-bench evaluate --model MODEL --precision bfloat16`, and may be unfinished. It is
+compared with the first seed of that model's entry on the board, on the tasks that it has. The gap is the mean
+absolute difference of the tasks' values, and the bias their mean difference, both in log2.
 """
 
 import argparse
 import math
+from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
 
-import numpy as np
-from saved_runs import SavedRuns
-from scipy import stats
+from headline_estimate import ladder_entries
 
-from pib_bench import list_tasks, load_protocol
-from pib_bench.models.backbone import ModelSpec
-from pib_bench.runs.probe import codelength
-from pib_bench.schema.parts import Precision, RunId, RunRecord
-from pib_bench.schema.scoring import score
+from pib_bench import Entry, read_entry
+from pib_bench.runs.ladder_figures import from_doublings, task_doublings
+from pib_bench.runs.summary import finished_tasks
+from pib_bench.schema.parts import TaskResult
+from pib_bench.stats.estimates import difference
 
-PAPER_TASKS = [task.name for task in list_tasks() if not task.synthetic]
-# Those with the shortest sentences of their grammars, since BERT is slow.
-BERT_TASKS = ["gap-base-lexical", "npi-lexical", "npi-plural", "sva-base-lexical", "sva-base-plural"]
-# The calibrated learning rate, and the tasks of the probes and of the sweep runs.
-CELLS = {
-    "google-t5/t5-small": (1e-3, PAPER_TASKS[::2], PAPER_TASKS[1::2]),
-    "google-bert/bert-base-uncased": (1e-4, BERT_TASKS, BERT_TASKS),
+Tasks = dict[str, TaskResult]
+MEASURES: dict[str, Callable[[TaskResult], float | None]] = {
+    "Count": task_doublings,
+    "MDL(s)": lambda task: task.mdl_s_bits and math.log2(task.mdl_s_bits),
+    "MDL(t)": lambda task: task.mdl_t_bits and math.log2(task.mdl_t_bits),
 }
 
 
-def doublings(run: RunRecord) -> list[float]:
-    return [math.log2(codelength(run))] if run.block_bits else []
+def each_seed(entry: Entry) -> list[Tasks]:
+    tasks = finished_tasks(entry, entry.runs, each_seed=True)
+    return [
+        {name: task.seeds[place] for name, task in tasks.items()}
+        for place in range(len(entry.protocol.seeds))
+    ]
 
 
-def points(run: RunRecord) -> list[float]:
-    """Return a sweep run's errors on the partitions where the two features disagree."""
-    errors = score(run.confusion).errors if run.kind == "sweep" else {}
-    return [100 * errors[partition] for partition in ("s_only", "t_only") if partition in errors]
-
-
-MEASURES = {"codelength, in doublings": doublings, "error, in points": points}
-
-
-def cell_runs(model: str, precision: Precision, seed: int, workers: int | None) -> list[RunRecord]:
-    learning_rate, probed, swept = CELLS[model]
-    spec = ModelSpec(model, precision=precision)
-    saved = SavedRuns(Path(__file__).with_suffix(".jsonl"), spec, sorted({*probed, *swept}), workers)
-    runs = [RunId(task=task, kind="sweep", seed=seed, rate=0.05) for task in swept]
-    runs += [RunId(task=task, kind="mdl_t", seed=seed) for task in probed]
-    return saved.records([saved.job(run, load_protocol("quick@2")) for run in runs], learning_rate)
+def print_row(label: str, tasks: Tasks, filed: Tasks) -> None:
+    headlines = [
+        from_doublings(fmean(task_doublings(side[name]) for name in tasks)) for side in (tasks, filed)
+    ]
+    cells = [label, str(len(tasks)), "{:.1f} against {:.1f}".format(*headlines)]
+    for measure in MEASURES.values():
+        own, theirs = ([measure(side[name]) for name in tasks] for side in (tasks, filed))
+        if None in own:
+            cells.append("-")
+            continue
+        gap = fmean(abs(one - other) for one, other in zip(own, theirs, strict=True))
+        cells.append(f"{gap:.2f}, {difference(own, theirs).brief('+.2f')}")
+    print(f"| {' | '.join(cells)} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(CELLS))
-    parser.add_argument("--workers", type=int)
-    given = parser.parse_args()
-    print(
-        "| Model | Measure | Cells | Precisions apart | Seeds apart | bfloat16 less float32 (95%) | Agree |"
-    )
-    for model in given.models:
-        sides: list[tuple[Precision, int]] = [("float32", 1), ("float32", 2), ("bfloat16", 1)]
-        cells = list(zip(*(cell_runs(model, *side, given.workers) for side in sides), strict=True))
-        for name, measure in MEASURES.items():
-            values = [np.array(list(map(measure, cell))) for cell in cells if measure(cell[0])]
-            drift = [fmean(rounded - plain) for plain, _, rounded in values]
-            apart = fmean(fmean(abs(rounded - plain)) for plain, _, rounded in values)
-            seeds = fmean(fmean(abs(other - plain)) for plain, other, _ in values)
-            low, high = stats.ttest_1samp(drift, 0).confidence_interval() if any(drift) else (0, 0)
-            print(
-                f"| {model.split('/')[-1]} | {name} | {len(values)} | {apart:.2f} | {seeds:.2f} "
-                f"| {fmean(drift):+.2f} ({low:+.2f} to {high:+.2f}) "
-                f"| {'yes' if apart <= seeds and low <= 0 <= high else 'no'} |",
-                flush=True,
-            )
+    parser.add_argument("entries", nargs="*", default=sorted(Path(__file__).parent.glob("*.bfloat16.json")))
+    board = {entry.model.weights_hash: entry for entry in ladder_entries()}
+    measures = " | ".join(f"{name}: gap, bias" for name in MEASURES)
+    print(f"| Against the filed seed 1 | Tasks | Headline | {measures} |")
+    for entry in map(read_entry, parser.parse_args().entries):
+        filed = board[entry.model.weights_hash]
+        first, *others = each_seed(filed)
+        print_row(f"{entry.model.name}, {entry.model.precision}", each_seed(entry)[0], first)
+        for seed, tasks in zip(filed.protocol.seeds[1:], others, strict=True):
+            print_row(f"{filed.model.name}, {filed.model.precision}, seed {seed}", tasks, first)
+        print(f"Learning rates: {entry.learning_rate:g}, and {filed.learning_rate:g} on the board")
 
 
 if __name__ == "__main__":
