@@ -7,7 +7,7 @@ from pathlib import Path
 import datasets
 import pytest
 
-from helpers import RELEASED, SECOND_RELEASE, TASK, THIRD_RELEASE, reviews, write_csv
+from helpers import RELEASED, SCHEMA_5_RELEASE, SECOND_RELEASE, TASK, THIRD_RELEASE, reviews, write_csv
 from pib_bench import (
     Check,
     CheckSearch,
@@ -219,6 +219,15 @@ def test_a_ladder_whose_rungs_went_on_from_each_other_opens_whole():
     entry = read_entry(THIRD_RELEASE / "climbed-entry.json")
     old = stored("climbed-entry.json", THIRD_RELEASE)
     assert holds(make_entry(entry, entry.runs).model_dump(mode="json"), old)
+
+
+def test_an_unfinished_entry_of_schema_5_opens_whole_and_keeps_its_ladder():
+    shutil.copy(SCHEMA_5_RELEASE / "partial-ladder.json", "e.json")
+    begun = read_entry("e.json")
+    assert holds(begun.model_dump(mode="json"), stored("partial-ladder.json", SCHEMA_5_RELEASE))
+    evaluation = Evaluation("lstm", protocol=begun.protocol, tasks="npi-plural", output="e.json", quiet=True)
+    assert [run.id.kind for run in evaluation.pending] == ["mdl_s", "mdl_t"]
+    assert begun.runs[0] in evaluation.run().runs
 
 
 def test_a_search_of_the_third_release_opens_whole():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import pib_bench
-from helpers import RELEASED, SECOND_RELEASE
+from helpers import RELEASED, SCHEMA_5_RELEASE, SECOND_RELEASE
 from interface import command_interface, python_interface
 from pib_bench.tasks.version import DATASET_VERSION
 
@@ -16,7 +16,7 @@ from pib_bench.tasks.version import DATASET_VERSION
 SPELLED_OUT = {"text_column": "text", "label_column": "label", "encoding": "utf-8"}
 
 
-@pytest.mark.parametrize("release", [RELEASED, SECOND_RELEASE])
+@pytest.mark.parametrize("release", [RELEASED, SECOND_RELEASE, SCHEMA_5_RELEASE])
 def test_every_name_keyword_command_and_flag_is_still_there(release):
     today = python_interface() | command_interface()
     for name, parameters in json.loads((release / "interface.json").read_text()).items():

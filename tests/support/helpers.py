@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[2]
 RELEASED = ROOT / "tests/released/4157509"
 SECOND_RELEASE = ROOT / "tests/released/2d157c1"
 THIRD_RELEASE = ROOT / "tests/released/5baac33"
+SCHEMA_5_RELEASE = ROOT / "tests/released/88dd6ae"
 COMMAND = [sys.executable, "-m", "pib_bench"]
 TASK = "sva-base-lexical"
 
