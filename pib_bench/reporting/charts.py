@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from pib_bench.reporting.plotting import SERIES_STYLES
 from pib_bench.reporting.tables import interval_of, shown_rho
 from pib_bench.runs.probe import S_PROBE, T_PROBE
-from pib_bench.runs.summary import ratio_of
+from pib_bench.runs.summary import NOT_PROBED, ratio_of
 from pib_bench.schema.entry import Entry
 from pib_bench.schema.partitions import PARTITIONS
 from pib_bench.schema.parts import TaskResult
@@ -113,7 +113,7 @@ def error_charts(entry: Entry) -> list[Chart]:
 
 def codelength_charts(entry: Entry) -> list[Chart]:
     """Draw each probe's bits so far by the rows sent."""
-    return [_codelength_chart(entry, name) for name in entry.tasks]
+    return [_codelength_chart(entry, name) for name, task in entry.tasks.items() if task.reason != NOT_PROBED]
 
 
 def _codelength_chart(entry: Entry, name: str) -> Chart:

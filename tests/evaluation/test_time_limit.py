@@ -78,7 +78,9 @@ def test_minutes_give_an_estimate_and_the_same_command_goes_on(unbroken, clock, 
     assert {"count", "interval", "tasks"} <= json.loads(path.read_text())["overall"]["estimate"].keys()
     said = f"needs about {estimate.count} counterexamples or more"
     assert said in capsys.readouterr().out
-    assert said in report(path, formats=[])[0].read_text()
+    page = report(path, formats=["svg"])[0].read_text()
+    assert said in page
+    assert 'id="codelengths"' not in page
     (table,) = Path().rglob("*-mdl.csv")
     assert pandas.read_csv(table).kept.isna().all()
     assert stopped.to_pandas().mdl_s_bits.isna().tolist() == [True] * 4
