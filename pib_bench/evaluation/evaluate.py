@@ -41,7 +41,7 @@ from pib_bench.runs.entry_file import (
     overwrite_advice,
     write_entry,
 )
-from pib_bench.runs.plan import Deadline, PlannedRun
+from pib_bench.runs.plan import NO_DEADLINE, Deadline, PlannedRun
 from pib_bench.runs.shard import Shard
 from pib_bench.runs.shrink import shrink
 from pib_bench.runs.summary import make_entry
@@ -245,7 +245,7 @@ class Evaluation:
 
     def _deadline(self) -> Deadline:
         if self._minutes is None:
-            return Deadline()
+            return NO_DEADLINE
         start, seconds = time.time() - self._preparing_seconds, 60 * self._minutes
         return Deadline(start + (1 - _TIME_MARGIN) * seconds, start + (1 + _TIME_MARGIN) * seconds)
 
