@@ -118,7 +118,9 @@ class Bench:
     def seeds(self) -> None:
         """Give the headline of three seeds, and set its noise between seeds beside one seed's interval."""
         ladders = [self.ladders(TASKS, seed) for seed in (1, 2, 3)]
-        headlines = [typical_needed(map(ladder_count, seed)) for seed in ladders]
+        headlines = [
+            typical_needed(dict(zip(TASKS, map(ladder_count, seed), strict=True))) for seed in ladders
+        ]
         places = np.array([list(map(place_of, seed)) for seed in ladders])
         means = [from_doublings(mean) for mean in places.mean(axis=1)]
         inside = all(h.interval[0] <= mean <= h.interval[1] for h, mean in product(headlines, means))
@@ -127,7 +129,7 @@ class Bench:
         noise = math.sqrt(fmean(np.var(a - b, ddof=1) / 2 for a, b in combinations(places, 2)) / len(TASKS))
         print(
             f"In doublings, the headline's spread between seeds is {stdev(places.mean(axis=1)):.2f}. "
-            f"Independent tasks would give {noise:.2f}, and one seed's interval assumes "
+            f"Independent tasks would give {noise:.2f}, and one seed's tasks suggest "
             f"{fmean(stats.sem(places, axis=1)):.2f}."
         )
 

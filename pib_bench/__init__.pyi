@@ -30,12 +30,14 @@ from .schema.own_table import TableFinding as TableFinding
 from .schema.own_table import TableInfo as TableInfo
 from .schema.parts import Correlation as Correlation
 from .schema.parts import Correlations as Correlations
+from .schema.parts import LadderResult as LadderResult
 from .schema.parts import ModelInfo as ModelInfo
 from .schema.parts import Overall as Overall
 from .schema.parts import RateResult as RateResult
 from .schema.parts import Rung as Rung
 from .schema.parts import RunRecord as RunRecord
 from .schema.parts import RunResult as RunResult
+from .schema.parts import SweepResult as SweepResult
 from .schema.parts import TaskResult as TaskResult
 from .schema.protocol import Protocol as Protocol
 from .schema.protocol import load_protocol as load_protocol

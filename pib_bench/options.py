@@ -238,8 +238,8 @@ class _Protocol(TypedDict, total=False):
     protocol: Annotated[
         StrPath | Protocol,
         Option(
-            "`smoke`, `demo`, `quick`, `standard` or `paper`, with a version as in `quick@2`, or a TOML "
-            "file. In Python, also a `Protocol`.",
+            "`smoke`, `demo`, `quick`, `two-sided`, `standard` or `paper`, with a version as in `quick@2`, "
+            "or a TOML file. In Python, also a `Protocol`.",
             "NAME_OR_FILE",
             "quick",
         ),
@@ -284,6 +284,10 @@ class _Evaluating(_Seeds, TaskFolderOption, _Running, _Saving, total=False):
             "N",
             typed=float,
         ),
+    ]
+    learning_rate: Annotated[
+        float | None,
+        Option("Train at this rate in place of the calibrated one. The entry is not ranked.", typed=float),
     ]
     overwrite: Annotated[bool, flag("Replace an entry that holds other results.")]
     shard: Annotated[str | None, Option("`K/N` does the Kth of N parts, for `merge` to join.", "K/N")]

@@ -60,6 +60,13 @@ def holds(new, old):
     return new == (pytest.approx(old) if isinstance(old, float) else old)
 
 
+def renamed(ladder_entry):
+    """Move the correlations with a ladder's count to today's key."""
+    others = ladder_entry["other_correlations"]
+    others["counterexamples_needed"], others["s_rate_star"] = others["s_rate_star"], None
+    return ladder_entry
+
+
 @pytest.mark.parametrize("protocol", KEYS)
 def test_runs_keep_their_keys(protocol, monkeypatch):
     monkeypatch.setattr("pib_bench.evaluation.evaluate.trial_speed", lambda *_: 0)
@@ -132,10 +139,6 @@ def test_intervals_that_left_out_the_seeds_are_computed_anew():
 @pytest.mark.parametrize("name", ["entry.json", "table-entry.json", "partial-quick.json"])
 def test_an_entry_of_schema_2_opens_whole(name):
     old = {key: value for key, value in stored(name, SECOND_RELEASE).items() if "seed" not in key}
-    if name == "entry.json":
-        # No run learned, so the 13 counterexamples of the highest rate were too few.
-        for part in (*old["tasks"].values(), old["overall"]):
-            part["counterexamples_needed"] = {"count": None, "least": 14, "most": None}
     assert holds(read_entry(SECOND_RELEASE / name).model_dump(mode="json"), old)
 
 
@@ -217,14 +220,17 @@ def test_a_board_of_the_first_release_asks_to_be_built_from_its_entries():
 
 def test_a_ladder_whose_rungs_went_on_from_each_other_opens_whole():
     entry = read_entry(THIRD_RELEASE / "climbed-entry.json")
-    old = stored("climbed-entry.json", THIRD_RELEASE)
+    old = renamed(stored("climbed-entry.json", THIRD_RELEASE))
     assert holds(make_entry(entry, entry.runs).model_dump(mode="json"), old)
 
 
 def test_an_unfinished_entry_of_schema_5_opens_whole_and_keeps_its_ladder():
     shutil.copy(SCHEMA_5_RELEASE / "partial-ladder.json", "e.json")
     begun = read_entry("e.json")
-    assert holds(begun.model_dump(mode="json"), stored("partial-ladder.json", SCHEMA_5_RELEASE))
+    old = renamed(stored("partial-ladder.json", SCHEMA_5_RELEASE))
+    # That release summed up no task that lacked its probes.
+    assert old.pop("overall") is None
+    assert holds(begun.model_dump(mode="json"), old)
     evaluation = Evaluation("lstm", protocol=begun.protocol, tasks="npi-plural", output="e.json", quiet=True)
     assert [run.id.kind for run in evaluation.pending] == ["mdl_s", "mdl_t"]
     assert begun.runs[0] in evaluation.run().runs

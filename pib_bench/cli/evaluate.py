@@ -24,7 +24,7 @@ from pib_bench.options import (
     dry_run=flag("Print the planned runs and the estimated time."),
 )
 def evaluate(**given: Any) -> None:
-    """Measure whether a model takes a shortcut and what stops it, on our tasks or on your table."""
+    """Measure whether a model takes a shortcut, and how many counterexamples it needs."""
     # Imported here, so that --help answers at once.
     from pib_bench.evaluation.checkpoints import checkpoints_of
     from pib_bench.evaluation.evaluate_each import evaluations

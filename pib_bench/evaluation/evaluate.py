@@ -22,6 +22,7 @@ from pib_bench.evaluation.environment import describe_environment, warn_of_unrel
 from pib_bench.evaluation.estimate import TimeLeft, trial_speed
 from pib_bench.evaluation.predictions import write_predictions
 from pib_bench.evaluation.progress import Reporter, Tracker
+from pib_bench.evaluation.shared_runs import shared_runs
 from pib_bench.evaluation.versions import (
     Begun,
     begun_mix,
@@ -131,8 +132,8 @@ class Evaluation:
         earlier = {(found.protocol.version, found.mix): found for found in begun.values()}
         for version, its_mix in (*earlier.values(), Begun(latest, None)):
             mix = its_mix if has_table and options["mix"] is None else options["mix"]
-            asked, protocol = options | {"mix": mix}, version.with_seeds(seeds)
-            reports = self._prepare(model, asked, protocol, part)
+            protocol = version.with_seeds(seeds).with_learning_rate(options["learning_rate"])
+            reports = self._prepare(model, options | {"mix": mix}, protocol, part)
             default = part.path(default_path(self._header, options["precision"]))
             self.output = named or (default if options["save"] else None)
             if self.output in begun:
@@ -148,6 +149,7 @@ class Evaluation:
         session, backbone = self._session, self._session.backbone
         self._seen_output = stamp(self.output) if self.output and options["overwrite"] else None
         self._take_up_output()
+        self._take_up_shared_runs(options["precision"])
         self._plan.resume()
         if options["precision"] != "auto":
             self._warn_of_other_precision(options["precision"])
@@ -159,6 +161,18 @@ class Evaluation:
         low, self.estimated_seconds, high = self._time_left.seconds() or Range(0, 0, 0)
         self.estimated_range = low, high
         self._preparing_seconds = time.monotonic() - started
+
+    def _take_up_shared_runs(self, precision: str) -> None:
+        """Adopt the calibration and probes of the model's one-sided entries, for a two-sided one."""
+        if not (self._header.protocol.two_sided and self._plan.pending()):
+            return
+        if (shared := shared_runs(self._header, self.output, precision)) is None:
+            return
+        path, runs = shared
+        before = set(self._plan.records)
+        self._plan.resume(runs)
+        if taken := sum(record in runs for run, record in self._plan.records.items() if run not in before):
+            _log.info("%s", f"Reusing the calibration and probes of {path} ({count(taken, 'run')}).")
 
     def _warn_of_other_precision(self, precision: str) -> None:
         kept = [*self._plan.records.values(), *chain.from_iterable(self._plan.rungs.values())]
@@ -174,6 +188,12 @@ class Evaluation:
     ) -> list[RenderableType]:
         """Open the model and plan its runs under a protocol. Returns what to tell of a user's table."""
         selection = select(options, options["tasks"], options["task_dir"], default=protocol.tasks)
+        selection = selection.for_protocol(protocol)
+        if options["mode"] == "prompt" and (protocol.two_sided or protocol.learning_rate):
+            given_option = (
+                option("protocol", protocol.name) if protocol.two_sided else option("learning_rate")
+            )
+            raise PibBenchError(f"{given_option} is for fine-tuning, not for {option('mode', 'prompt')}.")
         self._own = selection.own
         _log.info("Loading %s and the data...", model_name(given))
         self._session = session = Session.open(given, options, selection, precision=options["precision"])

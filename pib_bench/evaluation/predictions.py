@@ -8,6 +8,7 @@ from pib_bench._util.outputs import marked
 from pib_bench._util.row_files import write_rows
 from pib_bench.errors import PibBenchError
 from pib_bench.schema.entry import Entry
+from pib_bench.schema.parts import SweepResult
 from pib_bench.tables.export import record_of
 from pib_bench.tables.own_rows import OwnRows
 
@@ -32,7 +33,8 @@ def write_predictions(entry: Entry, own: OwnRows, output: Path) -> Path | None:
         )
         return None
     (task,) = entry.tasks.values()
-    as_it_is = (task.finding.rate, entry.protocol.seeds[0]) if task.finding else None
+    finding = task.finding if isinstance(task, SweepResult) else None
+    as_it_is = (finding.rate, entry.protocol.seeds[0]) if finding else None
     columns = {
         "predicted" if (run.rate, run.seed) == as_it_is else f"rate_{run.rate:.4g}_seed_{run.seed}": run
         for run in sorted(runs, key=lambda run: (run.rate, run.seed) != as_it_is)

@@ -14,14 +14,15 @@ from pib_bench.evaluation.estimate import TimeLeft
 from pib_bench.evaluation.work_left import work_done, work_left
 from pib_bench.reporting.entry_text import closing_report, task_heading, task_line
 from pib_bench.reporting.ladder_text import ladder_answer, ladder_heading, ladder_line
-from pib_bench.reporting.tables import TaskRow
+from pib_bench.reporting.tables import TaskRow, learning_rate_text
+from pib_bench.runs.calibration import learning_rate_of
 from pib_bench.runs.headline_estimate import estimate_headline
 from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.plan import Plan
 from pib_bench.runs.summary import NOT_PROBED
 from pib_bench.runs.task_order import ladder_order
 from pib_bench.schema.entry import Entry, EntryHeader
-from pib_bench.schema.parts import TaskResult
+from pib_bench.schema.parts import LadderResult, TaskResult
 
 _log = logging.getLogger(__name__)
 _LOG_EVERY_SECONDS = 60
@@ -44,7 +45,7 @@ class Reporter(Printer):
         pending = len(plan.pending())
         ranking = "" if protocol.ranked else ", unranked"
         self.console.print(
-            f"{header.model.label} "
+            f"{header.label} "
             f"under {protocol.name} (version {protocol.version}{ranking}): "
             f"{count(len(plan.tasks), 'task')}, {count(len(plan.runs), 'run')}, "
             f"{len(plan.runs) - pending} done already.",
@@ -94,7 +95,7 @@ class Reporter(Printer):
         """Print each task's count as its ladders end, and beside it the estimate as it then stands."""
         for name in ladder_order(entry.dataset.tasks):
             result = entry.tasks.get(name)
-            if result is None or not result.climbed or name in self._shown_ladders:
+            if not isinstance(result, LadderResult) or name in self._shown_ladders:
                 continue
             if not self._shown_ladders:
                 self._start_table(entry, ladder_heading(entry, width))
@@ -105,8 +106,8 @@ class Reporter(Printer):
     def _start_table(self, entry: Entry, heading: str) -> None:
         if self._shown_ladders:
             self._print_above_bar("")
-        elif not entry.model.prompted:
-            self._print_above_bar(f"Learning rate: {entry.learning_rate:g}\n")
+        elif learning_rate := learning_rate_of(entry):
+            self._print_above_bar(f"Learning rate: {learning_rate_text(learning_rate)}\n")
         self._print_above_bar(heading)
 
     def finished(self, entry: Entry, *paths: Path | None) -> None:

@@ -130,7 +130,7 @@ class FineTuning:
         if (given := options["learning_rate"]) is not None and not 0 < given < math.inf:
             raise PibBenchError(f"A learning rate is a number above 0, not {given}.")
         self._protocol = load_protocol(options["protocol"])
-        self.selection = selection = task_or_table(task, options)
+        self.selection = selection = task_or_table(task, options).for_protocol(self._protocol)
         self._session = session = Session.open(model, options, selection)
         (self.rows,) = session.rows
         self.task, kind = self.rows.task, session.backbone.info.kind

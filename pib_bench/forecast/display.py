@@ -150,7 +150,8 @@ def _task_words(forecasts: Sequence[TaskForecast]) -> Iterator[str]:
         more = " or more" if any(one.rate_needed is None for one in forecasts) else ""
         yield (
             f"Expect this model to need about {from_doublings(fmean(map(doublings, counts))):.0f}{more} "
-            f"counterexamples before it drops a shortcut, as the geometric mean of {len(forecasts)} tasks."
+            "counterexamples before it stops accepting the shortcut alone, as the geometric mean of "
+            f"{len(forecasts)} tasks. It may then still reject rows that lack the shortcut."
         )
         return
     found = _estimate(first.rates[0], "s_only")
@@ -158,10 +159,13 @@ def _task_words(forecasts: Sequence[TaskForecast]) -> Iterator[str]:
     fate = "take" if found.error > 0.5 else "partly take" if found.error > DROPPED_ERROR else "ignore"
     yield (
         f"With no counterexamples, expect this model to {fate} the shortcut, and to get {_shown(found)} "
-        "of the rows wrong where it misleads."
+        "of the rows wrong that have the shortcut alone."
     )
     if first.counterexamples_needed:
-        yield f"To bring that to {DROPPED_ERROR:.0%}, expect to need {_needed(first)} counterexamples."
+        yield (
+            f"To bring that to {DROPPED_ERROR:.0%}, expect to need {_needed(first)} counterexamples. "
+            "It may then still reject rows that lack the shortcut."
+        )
 
 
 def _table_words(forecast: TaskForecast, labels: LabelNames) -> Iterator[str]:

@@ -12,11 +12,11 @@ from pib_bench.forecast.grammar_fit import FIT_PATH, GrammarFit, Point, fit_fore
 from pib_bench.forecast.tuned_probes import early_bits
 from pib_bench.runs.entry_file import read_entry
 from pib_bench.runs.ladder import LADDER
-from pib_bench.runs.ladder_figures import ladder_count, rung_at, rungs_of, s_only_error
+from pib_bench.runs.ladder_figures import counted_error, ladder_count, rung_at, rungs_of
 from pib_bench.runs.probe import S_PROBE, T_PROBE
 from pib_bench.runs.summary import DIVERGED, NOT_PROBED
 from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import ENGINE_VERSION, Rung, RunRecord
+from pib_bench.schema.parts import ENGINE_VERSION, LadderResult, Rung, RunRecord
 from pib_bench.schema.protocol import Protocol, load_protocol, released_protocols
 from pib_bench.tasks.mixes import rate_counts
 from pib_bench.tasks.release.manifest import is_carried_over
@@ -30,8 +30,8 @@ def refit(paths: Sequence[StrPath], protocol: Protocol) -> GrammarFit:
     Entries whose runs are not trained as the protocol's are passed over.
     """
     settings, name = protocol.settings, f"{protocol.name}@{protocol.version}"
-    if protocol not in released_protocols() or settings.mdl_code != "online":
-        raise PibBenchError("The forecast is fitted to a built-in protocol with the online code.")
+    if protocol not in released_protocols() or settings.mdl_code != "online" or protocol.two_sided:
+        raise PibBenchError("The forecast is fitted to a built-in, one-sided protocol with the online code.")
     entries = [entry for entry in map(read_entry, paths) if trains_as(protocol, entry)]
     points = [point for entry in entries for point in points_of(entry)]
     if len({point.model for point in points}) < _MIN_MODELS:
@@ -52,7 +52,8 @@ def trains_as(protocol: Protocol, entry: Entry) -> bool:
         for settings in (protocol.settings, entry.protocol.settings_for(entry.model.kind))
     )
     current = is_carried_over(entry.dataset.version) and entry.engine_version == ENGINE_VERSION
-    return ours == theirs and current and not (entry.model.lora_rank or entry.model.prompted)
+    differs = entry.model.lora_rank or entry.model.prompted or entry.protocol.learning_rate
+    return ours == theirs and current and not (differs or entry.protocol.two_sided)
 
 
 def points_of(entry: Entry) -> Iterator[Point]:
@@ -66,9 +67,9 @@ def points_of(entry: Entry) -> Iterator[Point]:
             continue
         runs = [run for run in entry.runs if run.task == name and run.seed == entry.protocol.seeds[0]]
         by_kind, needed, filled = {run.kind: run for run in runs}, None, []
-        if result.climbed:
+        if isinstance(result, LadderResult):
             rungs = rungs_of(by_kind[LADDER.name], settings)
-            errors = {count: s_only_error(rung_at(rungs, count)) for count in settings.rungs}
+            errors = {count: counted_error(rung_at(rungs, count)) for count in settings.rungs}
             needed = ladder_count(rungs, settings.rungs[-1]).fewest()
             filled = sorted(errors.keys() - {rung.counterexamples for rung in rungs})
         else:
@@ -91,7 +92,7 @@ def points_of(entry: Entry) -> Iterator[Point]:
 
 
 def _swept_error(run: RunRecord) -> float:
-    return s_only_error(Rung(counterexamples=0, confusion=run.confusion, fitted=run.fitted is not False))
+    return counted_error(Rung(counterexamples=0, confusion=run.confusion, fitted=run.fitted is not False))
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """The board's schema, as a pure function of its entries."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from itertools import pairwise
@@ -27,8 +28,8 @@ TableKey = tuple[str, int, str, int, int, bool]
 class Row(Headline):
     """One entry on the board. A paired test tells no two of one `group` apart in the figure that ranks.
 
-    `ranks` has the best and the worst place that those tests leave open. `curve` has the mean `s_only` error
-    at each number of counterexamples.
+    `ranks` has the best and the worst place that those tests leave open, after Holm's correction. `curve` and
+    `curve_measured` are the `points` and the `measured` shares of its `ErrorCurve`.
     """
 
     entry: str
@@ -37,7 +38,8 @@ class Row(Headline):
     group: int | None = None
     ranks: tuple[int, int] | None = None
     curve: Curve = Field(default=[])
-    needed_by_group: dict[str, CounterexamplesNeeded] = Field(default={})
+    curve_measured: list[float] = Field(default=[])
+    needed_by_group: dict[str, CounterexamplesNeeded | None] = Field(default={})
     diverged_tasks: int
     mean_f_by_grammar: dict[str, float | None]
     seeds: int
@@ -63,6 +65,7 @@ class Table(BaseModel):
     engine_version: int = 1
     lora_rank: int | None
     prompted: bool = False
+    two_sided: bool = False
     rows: list[Row]
     neighbours: list[EntryPair] = []
 
@@ -70,6 +73,11 @@ class Table(BaseModel):
     def climbs(self) -> bool:
         """Whether the entries have ladders, and so rank by their counts and not their worst partitions."""
         return any(row.doublings is not None for row in self.rows)
+
+    @property
+    def pairs(self) -> int:
+        """The number of pairs that the ranks allow for."""
+        return math.comb(len(self.rows), 2)
 
     @property
     def superseded(self) -> bool:
@@ -90,9 +98,12 @@ class Published(BaseModel):
 
 
 class Board(BaseModel):
-    """The leaderboard: a table for each set of entries that compare, and the paper's results."""
+    """The leaderboard: a table for each set of entries that compare, and the paper's results.
 
-    schema_version: Literal[2] = 2
+    A board of schema 2 has intervals and tests that take related tasks as independent.
+    """
+
+    schema_version: Literal[2, 3] = 3
     tables: list[Table]
     published: Published
 
@@ -136,6 +147,7 @@ def compared_board(entries: Mapping[str, Entry]) -> tuple[Board, list[Comparison
                 engine_version=engine,
                 lora_rank=rank or None,
                 prompted=prompted,
+                two_sided=entries[rows[0].entry].protocol.two_sided,
                 rows=rows,
                 neighbours=[pairs[upper.label, lower.label] for upper, lower in pairwise(rows)],
             )
@@ -164,13 +176,14 @@ def _row(file_name: str, entry: Entry) -> Row:
     tasks = entry.dataset.grammar_tasks(entry.tasks)
     scores = {name: task.mean_f for name, task in tasks.items()}
     release = release_of(entry.dataset.version)
-    learned = entry.other_correlations.learned
+    learned, curve = entry.other_correlations.learned, error_curve(entry)
     return Row(
         entry=file_name,
         label=entry.model.label,
         model=entry.model,
         **dict(headline_of(entry)),
-        curve=error_curve(entry),
+        curve=curve.points,
+        curve_measured=curve.measured,
         needed_by_group=needed_by_group(tasks, entry.dataset.version),
         seeds=len(entry.protocol.seeds),
         ratio_without_failures=learned.ratio if learned else None,

@@ -32,6 +32,7 @@ def compare(
 
     Args:
         *entries: From 2 to 20 entries or their files, or a list of them, made under one protocol.
+            Their seeds and their learning rates may differ.
         output: A JSON file to write. By default, none.
         latex: Also write the tables to this LaTeX file.
         figure: Also draw each entry's error against the counterexamples, to this `.svg`, `.pdf` or `.png`
@@ -62,7 +63,7 @@ def compare(
             label: error_curve(make_entry(one, one.runs), comparison.tasks) for label, one in read.items()
         }
         with styled():
-            save_figure(paper_figure([curves_chart(curves)]), figure_path)
+            save_figure(paper_figure([curves_chart(curves, comparison.two_sided)]), figure_path)
     if path:
         write_text(path, comparison.model_dump_json(indent=1) + "\n")
     printer = Printer(quiet)

@@ -6,10 +6,11 @@ from itertools import combinations
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from pib_bench.errors import PibBenchError
 from pib_bench.reporting.breakdown import needed_by_group
+from pib_bench.runs.calibration import LearningRate, learning_rate_of
 from pib_bench.runs.failures import (
     f_with_divergence,
     f_with_failures,
@@ -17,18 +18,17 @@ from pib_bench.runs.failures import (
 )
 from pib_bench.runs.paired import (
     Difference,
-    Figure,
     count_difference,
     holm,
     mean_difference,
     ratio_rho_difference,
 )
-from pib_bench.runs.summary import Finished, finished_tasks, unlearned_runs
-from pib_bench.schema.base import CounterexamplesNeeded
+from pib_bench.runs.summary import Figure, Finished, finished_tasks, unlearned_runs
+from pib_bench.schema.base import CounterexamplesNeeded, is_absent
 from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import TaskResult, Verdict
+from pib_bench.schema.parts import LadderResult, TaskResult, Verdict
 
-WORST, NEEDED, RATIO_RHO = "worst_accuracy", "counterexamples_needed", "ratio_rho"
+WORST, NEEDED, T_ONLY, RATIO_RHO = "worst_accuracy", "counterexamples_needed", "t_only_error", "ratio_rho"
 
 
 class Measure(NamedTuple):
@@ -43,6 +43,7 @@ class Measure(NamedTuple):
 COMPARED = {
     WORST: Measure("Worst partition", ".0%", 1, attrgetter("worst_accuracy")),
     NEEDED: Measure("Counterexamples needed", ".0f", -1, TaskResult.fewest_needed),
+    T_ONLY: Measure("t_only error at the count", ".0%", -1, attrgetter("t_only_error")),
     "mean_f": Measure("Mean F", ".3f", 1, f_with_failures),
     "s_only_error": Measure("s_only error", ".0%", -1, s_only_with_failures),
     RATIO_RHO: Measure("Predictability", ".2f", 1, None),
@@ -51,6 +52,13 @@ COMPARED = {
 _ON_TABLES: dict[str, Figure] = {
     "mean_f": f_with_divergence,
     "s_only_error": lambda task: None if unlearned_runs(task) else s_only_with_failures(task),
+}
+
+# All that a learning rate of the user's changes in a protocol.
+_LEARNING_RATE_FIELDS: dict[str, Any] = {
+    "learning_rate": True,
+    "ranked": True,
+    "settings": {"learning_rates"},
 }
 
 
@@ -62,6 +70,8 @@ class TaskFigures(BaseModel):
     verdict: Verdict | None
     counterexamples_needed: CounterexamplesNeeded | None
     unlearned_runs: int
+    imputed_count: int | None = Field(default=None, exclude_if=is_absent)
+    t_only_error: float | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -89,21 +99,26 @@ class Comparison(BaseModel):
     """Entries side by side, on the tasks that all of them have finished.
 
     Attributes:
+        two_sided: Whether the counts are those of a two-sided protocol.
+        learning_rates: Each fine-tuned entry's learning rate, by its label.
         seeds: Each entry's number of seeds, by its label.
         differences: Those of the first pair.
         pairs: Every two entries, in the order given.
         tasks: Each entry's figures, by task and label.
-        needed_by_group: With ladders, each entry's count by kind of shortcut and by grammar.
+        needed_by_group: With ladders, each entry's count by kind of shortcut and by grammar. It is null
+            where no run learned.
     """
 
     schema_version: Literal[1] = 1
     protocol: str
     protocol_version: int
+    two_sided: bool = False
+    learning_rates: dict[str, LearningRate] = {}
     seeds: dict[str, int]
     differences: dict[str, Difference]
     pairs: list[EntryPair]
     tasks: dict[str, dict[str, TaskFigures]]
-    needed_by_group: dict[str, dict[str, CounterexamplesNeeded]] = {}
+    needed_by_group: dict[str, dict[str, CounterexamplesNeeded | None]] = {}
     notes: list[str] = []
 
     def of_two(self, pair: EntryPair) -> "Comparison":
@@ -112,6 +127,9 @@ class Comparison(BaseModel):
         return self.model_copy(
             update={
                 "seeds": {label: self.seeds[label] for label in labels},
+                "learning_rates": {
+                    name: rate for name, rate in self.learning_rates.items() if name in labels
+                },
                 "differences": pair.differences,
                 "pairs": [pair],
                 "tasks": {
@@ -123,7 +141,7 @@ class Comparison(BaseModel):
 
 def labelled(entries: Sequence[Entry]) -> dict[str, Entry]:
     """Name entries by their models, and number those that would share a name."""
-    labels = [entry.model.label for entry in entries]
+    labels = [entry.label for entry in entries]
     uses = Counter(labels)
     return {
         label if uses[label] == 1 else f"{label} #{number}": entry
@@ -158,6 +176,8 @@ def make_comparison(entries: Mapping[str, Entry]) -> Comparison:
         },
         protocol=protocol.name,
         protocol_version=protocol.version,
+        two_sided=protocol.two_sided,
+        learning_rates={label: rate for label, entry in entries.items() if (rate := learning_rate_of(entry))},
         seeds={label: len(entry.protocol.seeds) for label, entry in entries.items()},
         differences=pairs[0].differences,
         pairs=pairs,
@@ -191,9 +211,10 @@ def _differences(pairs: Sequence[tuple[Finished, Finished]], tables: bool) -> di
         name: mean_difference(pairs, figure) if figure else ratio_rho_difference(pairs)
         for name, figure in figures.items()
     }
-    if all(task.result.climbed for pair in pairs for task in pair):
-        # First, since it is what ranks.
-        found = {NEEDED: None} | found | {NEEDED: count_difference(pairs)}
+    found[NEEDED] = count_difference(pairs)
+    if all(isinstance(task.result, LadderResult) for pair in pairs for task in pair):
+        # First, since the count is what ranks.
+        found = {NEEDED: found[NEEDED], T_ONLY: found[T_ONLY]} | found
     return {name: difference for name, difference in found.items() if difference}
 
 
@@ -221,7 +242,9 @@ def _mismatch(one: Entry, other: Entry, tasks: Sequence[str]) -> str | None:
         return f"on different rows of {differing[0]}"
     if one.climbs != other.climbs and not all(one.dataset.tasks[name].synthetic for name in tasks):
         return "one with a ladder, and one with a sweep"
-    if one.protocol != other.protocol.model_copy(update={"seeds": one.protocol.seeds}):
+    sets_rate = one.protocol.learning_rate or other.protocol.learning_rate
+    ignored: dict[str, Any] = {"seeds": True} | (_LEARNING_RATE_FIELDS if sets_rate else {})
+    if one.protocol.model_dump(exclude=ignored) != other.protocol.model_dump(exclude=ignored):
         return f"with different settings of {names[0]}"
     return (
         "by different versions of the training engine" if one.engine_version != other.engine_version else None

@@ -1,8 +1,7 @@
-"""The board in words and cells, for the terminal and the page alike."""
+"""The board's notes, curves and further tables, for the terminal and the page alike."""
 
 from itertools import starmap
 from operator import itemgetter
-from urllib.parse import quote
 
 from rich.console import Group, RenderableType
 
@@ -10,43 +9,18 @@ from pib_bench._util.terminal import count
 from pib_bench.errors import option
 from pib_bench.leaderboard.board import Board, PublishedCorrelation, Row, Table
 from pib_bench.leaderboard.comparison_text import conclusion, unlearned_note
-from pib_bench.reporting.breakdown import BREAKDOWN_NOTE, curves_chart
+from pib_bench.leaderboard.main_table import MODEL, Section, sections_of, tables_of
+from pib_bench.reporting.breakdown import BREAKDOWN_NOTE, ErrorCurve, curves_chart, group_text
 from pib_bench.reporting.charts import Chart
 from pib_bench.reporting.columns import Column, Columns, as_terminal
-from pib_bench.reporting.headline import correlation_column, further_columns, leading_columns
-from pib_bench.reporting.tables import MEASURES, needed_text, shown_rho
+from pib_bench.reporting.headline import (
+    correlation_column,
+    further_columns,
+)
+from pib_bench.reporting.tables import MEASURES, shown_rho
 from pib_bench.reporting.terms import legend
 from pib_bench.stats.correlation import MIN_SHOWN_TASKS
-from pib_bench.tasks.release.manifest import versions_ranked_with
 
-_RANKS = (
-    "A range of ranks has the places that paired tests over the tasks leave open, allowing for the number of "
-    "pairs."
-)
-_BY_COUNT = (
-    "A counterexample is a training row that has the shortcut but the other label. The count is how many it "
-    "takes to get nine in ten such test rows right: the tasks' geometric mean, with a 95% interval that "
-    "includes the noise between seeds. Means and ratios add one to each count. Predictability, up to 1, says "
-    "how well a feature's ease predicts the model's choice."
-)
-_BY_WORST_PARTITION = (
-    "This table ranks by the worst partition: the mean over the tasks, above its 95% interval. The count is "
-    'the median over the tasks, and "257 or more" means that the most that were tried did not suffice. A run '
-    "that did not learn counts as all wrong and as not enough. Models that mostly did not learn come last."
-)
-MODEL = Column[Row]("Model", "label")
-_RANK = Column[Row](
-    "Rank",
-    lambda row: sum(row.ranks) / 2 if row.ranks else None,
-    "g",
-    text=lambda row: " to ".join(map(str, dict.fromkeys(row.ranks or "-"))),
-)
-_SIZE = Column[Row](
-    "Weights",
-    "model.parameters",
-    ",",
-    text=lambda row: f"{row.model.parameters / 1e6:,.{0 if row.model.parameters >= 1e7 else 1}f} M",
-)
 _RHOS = {f"Rho with {formula}": name for name, formula in MEASURES.items()}
 _PAPER_NOTE = (
     "A model needs both features if it mostly says yes only where the shortcut is there too, and follows "
@@ -59,25 +33,9 @@ _RHO_NOTE = (
 PUBLISHED_TITLE = "Published results, on other data"
 
 
-def lead_columns(part: Table) -> Columns:
-    return MODEL, _RANK, *leading_columns(part.climbs), _SIZE, Column[Row]("Seeds", "seeds", "d")
-
-
 def curves_of(part: Table) -> Chart:
-    return curves_chart({row.label: row.curve for row in part.rows})
-
-
-def ranking_of(part: Table) -> str:
-    return f"{_BY_COUNT if part.climbs else _BY_WORST_PARTITION} {_RANKS}"
-
-
-def title_of(part: Table) -> str:
-    lora = f", LoRA of rank {part.lora_rank}" if part.lora_rank else ""
-    engine = f", engine {part.engine_version}" if part.engine_version > 1 else ""
-    protocol = f"Protocol {part.protocol} (version {part.protocol_version})"
-    datasets = " or ".join(versions_ranked_with(part.dataset_version))
-    marks = (", prompted" if part.prompted else "") + (", superseded" if part.superseded else "")
-    return f"{protocol}, dataset {datasets}{engine}{lora}{marks}"
+    curves = {row.label: ErrorCurve(row.curve, row.curve_measured, row.needed) for row in part.rows}
+    return curves_chart(curves, part.two_sided)
 
 
 def further_tables(part: Table) -> dict[str, tuple[Columns, str]]:
@@ -87,13 +45,14 @@ def further_tables(part: Table) -> dict[str, tuple[Columns, str]]:
     def group(title: str) -> Column[Row]:
         return Column(
             title.partition(": ")[2].capitalize(),
-            lambda row: row.needed_by_group[title].fewest(),
+            lambda row: needed.fewest() if (needed := row.needed_by_group[title]) else None,
             "d",
-            text=lambda row: needed_text(row.needed_by_group[title]),
+            text=lambda row: group_text(row.needed_by_group[title]),
         )
 
     def by(kind: str) -> tuple[Columns, str]:
-        return [MODEL, *(group(title) for title in groups if title.startswith(kind))], BREAKDOWN_NOTE
+        note = f"These are {'two' if part.two_sided else 'one'}-sided counts. {BREAKDOWN_NOTE}"
+        return [MODEL, *(group(title) for title in groups if title.startswith(kind))], note
 
     return {
         **({"By kind of shortcut": by("Shortcut"), "By grammar": by("Grammar")} if groups else {}),
@@ -116,19 +75,33 @@ def seeds_of(part: Table) -> str:
     )
 
 
-def report_address(row: Row) -> str:
-    return f"reports/{quote(row.entry)}.html"
+def _why_a_lower_bound(row: Row, two_sided: bool) -> list[str]:
+    """Name the tasks that leave a ladder's count a lower bound, and say whether the model learned in them."""
+    reasons = []
+    if failed := row.unlearned_tasks:
+        where = f"{count(len(failed), 'task')} ({', '.join(failed)})"
+        reasons.append(f"it did not learn on its highest rung in {where}")
+    if unsolved := row.unsolved_tasks:
+        reasons.append(
+            f"it learned but no rung was enough in {count(len(unsolved), 'task')} ({', '.join(unsolved)})"
+        )
+    name = f"The {'two-sided ' if two_sided else ''}count of {row.label}"
+    if row.needed is None:
+        return [f"{name} is unknown, since none of its runs learned."]
+    return [f"{name} is a lower bound: {', and '.join(reasons)}."] if reasons else []
 
 
-def notes_on(part: Table) -> list[str]:
-    notes = [
-        f"In some tasks no rung that was run was enough for {row.label}, so its count is a lower bound."
-        for row in part.rows
-        if part.climbs
-        and row.overall
-        and (needed := row.overall.counterexamples_needed)
-        and needed.most is None
-    ]
+def count_notes(part: Table) -> list[str]:
+    """Set each ladder's count beside the next, and say which are lower bounds."""
+    verdicts = [conclusion(pair, part.two_sided, part.pairs) for pair in part.neighbours]
+    return verdicts + [note for row in part.rows for note in _why_a_lower_bound(row, part.two_sided)]
+
+
+def notes_on(section: Section) -> list[str]:
+    part = section.table
+    notes = (
+        [note for table in section.tables for note in count_notes(table)] if part.climbs else [seeds_of(part)]
+    )
     notes += [
         f"Over the {rest.n} kept tasks in which all runs learned, the predictability of {row.label} is "
         f"{rest.rho:.2f}."
@@ -148,11 +121,7 @@ def notes_on(part: Table) -> list[str]:
     unlearned = {
         row.label: row.overall.unlearned_runs for row in part.rows if row.overall and not part.climbs
     }
-    return [
-        *(map(conclusion, part.neighbours) if part.climbs else [seeds_of(part)]),
-        *unlearned_note(unlearned),
-        *notes,
-    ]
+    return [*notes, *unlearned_note(unlearned)]
 
 
 def _why_not(row: Row) -> str | None:
@@ -168,22 +137,11 @@ def _published(name: str) -> Column[tuple[str, dict[str, PublishedCorrelation]]]
 PUBLISHED_COLUMNS: Columns = (Column("Model", itemgetter(0)), *map(_published, MEASURES))
 
 
-def tables_of(board: Board, archive: bool) -> list[Table]:
-    return [part for part in board.tables if part.superseded == archive]
-
-
 def board_report(board: Board, archive: bool) -> Group:
     parts: list[RenderableType] = []
-    for part in tables_of(board, archive):
-        parts += [
-            title_of(part),
-            "",
-            as_terminal(lead_columns(part), part.rows),
-            "",
-            ranking_of(part),
-            *notes_on(part),
-            "",
-        ]
+    for section in sections_of(board, archive):
+        part, main_table = section.table, as_terminal(section.columns(), section.lines())
+        parts += [section.title, "", main_table, "", section.explanation(), *notes_on(section), ""]
         further = further_tables(part)
         for title, (columns, _) in further.items():
             parts += [title, "", as_terminal(columns, part.rows), ""]
@@ -206,6 +164,6 @@ def board_report(board: Board, archive: bool) -> Group:
         "",
         published,
         "",
-        legend("MDL", "Kept"),
+        legend("MDL", "Kept", "Learning rate"),
         *earlier,
     )

@@ -1,5 +1,6 @@
 """The leaderboard's folder: `entries/`, and the JSON and pages that are built from them."""
 
+import logging
 from itertools import combinations
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from pib_bench.reporting.pages import A_PAGE
 from pib_bench.runs.entry_file import AN_ENTRY, default_path, entry_json, write_entry
 from pib_bench.schema.entry import Entry
 
+_log = logging.getLogger(__name__)
 _A_BOARD = marked(rb'"tables".*"published"', "a board")
 
 
@@ -117,7 +119,21 @@ def show(folder: StrPath | None = None, *, archive: bool = False) -> Board:
         raise PibBenchError(
             f"{path} is not a board ({summarize(error)}). Run `leaderboard build`."
         ) from error
+    if board.schema_version == 2:
+        board = _corrected(board, path.parent)
     plain_console().print(display.board_report(board, archive))
+    return board
+
+
+def _corrected(board: Board, folder: Path) -> Board:
+    """Compute an earlier release's board anew, if its entries are there."""
+    if entries := _filed(folder):
+        return make_board(entries)
+    _log.warning(
+        "%s",
+        f"An earlier release built this board, and its intervals are too narrow. {folder / 'entries'} has "
+        "no entries to correct them from.",
+    )
     return board
 
 

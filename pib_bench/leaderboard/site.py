@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from pib_bench._util.files import BOARD_FILE
 from pib_bench._util.stable import digest
-from pib_bench.leaderboard import comparison_text, display
+from pib_bench.leaderboard import comparison_text, display, main_table
 from pib_bench.leaderboard.board import Board, Row, Table
 from pib_bench.leaderboard.comparison import Comparison, EntryPair
 from pib_bench.reporting.charts import error_chart
@@ -16,6 +16,7 @@ from pib_bench.reporting.columns import Column, Columns
 from pib_bench.reporting.page import Links, report_page
 from pib_bench.reporting.pages import Navigation, render
 from pib_bench.reporting.tables import MDL_S, MDL_T, MEAN_F, RATIO, TaskRow, winner_columns
+from pib_bench.reporting.terms import count_note
 from pib_bench.schema.entry import Entry
 from pib_bench.tasks.catalogue import EVERY_TASK, list_tasks
 from pib_bench.tasks.rows import TaskRows, load_rows
@@ -32,7 +33,7 @@ class _Results(NamedTuple):
     """One table's entries on one task, as rows that are named after the model."""
 
     title: str
-    seeds: str
+    note: str
     rows: list[TaskRow]
     reports: dict[str, str]
     climbs: bool
@@ -60,7 +61,7 @@ class Site:
     def pages(self) -> Iterator[tuple[str, str]]:
         """Yield each page's path and text."""
         yield "index.html", self._board_page(archive=False)
-        if display.tables_of(self._board, archive=True):
+        if main_table.tables_of(self._board, archive=True):
             yield "archive.html", self._board_page(archive=True)
         for part, comparison in self._tables:
             for row in part.rows:
@@ -74,7 +75,9 @@ class Site:
     def _navigation(self, root: str = "../") -> Navigation:
         places = {"Leaderboard": "", "Terms": "#terms", "Tasks and data": "#tasks", "Submit": "#submit"}
         inside = {label: f"{root}index.html{place}" for label, place in places.items()}
-        inside |= {"Archive": f"{root}archive.html"} if display.tables_of(self._board, archive=True) else {}
+        inside |= (
+            {"Archive": f"{root}archive.html"} if main_table.tables_of(self._board, archive=True) else {}
+        )
         return inside | ({"Repository": self._repository} if self._repository else {})
 
     def _task_address(self, name: str, root: str = "../") -> str | None:
@@ -94,9 +97,11 @@ class Site:
             "board.html",
             board=self._board,
             archive=archive,
-            tables=display.tables_of(self._board, archive),
+            sections=main_table.sections_of(self._board, archive),
             board_file=BOARD_FILE,
             display=display,
+            report_address=main_table.report_address,
+            line_address=main_table.ModelLine.address,
             navigation=self._navigation(""),
             repository=self._repository,
             comparisons=partial(self._comparisons, root=""),
@@ -110,17 +115,16 @@ class Site:
         return report_page(self._entries[row.entry], links)
 
     def _pair_page(self, part: Table, comparison: Comparison, pair: EntryPair) -> str:
-        two = comparison.of_two(pair)
         return render(
             "comparison.html",
             navigation=self._navigation(),
-            title=display.title_of(part),
+            title=main_table.title_of(part),
             superseded=part.superseded,
             pair=pair,
-            comparison=two,
+            comparison=comparison.of_two(pair),
             words=comparison_text,
-            method=comparison_text.method_note(two, len(comparison.pairs)),
-            reports={row.label: f"../{display.report_address(row)}" for row in part.rows},
+            pairs=len(comparison.pairs),
+            reports={row.label: f"../{main_table.report_address(row)}" for row in part.rows},
             task_link=lambda line: self._task_address(line[0]),
         )
 
@@ -150,13 +154,11 @@ class Site:
 
     def _results(self, part: Table, rows: TaskRows) -> _Results:
         """Gather the results that were made on the very rows that the page shows."""
-        name, found = (
-            rows.task.name,
-            _Results(display.title_of(part), display.seeds_of(part), [], {}, part.climbs),
-        )
+        name, note = rows.task.name, f"{count_note(part.two_sided)} {display.seeds_of(part)}"
+        found = _Results(main_table.title_of(part), note, [], {}, part.climbs)
         for row in part.rows:
             entry = self._entries[row.entry]
             if name in entry.tasks and entry.dataset.tasks[name].content_hash == rows.content_hash:
                 found.rows.append(TaskRow(row.label, entry.tasks[name]))
-                found.reports[row.label] = f"../{display.report_address(row)}"
+                found.reports[row.label] = f"../{main_table.report_address(row)}"
         return found

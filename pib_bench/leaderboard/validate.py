@@ -115,6 +115,8 @@ def _differences(given: Any, right: Any, path: tuple[object, ...]) -> Iterator[s
 def _protocol_faults(entry: Entry) -> Iterator[str]:
     ranked = [protocol for protocol in released_protocols() if protocol.ranked]
     own = entry.protocol
+    if own.learning_rate is not None:
+        yield f"it was made with {option('learning_rate')}, and a ranked entry's rate is calibrated"
     if base := next((protocol for protocol in ranked if own.extends(protocol)), None):
         if own.seeds != list(range(base.seeds[0], base.seeds[0] + len(own.seeds))):
             yield f"its seeds do not count up from {base.seeds[0]}, so they could have been picked"
@@ -132,9 +134,12 @@ def _dataset_faults(entry: Entry) -> Iterator[str]:
     for name, info in dataset.tasks.items():
         if name not in pinned:
             yield f"{name} is not a task of dataset {dataset.version}"
+        if entry.protocol.two_sided and (info.synthetic or not info.has_t_only):
+            yield f"its protocol cannot measure {name}"
         if info != pinned[name].info():
             yield f"the data hash or description of {name} is not that of dataset {dataset.version}"
-    wanted = list(release_of(dataset.version).ranked_tasks())
+    ranked = release_of(dataset.version).ranked_tasks()
+    wanted = [name for name, task in ranked.items() if task.has_t_only or not entry.protocol.two_sided]
     given = [name for name in dataset.tasks if name in wanted]
     if len(given) < len(wanted):
         yield f"it is incomplete, with {len(given)} of the {len(wanted)} grammar tasks"

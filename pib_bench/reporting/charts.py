@@ -14,15 +14,15 @@ from pib_bench.runs.probe import S_PROBE, T_PROBE
 from pib_bench.runs.summary import NOT_PROBED, ratio_of
 from pib_bench.schema.entry import Entry
 from pib_bench.schema.partitions import PARTITIONS
-from pib_bench.schema.parts import TaskResult
+from pib_bench.schema.parts import LadderResult, TaskResult
 from pib_bench.tasks.release.manifest import release_of
 
 Point = tuple[float, float]
 _FAMILY_STYLES = ("blue", "vermilion", "green")
 _CODED = {probe.name: probe.feature for probe in (S_PROBE, T_PROBE)}
 _MOST_TICKS = 6
-# Room for the ticks' labels, and for a marker on the edge.
-_LEFT, _RIGHT, _TOP, _BOTTOM = 40, 14, 10, 22
+# Room for the axes' titles and the ticks' labels, and for a marker on the edge.
+_LEFT, _RIGHT, _TOP, _BOTTOM = 54, 14, 10, 38
 # How far a number keeps from other numbers and from markers, and the places that it may take.
 _CLEARANCE = 11
 _OFFSETS = [
@@ -40,27 +40,38 @@ class Axis(NamedTuple):
 
 
 class Series(NamedTuple):
-    """A line through `points`, with markers at those that are `marked`."""
+    """A line through `points`, with markers at those that are `marked`.
+
+    Points that are partly `filled_in`, and not measured, get faint markers. `guide` is the place of a
+    vertical line in the series' colour.
+    """
 
     label: str
     style: str
     points: Sequence[Point]
     marked: Sequence[Point]
+    filled_in: Sequence[Point] = ()
+    guide: float | None = None
 
 
 @dataclass
 class Chart:
-    """A chart in the units of its data. `numbers` has points, each with its number's offset on a page."""
+    """A chart in the units of its data.
+
+    `numbers` has points, each with its number's offset on a page. `note` says how to read the chart.
+    """
 
     title: str
     across: Axis
     up: Axis
     description: str
-    width: int = 190
-    height: int = 135
+    width: int = 204
+    height: int = 151
     series: list[Series] = field(default_factory=list)
     bands: list[float] = field(default_factory=list)
     numbers: list[tuple[Point, Point]] = field(default_factory=list)
+    note: str = ""
+    solid_markers: bool = False
 
     def place(self, point: Point) -> Point:
         """Return a point in the units of a page's drawing, with y running down."""
@@ -83,25 +94,34 @@ def _round_axis(low: float, high: float, name: str, most_steps: int = 3) -> Axis
 
 def error_chart(title: str, task: TaskResult) -> Chart:
     """Draw each partition's error by rung or by rate, as in the paper's Figures 2 and 4."""
-    labels = [f"{one.counterexamples}" if task.climbed else f"{100 * one.rate:.3g}" for one in task.rates]
-    name, unit = (
-        ("Counterexamples in training", "") if task.climbed else ("Counterexamples in training, %", "%")
-    )
-    ticks = list(enumerate(labels))
-    across = Axis(
-        -0.3, len(labels) - 0.7, ticks[::-2][::-1] if task.climbed and ticks[_MOST_TICKS:] else ticks, name
-    )
+    if isinstance(task, LadderResult):
+        name, unit = "Counterexamples", ""
+        labels = [f"{one.counterexamples}" for one in task.rates]
+        step = 2 if len(labels) > _MOST_TICKS else 1
+    else:
+        name, unit, step = "Counterexamples, %", "%", 1
+        labels = [f"{100 * one.rate:.3g}" for one in task.rates]
+    # Counted from the end, so that the highest has a tick.
+    across = Axis(-0.3, len(labels) - 0.7, list(enumerate(labels))[::-step][::-1], name)
+    seeds = len(task.rates[0].runs)
+    partly_run = {place for place, one in enumerate(task.rates) if len(one.runs) < seeds}
     chart = Chart(
         title, across, Axis(-0.04, 1.04, [(0, "0%"), (0.5, "50%"), (1, "100%")], "Test error"), title
     )
     chart.bands = [
         n for n, one in enumerate(task.rates) if any(run.verdict == "unlearned" for run in one.runs)
     ]
+    if partly_run:
+        chart.note = (
+            "A faint marker is partly filled in: a seed that did not run that rung counts with the one below."
+        )
     for part in PARTITIONS:
         if points := [
             (place, one.errors[part]) for place, one in enumerate(task.rates) if part in one.errors
         ]:
-            chart.series.append(Series(part, SERIES_STYLES[part], points, points))
+            measured = [point for point in points if point[0] not in partly_run]
+            filled_in = [point for point in points if point[0] in partly_run]
+            chart.series.append(Series(part, SERIES_STYLES[part], points, measured, filled_in))
             errors = ", ".join(f"{error:.0%} at {labels[place]}{unit}" for place, error in points)
             chart.description += f". Error on {part}: {errors}"
     return chart
@@ -168,7 +188,7 @@ def extractability_charts(entry: Entry) -> list[Chart]:
     interval = f" ({ends})" if (ends := interval_of(found)) else ""
     rho = "" if shown_rho(found) is None else f"\nSpearman's rho {found.rho:.2f}{interval}, n = {found.n}"
     up = up._replace(low=up.low - margin, high=up.high + margin)
-    chart = Chart(entry.model.label + rho, across, up, "Mean F against the ratio", 380, 300)
+    chart = Chart(entry.label + rho, across, up, "Mean F against the ratio", 394, 316)
     release, styles = release_of(entry.dataset.version), family_styles(entry)
     taken = list(map(chart.place, points.values()))
     for name, point in points.items():

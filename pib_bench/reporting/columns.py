@@ -2,6 +2,7 @@
 
 import csv
 import io
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from operator import attrgetter
@@ -15,6 +16,7 @@ from pib_bench.errors import escape_controls
 
 Row = TypeVar("Row")
 Value = float | str | None
+_NOTE_WIDTH = 80
 _LATEX_ESCAPES = str.maketrans(
     {sign: rf"\{sign}" for sign in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -33,6 +35,7 @@ class Column(Generic[Row]):
         key: Its name in a CSV file, if that is not the attribute's.
         text: Replaces the formatted value for a reader. Sorting and CSV still go by the value.
         detail: A smaller line under the text, where there is room for one.
+        link: Where the cell leads, on a page.
     """
 
     heading: str
@@ -42,6 +45,7 @@ class Column(Generic[Row]):
     key: str = ""
     text: Callable[[Row], str] | None = None
     detail: Callable[[Row], str | None] = lambda _: None
+    link: Callable[[Row], str | None] = lambda _: None
 
     def value(self, row: Row) -> Value:
         return attrgetter(self.source)(row) if isinstance(self.source, str) else self.source(row)
@@ -74,6 +78,8 @@ def as_latex(columns: Columns, rows: Iterable[Any], note: str = "") -> str:
     def line(cells: Iterable[str]) -> str:
         return " & ".join(map(_latex, cells)) + r" \\"
 
+    # A cell never wraps, so a long note would widen the table.
+    note_lines = textwrap.wrap(note, _NOTE_WIDTH, break_long_words=False, break_on_hyphens=False)
     lines = [
         r"% Needs \usepackage{booktabs}.",
         rf"\begin{{tabular}}{{{''.join('r' if column.style else 'l' for column in columns)}}}",
@@ -82,7 +88,7 @@ def as_latex(columns: Columns, rows: Iterable[Any], note: str = "") -> str:
         r"\midrule",
         *(line(column.cell(row) for column in columns) for row in rows),
         r"\bottomrule",
-        *([rf"\multicolumn{{{len(columns)}}}{{l}}{{{_latex(note)}}} \\"] if note else []),
+        *(rf"\multicolumn{{{len(columns)}}}{{l}}{{{_latex(part)}}} \\" for part in note_lines),
         r"\end{tabular}",
     ]
     return "\n".join(lines) + "\n"

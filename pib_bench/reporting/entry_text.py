@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 
 from pib_bench._util.terminal import count, figure, percent
 from pib_bench.reporting.columns import Column, as_terminal
-from pib_bench.reporting.ladder_text import ladder_remarks
+from pib_bench.reporting.ladder_text import ladder_remarks, still_rejected
 from pib_bench.reporting.seed_agreement import agreement_of, by_seed
 from pib_bench.reporting.table_text import TableText
 from pib_bench.reporting.tables import (
@@ -27,8 +27,9 @@ from pib_bench.reporting.tables import (
     task_rows,
     winner_columns,
 )
-from pib_bench.reporting.terms import legend
-from pib_bench.runs.paired import ratio_advantage
+from pib_bench.reporting.terms import count_goal, count_terms, legend
+from pib_bench.runs.calibration import learning_rate_of
+from pib_bench.runs.paired import is_clear_correlation, ratio_advantage
 from pib_bench.runs.probe import KEPT_ACCURACY
 from pib_bench.runs.summary import DIVERGED, finished_tasks, whole_tasks
 from pib_bench.schema.entry import Entry
@@ -37,10 +38,7 @@ from pib_bench.schema.parts import Correlation, RateResult, TaskResult
 from pib_bench.stats.correlation import MIN_SHOWN_TASKS
 from pib_bench.stats.estimates import span
 
-_SIGNIFICANT = 0.05
-_VERDICT_TERMS = ("Partition", "Counterexample", "Verdict", "Worst partition", "Counterexamples needed")
 _LINE_TERMS = ("Probe", "MDL", "Ratio", "Mean F")
-_LADDER_TERMS = ("Partition", "Counterexample", "Counterexamples needed", "Rung", "Verdict")
 _LINE_COLUMNS = (MDL_S, MDL_T, RATIO, MEAN_F)
 
 
@@ -74,12 +72,13 @@ def closing_report(entry: Entry) -> Group:
         parts: list[RenderableType] = [found, "Results on your own data are never ranked.", ""]
     else:
         winners = as_terminal([TASK, *winner_columns(entry.climbs)], task_rows(entry))
+        terms = (*count_terms(entry.protocol.two_sided), "Rung" if entry.climbs else "Worst partition")
         parts = [
             winners_title(entry),
             "",
             winners,
             "",
-            legend(*_LADDER_TERMS if entry.climbs else _VERDICT_TERMS, *_LINE_TERMS),
+            legend("Partition", *terms, "Verdict", *_LINE_TERMS),
             "",
             correlation_report(entry),
             "",
@@ -91,7 +90,9 @@ def closing_report(entry: Entry) -> Group:
 
 def winners_title(entry: Entry) -> str:
     if entry.climbs:
-        return "How many counterexamples each task takes, and which feature has won by then"
+        return (
+            f"The counterexamples that each task takes until the model {count_goal(entry.protocol.two_sided)}"
+        )
     return f"Which feature won, with {percent(max(entry.protocol.rates))} counterexamples in training"
 
 
@@ -113,9 +114,12 @@ def winners_summary(entry: Entry) -> str | None:
     if overall.counterexamples_needed:
         size = entry.protocol.settings_for(entry.model.kind).train_rows
         words += (
-            f" Counterexamples needed to stop the shortcut, among {size:,} training rows, in the median "
-            f"task: {needed_text(overall.counterexamples_needed)}."
+            f" Counterexamples needed until it {count_goal(two_sided=False)}, among {size:,} training rows, "
+            f"in the median task: {needed_text(overall.counterexamples_needed)}."
         )
+        words = " ".join([words, *still_rejected(entry)])
+    else:
+        words += " It has no count of counterexamples, since in at least half of the tasks no run learned."
     if overall.unlearned_runs:
         words += (
             f" {count(overall.unlearned_runs, 'run')} did not learn. Such a run shows no preference, "
@@ -145,7 +149,7 @@ def seeds_note(entry: Entry) -> str:
 def caveats(entry: Entry) -> list[str]:
     """List what a reader must know before quoting a figure."""
     protocol = entry.protocol
-    described = protocol.description and not protocol.ranked
+    described = protocol.description and not protocol.ranked and protocol.learning_rate is None
     rows = protocol.settings_for(entry.model.kind).train_rows
     prompted = (
         f"The model was prompted with {rows} rows, and never trained. "
@@ -159,9 +163,22 @@ def caveats(entry: Entry) -> list[str]:
         seeds_note(entry),
         *[aside] * bool(entry.dataset.set_aside()),
         *[prompted] * entry.model.prompted,
+        *_learning_rate_note(entry),
         *_precision_note(entry),
         *([f"About {protocol.name}: {protocol.description}"] if described else []),
     ]
+
+
+def _learning_rate_note(entry: Entry) -> list[str]:
+    rate = learning_rate_of(entry)
+    if rate and rate.origin == "user":
+        return [f"The learning rate, {rate.value:g}, was set by the user, so this entry is not ranked."]
+    if rate and rate.grid_edge:
+        return [
+            f"The learning rate, {rate.value:g}, is the {rate.grid_edge} that calibration tries, so a better "
+            "one may lie beyond it."
+        ]
+    return []
 
 
 def _precision_note(entry: Entry) -> list[str]:
@@ -197,11 +214,12 @@ def _own_data_report(task: TaskResult) -> Group:
     return Group(
         as_terminal(columns, finished),
         "",
-        legend("Partition", "Counterexample", "Verdict", "Counterexamples needed"),
+        legend("Partition", "Counterexample", "Verdict", "Counterexamples needed", "Range"),
         " ".join(dict.fromkeys([*ends, meaning]))
         if learned
         else "No run learned, so none shows a preference.",
-        f"Counterexamples needed: {needed_text(task.counterexamples_needed)}."
+        f"Counterexamples needed until it {count_goal(two_sided=False)}: "
+        f"{needed_text(task.counterexamples_needed)}."
         if task.counterexamples_needed
         else "The counterexamples needed are unknown, since the runs that would show them did not learn.",
     )
@@ -259,12 +277,12 @@ def _trend(ratio: Correlation, evaluated: int) -> str:
             f"There is no correlation to report: that takes {MIN_SHOWN_TASKS} kept tasks, "
             f"since fewer often fall in order by chance. {advice}"
         )
-    if ratio.rho is None or ratio.p is None:
+    if ratio.rho is None:
         return f"There is no correlation to report: {ratio.reason}."
-    if ratio.p >= _SIGNIFICANT:
+    if not is_clear_correlation(ratio):
         return (
             f"These {ratio.n} tasks show no clear link between how easily this model extracts a feature "
-            f"and whether it uses it (predictability {ratio.rho:.2f}, p = {ratio.p:.2g})."
+            f"and whether it uses it (predictability {ratio.rho:.2f}, p = {figure(ratio.p, '.2g')})."
         )
     trend = (
         "the more readily it learns"

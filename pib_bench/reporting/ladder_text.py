@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from pib_bench._util.terminal import count
+from pib_bench.reporting.headline import headline_of
 from pib_bench.reporting.tables import NEEDED, TaskRow, estimate_text, interval_of, shown_rho
+from pib_bench.reporting.terms import count_goal
 from pib_bench.runs.headline_estimate import MIN_ESTIMATE_TASKS, headline_tasks
 from pib_bench.runs.ladder_figures import task_doublings
-from pib_bench.runs.paired import SIGNIFICANT
+from pib_bench.runs.paired import is_clear_correlation
 from pib_bench.runs.summary import unlearned_runs, whole_tasks
+from pib_bench.runs.verdicts import DROPPED_ERROR
 from pib_bench.schema.entry import Entry
 from pib_bench.schema.parts import HeadlineEstimate, TaskResult
 from pib_bench.stats.correlation import MIN_SHOWN_TASKS
@@ -27,13 +30,18 @@ def ladder_answer(entry: Entry) -> list[str]:
     if not (entry.climbs and planned):
         return []
     if len(tasks) < len(planned):
+        if tasks and not any(task.counterexamples_needed for task in tasks.values()):
+            return [_never_learned(entry, tasks)]
         estimate = entry.overall.estimate if entry.overall else None
         return _estimated(entry, estimate, len(planned)) if estimate else _no_estimate(tasks, planned)
+    if not (entry.overall and entry.overall.counterexamples_needed):
+        return [_never_learned(entry, tasks)]
     if whole_tasks(tasks.values()) < len(tasks):
         predictability = "The count is final, and predictability needs the probes that have not run yet."
     else:
         predictability = _foretold(entry)
-    return [_needs(entry, tasks), *_hardest(entry, tasks), predictability]
+    headline = " ".join([_needs(entry, tasks), *still_rejected(entry)])
+    return [headline, *_hardest(entry, tasks), predictability]
 
 
 def ladder_heading(entry: Entry, name_width: int) -> str:
@@ -54,11 +62,12 @@ def _estimated(entry: Entry, estimate: HeadlineEstimate, planned: int) -> list[s
     bound = " or more" if estimate.lower_bound else ""
     adjusted = ", and allows for how hard they were for other models" if estimate.adjusted else ""
     sentences = [
-        f"Estimate: {entry.model.label} needs about {count(estimate.count, 'counterexample')}{bound} among "
-        f"{rows:,} training rows before it stops accepting a shortcut alone "
+        f"Estimate: {entry.label} needs about {count(estimate.count, 'counterexample')}{bound} among "
+        f"{rows:,} training rows before it {count_goal(entry.protocol.two_sided)} "
         f"(95% interval {span(estimate.interval, ',.0f')}{bound}).",
         f"That estimates the geometric mean of all {planned} tasks from {estimate.tasks} of them{adjusted}. "
         "The interval says where the count of the finished entry should lie.",
+        *still_rejected(entry),
     ]
     if estimate.lower_bound:
         sentences.append("In some of those tasks, no number of counterexamples that was tried was enough.")
@@ -76,11 +85,17 @@ def ladder_remarks(entry: Entry) -> list[str]:
     """Say what the count does not show: a shortcut that is still asked for, and rungs that failed."""
     tasks = entry.dataset.grammar_tasks(entry.tasks).values()
     remarks = []
-    if both := sum(task.verdict == "conjunction" for task in tasks):
+    both = sum(task.verdict == "conjunction" for task in tasks)
+    if both and not entry.protocol.two_sided:
         remarks.append(
             f"In {both} of {count(len(tasks), 'task')} the model needs both features at its count: it "
             "has stopped saying yes to the shortcut alone, but mostly says no where the shortcut is missing. "
             "No training row rules that out, so it does not change the count."
+        )
+    if unstable := headline_of(entry).unstable_tasks:
+        remarks.append(
+            f"The count is unstable in {count(len(unstable), 'task')}, where a rung was enough and a higher "
+            f"one was not: {', '.join(unstable)}."
         )
     if failed := sum(map(unlearned_runs, tasks)):
         remarks.append(
@@ -89,27 +104,58 @@ def ladder_remarks(entry: Entry) -> list[str]:
     return remarks
 
 
+def still_rejected(entry: Entry) -> list[str]:
+    """Give the `t_only` error at a one-sided count, which says whether the shortcut is gone there."""
+    overall = entry.overall
+    if entry.protocol.two_sided or overall is None or overall.t_only_error is None:
+        return []
+    basis = ""
+    if overall.t_only_tasks > 1:
+        low, high = overall.t_only_error_ci or (0, 0)
+        interval = f"; 95% interval {span((low, high), '.0%')}" if low < high else ""
+        basis = f" (the mean of {overall.t_only_tasks} tasks{interval})"
+    is_high = overall.t_only_error > DROPPED_ERROR
+    sentences = [
+        f"At that count it {'still ' if is_high else ''}rejects {overall.t_only_error:.0%} of the t_only "
+        f"rows, which have the right feature but not the shortcut{basis}."
+    ]
+    if is_high:
+        sentences.append("So the shortcut is not gone. The protocol two-sided measures what that takes.")
+    return sentences
+
+
+def _never_learned(entry: Entry, tasks: Mapping[str, TaskResult]) -> str:
+    return f"{entry.label} has no count, since none of its runs learned, in {count(len(tasks), 'task')}."
+
+
 def _needs(entry: Entry, tasks: Mapping[str, TaskResult]) -> str:
-    needed = entry.overall.counterexamples_needed if entry.overall else None
+    headline, two_sided = headline_of(entry), entry.protocol.two_sided
+    needed = headline.needed
     assert needed and needed.count is not None
-    settings = entry.protocol.settings_for(entry.model.kind)
-    beyond = sum((task.counterexamples_needed or needed).most is None for task in tasks.values())
+    is_bound = headline.unlearned_tasks or headline.unsolved_tasks
     basis = [f"the geometric mean of {count(len(tasks), 'task')}"] if len(tasks) > 1 else ["one task"]
     if needed.interval and needed.interval[0] < needed.interval[1]:
-        basis.append(f"95% interval {span(needed.interval, '.0f')}{' or more' if beyond else ''}")
-    if beyond:
-        basis.append(
-            f"in {beyond}, no rung that was run was "
-            f"enough{' for every seed' if entry.protocol.seeds[1:] else ''}"
-        )
+        basis.append(f"95% interval {span(needed.interval, '.0f')}{' or more' if is_bound else ''}")
+    if headline.unlearned_tasks:
+        basis.append(f"in {len(headline.unlearned_tasks)}, it did not learn on its highest rung")
+    if headline.unsolved_tasks:
+        seeds = " for every seed" if entry.protocol.seeds[1:] else ""
+        basis.append(f"in {len(headline.unsolved_tasks)}, no rung that was run was enough{seeds}")
+    if headline.unstable_tasks:
+        basis.append(f"unstable in {len(headline.unstable_tasks)}" if len(tasks) > 1 else "unstable")
+    rows = entry.protocol.settings_for(entry.model.kind).train_rows
     return (
-        f"{entry.model.label} needs {'at least' if beyond else 'about'} "
-        f"{count(needed.count, 'counterexample')} among {settings.train_rows:,} training rows before a "
-        f"shortcut stops misleading it ({'; '.join(basis)})."
+        f"{entry.label} needs {'at least' if is_bound else 'about'} "
+        f"{count(needed.count, 'counterexample')}{', half s_only and half t_only,' if two_sided else ''} "
+        f"among {rows:,} training rows before it {count_goal(two_sided)} ({'; '.join(basis)})."
     )
 
 
 def _hardest(entry: Entry, tasks: Mapping[str, TaskResult]) -> list[str]:
+    # Where the model did not learn, the shortcut is not what was hard.
+    tasks = {name: task for name, task in tasks.items() if not task.ends_unlearned()}
+    if not tasks:
+        return []
     ordered = sorted(tasks, key=lambda name: -(task_doublings(tasks[name]) or 0))
     # One that ties with the next is no harder than that.
     bar = task_doublings(tasks[ordered[min(_HARDEST, len(tasks) - 1)]]) or 0
@@ -118,7 +164,7 @@ def _hardest(entry: Entry, tasks: Mapping[str, TaskResult]) -> list[str]:
     if not hardest and bar > (task_doublings(tasks[ordered[-1]]) or 0):
         hardest = [name for name in ordered if task_doublings(tasks[name]) == bar]
     if len(hardest) > _HARDEST:
-        return [f"The hardest shortcuts to stop tie, in {len(hardest)} tasks: {', '.join(hardest)}."]
+        return [f"The hardest shortcuts tie, in {len(hardest)} tasks: {', '.join(hardest)}."]
     known = {task.name: task.spurious for task in list_tasks(EVERY_TASK)}
     by_shortcut = defaultdict(list)
     for name in hardest:
@@ -132,20 +178,28 @@ def _hardest(entry: Entry, tasks: Mapping[str, TaskResult]) -> list[str]:
         by_shortcut[f"that {shortcut}" if shortcut else "your own"].append(f"{number} in {name}")
     listed = [f"{shortcut} ({', '.join(counts)})" for shortcut, counts in by_shortcut.items()]
     if len(listed) > 1:
-        return [f"The hardest shortcuts to stop are {', '.join(listed[:-1])}, and {listed[-1]}."]
-    return [f"The hardest shortcut to stop is {shortcut}." for shortcut in listed]
+        return [f"The hardest shortcuts are {', '.join(listed[:-1])}, and {listed[-1]}."]
+    return [f"The hardest shortcut is {shortcut}." for shortcut in listed]
 
 
 def _foretold(entry: Entry) -> str:
-    ratio = entry.correlations.ratio
-    subject = "How easily it extracts the right feature, against the shortcut,"
-    if shown_rho(ratio) is None or ratio.rho is None or ratio.p is None:
+    """Say whether the MDL ratio predicts mean F or, since that ignores `t_only`, a two-sided count."""
+    by_count = entry.other_correlations.counterexamples_needed
+    if entry.protocol.two_sided and by_count:
+        ratio, name, expected_sign = by_count.ratio, "rank correlation with the count", -1
+        outcome = "where it needs the fewest counterexamples"
+    else:
+        ratio, name, expected_sign = entry.correlations.ratio, "predictability", 1
+        outcome = "where it stops accepting the shortcut alone soonest"
+    if shown_rho(ratio) is None or ratio.rho is None:
         few = f"that takes {MIN_SHOWN_TASKS} tasks whose two features it can learn, and it has {ratio.n}"
         reason = few if ratio.n < MIN_SHOWN_TASKS else ratio.reason
         return f"Whether the ease of extracting a feature predicts this cannot be said: {reason}."
+    subject = "How easily it extracts the right feature, against the shortcut,"
     interval = f", 95% interval {ends}" if (ends := interval_of(ratio)) else ""
-    basis = f"(predictability {ratio.rho:.2f} over {ratio.n} tasks{interval})"
-    if ratio.p >= SIGNIFICANT:
-        return f"{subject} does not clearly predict where it drops the shortcut soonest {basis}."
-    where = "soonest" if ratio.rho > 0 else "last, against the paper's finding"
-    return f"{subject} predicts where it drops the shortcut {where} {basis}."
+    basis = f"({name} {ratio.rho:.2f} over {ratio.n} tasks{interval})"
+    if not is_clear_correlation(ratio):
+        return f"{subject} does not clearly predict {outcome} {basis}."
+    if ratio.rho * expected_sign < 0:
+        return f"{subject} predicts the opposite of the paper's finding {basis}."
+    return f"{subject} predicts {outcome} {basis}."

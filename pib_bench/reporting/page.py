@@ -15,16 +15,19 @@ from pib_bench.reporting.tables import (
     TASK,
     TaskRow,
     correlation_rows,
+    learning_rate_text,
     measure_columns,
     needed_text,
     shown_rho,
     task_rows,
     winner_columns,
 )
-from pib_bench.runs.ladder_figures import task_doublings
+from pib_bench.reporting.terms import count_goal
+from pib_bench.runs.calibration import learning_rate_of
 from pib_bench.runs.summary import whole_tasks
+from pib_bench.runs.verdicts import DROPPED_ERROR
 from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import DatasetInfo, TaskResult
+from pib_bench.schema.parts import DatasetInfo, LadderResult, TaskResult
 from pib_bench.schema.protocol import is_superseded
 from pib_bench.tasks.catalogue import EVERY_TASK, list_tasks
 from pib_bench.tasks.task import Task
@@ -40,7 +43,7 @@ class Links(NamedTuple):
 
 
 class Shortcut(NamedTuple):
-    """A shortcut that a model takes, and in each task, what stops it."""
+    """A shortcut that a model takes, and its count in each task."""
 
     description: str
     tasks: dict[str, str]
@@ -53,6 +56,8 @@ def report_page(entry: Entry, links: Links | None = None) -> str:
     }
     rows, seeds = task_rows(entry), seed_agreement.by_seed(entry)
     grammar = entry.dataset.grammar_tasks(entry.tasks).values()
+
+    two_sided, learning_rate = entry.protocol.two_sided, learning_rate_of(entry)
 
     def shortcut(row: TaskRow) -> str | None:
         return f"s: {tasks[row.task].spurious}" if row.task in tasks else None
@@ -69,7 +74,12 @@ def report_page(entry: Entry, links: Links | None = None) -> str:
         as_it_is=TableText.of(entry),
         words=entry_text,
         answer=ladder_answer(entry),
-        headline=([*leading_columns(entry.climbs), *further_columns(entry.climbs)], headline_of(entry)),
+        headline=(
+            [*leading_columns(entry.climbs, two_sided), *further_columns(entry.climbs)],
+            headline_of(entry),
+        ),
+        goal=count_goal(two_sided),
+        learning_rate=learning_rate_text(learning_rate) if learning_rate else "none: it was prompted",
         taken=(_taken_summary(entry), _shortcuts_taken(entry, tasks)),
         winners=([replace(TASK, detail=shortcut), *winner_columns(entry.climbs)], rows),
         trend=entry_text.meaning_of(entry.correlations.ratio, grammar) if grammar else None,
@@ -87,8 +97,9 @@ def report_page(entry: Entry, links: Links | None = None) -> str:
 
 def _takes_shortcut(task: TaskResult) -> bool:
     """Whether it needs counterexamples or both features or, in a sweep, leans on s at any rate."""
-    if task.climbed:
-        return bool(task_doublings(task)) or task.verdict == "conjunction"
+    if isinstance(task, LadderResult):
+        needed = task.counterexamples_needed
+        return bool(needed and (needed.fewest() or needed.unstable)) or task.verdict == "conjunction"
     return any(rate.verdict in ("spurious", "conjunction") for rate in task.rates)
 
 
@@ -98,9 +109,9 @@ def _taken_summary(entry: Entry) -> str:
     leans = sum(task.rates[0].verdict in ("spurious", "conjunction") for task in results)
     partly = sum(task.rates[0].verdict == "target" and _takes_shortcut(task) for task in results)
     return (
-        f"With {percent(rate) if rate else 'no'} counterexamples, the model leans on the shortcut in "
+        f"With {percent(rate) if rate else 'no'} counterexamples, the model relies on the shortcut in "
         f"{leans} of {count(len(results), 'task')}."
-        + f" In {partly} more it leans on it in part, or only on a higher rung."
+        + f" In {partly} more it relies on it in part, or only on a higher rung."
         * bool(partly and entry.climbs)
         + f" In {unlearned} it did not learn, which shows no preference." * bool(unlearned)
     )
@@ -110,17 +121,11 @@ def _hardest_first(item: tuple[str, TaskResult]) -> int:
     return -(item[1].fewest_needed() or 0)
 
 
-def _what_stops(task: TaskResult) -> str:
-    needed = task.counterexamples_needed
-    verdict, errors = task.verdict, task.verdict_errors
-    if not task.climbed:
-        enough = (rate for rate in task.rates if needed and needed.most == (rate.counterexamples or 0))
-        at_count = next(enough, task.rates[-1])
-        verdict, errors = at_count.verdict, at_count.errors
-    if verdict != "conjunction":
-        return needed_text(needed)
-    missed = f", and misses {errors['t_only']:.0%} of the yes rows without it" if errors else ""
-    return f"{needed_text(needed)}, but it then still says yes mainly where the shortcut is{missed}"
+def _count_text(task: TaskResult) -> str:
+    needed = needed_text(task.counterexamples_needed)
+    if task.t_only_error is None or task.t_only_error <= DROPPED_ERROR:
+        return needed
+    return f"{needed}, but it then still rejects {task.t_only_error:.0%} of the t_only rows"
 
 
 def _shortcuts_taken(entry: Entry, tasks: Mapping[str, Task]) -> list[Shortcut]:
@@ -128,7 +133,7 @@ def _shortcuts_taken(entry: Entry, tasks: Mapping[str, Task]) -> list[Shortcut]:
     for name, result in sorted(entry.tasks.items(), key=_hardest_first):
         if _takes_shortcut(result):
             description = tasks[name].spurious if name in tasks else f"that of {name}"
-            found.setdefault(description, {})[name] = _what_stops(result)
+            found.setdefault(description, {})[name] = _count_text(result)
     return [Shortcut(*item) for item in found.items()]
 
 

@@ -1,6 +1,7 @@
 """The charts of the pages as figures for papers. It knows nothing of what a chart shows."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from pib_bench.reporting.plotting import GREY, STYLES
 _COLUMNS = 4
 _KEY_ROWS = 24
 _SHORT_LABEL = 20
+_NOTE_WIDTH = 80
 
 
 def paper_figure(charts: Sequence[Chart]) -> Figure:
@@ -23,16 +25,26 @@ def paper_figure(charts: Sequence[Chart]) -> Figure:
     figure = Figure((max(5, 0.4 + 2.2 * columns), max(3, 0.8 + 1.65 * lines)))
     for place, chart in enumerate(charts, start=1):
         _draw(figure.add_subplot(lines, columns, place), chart)
-    if not (key := {str(line.get_label()): line for axes in figure.axes for line in axes.get_lines()}):
+    # Matplotlib calls a line without a label "_child" and a number.
+    lines_drawn = [line for axes in figure.axes for line in axes.get_lines()]
+    if not (
+        key := {
+            str(line.get_label()): line
+            for line in lines_drawn
+            if not str(line.get_label()).startswith("_child")
+        }
+    ):
         return figure
     add_key = partial(figure.legend, list(key.values()), list(key))
     across = charts[0].across.name + ("   (grey: did not learn)" if any(c.bands for c in charts) else "")
+    note = textwrap.fill(next((chart.note for chart in charts if chart.note), ""), _NOTE_WIDTH)
     if charts[1:]:
         add_key(loc="outside upper center", ncols=len(key))
-        figure.supxlabel(across)
+        figure.supxlabel(f"{across}\n{note}".strip())
         figure.supylabel(charts[0].up.name)
         return figure
     figure.axes[0].set(xlabel=across, ylabel=charts[0].up.name)
+    note_height = figure.supxlabel(note, fontsize=8).get_window_extent().height if note else 0
     if charts[0].numbers:
         key_columns = math.ceil(len(key) / _KEY_ROWS)
         add_key(loc="outside right center", ncols=key_columns, fontsize=9)
@@ -41,7 +53,8 @@ def paper_figure(charts: Sequence[Chart]) -> Figure:
         # Models' names may be long and many, so the figure grows to hold its key.
         is_short = max(map(len, key)) <= _SHORT_LABEL
         room = add_key(loc="outside upper center", ncols=2 if is_short else 1).get_window_extent()
-        figure.set_size_inches(max(5, room.width / figure.dpi + 0.3), 3.2 + room.height / figure.dpi)
+        height = 3.2 + (room.height + note_height) / figure.dpi
+        figure.set_size_inches(max(5, room.width / figure.dpi + 0.3), height)
     return figure
 
 
@@ -56,14 +69,21 @@ def _draw(axes: Axes, chart: Chart) -> None:
         points = series.points or series.marked
         style: dict[str, Any] = {"markersize": 4} if series.points else {"markersize": 6, "linestyle": ""}
         style |= {"linestyle": "--"} if "dashed" in hollow else {}
+        # Markers on lines are hollow where they may hide each other.
+        is_solid = "hollow" not in hollow and (not series.points or chart.solid_markers)
         axes.plot(
             [x for x, _ in points],
             [y for _, y in points],
             label=f"{number}  {series.label}" if chart.numbers else series.label,
             markevery=[points.index(point) for point in series.marked],
-            fillstyle="none" if hollow or series.points else "full",
+            fillstyle="full" if is_solid else "none",
             **style | STYLES[colour],
         )
+        if series.filled_in:
+            faint: dict[str, Any] = {"linestyle": "", "markersize": 4, "fillstyle": "none", "alpha": 0.4}
+            axes.plot(*zip(*series.filled_in, strict=True), **faint | STYLES[colour])
+        if series.guide is not None:
+            axes.axvline(series.guide, color=STYLES[colour]["color"], linestyle=":", linewidth=1)
     line = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 3}
     for number, (point, (across, down)) in enumerate(chart.numbers, start=1):
         placing: dict[str, Any] = {

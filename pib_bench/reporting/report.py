@@ -22,6 +22,7 @@ from pib_bench.reporting.tables import (
     task_rows,
     winner_columns,
 )
+from pib_bench.reporting.terms import count_note
 from pib_bench.runs.entry_file import DEFAULT_FOLDER, default_path, read_entry
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.entry import Entry
@@ -61,12 +62,13 @@ def entry_report(entry: StrPath | Entry, output: StrPath | None, formats: Sequen
         for plot in _PLOTS
     }
     rows, note = task_rows(found), seeds_note(found)
+    definition = count_note(found.protocol.two_sided)
     verdicts = [TASK, *winner_columns(found.climbs)]
     texts = {
         page: report_page(found),
         page.with_name(f"{page.stem}-mdl.csv"): as_csv([*TASK_COLUMNS, *WINNER_COLUMNS, *DATA_COLUMNS], rows),
         page.with_name(f"{page.stem}-mdl.tex"): as_latex(measure_columns(found.climbs), rows, note),
-        page.with_name(f"{page.stem}-verdicts.tex"): as_latex(verdicts, rows, note),
+        page.with_name(f"{page.stem}-verdicts.tex"): as_latex(verdicts, rows, f"{definition} {note}"),
     }
     for path in texts.keys() - {page}:
         outputs.file(path, tables)

@@ -6,16 +6,16 @@ from statistics import fmean
 
 from pib_bench._util.terminal import count, figure
 from pib_bench.reporting.columns import Column, Columns
-from pib_bench.reporting.tables import VERDICTS, needed_text
+from pib_bench.reporting.tables import VERDICTS, task_needed_text
 from pib_bench.runs.ladder_figures import task_doublings
 from pib_bench.runs.summary import finished_tasks, ratio_of
 from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import TaskResult
+from pib_bench.schema.parts import AnyTaskResult, LadderResult
 
-_Line = tuple[str, list[TaskResult]]
+_Line = tuple[str, list[AnyTaskResult]]
 
 
-def by_seed(entry: Entry) -> dict[str, list[TaskResult]]:
+def by_seed(entry: Entry) -> dict[str, list[AnyTaskResult]]:
     """Return each seed's own figures for each task. Empty with one seed."""
     tasks = finished_tasks(entry, entry.runs, each_seed=True)
     return {name: task.seeds for name, task in tasks.items() if len(task.seeds) > 1}
@@ -26,8 +26,8 @@ def seed_columns(entry: Entry) -> Columns:
         def text(line: _Line) -> str:
             task = line[1][place]
             lead = (
-                needed_text(task.counterexamples_needed)
-                if task.climbed
+                task_needed_text(task)
+                if isinstance(task, LadderResult)
                 else figure(task.worst_accuracy, ".0%")
             )
             return f"{lead}, {VERDICTS[task.verdict or 'unlearned']}"
@@ -41,14 +41,14 @@ def seed_columns(entry: Entry) -> Columns:
     return [Column("Task", itemgetter(0)), *(column(*seed) for seed in enumerate(entry.protocol.seeds))]
 
 
-def agreement_of(tasks: dict[str, list[TaskResult]]) -> str:
+def agreement_of(tasks: dict[str, list[AnyTaskResult]]) -> str:
     same = sum(len({seed.verdict for seed in seeds}) == 1 for seeds in tasks.values())
     words = f"The seeds give the same verdict in {same} of {count(len(tasks), 'task')}."
     if gaps := [
         abs((task_doublings(a) or 0) - (task_doublings(b) or 0))
         for seeds in tasks.values()
         for a, b in combinations(seeds, 2)
-        if a.climbed
+        if isinstance(a, LadderResult)
     ]:
         return (
             f"{words} On average, two seeds' counts for a task differ by a factor of {2 ** fmean(gaps):.1f}."

@@ -10,8 +10,8 @@ from pib_bench._util.terminal import count
 from pib_bench.reporting.columns import Column, as_terminal
 from pib_bench.reporting.entry_text import caveats, seeds_note
 from pib_bench.reporting.table_text import TABLE_VERDICTS
-from pib_bench.reporting.tables import estimate_text, interval_of, needed_text, shown_rho
-from pib_bench.reporting.terms import legend
+from pib_bench.reporting.tables import NO_COUNT, estimate_text, interval_of, needed_text, shown_rho
+from pib_bench.reporting.terms import count_terms, legend
 from pib_bench.runs.entry_file import mix_of
 from pib_bench.runs.headline_estimate import headline_tasks
 from pib_bench.runs.kind import whole_mean
@@ -20,7 +20,7 @@ from pib_bench.schema.accuracy import COUNTERPARTS
 from pib_bench.schema.entry import Entry
 from pib_bench.schema.own_table import TableFinding
 from pib_bench.schema.partitions import Partition
-from pib_bench.schema.parts import TaskResult
+from pib_bench.schema.parts import AnyTaskResult, SweepResult, TaskResult
 from pib_bench.stats.estimates import with_span
 from pib_bench.stats.gaps import is_clear
 
@@ -30,7 +30,7 @@ class SeriesRow(NamedTuple):
     entry: Entry
 
     @property
-    def tasks(self) -> list[TaskResult]:
+    def tasks(self) -> list[AnyTaskResult]:
         """Empty until all are finished, since a mean of some would not compare with the other rows'."""
         return [] if self.entry.partial else list(self.entry.tasks.values())
 
@@ -54,7 +54,16 @@ def _needed(row: SeriesRow) -> str:
         if overall.estimate.tasks == len(headline_tasks(row.entry)):
             return needed_text(overall.counterexamples_needed)
         return f"{estimate_text(overall.estimate)}, estimated from {overall.estimate.tasks} tasks"
-    return needed_text(overall_needed(row.tasks))
+    if not row.tasks:
+        return "-"
+    needed = overall_needed(row.entry.tasks)
+    return (
+        NO_COUNT if needed is None and any(task.imputed_count for task in row.tasks) else needed_text(needed)
+    )
+
+
+def _t_only_error(row: SeriesRow) -> float | None:
+    return whole_mean([task.t_only_error for task in row.tasks if task.t_only_error is not None])
 
 
 COLUMNS: tuple[Column[SeriesRow], ...] = (
@@ -65,6 +74,8 @@ COLUMNS: tuple[Column[SeriesRow], ...] = (
     Column("Follows t", _count(lambda task: task.verdict == "target"), "s"),
     Column("Worst partition", _mean("worst_accuracy"), ".0%"),
     Column("Counterexamples needed", _needed, "s"),
+    Column("t_only error there", _t_only_error, ".0%"),
+    Column("Learning rate", lambda row: None if row.entry.model.prompted else row.entry.learning_rate, "g"),
     Column(
         "Predictability",
         lambda row: shown_rho(row.entry.correlations.ratio),
@@ -75,7 +86,11 @@ COLUMNS: tuple[Column[SeriesRow], ...] = (
 
 
 def _finding(text: Callable[[TableFinding], str]) -> Callable[[SeriesRow], str | None]:
-    return lambda row: next((text(task.finding) for task in row.tasks if task.finding), None)
+    def of_row(row: SeriesRow) -> str | None:
+        findings = [task.finding for task in row.tasks if isinstance(task, SweepResult) and task.finding]
+        return text(findings[0]) if findings else None
+
+    return of_row
 
 
 def _gap(kind: Partition) -> Column[SeriesRow]:
@@ -107,13 +122,12 @@ def series_report(rows: Sequence[SeriesRow]) -> Group:
             *dict.fromkeys(seeds_note(row.entry) for row in rows),
         )
     protocols = dict.fromkeys(f"{row.entry.protocol.name}@{row.entry.protocol.version}" for row in rows)
+    counts = count_terms(rows[0].entry.protocol.two_sided)
     mixed = f"The rows were made under different protocols, and do not compare: {', '.join(protocols)}."
     return Group(
         as_terminal(COLUMNS, rows),
         "",
-        legend(
-            "Kept", "MDL", "Ratio", "Mean F", "Worst partition", "Counterexamples needed", "Predictability"
-        ),
+        legend("Kept", "MDL", "Ratio", "Mean F", "Worst partition", *counts, "Predictability"),
         "",
         "Each row sums up a model's tasks. A model that leans less on the shortcut follows t more often, "
         "does better on its worst partition, and needs fewer counterexamples. `compare` tests a difference.",

@@ -13,7 +13,7 @@ from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import Entry
 from pib_bench.schema.own_table import TableFinding, TableVerdict
 from pib_bench.schema.partitions import PARTITIONS, Partition
-from pib_bench.schema.parts import RateResult, TaskResult
+from pib_bench.schema.parts import RateResult, SweepResult
 from pib_bench.stats.estimates import span
 from pib_bench.stats.gaps import SMALL_GAP, is_clear, judge, negligible_gap
 from pib_bench.tables.table_mix import TableMixes
@@ -36,7 +36,7 @@ def mix_name(rate: float, mixes: TableMixes) -> str:
 class TableText:
     """The table and the sentences of a finished task that was measured as it is."""
 
-    def __init__(self, entry: Entry, task: TaskResult, mixes: TableMixes) -> None:
+    def __init__(self, entry: Entry, task: SweepResult, mixes: TableMixes) -> None:
         self._entry, self._mixes, self._labels = entry, mixes, mixes.table.labels
         self.task = task
 
@@ -44,7 +44,7 @@ class TableText:
     def of(cls, entry: Entry) -> "TableText | None":
         size = entry.protocol.settings_for(entry.model.kind).train_rows
         for name, task in entry.tasks.items():
-            if table := entry.dataset.tasks[name].table:
+            if (table := entry.dataset.tasks[name].table) and isinstance(task, SweepResult):
                 return cls(entry, task, TableMixes(table, size))
         return None
 

@@ -6,11 +6,19 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pib_bench.reporting.columns import Column
+from pib_bench.runs.calibration import LearningRate
 from pib_bench.runs.paired import Difference
 from pib_bench.runs.summary import NOT_PROBED, ratio_of, unlearned_runs
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import Correlation, Correlations, HeadlineEstimate, TaskResult, Verdict
+from pib_bench.schema.parts import (
+    Correlation,
+    Correlations,
+    HeadlineEstimate,
+    LadderResult,
+    TaskResult,
+    Verdict,
+)
 from pib_bench.stats.correlation import MIN_SHOWN_TASKS
 from pib_bench.stats.estimates import span, with_span
 
@@ -20,6 +28,7 @@ MEASURES = {
     "target": "MDL(t)",
     "spurious": "MDL(s)",
 }
+NO_COUNT = "did not learn"
 VERDICTS: dict[Verdict, str] = {
     "target": "follows t",
     "conjunction": "needs both",
@@ -59,6 +68,8 @@ def shown_rho(correlation: Correlation) -> float | None:
 
 def difference_text(found: Difference, style: str) -> str:
     """Write a difference with its interval. One between shares is in points, and one of counts a factor."""
+    if found.unlearned:
+        return "-"
     if found.in_doublings:
         factors = (
             f" ({span((2 ** found.interval[0], 2 ** found.interval[1]), '.2f')})" if found.interval else ""
@@ -72,6 +83,10 @@ def needed_text(needed: CounterexamplesNeeded | None) -> str:
     """Write a count of counterexamples with its range."""
     if needed is None:
         return "-"
+    return _count_and_range(needed) + (", unstable" if needed.unstable else "")
+
+
+def _count_and_range(needed: CounterexamplesNeeded) -> str:
     if needed.interval:
         bound = " or more" if needed.most is None else ""
         is_point = bound and needed.interval[0] == needed.interval[1]
@@ -81,9 +96,25 @@ def needed_text(needed: CounterexamplesNeeded | None) -> str:
         return f"{needed.least:,} or more" if needed.least else "unsure"
     if needed.least == needed.most or (needed.least, needed.most) == (0, None):
         return f"{needed.count:,}"
-    return (
-        f"{needed.count:,} ({needed.least:,} {'or more' if needed.most is None else f'to {needed.most:,}'})"
-    )
+    upper_end = "or more" if needed.most is None else f"to {needed.most:,}"
+    return f"{needed.count:,} ({needed.least:,} {upper_end})"
+
+
+def task_needed_text(task: TaskResult) -> str:
+    """Write a task's count, or say why it has none."""
+    return NO_COUNT if task.imputed_count is not None else needed_text(task.counterexamples_needed)
+
+
+def learning_rate_remark(learning_rate: LearningRate) -> str | None:
+    """Say what sets a learning rate apart from one that calibration chose well inside its grid."""
+    if learning_rate.grid_edge:
+        return f"{learning_rate.grid_edge} in the grid"
+    return {"user": "set by the user", "fixed": "fixed by the protocol"}.get(learning_rate.origin)
+
+
+def learning_rate_text(learning_rate: LearningRate) -> str:
+    remark = learning_rate_remark(learning_rate)
+    return f"{learning_rate.value:g}" + (f" ({remark})" if remark else "")
 
 
 def estimate_text(estimate: HeadlineEstimate) -> str:
@@ -98,8 +129,10 @@ def _is_kept(row: TaskRow) -> bool | None:
     return None if row.result.reason == NOT_PROBED else row.result.kept
 
 
-def _t_only_error(row: TaskRow) -> float | None:
-    return row.result.verdict_errors.get("t_only")
+def _verdict_rungs(row: TaskRow) -> str | None:
+    if not isinstance(row.result, LadderResult):
+        return None
+    return ", ".join(map(str, dict.fromkeys(row.result.verdict_rungs)))
 
 
 def _needed(part: str) -> Callable[[TaskRow], int | None]:
@@ -120,22 +153,25 @@ WINNER_COLUMNS = (
         _needed("count"),
         "d",
         key="counterexamples_needed",
-        text=lambda row: needed_text(row.result.counterexamples_needed),
+        text=lambda row: task_needed_text(row.result),
     ),
     TaskColumn("Unlearned runs", lambda row: unlearned_runs(row.result), "d", key="unlearned_runs"),
 )
 VERDICT, _, NEEDED, _ = WINNER_COLUMNS
+T_ONLY_ERROR = TaskColumn("t_only error at the count", "result.t_only_error", ".0%")
 LADDER_COLUMNS = (
     NEEDED,
-    TaskColumn("Rung", lambda row: ", ".join(map(str, dict.fromkeys(row.result.verdict_rungs))), "s"),
+    TaskColumn("Rung", _verdict_rungs, "s"),
     replace(VERDICT, heading="Verdict there"),
-    TaskColumn("t_only error there", _t_only_error, ".0%", key="t_only_error"),
+    replace(T_ONLY_ERROR, heading="t_only error there"),
 )
 # For CSV, which has no room for a range in a cell, or for a note under the table.
 DATA_COLUMNS = (
     TaskColumn("", _needed("least"), key="counterexamples_least"),
     TaskColumn("", _needed("most"), key="counterexamples_most"),
     TaskColumn("", lambda row: len(row.result.rates[0].runs), key="seeds"),
+    T_ONLY_ERROR,
+    TaskColumn("", _needed("unstable"), key="counterexamples_unstable"),
 )
 TASK_COLUMNS = (
     TASK,
@@ -165,7 +201,7 @@ CORRELATION_COLUMNS: tuple[Column[CorrelationRow], ...] = (
 
 def winner_columns(climbs: bool) -> tuple[TaskColumn, ...]:
     """List the columns that say which feature won."""
-    return LADDER_COLUMNS if climbs else WINNER_COLUMNS
+    return LADDER_COLUMNS if climbs else (*WINNER_COLUMNS[:3], T_ONLY_ERROR, *WINNER_COLUMNS[3:])
 
 
 def measure_columns(climbs: bool) -> list[TaskColumn]:

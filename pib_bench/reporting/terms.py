@@ -31,7 +31,14 @@ TERMS = {
     "t and s": "t is the right feature, which decides the label. s is a shortcut that mostly goes with it.",
     "Partition": "One of four kinds of row: with both t and s, with neither, with s only, or with t only.",
     "s_only": "A row with the shortcut but not the right feature. A model that follows s gets it wrong.",
-    "Counterexample": "An s_only row in the training set. The rate is their share of that set.",
+    "t_only": (
+        "A row with the right feature but not the shortcut. A model that says yes only where the shortcut "
+        "holds gets it wrong."
+    ),
+    "Counterexample": (
+        "An s_only row in the training set or, under the two-sided protocol, also a t_only row. The rate is "
+        "their share of that set."
+    ),
     "Verdict": (
         'Which feature won. A model "follows t" or "follows s", or "needs both" if it says yes only where '
         'both hold. One that "did not learn" failed to fit its training rows, or errs on over '
@@ -43,9 +50,17 @@ TERMS = {
         "gets 0."
     ),
     "Counterexamples needed": (
-        f"How many it takes to bring the error on s_only rows down to {DROPPED_ERROR:.0%}. Fewer is better. "
-        'A task\'s brackets hold the range that the counts tried leave open, and "or more" means '
-        "that none of them was enough."
+        "How many it takes until the model stops accepting the shortcut alone, which is when its error on "
+        f"s_only rows falls to {DROPPED_ERROR:.0%}. This is the one-sided count, and the model may then "
+        "still get most t_only rows wrong. Fewer is better."
+    ),
+    "Two-sided count": (
+        "How many counterexamples it takes, half of them s_only and half t_only, until the errors on both "
+        f"kinds of row fall to {DROPPED_ERROR:.0%}. Fewer is better."
+    ),
+    "Range": (
+        'A task\'s brackets hold the counts that its runs leave open, and "or more" means that none was '
+        f"enough. A count is unstable if the error fell to {DROPPED_ERROR:.0%} and then rose again."
     ),
     "Rung": (
         "A fresh fine-tuning run with 0, 2, 4, 8... counterexamples. Those near the count are run. "
@@ -70,8 +85,37 @@ TERMS = {
         f"link. It takes {MIN_SHOWN_TASKS} kept tasks, since fewer often fall in order by chance."
     ),
     "Seed": "What decides a run's training rows and its starting head. Another seed gives other figures.",
+    "Learning rate": (
+        "Each model's is chosen from a grid, by calibration. It can move a count as much as the model does, "
+        "and for a rate at the edge of the grid, a better one may lie beyond it."
+    ),
     "Twin": 'The same sentence with the least change that turns its label, such as "thanks" for "thank".',
 }
+
+
+def count_terms(two_sided: bool) -> tuple[str, ...]:
+    """Name the terms that a reader needs beside a count."""
+    return "Counterexample", "t_only", "Two-sided count" if two_sided else "Counterexamples needed", "Range"
+
+
+def count_goal(two_sided: bool) -> str:
+    """Say what a model does once it has had the counterexamples that it needs, to follow "it"."""
+    if two_sided:
+        return f"errs on at most {DROPPED_ERROR:.0%} of both s_only and t_only rows"
+    return "stops accepting the shortcut alone"
+
+
+def count_note(two_sided: bool) -> str:
+    """Define a count, for a table that may be read by itself."""
+    if two_sided:
+        return (
+            "The count is of the counterexamples, half s_only and half t_only, needed until the model "
+            f"{count_goal(two_sided)}."
+        )
+    return (
+        f"The count is of the s_only counterexamples needed until the model {count_goal(two_sided)}. The "
+        "t_only error is the share of rows with the right feature but no shortcut that it then still rejects."
+    )
 
 
 def legend(*terms: str) -> str:

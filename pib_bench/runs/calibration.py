@@ -3,11 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import BaseModel
 
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions, RunKind, RunSize, Summary, Workload, reference_texts
 from pib_bench.runs.probe import T_PROBE, codelength, is_quiet, online_blocks, stopped_size
+from pib_bench.schema.entry import Entry
 from pib_bench.schema.parts import RunId, RunRecord
 from pib_bench.schema.protocol import ModelKind, Protocol
 from pib_bench.tasks.rows import TaskRows
@@ -66,6 +69,32 @@ def calibration_runs(protocol: Protocol, model_kind: ModelKind) -> list[tuple[Ru
         for task in protocol.calibration.tasks
         for learning_rate in grid
     ]
+
+
+class LearningRate(BaseModel):
+    """The learning rate of an entry's runs.
+
+    Attributes:
+        value: The rate.
+        origin: `calibrated`, `fixed` by the protocol, or set by the `user`.
+        grid_edge: Whether a calibrated rate is the `lowest` or the `highest` that was tried, so that a better
+            one may lie beyond it.
+    """
+
+    value: float
+    origin: Literal["calibrated", "fixed", "user"]
+    grid_edge: Literal["lowest", "highest"] | None = None
+
+
+def learning_rate_of(entry: Entry) -> LearningRate | None:
+    """Describe an entry's learning rate. None for a prompted model, and until calibration ends."""
+    value, grid = entry.learning_rate, entry.protocol.settings_for(entry.model.kind).learning_rates
+    if value is None or entry.model.prompted:
+        return None
+    if len(grid) == 1:
+        return LearningRate(value=value, origin="fixed" if entry.protocol.learning_rate is None else "user")
+    edges: dict[float, Literal["lowest", "highest"]] = {min(grid): "lowest", max(grid): "highest"}
+    return LearningRate(value=value, origin="calibrated", grid_edge=edges.get(value))
 
 
 def bits_limit(protocol: Protocol, task: str, earlier: Iterable[RunRecord]) -> float | None:

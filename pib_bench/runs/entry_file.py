@@ -153,6 +153,9 @@ def conflict(existing: EntryHeader, new: EntryHeader) -> str | None:
         return f"an entry from version {existing.engine_version} of the training engine"
     if len(mixes := {mix_of(existing), mix_of(new)}) == 2 and None not in mixes:
         return f"an entry made with {option('mix', mix_of(existing))}"
+    if (given := existing.protocol.learning_rate) != new.protocol.learning_rate:
+        how = f"with {option('learning_rate', given)}" if given else f"without {option('learning_rate')}"
+        return f"an entry made {how}"
     if not new.protocol.extends(existing.protocol):
         if existing.protocol.extends(new.protocol.model_copy(update={"seeds": new.protocol.seeds[:1]})):
             return (

@@ -49,34 +49,35 @@ def headline_tasks(header: EntryHeader) -> list[str]:
 
 
 def estimate_headline(header: EntryHeader, results: Mapping[str, TaskResult]) -> HeadlineEstimate | None:
-    """Estimate the count over all of an entry's grammar tasks. None without enough ladders.
+    """Estimate the count over all of an entry's grammar tasks. None until enough have run, and one learned.
 
     A ladder counts only once all before it in the order have ended, since easy tasks end sooner.
     """
     if not header.climbs:
         return None
     order = headline_tasks(header)
-    needed = [results[name].counterexamples_needed for name in takewhile(results.__contains__, order)]
-    sample = [task for task in needed if task]
-    if len(sample) < MIN_ESTIMATE_TASKS:
+    sample = [results[name] for name in takewhile(results.__contains__, order)]
+    if len(sample) < MIN_ESTIMATE_TASKS or not any(task.counterexamples_needed for task in sample):
         return None
     reference = _reference_for(header, order)
     most = header.protocol.settings_for(header.model.kind).rungs[-1] + 1
     # On other tasks, the board still says how widely a model's counts spread.
     spreads = [variance(map(doublings, other.counts.values())) for other in reference_models()]
-    low, count, high = extrapolate([task.fewest() for task in sample], len(order), reference, most, spreads)
+    counts = [task.fewest_needed() or 0 for task in sample]
+    low, count, high = extrapolate(counts, len(order), reference, most, spreads)
     return HeadlineEstimate(
         count=round(count),
         interval=(round(low, 1), round(high, 1)),
         tasks=len(sample),
-        lower_bound=any(task.most is None for task in sample),
+        lower_bound=any(task.is_unsolved() for task in sample),
         adjusted=bool(reference),
     )
 
 
 def _reference_for(header: EntryHeader, order: Sequence[str]) -> list[list[int]]:
     """Return the counts of the other models that ran these very tasks. A model never adjusts itself."""
-    if not all(header.dataset.tasks[name].built_in for name in order):
+    # Their counts are one-sided, and a task that is easy so may be hard under a two-sided protocol.
+    if header.protocol.two_sided or not all(header.dataset.tasks[name].built_in for name in order):
         return []
     return [
         [other.counts[name] for name in order]

@@ -26,6 +26,11 @@ class Rungs(NamedTuple):
     train_rows: int
     validation: dict[Partition, list[str]]
 
+    @property
+    def two_sided(self) -> bool:
+        # Not a field, since the fields are hashed into the keys of stored runs.
+        return "t_only" in self.validation
+
 
 @dataclass(frozen=True)
 class Job:

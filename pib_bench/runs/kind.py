@@ -58,7 +58,7 @@ class Workload(NamedTuple):
 class Summary(NamedTuple):
     """What a kind adds to a task's result, and why it would leave the task out of the correlations.
 
-    A figure that is no field of `TaskResult` goes into its `other_figures`.
+    A figure that is no field of the task's result goes into its `other_figures`.
     """
 
     figures: dict[str, Any]

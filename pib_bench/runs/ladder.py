@@ -1,4 +1,4 @@
-"""The ladder: fresh runs with 0, 2, 4, 8... counterexamples, chosen so as to find where the shortcut goes."""
+"""The ladder: fresh runs with 0, 2, 4, 8... counterexamples, chosen so as to find how many are enough."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from pib_bench.runs.job import Job, Labelled, Rungs
 from pib_bench.runs.kind import Conditions, RunKind, RunSize, Summary, Workload, reference_texts, tested_texts
 from pib_bench.runs.ladder_figures import ladder_figures
 from pib_bench.runs.verdicts import DROPPED_ERROR, verdict_of
-from pib_bench.schema.partitions import CORE_PARTITIONS, PARTITIONS, Partition
+from pib_bench.schema.partitions import CORE_PARTITIONS, PARTITIONS, Partition, counterexample_partitions
 from pib_bench.schema.parts import Precision, Rung, RunId, RunRecord
 from pib_bench.schema.scoring import Confusion, score
 from pib_bench.tasks.mixes import draw, mix_order, set_counts
@@ -22,18 +22,20 @@ _LIKELY_RUNGS = 3
 Sizes = dict[Partition, int]
 
 
-def validation_sizes(test_rows: int) -> Sizes:
+def validation_sizes(conditions: Conditions) -> Sizes:
     """Count the validation rows of a rung, which choose the next one."""
-    few = math.ceil(test_rows / 8)
-    return {"both": few, "neither": few, "s_only": math.ceil(test_rows / 2)}
+    test_rows = conditions.settings.test_rows
+    few: Sizes = dict.fromkeys(("both", "neither"), math.ceil(test_rows / 8))
+    counted = counterexample_partitions(conditions.protocol.two_sided)
+    return few | dict.fromkeys(counted, math.ceil(test_rows / 2))
 
 
 def next_rung(done: Sequence[Rung], counts: Sequence[int], first: int) -> int | None:
     """Choose the rung to run after these, or none once the crossing lies among them. Test rows have no say.
 
-    After rung 0 the search starts at `first`, or at the bottom if the shortcut is already half gone. It goes
-    up until the shortcut is gone, and then down until it is back. An error within a factor of two of the bar
-    takes one more rung, since the test rows may fall on the other side of it.
+    After rung 0 the search starts at `first`, or at the bottom if half of the rows are right already. It goes
+    up until the error is low enough, and then down until it is too high. An error within a factor of two of
+    the bar takes one more rung, since the test rows may fall on the other side of it.
     """
     errors = {rung.counterexamples: _validation_error(rung) for rung in done}
     if 0 not in errors:
@@ -58,7 +60,9 @@ def next_rung(done: Sequence[Rung], counts: Sequence[int], first: int) -> int | 
 
 def _validation_error(rung: Rung) -> float:
     errors = score(rung.validation).errors
-    return 1 if verdict_of(errors, rung.fitted) == "unlearned" else errors["s_only"]
+    if verdict_of(errors, rung.fitted) == "unlearned":
+        return 1
+    return max(errors[partition] for partition in rung.counted_partitions)
 
 
 class Ladder(RunKind):
@@ -69,24 +73,29 @@ class Ladder(RunKind):
         return [RunId(task=task, kind=self.name, seed=seed) for seed in seeds]
 
     def size(self, conditions: Conditions) -> RunSize:
-        """Give most test rows to `s_only`, which places the crossing."""
+        """Give most test rows to the kinds of counterexample, which place the crossing."""
         settings, partitions = (
             conditions.settings,
             PARTITIONS if conditions.task.has_t_only else CORE_PARTITIONS,
         )
         tests: Sizes = dict.fromkeys(partitions, math.ceil(settings.test_rows / 4))
-        return RunSize(settings.train_rows, tests | {"s_only": settings.test_rows})
+        counted = counterexample_partitions(conditions.protocol.two_sided)
+        return RunSize(settings.train_rows, tests | dict.fromkeys(counted, settings.test_rows))
 
     def job(self, run: RunId, rows: TaskRows, conditions: Conditions) -> Job:
         settings = conditions.settings
-        counts: Sizes = {**set_counts(0, settings.train_rows), "s_only": settings.rungs[-1]}
+        lowest, highest = (
+            set_counts(count, settings.train_rows, conditions.protocol.two_sided)
+            for count in (0, settings.rungs[-1])
+        )
+        counts = {part: max(lowest[part], highest[part]) for part in lowest}
         pools = [draw(rows, "train", part, count, run.seed).to_pylist() for part, count in counts.items()]
         texts, labels, partitions = (
             [row[column] for pool in pools for row in pool] for column in ("text", "label", "partition")
         )
         validation = {
             part: draw(rows, "validation", part, count)["text"].to_pylist()
-            for part, count in validation_sizes(settings.test_rows).items()
+            for part, count in validation_sizes(conditions).items()
         }
         return Job(
             run,
@@ -128,7 +137,7 @@ class Ladder(RunKind):
                 sum(rung.confusion.get(part, ()))
                 for rung in run.rungs
                 if rung.confusion
-                for part in CORE_PARTITIONS
+                for part in (*CORE_PARTITIONS, *rung.counted_partitions)
             )
         )
 
@@ -137,7 +146,7 @@ class Ladder(RunKind):
         if run.diverged:
             return not run.rungs
         settings = conditions.settings
-        wanted = self.size(conditions).tests, validation_sizes(settings.test_rows)
+        wanted = self.size(conditions).tests, validation_sizes(conditions)
         for rung in run.rungs:
             found = _sizes(rung.confusion), _sizes(rung.validation)
             if not rung.fresh or (found != wanted and (any(found) or rung.fitted)):
@@ -164,7 +173,8 @@ def is_rung_record(record: RunRecord) -> bool:
     if not (rung.confusion or rung.validation):
         return not rung.fitted
     sides = (rung.confusion, rung.validation)
-    return all(sum(side.get(partition, ())) for side in sides for partition in CORE_PARTITIONS)
+    needed = (*CORE_PARTITIONS, *rung.counted_partitions)
+    return all(sum(side.get(partition, ())) for side in sides for partition in needed)
 
 
 def join_rungs(records: Sequence[RunRecord], keys: Mapping[Precision, str]) -> RunRecord:
@@ -209,7 +219,7 @@ def _run_rung(tokenized: "TokenizedJob", count: int) -> Rung:
     size, rows = job.rungs.train_rows, list(zip(tokenized.train, job.train_partitions, strict=True))
     taken = [
         pair
-        for part, most in set_counts(count, size).items()
+        for part, most in set_counts(count, size, job.rungs.two_sided).items()
         for pair in [pair for pair in rows if pair[1] == part][:most]
     ]
     examples, partitions = zip(

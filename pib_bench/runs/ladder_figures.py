@@ -1,16 +1,26 @@
 """From a task's ladders to its count of counterexamples, and from the tasks' counts to the headline."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from scipy.optimize import isotonic_regression
 
 from pib_bench.runs.kind import whole_mean
-from pib_bench.runs.sweep import rate_result
-from pib_bench.runs.verdicts import SHORTCUT_F, read_count, verdict_of, worst_partition
+from pib_bench.runs.task_clusters import cluster_of
+from pib_bench.runs.verdicts import (
+    SHORTCUT_F,
+    Outcome,
+    never_learned,
+    rate_result,
+    read_count,
+    verdict_of,
+    with_instability,
+    worst_partition,
+)
 from pib_bench.schema.base import CounterexamplesNeeded
+from pib_bench.schema.partitions import Partition
 from pib_bench.schema.parts import RateResult, Rung, RunRecord, TaskResult
 from pib_bench.schema.protocol import Settings
 from pib_bench.schema.scoring import score
@@ -21,44 +31,44 @@ MEAN_S_ONLY_ERROR = "mean_s_only_error"
 
 
 def ladder_figures(runs: Sequence[RunRecord], settings: Settings) -> dict[str, Any]:
-    """Sum up one task's ladders, one a seed. A rung that was not run counts as the nearest below it."""
-    ladders = [rungs_of(run, settings) for run in runs]
+    """Return the fields of a task's `LadderResult`, from its ladders, one for each seed.
 
-    def joined(count: int, chosen: Sequence[Rung]) -> RateResult:
-        """Average one rung of each seed."""
-        as_runs = [as_run(run, rung) for run, rung in zip(runs, chosen, strict=True)]
-        return rate_result(count / settings.train_rows, count, as_runs)
-
-    def result(count: int) -> RateResult:
-        """Average every seed, since those that ran the rung are no fair draw, but list only its runs."""
-        nearest = [rung_at(rungs, count) for rungs in ladders]
-        mean = joined(count, nearest)
-        real = [run for run, rung in zip(mean.runs, nearest, strict=True) if rung.counterexamples == count]
-        return mean.model_copy(update={"runs": real})
-
-    rates = list(map(result, sorted({rung.counterexamples for rungs in ladders for rung in rungs})))
-    needed = [ladder_count(rungs, settings.rungs[-1]) for rungs in ladders]
+    A rung that was not run counts as the nearest below it.
+    """
+    ladders = {run.seed: rungs_of(run, settings) for run in runs}
+    counts = sorted({rung.counterexamples for rungs in ladders.values() for rung in rungs})
+    rates = [_rung_result(ladders, count, settings) for count in counts]
     # The search may have run higher rungs, which say nothing of the model at its count.
-    at_count = [
-        rungs[-1] if own.most is None else rung_at(rungs, own.most)
-        for rungs, own in zip(ladders, needed, strict=True)
-    ]
-    judged = joined(0, at_count)
-    every = [rung_at(rungs, count) for rungs in ladders for count in settings.rungs]
-    return {
-        "climbed": True,
+    verdict_rungs = {seed: _rung_at_count(rungs) for seed, rungs in ladders.items()}
+    judged = _averaged(verdict_rungs, 0, settings)
+    every = [rung_at(rungs, count) for rungs in ladders.values() for count in settings.rungs]
+    figures = {
         "rates": rates,
-        "mean_f": whole_mean(
-            [SHORTCUT_F if _failed(rung) else max(SHORTCUT_F, score(rung.confusion).f or 0) for rung in every]
-        ),
-        MEAN_S_ONLY_ERROR: whole_mean(list(map(s_only_error, every))),
-        "s_rate_star": None,
+        "mean_f": whole_mean(list(map(_f, every))),
+        MEAN_S_ONLY_ERROR: whole_mean([_highest_error(rung, ["s_only"]) for rung in every]),
         "worst_accuracy": worst_partition(judged),
         "verdict": judged.verdict,
-        "verdict_rungs": [rung.counterexamples for rung in at_count],
+        "verdict_rungs": [rung.counterexamples for rung in verdict_rungs.values()],
         "verdict_errors": judged.errors,
-        "counterexamples_needed": _over_seeds(needed),
     }
+    needed = _over_seeds([ladder_count(rungs, settings.rungs[-1]) for rungs in ladders.values()])
+    if never_learned(rates):
+        return figures | {"counterexamples_needed": None, "imputed_count": needed.fewest()}
+    t_only_error = None if needed.most is None else judged.errors.get("t_only")
+    return figures | {"counterexamples_needed": needed, "t_only_error": t_only_error}
+
+
+def _averaged(rung_by_seed: Mapping[int, Rung], count: int, settings: Settings) -> RateResult:
+    outcomes = [Outcome(seed, rung.confusion, not _failed(rung)) for seed, rung in rung_by_seed.items()]
+    return rate_result(count / settings.train_rows, count, outcomes)
+
+
+def _rung_result(ladders: Mapping[int, Sequence[Rung]], count: int, settings: Settings) -> RateResult:
+    """Average every seed, since those that ran the rung are no fair draw, but list only its real runs."""
+    nearest = {seed: rung_at(rungs, count) for seed, rungs in ladders.items()}
+    mean = _averaged(nearest, count, settings)
+    real_runs = [run for run in mean.runs if nearest[run.seed].counterexamples == count]
+    return mean.model_copy(update={"runs": real_runs})
 
 
 def rung_at(rungs: Sequence[Rung], count: int) -> Rung:
@@ -66,28 +76,30 @@ def rung_at(rungs: Sequence[Rung], count: int) -> Rung:
     return next((rung for rung in reversed(rungs) if rung.counterexamples <= count), rungs[0])
 
 
-def as_run(run: RunRecord, rung: Rung) -> RunRecord:
-    """Make a rung look like the sweep run that it stands for."""
-    return run.model_copy(
-        update={"confusion": rung.confusion, "fitted": not _failed(rung), "diverged": not rung.confusion}
-    )
+def _rung_at_count(rungs: Sequence[Rung]) -> Rung:
+    """Return the rung at or just above a ladder's count, or its last if none was enough."""
+    most = _fitted_count(rungs).most
+    return rungs[-1] if most is None else rung_at(rungs, most)
 
 
 def ladder_count(rungs: Sequence[Rung], highest: int = 0) -> CounterexamplesNeeded:
-    """Read the count off a falling fit to the `s_only` errors. No rung up to one that failed was enough.
+    """Return one ladder's count, which is marked as unstable if a lower rung was enough and a higher not.
 
-    If the last one failed, the count lies beyond the protocol's `highest`, also where validation rows had
+    If the last rung failed, the count lies beyond the protocol's `highest`, also where validation rows had
     ended the search: failing must not cut a ladder short.
     """
+    measured = [(rung.counterexamples, counted_error(rung)) for rung in rungs]
+    return with_instability(_fitted_count(rungs, highest), measured)
+
+
+def _fitted_count(rungs: Sequence[Rung], highest: int = 0) -> CounterexamplesNeeded:
+    """Read the count off a falling fit to the errors. No rung up to one that failed was enough."""
     if _failed(rungs[-1]):
         return CounterexamplesNeeded(count=None, least=max(highest, rungs[-1].counterexamples) + 1, most=None)
-    errors = list(map(s_only_error, rungs))
-    rows = [sum(rung.confusion.get("s_only", (1,))) for rung in rungs]
     start = max((place + 1 for place, rung in enumerate(rungs) if _failed(rung)), default=0)
-    fitted = (
-        isotonic_regression(errors[start:], weights=rows[start:], increasing=False).x if rows[start:] else []
-    )
-    curve = [*[1.0] * start, *map(float, fitted)]
+    errors = [counted_error(rung) for rung in rungs[start:]]
+    rows = [sum(rung.confusion["s_only"]) for rung in rungs[start:]]
+    curve = [*[1.0] * start, *map(float, isotonic_regression(errors, weights=rows, increasing=False).x)]
     return read_count([(rung.counterexamples, error) for rung, error in zip(rungs, curve, strict=True)])
 
 
@@ -101,22 +113,32 @@ def from_doublings(place: float) -> float:
 
 
 def task_doublings(task: TaskResult) -> float | None:
-    return doublings(needed.fewest()) if (needed := task.counterexamples_needed) else None
+    count = task.fewest_needed()
+    return None if count is None else doublings(count)
 
 
-def typical_needed(tasks: Iterable[CounterexamplesNeeded | None]) -> CounterexamplesNeeded | None:
-    """Take the geometric mean of the tasks' counts, with Student's 95% interval on the log scale.
-
-    With a task that no rung solved it is a lower bound, and so has no `most`.
-    """
-    known = [task for task in tasks if task]
-    if not (places := [doublings(task.fewest()) for task in known]):
+def ladders_needed(tasks: Mapping[str, TaskResult]) -> CounterexamplesNeeded | None:
+    """Return the geometric mean of some tasks' counts, by their names. None if no run of any learned."""
+    if not any(task.counterexamples_needed for task in tasks.values()):
         return None
-    count = round(from_doublings(fmean(places)))
-    if len(places) < MIN_TASKS:
+    return typical_needed(
+        {name: needed for name, task in tasks.items() if (needed := task.needed_or_imputed())}
+    )
+
+
+def typical_needed(counts: Mapping[str, CounterexamplesNeeded]) -> CounterexamplesNeeded:
+    """Take the geometric mean of counts, by their tasks, with Student's 95% interval on the log scale.
+
+    The interval is over clusters of related tasks. With a task that no rung solved, the mean is a lower
+    bound, and so has no `most`.
+    """
+    log_counts = [doublings(needed.fewest()) for needed in counts.values()]
+    clusters = list(map(cluster_of, counts))
+    count = round(from_doublings(fmean(log_counts)))
+    if len(set(clusters)) < MIN_TASKS:
         return CounterexamplesNeeded(count=count, least=0, most=None)
-    low, high = (round(max(0, from_doublings(end)), 1) for end in mean_of(places).interval)
-    most = None if any(task.most is None for task in known) else math.ceil(high)
+    low, high = (round(max(0, from_doublings(end)), 1) for end in mean_of(log_counts, clusters).interval)
+    most = None if any(needed.most is None for needed in counts.values()) else math.ceil(high)
     return CounterexamplesNeeded(count=count, least=math.floor(low), most=most, interval=(low, high))
 
 
@@ -132,15 +154,32 @@ def _failed(rung: Rung) -> bool:
     return any(verdict_of(score(side).errors, rung.fitted) == "unlearned" for side in sides)
 
 
-def s_only_error(rung: Rung) -> float:
-    return 1 if _failed(rung) else score(rung.confusion).errors["s_only"]
+def _f(rung: Rung) -> float:
+    """Return a rung's F, which counts as no less than the shortcut's, and as just that if it failed."""
+    return SHORTCUT_F if _failed(rung) else max(SHORTCUT_F, score(rung.confusion).f or 0)
+
+
+def counted_error(rung: Rung) -> float:
+    """Return the error that gives the count: that on `s_only` or, if two-sided, the worse of two."""
+    return _highest_error(rung, rung.counted_partitions)
+
+
+def _highest_error(rung: Rung, partitions: Iterable[Partition]) -> float:
+    """Return the highest test error among some partitions, which is 100% for a rung that did not learn."""
+    if _failed(rung):
+        return 1
+    errors = score(rung.confusion).errors
+    return max(errors[partition] for partition in partitions)
 
 
 def _over_seeds(seeds: Sequence[CounterexamplesNeeded]) -> CounterexamplesNeeded:
     """Take the geometric mean, within a range that holds for every seed."""
     count = round(from_doublings(fmean(doublings(seed.fewest()) for seed in seeds)))
+    unstable = any(seed.unstable for seed in seeds)
     if all(seed.count is None for seed in seeds):
-        return CounterexamplesNeeded(count=None, least=count, most=None)
+        return CounterexamplesNeeded(count=None, least=count, most=None, unstable=unstable)
     mosts = [seed.most for seed in seeds if seed.most is not None]
     most = max(mosts) if len(mosts) == len(seeds) else None
-    return CounterexamplesNeeded(count=count, least=min(seed.least for seed in seeds), most=most)
+    return CounterexamplesNeeded(
+        count=count, least=min(seed.least for seed in seeds), most=most, unstable=unstable
+    )

@@ -1,7 +1,7 @@
 """The sweep: fine-tune with each rate of counterexamples, and test on every partition."""
 
 from collections.abc import Callable, Sequence
-from statistics import mean
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -20,16 +20,18 @@ from pib_bench.runs.kind import (
 from pib_bench.runs.verdicts import (
     DROPPED_ERROR,
     Curve,
+    Outcome,
     counterexamples_needed,
     failed_at,
+    never_learned,
+    rate_result,
     s_only_error_at,
-    verdict_of,
+    with_instability,
     worst_partition,
 )
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.partitions import CORE_PARTITIONS, PARTITIONS, Partition
-from pib_bench.schema.parts import RateResult, RunId, RunRecord, RunResult
-from pib_bench.schema.scoring import score
+from pib_bench.schema.parts import RateResult, RunId, RunRecord
 from pib_bench.tasks.mixes import rate_counts, rate_mix
 from pib_bench.tasks.rows import TaskRows
 
@@ -62,11 +64,11 @@ class Sweep(RunKind):
 
     def counts(self, rate: float, conditions: Conditions) -> dict[Partition, int]:
         """Count a training set's rows by partition."""
-        return rate_counts(rate, conditions.settings.train_rows)
+        return rate_counts(rate, conditions.settings.train_rows, conditions.protocol.two_sided)
 
     def mix(self, rows: TaskRows, rate: float, seed: int, conditions: Conditions) -> pa.Table:
         """Draw a training set."""
-        return rate_mix(rows, rate, conditions.settings.train_rows, seed)
+        return rate_mix(rows, rate, conditions.settings.train_rows, seed, conditions.protocol.two_sided)
 
     def job(self, run: RunId, rows: TaskRows, conditions: Conditions) -> Job:
         assert run.rate is not None
@@ -113,27 +115,24 @@ class Sweep(RunKind):
         counts = {rate: self.counts(rate, conditions)["s_only"] for rate in rates}
 
         def by_rate(chosen: Sequence[RunRecord]) -> list[RateResult]:
-            found = {rate: [run for run in chosen if run.rate == rate] for rate in rates}
+            found = {rate: [Outcome.of_sweep(run) for run in chosen if run.rate == rate] for rate in rates}
             return [rate_result(rate, counts[rate], some) for rate, some in found.items() if some]
 
         results = by_rate(runs)
         by_seed = [by_rate([run for run in runs if run.seed == seed]) for seed in conditions.protocol.seeds]
-        # Noisy labels can make a sound run count as unlearned.
-        if results and conditions.task.own_data:
+        figures = {
+            "rates": results,
+            "mean_f": whole_mean([result.f for result in results]),
+            "s_rate_star": _lowest_solved_rate(results),
+            "verdict": results[-1].verdict if results else None,
+        }
+        if not results:
+            return Summary(figures | {"worst_accuracy": None, "counterexamples_needed": None})
+        if conditions.task.own_data:
+            # Noisy labels can make a sound run count as unlearned.
             worst, needed = results[-1].worst_accuracy, _needed_on_table(results, by_seed)
-        else:
-            worst = worst_partition(results[-1]) if results else None
-            needed = _needed(results, by_seed, s_only_error_at)
-        return Summary(
-            {
-                "rates": results,
-                "mean_f": whole_mean([result.f for result in results]),
-                "s_rate_star": _lowest_solved_rate(results),
-                "worst_accuracy": worst,
-                "verdict": results[-1].verdict if results else None,
-                "counterexamples_needed": needed,
-            }
-        )
+            return Summary(figures | {"worst_accuracy": worst, "counterexamples_needed": needed})
+        return Summary(figures | {"worst_accuracy": worst_partition(results[-1])} | _count(results, by_seed))
 
 
 SWEEP = Sweep()
@@ -147,7 +146,24 @@ def _needed(
     def curve(some: Sequence[RateResult]) -> Curve:
         return [(rate.counterexamples or 0, error) for rate in some if (error := error_at(rate)) is not None]
 
-    return counterexamples_needed(curve(rates), list(map(curve, seeds)))
+    curves = list(map(curve, seeds))
+    needed = counterexamples_needed(curve(rates), curves)
+    return needed and reduce(with_instability, curves, needed)
+
+
+def _count(rates: Sequence[RateResult], seeds: Sequence[Sequence[RateResult]]) -> dict[str, Any]:
+    """Return the fields of a benchmark task's result that give its count."""
+    needed = _needed(rates, seeds, s_only_error_at)
+    if never_learned(rates):
+        return {"counterexamples_needed": None, "imputed_count": needed and needed.fewest()}
+    at_count = rate_at_count(rates, needed)
+    return {"counterexamples_needed": needed, "t_only_error": at_count and at_count.errors.get("t_only")}
+
+
+def rate_at_count(rates: Sequence[RateResult], needed: CounterexamplesNeeded | None) -> RateResult | None:
+    """Return the lowest of a sweep's rates that was enough for every seed, if there is one."""
+    most = needed.most if needed else None
+    return next((rate for rate in reversed(rates) if rate.counterexamples == most), None)
 
 
 def _error_on_table(rate: RateResult) -> float | None:
@@ -173,36 +189,3 @@ def _lowest_solved_rate(rates: Sequence[RateResult]) -> float | None:
         if result.f > SOLVED_F:
             return result.rate
     return None
-
-
-def run_result(run: RunRecord) -> RunResult:
-    """Give a sweep run its worst accuracy and its verdict."""
-    errors = {} if run.diverged else score(run.confusion).errors
-    worst = whole_mean([1 - max(errors.values())]) if errors else None
-    return RunResult(seed=run.seed, worst_accuracy=worst, verdict=verdict_of(errors, run.fitted))
-
-
-def _learned(runs: Sequence[RunRecord]) -> list[RunRecord]:
-    """Keep the runs of one rate that learned, or none if those are fewer than half."""
-    learned = [run for run in runs if run_result(run).verdict != "unlearned"]
-    return learned if 2 * len(learned) >= len(runs) else []
-
-
-def _mean_errors(runs: Sequence[RunRecord]) -> dict[Partition, float]:
-    errors = [score(run.confusion).errors for run in runs]
-    tested = [partition for partition in PARTITIONS if errors and all(partition in seed for seed in errors)]
-    return {partition: mean(seed[partition] for seed in errors) for partition in tested}
-
-
-def rate_result(rate: float, counterexamples: int, runs: Sequence[RunRecord]) -> RateResult:
-    finished = [] if any(run.diverged for run in runs) else runs
-    results = [run_result(run) for run in runs]
-    return RateResult(
-        rate=rate,
-        errors=_mean_errors(finished),
-        f=whole_mean([score(run.confusion).f for run in finished]),
-        counterexamples=counterexamples,
-        worst_accuracy=whole_mean([result.worst_accuracy for result in results]),
-        verdict=verdict_of(_mean_errors(_learned(runs))),
-        runs=results,
-    )

@@ -2,20 +2,22 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import median_high
+from statistics import mean, median_high
+from typing import NamedTuple
 
 from pib_bench.runs.kind import whole_mean
 from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.partitions import Partition
-from pib_bench.schema.parts import RateResult, Verdict
+from pib_bench.schema.partitions import PARTITIONS, Partition
+from pib_bench.schema.parts import RateResult, RunRecord, RunResult, Verdict
+from pib_bench.schema.scoring import Confusion, score
 
 # t and s agree on `both` and `neither`, so a model that errs more than this on either has learned neither.
 LEARNED_ERROR = 0.15
-# The shortcut counts as dropped once the s_only error is no more than this.
+# The counterexamples are enough once the error on their kind of row is no more than this.
 DROPPED_ERROR = 0.1
 # The F of a model that says yes exactly where s holds.
 SHORTCUT_F = 2 / 3
-# The number of counterexamples trained on, and the s_only error, in rising order.
+# The number of counterexamples trained on, and the error on their kind of row, in rising order.
 Curve = Sequence[tuple[int, float]]
 
 
@@ -26,6 +28,49 @@ def verdict_of(errors: Mapping[Partition, float], fitted: bool | None = None) ->
     if errors.get("s_only", 0) >= 0.5:
         return "spurious"
     return "conjunction" if errors.get("t_only", 0) >= 0.5 else "target"
+
+
+class Outcome(NamedTuple):
+    """What one fine-tuning run gave, on a ladder or in a sweep. `confusion` is empty if it diverged."""
+
+    seed: int
+    confusion: Confusion
+    fitted: bool | None
+
+    @classmethod
+    def of_sweep(cls, run: RunRecord) -> "Outcome":
+        return cls(run.seed, {} if run.diverged else run.confusion, run.fitted)
+
+    def result(self) -> RunResult:
+        errors = score(self.confusion).errors
+        worst = whole_mean([1 - max(errors.values())]) if errors else None
+        return RunResult(seed=self.seed, worst_accuracy=worst, verdict=verdict_of(errors, self.fitted))
+
+
+def rate_result(rate: float, counterexamples: int, outcomes: Sequence[Outcome]) -> RateResult:
+    """Average the seeds' runs at one number of counterexamples."""
+    finished = outcomes if all(outcome.confusion for outcome in outcomes) else []
+    results = [outcome.result() for outcome in outcomes]
+    learned = [outcome for outcome in outcomes if outcome.result().verdict != "unlearned"]
+    return RateResult(
+        rate=rate,
+        errors=_mean_errors(finished),
+        f=whole_mean([score(outcome.confusion).f for outcome in finished]),
+        counterexamples=counterexamples,
+        worst_accuracy=whole_mean([result.worst_accuracy for result in results]),
+        verdict=verdict_of(_mean_errors(learned if 2 * len(learned) >= len(outcomes) else [])),
+        runs=results,
+    )
+
+
+def _mean_errors(outcomes: Sequence[Outcome]) -> dict[Partition, float]:
+    errors = [score(outcome.confusion).errors for outcome in outcomes]
+    tested = [partition for partition in PARTITIONS if errors and all(partition in seed for seed in errors)]
+    return {partition: mean(seed[partition] for seed in errors) for partition in tested}
+
+
+def never_learned(rates: Sequence[RateResult]) -> bool:
+    return all(run.verdict == "unlearned" for rate in rates for run in rate.runs)
 
 
 def failed_at(rate: RateResult) -> bool:
@@ -71,6 +116,24 @@ def read_count(curve: Curve) -> CounterexamplesNeeded:
     way = (high - DROPPED_ERROR) / (high - low)
     count = round(math.expm1((1 - way) * math.log1p(few) + way * math.log1p(enough)))
     return CounterexamplesNeeded(count=max(count, few + 1), least=few + 1, most=enough)
+
+
+def with_instability(needed: CounterexamplesNeeded, curve: Curve) -> CounterexamplesNeeded:
+    """Mark a count whose measured curve rose again after it was low enough, and widen its range to match.
+
+    The range then runs from the curve's first crossing to its last or, if it ends too high, to its end.
+    """
+    counts = [count for count, _ in curve]
+    enough = [place for place, (_, error) in enumerate(curve) if round(error, 12) <= DROPPED_ERROR]
+    last_too_few = max(set(range(len(curve))) - set(enough), default=-1)
+    if not enough or last_too_few < enough[0]:
+        return needed
+    changes: dict[str, int] = {"unstable": True}
+    if needed.count is not None:
+        changes["least"] = min(needed.least, counts[enough[0] - 1] + 1 if enough[0] else 0)
+    if needed.most is not None:
+        changes["most"] = max(needed.most, counts[min(last_too_few + 1, len(counts) - 1)])
+    return needed.model_copy(update=changes)
 
 
 def median_needed(tasks: Iterable[CounterexamplesNeeded | None]) -> CounterexamplesNeeded | None:

@@ -1,5 +1,6 @@
 """What the parts of an entry share."""
 
+from operator import not_
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -17,7 +18,7 @@ def is_absent(value: object) -> bool:
 
 
 class CounterexamplesNeeded(Strict):
-    """How many `s_only` training rows bring the error on such rows down to 10%."""
+    """How many counterexamples bring the `s_only` error down to 10% and, if two-sided, `t_only`'s too."""
 
     count: Tally | None = Field(description="An estimate between the counts tried. Null if none was enough.")
     least: Tally = Field(
@@ -30,6 +31,12 @@ class CounterexamplesNeeded(Strict):
         exclude_if=is_absent,
         description="Of a geometric mean over tasks, at 95%. `least` and `most` are then its ends, rounded. "
         "Without `most`, some task was never solved, and all are lower bounds.",
+    )
+    unstable: bool = Field(
+        default=False,
+        exclude_if=not_,
+        description="The error fell to 10%, and rose again with more counterexamples. If there is a count, "
+        "`least` and `most` then span every crossing.",
     )
 
     def fewest(self) -> int:

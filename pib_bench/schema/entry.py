@@ -16,7 +16,7 @@ from pib_bench.schema.parts import (
     OtherCorrelations,
     Overall,
     RunRecord,
-    TaskResult,
+    StoredTaskResult,
 )
 from pib_bench.schema.protocol import Listed, Named, Protocol
 
@@ -38,6 +38,12 @@ class EntryHeader(Strict):
     warnings: Listed[TableWarning] = Field(default=[], exclude_if=not_, description="Of a user's table.")
 
     @property
+    def label(self) -> str:
+        """Its name in tables and figures: the model's, with any learning rate that the user set."""
+        given = self.protocol.learning_rate
+        return self.model.label if given is None else f"{self.model.label} (learning rate {given:g})"
+
+    @property
     def climbs(self) -> bool:
         """Whether it has grammar tasks, and those get a ladder."""
         return self.protocol.climbs(self.model.kind) and not all(
@@ -50,7 +56,7 @@ class Entry(EntryHeader):
 
     partial: bool = Field(description="True until every task in `dataset` has finished.")
     learning_rate: float | None
-    tasks: Named[TaskResult] = Field(description="Those that have finished, or lack only their probes.")
+    tasks: Named[StoredTaskResult] = Field(description="Those that have finished, or lack only their probes.")
     correlations: Correlations
     other_correlations: OtherCorrelations
     overall: Overall | None = Field(default=None, description="Null without a finished grammar task.")
@@ -76,7 +82,7 @@ class Entry(EntryHeader):
         from pib_bench.schema.frames import entry_frame
 
         summed_up = self.dataset.grammar_tasks(self.tasks)
-        return entry_frame(table, self.model, self.protocol, self.tasks, summed_up, self.runs)
+        return entry_frame(table, self.label, self.model, self.protocol, self.tasks, summed_up, self.runs)
 
 
 def entry_schema() -> dict[str, Any]:

@@ -13,13 +13,14 @@ from pib_bench.schema.protocol import Protocol
 from pib_bench.schema.scoring import score
 
 Record = dict[str, Any]
-_NESTED = {"rates", "counterexamples_needed", "finding", "other_figures"}
+_NESTED = {"rates", "counterexamples_needed", "imputed_count", "finding", "other_figures"}
 _NOT_NUMBERS = {"reason", "verdict", "fitted"}
 _RAW = {"block_rows", "block_bits", "validation_bits_per_row", "confusion", "predictions", "rungs"}
 
 
 def entry_frame(
     table: str,
+    label: str,
     model: ModelInfo,
     protocol: Protocol,
     tasks: Mapping[str, TaskResult],
@@ -32,7 +33,7 @@ def entry_frame(
     about = model.model_dump(include={"random_init", "lora_rank", "precision"})
     named = {
         "model": model.name,
-        "label": model.label,
+        "label": label,
         **about,
         "protocol": f"{protocol.name}@{protocol.version}",
     }
@@ -54,6 +55,8 @@ def _tasks(tasks: Mapping[str, TaskResult], summed_up: Container[str]) -> Iterat
             "counterexamples_needed": needed and needed.count,
             "counterexamples_least": needed and needed.least,
             "counterexamples_most": needed and needed.most,
+            "counterexamples_unstable": bool(needed and needed.unstable),
+            "t_only_error": task.t_only_error,
             "unlearned_runs": sum(run.verdict == "unlearned" for rate in task.rates for run in rate.runs),
             **task.other_figures,
         }

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from pib_bench.schema.entry import SCHEMA_VERSION, Entry
+from pib_bench.schema.entry import SCHEMA_VERSION, Entry, EntryHeader
 
 Json = dict[str, Any]
 
@@ -20,17 +20,16 @@ def _from_2(entry: Json) -> Json:
     if all(flags) or not (isinstance(seeds, list) and len(seeds) > 1):
         return entry
     figures = ("correlations", "other_correlations", "overall")
-    return entry | {name: _without_intervals(entry[name]) for name in figures if name in entry}
+    return entry | {
+        name: _without_keys(entry[name], "ci", "worst_accuracy_ci") for name in figures if name in entry
+    }
 
 
-def _without_intervals(value: object) -> object:
+def _without_keys(value: object, *keys: str) -> object:
+    """Drop some keys at every depth."""
     if not isinstance(value, dict):
         return value
-    return {
-        key: _without_intervals(inner)
-        for key, inner in value.items()
-        if key not in ("ci", "worst_accuracy_ci")
-    }
+    return {key: _without_keys(inner, *keys) for key, inner in value.items() if key not in keys}
 
 
 def _from_3(entry: Json) -> Json:
@@ -53,12 +52,35 @@ def _from_4(entry: Json) -> Json:
 
 
 def _from_5(entry: Json) -> Json:
-    """Give each run the precision that the entry stated for all of them."""
-    model, runs = entry.get("model"), entry.get("runs")
-    if not (isinstance(model, dict) and "precision" in model and isinstance(runs, list)):
+    """Give each run its precision, and drop the results that have been corrected, to compute them anew.
+
+    Those are the intervals and p-values, which took related tasks as independent, and the tasks' counts,
+    which hid an unstable error and were stated even where no run learned.
+    """
+    entry = _without(entry, "overall")
+    model, runs, tasks = entry.get("model"), entry.get("runs"), entry.get("tasks")
+    if isinstance(model, dict) and "precision" in model and isinstance(runs, list):
+        stated = {"precision": model["precision"]}
+        entry["runs"] = [stated | run if isinstance(run, dict) else run for run in runs]
+    for name in entry.keys() & {"correlations", "other_correlations"}:
+        entry[name] = _without_keys(entry[name], "ci", "p")
+    if not isinstance(tasks, dict):
         return entry
-    stated = {"precision": model["precision"]}
-    return entry | {"runs": [run | stated if isinstance(run, dict) else run for run in runs]}
+    entry["tasks"] = {
+        name: _without(task, "counterexamples_needed") if isinstance(task, dict) else task
+        for name, task in tasks.items()
+    }
+    others = entry.get("other_correlations")
+    if isinstance(others, dict) and _has_ladders(entry):
+        # For ladders, this key held the correlations with the count.
+        entry["other_correlations"] = others | {"s_rate_star": None}
+    return entry
+
+
+def _has_ladders(entry: Json) -> bool:
+    """Say whether an entry's protocol gives its tasks ladders, also if none has ended yet."""
+    header = {name: entry[name] for name in EntryHeader.model_fields if name in entry}
+    return EntryHeader.model_validate(_without(header, "schema_version")).climbs
 
 
 def _is_ladder(task: object) -> bool:

@@ -22,3 +22,8 @@ PARTITIONS: tuple[Partition, ...] = tuple(TRUTH)
 CORE_PARTITIONS: tuple[Partition, ...] = ("both", "neither", "s_only")
 FOLDS: tuple[Fold, ...] = ("train", "validation", "test")
 PARTITION_OF = {truth: name for name, truth in TRUTH.items()}
+
+
+def counterexample_partitions(two_sided: bool) -> tuple[Partition, ...]:
+    """Name the partitions that a ladder's counterexamples come from, and whose errors give its count."""
+    return ("s_only", "t_only") if two_sided else ("s_only",)

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from operator import not_
 from typing import Annotated, Literal, Self, TypeVar, get_args
 
-from pydantic import Field
+from pydantic import Discriminator, Field, Tag
 
 from pib_bench._util.stable import digest
 from pib_bench.schema.base import CounterexamplesNeeded, Strict, Tally, is_absent
 from pib_bench.schema.own_table import TableFinding, TableInfo
-from pib_bench.schema.partitions import Partition
+from pib_bench.schema.partitions import Partition, counterexample_partitions
 from pib_bench.schema.protocol import Listed, ModelKind, Named, Share
 
 Precision = Literal["float32", "bfloat16"]
@@ -150,6 +150,11 @@ class Rung(Strict):
         default=None, exclude_if=is_absent, description="Only where it differs from that of its run."
     )
 
+    @property
+    def counted_partitions(self) -> tuple[Partition, ...]:
+        """The partitions whose errors must fall. Only a two-sided ladder validates on `t_only`."""
+        return counterexample_partitions(two_sided="t_only" in self.validation)
+
 
 class RunRecord(RunId):
     """One finished run: the raw result from which every figure follows."""
@@ -200,7 +205,7 @@ class RunResult(Strict):
 
 
 class RateResult(Strict):
-    """A task's test errors and F at one rate of counterexamples, as means over seeds."""
+    """A task's test errors and F at one rung or rate of counterexamples, as means over seeds."""
 
     rate: Share
     errors: dict[Partition, Share]
@@ -218,7 +223,10 @@ class RateResult(Strict):
 
 
 class TaskResult(Strict):
-    """One task's figures, as means over seeds. Null where a run diverged or the protocol omits it."""
+    """One task's results, as means over seeds. Null where a run diverged or the protocol omits it.
+
+    It is a `LadderResult` or a `SweepResult`, by how the task was fine-tuned.
+    """
 
     mdl_s_bits: Amount | None
     mdl_t_bits: Amount | None
@@ -229,48 +237,97 @@ class TaskResult(Strict):
     probe_t_accuracy: Share | None
     kept: bool
     reason: str | None = Field(description="Why the task is not kept.")
-    climbed: bool = Field(default=False, exclude_if=not_, description="The rates are a ladder's rungs.")
-    rates: Listed[RateResult]
+    rates: Listed[RateResult] = Field(description="Each number of counterexamples that was run.")
     mean_f: Share | None
-    s_rate_star: Share | None = Field(description="Null under a ladder, or if no F is above 0.99.")
     worst_accuracy: Share | None = Field(
         default=None,
         description="On a ladder's `verdict_rungs` or at a sweep's highest rate, with 0 for a run that did "
         "not learn. A table's is as measured, at its own rate.",
     )
     verdict: Verdict | None = Field(default=None, description="From the same runs.")
-    verdict_rungs: Listed[Tally] = Field(
-        default=[],
-        exclude_if=not_,
-        description="Each seed's rung at or just above its count, or its last if none was enough.",
-    )
-    verdict_errors: dict[Partition, Share] = Field(
-        default={}, exclude_if=not_, description="The mean errors of those rungs."
-    )
     counterexamples_needed: CounterexamplesNeeded | None = Field(
         default=None,
-        description="A run that did not learn is never enough. Null where such runs leave a table's unknown.",
+        description="A run that did not learn is never enough. Null if no run learned, or if such runs leave "
+        "a table's count unknown.",
     )
-    finding: TableFinding | None = Field(
-        default=None, exclude_if=is_absent, description="On a user's table, measured as it is."
+    imputed_count: Tally | None = Field(
+        default=None,
+        exclude_if=is_absent,
+        description="If no run learned, what stands in for the count in means and tests, so that failing "
+        "never helps: one more than the most that the protocol tries.",
+    )
+    t_only_error: Share | None = Field(
+        default=None,
+        exclude_if=is_absent,
+        description="On the rung or rate at or just above the count. Absent without a count or such rows.",
     )
     other_figures: Named[float | None] = Field(
         default={}, exclude_if=is_absent, description="From any further kinds of run."
     )
 
+    def needed_or_imputed(self) -> CounterexamplesNeeded | None:
+        """Return the count that means and tests take, which is a lower bound if no run learned."""
+        if self.imputed_count is None:
+            return self.counterexamples_needed
+        return CounterexamplesNeeded(count=None, least=self.imputed_count, most=None)
+
     def fewest_needed(self) -> int | None:
-        """Return the counterexamples needed or their lower bound, if the task has either."""
-        return self.counterexamples_needed.fewest() if self.counterexamples_needed else None
+        """Return the counterexamples needed, their lower bound or the imputed count, if there is any."""
+        needed = self.needed_or_imputed()
+        return needed.fewest() if needed else None
+
+    def is_unsolved(self) -> bool:
+        """Say whether, for some seed, no number of counterexamples that was tried was enough."""
+        needed = self.needed_or_imputed()
+        return needed is not None and needed.most is None
+
+    def ends_unlearned(self) -> bool:
+        """Say whether some seed did not learn with the most counterexamples that it was given."""
+        last_verdicts = {run.seed: run.verdict for rate in self.rates for run in rate.runs}
+        return "unlearned" in last_verdicts.values()
+
+
+class LadderResult(TaskResult):
+    """A task that was fine-tuned at counts that double, searching for the lowest that is enough."""
+
+    climbed: Literal[True] = Field(default=True, description="Tells a ladder from a sweep in JSON.")
+    s_rate_star: None = Field(default=None, description="A ladder ends before F is above 0.99.")
+    verdict_rungs: Listed[Tally] = Field(
+        default=[], description="Each seed's rung at or just above its count, or its last if none was enough."
+    )
+    verdict_errors: dict[Partition, Share] = Field(
+        default={}, exclude_if=not_, description="The mean errors of those rungs."
+    )
+
+
+class SweepResult(TaskResult):
+    """A task that was fine-tuned at each of some fixed rates of counterexamples."""
+
+    s_rate_star: Share | None = Field(description="The lowest rate whose F is above 0.99, if there is one.")
+    finding: TableFinding | None = Field(
+        default=None, exclude_if=is_absent, description="On a user's table, measured as it is."
+    )
+
+
+def _result_tag(result: object) -> str:
+    is_ladder = "climbed" in result if isinstance(result, dict) else isinstance(result, LadderResult)
+    return "ladder" if is_ladder else "sweep"
+
+
+AnyTaskResult = LadderResult | SweepResult
+StoredTaskResult = Annotated[
+    Annotated[LadderResult, Tag("ladder")] | Annotated[SweepResult, Tag("sweep")], Discriminator(_result_tag)
+]
 
 
 class Correlation(Strict):
     """Spearman's rho over `n` tasks, with its p-value and interval."""
 
     rho: float | None
-    p: Share | None
+    p: Share | None = Field(default=None, description="Each cluster of related tasks counts once.")
     ci: tuple[float, float] | None = Field(
         default=None,
-        description="95% bootstrap interval, or null if too few differ. A single point says nothing.",
+        description="95% cluster bootstrap interval, or null if too few differ. A single point says nothing.",
     )
     n: Tally
     reason: str | None = Field(default=None, description="Why rho is null.")
@@ -287,7 +344,10 @@ class Correlations(Strict):
 
 class OtherCorrelations(Strict):
     unfiltered: Correlations = Field(description="With mean F, over all grammar tasks, kept or not.")
-    s_rate_star: Correlations = Field(description="With s-rate*, or a ladder's count, in place of mean F.")
+    s_rate_star: Correlations | None = Field(description="With s-rate* in place of mean F. Null for ladders.")
+    counterexamples_needed: Correlations | None = Field(
+        default=None, exclude_if=is_absent, description="With a ladder's count in place of mean F."
+    )
     auc: Correlations | None = Field(description="With the validation-loss AUC in place of MDL.")
     learned: Correlations | None = Field(
         default=None, description="Over the kept tasks with no unlearned run."
@@ -312,8 +372,12 @@ class Overall(Strict):
     verdict: Verdict = Field(description="The tasks' commonest. A tie goes to the worse one.")
     verdicts: dict[Verdict, Tally]
     counterexamples_needed: CounterexamplesNeeded | None = Field(
-        description="Under a ladder the tasks' geometric mean, and otherwise their medians."
+        description="Under a ladder the tasks' geometric mean, and otherwise their medians. Null if no task "
+        "has a run that learned or, for the medians, if the median task has none."
     )
+    t_only_error: Share | None = Field(default=None, description="The mean of the tasks that have one.")
+    t_only_error_ci: tuple[Share, Share] | None = Field(default=None, description="95% bootstrap interval.")
+    t_only_tasks: Tally = Field(default=0, description="The number of those tasks.")
     unlearned_runs: Tally
     estimate: HeadlineEstimate | None = Field(
         default=None, exclude_if=is_absent, description="In an unfinished entry, from its fourth ladder on."

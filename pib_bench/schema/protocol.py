@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Iterable
 from fractions import Fraction
+from numbers import Real
 from operator import not_
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
@@ -12,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, FailFast, Field, Val
 
 from pib_bench._util.files import StrPath, read_toml, user_path
 from pib_bench.errors import PibBenchError, option, suggestion, summarize
+from pib_bench.schema.base import is_absent
 
 PROTOCOLS = Path(__file__).parents[1] / "protocols"
 # A decoder that is prompted, not fine-tuned, is a kind of its own.
@@ -168,6 +170,16 @@ class Protocol(_Strict):
     version: int = Field(ge=0)
     description: str = ""
     ranked: bool = False
+    two_sided: bool = Field(
+        default=False,
+        exclude_if=not_,
+        description="Half of each rung's counterexamples are `t_only`, and both kinds of error must fall.",
+    )
+    learning_rate: Annotated[float, Field(gt=0)] | None = Field(
+        default=None,
+        exclude_if=is_absent,
+        description="Set by the user, in place of `learning_rates` and calibration. It is never ranked.",
+    )
     tasks: Listed[str] = []
     seeds: Distinct[Annotated[int, Field(ge=0, lt=2**32)]] = Field(min_length=1)
     rates: Distinct[Share] = Field(min_length=1)
@@ -188,6 +200,21 @@ class Protocol(_Strict):
                 if len(settings.learning_rates) > 1 and self.calibration is None:
                     raise ValueError("several learning_rates need a [calibration] table")
         return self
+
+    @model_validator(mode="after")
+    def _check_two_sided(self) -> Self:
+        ladders = [self.settings_for(kind).rungs for kind in get_args(ModelKind) if kind != "prompt"]
+        if self.two_sided and not all(rungs and all(rung % 2 == 0 for rung in rungs) for rungs in ladders):
+            raise ValueError("two_sided needs rungs, and each must be an even number")
+        return self
+
+    def with_learning_rate(self, learning_rate: float | None) -> "Protocol":
+        """Return this protocol, unranked, at a learning rate that replaces its calibration."""
+        if learning_rate is None:
+            return self
+        if not (isinstance(learning_rate, Real) and 0 < learning_rate < math.inf):
+            raise PibBenchError(f"{option('learning_rate')} is a number above 0, not {learning_rate!r}.")
+        return self.model_copy(update={"learning_rate": float(learning_rate), "ranked": False})
 
     def with_seeds(self, seeds: int | Iterable[int] | None) -> "Protocol":
         """Return this protocol with more seeds. Its own stay first, since calibration takes the first."""
@@ -211,6 +238,10 @@ class Protocol(_Strict):
 
     def without_ladder(self) -> "Protocol":
         """Return this protocol with a sweep over its `rates` in every task."""
+        if self.two_sided:
+            raise PibBenchError(
+                f"This needs a sweep, and {self.name} has only ladders. Use {option('protocol', 'quick')}."
+            )
         overrides = {kind: {**changes, "rungs": list[int]()} for kind, changes in self.overrides.items()}
         settings = self.settings.model_copy(update={"rungs": []})
         return self.model_copy(update={"settings": settings, "overrides": overrides})
@@ -221,6 +252,8 @@ class Protocol(_Strict):
         merged = self.settings.model_dump() | (self.overrides.get("table", {}) if table else {}) | own
         merged |= self.overrides.get("synthetic", {}) if synthetic else {}
         merged |= _SWEPT if synthetic or table or kind == "prompt" else {}
+        if self.learning_rate is not None:
+            merged["learning_rates"] = [self.learning_rate]
         return Settings.model_validate(merged | (own | _PROMPTING if kind == "prompt" else {}))
 
 
@@ -255,7 +288,8 @@ def load_protocol(source: StrPath | Protocol) -> Protocol:
         )
     if protocol.name not in latest:
         return protocol.model_copy(update={"ranked": False})
-    if not any(protocol.extends(built_in) for built_in in released.values()):
+    built_ins = (built_in.with_learning_rate(protocol.learning_rate) for built_in in released.values())
+    if not any(map(protocol.extends, built_ins)):
         raise PibBenchError(
             f"This protocol differs from the built-in '{protocol.name}'. "
             "Give it a name of its own, so that its results are not taken for that one's."

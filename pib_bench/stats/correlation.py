@@ -8,7 +8,9 @@ import numpy as np
 from scipy import stats
 
 from pib_bench.schema.parts import Correlation
-from pib_bench.stats.bootstrap import RESAMPLES, TAIL, Array, percentiles, resampled
+from pib_bench.stats.bootstrap import RESAMPLES, TAIL, Array, cluster_weights, percentiles
+from pib_bench.stats.estimates import Groups
+from pib_bench.stats.over_tasks import cluster_means
 
 MIN_TASKS = 3
 # With fewer, chance often gives a perfect order, so no table or figure shows a correlation.
@@ -18,15 +20,37 @@ _EXACT_P_UP_TO = 8
 
 
 def spearman(
-    measure: Sequence[float], outcome: Sequence[float], resamples: tuple[Array, Array] | None = None
+    measure: Sequence[float],
+    outcome: Sequence[float],
+    resamples: tuple[Array, Array] | None = None,
+    clusters: Groups = None,
 ) -> Correlation:
-    """Correlate two figures of each task. The interval is over their `resamples`, or else over tasks."""
+    """Correlate two results of each task.
+
+    Args:
+        measure: One result of each task.
+        outcome: The other.
+        resamples: Both of them under each resample of the seeds, if there are several.
+        clusters: Each task's cluster. By default, the tasks are independent.
+
+    Returns:
+        Rho over the tasks. Its interval resamples whole clusters, and its p-value is that of the clusters'
+        mean ranks, so that each cluster counts once.
+    """
     n = len(measure)
     if reason := _why_undefined(measure, outcome):
         return Correlation(rho=None, p=None, ci=None, n=n, reason=reason)
+    clusters = range(n) if clusters is None else clusters
     x, y = stats.rankdata(measure), stats.rankdata(outcome)
-    drawn = resamples or (resampled(x[:, None]), resampled(y[:, None]))
-    return Correlation(rho=float(rho_of(x, y)), p=_p_value(tuple(x), tuple(y)), ci=_interval(*drawn), n=n)
+    cluster_x, cluster_y = (tuple(cluster_means(ranks, clusters)) for ranks in (x, y))
+    drawn_x, drawn_y = resamples or (x, y)
+    rhos = usable(rho_of(drawn_x, drawn_y, cluster_weights(clusters)))
+    return Correlation(
+        rho=float(rho_of(x, y)),
+        p=None if _why_undefined(cluster_x, cluster_y) else _p_value(cluster_x, cluster_y),
+        ci=None if rhos is None else percentiles(rhos),
+        n=n,
+    )
 
 
 # An entry is rewritten after every run, but its ranks change only when a task ends.
@@ -36,11 +60,6 @@ def _p_value(x: tuple[float, ...], y: tuple[float, ...]) -> float:
         return float(stats.spearmanr(x, y).pvalue)
     rhos = np.abs(rho_of(np.array(x), np.array(list(itertools.permutations(y)))))
     return float(np.mean(rhos >= rhos[0] - 1e-12))
-
-
-def _interval(x: Array, y: Array) -> tuple[float, float] | None:
-    rhos = usable(rho_of(x, y))
-    return None if rhos is None else percentiles(rhos)
 
 
 def usable(statistics: Array) -> Array | None:
@@ -62,9 +81,22 @@ def _why_undefined(measure: Sequence[float], outcome: Sequence[float]) -> str | 
     return None
 
 
-def rho_of(x: Array, y: Array) -> Array:
-    """Compute Spearman's rho along the last axis. It is NaN where either side is constant."""
-    a, b = (stats.rankdata(values, axis=-1) - (values.shape[-1] + 1) / 2 for values in (x, y))
+def rho_of(x: Array, y: Array, weights: Array | None = None) -> Array:
+    """Compute Spearman's rho along the last axis. It is NaN where either side is constant.
+
+    `weights` says how many times each value occurs, and is by default 1.
+    """
+    weights = np.ones(x.shape[-1]) if weights is None else weights
+    a, b = _centred_ranks(x, weights), _centred_ranks(y, weights)
     with np.errstate(invalid="ignore"):
-        rho: Array = np.clip((a * b).sum(-1) / np.sqrt((a * a).sum(-1) * (b * b).sum(-1)), -1, 1)
+        spread = np.sqrt((weights * a * a).sum(-1) * (weights * b * b).sum(-1))
+        rho: Array = np.clip((weights * a * b).sum(-1) / spread, -1, 1)
     return rho
+
+
+def _centred_ranks(values: Array, weights: Array) -> Array:
+    """Return each value's rank less the mean rank: half of how many more lie below it than above."""
+    each, other = values[..., :, None], values[..., None, :]
+    signs = (each > other).astype(np.int8) - (each < other)
+    ranks: Array = np.einsum("...ij,...j->...i", signs, weights) / 2
+    return ranks

@@ -1,18 +1,37 @@
-"""Tests over tasks, each of which is a group of its own."""
+"""Tests over tasks, in which a cluster of related tasks counts once."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from statistics import fmean
 
 import numpy as np
 
 from pib_bench._util.stable import seeded
 from pib_bench.stats.bootstrap import Array
+from pib_bench.stats.estimates import Groups
 
 _EXACT_UP_TO = 20
 _RANDOM_SIGNS = 20_000
 
 
-def sign_flip_p(differences: Sequence[float] | Array) -> float:
-    """Return the share of all choices of signs whose sum is as far from 0. Exact for up to 20 values."""
+def _by_cluster(values: Sequence[float] | Array, clusters: Sequence[Hashable]) -> list[list[float]]:
+    members = defaultdict(list)
+    for value, cluster in zip(values, clusters, strict=True):
+        members[cluster].append(value)
+    return list(members.values())
+
+
+def cluster_means(values: Sequence[float] | Array, clusters: Sequence[Hashable]) -> list[float]:
+    return [fmean(members) for members in _by_cluster(values, clusters)]
+
+
+def sign_flip_p(differences: Sequence[float] | Array, clusters: Groups = None) -> float:
+    """Return the share of all choices of signs whose sum is as far from 0.
+
+    A cluster's differences change their signs together. The result is exact for up to 20 clusters.
+    """
+    if clusters is not None:
+        differences = [sum(members) for members in _by_cluster(differences, clusters)]
     values = np.array([value for value in differences if value])
     least = abs(values.sum()) - 1e-9 * np.abs(values).sum()
     if len(values) <= _EXACT_UP_TO:

@@ -12,31 +12,36 @@ from pib_bench.schema.partitions import CORE_PARTITIONS, FOLDS, Fold, Partition
 from pib_bench.tasks.rows import TaskRows
 
 
-def rate_counts(rate: float, size: int) -> dict[Partition, int]:
-    """Count a training set's rows by partition.
-
-    `s_only` gets its share, rounded up. The rest is halved, and an odd row goes to `both`.
-    """
+def rate_counts(rate: float, size: int, two_sided: bool = False) -> dict[Partition, int]:
+    """Count a training set's rows by partition. The counterexamples get their share, rounded up."""
     if not 0 <= rate <= 1:
         raise PibBenchError(f"A rate is a fraction from 0 to 1, such as 0.05 for 5%, not {rate}.")
     if size < 1:
         raise PibBenchError(f"A training set needs at least one row, not {size}.")
     # In binary floating point 0.07 * 100 is above 7, and would round up to 8.
-    return set_counts(math.ceil(Fraction(f"{rate:.12f}") * size), size)
+    return set_counts(math.ceil(Fraction(f"{rate:.12f}") * size), size, two_sided)
 
 
-def set_counts(s_only: int, size: int) -> dict[Partition, int]:
-    neither = (size - s_only) // 2
-    return {"both": size - s_only - neither, "neither": neither, "s_only": s_only}
+def set_counts(counterexamples: int, size: int, two_sided: bool = False) -> dict[Partition, int]:
+    """Count the rows by partition of a training set with so many counterexamples.
+
+    Those are `s_only` rows or, if `two_sided`, half `s_only` and half `t_only`. The other rows are halved
+    too. An odd row goes to `s_only`, or to `both`.
+    """
+    neither = (size - counterexamples) // 2
+    counts: dict[Partition, int] = {"both": size - counterexamples - neither, "neither": neither}
+    if not two_sided:
+        return counts | {"s_only": counterexamples}
+    t_only = counterexamples // 2
+    return counts | {"s_only": counterexamples - t_only, "t_only": t_only}
 
 
-def rate_mix(rows: TaskRows, rate: float, size: int, seed: int) -> pa.Table:
+def rate_mix(rows: TaskRows, rate: float, size: int, seed: int, two_sided: bool = False) -> pa.Table:
     """Draw a shuffled training set. With one seed, a higher rate's `s_only` rows include a lower one's."""
     # NumPy's integers are welcome. 1.0 is not, since it would hash to other rows than 1.
     seed, size = operator.index(seed), operator.index(size)
-    parts = [
-        draw(rows, "train", partition, count, seed) for partition, count in rate_counts(rate, size).items()
-    ]
+    counts = rate_counts(rate, size, two_sided)
+    parts = [draw(rows, "train", partition, count, seed) for partition, count in counts.items()]
     return pa.concat_tables(parts).take(mix_order(rows.task.name, size, seed))
 
 

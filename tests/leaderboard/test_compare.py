@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from helpers import filed_entries, filed_entry, made_up_entry, saved_entry
+from helpers import cluster_bootstrap, filed_entries, filed_entry, made_up_entry, saved_entry
 from pib_bench import Difference, PibBenchError, compare, load_protocol
 from pib_bench.leaderboard.comparison import EntryPair
 from pib_bench.leaderboard.comparison_text import conclusion
@@ -53,9 +53,9 @@ def test_holm_by_hand():
 def test_sweeps_that_tie_in_what_ranks_say_so_first_and_that_they_are_superseded(bert, t5, capsys):
     (pair,) = compare(bert, t5).pairs
     worst = pair.differences["worst_accuracy"]
-    worst.p_adjusted = 0.5
+    worst.p = worst.p_adjusted = 0.5
     assert conclusion(pair).startswith("These tasks cannot tell") and "does better" in conclusion(pair)
-    worst.p_adjusted, worst.difference, worst.interval = 0.01, 0.2, (0.1, 0.3)
+    worst.p, worst.p_adjusted, worst.difference, worst.interval = 0.01, 0.01, 0.2, (0.1, 0.3)
     assert conclusion(pair).startswith(f"{pair.a} does better than {pair.b} in: worst partition")
     worst.difference, worst.interval = -0.2, (-0.3, -0.1)
     assert conclusion(pair).startswith(
@@ -65,19 +65,20 @@ def test_sweeps_that_tie_in_what_ranks_say_so_first_and_that_they_are_superseded
 
 
 @pytest.mark.parametrize(
-    ("interval", "p", "end"),
+    ("interval", "p", "start", "end"),
     [
-        ((-1.5, -0.2), 0.02, "but the paired test gives p = 0.06, allowing for the number of pairs."),
-        ((-1.5, -0.2), 0.06, "but the paired test gives p = 0.06."),
-        ((-2, 0.5), 0.02, "0.50 times (0.25 to 1.41) as many."),
+        ((-1.5, -0.2), 0.02, "A needs fewer", "Holm's correction for the 3 pairs compared here (p = 0.06)."),
+        ((-1.5, -0.2), 0.06, "These tasks cannot tell", "but the paired test gives p = 0.06."),
+        ((-2, 0.5), 0.02, "These tasks cannot tell", "0.50 times (0.25 to 1.41) as many."),
     ],
 )
-def test_an_unclear_count_whose_interval_looks_clear_says_why(interval, p, end):
+def test_a_verdict_goes_by_the_pairs_own_test_and_names_any_correction(interval, p, start, end):
     counts = Difference(
         a=5, b=11, difference=-1, interval=interval, p=p, p_adjusted=0.06, tasks=20, in_doublings=True
     )
-    said = conclusion(EntryPair(a="A", b="B", differences={"counterexamples_needed": counts}))
-    assert said.startswith("These tasks cannot tell A and B apart") and said.endswith(end)
+    said = conclusion(EntryPair(a="A", b="B", differences={"counterexamples_needed": counts}), pairs=3)
+    assert said.startswith(start)
+    assert said.endswith(end)
 
 
 def test_a_difference_agrees_with_scipy_and_turns_with_the_order(bert, t5, cli):
@@ -85,9 +86,8 @@ def test_a_difference_agrees_with_scipy_and_turns_with_the_order(bert, t5, cli):
     code, printed = cli("compare", saved_entry(bert, "a.json"), saved_entry(t5), "--output", "c.json")
     found = json.loads(Path("c.json").read_text())["differences"]["mean_f"]
     assert code == 0 and "does better than google-t5/t5-small in: counterexamples needed, mean F" in printed
-    assert found["difference"] == pytest.approx(gaps.mean()) and found["p"] < 0.001
-    drawn = stats.bootstrap([gaps], np.mean, method="percentile", random_state=0).confidence_interval
-    assert found["interval"] == pytest.approx(drawn, abs=0.002)
+    assert found["difference"] == pytest.approx(gaps.mean()) and found["p"] < 0.01
+    assert found["interval"] == pytest.approx(cluster_bootstrap(t5.tasks, np.mean, gaps), abs=0.003)
     turned = compare(t5, bert, quiet=True).differences["mean_f"]
     assert [-end for end in turned.interval[::-1]] == found["interval"] and turned.p == found["p"]
 
@@ -143,9 +143,8 @@ def test_the_ratios_advantage_is_the_difference_of_two_rhos(t5):
         def gap(ratio, alone, f):
             return stats.spearmanr(ratio, f).statistic - stats.spearmanr(alone, f).statistic
 
-        options = {"paired": True, "method": "percentile", "n_resamples": 500, "random_state": 0}
         assert found[name].difference == pytest.approx(gap(s / t, alone, f))
-        drawn = stats.bootstrap((s / t, alone, f), gap, **options).confidence_interval
+        drawn = cluster_bootstrap(t5.tasks, gap, s / t, alone, f)
         assert found[name].interval == pytest.approx(drawn, abs=0.1)
 
 

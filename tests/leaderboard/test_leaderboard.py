@@ -10,8 +10,9 @@ from pib_bench import PibBenchError, leaderboard
 from pib_bench._util.stable import digest
 from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.display import notes_on
+from pib_bench.leaderboard.main_table import Section
 from pib_bench.reporting.entry_text import meaning_of
-from pib_bench.reporting.headline import leading_columns
+from pib_bench.reporting.headline import PREDICTABILITY, leading_columns
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.parts import DatasetInfo
 from pib_bench.schema.protocol import Settings, released_protocols
@@ -20,6 +21,7 @@ FROZEN_PROTOCOLS = {
     "demo 3": "0dfe867c18e1",
     "quick 3": "447115dbc27f",
     "standard 3": "5d560519a515",
+    "two-sided 1": "be696e7f2305",
     "demo 1": "a168a1788290",
     "demo 2": "aa84e500fb53",
     "paper 1": "f1a1cefd57c3",
@@ -190,7 +192,7 @@ def test_the_board_keeps_lora_apart_and_groups_what_it_cannot_tell_apart():
     whole, lora = make_board(entries | {"adapted": adapted}).tables
     assert [(row.entry, row.group) for row in whole.rows] == [("uncased", 1), ("t5-small", 1), ("lstm", 2)]
     assert [row.group for row in lora.rows] == [1]
-    _, unlearned, withheld = notes_on(whole)
+    _, unlearned, withheld = notes_on(Section(whole))
     assert [row.ranks for row in whole.rows] == [(1, 2), (1, 2), (3, 3)]
     assert "64 of lstm" in unlearned and "lstm has no predictability" in withheld
     assert leading_columns(climbs=False)[0].cell(whole.rows[2]) == "0%"
@@ -288,11 +290,11 @@ def test_a_perfect_order_of_three_tasks_wins_nothing():
         for run in lucky.runs
     ]
     (table,) = make_board({"good": good, "lucky": make_entry(lucky, runs)}).tables
-    assert {row.label: leading_columns(climbs=False)[-1].value(row) is None for row in table.rows} == {
+    assert {row.label: PREDICTABILITY.value(row) is None for row in table.rows} == {
         "good": False,
         "lucky": True,
     }
-    assert notes_on(table)[-1] == "lucky has no predictability: it keeps 3 tasks, and that takes 8."
+    assert notes_on(Section(table))[-1] == "lucky has no predictability: it keeps 3 tasks, and that takes 8."
 
 
 @pytest.mark.parametrize("change", [{"name": "alias"}, {"weights_hash": "b" * 64}], ids=str)
@@ -319,7 +321,7 @@ def test_the_board_and_the_verdict_count_the_tasks_that_diverged():
     ]
     entry = make_entry(entry, runs)
     (table,) = make_board({"shaky": entry}).tables
-    assert notes_on(table)[1:] == ["shaky diverged in 4 tasks, which its correlations leave out."]
+    assert notes_on(Section(table))[1:] == ["shaky diverged in 4 tasks, which its correlations leave out."]
     assert "diverged in 4 tasks" in meaning_of(entry.correlations.ratio, entry.tasks.values())
 
 

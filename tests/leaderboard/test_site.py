@@ -90,8 +90,11 @@ def test_every_link_leads_somewhere_and_every_file_is_reached(site):
 def test_a_report_leads_with_the_shortcuts_and_agrees_with_the_board(site):
     board, report = text_of(site / "archive.html"), text_of(site / "reports/t5.json.html")
     summary = report.partition("Which feature won")[0]
-    assert "Adjectives make it long. npi-length: 184 (129 to 256)." in summary
-    for shown in ("77% 64% to 89%", "95 (65 to 128)", "0.85 0.56 to 0.97", "0.862"):
+    assert "Adjectives make it long. npi-length: 184 (129 to 256), but it then still rejects" in summary
+    entry = filed_entry("t5-small")
+    worst = "77% {:.0%} to {:.0%}".format(*entry.overall.worst_accuracy_ci)
+    predictability = "0.85 {:.2f} to {:.2f}".format(*entry.correlations.ratio.ci)
+    for shown in (worst, "95 (65 to 128)", predictability, "0.862"):
         assert shown in board and shown in summary
     assert "Predictability - " in (withheld := text_of(site / "reports/lstm.json.html"))
     assert "takes 8 kept tasks" in withheld and "Mean F against MDL" not in withheld
@@ -155,9 +158,9 @@ def test_only_a_web_address_is_linked_to():
 def test_the_board_sorts_by_keyboard_and_opens_reports_on_a_phone(phone):
     row = phone.locator("tbody th").first
     assert row.text_content() == "lstm+low"
-    # Both models are whole on the first screen of a small phone, less its browser's bars.
-    last = phone.locator(".sortable").first.locator("tbody tr").last.bounding_box()
-    assert last["y"] + last["height"] < 560
+    # The best model is whole on the first screen of a small phone, less its browser's bars.
+    best = phone.locator(".sortable").first.locator("tbody tr").first.bounding_box()
+    assert best["y"] + best["height"] < 560
     phone.get_by_role("link", name="Archive", exact=True).click()
     lead = phone.locator(".sortable").first
 

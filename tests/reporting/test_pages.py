@@ -9,7 +9,7 @@ import pytest
 
 from helpers import lstm_entry, saved_entry
 from pib_bench import PibBenchError, report
-from pib_bench.reporting.breakdown import curves_chart
+from pib_bench.reporting.breakdown import ErrorCurve, curves_chart
 from pib_bench.reporting.charts import codelength_charts, error_charts, extractability_charts
 from pib_bench.reporting.columns import as_csv, as_latex
 from pib_bench.reporting.page import report_page
@@ -20,9 +20,11 @@ from pib_bench.reporting.tables import TASK_COLUMNS, task_rows
 
 @pytest.mark.parametrize(("models", "letters"), [(2, 4), (20, 20), (6, 30), (20, 120)])
 def test_the_key_and_the_axes_names_are_whole_and_apart(models, letters):
-    curves = {f"{n}".rjust(letters, "m"): [(0, 1), (512, n / 20)] for n in range(models)}
+    curves = {
+        f"{n}".rjust(letters, "m"): ErrorCurve([(0, 1), (512, n / 20)], [1, 0.5], None) for n in range(models)
+    }
     with styled():
-        figure = paper_figure([curves_chart(curves)])
+        figure = paper_figure([curves_chart(curves, two_sided=False)])
         figure.draw_without_rendering()
     key, axes = figure.legends[0].get_window_extent(), figure.axes[0]
     parts = [part.get_window_extent() for part in (axes, axes.xaxis.label, axes.yaxis.label)]

@@ -15,7 +15,7 @@ from pib_bench.runs.verdicts import counterexamples_needed, median_needed
 from pib_bench.schema.base import CounterexamplesNeeded
 from pib_bench.schema.entry import EntryHeader
 from pib_bench.schema.scoring import score
-from pib_bench.stats.bootstrap import resampled
+from pib_bench.stats.bootstrap import seed_means
 from pib_bench.stats.correlation import spearman
 from pib_bench.tasks.mixes import rate_mix
 
@@ -118,7 +118,7 @@ def test_the_p_value_of_eight_tasks_is_exact():
 
 def test_equal_means_of_resampled_seeds_stay_tied():
     # Three draws from three evenly spaced values have seven means.
-    assert len(set(resampled([[0.1, 0.2, 0.3]]).flat)) == 7
+    assert len(set(seed_means([[0.1, 0.2, 0.3]]).flat)) == 7
 
 
 def test_no_learning_rate_is_chosen_where_all_diverged():

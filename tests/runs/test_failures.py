@@ -15,8 +15,9 @@ from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.comparison import COMPARED
 from pib_bench.leaderboard.comparison_text import task_columns
 from pib_bench.leaderboard.display import notes_on
+from pib_bench.leaderboard.main_table import Section
 from pib_bench.reporting.entry_text import winners_summary
-from pib_bench.reporting.headline import leading_columns
+from pib_bench.reporting.headline import count_column, leading_columns
 from pib_bench.reporting.series import COLUMNS, SeriesRow
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.partitions import PARTITIONS
@@ -94,16 +95,14 @@ def test_failing_to_fit_the_counterexamples_does_not_pass_for_needing_fewer():
     assert f"in the median task: {counts[10]} (65 to 256)." in winners_summary(slow)
     assert sorted(task.counterexamples_needed.fewest() for task in slow.tasks.values()) == counts
     (table,) = make_board({"a.json": slow, "b.json": other}).tables
-    (column,) = (
-        column for column in leading_columns(climbs=False) if column.heading == "Counterexamples needed"
-    )
+    column = count_column(two_sided=False)
     (row,) = (row for row in table.rows if "distilgpt2" in row.label)
     assert (column.value(row), column.cell(row)) == (counts[10], f"{counts[10]} (65 to 256)")
     (in_series,) = (one for one in COLUMNS if "needed" in one.heading)
     assert in_series.cell(SeriesRow("slow", slow)) == column.cell(row)
     found = compare(slow, other, quiet=True)
     cell = task_columns(found)[1].detail(("sva-base-lexical", found.tasks["sva-base-lexical"]))
-    assert cell.endswith("needs 257 or more")
+    assert cell.endswith("count 257 or more")
 
 
 def test_a_run_that_did_not_fit_gets_no_higher_f_than_the_shortcut():
@@ -145,7 +144,7 @@ def test_the_board_gives_predictability_without_the_tasks_that_failed():
     clean = [task for task in entry.tasks.values() if all(at.verdict != "unlearned" for at in task.rates)]
     rho = stats.spearmanr([t.mdl_s_bits / t.mdl_t_bits for t in clean], [t.mean_f for t in clean]).statistic
     (table,) = make_board({"a": entry, "b": filed_entry("uncased", 2)}).tables
-    (note,) = (note for note in notes_on(table) if "all runs learned" in note)
+    (note,) = (note for note in notes_on(Section(table)) if "all runs learned" in note)
     assert "the 18 kept tasks" in note and note.endswith(f"MiniLM-L6-v2 is {rho:.2f}.")
 
 
@@ -154,7 +153,7 @@ def test_every_table_of_a_report_counts_a_failed_run_as_too_few():
     assert [rate.verdict for rate in entry.tasks[name].rates] == ["spurious", "unlearned", "unlearned"]
     page, table, _, verdicts = (path.read_text() for path in report(entry, "out", formats=()))
     assert f"{name}: 257 or more" in page
-    assert f"{name} & did not learn & 0\\% & 257 or more & 2 " in verdicts
+    assert f"{name} & did not learn & 0\\% & 257 or more & - & 2 " in verdicts
     least = {row["task"]: row["counterexamples_least"] for row in csv.DictReader(table.splitlines())}
     assert least[name] == "257"
     row = entry.to_pandas().set_index("task").loc[name]

@@ -10,7 +10,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 
 from helpers import TASK, figures, filed_entry, lstm_entry, saved_entry, variant
 from made_up_ladders import QUICK, RUNGS, SMALL, TINY, ladder, made_up_ladders, rung, searched
@@ -43,13 +42,14 @@ from pib_bench.schema.parts import Rung, RunId
         # Halfway from 5 to 9 on a log scale is 6.7, less the 1 that was added.
         (ladder(1, 1, 0.2, 0), (6, 5, 8)),
         # 6% and 18% are out of order, and both become 12%: a fifth of the way from 5 to 9.
-        (ladder(1, 0.06, 0.18, 0.02), (5, 5, 8)),
-        # 2% and 14% both become 8%, so the crossing lies before them.
-        (ladder(1, 0.02, 0.14, 0), (2, 1, 2)),
+        # The range starts at the first crossing.
+        (ladder(1, 0.06, 0.18, 0.02), (5, 1, 8)),
+        # 2% and 14% both become 8%, so the crossing lies before them. The range ends at the last.
+        (ladder(1, 0.02, 0.14, 0), (2, 1, 8)),
         (ladder(*[0.5] * 10), (None, 513, None)),
         # 90% of the way from 3 to 5.
-        ([rung(0, 0), rung(2, 0, fitted=False), rung(4, 0)], (4, 3, 4)),
-        ([rung(0, 0), rung(2, 0, both=0.3), rung(4, 0)], (4, 3, 4)),
+        ([rung(0, 0), rung(2, 0, fitted=False), rung(4, 0)], (4, 0, 4)),
+        ([rung(0, 0), rung(2, 0, both=0.3), rung(4, 0)], (4, 0, 4)),
         ([rung(0, 1), Rung(counterexamples=2, fitted=False), rung(4, 0)], (4, 3, 4)),
     ],
 )
@@ -70,7 +70,8 @@ def test_failing_never_lowers_a_count_and_scores_as_the_shortcut_does(errors, da
     kept_shortcut = summary(rung(count, 1))
     for failed in (rung(count, 0, fitted=False), rung(count, 0, both=1)):
         found = summary(failed)
-        assert found["counterexamples_needed"].fewest() >= max(ladder_count(rungs).fewest(), count + 1)
+        fewest = found.get("imputed_count") or found["counterexamples_needed"].fewest()
+        assert fewest >= max(ladder_count(rungs).fewest(), count + 1)
         assert found["mean_f"] == pytest.approx(kept_shortcut["mean_f"])
 
 
@@ -136,7 +137,7 @@ def test_a_seed_that_fails_counts_in_the_curve_as_one_that_keeps_the_shortcut():
         entry.model_copy(update={"protocol": QUICK.model_copy(update={"seeds": [1, 2]})}),
         [*entry.runs, *more],
     )
-    assert error_curve(both) == list(zip(RUNGS, [1, 1, *[0.5] * 8], strict=True))
+    assert error_curve(both).points == list(zip(RUNGS, [1, 1, *[0.5] * 8], strict=True))
     assert both.overall.unlearned_runs == 20 * len(lost)
 
 
@@ -151,10 +152,14 @@ def test_the_search_gives_the_count_that_all_rungs_would(points):
     assert ladder_count(searched(lambda count: every[RUNGS.index(count)])) == ladder_count(every)
 
 
+def unrelated(counts):
+    return {f"task-{number}": needed for number, needed in enumerate(counts)}
+
+
 def test_the_headline_is_a_geometric_mean_with_students_interval():
     tasks = [CounterexamplesNeeded(count=count, least=0, most=None) for count in (0, 3, 15)]
     # 0, 2 and 4 doublings: a mean of 2, and 4.303 x 2 / sqrt(3) = 4.968 either side.
-    found = typical_needed(tasks)
+    found = typical_needed(unrelated(tasks))
     assert (found.count, found.interval) == (3, (0, pytest.approx(2**6.968 - 1, abs=0.2)))
 
 
@@ -165,7 +170,7 @@ def test_one_seeds_interval_covers_the_mean_over_all_seeds():
     for _ in range(200):
         counts = np.round(2 ** rng.normal(means, 0.8) - 1)
         low, high = typical_needed(
-            CounterexamplesNeeded(count=n, least=0, most=None) for n in counts
+            unrelated(CounterexamplesNeeded(count=n, least=0, most=None) for n in counts)
         ).interval
         held += low <= truth <= high
     assert held >= 186
@@ -301,15 +306,17 @@ def test_the_board_and_compare_go_by_the_count():
     assert f"& {polarity} " in Path("c.tex").read_text() and "lstm+high" in Path("c.svg").read_text()
     found = pair.differences["counterexamples_needed"]
     assert found.a == pytest.approx(math.prod(n + 1 for n in counts["middle"]) ** (1 / 20) - 1)
-    assert found.interval == pytest.approx(tuple(stats.ttest_1samp(gaps, 0).confidence_interval()))
+    assert found.difference == pytest.approx(gaps.mean())
+    assert found.interval[0] < found.difference < found.interval[1]
     assert conclusion(pair).startswith(
-        "lstm+middle needs fewer counterexamples than lstm+high: 15 against 60"
+        "lstm+middle needs fewer counterexamples than lstm+high to stop accepting the shortcut alone: "
+        "15 against 60"
     )
 
 
 def test_many_tasks_that_tie_as_the_hardest_are_only_named():
     hardest = ladder_answer(made_up_ladders("model", [3] * 15 + [10] * 5))[1]
-    assert hardest.startswith("The hardest shortcuts to stop tie, in 5 tasks: sva-base-plural, sva-hard-")
+    assert hardest.startswith("The hardest shortcuts tie, in 5 tasks: sva-base-plural, sva-hard-")
 
 
 def test_validation_holds_a_ladder_to_its_stopping_rule():
@@ -332,8 +339,8 @@ def test_validation_holds_a_ladder_to_its_stopping_rule():
 
 def test_a_headline_with_unsolved_tasks_is_a_lower_bound():
     beyond = CounterexamplesNeeded(count=None, least=513, most=None)
-    assert needed_text(typical_needed([beyond] * 5)) == "513 or more"
-    mixed = typical_needed([beyond, *[CounterexamplesNeeded(count=3, least=3, most=4)] * 6])
+    assert needed_text(typical_needed(unrelated([beyond] * 5))) == "513 or more"
+    mixed = typical_needed(unrelated([beyond, *[CounterexamplesNeeded(count=3, least=3, most=4)] * 6]))
     # The seventh root of 514 * 4 ** 6, less one.
     assert mixed.most is None and needed_text(mixed).startswith("7 or more (")
 
@@ -400,7 +407,7 @@ def test_a_stored_verdict_of_the_last_rung_is_computed_anew_and_reported():
         13,
     )
     page, _, _, verdicts = (path.read_text() for path in report(entry, "out", formats=()))
-    assert "gap-hard-tense: 7 (5 to 8), but it then still says yes mainly" in page
+    assert "gap-hard-tense: 7 (5 to 8), but it then still rejects 100% of the t_only rows" in page
     assert "gap-hard-tense & 7 (5 to 8) & 8 & needs both & 100" in verdicts and "Superseded" not in page
 
 

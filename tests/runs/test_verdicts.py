@@ -43,8 +43,8 @@ def test_a_runs_verdict_and_worst_partition(errors, verdict, worst):
     [
         ((100, 20, 0, 0), (7, 4, 15), "7 (4 to 15)"),
         ((10, 0, 0, 0), (0, 0, 0), "0"),
-        ((100, 0, 20, 0), (31, 16, 63), "31 (16 to 63)"),
-        ((100, 0, 0, 11), (None, 64, None), "64 or more"),
+        ((100, 0, 20, 0), (31, 1, 63), "31 (1 to 63), unstable"),
+        ((100, 0, 0, 11), (None, 64, None), "64 or more, unstable"),
     ],
 )
 def test_the_counterexamples_needed_are_those_from_which_the_error_stays_down(errors, expected, text):
@@ -56,7 +56,7 @@ def test_a_run_that_calls_everything_negative_is_marked_and_has_not_dropped_the_
     task = swept([*curve(100, 100, 100), (100, 0, 0, 100)])
     assert needed(task) == (None, 64, None) and task.verdict == "unlearned"
     assert task_line(TaskRow("a", task), 1, climbs=False).endswith("100%    0%?")
-    assert needed(swept([(100, 0, 0, 100)])) == (None, 1, None)
+    assert swept([(100, 0, 0, 100)]).counterexamples_needed is None
 
 
 UNFIT, ALL_NEGATIVE = (0, 0, 90, 0, ("fitted", False)), (100, 0, 0, 100)
@@ -66,7 +66,7 @@ FAILURES = [UNFIT, ALL_NEGATIVE, (50, 50, 50, 50), (0, 0, 0, 0, ("diverged", Tru
 @pytest.mark.parametrize("failure", FAILURES)
 def test_a_run_that_did_not_learn_had_too_few_counterexamples(failure):
     def fewest(*seeds):
-        return swept(*seeds).counterexamples_needed.fewest()
+        return swept(*seeds).fewest_needed()
 
     # 4 * (16 / 4) ** 0.9 - 1, where skipping the run would read 11 between 0 and 15.
     assert fewest([*curve(100), failure, *curve(0)]) == 13
@@ -82,10 +82,10 @@ def test_a_run_that_did_not_learn_had_too_few_counterexamples(failure):
 )
 def test_a_further_failure_never_lowers_the_count(errors, failures):
     seeds = [curve(*seed) for seed in errors]
-    counts = [swept(*seeds).counterexamples_needed.fewest()]
+    counts = [swept(*seeds).fewest_needed()]
     for seed, rate, failure in failures:
         seeds[seed % len(seeds)][rate] = failure
-        counts.append(swept(*seeds).counterexamples_needed.fewest())
+        counts.append(swept(*seeds).fewest_needed())
     assert counts == sorted(counts)
 
 

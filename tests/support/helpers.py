@@ -4,6 +4,7 @@ import random
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from pib_bench import load_protocol, read_entry
@@ -114,6 +115,22 @@ def filed_entries(pattern="*", version=1):
 
 def filed_entry(model, version=1):
     return next(iter(filed_entries(f"*{model}", version).values()))
+
+
+def base_name(task):
+    """Name the base task of a hard variant, which is its cluster."""
+    return task.replace("-hard-", "-base-")
+
+
+def cluster_bootstrap(tasks, statistic, *columns):
+    """A plain 95% percentile interval that draws each base task together with its hard variant."""
+    names, rng = np.array([base_name(task) for task in tasks]), np.random.default_rng(0)
+    clusters = [np.flatnonzero(names == name) for name in np.unique(names)]
+    drawn = []
+    for _ in range(1000):
+        rows = np.concatenate([clusters[n] for n in rng.integers(len(clusters), size=len(clusters))])
+        drawn.append(statistic(*(np.asarray(column)[rows] for column in columns)))
+    return tuple(np.percentile(drawn, [2.5, 97.5]))
 
 
 def lstm_entry():

@@ -5,9 +5,10 @@ from pib_bench import load_protocol
 from pib_bench._util.stable import digest
 from pib_bench.runs.ladder import next_rung
 from pib_bench.runs.summary import make_entry
-from pib_bench.schema.parts import Rung
+from pib_bench.schema.parts import DatasetInfo, Rung
 
 QUICK = load_protocol("quick@3")
+TWO_SIDED = load_protocol("two-sided@1")
 RUNGS = QUICK.settings.rungs
 SMALL = {
     "rungs": [0, 2, 4, 8],
@@ -35,6 +36,17 @@ def rung(count, error, checked=None, fitted=True, both=0.0, t_only=True):
         confusion=confusion | ({"t_only": (50, 0)} if t_only else {}),
         validation={"both": (0, 25), "neither": (25, 0), "s_only": wrong(checked, 100)},
     )
+
+
+def two_sided_rung(count, s_only, t_only):
+    """A two-sided rung with these errors, on its test and its validation rows."""
+    one_sided = rung(count, s_only)
+
+    def with_t_only(counts, rows):
+        return counts | {"t_only": (round(t_only * rows), rows - round(t_only * rows))}
+
+    sides = {"confusion": with_t_only(one_sided.confusion, 200)}
+    return one_sided.model_copy(update=sides | {"validation": with_t_only(one_sided.validation, 100)})
 
 
 def ladder(*errors):
@@ -79,3 +91,16 @@ def made_up_ladders(name, steps):
     return make_entry(
         header, [run.model_copy(update={"key": digest([name, n])}) for n, run in enumerate(runs)]
     )
+
+
+def made_up_two_sided(one_sided, step):
+    """That entry's model under two-sided, where the t_only error falls at the rung in this place."""
+    tasks = {name: info for name, info in one_sided.dataset.tasks.items() if info.has_t_only}
+    dataset = DatasetInfo.of(one_sided.dataset.version, tasks)
+    rungs = searched(lambda count: two_sided_rung(count, count == 0, RUNGS.index(count) < step))
+    runs = [
+        run.model_copy(update={"rungs": rungs, "key": digest([run.key, "two-sided"])}) if run.rungs else run
+        for run in one_sided.runs
+        if run.task in tasks
+    ]
+    return make_entry(one_sided.model_copy(update={"protocol": TWO_SIDED, "dataset": dataset}), runs)

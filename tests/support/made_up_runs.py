@@ -80,4 +80,4 @@ def curve(*s_only_errors):
 
 
 def needed(task):
-    return tuple(task.counterexamples_needed.model_dump().values())
+    return tuple(task.counterexamples_needed.model_dump(include={"count", "least", "most"}).values())

@@ -30,8 +30,8 @@ from pib_bench.runs.kind import Conditions
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.probe import S_PROBE, T_PROBE, can_probe, codelength
 from pib_bench.runs.shrink import shrink
-from pib_bench.runs.sweep import run_result
 from pib_bench.runs.table_sweep import sweep_of
+from pib_bench.runs.verdicts import Outcome
 from pib_bench.schema.protocol import load_protocol
 from pib_bench.schema.scoring import score
 from pib_bench.session import Session
@@ -183,7 +183,7 @@ def _trial(done: TreatedRuns, treatment: Treatment, conditions: Conditions) -> T
         adoption=fmean(found.f for found in scores if found.f is not None),
         s_only_error=fmean(found.errors["s_only"] for found in scores),
         t_only_error=fmean(t_only) if t_only else None,
-        unlearned_runs=sum(run_result(run).verdict == "unlearned" for run in sweep),
+        unlearned_runs=sum(Outcome.of_sweep(run).result().verdict == "unlearned" for run in sweep),
     )
 
 

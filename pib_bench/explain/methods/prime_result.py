@@ -17,6 +17,7 @@ from pib_bench.explain.explanation import Explanation
 from pib_bench.explain.methods.prime_runs import Action, Feature, Treatment
 from pib_bench.reporting.columns import Column, as_terminal
 from pib_bench.reporting.plotting import BLUE, GREY, VERMILION
+from pib_bench.runs.task_clusters import cluster_of
 from pib_bench.stats.estimates import mean_of, with_span
 
 _COLORS = {"s": VERMILION, "t": BLUE, "control": GREY, None: "black"}
@@ -62,7 +63,7 @@ class Trial(Treated):
 
 
 class Mean(BaseModel):
-    """A mean with Student's 95% interval, over tasks or, on one task, over seeds. None from one value."""
+    """A mean with Student's 95% interval, over clusters of tasks or, on one task, over two or more seeds."""
 
     mean: float
     interval: tuple[float, float] | None
@@ -98,9 +99,10 @@ def estimate(values: Sequence[tuple[str, float]]) -> Mean:
     for task, value in values:
         by_task[task].append(value)
     units = list(map(fmean, by_task.values())) if len(by_task) > 1 else [value for _, value in values]
-    if len(units) == 1:
-        return Mean(mean=units[0], interval=None)
-    found = mean_of(units)
+    clusters = list(map(cluster_of, by_task)) if len(by_task) > 1 else range(len(units))
+    if len(set(clusters)) == 1:
+        return Mean(mean=fmean(units), interval=None)
+    found = mean_of(units, clusters)
     return Mean(mean=found.value, interval=(found.low, found.high))
 
 
@@ -188,7 +190,8 @@ def conclusion(effect: Effect) -> str:
     opening, aim = _AIMS[effect.treatment._replace(dose=0)]
     opening += f", on {effect.dose:,} rows," * bool(effect.dose)
     if effect.ratio.interval is None:
-        return f"{opening} moved adoption by {effect.adoption.mean:+.3f}. One run cannot rule out chance."
+        moved = f"{opening} moved adoption by {effect.adoption.mean:+.3f}."
+        return f"{moved} One run cannot rule out chance, nor can a base task with its hard variant."
     if effect.ratio.sign != aim:
         return f"{opening} did not clearly move the ratio as meant, so it does not test the idea."
     moved = f"{opening} made t {'easier' if aim > 0 else 'harder'} beside s than the control did"
