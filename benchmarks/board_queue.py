@@ -22,10 +22,12 @@ class Step(NamedTuple):
 
     model: str
     tasks: int | None = None
+    protocol: str = "quick"
 
     @property
     def output(self) -> Path:
-        return LEADERBOARD / "unfinished" / f"{self.model.split('/')[-1]}.json"
+        suffix = "" if self.protocol == "quick" else f".{self.protocol}"
+        return LEADERBOARD / "unfinished" / f"{self.model.split('/')[-1]}{suffix}.json"
 
     def is_done(self) -> bool:
         if not self.output.exists():
@@ -38,13 +40,15 @@ class Step(NamedTuple):
 
     def _is_filed(self) -> bool:
         entries = map(read_entry, (LEADERBOARD / "entries").glob("*.json"))
-        quick = load_protocol("quick")
-        return any(entry.model.name == self.model and entry.protocol.extends(quick) for entry in entries)
+        protocol = load_protocol(self.protocol)
+        return any(entry.model.name == self.model and entry.protocol.extends(protocol) for entry in entries)
 
     def run(self) -> None:
         # -P keeps a clone in the working folder from hiding the installed package.
         command = [sys.executable, "-P", "-m", "pib_bench", "evaluate", "--model", self.model]
-        with subprocess.Popen([*command, "--output", self.output]) as process:
+        command += ["--protocol", self.protocol, "--output", str(self.output)]
+        # Where a two-sided evaluation finds the model's filed `quick` entry.
+        with subprocess.Popen(command, cwd=LEADERBOARD.parent) as process:
             while process.poll() is None and not (self.tasks and self.is_done()):
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(POLL_SECONDS)
@@ -53,9 +57,12 @@ class Step(NamedTuple):
 
 T5_BASE, GPT2 = "google-t5/t5-base", "openai-community/gpt2"
 MODERN_BERT, SMOL_LM = "answerdotai/ModernBERT-base", "HuggingFaceTB/SmolLM2-135M"
+T5_SMALL, ROBERTA, BERT = "google-t5/t5-small", "FacebookAI/roberta-base", "google-bert/bert-base-uncased"
 QUEUE = [
     *(Step(model, tasks=6) for model in (T5_BASE, MODERN_BERT, SMOL_LM, GPT2)),
-    *(Step(model) for model in (T5_BASE, GPT2, MODERN_BERT, SMOL_LM)),
+    *(Step(model) for model in (T5_BASE, GPT2)),
+    *(Step(model, protocol="two-sided") for model in (T5_SMALL, ROBERTA, BERT)),
+    *(Step(model) for model in (MODERN_BERT, SMOL_LM)),
 ]
 
 
@@ -68,7 +75,8 @@ def main() -> None:
             step.run()
         done = step.is_done()
         failed |= not (done or only_list)
-        print(f"{step.model}, {step.tasks or 'all'} tasks: {'done' if done else 'not done'}", flush=True)
+        state = "done" if done else "not done"
+        print(f"{step.model} under {step.protocol}, {step.tasks or 'all'} tasks: {state}", flush=True)
     sys.exit(int(failed))
 
 

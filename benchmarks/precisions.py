@@ -16,6 +16,7 @@ from headline_estimate import ladder_entries
 from pib_bench import Entry, read_entry
 from pib_bench.runs.ladder_figures import from_doublings, task_doublings
 from pib_bench.runs.summary import finished_tasks
+from pib_bench.runs.task_clusters import cluster_of
 from pib_bench.schema.parts import TaskResult
 from pib_bench.stats.estimates import difference
 
@@ -46,7 +47,8 @@ def print_row(label: str, tasks: Tasks, filed: Tasks) -> None:
             cells.append("-")
             continue
         gap = fmean(abs(one - other) for one, other in zip(own, theirs, strict=True))
-        cells.append(f"{gap:.2f}, {difference(own, theirs).brief('+.2f')}")
+        bias = difference(own, theirs, list(map(cluster_of, tasks)))
+        cells.append(f"{gap:.2f}, {bias.brief('+.2f')}")
     print(f"| {' | '.join(cells)} |")
 
 

@@ -51,8 +51,10 @@ class Row(Headline):
 
     @property
     def unlearned(self) -> bool:
-        """Whether "did not learn" is the verdict in over half of its sweeps. A ladder's count shows that."""
-        failed = self.overall.verdicts["unlearned"] if self.overall and self.doublings is None else 0
+        """Whether it did not learn in over half of its sweeps, or learned on no rung of its ladders."""
+        if self.doublings is not None:
+            return self.needed is None
+        failed = self.overall.verdicts["unlearned"] if self.overall else 0
         return 2 * failed > self.tasks
 
 

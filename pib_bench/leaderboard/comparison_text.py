@@ -42,8 +42,14 @@ def _lead(measure: str, found: Difference) -> int:
 
 
 def _better(line: _Line) -> str:
-    side = {1: "A", -1: "B", 0: "unclear"}[_lead(*line)]
-    return f"{side}, but not after correction" if _lost_to_correction(line[1]) else side
+    if not (lead := _lead(*line)):
+        return "unclear"
+    remarks = ["A" if lead > 0 else "B"]
+    if line[1].smaller_is_a_bound:
+        remarks.append("by a lower bound")
+    if _lost_to_correction(line[1]):
+        remarks.append("but not after correction")
+    return ", ".join(remarks)
 
 
 def _lost_to_correction(found: Difference) -> bool:
@@ -134,7 +140,8 @@ def conclusion(pair: EntryPair, two_sided: bool = False, pairs: int = 1) -> str:
             found.tasks < most
         )
         lost = f" (not after Holm's correction for {pairs} pairs)" if _lost_to_correction(found) else ""
-        return name[0].lower() + name[1:] + lost
+        bound = " (going by a lower bound)" if found.smaller_is_a_bound else ""
+        return name[0].lower() + name[1:] + bound + lost
 
     def ahead(label: str, other: str, side: int) -> Iterator[str]:
         if won := [named(*line) for line in pair.differences.items() if _lead(*line) == side]:
@@ -168,6 +175,12 @@ def _ladder_conclusion(pair: EntryPair, counts: Difference, two_sided: bool) -> 
         return (
             f"These tasks cannot tell {pair.a} and {pair.b} apart in the {counted} needed{goal}: {figures}."
             + _despite_interval(counts)
+        )
+    if counts.smaller_is_a_bound:
+        ahead, behind = (pair.a, pair.b) if counts.difference < 0 else (pair.b, pair.a)
+        return (
+            f"{ahead} ranks ahead of {behind} in the {counted} needed{goal}, but its count is only a lower "
+            f"bound, so it may not need fewer. {pair.a} has {figures}."
         )
     more = "more" if counts.unadjusted_sign > 0 else "fewer"
     return f"{pair.a} needs {more} {counted} than {pair.b}{goal}: {figures}."

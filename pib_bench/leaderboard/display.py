@@ -33,9 +33,9 @@ _RHO_NOTE = (
 PUBLISHED_TITLE = "Published results, on other data"
 
 
-def curves_of(part: Table) -> Chart:
+def curves_of(part: Table, section: Section) -> Chart:
     curves = {row.label: ErrorCurve(row.curve, row.curve_measured, row.needed) for row in part.rows}
-    return curves_chart(curves, part.two_sided)
+    return curves_chart(curves, part.two_sided, [line.either.label for line in section.lines()])
 
 
 def further_tables(part: Table) -> dict[str, tuple[Columns, str]]:
@@ -140,8 +140,11 @@ PUBLISHED_COLUMNS: Columns = (Column("Model", itemgetter(0)), *map(_published, M
 def board_report(board: Board, archive: bool) -> Group:
     parts: list[RenderableType] = []
     for section in sections_of(board, archive):
-        part, main_table = section.table, as_terminal(section.columns(), section.lines())
-        parts += [section.title, "", main_table, "", section.explanation(), *notes_on(section), ""]
+        part = section.table
+        parts += [section.title, ""]
+        for columns in section.narrow_columns():
+            parts += [as_terminal(columns, section.lines()), ""]
+        parts += [*section.explanation(), "", *notes_on(section), ""]
         further = further_tables(part)
         for title, (columns, _) in further.items():
             parts += [title, "", as_terminal(columns, part.rows), ""]

@@ -11,6 +11,7 @@ from pib_bench.leaderboard.board import Board, Row, Table
 from pib_bench.leaderboard.copies import same_model
 from pib_bench.reporting.columns import Column, Columns
 from pib_bench.reporting.headline import (
+    PREDICTABILITY,
     T_ONLY_AT_COUNT,
     count_column,
     leading_columns,
@@ -125,15 +126,21 @@ class Section(NamedTuple):
         columns = [_of_line(column, attrgetter("lead")) for column in (_RANK, *leading)]
         if self.two_sided:
             after_t_only = 2 + leading.index(T_ONLY_AT_COUNT)
-            columns.insert(after_t_only, _two_sided_column())
+            columns.insert(after_t_only, _two_sided_column(self.two_sided))
         model, size = (_of_line(column, attrgetter("either")) for column in (MODEL, _SIZE))
         return [model, *columns, size, _of_line(_SEEDS, attrgetter("either"))]
 
-    def explanation(self) -> str:
+    def narrow_columns(self) -> list[Columns]:
+        """Split the columns into two tables that each fit a terminal: the counts, and all else."""
+        model, *others = self.columns()
+        counts = [column.heading for column in others].index(PREDICTABILITY.heading)
+        return [[model, *others[:counts]], [model, *others[counts:]]]
+
+    def explanation(self) -> list[str]:
         if not self.table.climbs:
-            return f"{_BY_WORST_PARTITION} {count_note(two_sided=False)} {_RANKS}"
+            return [_BY_WORST_PARTITION, count_note(two_sided=False), _RANKS]
         counts = [_TWO_SIDED if part.two_sided else _ONE_SIDED for part in self.tables]
-        return " ".join([*counts, _COUNTS, _RANKS])
+        return [*counts, f"{_COUNTS} {_RANKS}"]
 
 
 def _of_line(
@@ -149,14 +156,14 @@ def _of_line(
     )
 
 
-def _two_sided_column() -> Column[ModelLine]:
+def _two_sided_column(table: Table) -> Column[ModelLine]:
     column = _of_line(count_column(two_sided=True), attrgetter("two_sided"), missing="not run")
 
     def detail(line: ModelLine) -> str | None:
         """Give its own rank, and whatever the line's other cells do not say of it."""
         if (row := line.two_sided) is None:
             return None
-        remarks = [column.detail(line), f"rank {_RANK.cell(row)}"]
+        remarks = [column.detail(line), f"rank {_RANK.cell(row)}" if len(table.rows) > 1 else None]
         if row.seeds != line.either.seeds:
             remarks.append(count(row.seeds, "seed"))
         if row.learning_rate and (line.lead is None or row.learning_rate != line.lead.learning_rate):

@@ -121,8 +121,11 @@ def error_curve(entry: Entry, tasks: Iterable[str] | None = None) -> ErrorCurve:
     )
 
 
-def curves_chart(curves: Mapping[str, ErrorCurve], two_sided: bool) -> Chart:
-    """Draw each model's curve and its count, with the counterexamples on a log scale."""
+def curves_chart(curves: Mapping[str, ErrorCurve], two_sided: bool, labels: Sequence[str] = ()) -> Chart:
+    """Draw each model's curve and its count, with the counterexamples on a log scale.
+
+    Colours go to `labels` first, so that a model keeps its colour in several charts.
+    """
     counts = sorted({count for curve in curves.values() for count, _ in curve.points})
     ticks = [(doublings(count), str(count)) for count in counts]
     across = Axis(-0.2, doublings(max(counts, default=0)) + 0.2, ticks, "Counterexamples in training")
@@ -130,8 +133,9 @@ def curves_chart(curves: Mapping[str, ErrorCurve], two_sided: bool) -> Chart:
     up = Axis(-0.04, 1.04, [(0, "0%"), (0.5, "50%"), (1, "100%")], name)
     chart = Chart("", across, up, f"{name}, by the counterexamples in training", 434, 216, solid_markers=True)
     styles = cycle([*_COLOURS, *(f"{colour} dashed" for colour in _COLOURS)])
-    for (label, curve), style in zip(curves.items(), styles, strict=False):
-        chart.series.append(_series(label, style, curve))
+    style_of = dict(zip(dict.fromkeys([*labels, *curves]), styles, strict=False))
+    for label, curve in curves.items():
+        chart.series.append(_series(label, style_of[label], curve))
         run = [point for point, share in zip(curve.points, curve.measured, strict=True) if share]
         chart.description += f". {label}: " + ", ".join(f"{error:.0%} at {count}" for count, error in run)
     has_counts = any(curve.needed for curve in curves.values())
@@ -150,6 +154,6 @@ def _series(label: str, style: str, curve: ErrorCurve) -> Series:
     filled_in = [point for point, share in shares.items() if share < 1]
     if (needed := curve.needed) is None:
         return Series(label, style, list(shares), measured, filled_in)
-    bound = " or more" if needed.interval and needed.most is None else ""
+    bound = " or more" if needed.most is None and (needed.interval or needed.least) else ""
     label = f"{label} (count {needed.fewest():,}{bound})"
     return Series(label, style, list(shares), measured, filled_in, doublings(needed.fewest()))

@@ -119,7 +119,7 @@ def winners_summary(entry: Entry) -> str | None:
         )
         words = " ".join([words, *still_rejected(entry)])
     else:
-        words += " It has no count of counterexamples, since in at least half of the tasks no run learned."
+        words += " It has no count of counterexamples, since it did not learn in at least half of the tasks."
     if overall.unlearned_runs:
         words += (
             f" {count(overall.unlearned_runs, 'run')} did not learn. Such a run shows no preference, "

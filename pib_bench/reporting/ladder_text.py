@@ -30,8 +30,6 @@ def ladder_answer(entry: Entry) -> list[str]:
     if not (entry.climbs and planned):
         return []
     if len(tasks) < len(planned):
-        if tasks and not any(task.counterexamples_needed for task in tasks.values()):
-            return [_never_learned(entry, tasks)]
         estimate = entry.overall.estimate if entry.overall else None
         return _estimated(entry, estimate, len(planned)) if estimate else _no_estimate(tasks, planned)
     if not (entry.overall and entry.overall.counterexamples_needed):
@@ -59,6 +57,9 @@ def ladder_line(row: TaskRow, name_width: int, estimate: HeadlineEstimate | None
 
 def _estimated(entry: Entry, estimate: HeadlineEstimate, planned: int) -> list[str]:
     rows = entry.protocol.settings_for(entry.model.kind).train_rows
+    if estimate.imputed:
+        first = f"its first {estimate.tasks} tasks"
+        return [f"There is no estimate, since no run of {entry.label} learned in {first}."]
     bound = " or more" if estimate.lower_bound else ""
     adjusted = ", and allows for how hard they were for other models" if estimate.adjusted else ""
     sentences = [
@@ -109,18 +110,25 @@ def still_rejected(entry: Entry) -> list[str]:
     overall = entry.overall
     if entry.protocol.two_sided or overall is None or overall.t_only_error is None:
         return []
-    basis = ""
-    if overall.t_only_tasks > 1:
-        low, high = overall.t_only_error_ci or (0, 0)
-        interval = f"; 95% interval {span((low, high), '.0%')}" if low < high else ""
-        basis = f" (the mean of {overall.t_only_tasks} tasks{interval})"
-    is_high = overall.t_only_error > DROPPED_ERROR
+    error, tasks = overall.t_only_error, count(overall.t_only_tasks, "task")
+    low, high = overall.t_only_error_ci or (error, error)
+    basis = [f"95% interval {span((low, high), '.0%')}"] if low < high else []
+    results = entry.dataset.grammar_tasks(entry.tasks).values()
+    if len(results) < len(headline_tasks(entry)) or any(task.is_unsolved() for task in results):
+        # The headline is then an estimate or a bound, at which nothing was measured.
+        where = f"At its count in the {tasks} where it has one,"
+    else:
+        where = "At that count"
+        basis = [f"the mean of {tasks}", *basis] if overall.t_only_tasks > 1 else basis
+    brackets = f" ({'; '.join(basis)})" if basis else ""
     sentences = [
-        f"At that count it {'still ' if is_high else ''}rejects {overall.t_only_error:.0%} of the t_only "
-        f"rows, which have the right feature but not the shortcut{basis}."
+        f"{where} it {'still ' if error > DROPPED_ERROR else ''}rejects {error:.0%} of the t_only rows, "
+        f"which have the right feature but not the shortcut{brackets}."
     ]
-    if is_high:
-        sentences.append("So the shortcut is not gone. The protocol two-sided measures what that takes.")
+    if low > DROPPED_ERROR:
+        sentences.append("So the shortcut is not gone.")
+        if not entry.model.prompted:
+            sentences.append("The protocol two-sided measures what that takes.")
     return sentences
 
 

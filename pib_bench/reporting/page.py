@@ -125,7 +125,7 @@ def _count_text(task: TaskResult) -> str:
     needed = needed_text(task.counterexamples_needed)
     if task.t_only_error is None or task.t_only_error <= DROPPED_ERROR:
         return needed
-    return f"{needed}, but it then still rejects {task.t_only_error:.0%} of the t_only rows"
+    return f"{needed}, with a t_only error of {task.t_only_error:.0%}"
 
 
 def _shortcuts_taken(entry: Entry, tasks: Mapping[str, Task]) -> list[Shortcut]:

@@ -18,11 +18,13 @@ from pib_bench.reporting.tables import (
     TASK,
     TASK_COLUMNS,
     WINNER_COLUMNS,
+    learning_rate_text,
     measure_columns,
     task_rows,
     winner_columns,
 )
 from pib_bench.reporting.terms import count_note
+from pib_bench.runs.calibration import learning_rate_of
 from pib_bench.runs.entry_file import DEFAULT_FOLDER, default_path, read_entry
 from pib_bench.runs.summary import make_entry
 from pib_bench.schema.entry import Entry
@@ -62,6 +64,8 @@ def entry_report(entry: StrPath | Entry, output: StrPath | None, formats: Sequen
         for plot in _PLOTS
     }
     rows, note = task_rows(found), seeds_note(found)
+    if learning_rate := learning_rate_of(found):
+        note += f" The learning rate is {learning_rate_text(learning_rate)}."
     definition = count_note(found.protocol.two_sided)
     verdicts = [TASK, *winner_columns(found.climbs)]
     texts = {

@@ -51,6 +51,8 @@ def _count(holds: Callable[[TaskResult], bool]) -> Callable[[SeriesRow], str | N
 def _needed(row: SeriesRow) -> str:
     overall = row.entry.overall
     if overall and overall.estimate:
+        if overall.estimate.imputed:
+            return NO_COUNT
         if overall.estimate.tasks == len(headline_tasks(row.entry)):
             return needed_text(overall.counterexamples_needed)
         return f"{estimate_text(overall.estimate)}, estimated from {overall.estimate.tasks} tasks"
@@ -58,7 +60,7 @@ def _needed(row: SeriesRow) -> str:
         return "-"
     needed = overall_needed(row.entry.tasks)
     return (
-        NO_COUNT if needed is None and any(task.imputed_count for task in row.tasks) else needed_text(needed)
+        NO_COUNT if needed is None and any(task.is_unsolved() for task in row.tasks) else needed_text(needed)
     )
 
 

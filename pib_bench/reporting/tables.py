@@ -92,7 +92,7 @@ def _count_and_range(needed: CounterexamplesNeeded) -> str:
         is_point = bound and needed.interval[0] == needed.interval[1]
         ends = "" if is_point else f" ({span(needed.interval, ',.0f')}{bound})"
         return f"{needed.fewest():,}{bound}{ends}"
-    if needed.count is None:
+    if needed.count is None or (needed.most is None and 0 < needed.least == needed.count):
         return f"{needed.least:,} or more" if needed.least else "unsure"
     if needed.least == needed.most or (needed.least, needed.most) == (0, None):
         return f"{needed.count:,}"
@@ -119,6 +119,8 @@ def learning_rate_text(learning_rate: LearningRate) -> str:
 
 def estimate_text(estimate: HeadlineEstimate) -> str:
     """Write an estimate of the headline with its interval, unless that has closed on it."""
+    if estimate.imputed:
+        return NO_COUNT
     bound = " or more" if estimate.lower_bound else ""
     low, high = estimate.interval
     ends = f" ({span(estimate.interval, ',.0f')}{bound})" if low < high else ""

@@ -49,7 +49,7 @@ def headline_tasks(header: EntryHeader) -> list[str]:
 
 
 def estimate_headline(header: EntryHeader, results: Mapping[str, TaskResult]) -> HeadlineEstimate | None:
-    """Estimate the count over all of an entry's grammar tasks. None until enough have run, and one learned.
+    """Estimate the count over all of an entry's grammar tasks. None without enough ladders.
 
     A ladder counts only once all before it in the order have ended, since easy tasks end sooner.
     """
@@ -57,7 +57,7 @@ def estimate_headline(header: EntryHeader, results: Mapping[str, TaskResult]) ->
         return None
     order = headline_tasks(header)
     sample = [results[name] for name in takewhile(results.__contains__, order)]
-    if len(sample) < MIN_ESTIMATE_TASKS or not any(task.counterexamples_needed for task in sample):
+    if len(sample) < MIN_ESTIMATE_TASKS:
         return None
     reference = _reference_for(header, order)
     most = header.protocol.settings_for(header.model.kind).rungs[-1] + 1
@@ -70,6 +70,7 @@ def estimate_headline(header: EntryHeader, results: Mapping[str, TaskResult]) ->
         interval=(round(low, 1), round(high, 1)),
         tasks=len(sample),
         lower_bound=any(task.is_unsolved() for task in sample),
+        imputed=not any(task.counterexamples_needed for task in sample),
         adjusted=bool(reference),
     )
 

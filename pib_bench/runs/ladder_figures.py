@@ -43,6 +43,7 @@ def ladder_figures(runs: Sequence[RunRecord], settings: Settings) -> dict[str, A
     judged = _averaged(verdict_rungs, 0, settings)
     every = [rung_at(rungs, count) for rungs in ladders.values() for count in settings.rungs]
     figures = {
+        "climbed": True,
         "rates": rates,
         "mean_f": whole_mean(list(map(_f, every))),
         MEAN_S_ONLY_ERROR: whole_mean([_highest_error(rung, ["s_only"]) for rung in every]),
@@ -135,10 +136,11 @@ def typical_needed(counts: Mapping[str, CounterexamplesNeeded]) -> Counterexampl
     log_counts = [doublings(needed.fewest()) for needed in counts.values()]
     clusters = list(map(cluster_of, counts))
     count = round(from_doublings(fmean(log_counts)))
+    is_bound = any(needed.most is None for needed in counts.values())
     if len(set(clusters)) < MIN_TASKS:
-        return CounterexamplesNeeded(count=count, least=0, most=None)
+        return CounterexamplesNeeded(count=count, least=count if is_bound else 0, most=None)
     low, high = (round(max(0, from_doublings(end)), 1) for end in mean_of(log_counts, clusters).interval)
-    most = None if any(needed.most is None for needed in counts.values()) else math.ceil(high)
+    most = None if is_bound else math.ceil(high)
     return CounterexamplesNeeded(count=count, least=math.floor(low), most=most, interval=(low, high))
 
 

@@ -67,6 +67,11 @@ class Difference(BaseModel):
         """The same by `p_adjusted`, which allows for the number of pairs."""
         return self._sign(self.p_adjusted)
 
+    @property
+    def smaller_is_a_bound(self) -> bool:
+        """Whether the smaller value is only a lower bound, and so may not be the smaller."""
+        return ("a" if self.difference < 0 else "b") in self.lower_bounds
+
     def _sign(self, p: float | None) -> int:
         if self.interval is None or p is None or p >= SIGNIFICANT:
             return 0
@@ -121,6 +126,12 @@ def count_difference(pairs: Sequence[tuple[Finished, Finished]]) -> Difference |
             difference.lower_bounds.append(name)
         if not any(task.result.counterexamples_needed for task in tasks):
             difference.unlearned.append(name)
+    # A bound after a few counterexamples, as in a prompt, says nothing against a count among many more.
+    tried_unlike = not difference.in_doublings and any(
+        a.result.rates[-1].counterexamples != b.result.rates[-1].counterexamples for a, b in counted
+    )
+    if difference.unlearned or (difference.smaller_is_a_bound and tried_unlike):
+        return difference.model_copy(update=dict.fromkeys(("interval", "p", "p_adjusted")))
     return difference
 
 

@@ -161,8 +161,8 @@ def overall_needed(tasks: Mapping[str, TaskResult]) -> CounterexamplesNeeded | N
     """Sum up the tasks' counts: ladders by their geometric mean, and sweeps by their median."""
     if all(isinstance(task, LadderResult) for task in tasks.values()):
         return ladders_needed(tasks)
-    # The median task would be one in which no run learned.
-    if 2 * sum(task.imputed_count is not None for task in tasks.values()) >= len(tasks):
+    # Such a median would be a bound that comes from failing to learn.
+    if 2 * sum(task.is_unsolved() and task.ends_unlearned() for task in tasks.values()) >= len(tasks):
         return None
     return median_needed(task.needed_or_imputed() for task in tasks.values())
 

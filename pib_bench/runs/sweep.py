@@ -25,6 +25,7 @@ from pib_bench.runs.verdicts import (
     failed_at,
     never_learned,
     rate_result,
+    read_count,
     s_only_error_at,
     with_instability,
     worst_partition,
@@ -156,14 +157,15 @@ def _count(rates: Sequence[RateResult], seeds: Sequence[Sequence[RateResult]]) -
     needed = _needed(rates, seeds, s_only_error_at)
     if never_learned(rates):
         return {"counterexamples_needed": None, "imputed_count": needed and needed.fewest()}
-    at_count = rate_at_count(rates, needed)
-    return {"counterexamples_needed": needed, "t_only_error": at_count and at_count.errors.get("t_only")}
+    t_only_error = whole_mean([_t_only_error_at_count(seed) for seed in seeds if seed])
+    return {"counterexamples_needed": needed, "t_only_error": t_only_error}
 
 
-def rate_at_count(rates: Sequence[RateResult], needed: CounterexamplesNeeded | None) -> RateResult | None:
-    """Return the lowest of a sweep's rates that was enough for every seed, if there is one."""
-    most = needed.most if needed else None
-    return next((rate for rate in reversed(rates) if rate.counterexamples == most), None)
+def _t_only_error_at_count(rates: Sequence[RateResult]) -> float | None:
+    """Return one seed's `t_only` error at the rate at or just above its count, if it has a count."""
+    most = read_count([(rate.counterexamples or 0, s_only_error_at(rate) or 0) for rate in rates]).most
+    at_count = [rate for rate in rates if rate.counterexamples == most]
+    return at_count[-1].errors.get("t_only") if at_count else None
 
 
 def _error_on_table(rate: RateResult) -> float | None:

@@ -290,7 +290,7 @@ class TaskResult(Strict):
 class LadderResult(TaskResult):
     """A task that was fine-tuned at counts that double, searching for the lowest that is enough."""
 
-    climbed: Literal[True] = Field(default=True, description="Tells a ladder from a sweep in JSON.")
+    climbed: Literal[True] = Field(description="Tells a ladder from a sweep in JSON.")
     s_rate_star: None = Field(default=None, description="A ladder ends before F is above 0.99.")
     verdict_rungs: Listed[Tally] = Field(
         default=[], description="Each seed's rung at or just above its count, or its last if none was enough."
@@ -361,6 +361,11 @@ class HeadlineEstimate(Strict):
     interval: tuple[float, float] = Field(description="95% interval for the count of the finished entry.")
     tasks: Tally = Field(description="The number of tasks that it rests on.")
     lower_bound: bool = Field(description="In one of those, no rung was enough.")
+    imputed: bool = Field(
+        default=False,
+        exclude_if=not_,
+        description="No run of those learned, so this is not shown as a count.",
+    )
     adjusted: bool = Field(description="It allows for how hard those tasks were for other models.")
 
 
@@ -373,7 +378,7 @@ class Overall(Strict):
     verdicts: dict[Verdict, Tally]
     counterexamples_needed: CounterexamplesNeeded | None = Field(
         description="Under a ladder the tasks' geometric mean, and otherwise their medians. Null if no task "
-        "has a run that learned or, for the medians, if the median task has none."
+        "has a run that learned or, for the medians, if half of the tasks did not learn at the highest rate."
     )
     t_only_error: Share | None = Field(default=None, description="The mean of the tasks that have one.")
     t_only_error_ci: tuple[Share, Share] | None = Field(default=None, description="95% bootstrap interval.")

@@ -8,11 +8,15 @@ import pandas
 import pytest
 
 from helpers import TASK, figures, interrupted, variant
-from made_up_ladders import SMALL, TINY
+from made_up_ladders import SMALL, TINY, made_up_ladders
 from pib_bench import Evaluation, PibBenchError, compare, evaluate, evaluate_each, merge, read_entry, report
+from pib_bench.reporting.ladder_text import ladder_answer
+from pib_bench.reporting.series import COLUMNS, SeriesRow
 from pib_bench.runs import ladder
+from pib_bench.runs.headline_estimate import headline_tasks
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.measuring import run_job
+from pib_bench.runs.summary import make_entry
 
 OPTIONS = {"protocol": TINY, "tasks": "sva-*", "workers": 1, "quiet": True}
 ONE_TASK = OPTIONS | {"tasks": TASK}
@@ -73,10 +77,10 @@ def test_minutes_give_an_estimate_and_the_same_command_goes_on(unbroken, clock, 
     assert (clock.now, stopped.partial, len(stopped.unfinished_rungs)) == (18 * 60, True, 2)
     assert {run.kind for run in stopped.runs} == {"ladder"}
     estimate = stopped.overall.estimate
-    assert (estimate.tasks, estimate.lower_bound) == (4, True)
+    assert (estimate.tasks, estimate.lower_bound, estimate.imputed) == (4, True, True)
     (path,) = Path("results").iterdir()
     assert {"count", "interval", "tasks"} <= json.loads(path.read_text())["overall"]["estimate"].keys()
-    said = f"needs about {estimate.count} counterexamples or more"
+    said = "no run of lstm learned in its first 4 tasks"
     assert said in capsys.readouterr().out
     page = report(path, formats=["svg"])[0].read_text()
     assert said in page
@@ -97,7 +101,7 @@ def test_the_running_estimate_is_shown_beside_tasks_that_were_finished_before(ca
     evaluate("lstm", **OPTIONS | {"quiet": False})
     ladders = capsys.readouterr().out.partition("Estimate for all 7")[2].partition("\n\n")[0].splitlines()[1:]
     assert len(ladders) == 7
-    assert ladders[-1].count("9 or more") == 2
+    assert ladders[-1].count("did not learn") == 2
 
 
 def test_work_that_is_still_going_at_the_deadline_is_abandoned(clock, monkeypatch):
@@ -133,7 +137,18 @@ def test_each_of_several_models_gets_its_own_minutes(bert, clock, capsys, monkey
     monkeypatch.setenv("COLUMNS", "400")
     entries = evaluate_each(["lstm", bert], **OPTIONS | {"quiet": False}, minutes=16)
     assert [entry.overall.estimate.tasks for entry in entries] == [4, 4]
-    assert " ".join(capsys.readouterr().out.split()).count("estimated from 4 tasks") == 2
+    assert " ".join(capsys.readouterr().out.split()).count("- did not learn -") == 2
+
+
+def test_an_estimate_from_runs_that_learned_is_given_as_a_count():
+    whole = made_up_ladders("m", [3] * 20)
+    first = headline_tasks(whole)[:4]
+    entry = make_entry(whole, [run for run in whole.runs if run.task in first])
+    (column,) = (column for column in COLUMNS if column.heading == "Counterexamples needed")
+    assert column.cell(SeriesRow("m", entry)).endswith("estimated from 4 tasks")
+    answer = ladder_answer(entry)
+    assert f"needs about {entry.overall.estimate.count} counterexamples among" in answer[0]
+    assert "in the 4 tasks where it has one, it still rejects 100%" in answer[2]
 
 
 def test_workers_give_the_figures_of_one_process(unbroken):

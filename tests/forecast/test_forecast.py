@@ -175,7 +175,7 @@ def test_a_refit_takes_the_entries_that_train_as_the_protocol_does():
     assert sorted(entry.protocol.version for entry in entries if trains_as(quick, entry)) == [2, 3]
     with pytest.raises(PibBenchError, match="at least 3 models that train as quick@3"):
         refit(filed, quick)
-    (climbed,) = (entry for entry in entries if entry.climbs)
+    (climbed,) = (entry for entry in entries if entry.protocol.extends(quick))
     assert {point.task: point.needed for point in points_of(climbed)} == {
         name: first.fewest_needed() for name, (first, _) in by_seed(climbed).items()
     }

@@ -192,7 +192,7 @@ def test_the_board_keeps_lora_apart_and_groups_what_it_cannot_tell_apart():
     whole, lora = make_board(entries | {"adapted": adapted}).tables
     assert [(row.entry, row.group) for row in whole.rows] == [("uncased", 1), ("t5-small", 1), ("lstm", 2)]
     assert [row.group for row in lora.rows] == [1]
-    _, unlearned, withheld = notes_on(Section(whole))
+    _, withheld, unlearned = notes_on(Section(whole))
     assert [row.ranks for row in whole.rows] == [(1, 2), (1, 2), (3, 3)]
     assert "64 of lstm" in unlearned and "lstm has no predictability" in withheld
     assert leading_columns(climbs=False)[0].cell(whole.rows[2]) == "0%"

@@ -90,11 +90,11 @@ def test_every_link_leads_somewhere_and_every_file_is_reached(site):
 def test_a_report_leads_with_the_shortcuts_and_agrees_with_the_board(site):
     board, report = text_of(site / "archive.html"), text_of(site / "reports/t5.json.html")
     summary = report.partition("Which feature won")[0]
-    assert "Adjectives make it long. npi-length: 184 (129 to 256), but it then still rejects" in summary
+    assert "Adjectives make it long. npi-length: 184 (129 to 256), with a t_only error of" in summary
     entry = filed_entry("t5-small")
     worst = "77% {:.0%} to {:.0%}".format(*entry.overall.worst_accuracy_ci)
     predictability = "0.85 {:.2f} to {:.2f}".format(*entry.correlations.ratio.ci)
-    for shown in (worst, "95 (65 to 128)", predictability, "0.862"):
+    for shown in (worst, "95 (14 to 128)", predictability, "0.862"):
         assert shown in board and shown in summary
     assert "Predictability - " in (withheld := text_of(site / "reports/lstm.json.html"))
     assert "takes 8 kept tasks" in withheld and "Mean F against MDL" not in withheld

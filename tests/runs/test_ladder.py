@@ -407,7 +407,7 @@ def test_a_stored_verdict_of_the_last_rung_is_computed_anew_and_reported():
         13,
     )
     page, _, _, verdicts = (path.read_text() for path in report(entry, "out", formats=()))
-    assert "gap-hard-tense: 7 (5 to 8), but it then still rejects 100% of the t_only rows" in page
+    assert "gap-hard-tense: 7 (5 to 8), with a t_only error of 100%" in page
     assert "gap-hard-tense & 7 (5 to 8) & 8 & needs both & 100" in verdicts and "Superseded" not in page
 
 

@@ -13,8 +13,10 @@ from scipy import stats
 
 from helpers import ROOT, base_name, cluster_bootstrap, filed_entries, filed_entry, lstm_entry, saved_entry
 from made_up_ladders import ladder, made_up_ladders, rung, searched
+from made_up_runs import swept
 from pib_bench import LadderResult, SweepResult, compare, leaderboard, list_tasks, read_entry, report
 from pib_bench.leaderboard.board import make_board
+from pib_bench.leaderboard.comparison import NEEDED
 from pib_bench.leaderboard.comparison_text import conclusion
 from pib_bench.leaderboard.display import notes_on
 from pib_bench.leaderboard.main_table import Section, sections_of
@@ -22,6 +24,7 @@ from pib_bench.reporting.breakdown import curves_chart, error_curve
 from pib_bench.reporting.charts import error_chart
 from pib_bench.reporting.entry_text import winners_summary
 from pib_bench.reporting.ladder_text import ladder_answer
+from pib_bench.reporting.tables import needed_text
 from pib_bench.runs.ladder_figures import ladder_count
 from pib_bench.runs.summary import make_entry
 from pib_bench.runs.task_clusters import cluster_of
@@ -151,7 +154,8 @@ def test_a_sweep_in_which_no_run_learned_has_no_count():
     assert all(task.counterexamples_needed is None for task in entry.tasks.values())
     assert entry.to_pandas().counterexamples_least.isna().all()
     assert "It has no count" in winners_summary(entry)
-    compare(entry, filed_entry("t5-small"), latex="c.tex", quiet=True)
+    counts = compare(entry, filed_entry("t5-small"), latex="c.tex", quiet=True).differences[NEEDED]
+    assert (counts.unlearned, counts.p, counts.sign) == (["a"], None, 0)
     assert "Counterexamples needed & did not learn & " in Path("c.tex").read_text()
     assert "or more &" not in report(entry, formats=())[3].read_text()
 
@@ -173,6 +177,35 @@ def test_a_ladder_that_never_learned_has_no_count_and_gains_nothing_by_that():
     assert "did not learn on its highest rung in 1 task (npi-tense)" in " ".join(notes_on(Section(table)))
     compare(honest, wholly, figure="c.svg", latex="c.tex", quiet=True)
     assert "513" not in Path("c.tex").read_text() + report(wholly, formats=())[0].read_text().split("<svg")[0]
+
+
+def test_a_prompt_that_fails_once_it_has_counterexamples_has_no_count_and_beats_no_model():
+    tuned = filed_entry("uncased", 2)
+    prompted = tuned.model_copy(update={"model": tuned.model.model_copy(update={"kind": "prompt"})})
+    entry = make_entry(prompted, [run.model_copy(update={"fitted": not run.rate}) for run in tuned.runs])
+    assert {task.fewest_needed() for task in entry.tasks.values()} == {8}
+    assert entry.overall.counterexamples_needed is None
+    assert compare(entry, tuned, quiet=True).differences[NEEDED].sign == 0
+
+
+def test_a_lead_by_a_lower_bound_is_not_called_fewer():
+    failing = without_learning(made_up_ladders("a", [2] * 20), ["npi-tense"])
+    (pair,) = compare(failing, made_up_ladders("b", [7] * 20), quiet=True).pairs
+    assert pair.ladders.sign == -1
+    assert "only a lower bound, so it may not need fewer" in conclusion(pair)
+    assert "in the 18 tasks where it has one" in ladder_answer(failing)[0]
+
+
+def test_a_bound_over_too_few_clusters_for_an_interval_is_still_a_bound():
+    entry = made_up_ladders("m", [10] * 20)
+    few = make_entry(entry, [run for run in entry.runs if run.task.endswith("agreement")])
+    assert needed_text(few.overall.counterexamples_needed) == "513 or more"
+
+
+def test_each_seed_of_a_sweep_gives_its_t_only_error_at_its_own_count():
+    early = [(0, 0, 100, 100), (0, 0, 0, 100), (0, 0, 0, 0)]
+    late = [(0, 0, 100, 100), (0, 0, 12, 100), (0, 0, 0, 40)]
+    assert swept(early, early, late).t_only_error == pytest.approx((1 + 1 + 0.4) / 3)
 
 
 def test_the_t_only_error_stands_beside_the_count_everywhere(filed_bert, roberta):
@@ -212,15 +245,15 @@ def test_a_rung_that_one_of_two_seeds_ran_is_drawn_as_filled_in():
 
 
 def test_each_kind_of_task_has_its_result_type_and_its_correlation_is_named_for_it(filed_bert):
-    swept = filed_entry("uncased", 2)
-    for entry, result_type in ((filed_bert, LadderResult), (swept, SweepResult)):
+    sweep = filed_entry("uncased", 2)
+    for entry, result_type in ((filed_bert, LadderResult), (sweep, SweepResult)):
         assert {type(task) for task in read_entry(saved_entry(entry)).tasks.values()} == {result_type}
     tasks = filed_bert.to_pandas().query("kept")
     expected = stats.spearmanr(tasks.ratio, tasks.counterexamples_needed).statistic
     assert filed_bert.other_correlations.counterexamples_needed.ratio.rho == pytest.approx(expected)
     assert filed_bert.other_correlations.s_rate_star is None
-    assert swept.other_correlations.counterexamples_needed is None
-    assert swept.other_correlations.s_rate_star.ratio.n == swept.correlations.ratio.n
+    assert sweep.other_correlations.counterexamples_needed is None
+    assert sweep.other_correlations.s_rate_star.ratio.n == sweep.correlations.ratio.n
 
 
 def test_a_board_of_an_earlier_release_is_shown_with_todays_intervals(roberta):

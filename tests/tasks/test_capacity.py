@@ -35,7 +35,7 @@ def test_the_audit_counts_rows_and_names_the_protocols_served(tmp_path, train, s
     statuses = {name: fit.status for name, fit in found.capacity.protocols.items()}
     assert found.capacity.most_rows == 100
     assert statuses == {"smoke": smoke} | dict.fromkeys(
-        ["demo", "quick", "standard", "paper"], "too few sentences"
+        ["demo", "quick", "two-sided", "standard", "paper"], "too few sentences"
     )
     # The order of "then" and "too" is t. That fails no task of a user's.
     assert found.places.accuracy == 1 and "the words' places" in found.warnings[0]

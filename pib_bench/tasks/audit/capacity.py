@@ -77,7 +77,8 @@ def capacity_of(task: GrammarTask, generated: bool = True) -> Capacity:
     grammar, declared = task.grammar(), task.declaration
     bounds = RowGenerator(declared, grammar).most_rows()
     scarcest = min(bounds, key=bounds.__getitem__)
-    latest = {protocol.name: rows_needed(protocol) for protocol in released_protocols()}
+    protocols = [protocol for protocol in released_protocols() if task.has_t_only or not protocol.two_sided]
+    latest = {protocol.name: rows_needed(protocol) for protocol in protocols}
     needs = dict(sorted(latest.items(), key=lambda item: item[1].total))
     for_all = RowCounts(**{fold: max(getattr(need, fold) for need in needs.values()) for fold in FOLDS})
 
