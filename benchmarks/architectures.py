@@ -27,7 +27,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers.models.auto import modeling_auto
 
 from pib_bench import PibBenchError, load_protocol
-from pib_bench.errors import summarize
+from pib_bench.errors import summarize_error
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.classifier import mean_state
 from pib_bench.models.loading import load_backbone
@@ -226,14 +226,14 @@ def verdict(name: str, folder: str) -> tuple[str, str]:
         model = build(name)
         save(model, folder)
     except Exception as error:
-        return "not built", summarize(error)
+        return "not built", summarize_error(error)
     try:
         backbone = load_backbone(ModelSpec(folder, truncate=True), torch.device("cpu"))
         found = fault(model, backbone)
     except PibBenchError as error:
         return "refused", str(error).replace(folder, name)
     except Exception as error:
-        return "crashed", f"{type(error).__name__}: {summarize(error)}"
+        return "crashed", f"{type(error).__name__}: {summarize_error(error)}"
     how = "packed" if backbone.packs_up_to else "padded" if backbone.pads_safely else "equal lengths"
     return ("wrong", found) if found else ("passed", f"{backbone.info.kind}, {how}")
 

@@ -14,12 +14,12 @@ import pandas
 from scan import table
 
 import pib_bench
+from pib_bench.data.loading import load_table
+from pib_bench.data.source import table_source
 from pib_bench.shortcuts.check.harm import Cues
 from pib_bench.shortcuts.check.result import CheckFinding, PredictedRow
 from pib_bench.shortcuts.check.search import search
 from pib_bench.shortcuts.scan.sample import Sample
-from pib_bench.tables.loading import load_table
-from pib_bench.tables.source import table_source
 
 TRIES = 100
 WORD = ["kindly"]

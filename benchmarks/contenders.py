@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.hub import encoder_of
 from pib_bench.models.loading import load_backbone
-from pib_bench.schema.protocol import load_protocol
+from pib_bench.results.protocol import load_protocol
 from pib_bench.training.learner import Example, Learner, Setup, Usage
 from pib_bench.training.loop import batches
 

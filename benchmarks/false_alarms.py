@@ -15,15 +15,15 @@ import pandas
 from scan import words
 
 import pib_bench
+from pib_bench.data.own_rows import load_own
+from pib_bench.data.source import table_source
+from pib_bench.results.partitions import PARTITIONS, TRUTH
+from pib_bench.results.parts import RunRecord
 from pib_bench.runs.table_finding import accuracies
-from pib_bench.schema.partitions import PARTITIONS, TRUTH
-from pib_bench.schema.parts import RunRecord
 from pib_bench.shortcuts.fix.scoring import Held, Scorer, overall_shares
 from pib_bench.shortcuts.links import Link
 from pib_bench.shortcuts.shared_results import ShortcutLabels
 from pib_bench.stats.gaps import Accuracies, find_gaps, judge
-from pib_bench.tables.own_rows import load_own
-from pib_bench.tables.source import table_source
 
 ROWS, ACCURACY = 1000, 0.8
 # How often a row is right or wrong with the rest of its group.

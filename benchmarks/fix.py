@@ -18,11 +18,11 @@ from real_tables import TABLES, RealTable, as_filed, at_source_proportions
 
 from pib_bench import Fix, fix
 from pib_bench._util.files import slug, write_text
-from pib_bench.schema.partitions import PARTITIONS
+from pib_bench.data.own_rows import load_own
+from pib_bench.data.source import table_source
+from pib_bench.results.partitions import PARTITIONS
 from pib_bench.shortcuts.fix.methods import choose
 from pib_bench.shortcuts.fix.result import DEFAULT_METHODS
-from pib_bench.tables.own_rows import load_own
-from pib_bench.tables.source import table_source
 
 POOR = 60
 OTHERS = ("balanced", "last_layer")

@@ -12,20 +12,20 @@ from typing import Any, NamedTuple
 from real_tables import STRONG, TABLES, as_filed, at_proportions, at_source_proportions, sst2
 
 from pib_bench import load_protocol
+from pib_bench.data.own_rows import load_own
+from pib_bench.data.selection import Selection
+from pib_bench.data.source import table_source
+from pib_bench.data.table_mix import TableMixes
 from pib_bench.executors.choice import choose_executor
 from pib_bench.forecast.frozen_head import HeadSweep, sweep_conditions, sweep_jobs
 from pib_bench.forecast.table_fit import TABLE_FIT_PATH, Cell, fit_tables
 from pib_bench.models.backbone import ModelSpec
+from pib_bench.results.accuracy import COUNTERPARTS
+from pib_bench.results.protocol import ModelKind
+from pib_bench.results.scoring import score
 from pib_bench.runs.job import Job
 from pib_bench.runs.table_sweep import mixes_of
-from pib_bench.schema.accuracy import COUNTERPARTS
-from pib_bench.schema.protocol import ModelKind
-from pib_bench.schema.scoring import score
 from pib_bench.session import Session
-from pib_bench.tables.own_rows import load_own
-from pib_bench.tables.selection import Selection
-from pib_bench.tables.source import table_source
-from pib_bench.tables.table_mix import TableMixes
 
 CORPUS = Path(__file__).with_name("forecast_corpus.jsonl")
 SETTINGS = load_protocol("quick").settings_for("encoder", table=True)

@@ -6,19 +6,19 @@ from pathlib import Path
 from forecast_corpus import SETTINGS, tables
 
 from pib_bench import load_protocol, read_entry
+from pib_bench.data.own_rows import load_own
+from pib_bench.data.source import table_source
 from pib_bench.forecast.frozen_head import HeadSweep, sweep_conditions, sweep_jobs
 from pib_bench.forecast.grammar_fit import shipped_fit
 from pib_bench.forecast.tuned_probes import early_blocks
+from pib_bench.results.entry import Entry
+from pib_bench.results.partitions import CORE_PARTITIONS
+from pib_bench.results.parts import Cost, RunRecord
 from pib_bench.runs.calibration import CALIBRATION
 from pib_bench.runs.job import Job
 from pib_bench.runs.kinds import KINDS, make_job, task_runs
 from pib_bench.runs.plan import SCORING_COST
 from pib_bench.runs.probe import S_PROBE, T_PROBE
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.partitions import CORE_PARTITIONS
-from pib_bench.schema.parts import Cost, RunRecord
-from pib_bench.tables.own_rows import load_own
-from pib_bench.tables.source import table_source
 from pib_bench.tasks.mixes import probed_texts
 from pib_bench.training.frozen import PARTITION_ROWS
 

@@ -19,10 +19,10 @@ from scipy import stats
 
 from pib_bench import list_tasks, load_protocol, read_entry
 from pib_bench.models.backbone import ModelSpec
+from pib_bench.results.parts import Rung, RunId, RunRecord
+from pib_bench.results.scoring import score
 from pib_bench.runs.ladder_figures import doublings, from_doublings, ladder_count, typical_needed
 from pib_bench.runs.plan import SCORING_COST
-from pib_bench.schema.parts import Rung, RunId, RunRecord
-from pib_bench.schema.scoring import score
 
 QUICK = load_protocol("quick@3")
 RUNGS, SIZE = QUICK.settings.rungs, QUICK.settings.train_rows

@@ -9,9 +9,9 @@ from pathlib import Path
 import pandas
 from scan import words
 
-from pib_bench.tables.loading import load_table
-from pib_bench.tables.near_copies import near_copy_pairs
-from pib_bench.tables.source import table_source
+from pib_bench.data.loading import load_table
+from pib_bench.data.near_copies import near_copy_pairs
+from pib_bench.data.source import table_source
 
 
 def growth(sizes: list[int]) -> None:

@@ -14,10 +14,10 @@ from statistics import fmean
 from headline_estimate import ladder_entries
 
 from pib_bench import Entry, read_entry
+from pib_bench.results.parts import TaskResult
 from pib_bench.runs.ladder_figures import from_doublings, task_doublings
 from pib_bench.runs.summary import finished_tasks
 from pib_bench.runs.task_clusters import cluster_of
-from pib_bench.schema.parts import TaskResult
 from pib_bench.stats.estimates import difference
 
 Tasks = dict[str, TaskResult]

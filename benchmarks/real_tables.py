@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import pandas
 
-from pib_bench.schema.partitions import PARTITIONS, TRUTH
-from pib_bench.tables.own_rows import load_own
-from pib_bench.tables.source import table_source
+from pib_bench.data.own_rows import load_own
+from pib_bench.data.source import table_source
+from pib_bench.results.partitions import PARTITIONS, TRUTH
 
 NEGATION = r"(?i)\b(no|not|never|nothing|none|neither|nor|cannot)\b|n't"
 # Those of the forecast's corpus, and of the figures in the docs.

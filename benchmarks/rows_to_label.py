@@ -18,10 +18,10 @@ from real_tables import TABLES, RealTable, as_filed, at_source_proportions
 
 from pib_bench import Fix, check, fix, predict
 from pib_bench._util.files import write_text
-from pib_bench.schema.accuracy import COUNTERPARTS
-from pib_bench.schema.partitions import PARTITIONS, TRUTH
-from pib_bench.tables.own_rows import load_own
-from pib_bench.tables.source import table_source
+from pib_bench.data.own_rows import load_own
+from pib_bench.data.source import table_source
+from pib_bench.results.accuracy import COUNTERPARTS
+from pib_bench.results.partitions import PARTITIONS, TRUTH
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 NAMES = ("banking_card_word", "goemotions_curiosity_qmark", "goemotions_amusement_lol")

@@ -5,17 +5,17 @@ from functools import partial
 from pathlib import Path
 
 from pib_bench import read_entry
-from pib_bench._util.store import json_store
+from pib_bench._util.cache import json_store
+from pib_bench.data.selection import Selection
 from pib_bench.executors.choice import choose_executor
 from pib_bench.models.backbone import ModelSpec
+from pib_bench.results.parts import RunId, RunRecord
+from pib_bench.results.protocol import Protocol
 from pib_bench.runs.job import Job
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.measuring import run_job
 from pib_bench.runs.plan import run_key
-from pib_bench.schema.parts import RunId, RunRecord
-from pib_bench.schema.protocol import Protocol
 from pib_bench.session import Session
-from pib_bench.tables.selection import Selection
 from pib_bench.tasks.catalogue import find_task
 
 LEADERBOARD = Path(__file__).parents[1] / "leaderboard"

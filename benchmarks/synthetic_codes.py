@@ -11,9 +11,9 @@ import torch
 
 from pib_bench import load_protocol
 from pib_bench.models.lstm import LearnedLstm
+from pib_bench.results.parts import RunId
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.tokenized import TokenizedJob
-from pib_bench.schema.parts import RunId
 from pib_bench.tasks.catalogue import find_task
 from pib_bench.tasks.rows import load_rows
 from pib_bench.training.codes import retrained_code

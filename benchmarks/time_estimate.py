@@ -8,13 +8,13 @@ from headline_estimate import ladder_entries
 from transformers import AutoTokenizer
 
 from pib_bench import Entry
-from pib_bench._util.store import json_store
-from pib_bench.evaluation.estimate import SETTLING_LADDERS
-from pib_bench.evaluation.work_left import work_done, work_left
+from pib_bench._util.cache import json_store
+from pib_bench.benchmark.estimate import SETTLING_LADDERS
+from pib_bench.benchmark.work_left import work_done, work_left
+from pib_bench.results.parts import RunRecord
 from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.plan import Plan
 from pib_bench.runs.shard import Shard
-from pib_bench.schema.parts import RunRecord
 from pib_bench.tasks.catalogue import find_task
 from pib_bench.tasks.rows import load_rows
 

@@ -17,19 +17,19 @@ from transformers import (
 
 from pib_bench import load_protocol
 from pib_bench._util.processes import process_pool
+from pib_bench.data.own_rows import load_own
+from pib_bench.data.selection import Selection
+from pib_bench.data.source import table_source
 from pib_bench.executors.choice import choose_executor
 from pib_bench.models.backbone import ModelSpec
+from pib_bench.results.partitions import PARTITIONS, Partition
+from pib_bench.results.parts import RunId
+from pib_bench.results.scoring import score, tally
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.shrink import shrink
 from pib_bench.runs.table_sweep import TABLE_SWEEP, mixes_of
-from pib_bench.schema.partitions import PARTITIONS, Partition
-from pib_bench.schema.parts import RunId
-from pib_bench.schema.scoring import score, tally
 from pib_bench.session import Session
-from pib_bench.tables.own_rows import load_own
-from pib_bench.tables.selection import Selection
-from pib_bench.tables.source import table_source
 
 
 def with_trainer(name: str, job: Job) -> dict[Partition, float]:

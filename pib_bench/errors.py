@@ -26,7 +26,7 @@ class PibBenchError(Exception):
         return escape_controls(super().__str__())
 
 
-def option(keyword: str, value: object = None) -> str:
+def option_name(keyword: str, value: object = None) -> str:
     """Spell an option as its reader would type it: a flag on the command line, a keyword in Python."""
     if not ON_COMMAND_LINE.get():
         return f"`{keyword}`" if value is None else f"{keyword}={value!r}"
@@ -39,13 +39,13 @@ def require_positive(number: int | None, noun: str) -> None:
         raise PibBenchError(f"The number of {noun} is 1 or more, not {number}.")
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the closest known name, or nothing."""
     closest = difflib.get_close_matches(name, list(known), n=1)
     return f" Did you mean '{closest[0]}'?" if closest else ""
 
 
-def summarize(error: BaseException) -> str:
+def summarize_error(error: BaseException) -> str:
     """Put a library's exception into one line. Its later lines often hold the remedy, so they stay."""
     if isinstance(error, ValidationError):
         fault = error.errors()[0]
@@ -75,6 +75,6 @@ def hub_outage(error: BaseException) -> str | None:
         if constants.HF_HUB_OFFLINE and (lost or "LocalEntryNotFoundError" in kinds):
             return "HF_HUB_OFFLINE is set, so the Hub was not asked."
         if lost:
-            return f"the Hub cannot be reached ({summarize(cause)}). Check your connection."
+            return f"the Hub cannot be reached ({summarize_error(cause)}). Check your connection."
         cause = cause.__cause__ or cause.__context__
     return None

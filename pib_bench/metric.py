@@ -7,8 +7,8 @@ import datasets
 import evaluate
 
 from pib_bench.errors import PibBenchError
-from pib_bench.schema.partitions import PARTITIONS, TRUTH
-from pib_bench.schema.scoring import score, tally
+from pib_bench.results.partitions import PARTITIONS, TRUTH
+from pib_bench.results.scoring import score, tally
 
 _INPUTS = """
 Args:

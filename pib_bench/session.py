@@ -11,9 +11,11 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
-from pib_bench._util.keywords import completed
-from pib_bench._util.store import Record, Store, json_store
-from pib_bench.errors import PibBenchError, option, require_positive
+from pib_bench._util.cache import Record, Store, json_store
+from pib_bench._util.keywords import with_defaults
+from pib_bench.config import LoadingOptions, ModelOptions
+from pib_bench.data.selection import Selection
+from pib_bench.errors import PibBenchError, option_name, require_positive
 from pib_bench.executors.choice import choose_executor
 from pib_bench.executors.interface import Executor, Work, Workers
 from pib_bench.executors.local import LocalExecutor
@@ -22,7 +24,8 @@ from pib_bench.models.coverage import unknown_share
 from pib_bench.models.devices import choose_precision
 from pib_bench.models.loading import entry_spec, load_backbone, model_spec
 from pib_bench.models.tuning import arithmetic_name
-from pib_bench.options import LoadingOptions, ModelOptions
+from pib_bench.results.parts import ModelInfo, Precision, RunRecord, TaskInfo
+from pib_bench.results.protocol import Protocol
 from pib_bench.runs.calibration import calibration_runs
 from pib_bench.runs.job import Job
 from pib_bench.runs.measuring import run_job
@@ -30,9 +33,6 @@ from pib_bench.runs.plan import Plan, run_key
 from pib_bench.runs.shard import Shard
 from pib_bench.runs.sweep import SWEEP
 from pib_bench.runs.tokenized import TokenizedJob
-from pib_bench.schema.parts import ModelInfo, Precision, RunRecord, TaskInfo
-from pib_bench.schema.protocol import Protocol
-from pib_bench.tables.selection import Selection
 from pib_bench.tasks.catalogue import find_task
 from pib_bench.tasks.rows import TaskRows, load_rows
 from pib_bench.training.attempt import within_memory
@@ -74,7 +74,7 @@ class Session:
         precision: str = "float32",
     ) -> Self:
         """Open a model by a command's options. A `frozen` one is never trained."""
-        options = completed(ModelOptions, given)
+        options = with_defaults(ModelOptions, given)
         executor = choose_executor(options["executor"], options["device"])
         spec = model_spec(model, options)
         # Prompts were never compared across precisions, and a cluster's processors are not this machine's.
@@ -217,7 +217,9 @@ class Session:
                     {} if fitted is None else {_FITTED: torch.tensor(fitted)}
                 )
             except DivergedError as error:
-                raise PibBenchError(f"Training diverged. Give a lower {option('learning_rate')}.") from error
+                raise PibBenchError(
+                    f"Training diverged. Give a lower {option_name('learning_rate')}."
+                ) from error
             store.put(key, weights)
         flag = weights.pop(_FITTED, None)
         return tokenized.setup, weights, None if flag is None else bool(flag)

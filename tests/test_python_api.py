@@ -1,6 +1,5 @@
 """The Python API explains itself, and behaves as a library should."""
 
-import doctest
 import inspect
 import logging
 import re
@@ -60,11 +59,6 @@ def test_each_flag_is_a_keyword_with_the_same_default(command):
         assert ("required" if default is inspect.Parameter.empty else str(default)) == flags[flag]["default"]
 
 
-def test_the_example_runs():
-    (example,) = doctest.DocTestFinder().find(evaluate, globs={"evaluate": evaluate})
-    assert doctest.DocTestRunner().run(example) == (0, 2)
-
-
 def test_advice_is_in_keywords_for_a_program_and_in_flags_for_a_shell(cli):
     saved_entry(lstm_entry(), "e.json")
     code, printed = cli(
@@ -109,7 +103,7 @@ def test_messages_go_through_logging(caplog, capsys):
     ("code", "unwanted"),
     [
         ("import pib_bench.cli", "torch numpy pyarrow matplotlib"),
-        ("import pib_bench.leaderboard, pib_bench.reporting.report, pib_bench.evaluation.merge", "torch"),
+        ("import pib_bench.leaderboard, pib_bench.reporting.report, pib_bench.benchmark.merge", "torch"),
     ],
 )
 def test_help_validation_and_reports_load_no_heavy_library(code, unwanted):

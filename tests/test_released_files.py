@@ -69,7 +69,7 @@ def renamed(ladder_entry):
 
 @pytest.mark.parametrize("protocol", KEYS)
 def test_runs_keep_their_keys(protocol, monkeypatch):
-    monkeypatch.setattr("pib_bench.evaluation.evaluate.trial_speed", lambda *_: 0)
+    monkeypatch.setattr("pib_bench.benchmark.evaluate.trial_speed", lambda *_: 0)
     evaluation = Evaluation("lstm", protocol=f"{protocol}@1", tasks="npi-plural", quiet=True)
     assert {run.id.kind: evaluation._plan.key(run)[:16] for run in evaluation.runs} == KEYS[protocol]
 
@@ -157,7 +157,7 @@ def test_a_comparison_of_the_second_release_opens_with_the_counts_that_it_tested
 
 
 def test_runs_of_version_2_keep_their_keys_and_resume(monkeypatch):
-    monkeypatch.setattr("pib_bench.evaluation.evaluate.trial_speed", lambda *_: 0)
+    monkeypatch.setattr("pib_bench.benchmark.evaluate.trial_speed", lambda *_: 0)
     for protocol, keys in stored("run-keys.json", SECOND_RELEASE).items():
         evaluation = Evaluation("lstm", protocol=f"{protocol}@2", tasks="npi-plural", quiet=True)
         assert {run.id.kind: evaluation._plan.key(run)[:16] for run in evaluation.runs} == keys

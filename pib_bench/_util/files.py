@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
-from pib_bench.errors import PibBenchError, summarize
+from pib_bench.errors import PibBenchError, summarize_error
 
 StrPath = str | os.PathLike[str]
 BOARD_FOLDER = Path("leaderboard")
@@ -30,7 +30,7 @@ def user_path(path: StrPath) -> Path:
     return Path(os.path.expanduser(path) if is_home else path)  # noqa: PTH111
 
 
-def shipped(name: str) -> Path:
+def packaged_file(name: str) -> Path:
     """Find data that a wheel holds inside the package, and a checkout beside it."""
     package = Path(__file__).parents[1]
     return package / name if (package / name).exists() else package.parent / name
@@ -55,7 +55,7 @@ def opened_text(path: Path, encoding: str = "utf-8", advice: str = "Save it as U
     except UnicodeError as error:
         raise PibBenchError(f"{path} is not {encoding.upper()} text. {advice}") from error
     except OSError as error:
-        raise PibBenchError(f"Cannot read {path}: {summarize(error)}.") from error
+        raise PibBenchError(f"Cannot read {path}: {summarize_error(error)}.") from error
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -104,7 +104,7 @@ def require_writable_folder(folder: Path, *inside: str) -> None:
         finally:
             shutil.rmtree(trial, ignore_errors=True)
     except OSError as error:
-        raise PibBenchError(f"Cannot write to {folder}: {summarize(error)}.") from error
+        raise PibBenchError(f"Cannot write to {folder}: {summarize_error(error)}.") from error
 
 
 def slug(name: str) -> str:
@@ -113,7 +113,7 @@ def slug(name: str) -> str:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` in one step once it is whole."""
     # Absolute, since Arrow takes a relative path with a colon for a URI.
     scratch = path.absolute().with_name(_scratch_name())
@@ -122,7 +122,7 @@ def replacing(path: Path) -> Iterator[Path]:
         yield scratch
         _replace(scratch, path)
     except OSError as error:
-        raise PibBenchError(f"Cannot write {path}: {summarize(error)}.") from error
+        raise PibBenchError(f"Cannot write {path}: {summarize_error(error)}.") from error
     finally:
         with suppress(OSError):
             scratch.unlink()
@@ -143,7 +143,7 @@ def _replace(scratch: Path, path: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="\n")
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from filelock import SoftFileLease
 
-from pib_bench._util.stable import digest
-from pib_bench.errors import PibBenchError, summarize
+from pib_bench._util.hashing import digest
+from pib_bench.errors import PibBenchError, summarize_error
 
 # Its holder renews a lock, so one that stays untouched for so long is that of a command that died.
 _ABANDONED_SECONDS = 30
@@ -26,5 +26,5 @@ def locked(path: Path | None) -> Iterator[None]:
             try:
                 stack.enter_context(SoftFileLease(marker, lease_duration=_ABANDONED_SECONDS))
             except OSError as error:
-                raise PibBenchError(f"Cannot write {path}: {summarize(error)}.") from error
+                raise PibBenchError(f"Cannot write {path}: {summarize_error(error)}.") from error
         yield

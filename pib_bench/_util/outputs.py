@@ -9,28 +9,28 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from pib_bench._util.files import StrPath, require_writable_folder, user_path
-from pib_bench.errors import PibBenchError, option, summarize
+from pib_bench.errors import PibBenchError, option_name, summarize_error
 
 # No result of ours is larger, so a larger file is someone else's.
 _MOST_BYTES = 10**9
 
 
-class Holding(NamedTuple):
+class FileType(NamedTuple):
     """What an output may hold already, and so be replaced. Anything else may have cost hours."""
 
     noun: str
     recognizes: Callable[[bytes], object]
 
 
-def json_of(kind: type[BaseModel], noun: str) -> Holding:
-    return Holding(noun, kind.model_validate_json)
+def json_file_of(kind: type[BaseModel], noun: str) -> FileType:
+    return FileType(noun, kind.model_validate_json)
 
 
-def marked(pattern: bytes, noun: str) -> Holding:
-    return Holding(noun, re.compile(pattern, re.DOTALL).search)
+def file_matching(pattern: bytes, noun: str) -> FileType:
+    return FileType(noun, re.compile(pattern, re.DOTALL).search)
 
 
-NOTHING = Holding("", lambda _: False)
+NOTHING = FileType("", lambda _: False)
 
 
 class Outputs:
@@ -40,7 +40,7 @@ class Outputs:
         self._inputs = [user_path(one) for one in inputs if isinstance(one, str | os.PathLike)]
         self._claimed: dict[str, str] = {}
 
-    def file(self, name: StrPath, holding: Holding, keyword: str = "output") -> Path:
+    def file(self, name: StrPath, holding: FileType, keyword: str = "output") -> Path:
         """Return the path of an output, once it is known to be writable and to put nothing at risk."""
         if str(name).endswith(("/", "\\")):
             raise PibBenchError(f"The output is a file, such as {name}entry.json, not a folder.")
@@ -56,31 +56,33 @@ class Outputs:
                 raise PibBenchError(f"Cannot write {path}: it is read-only.")
             if path.exists() and not _holds(path, holding):
                 what = f"holds something else than {holding.noun}" if holding.noun else "exists already"
-                raise PibBenchError(f"{path} {what}. Choose another {option(keyword)}, or delete it.")
+                raise PibBenchError(f"{path} {what}. Choose another {option_name(keyword)}, or delete it.")
         except OSError as error:
-            raise PibBenchError(f"Cannot write {path}: {summarize(error)}.") from error
+            raise PibBenchError(f"Cannot write {path}: {summarize_error(error)}.") from error
         return path
 
-    def optional(self, name: StrPath | None, holding: Holding, keyword: str = "output") -> Path | None:
+    def optional(self, name: StrPath | None, holding: FileType, keyword: str = "output") -> Path | None:
         return None if name is None else self.file(name, holding, keyword)
 
     def claim(self, name: StrPath, keyword: str = "output") -> Path:
         """Reserve a file or a folder for one output."""
         path = user_path(name)
         if os.path.exists(path) and any(os.path.exists(one) and path.samefile(one) for one in self._inputs):  # noqa: PTH110
-            raise PibBenchError(f"{path} is an input of this command. Choose another {option(keyword)}.")
+            raise PibBenchError(f"{path} is an input of this command. Choose another {option_name(keyword)}.")
         if (other := self._claimed.setdefault(os.path.realpath(path), keyword)) != keyword:
-            raise PibBenchError(f"Give {option(other)} and {option(keyword)} different names.")
+            raise PibBenchError(f"Give {option_name(other)} and {option_name(keyword)} different names.")
         return path
 
 
 def require_saving(output: StrPath | None, save: bool) -> None:
     """Refuse an output that would never be written."""
     if output is not None and not save:
-        raise PibBenchError(f"{option('save', False)} writes nothing, so it takes no {option('output')}.")
+        raise PibBenchError(
+            f"{option_name('save', False)} writes nothing, so it takes no {option_name('output')}."
+        )
 
 
-def _holds(path: Path, holding: Holding) -> bool:
+def _holds(path: Path, holding: FileType) -> bool:
     if (size := path.stat().st_size) == 0 or size > _MOST_BYTES or holding is NOTHING:
         return size == 0
     try:

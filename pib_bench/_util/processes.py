@@ -12,7 +12,7 @@ from typing import ParamSpec, TypeVar
 import loky
 import psutil
 
-from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, option
+from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, option_name
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -50,7 +50,7 @@ def process_pool(workers: int, apart: bool = False) -> Iterator[Executor]:
     except loky.BrokenProcessPool as error:
         raise PibBenchError(
             "A worker process was killed, perhaps for want of memory. "
-            f"Finished work is kept: run it again, with fewer {option('workers')} if it has that option."
+            f"Finished work is kept: run it again, with fewer {option_name('workers')} if it has that option."
         ) from error
     finally:
         pool.shutdown(kill_workers=True)

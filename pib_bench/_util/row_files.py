@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pib_bench._util.files import StrPath, write_text
+from pib_bench._util.formatting import pluralize
 from pib_bench._util.outputs import NOTHING, Outputs
-from pib_bench._util.terminal import count
 from pib_bench.errors import PibBenchError
 
 _log = logging.getLogger(__name__)
@@ -68,6 +68,6 @@ def write_rows(path: Path, rows: Sequence[Mapping[str, object]], as_data: bool =
     if as_data and (guarded := sum(spreadsheet_cell(cell) != cell for cell in cells)):
         _log.warning(
             "%s",
-            f"In {path}, a ' was put before {count(guarded, 'text')} that a spreadsheet or terminal would "
+            f"In {path}, a ' was put before {pluralize(guarded, 'text')} that a spreadsheet or terminal would "
             "run. pib-bench takes it off when it reads the file. For other programs, write a .jsonl file.",
         )

@@ -8,23 +8,10 @@ from typing import Annotated
 
 import typer
 
-from pib_bench._util.terminal import silence
-from pib_bench.cli import (
-    audit,
-    compare,
-    data,
-    evaluate,
-    explain,
-    fix,
-    leaderboard,
-    merge,
-    predict,
-    report,
-    shortcuts,
-)
-from pib_bench.cli.lists import repeated
-from pib_bench.cli.single_options import SingleOptions
+from pib_bench.cli import datasets, evaluate, explain, leaderboard, predict, report, shortcuts
+from pib_bench.cli.parsing import StrictCommand, expand_number_lists
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, escape_controls
+from pib_bench.reporting.terminal import silence
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
@@ -32,17 +19,17 @@ for command in (
     shortcuts.check,
     evaluate.evaluate,
     predict.predict,
-    fix.fix,
+    shortcuts.fix,
     report.report,
-    compare.compare,
-    merge.merge,
-    data.tasks,
-    data.sample,
-    audit.audit,
-    data.build,
-    data.publish,
+    report.compare,
+    evaluate.merge,
+    datasets.tasks,
+    datasets.sample,
+    datasets.audit,
+    datasets.build,
+    datasets.publish,
 ):
-    app.command(cls=SingleOptions)(command)
+    app.command(cls=StrictCommand)(command)
 app.add_typer(explain.app, name="explain")
 app.add_typer(leaderboard.app, name="leaderboard")
 
@@ -78,7 +65,10 @@ def main() -> None:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        app(list(repeated(sys.argv[1:], "--seeds", "--doses", "--rates", "--pick")), prog_name="pib-bench")
+        app(
+            list(expand_number_lists(sys.argv[1:], "--seeds", "--doses", "--rates", "--pick")),
+            prog_name="pib-bench",
+        )
     except PibBenchError as error:
         sys.exit(f"Error: {error}")
     finally:

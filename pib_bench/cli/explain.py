@@ -5,18 +5,15 @@ from typing import Any
 import typer
 
 from pib_bench import explain
-from pib_bench.cli.options import required, with_options
-from pib_bench.cli.single_options import SingleOptions
+from pib_bench.cli.parsing import StrictCommand, required, with_options
+from pib_bench.config import MODEL
 from pib_bench.errors import PibBenchError
 from pib_bench.explain.catalogue import METHODS, NEEDS_GRAMMAR, Method
-from pib_bench.options import (
-    MODEL,
-)
 
 app = typer.Typer(no_args_is_help=True, help="Explain a model's choice of feature.")
 
 
-class _WithoutData(SingleOptions):
+class _WithoutData(StrictCommand):
     """A command that says why it takes no table, where Typer would only call the option unknown."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -26,7 +23,7 @@ class _WithoutData(SingleOptions):
 
 
 def _add_command(name: str, method: Method) -> None:
-    @app.command(name, cls=_WithoutData if name == "perturb" else SingleOptions, help=method.question)
+    @app.command(name, cls=_WithoutData if name == "perturb" else StrictCommand, help=method.question)
     @with_options(method.shared, model=required(MODEL), **method.own)
     def command(context: typer.Context, **options: Any) -> None:
         # An option that is not given keeps the function's default, which for `rate` depends on the data.

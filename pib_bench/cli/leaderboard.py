@@ -8,19 +8,18 @@ import typer
 
 import pib_bench
 from pib_bench._util.files import BOARD_FILE, BOARD_FOLDER
-from pib_bench._util.terminal import count, plain_console
-from pib_bench.cli.options import with_options
-from pib_bench.cli.single_options import SingleOptions
-from pib_bench.options import (
-    DeviceOptions,
-)
+from pib_bench._util.formatting import pluralize
+from pib_bench._util.keywords import options_of
+from pib_bench.cli.parsing import StrictCommand, with_options
+from pib_bench.config import LoadingOptions
+from pib_bench.reporting.legacy import plain_console
 
 app = typer.Typer(no_args_is_help=True, help="Check and submit entries, and build the leaderboard.")
 Folder = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The leaderboard's folder.")]
 
 
-@app.command(cls=SingleOptions)
-@with_options(DeviceOptions)
+@app.command(cls=StrictCommand)
+@with_options(options_of(LoadingOptions, without=["revision"]))
 def validate(
     entries: Annotated[list[Path], typer.Argument(metavar="ENTRY...")],
     rerun: Annotated[int, typer.Option(metavar="N", help="Repeat N of its runs, chosen at random.")] = 0,
@@ -31,11 +30,11 @@ def validate(
     for path in entries:
         entry = pib_bench.leaderboard.validate(path, rerun=rerun, folder=folder, **options)
         repeated = " The repeats differ by no more than seeds do." if rerun else ""
-        _say(f"{path} is valid: its figures follow from its {count(len(entry.runs), 'run')}.{repeated}")
+        _say(f"{path} is valid: its figures follow from its {pluralize(len(entry.runs), 'run')}.{repeated}")
     _say("This cannot prove that the runs took place." + ("" if rerun else " --rerun N repeats N of them."))
 
 
-@app.command(cls=SingleOptions)
+@app.command(cls=StrictCommand)
 def submit(
     entry: Annotated[Path, typer.Argument(metavar="ENTRY")],
     folder: Folder = BOARD_FOLDER,
@@ -55,7 +54,7 @@ def submit(
     _say("\nThen open a pull request from that branch.")
 
 
-@app.command(cls=SingleOptions)
+@app.command(cls=StrictCommand)
 def build(
     folder: Folder = BOARD_FOLDER,
     site: Annotated[
@@ -68,7 +67,7 @@ def build(
     _say(f"Wrote {folder / BOARD_FILE} and {(site or folder) / 'index.html'}")
 
 
-@app.command(cls=SingleOptions)
+@app.command(cls=StrictCommand)
 def show(
     folder: Annotated[
         Path | None, typer.Option("--dir", metavar="DIR", help="By default, leaderboard, or this release's.")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import pib_bench
-from pib_bench._util.terminal import plain_console
+from pib_bench.reporting.legacy import plain_console
 
 
 def report(
@@ -21,3 +21,15 @@ def report(
     """Write one HTML page: of the JSON of scan, check and fix, or of an entry, with figures for a paper."""
     paths = pib_bench.report(entry, output, formats=formats) if formats else pib_bench.report(entry, output)
     plain_console().print("\n".join(f"Wrote {path}" for path in paths), soft_wrap=True)
+
+
+def compare(
+    entries: Annotated[list[Path], typer.Argument(metavar="ENTRY...")],
+    output: Annotated[str | None, typer.Option(metavar="FILE", help="Also write the result as JSON.")] = None,
+    latex: Annotated[str | None, typer.Option(metavar="FILE", help="Also write the tables as LaTeX.")] = None,
+    figure: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also draw the curves of error, as .svg, .pdf or .png.")
+    ] = None,
+) -> None:
+    """Set entries side by side, and test whether one model does better."""
+    pib_bench.compare(entries, output=output, latex=latex, figure=figure)

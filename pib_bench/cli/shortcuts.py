@@ -1,4 +1,4 @@
-"""The commands that find a shortcut in a table, and test a trained classifier for it."""
+"""The commands for a user's own classifier: `scan`, `check` and `fix`."""
 
 from typing import Any
 
@@ -6,22 +6,16 @@ import typer
 
 import pib_bench
 from pib_bench._util.keywords import Option
-from pib_bench.cli.options import JSON_OUTPUT, LABEL_MAP, read_label_map, required, with_options
-from pib_bench.options import (
-    DATA,
-    CheckOptions,
-    ScanOptions,
-)
+from pib_bench.cli.parsing import required, with_options
+from pib_bench.config import DATA, CheckOptions, FixOptions, ScanOptions
+from pib_bench.errors import PibBenchError
+
+_FAILED_CHECK_STATUS = 3
 
 
-@with_options(
-    ScanOptions,
-    data=required(DATA),
-    top=Option("The most candidates to list.", "N", 10, int),
-    output=JSON_OUTPUT,
-)
+@with_options(ScanOptions, data=required(DATA))
 def scan(**options: Any) -> None:
-    """List the cues in your table that go with a label, and so may be shortcuts. It needs no model."""
+    """List the cues in your table that correlate with a label, and so may be shortcuts. It needs no model."""
     pib_bench.scan(**options)
 
 
@@ -29,17 +23,31 @@ def scan(**options: Any) -> None:
     CheckOptions,
     model=Option("A fine-tuned classifier: a Hub id or a folder.", "ID_OR_DIR"),
     data=required(DATA),
-    prediction_column=Option("A column of predicted labels, in place of a model.", "NAME"),
-    label_map=LABEL_MAP,
-    output=JSON_OUTPUT,
-    wrong_rows=Option("Also write the wrong rows as CSV.", "FILE"),
-    predictions=Option("Also write every row with its prediction, as .csv or .jsonl.", "FILE"),
-    fail_under=Option(
-        "Exit with status 3 if a partition's accuracy is clearly under this.", "SHARE", typed=float
-    ),
-    top=Option("With no shortcut named, the most findings to list.", "N", 10, int),
 )
 def check(**options: Any) -> None:
-    """Find the cues at which a trained classifier fails, or test it for shortcuts that you name."""
-    if pib_bench.check(label_map=read_label_map(options.pop("label_map")), **options).failed:
-        raise typer.Exit(3)
+    """Find the cues on which a trained classifier fails, or test it for shortcuts that you name."""
+    options["label_map"] = _parse_label_map(options["label_map"])
+    if pib_bench.check(**options).failed:
+        raise typer.Exit(_FAILED_CHECK_STATUS)
+
+
+@with_options(
+    FixOptions,
+    model=required(Option("The model to start from: a Hub id or a folder.", "ID_OR_DIR")),
+    data=required(DATA),
+)
+def fix(**options: Any) -> None:
+    """Train a classifier that relies less on some shortcuts, and save it."""
+    options["label_map"] = _parse_label_map(options["label_map"])
+    pib_bench.fix(**options)
+
+
+def _parse_label_map(items: list[str] | None) -> dict[str, str] | None:
+    """Turn arguments such as `LABEL_0=ham` into a dict from the model's labels to the user's."""
+    label_map = {}
+    for item in items or ():
+        model_label, equals, user_label = item.partition("=")
+        if not equals or model_label in label_map:
+            raise PibBenchError("--label-map takes each of the model's labels once, as in LABEL_0=ham.")
+        label_map[model_label] = user_label
+    return label_map or None

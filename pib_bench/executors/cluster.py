@@ -17,7 +17,7 @@ import torch
 from ray._private import ray_constants
 
 from pib_bench._util.processes import WORKER_ENV
-from pib_bench.errors import PibBenchError, summarize
+from pib_bench.errors import PibBenchError, summarize_error
 from pib_bench.executors.capacity import RUNS_PER_GPU, fitting, worker_bytes
 from pib_bench.executors.interface import T, Work, Workers, load_same
 from pib_bench.executors.model_files import ModelFiles, read_model_files
@@ -93,7 +93,7 @@ def _connect() -> None:
         ray.init(os.environ.get("RAY_ADDRESS", "auto"), logging_level="error", log_to_driver=False)
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise PibBenchError(
-            f"Cannot reach a Ray cluster: {summarize(error).split('. ')[0].rstrip('.')}. "
+            f"Cannot reach a Ray cluster: {summarize_error(error).split('. ')[0].rstrip('.')}. "
             "Start one with `ray start --head`, or set RAY_ADDRESS."
         ) from error
 
@@ -152,7 +152,7 @@ class _WorkerPool:
             except ray.exceptions.RayTaskError as error:
                 if isinstance(error.cause, PibBenchError):
                     raise error.cause from None
-                raise PibBenchError(f"A Ray worker failed: {summarize(error.cause)}") from error
+                raise PibBenchError(f"A Ray worker failed: {summarize_error(error.cause)}") from error
             except ray.exceptions.RayError as error:
                 self._replace(actor, work, error)
                 if work:
@@ -178,7 +178,7 @@ class _WorkerPool:
         self._losses[key] += 1
         if self._losses[key] >= _ATTEMPTS * (1 if work else self._count):
             raise PibBenchError(
-                f"Ray's workers keep dying: {summarize(error)} Finished runs are kept. "
+                f"Ray's workers keep dying: {summarize_error(error)} Finished runs are kept. "
                 "Check that every node has pib-bench, and memory to spare."
             ) from error
         ray.kill(actor)

@@ -11,7 +11,7 @@ from pib_bench._util.files import write_text
 from pib_bench.models.backbone import ModelSpec, SavedModel
 from pib_bench.models.sources import ADAPTER_CONFIG, find_sources, read_settings
 from pib_bench.models.vectors import locate_vectors
-from pib_bench.schema.parts import LSTM_NAME
+from pib_bench.results.parts import LSTM_NAME
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, Field
 
 from pib_bench.explain.words import joined
-from pib_bench.schema.base import is_absent
-from pib_bench.schema.partitions import PARTITIONS, Partition
-from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.results.base import is_absent
+from pib_bench.results.partitions import PARTITIONS, Partition
+from pib_bench.results.texts import PAIR_SEPARATOR
 
 FEATURE_NAMES = {"s": "the shortcut (s)", "t": "the right feature (t)"}
 

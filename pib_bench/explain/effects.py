@@ -6,8 +6,8 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from pib_bench.explain.carriers import Sentence
-from pib_bench.schema.partitions import Partition
-from pib_bench.schema.scoring import score, tally
+from pib_bench.results.partitions import Partition
+from pib_bench.results.scoring import score, tally
 from pib_bench.stats.estimates import Estimate
 from pib_bench.stats.shares import share_of
 

@@ -10,14 +10,14 @@ from pydantic import BaseModel, Field
 from rich.console import RenderableType
 
 from pib_bench._util.files import slug
-from pib_bench.errors import PibBenchError, option
+from pib_bench.config import Patterns, TunedOptions
+from pib_bench.data.selection import Selection, select
+from pib_bench.data.source import source_of
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.explain.words import printable
-from pib_bench.options import LayersOptions, Patterns
-from pib_bench.schema.base import is_absent
-from pib_bench.schema.notes import TableWarning, told
-from pib_bench.schema.own_table import LabelNames
-from pib_bench.tables.selection import Selection, select
-from pib_bench.tables.source import source_of
+from pib_bench.results.base import is_absent
+from pib_bench.results.notes import TableWarning, told
+from pib_bench.results.own_table import LabelNames
 from pib_bench.tasks.catalogue import list_tasks
 
 DEFAULT_TASK = "sva-base-lexical"
@@ -77,10 +77,10 @@ class Explanation(BaseModel):
         raise NotImplementedError
 
 
-def task_or_table(tasks: Patterns, options: LayersOptions) -> Selection:
+def task_or_table(tasks: Patterns, options: TunedOptions) -> Selection:
     """Choose the one task, or the table, that a method is given."""
     if options["data"] is not None and tasks:
-        raise PibBenchError(f"Give either {option('data')} or {option('task')}, not both.")
+        raise PibBenchError(f"Give either {option_name('data')} or {option_name('task')}, not both.")
     if source_of(options):
         return select(options, None, options["task_dir"])
     task, *others = list_tasks(tasks or DEFAULT_TASK, task_dir=options["task_dir"])

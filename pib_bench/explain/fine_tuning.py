@@ -9,8 +9,10 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from pib_bench._util.terminal import count, percent
-from pib_bench.errors import PibBenchError, option
+from pib_bench._util.formatting import percent, pluralize
+from pib_bench.config import DefaultRate, Patterns, TunedOptions
+from pib_bench.data.table_mix import TableMixes
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.executors.interface import Executor
 from pib_bench.explain.carriers import Sentence, carrier_notes, task_sentence
 from pib_bench.explain.classifier import TunedClassifier
@@ -19,20 +21,18 @@ from pib_bench.explain.output import ExplanationOutput
 from pib_bench.explain.table_rows import table_notes, table_sentences
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.loading import load_backbone
-from pib_bench.options import Patterns, TunedOptions, UsualRate
 from pib_bench.reporting.tables import VERDICTS
+from pib_bench.results.base import is_absent
+from pib_bench.results.partitions import Partition
+from pib_bench.results.parts import RunId, Verdict
+from pib_bench.results.protocol import load_protocol
+from pib_bench.results.scoring import score, tally
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.shrink import shrink
 from pib_bench.runs.table_sweep import mixes_of, sweep_of
 from pib_bench.runs.verdicts import verdict_of
-from pib_bench.schema.base import is_absent
-from pib_bench.schema.partitions import Partition
-from pib_bench.schema.parts import RunId, Verdict
-from pib_bench.schema.protocol import load_protocol
-from pib_bench.schema.scoring import score, tally
 from pib_bench.session import Session
-from pib_bench.tables.table_mix import TableMixes
 from pib_bench.tasks.mixes import rate_counts
 from pib_bench.tasks.rows import TaskRows
 from pib_bench.tasks.task import Task
@@ -79,7 +79,7 @@ class TunedExplanation(Explanation):
                 f"Fine-tuned at a learning rate of {tuning.learning_rate:g}. "
                 "`evaluate` says whether it takes the shortcut (s). Its errors:",
                 *(
-                    f"  {part}, {meaning(part)}: {error:.0%} of {count(tuning.test_rows[part], 'test row')}"
+                    f"  {part}, {meaning(part)}: {error:.0%} of {pluralize(tuning.test_rows[part], 'test row')}"
                     for part, error in tuning.errors.items()
                 ),
             ]
@@ -95,7 +95,7 @@ class TunedExplanation(Explanation):
         """Say how far a finding on so many rows can be trusted."""
         unlearned = " The model did not learn, so it says little about s or t."
         return (
-            f"This rests on {count(rows, 'test row')} and one fine-tuning: another seed may differ."
+            f"This rests on {pluralize(rows, 'test row')} and one fine-tuning: another seed may differ."
             + unlearned * (self.tuning.verdict == "unlearned")
         )
 
@@ -125,7 +125,7 @@ class FineTuning:
         rate_counts(self._rate, 1)
         if options["counterexamples"] is not None and (self._rate or options["data"] is not None):
             raise PibBenchError(
-                f"{option('counterexamples')} goes with a task, and without {option('rate')}."
+                f"{option_name('counterexamples')} goes with a task, and without {option_name('rate')}."
             )
         if (given := options["learning_rate"]) is not None and not 0 < given < math.inf:
             raise PibBenchError(f"A learning rate is a number above 0, not {given}.")
@@ -209,7 +209,9 @@ def random_copy(spec: ModelSpec, executor: Executor) -> Backbone:
 
 def _rate_of(counterexamples: int, size: int) -> float:
     if not 0 <= counterexamples < size:
-        raise PibBenchError(f"{option('counterexamples')} is from 0 to {size - 1:,}, not {counterexamples}.")
+        raise PibBenchError(
+            f"{option_name('counterexamples')} is from 0 to {size - 1:,}, not {counterexamples}."
+        )
     # Rounded down, since a rate's rows are rounded up.
     return math.floor(Fraction(counterexamples, size) * 10**12) / 10**12
 
@@ -222,14 +224,14 @@ def _job_at(rate: float, rows: TaskRows, conditions: Conditions) -> Job:
 
 def _table_rate(asked: float, mixes: TableMixes, measured: Sequence[float]) -> float:
     """Return the rate in whole rows. One that `evaluate` prints, rounded, stands for its own."""
-    if isinstance(asked, UsualRate):
+    if isinstance(asked, DefaultRate):
         return mixes.own_rate
     nearest = min(measured, key=lambda rate: abs(rate - asked))
     if f"{nearest:.1%}" == f"{asked:.1%}":
         return nearest
     if asked > mixes.balanced_rate:
         raise PibBenchError(
-            f"This table allows a {option('rate')} of at most {mixes.balanced_rate:.3f}, not {asked:g}. "
+            f"This table allows a {option_name('rate')} of at most {mixes.balanced_rate:.3f}, not {asked:g}. "
             f"`evaluate` measures it at {', '.join(f'{rate:.3f}' for rate in measured)}."
         )
     return round(asked * mixes.size) / mixes.size

@@ -9,16 +9,16 @@ from typing import TypeVar
 from rich.console import Group
 
 from pib_bench._util.files import require_writable_folder, write_text
-from pib_bench._util.keywords import declared
-from pib_bench._util.outputs import Outputs, json_of, require_saving
-from pib_bench._util.stable import digest
-from pib_bench._util.terminal import Printer
+from pib_bench._util.hashing import digest
+from pib_bench._util.keywords import options_of
+from pib_bench._util.outputs import Outputs, json_file_of, require_saving
+from pib_bench.config import ExplainOptions, TableOptions
 from pib_bench.errors import require_positive
 from pib_bench.explain.explanation import Explanation
 from pib_bench.explain.words import printable
-from pib_bench.options import ExplanationOptions, TableOptions
 from pib_bench.reporting.plotting import figure_file, save_figure, styled
-from pib_bench.schema.notes import remarks
+from pib_bench.reporting.terminal import Printer
+from pib_bench.results.notes import remarks
 
 Result = TypeVar("Result", bound=Explanation)
 DEFAULT_FOLDER = Path("results", "explain")
@@ -33,23 +33,21 @@ class ExplanationOutput:
     `choices` are those of the method's own arguments that set one result apart from another.
     """
 
-    def __init__(
-        self, model: object, rows: int | None, options: ExplanationOptions, **choices: object
-    ) -> None:
+    def __init__(self, model: object, rows: int | None, options: ExplainOptions, **choices: object) -> None:
         require_positive(rows, "rows")
         output, figure, self._save = options["output"], options["figure"], options["save"]
         require_saving(output, self._save)
         if output is None and self._save:
             require_writable_folder(DEFAULT_FOLDER)
         outputs = Outputs(options.get("data"), options.get("test_data"), choices.get("data"))
-        self._output = outputs.optional(output, json_of(Explanation, "an explanation"))
+        self._output = outputs.optional(output, json_file_of(Explanation, "an explanation"))
         self._figure = None if figure is None else figure_file(outputs, figure)
         self._printer = Printer(options["quiet"])
         # One in memory has no name that tells it from itself before more training.
         name = str(model) if isinstance(model, str | os.PathLike) else uuid.uuid4().hex
         # A table's rows are hashed in place of its options: a file can change, and a DataFrame prints few
         # rows.
-        hashed = {key: options.get(key) for key in options.keys() - {*_NOT_HASHED, *declared(TableOptions)}}
+        hashed = {key: options.get(key) for key in options.keys() - {*_NOT_HASHED, *options_of(TableOptions)}}
         settings = sorted((key, str(value)) for key, value in (hashed | choices).items() if value is not None)
         self._identity = digest([settings, name, str(rows)])[:6]
 

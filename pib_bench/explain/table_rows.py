@@ -4,17 +4,17 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 
+from pib_bench.data.columns import plain_name
+from pib_bench.data.folds import PlacedRow
+from pib_bench.data.own_rows import OwnRows
+from pib_bench.data.source import Source
+from pib_bench.data.values import plainly_typed
 from pib_bench.explain.carriers import Sentence
 from pib_bench.explain.classifier import TunedClassifier
 from pib_bench.explain.words import find_words, joined, second_text
 from pib_bench.models.backbone import TRIAL_TEXT, Backbone
-from pib_bench.schema.partitions import PARTITIONS
-from pib_bench.schema.texts import PAIR_SEPARATOR
-from pib_bench.tables.columns import plain_name
-from pib_bench.tables.folds import PlacedRow
-from pib_bench.tables.own_rows import OwnRows
-from pib_bench.tables.source import Source
-from pib_bench.tables.values import plainly_typed
+from pib_bench.results.partitions import PARTITIONS
+from pib_bench.results.texts import PAIR_SEPARATOR
 
 
 def table_sentences(own: OwnRows, most: int, tuned: TunedClassifier) -> list[Sentence]:

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 
-from pib_bench.schema.texts import PAIR_SEPARATOR
-from pib_bench.tables.words import UNSPACED
+from pib_bench.data.words import UNSPACED
+from pib_bench.results.texts import PAIR_SEPARATOR
 
 _CHUNK = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 _SHOWN_LETTERS = 24

@@ -3,13 +3,13 @@
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from pib_bench._util.files import StrPath, read_text, user_path
-from pib_bench.errors import PibBenchError, option
+from pib_bench.data.own_rows import OwnRows
+from pib_bench.data.values import as_label, label_likeness
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.forecast.table_fit import Anchor
-from pib_bench.schema.accuracy import COUNTERPARTS, PartitionAccuracy
-from pib_bench.schema.partitions import Partition
+from pib_bench.results.accuracy import COUNTERPARTS, PartitionAccuracy
+from pib_bench.results.partitions import Partition
 from pib_bench.stats.gaps import may_be_guessing
-from pib_bench.tables.own_rows import OwnRows
-from pib_bench.tables.values import as_label, label_likeness
 
 
 class _Measured(BaseModel):
@@ -32,7 +32,9 @@ def read_anchors(given: StrPath | BaseModel, own: OwnRows) -> dict[Partition, An
         text = given.model_dump_json() if isinstance(given, BaseModel) else read_text(user_path(given))
         found: _Search | _Measured = TypeAdapter(_Search | _Measured).validate_json(text)
     except (ValidationError, TypeError) as error:
-        raise PibBenchError(f"{option('anchor')} takes the result of `check`, or its JSON file.") from error
+        raise PibBenchError(
+            f"{option_name('anchor')} takes the result of `check`, or its JSON file."
+        ) from error
     wanted = _way(own.source.given()), [label_likeness(as_label(own.labels.positive))]
     for one in found.findings if isinstance(found, _Search) else [found]:
         classes = (one.shortcut or {}).get("classes", one.labels) or [one.label]
@@ -46,7 +48,7 @@ def read_anchors(given: StrPath | BaseModel, own: OwnRows) -> dict[Partition, An
                 if (measured := one.partitions.get(kind)) and measured.accuracy is not None
             }
     raise PibBenchError(
-        f"The check in {option('anchor')} did not test this shortcut with the label "
+        f"The check in {option_name('anchor')} did not test this shortcut with the label "
         f"{own.labels.quoted(True)}. Give `check` the same options."
     )
 

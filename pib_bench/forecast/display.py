@@ -5,18 +5,19 @@ from statistics import fmean
 
 from rich.console import Group, RenderableType
 
-from pib_bench._util.terminal import count
-from pib_bench.errors import option
+from pib_bench._util.formatting import pluralize
+from pib_bench.errors import option_name
 from pib_bench.forecast.curve import INTERVAL, Estimate
 from pib_bench.forecast.grammar_fit import GrammarFit
 from pib_bench.forecast.table_fit import TableFit, case_of
 from pib_bench.forecast.task_forecast import RateForecast, TaskForecast
-from pib_bench.reporting.columns import Column, as_terminal
+from pib_bench.reporting.document import Column
+from pib_bench.reporting.legacy import as_terminal
+from pib_bench.results.accuracy import COUNTERPARTS
+from pib_bench.results.own_table import LabelNames
+from pib_bench.results.partitions import Partition
 from pib_bench.runs.ladder_figures import doublings, from_doublings
 from pib_bench.runs.verdicts import DROPPED_ERROR
-from pib_bench.schema.accuracy import COUNTERPARTS
-from pib_bench.schema.own_table import LabelNames
-from pib_bench.schema.partitions import Partition
 from pib_bench.stats.estimates import with_span
 
 _TASK_LEGEND = (
@@ -70,14 +71,14 @@ def closing_report(models: Mapping[str, Sequence[TaskForecast]], fit: GrammarFit
 def _grammar_basis(fit: GrammarFit) -> str:
     errors, counts = fit.errors_held_out, fit.counts_held_out
     count_miss = (
-        f" On {count(len(fit.counts_by_model), 'such model')}, it missed the count by a factor of "
+        f" On {pluralize(len(fit.counts_by_model), 'such model')}, it missed the count by a factor of "
         f"{counts.factor:.1f} at the median."
         if counts
         else ""
     )
     return (
         f"The forecast is for {fit.train_rows:,} training rows under the protocol {fit.protocol}, and was "
-        f"fitted on {fit.tasks} grammar tasks and {count(len(fit.models), 'model')}. On those tasks, for "
+        f"fitted on {fit.tasks} grammar tasks and {pluralize(len(fit.models), 'model')}. On those tasks, for "
         f"models that it had not seen, it missed the error by {100 * errors.forecast:.0f} points (a plain "
         f"average by {100 * errors.baseline:.0f}), and its intervals held {errors.coverage:.0%} of the "
         f"errors.{count_miss} Other tasks are untried. `pib-bench evaluate` measures these figures."
@@ -86,7 +87,9 @@ def _grammar_basis(fit: GrammarFit) -> str:
 
 def _table_basis(fit: TableFit, anchored: bool) -> str:
     more, fewer = (fit.held_out[case_of(anchored, side)] for side in (True, False))
-    closer = "" if anchored else f" {option('anchor')} starts it from what `check` measured, which is closer."
+    closer = (
+        "" if anchored else f" {option_name('anchor')} starts it from what `check` measured, which is closer."
+    )
     return (
         f"The forecast was tried on {fit.tables} tables of short English texts, at {fit.train_rows:,} "
         f"training rows, with {len(fit.models)} small models. On sources that it had not seen, it missed by "
@@ -188,7 +191,7 @@ def _table_words(forecast: TaskForecast, labels: LabelNames) -> Iterator[str]:
         steps = [one for one in forecast.rows_to_add if one.kind == kind]
         if steps[0].error_now > DROPPED_ERROR:
             errors = (f"{_shown(Estimate(one.error, one.interval))} with {one.rows:,} more" for one in steps)
-            rows = f"{count(steps[0].rows_now, 'row')} that are {labels.meaning(kind)}"
+            rows = f"{pluralize(steps[0].rows_now, 'row')} that are {labels.meaning(kind)}"
             yield f"You have {rows}. Expect an error on those of {', and '.join(errors)}."
 
 

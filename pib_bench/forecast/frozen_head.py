@@ -15,20 +15,20 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from pib_bench._util.stable import digest, seeded, shuffled
-from pib_bench._util.store import json_store
+from pib_bench._util.cache import json_store
+from pib_bench._util.hashing import digest, seeded_random, shuffled
+from pib_bench.data.own_rows import OwnRows
 from pib_bench.models.backbone import Backbone
+from pib_bench.results.accuracy import COUNTERPARTS
+from pib_bench.results.partitions import TRUTH, Partition
+from pib_bench.results.protocol import ModelKind, load_protocol
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.plan import SCORING_COST
 from pib_bench.runs.shrink import shrink
 from pib_bench.runs.table_sweep import sweep_of
-from pib_bench.schema.accuracy import COUNTERPARTS
-from pib_bench.schema.partitions import TRUTH, Partition
-from pib_bench.schema.protocol import ModelKind, load_protocol
 from pib_bench.session import Session
 from pib_bench.stats.gaps import accuracy_of, may_be_guessing
-from pib_bench.tables.own_rows import OwnRows
 from pib_bench.training.frozen import pooled_states
 
 # Raise this with any change to `HeadErrors`, and rebuild the corpus if the errors change.
@@ -116,7 +116,7 @@ class HeadSweep:
         rest = [row for row in rows if self.partitions[row[0]] != kind]
 
         def error(halvings: int, draw: int) -> float:
-            some = shuffled(scarce, seeded("halved", draw))[: round(len(scarce) / 2**halvings)]
+            some = shuffled(scarce, seeded_random("halved", draw))[: round(len(scarce) / 2**halvings)]
             texts, labels = zip(*rest, *some, strict=True)
             return heads.errors(heads.fit(texts, labels), job)[kind]
 

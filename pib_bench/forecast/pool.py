@@ -4,21 +4,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from pib_bench._util.stable import digest
-from pib_bench._util.terminal import count
-from pib_bench.errors import PibBenchError, option
-from pib_bench.schema.accuracy import COUNTERPARTS
-from pib_bench.schema.notes import Note, TableWarning
-from pib_bench.schema.partitions import TRUTH, Partition
-from pib_bench.schema.texts import PAIR_SEPARATOR
-from pib_bench.tables.groups import grouped
-from pib_bench.tables.own_rows import OwnRows
-from pib_bench.tables.reading import read_split
-from pib_bench.tables.shortcut import Candidate, find_shortcut
-from pib_bench.tables.source import Source
-from pib_bench.tables.splits import renamed
-from pib_bench.tables.table import Place
-from pib_bench.tables.values import as_text, as_value
+from pib_bench._util.formatting import pluralize
+from pib_bench._util.hashing import digest
+from pib_bench.data.groups import grouped
+from pib_bench.data.own_rows import OwnRows
+from pib_bench.data.reading import read_split
+from pib_bench.data.shortcut import Candidate, find_shortcut
+from pib_bench.data.source import Source
+from pib_bench.data.splits import renamed
+from pib_bench.data.table import Place
+from pib_bench.data.values import as_text, as_value
+from pib_bench.errors import PibBenchError, option_name
+from pib_bench.results.accuracy import COUNTERPARTS
+from pib_bench.results.notes import Note, TableWarning
+from pib_bench.results.partitions import TRUTH, Partition
+from pib_bench.results.texts import PAIR_SEPARATOR
 
 _MOST_TEXTS = 50_000
 
@@ -50,12 +50,12 @@ def read_pool(data: object, own: OwnRows) -> tuple[list[PoolRow], list[Note]]:
     kept = list({groups[row.place]: row for row in sorted(rows, key=lambda row: digest(row.texts))}.values())
     if not kept:
         raise PibBenchError(
-            f"{option('pool')} has no text that is not in your table, or a near copy of one there."
+            f"{option_name('pool')} has no text that is not in your table, or a near copy of one there."
         )
     notes = [*table.notes]
     if lost := len(table.records) - len(kept):
         notes.append(
-            f"Left out {count(lost, 'row')} of the pool with no text, or a copy or near copy of another."
+            f"Left out {pluralize(lost, 'row')} of the pool with no text, or a copy or near copy of another."
         )
     if kept[_MOST_TEXTS:]:
         notes.append(

@@ -3,18 +3,20 @@
 import logging
 import os
 from collections.abc import Sequence
-from typing import Any, Literal, Unpack
+from typing import Literal, Unpack
 
 from pydantic import BaseModel
-from rich.console import Group
 from torch import nn
 
-from pib_bench._util.files import StrPath, write_text
+from pib_bench._util.files import write_text
+from pib_bench._util.formatting import pluralize
 from pib_bench._util.keywords import takes_options
-from pib_bench._util.outputs import Outputs, json_of
+from pib_bench._util.outputs import Outputs, json_file_of
 from pib_bench._util.row_files import new_row_file, write_rows
-from pib_bench._util.terminal import Printer, count
-from pib_bench.errors import PibBenchError, option, require_positive
+from pib_bench.config import PredictOptions
+from pib_bench.data.own_rows import OwnRows
+from pib_bench.data.selection import Selection, select
+from pib_bench.errors import PibBenchError, option_name, require_positive
 from pib_bench.forecast.anchor import read_anchors
 from pib_bench.forecast.display import closing_report, forecast_report
 from pib_bench.forecast.grammar_fit import GrammarFit, shipped_fit
@@ -27,15 +29,13 @@ from pib_bench.forecast.tuned_probes import tuned_codes
 from pib_bench.models.given import Model, require_models
 from pib_bench.models.loading import model_name
 from pib_bench.models.memory import TooLargeError
-from pib_bench.options import PredictOptions
-from pib_bench.reporting.own_data import partition_report
-from pib_bench.schema.notes import TableWarning, logged, remarks, told
-from pib_bench.schema.partitions import Partition
-from pib_bench.schema.parts import DatasetInfo, ModelInfo
-from pib_bench.schema.protocol import load_protocol
+from pib_bench.reporting.partitions import describe_partitions
+from pib_bench.reporting.terminal import Printer
+from pib_bench.results.notes import TableWarning, logged, remarks, told
+from pib_bench.results.partitions import Partition
+from pib_bench.results.parts import DatasetInfo, ModelInfo
+from pib_bench.results.protocol import load_protocol
 from pib_bench.session import Session
-from pib_bench.tables.own_rows import OwnRows
-from pib_bench.tables.selection import Selection, select
 from pib_bench.tasks.release.manifest import describe_dataset
 
 _log = logging.getLogger(__name__)
@@ -57,27 +57,15 @@ class Prediction(BaseModel):
     warnings: list[TableWarning] = []
 
 
-@takes_options
+@takes_options(PredictOptions)
 def predict(
     models: Model | Sequence[Model],
-    *,
-    output: StrPath | None = None,
-    anchor: StrPath | BaseModel | None = None,
-    pool: Any = None,
-    to_label: StrPath | None = None,
-    label_rows: int = 100,
     **options: Unpack[PredictOptions],
 ) -> Prediction:
     """Forecast each model's error on counterexamples after fine-tuning, from a few cheap runs.
 
     Args:
         models: One model or several, each a Hub id, a local folder, `lstm`, or a model in memory.
-        output: Also write the result to this JSON file.
-        anchor: What `check` found for this model, trained on this table, or its JSON file. The forecast then
-            starts from those errors, and is much the closer.
-        pool: Texts without labels, in a table like `data`.
-        to_label: Write the rows of the pool that are the best to label next to this CSV or JSONL file.
-        label_rows: How many of them.
 
     Returns:
         For each model and task, the codelengths and the forecast at each rate.
@@ -85,14 +73,21 @@ def predict(
     Raises:
         PibBenchError: A model, the data or an option is bad.
     """
+    output = options["output"]
+    anchor = options["anchor"]
+    pool = options["pool"]
+    to_label = options["to_label"]
+    label_rows = options["label_rows"]
     given = [models] if isinstance(models, str | os.PathLike | nn.Module) else models
     chosen = list(dict.fromkeys(os.fspath(one) if isinstance(one, os.PathLike) else one for one in given))
     if not chosen or (options["revision"] and len(chosen) > 1):
-        raise PibBenchError(f"{option('revision')} goes with a single model." if chosen else "Name a model.")
+        raise PibBenchError(
+            f"{option_name('revision')} goes with a single model." if chosen else "Name a model."
+        )
     _require_table_options(options, len(chosen), anchor, pool, to_label)
     require_positive(label_rows, "rows to label")
     outputs = Outputs(options["data"], options["test_data"], anchor, pool)
-    path = outputs.optional(output, json_of(Prediction, "a prediction"))
+    path = outputs.optional(output, json_file_of(Prediction, "a prediction"))
     rows_path = new_row_file(outputs, to_label, "to_label")
     printer = Printer(options["quiet"])
     require_models([(one, None) for one in chosen[1:] if isinstance(one, str)])
@@ -121,12 +116,12 @@ def predict(
             write_text(path, prediction.model_dump_json(indent=2) + "\n")
     printer.show(closing_report({part.model.label: list(part.tasks.values()) for part in parts}, fit))
     if own:
-        printer.show(Group("", partition_report(own), *remarks(map(str, pool_notes), notes.warnings)))
+        printer.show("", *describe_partitions(own), *remarks(map(str, pool_notes), notes.warnings))
     if own and rows_path:
         picked = pick_rows(unlabelled, odds, found[0].own_errors(), label_rows)
         write_rows(rows_path, [record_to_label(row, own.source) for row in picked])
         printer.show(
-            f"\nLabel the {count(len(picked), 'row')} in {rows_path} and add them all, whatever their labels."
+            f"\nLabel the {pluralize(len(picked), 'row')} in {rows_path} and add them all, whatever their labels."
         )
     printer.wrote(path, rows_path)
     return prediction
@@ -136,11 +131,11 @@ def _require_table_options(
     options: PredictOptions, models: int, anchor: object, pool: object, to_label: object
 ) -> None:
     if (pool is None) != (to_label is None):
-        raise PibBenchError(f"Give {option('pool')} and {option('to_label')} together.")
+        raise PibBenchError(f"Give {option_name('pool')} and {option_name('to_label')} together.")
     for name, given in (("anchor", anchor), ("pool", pool)):
         if given is not None and (options["data"] is None or options["mix"] == "paper" or models > 1):
             raise PibBenchError(
-                f"{option(name)} goes with one model and {option('data')}, at the table's own mix."
+                f"{option_name(name)} goes with one model and {option_name('data')}, at the table's own mix."
             )
 
 

@@ -6,12 +6,12 @@ from statistics import fmean
 import numpy as np
 from pydantic import BaseModel
 
-from pib_bench._util.stable import digest
-from pib_bench._util.store import json_store
+from pib_bench._util.cache import json_store
+from pib_bench._util.hashing import digest
 from pib_bench.models.backbone import Backbone
+from pib_bench.results.partitions import CORE_PARTITIONS
 from pib_bench.runs.plan import SCORING_COST
 from pib_bench.runs.probe import S_PROBE, T_PROBE
-from pib_bench.schema.partitions import CORE_PARTITIONS
 from pib_bench.session import Session
 from pib_bench.tasks.mixes import probed_texts
 from pib_bench.training.frozen import PARTITION_ROWS, FrozenCode, embed, frozen_code

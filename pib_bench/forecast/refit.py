@@ -6,18 +6,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pib_bench._util.files import StrPath, write_text
-from pib_bench._util.outputs import Outputs, marked
+from pib_bench._util.outputs import Outputs, file_matching
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError
 from pib_bench.forecast.grammar_fit import FIT_PATH, GrammarFit, Point, fit_forecast
 from pib_bench.forecast.tuned_probes import early_bits
+from pib_bench.results.entry import Entry
+from pib_bench.results.parts import ENGINE_VERSION, LadderResult, Rung, RunRecord
+from pib_bench.results.protocol import Protocol, load_protocol, released_protocols
 from pib_bench.runs.entry_file import read_entry
 from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.ladder_figures import counted_error, ladder_count, rung_at, rungs_of
 from pib_bench.runs.probe import S_PROBE, T_PROBE
 from pib_bench.runs.summary import DIVERGED, NOT_PROBED
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import ENGINE_VERSION, LadderResult, Rung, RunRecord
-from pib_bench.schema.protocol import Protocol, load_protocol, released_protocols
 from pib_bench.tasks.mixes import rate_counts
 from pib_bench.tasks.release.manifest import is_carried_over
 
@@ -103,7 +103,7 @@ def main() -> None:
     arguments = parser.parse_args()
     ON_COMMAND_LINE.set(True)
     try:
-        path = Outputs(*arguments.entries).file(arguments.output, marked(rb'"protocol"', "a fit"))
+        path = Outputs(*arguments.entries).file(arguments.output, file_matching(rb'"protocol"', "a fit"))
         fit = refit(arguments.entries, load_protocol(arguments.protocol))
         write_text(path, fit.model_dump_json(indent=1) + "\n")
     except PibBenchError as error:

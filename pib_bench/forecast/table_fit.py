@@ -13,7 +13,7 @@ from scipy.stats import norm
 
 from pib_bench._util.files import read_text
 from pib_bench.forecast.curve import INTERVAL, PRINTED, Estimate, HeldOut, log_odds
-from pib_bench.schema.partitions import Partition
+from pib_bench.results.partitions import Partition
 from pib_bench.stats.shares import share_in
 
 TABLE_FIT_PATH = Path(__file__).with_name("table_fit.json")

@@ -3,18 +3,18 @@
 from collections.abc import Iterator, Mapping
 from statistics import median
 
-from pib_bench._util.terminal import count
+from pib_bench._util.formatting import pluralize
+from pib_bench.data.own_rows import OwnRows
 from pib_bench.forecast.curve import Estimate, log_odds
 from pib_bench.forecast.frozen_head import HALVINGS, HeadErrors, HeadSweep, sweep_conditions, sweep_jobs
 from pib_bench.forecast.probing import Probes
 from pib_bench.forecast.table_fit import Anchor, Line, TableFit
 from pib_bench.forecast.task_forecast import NO_BETTER, RateForecast, RowsForecast, TaskForecast, rates_needed
+from pib_bench.results.accuracy import COUNTERPARTS
+from pib_bench.results.partitions import Partition
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.table_sweep import mixes_of
-from pib_bench.schema.accuracy import COUNTERPARTS
-from pib_bench.schema.partitions import Partition
 from pib_bench.session import Session
-from pib_bench.tables.own_rows import OwnRows
 
 _FEW_TEST_ROWS = 50
 # Hardly a text of the corpus has more.
@@ -135,10 +135,10 @@ def _limits(own: OwnRows, conditions: Conditions) -> Iterator[str]:
         if not test:
             yield f"no test row is {rows}, so that side of the shortcut has no forecast"
         elif test < _FEW_TEST_ROWS:
-            yield f"with only {count(test, 'test row')} of {rows}, the intervals for those are too narrow"
+            yield f"with only {pluralize(test, 'test row')} of {rows}, the intervals for those are too narrow"
         # A row or two over comes from rounding.
         if mixes and mixes.counts(mixes.balanced_rate)[kind] > train + 2:
-            repeated = count(train, "training row")
+            repeated = pluralize(train, "training row")
             yield f"the highest rate repeats your {repeated} of {rows}. New ones would teach more"
     if mixes and (total := sum(mixes.table.rows.values())) > 2 * mixes.size:
         yield f"trained on all {total:,} of your rows, the model is likely to err less than this"

@@ -8,7 +8,7 @@ from pib_bench.forecast.curve import Estimate, places_needed
 from pib_bench.forecast.grammar_fit import GrammarFit, error_curve
 from pib_bench.forecast.probing import Probes
 from pib_bench.forecast.tuned_probes import CODED_ROWS, TunedCodes
-from pib_bench.schema.partitions import Partition
+from pib_bench.results.partitions import Partition
 from pib_bench.tasks.task import Task
 
 NO_BETTER = "the forecast is not known to beat a plain average here, so measure with `pib-bench evaluate`"

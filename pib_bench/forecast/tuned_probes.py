@@ -4,13 +4,13 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from pib_bench.errors import PibBenchError, option
+from pib_bench.errors import PibBenchError, option_name
+from pib_bench.results.partitions import CORE_PARTITIONS
+from pib_bench.results.parts import RunId, RunRecord
+from pib_bench.results.protocol import ModelKind, Protocol, Recipe
 from pib_bench.runs.job import Job, Labelled
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.probe import S_PROBE, T_PROBE, Probe, is_quiet
-from pib_bench.schema.partitions import CORE_PARTITIONS
-from pib_bench.schema.parts import RunId, RunRecord
-from pib_bench.schema.protocol import ModelKind, Protocol, Recipe
 from pib_bench.session import Session
 from pib_bench.tasks.rows import TaskRows
 
@@ -44,7 +44,7 @@ def tuned_codes(session: Session, protocol: Protocol) -> list[TunedCodes]:
     jobs = [_job(probe, rows, protocol, kind) for rows in session.rows for probe in (S_PROBE, T_PROBE)]
     runs = session.run_jobs(jobs, session.calibrate(protocol))
     if lost := [run.task for run in runs if run.diverged]:
-        raise PibBenchError(f"Training diverged on {lost[0]}. Leave it out with {option('tasks')}.")
+        raise PibBenchError(f"Training diverged on {lost[0]}. Leave it out with {option_name('tasks')}.")
     bits = [early_bits(run, job.recipe) for run, job in zip(runs, jobs, strict=True)]
     return [TunedCodes(bits[n], bits[n + 1], len(jobs[n].train.texts)) for n in range(0, len(jobs), 2)]
 

@@ -15,11 +15,11 @@ from pib_bench.reporting.breakdown import Curve, error_curve, needed_by_group
 from pib_bench.reporting.entry_text import diverged_in
 from pib_bench.reporting.headline import Headline, headline_of
 from pib_bench.reporting.tables import shown_rho
+from pib_bench.results.base import CounterexamplesNeeded
+from pib_bench.results.entry import Entry
+from pib_bench.results.parts import Correlation, ModelInfo
+from pib_bench.results.protocol import is_superseded
 from pib_bench.runs.kind import whole_mean
-from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import Correlation, ModelInfo
-from pib_bench.schema.protocol import is_superseded
 from pib_bench.tasks.release.manifest import release_of, versions_ranked_with
 
 TableKey = tuple[str, int, str, int, int, bool]

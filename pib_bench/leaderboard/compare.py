@@ -4,20 +4,20 @@ import os
 from collections.abc import Iterable
 
 from pib_bench._util.files import StrPath, write_text
-from pib_bench._util.outputs import Outputs, json_of, marked
-from pib_bench._util.terminal import Printer
+from pib_bench._util.outputs import Outputs, file_matching, json_file_of
 from pib_bench.errors import PibBenchError
 from pib_bench.leaderboard.comparison import Comparison, labelled, make_comparison
 from pib_bench.leaderboard.comparison_text import comparison_latex, comparison_report
 from pib_bench.reporting.breakdown import curves_chart, error_curve
 from pib_bench.reporting.paper_figures import paper_figure
 from pib_bench.reporting.plotting import figure_file, save_figure, styled
+from pib_bench.reporting.terminal import Printer
+from pib_bench.results.entry import Entry
 from pib_bench.runs.entry_file import read_entry
 from pib_bench.runs.summary import make_entry
-from pib_bench.schema.entry import Entry
 
 MAX_ENTRIES = 20
-_A_TABLE = marked(rb"^% Needs \\usepackage\{booktabs\}.*A against B", "a comparison's tables")
+_A_TABLE = file_matching(rb"^% Needs \\usepackage\{booktabs\}.*A against B", "a comparison's tables")
 Given = StrPath | Entry
 
 
@@ -51,7 +51,7 @@ def compare(
     if not 2 <= len(given) <= MAX_ENTRIES:
         raise PibBenchError(f"A comparison takes 2 to {MAX_ENTRIES} entries, not {len(given)}.")
     outputs = Outputs(*given)
-    path = outputs.optional(output, json_of(Comparison, "a comparison"))
+    path = outputs.optional(output, json_file_of(Comparison, "a comparison"))
     latex_path = outputs.optional(latex, _A_TABLE, "latex")
     figure_path = None if figure is None else figure_file(outputs, figure)
     read = labelled([one if isinstance(one, Entry) else read_entry(one) for one in given])

@@ -10,6 +10,9 @@ from pydantic import BaseModel, Field, model_validator
 
 from pib_bench.errors import PibBenchError
 from pib_bench.reporting.breakdown import needed_by_group
+from pib_bench.results.base import CounterexamplesNeeded, is_absent
+from pib_bench.results.entry import Entry
+from pib_bench.results.parts import LadderResult, TaskResult, Verdict
 from pib_bench.runs.calibration import LearningRate, learning_rate_of
 from pib_bench.runs.failures import (
     f_with_divergence,
@@ -24,9 +27,6 @@ from pib_bench.runs.paired import (
     ratio_rho_difference,
 )
 from pib_bench.runs.summary import Figure, Finished, finished_tasks, unlearned_runs
-from pib_bench.schema.base import CounterexamplesNeeded, is_absent
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import LadderResult, TaskResult, Verdict
 
 WORST, NEEDED, T_ONLY, RATIO_RHO = "worst_accuracy", "counterexamples_needed", "t_only_error", "ratio_rho"
 

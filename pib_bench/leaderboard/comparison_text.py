@@ -5,15 +5,16 @@ from operator import itemgetter
 
 from rich.console import Group, RenderableType
 
-from pib_bench._util.terminal import figure
+from pib_bench._util.formatting import format_optional
 from pib_bench.leaderboard.comparison import COMPARED, WORST, Comparison, EntryPair, TaskFigures
 from pib_bench.reporting.breakdown import BREAKDOWN_NOTE, group_text
-from pib_bench.reporting.columns import Column, Columns, as_latex, as_terminal
+from pib_bench.reporting.document import Column, Columns
+from pib_bench.reporting.legacy import as_latex, as_terminal
 from pib_bench.reporting.tables import NO_COUNT, VERDICTS, difference_text, learning_rate_text, needed_text
 from pib_bench.reporting.terms import count_goal, count_note, count_terms, legend
+from pib_bench.results.base import CounterexamplesNeeded
+from pib_bench.results.protocol import is_superseded
 from pib_bench.runs.paired import Difference
-from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.protocol import is_superseded
 
 # Five differences of one sign still have a two-sided p of 0.06.
 _FEWEST_CLUSTERS = 6
@@ -101,11 +102,11 @@ def task_columns(comparison: Comparison) -> Columns:
     def column(label: str) -> Column[_TaskLine]:
         def text(line: _TaskLine) -> str:
             task = line[1][label]
-            return f"{figure(task.worst_accuracy, '.0%')}, {VERDICTS[task.verdict or 'unlearned']}"
+            return f"{format_optional(task.worst_accuracy, '.0%')}, {VERDICTS[task.verdict or 'unlearned']}"
 
         def detail(line: _TaskLine) -> str:
             task = line[1][label]
-            return f"F {figure(task.mean_f, '.3f')}, count {_needed_text(task)}"
+            return f"F {format_optional(task.mean_f, '.3f')}, count {_needed_text(task)}"
 
         def needed(line: _TaskLine) -> str:
             task = line[1][label]

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import ModelInfo, RunRecord
+from pib_bench.results.entry import Entry
+from pib_bench.results.parts import ModelInfo, RunRecord
 
 # Two real runs may share their counts, or a code that stays at a bit a row. Never so many costs.
 _TELLING_COSTS = 8

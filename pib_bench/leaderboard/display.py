@@ -5,18 +5,19 @@ from operator import itemgetter
 
 from rich.console import Group, RenderableType
 
-from pib_bench._util.terminal import count
-from pib_bench.errors import option
+from pib_bench._util.formatting import pluralize
+from pib_bench.errors import option_name
 from pib_bench.leaderboard.board import Board, PublishedCorrelation, Row, Table
 from pib_bench.leaderboard.comparison_text import conclusion, unlearned_note
 from pib_bench.leaderboard.main_table import MODEL, Section, sections_of, tables_of
 from pib_bench.reporting.breakdown import BREAKDOWN_NOTE, ErrorCurve, curves_chart, group_text
 from pib_bench.reporting.charts import Chart
-from pib_bench.reporting.columns import Column, Columns, as_terminal
+from pib_bench.reporting.document import Column, Columns
 from pib_bench.reporting.headline import (
     correlation_column,
     further_columns,
 )
+from pib_bench.reporting.legacy import as_terminal
 from pib_bench.reporting.tables import MEASURES, shown_rho
 from pib_bench.reporting.terms import legend
 from pib_bench.stats.correlation import MIN_SHOWN_TASKS
@@ -79,11 +80,11 @@ def _why_a_lower_bound(row: Row, two_sided: bool) -> list[str]:
     """Name the tasks that leave a ladder's count a lower bound, and say whether the model learned in them."""
     reasons = []
     if failed := row.unlearned_tasks:
-        where = f"{count(len(failed), 'task')} ({', '.join(failed)})"
+        where = f"{pluralize(len(failed), 'task')} ({', '.join(failed)})"
         reasons.append(f"it did not learn on its highest rung in {where}")
     if unsolved := row.unsolved_tasks:
         reasons.append(
-            f"it learned but no rung was enough in {count(len(unsolved), 'task')} ({', '.join(unsolved)})"
+            f"it learned but no rung was enough in {pluralize(len(unsolved), 'task')} ({', '.join(unsolved)})"
         )
     name = f"The {'two-sided ' if two_sided else ''}count of {row.label}"
     if row.needed is None:
@@ -114,7 +115,7 @@ def notes_on(section: Section) -> list[str]:
         f"{row.label} has no predictability: {_why_not(row)}." for row in part.rows if not row.comparable
     ]
     notes += [
-        f"{row.label} diverged in {count(row.diverged_tasks, 'task')}, which its correlations leave out."
+        f"{row.label} diverged in {pluralize(row.diverged_tasks, 'task')}, which its correlations leave out."
         for row in part.rows
         if row.diverged_tasks
     ]
@@ -126,7 +127,7 @@ def notes_on(section: Section) -> list[str]:
 
 def _why_not(row: Row) -> str | None:
     ratio = row.correlations.ratio
-    too_few = f"it keeps {count(ratio.n, 'task')}, and that takes {MIN_SHOWN_TASKS}"
+    too_few = f"it keeps {pluralize(ratio.n, 'task')}, and that takes {MIN_SHOWN_TASKS}"
     return too_few if ratio.n < MIN_SHOWN_TASKS else ratio.reason
 
 
@@ -157,7 +158,7 @@ def board_report(board: Board, archive: bool) -> Group:
         )
     published = as_terminal(PUBLISHED_COLUMNS, board.published.models.items())
     earlier = (
-        [f"{option('archive', True)} shows the entries under earlier versions."]
+        [f"{option_name('archive', True)} shows the entries under earlier versions."]
         if tables_of(board, True)
         else []
     )

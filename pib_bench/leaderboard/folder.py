@@ -6,21 +6,29 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from pib_bench._util.files import BOARD_FILE, BOARD_FOLDER, StrPath, read_text, shipped, user_path, write_text
-from pib_bench._util.outputs import Outputs, marked
-from pib_bench._util.terminal import plain_console
-from pib_bench.errors import PibBenchError, option, summarize
+from pib_bench._util.files import (
+    BOARD_FILE,
+    BOARD_FOLDER,
+    StrPath,
+    packaged_file,
+    read_text,
+    user_path,
+    write_text,
+)
+from pib_bench._util.outputs import Outputs, file_matching
+from pib_bench.errors import PibBenchError, option_name, summarize_error
 from pib_bench.leaderboard import display
 from pib_bench.leaderboard.board import Board, compared_board, make_board, table_key
 from pib_bench.leaderboard.copies import borrowed_run, filed_paths, same_model
 from pib_bench.leaderboard.site import Site
 from pib_bench.leaderboard.validate import validate
-from pib_bench.reporting.pages import A_PAGE
+from pib_bench.reporting.html import A_PAGE
+from pib_bench.reporting.legacy import plain_console
+from pib_bench.results.entry import Entry
 from pib_bench.runs.entry_file import AN_ENTRY, default_path, entry_json, write_entry
-from pib_bench.schema.entry import Entry
 
 _log = logging.getLogger(__name__)
-_A_BOARD = marked(rb'"tables".*"published"', "a board")
+_A_BOARD = file_matching(rb'"tables".*"published"', "a board")
 
 
 def submit(entry: StrPath, folder: StrPath = BOARD_FOLDER, *, overwrite: bool = False) -> Path:
@@ -46,7 +54,7 @@ def submit(entry: StrPath, folder: StrPath = BOARD_FOLDER, *, overwrite: bool = 
     replaced = path if path.exists() else next(rivals, path)
     if entries.pop(replaced.name, new) != new and not overwrite:
         raise PibBenchError(
-            f"{replaced} holds other runs of this model. Pass {option('overwrite', True)} to replace them."
+            f"{replaced} holds other runs of this model. Pass {option_name('overwrite', True)} to replace them."
         )
     entries[name] = new
     _require_distinct(entries)
@@ -80,7 +88,7 @@ def build(
         )
     if repository is not None and not repository.startswith(("https://", "http://")):
         raise PibBenchError(
-            f"{option('repository')} is an address that starts with https://, not {repository}."
+            f"{option_name('repository')} is an address that starts with https://, not {repository}."
         )
     entries = _filed(folder)
     _require_distinct(entries)
@@ -112,12 +120,12 @@ def show(folder: StrPath | None = None, *, archive: bool = False) -> Board:
     """
     path = user_path(folder or BOARD_FOLDER) / BOARD_FILE
     if folder is None and not path.exists():
-        path = shipped(f"leaderboard/{BOARD_FILE}")
+        path = packaged_file(f"leaderboard/{BOARD_FILE}")
     try:
         board = Board.model_validate_json(read_text(path))
     except ValidationError as error:
         raise PibBenchError(
-            f"{path} is not a board ({summarize(error)}). Run `leaderboard build`."
+            f"{path} is not a board ({summarize_error(error)}). Run `leaderboard build`."
         ) from error
     if board.schema_version == 2:
         board = _corrected(board, path.parent)

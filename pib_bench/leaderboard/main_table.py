@@ -6,10 +6,10 @@ from operator import attrgetter
 from typing import NamedTuple
 from urllib.parse import quote
 
-from pib_bench._util.terminal import count
+from pib_bench._util.formatting import pluralize
 from pib_bench.leaderboard.board import Board, Row, Table
 from pib_bench.leaderboard.copies import same_model
-from pib_bench.reporting.columns import Column, Columns
+from pib_bench.reporting.document import Column, Columns
 from pib_bench.reporting.headline import (
     PREDICTABILITY,
     T_ONLY_AT_COUNT,
@@ -165,7 +165,7 @@ def _two_sided_column(table: Table) -> Column[ModelLine]:
             return None
         remarks = [column.detail(line), f"rank {_RANK.cell(row)}" if len(table.rows) > 1 else None]
         if row.seeds != line.either.seeds:
-            remarks.append(count(row.seeds, "seed"))
+            remarks.append(pluralize(row.seeds, "seed"))
         if row.learning_rate and (line.lead is None or row.learning_rate != line.lead.learning_rate):
             remarks.append(f"learning rate {learning_rate_text(row.learning_rate)}")
         return ", ".join(filter(None, remarks))

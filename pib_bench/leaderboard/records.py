@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from pib_bench.results.entry import Entry
+from pib_bench.results.parts import RunId, RunRecord
 from pib_bench.runs.calibration import CALIBRATION, calibration_runs, chosen_learning_rate
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.kinds import KINDS, task_runs
 from pib_bench.runs.probe import codelength
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import RunId, RunRecord
 
 
 def record_faults(entry: Entry) -> Iterator[str]:

@@ -8,13 +8,13 @@ from itertools import zip_longest
 from statistics import fmean
 from typing import NamedTuple
 
-from pib_bench._util.terminal import count
-from pib_bench.reporting.columns import Column, Columns
+from pib_bench._util.formatting import pluralize
+from pib_bench.reporting.document import Column, Columns
+from pib_bench.results.entry import Entry
+from pib_bench.results.parts import RunRecord
+from pib_bench.results.scoring import score
 from pib_bench.runs.calibration import CALIBRATION
 from pib_bench.runs.ladder_figures import doublings, ladder_count
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import RunRecord
-from pib_bench.schema.scoring import score
 
 # A mean of few gaps is noisy, and may lie so many standard errors above that of seeds.
 _MARGIN = 3
@@ -107,6 +107,6 @@ def repeat_faults(repeats: Sequence[Repeat]) -> Iterator[str]:
     for measure, found in gaps.items():
         if fmean(found) > measure.seeds * (1 + _MARGIN / math.sqrt(len(found))):
             yield (
-                f"In {count(len(found), 'repeat')}, the {measure.runs} lie {fmean(found):.1f} {measure.unit} "
+                f"In {pluralize(len(found), 'repeat')}, the {measure.runs} lie {fmean(found):.1f} {measure.unit} "
                 f"from the entry's on average, where two seeds lie {measure.seeds:g} apart."
             )

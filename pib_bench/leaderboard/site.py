@@ -7,17 +7,17 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from pib_bench._util.files import BOARD_FILE
-from pib_bench._util.stable import digest
+from pib_bench._util.hashing import digest
 from pib_bench.leaderboard import comparison_text, display, main_table
 from pib_bench.leaderboard.board import Board, Row, Table
 from pib_bench.leaderboard.comparison import Comparison, EntryPair
 from pib_bench.reporting.charts import error_chart
-from pib_bench.reporting.columns import Column, Columns
+from pib_bench.reporting.document import Column, Columns
+from pib_bench.reporting.html import Navigation, render
 from pib_bench.reporting.page import Links, report_page
-from pib_bench.reporting.pages import Navigation, render
 from pib_bench.reporting.tables import MDL_S, MDL_T, MEAN_F, RATIO, TaskRow, winner_columns
 from pib_bench.reporting.terms import count_note
-from pib_bench.schema.entry import Entry
+from pib_bench.results.entry import Entry
 from pib_bench.tasks.catalogue import EVERY_TASK, list_tasks
 from pib_bench.tasks.rows import TaskRows, load_rows
 

@@ -4,15 +4,15 @@ import logging
 import random
 from collections.abc import Iterator, Sequence
 
-from pib_bench._util.terminal import Printer
-from pib_bench.errors import PibBenchError, option
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.leaderboard.repeats import REPEAT_COLUMNS, Repeat, repeat_faults, sample_runs
-from pib_bench.reporting.columns import as_terminal
+from pib_bench.reporting.legacy import as_terminal
+from pib_bench.reporting.terminal import Printer
+from pib_bench.results.entry import Entry
+from pib_bench.results.parts import ENGINE_VERSION, ModelInfo, RunRecord
+from pib_bench.results.protocol import Protocol
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.measuring import run_job
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import ENGINE_VERSION, ModelInfo, RunRecord
-from pib_bench.schema.protocol import Protocol
 from pib_bench.session import Session
 from pib_bench.tasks.release.manifest import is_carried_over
 
@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 def spot_check(entry: Entry, runs: int, device: str, trust_remote_code: bool) -> None:
     if not is_carried_over(entry.dataset.version) or entry.engine_version != ENGINE_VERSION:
         raise PibBenchError(
-            f"{option('rerun')} needs a release with dataset {entry.dataset.version} "
+            f"{option_name('rerun')} needs a release with dataset {entry.dataset.version} "
             f"and engine {entry.engine_version}."
         )
     # Unseeded, so that a submitter cannot know which runs will be checked.

@@ -8,14 +8,14 @@ from typing import Any
 from pydantic import BaseModel
 
 from pib_bench._util.files import BOARD_FOLDER, StrPath, user_path
-from pib_bench.errors import PibBenchError, option
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.leaderboard.copies import borrowed_run, copy_faults, filed_paths
 from pib_bench.leaderboard.records import record_faults
+from pib_bench.results.entry import Entry
+from pib_bench.results.parts import ENGINE_VERSION, LORA_RANK, LSTM_NAME, DatasetInfo
+from pib_bench.results.protocol import released_protocols
 from pib_bench.runs.entry_file import read_entry
 from pib_bench.runs.summary import make_entry
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import ENGINE_VERSION, LORA_RANK, LSTM_NAME, DatasetInfo
-from pib_bench.schema.protocol import released_protocols
 from pib_bench.tasks.release.manifest import release_of
 
 MAX_SUBMISSION_BYTES = 8_000_000
@@ -52,7 +52,7 @@ def validate(
         PibBenchError: It may not be ranked. The message gives the first reason.
     """
     if rerun < 0:
-        raise PibBenchError(f"{option('rerun')} is a number of runs, not {rerun}.")
+        raise PibBenchError(f"{option_name('rerun')} is a number of runs, not {rerun}.")
     found = read_entry(entry, MAX_SUBMISSION_BYTES)
     if fault := next(_faults(found), None):
         raise PibBenchError(f"{entry} cannot be ranked: {fault}.")
@@ -83,7 +83,7 @@ def _faults(entry: Entry) -> Iterator[str]:
     yield from _protocol_faults(entry)
     yield from _dataset_faults(entry)
     if entry.partial:
-        yield f"it is partial. Give it to `evaluate` as {option('output')} to finish it"
+        yield f"it is partial. Give it to `evaluate` as {option_name('output')} to finish it"
     yield from _model_faults(entry)
     yield from record_faults(entry)
     yield from copy_faults(entry)
@@ -116,7 +116,7 @@ def _protocol_faults(entry: Entry) -> Iterator[str]:
     ranked = [protocol for protocol in released_protocols() if protocol.ranked]
     own = entry.protocol
     if own.learning_rate is not None:
-        yield f"it was made with {option('learning_rate')}, and a ranked entry's rate is calibrated"
+        yield f"it was made with {option_name('learning_rate')}, and a ranked entry's rate is calibrated"
     if base := next((protocol for protocol in ranked if own.extends(protocol)), None):
         if own.seeds != list(range(base.seeds[0], base.seeds[0] + len(own.seeds))):
             yield f"its seeds do not count up from {base.seeds[0]}, so they could have been picked"

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pib_bench.errors import PibBenchError, option
+from pib_bench.errors import PibBenchError, option_name
 
 # Room for the rounding of half precision and of a GPU's products. A fault moves outputs far more.
 _TOLERANCE = 0.02
@@ -65,5 +65,5 @@ def move_checked(
         if expected and not agree([found.cpu() for found in outputs()], expected):
             raise PibBenchError(
                 f"{name} gives other outputs on '{device}' than on the CPU, with PyTorch "
-                f"{torch.__version__}. Upgrade PyTorch, or pass {option('device', 'cpu')}."
+                f"{torch.__version__}. Upgrade PyTorch, or pass {option_name('device', 'cpu')}."
             )

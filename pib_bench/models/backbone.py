@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from pib_bench.schema.parts import ModelInfo, Precision
+from pib_bench.results.parts import ModelInfo, Precision
 
 Tokens = list[int]
 # What a model is tried on, to learn how it behaves.

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-from pib_bench.schema.parts import Precision
+from pib_bench.results.parts import Precision
 
 PRODUCTS = {
     torch.nn.functional.linear,

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pib_bench.models.backbone import send
 from pib_bench.models.normalizer import Normalizer
-from pib_bench.schema.protocol import Recipe
+from pib_bench.results.protocol import Recipe
 
 
 class Classifier(nn.Module):

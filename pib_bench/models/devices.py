@@ -2,10 +2,10 @@
 
 import torch
 
-from pib_bench.errors import PibBenchError, option
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.models.bfloat16 import has_fast_products
 from pib_bench.models.memory import is_out_of_memory
-from pib_bench.schema.parts import LSTM_NAME, PRECISIONS, Precision
+from pib_bench.results.parts import LSTM_NAME, PRECISIONS, Precision
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -43,7 +43,7 @@ def require_working(device: torch.device) -> None:
         reason = str(error).partition("\n")[0].rstrip(".")
         raise PibBenchError(
             f"PyTorch {torch.__version__} cannot run on the GPU '{device}': {reason}. "
-            f"{remedy}, or pass {option('device', 'cpu')}."
+            f"{remedy}, or pass {option_name('device', 'cpu')}."
         ) from error
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torch import nn
 
-from pib_bench._util.stable import digest
+from pib_bench._util.hashing import digest
 from pib_bench.models.hub import Checkpoint
 
 _UNHASHED_CONFIG = ("_name_or_path", "transformers_version", "architectures", "id2label", "label2id", "dtype")

@@ -7,7 +7,7 @@ from torch import nn
 
 from pib_bench._util.files import StrPath
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.schema.parts import LSTM_NAME
+from pib_bench.results.parts import LSTM_NAME
 
 Model: TypeAlias = StrPath | nn.Module
 

@@ -15,7 +15,7 @@ import torch
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
-from pib_bench.errors import PibBenchError, option, summarize
+from pib_bench.errors import PibBenchError, option_name, summarize_error
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.lora import require_peft
 from pib_bench.models.memory import require_room
@@ -139,9 +139,9 @@ def explained(name: str, part: str) -> Iterator[None]:
     except PibBenchError:
         raise
     except Exception as error:  # Transformers reports a bad checkpoint with many unrelated types.
-        reason = summarize(error)
+        reason = summarize_error(error)
         if "trust_remote_code" in str(error):
-            reason = f"it brings its own code. Pass {option('trust_remote_code', True)} if you trust it."
+            reason = f"it brings its own code. Pass {option_name('trust_remote_code', True)} if you trust it."
         elif "for this kind of AutoModel" in str(error):
             reason = "Transformers has no model of that type without a head, or none with the one needed."
         elif isinstance(error, pickle.UnpicklingError):

@@ -2,7 +2,7 @@
 
 from huggingface_hub import errors
 
-from pib_bench.errors import PibBenchError, hub_outage, summarize
+from pib_bench.errors import PibBenchError, hub_outage, summarize_error
 
 
 def hub_fault(error: Exception, noun: str, name: str, revision: str | None) -> PibBenchError:
@@ -20,6 +20,6 @@ def hub_fault(error: Exception, noun: str, name: str, revision: str | None) -> P
     elif status in (401, 404):
         message = f"{unknown} the Hugging Face Hub does not show it. If it is private, run `hf auth login`."
     else:
-        reason = hub_outage(error) or f"{summarize(cause).rstrip('.')}."
+        reason = hub_outage(error) or f"{summarize_error(cause).rstrip('.')}."
         message = f"Cannot fetch the {noun} '{name}', which this machine lacks: {reason}"
     return PibBenchError(message)

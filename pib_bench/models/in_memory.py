@@ -12,7 +12,7 @@ import torch
 import transformers
 from torch import nn
 
-from pib_bench.errors import PibBenchError, option
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.models.backbone import TRIAL_TEXT, SavedModel
 from pib_bench.models.hub import explained, quiet_transformers
 from pib_bench.models.merging import merged_model, save_plainly
@@ -27,7 +27,9 @@ def save_copy(name: str, model: Any, tokenizer: Any, trust_remote_code: bool) ->
             f"A model is a name, a folder or a Transformers model, not a {type(model).__name__}."
         )
     if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
-        raise PibBenchError(f"A model in memory needs its Transformers tokenizer, as {option('tokenizer')}.")
+        raise PibBenchError(
+            f"A model in memory needs its Transformers tokenizer, as {option_name('tokenizer')}."
+        )
     if getattr(inner, "is_quantized", False) or any(weight.is_meta for weight in model.parameters()):
         raise PibBenchError(f"{name} is quantized or offloaded. Name its checkpoint instead.")
     saved = SavedModel(Path(tempfile.mkdtemp(prefix="pib-bench-")))

@@ -13,7 +13,7 @@ from pib_bench.models.hub import open_checkpoint
 from pib_bench.models.kernels import without_cudnn_attention
 from pib_bench.models.tokenizing import Tokenizing
 from pib_bench.models.transformer import is_causal
-from pib_bench.schema.parts import LSTM_NAME
+from pib_bench.results.parts import LSTM_NAME
 
 _HAS_HEAD = re.compile(r"(LMHeadModel|ForCausalLM|ForMaskedLM|ForPreTraining|ForConditionalGeneration)$")
 SENTINEL = "<extra_id_0>"

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import torch
 
-from pib_bench._util.keywords import completed
-from pib_bench.errors import PibBenchError, option
+from pib_bench._util.keywords import with_defaults
+from pib_bench.config import LoadingOptions, ModelOptions
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.lstm import LearnedLstm, VectorLstm
 from pib_bench.models.memory import is_out_of_memory
-from pib_bench.options import LoadingOptions, ModelOptions
-from pib_bench.schema.parts import LSTM_NAME, ModelInfo
+from pib_bench.results.parts import LSTM_NAME, ModelInfo
 
 _log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ def load_backbone(spec: ModelSpec, device: torch.device, warn: bool = True) -> B
     if spec.prompted:
         if spec.lora or spec.vectors:
             raise PibBenchError(
-                f"Prompting trains nothing, so it takes no {option('lora')} or {option('vectors')}."
+                f"Prompting trains nothing, so it takes no {option_name('lora')} or {option_name('vectors')}."
             )
         from pib_bench.models.prompting import PromptedModel
 
@@ -81,7 +81,7 @@ def model_name(model: object) -> str:
 
 def model_spec(model: object, given: LoadingOptions) -> ModelSpec:
     """Check a command's options for a model. One in memory is saved as a copy."""
-    options = completed(ModelOptions, given)
+    options = with_defaults(ModelOptions, given)
     tokenizer, vectors, mode = options["tokenizer"], options["vectors"], options["mode"]
     if mode not in ("finetune", "prompt"):
         raise PibBenchError(f"Unknown mode '{mode}'. Use finetune or prompt.")
@@ -94,7 +94,7 @@ def model_spec(model: object, given: LoadingOptions) -> ModelSpec:
 
         saved = save_copy(name, model, tokenizer, options["trust_remote_code"])
     elif tokenizer is not None:
-        raise PibBenchError(f"{option('tokenizer')} goes with a model in memory. {name} brings its own.")
+        raise PibBenchError(f"{option_name('tokenizer')} goes with a model in memory. {name} brings its own.")
     return ModelSpec(
         name,
         saved=saved,

@@ -7,8 +7,8 @@ from typing import Any
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from pib_bench.errors import PibBenchError, summarize
-from pib_bench.schema.parts import LORA_RANK
+from pib_bench.errors import PibBenchError, summarize_error
+from pib_bench.results.parts import LORA_RANK
 
 
 def require_peft(user: str = "LoRA") -> None:
@@ -44,7 +44,7 @@ class Adapters:
         try:
             peft.inject_adapter_in_model(config, model)
         except ValueError as error:
-            raise PibBenchError(f"peft cannot adapt {name}: {summarize(error)}") from error
+            raise PibBenchError(f"peft cannot adapt {name}: {summarize_error(error)}") from error
         self._layers = [layer for layer in model.modules() if isinstance(layer, peft.tuners.lora.LoraLayer)]
 
     def reset(self) -> None:

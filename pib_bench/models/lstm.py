@@ -9,11 +9,11 @@ import regex
 import torch
 from torch import Tensor, nn
 
-from pib_bench._util.stable import digest
+from pib_bench._util.hashing import digest
 from pib_bench.models.backbone import ModelSpec, Tokens, WordTable, send
 from pib_bench.models.vectors import locate_vectors, read_vectors
-from pib_bench.schema.parts import LSTM_NAME, ModelInfo
-from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.results.parts import LSTM_NAME, ModelInfo
+from pib_bench.results.texts import PAIR_SEPARATOR
 
 WIDTH = 300
 _WORD = regex.compile(rf"[\p{{L}}\p{{N}}\p{{M}}_]+|[^\s\x1c-\x1f]|{PAIR_SEPARATOR}")

@@ -4,7 +4,7 @@ import psutil
 import torch
 
 from pib_bench._util.host_memory import host_memory
-from pib_bench.errors import PibBenchError, option
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.bfloat16 import has_fast_products
 
@@ -56,7 +56,9 @@ def require_room(spec: ModelSpec, weights: int, embeddings: int, device: torch.d
     if needed > room:
         with_lora = training_bytes(weights, embeddings, True, copy_bytes)
         advice = (
-            f" With {option('lora', True)} it needs {_gigabytes(with_lora)}." if needed > with_lora else ""
+            f" With {option_name('lora', True)} it needs {_gigabytes(with_lora)}."
+            if needed > with_lora
+            else ""
         )
         raise TooLargeError(
             f"{'Running' if spec.frozen else 'Training'} {spec.name} needs at least {_gigabytes(needed)} "

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from pib_bench.schema.protocol import Normalization
+from pib_bench.results.protocol import Normalization
 
 _LEAST_SPREAD = 1e-6
 

@@ -20,8 +20,8 @@ from pib_bench.models.language_model import LanguageModel
 from pib_bench.models.memory import FROZEN_BYTES
 from pib_bench.models.token_states import ROUNDING, same
 from pib_bench.models.tuning import tune
-from pib_bench.schema.parts import ModelInfo, Precision
-from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.results.parts import ModelInfo, Precision
+from pib_bench.results.texts import PAIR_SEPARATOR
 
 # A row reads "TEXT => A", on a line of its own.
 _ARROW = " =>"

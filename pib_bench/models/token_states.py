@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pib_bench.errors import PibBenchError, summarize
+from pib_bench.errors import PibBenchError, summarize_error
 from pib_bench.models.backbone import Tokens, padded, send
 from pib_bench.models.bfloat16 import has_fast_products, in_bfloat16
 from pib_bench.models.kernels import without_cudnn_attention
@@ -92,7 +92,7 @@ class TokenStates(nn.Module):
                 # As Funnel does on the shortest rows.
                 raise PibBenchError(
                     f"{type(self.model).__name__} cannot read rows of {inputs['input_ids'].shape[1]} tokens"
-                    f"{' with dropout' * self.training}: {summarize(error)}"
+                    f"{' with dropout' * self.training}: {summarize_error(error)}"
                 ) from error
         return states.float()
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from torch import Tensor, tensor
 
-from pib_bench._util.stable import digest
+from pib_bench._util.hashing import digest
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import ModelSpec, Tokens
 from pib_bench.models.hub import Checkpoint, encoder_of
-from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.results.texts import PAIR_SEPARATOR
 
 TRUNCATED_TOKENS = 512
 _BATCH_TEXTS = 1000

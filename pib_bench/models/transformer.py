@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pib_bench.errors import PibBenchError, summarize
+from pib_bench.errors import PibBenchError, summarize_error
 from pib_bench.models.agreement import BFLOAT16_ERROR, agree, move_checked
 from pib_bench.models.backbone import TRIAL_TEXT, ModelSpec, Tokens, WordTable, padded
 from pib_bench.models.embedding import EmbeddingWindow
@@ -19,9 +19,9 @@ from pib_bench.models.packing import MAX_PACKED_WIDTH
 from pib_bench.models.token_states import ROUNDING, Packing, TokenStates, find_packing, same
 from pib_bench.models.tokenizing import Tokenizing
 from pib_bench.models.tuning import gains_by_bfloat16, tune
-from pib_bench.schema.parts import LORA_RANK, ModelInfo
-from pib_bench.schema.protocol import ModelKind
-from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.results.parts import LORA_RANK, ModelInfo
+from pib_bench.results.protocol import ModelKind
+from pib_bench.results.texts import PAIR_SEPARATOR
 
 # Not 0, since an expert's rounding depends on which other tokens it gets.
 _CAUSAL_LEAK = 1e-4
@@ -185,7 +185,7 @@ class TransformerBackbone:
             with torch.enable_grad():
                 states = self._states(trial)
         except Exception as error:  # Whatever the model's own code raises.
-            raise PibBenchError(f"{self._name} cannot encode text alone: {summarize(error)}") from error
+            raise PibBenchError(f"{self._name} cannot encode text alone: {summarize_error(error)}") from error
         if states.dim() != 3 or states.shape[:2] != trial.shape:
             raise PibBenchError(f"{self._name} does not give one state for each token.")
         return states

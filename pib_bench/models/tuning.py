@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pib_bench.models.bfloat16 import FrozenLinear, RoundedCopy, has_fast_products
 from pib_bench.models.onednn import onednn_is_faster, onednn_linear
-from pib_bench.schema.parts import Precision
+from pib_bench.results.parts import Precision
 
 # In a smaller layer, calling and casting cost more than the product does.
 _LEAST_WEIGHTS = 2**16

@@ -10,7 +10,7 @@ from huggingface_hub import snapshot_download
 from numpy.typing import NDArray
 
 from pib_bench._util.files import opened_text, require_file_size, user_path
-from pib_bench.errors import PibBenchError, summarize
+from pib_bench.errors import PibBenchError, summarize_error
 from pib_bench.models.hub_faults import hub_fault
 from pib_bench.models.repository import download
 
@@ -74,7 +74,7 @@ def _read_rows(
         try:
             word, vector = _read_row(line, width)
         except ValueError as error:
-            raise PibBenchError(f"{path}, line {number}: {summarize(error)}. {_FORMAT}") from error
+            raise PibBenchError(f"{path}, line {number}: {summarize_error(error)}. {_FORMAT}") from error
         rows.setdefault(word, vector)
         seen += 1
     if not rows:

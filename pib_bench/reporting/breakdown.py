@@ -8,6 +8,10 @@ from typing import NamedTuple
 
 from pib_bench.reporting.charts import Axis, Chart, Series
 from pib_bench.reporting.tables import NO_COUNT, needed_text
+from pib_bench.results.base import CounterexamplesNeeded
+from pib_bench.results.entry import Entry
+from pib_bench.results.parts import LadderResult, TaskResult
+from pib_bench.results.scoring import score
 from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.ladder_figures import (
     counted_error,
@@ -19,10 +23,6 @@ from pib_bench.runs.ladder_figures import (
     task_doublings,
 )
 from pib_bench.runs.verdicts import DROPPED_ERROR, Outcome
-from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import LadderResult, TaskResult
-from pib_bench.schema.scoring import score
 from pib_bench.tasks.release.manifest import release_of
 
 Curve = list[tuple[int, float]]

@@ -10,11 +10,11 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from pib_bench.reporting.plotting import SERIES_STYLES
 from pib_bench.reporting.tables import interval_of, shown_rho
+from pib_bench.results.entry import Entry
+from pib_bench.results.partitions import PARTITIONS
+from pib_bench.results.parts import LadderResult, TaskResult
 from pib_bench.runs.probe import S_PROBE, T_PROBE
 from pib_bench.runs.summary import NOT_PROBED, ratio_of
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.partitions import PARTITIONS
-from pib_bench.schema.parts import LadderResult, TaskResult
 from pib_bench.tasks.release.manifest import release_of
 
 Point = tuple[float, float]

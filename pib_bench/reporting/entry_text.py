@@ -4,9 +4,10 @@ from collections.abc import Collection
 
 from rich.console import Group, RenderableType
 
-from pib_bench._util.terminal import count, figure, percent
-from pib_bench.reporting.columns import Column, as_terminal
+from pib_bench._util.formatting import format_optional, percent, pluralize
+from pib_bench.reporting.document import Column
 from pib_bench.reporting.ladder_text import ladder_remarks, still_rejected
+from pib_bench.reporting.legacy import as_terminal
 from pib_bench.reporting.seed_agreement import agreement_of, by_seed
 from pib_bench.reporting.table_text import TableText
 from pib_bench.reporting.tables import (
@@ -28,13 +29,13 @@ from pib_bench.reporting.tables import (
     winner_columns,
 )
 from pib_bench.reporting.terms import count_goal, count_terms, legend
+from pib_bench.results.entry import Entry
+from pib_bench.results.partitions import Partition
+from pib_bench.results.parts import Correlation, RateResult, TaskResult
 from pib_bench.runs.calibration import learning_rate_of
 from pib_bench.runs.paired import is_clear_correlation, ratio_advantage
 from pib_bench.runs.probe import KEPT_ACCURACY
 from pib_bench.runs.summary import DIVERGED, finished_tasks, whole_tasks
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.partitions import Partition
-from pib_bench.schema.parts import Correlation, RateResult, TaskResult
 from pib_bench.stats.correlation import MIN_SHOWN_TASKS
 from pib_bench.stats.estimates import span
 
@@ -55,7 +56,7 @@ def task_heading(entry: Entry, name_width: int) -> str:
 def task_line(row: TaskRow, name_width: int, climbs: bool) -> str:
     cells = " ".join(column.cell(row).rjust(len(column.heading)) for column in _LINE_COLUMNS)
     errors = " ".join(
-        f"{figure(result.errors.get('s_only'), '.0%'):>4}"
+        f"{format_optional(result.errors.get('s_only'), '.0%'):>4}"
         + ("?" if any(run.verdict == "unlearned" for run in result.runs) else " ")
         for result in row.result.rates
     )
@@ -105,7 +106,7 @@ def winners_summary(entry: Entry) -> str | None:
     found = [f"{VERDICTS[verdict]} in {tasks}" for verdict, tasks in overall.verdicts.items() if tasks]
     words = (
         f"With {percent(max(entry.protocol.rates))} counterexamples, over "
-        f"{count(sum(overall.verdicts.values()), 'grammar task')}, the model {', '.join(found)}."
+        f"{pluralize(sum(overall.verdicts.values()), 'grammar task')}, the model {', '.join(found)}."
     )
     if overall.worst_accuracy is not None:
         low, high = overall.worst_accuracy_ci or (0, 0)
@@ -122,7 +123,7 @@ def winners_summary(entry: Entry) -> str | None:
         words += " It has no count of counterexamples, since it did not learn in at least half of the tasks."
     if overall.unlearned_runs:
         words += (
-            f" {count(overall.unlearned_runs, 'run')} did not learn. Such a run shows no preference, "
+            f" {pluralize(overall.unlearned_runs, 'run')} did not learn. Such a run shows no preference, "
             "and counts as one with too few counterexamples and a worst partition of 0."
         )
         if (rest := entry.other_correlations.learned) and shown_rho(rest.ratio) is not None:
@@ -136,7 +137,7 @@ def seeds_note(entry: Entry) -> str:
     seeds = len(entry.protocol.seeds)
     if entry.protocol.settings_for(entry.model.kind).seed_by_task and entry.overall:
         return (
-            f"{count(seeds, 'seed')} a task. Another may move a task's figures, but each task has its own, "
+            f"{pluralize(seeds, 'seed')} a task. Another may move a task's figures, but each task has its own, "
             "so intervals over tasks include that noise."
         )
     if seeds == 1:
@@ -231,7 +232,7 @@ def correlation_report(entry: Entry) -> Group:
         return Group("Synthetic tasks stay out of the correlations.")
     kept = sum(task.kept for task in grammar)
     parts: list[RenderableType] = [
-        f"Kept {kept} of {count(len(grammar), 'grammar task')}: "
+        f"Kept {kept} of {pluralize(len(grammar), 'grammar task')}: "
         f"those where both probes reach {KEPT_ACCURACY:.0%}."
     ]
     if shown_rho(entry.correlations.ratio) is not None:
@@ -258,9 +259,11 @@ def diverged_in(tasks: Collection[TaskResult]) -> int:
 
 def meaning_of(ratio: Correlation, tasks: Collection[TaskResult]) -> str:
     lost = diverged_in(tasks)
-    note = f" Training diverged in {count(lost, 'task')}, which the correlations leave out." if lost else ""
+    note = (
+        f" Training diverged in {pluralize(lost, 'task')}, which the correlations leave out." if lost else ""
+    )
     if waiting := len(tasks) - whole_tasks(tasks):
-        note += f" The probes of {count(waiting, 'task')} have not run yet."
+        note += f" The probes of {pluralize(waiting, 'task')} have not run yet."
         if ratio.n < MIN_SHOWN_TASKS:
             return f"There is no correlation to report so far.{note}"
     return _trend(ratio, len(tasks) - lost) + note
@@ -282,7 +285,7 @@ def _trend(ratio: Correlation, evaluated: int) -> str:
     if not is_clear_correlation(ratio):
         return (
             f"These {ratio.n} tasks show no clear link between how easily this model extracts a feature "
-            f"and whether it uses it (predictability {ratio.rho:.2f}, p = {figure(ratio.p, '.2g')})."
+            f"and whether it uses it (predictability {ratio.rho:.2f}, p = {format_optional(ratio.p, '.2g')})."
         )
     trend = (
         "the more readily it learns"

@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from pib_bench._util.terminal import count
-from pib_bench.reporting.columns import Column, Columns
+from pib_bench._util.formatting import pluralize
+from pib_bench.reporting.document import Column, Columns
 from pib_bench.reporting.tables import (
     NO_COUNT,
     interval_of,
@@ -13,13 +13,13 @@ from pib_bench.reporting.tables import (
     needed_text,
     shown_rho,
 )
+from pib_bench.results.base import CounterexamplesNeeded, is_absent
+from pib_bench.results.entry import Entry
+from pib_bench.results.parts import Correlations, Overall
 from pib_bench.runs.calibration import LearningRate, learning_rate_of
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.ladder_figures import task_doublings
 from pib_bench.runs.verdicts import DROPPED_ERROR
-from pib_bench.schema.base import CounterexamplesNeeded, is_absent
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import Correlations, Overall
 from pib_bench.stats.estimates import span
 
 ONE_SIDED_HEADING = "Counterexamples until it stops accepting the shortcut alone"
@@ -69,7 +69,7 @@ def headline_of(entry: Entry) -> Headline:
 def _failures(row: Headline) -> str | None:
     if not row.unlearned_tasks:
         return None
-    where = f"in {len(row.unlearned_tasks)} of {count(row.tasks, 'task')}"
+    where = f"in {len(row.unlearned_tasks)} of {pluralize(row.tasks, 'task')}"
     return f"did not learn {where}" if row.needed else where
 
 
@@ -84,7 +84,7 @@ def _under_t_only_error(row: Headline) -> str | None:
     remarks = [span((low, high), ".0%")] if low < high else []
     # The tasks without a count are left out, and are likely to be the hardest.
     if row.unlearned_tasks or row.unsolved_tasks:
-        remarks.append(f"from {count(row.overall.t_only_tasks, 'task')}")
+        remarks.append(f"from {pluralize(row.overall.t_only_tasks, 'task')}")
     return ", ".join(remarks) or None
 
 

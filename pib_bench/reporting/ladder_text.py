@@ -3,17 +3,17 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from pib_bench._util.terminal import count
+from pib_bench._util.formatting import pluralize
 from pib_bench.reporting.headline import headline_of
 from pib_bench.reporting.tables import NEEDED, TaskRow, estimate_text, interval_of, shown_rho
 from pib_bench.reporting.terms import count_goal
+from pib_bench.results.entry import Entry
+from pib_bench.results.parts import HeadlineEstimate, TaskResult
 from pib_bench.runs.headline_estimate import MIN_ESTIMATE_TASKS, headline_tasks
 from pib_bench.runs.ladder_figures import task_doublings
 from pib_bench.runs.paired import is_clear_correlation
 from pib_bench.runs.summary import unlearned_runs, whole_tasks
 from pib_bench.runs.verdicts import DROPPED_ERROR
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import HeadlineEstimate, TaskResult
 from pib_bench.stats.correlation import MIN_SHOWN_TASKS
 from pib_bench.stats.estimates import span
 from pib_bench.tasks.catalogue import EVERY_TASK, list_tasks
@@ -63,7 +63,7 @@ def _estimated(entry: Entry, estimate: HeadlineEstimate, planned: int) -> list[s
     bound = " or more" if estimate.lower_bound else ""
     adjusted = ", and allows for how hard they were for other models" if estimate.adjusted else ""
     sentences = [
-        f"Estimate: {entry.label} needs about {count(estimate.count, 'counterexample')}{bound} among "
+        f"Estimate: {entry.label} needs about {pluralize(estimate.count, 'counterexample')}{bound} among "
         f"{rows:,} training rows before it {count_goal(entry.protocol.two_sided)} "
         f"(95% interval {span(estimate.interval, ',.0f')}{bound}).",
         f"That estimates the geometric mean of all {planned} tasks from {estimate.tasks} of them{adjusted}. "
@@ -89,18 +89,18 @@ def ladder_remarks(entry: Entry) -> list[str]:
     both = sum(task.verdict == "conjunction" for task in tasks)
     if both and not entry.protocol.two_sided:
         remarks.append(
-            f"In {both} of {count(len(tasks), 'task')} the model needs both features at its count: it "
+            f"In {both} of {pluralize(len(tasks), 'task')} the model needs both features at its count: it "
             "has stopped saying yes to the shortcut alone, but mostly says no where the shortcut is missing. "
             "No training row rules that out, so it does not change the count."
         )
     if unstable := headline_of(entry).unstable_tasks:
         remarks.append(
-            f"The count is unstable in {count(len(unstable), 'task')}, where a rung was enough and a higher "
+            f"The count is unstable in {pluralize(len(unstable), 'task')}, where a rung was enough and a higher "
             f"one was not: {', '.join(unstable)}."
         )
     if failed := sum(map(unlearned_runs, tasks)):
         remarks.append(
-            f"The model did not learn on {count(failed, 'rung')}. Such a rung counts as not enough."
+            f"The model did not learn on {pluralize(failed, 'rung')}. Such a rung counts as not enough."
         )
     return remarks
 
@@ -110,7 +110,7 @@ def still_rejected(entry: Entry) -> list[str]:
     overall = entry.overall
     if entry.protocol.two_sided or overall is None or overall.t_only_error is None:
         return []
-    error, tasks = overall.t_only_error, count(overall.t_only_tasks, "task")
+    error, tasks = overall.t_only_error, pluralize(overall.t_only_tasks, "task")
     low, high = overall.t_only_error_ci or (error, error)
     basis = [f"95% interval {span((low, high), '.0%')}"] if low < high else []
     results = entry.dataset.grammar_tasks(entry.tasks).values()
@@ -133,7 +133,7 @@ def still_rejected(entry: Entry) -> list[str]:
 
 
 def _never_learned(entry: Entry, tasks: Mapping[str, TaskResult]) -> str:
-    return f"{entry.label} has no count, since none of its runs learned, in {count(len(tasks), 'task')}."
+    return f"{entry.label} has no count, since none of its runs learned, in {pluralize(len(tasks), 'task')}."
 
 
 def _needs(entry: Entry, tasks: Mapping[str, TaskResult]) -> str:
@@ -141,7 +141,7 @@ def _needs(entry: Entry, tasks: Mapping[str, TaskResult]) -> str:
     needed = headline.needed
     assert needed and needed.count is not None
     is_bound = headline.unlearned_tasks or headline.unsolved_tasks
-    basis = [f"the geometric mean of {count(len(tasks), 'task')}"] if len(tasks) > 1 else ["one task"]
+    basis = [f"the geometric mean of {pluralize(len(tasks), 'task')}"] if len(tasks) > 1 else ["one task"]
     if needed.interval and needed.interval[0] < needed.interval[1]:
         basis.append(f"95% interval {span(needed.interval, '.0f')}{' or more' if is_bound else ''}")
     if headline.unlearned_tasks:
@@ -154,7 +154,7 @@ def _needs(entry: Entry, tasks: Mapping[str, TaskResult]) -> str:
     rows = entry.protocol.settings_for(entry.model.kind).train_rows
     return (
         f"{entry.label} needs {'at least' if is_bound else 'about'} "
-        f"{count(needed.count, 'counterexample')}{', half s_only and half t_only,' if two_sided else ''} "
+        f"{pluralize(needed.count, 'counterexample')}{', half s_only and half t_only,' if two_sided else ''} "
         f"among {rows:,} training rows before it {count_goal(two_sided)} ({'; '.join(basis)})."
     )
 

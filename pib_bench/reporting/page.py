@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from pib_bench._util.terminal import count, percent
+from pib_bench._util.formatting import percent, pluralize
 from pib_bench.reporting import charts, entry_text, seed_agreement
 from pib_bench.reporting.headline import further_columns, headline_of, leading_columns
+from pib_bench.reporting.html import Navigation, render
 from pib_bench.reporting.ladder_text import ladder_answer
-from pib_bench.reporting.pages import Navigation, render
 from pib_bench.reporting.table_text import TableText
 from pib_bench.reporting.tables import (
     CORRELATION_COLUMNS,
@@ -23,12 +23,12 @@ from pib_bench.reporting.tables import (
     winner_columns,
 )
 from pib_bench.reporting.terms import count_goal
+from pib_bench.results.entry import Entry
+from pib_bench.results.parts import DatasetInfo, LadderResult, TaskResult
+from pib_bench.results.protocol import is_superseded
 from pib_bench.runs.calibration import learning_rate_of
 from pib_bench.runs.summary import whole_tasks
 from pib_bench.runs.verdicts import DROPPED_ERROR
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import DatasetInfo, LadderResult, TaskResult
-from pib_bench.schema.protocol import is_superseded
 from pib_bench.tasks.catalogue import EVERY_TASK, list_tasks
 from pib_bench.tasks.task import Task
 
@@ -110,7 +110,7 @@ def _taken_summary(entry: Entry) -> str:
     partly = sum(task.rates[0].verdict == "target" and _takes_shortcut(task) for task in results)
     return (
         f"With {percent(rate) if rate else 'no'} counterexamples, the model relies on the shortcut in "
-        f"{leans} of {count(len(results), 'task')}."
+        f"{leans} of {pluralize(len(results), 'task')}."
         + f" In {partly} more it relies on it in part, or only on a higher rung."
         * bool(partly and entry.climbs)
         + f" In {unlearned} it did not learn, which shows no preference." * bool(unlearned)

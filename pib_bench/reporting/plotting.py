@@ -10,10 +10,10 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from pib_bench._util.files import StrPath, replacing
-from pib_bench._util.outputs import Holding, Outputs, marked
+from pib_bench._util.files import StrPath, atomic_write
+from pib_bench._util.outputs import FileType, Outputs, file_matching
 from pib_bench.errors import PibBenchError, escape_controls
-from pib_bench.schema.partitions import Partition
+from pib_bench.results.partitions import Partition
 
 # From Okabe and Ito's palette for colour-blind readers. Each series also has a marker of its own.
 BLUE, VERMILION, GREEN, PINK, GREY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#666666"
@@ -36,7 +36,7 @@ _PARTITIONS: dict[Partition, str] = {
 SERIES_STYLES = {name: style for styles in (_FEATURES, _PARTITIONS) for name, style in styles.items()}
 FEATURE_STYLES = {name: STYLES[style] for name, style in _FEATURES.items()}
 _MAKER = "pib-bench"
-A_FIGURE = marked(_MAKER.encode(), "a figure of pib-bench")
+A_FIGURE = file_matching(_MAKER.encode(), "a figure of pib-bench")
 # No dates, so that one result gives one file.
 _METADATA: dict[str, dict[str, str | None]] = {
     "svg": {"Date": None, "Creator": _MAKER},
@@ -66,7 +66,7 @@ def styled() -> Iterator[None]:
 
 
 def figure_file(
-    outputs: Outputs, name: StrPath, holding: Holding = A_FIGURE, keyword: str = "figure"
+    outputs: Outputs, name: StrPath, holding: FileType = A_FIGURE, keyword: str = "figure"
 ) -> Path:
     if Path(name).suffix[1:].lower() not in _METADATA:
         raise PibBenchError(f"A figure's name ends in .svg, .pdf or .png, unlike {name}.")
@@ -82,5 +82,5 @@ def rendered(figure: Figure, kind: str) -> bytes:
 
 
 def save_figure(figure: Figure, path: Path) -> None:
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_bytes(rendered(figure, path.suffix[1:].lower()))

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pib_bench._util.files import StrPath, slug, user_path, write_text
-from pib_bench._util.outputs import NOTHING, Holding, Outputs
+from pib_bench._util.outputs import NOTHING, FileType, Outputs
 from pib_bench.errors import PibBenchError
 from pib_bench.reporting import charts
-from pib_bench.reporting.columns import as_csv, as_latex
 from pib_bench.reporting.entry_text import seeds_note
+from pib_bench.reporting.html import A_PAGE
+from pib_bench.reporting.legacy import as_csv, as_latex
 from pib_bench.reporting.page import report_page
-from pib_bench.reporting.pages import A_PAGE
 from pib_bench.reporting.paper_figures import paper_figure
 from pib_bench.reporting.plotting import A_FIGURE, figure_file, save_figure, styled
 from pib_bench.reporting.tables import (
@@ -24,10 +24,10 @@ from pib_bench.reporting.tables import (
     winner_columns,
 )
 from pib_bench.reporting.terms import count_note
+from pib_bench.results.entry import Entry
 from pib_bench.runs.calibration import learning_rate_of
 from pib_bench.runs.entry_file import DEFAULT_FOLDER, default_path, read_entry
 from pib_bench.runs.summary import make_entry
-from pib_bench.schema.entry import Entry
 
 MAX_TASKS = 100
 _PLOTS = {
@@ -35,7 +35,7 @@ _PLOTS = {
     "errors": charts.error_charts,
     "codelengths": charts.codelength_charts,
 }
-_OF_THE_PAGE = Holding("a part of the report", lambda _: True)
+_OF_THE_PAGE = FileType("a part of the report", lambda _: True)
 
 
 def entry_report(entry: StrPath | Entry, output: StrPath | None, formats: Sequence[str]) -> list[Path]:

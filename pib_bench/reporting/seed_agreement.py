@@ -4,13 +4,13 @@ from itertools import combinations
 from operator import itemgetter
 from statistics import fmean
 
-from pib_bench._util.terminal import count, figure
-from pib_bench.reporting.columns import Column, Columns
+from pib_bench._util.formatting import format_optional, pluralize
+from pib_bench.reporting.document import Column, Columns
 from pib_bench.reporting.tables import VERDICTS, task_needed_text
+from pib_bench.results.entry import Entry
+from pib_bench.results.parts import AnyTaskResult, LadderResult
 from pib_bench.runs.ladder_figures import task_doublings
 from pib_bench.runs.summary import finished_tasks, ratio_of
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import AnyTaskResult, LadderResult
 
 _Line = tuple[str, list[AnyTaskResult]]
 
@@ -28,13 +28,13 @@ def seed_columns(entry: Entry) -> Columns:
             lead = (
                 task_needed_text(task)
                 if isinstance(task, LadderResult)
-                else figure(task.worst_accuracy, ".0%")
+                else format_optional(task.worst_accuracy, ".0%")
             )
             return f"{lead}, {VERDICTS[task.verdict or 'unlearned']}"
 
         def detail(line: _Line) -> str:
             task = line[1][place]
-            return f"mean F {figure(task.mean_f, '.3f')}, ratio {figure(ratio_of(task), '.2f')}"
+            return f"mean F {format_optional(task.mean_f, '.3f')}, ratio {format_optional(ratio_of(task), '.2f')}"
 
         return Column(f"Seed {seed}", text, detail=detail)
 
@@ -43,7 +43,7 @@ def seed_columns(entry: Entry) -> Columns:
 
 def agreement_of(tasks: dict[str, list[AnyTaskResult]]) -> str:
     same = sum(len({seed.verdict for seed in seeds}) == 1 for seeds in tasks.values())
-    words = f"The seeds give the same verdict in {same} of {count(len(tasks), 'task')}."
+    words = f"The seeds give the same verdict in {same} of {pluralize(len(tasks), 'task')}."
     if gaps := [
         abs((task_doublings(a) or 0) - (task_doublings(b) or 0))
         for seeds in tasks.values()

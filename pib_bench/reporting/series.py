@@ -6,21 +6,22 @@ from typing import NamedTuple
 
 from rich.console import Group
 
-from pib_bench._util.terminal import count
-from pib_bench.reporting.columns import Column, as_terminal
+from pib_bench._util.formatting import pluralize
+from pib_bench.reporting.document import Column
 from pib_bench.reporting.entry_text import caveats, seeds_note
+from pib_bench.reporting.legacy import as_terminal
 from pib_bench.reporting.table_text import TABLE_VERDICTS
 from pib_bench.reporting.tables import NO_COUNT, estimate_text, interval_of, needed_text, shown_rho
 from pib_bench.reporting.terms import count_terms, legend
+from pib_bench.results.accuracy import COUNTERPARTS
+from pib_bench.results.entry import Entry
+from pib_bench.results.own_table import TableFinding
+from pib_bench.results.partitions import Partition
+from pib_bench.results.parts import AnyTaskResult, SweepResult, TaskResult
 from pib_bench.runs.entry_file import mix_of
 from pib_bench.runs.headline_estimate import headline_tasks
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.summary import overall_needed, ratio_of, unlearned_runs
-from pib_bench.schema.accuracy import COUNTERPARTS
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.own_table import TableFinding
-from pib_bench.schema.partitions import Partition
-from pib_bench.schema.parts import AnyTaskResult, SweepResult, TaskResult
 from pib_bench.stats.estimates import with_span
 from pib_bench.stats.gaps import is_clear
 
@@ -134,7 +135,7 @@ def series_report(rows: Sequence[SeriesRow]) -> Group:
         "Each row sums up a model's tasks. A model that leans less on the shortcut follows t more often, "
         "does better on its worst partition, and needs fewer counterexamples. `compare` tests a difference.",
         *(
-            f"{row.label}: {count(unlearned, 'run')} did not learn. Such a run shows no preference, and "
+            f"{row.label}: {pluralize(unlearned, 'run')} did not learn. Such a run shows no preference, and "
             "its counterexamples never count as enough."
             for row in rows
             if not row.entry.climbs and (unlearned := sum(map(unlearned_runs, row.tasks)))

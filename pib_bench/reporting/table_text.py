@@ -4,19 +4,20 @@ from collections.abc import Iterator
 
 from rich.console import Group
 
-from pib_bench._util.terminal import count
-from pib_bench.errors import option
-from pib_bench.reporting.columns import Column, as_terminal
+from pib_bench._util.formatting import pluralize
+from pib_bench.data.table_mix import TableMixes
+from pib_bench.errors import option_name
+from pib_bench.reporting.document import Column
+from pib_bench.reporting.legacy import as_terminal
+from pib_bench.results.accuracy import COUNTERPARTS
+from pib_bench.results.base import CounterexamplesNeeded
+from pib_bench.results.entry import Entry
+from pib_bench.results.own_table import TableFinding, TableVerdict
+from pib_bench.results.partitions import PARTITIONS, Partition
+from pib_bench.results.parts import RateResult, SweepResult
 from pib_bench.runs.table_finding import HARD_ERROR, accuracies, added_rows, is_guessing
-from pib_bench.schema.accuracy import COUNTERPARTS
-from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.own_table import TableFinding, TableVerdict
-from pib_bench.schema.partitions import PARTITIONS, Partition
-from pib_bench.schema.parts import RateResult, SweepResult
 from pib_bench.stats.estimates import span
 from pib_bench.stats.gaps import SMALL_GAP, is_clear, judge, negligible_gap
-from pib_bench.tables.table_mix import TableMixes
 
 TABLE_VERDICTS: dict[TableVerdict, str] = {
     "shortcut": "takes the shortcut",
@@ -109,7 +110,7 @@ class TableText:
         if not self._mixes.stands_for_table:
             yield (
                 f"This holds for {self._mixes.size:,} of your rows, so it cannot say how many to add to all "
-                f"of them. {option('protocol', 'standard')} trains on up to 20,000, and `pib-bench fix` on "
+                f"of them. {option_name('protocol', 'standard')} trains on up to 20,000, and `pib-bench fix` on "
                 "all."
             )
 
@@ -159,7 +160,7 @@ class TableText:
         rows = f"that are {self._labels.meaning(kind)}"
         if need.count is not None:
             ends = f"{need.least:,} to {need.most:,}" if need.most else f"at least {need.least:,}"
-            return f"Add about {count(need.count, 'row')} {rows} ({ends})."
+            return f"Add about {pluralize(need.count, 'row')} {rows} ({ends})."
         if kind in self._repeated(self.task.rates[-1]) or not self._mixes.table.train[kind]:
             have = self._mixes.table.rows[kind]
             return f"Add new rows {rows}, and measure again. Your {have:,} are too few to say how many."

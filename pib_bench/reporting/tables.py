@@ -5,13 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from pib_bench.reporting.columns import Column
-from pib_bench.runs.calibration import LearningRate
-from pib_bench.runs.paired import Difference
-from pib_bench.runs.summary import NOT_PROBED, ratio_of, unlearned_runs
-from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import (
+from pib_bench.reporting.document import Column
+from pib_bench.results.base import CounterexamplesNeeded
+from pib_bench.results.entry import Entry
+from pib_bench.results.parts import (
     Correlation,
     Correlations,
     HeadlineEstimate,
@@ -19,6 +16,9 @@ from pib_bench.schema.parts import (
     TaskResult,
     Verdict,
 )
+from pib_bench.runs.calibration import LearningRate
+from pib_bench.runs.paired import Difference
+from pib_bench.runs.summary import NOT_PROBED, ratio_of, unlearned_runs
 from pib_bench.stats.correlation import MIN_SHOWN_TASKS
 from pib_bench.stats.estimates import span, with_span
 

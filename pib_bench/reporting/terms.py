@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from pib_bench.reporting.columns import Column
+from pib_bench.reporting.document import Column
 from pib_bench.runs.probe import KEPT_ACCURACY
 from pib_bench.runs.sweep import SOLVED_F
 from pib_bench.runs.verdicts import DROPPED_ERROR, LEARNED_ERROR

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
 
+from pib_bench.results.entry import Entry
+from pib_bench.results.parts import RunId, RunRecord
+from pib_bench.results.protocol import ModelKind, Protocol
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions, RunKind, RunSize, Summary, Workload, reference_texts
 from pib_bench.runs.probe import T_PROBE, codelength, is_quiet, online_blocks, stopped_size
-from pib_bench.schema.entry import Entry
-from pib_bench.schema.parts import RunId, RunRecord
-from pib_bench.schema.protocol import ModelKind, Protocol
 from pib_bench.tasks.rows import TaskRows
 
 if TYPE_CHECKING:

@@ -8,18 +8,18 @@ import pydantic_core
 from pydantic import BaseModel
 
 from pib_bench._util.files import StrPath, read_text, require_file_size, slug, user_path, write_text
-from pib_bench._util.outputs import marked
-from pib_bench._util.stable import digest
-from pib_bench.errors import PibBenchError, option, summarize
+from pib_bench._util.hashing import digest
+from pib_bench._util.outputs import file_matching
+from pib_bench.errors import PibBenchError, option_name, summarize_error
+from pib_bench.results.entry import Entry, EntryHeader
+from pib_bench.results.migrations import lacks_figures, migrated_entry
 from pib_bench.runs.kinds import KINDS
 from pib_bench.runs.ladder import is_rung_record
 from pib_bench.runs.summary import make_entry
-from pib_bench.schema.entry import Entry, EntryHeader
-from pib_bench.schema.migrations import lacks_figures, migrated_entry
 
 DEFAULT_FOLDER = Path("results")
 # Loosely, so that `overwrite` also replaces one that is damaged.
-AN_ENTRY = marked(rb'"weights_hash"', "an entry")
+AN_ENTRY = file_matching(rb'"weights_hash"', "an entry")
 MAX_ENTRY_BYTES = 64_000_000
 # Far above any real cost, and low enough that sums stay finite.
 _MAX_AMOUNT = 1e100
@@ -43,7 +43,7 @@ def read_entry(path: StrPath, max_bytes: int = MAX_ENTRY_BYTES) -> Entry:
     try:
         entry = migrated_entry(pydantic_core.from_json(read_text(path)))
     except ValueError as error:
-        raise PibBenchError(f"{path} is not an entry: {summarize(error)}.") from error
+        raise PibBenchError(f"{path} is not an entry: {summarize_error(error)}.") from error
     for number, run in enumerate(entry.runs, start=1):
         if run.kind not in KINDS:
             raise PibBenchError(
@@ -124,7 +124,7 @@ def default_path(header: EntryHeader, precision: str = "auto") -> Path:
 
 
 def overwrite_advice() -> str:
-    return f"Choose another {option('output')}, or pass {option('overwrite', True)}."
+    return f"Choose another {option_name('output')}, or pass {option_name('overwrite', True)}."
 
 
 def earlier_entry(path: Path, header: EntryHeader) -> Entry | None:
@@ -144,17 +144,25 @@ def earlier_entry(path: Path, header: EntryHeader) -> Entry | None:
 def conflict(existing: EntryHeader, new: EntryHeader) -> str | None:
     """Say what would be lost if the new entry replaced the existing one."""
     if existing.model.prompted != new.model.prompted:
-        return f"an entry made with {option('mode', 'prompt' if existing.model.prompted else 'finetune')}"
+        return (
+            f"an entry made with {option_name('mode', 'prompt' if existing.model.prompted else 'finetune')}"
+        )
     if existing.model.weights_hash != new.model.weights_hash:
         return f"an entry for other weights ({existing.model.name})"
     if existing.model.lora_rank != new.model.lora_rank:
-        return f"an entry made {'with' if existing.model.lora_rank else 'without'} {option('lora', True)}"
+        return (
+            f"an entry made {'with' if existing.model.lora_rank else 'without'} {option_name('lora', True)}"
+        )
     if existing.engine_version != new.engine_version:
         return f"an entry from version {existing.engine_version} of the training engine"
     if len(mixes := {mix_of(existing), mix_of(new)}) == 2 and None not in mixes:
-        return f"an entry made with {option('mix', mix_of(existing))}"
+        return f"an entry made with {option_name('mix', mix_of(existing))}"
     if (given := existing.protocol.learning_rate) != new.protocol.learning_rate:
-        how = f"with {option('learning_rate', given)}" if given else f"without {option('learning_rate')}"
+        how = (
+            f"with {option_name('learning_rate', given)}"
+            if given
+            else f"without {option_name('learning_rate')}"
+        )
         return f"an entry made {how}"
     if not new.protocol.extends(existing.protocol):
         if existing.protocol.extends(new.protocol.model_copy(update={"seeds": new.protocol.seeds[:1]})):

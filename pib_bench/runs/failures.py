@@ -3,10 +3,10 @@
 An entry's mean F is the paper's, which takes every run as it is. A ladder's figures need none of this.
 """
 
+from pib_bench.results.parts import LadderResult, TaskResult
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.ladder_figures import MEAN_S_ONLY_ERROR
 from pib_bench.runs.verdicts import SHORTCUT_F, failed_at, s_only_error_at
-from pib_bench.schema.parts import LadderResult, TaskResult
 
 
 def s_only_with_failures(task: TaskResult) -> float | None:

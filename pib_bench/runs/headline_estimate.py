@@ -17,10 +17,10 @@ from pydantic import BaseModel, TypeAdapter
 from scipy.stats import t as student
 
 from pib_bench._util.files import read_text
+from pib_bench.results.entry import EntryHeader
+from pib_bench.results.parts import HeadlineEstimate, TaskResult
 from pib_bench.runs.ladder_figures import doublings, from_doublings
 from pib_bench.runs.task_order import ladder_order
-from pib_bench.schema.entry import EntryHeader
-from pib_bench.schema.parts import HeadlineEstimate, TaskResult
 from pib_bench.stats.bootstrap import Array
 
 MIN_ESTIMATE_TASKS = 4

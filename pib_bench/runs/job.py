@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from pib_bench._util.stable import digest, seeded
-from pib_bench.schema.partitions import Partition
-from pib_bench.schema.parts import RunId
-from pib_bench.schema.protocol import Recipe
+from pib_bench._util.hashing import digest, seeded_random
+from pib_bench.results.partitions import Partition
+from pib_bench.results.parts import RunId
+from pib_bench.results.protocol import Recipe
 
 if TYPE_CHECKING:
     from pib_bench.models.backbone import Backbone
@@ -57,7 +57,9 @@ class Job:
     def seed(self) -> int:
         """What draws the head, and all else in training that is left to chance."""
         run = self.id
-        return seeded("run", run.task, run.seed).getrandbits(32) if self.recipe.seed_by_task else run.seed
+        return (
+            seeded_random("run", run.task, run.seed).getrandbits(32) if self.recipe.seed_by_task else run.seed
+        )
 
     def content_hash(self) -> str:
         rows = [vars(self.train), self.reference, self.tests, self.block_rows, vars(self.validation)]

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pib_bench.results.partitions import Fold, Partition
+from pib_bench.results.parts import RunId, RunRecord, TaskInfo
+from pib_bench.results.protocol import ModelKind, Protocol, Settings
 from pib_bench.runs.job import Job
-from pib_bench.schema.partitions import Fold, Partition
-from pib_bench.schema.parts import RunId, RunRecord, TaskInfo
-from pib_bench.schema.protocol import ModelKind, Protocol, Settings
 from pib_bench.tasks.mixes import draw
 from pib_bench.tasks.rows import TaskRows
 from pib_bench.tasks.task import Task

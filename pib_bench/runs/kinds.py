@@ -1,10 +1,10 @@
 """Every kind of run. All other code goes through this list."""
 
+from pib_bench.results.parts import RunId, TaskInfo
+from pib_bench.results.protocol import ModelKind, Protocol
 from pib_bench.runs import calibration, ladder, probe, sweep, table_sweep
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions, RunKind
-from pib_bench.schema.parts import RunId, TaskInfo
-from pib_bench.schema.protocol import ModelKind, Protocol
 from pib_bench.tasks.rows import TaskRows
 from pib_bench.tasks.task import Task
 

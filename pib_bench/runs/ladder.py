@@ -4,13 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from pib_bench.results.partitions import CORE_PARTITIONS, PARTITIONS, Partition, counterexample_partitions
+from pib_bench.results.parts import Precision, Rung, RunId, RunRecord
+from pib_bench.results.scoring import Confusion, score
 from pib_bench.runs.job import Job, Labelled, Rungs
 from pib_bench.runs.kind import Conditions, RunKind, RunSize, Summary, Workload, reference_texts, tested_texts
 from pib_bench.runs.ladder_figures import ladder_figures
 from pib_bench.runs.verdicts import DROPPED_ERROR, verdict_of
-from pib_bench.schema.partitions import CORE_PARTITIONS, PARTITIONS, Partition, counterexample_partitions
-from pib_bench.schema.parts import Precision, Rung, RunId, RunRecord
-from pib_bench.schema.scoring import Confusion, score
 from pib_bench.tasks.mixes import draw, mix_order, set_counts
 from pib_bench.tasks.rows import TaskRows
 

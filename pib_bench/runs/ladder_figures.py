@@ -7,6 +7,11 @@ from typing import Any
 
 from scipy.optimize import isotonic_regression
 
+from pib_bench.results.base import CounterexamplesNeeded
+from pib_bench.results.partitions import Partition
+from pib_bench.results.parts import RateResult, Rung, RunRecord, TaskResult
+from pib_bench.results.protocol import Settings
+from pib_bench.results.scoring import score
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.task_clusters import cluster_of
 from pib_bench.runs.verdicts import (
@@ -19,11 +24,6 @@ from pib_bench.runs.verdicts import (
     with_instability,
     worst_partition,
 )
-from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.partitions import Partition
-from pib_bench.schema.parts import RateResult, Rung, RunRecord, TaskResult
-from pib_bench.schema.protocol import Settings
-from pib_bench.schema.scoring import score
 from pib_bench.stats.correlation import MIN_TASKS
 from pib_bench.stats.estimates import mean_of
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 from importlib.metadata import version
 
 from pib_bench.models.backbone import Backbone
+from pib_bench.results.parts import RunRecord
 from pib_bench.runs.job import Job
 from pib_bench.runs.kinds import KINDS
 from pib_bench.runs.tokenized import TokenizedJob
-from pib_bench.schema.parts import RunRecord
 from pib_bench.training.attempt import within_memory
 from pib_bench.training.learner import DeadlineError, DivergedError
 

@@ -8,11 +8,11 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, Field
 
+from pib_bench.results.base import is_absent
+from pib_bench.results.parts import Correlation, LadderResult, TaskResult
 from pib_bench.runs.kind import whole_mean
 from pib_bench.runs.ladder_figures import from_doublings, task_doublings
 from pib_bench.runs.summary import Figure, Finished, clusters_of, drawn_figures, measures, with_every_seed
-from pib_bench.schema.base import is_absent
-from pib_bench.schema.parts import Correlation, LadderResult, TaskResult
 from pib_bench.stats.bootstrap import Array, cluster_weights, percentiles, weighted_means
 from pib_bench.stats.correlation import MIN_SHOWN_TASKS, MIN_TASKS, rho_of, usable
 from pib_bench.stats.estimates import Interval, mean_of

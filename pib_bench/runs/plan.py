@@ -8,18 +8,11 @@ from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
-from pib_bench._util.stable import digest
-from pib_bench._util.store import Store
+from pib_bench._util.cache import Store
+from pib_bench._util.hashing import digest
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone
-from pib_bench.runs.calibration import bits_limit, calibration_runs, chosen_learning_rate
-from pib_bench.runs.job import Job
-from pib_bench.runs.kinds import KINDS, make_job, task_runs
-from pib_bench.runs.ladder import LADDER, join_rungs, next_rung
-from pib_bench.runs.measuring import run_job_until
-from pib_bench.runs.shard import Shard
-from pib_bench.runs.task_order import ladder_order
-from pib_bench.schema.parts import (
+from pib_bench.results.parts import (
     ENGINE_VERSION,
     PRECISIONS,
     ModelInfo,
@@ -28,7 +21,14 @@ from pib_bench.schema.parts import (
     RunRecord,
     TaskInfo,
 )
-from pib_bench.schema.protocol import Protocol
+from pib_bench.results.protocol import Protocol
+from pib_bench.runs.calibration import bits_limit, calibration_runs, chosen_learning_rate
+from pib_bench.runs.job import Job
+from pib_bench.runs.kinds import KINDS, make_job, task_runs
+from pib_bench.runs.ladder import LADDER, join_rungs, next_rung
+from pib_bench.runs.measuring import run_job_until
+from pib_bench.runs.shard import Shard
+from pib_bench.runs.task_order import ladder_order
 from pib_bench.tasks.rows import TaskRows
 
 # A run, or one rung of a ladder. It gives None if it was abandoned at its deadline.

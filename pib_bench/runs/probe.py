@@ -6,7 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
-from pib_bench._util.terminal import percent_down
+from pib_bench._util.formatting import percent_rounded_down
+from pib_bench.results.own_table import TableInfo
+from pib_bench.results.partitions import CORE_PARTITIONS, Fold, Partition
+from pib_bench.results.parts import RunId, RunRecord
+from pib_bench.results.protocol import Recipe, Settings
 from pib_bench.runs.job import Job, Labelled
 from pib_bench.runs.kind import (
     Conditions,
@@ -18,10 +22,6 @@ from pib_bench.runs.kind import (
     tested_texts,
     whole_mean,
 )
-from pib_bench.schema.own_table import TableInfo
-from pib_bench.schema.partitions import CORE_PARTITIONS, Fold, Partition
-from pib_bench.schema.parts import RunId, RunRecord
-from pib_bench.schema.protocol import Recipe, Settings
 from pib_bench.tasks.mixes import contrast
 from pib_bench.tasks.rows import TaskRows
 
@@ -141,7 +141,7 @@ class Probe(RunKind):
             return Summary(figures, f"too few rows for the {self.feature} probe")
         if accuracy is None or accuracy >= KEPT_ACCURACY:
             return Summary(figures)
-        return Summary(figures, f"the {self.feature} probe reached {percent_down(accuracy)}")
+        return Summary(figures, f"the {self.feature} probe reached {percent_rounded_down(accuracy)}")
 
     def _accuracy(self, run: RunRecord) -> float:
         positive, negative = (run.confusion[partition] for partition in self.tested)

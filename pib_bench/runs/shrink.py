@@ -2,13 +2,13 @@
 
 from bisect import bisect_left
 
-from pib_bench.errors import PibBenchError, option
+from pib_bench.data.own_rows import OwnRows
+from pib_bench.data.table_mix import TableMixes, training_size
+from pib_bench.errors import PibBenchError, option_name
+from pib_bench.results.own_table import TableInfo
+from pib_bench.results.partitions import CORE_PARTITIONS, Fold
+from pib_bench.results.protocol import ModelKind, Protocol, Settings, released_protocols
 from pib_bench.runs.probe import can_probe
-from pib_bench.schema.own_table import TableInfo
-from pib_bench.schema.partitions import CORE_PARTITIONS, Fold
-from pib_bench.schema.protocol import ModelKind, Protocol, Settings, released_protocols
-from pib_bench.tables.own_rows import OwnRows
-from pib_bench.tables.table_mix import TableMixes, training_size
 from pib_bench.tasks.mixes import rate_counts
 
 _SIZES = {
@@ -27,7 +27,7 @@ def shrink(protocol: Protocol, kind: ModelKind, own: OwnRows) -> tuple[Protocol,
     if full.needs_reference and not any(row.fold == "validation" for row in own.placed):
         raise PibBenchError(
             f"The protocol {protocol.name} needs validation rows, and your groups or splits leave none. "
-            f"Give more groups, or {option('protocol', 'quick')}."
+            f"Give more groups, or {option_name('protocol', 'quick')}."
         )
     sizes = {
         "train_rows": training_size(table, full.train_rows) if table else _paper_size(protocol, full, own),

@@ -8,18 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pib_bench.runs.calibration import chosen_learning_rate
-from pib_bench.runs.headline_estimate import estimate_headline
-from pib_bench.runs.kind import Conditions, whole_mean
-from pib_bench.runs.kinds import KINDS, task_runs
-from pib_bench.runs.ladder import LADDER
-from pib_bench.runs.ladder_figures import ladders_needed, task_doublings
-from pib_bench.runs.sweep import SOLVED_F
-from pib_bench.runs.task_clusters import cluster_of
-from pib_bench.runs.verdicts import median_needed
-from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.entry import Entry, EntryHeader
-from pib_bench.schema.parts import (
+from pib_bench.results.base import CounterexamplesNeeded
+from pib_bench.results.entry import Entry, EntryHeader
+from pib_bench.results.parts import (
     AnyTaskResult,
     Correlations,
     Cost,
@@ -33,6 +24,15 @@ from pib_bench.schema.parts import (
     TaskResult,
     Verdict,
 )
+from pib_bench.runs.calibration import chosen_learning_rate
+from pib_bench.runs.headline_estimate import estimate_headline
+from pib_bench.runs.kind import Conditions, whole_mean
+from pib_bench.runs.kinds import KINDS, task_runs
+from pib_bench.runs.ladder import LADDER
+from pib_bench.runs.ladder_figures import ladders_needed, task_doublings
+from pib_bench.runs.sweep import SOLVED_F
+from pib_bench.runs.task_clusters import cluster_of
+from pib_bench.runs.verdicts import median_needed
 from pib_bench.stats.bootstrap import Array, cluster_weights, percentiles, seed_means, weighted_means
 from pib_bench.stats.correlation import MIN_TASKS, spearman
 from pib_bench.stats.estimates import Interval

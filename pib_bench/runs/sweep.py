@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from pib_bench.results.base import CounterexamplesNeeded
+from pib_bench.results.partitions import CORE_PARTITIONS, PARTITIONS, Partition
+from pib_bench.results.parts import RateResult, RunId, RunRecord
 from pib_bench.runs.job import Job, Labelled
 from pib_bench.runs.kind import (
     Conditions,
@@ -30,9 +33,6 @@ from pib_bench.runs.verdicts import (
     with_instability,
     worst_partition,
 )
-from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.partitions import CORE_PARTITIONS, PARTITIONS, Partition
-from pib_bench.schema.parts import RateResult, RunId, RunRecord
 from pib_bench.tasks.mixes import rate_counts, rate_mix
 from pib_bench.tasks.rows import TaskRows
 

@@ -4,15 +4,15 @@ import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+from pib_bench.data.table_mix import TableMixes
+from pib_bench.results.accuracy import COUNTERPARTS, AccuracyGap, PartitionAccuracy
+from pib_bench.results.base import CounterexamplesNeeded
+from pib_bench.results.own_table import TableFinding, TableInfo, TableVerdict
+from pib_bench.results.partitions import PARTITIONS, TRUTH, Partition
+from pib_bench.results.parts import RunRecord
 from pib_bench.runs.verdicts import Curve, counterexamples_needed
-from pib_bench.schema.accuracy import COUNTERPARTS, AccuracyGap, PartitionAccuracy
-from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.own_table import TableFinding, TableInfo, TableVerdict
-from pib_bench.schema.partitions import PARTITIONS, TRUTH, Partition
-from pib_bench.schema.parts import RunRecord
 from pib_bench.stats.gaps import SMALL_GAP, counted_accuracy, find_gaps, is_clear, judge, may_be_guessing
 from pib_bench.stats.shares import effective_rows
-from pib_bench.tables.table_mix import TableMixes
 
 HARD_ERROR = 0.2
 # A gap that keeps this much of its size once the shortcut is of no use is not the shortcut's doing.

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from pib_bench.data.table_mix import TableMixes
+from pib_bench.results.accuracy import COUNTERPARTS
+from pib_bench.results.partitions import PARTITIONS, Partition
+from pib_bench.results.parts import RateResult, RunRecord
 from pib_bench.runs.kind import Conditions, RunSize, Summary
 from pib_bench.runs.sweep import SWEEP, Sweep
 from pib_bench.runs.table_finding import accuracies, find
-from pib_bench.schema.accuracy import COUNTERPARTS
-from pib_bench.schema.partitions import PARTITIONS, Partition
-from pib_bench.schema.parts import RateResult, RunRecord
-from pib_bench.tables.table_mix import TableMixes
 from pib_bench.tasks.rows import TaskRows
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from pib_bench.schema.parts import TaskInfo
+from pib_bench.results.parts import TaskInfo
 
 
 def ladder_order(tasks: Mapping[str, TaskInfo]) -> list[str]:

@@ -6,8 +6,8 @@ from itertools import islice
 from typing import Self
 
 from pib_bench.models.backbone import Backbone, Tokens
+from pib_bench.results.partitions import Partition
 from pib_bench.runs.job import Job, Labelled
-from pib_bench.schema.partitions import Partition
 from pib_bench.training.learner import Example, Learner, Setup, Usage
 
 

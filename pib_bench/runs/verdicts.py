@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import mean, median_high
 from typing import NamedTuple
 
+from pib_bench.results.base import CounterexamplesNeeded
+from pib_bench.results.partitions import PARTITIONS, Partition
+from pib_bench.results.parts import RateResult, RunRecord, RunResult, Verdict
+from pib_bench.results.scoring import Confusion, score
 from pib_bench.runs.kind import whole_mean
-from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.partitions import PARTITIONS, Partition
-from pib_bench.schema.parts import RateResult, RunRecord, RunResult, Verdict
-from pib_bench.schema.scoring import Confusion, score
 
 # t and s agree on `both` and `neither`, so a model that errs more than this on either has learned neither.
 LEARNED_ERROR = 0.15

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, option
-from pib_bench.schema.notes import Note, TableWarning
-from pib_bench.tables.values import as_label, as_truth, label_likeness
+from pib_bench.data.values import as_label, as_truth, label_likeness
+from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, option_name
+from pib_bench.results.notes import Note, TableWarning
 
 _UNNAMED = re.compile(r"LABEL_(\d+)", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?")
@@ -58,7 +58,7 @@ def map_labels(
     elif not is_settled():
         first = next(name for place, name in enumerate(theirs) if place not in found)
         target = next((name for name in yours.values() if name not in found.values()), "")
-        example = option("label_map", f"{first}={target}" if ON_COMMAND_LINE.get() else {first: target})
+        example = option_name("label_map", f"{first}={target}" if ON_COMMAND_LINE.get() else {first: target})
         raise PibBenchError(
             f"Cannot tell which of your labels ({listed(yours.values())}) {owner} ({listed(theirs)}) "
             f"stand for. Say it for each, in the form {example}."
@@ -80,7 +80,7 @@ def _require_one_reading(theirs: Sequence[str], named: Mapping[int, str], yours:
             raise PibBenchError(
                 f"The prediction {theirs[place]!r} may be the class of that name, or the class with that "
                 f"number, which is {numbered!r}. Name the class of each prediction with "
-                f"{option('label_map')}."
+                f"{option_name('label_map')}."
             )
 
 
@@ -109,7 +109,7 @@ def _given(
     theirs: Sequence[str], yours: Mapping[str, str], given: Mapping[Any, Any], of_model: bool, owner: str
 ) -> dict[int, str | None]:
     if not isinstance(given, Mapping):
-        raise PibBenchError(f"{option('label_map')} is a dict, not a {type(given).__name__}.")
+        raise PibBenchError(f"{option_name('label_map')} is a dict, not a {type(given).__name__}.")
     targets = {**yours, **{label_key(name): name for name in yours.values()}}
     found: dict[int, str | None] = {}
     for source, target in given.items():
@@ -118,13 +118,15 @@ def _given(
         ]
         # A column need not hold every label that its model could have given.
         if of_model and not places:
-            raise PibBenchError(f"{option('label_map')} names {source!r}, but {owner} are {listed(theirs)}.")
+            raise PibBenchError(
+                f"{option_name('label_map')} names {source!r}, but {owner} are {listed(theirs)}."
+            )
         if (key := label_key(target)) and key not in targets:
             raise PibBenchError(
-                f"{option('label_map')} names {target!r}, but your labels are {listed(yours.values())}."
+                f"{option_name('label_map')} names {target!r}, but your labels are {listed(yours.values())}."
             )
         if found.keys() & places:
-            raise PibBenchError(f"{option('label_map')} names {source!r} twice.")
+            raise PibBenchError(f"{option_name('label_map')} names {source!r} twice.")
         found |= dict.fromkeys(places, targets.get(key))
     return found
 

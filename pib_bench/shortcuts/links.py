@@ -6,16 +6,16 @@ from dataclasses import dataclass, field, replace
 
 from scipy.stats import chi2_contingency, fisher_exact
 
+from pib_bench.data.labels import choose_positive, list_labels, raises_odds
+from pib_bench.data.loading import LoadedTable
+from pib_bench.data.observations import Observation
+from pib_bench.data.values import as_label
 from pib_bench.errors import PibBenchError
-from pib_bench.schema.notes import Note
-from pib_bench.schema.partitions import PARTITION_OF, Partition, Truth
+from pib_bench.results.notes import Note
+from pib_bench.results.partitions import PARTITION_OF, Partition, Truth
 from pib_bench.shortcuts.label_map import label_key, listed
 from pib_bench.shortcuts.named import Named
 from pib_bench.shortcuts.shared_results import ShortcutLabels
-from pib_bench.tables.labels import choose_positive, list_labels, raises_odds
-from pib_bench.tables.loading import LoadedTable
-from pib_bench.tables.observations import Observation
-from pib_bench.tables.values import as_label
 
 _SIGNIFICANT = 0.05
 

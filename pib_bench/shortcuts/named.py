@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, cast
 from pydantic import TypeAdapter, ValidationError
 
 from pib_bench._util.files import read_text, user_path
-from pib_bench._util.keywords import completed
-from pib_bench.errors import PibBenchError, option
-from pib_bench.options import AnyShortcutsOptions, SeveralShortcutsOptions
+from pib_bench._util.keywords import with_defaults
+from pib_bench.config import ClassifierOptions, SeveralShortcutsOptions
+from pib_bench.data.source import Source, each_shortcut, table_source
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.shortcuts.check.result import CheckSearch
 from pib_bench.shortcuts.scan.result import Scan
 from pib_bench.shortcuts.table_row import shown
-from pib_bench.tables.source import Source, each_shortcut, table_source
 
 MOST_SHORTCUTS = 50
 _WAYS = ("spurious_column", "spurious_regex", "spurious_function", "spurious_overlap", "spurious_in")
@@ -30,11 +30,11 @@ class Named(NamedTuple):
     typed: bool = True
 
 
-def named_shortcuts(data: object, options: AnyShortcutsOptions, to_mend: bool) -> tuple[Source, list[Named]]:
+def named_shortcuts(data: object, options: ClassifierOptions, to_mend: bool) -> tuple[Source, list[Named]]:
     """Check a table's options, and list its shortcuts. Those `to_mend` must be picked from a file."""
     given = options["positive"]
     positives = tuple(map(str, as_list(given)))
-    split = each_shortcut(completed(SeveralShortcutsOptions, {**options, "positive": None}))
+    split = each_shortcut(with_defaults(SeveralShortcutsOptions, {**options, "positive": None}))
     ways = [
         {way: found for way in _WAYS if (found := one.get(way)) not in (None, False)}
         for one in split.values()
@@ -43,13 +43,13 @@ def named_shortcuts(data: object, options: AnyShortcutsOptions, to_mend: bool) -
     if options["shortcuts"] is not None:
         shortcuts += _from_result(options["shortcuts"], as_list(options["pick"]), to_mend)
     elif as_list(options["pick"]):
-        raise PibBenchError(f"{option('pick')} goes with {option('shortcuts')}.")
+        raise PibBenchError(f"{option_name('pick')} goes with {option_name('shortcuts')}.")
     shortcuts = list({one.name: one for one in shortcuts}.values())
     if len(shortcuts) > MOST_SHORTCUTS:
         raise PibBenchError(f"Name at most {MOST_SHORTCUTS} shortcuts, not {len(shortcuts):,}.")
     if positives and not any(ways):
         raise PibBenchError(
-            f"{option('positive')} goes with a named shortcut. Without one, each label is tried."
+            f"{option_name('positive')} goes with a named shortcut. Without one, each label is tried."
         )
     # A lone label is read as the other commands read it, with its other spellings.
     alone = as_list(given)[0] if len(positives) == 1 else None
@@ -93,17 +93,17 @@ def _from_result(given: object, picked: Sequence[int], to_mend: bool) -> list[Na
     ]
     if unstored := [one.name for one in found if not one.keywords]:
         raise PibBenchError(
-            f"A result cannot hold a function, so {option('shortcuts')} cannot name {unstored[0]}."
+            f"A result cannot hold a function, so {option_name('shortcuts')} cannot name {unstored[0]}."
         )
     if not found:
-        raise PibBenchError(f"The result in {option('shortcuts')} lists no cue.")
+        raise PibBenchError(f"The result in {option_name('shortcuts')} lists no cue.")
     if wrong := [number for number in picked if number not in range(1, len(found) + 1)]:
-        raise PibBenchError(f"{option('pick')} is from 1 to {len(found)} here, not {wrong[0]!r}.")
+        raise PibBenchError(f"{option_name('pick')} is from 1 to {len(found)} here, not {wrong[0]!r}.")
     if to_mend and not picked and len(found) > 1:
         choices = "; ".join(f"{number} for {shown(one.name)}" for number, one in enumerate(found, start=1))
         raise PibBenchError(
             f"Some of these cues may be true signs of a label, which a model should use. Say which are "
-            f"shortcuts with {option('pick')}: {choices}."
+            f"shortcuts with {option_name('pick')}: {choices}."
         )
     return [found[number - 1] for number in picked] or found
 
@@ -113,5 +113,5 @@ def _read(name: object) -> Scan | CheckSearch:
         return _RESULTS.validate_json(read_text(user_path(cast(str, name))))
     except (ValidationError, TypeError) as error:
         raise PibBenchError(
-            f"{option('shortcuts')} takes the JSON of `scan`, or of `check` with no shortcut named."
+            f"{option_name('shortcuts')} takes the JSON of `scan`, or of `check` with no shortcut named."
         ) from error

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from pib_bench._util.files import StrPath, read_text, slug, user_path, write_text
 from pib_bench._util.outputs import Outputs
-from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, summarize
-from pib_bench.reporting.pages import A_PAGE, render
+from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, summarize_error
+from pib_bench.reporting.html import A_PAGE, render
 from pib_bench.runs.entry_file import DEFAULT_FOLDER
 from pib_bench.shortcuts.check.result import Check, CheckSearch
 from pib_bench.shortcuts.fix.result import RESULT_FILE, Fix
@@ -38,7 +38,9 @@ def read_result(given: object) -> Result | None:
     try:
         return kind.model_validate(found) if kind else None
     except ValidationError as error:
-        raise PibBenchError(f"{path} is damaged, or from a later release: {summarize(error)}.") from error
+        raise PibBenchError(
+            f"{path} is damaged, or from a later release: {summarize_error(error)}."
+        ) from error
 
 
 def write_page(results: Sequence[Result], given: Sequence[object], output: StrPath | None) -> Path:
@@ -55,7 +57,7 @@ def write_page(results: Sequence[Result], given: Sequence[object], output: StrPa
     try:
         write_text(path, render("shortcuts.html", page=Page(results)))
     except (KeyError, IndexError, AssertionError) as error:
-        raise PibBenchError(f"A result is damaged: it lacks {summarize(error)}.") from error
+        raise PibBenchError(f"A result is damaged: it lacks {summarize_error(error)}.") from error
     finally:
         ON_COMMAND_LINE.reset(before)
     return path

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from itertools import starmap
 from typing import NamedTuple
 
-from pib_bench._util.terminal import count
-from pib_bench.errors import option
-from pib_bench.schema.accuracy import GapVerdict, PartitionAccuracy
-from pib_bench.schema.partitions import Partition
+from pib_bench._util.formatting import pluralize
+from pib_bench.errors import option_name
+from pib_bench.results.accuracy import GapVerdict, PartitionAccuracy
+from pib_bench.results.partitions import Partition
 from pib_bench.shortcuts.challenge.wording import challenge_lines, right_of
 from pib_bench.shortcuts.check import search_display
 from pib_bench.shortcuts.check import wording as check_words
@@ -86,9 +86,12 @@ class Page:
             first, *rest = re.split(r"(?<=\.) ", " ".join(fix_words.outcome(self.fix)), maxsplit=1)
             yield first, " ".join(rest)
         for scan in () if self.checks or self.fix else self.scans:
-            cues = count(len(scan.candidates), "cue")
+            cues = pluralize(len(scan.candidates), "cue")
             above = f", above all {scan.candidates[0].feature}" if scan.candidates else ""
-            yield f"In {count(scan.rows, 'row')}, the labels go with {cues} by more than chance{above}.", ""
+            yield (
+                f"In {pluralize(scan.rows, 'row')}, the labels go with {cues} by more than chance{above}.",
+                "",
+            )
 
     def cards(self, check: Check | CheckSearch) -> list[Card]:
         return (
@@ -182,7 +185,7 @@ class Page:
 
 
 def _command(name: str, **options: str) -> str:
-    return " ".join(["pib-bench", name, *starmap(option, options.items())])
+    return " ".join(["pib-bench", name, *starmap(option_name, options.items())])
 
 
 def _naming(check: Check | CheckSearch) -> Iterator[list[str]]:
@@ -215,7 +218,7 @@ def _finding_card(found: CheckFinding) -> Card:
             Bar(f"{label}, without it", parts["t_only"], True),
         ]
         # The bars show the rest.
-        errors = count(round(found.harm), "error")
+        errors = pluralize(round(found.harm), "error")
         sentences[:2] = [f"It pulls the answers toward {label}, and accounts for about {errors}."]
     return Card(_title(found.feature), _TAGS[found.verdict], found.verdict, sentences, bars, found.examples)
 
@@ -236,8 +239,8 @@ def _check_card(check: Check) -> Card:
 
 def _candidate_card(found: ScanCandidate) -> Card:
     sentence = (
-        f"It is in {count(found.rows, 'row')}. Of those, {found.share_with_cue:.0%} are labelled "
+        f"It is in {pluralize(found.rows, 'row')}. Of those, {found.share_with_cue:.0%} are labelled "
         f"{found.label!r}, against {found.share_without_cue:.0%} of the others. It misleads in "
-        f"{count(found.counterexamples, 'row')}."
+        f"{pluralize(found.counterexamples, 'row')}."
     )
     return Card(_title(found.feature), f"goes with {found.label!r}", None, [sentence], [], found.examples)

@@ -1,8 +1,8 @@
 """The parts of a result that `check` and `fix` share."""
 
-from pib_bench.schema.accuracy import PartitionAccuracy
-from pib_bench.schema.own_table import LabelNames
-from pib_bench.schema.partitions import Partition
+from pib_bench.results.accuracy import PartitionAccuracy
+from pib_bench.results.own_table import LabelNames
+from pib_bench.results.partitions import Partition
 
 _SHOWN_CLASSES = 3
 

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from pib_bench.tables.observations import Observation
+from pib_bench.data.observations import Observation
 
 _SHOWN_CHARACTERS = 140
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import Self
 
-from pib_bench.tables.columns import plain_name
-from pib_bench.tables.shortcut import matches
-from pib_bench.tables.source import Source
-from pib_bench.tables.values import plainly_typed
-from pib_bench.tables.words import SPACED_WORD
+from pib_bench.data.columns import plain_name
+from pib_bench.data.shortcut import matches
+from pib_bench.data.source import Source
+from pib_bench.data.values import plainly_typed
+from pib_bench.data.words import SPACED_WORD
 
 _MOST_WORDS = 3
 _MOST_FORMS = 40

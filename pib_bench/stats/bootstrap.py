@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from pib_bench._util.stable import seeded
+from pib_bench._util.hashing import seeded_random
 
 RESAMPLES = 2000
 TAIL = 0.025
@@ -52,7 +52,7 @@ def weighted_means(values: Array, weights: Array) -> Array:
 
 @lru_cache(maxsize=16)
 def _draws(labels: tuple[object, ...], choices: int, each: int) -> NDArray[np.int64]:
-    rng = seeded(*labels)
+    rng = seeded_random(*labels)
     return np.array([[int(rng.random() * choices) for _ in range(each)] for _ in range(RESAMPLES)])
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import stats
 
-from pib_bench.schema.parts import Correlation
+from pib_bench.results.parts import Correlation
 from pib_bench.stats.bootstrap import RESAMPLES, TAIL, Array, cluster_weights, percentiles
 from pib_bench.stats.estimates import Groups
 from pib_bench.stats.over_tasks import cluster_means

@@ -8,8 +8,8 @@ from typing import TypeVar
 import numpy as np
 from scipy.stats import beta, norm
 
-from pib_bench.schema.accuracy import COUNTERPARTS, AccuracyGap, GapVerdict, PartitionAccuracy
-from pib_bench.schema.partitions import PARTITIONS, Partition
+from pib_bench.results.accuracy import COUNTERPARTS, AccuracyGap, GapVerdict, PartitionAccuracy
+from pib_bench.results.partitions import PARTITIONS, Partition
 from pib_bench.stats.estimates import Groups
 from pib_bench.stats.shares import effective_rows, gap_between, log_p, share_in
 

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
-from pib_bench._util.stable import seeded
+from pib_bench._util.hashing import seeded_random
 from pib_bench.stats.bootstrap import Array
 from pib_bench.stats.estimates import Groups
 
@@ -39,7 +39,7 @@ def sign_flip_p(differences: Sequence[float] | Array, clusters: Groups = None) -
         first, second = (np.sort(_signed_sums(half)) for half in np.array_split(values, 2))
         above = len(second) - np.searchsorted(second, least - first)
         return min(1.0, float(2 * above.sum() / (len(first) * len(second))))
-    rng = seeded("signs", len(values))
+    rng = seeded_random("signs", len(values))
     signs = np.sign([[rng.random() - 0.5 for _ in values] for _ in range(_RANDOM_SIGNS)])
     return float((1 + np.sum(np.abs(signs @ values) >= least)) / (1 + _RANDOM_SIGNS))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from pib_bench._util.files import read_text, shipped
+from pib_bench._util.files import packaged_file, read_text
 from pib_bench.errors import PibBenchError
 from pib_bench.tasks.release.manifest import is_carried_over, release_of
 from pib_bench.tasks.rows import TaskRows
@@ -16,7 +16,7 @@ Config = dict[str, Any]
 
 
 def readme(built: Sequence[Config], earlier: Sequence[Config]) -> str:
-    metadata, body = _split(read_text(shipped("dataset_card.md")))
+    metadata, body = _split(read_text(packaged_file("dataset_card.md")))
     kept = (_with_pool(config) for config in earlier if is_carried_over(str(config.get("version"))))
     configs = {config["config_name"]: config for config in (*kept, *built)}
     metadata["configs"] = [configs[name] for name in sorted(configs)]

@@ -4,9 +4,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pib_bench._util.files import StrPath, user_path
-from pib_bench.errors import PibBenchError, suggestion
-from pib_bench.options import Patterns
-from pib_bench.schema.parts import EXTENDED_SUITE
+from pib_bench.config import Patterns
+from pib_bench.errors import PibBenchError, did_you_mean
+from pib_bench.results.parts import EXTENDED_SUITE
 from pib_bench.tasks import synthetic
 from pib_bench.tasks.declaration import read_declarations
 from pib_bench.tasks.grammar_task import GRAMMARS, GrammarTask
@@ -61,7 +61,9 @@ def find_task(name: str, task_dir: StrPath | None = None) -> GeneratedTask:
 
 def _unknown(name: str, catalogue: dict[str, GeneratedTask]) -> PibBenchError:
     known = [*catalogue, *sorted({task.suite for task in catalogue.values() if task.suite})]
-    return PibBenchError(f"No task matches '{name}'.{suggestion(name, known)} `pib-bench tasks` lists them.")
+    return PibBenchError(
+        f"No task matches '{name}'.{did_you_mean(name, known)} `pib-bench tasks` lists them."
+    )
 
 
 def _catalogue(task_dir: StrPath | None) -> dict[str, GeneratedTask]:

@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from pib_bench._util.files import read_toml
-from pib_bench.errors import PibBenchError, summarize
-from pib_bench.grammar.rules import WEIGHT, Grammar
-from pib_bench.grammar.sampler import DEFAULT_MAX_DEPTH, Sampler
-from pib_bench.grammar.shapes import Shape
-from pib_bench.schema.partitions import Truth
-from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.errors import PibBenchError, summarize_error
+from pib_bench.results.partitions import Truth
+from pib_bench.results.texts import PAIR_SEPARATOR
+from pib_bench.tasks.grammar.rules import WEIGHT, Grammar
+from pib_bench.tasks.grammar.sampler import DEFAULT_MAX_DEPTH, Sampler
+from pib_bench.tasks.grammar.shapes import Shape
 
 MAX_ROWS_PER_PARTITION = 100_000
 MAX_CASES = 1000
@@ -165,5 +165,5 @@ def read_declarations(path: Path) -> list[Declaration]:
         try:
             declarations.append(Declaration.model_validate(merged | {"name": name}))
         except ValidationError as error:
-            raise PibBenchError(f"{path}, task {name}: {summarize(error)}.") from error
+            raise PibBenchError(f"{path}, task {name}: {summarize_error(error)}.") from error
     return declarations

@@ -6,14 +6,14 @@ from fractions import Fraction
 from random import Random
 from typing import Any
 
-from pib_bench._util.stable import seeded, shuffled
-from pib_bench.errors import PibBenchError, suggestion
-from pib_bench.grammar import Grammar, GrammarError, Sentence, read_category
-from pib_bench.grammar.rules import name_of
-from pib_bench.grammar.sampler import Goal
-from pib_bench.grammar.shapes import Finder
-from pib_bench.schema.partitions import CORE_PARTITIONS, FOLDS, TRUTH, Fold, Partition, Truth
+from pib_bench._util.hashing import seeded_random, shuffled
+from pib_bench.errors import PibBenchError, did_you_mean
+from pib_bench.results.partitions import CORE_PARTITIONS, FOLDS, TRUTH, Fold, Partition, Truth
 from pib_bench.tasks.declaration import Case, Declaration, Feature
+from pib_bench.tasks.grammar import Grammar, GrammarError, Sentence, read_category
+from pib_bench.tasks.grammar.rules import name_of
+from pib_bench.tasks.grammar.sampler import Goal
+from pib_bench.tasks.grammar.shapes import Finder
 
 _MAX_MISSES_IN_A_ROW = 2000
 Row = dict[str, Any]
@@ -53,11 +53,13 @@ class RowGenerator:
                 self._require_capacity(partition, goals)
                 twin_goals = self._twin_goals(truth)
                 for fold in FOLDS:
-                    rng = seeded(self._task.name, fold, partition)
+                    rng = seeded_random(self._task.name, fold, partition)
                     counts = apportion(getattr(self._task.rows, fold), [case.share for case in cases])
                     drawn = (goal for goal, count in zip(goals, counts, strict=True) for _ in range(count))
                     by_fold[fold] += [self._row(fold, partition, goal, twin_goals, rng) for goal in drawn]
-        return [row for fold in FOLDS for row in shuffled(by_fold[fold], seeded(self._task.name, fold))]
+        return [
+            row for fold in FOLDS for row in shuffled(by_fold[fold], seeded_random(self._task.name, fold))
+        ]
 
     def most_rows(self) -> dict[Partition, int]:
         """Bound each partition's rows by the case that runs out first, since cases keep their shares."""
@@ -142,7 +144,7 @@ class RowGenerator:
 
     def _require_category(self, name: str) -> None:
         if name not in self._grammar.rules:
-            raise GrammarError(f"No rule defines '{name}'.{suggestion(name, self._grammar.rules)}")
+            raise GrammarError(f"No rule defines '{name}'.{did_you_mean(name, self._grammar.rules)}")
 
 
 def _derivations(goal: Goal) -> int:

@@ -4,17 +4,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pib_bench._util.files import read_text, shipped
+from pib_bench._util.files import packaged_file, read_text
 from pib_bench.errors import PibBenchError
-from pib_bench.grammar import Grammar, read_grammar
-from pib_bench.schema.partitions import TRUTH
+from pib_bench.results.partitions import TRUTH
 from pib_bench.tasks.audit import english
 from pib_bench.tasks.audit.parsing import ParsingReader
 from pib_bench.tasks.declaration import Declaration
+from pib_bench.tasks.grammar import Grammar, read_grammar
 from pib_bench.tasks.grammar_rows import RowGenerator
 from pib_bench.tasks.task import Baseline, Checker, Family, GeneratedTask
 
-GRAMMARS = shipped("grammars")
+GRAMMARS = packaged_file("grammars")
 
 
 def _with_pairs(words: list[str]) -> list[str]:

@@ -5,11 +5,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pib_bench._util.files import StrPath, replacing, require_writable_folder, user_path, write_text
+from pib_bench._util.files import StrPath, atomic_write, require_writable_folder, user_path, write_text
+from pib_bench.config import Patterns
 from pib_bench.errors import PibBenchError, require_positive
-from pib_bench.options import Patterns
-from pib_bench.schema.partitions import CORE_PARTITIONS, FOLDS
-from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.results.partitions import CORE_PARTITIONS, FOLDS
+from pib_bench.results.texts import PAIR_SEPARATOR
 from pib_bench.tasks.card import config_of, configs_in, outdated_tasks, readme
 from pib_bench.tasks.catalogue import find_task, list_tasks
 from pib_bench.tasks.mixes import draw, rate_mix
@@ -50,7 +50,7 @@ def build(directory: StrPath, tasks: Patterns = None, *, task_dir: StrPath | Non
         tables = splits(rows)
         configs.append(config_of(rows, list(tables)))
         for split, table in tables.items():
-            with replacing(folder / rows.task.name / f"{split}.parquet") as scratch:
+            with atomic_write(folder / rows.task.name / f"{split}.parquet") as scratch:
                 pq.write_table(table.cast(_features(table).arrow_schema), scratch, compression="zstd")
     write_text(folder / "README.md", readme(configs, earlier))
     return [task.name for task in chosen]

@@ -6,9 +6,9 @@ from fractions import Fraction
 
 import pyarrow as pa
 
-from pib_bench._util.stable import seeded, shuffled
+from pib_bench._util.hashing import seeded_random, shuffled
 from pib_bench.errors import PibBenchError
-from pib_bench.schema.partitions import CORE_PARTITIONS, FOLDS, Fold, Partition
+from pib_bench.results.partitions import CORE_PARTITIONS, FOLDS, Fold, Partition
 from pib_bench.tasks.rows import TaskRows
 
 
@@ -46,7 +46,7 @@ def rate_mix(rows: TaskRows, rate: float, size: int, seed: int, two_sided: bool 
 
 
 def mix_order(task: str, size: int, seed: int) -> list[int]:
-    return shuffled(range(size), seeded("mix", task, seed))
+    return shuffled(range(size), seeded_random("mix", task, seed))
 
 
 def contrast(
@@ -62,7 +62,9 @@ def contrast(
     parts = [draw(rows, fold, partition, count, seed) for partition, count in zip(pair, counts, strict=True)]
     if alternate:
         return pa.concat_tables(parts).take([row // 2 + row % 2 * counts[0] for row in range(size)])
-    return pa.concat_tables(parts).take(shuffled(range(size), seeded("contrast", rows.task.name, seed)))
+    return pa.concat_tables(parts).take(
+        shuffled(range(size), seeded_random("contrast", rows.task.name, seed))
+    )
 
 
 def draw(rows: TaskRows, fold: Fold, partition: Partition, count: int, seed: int | None = None) -> pa.Table:
@@ -76,7 +78,9 @@ def draw(rows: TaskRows, fold: Fold, partition: Partition, count: int, seed: int
     if seed is None or count == 0:
         return pool.slice(0, count)
     return pool.take(
-        shuffled(range(pool.num_rows), seeded("draw", rows.task.name, fold, partition, int(seed)))[:count]
+        shuffled(range(pool.num_rows), seeded_random("draw", rows.task.name, fold, partition, int(seed)))[
+            :count
+        ]
     )
 
 

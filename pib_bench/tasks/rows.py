@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pib_bench import grammar
-from pib_bench._util import stable
+from pib_bench._util import hashing
+from pib_bench._util.cache import Store
+from pib_bench._util.hashing import digest
 from pib_bench._util.processes import process_pool, usable_cores
-from pib_bench._util.stable import digest
-from pib_bench._util.store import Store
-from pib_bench.schema import partitions
-from pib_bench.schema.partitions import PARTITIONS, Fold, Partition
+from pib_bench.results import partitions
+from pib_bench.results.partitions import PARTITIONS, Fold, Partition
+from pib_bench.tasks import grammar
 from pib_bench.tasks.task import GeneratedTask, Task
 
 _HASH_KEY = b"pib_bench_content_hash"
@@ -86,7 +86,7 @@ def _generate(task: GeneratedTask) -> pa.Table:
 def _code_hash(kind: type) -> str:
     """Hash the code that makes a kind of task's rows, so that an upgrade never serves those of older code."""
     sources = [
-        *(Path(inspect.getfile(part)) for part in (kind, stable, partitions)),
+        *(Path(inspect.getfile(part)) for part in (kind, hashing, partitions)),
         *(path for file in (grammar.__file__, __file__) for path in sorted(Path(file).parent.glob("*.py"))),
     ]
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pib_bench._util.stable import digest
-from pib_bench.schema.partitions import PARTITIONS, TRUTH, Fold, Truth
+from pib_bench._util.hashing import digest
+from pib_bench.results.partitions import PARTITIONS, TRUTH, Fold, Truth
 from pib_bench.tasks.task import Baseline, Checker, Family, GeneratedTask
 
 LENGTH = 10

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from pib_bench.schema.own_table import TableInfo
-from pib_bench.schema.partitions import Truth
-from pib_bench.schema.parts import EXTENDED_SUITE
+from pib_bench.results.own_table import TableInfo
+from pib_bench.results.partitions import Truth
+from pib_bench.results.parts import EXTENDED_SUITE
 
 # Reads t and s off a text. None where the text has no reading in the task, or has several that disagree.
 Checker = Callable[[str], Truth | None]

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import torch
 
-from pib_bench.errors import PibBenchError, option
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.models.memory import is_out_of_memory
 from pib_bench.training.learner import Setup
 
@@ -40,6 +40,6 @@ def within_memory(train: Callable[[Setup], T], setup: Setup) -> T:
         if setup.piece_tokens < _SHRINK:
             raise PibBenchError(
                 "The device ran out of memory, even for one row at a time. "
-                f"Finished runs are kept: try fewer {option('workers')}, or {option('lora', True)}."
+                f"Finished runs are kept: try fewer {option_name('workers')}, or {option_name('lora', True)}."
             )
         setup = replace(setup, piece_tokens=setup.piece_tokens // _SHRINK)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol, SupportsFloat, TypeVar
 
-from pib_bench._util.stable import seeded
+from pib_bench._util.hashing import seeded_random
 from pib_bench.training.loop import StoppingRule, fit
 
 Row = TypeVar("Row")
@@ -26,7 +26,7 @@ def online_code(
     Once over `replay_after` rows are sent, each block is followed by a step on as many rows sent before.
     """
     sent: list[Row] = []
-    rng = seeded("replay", seed)
+    rng = seeded_random("replay", seed)
 
     def send(block: Sequence[Row]) -> SupportsFloat:
         bits = step(block)

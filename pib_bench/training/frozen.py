@@ -14,11 +14,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
-from pib_bench._util.stable import seeded, shuffled
+from pib_bench._util.hashing import seeded_random, shuffled
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone
 from pib_bench.models.normalizer import Normalizer
-from pib_bench.schema.protocol import load_protocol
+from pib_bench.results.protocol import load_protocol
 from pib_bench.training.attempt import within_memory
 from pib_bench.training.learner import DivergedError, Learner, Setup, Usage
 
@@ -65,7 +65,7 @@ def frozen_code(positive: Features, negative: Features, seed: int) -> FrozenCode
 
     It mixes probes of several strengths with guessing, so that it costs at most 2 bits more than the best.
     """
-    order = shuffled(range(len(positive) + len(negative)), seeded("frozen", seed))
+    order = shuffled(range(len(positive) + len(negative)), seeded_random("frozen", seed))
     features, labels = np.concatenate([positive, negative])[order], np.array(order) < len(positive)
     edges = [_FIRST_BLOCK * 2**n for n in range(len(order)) if _FIRST_BLOCK * 2**n <= 0.8 * len(order)]
     codes = [FrozenCode(len(order), 0.5)]

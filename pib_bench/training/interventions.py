@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from concept_erasure import LeaceEraser
 
-from pib_bench._util.stable import seeded
+from pib_bench._util.hashing import seeded_random
 from pib_bench.models.classifier import Classifier
 from pib_bench.training.learner import Example, Learner, Setup, Weights
 from pib_bench.training.loop import fine_tune
@@ -25,7 +25,7 @@ def primed(setup: Setup, examples: Sequence[Example]) -> tuple[Learner, Preparat
     def draw_own_head(classifier: Classifier) -> None:
         # Training fits the encoder to the head that it starts with. A later run of this seed would draw
         # that same head, and so know the feature before its first step.
-        torch.manual_seed(seeded("priming head", setup.seed).getrandbits(32))
+        torch.manual_seed(seeded_random("priming head", setup.seed).getrandbits(32))
         other = Classifier(classifier.encoder, setup.backbone.width, setup.recipe)
         classifier.head.load_state_dict(other.head.state_dict())
 

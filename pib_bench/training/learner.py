@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pib_bench.models.backbone import Backbone, Tokens
 from pib_bench.models.classifier import Classifier
-from pib_bench.schema.protocol import Recipe
+from pib_bench.results.protocol import Recipe
 from pib_bench.training.batching import MAX_PIECE_TOKENS, map_pieces, pieces
 from pib_bench.training.stepping import ScoredPiece, Stepper
 

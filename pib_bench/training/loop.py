@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import SupportsFloat, TypeVar
 
-from pib_bench._util.stable import seeded, shuffled
+from pib_bench._util.hashing import seeded_random, shuffled
 from pib_bench.training.learner import Example, Learner, Setup
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ def batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
 def passes(setup: Setup, examples: Sequence[T]) -> Iterator[list[Sequence[T]]]:
     """Yield each pass's batches. The first takes the examples as they come, and later ones reshuffle them."""
     for number in range(setup.recipe.passes):
-        order = shuffled(examples, seeded("pass", setup.seed, number)) if number else examples
+        order = shuffled(examples, seeded_random("pass", setup.seed, number)) if number else examples
         yield batches(order, setup.recipe.batch_size)
 
 

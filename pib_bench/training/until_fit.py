@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 
-from pib_bench._util.stable import seeded, shuffled
+from pib_bench._util.hashing import seeded_random, shuffled
 from pib_bench.training.learner import Example, Learner, Setup
 from pib_bench.training.loop import batches, fit
 
@@ -69,7 +69,7 @@ class UntilFit:
 
     def _review(self, number: int) -> Iterator[Sequence[int]]:
         """Yield rounds of the rows that are not fit, among as many others, for one pass's worth at most."""
-        size, rng = self._recipe.batch_size, seeded("review", self._seed, number)
+        size, rng = self._recipe.batch_size, seeded_random("review", self._seed, number)
         left = len(self._bits) // size
         while left and (
             unfit := {row for row, cost in enumerate(self._bits) if cost > self._recipe.fit_bits}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from helpers import ROOT, TASK, TOY_DECLARATION, TOY_GRAMMAR, reviews, toy_task, write_csv
-from pib_bench.schema.protocol import PROTOCOLS
+from pib_bench.results.protocol import PROTOCOLS
 
 SMOKE = (PROTOCOLS / "smoke.toml").read_text()
 

@@ -6,12 +6,12 @@ import pytest
 import typer
 
 from pib_bench import PibBenchError
-from pib_bench.cli.single_options import SingleOptions
+from pib_bench.cli.parsing import StrictCommand
 
 app = typer.Typer(add_completion=False)
 
 
-@app.command(cls=SingleOptions)
+@app.command(cls=StrictCommand)
 def echo(
     files: list[str],
     rows: Annotated[str, typer.Option("--rows", "-n")] = "",

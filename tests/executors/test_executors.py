@@ -15,9 +15,9 @@ from pib_bench.executors import gpus, local
 from pib_bench.models import devices
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
+from pib_bench.results.parts import RunId
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.measuring import run_job
-from pib_bench.schema.parts import RunId
 
 BASE_MODEL = SimpleNamespace(training_bytes=1.8e9, info=SimpleNamespace(parameters=110e6))
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from pib_bench._util.stable import seeded
+from pib_bench._util.hashing import seeded_random
 from pib_bench.explain.carriers import Sentence, task_sentence
 from pib_bench.explain.methods.context import look_back
 from pib_bench.explain.methods.context_windows import versions, window_sizes
@@ -33,7 +33,7 @@ def test_a_scorer_of_one_word_reaches_just_that_far():
 
 def test_a_scorer_that_tosses_coins_settles_on_the_first_word_as_often_as_chance_says():
     rows = [row(f"Often a b c d {number}.", s_positions=[0]) for number in range(600)]
-    found = look_back(scorer(lambda text: seeded(text).random() < 0.5), rows, ".")
+    found = look_back(scorer(lambda text: seeded_random(text).random() < 0.5), rows, ".")
     assert found["settled_by"].s == pytest.approx(found["by_chance"].s, abs=0.06)
 
 

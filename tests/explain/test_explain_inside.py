@@ -24,7 +24,7 @@ from pib_bench.explain.taps import tapped
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.models.token_states import TokenStates
-from pib_bench.schema.partitions import TRUTH
+from pib_bench.results.partitions import TRUTH
 from pib_bench.stats.estimates import Estimate
 from tiny_models import save_tiny, tiny_config
 

@@ -16,7 +16,7 @@ from pib_bench.explain.methods.perturb import behaviours
 from pib_bench.explain.methods.perturb_edits import Editing
 from pib_bench.explain.methods.reduce import words_left
 from pib_bench.explain.methods.saliency import attribute, mean_embedding
-from pib_bench.schema.partitions import TRUTH
+from pib_bench.results.partitions import TRUTH
 from tiny_models import save_marked_bert, save_tiny
 
 

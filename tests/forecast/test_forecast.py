@@ -10,7 +10,6 @@ from scipy.special import expit
 
 from helpers import ROOT, lstm_entry, variant
 from pib_bench import PibBenchError, evaluate, load_protocol, predict, read_entry
-from pib_bench._util.terminal import plain_console
 from pib_bench.forecast.curve import Case, HeldOut, fit_curves, judge, trials
 from pib_bench.forecast.display import closing_report, forecast_report
 from pib_bench.forecast.grammar_fit import Point, cases_of, fit_forecast, shipped_fit, signals
@@ -18,6 +17,7 @@ from pib_bench.forecast.probing import Probes
 from pib_bench.forecast.refit import points_of, refit, trains_as
 from pib_bench.forecast.task_forecast import NO_BETTER, forecast
 from pib_bench.forecast.tuned_probes import TunedCodes, early_bits
+from pib_bench.reporting.legacy import plain_console
 from pib_bench.reporting.seed_agreement import by_seed
 from pib_bench.tasks.task import Task
 from pib_bench.training.frozen import frozen_code

@@ -14,7 +14,10 @@ from transformers import AutoModel, AutoTokenizer
 
 from helpers import ROOT, reviews, write_csv
 from pib_bench import Evaluation, PibBenchError, check, predict
-from pib_bench._util.terminal import plain_console
+from pib_bench.data.own_rows import load_own
+from pib_bench.data.selection import Selection
+from pib_bench.data.source import table_source
+from pib_bench.data.table import Place
 from pib_bench.executors.choice import choose_executor
 from pib_bench.forecast.display import closing_report, forecast_report
 from pib_bench.forecast.frozen_head import HeadSweep, sweep_conditions, sweep_jobs
@@ -22,12 +25,9 @@ from pib_bench.forecast.pool import PoolRow, pick_rows
 from pib_bench.forecast.table_fit import Anchor, Cell, Line, fit_tables, shipped_table_fit
 from pib_bench.forecast.task_forecast import NO_BETTER, RateForecast, TaskForecast
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.schema.own_table import LabelNames
+from pib_bench.reporting.legacy import plain_console
+from pib_bench.results.own_table import LabelNames
 from pib_bench.session import Session
-from pib_bench.tables.own_rows import load_own
-from pib_bench.tables.selection import Selection
-from pib_bench.tables.source import table_source
-from pib_bench.tables.table import Place
 
 OPTIONS = {"data": "a.csv", "spurious_regex": "often", "quiet": True}
 

@@ -7,15 +7,15 @@ import pytest
 
 from helpers import ROOT, filed_entries, filed_entry, lstm_entry, made_up_entry, saved_entry
 from pib_bench import PibBenchError, leaderboard
-from pib_bench._util.stable import digest
+from pib_bench._util.hashing import digest
 from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.display import notes_on
 from pib_bench.leaderboard.main_table import Section
 from pib_bench.reporting.entry_text import meaning_of
 from pib_bench.reporting.headline import PREDICTABILITY, leading_columns
+from pib_bench.results.parts import DatasetInfo
+from pib_bench.results.protocol import Settings, released_protocols
 from pib_bench.runs.summary import make_entry
-from pib_bench.schema.parts import DatasetInfo
-from pib_bench.schema.protocol import Settings, released_protocols
 
 FROZEN_PROTOCOLS = {
     "demo 3": "0dfe867c18e1",

@@ -12,9 +12,9 @@ from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.records import record_faults
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
+from pib_bench.results.parts import RunId
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.tokenized import TokenizedJob
-from pib_bench.schema.parts import RunId
 from pib_bench.training.loop import batches, fit, new_learner
 from tiny_models import save_tokenizer, tiny_config
 

@@ -7,11 +7,11 @@ import transformers as tf
 
 from helpers import reviews, write_csv
 from pib_bench import PibBenchError, check
+from pib_bench.config import LoadingOptions
 from pib_bench.models.agreement import move_checked
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.hub import open_checkpoint
 from pib_bench.models.loading import load_backbone, model_spec
-from pib_bench.options import LoadingOptions
 from pib_bench.shortcuts.check.classifier import TrainedClassifier
 from tiny_models import save_marked_bert, save_tokenizer, tiny_config
 

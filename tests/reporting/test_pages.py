@@ -11,7 +11,7 @@ from helpers import lstm_entry, saved_entry
 from pib_bench import PibBenchError, report
 from pib_bench.reporting.breakdown import ErrorCurve, curves_chart
 from pib_bench.reporting.charts import codelength_charts, error_charts, extractability_charts
-from pib_bench.reporting.columns import as_csv, as_latex
+from pib_bench.reporting.legacy import as_csv, as_latex
 from pib_bench.reporting.page import report_page
 from pib_bench.reporting.paper_figures import paper_figure
 from pib_bench.reporting.plotting import styled

@@ -6,15 +6,15 @@ import pytest
 
 from helpers import TASK, variant
 from made_up_runs import curve, heading, needed, record, swept, task_runs
-from pib_bench._util.terminal import plain_console
 from pib_bench.reporting.entry_text import closing_report
+from pib_bench.reporting.legacy import plain_console
+from pib_bench.results.base import CounterexamplesNeeded
+from pib_bench.results.entry import EntryHeader
+from pib_bench.results.scoring import score
 from pib_bench.runs.calibration import chosen_learning_rate
 from pib_bench.runs.probe import is_quiet
 from pib_bench.runs.summary import make_entry
 from pib_bench.runs.verdicts import counterexamples_needed, median_needed
-from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.entry import EntryHeader
-from pib_bench.schema.scoring import score
 from pib_bench.stats.bootstrap import seed_means
 from pib_bench.stats.correlation import spearman
 from pib_bench.tasks.mixes import rate_mix

@@ -19,8 +19,8 @@ from pib_bench.leaderboard.main_table import Section
 from pib_bench.reporting.entry_text import winners_summary
 from pib_bench.reporting.headline import count_column, leading_columns
 from pib_bench.reporting.series import COLUMNS, SeriesRow
+from pib_bench.results.partitions import PARTITIONS
 from pib_bench.runs.summary import make_entry
-from pib_bench.schema.partitions import PARTITIONS
 
 (WORST,) = (column for column in leading_columns(climbs=False) if column.heading == "Worst partition")
 FAILURES = {

@@ -23,6 +23,8 @@ from pib_bench.reporting.breakdown import error_curve
 from pib_bench.reporting.ladder_text import ladder_answer
 from pib_bench.reporting.seed_agreement import by_seed
 from pib_bench.reporting.tables import needed_text
+from pib_bench.results.base import CounterexamplesNeeded
+from pib_bench.results.parts import Rung, RunId
 from pib_bench.runs.calibration import chosen_learning_rate
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.kinds import make_job, task_runs
@@ -31,8 +33,6 @@ from pib_bench.runs.ladder_figures import ladder_count, ladder_figures, typical_
 from pib_bench.runs.measuring import run_job
 from pib_bench.runs.summary import make_entry
 from pib_bench.runs.verdicts import verdict_of
-from pib_bench.schema.base import CounterexamplesNeeded
-from pib_bench.schema.parts import Rung, RunId
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 from helpers import TASK, another_run, lstm_entry, saved_entry
 from pib_bench import Evaluation, PibBenchError, evaluate, leaderboard, load_protocol, read_entry, report
-from pib_bench.cli.lists import repeated
+from pib_bench.cli.parsing import expand_number_lists
 from pib_bench.runs.summary import make_entry
 
 SMOKE = {"protocol": "smoke", "tasks": TASK, "output": "e.json", "quiet": True}
@@ -42,7 +42,7 @@ def test_a_seed_is_a_whole_number(seeds):
 
 @pytest.mark.parametrize("typed", ["--seeds 2 3", "--seeds 2,3", "--seeds=2,3", "--seeds 2 --seeds 3"])
 def test_seeds_on_the_command_line(typed):
-    found = repeated(f"--workers 1 {typed} --positive 0".split(), "--seeds")
+    found = expand_number_lists(f"--workers 1 {typed} --positive 0".split(), "--seeds")
     assert " ".join(found) == "--workers 1 --seeds 2 --seeds 3 --positive 0"
 
 

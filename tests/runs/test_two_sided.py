@@ -32,11 +32,11 @@ from pib_bench import (
 )
 from pib_bench.forecast.refit import trains_as
 from pib_bench.leaderboard.main_table import sections_of
+from pib_bench.results.parts import RunId
 from pib_bench.runs.headline_estimate import estimate_headline
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.ladder_figures import ladder_count
 from pib_bench.runs.summary import make_entry
-from pib_bench.schema.parts import RunId
 from pib_bench.training.until_fit import UntilFit
 
 CALIBRATED = {"calibration": {"tasks": [TASK], "rows": 32}, "tasks": [TASK]}
@@ -96,7 +96,7 @@ def test_the_search_finds_the_rung_at_which_both_errors_have_fallen(s_step, t_st
 
 
 def test_it_leaves_out_the_task_without_t_only_rows(monkeypatch):
-    monkeypatch.setattr("pib_bench.evaluation.evaluate.trial_speed", lambda *_: 0)
+    monkeypatch.setattr("pib_bench.benchmark.evaluate.trial_speed", lambda *_: 0)
     runs = Evaluation("lstm", protocol="two-sided", tasks="gap-hard-[nt]*", quiet=True).runs
     assert {run.id.task for run in runs} == {"gap-hard-tense"}
 

@@ -12,7 +12,10 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 from pib_bench import PibBenchError, ShortcutLabels, edit_shortcut, shortcut_offsets
-from pib_bench.schema.partitions import PARTITIONS, TRUTH
+from pib_bench.data.folds import PlacedRow
+from pib_bench.data.observations import Observation
+from pib_bench.data.table import Place
+from pib_bench.results.partitions import PARTITIONS, TRUTH
 from pib_bench.shortcuts.fix.folder import free_folder, writing_folder
 from pib_bench.shortcuts.fix.last_layer import fit_change, retrain_last_layer
 from pib_bench.shortcuts.fix.methods import choose
@@ -23,9 +26,6 @@ from pib_bench.shortcuts.fix.scoring import Held, Scorer, expected_lowest
 from pib_bench.shortcuts.fix.thresholds import move_thresholds
 from pib_bench.shortcuts.links import Link
 from pib_bench.shortcuts.word_edits import WordEditor
-from pib_bench.tables.folds import PlacedRow
-from pib_bench.tables.observations import Observation
-from pib_bench.tables.table import Place
 
 LINK = Link(0, frozenset("0"), ShortcutLabels(feature="cue", positive="0", negative="1", classes=["0"]))
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 
 from helpers import TASK, variant
-from pib_bench._util.keywords import completed
+from pib_bench._util.keywords import with_defaults
+from pib_bench.config import TunedOptions
 from pib_bench.explain.fine_tuning import FineTuning
-from pib_bench.options import TunedOptions
 from tiny_models import VOCABULARY, save_tokenizer, tiny_config
 
 PROTOCOL = variant(settings={"train_rows": 320, "learning_rates": [1e-3]})
@@ -28,4 +28,4 @@ def saved(auto_class, architecture, config=(), **tokens):
 
 
 def tuning_of(model, task=TASK, rows=2, **options):
-    return FineTuning(model, task, rows, completed(TunedOptions, OPTIONS | options))
+    return FineTuning(model, task, rows, with_defaults(TunedOptions, OPTIONS | options))

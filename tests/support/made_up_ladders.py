@@ -2,10 +2,10 @@
 
 from helpers import filed_entry, lstm_entry, variant
 from pib_bench import load_protocol
-from pib_bench._util.stable import digest
+from pib_bench._util.hashing import digest
+from pib_bench.results.parts import DatasetInfo, Rung
 from pib_bench.runs.ladder import next_rung
 from pib_bench.runs.summary import make_entry
-from pib_bench.schema.parts import DatasetInfo, Rung
 
 QUICK = load_protocol("quick@3")
 TWO_SIDED = load_protocol("two-sided@1")

@@ -1,9 +1,9 @@
 """Records whose figures can be worked out on paper."""
 
 from helpers import variant
+from pib_bench.results.entry import EntryHeader
+from pib_bench.results.parts import RunRecord
 from pib_bench.runs.summary import make_entry
-from pib_bench.schema.entry import EntryHeader
-from pib_bench.schema.parts import RunRecord
 
 
 def record(task, kind, **fields):

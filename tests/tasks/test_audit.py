@@ -7,7 +7,7 @@ import pytest
 from helpers import TASK, TOY_GRAMMAR, toy_task
 from pib_bench import audit, list_tasks
 from pib_bench._util.processes import process_pool
-from pib_bench.schema.partitions import FOLDS, PARTITIONS
+from pib_bench.results.partitions import FOLDS, PARTITIONS
 from pib_bench.tasks.audit.checks import audit_rows
 from pib_bench.tasks.rows import load_rows
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from pib_bench.schema.partitions import TRUTH, Truth
+from pib_bench.results.partitions import TRUTH, Truth
 from pib_bench.tasks.audit.english import read
 from pib_bench.tasks.audit.parsing import ParsingReader
 from pib_bench.tasks.catalogue import find_task

@@ -8,9 +8,9 @@ import pytest
 from nltk import Tree
 
 from pib_bench import PibBenchError, explain, list_tasks, load_task, training_set
-from pib_bench._util.stable import digest
+from pib_bench._util.hashing import digest
 from pib_bench.explain.methods.perturb_edits import Editing
-from pib_bench.schema.partitions import TRUTH
+from pib_bench.results.partitions import TRUTH
 from pib_bench.tasks.audit.parsing import ParsingReader
 from pib_bench.tasks.audit.positions import position_cue
 from pib_bench.tasks.audit.shortcuts import Labelled

@@ -4,11 +4,11 @@ import pytest
 
 from helpers import TOY_DECLARATION, another_run, made_up_entry, saved_entry, toy_task
 from pib_bench import PibBenchError, leaderboard, list_tasks
+from pib_bench.data.selection import select
 from pib_bench.leaderboard.board import make_board
 from pib_bench.reporting.entry_text import caveats
+from pib_bench.results.parts import DatasetInfo
 from pib_bench.runs.summary import make_entry
-from pib_bench.schema.parts import DatasetInfo
-from pib_bench.tables.selection import select
 from pib_bench.tasks.release import manifest
 
 FIRST = manifest.release_of("1.0.0").tasks

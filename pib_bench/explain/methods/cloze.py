@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from pib_bench._util.files import StrPath, user_path
+from pib_bench._util.formatting import pluralize
+from pib_bench._util.hashing import seeded_random, shuffled
 from pib_bench._util.keywords import takes_options
-from pib_bench._util.stable import seeded, shuffled
-from pib_bench._util.terminal import count
-from pib_bench.errors import PibBenchError, option
+from pib_bench.config import ExplainOptions, Patterns
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.explain.methods.cloze_prompts import GAP, Prompt, read_lama, task_prompts, with_rivals
 from pib_bench.explain.methods.cloze_result import Cloze, ClozeScore, FilledPrompt
 from pib_bench.explain.output import ExplanationOutput
@@ -19,7 +20,6 @@ from pib_bench.models.devices import choose_device
 from pib_bench.models.gap_filling import Filled, GapFiller
 from pib_bench.models.given import Model
 from pib_bench.models.loading import model_spec
-from pib_bench.options import ExplanationOptions, Patterns
 from pib_bench.stats.shares import difference_of_shares
 from pib_bench.tasks.catalogue import list_tasks
 from pib_bench.tasks.rows import TaskRows, load_rows
@@ -29,7 +29,7 @@ TASK_PROMPTS = 100
 _LENGTHS = ("answers it cannot write", "answers of one token", "answers of several tokens")
 
 
-@takes_options
+@takes_options(ExplainOptions)
 def cloze(
     model: Model,
     tasks: Patterns = None,
@@ -38,7 +38,7 @@ def cloze(
     template: str | None = None,
     candidates: int = 10,
     rows: int | None = None,
-    **options: Unpack[ExplanationOptions],
+    **options: Unpack[ExplainOptions],
 ) -> Cloze:
     """Rank the fillers of a gap in each prompt, with a model's own language-model head.
 
@@ -57,9 +57,11 @@ def cloze(
         PibBenchError: The model has no language-model head, or the tasks, file or an option are bad.
     """
     if data is not None and (tasks or options["task_dir"]):
-        raise PibBenchError(f"Give either {option('data')} or {option('tasks')}, not both.")
+        raise PibBenchError(f"Give either {option_name('data')} or {option_name('tasks')}, not both.")
     if data is None and template is not None:
-        raise PibBenchError(f"{option('template')} words the rows of a file. Give one with {option('data')}.")
+        raise PibBenchError(
+            f"{option_name('template')} words the rows of a file. Give one with {option_name('data')}."
+        )
     if candidates < 2:
         raise PibBenchError(f"Ranking takes 2 or more candidates, not {candidates}.")
     destination = ExplanationOutput(
@@ -98,7 +100,7 @@ def measure_cloze(filler: GapFiller, prompts: Sequence[Prompt], fields: dict[str
     # A prompt that is too long is refused before any is scored.
     for prompt in prompts:
         filler.encode(prompt.before + prompt.answer + prompt.after)
-    _log.info("Scoring %s...", count(len(prompts), "prompt"))
+    _log.info("Scoring %s...", pluralize(len(prompts), "prompt"))
     filled = [_filled(filler, *both) for both in zip(prompts, _strangers(prompts), strict=True)]
     paired = [(one.rank == 1, one.control_rank == 1) for one in filled if one.rank and one.control_rank]
     result = Cloze(
@@ -111,9 +113,11 @@ def measure_cloze(filler: GapFiller, prompts: Sequence[Prompt], fields: dict[str
         prompts=filled,
     )
     if unknown := sum(not one.tokens for one in filled):
-        result.notes.append(f"The model has no tokens for {count(unknown, 'answer')}, counted as wrong.")
+        result.notes.append(f"The model has no tokens for {pluralize(unknown, 'answer')}, counted as wrong.")
     if alone := sum(one.rank is None for one in filled):
-        result.notes.append(f"For {count(alone, 'prompt')} there is no other filler to rank: see unaided.")
+        result.notes.append(
+            f"For {pluralize(alone, 'prompt')} there is no other filler to rank: see unaided."
+        )
     return result
 
 
@@ -124,7 +128,7 @@ def _strangers(prompts: Sequence[Prompt]) -> list[Prompt | None]:
         groups[prompt.group][prompt.before, prompt.after] = prompt
     following: dict[tuple[str, str, str], Prompt] = {}
     for name, group in groups.items():
-        if len(ring := shuffled(group, seeded("control", name))) > 1:
+        if len(ring := shuffled(group, seeded_random("control", name))) > 1:
             following |= {(name, *text): group[ring[place - 1]] for place, text in enumerate(ring)}
     return [following.get((prompt.group, prompt.before, prompt.after)) for prompt in prompts]
 

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pib_bench._util.files import json_objects, opened_text, require_file_size
-from pib_bench._util.stable import seeded, shuffled
-from pib_bench.errors import PibBenchError, option
+from pib_bench._util.hashing import seeded_random, shuffled
+from pib_bench.data.columns import find_column
+from pib_bench.data.limits import MAX_FILE_BYTES
+from pib_bench.data.values import as_text
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.explain.words import printable
 from pib_bench.models.backbone import shared_start
-from pib_bench.schema.texts import PAIR_SEPARATOR
-from pib_bench.tables.columns import find_column
-from pib_bench.tables.limits import MAX_FILE_BYTES
-from pib_bench.tables.values import as_text
+from pib_bench.results.texts import PAIR_SEPARATOR
 from pib_bench.tasks.rows import TaskRows
 
 GAP = "[MASK]"
@@ -38,7 +38,7 @@ class Prompt(NamedTuple):
 def read_lama(path: Path, template: str | None = None, most: int | None = None) -> list[Prompt]:
     """Read a file's first prompts. A template, given or in the row, goes before the row's own sentence."""
     if template is not None:
-        _split_template(template, option("template"))
+        _split_template(template, option_name("template"))
     require_file_size(path, MAX_FILE_BYTES, "Take a sample.")
     with opened_text(path) as file:
         rows = islice(json_objects(file, str(path)), most)
@@ -59,7 +59,7 @@ def with_rivals(prompts: Sequence[Prompt], candidates: int) -> list[Prompt]:
     for prompt in prompts:
         taken = right[prompt.before, prompt.after]
         wrong = sorted(answer for answer in answers[prompt.group] if answer.casefold() not in taken)
-        rivals = shuffled(wrong, seeded("rivals", prompt.before, prompt.after))[: candidates - 1]
+        rivals = shuffled(wrong, seeded_random("rivals", prompt.before, prompt.after))[: candidates - 1]
         found.append(prompt._replace(rivals=tuple(rivals)))
     return found
 
@@ -105,7 +105,7 @@ def _prompt(line: _Line, template: str | None, default_group: str) -> Prompt:
     subject, own_template = line.text("sub_label"), line.text("template")
     sentences = [] if template or (own_template and subject) else _sentences(line)
     if template and _SUBJECT not in template:
-        raise PibBenchError(f"{option('template')} needs {_SUBJECT}, or every row gets the same prompt.")
+        raise PibBenchError(f"{option_name('template')} needs {_SUBJECT}, or every row gets the same prompt.")
     if template := template or ("" if sentences else own_template):
         if _SUBJECT in template and not subject:
             raise PibBenchError(f"{line.place}: sub_label must hold what goes in place of {_SUBJECT}.")
@@ -114,7 +114,7 @@ def _prompt(line: _Line, template: str | None, default_group: str) -> Prompt:
     elif not sentences:
         raise PibBenchError(
             f"{line.place}: a prompt needs masked_sentences or masked_sentence, or else sub_label "
-            f"with a template, such as {option('template', '[X] was born in [Y].')}."
+            f"with a template, such as {option_name('template', '[X] was born in [Y].')}."
         )
     else:
         sides = next((sides for sides in map(_MASK.split, sentences) if len(sides) == 2), [])

@@ -9,10 +9,11 @@ from matplotlib.ticker import PercentFormatter
 from pydantic import BaseModel
 from rich.console import RenderableType
 
-from pib_bench._util.terminal import count, figure, table
+from pib_bench._util.formatting import format_optional, pluralize
 from pib_bench.explain.bars import WIDTH
 from pib_bench.explain.explanation import Explanation
 from pib_bench.explain.words import printable
+from pib_bench.reporting.legacy import table
 from pib_bench.reporting.plotting import BLUE, GREY
 from pib_bench.stats.estimates import Estimate
 from pib_bench.stats.shares import share_of
@@ -89,7 +90,9 @@ class Cloze(Explanation):
     def report(self) -> Iterator[RenderableType]:
         rows = table("", "prompts", "first (95% interval)", "control", "chance", "unaided")
         for score in self._scores(self.groups):
-            shares = (figure(share, ".0%") for share in (score.control, score.chance, score.unaided.value))
+            shares = (
+                format_optional(share, ".0%") for share in (score.control, score.chance, score.unaided.value)
+            )
             rows.add_row(
                 score.name, f"{score.prompts:,}", score.first.brief(".0%") if score.first else "-", *shares
             )
@@ -127,7 +130,7 @@ class Cloze(Explanation):
             said.append(
                 f"Given no candidates, it begins with the answer in {overall.unaided.written('.0%')}."
             )
-        caveat = f"This rests on {count(overall.prompts, 'prompt')}, and another wording may differ."
+        caveat = f"This rests on {pluralize(overall.prompts, 'prompt')}, and another wording may differ."
         if any(one.tokens > 1 for one in self.prompts):
             caveat += " Answers of several tokens have more chances to lose, so compare models by length too."
         return [" ".join(said), caveat]

@@ -13,8 +13,9 @@ from pydantic import BaseModel
 from rich.console import RenderableType
 from torch import Tensor
 
+from pib_bench._util.formatting import format_optional, pluralize
 from pib_bench._util.keywords import takes_options
-from pib_bench._util.terminal import count, figure, table
+from pib_bench.config import Patterns, TunedOptions
 from pib_bench.errors import PibBenchError
 from pib_bench.explain.bars import WIDTH
 from pib_bench.explain.carriers import FEATURE_NAMES, Sentence, Shares, even_shares, shares_on
@@ -22,7 +23,7 @@ from pib_bench.explain.effects import Effect, effect_of
 from pib_bench.explain.fine_tuning import FineTuning, TunedExplanation
 from pib_bench.explain.methods.context_windows import Versions, versions, window_sizes
 from pib_bench.models.given import Model
-from pib_bench.options import Patterns, TunedOptions
+from pib_bench.reporting.legacy import table
 from pib_bench.reporting.plotting import FEATURE_STYLES, GREEN
 from pib_bench.stats.shares import share_in
 
@@ -69,7 +70,8 @@ class Context(TunedExplanation):
             rows = table("words of", "lie within the last", "settle the prediction", "would by chance")
             for feature in carried:
                 shares = (
-                    figure(getattr(found, feature), ".0%") for found in (self.settled_by, self.by_chance)
+                    format_optional(getattr(found, feature), ".0%")
+                    for found in (self.settled_by, self.by_chance)
                 )
                 rows.add_row(feature, f"{getattr(self.distances, feature):.1f} words", *shares)
             yield from ("", rows)
@@ -78,7 +80,7 @@ class Context(TunedExplanation):
     def conclusion(self) -> list[str]:
         longest = self.windows[-1].words
         said = [
-            f"The model looks back {count(self.reach, 'word')} from the end, in texts of up to {longest}. "
+            f"The model looks back {pluralize(self.reach, 'word')} from the end, in texts of up to {longest}. "
             + (
                 f"Cutting off the words before those changes at most {_TOLERATED:.0%} of its answers."
                 if self.reach < longest
@@ -93,7 +95,7 @@ class Context(TunedExplanation):
                 chance, rows = getattr(self.by_chance, feature), self.settled_rows[feature]
                 relies = share_in(share, rows).low > chance
                 said.append(
-                    f"A word of {FEATURE_NAMES[feature]} settles {share:.0%} of {count(rows, 'answer')} that "
+                    f"A word of {FEATURE_NAMES[feature]} settles {share:.0%} of {pluralize(rows, 'answer')} that "
                     f"dropping changes, against {chance:.0%} by chance"
                     + (", so the model seems to rely on it." if relies else ".")
                 )
@@ -129,7 +131,7 @@ class Context(TunedExplanation):
         return figure
 
 
-@takes_options
+@takes_options(TunedOptions)
 def context(
     model: Model,
     task: Patterns = None,

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from pib_bench._util.stable import seeded, shuffled
+from pib_bench._util.hashing import seeded_random, shuffled
 from pib_bench.explain.carriers import Sentence
 from pib_bench.explain.words import find_words, joined, second_text
-from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.results.texts import PAIR_SEPARATOR
 
 _EVERY_SIZE_UP_TO = 32
 
@@ -27,7 +27,7 @@ def window_sizes(longest: int) -> list[int]:
 
 def versions(row: Sentence, kept: int, punctuation: str) -> Versions:
     """Edit the words before the last `kept`. A pair counts as one text, but no word changes sides."""
-    rng, places = seeded("context", row.text, kept), range(len(row.words))
+    rng, places = seeded_random("context", row.text, kept), range(len(row.words))
     second = second_text(row.spaces) or len(places)
     sides = [side for side in (places[:second], places[second:]) if side]
     # A task's full stop ends the text whichever words are left.

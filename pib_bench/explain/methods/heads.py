@@ -11,8 +11,9 @@ from pydantic import BaseModel
 from rich.console import RenderableType
 from torch import Tensor
 
+from pib_bench._util.formatting import format_optional
 from pib_bench._util.keywords import takes_options
-from pib_bench._util.terminal import figure, table
+from pib_bench.config import Patterns, TunedOptions
 from pib_bench.errors import PibBenchError
 from pib_bench.explain.attention import Attention
 from pib_bench.explain.carriers import Sentence, Shares, shares_on
@@ -23,8 +24,8 @@ from pib_bench.explain.taps import trial_encoder
 from pib_bench.explain.words import joined
 from pib_bench.models.backbone import Backbone
 from pib_bench.models.given import Model
-from pib_bench.options import Patterns, TunedOptions
-from pib_bench.schema.partitions import Partition
+from pib_bench.reporting.legacy import table
+from pib_bench.results.partitions import Partition
 from pib_bench.tasks.task import Task
 
 _HEADS_SHOWN = 12
@@ -56,7 +57,7 @@ class Heads(TunedExplanation):
         shown = sorted(self.heads, key=lambda head: -head.mean_margin_shift)[:_HEADS_SHOWN]
         for head in shown:
             changes = (f"{100 * change:+.0f}" for change in head.error_change.values())
-            paid = (figure(getattr(head.attention, feature), ".0%") for feature in self.features)
+            paid = (format_optional(getattr(head.attention, feature), ".0%") for feature in self.features)
             rows.add_row(str(head.layer), str(head.head), *changes, f"{head.mean_margin_shift:.2f}", *paid)
         even = " and ".join(
             f"{share:.0%} to {feature} words" for feature, share in self.even_attention if share is not None
@@ -116,7 +117,7 @@ class Heads(TunedExplanation):
         return figure
 
 
-@takes_options
+@takes_options(TunedOptions)
 def heads(
     model: Model,
     task: Patterns = None,

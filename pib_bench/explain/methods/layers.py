@@ -14,9 +14,11 @@ from pydantic import BaseModel
 from rich.console import RenderableType
 from torch import Tensor
 
+from pib_bench._util.formatting import pluralize
+from pib_bench._util.hashing import seeded_random, shuffled
 from pib_bench._util.keywords import takes_options
-from pib_bench._util.stable import seeded, shuffled
-from pib_bench._util.terminal import count, table
+from pib_bench.config import LAYERS_OPTIONS, Patterns, TunedOptions
+from pib_bench.data.selection import Selection
 from pib_bench.errors import PibBenchError
 from pib_bench.explain.bars import WIDTH
 from pib_bench.explain.explanation import Explanation, source_fields, task_or_table
@@ -26,12 +28,11 @@ from pib_bench.explain.states import layer_places, layer_states, seeded_encoder
 from pib_bench.models.backbone import Backbone, send
 from pib_bench.models.classifier import mean_state
 from pib_bench.models.given import Model
-from pib_bench.options import LayersOptions, Patterns
+from pib_bench.reporting.legacy import table
 from pib_bench.reporting.plotting import FEATURE_STYLES, GREY
+from pib_bench.results.partitions import CORE_PARTITIONS
 from pib_bench.runs.probe import S_PROBE, T_PROBE
-from pib_bench.schema.partitions import CORE_PARTITIONS
 from pib_bench.session import Session
-from pib_bench.tables.selection import Selection
 from pib_bench.tasks.mixes import probed_texts
 from pib_bench.training.batching import MAX_PIECE_TOKENS, map_pieces
 from pib_bench.training.frozen import PARTITION_ROWS, Features, frozen_code, whitened
@@ -102,13 +103,13 @@ class Layers(Explanation):
         return figure
 
 
-@takes_options
+@takes_options(LAYERS_OPTIONS)
 def layers(
     model: Model,
     task: Patterns = None,
     *,
     rows: int = PARTITION_ROWS,
-    **options: Unpack[LayersOptions],
+    **options: Unpack[TunedOptions],
 ) -> Layers:
     """Measure how easily s and t can be read from each layer, before any fine-tuning.
 
@@ -166,7 +167,7 @@ def _scarcity(selection: Selection, wanted: int) -> list[str]:
         return []
     scarcest = min(CORE_PARTITIONS, key=own.size)
     size = own.size(scarcest)
-    has = f"the table has {count(size, 'row')} of {own.labels.meaning(scarcest)}"
+    has = f"the table has {pluralize(size, 'row')} of {own.labels.meaning(scarcest)}"
     if size < _LEAST_ROWS:
         raise PibBenchError(f"A codelength takes at least {_LEAST_ROWS} rows a partition, and {has}.")
     return [f"Each partition gives {size:,} rows in place of {wanted:,}, since {has}."] * (size < wanted)
@@ -177,7 +178,7 @@ def control_labels(texts: Sequence[str]) -> list[bool]:
     # Not a full stop that stands alone, which would give most of a user's texts one label.
     last_words = [next(filter(_HAS_LETTER.search, reversed(text.split())), text) for text in texts]
     counts, labels, totals = Counter(last_words), {}, [0, 0]
-    for word in shuffled(sorted(counts), seeded("control")):
+    for word in shuffled(sorted(counts), seeded_random("control")):
         # The rarer label so far, which keeps the task balanced.
         labels[word] = totals[1] < totals[0]
         totals[labels[word]] += counts[word]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pib_bench._util.keywords import takes_options
+from pib_bench.config import Patterns, TunedOptions
 from pib_bench.errors import PibBenchError
 from pib_bench.explain.carriers import Sentence, as_shares, even_shares, shares_on
 from pib_bench.explain.classifier import TunedClassifier
@@ -27,8 +28,7 @@ from pib_bench.explain.states import word_states
 from pib_bench.explain.taps import tapped, trial_encoder
 from pib_bench.models.backbone import Backbone
 from pib_bench.models.given import Model
-from pib_bench.options import Patterns, TunedOptions
-from pib_bench.schema.partitions import TRUTH
+from pib_bench.results.partitions import TRUTH
 from pib_bench.tasks.task import Task
 
 Kept = TypeVar("Kept")
@@ -40,7 +40,7 @@ _DRAWS, _LAST_DRAWS = 4, 19
 _TOO_FEW = f"{2 * LEAST_ROWS} test rows each of two partitions that differ in it alone"
 
 
-@takes_options
+@takes_options(TunedOptions)
 def neurons(
     model: Model,
     task: Patterns = None,

@@ -9,14 +9,15 @@ from matplotlib.figure import Figure
 from pydantic import BaseModel
 from rich.console import RenderableType
 
-from pib_bench._util.terminal import count, figure, table
+from pib_bench._util.formatting import format_optional, pluralize
 from pib_bench.explain.carriers import FEATURE_NAMES, Sentence
 from pib_bench.explain.effects import Effect
 from pib_bench.explain.fine_tuning import TunedExplanation
 from pib_bench.explain.shading import DRAWN_WORDS, Line, shade, width_of
 from pib_bench.explain.words import around, excerpt
+from pib_bench.reporting.legacy import table
 from pib_bench.reporting.plotting import FEATURE_STYLES, GREY
-from pib_bench.schema.partitions import Partition
+from pib_bench.results.partitions import Partition
 from pib_bench.stats.estimates import Estimate
 
 
@@ -110,7 +111,7 @@ class Neurons(TunedExplanation):
         silenced = table("silenced", "a layer", *self.errors, "changed", "random", "margin shift", "random")
         for found in self.tracked:
             for unit in found.units:
-                shares = (figure(share, ".0%") for share in (unit.on_words, found.even_share))
+                shares = (format_optional(share, ".0%") for share in (unit.on_words, found.even_share))
                 place = str(unit.layer), str(unit.index)
                 units.add_row(found.feature, *place, unit.correlation.brief("+.2f"), *shares)
             for dose in found.silenced:
@@ -143,9 +144,7 @@ class Neurons(TunedExplanation):
                 "shortcut's units silenced. To be rid of a shortcut, train on counterexamples, as `fix` does."
             )
         draws = len(self.tracked[0].silenced[-1].random_margin_shifts)
-        luck = (
-            f"Units that are not special beat all {count(draws, 'random choice')} once in {draws + 1} times."
-        )
+        luck = f"Units that are not special beat all {pluralize(draws, 'random choice')} once in {draws + 1} times."
         return [*said, f"{self.basis(self.rows)} {luck}"]
 
     def draw(self) -> Figure:

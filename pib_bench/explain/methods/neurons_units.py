@@ -12,7 +12,7 @@ from pib_bench.errors import PibBenchError
 from pib_bench.explain.states import layer_places
 from pib_bench.explain.taps import Edits, Tap, trace
 from pib_bench.models.backbone import Backbone
-from pib_bench.schema.partitions import TRUTH, Partition
+from pib_bench.results.partitions import TRUTH, Partition
 from pib_bench.stats.estimates import Estimate
 
 # Of the rows with a feature, and of those without, where the other feature is the same.

@@ -15,9 +15,13 @@ from pydantic import BaseModel
 from rich.console import RenderableType
 
 from pib_bench._util.files import StrPath, json_objects, opened_text, require_file_size, user_path
+from pib_bench._util.formatting import pluralize
 from pib_bench._util.keywords import takes_options
-from pib_bench._util.terminal import count, table
-from pib_bench.errors import PibBenchError, option
+from pib_bench.config import ExplainOptions, Patterns
+from pib_bench.data.columns import find_columns
+from pib_bench.data.limits import MAX_FILE_BYTES
+from pib_bench.data.values import as_text
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.explain.bars import WIDTH, share_bars
 from pib_bench.explain.explanation import Explanation
 from pib_bench.explain.output import ExplanationOutput
@@ -25,13 +29,10 @@ from pib_bench.models.devices import choose_device
 from pib_bench.models.given import Model
 from pib_bench.models.language_model import LanguageModel
 from pib_bench.models.loading import model_spec
-from pib_bench.options import ExplanationOptions, Patterns
+from pib_bench.reporting.legacy import table
 from pib_bench.reporting.plotting import BLUE, GREY
 from pib_bench.stats.estimates import span
 from pib_bench.stats.shares import share_in
-from pib_bench.tables.columns import find_columns
-from pib_bench.tables.limits import MAX_FILE_BYTES
-from pib_bench.tables.values import as_text
 from pib_bench.tasks.catalogue import list_tasks
 from pib_bench.tasks.rows import TaskRows, load_rows
 from pib_bench.tasks.task import GeneratedTask
@@ -88,7 +89,7 @@ class Pairs(Explanation):
         low, high = share_in(self.accuracy, len(self.pairs)).interval
         return [
             f"By {self.scoring}, it prefers the acceptable sentence in {self.accuracy:.1%} of the pairs.",
-            f"On {count(len(self.pairs), 'pair')}, the 95% interval is {span((low, high), '.0%')}. "
+            f"On {pluralize(len(self.pairs), 'pair')}, the 95% interval is {span((low, high), '.0%')}. "
             "Guessing gives 50%.",
         ]
 
@@ -103,14 +104,14 @@ class Pairs(Explanation):
         return figure
 
 
-@takes_options
+@takes_options(ExplainOptions)
 def pairs(
     model: Model,
     tasks: Patterns = None,
     *,
     data: StrPath | None = None,
     rows: int | None = None,
-    **options: Unpack[ExplanationOptions],
+    **options: Unpack[ExplainOptions],
 ) -> Pairs:
     """Score test rows and their twins with a model's own language-model head.
 
@@ -127,7 +128,7 @@ def pairs(
         PibBenchError: The model has no language-model head, or the tasks, file or an option are bad.
     """
     if data is not None and (tasks or options["task_dir"]):
-        raise PibBenchError(f"Give either {option('data')} or {option('tasks')}, not both.")
+        raise PibBenchError(f"Give either {option_name('data')} or {option_name('tasks')}, not both.")
     destination = ExplanationOutput(model, rows, options, tasks=tasks, data=data)
     chosen = _grammar_tasks(tasks, options["task_dir"]) if data is None else []
     unscored = [] if data is None else _read_blimp(user_path(data), rows)

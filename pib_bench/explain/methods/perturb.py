@@ -1,15 +1,16 @@
 """Behavioural tests in the manner of CheckList (Ribeiro et al. 2020)."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Unpack
+from typing import Literal, Unpack
 
 from matplotlib.figure import Figure
 from pydantic import BaseModel
 from rich.console import RenderableType
 
-from pib_bench._util.keywords import completed, takes_options
-from pib_bench._util.stable import seeded, shuffled
-from pib_bench._util.terminal import count, figure, table
+from pib_bench._util.formatting import format_optional, pluralize
+from pib_bench._util.hashing import seeded_random, shuffled
+from pib_bench._util.keywords import takes_options, with_defaults
+from pib_bench.config import PERTURB_OPTIONS, Patterns, TunedOptions
 from pib_bench.errors import PibBenchError
 from pib_bench.explain.bars import WIDTH, share_bars
 from pib_bench.explain.catalogue import NEEDS_GRAMMAR
@@ -17,7 +18,7 @@ from pib_bench.explain.fine_tuning import FineTuning, TunedExplanation
 from pib_bench.explain.methods.perturb_edits import EXPECTED, Case, Editing
 from pib_bench.models.backbone import Backbone
 from pib_bench.models.given import Model
-from pib_bench.options import Patterns, PerturbOptions, TunedOptions
+from pib_bench.reporting.legacy import table
 from pib_bench.reporting.plotting import BLUE
 from pib_bench.tasks.grammar_task import GrammarTask
 from pib_bench.tasks.task import Task
@@ -50,7 +51,7 @@ class Perturbation(TunedExplanation):
         rows = table("test", "prediction should", "cases", "failures", text_columns=2)
         examples = table("failed", "says", "of", text_columns=3)
         for test in self.tests:
-            rows.add_row(test.name, test.expected, str(test.cases), figure(test.failure_rate, ".0%"))
+            rows.add_row(test.name, test.expected, str(test.cases), format_optional(test.failure_rate, ".0%"))
             for failure in test.examples[:1]:
                 examples.add_row(test.name, str(failure.prediction_before), failure.before)
                 examples.add_row("", str(failure.prediction_after), failure.after)
@@ -62,7 +63,7 @@ class Perturbation(TunedExplanation):
             "flip t": "When only the right feature changes, the prediction misses that in",
         }
         said = [
-            f"{meanings[test.name]} {test.failure_rate:.0%} of {count(test.cases, 'case')}."
+            f"{meanings[test.name]} {test.failure_rate:.0%} of {pluralize(test.cases, 'case')}."
             for test in self.tests
             if test.name in meanings and test.failure_rate is not None
         ]
@@ -81,14 +82,13 @@ class Perturbation(TunedExplanation):
         return figure
 
 
-@takes_options
+@takes_options(PERTURB_OPTIONS)
 def perturb(
     model: Model,
     task: Patterns = None,
     *,
     rows: int = 100,
-    data: Any = None,
-    **options: Unpack[PerturbOptions],
+    **options: Unpack[TunedOptions],
 ) -> Perturbation:
     """Fine-tune a model, edit new sentences, and see whether its prediction moves when it should.
 
@@ -96,7 +96,6 @@ def perturb(
         model: A Hub id, a local folder, `lstm`, or a Transformers model in memory, which is left untouched.
         task: One task's name. By default, `sva-base-lexical`.
         rows: How many sentences of each partition to draw.
-        data: Refused, since a table has no grammar. `check` adds and removes a shortcut's word in one.
 
     Returns:
         Each test's failure rate, with examples.
@@ -104,9 +103,9 @@ def perturb(
     Raises:
         PibBenchError: The model, the task or an option is bad, or the task has no grammar.
     """
-    if data is not None:
+    if options["data"] is not None:
         raise PibBenchError(NEEDS_GRAMMAR)
-    tuning = FineTuning(model, task, rows, completed(TunedOptions, options), require_grammar)
+    tuning = FineTuning(model, task, rows, with_defaults(TunedOptions, options), require_grammar)
     return tuning.output.deliver(measure_perturbation(tuning))
 
 
@@ -149,7 +148,7 @@ def behaviours(cases: Sequence[Case], predictions: Mapping[str, int]) -> list[Be
                 expected=expected,
                 cases=len(tried),
                 failure_rate=len(failures) / len(tried) if tried else None,
-                examples=shuffled(failures, seeded(name))[:_EXAMPLES],
+                examples=shuffled(failures, seeded_random(name))[:_EXAMPLES],
             )
         )
     return tests

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from random import Random
 from typing import Literal
 
-from pib_bench._util.stable import WeightedChoice, seeded, shuffled
-from pib_bench.grammar import Sentence, read_category
-from pib_bench.grammar.shapes import Finder
-from pib_bench.schema.partitions import TRUTH, Partition, Truth
+from pib_bench._util.hashing import WeightedChoice, seeded_random, shuffled
+from pib_bench.results.partitions import TRUTH, Partition, Truth
+from pib_bench.tasks.grammar import Sentence, read_category
+from pib_bench.tasks.grammar.shapes import Finder
 from pib_bench.tasks.grammar_task import GrammarTask
 
 EXPECTED: dict[str, Literal["stay", "change"]] = {
@@ -38,7 +38,7 @@ class Editing:
 
     def cases(self, partition: Partition, count: int, seen: Collection[str]) -> list[Case]:
         """Draw up to `count` distinct cases, with no text among those `seen` in training."""
-        truth, rng = TRUTH[partition], seeded("perturb", self._task.name, partition)
+        truth, rng = TRUTH[partition], seeded_random("perturb", self._task.name, partition)
         goals = WeightedChoice([(goal, share) for goal, share in self._goals[truth] if share])
         found: dict[str, dict[str, str]] = {}
         for _ in range(_TRIES * count):

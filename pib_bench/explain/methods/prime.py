@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Unpack
 
+from pib_bench._util.cache import json_store
+from pib_bench._util.formatting import pluralize
 from pib_bench._util.keywords import takes_options
-from pib_bench._util.store import json_store
-from pib_bench._util.terminal import count
-from pib_bench.errors import PibBenchError, option
+from pib_bench.config import PRIME_OPTIONS, Patterns, PrimeOptions
+from pib_bench.data.selection import Selection, select
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.explain.explanation import DEFAULT_TASK, source_fields
 from pib_bench.explain.methods.prime_result import Priming, Trial, correlation_within, effects
 from pib_bench.explain.methods.prime_runs import (
@@ -25,17 +27,15 @@ from pib_bench.explain.methods.prime_runs import (
 )
 from pib_bench.explain.output import ExplanationOutput
 from pib_bench.models.given import Model
-from pib_bench.options import Patterns, PrimeOptions
+from pib_bench.results.protocol import load_protocol
+from pib_bench.results.scoring import score
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.probe import S_PROBE, T_PROBE, can_probe, codelength
 from pib_bench.runs.shrink import shrink
 from pib_bench.runs.table_sweep import sweep_of
 from pib_bench.runs.verdicts import Outcome
-from pib_bench.schema.protocol import load_protocol
-from pib_bench.schema.scoring import score
 from pib_bench.session import Session
-from pib_bench.tables.selection import Selection, select
 from pib_bench.tasks.mixes import rate_counts
 from pib_bench.tasks.rows import TaskRows
 
@@ -45,7 +45,7 @@ DOSES = (128, 512, 2048)
 MOST_DOSE = 1_000_000
 
 
-@takes_options
+@takes_options(PRIME_OPTIONS)
 def prime(
     model: Model,
     tasks: Patterns = None,
@@ -90,7 +90,7 @@ def prime(
     with session.keeping_workers():
         learning_rate = options["learning_rate"] or session.calibrate(chosen)
         for seed in chosen.seeds:
-            _log.info("Seed %s: %s...", seed, count(len(tried) * len(controls), "treated model"))
+            _log.info("Seed %s: %s...", seed, pluralize(len(tried) * len(controls), "treated model"))
             works, cells = {}, []
             for rows in session.rows:
                 name, conditions = rows.task.name, Conditions(chosen, kind, rows.task)
@@ -107,11 +107,11 @@ def prime(
             done = session.cached(store, works, TreatedJobs.words)
             trials += [found for key, how, of in cells if (found := _trial(done[key], how, of))]
     if not trials:
-        raise PibBenchError(f"Training diverged. Give a lower {option('learning_rate')}.")
+        raise PibBenchError(f"Training diverged. Give a lower {option_name('learning_rate')}.")
     lost = len(tried) * len(controls) * len(chosen.seeds) - len(trials)
     source = source_fields(selection)
     if len(controls) > 1:
-        source["source"] = count(len(controls), "task")
+        source["source"] = pluralize(len(controls), "task")
     return destination.deliver(
         Priming(
             model=backbone.info.name,
@@ -138,7 +138,7 @@ def _checked_doses(doses: Sequence[int] | None) -> list[int]:
     except TypeError:
         found = []
     if not found or found[0] < 1 or found[-1] > MOST_DOSE:
-        raise PibBenchError(f"{option('doses')} takes whole numbers of rows, from 1 to {MOST_DOSE:,}.")
+        raise PibBenchError(f"{option_name('doses')} takes whole numbers of rows, from 1 to {MOST_DOSE:,}.")
     return found
 
 
@@ -148,7 +148,7 @@ def _check_options(rates: Sequence[float] | None, options: PrimeOptions) -> None
     if (given := options["learning_rate"]) is not None and not 0 < given < math.inf:
         raise PibBenchError(f"A learning rate is a number above 0, not {given}.")
     if options["data"] is not None and rates:
-        raise PibBenchError(f"A table is trained on at its own rates, so it takes no {option('rates')}.")
+        raise PibBenchError(f"A table is trained on at its own rates, so it takes no {option_name('rates')}.")
 
 
 def _check_table(selection: Selection) -> None:
@@ -194,11 +194,11 @@ def _described(control: ControlFeature) -> str:
 
 def _notes(trials: Sequence[Trial], controls: dict[str, ControlFeature], lost: int) -> Iterator[str]:
     if lost:
-        yield f"Training diverged for {count(lost, 'treated model')}, left out above."
+        yield f"Training diverged for {pluralize(lost, 'treated model')}, left out above."
     if capped := sum(not trial.probes_learned for trial in trials):
         yield f"In {capped} of {len(trials)} treated models a probe did not learn, so its MDL is too low."
     if unlearned := sum(trial.unlearned_runs for trial in trials):
-        yield f"{count(unlearned, 'fine-tuning run')} did not learn. They count in adoption and the errors."
+        yield f"{pluralize(unlearned, 'fine-tuning run')} did not learn. They count in adoption and the errors."
     for task, control in controls.items():
         if not control.sound:
             yield f"On {task}, no control feature is quite free of s and t, so trust the changes less."

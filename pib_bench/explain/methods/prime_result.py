@@ -11,11 +11,12 @@ from pydantic import BaseModel
 from rich.console import RenderableType
 from scipy import stats
 
-from pib_bench._util.terminal import count, percent
+from pib_bench._util.formatting import percent, pluralize
 from pib_bench.explain.bars import WIDTH
 from pib_bench.explain.explanation import Explanation
 from pib_bench.explain.methods.prime_runs import Action, Feature, Treatment
-from pib_bench.reporting.columns import Column, as_terminal
+from pib_bench.reporting.document import Column
+from pib_bench.reporting.legacy import as_terminal
 from pib_bench.reporting.plotting import BLUE, GREY, VERMILION
 from pib_bench.runs.task_clusters import cluster_of
 from pib_bench.stats.estimates import mean_of, with_span
@@ -201,7 +202,7 @@ def conclusion(effect: Effect) -> str:
     changed = f"{moved}, and adoption {'rose' if side > 0 else 'fell'}"
     # Guessing scores below the shortcut, so F also moves where a model just learns more or less.
     if effect.unlearned_runs:
-        runs = count(effect.unlearned_runs, "run")
+        runs = pluralize(effect.unlearned_runs, "run")
         return f"{changed}. But {runs} did not learn, so this may show learning and no preference."
     if effect.s_only_error.sign != -side:
         return (
@@ -234,7 +235,7 @@ class Priming(Explanation):
         rates = ", ".join(percent(round(rate, 3)) for rate in self.rates)
         return [
             self.title(),
-            f"{self.protocol}@{self.protocol_version} with {count(len(self.seeds), 'seed')}, "
+            f"{self.protocol}@{self.protocol_version} with {pluralize(len(self.seeds), 'seed')}, "
             f"counterexamples at {rates}, and a learning rate of {self.learning_rate:g}.",
         ]
 

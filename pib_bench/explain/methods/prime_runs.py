@@ -9,14 +9,14 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from pib_bench._util.stable import digest, seeded, shuffled
+from pib_bench._util.hashing import digest, seeded_random, shuffled
 from pib_bench.models.backbone import Backbone
+from pib_bench.results.partitions import TRUTH, Fold, Partition
+from pib_bench.results.parts import RunRecord
 from pib_bench.runs.job import Job, Labelled
 from pib_bench.runs.measuring import run_tokenized
 from pib_bench.runs.plan import run_key
 from pib_bench.runs.tokenized import TokenizedJob
-from pib_bench.schema.partitions import TRUTH, Fold, Partition
-from pib_bench.schema.parts import RunRecord
 from pib_bench.tasks.mixes import draw
 from pib_bench.tasks.rows import TaskRows
 from pib_bench.training.attempt import within_memory
@@ -106,7 +106,7 @@ def treatment_rows(
     Every feature gets the same texts in the same order, and a smaller size gets the start of a larger one.
     """
     pools = {part: cycle(texts) for part, texts in _pools(rows, fold, seed).items() if texts}
-    rng = seeded("treatment", rows.task.name, seed)
+    rng = seeded_random("treatment", rows.task.name, seed)
     turns = islice((part for _ in range(size) for part in shuffled(pools, rng)), size)
     taken = [(next(pools[part]), TRUTH[part]) for part in turns]
     labels = [control(text) if feature == "control" else getattr(truth, feature) for text, truth in taken]

@@ -9,16 +9,17 @@ from pydantic import BaseModel
 from rich.console import RenderableType
 from torch import Tensor
 
+from pib_bench._util.formatting import pluralize
 from pib_bench._util.keywords import takes_options
-from pib_bench._util.terminal import count, table
+from pib_bench.config import Patterns, TunedOptions
 from pib_bench.explain.bars import WIDTH, feature_bars
 from pib_bench.explain.carriers import Sentence, first_of_each
 from pib_bench.explain.fine_tuning import FineTuning, TunedExplanation
 from pib_bench.explain.words import excerpt, joined
 from pib_bench.models.given import Model
-from pib_bench.options import Patterns, TunedOptions
-from pib_bench.reporting.columns import Column, Columns, as_terminal
-from pib_bench.schema.partitions import Partition
+from pib_bench.reporting.document import Column, Columns
+from pib_bench.reporting.legacy import as_terminal, table
+from pib_bench.results.partitions import Partition
 
 # Word by word, a text of n words takes n * n / 2 passes. So a user's longer text first loses runs of words.
 _LONG_TEXT, _RUNS = 40, 8
@@ -68,7 +69,7 @@ class Reduction(TunedExplanation):
         if carrying := [row for row in self.sentences if row.s_positions]:
             alone = sum(set(row.left_positions) <= set(row.s_positions) for row in carrying)
             found = (
-                f"In {alone} of {count(len(carrying), 'test row')} with the shortcut, the prediction "
+                f"In {alone} of {pluralize(len(carrying), 'test row')} with the shortcut, the prediction "
                 "survives on its words alone. A high share suggests that the model leans on them."
             )
         return [found, f"Reduction is a hint. {self.basis(len(self.sentences))}"]
@@ -82,7 +83,7 @@ class Reduction(TunedExplanation):
         return figure
 
 
-@takes_options
+@takes_options(TunedOptions)
 def reduce(
     model: Model,
     task: Patterns = None,

@@ -6,19 +6,20 @@ from typing import Literal, Unpack
 from pydantic import SerializeAsAny
 from rich.console import RenderableType
 
-from pib_bench._util.files import StrPath, require_writable_folder, write_text
-from pib_bench._util.keywords import completed, takes_options
+from pib_bench._util.files import require_writable_folder, write_text
+from pib_bench._util.keywords import takes_options, with_defaults
 from pib_bench._util.outputs import require_saving
-from pib_bench._util.terminal import Printer, table
-from pib_bench.errors import option
+from pib_bench.config import REPORT_OPTIONS, Patterns, TunedOptions
+from pib_bench.errors import option_name
 from pib_bench.explain.explanation import Explanation
 from pib_bench.explain.fine_tuning import TunedExplanation
 from pib_bench.explain.methods.report_page import page, page_file
 from pib_bench.explain.methods.report_runs import Runs
 from pib_bench.explain.output import DEFAULT_FOLDER
 from pib_bench.models.given import Model
-from pib_bench.options import Patterns, ReportOptions, TunedOptions
-from pib_bench.schema.parts import Verdict
+from pib_bench.reporting.legacy import table
+from pib_bench.reporting.terminal import Printer
+from pib_bench.results.parts import Verdict
 
 _MORE = "Train it on more counterexamples: `evaluate` says how many."
 _MEANINGS: dict[Verdict, str] = {
@@ -53,18 +54,17 @@ class Report(TunedExplanation):
         meaning = f"{_MEANINGS[verdict]} " if verdict and (verdict == "unlearned" or not self.table) else ""
         return [
             f"{meaning}All of this is of one fine-tuning, and each method is a hint. "
-            f"For a verdict over several, use `evaluate` with {option('seeds')}."
+            f"For a verdict over several, use `evaluate` with {option_name('seeds')}."
         ]
 
 
-@takes_options
+@takes_options(REPORT_OPTIONS)
 def report(
     model: Model,
     task: Patterns = None,
     *,
     rows: int | None = None,
-    output: StrPath | None = None,
-    **options: Unpack[ReportOptions],
+    **options: Unpack[TunedOptions],
 ) -> Report:
     """Fine-tune a model once, run every method that applies but `prime`, and write one HTML page.
 
@@ -72,7 +72,6 @@ def report(
         model: A Hub id, a local folder, `lstm`, or a Transformers model in memory, which is left untouched.
         task: One task's name. By default, `sva-base-lexical`.
         rows: How many rows of each partition every method uses. By default, each its own number.
-        output: The HTML page to write. By default, one in `results/explain/`.
 
     Returns:
         Each method's result, and the reason for each that was not run.
@@ -80,11 +79,12 @@ def report(
     Raises:
         PibBenchError: The model, the task, the data or an option is bad.
     """
+    output = options["output"]
     require_saving(output, options["save"])
     path = None if output is None else page_file(output)
     if options["save"] and path is None:
         require_writable_folder(DEFAULT_FOLDER)
-    runs = Runs(model, task, rows, completed(TunedOptions, {**options, "save": False}))
+    runs = Runs(model, task, rows, with_defaults(TunedOptions, {**options, "save": False, "output": None}))
     used = runs.tuning.task
     described = used.target and used.spurious and not used.own_data
     notes = [_TERMS + f" Here t holds where {used.target}, and s where {used.spurious}." * bool(described)]

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from rich.table import Table
 
 from pib_bench._util.files import StrPath
-from pib_bench._util.outputs import Outputs, marked
+from pib_bench._util.outputs import Outputs, file_matching
 from pib_bench.errors import PibBenchError
 from pib_bench.explain.catalogue import METHODS
 from pib_bench.explain.explanation import Explanation
-from pib_bench.reporting.pages import render
+from pib_bench.reporting.html import render
 from pib_bench.reporting.plotting import rendered, styled
 
 # By which a page of ours is known, and may be replaced.
@@ -40,7 +40,7 @@ def page_file(output: StrPath) -> Path:
     """Return the page's path, if it is free or holds an earlier page of explanations."""
     if Path(output).suffix.lower() not in (".html", ".htm"):
         raise PibBenchError(f"The page's name ends in .html, unlike {output}.")
-    return Outputs().file(output, marked(_MARK.encode(), "a page of explanations"))
+    return Outputs().file(output, file_matching(_MARK.encode(), "a page of explanations"))
 
 
 def page(whole: Explanation, parts: Mapping[str, Explanation], skipped: Mapping[str, str]) -> str:

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pib_bench import explain
-from pib_bench.errors import PibBenchError, option
+from pib_bench.config import Patterns, TunedOptions
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.explain.explanation import Explanation
 from pib_bench.explain.fine_tuning import FineTuning
 from pib_bench.explain.methods.cloze import TASK_PROMPTS, grammar_prompts, measure_cloze
@@ -24,8 +25,7 @@ from pib_bench.explain.methods.sublayers import measure_sublayers, require_block
 from pib_bench.explain.methods.tree import measure_tree
 from pib_bench.models.backbone import Backbone
 from pib_bench.models.gap_filling import GapFiller
-from pib_bench.options import Patterns, TunedOptions
-from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.results.texts import PAIR_SEPARATOR
 from pib_bench.tasks.grammar_task import GrammarTask
 from pib_bench.tasks.task import Task
 
@@ -87,7 +87,7 @@ class Runs:
         if not isinstance(tuning.task, GrammarTask) or PAIR_SEPARATOR in rows.table["text"][0].as_py():
             raise PibBenchError(
                 "It needs single sentences with unacceptable twins, which these rows are not. "
-                f"Run alone, it reads a file of your own through {option('data')}."
+                f"Run alone, it reads a file of your own through {option_name('data')}."
             )
         spec = replace(tuning.spec, frozen=True, lora=False)
         model, fields = GapFiller(spec, tuning.classifier.backbone.device), {"source": rows.task.name}

@@ -9,8 +9,9 @@ from rich.console import RenderableType
 from rich.text import Text
 from torch import Tensor
 
+from pib_bench._util.formatting import format_optional, pluralize
 from pib_bench._util.keywords import takes_options
-from pib_bench._util.terminal import count, figure, table
+from pib_bench.config import Patterns, TunedOptions
 from pib_bench.explain.bars import feature_bars
 from pib_bench.explain.carriers import FEATURE_NAMES, Sentence, Shares, as_shares, first_of_each, shares_on
 from pib_bench.explain.classifier import TunedClassifier
@@ -18,7 +19,7 @@ from pib_bench.explain.fine_tuning import FineTuning, TunedExplanation
 from pib_bench.explain.shading import DRAWN_WORDS, shade, width_of
 from pib_bench.explain.words import around, excerpt
 from pib_bench.models.given import Model
-from pib_bench.options import Patterns, TunedOptions
+from pib_bench.reporting.legacy import table
 
 # More steps are taken until the attributions add up, as they must.
 _STEPS = (16, 64, 256)
@@ -60,7 +61,7 @@ class Saliency(TunedExplanation):
     def report(self) -> Iterator[RenderableType]:
         rows = table("share by", *(f"on {feature} words" for feature in self.features))
         for name, shares in self.shares.items():
-            found = (figure(getattr(shares, feature), ".0%") for feature in self.features)
+            found = (format_optional(getattr(shares, feature), ".0%") for feature in self.features)
             rows.add_row(SALIENCY_NAMES[name], *found)
         examples = table(
             "partition", "says", "integrated gradients, with the [strongest] word", text_columns=3
@@ -71,7 +72,7 @@ class Saliency(TunedExplanation):
 
     def conclusion(self) -> list[str]:
         said = [
-            f"In {count(rows, 'test row')} with words of {FEATURE_NAMES[feature]}, those are "
+            f"In {pluralize(rows, 'test row')} with words of {FEATURE_NAMES[feature]}, those are "
             f"{getattr(self.shares['uniform'], feature):.0%} of the text and get "
             f"{getattr(self.shares['integrated_gradients'], feature):.0%} of the integrated gradients."
             for feature in self.features
@@ -100,7 +101,7 @@ class Saliency(TunedExplanation):
         return figure
 
 
-@takes_options
+@takes_options(TunedOptions)
 def saliency(
     model: Model,
     task: Patterns = None,

@@ -14,18 +14,19 @@ from pydantic import BaseModel
 from rich.console import RenderableType
 from torch import Tensor
 
+from pib_bench._util.formatting import format_optional, pluralize
 from pib_bench._util.keywords import takes_options
-from pib_bench._util.terminal import count, figure, table
-from pib_bench.errors import option
+from pib_bench.config import Patterns, TunedOptions
+from pib_bench.errors import option_name
 from pib_bench.explain.effects import Effect, effect_of, errors_of
 from pib_bench.explain.fine_tuning import FineTuning, TunedExplanation
 from pib_bench.explain.methods.sublayers_blocks import Block, disturbing, find_blocks, skipping, swapped
 from pib_bench.explain.taps import Edits, tapped, trial_encoder
 from pib_bench.models.backbone import Backbone
 from pib_bench.models.given import Model
-from pib_bench.options import Patterns, TunedOptions
+from pib_bench.reporting.legacy import table
 from pib_bench.reporting.plotting import BLUE, GREY
-from pib_bench.schema.partitions import Partition
+from pib_bench.results.partitions import Partition
 from pib_bench.tasks.task import Task
 
 _NOISE_SEEDS = (1, 2, 3)
@@ -61,7 +62,9 @@ class Sublayers(TunedExplanation):
         for block in self.blocks:
             skipped, swap = block.skipped, block.swapped.changed.value if block.swapped else None
             changes = (f"{100 * (skipped.errors[part] - error):+.0f}" for part, error in self.errors.items())
-            shares = (figure(share, ".0%") for share in (skipped.changed.value, block.noise_changed, swap))
+            shares = (
+                format_optional(share, ".0%") for share in (skipped.changed.value, block.noise_changed, swap)
+            )
             rows.add_row(block.name, *changes, f"{skipped.mean_margin_shift:.2f}", *shares)
         yield rows
         yield (
@@ -87,7 +90,7 @@ class Sublayers(TunedExplanation):
                 f"{spare[0].name}."
             )
         if unsure := len(self.blocks) - len(needed) - len(spare):
-            said.append(f"For {count(unsure, 'block')}, it takes more {option('rows')} to tell.")
+            said.append(f"For {pluralize(unsure, 'block')}, it takes more {option_name('rows')} to tell.")
         pairs = pairwise(self.blocks)
         if swaps := [(one.swapped.changed, one.name, other.name) for one, other in pairs if one.swapped]:
             changed, first, second = max(swaps, key=lambda swap: swap[0].value)
@@ -134,7 +137,7 @@ def _changed_bars(axes: Axes, effects: Sequence[Effect | None], title: str) -> N
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
-@takes_options
+@takes_options(TunedOptions)
 def sublayers(
     model: Model,
     task: Patterns = None,

@@ -10,9 +10,10 @@ from matplotlib.ticker import MaxNLocator
 from pydantic import BaseModel
 from rich.console import RenderableType
 
+from pib_bench._util.formatting import format_optional, pluralize
 from pib_bench._util.keywords import takes_options
-from pib_bench._util.terminal import count, figure, table
-from pib_bench.errors import PibBenchError, option
+from pib_bench.config import Patterns, TunedOptions
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.explain.bars import WIDTH
 from pib_bench.explain.fine_tuning import OWN_CONTROL, FineTuning, TunedExplanation
 from pib_bench.explain.methods.tree_probe import agreement, fit_probe, probe_scores
@@ -20,7 +21,7 @@ from pib_bench.explain.methods.tree_rows import LEAST_ROWS, named_trees, parsed,
 from pib_bench.explain.states import seeded_encoder, word_states
 from pib_bench.models.backbone import Backbone
 from pib_bench.models.given import Model
-from pib_bench.options import Patterns, TunedOptions
+from pib_bench.reporting.legacy import table
 from pib_bench.reporting.plotting import BLUE, GREY, VERMILION
 from pib_bench.stats.estimates import Estimate, difference
 from pib_bench.tasks.rows import TaskRows
@@ -57,7 +58,7 @@ class Tree(TunedExplanation):
     def report(self) -> Iterator[RenderableType]:
         rows = table("layer", "random model", "before", "after", "change (95% interval)", text_columns=0)
         for found in self.layers:
-            scores = (figure(score, ".2f") for score in (found.random, found.before, found.after))
+            scores = (format_optional(score, ".2f") for score in (found.random, found.before, found.after))
             rows.add_row(str(found.layer), *scores, found.change.brief("+.3f"))
         yield rows
         yield (
@@ -72,7 +73,7 @@ class Tree(TunedExplanation):
         if best.before <= self.word_order:
             held += (
                 f" Word order alone gives {self.word_order:.2f}, so the probe shows no syntax. "
-                f"More {option('rows')} may let it."
+                f"More {option_name('rows')} may let it."
             )
         elif gains := [gain for gain in (self.over_random, self.over_word_order) if gain]:
             # Pretraining also teaches word order, which a random model may lack, so the closer control
@@ -87,7 +88,7 @@ class Tree(TunedExplanation):
         if last.change.high < -_NEGLIGIBLE:
             worn = (
                 f"Fine-tuning wears some of it away: {change}. If you need the syntax later, start from the "
-                f"pretrained weights again. Try a higher {option('rate')} to see if the shortcut is to blame."
+                f"pretrained weights again. Try a higher {option_name('rate')} to see if the shortcut is to blame."
             )
         elif last.change.high < 0:
             worn = (
@@ -98,7 +99,7 @@ class Tree(TunedExplanation):
         else:
             worn = f"There is no clear sign that fine-tuning wears it away: {change}."
         sure = (
-            f"This rests on {count(self.sentences, 'test sentence')} of {self.trees} and one fine-tuning. "
+            f"This rests on {pluralize(self.sentences, 'test sentence')} of {self.trees} and one fine-tuning. "
             "A probe shows what a layer holds, not what the model uses."
         )
         return [f"{held} {worn}", sure]
@@ -121,7 +122,7 @@ class Tree(TunedExplanation):
         return figure
 
 
-@takes_options
+@takes_options(TunedOptions)
 def tree(
     model: Model,
     task: Patterns = None,
@@ -156,7 +157,7 @@ def measure_tree(tuning: FineTuning, chosen: TaskRows | None = None) -> Tree:
     source, notes = (chosen, []) if chosen else usual_trees(tuning.rows)
     fitted, tested = parsed(source, "validation", tuning.size), parsed(source, "test", tuning.size)
     if min(len(fitted), len(tested)) < LEAST_ROWS:
-        raise PibBenchError(f"Too few of these trees have more than one level. Raise {option('rows')}.")
+        raise PibBenchError(f"Too few of these trees have more than one level. Raise {option_name('rows')}.")
     tuned, texts = tuning.classifier, [row.text for row in (*fitted, *tested)]
     rows = tuned.tokenize(texts)
     if cut := tuned.backbone.count_too_long(texts):

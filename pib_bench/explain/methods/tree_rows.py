@@ -5,10 +5,10 @@ from typing import NamedTuple
 from torch import Tensor
 
 from pib_bench._util.files import StrPath
-from pib_bench.errors import PibBenchError, option
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.explain.methods.tree_probe import tree_distances
-from pib_bench.schema.partitions import Fold
-from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.results.partitions import Fold
+from pib_bench.results.texts import PAIR_SEPARATOR
 from pib_bench.tasks.catalogue import list_tasks
 from pib_bench.tasks.rows import TaskRows, load_rows
 
@@ -34,11 +34,11 @@ def named_trees(name: str, task_dir: StrPath | None) -> TaskRows:
     """Load the task that the user chose for its trees."""
     task, *others = list_tasks(name, task_dir=task_dir)
     if others:
-        raise PibBenchError(f"{option('trees')} takes one task, not {len(others) + 1}. Try {task.name}.")
+        raise PibBenchError(f"{option_name('trees')} takes one task, not {len(others) + 1}. Try {task.name}.")
     if not task.synthetic and not _lack(rows := load_rows([task])[0]):
         return rows
     lack = "has no parse trees" if task.synthetic else _lack(rows)
-    raise PibBenchError(f"{task.name} {lack}. Try {option('trees', STAND_IN)}.")
+    raise PibBenchError(f"{task.name} {lack}. Try {option_name('trees', STAND_IN)}.")
 
 
 def usual_trees(rows: TaskRows) -> tuple[TaskRows, list[str]]:
@@ -50,9 +50,7 @@ def usual_trees(rows: TaskRows) -> tuple[TaskRows, list[str]]:
             return rows, []
         lack = "has one tree for each length, which the words' places give away"
     source = "Your table" if rows.task.own_data else rows.task.name
-    note = (
-        f"{source} {lack}, so the sentences of {STAND_IN} are probed. {option('trees')} takes another task."
-    )
+    note = f"{source} {lack}, so the sentences of {STAND_IN} are probed. {option_name('trees')} takes another task."
     return load_rows(list_tasks(STAND_IN))[0], [note]
 
 

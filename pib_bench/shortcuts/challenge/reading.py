@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
-from pib_bench.errors import PibBenchError, option
+from pib_bench.data.columns import find_column
+from pib_bench.data.groups import grouped
+from pib_bench.data.loading import LoadedTable
+from pib_bench.data.source import Source
+from pib_bench.data.splits import read_test_data, renamed
+from pib_bench.data.table import Place, Table
+from pib_bench.data.values import as_label, as_text, label_items, likeness
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.shortcuts.named import as_list
-from pib_bench.tables.columns import find_column
-from pib_bench.tables.groups import grouped
-from pib_bench.tables.loading import LoadedTable
-from pib_bench.tables.source import Source
-from pib_bench.tables.splits import read_test_data, renamed
-from pib_bench.tables.table import Place, Table
-from pib_bench.tables.values import as_label, as_text, label_items, likeness
 
 Texts = tuple[str, ...]
 
@@ -42,7 +42,7 @@ def read_challenges(
     for number, data in enumerate(as_list(given), start=1):
         name = str(data) if isinstance(data, str | PathLike) else f"challenge set {number}"
         if name in (one.name for one in found):
-            raise PibBenchError(f"{option('challenge_data')} names {name} twice.")
+            raise PibBenchError(f"{option_name('challenge_data')} names {name} twice.")
         plain = bare(source, data)
         header = read_test_data(plain).header
         marked = all(_has(header, one.mark_column) for one in source.shortcuts if one.mark_column)
@@ -64,7 +64,7 @@ def read_challenges(
         found.append(ChallengeTable(name, loaded, marked, edits))
     if edit_column is not None:
         if not found:
-            raise PibBenchError(f"{option('edit_column')} goes with {option('challenge_data')}.")
+            raise PibBenchError(f"{option_name('edit_column')} goes with {option_name('challenge_data')}.")
         if not any(_has(one.loaded.table.header, edit_column) for one in found):
             raise PibBenchError(f"No challenge set has the column {edit_column!r}.")
     return found

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from pib_bench.errors import option
-from pib_bench.schema.partitions import FOLDS
+from pib_bench.data.groups import grouped
+from pib_bench.data.held_out import RELATED
+from pib_bench.data.source import Source
+from pib_bench.data.splits import read_table
+from pib_bench.data.table import Place, Table
+from pib_bench.errors import option_name
+from pib_bench.results.partitions import FOLDS
 from pib_bench.shortcuts.challenge.reading import ChallengeTable, Texts, bare, text_key, texts_by_value
-from pib_bench.tables.groups import grouped
-from pib_bench.tables.held_out import RELATED
-from pib_bench.tables.source import Source
-from pib_bench.tables.splits import read_table
-from pib_bench.tables.table import Place, Table
 
 
 def related_places(
@@ -60,7 +60,7 @@ def _originals(table: Table, source: Source, column: str) -> dict[str, set[Place
 
 def shared_with(kind: str, edits: bool) -> str:
     """Say what a row that is left out shares with a row of another `kind`."""
-    return RELATED.format(kind) + f", or its value in {option('edit_column')}" * edits
+    return RELATED.format(kind) + f", or its value in {option_name('edit_column')}" * edits
 
 
 def trained_on(table: Table, related: Mapping[Place, set[Place]]) -> set[Place]:

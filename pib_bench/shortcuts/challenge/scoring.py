@@ -4,20 +4,20 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from typing import Self
 
-from pib_bench._util.terminal import count
+from pib_bench._util.formatting import pluralize
+from pib_bench.data.loading import LoadedTable
+from pib_bench.data.observations import Observation
+from pib_bench.data.table import Place
+from pib_bench.data.values import likeness
 from pib_bench.errors import PibBenchError
-from pib_bench.schema.accuracy import PartitionAccuracy
-from pib_bench.schema.notes import Note, TableWarning, logged
+from pib_bench.results.accuracy import PartitionAccuracy
+from pib_bench.results.notes import Note, TableWarning, logged
 from pib_bench.shortcuts.challenge.reading import ChallengeTable, Texts
 from pib_bench.shortcuts.challenge.related import edit_pairs, shared_with
 from pib_bench.shortcuts.label_map import label_key, listed
 from pib_bench.shortcuts.links import Link
 from pib_bench.shortcuts.shared_results import Challenge, ChallengeSet
 from pib_bench.stats.gaps import accuracy_by, accuracy_of, by_partition
-from pib_bench.tables.loading import LoadedTable
-from pib_bench.tables.observations import Observation
-from pib_bench.tables.table import Place
-from pib_bench.tables.values import likeness
 
 
 class Challenges:
@@ -132,7 +132,7 @@ class Challenges:
         if not kept:
             raise PibBenchError(f"Each row of {table.name} has {reason}.")
         if lost := len(table.loaded.rows) - kept:
-            message = f"Left out {count(lost, 'row')} of {table.name} with {reason}."
+            message = f"Left out {pluralize(lost, 'row')} of {table.name} with {reason}."
             self.notes.append(TableWarning(kind="splits", message=message))
 
     def _pairs(self, right: Mapping[Texts, bool]) -> PartitionAccuracy | None:

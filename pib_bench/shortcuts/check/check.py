@@ -7,16 +7,25 @@ from typing import Any, Unpack
 
 from pydantic import TypeAdapter
 
-from pib_bench._util.files import StrPath, write_text
+from pib_bench._util.files import write_text
+from pib_bench._util.formatting import percent
 from pib_bench._util.keywords import takes_options
-from pib_bench._util.outputs import Holding, marked
+from pib_bench._util.outputs import FileType, file_matching
 from pib_bench._util.row_files import new_row_file, write_rows
-from pib_bench._util.terminal import Printer, percent
-from pib_bench.errors import PibBenchError, option, require_positive
-from pib_bench.options import CheckOptions
-from pib_bench.reporting.columns import as_csv
-from pib_bench.schema.accuracy import PartitionAccuracy
-from pib_bench.schema.notes import TableWarning, logged, told
+from pib_bench.config import CheckOptions
+from pib_bench.data.held_out import rows_to_check
+from pib_bench.data.label_column import LabelColumn
+from pib_bench.data.labels import list_labels
+from pib_bench.data.loading import LoadedTable, load_table, report_progress
+from pib_bench.data.source import Source
+from pib_bench.data.splits import read_to_check
+from pib_bench.data.table import Place, Table
+from pib_bench.data.values import label_items
+from pib_bench.errors import PibBenchError, option_name, require_positive
+from pib_bench.reporting.legacy import as_csv
+from pib_bench.reporting.terminal import Printer
+from pib_bench.results.accuracy import PartitionAccuracy
+from pib_bench.results.notes import TableWarning, logged, told
 from pib_bench.shortcuts.challenge.reading import read_challenges
 from pib_bench.shortcuts.challenge.related import related_places, trained_on
 from pib_bench.shortcuts.challenge.scoring import Challenges
@@ -34,29 +43,14 @@ from pib_bench.shortcuts.named import Named, as_list, named_shortcuts, storable
 from pib_bench.shortcuts.scan.sample import Sample
 from pib_bench.shortcuts.shared_results import Challenge
 from pib_bench.stats.gaps import accuracy_by, accuracy_of, is_under
-from pib_bench.tables.held_out import rows_to_check
-from pib_bench.tables.label_column import LabelColumn
-from pib_bench.tables.labels import list_labels
-from pib_bench.tables.loading import LoadedTable, load_table, report_progress
-from pib_bench.tables.source import Source
-from pib_bench.tables.splits import read_to_check
-from pib_bench.tables.table import Place, Table
-from pib_bench.tables.values import label_items
 
-_WRONG_ROWS = marked(b"^" + as_csv(WRONG_COLUMNS, []).strip().encode() + rb"\r?\n", "wrong rows")
+_WRONG_ROWS = file_matching(b"^" + as_csv(WRONG_COLUMNS, []).strip().encode() + rb"\r?\n", "wrong rows")
 
 
-@takes_options
+@takes_options(CheckOptions)
 def check(
     model: Any = None,
     *,
-    prediction_column: str | None = None,
-    label_map: Mapping[Any, Any] | None = None,
-    output: StrPath | None = None,
-    wrong_rows: StrPath | None = None,
-    predictions: StrPath | None = None,
-    fail_under: float | None = None,
-    top: int = 10,
     data: Any,
     **options: Unpack[CheckOptions],
 ) -> Check | CheckSearch:
@@ -67,14 +61,6 @@ def check(
 
     Args:
         model: A fine-tuned classifier: a Hub id, a local folder, or a Transformers model in memory.
-        prediction_column: A column of predicted labels, in place of a model.
-        label_map: Your label for each of the model's, as in `{"LABEL_0": "ham"}`, or None for one that
-            your table lacks. By default they are matched by name, or else by number.
-        output: Also write the result to this JSON file.
-        wrong_rows: Also write the wrong rows to this CSV file.
-        predictions: Also write every row with its prediction to this CSV or JSONL file.
-        fail_under: An accuracy, such as 0.8. What is clearly under it is listed in the result's `failed`.
-        top: With no shortcut named, the most findings to list.
         data: Your table: a file, a folder, a Hub id, a `Dataset` or a DataFrame.
 
     Returns:
@@ -97,18 +83,25 @@ def check(
         >>> found.worst, found.partitions["s_only"].accuracy, found.verdict
         ('s_only', 0.0, 'unclear')
     """
+    prediction_column = options["prediction_column"]
+    label_map = options["label_map"]
+    output = options["output"]
+    wrong_rows = options["wrong_rows"]
+    predictions = options["predictions"]
+    fail_under = options["fail_under"]
+    top = options["top"]
     source, shortcuts = named_shortcuts(data, options, to_mend=False)
     require_positive(top, "findings")
     if fail_under is not None and not 0 < fail_under <= 1:
-        raise PibBenchError(f"{option('fail_under')} is a share, such as 0.8 for 80%, not {fail_under}.")
+        raise PibBenchError(f"{option_name('fail_under')} is a share, such as 0.8 for 80%, not {fail_under}.")
     if (model is None) == (prediction_column is None):
-        raise PibBenchError(f"Give either {option('model')} or {option('prediction_column')}.")
+        raise PibBenchError(f"Give either {option_name('model')} or {option_name('prediction_column')}.")
     if model is None and (
         unused := [key for key in ("tokenizer", "revision") if options.get(key) is not None]
     ):
-        raise PibBenchError(f"{option(unused[0])} goes with {option('model')}.")
+        raise PibBenchError(f"{option_name(unused[0])} goes with {option_name('model')}.")
     outputs = source.outputs(model, options["shortcuts"], *as_list(options["challenge_data"]))
-    path = outputs.optional(output, Holding("a check", TypeAdapter(Check | CheckSearch).validate_json))
+    path = outputs.optional(output, FileType("a check", TypeAdapter(Check | CheckSearch).validate_json))
     wrong_path = outputs.optional(wrong_rows, _WRONG_ROWS, "wrong_rows")
     all_path = new_row_file(outputs, predictions, "predictions")
 

@@ -14,9 +14,10 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
-from pib_bench._util.stable import digest
-from pib_bench._util.store import json_store
-from pib_bench.errors import PibBenchError, option, summarize
+from pib_bench._util.cache import json_store
+from pib_bench._util.hashing import digest
+from pib_bench.config import LoadingOptions
+from pib_bench.errors import PibBenchError, option_name, summarize_error
 from pib_bench.models.agreement import agree, move_checked, trial_outputs
 from pib_bench.models.backbone import TRIAL_TEXT
 from pib_bench.models.bfloat16 import computing_in
@@ -27,8 +28,7 @@ from pib_bench.models.loading import model_spec
 from pib_bench.models.token_states import same
 from pib_bench.models.tokenizing import Tokenizing
 from pib_bench.models.tuning import arithmetic_name, gains_by_bfloat16, tune
-from pib_bench.options import LoadingOptions
-from pib_bench.schema.parts import LSTM_NAME, Precision
+from pib_bench.results.parts import LSTM_NAME, Precision
 from pib_bench.shortcuts.check.near_ties import settled_answers
 from pib_bench.training.batching import batch_kinds, padded_groups
 
@@ -71,7 +71,7 @@ class TrainedClassifier:
         if config.num_labels < 2 or config.problem_type in ("regression", "multi_label_classification"):
             raise PibBenchError(
                 f"{self.name} gives scores, not one class for each text. "
-                f"Put its decisions in a column, and name that with {option('prediction_column')}."
+                f"Put its decisions in a column, and name that with {option_name('prediction_column')}."
             )
         self.revision = checkpoint.revision
         self.labels = [str(config.id2label[number]) for number in range(config.num_labels)]
@@ -100,7 +100,7 @@ class TrainedClassifier:
             try:
                 found += self._predict(rows[start : start + _CHUNK_ROWS])
             except (RuntimeError, IndexError, ValueError) as error:
-                raise PibBenchError(f"{self.name} failed on these texts: {summarize(error)}") from error
+                raise PibBenchError(f"{self.name} failed on these texts: {summarize_error(error)}") from error
         return found
 
     def count_too_long(self, rows: Sequence[Sequence[str]]) -> int:
@@ -190,7 +190,7 @@ class TrainedClassifier:
             return
         raise PibBenchError(
             f"{self.name} cannot be run as it was trained: {fault}. "
-            f"Put its predictions in a column, and name that with {option('prediction_column')}."
+            f"Put its predictions in a column, and name that with {option_name('prediction_column')}."
         )
 
     def _copies(self, loaded: Any, given: Any) -> bool:

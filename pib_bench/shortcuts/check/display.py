@@ -5,11 +5,12 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
-from pib_bench._util.terminal import count
-from pib_bench.errors import option
-from pib_bench.reporting.columns import Column, Columns, as_terminal
-from pib_bench.schema.accuracy import PartitionAccuracy
-from pib_bench.schema.notes import remarks
+from pib_bench._util.formatting import pluralize
+from pib_bench.errors import option_name
+from pib_bench.reporting.document import Column, Columns
+from pib_bench.reporting.legacy import as_terminal
+from pib_bench.results.accuracy import PartitionAccuracy
+from pib_bench.results.notes import remarks
 from pib_bench.shortcuts.challenge.wording import challenge_lines
 from pib_bench.shortcuts.check.result import Check, WrongRow
 from pib_bench.shortcuts.check.wording import figures, meanings_of, verdict
@@ -53,7 +54,7 @@ def class_table(classes: Mapping[str, PartitionAccuracy], cued: Check | None = N
             name,
             lambda row: found[row[0]].accuracy,
             ".1%",
-            detail=lambda row: count(found[row[0]].rows, "row"),
+            detail=lambda row: pluralize(found[row[0]].rows, "row"),
         )
 
     columns = [Column[Any](heading, lambda row: shown(row[0])), *ACCURACY[2:], *map(side, sides)]
@@ -82,6 +83,8 @@ def check_report(check: Check) -> Group:
     if len(check.classes) > 2:
         parts += ["", class_table(check.classes, check)]
     if some := some_wrong_rows(check):
-        heading = f"Wrong rows, {len(some):,} of {len(check.wrong):,}. {option('wrong_rows')} saves them all."
+        heading = (
+            f"Wrong rows, {len(some):,} of {len(check.wrong):,}. {option_name('wrong_rows')} saves them all."
+        )
         parts += ["", heading, "", as_terminal(_SHOWN_WRONG, some)]
     return Group(*parts, "", *remarks(check.notes, check.warnings))

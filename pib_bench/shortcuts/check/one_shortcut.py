@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from pib_bench.errors import option
-from pib_bench.schema.accuracy import GapVerdict, PartitionAccuracy
-from pib_bench.schema.partitions import PARTITIONS, Partition
+from pib_bench.data.labels import choose_positive, require_one_spelling
+from pib_bench.data.loading import LoadedTable
+from pib_bench.errors import option_name
+from pib_bench.results.accuracy import GapVerdict, PartitionAccuracy
+from pib_bench.results.partitions import PARTITIONS, Partition
 from pib_bench.shortcuts.check.answers import Answers
 from pib_bench.shortcuts.check.result import Check, PredictedRow, WrongRow
 from pib_bench.shortcuts.links import Link, find_link, link_of
@@ -17,8 +19,6 @@ from pib_bench.shortcuts.named import Named
 from pib_bench.shortcuts.scan.cues import as_matrix
 from pib_bench.shortcuts.scan.sample import group_numbers
 from pib_bench.stats.gaps import accuracy_by, by_partition, find_gaps, judge
-from pib_bench.tables.labels import choose_positive, require_one_spelling
-from pib_bench.tables.loading import LoadedTable
 
 _BOTH_SIDES = math.log(2)
 
@@ -52,7 +52,7 @@ def turned_to_errors(link: Link, named: Named, loaded: LoadedTable, rows: Sequen
         if _verdict(other := link_of(named, 0, loaded, labels), loaded, rows) == "worse":
             note = (
                 f"In these rows the shortcut goes with {link.names.quoted(True)}, but the classifier leans "
-                f"toward {other.names.quoted(True)}, so that is tested. {option('positive')} names the "
+                f"toward {other.names.quoted(True)}, so that is tested. {option_name('positive')} names the "
                 "labels to test."
             )
             return replace(other, notes=[note])

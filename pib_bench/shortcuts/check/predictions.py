@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from pib_bench._util.terminal import count
-from pib_bench.errors import PibBenchError, option
-from pib_bench.schema.notes import Note, TableWarning
+from pib_bench._util.formatting import pluralize
+from pib_bench.data.loading import LoadedTable
+from pib_bench.data.observations import Observation
+from pib_bench.data.table import Table
+from pib_bench.data.values import as_label, as_value
+from pib_bench.errors import PibBenchError, option_name
+from pib_bench.results.notes import Note, TableWarning
 from pib_bench.shortcuts.check.result import WordFlips
 from pib_bench.shortcuts.label_map import LabelMap, listed, map_labels
 from pib_bench.shortcuts.word_edits import WordEditor
 from pib_bench.stats.shares import share_of
-from pib_bench.tables.loading import LoadedTable
-from pib_bench.tables.observations import Observation
-from pib_bench.tables.table import Table
-from pib_bench.tables.values import as_label, as_value
 
 if TYPE_CHECKING:
     from pib_bench.shortcuts.check.classifier import TrainedClassifier
@@ -84,7 +84,7 @@ def from_column(
     missing = {"", *missing} - set(map(as_label, mapped))
     if empty := [row.place for row, value in zip(rows, values, strict=True) if as_label(value) in missing]:
         raise PibBenchError(
-            f"{table.origin} has {count(len(empty), 'row')} with no prediction, {table.such_as(empty)}."
+            f"{table.origin} has {pluralize(len(empty), 'row')} with no prediction, {table.such_as(empty)}."
         )
     places = {value: place for place, value in enumerate(sorted(set(values)))}
     mapping = map_labels(list(places), names, label_map, of_model=False)
@@ -102,7 +102,7 @@ def from_model(
     rows = loaded.rows
     texts, notes, flips = [row.texts for row in rows], list[Note](), {}
     if cut := model.count_too_long(texts):
-        message = f"Cut {count(cut, 'row')} to the model's limit of {model.max_tokens:,} tokens."
+        message = f"Cut {pluralize(cut, 'row')} to the model's limit of {model.max_tokens:,} tokens."
         notes.append(TableWarning(kind="cut", message=message))
     outputs = model.predict(texts)
     # Two outputs that stand for one label are one prediction.
@@ -146,10 +146,13 @@ def doubts(predictions: Predictions, truths: Sequence[str]) -> list[TableWarning
     if best > max(accuracy + _SUSPICIOUS_GAIN, (times + 0.5) / len(truths)) and not predictions.mapping.given:
         found = f"Matched in another order, the labels would give {best:.0%} accuracy, not {accuracy:.0%}."
         if predictions.mapping.by_number:
-            raise PibBenchError(f"{found} Say which class each number means, with {option('label_map')}.")
+            raise PibBenchError(
+                f"{found} Say which class each number means, with {option_name('label_map')}."
+            )
         return [
             TableWarning(
-                kind="labels", message=f"{found} If the names are swapped, say so with {option('label_map')}."
+                kind="labels",
+                message=f"{found} If the names are swapped, say so with {option_name('label_map')}.",
             )
         ]
     if accuracy <= times / len(truths):

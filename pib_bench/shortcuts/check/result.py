@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pib_bench.schema.accuracy import AccuracyGap, GapVerdict, PartitionAccuracy
-from pib_bench.schema.notes import TableWarning
-from pib_bench.schema.partitions import Partition
+from pib_bench.results.accuracy import AccuracyGap, GapVerdict, PartitionAccuracy
+from pib_bench.results.notes import TableWarning
+from pib_bench.results.partitions import Partition
 from pib_bench.shortcuts.scan.cues import Kind
 from pib_bench.shortcuts.shared_results import Challenge, ShortcutLabels
 from pib_bench.shortcuts.table_row import TableRow

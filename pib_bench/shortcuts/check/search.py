@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from pib_bench._util.stable import digest
-from pib_bench.errors import PibBenchError, option
-from pib_bench.schema.accuracy import GapVerdict
-from pib_bench.schema.partitions import PARTITION_OF, Truth
+from pib_bench._util.hashing import digest
+from pib_bench.data.loading import LoadedTable
+from pib_bench.errors import PibBenchError, option_name
+from pib_bench.results.accuracy import GapVerdict
+from pib_bench.results.partitions import PARTITION_OF, Truth
 from pib_bench.shortcuts.check.answers import FALSE_ALARM, Answers, Harm
 from pib_bench.shortcuts.check.harm import SET_KINDS, Cues, Harms
 from pib_bench.shortcuts.check.result import CheckFinding, PredictedRow
@@ -19,7 +20,6 @@ from pib_bench.shortcuts.named import Named, storable
 from pib_bench.shortcuts.scan.cues import as_arguments, as_matrix
 from pib_bench.shortcuts.scan.sample import Mask, Sample, group_numbers, reading_options
 from pib_bench.stats.gaps import accuracy_by, by_partition, judge
-from pib_bench.tables.loading import LoadedTable
 
 _EXAMPLES = 3
 _SIMILAR = 5
@@ -88,7 +88,7 @@ def drop_copied_answers(sample: Sample, rows: Sequence[PredictedRow]) -> list[st
         del sample.others[name]
     return [
         f"The column {name[:40]!r} mirrors the predictions or their errors exactly, and is not tried. If it "
-        f"was not made from them, it is the cue: test it with {option('spurious_in')}."
+        f"was not made from them, it is the cue: test it with {option_name('spurious_in')}."
         for name in copies
     ]
 

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from rich.console import Group
 
-from pib_bench._util.terminal import Printer, count
-from pib_bench.errors import option
-from pib_bench.schema.accuracy import PartitionAccuracy
-from pib_bench.schema.notes import remarks
+from pib_bench._util.formatting import pluralize
+from pib_bench.data.source import Source
+from pib_bench.errors import option_name
+from pib_bench.reporting.terminal import Printer
+from pib_bench.results.accuracy import PartitionAccuracy
+from pib_bench.results.notes import remarks
 from pib_bench.shortcuts.challenge.wording import challenge_lines
 from pib_bench.shortcuts.check.answers import FALSE_ALARM
 from pib_bench.shortcuts.check.display import class_table
@@ -16,7 +18,6 @@ from pib_bench.shortcuts.check.result import CheckFinding, CheckSearch
 from pib_bench.shortcuts.scan.display import arguments_to_test
 from pib_bench.shortcuts.table_row import shown, shown_texts
 from pib_bench.stats.estimates import span
-from pib_bench.tables.source import Source
 
 
 def show_search(printer: Printer, found: CheckSearch, source: Source) -> None:
@@ -33,18 +34,18 @@ def show_search(printer: Printer, found: CheckSearch, source: Source) -> None:
 
 
 def answer(found: CheckSearch) -> Iterator[str]:
-    overall, comparisons = found.overall, count(found.comparisons, "comparison")
+    overall, comparisons = found.overall, pluralize(found.comparisons, "comparison")
     assert overall.interval
     leaning = [finding.feature for finding in found.findings if finding.verdict == "worse"]
     clear = [finding for finding in found.findings if finding.p_adjusted < FALSE_ALARM]
     if found.named:
-        named = count(len(found.findings), "shortcut")
+        named = pluralize(len(found.findings), "shortcut")
         yield f"Of the {named} that you named, the classifier " + (
             f"seems to lean on {'; '.join(leaning)}." if leaning else "is not shown to lean on any."
         )
         yield f"That is at {1 - FALSE_ALARM:.0%} confidence, allowing for all {comparisons}."
     elif clear:
-        cues = ("over " if found.more else "") + count(len(clear), "cue")
+        cues = ("over " if found.more else "") + pluralize(len(clear), "cue")
         yield f"The classifier's errors go with {cues}, above all {found.findings[0].feature}."
         yield f"It seems to lean on {'; '.join(leaning)}." if leaning else "It is not shown to lean on any."
         checks = round(1 / FALSE_ALARM)
@@ -54,14 +55,14 @@ def answer(found: CheckSearch) -> Iterator[str]:
         yield (
             f"That does not rule a shortcut out: these rows may be too few to show it, a cue on under "
             f"{LEAST_ROWS} rows is not tried, and not every set of words can be. If you suspect one, "
-            f"name it with {option('spurious_regex')}, which needs fewer rows."
+            f"name it with {option_name('spurious_regex')}, which needs fewer rows."
         )
     if leads := [] if found.named else found.findings[len(clear) :]:
         yield f"Within chance, but worth a test on new rows: {'; '.join(lead.feature for lead in leads)}."
     if found.more:
-        yield f"There are more: raise {option('top')} to see them."
+        yield f"There are more: raise {option_name('top')} to see them."
     yield (
-        f"It gets {overall.accuracy:.1%} of {count(overall.rows, 'row')} right (95% interval "
+        f"It gets {overall.accuracy:.1%} of {pluralize(overall.rows, 'row')} right (95% interval "
         f"{span(overall.interval, '.1%')}). If it was trained on them, it will do worse on new ones."
     )
 
@@ -73,9 +74,9 @@ def details(found: CheckFinding) -> Iterator[str]:
         return
     is_clear = found.p_adjusted < FALSE_ALARM
     yield (
-        f"{found.feature[:1].upper()}{found.feature[1:]}, in {count(found.rows, 'row')}. The classifier "
+        f"{found.feature[:1].upper()}{found.feature[1:]}, in {pluralize(found.rows, 'row')}. The classifier "
         f"errs on {_errors(found.with_cue, found.without_cue)}."
-    ) + (f" The cue accounts for about {count(round(found.harm), 'error')}." if is_clear else "")
+    ) + (f" The cue accounts for about {pluralize(round(found.harm), 'error')}." if is_clear else "")
     if found.verdict == "worse":
         yield (
             f"It pulls the answers toward {label}. Among rows with another label, the errors are "

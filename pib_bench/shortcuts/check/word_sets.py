@@ -19,9 +19,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.preprocessing import normalize
 
-from pib_bench._util.stable import digest
+from pib_bench._util.hashing import digest
+from pib_bench.data.words import SPACED_WORD, marks_in, whole_words
 from pib_bench.shortcuts.scan.cues import Cue, Kind, Rows
-from pib_bench.tables.words import SPACED_WORD, marks_in, whole_words
 
 LEAST_WORDS, MOST_WORDS = 3, 40
 _LEAST_ROWS = 3

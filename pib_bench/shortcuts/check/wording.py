@@ -1,10 +1,10 @@
 """A check of one shortcut, in plain sentences for the terminal and the page."""
 
-from pib_bench._util.terminal import count
-from pib_bench.errors import option
-from pib_bench.schema.accuracy import COUNTERPARTS
-from pib_bench.schema.own_table import LabelNames
-from pib_bench.schema.partitions import Partition
+from pib_bench._util.formatting import pluralize
+from pib_bench.errors import option_name
+from pib_bench.results.accuracy import COUNTERPARTS
+from pib_bench.results.own_table import LabelNames
+from pib_bench.results.partitions import Partition
 from pib_bench.shortcuts.check.result import Check, WordFlips
 from pib_bench.stats.estimates import span
 from pib_bench.stats.gaps import is_clear, negligible_gap
@@ -53,7 +53,7 @@ def _flips(edit: str, flips: WordFlips, label: str) -> str:
         f"Adding {flips.word!r}" if edit == "added" else f"Removing the shortcut, such as {flips.word!r},"
     )
     return (
-        f"{action} changed {flips.flipped:,} of {count(flips.rows, 'prediction')} "
+        f"{action} changed {flips.flipped:,} of {pluralize(flips.rows, 'prediction')} "
         f"(95% interval {span(flips.interval, '.1%')}): {flips.to_label:,} to {label}, and "
         f"{flips.from_label:,} away from it."
     )
@@ -65,7 +65,7 @@ def verdict(check: Check) -> str:
         words = (
             f"The shortcut pulls the classifier's answers toward {check.leans_toward[:40]!r} by more than "
             "chance, which the partitions below do not show clearly. Test that with "
-            f"{option('positive', check.leans_toward)}."
+            f"{option_name('positive', check.leans_toward)}."
         )
     elif check.verdict == "unclear" and len(check.classes) > 2 and any(map(is_clear, check.gaps.values())):
         words = (

@@ -8,8 +8,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import LinearSVC
 
+from pib_bench.data.words import TOKEN
 from pib_bench.shortcuts.word_edits import Texts
-from pib_bench.tables.words import TOKEN
 
 _MOST_FEATURES = 100_000
 # The runs of letters in more text than this take minutes to count.

@@ -8,8 +8,8 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from pib_bench._util.stable import digest
-from pib_bench._util.store import Store
+from pib_bench._util.cache import Store
+from pib_bench._util.hashing import digest
 from pib_bench.errors import PibBenchError
 
 State = dict[str, Tensor]

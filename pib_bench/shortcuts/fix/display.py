@@ -5,12 +5,13 @@ from pathlib import Path
 
 from rich.console import Group, RenderableType
 
-from pib_bench._util.terminal import count, duration
-from pib_bench.errors import option
-from pib_bench.reporting.columns import Column, Columns, as_terminal
-from pib_bench.schema.notes import remarks
-from pib_bench.schema.own_table import LabelNames
-from pib_bench.schema.partitions import PARTITIONS, Fold, Partition
+from pib_bench._util.formatting import format_duration, pluralize
+from pib_bench.errors import option_name
+from pib_bench.reporting.document import Column, Columns
+from pib_bench.reporting.legacy import as_terminal
+from pib_bench.results.notes import remarks
+from pib_bench.results.own_table import LabelNames
+from pib_bench.results.partitions import PARTITIONS, Fold, Partition
 from pib_bench.shortcuts.fix.result import Fix, FixMethod, FixPlan
 from pib_bench.shortcuts.fix.wording import HOW, advice, choice, outcome
 from pib_bench.stats.estimates import span
@@ -98,14 +99,19 @@ def fix_report(fix: Fix) -> Group:
         else as_terminal(shortcut_columns(fix, before), before.shortcuts),
     ]
     if len({(one.worst_accuracy, one.accuracy) for one in fix.trade}) > 1:
-        parts += ["", f"What another {option('max_loss')} would trade:", "", as_terminal(TRADE, fix.trade)]
+        parts += [
+            "",
+            f"What another {option_name('max_loss')} would trade:",
+            "",
+            as_terminal(TRADE, fix.trade),
+        ]
     return Group(*parts, "", *choice(fix), *advice(fix), "", *remarks(fix.notes, fix.warnings))
 
 
 def plan_line(plan: FixPlan) -> str:
     rows, time = (
-        count(sum(plan.rows["train"].values()), "row"),
-        " to ".join(dict.fromkeys(map(duration, plan.seconds))),
+        pluralize(sum(plan.rows["train"].values()), "row"),
+        " to ".join(dict.fromkeys(map(format_duration, plan.seconds))),
     )
     return f"Training {' and '.join(plan.trained)} on {rows} is likely to take {time}."
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from random import Random
 
-from pib_bench._util.stable import seeded
-from pib_bench.errors import PibBenchError, option
+from pib_bench._util.hashing import seeded_random
+from pib_bench.data.folds import PlacedRow
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.shortcuts.word_edits import Texts, WordEditor
-from pib_bench.tables.folds import PlacedRow
 
 # The least and the most of the texts that get the word, so that both kinds are common.
 _SHARES = (0.2, 0.8)
@@ -39,9 +39,11 @@ def edit_shortcut(texts: Sequence[str], spurious_regex: str | Sequence[str], see
     editors = []
     for regex in [spurious_regex] if isinstance(spurious_regex, str) else spurious_regex:
         if (editor := WordEditor.of(regex, rows, [0])) is None:
-            raise PibBenchError(f"{option('spurious_regex', regex)} matches no word or sign of these texts.")
+            raise PibBenchError(
+                f"{option_name('spurious_regex', regex)} matches no word or sign of these texts."
+            )
         editors.append(editor)
-    return [text for (text,) in at_random(rows, editors, seeded("edit", seed))]
+    return [text for (text,) in at_random(rows, editors, seeded_random("edit", seed))]
 
 
 def at_random(rows: Sequence[Texts], editors: Sequence[WordEditor], rng: Random) -> list[Texts]:

@@ -2,27 +2,30 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Unpack
 
 import torch
 
-from pib_bench._util.files import StrPath, write_text
+from pib_bench._util.files import write_text
+from pib_bench._util.formatting import pluralize
 from pib_bench._util.keywords import takes_options
 from pib_bench._util.row_files import new_row_file, write_rows
-from pib_bench._util.terminal import Printer, count
-from pib_bench.errors import PibBenchError, option, require_positive, summarize
+from pib_bench.config import FixOptions
+from pib_bench.data.export import record_of
+from pib_bench.data.folds import PlacedRow
+from pib_bench.errors import PibBenchError, option_name, require_positive, summarize_error
 from pib_bench.models.devices import choose_device, choose_precision
 from pib_bench.models.loading import model_name, model_spec
 from pib_bench.models.lora import require_peft
 from pib_bench.models.memory import is_out_of_memory
 from pib_bench.models.tuning import arithmetic_name
-from pib_bench.options import FixOptions
-from pib_bench.schema.notes import Note, TableWarning, logged, told
-from pib_bench.schema.own_table import LabelNames
-from pib_bench.schema.parts import LSTM_NAME
+from pib_bench.reporting.terminal import Printer
+from pib_bench.results.notes import Note, TableWarning, logged, told
+from pib_bench.results.own_table import LabelNames
+from pib_bench.results.parts import LSTM_NAME
 from pib_bench.shortcuts.fix.checkpoints import Checkpoints
 from pib_bench.shortcuts.fix.display import fix_report, plan_line, plan_report, usage
 from pib_bench.shortcuts.fix.figures import fix_figures
@@ -38,8 +41,6 @@ from pib_bench.shortcuts.fix.training import BATCH_SIZE
 from pib_bench.shortcuts.fix.unseen import unseen_by
 from pib_bench.shortcuts.fix.wording import over_the_bound
 from pib_bench.shortcuts.named import as_list, named_shortcuts
-from pib_bench.tables.export import record_of
-from pib_bench.tables.folds import PlacedRow
 from pib_bench.training.learner import DivergedError
 
 _log = logging.getLogger(__name__)
@@ -47,22 +48,10 @@ _RELOADED_ROWS = 16
 _SEEDS = 2**32
 
 
-@takes_options
+@takes_options(FixOptions)
 def fix(
     model: Any,
     *,
-    output: StrPath | None = None,
-    overwrite: bool = False,
-    methods: str | Sequence[str] | None = None,
-    max_loss: float = 0.05,
-    dry_run: bool = False,
-    label_map: Mapping[Any, Any] | None = None,
-    balanced_table: StrPath | None = None,
-    predictions: StrPath | None = None,
-    passes: int | None = None,
-    learning_rate: float = 5e-5,
-    seed: int = 1,
-    train_rows: int | None = None,
     data: Any,
     **options: Unpack[FixOptions],
 ) -> Fix | FixPlan:
@@ -75,22 +64,6 @@ def fix(
     Args:
         model: The model to start from: a Hub id, a local folder, or a Transformers model in memory,
             which is left as it is.
-        output: The folder for the chosen model, which `transformers.pipeline` loads, and for `fix.json`.
-        overwrite: Write into a folder that is not empty. Its model is replaced, and its other files stay.
-        methods: Those to choose among, of `plain`, `control`, `offset`, `edit`, `balanced` and `last_layer`.
-            By default, the first three. Name `edit` only if adding or removing the shortcut's word never
-            changes a label.
-        max_loss: The most overall accuracy that a remedy may cost on validation rows, such as 0.02 for 2
-            points.
-        dry_run: Say what would be done and how long it would take, and train nothing.
-        label_map: Your label for each of those in the model's own head, where their names differ, as in
-            `check`.
-        balanced_table: Also write the training rows, repeated until balanced, to this CSV or JSONL file.
-        predictions: Also write each test row with each method's prediction to this CSV or JSONL file.
-        passes: Passes over the training rows. By default, until validation rows stop improving.
-        learning_rate: The highest learning rate.
-        seed: Seeds the new head, dropout and the order of rows. The folds do not depend on it.
-        train_rows: Train on at most so many rows, drawn in proportion. By default, on all.
         data: Your table: a file, a folder, a Hub id, a `Dataset` or a DataFrame.
 
     Returns:
@@ -101,11 +74,23 @@ def fix(
         PibBenchError: The folder is taken, the table has no counterexamples to learn from or to test on,
             training diverges, or the model, the data or an option is bad.
     """
+    output = options["output"]
+    overwrite = options["overwrite"]
+    methods = options["methods"]
+    max_loss = options["max_loss"]
+    dry_run = options["dry_run"]
+    label_map = options["label_map"]
+    balanced_table = options["balanced_table"]
+    predictions = options["predictions"]
+    passes = options["passes"]
+    learning_rate = options["learning_rate"]
+    seed = options["seed"]
+    train_rows = options["train_rows"]
     source, shortcuts = named_shortcuts(data, options, to_mend=True)
     _require_settings(model, passes, train_rows, learning_rate, seed, max_loss)
     asked = asked_methods(methods, len(shortcuts))
     if balanced_table is not None and len(shortcuts) > 1:
-        raise PibBenchError(f"{option('balanced_table')} takes one shortcut.")
+        raise PibBenchError(f"{option_name('balanced_table')} takes one shortcut.")
     if options["lora"]:
         require_peft()
     outputs = source.outputs(model, options["shortcuts"], *as_list(options["challenge_data"]))
@@ -206,11 +191,13 @@ def _require_settings(
     require_positive(passes, "passes")
     require_positive(train_rows, "training rows")
     if not 0 < rate < math.inf:
-        raise PibBenchError(f"{option('learning_rate')} is a number above 0, such as 5e-5, not {rate}.")
+        raise PibBenchError(f"{option_name('learning_rate')} is a number above 0, such as 5e-5, not {rate}.")
     if not 0 <= max_loss <= 1:
-        raise PibBenchError(f"{option('max_loss')} is a share, such as 0.02 for 2 points, not {max_loss}.")
+        raise PibBenchError(
+            f"{option_name('max_loss')} is a share, such as 0.02 for 2 points, not {max_loss}."
+        )
     if not 0 <= seed < _SEEDS:
-        raise PibBenchError(f"{option('seed')} is from 0 to {_SEEDS - 1}, not {seed}.")
+        raise PibBenchError(f"{option_name('seed')} is from 0 to {_SEEDS - 1}, not {seed}.")
 
 
 def _notes(table: FixTable, classifier: TrainableClassifier) -> Iterator[Note]:
@@ -224,13 +211,13 @@ def _notes(table: FixTable, classifier: TrainableClassifier) -> Iterator[Note]:
         )
     if unseen := sorted(own.names.keys() - {placed.row.label for placed in folds["train"]}):
         message = (
-            f"No row of your training split has {count(len(unseen), 'label')}, such as "
+            f"No row of your training split has {pluralize(len(unseen), 'label')}, such as "
             f"{own.names[unseen[0]][:40]!r}. The model keeps an output for each, but cannot learn it."
         )
         yield TableWarning(kind="labels", message=message)
     every = [*(placed.row for rows in folds.values() for placed in rows), *table.challenges.rows]
     if cut := classifier.count_too_long([row.texts for row in every]):
-        message = f"Cut {count(cut, 'row')} to {classifier.max_tokens} tokens, as truncation=True does."
+        message = f"Cut {pluralize(cut, 'row')} to {classifier.max_tokens} tokens, as truncation=True does."
         yield TableWarning(kind="cut", message=message)
     if not own.given_splits:
         yield "Overall accuracy weights each partition by its share of your whole table."
@@ -244,15 +231,15 @@ def _training(name: str, device: torch.device) -> Iterator[None]:
             yield
     except DivergedError as error:
         raise PibBenchError(
-            f"{name} gave scores that are not numbers. Try a lower {option('learning_rate')}."
+            f"{name} gave scores that are not numbers. Try a lower {option_name('learning_rate')}."
         ) from error
     except (RuntimeError, IndexError, ValueError, TypeError, AttributeError) as error:
         if isinstance(error, RuntimeError) and is_out_of_memory(error):
             raise PibBenchError(
                 f"The {device.type} has too little free memory to train {name}. "
-                f"Try {option('lora', True)}, or a smaller model."
+                f"Try {option_name('lora', True)}, or a smaller model."
             ) from error
-        raise PibBenchError(f"{name} cannot be trained as a classifier: {summarize(error)}") from error
+        raise PibBenchError(f"{name} cannot be trained as a classifier: {summarize_error(error)}") from error
 
 
 def _predicted(table: FixTable, trained: Trained) -> list[dict[str, object]]:

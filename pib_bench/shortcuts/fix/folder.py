@@ -13,9 +13,9 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from pib_bench._util.files import StrPath, require_writable_folder, user_path
+from pib_bench._util.hashing import digest
 from pib_bench._util.lock import locked
-from pib_bench._util.stable import digest
-from pib_bench.errors import PibBenchError, option, summarize
+from pib_bench.errors import PibBenchError, option_name, summarize_error
 from pib_bench.models.hub import explained, quiet_transformers
 
 _CONFIGS = ("config.json", "adapter_config.json")
@@ -43,7 +43,7 @@ _SCORE_TOLERANCE = 5e-3
 def free_folder(output: StrPath, overwrite: bool) -> Path:
     """Return the folder for a model, once it is known to be writable and to put nothing at risk."""
     if not str(output):
-        raise PibBenchError(f"Name a folder for the model with {option('output')}.")
+        raise PibBenchError(f"Name a folder for the model with {option_name('output')}.")
     folder = user_path(output)
     require_writable_folder(folder)
     if (
@@ -52,11 +52,11 @@ def free_folder(output: StrPath, overwrite: bool) -> Path:
         and any(not (path.match(_SCRATCH) or path.match(".*.lock")) for path in folder.iterdir())
     ):
         raise PibBenchError(
-            f"{folder} is not empty. Choose another {option('output')}, or pass {option('overwrite', True)}."
+            f"{folder} is not empty. Choose another {option_name('output')}, or pass {option_name('overwrite', True)}."
         )
     if (config := folder / _CONFIGS[0]).is_file() and b'"model_type"' not in config.read_bytes():
         raise PibBenchError(
-            f"{config} is not a model's, and would be lost. Choose another {option('output')}."
+            f"{config} is not a model's, and would be lost. Choose another {option_name('output')}."
         )
     return folder
 
@@ -88,12 +88,16 @@ def writing_folder(folder: Path, overwrite: bool) -> Iterator[Path]:
                 if not is_whole:
                     raise
                 kept = new.rename(scratch.with_name(f"fixed-{uuid.uuid4().hex[:8]}"))
-                cause = f"Cannot write {folder}: {summarize(error)}." if isinstance(error, OSError) else error
+                cause = (
+                    f"Cannot write {folder}: {summarize_error(error)}."
+                    if isinstance(error, OSError)
+                    else error
+                )
                 raise PibBenchError(f"{cause} The trained model is in {kept}.") from error
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
     except (OSError, SafetensorError) as error:
-        raise PibBenchError(f"Cannot write {folder}: {summarize(error)}.") from error
+        raise PibBenchError(f"Cannot write {folder}: {summarize_error(error)}.") from error
 
 
 def _swap_files(new: Path, folder: Path, old: Path) -> None:

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pib_bench._util.stable import seeded, shuffled
-from pib_bench.schema.partitions import Partition
+from pib_bench._util.hashing import seeded_random, shuffled
+from pib_bench.data.folds import PlacedRow
+from pib_bench.results.partitions import Partition
 from pib_bench.shortcuts.fix.model import Reading
 from pib_bench.shortcuts.fix.rows import balanced_shares
-from pib_bench.tables.folds import PlacedRow
 
 _PARTS = 5
 # The inverse of the penalty's strength, as scikit-learn's C.
@@ -134,6 +134,6 @@ def _parts(rows: Sequence[PlacedRow], seed: int) -> list[int]:
     groups = defaultdict(list)
     for row in rows:
         groups[row.group].append((sizes[row.partition], row.partition, row.row.label))
-    order = sorted(shuffled(groups, seeded("fix parts", seed)), key=lambda name: min(groups[name]))
+    order = sorted(shuffled(groups, seeded_random("fix parts", seed)), key=lambda name: min(groups[name]))
     part_of = {name: number % _PARTS for number, name in enumerate(order)}
     return [part_of[row.group] for row in rows]

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pib_bench._util.stable import seeded
+from pib_bench._util.hashing import seeded_random
+from pib_bench.data.folds import PlacedRow
 from pib_bench.shortcuts.fix.baseline import tfidf_answers
 from pib_bench.shortcuts.fix.checkpoints import Checkpoints
 from pib_bench.shortcuts.fix.editing import at_random
@@ -21,7 +22,6 @@ from pib_bench.shortcuts.fix.schedule import Schedule
 from pib_bench.shortcuts.fix.table import FixTable
 from pib_bench.shortcuts.fix.thresholds import move_thresholds
 from pib_bench.shortcuts.fix.training import Example, Training
-from pib_bench.tables.folds import PlacedRow
 
 _log = logging.getLogger(__name__)
 # The bounds on the loss in overall accuracy at which the trade is shown.
@@ -157,7 +157,9 @@ class Methods:
             drawn = [examples[row] for row in order(number)]
             if method != "edit":
                 return drawn
-            edited = at_random([row.texts for row in drawn], table.editors, seeded("fix edit", seed, number))
+            edited = at_random(
+                [row.texts for row in drawn], table.editors, seeded_random("fix edit", seed, number)
+            )
             return [row._replace(texts=texts) for row, texts in zip(drawn, edited, strict=True)]
 
         return one_pass

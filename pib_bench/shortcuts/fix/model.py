@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from pib_bench.errors import PibBenchError, option
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.models.agreement import BFLOAT16_ERROR, agree, move_checked, trial_outputs
 from pib_bench.models.backbone import TRIAL_TEXT, ModelSpec
 from pib_bench.models.bfloat16 import in_bfloat16
@@ -19,7 +19,7 @@ from pib_bench.models.merging import save_plainly
 from pib_bench.models.token_states import same
 from pib_bench.models.tokenizing import TRUNCATED_TOKENS, Tokenizing
 from pib_bench.models.tuning import gains_by_bfloat16
-from pib_bench.schema.notes import Note
+from pib_bench.results.notes import Note
 from pib_bench.shortcuts.label_map import map_labels
 from pib_bench.training.batching import batch_kinds, padded_groups
 from pib_bench.training.learner import DivergedError, require_finite
@@ -187,7 +187,7 @@ class TrainableClassifier:
             else:
                 self.notes.append(
                     "The model's own head is of another kind or for other labels, so its last layer starts "
-                    f"anew. If they are yours by other names, say so with {option('label_map')}."
+                    f"anew. If they are yours by other names, say so with {option_name('label_map')}."
                 )
         self.model.set_submodule(path, new)
         config.id2label = dict(enumerate(classes))

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import cast
 
-from pib_bench._util.stable import digest
-from pib_bench.errors import PibBenchError, option
-from pib_bench.schema.notes import Note, TableWarning, Told
-from pib_bench.schema.partitions import PARTITIONS
+from pib_bench._util.hashing import digest
+from pib_bench.errors import PibBenchError, option_name
+from pib_bench.results.notes import Note, TableWarning, Told
+from pib_bench.results.partitions import PARTITIONS
 from pib_bench.shortcuts.fix.model import TrainableClassifier
 from pib_bench.shortcuts.fix.result import DEFAULT_METHODS, METHODS, TRAINED, FixPlan, FixSettings, Method
 from pib_bench.shortcuts.fix.schedule import Schedule
@@ -44,7 +44,7 @@ def methods_for(table: FixTable, asked: list[Method]) -> tuple[list[Method], lis
         return asked or list(DEFAULT_METHODS), []
     message = (
         "The shortcut goes with no label in the training rows, so they cannot teach it, and no remedy is "
-        f"tried. To try one all the same, name it with {option('methods')}."
+        f"tried. To try one all the same, name it with {option_name('methods')}."
     )
     return ["plain"], [TableWarning(kind="labels", message=message)]
 

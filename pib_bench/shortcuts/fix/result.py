@@ -4,11 +4,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pib_bench.schema.accuracy import PartitionAccuracy
-from pib_bench.schema.notes import TableWarning
-from pib_bench.schema.own_table import LabelNames
-from pib_bench.schema.partitions import Fold, Partition
-from pib_bench.schema.parts import Precision
+from pib_bench.results.accuracy import PartitionAccuracy
+from pib_bench.results.notes import TableWarning
+from pib_bench.results.own_table import LabelNames
+from pib_bench.results.partitions import Fold, Partition
+from pib_bench.results.parts import Precision
 from pib_bench.shortcuts.shared_results import Challenge, ShortcutLabels
 
 RESULT_FILE = "fix.json"

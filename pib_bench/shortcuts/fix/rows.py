@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle, islice
 from random import Random
 
-from pib_bench._util.stable import seeded, shuffled
-from pib_bench.schema.accuracy import COUNTERPARTS
-from pib_bench.schema.partitions import PARTITIONS, Partition
-from pib_bench.tables.folds import PlacedRow
+from pib_bench._util.hashing import seeded_random, shuffled
+from pib_bench.data.folds import PlacedRow
+from pib_bench.results.accuracy import COUNTERPARTS
+from pib_bench.results.partitions import PARTITIONS, Partition
 
 Rows = Sequence[PlacedRow]
 
@@ -42,14 +42,14 @@ def capped(rows: Rows, most: int | None, seed: int) -> list[PlacedRow]:
     """Draw up to `most` rows in the same proportions, with one of every class and partition if they fit."""
     if most is None or most >= len(rows):
         return list(rows)
-    order = _spread(rows, seeded("fix cap", seed))
+    order = _spread(rows, seeded_random("fix cap", seed))
     of_class = {placed.row.label: placed for placed in reversed(order)}
     of_partition = {placed.partition: placed for placed in reversed(order)}
     return list(dict.fromkeys([*of_class.values(), *of_partition.values(), *order]))[:most]
 
 
 def plain_pass(rows: Rows, seed: int, number: int) -> list[PlacedRow]:
-    return shuffled(rows, seeded("fix plain", seed, number))
+    return shuffled(rows, seeded_random("fix plain", seed, number))
 
 
 def balanced_pass(rows: Rows, classes: int, seed: int, number: int) -> list[PlacedRow]:
@@ -63,7 +63,7 @@ def balanced_pass(rows: Rows, classes: int, seed: int, number: int) -> list[Plac
         for part, size in counts.items()
         for row in islice(turns[part], number * size, (number + 1) * size)
     ]
-    return shuffled(drawn, seeded("fix balanced", seed, number))
+    return shuffled(drawn, seeded_random("fix balanced", seed, number))
 
 
 def rebalanced(rows: Rows, classes: int, seed: int) -> list[PlacedRow]:
@@ -73,11 +73,11 @@ def rebalanced(rows: Rows, classes: int, seed: int) -> list[PlacedRow]:
     total = max(sizes[part] / share for part, share in shares.items())
     turns = _turns(rows, seed)
     drawn = [row for part, share in shares.items() for row in islice(turns[part], round(share * total))]
-    return shuffled(drawn, seeded("fix table", seed))
+    return shuffled(drawn, seeded_random("fix table", seed))
 
 
 def _turns(rows: Rows, seed: int) -> dict[Partition, Iterator[PlacedRow]]:
-    order = _spread(rows, seeded("fix turns", seed))
+    order = _spread(rows, seeded_random("fix turns", seed))
     return {part: cycle([row for row in order if row.partition == part]) for part in PARTITIONS}
 
 

@@ -9,14 +9,14 @@ from functools import cached_property, lru_cache
 import numpy as np
 from scipy.special import betainc
 
-from pib_bench.schema.accuracy import COUNTERPARTS, PartitionAccuracy
-from pib_bench.schema.partitions import PARTITIONS, Partition
+from pib_bench.data.folds import PlacedRow
+from pib_bench.results.accuracy import COUNTERPARTS, PartitionAccuracy
+from pib_bench.results.partitions import PARTITIONS, Partition
 from pib_bench.shortcuts.fix.result import FixChange, FixMethod
 from pib_bench.shortcuts.links import Link
 from pib_bench.stats.gaps import accuracy_of, evidence_of
 from pib_bench.stats.shares import effective_rows, share_in
 from pib_bench.stats.strata import excess_of
-from pib_bench.tables.folds import PlacedRow
 
 # A shortcut's number, and one of its partitions.
 Cell = tuple[int, Partition]

@@ -6,11 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from pib_bench.errors import PibBenchError, option
-from pib_bench.options import FixOptions
-from pib_bench.schema.accuracy import COUNTERPARTS
-from pib_bench.schema.notes import logged
-from pib_bench.schema.partitions import FOLDS, PARTITIONS, Fold, Partition
+from pib_bench.config import FixOptions
+from pib_bench.data.folds import PlacedRow, place_rows, with_every_class_trained
+from pib_bench.data.held_out import like_training_rows, rows_to_train, without_training_rows
+from pib_bench.data.labels import lookalike_warnings, require_one_spelling
+from pib_bench.data.loading import load_table
+from pib_bench.data.observations import Observation
+from pib_bench.data.own_rows import OwnRows
+from pib_bench.data.source import Source
+from pib_bench.data.table import Place, Table
+from pib_bench.data.values import label_items
+from pib_bench.errors import PibBenchError, option_name
+from pib_bench.results.accuracy import COUNTERPARTS
+from pib_bench.results.notes import logged
+from pib_bench.results.partitions import FOLDS, PARTITIONS, Fold, Partition
 from pib_bench.shortcuts.challenge.reading import read_challenges
 from pib_bench.shortcuts.challenge.related import related_places, shared_with, trained_on
 from pib_bench.shortcuts.challenge.scoring import Challenges
@@ -20,15 +29,6 @@ from pib_bench.shortcuts.fix.scoring import Held
 from pib_bench.shortcuts.links import Link, find_link
 from pib_bench.shortcuts.named import Named
 from pib_bench.shortcuts.word_edits import WordEditor
-from pib_bench.tables.folds import PlacedRow, place_rows, with_every_class_trained
-from pib_bench.tables.held_out import like_training_rows, rows_to_train, without_training_rows
-from pib_bench.tables.labels import lookalike_warnings, require_one_spelling
-from pib_bench.tables.loading import load_table
-from pib_bench.tables.observations import Observation
-from pib_bench.tables.own_rows import OwnRows
-from pib_bench.tables.source import Source
-from pib_bench.tables.table import Place, Table
-from pib_bench.tables.values import label_items
 
 Folds = dict[Fold, list[PlacedRow]]
 _COMPARED_LABELS = 200
@@ -110,7 +110,9 @@ def load_fix_table(
     _require_enough(own, folds, links, may_lack_tests=edits or bool(tables), edits=edits)
     least = len({row.row.label for row in folds["train"]}) + len(PARTITIONS)
     if train_rows is not None and train_rows < least:
-        raise PibBenchError(f"To keep every class and partition, {option('train_rows')} is {least} or more.")
+        raise PibBenchError(
+            f"To keep every class and partition, {option_name('train_rows')} is {least} or more."
+        )
     folds["train"] = capped(folds["train"], train_rows, seed)
     editors = [
         _editor(one, named, folds["train"])
@@ -163,14 +165,14 @@ def _require_enough(
             raise PibBenchError(
                 f"No training row goes against {link.names.feature}, so there is nothing to learn its "
                 f"exceptions from. Add rows that are {', or '.join(map(link.names.meaning, COUNTERPARTS))}. "
-                f"If it is a word that never changes a label, pass {option('methods', 'edit')}."
+                f"If it is a word that never changes a label, pass {option_name('methods', 'edit')}."
             )
 
 
 def _editor(source: Source, named: Named, rows: Sequence[PlacedRow]) -> WordEditor:
     if (editor := WordEditor.for_table(source, [placed.row.texts for placed in rows])) is None:
         raise PibBenchError(
-            f"The method edit needs a {option('spurious_regex')} that matches a few words, short phrases or "
+            f"The method edit needs a {option_name('spurious_regex')} that matches a few words, short phrases or "
             f"signs in the text, and {named.name} is none."
         )
     return editor

@@ -14,7 +14,7 @@ import torch
 from scipy.stats import entropy
 from torch import Tensor, nn
 
-from pib_bench._util.stable import seeded
+from pib_bench._util.hashing import seeded_random
 from pib_bench.models.bfloat16 import computing_in
 from pib_bench.models.embedding import EmbeddingWindow
 from pib_bench.models.lora import lora_config
@@ -76,7 +76,7 @@ class Training:
                 stepper.restore(state)
             while (done := stepper.steps // (schedule.round_passes * schedule.pass_steps)) != schedule.rounds:
                 # By the round, so that a resumed run drops out the same units.
-                torch.manual_seed(seeded("fix round", self._settings.seed, done).getrandbits(32))
+                torch.manual_seed(seeded_random("fix round", self._settings.seed, done).getrandbits(32))
                 for number in range(done * schedule.round_passes, (done + 1) * schedule.round_passes):
                     self._pass(method, number, stepper, one_pass(number))
                 if schedule.steady is None:

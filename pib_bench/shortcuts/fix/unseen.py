@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from pib_bench._util.terminal import count
-from pib_bench.errors import PibBenchError, option
-from pib_bench.schema.notes import Note, TableWarning, logged
+from pib_bench._util.formatting import pluralize
+from pib_bench.data.folds import PlacedRow, validated_on_test_rows
+from pib_bench.data.held_out import RELATED
+from pib_bench.errors import PibBenchError, option_name
+from pib_bench.results.notes import Note, TableWarning, logged
 from pib_bench.shortcuts.fix.rows import capped
 from pib_bench.shortcuts.fix.table import FixTable, by_fold
-from pib_bench.tables.folds import PlacedRow, validated_on_test_rows
-from pib_bench.tables.held_out import RELATED
 
 _LEAST_VALIDATION_ROWS = 10
 
@@ -19,7 +19,7 @@ def unseen_by(model: str, table: FixTable, train_rows: int | None, seed: int) ->
     if not own.given_splits:
         raise PibBenchError(
             f"{model} may have been trained for these labels, and on the very rows that would test it. "
-            f"Name rows that it has not seen, with {option('test_data')} or {option('split_column')}."
+            f"Name rows that it has not seen, with {option_name('test_data')} or {option_name('split_column')}."
         )
     placed, notes = _without_known_rows(model, table)
     if not table.given_validation:
@@ -27,7 +27,7 @@ def unseen_by(model: str, table: FixTable, train_rows: int | None, seed: int) ->
         placed = validated_on_test_rows(placed, staying)
     folds = by_fold(placed)
     validated, tested = len(folds["validation"]), len(folds["test"])
-    advice = f"put all rows in one table, and name unseen validation rows with {option('split_column')}"
+    advice = f"put all rows in one table, and name unseen validation rows with {option_name('split_column')}"
     if not table.given_validation:
         if validated < _LEAST_VALIDATION_ROWS:
             raise PibBenchError(
@@ -53,5 +53,5 @@ def _without_known_rows(model: str, table: FixTable) -> tuple[list[PlacedRow], l
     if not any(row.fold == "test" for row in kept):
         raise PibBenchError(f"Each test row has {reason}, which {model} may know. Split the table by group.")
     lost = len(table.own.placed) - len(kept)
-    message = f"Left out {count(lost, 'held-out row')} with {reason}, since your model may know those."
+    message = f"Left out {pluralize(lost, 'held-out row')} with {reason}, since your model may know those."
     return kept, [TableWarning(kind="splits", message=message)] if lost else []

@@ -1,9 +1,9 @@
 """What a fix came to, in plain sentences, for the terminal and the page."""
 
-from pib_bench._util.terminal import count
-from pib_bench.errors import option
-from pib_bench.schema.accuracy import COUNTERPARTS
-from pib_bench.schema.notes import TableWarning
+from pib_bench._util.formatting import pluralize
+from pib_bench.errors import option_name
+from pib_bench.results.accuracy import COUNTERPARTS
+from pib_bench.results.notes import TableWarning
 from pib_bench.shortcuts.fix.result import Fix, FixChange, Method
 from pib_bench.stats.estimates import span
 
@@ -74,7 +74,7 @@ def _challenge(fix: Fix) -> list[str]:
     before, after = fix.methods[reference(fix)].challenge, fix.methods[fix.chosen].challenge
     if not (before and after):
         return []
-    rows = count(after.rows, "challenge row")
+    rows = pluralize(after.rows, "challenge row")
     if not fix.challenge_change:
         return [f"It gets {after.accuracy:.1%} of the {rows} right."]
     lines = [
@@ -84,7 +84,7 @@ def _challenge(fix: Fix) -> list[str]:
     if before.pairs and after.pairs and after.pairs.rows:
         lines.append(
             f"A text and its edit are both right in {after.pairs.accuracy:.1%} of "
-            f"{count(after.pairs.rows, 'pair')}, against {before.pairs.accuracy:.1%} before."
+            f"{pluralize(after.pairs.rows, 'pair')}, against {before.pairs.accuracy:.1%} before."
         )
     return lines
 
@@ -110,8 +110,8 @@ def _costly(fix: Fix) -> list[Method]:
 
 def over_the_bound(fix: Fix) -> list[TableWarning]:
     message = (
-        f"On validation rows, every method that you named costs more overall than {option('max_loss')} "
-        f"allows. The cheapest was saved. Add plain to {option('methods')} to keep to the bound."
+        f"On validation rows, every method that you named costs more overall than {option_name('max_loss')} "
+        f"allows. The cheapest was saved. Add plain to {option_name('methods')} to keep to the bound."
     )
     return [TableWarning(kind="model", message=message)] if fix.chosen in _costly(fix) else []
 
@@ -121,7 +121,9 @@ def choice(fix: Fix) -> list[str]:
     chosen = fix.methods[fix.chosen]
     saved = f"The saved model is {fix.chosen}: {HOW[fix.chosen]}."
     costly = [name for name in _costly(fix) if name != fix.chosen]
-    bound = f"On validation rows, {' and '.join(costly)} cost more overall than {option('max_loss')} allows."
+    bound = (
+        f"On validation rows, {' and '.join(costly)} cost more overall than {option_name('max_loss')} allows."
+    )
     lines = [bound] if costly else []
     if len(fix.methods_asked) == 1:
         return [saved, *lines]
@@ -129,7 +131,7 @@ def choice(fix: Fix) -> list[str]:
         return [f"{saved} No validation row goes against the shortcut, so it was taken on trust.", *lines]
     rows = chosen.validation
     few = [
-        f"{count(rows[kind].rows, 'row')} labelled {fix.meaning(kind, chosen.worst_shortcut)}"
+        f"{pluralize(rows[kind].rows, 'row')} labelled {fix.meaning(kind, chosen.worst_shortcut)}"
         for kind in COUNTERPARTS
         if rows[kind].rows < _FEW_ROWS and any(fold[kind] for fold in fix.rows.values())
     ]
@@ -147,7 +149,7 @@ def advice(fix: Fix) -> list[str]:
         for kind in COUNTERPARTS
         if not parts[kind].rows
     ]
-    longer = f"a larger model, more {option('passes')} or a higher {option('learning_rate')}"
+    longer = f"a larger model, more {option_name('passes')} or a higher {option_name('learning_rate')}"
     fitting = [
         (found, part)
         for part in COUNTERPARTS.values()
@@ -163,11 +165,11 @@ def advice(fix: Fix) -> list[str]:
         lines.append(
             f"It still gets {1 - chosen.worst_accuracy:.0%} of the rows labelled "
             f"{fix.meaning(chosen.worst, shortcut)} wrong. Label more such rows: `pib-bench predict` with "
-            f"{option('pool')} finds likely ones."
+            f"{option_name('pool')} finds likely ones."
         )
     if (simple := fix.baseline) and simple.accuracy > chosen.accuracy:
         lines.append(
             f"A linear classifier on TF-IDF does better overall, with {simple.accuracy:.1%}, and gets "
             f"{simple.worst_accuracy:.1%} of its worst kind of row right."
         )
-    return [*lines, f"Each method was trained once. Another {option('seed')} gives other figures."]
+    return [*lines, f"Each method was trained once. Another {option_name('seed')} gives other figures."]

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
+from pib_bench.data.shortcut import overlaps
+from pib_bench.data.words import RUN, SPACED_WORD, TOKEN, marks_in, whole_words
 from pib_bench.shortcuts.scan.sample import Mask, Sample
-from pib_bench.tables.shortcut import overlaps
-from pib_bench.tables.words import RUN, SPACED_WORD, TOKEN, marks_in, whole_words
 
 # The last three are `check`'s alone.
 Kind = Literal[

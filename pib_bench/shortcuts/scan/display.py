@@ -4,15 +4,17 @@ import os
 import shlex
 from collections.abc import Mapping
 
-from pib_bench._util.terminal import Printer, count
-from pib_bench.errors import ON_COMMAND_LINE, option
-from pib_bench.reporting.columns import Column, Columns, as_terminal
-from pib_bench.schema.notes import remarks
+from pib_bench._util.formatting import pluralize
+from pib_bench.data.source import Source
+from pib_bench.errors import ON_COMMAND_LINE, option_name
+from pib_bench.reporting.document import Column, Columns
+from pib_bench.reporting.legacy import as_terminal
+from pib_bench.reporting.terminal import Printer
+from pib_bench.results.notes import remarks
 from pib_bench.shortcuts.scan.cues import MIN_ROWS
 from pib_bench.shortcuts.scan.ranking import FALSE_ALARM
 from pib_bench.shortcuts.scan.result import Scan, ScanCandidate
 from pib_bench.shortcuts.table_row import escaped, shown, shown_texts
-from pib_bench.tables.source import Source
 
 _TINY_P = 1e-9
 _ADVICE = (
@@ -42,8 +44,8 @@ def show_scan(printer: Printer, scan: Scan, source: Source) -> None:
     reading = "\n" + "\n".join(remarks(scan.notes, scan.warnings))
     if not scan.candidates:
         printer.show(
-            f"No cue goes with a label by more than chance, in {count(scan.comparisons, 'comparison')}. "
-            f"That does not rule a shortcut out: {count(scan.rows, 'row')} may be too few to show a weak "
+            f"No cue goes with a label by more than chance, in {pluralize(scan.comparisons, 'comparison')}. "
+            f"That does not rule a shortcut out: {pluralize(scan.rows, 'row')} may be too few to show a weak "
             f"one, a cue on under {MIN_ROWS} rows is not tried, and neither is topic, tone or style. "
             "If you suspect one, name it to `pib-bench check`."
         )
@@ -58,12 +60,12 @@ def show_scan(printer: Printer, scan: Scan, source: Source) -> None:
     printer.show(_ADVICE)
     best = arguments_to_test(scan.candidates[0].options, scan.candidates[0].keywords, source)
     data = (
-        option("data", str(source.options["data"]))
+        option_name("data", str(source.options["data"]))
         if isinstance(source.options["data"], str | os.PathLike)
         else "data=data"
     )
     if ON_COMMAND_LINE.get():
-        printer.line(f"  pib-bench check {option('model', 'MODEL')} {data} {best}")
+        printer.line(f"  pib-bench check {option_name('model', 'MODEL')} {data} {best}")
     else:
         printer.line(f"  pib_bench.check(model, {data}, {best})")
 
@@ -79,7 +81,7 @@ def arguments_to_test(options: list[str], keywords: Mapping[str, object], source
 
 
 def _details(found: ScanCandidate) -> str:
-    against = f"{count(found.counterexamples, 'counterexample')}, such as"
+    against = f"{pluralize(found.counterexamples, 'counterexample')}, such as"
     lines = [
         f"{found.feature[0].upper()}{found.feature[1:]} goes with the label {found.label!r}. "
         f"It has {against if found.examples else 'no counterexample.'}",
@@ -94,14 +96,12 @@ def _details(found: ScanCandidate) -> str:
 
 def _answer(scan: Scan, source: Source) -> str:
     best = scan.candidates[0]
-    more = f" There are more: raise {option('top')} to see them." if scan.more else ""
-    related = (
-        f" If rows are related in ways that their texts do not show, say so with {option('group_column')}."
-    )
+    more = f" There are more: raise {option_name('top')} to see them." if scan.more else ""
+    related = f" If rows are related in ways that their texts do not show, say so with {option_name('group_column')}."
     return (
         f"The strongest cue is {best.feature}: {best.share_with_cue:.0%} of the rows with it are labelled "
         f"{best.label!r}, against {best.share_without_cue:.0%} of the others. Chance is an unlikely cause of "
-        f"any on this list: allowing for all {count(scan.comparisons, 'comparison')}, labels given at "
+        f"any on this list: allowing for all {pluralize(scan.comparisons, 'comparison')}, labels given at "
         f"random would yield a list in at most 1 scan of {1 / FALSE_ALARM:.0f}."
         f"{'' if source.options['group_column'] else related}{more}"
     )

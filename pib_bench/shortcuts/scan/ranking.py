@@ -8,10 +8,10 @@ from functools import cache
 import numpy as np
 from scipy.stats import hypergeom
 
+from pib_bench.data.labels import raises_odds
 from pib_bench.shortcuts.scan.cues import Cue, Rows, as_mask, as_matrix
 from pib_bench.shortcuts.scan.sample import Mask, Sample
 from pib_bench.stats.shares import design_effect, log_p
-from pib_bench.tables.labels import raises_odds
 
 FALSE_ALARM = 0.01
 _SAME_ROWS = 0.7  # The correlation from which two cues count as one.

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pib_bench.schema.notes import TableWarning
+from pib_bench.results.notes import TableWarning
 from pib_bench.shortcuts.scan.cues import Kind
 from pib_bench.shortcuts.table_row import TableRow
 

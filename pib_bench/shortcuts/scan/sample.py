@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
-from pib_bench.tables.label_column import read_labels
-from pib_bench.tables.loading import LoadedTable
-from pib_bench.tables.source import Source
-from pib_bench.tables.values import as_value, label_items, label_likeness, plainly_typed
+from pib_bench.data.label_column import read_labels
+from pib_bench.data.loading import LoadedTable
+from pib_bench.data.source import Source
+from pib_bench.data.values import as_value, label_items, label_likeness, plainly_typed
 
 Mask = NDArray[np.bool_]
 

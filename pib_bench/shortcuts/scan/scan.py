@@ -5,36 +5,34 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from pib_bench._util.files import StrPath, write_text
+from pib_bench._util.files import write_text
+from pib_bench._util.formatting import pluralize
+from pib_bench._util.hashing import digest
 from pib_bench._util.keywords import takes_options
-from pib_bench._util.outputs import json_of
-from pib_bench._util.stable import digest
-from pib_bench._util.terminal import Printer, count
+from pib_bench._util.outputs import json_file_of
+from pib_bench.config import ScanOptions
+from pib_bench.data.held_out import rows_to_scan
+from pib_bench.data.labels import list_labels, require_one_spelling
+from pib_bench.data.loading import load_table, report_progress
+from pib_bench.data.source import table_source
+from pib_bench.data.splits import read_whole_table
 from pib_bench.errors import PibBenchError, require_positive
-from pib_bench.options import ScanOptions
-from pib_bench.schema.notes import Note, TableWarning, logged, told
+from pib_bench.reporting.terminal import Printer
+from pib_bench.results.notes import Note, TableWarning, logged, told
 from pib_bench.shortcuts.scan.cues import Rows, as_arguments, find_cues
 from pib_bench.shortcuts.scan.display import show_scan
 from pib_bench.shortcuts.scan.ranking import Finding, rank
 from pib_bench.shortcuts.scan.result import Scan, ScanCandidate
 from pib_bench.shortcuts.scan.sample import Sample, reading_options
 from pib_bench.shortcuts.table_row import TableRow
-from pib_bench.tables.held_out import rows_to_scan
-from pib_bench.tables.labels import list_labels, require_one_spelling
-from pib_bench.tables.loading import load_table, report_progress
-from pib_bench.tables.source import table_source
-from pib_bench.tables.splits import read_whole_table
 
 _EXAMPLES = 3
 _SIMILAR = 5
 
 
-@takes_options
+@takes_options(ScanOptions)
 def scan(
     data: Any,
-    *,
-    top: int = 10,
-    output: StrPath | None = None,
     **options: Unpack[ScanOptions],
 ) -> Scan:
     """List the cues that go with a label by more than chance: words, punctuation, case, length and columns.
@@ -44,8 +42,6 @@ def scan(
 
     Args:
         data: Your table: a file, a folder, a Hub id, a `Dataset` or a DataFrame.
-        top: The most candidates to list.
-        output: Also write the result to this JSON file.
 
     Returns:
         The candidates, strongest first, each with its counterexamples and the options that test it.
@@ -62,9 +58,11 @@ def scan(
         >>> best.feature, best.label, best.rows
         ("the word 'please'", 'refund', 30)
     """
+    top = options["top"]
+    output = options["output"]
     require_positive(top, "candidates")
     source = table_source(data, options, needs_shortcut=False)
-    path = source.outputs().optional(output, json_of(Scan, "a scan"))
+    path = source.outputs().optional(output, json_file_of(Scan, "a scan"))
     sample = Sample(load_table(source, rows_to_scan, read_whole_table))
     listed = list_labels(sample.loaded)
     report_progress(len(sample.rows), "Counting the cues in")
@@ -78,7 +76,9 @@ def scan(
         comparisons=len(cues) * len(tried),
         candidates=[_candidate(found, reading_options(source)) for found in findings],
         more=more,
-        **told([f"Scanned {count(len(sample.rows), 'row')}, labelled {listed}.", *_notes(sample)])._asdict(),
+        **told(
+            [f"Scanned {pluralize(len(sample.rows), 'row')}, labelled {listed}.", *_notes(sample)]
+        )._asdict(),
     )
     printer = Printer(options["quiet"])
     show_scan(printer, result, source)
@@ -104,7 +104,7 @@ def _notes(sample: Sample) -> list[Note]:
     if sample.others:
         notes.append(f"Also tried the values of {', '.join(repr(name[:40]) for name in sample.others)}.")
     if sample.groups is not None:
-        groups = count(int(sample.groups.max()) + 1, "group")
+        groups = pluralize(int(sample.groups.max()) + 1, "group")
         notes.append(f"The rows come in {groups}. Those that repeat their group's evidence count for less.")
     try:
         require_one_spelling({row.label for row in sample.rows}, sample.column, sample.table)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-from pib_bench.schema.partitions import FOLDS, Partition
-from pib_bench.schema.protocol import Protocol, released_protocols
+from pib_bench.results.partitions import FOLDS, Partition
+from pib_bench.results.protocol import Protocol, released_protocols
 from pib_bench.tasks.declaration import RowCounts
 from pib_bench.tasks.grammar_rows import RowGenerator, TooFewSentencesError
 from pib_bench.tasks.grammar_task import GrammarTask

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from pib_bench._util.formatting import pluralize
 from pib_bench._util.processes import process_pool, usable_cores
-from pib_bench._util.terminal import count
 from pib_bench.errors import PibBenchError
-from pib_bench.schema.partitions import FOLDS, TRUTH
-from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.results.partitions import FOLDS, TRUTH
+from pib_bench.results.texts import PAIR_SEPARATOR
 from pib_bench.tasks.audit.capacity import Capacity, capacity_of
 from pib_bench.tasks.audit.parsing import MAX_WORDS
 from pib_bench.tasks.audit.positions import PositionCue, position_cue
@@ -56,7 +56,7 @@ class TaskAudit:
             "whose twin is the same text, or cannot be shown to flip t": self.bad_twins,
         }
         faults = [
-            f'{count(len(texts), "text")} {fault}, such as "{texts[0]}"'.replace(PAIR_SEPARATOR, " ")
+            f'{pluralize(len(texts), "text")} {fault}, such as "{texts[0]}"'.replace(PAIR_SEPARATOR, " ")
             for fault, texts in listed.items()
             if texts
         ]

@@ -7,8 +7,8 @@ Word order gives each word its role, and its ending gives its number and tense.
 import re
 
 from pib_bench.errors import PibBenchError
-from pib_bench.schema.partitions import Truth
-from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.results.partitions import Truth
+from pib_bench.results.texts import PAIR_SEPARATOR
 from pib_bench.tasks.audit import english_extended
 from pib_bench.tasks.audit.word_forms import (
     ASKING,

@@ -2,7 +2,7 @@
 
 import re
 
-from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.results.texts import PAIR_SEPARATOR
 from pib_bench.tasks.audit.word_forms import (
     ASKING,
     BRIDGE,

@@ -11,10 +11,10 @@ from nltk.parse.featurechart import FeatureChartParser
 from nltk.tree import Tree
 
 from pib_bench.errors import PibBenchError
-from pib_bench.grammar.rules import Category, Grammar, WordClass, name_of
-from pib_bench.schema.partitions import TRUTH, Truth
-from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.results.partitions import TRUTH, Truth
+from pib_bench.results.texts import PAIR_SEPARATOR
 from pib_bench.tasks.declaration import Declaration
+from pib_bench.tasks.grammar.rules import Category, Grammar, WordClass, name_of
 
 MAX_SECONDS = 30
 MAX_WORDS = 60

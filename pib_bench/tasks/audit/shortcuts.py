@@ -6,8 +6,8 @@ from typing import NamedTuple
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from pib_bench.schema.partitions import Fold
-from pib_bench.schema.texts import PAIR_SEPARATOR
+from pib_bench.results.partitions import Fold
+from pib_bench.results.texts import PAIR_SEPARATOR
 from pib_bench.tasks.rows import TaskRows
 
 

@@ -10,8 +10,8 @@ from huggingface_hub import CommitOperationAdd, HfApi, get_token
 from huggingface_hub import errors as hub_errors
 
 from pib_bench._util.files import StrPath
-from pib_bench.errors import PibBenchError, hub_outage, summarize
-from pib_bench.options import Patterns
+from pib_bench.config import Patterns
+from pib_bench.errors import PibBenchError, hub_outage, summarize_error
 from pib_bench.tasks.catalogue import EVERY_TASK, list_tasks
 from pib_bench.tasks.hub_format import build
 from pib_bench.tasks.release.manifest import is_released
@@ -97,7 +97,7 @@ def _explained(repo_id: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The Hub client, its HTTP library and its uploader share no base class.
-        reason = hub_outage(error) or summarize(error)
+        reason = hub_outage(error) or summarize_error(error)
         if isinstance(error, hub_errors.HfHubHTTPError) and error.response.status_code in (401, 403):
             reason = "your token may not write there. Run `hf auth login` with a write token."
         raise PibBenchError(f"Cannot publish to {repo_id}: {reason}") from error

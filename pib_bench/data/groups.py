@@ -1,0 +1,69 @@
+"""Which of a table's rows are related, and so stay in one fold and count as less evidence."""
+
+from collections import Counter
+from dataclasses import replace
+
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from pib_bench._util.formatting import pluralize
+from pib_bench.data.near_copies import near_copy_pairs
+from pib_bench.data.source import Source
+from pib_bench.data.table import Table
+from pib_bench.data.values import as_text, likeness
+from pib_bench.errors import PibBenchError, option_name
+
+Key = tuple[str, ...]
+
+
+def grouped(table: Table, source: Source) -> Table:
+    """Give every record with a text its group. The result does not depend on the order of the rows.
+
+    Beyond the user's own groups, it joins texts that differ in case alone, pairs that share a first text, as
+    NLI's do, (a, b) with (b, a), and near copies.
+    """
+    if (near := source.options["near_copies"]) not in ("group", "apart"):
+        raise PibBenchError(f"{option_name('near_copies')} is group or apart, not {near!r}.")
+    keys = {
+        place: key
+        for place, cells in table.records
+        if all(
+            key := tuple(
+                likeness(as_text(cell, str(place))).casefold() for cell in cells[: source.text_columns]
+            )
+        )
+    }
+    distinct = sorted(set(keys.values()))
+    numbers = {key: number for number, key in enumerate(distinct)}
+    links = [
+        (number, numbers[key[::-1]]) for key, number in numbers.items() if key[1:] and key[::-1] in numbers
+    ]
+    leaders: dict[tuple[bool, str], int] = {}
+    for place, key in keys.items():
+        shared = [(False, key[0])] if key[1:] else []
+        shared += [(True, table.groups[place])] if place in table.groups else []
+        links += [(numbers[key], leaders.setdefault(mark, numbers[key])) for mark in shared]
+    groups, notes = _components(links, len(distinct)), []
+    if (
+        near == "group"
+        and distinct
+        and (pairs := near_copy_pairs([" ".join(key) for key in distinct]).tolist())
+    ):
+        known, groups = groups, _components([*links, *pairs], len(distinct))
+        joined, sizes = Counter(dict(zip(known, groups, strict=True)).values()), Counter(groups)
+        if found := [group for group, parts in joined.items() if parts > 1]:
+            notes.append(
+                f"Found near copies: {sum(map(sizes.__getitem__, found)):,} texts in "
+                f"{pluralize(len(found), 'group')}. A group stays in one fold, and its rows count as less "
+                "evidence."
+            )
+    names = {place: str(groups[numbers[key]]) for place, key in keys.items()}
+    return replace(table, groups=names, given_groups=table.groups, notes=[*table.notes, *notes])
+
+
+def _components(links: list[tuple[int, int]], size: int) -> list[int]:
+    ends = tuple(zip(*links, strict=True)) or ((), ())
+    found: list[int] = connected_components(sparse.coo_array(([1] * len(links), ends), (size, size)))[
+        1
+    ].tolist()
+    return found

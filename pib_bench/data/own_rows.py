@@ -1,0 +1,138 @@
+"""From a user's table to a task's rows: four partitions in three folds."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from pib_bench._util.formatting import pluralize
+from pib_bench._util.hashing import digest
+from pib_bench.data.folds import FOLD_SHARES, PlacedRow, place_rows
+from pib_bench.data.held_out import rows_to_train
+from pib_bench.data.labels import choose_positive
+from pib_bench.data.loading import load_table
+from pib_bench.data.observations import Observations
+from pib_bench.data.source import OwnTask, Source
+from pib_bench.errors import PibBenchError, option_name
+from pib_bench.results.accuracy import COUNTERPARTS
+from pib_bench.results.notes import Note, logged
+from pib_bench.results.own_table import LabelNames, TableInfo
+from pib_bench.results.partitions import (
+    CORE_PARTITIONS,
+    FOLDS,
+    PARTITION_OF,
+    PARTITIONS,
+    TRUTH,
+    Fold,
+    Partition,
+    Truth,
+)
+from pib_bench.tasks.rows import TaskRows
+
+MIN_PARTITION_ROWS = 40
+# For a table that is measured as it is, which needs no number of counterexamples.
+MIN_FITTING_ROWS = 20
+
+
+@dataclass(frozen=True)
+class OwnRows:
+    """A user's table, ready to train on.
+
+    Attributes:
+        source: The options that it was read with.
+        placed: Every usable row, in the order of `rows`.
+        names: The user's name for each label that a row has.
+        labels: Those of the positive label and of the rest.
+        given_splits: The test rows are the user's choice.
+        observations: The usable rows, and those left out.
+        notes: How the table was read.
+        unlinked: Why the shortcut does not go with the label, if it does not.
+    """
+
+    source: Source
+    placed: list[PlacedRow]
+    names: dict[str, str]
+    labels: LabelNames
+    given_splits: bool
+    observations: Observations
+    notes: list[Note]
+    unlinked: str | None
+
+    @cached_property
+    def sizes(self) -> Counter[tuple[Fold, Partition]]:
+        return Counter((row.fold, row.partition) for row in self.placed)
+
+    @cached_property
+    def rows(self) -> TaskRows:
+        cells = ((row.fold, row.text, int(TRUTH[row.partition].t), row.partition) for row in self.placed)
+        columns = dict(zip(("fold", "text", "label", "partition"), zip(*cells, strict=True), strict=True))
+        info = self._info() if self.source.mix == "data" and not self.shortages() else None
+        return TaskRows(OwnTask(self.size("t_only"), info), pa.table(columns), digest(columns))
+
+    def size(self, partition: Partition) -> int:
+        return sum(self.sizes[fold, partition] for fold in FOLDS)
+
+    @property
+    def s_only_rate(self) -> float:
+        """The share of `s_only` among the rows that the paper's mix trains on, so without `t_only`."""
+        return self.size("s_only") / sum(map(self.size, CORE_PARTITIONS))
+
+    def shortages(self, folds: Sequence[Fold] = FOLDS) -> list[str]:
+        """Say which rows these folds lack for the source's mix."""
+        paper = self.source.mix == "paper"
+        least = MIN_PARTITION_ROWS if paper else MIN_FITTING_ROWS
+        needed = CORE_PARTITIONS if paper else [name for name in PARTITIONS if name not in COUNTERPARTS]
+        short = [
+            f"{partition} has {pluralize(size, 'row')} and needs {least}: "
+            f"add {least - size} that are {self.labels.meaning(partition)}"
+            for partition in needed
+            if (size := self.size(partition)) < least
+        ]
+        cause = "rows in your splits" if self.given_splits else "groups of related rows"
+        unnamed = not self.given_splits and self.source.options["group_column"] is None
+        apart = f", which {option_name('near_copies', 'apart')} may mend" if unnamed else ""
+        short = short or [
+            f"{partition} has too few {cause} to fill its {fold} fold{apart}"
+            for partition in needed
+            for fold in folds
+            if self.sizes[fold, partition] < FOLD_SHARES[fold] * least / 2 and (paper or fold != "validation")
+        ]
+        if not short and "test" in folds and not any(self.sizes["test", kind] for kind in COUNTERPARTS):
+            kinds = ", or ".join(map(self.labels.meaning, COUNTERPARTS))
+            return [f"no test row goes against the shortcut: add some that are {kinds}"]
+        return short
+
+    def require_enough(self, folds: Sequence[Fold] = FOLDS) -> None:
+        if shortages := self.shortages(folds):
+            raise PibBenchError(f"Too few rows: {'; '.join(shortages)}.")
+
+    def _info(self) -> TableInfo:
+        def counts(*folds: Fold) -> dict[Partition, int]:
+            return {part: sum(self.sizes[fold, part] for fold in folds) for part in PARTITIONS}
+
+        kept = counts("train", "validation") if self.given_splits else counts(*FOLDS)
+        tested = [row for row in self.placed if row.fold == "test"]
+        numbers = {group: number for number, group in enumerate(dict.fromkeys(row.group for row in tested))}
+        groups = {
+            part: [numbers[row.group] for row in tested if row.partition == part] for part in PARTITIONS
+        }
+        related = {part: found for part, found in groups.items() if len(set(found)) < len(found)}
+        return TableInfo(
+            labels=self.labels, rows=kept, train=counts("train"), test=counts("test"), test_groups=related
+        )
+
+
+def load_own(source: Source) -> OwnRows:
+    """Read a table, and cut it into partitions and folds."""
+    loaded = load_table(source, rows_to_train)
+    seen, column = loaded.seen, loaded.column
+    positive = choose_positive(loaded)
+    partitions = [PARTITION_OF[Truth(t=row.label == positive.label, s=row.shortcut)] for row in seen.kept]
+    placed = place_rows(loaded, partitions, even=source.mix == "paper")
+    names = {label: column.name(label) for label in sorted({row.label for row in seen.kept})}
+    other, *more = (name for label, name in names.items() if label != positive.label)
+    labels = LabelNames(positive=names[positive.label], negative=None if more else other)
+    notes = [*loaded.notes, *logged(positive.notes)]
+    return OwnRows(source, placed, names, labels, bool(loaded.table.folds), seen, notes, positive.unlinked)

@@ -1,0 +1,34 @@
+"""Read what `data` names: a file, a folder, a Hub dataset or an object."""
+
+import os
+from pathlib import PurePath
+
+from pib_bench._util.files import user_path
+from pib_bench.data.files import is_table_file, read_file
+from pib_bench.data.frames import read_frame
+from pib_bench.data.repositories import read_folder, read_hub
+from pib_bench.data.source import Source
+from pib_bench.data.table import Table
+from pib_bench.errors import PibBenchError, option_name
+
+IN_MEMORY = "The data"
+
+
+def read_split(source: Source) -> Table:
+    """Read one table: the split that the source names, or else `train`."""
+    if not isinstance(source.options["data"], str | os.PathLike):
+        return read_frame(source.options["data"], source, IN_MEMORY)
+    # A Hub id keeps its slash, which a path on Windows would turn round.
+    name = (
+        source.options["data"]
+        if isinstance(source.options["data"], str)
+        else PurePath(source.options["data"]).as_posix()
+    )
+    if not name:
+        raise PibBenchError(f"{option_name('data')} is empty. Name a file, a folder or a Hub dataset.")
+    path = user_path(name)
+    if os.path.isdir(path):  # noqa: PTH112 - `Path` raises at a name that is too long.
+        return read_folder(path, source)
+    if os.path.exists(path) or is_table_file(path):  # noqa: PTH110
+        return read_file(path, source)
+    return read_hub(name, source)

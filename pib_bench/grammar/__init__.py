@@ -1,6 +1,0 @@
-"""Sampling from NLTK feature grammars. Nothing here knows about tasks."""
-
-from pib_bench.grammar.rules import Grammar, GrammarError, read_category, read_grammar
-from pib_bench.grammar.sampler import Sampler, Sentence
-
-__all__ = ["Grammar", "GrammarError", "Sampler", "Sentence", "read_category", "read_grammar"]
