@@ -1,11 +1,11 @@
 # The public names. Editors read them here, and so does `__init__.py`.
 from . import explain as explain
 from . import leaderboard as leaderboard
+from .api.evaluate import Evaluation as Evaluation
+from .api.evaluate import evaluate as evaluate
+from .api.evaluate import evaluate_each as evaluate_each
+from .api.merge import merge as merge
 from .api.report import report as report
-from .benchmark.evaluate import Evaluation as Evaluation
-from .benchmark.evaluate import evaluate as evaluate
-from .benchmark.evaluate_each import evaluate_each as evaluate_each
-from .benchmark.merge import merge as merge
 from .data.audit import OwnAudit as OwnAudit
 from .data.audit import audit as audit
 from .errors import PibBenchError as PibBenchError

@@ -1,4 +1,4 @@
-"""A model, opened on some rows, with the cache and an executor. Commands that run a model start here."""
+"""A loaded model with its data, an executor and the cache. Every job that runs the benchmark starts here."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from pib_bench._util.cache import Record, Store, json_store
 from pib_bench._util.keywords import with_defaults
 from pib_bench.config import LoadingOptions, ModelOptions
-from pib_bench.data.selection import Selection
+from pib_bench.data.selection import Selection, TaskSelection
 from pib_bench.errors import PibBenchError, option_name, require_positive
 from pib_bench.executors.choice import choose_executor
 from pib_bench.executors.interface import Executor, Work, Workers
@@ -39,63 +39,100 @@ from pib_bench.training.attempt import within_memory
 from pib_bench.training.learner import DivergedError, Setup, Weights
 
 _log = logging.getLogger(__name__)
-_FITTED = "fitted"
+# An extra tensor in a cached file of weights, which says whether the run fit its training set.
+_FITTED_KEY = "fitted"
+# The number of each task's rows on which the tokenizer's coverage is checked.
 _COVERAGE_ROWS = 200
-_TOLERATED_UNKNOWN_SHARE = 0.01
+_MAX_UNKNOWN_TOKEN_FRACTION = 0.01
+
+
+def resolve_model(
+    model: object,
+    options: LoadingOptions,
+    selection: Selection,
+    executor: Executor,
+    frozen: bool = False,
+    precision: str = "float32",
+) -> ModelSpec:
+    """Decide how a model will be loaded, without loading it.
+
+    Args:
+        model: The user's `model` argument.
+        options: The command's options.
+        selection: The data. Only the texts of a user's table may be truncated.
+        executor: Where the model will run.
+        frozen: Whether the model is only read, and never trained.
+        precision: `float32`, `bfloat16`, or `auto` for the fastest that is accurate on the device.
+    """
+    spec = model_spec(model, options)
+    is_automatic = precision == "auto"
+    # Prompting has not been validated in bfloat16, and a cluster's processors are not known here.
+    if is_automatic and (spec.prompted or not isinstance(executor, LocalExecutor)):
+        precision = "float32"
+    return replace(
+        spec,
+        precision=choose_precision(precision, spec.name, executor.own_device),
+        may_use_float32=is_automatic,
+        truncate=selection.table is not None,
+        frozen=frozen or spec.prompted,
+    )
 
 
 class Session:
-    """Loads the model and the rows, and warns of texts that the model cannot read."""
+    """Loads a model and its data, and runs work on them through the cache.
+
+    Creating one warns if the tokenizer lacks many of the data's words, or if texts will be truncated.
+
+    Attributes:
+        backbone: The loaded model.
+        spec: How a worker loads the same model, in the same precision.
+        rows: The rows of each task, or of the user's table.
+        executor: Where work is done.
+    """
 
     def __init__(
         self, spec: ModelSpec, selection: Selection, executor: Executor, workers: int | None = None
     ) -> None:
         require_positive(workers, "workers")
-        self.executor, self._workers = executor, workers
-        self._keeper: ExitStack | None = None
-        self._shared: Workers | None = None
+        self.executor = executor
+        self._requested_workers = workers
+        # These two are set only inside `reusing_workers`.
+        self._worker_scope: ExitStack | None = None
+        self._reused_workers: Workers | None = None
+
         self.backbone = load_backbone(spec, executor.own_device)
-        # Workers take the precision that was settled here.
         self.spec = replace(spec, precision=self.backbone.info.precision, may_use_float32=False)
-        # Where the precision was left open, a run in float32 is as good as one in bfloat16.
-        self._reusable = [self.spec.precision]
+        # If the user left the precision open, a cached float32 run serves as well as a bfloat16 one.
+        self._reusable_precisions = [self.spec.precision]
         if spec.may_use_float32 and self.spec.precision != "float32":
-            self._reusable.append("float32")
+            self._reusable_precisions.append("float32")
+
         self.rows = selection.rows
-        self._check_coverage()
+        self._check_vocabulary()
+        if selection.table:
+            self._warn_of_truncation(selection.table.rows)
 
     @classmethod
     def open(
         cls,
         model: object,
-        given: LoadingOptions,
+        options: LoadingOptions,
         selection: Selection,
         frozen: bool = False,
         precision: str = "float32",
     ) -> Self:
-        """Open a model by a command's options. A `frozen` one is never trained."""
-        options = with_defaults(ModelOptions, given)
-        executor = choose_executor(options["executor"], options["device"])
-        spec = model_spec(model, options)
-        # Prompts were never compared across precisions, and a cluster's processors are not this machine's.
-        stays_exact = precision == "auto" and (spec.prompted or not isinstance(executor, LocalExecutor))
-        spec = replace(
-            spec,
-            precision=choose_precision(
-                "float32" if stays_exact else precision, spec.name, executor.own_device
-            ),
-            may_use_float32=precision == "auto",
-            truncate=bool(selection.own),
-            frozen=frozen or spec.prompted,
-        )
-        return cls(spec, selection, executor, options["workers"])
+        """Choose the executor, resolve the model as `resolve_model` does, and load it."""
+        model_options = with_defaults(ModelOptions, options)
+        executor = choose_executor(model_options["executor"], model_options["device"])
+        spec = resolve_model(model, model_options, selection, executor, frozen, precision)
+        return cls(spec, selection, executor, model_options["workers"])
 
     @classmethod
     def reopen(
         cls, model: ModelInfo, tasks: Iterable[str], device: str = "auto", trust_remote_code: bool = False
     ) -> Self:
-        """Open the very model that an entry was made with, on some of its built-in tasks."""
-        selection = Selection([find_task(name) for name in tasks])
+        """Load an entry's model with some built-in tasks, and refuse it if its weights have changed."""
+        selection = TaskSelection([find_task(name) for name in tasks])
         session = cls(entry_spec(model, trust_remote_code), selection, choose_executor("local", device))
         if session.backbone.info != model:
             raise PibBenchError(
@@ -111,76 +148,104 @@ class Session:
         shard: Shard | None = None,
         reusable: Sequence[Precision] | None = None,
     ) -> Plan:
-        """Plan a protocol's runs on some tasks. `other_rows` are those that only calibration needs.
+        """List the runs that a protocol asks of this model.
 
-        `reusable` has the precisions in which the cache's runs serve, the preferred one first.
+        Args:
+            protocol: The protocol.
+            tasks: The tasks to evaluate, by name. With none, only the calibration is planned.
+            other_rows: The rows of any tasks that only the calibration needs.
+            shard: The part of the runs to do. By default, all of them.
+            reusable: The precisions in which a cached run is accepted, the preferred one first.
         """
-        store = json_store(self.store_name("runs"), RunRecord)
+        store = json_store(self.cache_name("runs"), RunRecord)
         store.require_writable()
         rows = [*self.rows, *other_rows]
-        return Plan(self.backbone, protocol, tasks, rows, shard or Shard(), store, reusable or self._reusable)
+        reusable = reusable or self._reusable_precisions
+        return Plan(self.backbone, protocol, tasks, rows, shard or Shard(), store, reusable)
 
-    def store_name(self, name: str) -> str:
-        """Name a folder of the cache."""
-        # In the usual one, the first release kept the results of cut texts without their limit.
-        its_mix = any(rows.task.own_data and not rows.task.table for rows in self.rows)
-        return f"table-{name}" if its_mix and self.backbone.info.kind != "lstm" else name
+    def cache_name(self, name: str) -> str:
+        """Return the cache folder to use for `name`, such as `runs`.
+
+        A table under the mix `paper` gets a separate folder. The first release cached such runs under keys
+        that ignored the truncation length, and those records must not be reused.
+        """
+        uses_paper_mix = any(rows.task.own_data and not rows.task.table for rows in self.rows)
+        if uses_paper_mix and self.backbone.info.kind != "lstm":
+            return f"table-{name}"
+        return name
 
     def arithmetic(self) -> str:
-        """Say how the workers compute. Those of a cluster each choose their library."""
+        """Name the precision of training, with its implementation where known, as in `native bfloat16`."""
         info = self.backbone.info
-        is_tuned = isinstance(self.executor, LocalExecutor) and info.kind not in ("lstm", "prompt")
-        return arithmetic_name(info.precision, self.backbone.device) if is_tuned else info.precision
+        if isinstance(self.executor, LocalExecutor) and info.kind not in ("lstm", "prompt"):
+            return arithmetic_name(info.precision, self.backbone.device)
+        return info.precision
 
-    def worker_count(self, work: float, pieces: int) -> int:
-        """Return the number that was asked for, or else one that suits this much work, in trained tokens."""
-        return self._workers or self.executor.default_workers(self.backbone, work, pieces)
+    def worker_count(self, tokens: float, runs: int) -> int:
+        """Return the user's number of workers, or else choose one for so many runs and trained tokens."""
+        return self._requested_workers or self.executor.default_workers(self.backbone, tokens, runs)
 
     def start_workers(self, count: int) -> AbstractContextManager[Workers]:
-        if self._shared is None and self._keeper and count > 1:
-            self._shared = self._keeper.enter_context(self.executor.start(self.spec, self.backbone, count))
-        return (
-            nullcontext(self._shared)
-            if self._shared
-            else self.executor.start(self.spec, self.backbone, count)
-        )
+        """Start workers for a `with` block. Inside `reusing_workers`, return any that are running."""
+        if self._worker_scope and self._reused_workers is None and count > 1:
+            workers = self.executor.start(self.spec, self.backbone, count)
+            self._reused_workers = self._worker_scope.enter_context(workers)
+        if self._reused_workers:
+            return nullcontext(self._reused_workers)
+        return self.executor.start(self.spec, self.backbone, count)
 
     @contextmanager
-    def keeping_workers(self) -> Iterator[None]:
-        """Keep the first processes that start for all later work, since each takes seconds to load."""
+    def reusing_workers(self) -> Iterator[None]:
+        """Keep worker processes alive until the block ends, because each takes seconds to load the model."""
         try:
-            with ExitStack() as self._keeper:
+            with ExitStack() as scope:
+                self._worker_scope = scope
                 yield
         finally:
-            self._keeper = self._shared = None
+            self._worker_scope = None
+            self._reused_workers = None
 
     def calibrate(self, protocol: Protocol) -> float:
-        """Return the model's learning rate, after any calibration runs that the cache lacks."""
-        names = {run.task for run, _ in calibration_runs(protocol, self.backbone.info.kind)}
-        others = [find_task(name) for name in sorted(names - {rows.task.name for rows in self.rows})]
-        # In either precision, so that it is the rate that `evaluate` chose.
-        plan = self.plan(protocol, {}, load_rows(others), reusable=("bfloat16", "float32"))
+        """Return the learning rate that `evaluate` would choose, calibrating it unless that is cached."""
+        needed = {run.task for run, _ in calibration_runs(protocol, self.backbone.info.kind)}
+        missing = needed - {rows.task.name for rows in self.rows}
+        other_rows = load_rows([find_task(name) for name in sorted(missing)])
+        # Runs of either precision count, so that an earlier `evaluate` and this call agree.
+        plan = self.plan(protocol, {}, other_rows, reusable=("bfloat16", "float32"))
         plan.resume()
-        if pending := plan.pending():
+        pending = plan.pending()
+        count = 1
+        if pending:
             _log.info("Choosing a learning rate...")
-        count = self.worker_count(sum(run.work for run in pending), len(pending)) if pending else 1
+            count = self.worker_count(sum(run.work for run in pending), len(pending))
         with self.start_workers(count) as workers:
             return plan.calibrate(workers)
 
     def cached(
         self, store: Store[Record], works: Mapping[str, Work[Record]], cost: Callable[[Any], float]
     ) -> dict[str, Record]:
-        """Return each work's result by its key, doing those that the store lacks. `cost` is in tokens."""
-        found = {key: record for key in works if (record := store.get(key))}
-        # Longest first, so that the workers end together.
-        if pending := sorted(works.keys() - found.keys(), key=lambda key: (-cost(works[key]), key)):
+        """Return the results of some functions of the model, computing and caching those that are missing.
+
+        Args:
+            store: The cache folder of the results.
+            works: Each function by the cache key of its result.
+            cost: Estimates the tokens that one of the functions will process.
+        """
+        records = {}
+        for key in works:
+            record = store.get(key)
+            if record:
+                records[key] = record
+        # The longest work starts first, so that the workers finish together.
+        pending = sorted(works.keys() - records.keys(), key=lambda key: (-cost(works[key]), key))
+        if pending:
             store.require_writable()
             count = self.worker_count(sum(cost(works[key]) for key in pending), len(pending))
             with self.start_workers(count) as workers:
-                for key, record in workers(partial(_keyed, key, works[key]) for key in pending):
+                for key, record in workers(partial(_run_with_key, key, works[key]) for key in pending):
                     store.put(key, record)
-                    found[key] = record
-        return {key: found[key] for key in works}
+                    records[key] = record
+        return {key: records[key] for key in works}
 
     def run_jobs(self, jobs: Sequence[Job], learning_rate: float) -> list[RunRecord]:
         """Return each job's record, from the cache or by training."""
@@ -189,13 +254,17 @@ class Session:
             key: partial(run_job, job=job, learning_rate=learning_rate, key=key)
             for key, job in zip(keys, jobs, strict=True)
         }
-        records = self.cached(
-            json_store(self.store_name("runs"), RunRecord), works, lambda work: _words(work.keywords["job"])
-        )
+        store = json_store(self.cache_name("runs"), RunRecord)
+        records = self.cached(store, works, lambda work: _trained_words(work.keywords["job"]))
         return [records[key] for key in keys]
 
     def fine_tuned(self, job: Job, learning_rate: float) -> tuple[Setup, Weights, bool | None]:
-        """Return the last weights of a sweep run, cached or by training, and whether they fit."""
+        """Fine-tune the model on a job's training set, or load the result from the cache.
+
+        Returns:
+            The setup from which the classifier is rebuilt, its trained weights, and whether it fit its
+            training set. The last is None under a protocol that does not check that.
+        """
         store: Store[Weights] = Store(
             "tuned",
             ".safetensors",
@@ -205,42 +274,57 @@ class Session:
         )
         tokenized = TokenizedJob.of(job, self.backbone, learning_rate)
         key = run_key(self.backbone.info, job.input_hash(self.backbone), learning_rate)
-        if (weights := store.get(key)) is None:
+        weights = store.get(key)
+        if weights is None:
             store.require_writable()
             _log.info("Fine-tuning %s on %s...", self.backbone.info.name, job.id.task)
-            try:
-                learner, fitted = within_memory(
-                    lambda setup: SWEEP.train(replace(tokenized, setup=setup)),
-                    tokenized.setup,
-                )
-                weights = learner.trained_weights() | (
-                    {} if fitted is None else {_FITTED: torch.tensor(fitted)}
-                )
-            except DivergedError as error:
-                raise PibBenchError(
-                    f"Training diverged. Give a lower {option_name('learning_rate')}."
-                ) from error
+            weights = _train_weights(tokenized)
             store.put(key, weights)
-        flag = weights.pop(_FITTED, None)
-        return tokenized.setup, weights, None if flag is None else bool(flag)
+        fitted = weights.pop(_FITTED_KEY, None)
+        return tokenized.setup, weights, None if fitted is None else bool(fitted)
 
-    def _check_coverage(self) -> None:
+    def _check_vocabulary(self) -> None:
+        """Refuse a model that maps every token of a task to its unknown token, and warn if it maps many."""
         model = self.backbone.info.name
-        samples = {rows.task.name: rows.table["text"][:_COVERAGE_ROWS].to_pylist() for rows in self.rows}
-        shares = [(unknown_share(self.backbone, texts), task) for task, texts in samples.items()]
-        share, task = max(shares, default=(0, ""))
-        if share == 1:
+        fractions = []
+        for rows in self.rows:
+            texts = rows.table["text"][:_COVERAGE_ROWS].to_pylist()
+            fractions.append((unknown_share(self.backbone, texts), rows.task.name))
+        fraction, task = max(fractions, default=(0, ""))
+        if fraction == 1:
             raise PibBenchError(f"{model} knows none of the words of {task}.")
-        if share > _TOLERATED_UNKNOWN_SHARE:
-            _log.warning("%s", f"{model} does not know {share:.0%} of the tokens of {task}.")
-        own = [text for rows in self.rows if rows.task.own_data for text in rows.table["text"].to_pylist()]
-        if cut := self.backbone.count_too_long(own):
-            _log.warning("%s", f"{cut:,} of {len(own):,} texts are too long for {model}, and are truncated.")
+        if fraction > _MAX_UNKNOWN_TOKEN_FRACTION:
+            _log.warning("%s", f"{model} does not know {fraction:.0%} of the tokens of {task}.")
+
+    def _warn_of_truncation(self, rows: TaskRows) -> None:
+        texts = rows.table["text"].to_pylist()
+        too_long = self.backbone.count_too_long(texts)
+        if too_long:
+            model = self.backbone.info.name
+            _log.warning(
+                "%s", f"{too_long:,} of {len(texts):,} texts are too long for {model}, and are truncated."
+            )
 
 
-def _words(job: Job) -> int:
+def _train_weights(tokenized: TokenizedJob) -> Weights:
+    """Fine-tune as a sweep's run does, and return the weights in the form in which they are cached."""
+    try:
+        learner, fitted = within_memory(
+            lambda setup: SWEEP.train(replace(tokenized, setup=setup)), tokenized.setup
+        )
+        weights = learner.trained_weights()
+    except DivergedError as error:
+        raise PibBenchError(f"Training diverged. Give a lower {option_name('learning_rate')}.") from error
+    if fitted is None:
+        return weights
+    return weights | {_FITTED_KEY: torch.tensor(fitted)}
+
+
+def _trained_words(job: Job) -> int:
+    """Count the words of a job's training set over all epochs, as a cheap stand-in for its tokens."""
     return job.recipe.passes * sum(len(text.split()) for text in job.train.texts)
 
 
-def _keyed(key: str, work: Work[Record], backbone: Backbone) -> tuple[str, Record]:
+def _run_with_key(key: str, work: Work[Record], backbone: Backbone) -> tuple[str, Record]:
+    """Return a result together with its cache key, because workers finish in any order."""
     return key, work(backbone)

@@ -54,7 +54,7 @@ def _annotated_options(declaration: type) -> dict[str, Option]:
 
 
 def with_defaults(declaration: type[Options], given: Mapping[str, object]) -> Options:
-    """Return a value for every key of a `TypedDict`: the given one or, if that is absent or None, the default.
+    """Return a value for every key of a `TypedDict`, using the default where `given` has none or None.
 
     Keys of `given` that the `TypedDict` does not declare are dropped.
     """

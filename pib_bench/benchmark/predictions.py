@@ -1,4 +1,4 @@
-"""Save what each run predicted for each test row of a user's table."""
+"""Save what each run of an evaluation predicted for each test row of a user's table."""
 
 import logging
 from collections import Counter
@@ -10,43 +10,58 @@ from pib_bench.data.export import record_of
 from pib_bench.data.own_rows import OwnRows
 from pib_bench.errors import PibBenchError
 from pib_bench.results.entry import Entry
-from pib_bench.results.parts import SweepResult
+from pib_bench.results.parts import RunRecord, SweepResult
 
 _log = logging.getLogger(__name__)
-_PREDICTIONS = file_matching(
+_PREDICTIONS_FILE = file_matching(
     rb'^"?text[",]+(pair[",]+)?label[",]+shortcut[",]+partition[",]+place[",]+(predicted|rate_)',
     "predictions",
 )
 
 
-def write_predictions(entry: Entry, own: OwnRows, output: Path) -> Path | None:
-    """Write a CSV file beside a finished entry, with a column for each run. None if it has no such runs."""
+def write_predictions(entry: Entry, table: OwnRows, entry_path: Path) -> Path | None:
+    """Write a CSV file beside a finished entry, with a line for each test row and a column for each run.
+
+    Returns:
+        The file, or None if the entry is partial, has no predictions, or would overwrite another file.
+    """
     runs = [run for run in entry.runs if run.predictions]
     if entry.partial or not runs:
         return None
-    path = output.with_name(f"{output.name.removesuffix('.json')}.predictions.csv")
+    path = entry_path.with_name(f"{entry_path.name.removesuffix('.json')}.predictions.csv")
     try:
-        own.source.outputs().file(path, _PREDICTIONS)
+        table.source.outputs().file(path, _PREDICTIONS_FILE)
     except PibBenchError:
-        _log.warning(
-            "%s", f"{path} holds something else, so no predictions are saved. Move it, and run again."
-        )
+        _log.warning("%s holds something else, so no predictions are saved. Move it, and run again.", path)
         return None
-    (task,) = entry.tasks.values()
-    finding = task.finding if isinstance(task, SweepResult) else None
-    as_it_is = (finding.rate, entry.protocol.seeds[0]) if finding else None
-    columns = {
-        "predicted" if (run.rate, run.seed) == as_it_is else f"rate_{run.rate:.4g}_seed_{run.seed}": run
-        for run in sorted(runs, key=lambda run: (run.rate, run.seed) != as_it_is)
-    }
-    rows, taken = [], Counter[str]()
-    for placed in own.placed:
-        part, number = placed.partition, taken[placed.partition]
-        if placed.fold == "test" and number < len(runs[0].predictions.get(part, "")):
-            taken[part] += 1
-            said = {
-                name: own.labels.name(run.predictions[part][number] == "1") for name, run in columns.items()
-            }
-            rows.append(record_of(placed, own) | said)
-    write_rows(path, rows, as_data=False)
+
+    runs_by_column = _name_columns(entry, runs)
+    records = []
+    # A run stores a digit for each of the first test rows of a partition, in the table's order.
+    rows_written = Counter[str]()
+    for row in table.placed:
+        index = rows_written[row.partition]
+        if row.fold != "test" or index >= len(runs[0].predictions.get(row.partition, "")):
+            continue
+        rows_written[row.partition] += 1
+        record = record_of(row, table)
+        for column, run in runs_by_column.items():
+            record[column] = table.labels.name(run.predictions[row.partition][index] == "1")
+        records.append(record)
+    write_rows(path, records, as_data=False)
     return path
+
+
+def _name_columns(entry: Entry, runs: list[RunRecord]) -> dict[str, RunRecord]:
+    """Name each run's column. The first, `predicted`, is the first seed at the table's own proportions."""
+    (result,) = entry.tasks.values()
+    table_rate_and_seed = None
+    if isinstance(result, SweepResult) and result.finding:
+        table_rate_and_seed = (result.finding.rate, entry.protocol.seeds[0])
+    columns: dict[str, RunRecord] = {}
+    for run in runs:
+        if (run.rate, run.seed) == table_rate_and_seed:
+            columns = {"predicted": run} | columns
+        else:
+            columns[f"rate_{run.rate:.4g}_seed_{run.seed}"] = run
+    return columns

@@ -14,7 +14,7 @@ from pib_bench.runs.ladder import LADDER
 _HEADER_BYTES = 4096
 
 
-def shared_runs(
+def find_shared_runs(
     header: EntryHeader, output: Path | None, precision: str
 ) -> tuple[Path, list[RunRecord]] | None:
     """Find the model's one-sided entry with the most runs that the evaluation can use.
@@ -36,14 +36,14 @@ def shared_runs(
     candidates = {}
     for folder in dict.fromkeys(folders):
         for path in sorted(folder.glob("*.json")):
-            entry = _entry_of(path, header.model.weights_hash)
-            if entry and _trains_alike(entry, header):
+            entry = _read_entry_with_weights(path, header.model.weights_hash)
+            if entry and _has_same_training(entry, header):
                 candidates[path] = [run for run in entry.runs if _is_shared(run, header, precision)]
     return max(candidates.items(), key=lambda candidate: len(candidate[1]), default=None)
 
 
-def _entry_of(path: Path, weights_hash: str) -> Entry | None:
-    """Read a file if it is an entry of these weights. Any other file is passed over."""
+def _read_entry_with_weights(path: Path, weights_hash: str) -> Entry | None:
+    """Read a file if it is an entry for these weights, and return None for any other file."""
     try:
         if not path.is_file():
             return None
@@ -54,8 +54,10 @@ def _entry_of(path: Path, weights_hash: str) -> Entry | None:
         return None
 
 
-def _trains_alike(entry: Entry, header: EntryHeader) -> bool:
-    ours, theirs, kind = header.protocol, entry.protocol, header.model.kind
+def _has_same_training(entry: Entry, header: EntryHeader) -> bool:
+    """Say whether an entry is one-sided, and calibrates and probes exactly as this evaluation will."""
+    ours, theirs = header.protocol, entry.protocol
+    kind = header.model.kind
     return (
         not theirs.two_sided
         and entry.engine_version == header.engine_version
@@ -65,6 +67,7 @@ def _trains_alike(entry: Entry, header: EntryHeader) -> bool:
 
 
 def _is_shared(run: RunRecord, header: EntryHeader, precision: str) -> bool:
+    """Say whether a run is a calibration or a probe that this evaluation would also do."""
     is_planned = run.task in header.dataset.tasks or run.kind == CALIBRATION.name
     return (
         run.kind != LADDER.name

@@ -34,44 +34,49 @@ app.add_typer(explain.app, name="explain")
 app.add_typer(leaderboard.app, name="leaderboard")
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(is_requested: bool) -> None:
+    if is_requested:
         print(f"pib-bench {version('pib-bench')}")
         raise typer.Exit
 
 
 @app.callback()
 def _root(
-    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    _: Annotated[
+        bool, typer.Option("--version", metavar="", callback=_print_version, help="Print the version.")
+    ] = False,
 ) -> None:
     """Will a pretrained model learn the right feature (t) or a shortcut (s)?"""
 
 
-class _ToStderr(logging.Handler):
+class _StderrHandler(logging.Handler):
+    """Prints log messages on stderr, with control characters escaped."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        opening = "Warning: " if record.levelno >= logging.WARNING else ""
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         try:
-            print(opening + escape_controls(record.getMessage()), file=sys.stderr)
+            print(prefix + escape_controls(record.getMessage()), file=sys.stderr)
         except BrokenPipeError:
             silence(sys.stderr)
 
 
 def main() -> None:
-    """Run a command, with the log on stderr, advice in flags, and no traceback for bad input."""
-    log, handler, before = logging.getLogger("pib_bench"), _ToStderr(), ON_COMMAND_LINE.set(True)
-    # On Windows, redirected output has an encoding that lacks most of the world's letters.
+    """Run the command line. Log messages go to stderr, and bad input gets a message without a traceback."""
+    # On Windows, redirected output has a legacy encoding that cannot represent most characters.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    log = logging.getLogger("pib_bench")
+    handler = _StderrHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+    # Messages then name options as flags, not as Python keywords.
+    token = ON_COMMAND_LINE.set(True)
     try:
-        app(
-            list(expand_number_lists(sys.argv[1:], "--seeds", "--doses", "--rates", "--pick")),
-            prog_name="pib-bench",
-        )
+        arguments = expand_number_lists(sys.argv[1:], "--seeds", "--doses", "--rates", "--pick")
+        app(list(arguments), prog_name="pib-bench")
     except PibBenchError as error:
         sys.exit(f"Error: {error}")
     finally:
         log.removeHandler(handler)
         log.setLevel(logging.NOTSET)
-        ON_COMMAND_LINE.reset(before)
+        ON_COMMAND_LINE.reset(token)

@@ -1,4 +1,7 @@
-"""The command that evaluates a model."""
+"""The commands `evaluate` and `merge`.
+
+Modules that load torch are imported inside the commands, so that `--help` answers at once.
+"""
 
 import sys
 from pathlib import Path
@@ -7,11 +10,10 @@ from typing import Annotated, Any
 import typer
 
 import pib_bench
-from pib_bench._util.formatting import pluralize
 from pib_bench._util.keywords import Option, flag, with_defaults
 from pib_bench.cli.parsing import required, with_options
-from pib_bench.config import EVALUATE_EACH_OPTIONS, MODEL, EvaluateEachOptions
-from pib_bench.reporting.legacy import plain_console
+from pib_bench.config import EVALUATE_EACH_OPTIONS, MODEL, OVERWRITE_ENTRY, EvaluateEachOptions
+from pib_bench.reporting.terminal import Printer
 
 
 @with_options(
@@ -20,63 +22,63 @@ from pib_bench.reporting.legacy import plain_console
         help=f"{MODEL.help} Repeat it, or name a Trainer's folder.", cli_type=list[str]
     ),
     revision=Option(
-        "A branch, tag or commit of the model. Repeat it to compare several.", cli_type=list[str]
+        "A branch, tag or commit of the model. Repeat it to compare several.", "NAME", None, list[str]
     ),
     output=Option(
         "The entry to write or resume. By default, one in results/. For several models, a folder.", "FILE"
     ),
-    dry_run=flag("Print the planned runs and the estimated time."),
+    dry_run=flag("Print the planned runs and the estimated time, and train nothing."),
 )
-def evaluate(**given: Any) -> None:
+def evaluate(**options: Any) -> None:
     """Measure whether a model takes a shortcut, and how many counterexamples it needs."""
-    # Imported here, so that --help answers at once.
-    from pib_bench.benchmark.checkpoints import checkpoints_of
-    from pib_bench.benchmark.evaluate_each import evaluations
-    from pib_bench.data.source import each_shortcut
-
-    dry_run, models, revisions, output = (
-        given.pop(name) for name in ("dry_run", "model", "revision", "output")
-    )
-    options = with_defaults(EvaluateEachOptions, given)
-    first, *more = each_shortcut(options).values()
+    models = options.pop("model")
+    revisions = options.pop("revision") or []
+    output = options.pop("output")
+    dry_run = options.pop("dry_run")
     try:
-        if models == checkpoints_of(models[0]) and len(revisions or []) <= 1 and not more:
-            one: dict[str, Any] = {**given, **first, "revision": revisions[0] if revisions else None}
-            evaluation = pib_bench.Evaluation(models[0], output=output, **one)
-            (evaluation.show if dry_run else evaluation.run)()
-        elif dry_run:
-            for _, evaluation in evaluations(models, revisions, output, options):
-                evaluation.show()
-        else:
-            pib_bench.evaluate_each(models, revisions=revisions, output=output, **given)
+        _evaluate(models, revisions, output, dry_run, options)
     except KeyboardInterrupt:
         print("Stopped. Finished runs are kept: run the same command to go on.", file=sys.stderr)
         raise
 
 
-@with_options(overwrite=flag("Replace an entry that holds other results."))
-def merge(
-    entries: Annotated[list[Path], typer.Argument(metavar="ENTRY...")],
-    output: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The entry to write. By default, one in results/.")
-    ] = None,
-    **options: Any,
+def _evaluate(
+    models: list[str], revisions: list[str], output: str | None, dry_run: bool, options: dict[str, Any]
 ) -> None:
-    """Join the partial entries that `evaluate --shard` wrote."""
-    # Imported here, so that --help answers at once.
-    from pib_bench.reporting.entry_text import closing_report
-    from pib_bench.runs.entry_file import default_path
-    from pib_bench.runs.summary import whole_tasks
+    """Act as `evaluate` for one model, revision and shortcut, and as `evaluate_each` for several."""
+    from pib_bench.api.evaluate import start_series_item
+    from pib_bench.benchmark.series import expand_series, find_checkpoints
+    from pib_bench.data.source import each_shortcut
 
-    entry = pib_bench.merge(entries, output, **options)
-    console = plain_console()
-    if entry.partial:
-        unfinished = pluralize(len(entry.dataset.tasks) - whole_tasks(entry.tasks.values()), "task")
-        console.print(
-            f"The entry is still partial: runs are missing from {unfinished}. "
-            "Merge the other shards too, or give it to `evaluate` as --output.",
-            soft_wrap=True,
-        )
+    series_options = with_defaults(EvaluateEachOptions, options)
+    shortcuts = list(each_shortcut(series_options).values())
+    is_series = models != find_checkpoints(models[0]) or len(revisions) > 1 or len(shortcuts) > 1
+    if is_series and dry_run:
+        for item in expand_series(models, revisions, output, series_options):
+            start_series_item(item).show()
+    elif is_series:
+        pib_bench.evaluate_each(models, revisions=revisions, output=output, **options)
     else:
-        console.print(closing_report(entry))
-    console.print(f"\nWrote {output or default_path(entry)}", soft_wrap=True)
+        keywords: dict[str, Any] = {
+            **options,
+            **shortcuts[0],
+            "revision": revisions[0] if revisions else None,
+        }
+        evaluation = pib_bench.Evaluation(models[0], output=output, **keywords)
+        if dry_run:
+            evaluation.show()
+        else:
+            evaluation.run()
+
+
+@with_options(
+    output=Option("The entry to write. By default, one in results/.", "FILE", None, Path),
+    overwrite=OVERWRITE_ENTRY,
+)
+def merge(entries: Annotated[list[Path], typer.Argument(metavar="ENTRY...")], **options: Any) -> None:
+    """Join the partial entries that `evaluate --shard` wrote."""
+    from pib_bench.reporting.progress import describe_merged
+    from pib_bench.runs.entry_file import default_path
+
+    entry = pib_bench.merge(entries, **options)
+    Printer().show(*describe_merged(entry, options["output"] or default_path(entry)))

@@ -1,8 +1,9 @@
-"""The tasks that a command was asked for: named ones, or the user's own data."""
+"""The data that a command runs on: either some benchmark tasks, or the user's own table."""
 
 import logging
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 from pib_bench._util.files import StrPath
 from pib_bench.config import Patterns, TableOptions
@@ -18,41 +19,80 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Selection:
+class TaskSelection:
+    """Benchmark tasks, whose rows are generated. They run under a protocol as it is."""
+
     tasks: list[GeneratedTask]
-    own: OwnRows | None = None
+
+    @property
+    def table(self) -> None:
+        """None, so that `if selection.table` tells the two kinds of selection apart."""
 
     @cached_property
     def rows(self) -> list[TaskRows]:
-        """The rows. Loading them may take a minute, so it comes after every quick check."""
-        return [self.own.rows] if self.own else load_rows(self.tasks)
+        """Each task's rows. They are loaded on first use, because generating them can take a minute."""
+        return load_rows(self.tasks)
 
-    def for_protocol(self, protocol: Protocol) -> "Selection":
+    def for_protocol(self, protocol: Protocol) -> "TaskSelection":
         """Leave out the tasks that a two-sided protocol cannot measure, and refuse if none is left."""
         if not protocol.two_sided:
             return self
-        advice = f"Use {option_name('protocol', 'quick')}."
-        if self.own:
-            raise PibBenchError(f"The protocol {protocol.name} is for grammar tasks, not tables. {advice}")
-        left_out = {task.name: "it is synthetic" for task in self.tasks if task.synthetic}
-        left_out |= {task.name: "it has no t_only rows" for task in self.tasks if not task.has_t_only}
-        if len(left_out) == len(self.tasks):
-            name, reason = next(iter(left_out.items()))
-            raise PibBenchError(f"The protocol {protocol.name} cannot measure {name}: {reason}. {advice}")
-        for name, reason in left_out.items():
-            _log.info("%s", f"The protocol {protocol.name} leaves out {name}: {reason}.")
-        return Selection([task for task in self.tasks if task.name not in left_out])
+        reasons = {task.name: "it is synthetic" for task in self.tasks if task.synthetic}
+        reasons |= {task.name: "it has no t_only rows" for task in self.tasks if not task.has_t_only}
+        if len(reasons) == len(self.tasks):
+            name, reason = next(iter(reasons.items()))
+            raise PibBenchError(
+                f"The protocol {protocol.name} cannot measure {name}: {reason}. "
+                f"Use {option_name('protocol', 'quick')}."
+            )
+        for name, reason in reasons.items():
+            _log.info("The protocol %s leaves out %s: %s.", protocol.name, name, reason)
+        return TaskSelection([task for task in self.tasks if task.name not in reasons])
 
 
-def select(
+@dataclass(frozen=True)
+class TableSelection:
+    """A user's table with one shortcut. `runs.table_protocol` fits a protocol to the rows that it has."""
+
+    table: OwnRows
+
+    @property
+    def rows(self) -> list[TaskRows]:
+        """The table's rows, in the form in which runs draw from them."""
+        return [self.table.rows]
+
+    def for_protocol(self, protocol: Protocol) -> Self:
+        """Return the table, or refuse a two-sided protocol, which only generated tasks can run under."""
+        if protocol.two_sided:
+            raise PibBenchError(
+                f"The protocol {protocol.name} is for grammar tasks, not tables. "
+                f"Use {option_name('protocol', 'quick')}."
+            )
+        return self
+
+
+Selection = TaskSelection | TableSelection
+
+
+def select_data(
     options: TableOptions, tasks: Patterns, task_dir: StrPath | None, default: Patterns = None
 ) -> Selection:
-    """Choose the user's table, or else some tasks. Synthetic ones must be named."""
-    if source := source_of(options, tasks, task_dir):
-        own = load_own(source)
-        own.require_enough()
-        return Selection([], own)
+    """Read the user's table if the options name one, and otherwise find the tasks.
+
+    Args:
+        options: A command's options, of which `data` names a table.
+        tasks: The task names, globs or suites that the user gave.
+        task_dir: A folder with the user's own tasks.
+        default: The tasks to take if the user gave none. If this is empty too, all grammar tasks outside the
+            extended suite are taken.
+    """
+    source = source_of(options, tasks, task_dir)
+    if source:
+        table = load_own(source)
+        table.require_enough()
+        return TableSelection(table)
     patterns = tasks or default
-    return Selection(
-        [task for task in list_tasks(patterns, task_dir=task_dir) if patterns or not task.synthetic]
-    )
+    matching = list_tasks(patterns, task_dir=task_dir)
+    if not patterns:
+        matching = [task for task in matching if not task.synthetic]
+    return TaskSelection(matching)

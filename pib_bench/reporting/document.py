@@ -104,3 +104,11 @@ class HighlightedText:
 
 # A string is a paragraph, and an empty string is a blank line.
 Block = str | Line | HighlightedText | Table
+
+
+def describe_written(*paths: object) -> list[Block]:
+    """Say which files a command wrote. A path of None is skipped."""
+    written = [str(path) for path in paths if path]
+    if not written:
+        return []
+    return ["", Line(f"Wrote {' and '.join(written)}")]

@@ -13,7 +13,7 @@ import rich.table
 import rich.text
 
 from pib_bench.errors import escape_controls
-from pib_bench.reporting.document import Block, HighlightedText, Line, Table
+from pib_bench.reporting.document import Block, HighlightedText, Line, Table, describe_written
 
 # The least width of output that is redirected to a file, where Rich would assume 80 columns.
 _REDIRECTED_WIDTH = 160
@@ -48,9 +48,7 @@ class Printer:
 
     def wrote(self, *paths: object) -> None:
         """Say which files were written. A path of None is skipped."""
-        written = [str(path) for path in paths if path]
-        if written:
-            self.line(f"\nWrote {' and '.join(written)}")
+        self.show(*describe_written(*paths))
 
     @contextmanager
     def progress_bar(self, status: str) -> Iterator[UpdateProgress | None]:

@@ -4,7 +4,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from helpers import ROOT, TASK, figures, lstm_entry, variant
+from helpers import ROOT, TASK, lstm_entry, reproducible_results, variant
 from pib_bench import Evaluation, PibBenchError, evaluate, load_protocol, read_entry
 from pib_bench.results.entry import entry_schema
 from pib_bench.runs.entry_file import default_path
@@ -132,7 +132,7 @@ def test_a_record_cut_short_is_run_again(bert, cache):
     record.write_text(record.read_text()[:40])
     evaluation = Evaluation(bert, **SMOKE, output="again.json")
     assert len(evaluation.pending) == 1
-    assert figures(evaluation.run()) == figures(clean)
+    assert reproducible_results(evaluation.run()) == reproducible_results(clean)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from helpers import COMMAND, figures
+from helpers import COMMAND, reproducible_results
 from pib_bench import Evaluation, evaluate, read_entry
 
 OPTIONS = {"protocol": "smoke", "tasks": "npi-*", "device": "cpu", "quiet": True}
@@ -64,7 +64,7 @@ def test_a_stopped_evaluation_resumes_from_its_entry_alone(unbroken, new_cache, 
     monkeypatch.setattr("pib_bench._util.lock._ABANDONED_SECONDS", 1)
     evaluation = Evaluation("lstm", **OPTIONS, workers=1, output="e.json")
     assert stopped.partial and len(evaluation.pending) == 16 - len(stopped.runs)
-    assert figures(evaluation.run()) == figures(unbroken)
+    assert reproducible_results(evaluation.run()) == reproducible_results(unbroken)
 
 
 def test_workers_end_when_their_command_is_killed():
@@ -78,9 +78,11 @@ def test_workers_end_when_their_command_is_killed():
 def test_two_commands_share_one_cache(unbroken):
     second = Evaluation("lstm", **OPTIONS, workers=1, output="second.json")
     with under_way(1) as first:
-        assert figures(second.run()) == figures(unbroken)
+        assert reproducible_results(second.run()) == reproducible_results(unbroken)
         first.communicate(timeout=300)
-    assert first.returncode == 0 and figures(read_entry("e.json")) == figures(unbroken)
+    assert first.returncode == 0 and reproducible_results(read_entry("e.json")) == reproducible_results(
+        unbroken
+    )
 
 
 def test_a_disk_that_fills_up_loses_nothing(unbroken, cli):
@@ -93,4 +95,6 @@ def test_a_disk_that_fills_up_loses_nothing(unbroken, cli):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert code == 1 and "Cannot write e.json" in printed
     assert read_entry("e.json").runs and [path.name for path in Path().iterdir()] == ["e.json"]
-    assert figures(evaluate("lstm", **OPTIONS, workers=1, output="e.json")) == figures(unbroken)
+    assert reproducible_results(
+        evaluate("lstm", **OPTIONS, workers=1, output="e.json")
+    ) == reproducible_results(unbroken)

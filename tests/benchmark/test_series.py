@@ -8,7 +8,7 @@ import pytest
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from helpers import TASK, figures
+from helpers import TASK, reproducible_results
 from pib_bench import PibBenchError, evaluate, evaluate_each, explain, load_protocol, predict, read_entry
 from pib_bench.models.loading import load_backbone
 from tiny_models import save_tiny
@@ -29,7 +29,7 @@ def test_a_trainers_checkpoints_come_in_the_order_of_their_steps_in_one_table(cl
     words = " ".join(printed[printed.rindex("Model ") :].split())
     assert "lstm: 2 runs did not learn" in words and words.count("Its figures mean nothing") == 1
     new_cache()
-    assert figures(evaluate(names[1], **SMOKE)) == figures(entries[names[1]])
+    assert reproducible_results(evaluate(names[1], **SMOKE)) == reproducible_results(entries[names[1]])
     with pytest.raises(PibBenchError, match="evaluate_each"):
         evaluate("run", **SMOKE)
     # A folder with a model of its own is that model.
@@ -93,7 +93,7 @@ def test_a_model_in_memory_gives_what_its_folder_gives_and_is_left_untouched(ber
     def results(given, **options):
         new_cache()
         return (
-            figures(evaluate(given, **SMOKE, **options)),
+            reproducible_results(evaluate(given, **SMOKE, **options)),
             predict(given, tasks=TASK, quiet=True, **options).models[0].tasks,
             explain.reduce(given, rows=1, protocol="smoke", quiet=True, **options).sentences,
         )

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import TASK, figures, variant
+from helpers import TASK, reproducible_results, variant
 from pib_bench import Evaluation, PibBenchError, evaluate, merge, read_entry
 from pib_bench.runs.entry_file import write_entry
 from pib_bench.runs.summary import make_entry
@@ -26,7 +26,7 @@ def test_shards_from_separate_machines_merge_into_the_unbroken_entry(cli, bert, 
     code, printed = cli("merge", files[2], "--output", "merged.json")
     assert code == 0 and "Which feature won" in printed
     merged = read_entry("merged.json")
-    assert figures(merged) == figures(whole) and not merged.partial
+    assert reproducible_results(merged) == reproducible_results(whole) and not merged.partial
 
 
 def test_a_shard_keeps_the_other_runs_that_its_output_holds(new_cache):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import TASK, figures
+from helpers import TASK, reproducible_results
 from pib_bench import Evaluation, PibBenchError, evaluate, merge, read_entry
 from pib_bench._util import lock
 from pib_bench._util.lock import locked
@@ -32,7 +32,7 @@ def test_shards_with_one_output_keep_each_others_runs(new_cache):
         shards.append(Evaluation("lstm", **OPTIONS, shard=part))
     for shard in shards:
         shard.run()
-    assert figures(read_entry("e.json")) == figures(whole)
+    assert reproducible_results(read_entry("e.json")) == reproducible_results(whole)
 
 
 def test_runs_of_another_engine_are_not_erased(monkeypatch):
@@ -55,7 +55,7 @@ def test_a_command_waits_for_another_writer_and_keeps_its_runs(command, new_cach
             assert not wait([late], timeout=0.3).done and not Path("e.json").exists()
             write_entry(parts[0], "e.json")
         late.result()
-    assert figures(read_entry("e.json")) == figures(whole)
+    assert reproducible_results(read_entry("e.json")) == reproducible_results(whole)
     assert {path.name for path in Path().iterdir()} == {"1.json", "2.json", "e.json"}
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from helpers import figures, reviews, variant, write_csv
+from helpers import reproducible_results, reviews, variant, write_csv
 from own_tables import OFTEN, numbered
 from pib_bench import PibBenchError, audit, evaluate, evaluate_each, merge, read_entry, report
 from tiny_models import save_tokenizer, tiny_config
@@ -18,7 +18,7 @@ OPTIONS = OFTEN | {"data": "a.csv", "protocol": "smoke", "quiet": True, "workers
 
 @pytest.fixture(autouse=True)
 def table(cache, monkeypatch):
-    monkeypatch.setattr("pib_bench.benchmark.evaluate.trial_speed", lambda *_: 0)
+    monkeypatch.setattr("pib_bench.benchmark.evaluation.measure_speed", lambda *_: 0)
     write_csv("a.csv", numbered(100, 100, 25, 25))
 
 
@@ -82,11 +82,13 @@ def test_shards_merge_into_the_whole_and_seeds_add_to_it(new_cache):
         new_cache()
         assert evaluate("lstm", **OPTIONS, shard=f"{k}/2", output=f"{k}.json").partial
     assert not list(Path().glob("?.predictions.csv"))
-    assert figures(merge(["1.json", "2.json"], "e.json")) == figures(whole)
+    assert reproducible_results(merge(["1.json", "2.json"], "e.json")) == reproducible_results(whole)
     evaluate("lstm", **OPTIONS, output="e.json")
     assert predictions() == predictions("whole.predictions.csv")
     more = evaluate("lstm", **OPTIONS, output="whole.json", seeds=2)
-    assert [run for run in figures(more)[0] if run["seed"] == 1] == figures(whole)[0]
+    assert [run for run in reproducible_results(more)[0] if run["seed"] == 1] == reproducible_results(whole)[
+        0
+    ]
     assert len(more.runs) == 2 * len(whole.runs)
 
 
@@ -101,8 +103,11 @@ def test_several_shortcuts_are_each_measured_as_alone(cli):
     shortcuts = ("--data", "a.csv", "--spurious-regex", "often", "--spurious-regex", r"thanks \d\d")
     code, printed = cli("evaluate", "--model", "lstm", *shortcuts, "--protocol", "smoke", "--output", "out")
     assert code == 0 and "Shortcut: regex often" in printed and "lstm, regex often" in printed
-    entries = [figures(read_entry(path)) for path in Path("out").glob("*.json")]
-    assert len(entries) == 2 and figures(evaluate("lstm", **options, spurious_regex="often")) in entries
+    entries = [reproducible_results(read_entry(path)) for path in Path("out").glob("*.json")]
+    assert (
+        len(entries) == 2
+        and reproducible_results(evaluate("lstm", **options, spurious_regex="often")) in entries
+    )
     with pytest.raises(PibBenchError, match="With the shortcut regex zebra: The shortcut holds in no row"):
         evaluate_each("lstm", **options, spurious_regex=["often", "zebra"])
     with pytest.raises(PibBenchError, match="`evaluate_each` takes several"):

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pandas
 import pytest
 
-from helpers import TASK, figures, interrupted, variant
+from helpers import TASK, interrupted, reproducible_results, variant
 from made_up_ladders import SMALL, TINY, made_up_ladders
 from pib_bench import Evaluation, PibBenchError, compare, evaluate, evaluate_each, merge, read_entry, report
 from pib_bench.reporting.ladder_text import ladder_answer
@@ -40,7 +40,7 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(ladder, "_run_rung", timed_rung)
     stand_in = SimpleNamespace(time=lambda: clock.now, monotonic=lambda: clock.now)
-    for module in ("evaluation.evaluate", "runs.plan", "training.learner"):
+    for module in ("api.evaluate", "benchmark.evaluation", "runs.plan", "training.learner"):
         monkeypatch.setattr(f"pib_bench.{module}.time", stand_in)
     return clock
 
@@ -53,7 +53,7 @@ def test_a_ladder_done_rung_by_rung_is_the_one_done_whole(all_rows):
     evaluation = Evaluation("lstm", **ONE_TASK)
     (run,) = (run for run in evaluation.run().runs if run.kind == "ladder")
     job = make_job(run.id, all_rows[TASK], TINY, "lstm")
-    whole = run_job(evaluation._session.backbone, job, run.learning_rate, run.key)
+    whole = run_job(evaluation._job.session.backbone, job, run.learning_rate, run.key)
     assert len(run.rungs) > 1
     assert whole.model_dump(exclude={"seconds"}) == run.model_dump(exclude={"seconds"})
 
@@ -80,10 +80,10 @@ def test_minutes_give_an_estimate_and_the_same_command_goes_on(unbroken, clock, 
     assert (estimate.tasks, estimate.lower_bound, estimate.imputed) == (4, True, True)
     (path,) = Path("results").iterdir()
     assert {"count", "interval", "tasks"} <= json.loads(path.read_text())["overall"]["estimate"].keys()
-    said = "no run of lstm learned in its first 4 tasks"
-    assert said in capsys.readouterr().out
+    answer_text = "no run of lstm learned in its first 4 tasks"
+    assert answer_text in capsys.readouterr().out
     page = report(path, formats=["svg"])[0].read_text()
-    assert said in page
+    assert answer_text in page
     assert 'id="codelengths"' not in page
     (table,) = Path().rglob("*-mdl.csv")
     assert pandas.read_csv(table).kept.isna().all()
@@ -91,7 +91,7 @@ def test_minutes_give_an_estimate_and_the_same_command_goes_on(unbroken, clock, 
     assert len(compare([stopped, unbroken], quiet=True).tasks) == 4
 
     entry = evaluate("lstm", **OPTIONS)
-    assert figures(entry) == figures(unbroken)
+    assert reproducible_results(entry) == reproducible_results(unbroken)
     assert sorted(clock.rungs) == every_rung(entry)
     assert "estimate" not in json.loads(path.read_text())["overall"]
 
@@ -152,7 +152,9 @@ def test_an_estimate_from_runs_that_learned_is_given_as_a_count():
 
 
 def test_workers_give_the_figures_of_one_process(unbroken):
-    assert figures(evaluate("lstm", **OPTIONS | {"workers": 2})) == figures(unbroken)
+    assert reproducible_results(evaluate("lstm", **OPTIONS | {"workers": 2})) == reproducible_results(
+        unbroken
+    )
 
 
 @pytest.mark.parametrize("minutes", ["0", "-1", "nan", "inf"])

@@ -53,21 +53,23 @@ def variant(base="smoke", settings=(), **fields):
     return Protocol.model_validate(protocol)
 
 
-def figures(entry):
+def reproducible_results(entry):
     """Everything that must not depend on when, where or in what order the runs were done."""
     return [run.model_dump(exclude={"seconds"}) for run in entry.runs], entry.tasks, entry.correlations
 
 
 def interrupted(evaluation, after):
     """Press Ctrl-C once so many runs or rungs have ended, and return the entry as it was left."""
-    record, ended = evaluation._record, itertools.count(1)
+    job, save, calls = evaluation._job, evaluation._job.save, itertools.count()
 
-    def record_then_stop(tracker):
-        record(tracker)
-        if next(ended) == after:
+    def save_then_stop():
+        entry = save()
+        # The first call comes before any run.
+        if next(calls) == after:
             raise KeyboardInterrupt
+        return entry
 
-    evaluation._record = record_then_stop
+    job.save = save_then_stop
     with pytest.raises(KeyboardInterrupt):
         evaluation.run()
     return read_entry(evaluation.output)
@@ -108,7 +110,7 @@ def write_csv(path, rows, header=("text", "label"), **dialect):
 
 
 def filed_entries(pattern="*", version=1):
-    """The real ones on the board under a version of quick, by file name."""
+    """The real entries on the board under a version of `quick`, by file name."""
     paths = sorted((ROOT / "leaderboard/entries").glob(f"{pattern}.quick.*.json"))
     return {path.name: entry for path in paths if (entry := read_entry(path)).protocol.version == version}
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from helpers import filed_entries
-from pib_bench.benchmark.estimate import TimeLeft
-from pib_bench.benchmark.work_left import work_left
+from pib_bench.benchmark.time_estimate import TimeEstimator, remaining_work
+from pib_bench.reporting.progress import format_time_estimate
 from pib_bench.results.parts import RunId
 from pib_bench.runs.kinds import KINDS, make_job
 from pib_bench.runs.plan import PlannedRun
@@ -27,7 +27,7 @@ def test_the_range_holds_the_work_left_in_the_filed_entries_and_narrows(all_rows
             records[planned(run.id, *sizes[sort], run.key)] = run
         runs, widths = list(records), []
         for done in range(len(runs) - 10):
-            low, _, high = work_left(runs[done:], {run: records[run] for run in runs[:done]}, {})
+            low, _, high = remaining_work(runs[done:], {run: records[run] for run in runs[:done]}, {})
             real = sum(records[run].trained_rows + records[run].scored_rows / 3 for run in runs[done:])
             held.append(low <= real <= high)
             widths.append(high / low)
@@ -41,12 +41,12 @@ def test_the_speed_comes_from_the_runs_that_ended_here():
     records = {runs[0]: SimpleNamespace(trained_rows=100, scored_rows=0, seconds=9999)}
     plan = SimpleNamespace(records=records, rungs={}, measured=[])
     plan.pending = lambda: [run for run in runs if run not in records]
-    left = TimeLeft(plan, workers=2, speed=0.1)
-    assert left.seconds().likely == pytest.approx(5 * 100 * 0.1 / 2)
+    estimator = TimeEstimator(plan, workers=2, seconds_per_token=0.1)
+    assert estimator.estimate().likely == pytest.approx(5 * 100 * 0.1 / 2)
     records[runs[1]] = SimpleNamespace(trained_rows=100, scored_rows=0, seconds=30)
     plan.measured.append((runs[1], records[runs[1]]))
-    assert left.seconds() == pytest.approx((50, 60, 72))
-    assert left.text() == "50 s to 72 s"
+    assert estimator.estimate()[:3] == pytest.approx((50, 60, 72))
+    assert format_time_estimate(estimator.estimate()) == "50 s to 72 s"
 
 
 def test_three_ladders_set_the_pace_of_the_probes_and_begun_rungs_are_taken_off():
@@ -56,4 +56,6 @@ def test_three_ladders_set_the_pace_of_the_probes_and_begun_rungs_are_taken_off(
     rungs = {ladders[3]: [SimpleNamespace(trained_rows=400, scored_rows=0)]}
     plan = SimpleNamespace(records=records, rungs=rungs, measured=[], pending=lambda: [ladders[3], probe])
     # At twice the likely work, 2,000 less 400 tokens and 200 more are left.
-    assert TimeLeft(plan, workers=1, speed=1).text() == "about 30 min"
+    estimate = TimeEstimator(plan, workers=1, seconds_per_token=1).estimate()
+    assert (estimate.likely, estimate.is_settled) == (pytest.approx(1800), True)
+    assert format_time_estimate(estimate) == "about 30 min"

@@ -61,14 +61,14 @@ def test_the_papers_mix_gives_the_released_rows_runs_and_file_name():
     assert list(Path("results").iterdir()) == [default_path(released)]
 
 
-def test_a_released_entry_goes_on_under_the_papers_mix(caplog):
+def test_a_released_entry_resumes_only_under_the_papers_mix():
     options = {"data": write_csv("a.csv", reviews()), "spurious_regex": "often", "protocol": "smoke"}
     stored = json.loads((RELEASED / "own-data.json").read_text())
     Path("e.json").write_text(json.dumps(stored | {"runs": stored["runs"][:3], "partial": True, "tasks": {}}))
     with pytest.raises(PibBenchError, match="holds an entry made with mix='paper'"):
-        Evaluation("lstm", **options, output="e.json", mix="data", quiet=True)
-    evaluation = Evaluation("lstm", **options, output="e.json", quiet=True)
-    assert (len(evaluation.runs), len(evaluation.pending)) == (4, 1) and "goes on as that" in caplog.text
+        Evaluation("lstm", **options, output="e.json", quiet=True)
+    evaluation = Evaluation("lstm", **options, output="e.json", mix="paper", quiet=True)
+    assert (len(evaluation.runs), len(evaluation.pending)) == (4, 1)
     assert [run.key for run in evaluation.run().runs] == [run["key"] for run in stored["runs"]]
 
 

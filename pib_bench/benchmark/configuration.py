@@ -1,0 +1,111 @@
+"""Check the arguments of `evaluate`, and resolve them into one frozen configuration before a model loads."""
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pib_bench._util.files import StrPath, require_writable_folder
+from pib_bench._util.outputs import Outputs, require_saving
+from pib_bench.benchmark.series import find_checkpoints
+from pib_bench.config import EvaluateOptions
+from pib_bench.data.selection import Selection, select_data
+from pib_bench.errors import PibBenchError, option_name
+from pib_bench.executors.choice import choose_executor
+from pib_bench.executors.interface import Executor
+from pib_bench.models.backbone import ModelSpec
+from pib_bench.models.given import Model
+from pib_bench.results.protocol import Protocol, load_protocol
+from pib_bench.runs.entry_file import AN_ENTRY, DEFAULT_FOLDER
+from pib_bench.runs.shard import Shard
+from pib_bench.session import resolve_model
+
+
+@dataclass(frozen=True)
+class EvaluationConfig:
+    """Everything that the user chose for one evaluation, checked and with defaults filled in.
+
+    Attributes:
+        model: Which model to load, and in which precision.
+        data: The benchmark tasks, or the user's table.
+        task_dir: A folder with the user's own tasks, which the protocol may name for calibration.
+        protocol: The protocol, with any seeds and learning rate that the user added.
+        requested_precision: `auto`, or the precision that the user named.
+        shard: The part of the runs that this command does.
+        executor: Where the runs are done.
+        workers: The number of parallel runs, or None to let the executor choose.
+        minutes: The time limit, if there is one.
+        output: The entry's file, if the user named one. The default name contains a hash of the weights, so
+            it is known only once the model is loaded.
+        save: Whether to write the entry at all.
+        overwrite: Whether to replace an output that holds other results.
+    """
+
+    model: ModelSpec
+    data: Selection
+    task_dir: StrPath | None
+    protocol: Protocol
+    requested_precision: str
+    shard: Shard
+    executor: Executor
+    workers: int | None
+    minutes: float | None
+    output: Path | None
+    save: bool
+    overwrite: bool
+
+
+def resolve_config(model: Model, output: StrPath | None, options: EvaluateOptions) -> EvaluationConfig:
+    """Check the arguments of `evaluate`. This reads the user's table, but loads no model.
+
+    Raises:
+        PibBenchError: An option, the table or the output path is bad.
+    """
+    if isinstance(model, str | os.PathLike) and find_checkpoints(str(model)) != [str(model)]:
+        raise PibBenchError(f"{model} stands for checkpoints. Give it to `pib_bench.evaluate_each`.")
+    minutes = options["minutes"]
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise PibBenchError(f"{option_name('minutes')} is a number above 0, not {minutes:g}.")
+    shard = Shard.parse(options["shard"])
+    protocol = _resolve_protocol(options)
+    output_path = _resolve_output(output, options)
+    data = select_data(options, options["tasks"], options["task_dir"], default=protocol.tasks)
+    data = data.for_protocol(protocol)
+    executor = choose_executor(options["executor"], options["device"])
+    return EvaluationConfig(
+        model=resolve_model(model, options, data, executor, precision=options["precision"]),
+        data=data,
+        task_dir=options["task_dir"],
+        protocol=protocol,
+        requested_precision=options["precision"],
+        shard=shard,
+        executor=executor,
+        workers=options["workers"],
+        minutes=minutes,
+        output=output_path,
+        save=options["save"],
+        overwrite=options["overwrite"],
+    )
+
+
+def _resolve_protocol(options: EvaluateOptions) -> Protocol:
+    """Load the protocol, and add the user's seeds and learning rate to it."""
+    protocol = load_protocol(options["protocol"])
+    protocol = protocol.with_seeds(options["seeds"]).with_learning_rate(options["learning_rate"])
+    if options["mode"] == "prompt":
+        refusal = f"is for fine-tuning, not for {option_name('mode', 'prompt')}."
+        if protocol.two_sided:
+            raise PibBenchError(f"{option_name('protocol', protocol.name)} {refusal}")
+        if protocol.learning_rate:
+            raise PibBenchError(f"{option_name('learning_rate')} {refusal}")
+    return protocol
+
+
+def _resolve_output(output: StrPath | None, options: EvaluateOptions) -> Path | None:
+    """Check that the entry can be written, and return its path if the user named one."""
+    require_saving(output, options["save"])
+    if output is not None:
+        return Outputs(options["data"], options["test_data"], options["vectors"]).file(output, AN_ENTRY)
+    if options["save"]:
+        require_writable_folder(DEFAULT_FOLDER)
+    return None
