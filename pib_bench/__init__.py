@@ -1,7 +1,7 @@
 """Will a pretrained model learn the right feature or a shortcut, and how many counterexamples does it need?
 
-The names in `__init__.pyi` load on first use, so that importing the package, or asking for `--help`, costs
-nothing.
+The public names are listed in `__init__.pyi`. Each is imported on first use, so that importing the package,
+or asking for `--help`, does not load PyTorch.
 """
 
 from pathlib import Path

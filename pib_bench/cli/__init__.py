@@ -9,11 +9,13 @@ from typing import Annotated
 import typer
 
 from pib_bench.cli import datasets, evaluate, explain, leaderboard, predict, report, shortcuts
-from pib_bench.cli.parsing import StrictCommand, expand_number_lists
+from pib_bench.cli.parsing import CommandGroup, StrictCommand, expand_number_lists
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, escape_controls
 from pib_bench.reporting.terminal import silence
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=CommandGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
 for command in (
     shortcuts.scan,
     shortcuts.check,
@@ -30,8 +32,8 @@ for command in (
     datasets.publish,
 ):
     app.command(cls=StrictCommand)(command)
-app.add_typer(explain.app, name="explain")
-app.add_typer(leaderboard.app, name="leaderboard")
+app.add_typer(explain.app, name="explain", cls=CommandGroup)
+app.add_typer(leaderboard.app, name="leaderboard", cls=CommandGroup)
 
 
 def _print_version(is_requested: bool) -> None:

@@ -1,4 +1,4 @@
-"""Turn the options that `config` declares into Typer flags, and fill two gaps in Typer's parsing."""
+"""Turn the options that `config` declares into Typer flags, and adjust how Typer reads them."""
 
 import inspect
 import re
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
 import typer
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from pib_bench._util.keywords import REQUIRED, Option, options_of
 from pib_bench.config import ReadingOptions
@@ -141,8 +141,25 @@ def expand_number_lists(arguments: Iterable[str], *flags: str) -> Iterator[str]:
             yield argument
 
 
+def _without_placeholder(help_option: Any) -> Any:
+    """Show `--help` itself as a flag, without `<bool>`."""
+    if help_option is not None:
+        help_option.metavar = ""
+    return help_option
+
+
+class CommandGroup(TyperGroup):
+    """A command that has subcommands."""
+
+    def get_help_option(self, ctx: Any) -> Any:
+        return _without_placeholder(super().get_help_option(ctx))
+
+
 class StrictCommand(TyperCommand):
     """A command that refuses a single-valued option given twice, where Typer would keep the last value."""
+
+    def get_help_option(self, ctx: Any) -> Any:
+        return _without_placeholder(super().get_help_option(ctx))
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))
