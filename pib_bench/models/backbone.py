@@ -1,4 +1,8 @@
-"""What the harness needs of a model."""
+"""The interface between a model and the rest of the package.
+
+A `ModelSpec` says which model to load and how. A `Backbone` is the loaded model: a tokenizer and an encoder,
+without a task head. The encoder maps token ids to token states, which are its last hidden states.
+"""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -10,23 +14,45 @@ from torch import Tensor
 
 from pib_bench.results.parts import ModelInfo, Precision
 
+# The token ids of one text.
 Tokens = list[int]
-# What a model is tried on, to learn how it behaves.
-TRIAL_TEXT = "The sister of the doctor thanks the lawyers."
+# The sentence that is run through a newly loaded model, to learn how the model behaves.
+SAMPLE_TEXT = "The sister of the doctor thanks the lawyers."
 
 
 @dataclass(frozen=True)
 class SavedModel:
-    """A folder that stands in for a model: a copy of one in memory, or files from another machine."""
+    """A temporary folder with a model's files: a copy of an in-memory model, or files sent to a worker.
+
+    Attributes:
+        folder: Where the files are.
+        origin: The Hub id or path that the files came from, if any. Transformers uses it to decide whether
+            a tokenizer needs one of its built-in corrections.
+    """
 
     folder: Path
-    # The Hub id that the files had. Transformers mends some tokenizers by it.
     origin: str = ""
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """All that another process needs to load the same model."""
+    """A picklable description of a model, from which any process can load it.
+
+    Attributes:
+        name: A Hub id, a local folder or "lstm". If `saved` is set, it is only a name to display.
+        revision: A branch, tag or commit on the Hub.
+        random_init: Whether to use random weights in place of the pretrained ones.
+        trust_remote_code: Whether to run the custom code that comes with the model.
+        vectors: The file or Hub repository of the LSTM's frozen word vectors.
+        lora: Whether to train LoRA adapters instead of all the parameters.
+        precision: The precision of forward and backward passes. The weights always stay in float32.
+        may_use_float32: Whether to fall back from bfloat16 to float32 if the model would be inaccurate or no
+            faster in bfloat16. It is set when the user's precision is `auto`.
+        truncate: Whether to truncate texts that are too long. Otherwise they raise an error.
+        frozen: Whether the model is for inference only, which takes less memory.
+        prompted: Whether the model learns in context, from examples in its prompt, instead of by fine-tuning.
+        saved: The folder to load from, if `name` does not locate the files.
+    """
 
     name: str
     _: KW_ONLY
@@ -36,22 +62,19 @@ class ModelSpec:
     vectors: str | None = None
     lora: bool = False
     precision: Precision = "float32"
-    # The user left the precision open, so bfloat16 is dropped for a model that it does not suit.
     may_use_float32: bool = False
-    # Cut texts that are too long, in place of refusing them.
     truncate: bool = False
-    # It will be read and never trained, which takes less memory.
     frozen: bool = False
-    # The training rows go into its context.
     prompted: bool = False
-    # Where the files are, if `name` is only a label.
     saved: SavedModel | None = None
 
 
-class WordTable(NamedTuple):
-    """A model's token embeddings.
+class TokenEmbeddings(NamedTuple):
+    """An encoder's input embeddings.
 
-    `ids` gives the token of each row. `weight` is None without a plain table.
+    Attributes:
+        weight: The embedding matrix, or None if the model does not use a plain `nn.Embedding`.
+        ids: The token id of each row. The matrix may hold only the tokens that the current run uses.
     """
 
     weight: Tensor | None
@@ -59,54 +82,96 @@ class WordTable(NamedTuple):
 
 
 class Backbone(Protocol):
+    """A loaded model without a task head, which can be reset and trained again for each run.
+
+    Attributes:
+        info: The model's name, hash, size and kind, as results record them.
+        width: The hidden size, which is the length of one token's state.
+        device: The device that the model runs on.
+        pad_id: The token id to pad with.
+        unknown_id: The id of the unknown token, if the vocabulary has one.
+        pads_safely: Whether padding leaves a sentence's token states unchanged. If not, only sentences of
+            equal length may share a forward pass.
+        max_packed_length: The longest sentence, in tokens, that the encoder can pack into one sequence with
+            others, so that padding it costs nothing. It is 0 if the encoder cannot pack.
+        training_bytes: An estimate of the memory that one worker needs to train the model.
+    """
+
     info: ModelInfo
     width: int
     device: torch.device
     pad_id: int
     unknown_id: int | None
-    # False where padding changes a sentence's states, so that only equal lengths may share a pass.
     pads_safely: bool
-    # The longest sentence whose padding costs nothing, since the encoder packs it with others. Or 0.
-    packs_up_to: int
+    max_packed_length: int
     training_bytes: int
 
-    def tokenize(self, texts: Sequence[str]) -> list[Tokens]: ...
+    def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
+        """Return the token ids of each text, without padding."""
 
-    def count_too_long(self, texts: Sequence[str]) -> int: ...
+    def count_too_long(self, texts: Sequence[str]) -> int:
+        """Count the texts that have more tokens than the model accepts."""
 
     def reading(self, texts: Sequence[str]) -> list[object]:
-        """List what decides how these texts reach the model, beyond `info.weights_hash`. Mostly nothing.
+        """Return the preprocessing settings that a cache key must include for results on these texts.
 
-        The key of any stored result must cover it.
+        These are the settings that affect the model's input but are not part of `info.weights_hash`, such as
+        the truncation length if a text is truncated. The list is usually empty.
         """
 
     def start(self, vocabulary: Sequence[int]) -> torch.nn.Module:
-        """Return the untrained encoder, from (ids, mask) on the CPU to token states, for these ids alone.
+        """Reset the encoder for a new run, and return it.
 
-        It ends the life of the encoder that the last call returned.
+        This invalidates the encoder that the previous call returned.
+
+        Args:
+            vocabulary: Every token id that the run will use. The encoder may fail on any other id.
+
+        Returns:
+            A module that maps token ids and an attention mask, both on the CPU, to token states of the shape
+            (batch, length, width).
         """
 
-    def resting_tensors(self) -> list[Tensor]:
-        """Return all that it keeps on its device between runs. It ends the life of the last encoder."""
+    def device_tensors(self) -> list[Tensor]:
+        """Return every tensor that the backbone keeps on its device between runs.
 
-    def word_table(self, encoder: torch.nn.Module) -> WordTable:
-        """Return the token embeddings of an encoder that `start` returned."""
+        This invalidates the encoder that `start` last returned.
+        """
+
+    def token_embeddings(self, encoder: torch.nn.Module) -> TokenEmbeddings:
+        """Return the input embeddings of an encoder that `start` returned."""
 
 
-def padded(rows: Sequence[Tokens], pad_id: int) -> tuple[Tensor, Tensor]:
-    """Return the ids, padded on the right, and their mask."""
+def unknown_token_fraction(backbone: Backbone, texts: Sequence[str]) -> float:
+    """Return the fraction of the texts' tokens that are not in the model's vocabulary."""
+    unknown_id = backbone.unknown_id
+    if unknown_id is None:
+        return 0
+    # Tokens that the tokenizer adds to every text do not count: GPT-2's start token is also its unknown one.
+    special_tokens = backbone.tokenize([""])[0]
+    rows = backbone.tokenize(texts)
+    unknown_count = sum(row.count(unknown_id) - special_tokens.count(unknown_id) for row in rows)
+    token_count = sum(len(row) - len(special_tokens) for row in rows)
+    return unknown_count / max(1, token_count)
+
+
+def pad_batch(rows: Sequence[Tokens], pad_id: int) -> tuple[Tensor, Tensor]:
+    """Pad lists of token ids on the right to one length, and return the ids and their attention mask."""
     lengths = torch.tensor([len(row) for row in rows])
-    width = int(lengths.max())
-    ids = torch.tensor([row + [pad_id] * (width - len(row)) for row in rows])
-    return ids, (torch.arange(width) < lengths[:, None]).long()
+    max_length = int(lengths.max())
+    ids = torch.tensor([row + [pad_id] * (max_length - len(row)) for row in rows])
+    mask = (torch.arange(max_length) < lengths[:, None]).long()
+    return ids, mask
 
 
-def shared_start(first: Sequence[object], second: Sequence[object]) -> int:
-    """Count the tokens, or words, with which two rows both begin."""
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((n for n, (left, right) in pairs if left != right), min(len(first), len(second)))
+def common_prefix_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """Count the leading items, such as tokens or words, that two sequences have in common."""
+    for index, (left, right) in enumerate(zip(first, second, strict=False)):
+        if left != right:
+            return index
+    return min(len(first), len(second))
 
 
-def send(tensor: Tensor, device: torch.device) -> Tensor:
-    """Copy to the device without waiting for the work that is queued there."""
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy a tensor to a device. On CUDA, the copy does not wait for the work that is queued there."""
     return tensor.to(device, non_blocking=device.type == "cuda")

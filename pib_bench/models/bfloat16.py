@@ -1,4 +1,8 @@
-"""Mixed precision, also on a CPU that has no instructions for it."""
+"""Mixed precision: matrix multiplications run in bfloat16, while the weights stay in float32.
+
+bfloat16 is *native* on a device that has instructions for it. On any other CPU it is *emulated* in float32,
+which gives nearly the same results.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -11,46 +15,127 @@ from torch.overrides import TorchFunctionMode
 
 from pib_bench.results.parts import Precision
 
-PRODUCTS = {
+_MATMUL_FUNCTIONS = {
     torch.nn.functional.linear,
     torch.einsum,
-    *(getattr(owner, name) for owner in (torch, Tensor) for name in ("addmm", "baddbmm", "bmm", "matmul")),
+    torch.addmm,
+    torch.baddbmm,
+    torch.bmm,
+    torch.matmul,
+    Tensor.addmm,
+    Tensor.baddbmm,
+    Tensor.bmm,
+    Tensor.matmul,
 }
 
 
-class RoundedCopy:
-    """A weight in bfloat16, kept between passes. Autocast would round it, and widen its gradient, in each."""
+def has_native_bfloat16(device: torch.device) -> bool:
+    """Return whether a device multiplies bfloat16 matrices in hardware.
+
+    A CPU needs AMX, AVX-512 BF16 or Arm's BF16 instructions. Every GPU counts as native here.
+    """
+    if device.type != "cpu":
+        return True
+    # oneDNN also accepts bfloat16 on x86 CPUs that lack the instructions, and emulates it there.
+    if torch.cpu._is_avx2_supported() and not torch.cpu._is_avx512_bf16_supported():
+        return False
+    return bool(torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def precision_context(precision: Precision, device: torch.device) -> AbstractContextManager[None]:
+    """Return the context for forward passes in a precision: autocast for bfloat16, and none for float32."""
+    return bfloat16_autocast(device) if precision == "bfloat16" else nullcontext()
+
+
+@contextmanager
+def bfloat16_autocast(device: torch.device) -> Iterator[None]:
+    """Run a `with` block under `torch.autocast` in bfloat16, emulated if the CPU has no support for it."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.autocast(device.type, torch.bfloat16))
+        if device.type == "cpu":
+            # In bfloat16 on a CPU, fused attention is slower than the plain implementation.
+            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+        if not has_native_bfloat16(device):
+            stack.enter_context(EmulatedBfloat16())
+        yield
+
+
+class EmulatedBfloat16(TorchFunctionMode):
+    """A context that emulates bfloat16 matrix multiplications with float32 kernels, under CPU autocast.
+
+    As in hardware, the operands are rounded to bfloat16, the sums are in float32, and the result is rounded.
+    On a CPU without bfloat16 instructions, PyTorch's own bfloat16 kernels are many times slower than this.
+    """
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        # Models turn autocast off around operations that must stay in float32, such as rotary embeddings.
+        if (
+            func not in _MATMUL_FUNCTIONS
+            or kwargs.get("out") is not None
+            or not torch.is_autocast_enabled("cpu")
+        ):
+            return func(*args, **kwargs)
+        with torch.autocast("cpu", enabled=False):
+            rounded_kwargs = {name: _round_to_bfloat16(value) for name, value in kwargs.items()}
+            return func(*map(_round_to_bfloat16, args), **rounded_kwargs).bfloat16()
+
+
+def _round_to_bfloat16(argument: Any) -> Any:
+    """Round a tensor, or each tensor in a list, to bfloat16 values that are stored as float32."""
+    if isinstance(argument, list | tuple):
+        return [_round_to_bfloat16(operand) for operand in argument]
+    if isinstance(argument, Tensor):
+        return argument.bfloat16().float()
+    return argument
+
+
+class Bfloat16Copy:
+    """A cached bfloat16 copy of one float32 weight, which a layer uses in place of that weight.
+
+    Plain autocast casts the weight to bfloat16 in each forward pass, and its gradient back to float32 in each
+    backward pass. With a copy, the gradient accumulates on the copy, and the optimiser takes it from there.
+    """
 
     def __init__(self) -> None:
         self._copy: Tensor | None = None
-        self._source: tuple[int, int] | None = None
+        # The weight's address and in-place version counter when the copy was last up to date.
+        self._weight_version: tuple[int, int] | None = None
 
     def of(self, weight: Tensor) -> Tensor:
-        """Return the copy, which is made anew if the weight has changed."""
-        if self._copy is None or self._source != (weight.data_ptr(), weight._version):
+        """Return the bfloat16 copy of the weight, casting it again if the weight has changed."""
+        if self._copy is None or self._weight_version != (weight.data_ptr(), weight._version):
             self._copy = weight.detach().bfloat16().contiguous()
             self.matches(weight)
         return self._copy.requires_grad_(weight.requires_grad)
 
     def matches(self, weight: Tensor) -> None:
-        """Note that the copy has been brought up to date."""
-        self._source = weight.data_ptr(), weight._version
+        """Mark the copy as up to date with the weight, after the caller has updated both in place."""
+        self._weight_version = (weight.data_ptr(), weight._version)
 
     def forget(self) -> None:
-        """Drop the copy, after a change that PyTorch does not count, such as a fused step."""
+        """Discard the copy, so that the next forward pass casts the weight again.
+
+        Call this after a change that the weight's version counter misses, such as a fused optimiser step.
+        """
         self._copy = None
 
     def take_gradient(self) -> Tensor | None:
+        """Return the gradient that has accumulated on the copy, if any, and clear it."""
         if self._copy is None:
             return None
-        gradient, self._copy.grad = self._copy.grad, None
+        gradient = self._copy.grad
+        self._copy.grad = None
         return gradient
 
 
 class FrozenLinear(torch.autograd.Function):
-    """A linear layer under autocast that rounds its frozen weight anew for the backward pass.
+    """`functional.linear` for a frozen weight under autocast, which saves memory in the backward pass.
 
-    Autograd would keep each layer's rounded copy until then, and so hold the whole model twice.
+    Autograd would keep each layer's bfloat16 copy until the backward pass, and so hold the whole model twice.
+    This function keeps only the float32 weight, and casts it again when it is needed.
     """
 
     @staticmethod
@@ -61,55 +146,5 @@ class FrozenLinear(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         (weight,) = context.saved_tensors
-        with in_bfloat16(weight.device):
+        with bfloat16_autocast(weight.device):
             return gradient.matmul(weight), None, None
-
-
-def has_fast_products(device: torch.device) -> bool:
-    """Does the device multiply in bfloat16 itself: by AMX, AVX-512 BF16 or Arm's BF16, or as a GPU?"""
-    if device.type != "cpu":
-        return True
-    # oneDNN also accepts bfloat16 on x86 CPUs that lack the instructions, and emulates it there.
-    if torch.cpu._is_avx2_supported() and not torch.cpu._is_avx512_bf16_supported():
-        return False
-    return bool(torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
-
-
-def computing_in(precision: Precision, device: torch.device) -> AbstractContextManager[None]:
-    return in_bfloat16(device) if precision == "bfloat16" else nullcontext()
-
-
-@contextmanager
-def in_bfloat16(device: torch.device) -> Iterator[None]:
-    with ExitStack() as stack:
-        stack.enter_context(torch.autocast(device.type, torch.bfloat16))
-        if device.type == "cpu":
-            # On a CPU, fused attention is slower in bfloat16 than the plain kind.
-            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-        if not has_fast_products(device):
-            stack.enter_context(RoundedProducts())
-        yield
-
-
-class RoundedProducts(TorchFunctionMode):
-    """Multiplies as bfloat16 hardware does: rounded factors, sums in float32, a rounded result.
-
-    Without that hardware, PyTorch's own bfloat16 products are many times slower than float32's.
-    """
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        # Models turn autocast off around what must stay in float32, such as rotary positions.
-        if func not in PRODUCTS or kwargs.get("out") is not None or not torch.is_autocast_enabled("cpu"):
-            return func(*args, **kwargs)
-        with torch.autocast("cpu", enabled=False):
-            named = {name: _rounded(value) for name, value in kwargs.items()}
-            return func(*map(_rounded, args), **named).bfloat16()
-
-
-def _rounded(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_rounded(operand) for operand in value]
-    return value.bfloat16().float() if isinstance(value, Tensor) else value

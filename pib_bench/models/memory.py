@@ -1,4 +1,4 @@
-"""How much memory training takes, and whether a device has it."""
+"""Estimate the memory that a model needs, and recognise out-of-memory errors."""
 
 import psutil
 import torch
@@ -6,15 +6,15 @@ import torch
 from pib_bench._util.host_memory import host_memory
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.models.bfloat16 import has_fast_products
+from pib_bench.models.bfloat16 import has_native_bfloat16
 
-# In float32: the weight, its pristine copy, its gradient and two AdamW moments.
-_TRAINED_BYTES = 20
-FROZEN_BYTES = 4
-_OUT_OF_MEMORY = (
+FROZEN_BYTES_PER_PARAMETER = 4
+# Five float32 numbers: the weight, a copy to reset it from, its gradient and two AdamW moments.
+_TRAINED_BYTES_PER_PARAMETER = 20
+_OUT_OF_MEMORY_MESSAGES = (
     "out of memory",  # CUDA and MPS
     "ALLOC_FAILED",  # cuBLAS and cuDNN
-    "Invalid buffer size",  # MPS, at one tensor that is too large
+    "Invalid buffer size",  # MPS, when a single tensor is too large
     "can't allocate memory",  # Linux and macOS
     "not enough memory",  # Windows
     "bad_alloc",  # C++
@@ -22,60 +22,87 @@ _OUT_OF_MEMORY = (
 )
 
 
-class TooLargeError(PibBenchError):
-    """A model does not fit the device for what was asked of it."""
+class ModelTooLargeError(PibBenchError):
+    """The device has too little memory for the requested training or inference."""
 
 
-def training_bytes(weights: int, embeddings: int, lora: bool, copy_bytes: int = 0) -> int:
-    """Return the least that one worker needs.
+def training_bytes(parameters: int, embedding_parameters: int, lora: bool, copy_bytes: int = 0) -> int:
+    """Return a lower bound on the memory that one worker needs to train a model, without activations.
 
-    A run trains few rows of the `embeddings` among the `weights`.
+    Args:
+        parameters: The number of parameters, including the embeddings.
+        embedding_parameters: The number of parameters in the token embeddings. They count as frozen, because
+            a run trains only the few rows that its texts use.
+        lora: Whether only LoRA adapters are trained, so that every parameter is frozen.
+        copy_bytes: The extra bytes that mixed precision needs for each trained parameter.
     """
-    frozen = weights if lora else embeddings
-    return FROZEN_BYTES * frozen + (_TRAINED_BYTES + copy_bytes) * (weights - frozen)
+    frozen = parameters if lora else embedding_parameters
+    trained = parameters - frozen
+    return FROZEN_BYTES_PER_PARAMETER * frozen + (_TRAINED_BYTES_PER_PARAMETER + copy_bytes) * trained
 
 
-def rounded_copy_bytes(spec: ModelSpec, device: torch.device) -> int:
-    """Count the further bytes for each trained weight.
+def bfloat16_copy_bytes(spec: ModelSpec, device: torch.device) -> int:
+    """Return the extra bytes that the spec's precision needs for each trained parameter.
 
-    Mixed precision keeps a rounded copy of it for the backward pass. A frozen weight has no such copy.
+    Mixed precision keeps a rounded copy of each trained weight for the backward pass. The copy is stored in
+    bfloat16, or in float32 on a CPU that only emulates bfloat16.
     """
     if spec.precision != "bfloat16":
         return 0
-    return 2 if has_fast_products(device) else 4
+    return 2 if has_native_bfloat16(device) else 4
 
 
-def require_room(spec: ModelSpec, weights: int, embeddings: int, device: torch.device) -> None:
-    """Refuse a model that would not fit even with the device to itself."""
-    host = host_memory().total
-    limited = " within the limit of this container or job" if host < psutil.virtual_memory().total else ""
-    room = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else host
-    loaded = FROZEN_BYTES * weights
-    copy_bytes = rounded_copy_bytes(spec, device)
-    needed = loaded if spec.frozen else training_bytes(weights, embeddings, spec.lora, copy_bytes)
-    if needed > room:
-        with_lora = training_bytes(weights, embeddings, True, copy_bytes)
-        advice = (
-            f" With {option_name('lora', True)} it needs {_gigabytes(with_lora)}."
-            if needed > with_lora
-            else ""
+def require_memory(spec: ModelSpec, parameters: int, embedding_parameters: int, device: torch.device) -> None:
+    """Raise an error if a model of this size would not fit even on an otherwise idle machine.
+
+    Raises:
+        ModelTooLargeError: If training the model, or inference for a frozen spec, exceeds the device's
+            total memory.
+        PibBenchError: If the weights fit the GPU but not main memory, where they are loaded first.
+    """
+    host_bytes = host_memory().total
+    limit_note = ""
+    if host_bytes < psutil.virtual_memory().total:
+        limit_note = " within the limit of this container or job"
+    device_bytes = host_bytes
+    if device.type == "cuda":
+        device_bytes = torch.cuda.get_device_properties(device).total_memory
+
+    weight_bytes = FROZEN_BYTES_PER_PARAMETER * parameters
+    copy_bytes = bfloat16_copy_bytes(spec, device)
+    if spec.frozen:
+        needed_bytes = weight_bytes
+    else:
+        needed_bytes = training_bytes(parameters, embedding_parameters, spec.lora, copy_bytes)
+
+    if needed_bytes > device_bytes:
+        activity = "Running" if spec.frozen else "Training"
+        device_note = limit_note if device_bytes == host_bytes else ""
+        message = (
+            f"{activity} {spec.name} needs at least {_format_gigabytes(needed_bytes)} of memory, "
+            f"and the {device.type} has {_format_gigabytes(device_bytes)}{device_note}."
         )
-        raise TooLargeError(
-            f"{'Running' if spec.frozen else 'Training'} {spec.name} needs at least {_gigabytes(needed)} "
-            f"of memory, and the {device.type} has {_gigabytes(room)}"
-            f"{limited if room == host else ''}.{advice}"
-        )
-    if loaded > host:
+        lora_bytes = training_bytes(parameters, embedding_parameters, True, copy_bytes)
+        if lora_bytes < needed_bytes:
+            message += f" With {option_name('lora', True)} it needs {_format_gigabytes(lora_bytes)}."
+        raise ModelTooLargeError(message)
+    if weight_bytes > host_bytes:
         raise PibBenchError(
-            f"Loading {spec.name} needs {_gigabytes(loaded)} of main memory, "
-            f"and there is {_gigabytes(host)}{limited}."
+            f"Loading {spec.name} needs {_format_gigabytes(weight_bytes)} of main memory, "
+            f"and there is {_format_gigabytes(host_bytes)}{limit_note}."
         )
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    """Is this error a lack of memory? Only CUDA has an exception of its own for it."""
-    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY)
+    """Return whether an error from PyTorch means that memory ran out.
+
+    Only CUDA has an exception class for that, so the others are recognised by their message.
+    """
+    if isinstance(error, torch.OutOfMemoryError):
+        return True
+    return any(message in str(error) for message in _OUT_OF_MEMORY_MESSAGES)
 
 
-def _gigabytes(size: int) -> str:
-    return f"{size / 1e9:,.{1 if size < 1e11 else 0}f} GB"
+def _format_gigabytes(size: int) -> str:
+    decimals = 1 if size < 1e11 else 0
+    return f"{size / 1e9:,.{decimals}f} GB"

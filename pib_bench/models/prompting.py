@@ -1,4 +1,8 @@
-"""A causal language model that learns from labelled rows in its context."""
+"""In-context learning: a causal language model learns from labelled examples in its prompt.
+
+A prompt has one example on each line, as in "The dog barks. => A", and ends with the arrow of the text to
+classify. The prediction is whichever of two label tokens has the higher logit there.
+"""
 
 import inspect
 import math
@@ -11,141 +15,184 @@ import torch
 from torch import Tensor
 
 from pib_bench.errors import PibBenchError
-from pib_bench.models.agreement import move_checked, trial_outputs
-from pib_bench.models.backbone import TRIAL_TEXT, ModelSpec, Tokens
-from pib_bench.models.bfloat16 import computing_in
-from pib_bench.models.fingerprint import fingerprint
-from pib_bench.models.kernels import without_cudnn_attention
+from pib_bench.models.backbone import SAMPLE_TEXT, ModelSpec, Tokens
+from pib_bench.models.bfloat16 import precision_context
+from pib_bench.models.checkpoint import fingerprint
+from pib_bench.models.devices import without_cudnn_attention
+from pib_bench.models.fast_layers import speed_up_layers
 from pib_bench.models.language_model import LanguageModel
-from pib_bench.models.memory import FROZEN_BYTES
-from pib_bench.models.token_states import ROUNDING, same
-from pib_bench.models.tuning import tune
+from pib_bench.models.memory import FROZEN_BYTES_PER_PARAMETER
+from pib_bench.models.output_checks import RESHAPE_TOLERANCE, move_and_verify, sample_outputs, tensors_close
 from pib_bench.results.parts import ModelInfo, Precision
 from pib_bench.results.texts import PAIR_SEPARATOR
 
-# A row reads "TEXT => A", on a line of its own.
 _ARROW = " =>"
 
 
 class PromptedModel(LanguageModel):
-    """Stands where a `Backbone` would, but trains nothing. A row's tokens end just before its label.
+    """A causal language model for in-context learning. It implements `Backbone`, but is never trained.
+
+    A prompt is `opening`, then for each example its tokens, its label and `ending`, and last the tokens of
+    the text to classify.
 
     Attributes:
-        opening: The tokens that begin a prompt.
-        labels: Two tokens that mean nothing by themselves.
-        ending: The tokens that follow a label.
+        opening: The token ids that begin every prompt.
+        labels: The ids of the two label tokens. They are capital letters, so they hint at no meaning.
+        ending: The token ids that end an example's line, after its label.
+        max_tokens: The length of the model's context window.
+        keeps_cache: Whether the key-value cache gives the same logits as rerunning the whole prompt. If not,
+            callers must run the whole prompt each time.
     """
 
-    width = pad_id = packs_up_to = 0
+    # `Backbone` requires these, but prompts are never pooled, padded or packed.
+    width = 0
+    pad_id = 0
+    max_packed_length = 0
     pads_safely = False
 
     def __init__(self, spec: ModelSpec, device: torch.device) -> None:
-        super().__init__(spec, torch.device("cpu"))
-        if self._kind != "causal":
+        # The model is hashed and checked on the CPU in float32, and moved at the end.
+        self.device = torch.device("cpu")
+        self._precision: Precision = "float32"
+        super().__init__(spec, self.device)
+        if self._objective != "causal":
             raise PibBenchError(f"Prompting takes a model that reads from left to right, unlike {spec.name}.")
         self.unknown_id: int | None = self._tokenizer.unk_token_id
-        self.max_tokens, self.opening = self._max_tokens, [self._marker]
-        self.labels, self.ending = self._find_labels()
-        weights = dict(self._model.named_parameters())
+        self.max_tokens = self._max_tokens
+        self.opening = [self._special_id]
+        self.labels, self.ending = self._find_labels_and_ending()
+
+        parameters = dict(self._model.named_parameters())
         self.info = ModelInfo(
             name=spec.name,
             revision=self.revision,
-            weights_hash=fingerprint(self._checkpoint, self._model, weights, TRIAL_TEXT),
-            parameters=sum(weight.numel() for weight in weights.values()),
+            weights_hash=fingerprint(self._checkpoint, self._model, parameters, SAMPLE_TEXT),
+            parameters=sum(parameter.numel() for parameter in parameters.values()),
             architecture=self._model.config.model_type,
             kind="prompt",
             random_init=spec.random_init,
             precision=spec.precision,
         )
-        self.training_bytes = FROZEN_BYTES * self.info.parameters
-        takes = inspect.signature(self._model.forward).parameters
-        self._options = {"logits_to_keep": 1} if "logits_to_keep" in takes else {}
-        # Transformers has renamed it.
-        self._cache_name = "cache" if "cache" in takes else "past_key_values"
-        self.device = torch.device("cpu")
-        self._precision: Precision = "float32"
-        # LongRoPE turns every position otherwise once a prompt is long, and so outdates what was cached.
-        settings = self._model.config.get_text_config().to_dict()
-        self._rescales_positions = "longrope" in str(settings.get("rope_parameters"))
+        self.training_bytes = FROZEN_BYTES_PER_PARAMETER * self.info.parameters
+
+        arguments = inspect.signature(self._model.forward).parameters
+        self._forward_options = {"logits_to_keep": 1} if "logits_to_keep" in arguments else {}
+        # The name of this argument depends on the version of Transformers.
+        self._cache_argument = "cache" if "cache" in arguments else "past_key_values"
+        # LongRoPE changes the encoding of every position once a prompt is long, which invalidates the cache.
+        text_config = self._model.config.get_text_config().to_dict()
+        self._uses_longrope = "longrope" in str(text_config.get("rope_parameters"))
         self.keeps_cache = self._cache_is_exact()
-        move_checked(spec.name, device, lambda: self._model.to(device), lambda: trial_outputs(self._model))
-        tune(self._model, spec.precision, device)
-        self.device, self._precision = device, spec.precision
+
+        move_and_verify(
+            spec.name, device, lambda: self._model.to(device), lambda: sample_outputs(self._model)
+        )
+        speed_up_layers(self._model, spec.precision, device)
+        self.device = device
+        self._precision = spec.precision
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
-        return self._encode(
-            [" ".join(text.replace(PAIR_SEPARATOR, " | ").split()) + _ARROW for text in texts]
-        )
+        """Format each text as a line of a prompt, up to the arrow before its label, and return its ids."""
+        lines = []
+        for text in texts:
+            words = text.replace(PAIR_SEPARATOR, " | ").split()
+            lines.append(" ".join(words) + _ARROW)
+        return self._tokenize_raw(lines)
 
-    def prompt_length(self, shown: Sequence[str], asked: Sequence[str]) -> int:
-        """Count the tokens of the longest prompt that shows some rows and then asks about one."""
-        last = max(map(len, self.tokenize(asked))) if asked else 0
-        return len(self.opening) + sum(len(row) + 1 + len(self.ending) for row in self.tokenize(shown)) + last
+    def prompt_length(self, examples: Sequence[str], queries: Sequence[str]) -> int:
+        """Count the tokens of a prompt that has all the labelled examples and then the longest query."""
+        query_tokens = max(map(len, self.tokenize(queries))) if queries else 0
+        answer_tokens = 1 + len(self.ending)
+        example_tokens = sum(len(ids) + answer_tokens for ids in self.tokenize(examples))
+        return len(self.opening) + example_tokens + query_tokens
 
     @torch.no_grad()
     def read(self, tokens: Tokens, cache: Any = None, use_cache: bool = True) -> tuple[Tensor, Any]:
-        """Return the two labels' logits after these tokens, and the cache, which is extended in place."""
+        """Run a forward pass over the next tokens of a prompt.
+
+        Args:
+            tokens: The token ids that are not in the cache yet.
+            cache: The key-value cache of the earlier tokens, if any. It is extended in place.
+            use_cache: If False, `cache` is ignored, and `tokens` must be the whole prompt.
+
+        Returns:
+            The logits of the two labels as the next token, and the extended cache or None.
+        """
         ids = torch.tensor([tokens], device=self.device)
-        earlier = {self._cache_name: cache} if use_cache else {}
-        with without_cudnn_attention(self.device), computing_in(self._precision, self.device):
-            output = self._model(input_ids=ids, use_cache=use_cache, **earlier, **self._options)
-        return output.logits[0, -1, self.labels].float().cpu(), output[
-            self._cache_name
-        ] if use_cache else None
+        cache_input = {self._cache_argument: cache} if use_cache else {}
+        with without_cudnn_attention(self.device), precision_context(self._precision, self.device):
+            output = self._model(input_ids=ids, use_cache=use_cache, **cache_input, **self._forward_options)
+        label_logits = output.logits[0, -1, self.labels].float().cpu()
+        new_cache = output[self._cache_argument] if use_cache else None
+        return label_logits, new_cache
 
     def count_too_long(self, texts: Sequence[str]) -> int:
+        """Return 0, since no text is truncated. Callers check the whole prompt, with `prompt_length`."""
         return 0
 
     def reading(self, texts: Sequence[str]) -> list[object]:
-        # The tokens themselves, which cover the layout of a row and any tokenizer's rules.
-        return [
-            self.opening,
-            self.labels,
-            self.ending,
-            self.tokenize(texts),
-            *(["no cache"] if self._rescales_positions else []),
-        ]
+        """Return what a cache key must include for results on these texts, beyond the model's hash.
 
-    def resting_tensors(self) -> list[Tensor]:
+        That is the prompt's token ids themselves, which cover both its format and the tokenizer's rules.
+        """
+        settings: list[object] = [self.opening, self.labels, self.ending, self.tokenize(texts)]
+        if self._uses_longrope:
+            settings.append("no cache")
+        return settings
+
+    def device_tensors(self) -> list[Tensor]:
+        """Return the model's parameters and buffers."""
         return [*self._model.parameters(), *self._model.buffers()]
 
     def start(self, vocabulary: Sequence[int]) -> NoReturn:
         raise TypeError("a prompted model is never trained")
 
-    def word_table(self, encoder: torch.nn.Module) -> NoReturn:
+    def token_embeddings(self, encoder: torch.nn.Module) -> NoReturn:
         raise TypeError("a prompted model is never trained")
 
-    def _encode(self, texts: Sequence[str]) -> list[Tokens]:
-        # A user's text that spells a special token stays text.
+    def _tokenize_raw(self, texts: Sequence[str]) -> list[Tokens]:
+        """Tokenize texts as they are, with no formatting and no special tokens."""
+        # With `split_special_tokens`, a literal "</s>" in a user's text is tokenized as ordinary text.
         options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
         rows: list[Tokens] = self._tokenizer(list(texts), **options)["input_ids"]
         return rows
 
-    def _find_labels(self) -> tuple[Tokens, Tokens]:
-        """Find the first two capital letters that are one token after the arrow, and the line's end."""
-        (question,) = self.tokenize([TRIAL_TEXT])
-        endings: dict[int, Tokens] = {}
+    def _find_labels_and_ending(self) -> tuple[Tokens, Tokens]:
+        """Return the ids of two label tokens, and the ids of the line break that follows a label.
+
+        The labels are the first two capital letters that are each one known token after the arrow.
+        """
+        (question,) = self.tokenize([SAMPLE_TEXT])
+        endings_by_label: dict[int, Tokens] = {}
         for letter in ascii_uppercase:
-            answered, line = self._encode([f"{TRIAL_TEXT}{_ARROW} {letter}{end}" for end in ("", "\n")])
-            if answered[:-1] == question and answered[-1] != self.unknown_id:
-                endings.setdefault(answered[-1], line[len(answered) :])
-            if len(endings) == 2:
-                return list(endings), endings[answered[-1]]
+            example = f"{SAMPLE_TEXT}{_ARROW} {letter}"
+            example_ids, line_ids = self._tokenize_raw([example, example + "\n"])
+            if example_ids[:-1] != question or example_ids[-1] == self.unknown_id:
+                continue
+            label = example_ids[-1]
+            endings_by_label.setdefault(label, line_ids[len(example_ids) :])
+            if len(endings_by_label) == 2:
+                return list(endings_by_label), endings_by_label[label]
         raise PibBenchError(
             f"The tokenizer of {self._spec.name} has no two letters that could serve as labels."
         )
 
     def _cache_is_exact(self) -> bool:
-        """Does a copy of the key-value cache give what the whole prompt gives, and spare the original?"""
-        if self._rescales_positions:
+        """Return whether continuing from a copy of the key-value cache matches running the whole prompt."""
+        if self._uses_longrope:
             return False
-        (row,) = self.tokenize([TRIAL_TEXT])
-        shown = [*self.opening, *row, self.labels[0], *self.ending]
-        whole, _ = self.read([*shown, *row], use_cache=False)
-        if not math.isfinite(whole.sum()):
+        (query,) = self.tokenize([SAMPLE_TEXT])
+        context = [*self.opening, *query, self.labels[0], *self.ending]
+        expected, _ = self.read([*context, *query], use_cache=False)
+        if not math.isfinite(expected.sum()):
             raise PibBenchError(f"{self._spec.name} gives scores that are not finite.")
         try:
-            _, cache = self.read(shown)
-            return all(same(self.read(row, deepcopy(cache))[0], whole, ROUNDING) for _ in range(2))
-        except Exception:  # Whatever a model without such a cache raises.
+            _, cache = self.read(context)
+            # The second round shows whether using a copy has changed the original cache.
+            for _ in range(2):
+                logits, _ = self.read(query, deepcopy(cache))
+                if not tensors_close(logits, expected, RESHAPE_TOLERANCE):
+                    return False
+        except Exception:  # A model without such a cache may raise anything.
             return False
+        return True

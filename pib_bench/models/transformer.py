@@ -1,75 +1,93 @@
-"""One path for every Transformers text model. What differs between them is measured, not listed."""
+"""The `Backbone` for every Transformers text model.
+
+There is no table of architectures. At load time, a sample sentence is run through the model to find out which
+parameters it uses, whether its attention is causal, whether padding changes its outputs, and which speed-ups
+leave its outputs intact. A speed-up that fails its check stays off for that model.
+"""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pib_bench.errors import PibBenchError, summarize_error
-from pib_bench.models.agreement import BFLOAT16_ERROR, agree, move_checked
-from pib_bench.models.backbone import TRIAL_TEXT, ModelSpec, Tokens, WordTable, padded
-from pib_bench.models.embedding import EmbeddingWindow
-from pib_bench.models.fingerprint import fingerprint
-from pib_bench.models.hub import Checkpoint, encoder_of, open_checkpoint, weight_counts
-from pib_bench.models.lora import Adapters, require_peft
-from pib_bench.models.memory import rounded_copy_bytes, training_bytes
+from pib_bench.models.adapters import LoraAdapters, require_peft
+from pib_bench.models.backbone import SAMPLE_TEXT, ModelSpec, TokenEmbeddings, Tokens, pad_batch
+from pib_bench.models.checkpoint import Checkpoint, count_parameters, encoder_of, fingerprint, open_checkpoint
+from pib_bench.models.encoder import EmbeddingSubset, PackingConfig, TokenEncoder, find_packing
+from pib_bench.models.fast_layers import is_faster_in_bfloat16, speed_up_layers
+from pib_bench.models.memory import bfloat16_copy_bytes, training_bytes
+from pib_bench.models.output_checks import (
+    BFLOAT16_TOLERANCE,
+    RESHAPE_TOLERANCE,
+    is_causal,
+    move_and_verify,
+    outputs_match,
+    tensors_close,
+)
 from pib_bench.models.packing import MAX_PACKED_WIDTH
-from pib_bench.models.token_states import ROUNDING, Packing, TokenStates, find_packing, same
-from pib_bench.models.tokenizing import Tokenizing
-from pib_bench.models.tuning import gains_by_bfloat16, tune
+from pib_bench.models.tokenization import TextTokenizer
 from pib_bench.results.parts import LORA_RANK, ModelInfo
 from pib_bench.results.protocol import ModelKind
 from pib_bench.results.texts import PAIR_SEPARATOR
 
-# Not 0, since an expert's rounding depends on which other tokens it gets.
-_CAUSAL_LEAK = 1e-4
-_SHORT_ROW = 6
-_NUMBER = re.compile(r"\d+")
+# A device is also checked at this length, because some kernels are used only for short sequences.
+_SHORT_SEQUENCE_LENGTH = 6
+_DIGITS = re.compile(r"\d+")
 
 
 class TransformerBackbone:
+    """A Transformers model as a `Backbone`, which documents the shared attributes.
+
+    The model is loaded once. Every run trains that same object, and `start` restores its initial weights.
+
+    Attributes:
+        ignores_trained_head: Whether the checkpoint has a trained classification head, which is not loaded.
+    """
+
     def __init__(self, spec: ModelSpec, device: torch.device) -> None:
+        # Load the model on the CPU.
         if spec.lora:
             require_peft()
         checkpoint = open_checkpoint(spec, device)
-        self._name = spec.name
-        self._tokenizing = Tokenizing(spec, checkpoint)
         model = checkpoint.model
-        # By name, since only a backward pass would show it.
+        self._name = spec.name
+        self._tokenizer = TextTokenizer(spec, checkpoint)
+        # Reformer is recognised by name, because only a backward pass would reveal its limitation.
         if model.config.model_type == "reformer" and not spec.frozen:
             raise PibBenchError(f"{spec.name} is a Reformer, which trains only on rows of a fixed length.")
-        saved_as = model.config.architectures or ()
-        is_classifier = any(name.endswith("ForSequenceClassification") for name in saved_as)
-        self.drops_head = is_classifier and model.config.num_labels > 1 and not spec.random_init
-        self._encoder = TokenStates(encoder_of(model), self._tokenizing.segment_break()).eval()
-        has_decoder = self._encoder.model is not model
-        copy_bytes = rounded_copy_bytes(spec, device)
-        self.training_bytes = training_bytes(*weight_counts(self._encoder), spec.lora, copy_bytes)
+        self.ignores_trained_head = _has_classification_head(model.config) and not spec.random_init
+        self._encoder = TokenEncoder(encoder_of(model), self._tokenizer.find_segment_separator()).eval()
+        copy_bytes = bfloat16_copy_bytes(spec, device)
+        self.training_bytes = training_bytes(*count_parameters(self._encoder), spec.lora, copy_bytes)
         self.device = device
-        self.unknown_id: int | None = checkpoint.tokenizer.unk_token_id
 
-        table = self._token_table()
-        self._known_ids = 0 if table is None else len(table)
-        pad_id = int(checkpoint.tokenizer.pad_token_id or 0)
-        # A pad token is often added without an embedding. Any id serves, since the mask hides it.
-        self.pad_id = 0 if 0 < self._known_ids <= pad_id else pad_id
-        self._trial = trial = torch.tensor(self.tokenize([TRIAL_TEXT]))
-        states = self._trial_states(trial)
-        self.width = states.shape[-1]
-        used = self._used_weights(states, checkpoint)
-        with torch.no_grad():
-            if not spec.random_init:
-                self._require_context(trial, states)
-            self.pads_safely = self._ignores_padding(trial, states)
-            direction: ModelKind = "decoder" if is_causal(self._states, trial) else "encoder"
-        kind: ModelKind = "encoder-decoder" if has_decoder else direction
+        # Read the vocabulary.
+        embeddings = self._embedding_matrix()
+        self._embedding_count = 0 if embeddings is None else len(embeddings)
+        self.unknown_id: int | None = checkpoint.tokenizer.unk_token_id
+        self.pad_id = int(checkpoint.tokenizer.pad_token_id or 0)
+        if 0 < self._embedding_count <= self.pad_id:
+            # A pad token is often added without an embedding. Any id will do, since the mask hides it.
+            self.pad_id = 0
+
+        # Learn how the model behaves, from the sample sentence.
+        self._sample_ids = torch.tensor(self.tokenize([SAMPLE_TEXT]))
+        sample_states = self._encode_sample_with_graph()
+        self.width = sample_states.shape[-1]
+        used_parameters = self._find_used_parameters(sample_states)
+        self._require_loaded_from_checkpoint(used_parameters, checkpoint)
+        if not spec.random_init:
+            self._require_context(sample_states)
+        self.pads_safely = self._ignores_padding(sample_states)
+        kind = self._find_kind(model)
         self.info = ModelInfo(
             name=spec.name,
             revision=checkpoint.revision,
-            weights_hash=fingerprint(checkpoint, self._encoder, used, TRIAL_TEXT),
-            parameters=sum(weight.numel() for weight in used.values()),
+            weights_hash=fingerprint(checkpoint, self._encoder, used_parameters, SAMPLE_TEXT),
+            parameters=sum(parameter.numel() for parameter in used_parameters.values()),
             architecture=model.config.model_type,
             kind=kind,
             random_init=spec.random_init,
@@ -77,203 +95,272 @@ class TransformerBackbone:
             precision=spec.precision,
         )
 
-        with torch.random.fork_rng(devices=[]):
-            self._adapters = Adapters(spec.name, self._encoder.model, used.values()) if spec.lora else None
-        packing = self._widest_packing(causal=kind == "decoder")
-        self._encoder.packing, self.packs_up_to = packing, packing.width if packing else 0
-        table = None if spec.lora else table
-        self._window = None if table is None else self._exact_window(table, trial)
-        # After the trials, since an index that they put out of range would break CUDA for the whole process.
-        move_checked(
-            spec.name,
-            device,
-            lambda: setattr(self._encoder.to(device), "device", device),
-            lambda: [self._states(trial), self._states(trial[:, -_SHORT_ROW:])],
-        )
-        self._pristine = [
-            (tensor, tensor.detach().clone())
-            for tensor in (
-                *(() if spec.lora or spec.frozen else self._encoder.parameters()),
-                *self._encoder.buffers(),
-            )
-            if not (self._window and tensor is table)
-        ]
-        # Only now, since the trials above compare states more finely than bfloat16 can.
+        # Prepare it for training.
+        self._adapters = None
+        if spec.lora:
+            with torch.random.fork_rng(devices=[]):
+                self._adapters = LoraAdapters(spec.name, self._encoder.model, used_parameters.values())
+        packing = self._find_widest_packing(causal=kind == "decoder")
+        self._encoder.packing = packing
+        self.max_packed_length = packing.width if packing else 0
+        self._embedding_subset = None
+        if embeddings is not None and not spec.lora:
+            self._embedding_subset = self._try_embedding_subset(embeddings)
+
+        # The checks above ran on the CPU, since an index out of range breaks CUDA for the whole process.
+        self._move_to_device()
+        self._initial_values = self._copy_initial_values(spec, embeddings)
+        # This comes last, since the checks above have tolerances that bfloat16 cannot meet.
         self._set_precision(spec)
-        self._encoder.passed_trials = True
-
-    def _widest_packing(self, causal: bool) -> Packing | None:
-        """Try narrower rows too, which fit within a sliding window such as ModernBERT's."""
-        for most in (MAX_PACKED_WIDTH, MAX_PACKED_WIDTH // 2):
-            width = min(most, self._tokenizing.max_tokens)
-            if packing := find_packing(self._encoder, self._trial[0].tolist(), width, causal, self.pad_id):
-                return packing
-        return None
-
-    def _set_precision(self, spec: ModelSpec) -> None:
-        precision = spec.precision
-        if precision == "bfloat16" and spec.may_use_float32 and not self._suits_bfloat16():
-            precision = "float32"
-        tune(self._encoder, precision, self.device)
-        self._encoder.mixed_precision = precision == "bfloat16"
-        self.info = self.info.model_copy(update={"precision": precision})
-
-    def _suits_bfloat16(self) -> bool:
-        """Is the model faster in bfloat16, and does it run there, with much the same states?"""
-        if not gains_by_bfloat16(self._encoder, self.device):
-            return False
-        ids, mask = padded([self._trial[0].tolist(), self._trial[0, :-2].tolist()], self.pad_id)
-        with torch.no_grad():
-            exact = self._encoder(ids, mask)[0]
-            self._encoder.mixed_precision = True
-            try:
-                return agree([self._encoder(ids, mask)[0]], [exact], BFLOAT16_ERROR)
-            except (RuntimeError, TypeError, ValueError):
-                return False
+        self._encoder.is_validated = True
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
-        rows = self._tokenizing(texts)
-        if self._known_ids and (last := max(max(row, default=0) for row in rows)) >= self._known_ids:
-            raise PibBenchError(
-                f"The tokenizer of {self._name} gives the id {last}, but it has {self._known_ids} embeddings."
-            )
+        """Return the token ids of each text, or raise an error if the model has no embedding for one."""
+        rows = self._tokenizer(texts)
+        if self._embedding_count:
+            largest_id = max(max(row, default=0) for row in rows)
+            if largest_id >= self._embedding_count:
+                raise PibBenchError(
+                    f"The tokenizer of {self._name} gives the id {largest_id}, "
+                    f"but it has {self._embedding_count} embeddings."
+                )
         return rows
 
     def count_too_long(self, texts: Sequence[str]) -> int:
-        return self._tokenizing.count_too_long(texts)
+        """Count the texts that have more tokens than the model accepts."""
+        return self._tokenizer.count_too_long(texts)
 
     def reading(self, texts: Sequence[str]) -> list[object]:
-        untyped = self._encoder.omits_types and any(PAIR_SEPARATOR in text for text in texts)
-        return [*self._tokenizing.reading(texts), *["pairs without token types"] * untyped]
+        """Return the preprocessing settings that a cache key must include for results on these texts."""
+        settings = self._tokenizer.cache_key_settings(texts)
+        if self._encoder.omits_token_types and any(PAIR_SEPARATOR in text for text in texts):
+            settings.append("pairs without token types")
+        return settings
 
     def start(self, vocabulary: Sequence[int]) -> nn.Module:
+        """Restore the initial weights, and return the encoder for a run that uses only these token ids."""
         self._encoder.zero_grad()
         with torch.no_grad():
             if self._encoder.training:
-                # RWKV rescales its weights when the mode changes, and the copies are of evaluation mode.
+                # RWKV rescales its weights in the first forward pass after its mode changes. The initial
+                # values are from evaluation mode, so that rescaling must happen before they are restored.
                 self._encoder.eval()
-                if self._window:
-                    self._window.close()
-                self._states(self._trial)
-            for tensor, pristine in self._pristine:
-                tensor.copy_(pristine)
+                if self._embedding_subset:
+                    self._embedding_subset.close()
+                self._encode(self._sample_ids)
+            for tensor, initial_value in self._initial_values:
+                tensor.copy_(initial_value)
         if self._adapters:
             self._adapters.reset()
-        if self._window:
-            self._window.open([*vocabulary, self.pad_id])
+        if self._embedding_subset:
+            self._embedding_subset.open([*vocabulary, self.pad_id])
         return self._encoder
 
-    def resting_tensors(self) -> list[Tensor]:
+    def device_tensors(self) -> list[Tensor]:
+        """Drop the last run's gradients, and return the parameters, the buffers and their initial values."""
         self._encoder.zero_grad()
-        if self._window:
-            self._window.close()
-        copies = (pristine for _, pristine in self._pristine)
-        return [*self._encoder.parameters(), *self._encoder.buffers(), *copies]
+        if self._embedding_subset:
+            self._embedding_subset.close()
+        initial_values = [initial_value for _, initial_value in self._initial_values]
+        return [*self._encoder.parameters(), *self._encoder.buffers(), *initial_values]
 
-    def word_table(self, encoder: nn.Module) -> WordTable:
-        table = self._token_table()
-        return WordTable(
-            table, self._window.ids if self._window else range(0 if table is None else len(table))
-        )
+    def token_embeddings(self, encoder: nn.Module) -> TokenEmbeddings:
+        """Return the input embeddings of the current run, with the token id of each row."""
+        matrix = self._embedding_matrix()
+        if self._embedding_subset:
+            return TokenEmbeddings(matrix, self._embedding_subset.ids)
+        return TokenEmbeddings(matrix, range(0 if matrix is None else len(matrix)))
 
-    def _states(self, ids: Tensor) -> Tensor:
+    def _encode(self, ids: Tensor) -> Tensor:
+        """Return the last hidden states of a batch that has no padding."""
         states: Tensor = self._encoder(ids, torch.ones_like(ids))
         return states
 
-    def _trial_states(self, trial: Tensor) -> Tensor:
-        try:
-            with torch.enable_grad():
-                states = self._states(trial)
-        except Exception as error:  # Whatever the model's own code raises.
-            raise PibBenchError(f"{self._name} cannot encode text alone: {summarize_error(error)}") from error
-        if states.dim() != 3 or states.shape[:2] != trial.shape:
-            raise PibBenchError(f"{self._name} does not give one state for each token.")
-        return states
-
-    def _used_weights(self, states: Tensor, checkpoint: Checkpoint) -> dict[str, nn.Parameter]:
-        """Find the weights behind the token states, which leaves out poolers and decoders."""
-        weights = dict(self._encoder.named_parameters())
-        reached = _weights_behind(states)
-        # One sentence reaches few experts of a mixture, so a weight counts with its numbered siblings.
-        roles = {_NUMBER.sub("", name) for name, weight in weights.items() if id(weight) in reached}
-        used = {
-            name: weight
-            for name, weight in weights.items()
-            if _NUMBER.sub("", name) in roles or not weight.requires_grad
-        }
-        used_ids = set(map(id, used.values()))
-        left_random = sorted(
-            name
-            for name, weight in checkpoint.model.named_parameters()
-            if name in checkpoint.missing_weights and id(weight) in used_ids
-        )
-        if left_random:
-            raise PibBenchError(
-                f"The checkpoint of {self._name} lacks {len(left_random)} weights, such as {left_random[0]}, "
-                "which would be left random."
-            )
-        return used
-
-    def _require_context(self, trial: Tensor, states: Tensor) -> None:
-        """Refuse a model whose tokens do not see each other, as MRA without its CUDA kernel."""
-        middle = trial.shape[1] // 2
-        changed = torch.cat([trial.flip(1)[:, :middle], trial[:, middle:]], dim=1)
-        if not torch.equal(changed, trial) and torch.equal(
-            self._states(changed)[:, middle:], states[:, middle:]
-        ):
-            raise PibBenchError(
-                f"{self._name} reads each token without its context, so it cannot learn syntax."
-            )
-
-    def _ignores_padding(self, trial: Tensor, states: Tensor) -> bool:
-        longer = nn.functional.pad(trial, (0, 5), value=self.pad_id)
-        mask = nn.functional.pad(torch.ones_like(trial), (0, 5))
-        refilled = torch.cat([trial, trial.repeat(1, 5)[:, -5:]], dim=1)
-        first, second = (self._encoder(ids, mask)[:, : trial.shape[1]] for ids in (longer, refilled))
-        return same(first, second) and same(first, states, ROUNDING)
-
-    def _token_table(self) -> nn.Parameter | None:
+    def _embedding_matrix(self) -> nn.Parameter | None:
+        """Return the weight of the input embeddings, or None if they are not a plain `nn.Embedding`."""
         try:
             embedding = self._encoder.model.get_input_embeddings()
         except (AttributeError, NotImplementedError):
             return None
-        table = getattr(embedding, "weight", None)
-        return table if isinstance(table, nn.Parameter) and isinstance(embedding, nn.Embedding) else None
+        weight = getattr(embedding, "weight", None)
+        if isinstance(embedding, nn.Embedding) and isinstance(weight, nn.Parameter):
+            return weight
+        return None
+
+    def _encode_sample_with_graph(self) -> Tensor:
+        """Return the sample sentence's hidden states with their autograd graph, and check their shape."""
+        try:
+            with torch.enable_grad():
+                states = self._encode(self._sample_ids)
+        except Exception as error:  # A model that needs other inputs than text may raise anything.
+            raise PibBenchError(f"{self._name} cannot encode text alone: {summarize_error(error)}") from error
+        if states.dim() != 3 or states.shape[:2] != self._sample_ids.shape:
+            raise PibBenchError(f"{self._name} does not give one state for each token.")
+        return states
+
+    def _find_used_parameters(self, sample_states: Tensor) -> dict[str, nn.Parameter]:
+        """Return the parameters that the hidden states depend on, by name. A pooler's are not among them."""
+        parameters = dict(self._encoder.named_parameters())
+        ids_in_graph = _parameter_ids_in_graph(sample_states)
+        # One sentence reaches only a few experts in a mixture of experts. So a parameter also counts if its
+        # name differs only in digits from one in the graph.
+        name_patterns = {
+            _DIGITS.sub("", name) for name, parameter in parameters.items() if id(parameter) in ids_in_graph
+        }
+        # A frozen parameter never appears in the graph, so it is assumed to be used.
+        return {
+            name: parameter
+            for name, parameter in parameters.items()
+            if _DIGITS.sub("", name) in name_patterns or not parameter.requires_grad
+        }
+
+    def _require_loaded_from_checkpoint(
+        self, parameters: dict[str, nn.Parameter], checkpoint: Checkpoint
+    ) -> None:
+        """Raise an error if the checkpoint lacks any of these parameters, which would stay random."""
+        parameter_ids = set(map(id, parameters.values()))
+        missing_names = sorted(
+            name
+            for name, parameter in checkpoint.model.named_parameters()
+            if name in checkpoint.missing_weights and id(parameter) in parameter_ids
+        )
+        if missing_names:
+            raise PibBenchError(
+                f"The checkpoint of {self._name} lacks {len(missing_names)} weights, "
+                f"such as {missing_names[0]}, which would be left random."
+            )
 
     @torch.no_grad()
-    def _exact_window(self, table: nn.Parameter, trial: Tensor) -> EmbeddingWindow | None:
-        """Try a window on the token table.
+    def _require_context(self, sample_states: Tensor) -> None:
+        """Raise an error if a token's hidden state ignores earlier tokens, as in MRA without its kernel."""
+        ids = self._sample_ids
+        middle = ids.shape[1] // 2
+        changed_ids = torch.cat([ids.flip(1)[:, :middle], ids[:, middle:]], dim=1)
+        if torch.equal(changed_ids, ids):
+            return
+        if torch.equal(self._encode(changed_ids)[:, middle:], sample_states[:, middle:]):
+            raise PibBenchError(
+                f"{self._name} reads each token without its context, so it cannot learn syntax."
+            )
 
-        None for a model that reads it in some other way, and so trains all of it.
+    @torch.no_grad()
+    def _ignores_padding(self, sample_states: Tensor) -> bool:
+        """Return whether appending masked tokens, of whatever id, leaves the sample's states unchanged."""
+        ids = self._sample_ids
+        length = ids.shape[1]
+        padding = 5
+        mask = nn.functional.pad(torch.ones_like(ids), (0, padding))
+        with_pad_tokens = nn.functional.pad(ids, (0, padding), value=self.pad_id)
+        with_words = torch.cat([ids, ids.repeat(1, padding)[:, -padding:]], dim=1)
+        padded_states = self._encoder(with_pad_tokens, mask)[:, :length]
+        other_padded_states = self._encoder(with_words, mask)[:, :length]
+        ignores_pad_id = tensors_close(padded_states, other_padded_states)
+        return ignores_pad_id and tensors_close(padded_states, sample_states, RESHAPE_TOLERANCE)
+
+    @torch.no_grad()
+    def _find_kind(self, model: Any) -> ModelKind:
+        """Return whether the checkpoint's model is an encoder, a decoder or an encoder-decoder."""
+        causal = is_causal(self._encode, self._sample_ids)
+        if self._encoder.model is not model:
+            return "encoder-decoder"
+        return "decoder" if causal else "encoder"
+
+    def _find_widest_packing(self, causal: bool) -> PackingConfig | None:
+        """Return the settings for sequence packing at full or half width, or None if both change outputs."""
+        sample = self._sample_ids[0].tolist()
+        # The narrower rows fit within a sliding attention window such as ModernBERT's.
+        for max_width in (MAX_PACKED_WIDTH, MAX_PACKED_WIDTH // 2):
+            width = min(max_width, self._tokenizer.max_tokens)
+            packing = find_packing(self._encoder, sample, width, causal, self.pad_id)
+            if packing:
+                return packing
+        return None
+
+    @torch.no_grad()
+    def _try_embedding_subset(self, embeddings: nn.Parameter) -> EmbeddingSubset | None:
+        """Return a helper that trains only the embedding rows in use, if that leaves the outputs unchanged.
+
+        Returns None for a model that also uses its embedding matrix in some other way. Such a model trains
+        the whole matrix.
         """
-        window = EmbeddingWindow(self._encoder, table)
-        expected = self._states(trial)
-        window.open([*trial[0].tolist(), self.pad_id])
+        subset = EmbeddingSubset(self._encoder, embeddings)
+        expected = self._encode(self._sample_ids)
+        subset.open([*self._sample_ids[0].tolist(), self.pad_id])
         try:
-            exact = all(weight is not table for weight in self._encoder.parameters())
-            return window if exact and same(self._states(trial), expected) else None
+            if any(parameter is embeddings for parameter in self._encoder.parameters()):
+                return None
+            return subset if tensors_close(self._encode(self._sample_ids), expected) else None
         except (IndexError, RuntimeError):
             return None
         finally:
-            window.close()
+            subset.close()
+
+    def _move_to_device(self) -> None:
+        """Move the encoder from the CPU to its device, and raise an error if that changes its outputs."""
+
+        def move() -> None:
+            self._encoder.to(self.device)
+            self._encoder.device = self.device
+
+        def outputs() -> list[Tensor]:
+            short_ids = self._sample_ids[:, -_SHORT_SEQUENCE_LENGTH:]
+            return [self._encode(self._sample_ids), self._encode(short_ids)]
+
+        move_and_verify(self._name, self.device, move, outputs)
+
+    def _copy_initial_values(self, spec: ModelSpec, embeddings: Tensor | None) -> list[tuple[Tensor, Tensor]]:
+        """Pair each tensor that a run can change with a copy of it, from which `start` restores it."""
+        tensors = list(self._encoder.buffers())
+        if not (spec.lora or spec.frozen):
+            tensors = [*self._encoder.parameters(), *tensors]
+        if self._embedding_subset:
+            # A run trains a copy of some rows, so the full matrix never changes.
+            tensors = [tensor for tensor in tensors if tensor is not embeddings]
+        return [(tensor, tensor.detach().clone()) for tensor in tensors]
+
+    def _set_precision(self, spec: ModelSpec) -> None:
+        """Apply the spec's precision, or float32 if the spec allows that and bfloat16 is unsuitable."""
+        precision = spec.precision
+        if precision == "bfloat16" and spec.may_use_float32 and not self._suits_bfloat16():
+            precision = "float32"
+        speed_up_layers(self._encoder, precision, self.device)
+        self._encoder.mixed_precision = precision == "bfloat16"
+        self.info = self.info.model_copy(update={"precision": precision})
+
+    @torch.no_grad()
+    def _suits_bfloat16(self) -> bool:
+        """Return whether bfloat16 should be faster here, and gives hidden states close to float32's.
+
+        This may leave mixed precision on, so the caller must set it afterwards.
+        """
+        if not is_faster_in_bfloat16(self._encoder, self.device):
+            return False
+        sample = self._sample_ids[0].tolist()
+        ids, mask = pad_batch([sample, sample[:-2]], self.pad_id)
+        float32_states = self._encoder(ids, mask)[0]
+        self._encoder.mixed_precision = True
+        try:
+            return outputs_match([self._encoder(ids, mask)[0]], [float32_states], BFLOAT16_TOLERANCE)
+        except (RuntimeError, TypeError, ValueError):
+            return False
 
 
-def is_causal(outputs: Callable[[Tensor], Tensor], ids: Tensor) -> bool:
-    """Does a change to the end of a sentence leave its start alone, as in a decoder?"""
-    middle = ids.shape[1] // 2
-    moved = outputs(torch.cat([ids[:, :middle], ids[:, : ids.shape[1] - middle]], dim=1)) - outputs(ids)
-    return bool(moved[:, :middle].norm() <= _CAUSAL_LEAK * moved[:, middle:].norm())
+def _has_classification_head(config: Any) -> bool:
+    """Return whether a checkpoint was saved as a sequence classifier with at least two labels."""
+    is_classifier = any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
+    return is_classifier and bool(config.num_labels > 1)
 
 
-def _weights_behind(output: Tensor) -> set[int]:
-    """Read the ids of the weights behind an output off its autograd graph.
+def _parameter_ids_in_graph(output: Tensor) -> set[int]:
+    """Return the `id()` of each parameter that an output depends on, by walking its autograd graph.
 
-    A backward pass would double a large model's memory.
+    A backward pass would show the same, but its gradients would double a large model's memory.
     """
-    seen: set[Any] = set()
-    waiting: list[Any] = [output.grad_fn]
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
-    return {id(node.variable) for node in seen if hasattr(node, "variable")}
+    visited: set[Any] = set()
+    stack: list[Any] = [output.grad_fn]
+    while stack:
+        node = stack.pop()
+        if node is not None and node not in visited:
+            visited.add(node)
+            stack += [parent for parent, _ in node.next_functions]
+    return {id(node.variable) for node in visited if hasattr(node, "variable")}

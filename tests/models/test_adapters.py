@@ -12,9 +12,9 @@ import transformers as tf
 
 from pib_bench import PibBenchError
 from pib_bench.executors.model_files import read_model_files
-from pib_bench.models.backbone import ModelSpec, padded
+from pib_bench.models.backbone import ModelSpec, pad_batch
 from pib_bench.models.language_model import LanguageModel
-from pib_bench.models.loading import load_backbone, model_spec
+from pib_bench.models.loading import load_backbone, resolve_model_spec
 from tiny_models import VOCABULARY, MakesFolder, pickle_weights, save_tiny, save_tokenizer, tiny_config
 
 CPU = torch.device("cpu")
@@ -25,22 +25,22 @@ def load(folder):
     return load_backbone(ModelSpec(str(folder)), CPU)
 
 
-def in_memory(model, tokenizer, revision=None):
-    return model_spec(model, {"tokenizer": tokenizer, "revision": revision})
+def in_memory_spec(model, tokenizer, revision=None):
+    return resolve_model_spec(model, {"tokenizer": tokenizer, "revision": revision})
 
 
-def lora(model, **options):
-    """With random adapters, which change the output."""
+def with_lora(model, **options):
+    """Wrap a model in randomly initialised LoRA adapters, so that they change its output."""
     options = {"target_modules": "all-linear", "init_lora_weights": False} | options
     return peft.get_peft_model(model, peft.LoraConfig(**options)).eval()
 
 
 def assert_same_states(backbone, model, row=ROW):
     expected = model(input_ids=torch.tensor([row]))[0]
-    torch.testing.assert_close(backbone.start(row)(*padded([row], 0)), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(backbone.start(row)(*pad_batch([row], 0)), expected, atol=1e-4, rtol=0)
 
 
-def carried(spec, *originals):
+def load_as_worker(spec, *originals):
     """Load a model as a Ray worker does, on a machine that has none of its folders."""
     files = pickle.loads(pickle.dumps(read_model_files(spec)))
     for folder in originals:
@@ -50,7 +50,7 @@ def carried(spec, *originals):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "kind", "task", "body"),
+    ("architecture", "model_class", "task", "encoder_path"),
     [
         ("bert", tf.AutoModel, None, ""),
         ("bert", tf.AutoModelForMaskedLM, None, "bert"),
@@ -59,33 +59,37 @@ def carried(spec, *originals):
         ("t5", tf.AutoModelForSeq2SeqLM, "SEQ_2_SEQ_LM", "encoder"),
     ],
 )
-@pytest.mark.parametrize("beside", [False, True])
-def test_an_adapter_gives_the_states_that_peft_gives(architecture, kind, task, body, beside):
-    adapted = lora(kind.from_pretrained(save_tiny(architecture, "base"), num_labels=5), task_type=task)
-    folder = "base" if beside else "adapter"
+@pytest.mark.parametrize("in_base_folder", [False, True])
+def test_an_adapter_gives_the_states_that_peft_gives(
+    architecture, model_class, task, encoder_path, in_base_folder
+):
+    adapted = with_lora(
+        model_class.from_pretrained(save_tiny(architecture, "base"), num_labels=5), task_type=task
+    )
+    folder = "base" if in_base_folder else "adapter"
     adapted.save_pretrained(folder)
-    assert_same_states(load(folder), adapted.get_base_model().get_submodule(body))
+    assert_same_states(load(folder), adapted.get_base_model().get_submodule(encoder_path))
 
 
-def test_an_adapter_with_added_tokens_travels_with_its_base_and_its_own_tokenizer():
+def test_an_adapter_with_added_tokens_reaches_a_worker_with_its_base_model_and_tokenizer():
     base = pickle_weights(save_tiny("llama", Path("base")))
     model, tokenizer = tf.AutoModelForCausalLM.from_pretrained(base), tf.AutoTokenizer.from_pretrained(base)
     tokenizer.add_tokens(["wug"])
     model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
-    adapted = lora(model, task_type="CAUSAL_LM")
+    adapted = with_lora(model, task_type="CAUSAL_LM")
     adapted.save_pretrained("adapter", save_embedding_layers=True, safe_serialization=False)
     tokenizer.save_pretrained("adapter")
     row = [0, VOCABULARY["the"], len(VOCABULARY)]
     scores = adapted(torch.tensor([row])).logits[0].log_softmax(-1)
     expected = (scores[0, row[1]] + scores[1, row[2]]).item()
     assert LanguageModel(ModelSpec("adapter"), CPU).logprob("the wug") == pytest.approx(expected, abs=1e-4)
-    here = load("adapter")
-    assert_same_states(here, model.model, row)
-    assert carried(ModelSpec("adapter"), "adapter", "base").info == here.info
+    local_backbone = load("adapter")
+    assert_same_states(local_backbone, model.model, row)
+    assert load_as_worker(ModelSpec("adapter"), "adapter", "base").info == local_backbone.info
 
 
 def test_an_adapter_that_cannot_be_merged_as_it_was_trained_is_refused():
-    lora(tf.AutoModel.from_pretrained(save_tiny("bert", "base"))).save_pretrained("adapter")
+    with_lora(tf.AutoModel.from_pretrained(save_tiny("bert", "base"))).save_pretrained("adapter")
     tiny_config("bert", num_hidden_layers=1).save_pretrained("base")
     with pytest.raises(PibBenchError, match=r"do not fit base, such as .*layer\.1"):
         load("adapter")
@@ -107,7 +111,8 @@ def test_an_adapter_that_cannot_be_merged_as_it_was_trained_is_refused():
         load("adapter")
 
 
-def observed(model, tokenizer):
+def observable_state(model, tokenizer):
+    """Return all the state that copying a model must not change. The random state comes last."""
     weights = [
         (name, w.dtype, w.device, w.requires_grad, w.tolist(), w.grad is None or w.grad.tolist())
         for name, w in model.named_parameters()
@@ -118,38 +123,38 @@ def observed(model, tokenizer):
 
 
 @pytest.mark.parametrize("adapter", [None, "peft", "transformers"])
-def test_a_model_in_memory_is_its_saved_folder_and_is_left_untouched(tmp_path, adapter):
+def test_a_model_in_memory_loads_like_its_saved_folder_and_is_not_modified(tmp_path, adapter):
     base = save_tiny("bert", tmp_path / "base")
     tf.AutoModel.from_pretrained(base, dtype=torch.bfloat16).save_pretrained(base)
     model = tf.AutoModelForSequenceClassification.from_pretrained(base, dtype=torch.bfloat16)
     tokenizer = tf.AutoTokenizer.from_pretrained(base)
     if adapter == "peft":
-        model = lora(model, task_type="SEQ_CLS")
+        model = with_lora(model, task_type="SEQ_CLS")
     elif adapter:
         model.add_adapter(peft.LoraConfig(task_type="SEQ_CLS", init_lora_weights=False))
     model.train()(torch.tensor([ROW])).logits.sum().backward()
-    before = observed(model, tokenizer)
-    spec = in_memory(model, tokenizer)
-    assert observed(model, tokenizer) == before
+    before = observable_state(model, tokenizer)
+    spec = in_memory_spec(model, tokenizer)
+    assert observable_state(model, tokenizer) == before
 
     backbone = load_backbone(spec, CPU)
     for weight in backbone.start(ROW).parameters():
         weight.data += 1
-    assert observed(model, tokenizer)[:-1] == before[:-1]
+    assert observable_state(model, tokenizer)[:-1] == before[:-1]
     model.save_pretrained("saved")
     saved = load(save_tokenizer("saved")).info
     assert backbone.info == saved.model_copy(update={"name": "base (in memory)", "revision": None})
     assert (saved.weights_hash == load(base).info.weights_hash) == (adapter is None)
 
 
-def test_the_copy_serves_other_processes_and_goes_with_its_owner(bert):
+def test_the_saved_copy_loads_in_other_processes_and_is_deleted_with_its_spec(bert):
     tokenizer = tf.AutoTokenizer.from_pretrained(bert)
     tokenizer.model_max_length, tokenizer.truncation_side = 20, "left"
     model = tf.AutoModel.from_config(tiny_config("bert")).eval()
-    spec = in_memory(model, tokenizer)
+    spec = in_memory_spec(model, tokenizer)
     assert_same_states(load_backbone(pickle.loads(pickle.dumps(spec)), CPU), model)
     gc.collect()
-    assert carried(spec).info.name == "BertModel (in memory)"
+    assert load_as_worker(spec).info.name == "BertModel (in memory)"
     saved = tf.AutoTokenizer.from_pretrained("node")
     assert (saved.model_max_length, saved.truncation_side) == (20, "left")
     folder = spec.saved.folder
@@ -168,13 +173,13 @@ def test_a_unigram_tokenizer_in_memory_keeps_its_scores_to_the_last_digit():
     ]
     tokenizer = tf.T5Tokenizer(vocab=pieces, extra_ids=0)
     model = tf.AutoModel.from_config(tiny_config("t5"))
-    spec = in_memory(model, tokenizer)
+    spec = in_memory_spec(model, tokenizer)
     for part in (model, tokenizer):
         part.save_pretrained("saved")
     assert load_backbone(spec, CPU).info.weights_hash == load("saved").info.weights_hash
 
 
-def test_what_a_checkpoint_cannot_hold_is_refused(bert):
+def test_a_model_in_memory_that_a_checkpoint_cannot_reproduce_is_refused(bert):
     class Own(tf.BertModel):
         pass
 
@@ -190,4 +195,4 @@ def test_what_a_checkpoint_cannot_hold_is_refused(bert):
         r"layer\.0\.output\.dropout is not what": (changed, tokenizer),
     }.items():
         with pytest.raises(PibBenchError, match=message):
-            in_memory(*arguments)
+            in_memory_spec(*arguments)

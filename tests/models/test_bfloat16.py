@@ -1,4 +1,4 @@
-"""Rounded float32 products, against PyTorch's own bfloat16 ones."""
+"""Emulated bfloat16, compared with PyTorch's own bfloat16 kernels."""
 
 from contextlib import ExitStack, nullcontext
 
@@ -9,14 +9,16 @@ from transformers import AutoModel
 
 from pib_bench.models import bfloat16
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.models.bfloat16 import RoundedProducts, in_bfloat16
+from pib_bench.models.bfloat16 import EmulatedBfloat16, bfloat16_autocast
 from pib_bench.models.loading import load_backbone
 from tiny_models import tiny_config
 
 CPU = torch.device("cpu")
 
 
-class FactorTypes(TorchDispatchMode):
+class MatmulDtypes(TorchDispatchMode):
+    """Records the dtype of each matrix multiplication that reaches a kernel."""
+
     def __init__(self):
         super().__init__()
         self.seen = set()
@@ -27,8 +29,8 @@ class FactorTypes(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-def test_rounded_products_give_what_bfloat16_gives():
-    def product(*contexts):
+def test_emulation_matches_native_bfloat16():
+    def outputs_and_gradients(*contexts):
         torch.manual_seed(0)
         inputs, layer = torch.randn(5, 64, requires_grad=True), torch.nn.Linear(64, 32)
         with ExitStack() as stack:
@@ -38,41 +40,41 @@ def test_rounded_products_give_what_bfloat16_gives():
         outputs.float().square().sum().backward()
         return torch.cat([values.flatten() for values in (outputs, inputs.grad, layer.weight.grad)])
 
-    native = product(torch.autocast("cpu", torch.bfloat16))
-    rounded = product(torch.autocast("cpu", torch.bfloat16), RoundedProducts())
-    # The order of a sum can move its last bit.
-    assert (rounded == native).float().mean() > 0.95
-    assert (product() == native).float().mean() < 0.05
-    assert torch.equal(product(RoundedProducts()), product())
+    native = outputs_and_gradients(torch.autocast("cpu", torch.bfloat16))
+    emulated = outputs_and_gradients(torch.autocast("cpu", torch.bfloat16), EmulatedBfloat16())
+    # The order of summation can change the last bit.
+    assert (emulated == native).float().mean() > 0.95
+    assert (outputs_and_gradients() == native).float().mean() < 0.05
+    assert torch.equal(outputs_and_gradients(EmulatedBfloat16()), outputs_and_gradients())
 
 
 @pytest.mark.parametrize("architecture", ["bert", "gpt2", "llama", "xlnet", "bloom", "deberta-v2"])
-def test_a_model_gets_the_same_without_one_bfloat16_product(architecture, monkeypatch):
+def test_an_emulated_model_matches_native_bfloat16_with_only_float32_kernels(architecture, monkeypatch):
     torch.manual_seed(0)
     model = AutoModel.from_config(tiny_config(architecture)).eval()
     ids = torch.randint(4, 20, (2, 7))
 
-    def states_and_gradients(fast, watch):
-        monkeypatch.setattr(bfloat16, "has_fast_products", lambda _: fast)
+    def states_and_gradients(is_native, recorder):
+        monkeypatch.setattr(bfloat16, "has_native_bfloat16", lambda _: is_native)
         model.zero_grad()
-        with watch:
-            with in_bfloat16(CPU):
+        with recorder:
+            with bfloat16_autocast(CPU):
                 states = model(ids)[0].float()
             states[..., 0].sum().backward()
         gradients = [weight.grad.flatten() for weight in model.parameters() if weight.grad is not None]
         return states.detach(), torch.cat(gradients)
 
-    factors = FactorTypes()
-    for native, rounded in zip(
-        states_and_gradients(True, nullcontext()), states_and_gradients(False, factors), strict=True
+    matmul_dtypes = MatmulDtypes()
+    for native, emulated in zip(
+        states_and_gradients(True, nullcontext()), states_and_gradients(False, matmul_dtypes), strict=True
     ):
-        assert (rounded - native).norm() < 5e-3 * native.norm()
-    assert factors.seen == {torch.float32}
+        assert (emulated - native).norm() < 5e-3 * native.norm()
+    assert matmul_dtypes.seen == {torch.float32}
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 @pytest.mark.parametrize(
-    ("accepted", "x86", "instructions", "fast"),
+    ("accepted", "x86", "instructions", "is_native"),
     [
         pytest.param(False, True, False, False, id="Zen 3"),
         pytest.param(True, True, False, False, id="Ice Lake or Sierra Forest"),
@@ -80,23 +82,25 @@ def test_a_model_gets_the_same_without_one_bfloat16_product(architecture, monkey
         pytest.param(True, False, False, True, id="Graviton3"),
     ],
 )
-def test_emulated_products_are_not_fast(accepted, x86, instructions, fast, monkeypatch):
+def test_only_a_cpu_with_bfloat16_instructions_counts_as_native(
+    accepted, x86, instructions, is_native, monkeypatch
+):
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: accepted)
     monkeypatch.setattr(torch.cpu, "_is_avx2_supported", lambda: x86)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: instructions)
-    assert bfloat16.has_fast_products(CPU) == fast
+    assert bfloat16.has_native_bfloat16(CPU) == is_native
 
 
-def test_a_product_still_fills_its_output():
+def test_emulation_respects_the_out_argument():
     output = torch.zeros(2, 2)
-    with torch.autocast("cpu", torch.bfloat16), RoundedProducts():
+    with torch.autocast("cpu", torch.bfloat16), EmulatedBfloat16():
         torch.matmul(torch.ones(2, 3), torch.ones(3, 2), out=output)
     assert output.tolist() == [[3, 3], [3, 3]]
 
 
-@pytest.mark.parametrize(("fast", "copy_bytes"), [(True, 2), (False, 4)])
-def test_rounded_weights_count_as_memory(bert, fast, copy_bytes, processor):
-    processor(fast)
+@pytest.mark.parametrize(("is_native", "copy_bytes"), [(True, 2), (False, 4)])
+def test_the_memory_estimate_includes_bfloat16_copies(bert, is_native, copy_bytes, processor):
+    processor(is_native)
     plain, mixed = (
         load_backbone(ModelSpec(str(bert), precision=name), CPU).training_bytes
         for name in ("float32", "bfloat16")

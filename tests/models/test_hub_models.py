@@ -20,7 +20,7 @@ from pib_bench import PibBenchError
 from pib_bench.executors.model_files import read_model_files
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
-from pib_bench.models.vectors import locate_vectors
+from pib_bench.models.word_vectors import locate_vectors
 from tiny_models import pickle_weights
 
 COMMIT = "c" * 40
@@ -28,15 +28,16 @@ CPU = torch.device("cpu")
 
 
 class Handler(BaseHTTPRequestHandler):
-    """Serves the folders under `served/`. A path that holds a key of `server.faults` gets that answer."""
+    """Serves the folders under `served/`. A URL that contains a key of `server.faults` gets that error."""
 
     def do_GET(self):
         path = self.path.partition("?")[0]
-        self.server.asked.append(path)
+        self.server.requested_paths.append(path)
         parts = path.removeprefix("/api/models").strip("/").split("/")
         folder = Path("served", *parts[:2])
-        if fault := next((fault for key, fault in self.server.faults.items() if key in path), None):
-            return self.answer(*fault)
+        for key, fault in self.server.faults.items():
+            if key in path:
+                return self.answer(*fault)
         if not folder.is_dir():
             return self.answer(404, "RepoNotFound")
         if path.startswith("/api"):
@@ -51,9 +52,9 @@ class Handler(BaseHTTPRequestHandler):
             }
             return self.answer(200, body=json.dumps(tree if "tree" in parts else info).encode())
         file = folder / parts[-1]
-        return (
-            self.answer(200, body=file.read_bytes()) if file.exists() else self.answer(404, "EntryNotFound")
-        )
+        if not file.exists():
+            return self.answer(404, "EntryNotFound")
+        return self.answer(200, body=file.read_bytes())
 
     do_HEAD = do_GET
 
@@ -71,11 +72,12 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def hub(tmp_path, bert, monkeypatch):
-    """Holds the repository `lab/tiny`. No other host can be looked up meanwhile."""
+    """A mock Hub with the repository `lab/tiny`. While it runs, looking up any other host fails."""
     shutil.copytree(bert, "served/lab/tiny")
     Path("served/lab/tiny/words.vec").write_text("the 1 2\n")
     server = HTTPServer(("127.0.0.1", 0), Handler)
-    server.faults, server.asked = {}, []
+    server.faults = {}
+    server.requested_paths = []
     url = f"http://127.0.0.1:{server.server_port}"
     for name, value in {
         "ENDPOINT": url,
@@ -87,45 +89,50 @@ def hub(tmp_path, bert, monkeypatch):
     }.items():
         monkeypatch.setattr(constants, name, value)
     monkeypatch.setattr("huggingface_hub.utils._http.time", Mock())
-    look_up, elsewhere = socket.getaddrinfo, []
+    look_up = socket.getaddrinfo
+    other_hosts = []
 
-    def only_the_mock(host, port, *rest, **options):
+    def look_up_only_the_mock(host, port, *rest, **options):
         if (host, port) != server.server_address:
-            elsewhere.append(host)
+            other_hosts.append(host)
             raise OSError("not the mock")
         return look_up(host, port, *rest, **options)
 
-    monkeypatch.setattr(socket, "getaddrinfo", only_the_mock)
+    monkeypatch.setattr(socket, "getaddrinfo", look_up_only_the_mock)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
     server.shutdown()
     server.server_close()
-    assert not elsewhere
+    assert not other_hosts
 
 
-def load(name):
+def load_info(name):
     return load_backbone(ModelSpec(str(name)), CPU).info
 
 
 @pytest.mark.parametrize("where", ["/", "/api", "tokenizer_config.json", "model.safetensors"])
 @pytest.mark.parametrize(("status", "message"), [(429, "limiting your requests"), (503, "out of service")])
-def test_an_outage_is_named_whichever_file_it_hits(hub, bert, where, status, message):
+def test_an_outage_is_reported_for_any_file_and_a_cached_model_still_loads(hub, bert, where, status, message):
     hub.faults = {where: [status]}
     with pytest.raises(PibBenchError, match=rf"{message} \({status}\)"):
-        load("lab/tiny")
+        load_info("lab/tiny")
     hub.faults = {}
-    info = load("lab/tiny")
-    assert (info.revision, info.weights_hash) == (COMMIT, load(bert).weights_hash)
+    info = load_info("lab/tiny")
+    assert (info.revision, info.weights_hash) == (COMMIT, load_info(bert).weights_hash)
     hub.faults = {"/": [status]}
-    assert load("lab/tiny") == info
+    assert load_info("lab/tiny") == info
 
 
 @pytest.mark.parametrize(
     "fetch",
-    [load, lambda name: locate_vectors(name, None), lambda name: locate_vectors(f"{name}/words.vec", None)],
+    [
+        load_info,
+        lambda name: locate_vectors(name, None),
+        lambda name: locate_vectors(f"{name}/words.vec", None),
+    ],
 )
-def test_each_cause_has_its_own_message(hub, monkeypatch, fetch):
+def test_each_hub_failure_names_its_cause(hub, monkeypatch, fetch):
     for message, fault in {
         "limiting your requests": [429],
         "out of service": [503],
@@ -159,19 +166,19 @@ def test_an_adapter_on_a_pickled_base_loads_offline_and_on_a_worker_without_the_
     settings.write_text(
         json.dumps(json.loads(settings.read_text()) | {"base_model_name_or_path": "lab/tiny"})
     )
-    info = load("lab/adapter")
-    assert (info.revision, info.weights_hash) == (COMMIT, load("adapter").weights_hash)
+    info = load_info("lab/adapter")
+    assert (info.revision, info.weights_hash) == (COMMIT, load_info("adapter").weights_hash)
 
     files = read_model_files(ModelSpec("lab/adapter", revision=COMMIT))
-    hub.asked.clear()
+    hub.requested_paths.clear()
     Path("node").mkdir()
     assert load_backbone(files.unpack(Path("node")), CPU).info.weights_hash == info.weights_hash
-    assert not hub.asked
+    assert not hub.requested_paths
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    assert load("lab/adapter") == info
+    assert load_info("lab/adapter") == info
 
 
-def test_code_in_several_files_is_fetched_only_on_request(hub, tmp_path, monkeypatch):
+def test_custom_code_in_several_files_is_downloaded_only_if_trusted(hub, tmp_path, monkeypatch):
     folder = Path("served/lab/tiny")
     (folder / "parts.py").write_text("from transformers import BertModel\n")
     (folder / "own.py").write_text("from .parts import BertModel\n\nclass Own(BertModel):\n    pass\n")
@@ -179,10 +186,11 @@ def test_code_in_several_files_is_fetched_only_on_request(hub, tmp_path, monkeyp
     (folder / "config.json").write_text(json.dumps(config))
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
     monkeypatch.setattr("sys.path", sys.path[:])
-    stock = load("lab/tiny")
-    assert not any(path.endswith(".py") for path in hub.asked)
+    stock = load_info("lab/tiny")
+    assert not any(path.endswith(".py") for path in hub.requested_paths)
     spec = ModelSpec("lab/tiny", trust_remote_code=True)
-    own = load_backbone(spec, CPU).info
+    custom = load_backbone(spec, CPU).info
     Path("node").mkdir()
-    carried = load_backbone(read_model_files(spec).unpack(Path("node")), CPU).info
-    assert stock.weights_hash != own.weights_hash == carried.weights_hash
+    on_worker = load_backbone(read_model_files(spec).unpack(Path("node")), CPU).info
+    assert stock.weights_hash != custom.weights_hash
+    assert on_worker.weights_hash == custom.weights_hash

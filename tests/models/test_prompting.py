@@ -1,4 +1,4 @@
-"""Models that learn from rows in their context, against a plain Transformers pass over each whole prompt."""
+"""In-context learning, compared with a plain Transformers forward pass over each whole prompt."""
 
 import math
 
@@ -23,9 +23,9 @@ SMALL = variant(
 )
 
 
-def saved(architecture, folder="model", kind=AutoModelForCausalLM, **config):
+def save_model(architecture, folder="model", model_class=AutoModelForCausalLM, **config):
     torch.manual_seed(0)
-    model = kind.from_config(tiny_config(architecture, initializer_range=0.2, **config)).eval()
+    model = model_class.from_config(tiny_config(architecture, initializer_range=0.2, **config)).eval()
     model.save_pretrained(folder)
     save_tokenizer(folder, mask_token="<pad>")
     return model
@@ -40,8 +40,8 @@ def saved(architecture, folder="model", kind=AutoModelForCausalLM, **config):
         ("gpt2", {}, False, 1),
     ],
 )
-def test_bits_and_scores_are_those_of_whole_prompts(all_rows, architecture, config, cached, seed):
-    plain = saved(architecture, **config)
+def test_codelengths_and_logits_match_those_of_whole_prompts(all_rows, architecture, config, cached, seed):
+    plain = save_model(architecture, **config)
     tokenizer = AutoTokenizer.from_pretrained("model")
     model = load_backbone(ModelSpec("model", prompted=True, frozen=True), torch.device("cpu"))
     # A model without a cache reads each whole prompt. Mamba has one in some versions of Transformers.
@@ -53,57 +53,63 @@ def test_bits_and_scores_are_those_of_whole_prompts(all_rows, architecture, conf
         f"{text} => {letters[label]}\n" for text, label in zip(job.train.texts, job.train.labels, strict=True)
     ]
 
-    def logits(shown, text):
-        ids = [0, *tokenizer("".join(lines[:shown]) + f"{text} =>").input_ids]
+    def logits(example_count, text):
+        ids = [0, *tokenizer("".join(lines[:example_count]) + f"{text} =>").input_ids]
         return plain(torch.tensor([ids])).logits[0, -1, tokenizer.convert_tokens_to_ids(letters)].detach()
 
     tokenized = TokenizedJob.of(job, model, 1)
     learner = new_learner(tokenized.setup, 2)
     bits = [
-        -logits(shown, text).log_softmax(0)[job.train.labels[shown]].item() / math.log(2)
-        for shown, text in enumerate(job.train.texts)
+        -logits(example_count, text).log_softmax(0)[job.train.labels[example_count]].item() / math.log(2)
+        for example_count, text in enumerate(job.train.texts)
     ]
     assert fit(learner.step, batches(tokenized.train, 4)) == pytest.approx(
         [sum(bits[:4]), sum(bits[4:])], abs=1e-3
     )
-    found = learner.logits([tokenized.tokens[text] for text in job.tests["neither"]])
+    actual = learner.logits([tokenized.tokens[text] for text in job.tests["neither"]])
     expected = torch.stack([logits(8, text) for text in job.tests["neither"]])
-    torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
-    assert len(set(letters)) == 2 and all(len(letter) == 1 for letter in letters)
+    torch.testing.assert_close(actual, expected, atol=1e-3, rtol=0)
+    assert len(set(letters)) == 2
+    assert all(len(letter) == 1 for letter in letters)
 
 
 def test_the_context_is_read_once_and_shares_no_run_with_fine_tuning(monkeypatch):
-    plain = saved("gpt2")
+    plain = save_model("gpt2")
     evaluate("model", protocol="smoke", tasks=TASK, output="tuned.json", quiet=True)
     options = {"mode": "prompt", "tasks": TASK, "quiet": True}
     assert len(Evaluation("model", protocol="smoke", **options).pending) == 4
     with pytest.raises(PibBenchError, match="mode='finetune'"):
         evaluate("model", protocol="smoke", output="tuned.json", **options)
-    forward, lengths = type(plain).forward, []
+    forward = type(plain).forward
+    lengths = []
+
+    def recording_forward(self, **inputs):
+        lengths.append(inputs["input_ids"].numel())
+        return forward(self, **inputs)
+
     evaluation = Evaluation("model", protocol=SMALL, **options)
-    monkeypatch.setattr(
-        type(plain),
-        "forward",
-        lambda self, **given: lengths.append(given["input_ids"].numel()) or forward(self, **given),
-    )
+    monkeypatch.setattr(type(plain), "forward", recording_forward)
     entry = evaluation.run()
-    assert len(lengths) == entry.cost.trained_rows + entry.cost.scored_rows and max(lengths) < 15
-    assert [run.kind for run in entry.runs] == ["mdl_s", "mdl_t", *["sweep"] * 3] and not list(
-        record_faults(entry)
-    )
+    assert len(lengths) == entry.cost.trained_rows + entry.cost.scored_rows
+    assert max(lengths) < 15
+    assert [run.kind for run in entry.runs] == ["mdl_s", "mdl_t", *["sweep"] * 3]
+    assert not list(record_faults(entry))
 
 
 def test_a_short_context_shrinks_the_protocol_and_unranks_it(cli):
-    saved("gpt2", n_positions=256)
+    save_model("gpt2", n_positions=256)
     write_csv("a.csv", [(f"{text} " * 2, label) for text, label in reviews()])
     data = ["--data", "a.csv", "--spurious-regex", "often", "--output", "e.json"]
     code, printed = cli("evaluate", "--model", "model", "--mode", "prompt", *data)
-    assert code == 0 and "shrunk to 16 rows a prompt" in printed and "Learning rate" not in printed
-    assert "(prompted)" in printed and not read_entry("e.json").protocol.ranked
+    assert code == 0
+    assert "shrunk to 16 rows a prompt" in printed
+    assert "Learning rate" not in printed
+    assert "(prompted)" in printed
+    assert not read_entry("e.json").protocol.ranked
     assert load_protocol("quick").settings_for("prompt", synthetic=True).train_rows == 32
 
 
-def test_prompted_entries_are_ranked_apart():
+def test_prompted_entries_are_ranked_separately():
     entry = lstm_entry()
     prompted = entry.model_copy(update={"model": entry.model.model_copy(update={"kind": "prompt"})})
     assert [table.prompted for table in make_board({"a": prompted, "b": entry}).tables] == [False, True]
@@ -120,7 +126,7 @@ def test_prompted_entries_are_ranked_apart():
     ],
 )
 def test_what_cannot_be_prompted_is_refused(model, options, message):
-    saved("bert", "masked", AutoModelForMaskedLM)
-    saved("gpt2", "short", n_positions=40)
+    save_model("bert", "masked", AutoModelForMaskedLM)
+    save_model("gpt2", "short", n_positions=40)
     with pytest.raises(PibBenchError, match=message):
         evaluate(model, **{"mode": "prompt", "tasks": TASK, "quiet": True} | options)

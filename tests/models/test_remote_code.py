@@ -1,4 +1,4 @@
-"""A local model that brings its own code."""
+"""A local model with custom code, which needs `trust_remote_code`."""
 
 import json
 import sys
@@ -23,7 +23,7 @@ class OwnTokenizer(PreTrainedTokenizerFast):
 """
 
 
-def test_a_models_own_code_runs_only_on_request_and_is_part_of_its_hash(tmp_path, cli, monkeypatch):
+def test_a_models_own_code_runs_only_if_trusted_and_is_part_of_its_hash(tmp_path, cli, monkeypatch):
     folder = save_tiny("bert", tmp_path / "own")
     changes = {
         "config.json": {
@@ -47,7 +47,8 @@ def test_a_models_own_code_runs_only_on_request_and_is_part_of_its_hash(tmp_path
         return cli("evaluate", "--model", folder, "--protocol", "smoke", "--tasks", TASK, *options)
 
     status, printed = run(CODE)
-    assert status == 1 and "--trust-remote-code" in printed
+    assert status == 1
+    assert "--trust-remote-code" in printed
     assert not (tmp_path / "tokenizer-ran").exists()
     for name, code in {"a.json": CODE, "b.json": CODE + "\nCHANGED = True\n"}.items():
         status, printed = run(code, "--trust-remote-code", "--output", name)

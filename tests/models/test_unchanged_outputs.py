@@ -1,4 +1,4 @@
-"""Loaded, merged, copied or moved, the user's model gives what it gives in Transformers."""
+"""After loading, merging, copying or moving, a user's model gives the same outputs as in Transformers."""
 
 import peft
 import pytest
@@ -8,10 +8,10 @@ import transformers as tf
 from helpers import reviews, write_csv
 from pib_bench import PibBenchError, check
 from pib_bench.config import LoadingOptions
-from pib_bench.models.agreement import move_checked
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.models.hub import open_checkpoint
-from pib_bench.models.loading import load_backbone, model_spec
+from pib_bench.models.checkpoint import open_checkpoint
+from pib_bench.models.loading import load_backbone, resolve_model_spec
+from pib_bench.models.output_checks import move_and_verify
 from pib_bench.shortcuts.check.classifier import TrainedClassifier
 from tiny_models import save_marked_bert, save_tokenizer, tiny_config
 
@@ -25,34 +25,35 @@ class OwnHead(tf.BertForSequenceClassification):
         return tf.modeling_outputs.SequenceClassifierOutput(logits=-super().forward(**inputs).logits)
 
 
-def checked(model, **options):
+def run_check(model, **options):
     return check(model, data=write_csv("a.csv", reviews()), spurious_regex="often", quiet=True, **options)
 
 
-def tokenizer():
+def make_tokenizer():
     return tf.AutoTokenizer.from_pretrained(save_tokenizer("tokenizer"))
 
 
-def test_a_head_of_ones_own_is_refused():
+def test_a_custom_head_is_refused():
     model = OwnHead(tiny_config("bert"))
     with pytest.raises(PibBenchError, match="class of your own, OwnHead"):
-        checked(model, tokenizer=tokenizer())
+        run_check(model, tokenizer=make_tokenizer())
     model = tf.BertForSequenceClassification(tiny_config("bert"))
     model.hidden = torch.nn.Linear(32, 32)
     model.save_pretrained("model")
     with pytest.raises(PibBenchError, match=r"usual head lacks, such as hidden\.bias"):
-        checked(save_tokenizer("model"))
+        run_check(save_tokenizer("model"))
 
 
 def test_a_model_in_memory_whose_hook_changes_its_scores_is_refused():
     model = tf.BertForSequenceClassification(tiny_config("bert")).train()
     model.classifier.register_forward_hook(lambda _, __, scores: scores + torch.tensor([1, 0]))
     with pytest.raises(PibBenchError, match="other scores"):
-        checked(model, tokenizer=tokenizer())
-    assert model.training and model.dropout.training
+        run_check(model, tokenizer=make_tokenizer())
+    assert model.training
+    assert model.dropout.training
 
 
-def test_a_pooler_that_pretraining_left_is_no_fault():
+def test_an_unused_pooler_from_pretraining_is_accepted():
     model = tf.RobertaForSequenceClassification(tiny_config("roberta"))
     extra = {"roberta.pooler.dense.bias": torch.zeros(32)}
     model.save_pretrained("model", state_dict=model.state_dict() | extra)
@@ -65,7 +66,7 @@ def test_special_tokens_in_a_text_are_read_as_pipeline_reads_them():
     config = tiny_config("bert", vocab_size=len(marked), initializer_range=1.0, num_labels=5)
     tf.BertForSequenceClassification(config).save_pretrained("model")
     texts = [text.replace(" of ", " [SEP] ") for text, _ in reviews(20, 20, 0, 0)]
-    expected = [int(found["label"][-1]) for found in tf.pipeline("text-classification", "model")(texts)]
+    expected = [int(output["label"][-1]) for output in tf.pipeline("text-classification", "model")(texts)]
     assert TrainedClassifier("model", LOADING).predict([[text] for text in texts]) == expected
     assert len(set(expected)) > 1
 
@@ -85,13 +86,17 @@ def test_an_adapter_on_tied_embeddings_gives_what_peft_gives(target, route):
     adapted.save_pretrained("adapter", save_embedding_layers=False)
     if route == "from_pretrained":
         adapted = tf.AutoModelForCausalLM.from_pretrained("adapter")
-    spec = ModelSpec("adapter") if route == "folder" else model_spec(adapted, {"tokenizer": tokenizer()})
+    spec = (
+        ModelSpec("adapter")
+        if route == "folder"
+        else resolve_model_spec(adapted, {"tokenizer": make_tokenizer()})
+    )
     loaded = open_checkpoint(spec, CPU, lambda _: tf.AutoModelForCausalLM)
     assert not loaded.missing_weights
     torch.testing.assert_close(loaded.model(IDS).logits, adapted(IDS).logits, atol=1e-4, rtol=1e-4)
 
 
-def test_weights_that_may_hold_their_adapter_already_are_refused(bert):
+def test_weights_that_may_already_have_their_adapter_merged_are_refused(bert):
     adapted = peft.get_peft_model(tf.AutoModel.from_pretrained(bert), peft.LoraConfig())
     adapted.save_pretrained("both")
     adapted.merge_and_unload().save_pretrained("both")
@@ -109,24 +114,25 @@ def test_longrope_is_prompted_without_a_cache():
     assert not load_backbone(ModelSpec("m", prompted=True, frozen=True), CPU).keeps_cache
 
 
-def test_a_device_that_computes_something_else_is_refused():
+def test_a_device_that_changes_the_outputs_is_refused():
     states = torch.ones(4)
-    move_checked("m", torch.device("mps"), lambda: states.mul_(1.001), lambda: [states.clone()])
+    move_and_verify("m", torch.device("mps"), lambda: states.mul_(1.001), lambda: [states.clone()])
     with pytest.raises(PibBenchError, match="other outputs on 'mps'"):
-        move_checked("m", torch.device("mps"), lambda: states[:1].zero_(), lambda: [states.clone()])
+        move_and_verify("m", torch.device("mps"), lambda: states[:1].zero_(), lambda: [states.clone()])
 
 
-def test_the_lstm_takes_a_word_with_vowel_signs_whole():
+def test_the_lstm_keeps_combining_marks_inside_words():
     lstm = load_backbone(ModelSpec("lstm"), CPU)
     assert list(map(len, lstm.tokenize(["कृपया भेजिए", "it's 2_b²"]))) == [2, 4]
-    assert lstm.reading(["कृपया"]) and not lstm.reading(["café"])
+    assert lstm.reading(["कृपया"])
+    assert not lstm.reading(["café"])
 
 
-def test_a_classifier_that_from_pretrained_gave_its_adapter_keeps_its_head(bert):
+def test_a_classifier_whose_adapter_transformers_loaded_keeps_its_trained_head(bert):
     base = tf.AutoModelForSequenceClassification.from_pretrained(bert)
     adapted = peft.get_peft_model(base, peft.LoraConfig(task_type="SEQ_CLS", init_lora_weights=False)).eval()
     torch.nn.init.normal_(base.classifier.modules_to_save["default"].weight)
     adapted.save_pretrained("adapter")
-    given = tf.AutoModelForSequenceClassification.from_pretrained("adapter")
-    loaded = TrainedClassifier(given, LOADING | {"tokenizer": tokenizer()})._model
+    model = tf.AutoModelForSequenceClassification.from_pretrained("adapter")
+    loaded = TrainedClassifier(model, LOADING | {"tokenizer": make_tokenizer()})._model
     torch.testing.assert_close(loaded(IDS).logits, adapted(IDS).logits, atol=1e-4, rtol=1e-4)

@@ -1,3 +1,5 @@
+"""Loading local checkpoints as backbones, for many architectures and ways of saving them."""
+
 import shutil
 
 import pytest
@@ -22,31 +24,34 @@ def load(folder, **options):
     return load_backbone(ModelSpec(str(folder), **options), torch.device("cpu"))
 
 
-def start(backbone, **changes):
+def make_learner(backbone, **changes):
+    """Return a new learner whose recipe has these changes, and the token ids of `TEXTS`."""
     recipe = load_protocol("quick").settings.recipe().model_copy(update={"head_init": "random"} | changes)
     rows = backbone.tokenize(TEXTS)
     vocabulary = sorted({token for row in rows for token in row})
     return Learner(Setup(backbone, recipe, 1e-3, 1, vocabulary, rows, Usage()), total_steps=2), rows
 
 
-def scores(folder, **options):
-    learner, rows = start(load(folder, **options))
+def initial_logits(folder, **options):
+    learner, rows = make_learner(load(folder, **options))
     return learner.logits(rows)
 
 
 def assert_alone_equals_batched(backbone, **changes):
-    learner, rows = start(backbone, normalize="layer", head_scale=1, **changes)
+    learner, rows = make_learner(backbone, normalize="layer", head_scale=1, **changes)
     alone = torch.cat([learner.logits([row]) for row in rows])
     torch.testing.assert_close(learner.logits(rows), alone, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("architecture", KINDS)
-def test_an_architecture_scores_alike_in_any_batch_and_trains_every_weight(tmp_path, architecture):
+def test_an_architecture_gives_the_same_logits_in_any_batch_and_trains_every_parameter(
+    tmp_path, architecture
+):
     backbone = load(save_tiny(architecture, tmp_path))
     assert backbone.info.kind == KINDS[architecture]
     assert_alone_equals_batched(backbone)
 
-    learner, rows = start(backbone)
+    learner, rows = make_learner(backbone)
     weights = dict(learner.classifier.named_parameters())
     before = {name: weight.detach().clone() for name, weight in weights.items()}
     ids = torch.tensor(rows[2:3])
@@ -71,33 +76,33 @@ def test_the_lstm_pools_at_the_last_word():
 
 
 @pytest.mark.parametrize("labels", [2, 3, 9])
-def test_an_old_head_is_ignored(bert, tmp_path, labels):
+def test_the_checkpoints_own_head_is_ignored(bert, tmp_path, labels):
     transformers.AutoModelForTokenClassification.from_pretrained(bert, num_labels=labels).save_pretrained(
         tmp_path
     )
-    assert torch.equal(scores(save_tokenizer(tmp_path)), scores(bert))
+    assert torch.equal(initial_logits(save_tokenizer(tmp_path)), initial_logits(bert))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_a_half_precision_checkpoint_trains_in_float32(bert, tmp_path, dtype):
     transformers.AutoModel.from_pretrained(bert, dtype=dtype).save_pretrained(tmp_path)
-    learner, _ = start(load(save_tokenizer(tmp_path)))
+    learner, _ = make_learner(load(save_tokenizer(tmp_path)))
     assert {weight.dtype for weight in learner.classifier.parameters()} == {torch.float32}
 
 
 def test_an_encoder_only_t5_scores_like_the_whole_one(tmp_path):
     whole = save_tiny("t5", tmp_path / "whole")
     transformers.T5EncoderModel.from_pretrained(whole).save_pretrained(tmp_path / "encoder")
-    assert torch.equal(scores(save_tokenizer(tmp_path / "encoder")), scores(whole))
+    assert torch.equal(initial_logits(save_tokenizer(tmp_path / "encoder")), initial_logits(whole))
 
 
 def test_random_init_ignores_the_checkpoints_weights(tmp_path):
     first, second = (save_tiny("bert", tmp_path / str(seed), seed) for seed in (1, 2))
-    assert torch.equal(scores(first, random_init=True), scores(second, random_init=True))
+    assert torch.equal(initial_logits(first, random_init=True), initial_logits(second, random_init=True))
     assert load(first, random_init=True).info.weights_hash != load(first).info.weights_hash
 
 
-def test_weights_that_a_checkpoint_leaves_random_are_an_error(tmp_path):
+def test_a_checkpoint_with_missing_weights_is_refused(tmp_path):
     tiny_config("bert", num_hidden_layers=3).save_pretrained(save_tiny("bert", tmp_path))
     with pytest.raises(PibBenchError, match=r"lacks 16 weights, such as encoder\.layer\.2"):
         load(tmp_path)
@@ -150,7 +155,7 @@ def test_the_hash_covers_experts_that_one_sentence_does_not_reach(tmp_path):
 
 
 def test_the_lstm_stays_in_the_mode_that_cudnn_needs():
-    learner, rows = start(load("lstm"))
+    learner, rows = make_learner(load("lstm"))
     learner.step([Example(rows[0], 1)])
     assert learner.classifier.encoder.lstm.training
 
@@ -179,4 +184,4 @@ def test_a_sentence_transformers_checkpoint_scores_like_its_encoder(bert, tmp_pa
     (folder / "1_Pooling").mkdir()
     (folder / "1_Pooling/config.json").write_text('{"pooling_mode_cls_token": true}')
     (folder / "modules.json").write_text('[{"path": ""}, {"path": "1_Pooling"}]')
-    assert torch.equal(scores(folder), scores(bert))
+    assert torch.equal(initial_logits(folder), initial_logits(bert))

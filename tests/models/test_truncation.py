@@ -1,4 +1,4 @@
-"""Stored results are never served for texts that were cut in another way."""
+"""Cached results are never reused for texts that were truncated differently."""
 
 import pytest
 
@@ -14,19 +14,23 @@ from tiny_models import save_tiny
         lambda model, **data: predict(model, **data).models[0].tasks,
     ],
 )
-def test_another_limit_or_side_gives_what_an_empty_cache_gives(measure, new_cache):
+def test_the_cache_tells_truncation_lengths_and_sides_apart(measure, new_cache):
     table = write_csv("rows.csv", [("the king of the nun . " * 3 + text, y) for text, y in reviews()])
 
     def run(limit, side="right"):
         model = save_tiny("bert", f"{limit}-{side}", model_max_length=limit, truncation_side=side)
         return measure(model, data=table, spurious_regex="often", workers=1, quiet=True)
 
-    cut, cut_left, whole = run(19), run(19, "left"), run(512)
+    truncated_right = run(19)
+    truncated_left = run(19, "left")
+    untruncated = run(512)
     new_cache()
-    assert cut != cut_left != whole == run(512) != cut
+    assert truncated_right != truncated_left
+    assert untruncated not in (truncated_right, truncated_left)
+    assert run(512) == untruncated
 
 
-def test_runs_that_the_first_release_may_have_cut_are_not_served(bert, cache):
+def test_runs_that_the_first_release_may_have_truncated_are_not_reused(bert, cache):
     options = {"data": write_csv("a.csv", reviews()), "spurious_regex": "often", "mix": "paper"}
     options |= {"protocol": "smoke", "save": False, "quiet": True}
     entry = evaluate(bert, **options)

@@ -9,14 +9,14 @@ from helpers import TASK
 from pib_bench import PibBenchError, evaluate
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
-from pib_bench.models.vectors import read_vectors
+from pib_bench.models.word_vectors import read_vectors
 from tiny_models import VOCABULARY
 
 CLEAN = "the 0.5 -1 2e-1\n. . . 1 2 3\ncafé 4 5 6\n1990 7 8 9\n"
 
 
 @pytest.fixture
-def saved(tmp_path):
+def write_vectors(tmp_path):
     def save(text):
         (tmp_path / "v.txt").write_bytes(text if isinstance(text, bytes) else text.encode())
         return tmp_path / "v.txt"
@@ -34,8 +34,8 @@ def saved(tmp_path):
         CLEAN.rstrip(),
     ],
 )
-def test_files_as_people_save_them(saved, text):
-    vectors = read_vectors(saved(text))
+def test_headers_tabs_blank_lines_and_windows_line_endings_are_accepted(write_vectors, text):
+    vectors = read_vectors(write_vectors(text))
     assert vectors.words == ["the", ". . .", "café", "1990"]
     assert vectors.table.flatten().tolist() == pytest.approx([0.5, -1, 0.2, 1, 2, 3, 4, 5, 6, 7, 8, 9])
 
@@ -54,13 +54,13 @@ def test_files_as_people_save_them(saved, text):
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
 )
-def test_a_bad_file_names_its_fault(saved, text, message):
+def test_a_malformed_file_is_refused_with_the_cause(write_vectors, text, message):
     with pytest.raises(PibBenchError, match=message):
-        read_vectors(saved(text))
+        read_vectors(write_vectors(text))
 
 
-def test_words_get_their_own_frozen_vectors_and_unknown_ones_zeros(saved):
-    backbone = load_backbone(ModelSpec("lstm", vectors=str(saved(CLEAN))), torch.device("cpu"))
+def test_words_get_their_own_frozen_vectors_and_unknown_ones_zeros(write_vectors):
+    backbone = load_backbone(ModelSpec("lstm", vectors=str(write_vectors(CLEAN))), torch.device("cpu"))
     (row,) = backbone.tokenize(["The dog café"])
     encoder = backbone.start(sorted(row))
     inputs = []
@@ -71,10 +71,10 @@ def test_words_get_their_own_frozen_vectors_and_unknown_ones_zeros(saved):
     assert sum(weight.numel() for weight in trained) == backbone.info.parameters == 4 * 300 * (3 + 300 + 2)
 
 
-def test_other_vectors_give_other_runs_and_missing_words_a_warning(saved, caplog):
+def test_other_vectors_give_other_runs_and_missing_words_a_warning(write_vectors, caplog):
     def run(seed):
         rng = Random(seed)
-        path = saved(
+        path = write_vectors(
             "".join(f"{word} {rng.random()} {rng.random()}\n" for word in VOCABULARY if word != "of")
         )
         return evaluate("lstm", vectors=path, protocol="smoke", tasks=TASK)
@@ -85,6 +85,6 @@ def test_other_vectors_give_other_runs_and_missing_words_a_warning(saved, caplog
     assert "does not know 11% of the tokens" in caplog.text
 
 
-def test_vectors_of_another_language_are_refused(saved):
+def test_vectors_of_another_language_are_refused(write_vectors):
     with pytest.raises(PibBenchError, match="knows none of the words"):
-        evaluate("lstm", vectors=saved("hund 1 2\n"), protocol="smoke", tasks=TASK)
+        evaluate("lstm", vectors=write_vectors("hund 1 2\n"), protocol="smoke", tasks=TASK)
