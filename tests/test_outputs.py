@@ -1,4 +1,4 @@
-"""No command replaces one of its inputs, or a file that it did not write. It says so before any work."""
+"""Before doing any work, a command refuses to overwrite its inputs or a file that it did not write."""
 
 import sys
 from pathlib import Path
@@ -12,7 +12,8 @@ CHECK = f"check {TABLE} --prediction-column guess"
 
 
 @pytest.fixture(autouse=True)
-def files(cache, monkeypatch):
+def user_files(cache, monkeypatch):
+    """Write the files that must not be overwritten, and make any attempt at training fail."""
     monkeypatch.setattr("pib_bench.training.learner.Learner.__init__", None)
     monkeypatch.setattr("pib_bench.shortcuts.fix.fix.Methods", None)
     write_csv("a.csv", [(text, label, label) for text, label in reviews()], ("text", "label", "guess"))
@@ -37,26 +38,26 @@ def files(cache, monkeypatch):
         "report entry.json --output .",
     ],
 )
-def test_nothing_of_the_users_is_replaced(command, cli):
+def test_no_file_of_the_user_is_overwritten(command, cli):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     code, printed = cli(*command.split())
-    assert code == 1 and "--output" in printed.replace("--wrong-rows", "--output").replace(
-        "--export", "--output"
-    )
+    assert code == 1
+    assert any(flag in printed for flag in ("--output", "--wrong-rows", "--export"))
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-def test_wrong_rows_that_were_given_notes_are_the_users(cli):
+def test_a_wrong_rows_file_is_overwritten_only_until_the_user_edits_it(cli):
     assert [cli(*CHECK.split(), "--wrong-rows", "wrong.csv")[0] for _ in range(2)] == [0, 0]
     Path("wrong.csv").write_text(Path("wrong.csv").read_text().strip() + ",note\n")
     assert cli(*CHECK.split(), "--wrong-rows", "wrong.csv")[0] == 1
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="a link takes an administrator")
+@pytest.mark.skipif(sys.platform == "win32", reason="symbolic links need administrator rights")
 @pytest.mark.parametrize(
     "output", ["link", "link/model", "x" * 300], ids=["dead link", "below one", "long name"]
 )
-def test_fix_finds_a_bad_folder_before_it_trains(output, bert, cli):
+def test_fix_refuses_an_unwritable_folder_before_training(output, bert, cli):
     Path("link").symlink_to("gone/away")
     code, printed = cli("fix", "--model", bert, *TABLE.split(), "--output", output)
-    assert code == 1 and "Cannot write to" in printed
+    assert code == 1
+    assert "Cannot write to" in printed

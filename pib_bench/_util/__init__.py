@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of the benchmark: files, hashes, processes and the terminal."""
+"""General-purpose helpers: files, the cache, hashing, processes, keyword options and number formatting."""

@@ -1,4 +1,4 @@
-"""Results that are kept in the cache, one file each, under the hash of all that decides them."""
+"""The on-disk cache. Each value is one file, whose name is a hash of all the inputs that determine it."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,36 +16,52 @@ Record = TypeVar("Record", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Store(Generic[T]):
-    """A folder of the cache. It needs no lock: files appear whole, and two writers of a key agree."""
+    """A key-value store in one subfolder of the cache.
+
+    It needs no lock, because files are written atomically and all writers of a key write the same value.
+
+    Attributes:
+        name: The name of the subfolder.
+        suffix: The file extension, such as `.json`.
+        load: Reads a value from a path.
+        save: Writes a value to a path.
+        damage: The exception that `load` raises for a corrupt file.
+    """
 
     name: str
     suffix: str
     load: Callable[[Path], T]
     save: Callable[[T, Path], object]
-    # What `load` raises at a damaged file.
     damage: type[Exception] = ValueError
     _cache: Path = field(default_factory=cache_dir)
 
     def get(self, key: str) -> T | None:
-        """Return what is kept under a key. None also for a damaged file, whose work is then done again."""
+        """Return the value under a key, or None if its file is missing or corrupt and must be recomputed."""
         try:
-            return self.load(self._cache / self.name / f"{key}{self.suffix}")
+            return self.load(self._path(key))
         except (OSError, self.damage):
             return None
 
     def put(self, key: str, value: T) -> None:
-        with atomic_write(self._cache / self.name / f"{key}{self.suffix}") as scratch:
-            self.save(value, scratch)
+        """Store a value under a key, replacing any earlier value."""
+        with atomic_write(self._path(key)) as temporary_path:
+            self.save(value, temporary_path)
 
     def remove(self, key: str) -> None:
+        """Delete the value under a key. Nothing happens if it is missing or cannot be deleted."""
         with suppress(OSError):
-            (self._cache / self.name / f"{key}{self.suffix}").unlink()
+            self._path(key).unlink()
 
     def require_writable(self) -> None:
+        """Raise `PibBenchError` if the store's folder cannot be created or written to."""
         require_writable_folder(self._cache / self.name)
+
+    def _path(self, key: str) -> Path:
+        return self._cache / self.name / f"{key}{self.suffix}"
 
 
 def json_store(name: str, kind: type[Record]) -> Store[Record]:
+    """Return a store that keeps instances of the pydantic model `kind` as JSON, in the subfolder `name`."""
     return Store(
         name,
         ".json",

@@ -1,4 +1,4 @@
-"""Let commands that share an output take turns at it."""
+"""A file lock, which lets several commands update the same output file one at a time."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,22 +9,23 @@ from filelock import SoftFileLease
 from pib_bench._util.hashing import digest
 from pib_bench.errors import PibBenchError, summarize_error
 
-# Its holder renews a lock, so one that stays untouched for so long is that of a command that died.
+# The holder keeps renewing its lock. A lock that is not renewed for this long belongs to a dead process.
 _ABANDONED_SECONDS = 30
 
 
 @contextmanager
 def locked(path: Path | None) -> Iterator[None]:
-    """Keep other writers from a file, from before it is read until it is replaced. None locks nothing.
+    """Hold an exclusive lock on a path, waiting for it if necessary. With None, nothing is locked.
 
-    The lock is a file beside it, for that time alone. Not every shared disk has `flock` between machines.
+    To update a file safely, both read it and replace it inside the context. The lock is a temporary file in
+    the same folder, because `flock` does not work between machines on every network file system.
     """
     with ExitStack() as stack:
         if path is not None:
-            # Hashed, since the file's own name may be as long as names can be.
-            marker = path.with_name(f".{digest(path.name.casefold())[:16]}.lock")
+            # The name is hashed, because the output's own name may already have the maximum length.
+            lock_path = path.with_name(f".{digest(path.name.casefold())[:16]}.lock")
             try:
-                stack.enter_context(SoftFileLease(marker, lease_duration=_ABANDONED_SECONDS))
+                stack.enter_context(SoftFileLease(lock_path, lease_duration=_ABANDONED_SECONDS))
             except OSError as error:
                 raise PibBenchError(f"Cannot write {path}: {summarize_error(error)}.") from error
         yield

@@ -1,4 +1,8 @@
-"""Worker processes that need no `__main__` guard in a user's script and never outlive it."""
+"""Pools of worker processes.
+
+They use loky, so that a user's script needs no `if __name__ == "__main__"` guard. A worker exits when its
+parent process dies.
+"""
 
 import os
 import signal
@@ -16,18 +20,25 @@ from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, option_name
 
 P = ParamSpec("P")
 T = TypeVar("T")
-# By default glibc hands each step's gradients back to the system, and faults them in again at the next.
-WORKER_ENV = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
-# A longer task takes more memory, which loky would take for a leak, and restart the worker.
-WORKER_ENV["LOKY_MAX_MEMORY_LEAK_SIZE"] = str(2**50)
+# The environment variables that every worker process gets.
+WORKER_ENV = {
+    # By default, glibc returns the gradients' memory to the system after each step, and page-faults it
+    # back in during the next.
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**32),
+    # Longer texts need more memory. loky would mistake that growth for a leak, and restart the worker.
+    "LOKY_MAX_MEMORY_LEAK_SIZE": str(2**50),
+}
 
 
 def usable_cores() -> int:
-    """Count physical cores, less any that affinity or a container's quota withholds."""
+    """Count the physical cores that this process may use, given CPU affinity and a container's quota."""
     return int(loky.cpu_count(only_physical_cores=True))
 
 
-class _InThisProcess(Executor):
+class _InlineExecutor(Executor):
+    """Runs each function in the calling process, as soon as it is submitted."""
+
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future: Future[T] = Future()
         future.set_result(fn(*args, **kwargs))
@@ -36,37 +47,43 @@ class _InThisProcess(Executor):
 
 @contextmanager
 def process_pool(workers: int, apart: bool = False) -> Iterator[Executor]:
-    """Start worker processes.
+    """Start a pool of worker processes, and kill them when the context ends.
 
-    With one worker, the work is done in this process as it is submitted, unless `apart`.
+    Args:
+        workers: The number of processes. With 1, the work is done in the calling process instead.
+        apart: Start a separate process even if `workers` is 1.
+
+    Raises:
+        PibBenchError: A worker process was killed.
     """
     if workers == 1 and not apart:
-        yield _InThisProcess()
+        yield _InlineExecutor()
         return
-    parent = (os.getpid(), ON_COMMAND_LINE.get())
-    pool = loky.ProcessPoolExecutor(workers, initializer=_serve, initargs=parent, env=WORKER_ENV)
+    pool = loky.ProcessPoolExecutor(
+        workers, initializer=_initialize_worker, initargs=(os.getpid(), ON_COMMAND_LINE.get()), env=WORKER_ENV
+    )
     try:
         yield pool
     except loky.BrokenProcessPool as error:
         raise PibBenchError(
-            "A worker process was killed, perhaps for want of memory. "
+            "A worker process was killed, perhaps because memory ran out. "
             f"Finished work is kept: run it again, with fewer {option_name('workers')} if it has that option."
         ) from error
     finally:
         pool.shutdown(kill_workers=True)
 
 
-def _serve(parent: int, on_command_line: bool) -> None:
+def _initialize_worker(parent_pid: int, on_command_line: bool) -> None:
     ON_COMMAND_LINE.set(on_command_line)
-    # Ctrl-C reaches the whole process group. The parent alone answers it.
+    # Ctrl-C is sent to the whole process group, but only the parent should handle it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_when_orphaned, args=(parent,), daemon=True).start()
+    threading.Thread(target=_exit_when_orphaned, args=(parent_pid,), daemon=True).start()
 
 
-def _exit_when_orphaned(parent: int) -> None:
-    # Not `os.getppid`, which on Windows goes on naming a parent that has died.
+def _exit_when_orphaned(parent_pid: int) -> None:
+    # Not `os.getppid`, because on Windows it keeps returning the id of a parent that has died.
     with suppress(psutil.NoSuchProcess):
-        process = psutil.Process(parent)
-        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+        parent = psutil.Process(parent_pid)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
             time.sleep(1)
     os._exit(1)

@@ -1,33 +1,42 @@
-"""How many runs a machine can usefully do at a time."""
+"""Estimate how many worker processes fit in a machine's memory, and how many are worth starting."""
 
 from pib_bench.models.backbone import Backbone
 from pib_bench.models.memory import FROZEN_BYTES
 
-# Python and the libraries, a GPU's context, and one piece's activations.
-_BYTES_PER_PROCESS = 1.5e9
-# Below this many weight-tokens, starting processes takes longer than the work.
-_WORK_PER_WORKER = 2e11
-# One small run leaves a GPU idle between launches.
+# Python and its libraries, a GPU context, and the activations of one micro-batch.
+_PROCESS_OVERHEAD_BYTES = 1.5e9
+# In parameters times trained tokens. With less work than this, a worker takes longer to start than to finish.
+_MIN_WORK_PER_WORKER = 2e11
+# One small run leaves a GPU idle between kernel launches, so up to this many share a GPU.
 RUNS_PER_GPU = 4
 
 
-def worker_bytes(backbone: Backbone, holds_training: bool = True) -> int:
-    held = backbone.training_bytes if holds_training else FROZEN_BYTES * backbone.info.parameters
-    return int(held + _BYTES_PER_PROCESS)
+def worker_bytes(backbone: Backbone, with_training_state: bool = True) -> int:
+    """Estimate the memory that one worker process needs, in bytes.
 
-
-def fitting(backbone: Backbone, free_bytes: float, holds_training: bool = True) -> int:
-    """Count the workers for which there is room.
-
-    Main memory holds only the loaded weights of those on a GPU.
+    Args:
+        backbone: The model that the worker loads.
+        with_training_state: Whether to count the gradients and the optimizer's state. Pass False for the
+            main memory of a worker that trains on a GPU, which holds only the loaded parameters.
     """
-    return int(free_bytes // worker_bytes(backbone, holds_training))
+    if with_training_state:
+        return int(backbone.training_bytes + _PROCESS_OVERHEAD_BYTES)
+    return int(FROZEN_BYTES * backbone.info.parameters + _PROCESS_OVERHEAD_BYTES)
+
+
+def workers_that_fit(backbone: Backbone, free_bytes: float, with_training_state: bool = True) -> int:
+    """Return how many workers fit in `free_bytes` of memory, by the estimate of `worker_bytes`."""
+    return int(free_bytes // worker_bytes(backbone, with_training_state))
 
 
 def runs_per_gpu(backbone: Backbone, free_bytes: float) -> int:
-    """Count the runs that fit a GPU. Half of its memory is left for the larger pieces that it takes."""
-    return max(1, min(RUNS_PER_GPU, fitting(backbone, free_bytes / 2)))
+    """Return how many training runs can share one GPU, from 1 to `RUNS_PER_GPU`.
+
+    Half of the free memory is reserved for activations, because a GPU uses larger micro-batches.
+    """
+    return max(1, min(RUNS_PER_GPU, workers_that_fit(backbone, free_bytes / 2)))
 
 
-def worth_starting(backbone: Backbone, work: float, runs: int) -> int:
-    return min(runs, int(work * backbone.info.parameters / _WORK_PER_WORKER))
+def workers_worth_starting(backbone: Backbone, trained_tokens: float, runs: int) -> int:
+    """Return how many workers would have enough work to repay their start-up time. It may be 0."""
+    return min(runs, int(trained_tokens * backbone.info.parameters / _MIN_WORK_PER_WORKER))

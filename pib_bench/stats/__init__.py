@@ -1,1 +1,5 @@
-"""Every interval and test. Those over rows take the groups of rows that are related."""
+"""All of the confidence intervals and significance tests.
+
+Related rows, such as near-duplicates, are not independent evidence, and neither are related tasks. So most
+functions take a cluster id for each observation: `groups` for rows, and `clusters` for tasks.
+"""

@@ -1,4 +1,4 @@
-"""Spearman's rank correlation over tasks, with a p-value and a bootstrap interval."""
+"""Spearman's rank correlation over tasks, with a p-value and a cluster bootstrap confidence interval."""
 
 import itertools
 from collections.abc import Sequence
@@ -8,15 +8,22 @@ import numpy as np
 from scipy import stats
 
 from pib_bench.results.parts import Correlation
-from pib_bench.stats.bootstrap import RESAMPLES, TAIL, Array, cluster_weights, percentiles
 from pib_bench.stats.estimates import Groups
-from pib_bench.stats.over_tasks import cluster_means
+from pib_bench.stats.resampling import (
+    RESAMPLES,
+    TAIL,
+    Array,
+    bootstrap_task_weights,
+    cluster_means,
+    percentile_interval,
+)
 
+# The fewest tasks for which a correlation is computed.
 MIN_TASKS = 3
-# With fewer, chance often gives a perfect order, so no table or figure shows a correlation.
+# The fewest tasks for which a table or a plot shows one. Fewer are often in perfect order by chance.
 MIN_SHOWN_TASKS = 8
-# The usual t approximation gives p = 0 for three tasks in the right order.
-_EXACT_P_UP_TO = 8
+# Up to this many clusters, the p-value is exact. The usual t approximation gives p = 0 for three in order.
+_MAX_EXACT_CLUSTERS = 8
 
 
 def spearman(
@@ -25,53 +32,76 @@ def spearman(
     resamples: tuple[Array, Array] | None = None,
     clusters: Groups = None,
 ) -> Correlation:
-    """Correlate two results of each task.
+    """Compute Spearman's rank correlation between two metrics of the same tasks.
 
     Args:
-        measure: One result of each task.
-        outcome: The other.
-        resamples: Both of them under each resample of the seeds, if there are several.
-        clusters: Each task's cluster. By default, the tasks are independent.
+        measure: The first metric of each task, such as how easily its right feature is extracted.
+        outcome: The second metric of each task, such as its score after fine-tuning.
+        resamples: Both metrics under each bootstrap resample of the seeds, with the shape (resamples,
+            tasks). By default, the interval resamples only the tasks.
+        clusters: The cluster id of each task. Related tasks share one. By default, all are independent.
 
     Returns:
-        Rho over the tasks. Its interval resamples whole clusters, and its p-value is that of the clusters'
-        mean ranks, so that each cluster counts once.
+        Rho over the tasks, with a 95% interval from a cluster bootstrap. The two-sided p-value is computed
+        from the clusters' mean ranks, so that each cluster counts once. If rho is undefined, `reason` says
+        why.
     """
-    n = len(measure)
-    if reason := _why_undefined(measure, outcome):
-        return Correlation(rho=None, p=None, ci=None, n=n, reason=reason)
-    clusters = range(n) if clusters is None else clusters
-    x, y = stats.rankdata(measure), stats.rankdata(outcome)
-    cluster_x, cluster_y = (tuple(cluster_means(ranks, clusters)) for ranks in (x, y))
-    drawn_x, drawn_y = resamples or (x, y)
-    rhos = usable(rho_of(drawn_x, drawn_y, cluster_weights(clusters)))
-    return Correlation(
-        rho=float(rho_of(x, y)),
-        p=None if _why_undefined(cluster_x, cluster_y) else _p_value(cluster_x, cluster_y),
-        ci=None if rhos is None else percentiles(rhos),
-        n=n,
-    )
+    task_count = len(measure)
+    reason = _why_undefined(measure, outcome)
+    if reason:
+        return Correlation(rho=None, p=None, ci=None, n=task_count, reason=reason)
+    if clusters is None:
+        clusters = range(task_count)
+    measure_ranks = stats.rankdata(measure)
+    outcome_ranks = stats.rankdata(outcome)
+
+    measure_by_cluster = tuple(cluster_means(measure_ranks, clusters))
+    outcome_by_cluster = tuple(cluster_means(outcome_ranks, clusters))
+    p_value = None
+    if not _why_undefined(measure_by_cluster, outcome_by_cluster):
+        p_value = _p_value(measure_by_cluster, outcome_by_cluster)
+
+    resampled_measure, resampled_outcome = resamples or (measure_ranks, outcome_ranks)
+    resampled_rhos = spearman_rho(resampled_measure, resampled_outcome, bootstrap_task_weights(clusters))
+    defined_rhos = drop_undefined_resamples(resampled_rhos)
+    interval = None if defined_rhos is None else percentile_interval(defined_rhos)
+
+    rho = float(spearman_rho(measure_ranks, outcome_ranks))
+    return Correlation(rho=rho, p=p_value, ci=interval, n=task_count)
 
 
-# An entry is rewritten after every run, but its ranks change only when a task ends.
-@lru_cache(maxsize=32)
-def _p_value(x: tuple[float, ...], y: tuple[float, ...]) -> float:
-    if len(x) > _EXACT_P_UP_TO:
-        return float(stats.spearmanr(x, y).pvalue)
-    rhos = np.abs(rho_of(np.array(x), np.array(list(itertools.permutations(y)))))
-    return float(np.mean(rhos >= rhos[0] - 1e-12))
+def spearman_rho(x: Array, y: Array, weights: Array | None = None) -> Array:
+    """Compute Spearman's rho along the last axis. It is NaN where `x` or `y` is constant.
 
-
-def usable(statistics: Array) -> Array | None:
-    """Drop the constant resamples, which have no rho.
-
-    None if they could fill a tail, since the rest would then give a falsely narrow interval.
+    `weights` says how many times each pair of values occurs, as in a bootstrap resample. By default, once.
     """
-    known = statistics[~np.isnan(statistics)]
-    return None if len(known) < RESAMPLES * (1 - TAIL) else known
+    if weights is None:
+        weights = np.ones(x.shape[-1])
+    x_ranks = _centred_ranks(x, weights)
+    y_ranks = _centred_ranks(y, weights)
+    with np.errstate(invalid="ignore"):
+        x_squares = (weights * x_ranks * x_ranks).sum(-1)
+        y_squares = (weights * y_ranks * y_ranks).sum(-1)
+        cross_products = (weights * x_ranks * y_ranks).sum(-1)
+        rho: Array = np.clip(cross_products / np.sqrt(x_squares * y_squares), -1, 1)
+    return rho
+
+
+def drop_undefined_resamples(statistics: Array) -> Array | None:
+    """Remove the NaNs from a bootstrap distribution. Rho is NaN in a resample whose values are constant.
+
+    Returns:
+        The remaining values, or None if more than 2.5% were NaN. That many could fill a whole tail of the
+        95% interval, so the remaining values would give an interval that is too narrow.
+    """
+    defined = statistics[~np.isnan(statistics)]
+    if len(defined) < RESAMPLES * (1 - TAIL):
+        return None
+    return defined
 
 
 def _why_undefined(measure: Sequence[float], outcome: Sequence[float]) -> str | None:
+    """Return the reason why these values have no rank correlation, or None if they have one."""
     if len(measure) < MIN_TASKS:
         return f"it takes at least {MIN_TASKS} tasks, not {len(measure)}"
     if len(set(measure)) == 1:
@@ -81,22 +111,25 @@ def _why_undefined(measure: Sequence[float], outcome: Sequence[float]) -> str | 
     return None
 
 
-def rho_of(x: Array, y: Array, weights: Array | None = None) -> Array:
-    """Compute Spearman's rho along the last axis. It is NaN where either side is constant.
-
-    `weights` says how many times each value occurs, and is by default 1.
-    """
-    weights = np.ones(x.shape[-1]) if weights is None else weights
-    a, b = _centred_ranks(x, weights), _centred_ranks(y, weights)
-    with np.errstate(invalid="ignore"):
-        spread = np.sqrt((weights * a * a).sum(-1) * (weights * b * b).sum(-1))
-        rho: Array = np.clip((weights * a * b).sum(-1) / spread, -1, 1)
-    return rho
+# Cached, because an entry is recomputed after every run, while the ranks change only when a task finishes.
+@lru_cache(maxsize=32)
+def _p_value(x: tuple[float, ...], y: tuple[float, ...]) -> float:
+    """Return rho's two-sided p-value, by an exact permutation test or, for many values, by a t test."""
+    if len(x) > _MAX_EXACT_CLUSTERS:
+        return float(stats.spearmanr(x, y).pvalue)
+    permutations = np.array(list(itertools.permutations(y)))
+    absolute_rhos = np.abs(spearman_rho(np.array(x), permutations))
+    # The first permutation is the observed order.
+    return float(np.mean(absolute_rhos >= absolute_rhos[0] - 1e-12))
 
 
 def _centred_ranks(values: Array, weights: Array) -> Array:
-    """Return each value's rank less the mean rank: half of how many more lie below it than above."""
-    each, other = values[..., :, None], values[..., None, :]
-    signs = (each > other).astype(np.int8) - (each < other)
+    """Return each value's rank minus the mean rank, where tied values share their average rank.
+
+    That equals half of the total weight below the value, minus half of the total weight above it.
+    """
+    as_column = values[..., :, None]
+    as_row = values[..., None, :]
+    signs = (as_column > as_row).astype(np.int8) - (as_column < as_row)
     ranks: Array = np.einsum("...ij,...j->...i", signs, weights) / 2
     return ranks

@@ -1,1 +1,1 @@
-"""The one training loop, its batching, and the codes that measure what it learns."""
+"""The training loop with its batching and optimizer, and the codelengths that measure what a model learns."""

@@ -1,4 +1,4 @@
-"""Learning by prompting: a step adds labelled rows to the context, and no weight moves."""
+"""In-context learning: a training step appends labelled rows to the prompt, and no parameter changes."""
 
 import math
 from collections.abc import Sequence
@@ -14,34 +14,50 @@ from pib_bench.training.learner import Example, Learner, Setup, require_finite
 
 
 class InContextLearner(Learner):
-    """Reads the context once, and scores each test row from a copy of its key-value cache."""
+    """A learner that shows its training rows to a language model as few-shot examples.
+
+    The model reads the prompt once, and scores each test row from a copy of the prompt's key-value cache.
+    A model without a usable cache reads the whole prompt again for every row.
+    """
 
     def __init__(self, setup: Setup) -> None:
         assert isinstance(setup.backbone, PromptedModel)
-        self._prompted, self._setup = setup.backbone, setup
-        # Odd and even seeds swap the labels, so that a model's liking for one letter evens out.
-        self._order = [0, 1] if setup.seed % 2 else [1, 0]
+        self._language_model = setup.backbone
+        self._setup = setup
+        # Which of the model's two answer letters stands for each label. Even seeds swap them, so that a
+        # bias towards one letter averages out over the seeds.
+        self._letter_of_label = [0, 1] if setup.seed % 2 else [1, 0]
         self._cache: Any = None
-        # What the cache does not hold yet: all of the context, for a model that has none.
-        self._unread = list(self._prompted.opening)
+        # The part of the prompt that is not in the cache yet. Without a cache, that is the whole prompt.
+        self._uncached_tokens = list(self._language_model.opening)
 
     def step(self, batch: Sequence[Example], dropout: bool = False) -> Tensor:
-        """Add the rows to the context. Returns what their labels cost in bits, each given all before it."""
-        model, nats = self._prompted, torch.zeros(())
+        """Append the rows and their labels to the prompt. `dropout` is ignored.
+
+        Returns:
+            The summed loss in bits, where each label is predicted from all of the prompt before it.
+        """
+        model = self._language_model
+        total_nats = torch.zeros(())
         for example in batch:
-            self._unread += example.tokens
-            logits, self._cache = self._read(self._unread, self._cache)
-            nats -= logits[self._order].log_softmax(dim=0)[example.label]
-            answer = [model.labels[self._order[example.label]], *model.ending]
-            self._unread = answer if model.keeps_cache else self._unread + answer
+            self._uncached_tokens += example.tokens
+            letter_logits, self._cache = self._forward(self._uncached_tokens, self._cache)
+            total_nats -= letter_logits[self._letter_of_label].log_softmax(dim=0)[example.label]
+            answer = [model.labels[self._letter_of_label[example.label]], *model.ending]
+            if model.keeps_cache:
+                self._uncached_tokens = answer
+            else:
+                self._uncached_tokens = self._uncached_tokens + answer
         self._setup.usage.trained_rows += len(batch)
-        return nats / math.log(2)
+        return total_nats / math.log(2)
 
     def logits(self, rows: Sequence[Tokens]) -> Tensor:
+        """Return the logits of labels 0 and 1 for each row, when that row alone follows the prompt."""
         self._setup.usage.scored_rows += len(rows)
-        found = [self._read(self._unread + row, deepcopy(self._cache))[0] for row in rows]
-        return require_finite(torch.stack(found)[:, self._order])
+        letter_logits = [self._forward(self._uncached_tokens + row, deepcopy(self._cache))[0] for row in rows]
+        return require_finite(torch.stack(letter_logits)[:, self._letter_of_label])
 
-    def _read(self, tokens: Tokens, cache: Any) -> tuple[Tensor, Any]:
+    def _forward(self, tokens: Tokens, cache: Any) -> tuple[Tensor, Any]:
+        """Return the logits of the two answer letters after these tokens, and the extended cache."""
         self._setup.check_deadline()
-        return self._prompted.read(tokens, cache, self._prompted.keeps_cache)
+        return self._language_model.read(tokens, cache, self._language_model.keeps_cache)

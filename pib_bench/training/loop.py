@@ -1,4 +1,7 @@
-"""The one training loop, and the passes that it makes over a training set."""
+"""The training loop that every command uses, and fine-tuning for a fixed number of epochs.
+
+A `Recipe` holds the hyperparameters. Its field `passes` is the number of epochs.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,7 +12,7 @@ from pib_bench._util.hashing import seeded_random, shuffled
 from pib_bench.training.learner import Example, Learner, Setup
 
 T = TypeVar("T")
-# Is asked after each step, with the bits that each batch so far has cost. True ends the training.
+# Called after each step with the loss in bits of every batch so far. It returns True to stop training.
 StoppingRule = Callable[[Sequence[SupportsFloat]], bool]
 
 
@@ -18,48 +21,65 @@ def fit(
     batches: Iterable[Sequence[T]],
     stop: StoppingRule | None = None,
 ) -> list[float]:
-    """Take a step on each batch, until they run out or `stop` says so.
+    """Take a training step on each batch, until the batches run out or `stop` returns True.
 
-    Returns what each batch's labels cost before its step. Over new rows, that is the online code.
+    Args:
+        step: Trains on one batch, and returns the batch's summed loss in bits before the update.
+        batches: The batches, in training order.
+        stop: Is called after each step with the losses so far.
+
+    Returns:
+        The loss of each batch that was used. If no row is repeated, their sum is the online codelength.
     """
-    # Left on the device, so that no step waits for a GPU unless the rule reads them.
-    bits: list[SupportsFloat] = []
+    # The losses stay on the device, so that no step waits for a GPU unless `stop` reads them.
+    batch_bits: list[SupportsFloat] = []
     for batch in batches:
-        bits.append(step(batch))
-        if stop and stop(bits):
+        batch_bits.append(step(batch))
+        if stop and stop(batch_bits):
             break
-    return list(map(float, bits))
+    return [float(bits) for bits in batch_bits]
+
+
+def fine_tune(
+    setup: Setup, examples: Sequence[Example], after_epoch: Callable[[Learner], None] | None = None
+) -> Learner:
+    """Train a new classifier on the examples for all of the recipe's epochs, and return it.
+
+    Args:
+        setup: The model and the hyperparameters.
+        examples: The training set, in the order of the first epoch. Later epochs shuffle it.
+        after_epoch: Is called with the learner at the end of each epoch.
+    """
+    recipe = setup.recipe
+    steps_per_epoch = math.ceil(len(examples) / recipe.batch_size)
+    learner = new_learner(setup, recipe.passes * steps_per_epoch)
+    for epoch_batches in _epochs(setup, examples):
+        fit(partial(learner.step, dropout=recipe.dropout), epoch_batches)
+        if after_epoch:
+            after_epoch(learner)
+    return learner
 
 
 def new_learner(setup: Setup, total_steps: int) -> Learner:
-    """Start a learner that trains weights or, for a prompted model, one that fills its context."""
+    """Create a learner that is fine-tuned or, if the model is in prompt mode, one that learns in context."""
     if not setup.backbone.info.prompted:
         return Learner(setup, total_steps)
-    # Imported here, since Transformers takes seconds to load and the LSTM does without it.
+    # Imported here, because Transformers takes seconds to load and the LSTM does not need it.
     from pib_bench.training.in_context import InContextLearner
 
     return InContextLearner(setup)
 
 
 def batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    """Split a sequence into consecutive batches of `size` items. The last batch may be smaller."""
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def passes(setup: Setup, examples: Sequence[T]) -> Iterator[list[Sequence[T]]]:
-    """Yield each pass's batches. The first takes the examples as they come, and later ones reshuffle them."""
-    for number in range(setup.recipe.passes):
-        order = shuffled(examples, seeded_random("pass", setup.seed, number)) if number else examples
-        yield batches(order, setup.recipe.batch_size)
-
-
-def fine_tune(
-    setup: Setup, examples: Sequence[Example], after_pass: Callable[[Learner], None] | None = None
-) -> Learner:
-    """Train a fresh learner for all of the recipe's passes."""
-    recipe = setup.recipe
-    learner = new_learner(setup, recipe.passes * math.ceil(len(examples) / recipe.batch_size))
-    for one_pass in passes(setup, examples):
-        fit(partial(learner.step, dropout=recipe.dropout), one_pass)
-        if after_pass:
-            after_pass(learner)
-    return learner
+def _epochs(setup: Setup, examples: Sequence[T]) -> Iterator[list[Sequence[T]]]:
+    """Yield the batches of each epoch. The first keeps the examples' order, and later ones shuffle them."""
+    for epoch in range(setup.recipe.passes):
+        ordered = examples
+        if epoch > 0:
+            # The label "pass" is part of the seed, so changing it would change results.
+            ordered = shuffled(examples, seeded_random("pass", setup.seed, epoch))
+        yield batches(ordered, setup.recipe.batch_size)

@@ -1,128 +1,210 @@
-"""AdamW without weight decay, with clipping, on float32 weights that may have copies in bfloat16."""
+"""AdamW with gradient clipping and no weight decay, for float32 and mixed-precision training.
 
-from collections.abc import Mapping, Sequence
+The parameters are always float32, so that small updates are not rounded away. In mixed precision, a layer
+may compute with a bfloat16 copy of its parameter (a `RoundedCopy`). The gradient then arrives on that copy,
+and the optimizer updates the parameter and the copy together.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from pib_bench.models.bfloat16 import RoundedCopy
 from pib_bench.models.tuning import rounded_copies
-from pib_bench.training.sparse_gradients import SparseGradients
 
-# So many weights, with their gradients and moments, stay in a core's cache between widening and rounding.
+# The number of elements to update at a time. They fit in a core's cache with their gradients and moments.
 _BLOCK = 2**18
 
 
-class Optimizer:
-    """Trains the weights of a model that ask for gradients. It sums in float32, so small steps add up.
+class _CopyGradient(NamedTuple):
+    """A parameter's bfloat16 copy, and the bfloat16 gradient that arrived on it."""
 
-    `speeds` has a factor on the learning rate for some of the weights.
+    copy: RoundedCopy
+    gradient: Tensor
+
+
+class Optimizer:
+    """Fused AdamW over all of a model's parameters that require gradients.
+
+    Args:
+        model: The model to train.
+        clip_norm: The total norm to which gradients are clipped, or 0 for no clipping.
+        learning_rate_multipliers: A factor on the learning rate, for the parameters that need one.
     """
 
     def __init__(
-        self, model: nn.Module, clip_norm: float, speeds: Mapping[Tensor, float] | None = None
+        self,
+        model: nn.Module,
+        clip_norm: float,
+        learning_rate_multipliers: Mapping[Tensor, float] | None = None,
     ) -> None:
         self._weights = [weight for weight in model.parameters() if weight.requires_grad]
         self._copies = [(weight, copy) for weight, copy in rounded_copies(model) if weight.requires_grad]
         self._clip_norm = clip_norm
-        self._sparse_gradients = SparseGradients()
-        speed_of = {weight: (speeds or {}).get(weight, 1) for weight in self._weights}
-        groups = [
-            {"params": [weight for weight in self._weights if speed_of[weight] == speed], "speed": speed}
-            for speed in sorted(set(speed_of.values()))
+        self._sparse_gradients = _SparseGradientBuffers()
+
+        multipliers = learning_rate_multipliers or {}
+        weights_by_multiplier: dict[float, list[Tensor]] = {}
+        for weight in self._weights:
+            weights_by_multiplier.setdefault(multipliers.get(weight, 1), []).append(weight)
+        param_groups = [
+            {"params": weights_by_multiplier[multiplier], "lr_multiplier": multiplier}
+            for multiplier in sorted(weights_by_multiplier)
         ]
-        self._adamw = torch.optim.AdamW(groups, weight_decay=0, fused=True)
-        self._settings = {weight: group for group in self._adamw.param_groups for weight in group["params"]}
-        self._widened = torch.empty(_BLOCK)
+        self._adamw = torch.optim.AdamW(param_groups, weight_decay=0, fused=True)
+        self._param_group_of = {
+            weight: group for group in self._adamw.param_groups for weight in group["params"]
+        }
+
+        self._float32_buffer = torch.empty(_BLOCK)
+        # Discard any gradients that earlier use of the model left on the copies.
         for _, copy in self._copies:
             copy.take_gradient()
 
     def step(self, learning_rate: float) -> None:
-        """Move the weights by the gradients that have been added up, and clear those."""
+        """Update the parameters with the accumulated gradients, and then clear the gradients."""
         self._sparse_gradients.make_dense(self._weights)
-        rounded = self._rounded_gradients()
-        plain = [weight.grad for weight in self._weights if weight.grad is not None]
-        # The fused step divides by this, which saves a pass over the gradients.
-        scale = self._clipping([*plain, *(gradient for _, gradient in rounded.values())])
-        if scale is not None and scale.device.type == "mps":
-            torch._foreach_div_(plain, scale)
+        copy_gradients = self._take_copy_gradients()
+        float32_gradients = [weight.grad for weight in self._weights if weight.grad is not None]
+        bfloat16_gradients = [gradient for _, gradient in copy_gradients.values()]
+
+        divisor = self._clipping_divisor([*float32_gradients, *bfloat16_gradients])
+        if divisor is not None and divisor.device.type == "mps":
+            torch._foreach_div_(float32_gradients, divisor)
         else:
-            vars(self._adamw)["grad_scale"] = scale
+            # The fused kernel divides by `grad_scale` itself, which saves a sweep over the gradients.
+            vars(self._adamw)["grad_scale"] = divisor
+
         for group in self._adamw.param_groups:
-            group["lr"] = learning_rate * group["speed"]
+            group["lr"] = learning_rate * group["lr_multiplier"]
         self._adamw.step()
         self._adamw.zero_grad()
-        for weight, (copy, gradient) in rounded.items():
-            self._step_in_blocks(weight, copy, gradient, scale)
+        for weight, (copy, gradient) in copy_gradients.items():
+            self._step_in_blocks(weight, copy, gradient, divisor)
 
     def state(self, moments: bool) -> dict[str, Tensor]:
-        """Copy the trained weights to the CPU, with their `moments` if training is to go on."""
-        return {
-            f"{number}.{name}": tensor.detach().to("cpu", copy=True).contiguous()
-            for number, weight in enumerate(self._weights)
-            for name, tensor in {"weight": weight, **(self._adamw.state[weight] if moments else {})}.items()
-        }
+        """Return a checkpoint: CPU copies of the trained parameters, which `restore` can load.
+
+        Args:
+            moments: Whether to include AdamW's moments and step counts, which are needed to resume training.
+        """
+        checkpoint = {}
+        for index, weight in enumerate(self._weights):
+            tensors = {"weight": weight}
+            if moments:
+                tensors |= self._adamw.state[weight]
+            for name, tensor in tensors.items():
+                checkpoint[f"{index}.{name}"] = tensor.detach().to("cpu", copy=True).contiguous()
+        return checkpoint
 
     @torch.no_grad()
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        for number, weight in enumerate(self._weights):
-            weight.copy_(state[f"{number}.weight"])
+        """Load the parameters, and AdamW's moments if present, from a checkpoint that `state` returned."""
+        for index, weight in enumerate(self._weights):
+            weight.copy_(state[f"{index}.weight"])
             for name in ("step", "exp_avg", "exp_avg_sq"):
-                if (kept := state.get(f"{number}.{name}")) is not None:
-                    self._adamw.state[weight][name] = kept.to(weight.device, copy=True)
+                saved = state.get(f"{index}.{name}")
+                if saved is not None:
+                    self._adamw.state[weight][name] = saved.to(weight.device, copy=True)
 
-    def _rounded_gradients(self) -> dict[Tensor, tuple[RoundedCopy, Tensor]]:
-        """Take the copies' gradients. Those of a weight with several uses are summed in float32."""
-        found: dict[Tensor, tuple[RoundedCopy, Tensor]] = {}
+    def _take_copy_gradients(self) -> dict[Tensor, _CopyGradient]:
+        """Remove the gradients from the bfloat16 copies, and return those that `_step_in_blocks` can apply.
+
+        Those are the gradients of contiguous parameters that have no other gradient. The rest, such as
+        those of tied parameters, are summed in float32 into `weight.grad` for the ordinary AdamW step.
+        """
+        blockwise: dict[Tensor, _CopyGradient] = {}
         for weight, copy in self._copies:
-            if (gradient := copy.take_gradient()) is None:
+            gradient = copy.take_gradient()
+            if gradient is None:
                 continue
-            if weight in found:
-                weight.grad = found.pop(weight)[1].float()
+            if weight in blockwise:
+                weight.grad = blockwise.pop(weight).gradient.float()
             if weight.grad is None and weight.is_contiguous():
-                found[weight] = copy, gradient
-            else:
-                weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
-                weight.grad += gradient
-        for weight, copy in self._copies:
-            if weight not in found or found[weight][0] is not copy:
-                copy.forget()
-        return found
+                blockwise[weight] = _CopyGradient(copy, gradient)
+                continue
+            if weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
+            weight.grad += gradient
 
-    def _clipping(self, gradients: Sequence[Tensor]) -> Tensor | None:
+        # Only `_step_in_blocks` keeps a copy up to date, so every other copy is about to become stale.
+        for weight, copy in self._copies:
+            if weight not in blockwise or blockwise[weight].copy is not copy:
+                copy.forget()
+        return blockwise
+
+    def _clipping_divisor(self, gradients: Sequence[Tensor]) -> Tensor | None:
+        """Return the number by which to divide the gradients to clip their norm. None if clipping is off."""
         if not self._clip_norm:
             return None
-        return ((torch.nn.utils.get_total_norm(gradients).float() + 1e-6) / self._clip_norm).clamp_min(1)
+        total_norm = torch.nn.utils.get_total_norm(gradients).float()
+        return ((total_norm + 1e-6) / self._clip_norm).clamp_min(1)
 
     @torch.no_grad()
     def _step_in_blocks(
-        self, weight: Tensor, copy: RoundedCopy, gradient: Tensor, scale: Tensor | None
+        self, weight: Tensor, copy: RoundedCopy, gradient: Tensor, clipping_divisor: Tensor | None
     ) -> None:
-        """Widen the gradient, step and round the result, in one pass over main memory."""
-        state, settings = self._adamw.state[weight], self._settings[weight]
+        """Apply AdamW to one parameter whose gradient is bfloat16, and refresh its bfloat16 copy.
+
+        Each block of the gradient is cast to float32, applied, and the result rounded into the copy while
+        the block is still in the CPU's cache. So main memory is traversed only once.
+        """
+        state = self._adamw.state[weight]
+        param_group = self._param_group_of[weight]
         if not state:
-            state.update({name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")})
+            state["exp_avg"] = torch.zeros_like(weight)
+            state["exp_avg_sq"] = torch.zeros_like(weight)
             state["step"] = torch.zeros(())
         state["step"] += 1
-        whole = (weight, gradient, state["exp_avg"], state["exp_avg_sq"], copy.of(weight))
-        for part, narrow, mean, square, rounded in zip(
-            *(tensor.view(-1).split(_BLOCK) for tensor in whole), strict=True
-        ):
+
+        tensors = (weight, gradient, state["exp_avg"], state["exp_avg_sq"], copy.of(weight))
+        blocks = [tensor.view(-1).split(_BLOCK) for tensor in tensors]
+        for weight_block, gradient_block, exp_avg, exp_avg_sq, copy_block in zip(*blocks, strict=True):
+            float32_gradient = self._float32_buffer[: len(weight_block)].copy_(gradient_block)
             torch._fused_adamw_(
-                [part],
-                [self._widened[: len(part)].copy_(narrow)],
-                [mean],
-                [square],
+                [weight_block],
+                [float32_gradient],
+                [exp_avg],
+                [exp_avg_sq],
                 [],
                 [state["step"]],
-                lr=settings["lr"],
-                beta1=settings["betas"][0],
-                beta2=settings["betas"][1],
+                lr=param_group["lr"],
+                beta1=param_group["betas"][0],
+                beta2=param_group["betas"][1],
                 weight_decay=0.0,
-                eps=settings["eps"],
+                eps=param_group["eps"],
                 amsgrad=False,
                 maximize=False,
-                grad_scale=scale,
+                grad_scale=clipping_divisor,
             )
-            rounded.copy_(part)
+            copy_block.copy_(weight_block)
         copy.matches(weight)
+
+
+class _SparseGradientBuffers:
+    """Converts the sparse gradients of large embedding tables to the dense ones that AdamW needs.
+
+    Each table keeps one dense buffer, in which only the rows that the previous step wrote are zeroed.
+    That avoids writing a whole table of zeros at every step.
+    """
+
+    def __init__(self) -> None:
+        # For each parameter: its dense buffer, and the indices of the rows that were last written to it.
+        self._buffers: dict[Tensor, tuple[Tensor, Tensor]] = {}
+
+    def make_dense(self, weights: Iterable[Tensor]) -> None:
+        """Replace each sparse `weight.grad` with an equal dense tensor."""
+        for weight in weights:
+            if weight.grad is None or not weight.grad.is_sparse:
+                continue
+            rows = weight.grad._indices()[0]
+            values = weight.grad._values()
+            if weight in self._buffers:
+                dense, previous_rows = self._buffers[weight]
+                dense.index_fill_(0, previous_rows, 0)
+            else:
+                dense = torch.zeros_like(weight)
+            weight.grad = dense.index_add_(0, rows, values)
+            self._buffers[weight] = (dense, rows)

@@ -1,4 +1,4 @@
-"""One machine's workers. GPUs are made up here, and real in test_cuda.py."""
+"""The local executor. GPUs are mocked here, and test_cuda.py uses real ones."""
 
 import gc
 from contextlib import nullcontext
@@ -11,7 +11,7 @@ import torch
 from helpers import TASK, figures, variant
 from pib_bench import PibBenchError, evaluate
 from pib_bench._util.processes import process_pool
-from pib_bench.executors import gpus, local
+from pib_bench.executors import local
 from pib_bench.models import devices
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
@@ -28,15 +28,15 @@ def two_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
 
 
-def test_the_figures_do_not_depend_on_the_workers_or_their_devices(bert, new_cache, monkeypatch):
+def test_results_do_not_depend_on_the_workers_or_their_devices(bert, new_cache, monkeypatch):
     options = {"protocol": "smoke", "tasks": TASK, "quiet": True}
-    alone = evaluate(bert, **options, workers=1)
+    single_worker = evaluate(bert, **options, workers=1)
     new_cache()
     executor = local.LocalExecutor("cpu")
     executor.devices = ["cpu", "cpu:0"]
     monkeypatch.setattr("pib_bench.session.choose_executor", lambda *_: executor)
     monkeypatch.setattr(local, "usable_cores", lambda: 2)
-    assert figures(evaluate(bert, **options, workers=2, output="two.json")) == figures(alone)
+    assert figures(evaluate(bert, **options, workers=2, output="two.json")) == figures(single_worker)
 
 
 @pytest.mark.parametrize(
@@ -48,30 +48,35 @@ def test_the_figures_do_not_depend_on_the_workers_or_their_devices(bert, new_cac
         ("cuda", 16, 128e9, 80e9, 8),
         ("cuda:1", 16, 128e9, 80e9, 4),
         ("cuda", 16, 128e9, 8e9, 2),
-        # The parent's 1 GB leaves the GPU, which makes room for a second run, and enters main memory.
+        # The main process moves its 1 GB from the GPU to main memory, which makes room for a second run.
         ("cuda:1", 16, 128e9, 12.5e9, 2),
         ("cuda", 16, 6e9, 80e9, 2),
         ("cuda", 6, 128e9, 80e9, 6),
     ],
 )
-def test_default_workers_go_by_cores_memory_and_gpus(
+def test_the_default_worker_count_is_limited_by_cores_memory_and_gpus(
     monkeypatch, two_gpus, device, cores, free, gpu_free, workers
 ):
-    asked_apart = []
-    monkeypatch.setattr(gpus, "process_pool", lambda _, apart: asked_apart.append(apart) or process_pool(1))
-    for module in (devices, gpus):
+    used_separate_process = []
+
+    def inline_pool(_, apart):
+        used_separate_process.append(apart)
+        return process_pool(1)
+
+    monkeypatch.setattr(local, "process_pool", inline_pool)
+    for module in (devices, local):
         monkeypatch.setattr(module, "require_working", Mock())
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 1e9)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (gpu_free, gpu_free))
     monkeypatch.setattr(local, "usable_cores", lambda: cores)
     monkeypatch.setattr(local, "host_memory", lambda: SimpleNamespace(available=free))
     assert local.LocalExecutor(device).default_workers(BASE_MODEL, work=1e7, runs=152) == workers
-    assert any(asked_apart) == (device == "cuda")
+    assert any(used_separate_process) == (device == "cuda")
 
 
 @pytest.mark.parametrize("name", ["auto", "cuda:1"])
 @pytest.mark.parametrize(
-    ("fault", "advice"),
+    ("error", "advice"),
     [
         (
             RuntimeError("CUDA error: no kernel image is available\nCompile with..."),
@@ -81,33 +86,34 @@ def test_default_workers_go_by_cores_memory_and_gpus(
         (RuntimeError("CUDA error: out of memory"), "memory. Free some"),
     ],
 )
-def test_a_gpu_that_does_not_work_is_said_plainly(monkeypatch, two_gpus, name, fault, advice):
-    monkeypatch.setattr(torch, "ones", Mock(side_effect=fault))
+def test_a_broken_gpu_gives_an_error_with_advice(monkeypatch, two_gpus, name, error, advice):
+    monkeypatch.setattr(torch, "ones", Mock(side_effect=error))
     with pytest.raises(PibBenchError, match=f"cannot run on the GPU 'cuda.*{advice}.*device='cpu'"):
         evaluate("lstm", protocol="smoke", tasks=TASK, device=name)
 
 
-def test_a_build_without_cuda_is_named(monkeypatch):
+def test_a_pytorch_build_without_cuda_is_reported(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: False)
     with pytest.raises(PibBenchError, match="built without CUDA"):
         devices.choose_device("cuda")
 
 
-def test_a_parked_model_leaves_no_weight_behind_and_trains_as_before(bert, all_rows, monkeypatch):
-    def weights():
+def test_offloading_moves_every_tensor_and_the_model_then_trains_as_before(bert, all_rows, monkeypatch):
+    def live_tensors():
+        """Return every floating-point tensor in this process, by its address."""
         gc.collect()
         tensors = (thing for thing in gc.get_objects() if type(thing) in (torch.Tensor, torch.nn.Parameter))
         return {tensor.data_ptr(): tensor for tensor in tensors if tensor.is_floating_point()}
 
-    others = weights()
+    unrelated_tensors = live_tensors()
     backbone = load_backbone(ModelSpec(str(bert)), torch.device("cpu"))
     job = make_job(RunId(task=TASK, kind="mdl_s", seed=1), all_rows[TASK], variant(), "encoder")
     expected = run_job(backbone, job, 1e-2, "0" * 64).block_bits
-    places = weights().keys() - others.keys()
+    model_addresses = live_tensors().keys() - unrelated_tensors.keys()
     with monkeypatch.context() as patch:
         patch.setattr(torch.cuda, "device", nullcontext)
-        # A copy stands for the move. The originals are kept, so that none takes the address of another.
+        # Cloning simulates the move. The originals are kept alive, so that their addresses are not reused.
         originals, copies = [], []
 
         def move(tensor):
@@ -116,8 +122,8 @@ def test_a_parked_model_leaves_no_weight_behind_and_trains_as_before(bert, all_r
             return copies[-1]
 
         patch.setattr(torch.Tensor, "cpu", move)
-        with gpus.parked(backbone):
-            # A copy may land where a weight has just been freed.
-            alive = (places & weights().keys()) - {copy.data_ptr() for copy in copies}
+        with local.offloaded_to_cpu(backbone):
+            # A copy may get the address of a tensor that has just been freed.
+            alive = (model_addresses & live_tensors().keys()) - {copy.data_ptr() for copy in copies}
     assert alive == {tensor.data_ptr() for tensor in originals if tensor.is_floating_point()} != set()
     assert run_job(backbone, job, 1e-2, "0" * 64).block_bits == expected

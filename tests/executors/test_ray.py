@@ -1,4 +1,4 @@
-"""A real Ray cluster on loopback, which gains a node and loses it."""
+"""The Ray executor, on a real cluster on the loopback interface and on a mock of Ray."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock
 
-# Before Ray is imported. Without the second, it looks for this machine's address on the network.
+# Set before Ray is imported. Without the second variable, Ray looks up this machine's network address.
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 import psutil
@@ -18,7 +18,7 @@ from ray.cluster_utils import Cluster
 
 from helpers import figures, variant
 from pib_bench import Evaluation, PibBenchError, evaluate
-from pib_bench.executors.cluster import RayExecutor, _connect, _WorkerPool
+from pib_bench.executors.ray_cluster import RayExecutor, _connect, _WorkerPool
 from pib_bench.models.backbone import ModelSpec
 
 NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
@@ -28,11 +28,11 @@ HEAD = {"include_dashboard": False, "_system_config": {"health_check_period_ms":
 
 @contextmanager
 def starting_nodes(tmp_path):
-    """The nodes work in a folder of their own, so a relative path to the model means nothing to them."""
+    """Start nodes in a separate folder, so that they cannot find the model by its relative path."""
     (tmp_path / "nodes").mkdir(exist_ok=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path / "nodes")
-        # Without this file in its home, Ray asks cloud metadata services where it runs, reports or not.
+        # Without this file in its home folder, Ray queries cloud metadata services, even with statistics off.
         (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
         patch.setenv("HOME", str(tmp_path))
         yield
@@ -50,10 +50,10 @@ def cluster(tmp_path, monkeypatch):
     nodes.shutdown()
 
 
-def test_a_cluster_that_gains_and_loses_a_node_gives_the_local_figures(
+def test_a_cluster_that_gains_and_loses_a_node_gives_the_local_results(
     cluster, new_cache, monkeypatch, tmp_path
 ):
-    # The LSTM spares each worker the import of Transformers. Its vectors travel as a model's files do.
+    # With the LSTM, workers need not import Transformers. Its word vectors are runtime_envs like any model's files.
     Path("words.vec").write_text("the 1 2\nno 3 -1\never -2 1\n")
     options = {
         "protocol": variant(settings={"train_rows": 640}),
@@ -65,19 +65,16 @@ def test_a_cluster_that_gains_and_loses_a_node_gives_the_local_figures(
     expected = evaluate("lstm", **options, workers=1)
     new_cache()
     evaluation = Evaluation("lstm", **options, executor="ray", output="ray.json")
-    add_worker, replace, wait, pools, retried = (
-        _WorkerPool._add_worker,
-        _WorkerPool._replace,
-        ray.wait,
-        [],
-        [],
-    )
-
+    add_worker = _WorkerPool._add_worker
+    replace = _WorkerPool._replace_dead_worker
+    wait = ray.wait
+    pools = []
+    retried = []
     added = []
 
     def wait_and_kill(calls):
-        """Adds a node for a worker that waits, as an autoscaler would, and kills it once that holds a run."""
-        loading = [call for call in calls if pools[0]._busy[call][1] is None]
+        """Add a node for a pending worker, as an autoscaler would, and kill the node once it has work."""
+        loading = [call for call in calls if pools[0]._busy[call].work is None]
         running = len(calls) - len(loading)
         if running and loading and not added:
             with starting_nodes(tmp_path):
@@ -96,17 +93,23 @@ def test_a_cluster_that_gains_and_loses_a_node_gives_the_local_figures(
         retried.append(work)
         replace(pool, actor, work, error)
 
-    monkeypatch.setattr(_WorkerPool, "_add_worker", lambda pool: pools.append(pool) or add_worker(pool))
-    monkeypatch.setattr(_WorkerPool, "_replace", replace_and_count)
+    def add_worker_and_keep_pool(pool):
+        pools.append(pool)
+        add_worker(pool)
+
+    monkeypatch.setattr(_WorkerPool, "_add_worker", add_worker_and_keep_pool)
+    monkeypatch.setattr(_WorkerPool, "_replace_dead_worker", replace_and_count)
     monkeypatch.setattr(
-        "pib_bench.executors.cluster.ray", Mock(wraps=ray, wait=wait_and_kill, exceptions=ray.exceptions)
+        "pib_bench.executors.ray_cluster.ray", Mock(wraps=ray, wait=wait_and_kill, exceptions=ray.exceptions)
     )
     entry = evaluation.run()
-    assert added and any(retried)
-    assert figures(entry) == figures(expected) and entry.environment.workers == 1
+    assert added
+    assert any(retried)
+    assert figures(entry) == figures(expected)
+    assert entry.environment.workers == 1
 
 
-def test_no_cluster_is_said_plainly(monkeypatch):
+def test_a_missing_cluster_gives_an_error_with_advice(monkeypatch):
     monkeypatch.setattr(
         ray, "init", Mock(side_effect=ConnectionError("Could not find any running instance."))
     )
@@ -115,31 +118,32 @@ def test_no_cluster_is_said_plainly(monkeypatch):
 
 
 @pytest.fixture
-def made_up_ray(monkeypatch):
-    """Its calls end in the order in which they were made, except those of workers beyond its `room`."""
-    fake, calls = Mock(exceptions=ray.exceptions, room=0, actors=[]), []
+def mock_ray(monkeypatch):
+    """Mock Ray. It schedules the first `capacity` actors, and finishes their calls in the order made."""
+    fake = Mock(exceptions=ray.exceptions, capacity=0, actors=[])
+    calls = []
 
     def new_actor():
-        placed = len(fake.actors) < fake.room
+        scheduled = len(fake.actors) < fake.capacity
 
         def call(*arguments):
-            calls.append(Mock(placed=placed, result=arguments[0]))
+            calls.append(Mock(scheduled=scheduled, result=arguments[0]))
             return calls[-1]
 
         fake.actors.append(Mock(**{"load.remote": call, "run.remote": call}))
         return fake.actors[-1]
 
     fake.remote().options().remote = new_actor
-    fake.wait = lambda waited, **_: ([call for call in calls if call in waited and call.placed][:1], [])
+    fake.wait = lambda waited, **_: ([call for call in calls if call in waited and call.scheduled][:1], [])
     fake.get = lambda call: call.result
     fake.cluster_resources.return_value = {}
-    monkeypatch.setattr("pib_bench.executors.cluster.ray", fake)
-    monkeypatch.setattr("pib_bench.executors.cluster.read_model_files", Mock())
+    monkeypatch.setattr("pib_bench.executors.ray_cluster.ray", fake)
+    monkeypatch.setattr("pib_bench.executors.ray_cluster.read_model_files", Mock())
     return fake
 
 
-def run_on(fake, node, device="auto", workers=None):
-    """Return what each worker asks of Ray, after some work on a model that trains in 2.5 GB."""
+def run_and_get_resources(fake, node, device="auto", workers=None):
+    """Run 100 work items with a model that needs 2.5 GB, and return the resources that a worker requests."""
     fake.nodes.return_value = [{"Alive": True, "Resources": node}]
     executor = RayExecutor(device)
     backbone = SimpleNamespace(training_bytes=2.5e9, info=Mock())
@@ -152,7 +156,7 @@ def run_on(fake, node, device="auto", workers=None):
 
 
 @pytest.mark.parametrize(
-    ("node", "room", "workers", "started", "needs"),
+    ("node", "capacity", "workers", "started", "needs"),
     [
         pytest.param({"CPU": 2, "memory": 64e9}, 2, None, 4, {"memory": 4e9}, id="fixed"),
         pytest.param({"CPU": 2, "memory": 64e9}, 10, None, 16, {"memory": 4e9}, id="grows"),
@@ -164,17 +168,20 @@ def run_on(fake, node, device="auto", workers=None):
         pytest.param({"CPU": 8, "GPU": 1}, 4, 16, 16, {"num_gpus": 0.25}, id="given, GPUs"),
     ],
 )
-def test_workers_that_wait_for_a_place_ask_for_nodes(made_up_ray, node, room, workers, started, needs):
-    made_up_ray.room = room
-    assert run_on(made_up_ray, node, workers=workers) == needs
-    assert len(made_up_ray.actors) == started
+def test_the_pool_grows_until_workers_are_pending_and_requests_their_resources(
+    mock_ray, node, capacity, workers, started, needs
+):
+    mock_ray.capacity = capacity
+    assert run_and_get_resources(mock_ray, node, workers=workers) == needs
+    assert len(mock_ray.actors) == started
 
 
-def test_a_cluster_may_start_without_a_gpu_but_must_add_one(made_up_ray):
+def test_a_cluster_may_start_without_a_gpu_but_must_add_one(mock_ray):
     with pytest.raises(PibBenchError, match="no GPU, and added none"):
-        run_on(made_up_ray, {"CPU": 2}, "cuda")
-    made_up_ray.room, made_up_ray.cluster_resources.return_value = 2, {"GPU": 1}
-    assert run_on(made_up_ray, {"CPU": 2}, "cuda") == {"num_gpus": 1}
+        run_and_get_resources(mock_ray, {"CPU": 2}, "cuda")
+    mock_ray.capacity = 2
+    mock_ray.cluster_resources.return_value = {"GPU": 1}
+    assert run_and_get_resources(mock_ray, {"CPU": 2}, "cuda") == {"num_gpus": 1}
 
 
 def test_no_working_folder_is_uploaded_under_uv_run(monkeypatch):
@@ -182,9 +189,11 @@ def test_no_working_folder_is_uploaded_under_uv_run(monkeypatch):
     monkeypatch.setattr(
         "ray._private.runtime_env.uv_runtime_env_hook._get_uv_run_cmdline", lambda: ["uv", "run", "x"]
     )
-    sent = []
+    runtime_envs = []
     monkeypatch.setattr(
-        ray, "init", lambda *_, **__: sent.append(ray._private.worker._maybe_modify_runtime_env({}, False))
+        ray,
+        "init",
+        lambda *_, **__: runtime_envs.append(ray._private.worker._maybe_modify_runtime_env({}, False)),
     )
     _connect()
-    assert sent == [{}]
+    assert runtime_envs == [{}]

@@ -1,4 +1,4 @@
-"""Our engine against a plain Transformers loop."""
+"""The training loop and its batching, compared with plain reference implementations."""
 
 import itertools
 import math
@@ -20,17 +20,21 @@ from pib_bench.runs.kinds import KINDS as RUN_KINDS
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.measuring import run_job
 from pib_bench.runs.tokenized import TokenizedJob
-from pib_bench.training.batching import group_by_length
 from pib_bench.training.learner import Learner, learning_rate_factor
 from pib_bench.training.loop import batches
+from pib_bench.training.micro_batches import cheapest_buckets
 from tiny_models import KINDS, save_tiny
 
 TASK = "gap-hard-length"
 LEARNING_RATE = 1e-3
 
 
-def plain_loop(folder, job):
-    """The one-pass recipe on whole padded batches, with the full embedding table."""
+def reference_loop(folder, job):
+    """Train for one epoch in plain PyTorch, on whole padded batches and with the full embedding table.
+
+    Returns:
+        The loss of each batch in bits, and how often each label is predicted in each test partition.
+    """
     tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder).eval()
     model = model.get_encoder() if model.config.is_encoder_decoder else model
 
@@ -40,20 +44,20 @@ def plain_loop(folder, job):
         return (model(**batch).last_hidden_state * mask).sum(1) / mask.sum(1)
 
     reference = pool(job.reference).detach()
-    spread = reference.std(0, correction=0)
-    head = torch.nn.Linear(len(spread), 2)
+    std = reference.std(0, correction=0)
+    head = torch.nn.Linear(len(std), 2)
     for weight in head.parameters():
         weight.data.zero_()
 
     def standardized(pooled):
-        return (pooled - reference.mean(0)) / torch.maximum(spread, spread.median())
+        return (pooled - reference.mean(0)) / torch.maximum(std, std.median())
 
     covariance = torch.cov(standardized(reference).T, correction=0).double()
-    ridged = torch.eye(len(spread)) + covariance / covariance.diag().mean()
+    ridged = torch.eye(len(std)) + covariance / covariance.diag().mean()
     whitening = torch.tensor(scipy.linalg.fractional_matrix_power(ridged.numpy(), -0.5)).float()
 
     def logits(texts):
-        return head(10 * torch.nn.functional.layer_norm(standardized(pool(texts)) @ whitening, spread.shape))
+        return head(10 * torch.nn.functional.layer_norm(standardized(pool(texts)) @ whitening, std.shape))
 
     weights = [*model.parameters(), *head.parameters()]
     optimizer = torch.optim.AdamW(weights, lr=LEARNING_RATE, weight_decay=0)
@@ -74,14 +78,14 @@ def plain_loop(folder, job):
 
 @pytest.mark.parametrize("architecture", ["bert", "gpt2", "t5"])
 @pytest.mark.parametrize(("kind", "rate"), [("mdl_s", None), ("sweep", 0.2)])
-def test_a_run_matches_a_plain_loop(all_rows, tmp_path, architecture, kind, rate):
+def test_a_run_matches_a_reference_loop(all_rows, tmp_path, architecture, kind, rate):
     folder = save_tiny(architecture, tmp_path)
     protocol = variant(settings={"mdl_rows": 200, "train_rows": 200})
     job = make_job(
         RunId(task=TASK, kind=kind, seed=1, rate=rate), all_rows[TASK], protocol, KINDS[architecture]
     )
     record = run_job(load_backbone(ModelSpec(str(folder)), torch.device("cpu")), job, LEARNING_RATE, "0" * 64)
-    bits, confusion = plain_loop(folder, job)
+    bits, confusion = reference_loop(folder, job)
     assert record.block_bits == pytest.approx([] if kind == "sweep" else bits, abs=2e-3)
     assert record.confusion == confusion
     assert (record.trained_rows, record.scored_rows) == RUN_KINDS[kind].workload(job)
@@ -95,26 +99,33 @@ def test_a_run_does_not_depend_on_what_ran_before(all_rows, bert, protocol):
         for task in (TASK, "npi-plural", TASK)
     ]
     backbone = load_backbone(ModelSpec(str(bert)), torch.device("cpu"))
-    outcomes = []
+    trained_parameters = []
     for job in jobs:
         run_job(backbone, job, 1e-2, "0" * 64)
-        outcomes.append(torch.cat([weight.detach().flatten() for weight in backbone._encoder.parameters()]))
-    assert torch.equal(outcomes[0], outcomes[2])
+        trained_parameters.append(
+            torch.cat([weight.detach().flatten() for weight in backbone._encoder.parameters()])
+        )
+    assert torch.equal(trained_parameters[0], trained_parameters[2])
 
 
 def test_each_run_gets_the_right_rows(all_rows):
     rows = all_rows[TASK]
-    place = {row["text"]: (row["fold"], row["partition"]) for row in rows.table.to_pylist()}
+    split_and_partition = {row["text"]: (row["fold"], row["partition"]) for row in rows.table.to_pylist()}
 
     def trained_on(kind, protocol="quick@1"):
         job = make_job(RunId(task=TASK, kind=kind, seed=1), rows, load_protocol(protocol), "encoder")
         assert all(
-            place[text] == ("test", partition) for partition, texts in job.tests.items() for text in texts
+            split_and_partition[text] == ("test", partition)
+            for partition, texts in job.tests.items()
+            for text in texts
         )
-        assert {place[text][0] for text in job.reference + job.validation.texts}.isdisjoint(
-            {"test", place[job.train.texts[0]][0]}
+        assert {split_and_partition[text][0] for text in job.reference + job.validation.texts}.isdisjoint(
+            {"test", split_and_partition[job.train.texts[0]][0]}
         )
-        return [(*place[text], label) for text, label in zip(job.train.texts, job.train.labels, strict=True)]
+        return [
+            (*split_and_partition[text], label)
+            for text, label in zip(job.train.texts, job.train.labels, strict=True)
+        ]
 
     assert sorted(trained_on("mdl_s")) == [("train", "neither", 0)] * 480 + [("train", "s_only", 1)] * 480
     assert sorted(trained_on("mdl_t")) == [("train", "both", 1)] * 480 + [("train", "s_only", 0)] * 480
@@ -123,28 +134,29 @@ def test_each_run_gets_the_right_rows(all_rows):
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=7), st.integers(0, 40))
-def test_grouping_by_length_is_as_cheap_as_brute_force(lengths, pass_cost):
+def test_length_buckets_are_as_cheap_as_the_best_by_brute_force(lengths, overhead):
     def cost(groups):
-        return sum(pass_cost + len(group) * max(group) for group in groups)
+        return sum(overhead + len(group) * max(group) for group in groups)
 
-    ordered, size = sorted(lengths), len(lengths)
+    ordered = sorted(lengths)
+    size = len(lengths)
     cuts = (
         [0, *inner, size] for count in range(size) for inner in itertools.combinations(range(1, size), count)
     )
     cheapest = min(cost([ordered[a:b] for a, b in itertools.pairwise(edges)]) for edges in cuts)
-    groups = group_by_length(lengths, pass_cost)
+    groups = cheapest_buckets(lengths, overhead)
     assert sorted(row for group in groups for row in group) == list(range(size))
     assert cost([[lengths[row] for row in group] for group in groups]) == cheapest
 
 
 @pytest.mark.parametrize(("kind", "quarter_way"), [("encoder", 0.5 + 0.5**1.5), ("encoder-decoder", 0.75)])
-def test_the_papers_schedules(kind, quarter_way):
+def test_the_paper_protocol_warms_up_and_then_decays_the_learning_rate(kind, quarter_way):
     recipe = load_protocol("paper").settings_for(kind)
     factors = [learning_rate_factor(recipe, step, 800) for step in (39, 79, 260, 440)]
     assert factors == pytest.approx([0.5, 1, quarter_way, 0.5])
 
 
-def test_the_lstms_sparse_gradients_give_the_steps_of_dense_ones(all_rows):
+def test_sparse_embedding_gradients_give_the_same_updates_as_dense_ones(all_rows):
     job = make_job(
         RunId(task=TASK, kind="mdl_s", seed=1), all_rows[TASK], variant(settings={"mdl_rows": 80}), "lstm"
     )
@@ -152,7 +164,7 @@ def test_the_lstms_sparse_gradients_give_the_steps_of_dense_ones(all_rows):
     setup = tokenized.setup
     tables = []
     for sparse in (True, False):
-        learner = Learner(replace(setup, piece_tokens=200), 5)
+        learner = Learner(replace(setup, micro_batch_tokens=200), 5)
         learner.classifier.encoder.embedding.sparse = sparse
         for batch in batches(tokenized.train, 16):
             learner.step(batch)

@@ -1,4 +1,4 @@
-"""Both codes, on cases with known answers."""
+"""The online and the retrained prequential code, on cases whose codelength is known."""
 
 import math
 from random import Random
@@ -15,14 +15,14 @@ from pib_bench.models.loading import load_backbone
 from pib_bench.results.parts import RunId
 from pib_bench.runs.job import Job, Labelled
 from pib_bench.runs.measuring import run_job
-from pib_bench.training.codes import retrained_code
 from pib_bench.training.loop import fit
+from pib_bench.training.prequential import retrained_code
 
 LABELS = st.lists(st.integers(0, 1), min_size=2, max_size=40)
 
 
 class Laplace:
-    """Predicts each label by its count so far, plus one."""
+    """Laplace's rule of succession: a label's probability is in proportion to its count so far, plus one."""
 
     def __init__(self, seen=()):
         self.seen = list(seen)
@@ -43,22 +43,24 @@ def test_both_codes_give_the_closed_form_of_laplaces_rule(labels):
     assert sum(retrained_code(Laplace, labels, [1] * len(labels))) == pytest.approx(expected)
 
 
-def test_the_retrained_code_sends_the_first_block_uniformly_and_fits_on_earlier_ones():
+def test_the_retrained_code_guesses_the_first_block_and_trains_on_earlier_blocks():
     bits = retrained_code(Laplace, [1, 1, 1, 0, 1, 1, 1, 1], [2, 2, 4])
     assert bits == pytest.approx([2, -math.log2(3 / 4 * 1 / 4), -4 * math.log2(4 / 6)])
 
 
-def test_a_stopping_rule_sees_each_batchs_bits_and_ends_the_training():
+def test_a_stopping_rule_gets_the_loss_of_each_batch_and_ends_training():
     learner = Laplace()
     bits = fit(learner.step, [[1]] * 10, stop=lambda bits: bits[-1] < 0.45)
-    assert bits == pytest.approx([1, math.log2(3 / 2), math.log2(4 / 3)]) and learner.seen == [1] * 3
+    assert bits == pytest.approx([1, math.log2(3 / 2), math.log2(4 / 3)])
+    assert learner.seen == [1] * 3
 
 
-def test_the_papers_blocks():
+def test_the_paper_protocol_has_the_block_sizes_of_the_paper():
     assert load_protocol("paper").settings.block_rows() == [2, 2, 4, 8, 16, 32, 61, 125, 250, 500, 1000]
 
 
-def bits_a_row(model, texts, labels, blocks, **changes):
+def bits_per_row(model, texts, labels, blocks, **changes):
+    """Run a probe, and return its mean codelength. Without `blocks`, it uses the online code."""
     backbone = load_backbone(ModelSpec(str(model)), torch.device("cpu"))
     recipe = load_protocol("quick@1").settings_for(backbone.info.kind).recipe().model_copy(update=changes)
     job = Job(
@@ -71,14 +73,16 @@ def bits_a_row(model, texts, labels, blocks, **changes):
 def test_random_labels_cost_about_a_bit_a_row_and_an_easy_feature_far_less(all_rows, bert, blocks):
     texts = all_rows[TASK].select("train")["text"][:640].to_pylist()
     rng = Random(0)
-    noise = [rng.randrange(2) for _ in texts]
-    spelt_out = [f"{text} {'yes' if label else 'no'}" for text, label in zip(texts, noise, strict=True)]
+    random_labels = [rng.randrange(2) for _ in texts]
+    texts_with_answers = [
+        f"{text} {'yes' if label else 'no'}" for text, label in zip(texts, random_labels, strict=True)
+    ]
     for model in (bert, "lstm"):
-        assert 0.99 < bits_a_row(model, texts, noise, blocks) < 1.1
-    assert bits_a_row("lstm", spelt_out, noise, blocks) < 0.7
+        assert 0.99 < bits_per_row(model, texts, random_labels, blocks) < 1.1
+    assert bits_per_row("lstm", texts_with_answers, random_labels, blocks) < 0.7
 
 
-def test_memorising_random_labels_earns_nothing(all_rows):
+def test_memorising_random_labels_does_not_shorten_the_code(all_rows):
     texts = all_rows[TASK].select("train")["text"][:96].to_pylist()
     rng = Random(0)
-    assert bits_a_row("lstm", texts, [rng.randrange(2) for _ in texts], [32, 32, 32], passes=15) > 1.2
+    assert bits_per_row("lstm", texts, [rng.randrange(2) for _ in texts], [32, 32, 32], passes=15) > 1.2
