@@ -131,7 +131,7 @@ def find_gaps(partitions: Accuracies) -> dict[Partition, AccuracyGap]:
 
 
 def is_significant_gap(gap: AccuracyGap, tests: int = 1) -> bool:
-    """Return whether a gap is above 0 by Fisher's exact test, and its Newcombe interval also excludes 0.
+    """Return whether a gap is above 0, both by Fisher's exact test at 2.5% and by its Newcombe interval.
 
     Args:
         gap: A gap from `find_gaps`.

@@ -53,7 +53,7 @@ def cluster(tmp_path, monkeypatch):
 def test_a_cluster_that_gains_and_loses_a_node_gives_the_local_results(
     cluster, new_cache, monkeypatch, tmp_path
 ):
-    # With the LSTM, workers need not import Transformers. Its word vectors are runtime_envs like any model's files.
+    # With the LSTM, workers need not import Transformers. Its word vectors are sent like any model's files.
     Path("words.vec").write_text("the 1 2\nno 3 -1\never -2 1\n")
     options = {
         "protocol": variant(settings={"train_rows": 640}),

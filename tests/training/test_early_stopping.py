@@ -16,8 +16,8 @@ from pib_bench.models.loading import load_backbone
 from pib_bench.results.parts import RunId
 from pib_bench.runs.kinds import make_job
 from pib_bench.runs.tokenized import TokenizedJob
-from pib_bench.trainer.learner import Example, Learner
 from pib_bench.training import early_stopping
+from pib_bench.training.learner import Example, Learner
 from pib_bench.training.prequential import online_code
 from tiny_models import save_tiny
 
