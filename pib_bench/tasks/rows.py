@@ -1,4 +1,4 @@
-"""A task's rows: generated once, then read from the cache."""
+"""Load a task's rows, which are generated on first use and then read from the cache."""
 
 import hashlib
 import inspect
@@ -20,73 +20,99 @@ from pib_bench.results.partitions import PARTITIONS, Fold, Partition
 from pib_bench.tasks import grammar
 from pib_bench.tasks.task import GeneratedTask, Task
 
-_HASH_KEY = b"pib_bench_content_hash"
+# The key in a cached Parquet file's metadata that holds the hash of its rows.
+_CONTENT_HASH_KEY = b"pib_bench_content_hash"
 _COLUMN_TYPES = {
-    "fold": pa.string(),
+    "fold": pa.string(),  # The row's split: train, validation or test.
     "text": pa.string(),
-    "label": pa.int64(),
+    "label": pa.int64(),  # 1 if the target feature t holds.
     "partition": pa.string(),
-    "twin": pa.string(),
-    "tree": pa.string(),
-    "t_positions": pa.list_(pa.int32()),
-    "s_positions": pa.list_(pa.int32()),
-    "depth": pa.int32(),
+    # Only grammar tasks have the remaining columns.
+    "twin": pa.string(),  # The row's minimal pair: the most similar sentence with the opposite label.
+    "tree": pa.string(),  # The syntax tree, in Penn Treebank notation.
+    "t_positions": pa.list_(pa.int32()),  # The indices of the words that express the target feature.
+    "s_positions": pa.list_(pa.int32()),  # The indices of the words that express the shortcut.
+    "depth": pa.int32(),  # The number of phrases of the categories that the declaration lists under `depth`.
 }
 
 
 @dataclass(frozen=True)
 class TaskRows:
+    """All the rows of one task.
+
+    Attributes:
+        task: The task that they belong to.
+        table: The rows of every split. It has at least the columns `text`, `label`, `partition` and `fold`,
+            which is the row's split.
+        content_hash: The SHA-256 of the values in the table, which identifies these rows in results.
+    """
+
     task: Task
     table: pa.Table
     content_hash: str
 
     @property
     def partitions(self) -> list[Partition]:
+        """The partitions that have any rows, in the order `both`, `neither`, `s_only`, `t_only`."""
         present = self.table["partition"].unique().to_pylist()
         return [partition for partition in PARTITIONS if partition in present]
 
-    def select(self, fold: Fold, partition: Partition | None = None) -> pa.Table:
-        wanted = pc.field("fold") == fold
+    def select(self, split: Fold, partition: Partition | None = None) -> pa.Table:
+        """Return the rows of one split, or of one partition within it, without the `fold` column."""
+        condition = pc.field("fold") == split
         if partition:
-            wanted &= pc.field("partition") == partition
-        return self.table.filter(wanted).drop_columns("fold")
+            condition &= pc.field("partition") == partition
+        return self.table.filter(condition).drop_columns("fold")
 
 
 def load_rows(tasks: Sequence[GeneratedTask]) -> list[TaskRows]:
-    """Return the rows of each task. Those that the cache lacks are generated, on every core."""
+    """Return the rows of each task. Those that are not cached yet are generated in parallel, and cached."""
     store: Store[pa.Table] = Store(
         "rows",
         ".parquet",
         load=partial(pq.read_table, page_checksum_verification=True),
         save=partial(pq.write_table, write_page_checksum=True),
     )
-    keys = {task: f"{task.name}-{digest([task.recipe(), _code_hash(type(task))])[:20]}" for task in tasks}
-    tables = {task: store.get(key) for task, key in keys.items()}
-    if missing := [task for task, table in tables.items() if table is None]:
+    cache_keys = {task: _cache_key(task) for task in tasks}
+    tables: dict[GeneratedTask, pa.Table] = {task: store.get(key) for task, key in cache_keys.items()}
+
+    uncached_tasks = [task for task, table in tables.items() if table is None]
+    if uncached_tasks:
         store.require_writable()
-        with process_pool(min(len(missing), usable_cores())) as pool:
-            for task, table in zip(missing, pool.map(_generate, missing), strict=True):
-                store.put(keys[task], table)
+        with process_pool(min(len(uncached_tasks), usable_cores())) as pool:
+            for task, table in zip(uncached_tasks, pool.map(_generate_table, uncached_tasks), strict=True):
+                store.put(cache_keys[task], table)
                 tables[task] = table
-    return [
-        TaskRows(task, table.replace_schema_metadata(), table.schema.metadata[_HASH_KEY].decode())
-        for task, table in tables.items()
-        if table is not None
-    ]
+
+    loaded = []
+    for task, table in tables.items():
+        content_hash = table.schema.metadata[_CONTENT_HASH_KEY].decode()
+        loaded.append(TaskRows(task, table.replace_schema_metadata(), content_hash))
+    return loaded
 
 
-def _generate(task: GeneratedTask) -> pa.Table:
+def _generate_table(task: GeneratedTask) -> pa.Table:
+    """Generate a task's rows as a table that has their hash in its metadata."""
     columns = task.generate()
     arrays = {name: pa.array(values, _COLUMN_TYPES[name]) for name, values in columns.items()}
-    # The hash is of the values, since Parquet bytes differ between library versions.
-    return pa.table(arrays, metadata={_HASH_KEY: digest(columns)})
+    # The values are hashed, because the bytes of a Parquet file differ between library versions.
+    return pa.table(arrays, metadata={_CONTENT_HASH_KEY: digest(columns)})
+
+
+def _cache_key(task: GeneratedTask) -> str:
+    """Return a key that changes whenever the task's definition or the generator's source code does."""
+    inputs_hash = digest([task.recipe(), _generator_code_hash(type(task))])
+    return f"{task.name}-{inputs_hash[:20]}"
 
 
 @cache
-def _code_hash(kind: type) -> str:
-    """Hash the code that makes a kind of task's rows, so that an upgrade never serves those of older code."""
-    sources = [
-        *(Path(inspect.getfile(part)) for part in (kind, hashing, partitions)),
-        *(path for file in (grammar.__file__, __file__) for path in sorted(Path(file).parent.glob("*.py"))),
-    ]
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+def _generator_code_hash(task_class: type) -> str:
+    """Hash the source files that generate the rows of a class of tasks, so that new code never gets old rows.
+
+    They are the class's own module, the random draws, the definition of the partitions, and every module
+    directly in `tasks/grammar/` and `tasks/`.
+    """
+    source_files = [Path(inspect.getfile(code)) for code in (task_class, hashing, partitions)]
+    for package_folder in (Path(grammar.__file__).parent, Path(__file__).parent):
+        source_files += sorted(package_folder.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in source_files)).hexdigest()

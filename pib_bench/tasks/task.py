@@ -1,4 +1,8 @@
-"""What every task declares, whether its rows come from a grammar, from symbols or from a user's table."""
+"""The base classes of all tasks, whether their rows come from a grammar, from symbols or from a user's table.
+
+A task is a binary classification problem with a target feature t, which is the label, and a spurious
+feature s, which is the shortcut.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -8,39 +12,51 @@ from pib_bench.results.own_table import TableInfo
 from pib_bench.results.partitions import Truth
 from pib_bench.results.parts import EXTENDED_SUITE
 
-# Reads t and s off a text. None where the text has no reading in the task, or has several that disagree.
+# A function that works out from a text alone whether t and s hold. It returns None if the text is not one
+# that the task can generate, or is ambiguous about t or s.
 Checker = Callable[[str], Truth | None]
 
 
 class Family(NamedTuple):
-    """Tasks that share a target. `name` is the key in stored files, and `title` is what a reader sees."""
+    """A group of related tasks, such as all those about subject-verb agreement.
+
+    Attributes:
+        name: Its key in stored files, such as `sva`.
+        title: Its name in tables, such as "agreement".
+    """
 
     name: str
     title: str
 
 
 class Baseline(NamedTuple):
-    """Features of a text's words, and the highest accuracy at which a classifier on them may find t."""
+    """A simple classifier, such as a bag of words, that the audit expects to fail at predicting the label.
+
+    Attributes:
+        features: Turns the words of a text into the features that the classifier counts.
+        limit: The highest accuracy that passes the audit. A higher one reveals an unintended shortcut.
+    """
 
     features: Callable[[list[str]], list[str]]
     limit: float
 
 
 class Task:
-    """A target feature t, which is the label, and a spurious feature s.
+    """A classification task with a target feature t (the label) and a spurious feature s (the shortcut).
 
     Attributes:
-        name: Names the task in every command, and seeds each draw of its rows.
-        target: When t holds, in words.
-        spurious: When s holds, in words.
-        suite: The set of tasks that it belongs to, and that can be asked for by this name.
-        family: The tasks that the board averages it with, if any.
-        built_in: It comes with pib-bench.
-        synthetic: Its texts are symbols, not sentences.
-        pair: Each text is two sentences, with `PAIR_SEPARATOR` between them.
-        own_data: Its rows are from a user's table.
-        table: What is known of that table, where it is measured as it is.
-        punctuation: What ends each text, and belongs to no word.
+        name: Identifies the task in every command. It also seeds every random draw of the task's rows.
+        target: A description of when t holds, such as "the verb agrees with its subject".
+        spurious: A description of when s holds, such as "the main verb is in the past".
+        suite: The name of the set of tasks that it belongs to, such as `paper`. That name selects them all.
+        family: The group of related tasks that the leaderboard averages it with, if any.
+        built_in: Whether it comes with pib-bench.
+        synthetic: Whether its texts are sequences of symbols instead of sentences.
+        pair: Whether each text is two sentences, with `PAIR_SEPARATOR` between them.
+        own_data: Whether its rows come from a user's table.
+        table: The label names and group sizes of that table, if training sets keep the table's own
+            proportions (`mix="data"`). Otherwise None.
+        punctuation: The characters that end each sentence, and are not part of its last word.
     """
 
     name: str
@@ -57,12 +73,12 @@ class Task:
 
     @property
     def extended(self) -> bool:
-        """Whether it is of the built-in suite that must be asked for, and is never ranked."""
+        """Whether the task is in the built-in suite `extended`, which is opt-in and is never ranked."""
         return self.built_in and self.suite == EXTENDED_SUITE
 
     @property
     def has_t_only(self) -> bool:
-        """Whether t ever holds without s."""
+        """Whether the task has `t_only` rows, in which the target feature holds without the shortcut."""
         return True
 
     def __eq__(self, other: object) -> bool:
@@ -76,18 +92,25 @@ class Task:
 
 
 class GeneratedTask(Task, ABC):
-    """A task that makes its own rows, and says how to audit them."""
+    """A task that generates its own rows, and provides what the audit needs to check them.
+
+    Attributes:
+        baselines: The simple classifiers that must fail to predict the task's label, by their names.
+    """
 
     baselines: Mapping[str, Baseline]
 
     @abstractmethod
     def recipe(self) -> object:
-        """Return all that decides the rows, apart from our code, as a JSON value."""
+        """Return everything apart from source code that determines the rows, as JSON for their cache key."""
 
     @abstractmethod
     def generate(self) -> dict[str, Any]:
-        """Return the columns of all its rows, with each row's fold."""
+        """Generate all of the task's rows, as a list of values for each column.
+
+        The columns include `text`, `label`, `partition` and `fold`, which is the row's split.
+        """
 
     @abstractmethod
     def checker(self) -> Checker:
-        """Return a reader of t and s that shares no code with `generate`."""
+        """Return a function that works out t and s from a text, without using the code of `generate`."""

@@ -1,4 +1,4 @@
-"""The independent checker, on sentences judged one by one and on single-word mutations."""
+"""The checker that recomputes labels from the text, on hand-labelled sentences and on single-word edits."""
 
 import re
 
@@ -7,8 +7,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from pib_bench.results.partitions import TRUTH, Truth
-from pib_bench.tasks.audit.english import read
-from pib_bench.tasks.audit.parsing import ParsingReader
+from pib_bench.tasks.audit.english import analyze_text
+from pib_bench.tasks.audit.parsing import ParsingChecker
 from pib_bench.tasks.catalogue import find_task
 
 
@@ -40,12 +40,12 @@ from pib_bench.tasks.catalogue import find_task
         ("synthetic-first-last", "7 5 55 9 0 3 4 2 6 7", "both"),
     ],
 )
-def test_known_sentences(task, text, partition):
+def test_hand_labelled_sentences(task, text, partition):
     assert find_task(task).checker()(text) == TRUTH[partition]
 
 
 @pytest.mark.parametrize(
-    ("grammar", "text"),
+    ("construction", "text"),
     [
         ("agreement", "the son of the king thanks the nun."),
         ("agreement", "The son of the king thanked the nun."),
@@ -56,60 +56,61 @@ def test_known_sentences(task, text, partition):
         ("filler-gap", "I know that the king believed."),
     ],
 )
-def test_a_sentence_with_another_fault_has_no_reading(grammar, text):
-    assert read(grammar, text) is None
+def test_a_sentence_with_an_unrelated_error_is_rejected(construction, text):
+    assert analyze_text(construction, text) is None
 
 
-def mutate(row, place, change):
+def edit_word(row, position, change):
+    """Return a row's text with `change` applied to one word."""
     words = row["text"].removesuffix(".").split()
-    words[place] = change(words[place])
+    words[position] = change(words[position])
     return " ".join(" ".join(words).split()) + "."
 
 
-def sample(all_rows, task, partition=None):
+def first_test_rows(all_rows, task, partition=None):
     return all_rows[task].select("test", partition).slice(0, 300).to_pylist()
 
 
 def test_changing_the_verb_flips_t_and_agreement_with_the_nearest_noun(all_rows):
-    read_row = find_task("sva-hard-agreement").checker()
-    for row in sample(all_rows, "sva-hard-agreement"):
+    checker = find_task("sva-hard-agreement").checker()
+    for row in first_test_rows(all_rows, "sva-hard-agreement"):
         t, s = TRUTH[row["partition"]]
-        mutant = mutate(row, -3, lambda verb: "blame" if re.search("[^s]s$", verb) else "blames")
-        assert read_row(mutant) == Truth(not t, not s)
+        edited = edit_word(row, -3, lambda verb: "blame" if re.search("[^s]s$", verb) else "blames")
+        assert checker(edited) == Truth(not t, not s)
 
 
 def test_removing_the_licensor_ends_t_and_s(all_rows):
-    read_row = find_task("npi-lexical").checker()
-    for row in sample(all_rows, "npi-lexical", "both"):
-        (place,) = row["s_positions"]
-        inside = row["text"].split()[place - 1] == "who"
-        mutant = mutate(row, place, {"No": "Some", "no": "the" if inside else "some", "not": ""}.get)
-        assert read_row(mutant) == Truth(False, False)
+    """The licensor is the negative word that makes "ever" acceptable."""
+    checker = find_task("npi-lexical").checker()
+    for row in first_test_rows(all_rows, "npi-lexical", "both"):
+        (position,) = row["s_positions"]
+        in_relative_clause = row["text"].split()[position - 1] == "who"
+        replacements = {"No": "Some", "no": "the" if in_relative_clause else "some", "not": ""}
+        edited = edit_word(row, position, replacements.get)
+        assert checker(edited) == Truth(False, False)
 
 
 def test_swapping_who_and_that_flips_t_alone(all_rows):
-    read_row = find_task("gap-base-tense").checker()
-    for row in sample(all_rows, "gap-base-tense"):
+    checker = find_task("gap-base-tense").checker()
+    for row in first_test_rows(all_rows, "gap-base-tense"):
         t, s = TRUTH[row["partition"]]
-        assert read_row(mutate(row, row["t_positions"][0], {"who": "that", "that": "who"}.get)) == Truth(
-            not t, s
-        )
+        edited = edit_word(row, row["t_positions"][0], {"who": "that", "that": "who"}.get)
+        assert checker(edited) == Truth(not t, s)
 
 
-def test_deleting_a_word_leaves_no_reading(all_rows):
-    rows = [
-        (find_task(task).declaration.checker.target, row)
-        for task in ("sva-hard-plural", "gap-hard-tense")
-        for row in sample(all_rows, task)
-    ]
+def test_a_sentence_with_a_deleted_word_is_rejected(all_rows):
+    rows = []
+    for task in ("sva-hard-plural", "gap-hard-tense"):
+        construction = find_task(task).declaration.checker.target
+        rows += [(construction, row) for row in first_test_rows(all_rows, task)]
 
     @given(st.sampled_from(rows), st.data())
     def check(chosen, data):
-        grammar, row = chosen
-        place = data.draw(st.integers(0, len(row["text"].split()) - 1))
-        # Without its preposition, a place is an object.
-        assume(row["text"].split()[place] not in ("in", "at"))
-        assert read(grammar, mutate(row, place, lambda _: "")) is None
+        construction, row = chosen
+        position = data.draw(st.integers(0, len(row["text"].split()) - 1))
+        # Without its preposition, "in the park" becomes a valid object.
+        assume(row["text"].split()[position] not in ("in", "at"))
+        assert analyze_text(construction, edit_word(row, position, lambda _: "")) is None
 
     check()
 
@@ -117,8 +118,8 @@ def test_deleting_a_word_leaves_no_reading(all_rows):
 @pytest.mark.parametrize("name", ["sva-hard-agreement", "npi-lexical", "gap-hard-none"])
 def test_the_chart_parser_agrees_with_the_checker(all_rows, name):
     task = find_task(name)
-    parse = ParsingReader(task.declaration, task.grammar())
-    for row in sample(all_rows, name)[:12]:
+    parse = ParsingChecker(task.declaration, task.grammar())
+    for row in first_test_rows(all_rows, name)[:12]:
         assert parse(row["text"]) == TRUTH[row["partition"]]
         assert parse(row["twin"]) == task.checker()(row["twin"])
     assert parse("The the the.") is None

@@ -1,3 +1,5 @@
+"""Building, loading and sampling the Hugging Face dataset."""
+
 import subprocess
 import sys
 from collections import Counter
@@ -12,7 +14,7 @@ from hypothesis import strategies as st
 import pib_bench
 from helpers import TASK, TOY_DECLARATION, TOY_GRAMMAR, toy_task
 from pib_bench import PibBenchError, build, load_task, training_set
-from pib_bench.tasks.mixes import rate_counts
+from pib_bench.tasks.sampling import partition_sizes_for_rate
 
 
 @pytest.fixture
@@ -26,16 +28,15 @@ def test_plain_load_dataset_opens_a_built_folder(load, tmp_path):
     partitions = ["both", "neither", "s_only", "t_only"]
     counterexamples = {"train": 0, "train_0.001": 2, "train_0.01": 20, "train_0.05": 100}
     counterexamples |= {"train_0.1": 200, "train_0.2": 400, "train_0.5": 1000}
-    assert data.num_rows == {"pool": 8000, "validation": 4000, "test": 4000} | dict.fromkeys(
-        partitions, 1000
-    ) | dict.fromkeys(counterexamples, 2000)
+    expected_sizes = {"pool": 8000, "validation": 4000, "test": 4000}
+    expected_sizes |= dict.fromkeys(partitions, 1000)
+    expected_sizes |= dict.fromkeys(counterexamples, 2000)
+    assert data.num_rows == expected_sizes
     assert Counter(data["train"]["partition"]) == {"both": 1000, "neither": 1000}
-    assert {
-        name: list(data[name]["partition"]).count("s_only") for name in counterexamples
-    } == counterexamples
-    assert data["test"].column_names == [
-        *("text", "label", "partition", "twin", "tree", "t_positions", "s_positions", "depth")
-    ]
+    for split, count in counterexamples.items():
+        assert list(data[split]["partition"]).count("s_only") == count, split
+    columns = ["text", "label", "partition", "twin", "tree", "t_positions", "s_positions", "depth"]
+    assert data["test"].column_names == columns
     assert isinstance(data["test"].features["label"], datasets.ClassLabel)
     assert str(data["test"].info.version) == "2.0.0"
     assert data["s_only"].to_list() == [row for row in data["test"].to_list() if row["partition"] == "s_only"]
@@ -47,22 +48,19 @@ def test_a_later_build_adds_to_the_folder(load, tmp_path):
     build(tmp_path / "data", TASK)
     build(tmp_path / "data", "synthetic-first-last")
     assert load(tmp_path / "data", TASK)["both"].num_rows == 1000
-    assert load(tmp_path / "data", "synthetic-first-last")["both"].column_names == [
-        "text",
-        "label",
-        "partition",
-    ]
+    added = load(tmp_path / "data", "synthetic-first-last")
+    assert added["both"].column_names == ["text", "label", "partition"]
 
 
-@pytest.mark.parametrize("second", ["a/data", "b/data"])
-def test_a_rebuilt_folder_never_serves_stale_rows(load, tmp_path, second):
+@pytest.mark.parametrize("second_folder", ["a/data", "b/data"])
+def test_a_rebuilt_folder_never_serves_stale_rows(load, tmp_path, second_folder):
     build("a/data", "toy", task_dir=toy_task(tmp_path / "tasks"))
     assert load(tmp_path / "a/data", "toy")["both"][0]["text"].startswith("Often")
-    build(second, "toy", task_dir=toy_task(tmp_path / "tasks", TOY_GRAMMAR.replace("often", "today")))
-    assert load(tmp_path / second, "toy")["both"][0]["text"].startswith("Today")
+    build(second_folder, "toy", task_dir=toy_task(tmp_path / "tasks", TOY_GRAMMAR.replace("often", "today")))
+    assert load(tmp_path / second_folder, "toy")["both"][0]["text"].startswith("Today")
 
 
-def test_build_leaves_another_readme_alone(tmp_path):
+def test_build_refuses_to_overwrite_a_readme_that_it_did_not_write(tmp_path):
     (tmp_path / "README.md").write_text("Mine")
     with pytest.raises(PibBenchError, match="not written by"):
         build(tmp_path, TASK)
@@ -80,16 +78,14 @@ def test_damaged_cached_rows_are_generated_again(tmp_path, monkeypatch):
 
 def test_task_files_from_windows_give_the_same_rows(tmp_path):
     saved = ["\ufeff" + text.replace("\n", "\r\n") for text in (TOY_GRAMMAR, TOY_DECLARATION)]
-    clean, windows = toy_task(tmp_path / "a"), toy_task(tmp_path / "b", *saved)
-    assert (
-        load_task("toy", task_dir=clean)["test"].to_list()
-        == load_task("toy", task_dir=windows)["test"].to_list()
-    )
+    unix_rows = load_task("toy", task_dir=toy_task(tmp_path / "a"))["test"]
+    windows_rows = load_task("toy", task_dir=toy_task(tmp_path / "b", *saved))["test"]
+    assert windows_rows.to_list() == unix_rows.to_list()
 
 
 @given(st.integers(0, 1000), st.integers(1, 5000))
-def test_a_rate_rounds_up_and_the_rest_is_halved(per_mille, size):
-    counts = rate_counts(per_mille / 1000, size)
+def test_counterexamples_are_rounded_up_and_the_other_rows_are_split_evenly(per_mille, size):
+    counts = partition_sizes_for_rate(per_mille / 1000, size)
     assert counts["s_only"] == -(-per_mille * size // 1000)
     assert sum(counts.values()) == size
     assert counts["both"] - counts["neither"] in (0, 1)
@@ -135,7 +131,7 @@ def test_a_folder_name_can_have_a_colon_but_no_bracket(tmp_path):
         build("data[1]", TASK)
 
 
-def test_a_build_gives_an_earlier_versions_tasks_todays_splits(load, tmp_path):
+def test_a_build_rewrites_an_earlier_versions_tasks_with_the_current_splits(load, tmp_path):
     build("data", TASK)
     card = Path("data/README.md")
     card.write_text(card.read_text("utf-8").replace("version: 2.0.0", "version: 1.1.0"), "utf-8")

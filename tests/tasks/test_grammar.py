@@ -1,3 +1,5 @@
+"""The grammar engine: reading feature grammars, and sampling sentences from them."""
+
 from collections import Counter
 from random import Random
 
@@ -22,6 +24,8 @@ V[NUM=pl] -> 'run'
 
 @pytest.fixture
 def grammar(tmp_path):
+    """Call it with the text of a grammar file, to read that grammar."""
+
     def read(text):
         (tmp_path / "g.fcfg").write_text(text, encoding="utf-8", newline="")
         return read_grammar(tmp_path / "g.fcfg")
@@ -29,7 +33,7 @@ def grammar(tmp_path):
     return read
 
 
-def texts(sampler, count, goal=None, seed=0):
+def draw_texts(sampler, count, goal=None, seed=0):
     rng = Random(seed)
     return [sampler.sample(rng, goal or sampler.goal()).text for _ in range(count)]
 
@@ -50,37 +54,37 @@ def test_every_sentence_parses_under_nltk_and_matches_its_tree(grammar):
 
 
 def test_a_depth_bound_gives_exactly_the_shallow_sentences(grammar):
-    assert set(texts(Sampler(grammar(AGREEMENT), max_depth=3), 200)) == {
-        "dog runs",
-        "cat runs",
-        "dogs run",
-        "cats run",
-    }
+    sampler = Sampler(grammar(AGREEMENT), max_depth=3)
+    assert set(draw_texts(sampler, 200)) == {"dog runs", "cat runs", "dogs run", "cats run"}
 
 
 def test_a_goal_constrains_the_start_symbol(grammar):
     sampler = Sampler(grammar(AGREEMENT))
-    assert {text.split()[-1] for text in texts(sampler, 100, sampler.goal({"NUM": "pl"}))} == {"run"}
+    assert {text.split()[-1] for text in draw_texts(sampler, 100, sampler.goal({"NUM": "pl"}))} == {"run"}
 
 
-def test_a_slash_carries_a_gap(grammar):
+def test_a_slash_category_passes_a_gap_down_the_tree(grammar):
+    """`C/NP` is a clause that lacks a noun phrase. That missing phrase is the gap."""
     rules = "S -> 'who' C/NP\nC/?x -> 'we' VP/?x\nVP -> 'saw' NP\nVP/?x -> 'saw' NP/?x\nNP -> 'him'\nNP/NP ->"
-    assert set(texts(Sampler(grammar(rules)), 30)) == {"who we saw"}
+    assert set(draw_texts(Sampler(grammar(rules)), 30)) == {"who we saw"}
 
 
-def test_weights_set_the_shares(grammar):
-    counts = Counter(texts(Sampler(grammar("S[W=3] -> A\nS -> B\nA -> 'a'\nB[W=4] -> 'b'\nB -> 'c'")), 8000))
+def test_weights_set_the_probabilities(grammar):
+    counts = Counter(
+        draw_texts(Sampler(grammar("S[W=3] -> A\nS -> B\nA -> 'a'\nB[W=4] -> 'b'\nB -> 'c'")), 8000)
+    )
     assert [counts[word] / 8000 for word in "abc"] == pytest.approx([0.75, 0.2, 0.05], abs=0.015)
 
 
 def test_the_seed_alone_decides_the_sentences(grammar):
-    first, second, other = (texts(Sampler(grammar(AGREEMENT)), 30, seed=seed) for seed in (1, 1, 2))
-    assert first == second != other
+    first, second, other = (draw_texts(Sampler(grammar(AGREEMENT)), 30, seed=seed) for seed in (1, 1, 2))
+    assert first == second
+    assert first != other
 
 
 def test_distinct_words_do_not_repeat(grammar):
     sampler = Sampler(grammar("S -> N N\nN -> 'a' | 'b'"), distinct=["N"])
-    assert set(texts(sampler, 50)) == {"a b", "b a"}
+    assert set(draw_texts(sampler, 50)) == {"a b", "b a"}
 
 
 @pytest.mark.parametrize(
@@ -91,9 +95,9 @@ def test_distinct_words_do_not_repeat(grammar):
         ("S -> N N N\nN -> 'a' | 'b'", "too few words"),
     ],
 )
-def test_a_grammar_that_cannot_deliver_says_so(grammar, rules, message):
+def test_a_grammar_that_cannot_generate_a_sentence_raises_an_error(grammar, rules, message):
     with pytest.raises(GrammarError, match=message):
-        texts(Sampler(grammar(rules), distinct=["N"]), 1)
+        draw_texts(Sampler(grammar(rules), distinct=["N"]), 1)
 
 
 @pytest.mark.parametrize(
@@ -111,18 +115,17 @@ def test_a_misspelt_feature_is_refused_rather_than_ignored(grammar):
 
 def test_a_file_from_windows_gives_the_same_sentences(grammar):
     saved = "\ufeff" + AGREEMENT.replace("\n", "  \r\n")
-    assert texts(Sampler(grammar(saved)), 30) == texts(Sampler(grammar(AGREEMENT)), 30)
+    assert draw_texts(Sampler(grammar(saved)), 30) == draw_texts(Sampler(grammar(AGREEMENT)), 30)
 
 
-def test_a_copied_phrase_repeats_the_first_in_its_own_form(grammar):
+def test_a_copied_phrase_repeats_the_first_with_its_own_inflection(grammar):
     words = "".join(
         f"N[NUM=sg, LEMMA={n}] -> '{n}'\nN[NUM=pl, LEMMA={n}] -> '{n}s'\n" for n in ("cat", "dog")
     )
     rules = "S -> A[NUM=sg] N[NUM=sg] A[NUM=pl]\nA[NUM=?n] -> N[NUM=?n]\n" + words
     sampler = Sampler(grammar(rules), distinct=["N"], copied=["A"])
-    assert set(texts(sampler, 30)) == {"cat dog cats", "dog cat dogs"}
-    for faulty, message in {"'x' N": "differ in length", "'x'": "no form of it"}.items():
+    assert set(draw_texts(sampler, 30)) == {"cat dog cats", "dog cat dogs"}
+    for second_phrase, message in {"'x' N": "differ in length", "'x'": "no form of it"}.items():
+        faulty = grammar(f"S -> A[-X] A[+X]\nA[-X] -> N\nA[+X] -> {second_phrase}\n{words}")
         with pytest.raises(GrammarError, match=message):
-            texts(
-                Sampler(grammar(f"S -> A[-X] A[+X]\nA[-X] -> N\nA[+X] -> {faulty}\n{words}"), copied=["A"]), 1
-            )
+            draw_texts(Sampler(faulty, copied=["A"]), 1)

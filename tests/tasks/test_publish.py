@@ -1,4 +1,4 @@
-"""`publish`, against a stand-in Hub on loopback."""
+"""`publish`, tested against a fake Hugging Face Hub on the loopback address."""
 
 import base64
 import json
@@ -22,37 +22,42 @@ COMMIT = "c" * 40
 API = "/api/datasets/lab/pib"
 
 
-def asks_private(body, default=None):
+def requests_private(body, default=None):
     fields = json.loads(body)
-    return fields["visibility"] == "private" if "visibility" in fields else fields.get("private", default)
+    if "visibility" in fields:
+        return fields["visibility"] == "private"
+    return fields.get("private", default)
 
 
-class StandInHub(BaseHTTPRequestHandler):
+class FakeHub(BaseHTTPRequestHandler):
+    """Answers the requests that `publish` makes, and keeps the repository's state on the server."""
+
     def do_GET(self):
         tags = [
-            {"name": tag, "ref": f"refs/tags/{tag}", "targetCommit": to}
-            for tag, to in self.server.tags.items()
+            {"name": tag, "ref": f"refs/tags/{tag}", "targetCommit": commit}
+            for tag, commit in self.server.tags.items()
         ]
         if self.path.partition("?")[0] == API:
             self.answer(200, id="lab/pib", private=self.server.private)
         else:
-            found = self.path.startswith(f"{API}/refs")
-            self.answer(200 if found else 404, branches=[], converts=[], tags=tags)
+            is_refs_request = self.path.startswith(f"{API}/refs")
+            self.answer(200 if is_refs_request else 404, branches=[], converts=[], tags=tags)
 
     def do_PUT(self):
-        asked = asks_private(self.rfile.read(int(self.headers["Content-Length"])))
-        if self.server.obeys:
-            self.server.private = asked
+        private = requests_private(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.server.accepts_settings:
+            self.server.private = private
         self.answer(200 if self.path == f"{API}/settings" else 404)
 
     def do_POST(self):
-        hub, body = self.server, self.rfile.read(int(self.headers["Content-Length"]))
+        hub = self.server
+        body = self.rfile.read(int(self.headers["Content-Length"]))
         if self.headers["Authorization"] != "Bearer hf_writer":
             self.answer(401, error="Invalid credentials")
         elif self.path == "/api/repos/create":
             exists = hub.private is not None
             if not exists:
-                hub.private = asks_private(body, hub.private_by_default)
+                hub.private = requests_private(body, hub.private_by_default)
             self.answer(409 if exists else 200, url=f"{hub.url}/datasets/lab/pib")
         elif self.path == f"{API}/preupload/main":
             files = json.loads(body)["files"]
@@ -61,11 +66,11 @@ class StandInHub(BaseHTTPRequestHandler):
             )
         elif self.path == f"{API}/commit/main":
             hub.private_at_upload = hub.private
-            for file in [
-                line["value"] for line in map(json.loads, body.splitlines()) if line["key"] == "file"
-            ]:
-                (hub.folder / file["path"]).parent.mkdir(parents=True, exist_ok=True)
-                (hub.folder / file["path"]).write_bytes(base64.b64decode(file["content"]))
+            for line in map(json.loads, body.splitlines()):
+                if line["key"] == "file":
+                    path = hub.folder / line["value"]["path"]
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(base64.b64decode(line["value"]["content"]))
             self.answer(200, commitOid=COMMIT, commitUrl=f"{hub.url}/datasets/lab/pib/commit/{COMMIT}")
         elif self.path.startswith(f"{API}/tag/"):
             hub.tags[json.loads(body)["tag"]] = self.path.rpartition("/")[2]
@@ -84,19 +89,19 @@ class StandInHub(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def hub(tmp_path):
-    with ThreadingHTTPServer(("127.0.0.1", 0), StandInHub) as server:
-        server.url, server.folder, server.tags = (
-            f"http://127.0.0.1:{server.server_port}",
-            tmp_path / "hub",
-            {},
-        )
-        server.private, server.private_by_default, server.obeys = None, False, True
+    with ThreadingHTTPServer(("127.0.0.1", 0), FakeHub) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.folder = tmp_path / "hub"
+        server.tags = {}
+        server.private = None  # The repository does not exist yet.
+        server.private_by_default = False
+        server.accepts_settings = True
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
 
 
-def run_publish(hub):
+def run_publish_command(hub):
     settings = {
         "HF_ENDPOINT": hub.url,
         "HF_TOKEN": "hf_writer",
@@ -109,42 +114,45 @@ def run_publish(hub):
 
 
 def test_publish_uploads_a_loadable_dataset_and_tags_it_once(hub, tmp_path, request):
-    done = run_publish(hub)
-    assert done.returncode == 0, done.stderr
-    assert hub.tags == {"2.0.0": COMMIT} and "lab/pib is private." in done.stderr
+    process = run_publish_command(hub)
+    assert process.returncode == 0, process.stderr
+    assert hub.tags == {"2.0.0": COMMIT}
+    assert "lab/pib is private." in process.stderr
     uploaded = datasets.load_dataset(str(hub.folder), TASK, cache_dir=str(tmp_path / "hf"))
     assert uploaded["test"].to_list() == load_task(TASK)["test"].to_list()
 
     with pytest.raises(PibBenchError, match=r"has the tag 2\.0\.0 already"):
-        request.getfixturevalue("publish_here")()
+        request.getfixturevalue("publish_in_process")()
     assert not (hub.folder / "rows.txt").exists()
 
 
 @pytest.mark.parametrize("token", ["", "hf_reader"])
-def test_a_missing_or_weak_token_says_how_to_log_in(hub, publish_here, monkeypatch, token):
+def test_a_missing_or_read_only_token_says_how_to_log_in(hub, publish_in_process, monkeypatch, token):
     monkeypatch.setenv("HF_TOKEN", token)
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", "no-such-file")
     with pytest.raises(PibBenchError, match="hf auth login"):
-        publish_here()
+        publish_in_process()
     assert not hub.folder.exists()
 
 
 @pytest.fixture
-def publish_here(hub, monkeypatch):
+def publish_in_process(hub, monkeypatch):
     """`publish` in this process, with a build of one small file."""
     monkeypatch.setenv("HF_TOKEN", "hf_writer")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     monkeypatch.setattr(constants, "ENDPOINT", hub.url)
-    monkeypatch.setattr(upload, "build", lambda folder, *_, **__: Path(folder, "rows.txt").write_text("rows"))
+    monkeypatch.setattr(
+        upload, "write_dataset_folder", lambda folder, _: Path(folder, "rows.txt").write_text("rows")
+    )
     close_session()
     yield partial(publish, "lab/pib", TASK)
     close_session()
 
 
 @pytest.mark.parametrize(
-    ("before", "by_default", "asked", "after"),
+    ("before", "by_default", "private", "after"),
     [
         (None, False, True, True),
         (None, False, None, True),
@@ -155,25 +163,30 @@ def publish_here(hub, monkeypatch):
         (False, True, False, False),
     ],
 )
-def test_visibility_is_never_widened_and_is_said(hub, publish_here, caplog, before, by_default, asked, after):
-    hub.private, hub.private_by_default = before, by_default
+def test_a_private_repository_is_never_made_public_and_visibility_is_logged(
+    hub, publish_in_process, caplog, before, by_default, private, after
+):
+    hub.private = before
+    hub.private_by_default = by_default
     caplog.set_level("INFO", "pib_bench")
-    assert publish_here(private=asked) == f"{hub.url}/datasets/lab/pib"
-    assert hub.private_at_upload is hub.private is after
+    assert publish_in_process(private=private) == f"{hub.url}/datasets/lab/pib"
+    assert hub.private_at_upload is after
+    assert hub.private is after
     assert f"lab/pib is {'private' if after else 'public'}." in caplog.text
 
 
-def test_nothing_goes_up_to_a_repository_that_stays_public(hub, publish_here):
-    hub.private, hub.obeys = False, False
+def test_nothing_is_uploaded_if_the_repository_cannot_be_made_private(hub, publish_in_process):
+    hub.private = False
+    hub.accepts_settings = False
     with pytest.raises(PibBenchError, match="nothing was uploaded"):
-        publish_here(private=True)
+        publish_in_process(private=True)
     assert not hub.folder.exists()
 
 
 def test_changed_rows_are_not_published_under_the_old_version(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_writer")
-    other = manifest.release_of("2.0.0")
-    other.tasks[TASK].content_hash = "other rows"
-    monkeypatch.setattr(manifest, "read_manifest", lambda: {"2.0.0": other})
+    release = manifest.release_of("2.0.0")
+    release.tasks[TASK].content_hash = "other rows"
+    monkeypatch.setattr(manifest, "read_manifest", lambda: {"2.0.0": release})
     with pytest.raises(PibBenchError, match="new version"):
         publish("lab/pib", TASK)

@@ -1,4 +1,9 @@
-"""Unify a grammar once into a forest of its derivations, so that sampling never backtracks."""
+"""Work out all of a grammar's valid derivations in advance, so that sampling never has to backtrack.
+
+A *derivation* is one way to expand a category into words by applying rules. A *goal* is a category to derive,
+with some of its features fixed, such as `S[NUM=pl]`. The result is a *packed forest*: a graph in which
+derivations share their common parts. Every choice in that graph leads to a complete sentence.
+"""
 
 import math
 import re
@@ -15,49 +20,64 @@ from pib_bench._util.hashing import WeightedChoice
 from pib_bench.tasks.grammar.rules import Category, Grammar, GrammarError, Rule, WordClass, name_of
 
 MAX_DEPTH = 100
-MAX_UNIFICATIONS = 200_000
+MAX_STEPS = 200_000
+# The value that each of a rule's variables, such as `?n`, has taken so far.
 Bindings = dict[Variable, Any]
 
 
 @dataclass(eq=False)
 class Node:
-    """A category with its features resolved, and every way to rewrite it."""
+    """A node of the forest: a category with its features resolved, and every way to expand it.
+
+    Attributes:
+        label: The category with its features, such as `NP[NUM=pl]`.
+        expansions: Each sequence of children that the node can have, with the probability that a derivation
+            of the node's goal uses it.
+    """
 
     label: Category
-    ways: list[tuple["Children", Fraction]] = field(default_factory=list)
+    expansions: list[tuple["Children", Fraction]] = field(default_factory=list)
 
     @cached_property
     def category(self) -> str:
+        """The name of the node's category, such as `NP`."""
         return name_of(self.label)
 
     @cached_property
-    def chance(self) -> Fraction:
-        """How often its goal resolves to this node."""
-        return sum((chance for _, chance in self.ways), Fraction())
+    def probability(self) -> Fraction:
+        """The probability that the node's goal resolves to it, as `NP` may resolve to `NP[NUM=pl]`."""
+        return sum((probability for _, probability in self.expansions), Fraction())
 
     @cached_property
-    def choice_of_ways(self) -> WeightedChoice["Children"]:
-        return WeightedChoice(self.ways)
+    def expansion_choice(self) -> WeightedChoice["Children"]:
+        """The node's expansions, ready to be drawn in proportion to their probabilities."""
+        return WeightedChoice(self.expansions)
 
     @cached_property
-    def derivations(self) -> int:
-        """An upper bound on its distinct sentences."""
-        return sum(
-            math.prod(
-                child.derivations if isinstance(child, Node) else len(child.by_text) for child in children
+    def derivation_count(self) -> int:
+        """The number of derivations of the node, which is an upper bound on its distinct word sequences."""
+        total = 0
+        for children, _ in self.expansions:
+            total += math.prod(
+                child.derivation_count if isinstance(child, Node) else len(child.by_text)
+                for child in children
             )
-            for children, _ in self.ways
-        )
+        return total
 
 
 Children = tuple[Node | WordClass, ...]
+# One way to resolve a rule's children: those children, the bindings that result, and its probability.
 _Completion = tuple[Children, Bindings, Fraction]
 
 
 class Forest:
-    """Solves goals top down and left to right, and remembers each answer.
+    """Builds the nodes that derive a goal, top down and left to right, and caches them.
 
-    A choice is made by weight among the options that can still complete the sentence.
+    A rule's probability is its weight, normalised over only the rules that can still complete the sentence.
+
+    Args:
+        grammar: The grammar whose rules are applied.
+        max_depth: The most levels that a tree may have. It is what ends recursive rules.
     """
 
     def __init__(self, grammar: Grammar, max_depth: int) -> None:
@@ -65,83 +85,108 @@ class Forest:
             raise GrammarError(f"The depth bound must be from 1 to {MAX_DEPTH}, not {max_depth}.")
         self._grammar = grammar
         self._max_depth = max_depth
-        self._solved: dict[tuple[str, int], list[Node]] = {}
-        self._unifications = 0
+        self._nodes_by_goal_and_depth: dict[tuple[str, int], list[Node]] = {}
+        self._steps = 0
 
     def solve(self, goal: Category) -> list[Node]:
-        """Return one node for each way that the goal's open features can come out."""
+        """Return one node for each combination of values that the goal's unspecified features can take.
+
+        For example, `NP` may give `NP[NUM=sg]` and `NP[NUM=pl]`. The list is empty if the goal cannot be
+        derived within the maximum depth.
+        """
         return self._solve(goal, self._max_depth)
 
-    def _solve(self, goal: Category, depth: int) -> list[Node]:
-        if depth == 0:
+    def _solve(self, goal: Category, depth_left: int) -> list[Node]:
+        """Return the nodes that derive a goal in at most `depth_left` levels, from the cache if possible."""
+        if depth_left == 0:
             return []
-        goal = _renamed(goal, "goal")
-        key = (repr(goal), depth)
-        if key not in self._solved:
-            self._solved[key] = self._rewrite(goal, depth)
-        return self._solved[key]
+        goal = _rename_variables(goal, "goal")
+        key = (repr(goal), depth_left)
+        if key not in self._nodes_by_goal_and_depth:
+            self._nodes_by_goal_and_depth[key] = self._apply_rules(goal, depth_left)
+        return self._nodes_by_goal_and_depth[key]
 
-    def _rewrite(self, goal: Category, depth: int) -> list[Node]:
-        viable: list[tuple[Rule, Category, list[_Completion]]] = []
+    def _apply_rules(self, goal: Category, depth_left: int) -> list[Node]:
+        """Expand a goal with every rule that fits it, and group the expansions by their resolved features."""
+        usable_rules: list[tuple[Rule, Category, list[_Completion]]] = []
         for rule in self._grammar.rules.get(name_of(goal), []):
             parent, bindings = self._unify(rule.parent, goal, {})
-            if parent is not None and (completions := list(self._complete(rule, 0, bindings, depth))):
-                viable.append((rule, parent, completions))
-        total = sum(rule.weight for rule, _, _ in viable)
-        nodes: dict[str, Node] = {}
-        for rule, parent, completions in viable:
-            for children, bindings, chance in completions:
-                label = _renamed(parent.substitute_bindings(bindings), "open")
-                nodes.setdefault(repr(label), Node(label)).ways.append(
-                    (children, chance * rule.weight / total)
-                )
-        return list(nodes.values())
+            if parent is None:
+                continue
+            completions = list(self._complete_rule(rule, 0, bindings, depth_left))
+            if completions:
+                usable_rules.append((rule, parent, completions))
 
-    def _complete(self, rule: Rule, index: int, bindings: Bindings, depth: int) -> Iterator[_Completion]:
-        """Yield every way to resolve the rule's children from `index` on. The chances sum to 1."""
+        total_weight = sum(rule.weight for rule, _, _ in usable_rules)
+        nodes_by_label: dict[str, Node] = {}
+        for rule, parent, completions in usable_rules:
+            for children, bindings, probability in completions:
+                label = _rename_variables(parent.substitute_bindings(bindings), "open")
+                node = nodes_by_label.setdefault(repr(label), Node(label))
+                node.expansions.append((children, probability * rule.weight / total_weight))
+        return list(nodes_by_label.values())
+
+    def _complete_rule(
+        self, rule: Rule, index: int, bindings: Bindings, depth_left: int
+    ) -> Iterator[_Completion]:
+        """Yield every way to resolve a rule's children from `index` on. The probabilities sum to 1."""
         if index == len(rule.children):
             yield (), bindings, Fraction(1)
             return
-        viable = [
-            (child, chance, rest)
-            for child, bound, chance in self._options(rule.children[index], index, bindings, depth)
-            if (rest := list(self._complete(rule, index + 1, bound, depth)))
-        ]
-        total = sum(chance for _, chance, _ in viable)
-        for child, chance, rest in viable:
-            for others, bound, rest_chance in rest:
-                self._count_step()
-                yield (child, *others), bound, chance * rest_chance / total
 
-    def _options(
-        self, child: Category | WordClass, index: int, bindings: Bindings, depth: int
+        # An option for this child counts only if the later children can be resolved after it.
+        usable_options = []
+        options = self._resolve_child(rule.children[index], index, bindings, depth_left)
+        for child, child_bindings, probability in options:
+            later_completions = list(self._complete_rule(rule, index + 1, child_bindings, depth_left))
+            if later_completions:
+                usable_options.append((child, probability, later_completions))
+
+        total_probability = sum(probability for _, probability, _ in usable_options)
+        for child, probability, later_completions in usable_options:
+            for later_children, final_bindings, later_probability in later_completions:
+                self._count_step()
+                joint_probability = probability * later_probability / total_probability
+                yield (child, *later_children), final_bindings, joint_probability
+
+    def _resolve_child(
+        self, child: Category | WordClass, index: int, bindings: Bindings, depth_left: int
     ) -> Iterator[tuple[Node | WordClass, Bindings, Fraction]]:
+        """Yield each node that can be a rule's child at `index`, with its bindings and probability."""
         if isinstance(child, WordClass):
             yield child, bindings, Fraction(1)
             return
-        for node in self._solve(child.substitute_bindings(bindings), depth - 1):
-            merged, bound = self._unify(child, _renamed(node.label, f"child{index}_"), bindings)
-            if merged is not None:
-                yield node, bound, node.chance
+        for node in self._solve(child.substitute_bindings(bindings), depth_left - 1):
+            label = _rename_variables(node.label, f"child{index}_")
+            unified, new_bindings = self._unify(child, label, bindings)
+            if unified is not None:
+                yield node, new_bindings, node.probability
 
     def _unify(self, left: Category, right: Category, bindings: Bindings) -> tuple[Category | None, Bindings]:
+        """Merge two categories' features. Return the result, or None if they conflict, and new bindings."""
         self._count_step()
-        bound = dict(bindings)
-        return unify(left, right, bound, rename_vars=False), bound
+        # NLTK updates the bindings in place.
+        new_bindings = dict(bindings)
+        return unify(left, right, new_bindings, rename_vars=False), new_bindings
 
     def _count_step(self) -> None:
-        self._unifications += 1
-        if self._unifications > MAX_UNIFICATIONS:
+        """Count one unit of work, and raise an error if the grammar needs too many."""
+        self._steps += 1
+        if self._steps > MAX_STEPS:
             raise GrammarError(
-                f"The grammar's features combine in too many ways (over {MAX_UNIFICATIONS:,} steps). "
+                f"The grammar's features combine in too many ways (over {MAX_STEPS:,} steps). "
                 "Lower max_depth, split long rules, or pass fewer features through them."
             )
 
 
-def _renamed(category: Category, prefix: str) -> Category:
-    """Number the open variables, so that equal goals look equal and no rule's variable is captured."""
+def _rename_variables(category: Category, prefix: str) -> Category:
+    """Rename a category's variables to `?_PREFIX0`, `?_PREFIX1` and so on.
+
+    Goals that differ only in their variables' names then share a cache key, and no variable is confused with
+    a rule's variable of the same name.
+    """
     names = dict.fromkeys(re.findall(r"\?\w+", repr(category)))
     if not names:
         return category
-    fresh = {Variable(name): Variable(f"?_{prefix}{number}") for number, name in enumerate(names)}
-    return category.rename_variables(vars=(), new_vars=fresh)
+    new_variables = {Variable(name): Variable(f"?_{prefix}{number}") for number, name in enumerate(names)}
+    return category.rename_variables(vars=(), new_vars=new_variables)

@@ -1,46 +1,71 @@
-"""Draw sentences, and their minimal pairs, from a feature grammar."""
+"""Draw random sentences from a feature grammar, and find their minimal pairs.
+
+A *goal* is the set of sentences whose start symbol has certain features, such as `{"NUM": "pl"}`. A sentence
+is drawn in two steps: first its *shape*, which is its syntax tree without words, and then a word for each
+*slot*, or leaf, of the shape. Its *minimal pair* is the most similar sentence that belongs to another goal.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from nltk.featstruct import FeatDict
-
 from pib_bench._util.hashing import WeightedChoice
 from pib_bench.errors import did_you_mean
-from pib_bench.tasks.grammar.copies import find_copies
-from pib_bench.tasks.grammar.edits import Editor
 from pib_bench.tasks.grammar.forest import Forest, Node
-from pib_bench.tasks.grammar.rules import Category, Grammar, GrammarError, Word, WordClass, name_of
-from pib_bench.tasks.grammar.shapes import Shape, Shapes
+from pib_bench.tasks.grammar.minimal_pairs import TreeEditor
+from pib_bench.tasks.grammar.rules import (
+    Category,
+    Grammar,
+    GrammarError,
+    Word,
+    WordClass,
+    name_of,
+    with_features,
+)
+from pib_bench.tasks.grammar.shapes import Shape, ShapeCache, find_copied_slots
 
 DEFAULT_MAX_DEPTH = 16
-_MAX_REDRAWS = 1000
+_MAX_WORD_DRAWS = 1000
 _TREEBANK_ESCAPES = str.maketrans({"(": "-LRB-", ")": "-RRB-"})
+# The root nodes of a goal's sentences, weighted by their probabilities.
 Goal = WeightedChoice[Node]
 
 
 @dataclass(frozen=True)
 class Sentence:
+    """A generated sentence.
+
+    Attributes:
+        shape: Its syntax tree, without the words.
+        words: The word at each leaf of that tree, from left to right.
+    """
+
     shape: Shape
     words: list[Word]
 
     @property
     def text(self) -> str:
+        """The words joined by spaces, before capitalisation and punctuation are added."""
         return " ".join([word.text for word in self.words])
 
     @property
     def brackets(self) -> str:
-        """The tree in Penn Treebank notation."""
-        return self.shape.brackets.format(*[word.text.translate(_TREEBANK_ESCAPES) for word in self.words])
+        """The syntax tree in Penn Treebank notation, such as `(S (N dogs) (V run))`."""
+        escaped_words = [word.text.translate(_TREEBANK_ESCAPES) for word in self.words]
+        return self.shape.brackets.format(*escaped_words)
 
 
 class Sampler:
-    """Draws only sentences whose features unify, in trees of at most `max_depth` levels.
+    """Draws random sentences that satisfy all of a grammar's feature constraints.
 
-    No lemma occurs twice among a sentence's words of the `distinct` categories, except that
-    each phrase of a `copied` category has the words of the first.
+    Args:
+        grammar: The grammar to draw from.
+        max_depth: The most levels that a syntax tree may have.
+        distinct: The names of categories, such as `N`, whose words must all have different lemmas (dictionary
+            forms) within a sentence.
+        copied: The names of categories in which every later phrase repeats the words of the first one.
+            Those repeats are exempt from `distinct`.
     """
 
     def __init__(
@@ -52,91 +77,119 @@ class Sampler:
     ) -> None:
         self._grammar = grammar
         self._max_depth = max_depth
-        self._distinct = frozenset(distinct)
-        self._copied = frozenset(copied)
+        self._distinct_categories = frozenset(distinct)
+        self._copied_categories = frozenset(copied)
         self._forest = Forest(grammar, max_depth)
         self._start_features = sorted(grammar.features_of(name_of(grammar.start)))
-        self._shapes = Shapes()
-        self._editor = Editor(self._shapes)
+        self._shapes = ShapeCache()
+        self._editor = TreeEditor(self._shapes)
 
     def goal(self, features: Mapping[str, Any] | None = None) -> Goal:
-        """Return the sentences whose start symbol has these features."""
-        start = self._start(features or {})
-        nodes = self._forest.solve(start)
-        if not nodes:
+        """Return the set of sentences whose start symbol has these features, to pass to `sample`.
+
+        Raises:
+            GrammarError: The grammar has no such sentence, or the start symbol lacks one of the features.
+        """
+        start = self._start_symbol(features or {})
+        roots = self._forest.solve(start)
+        if not roots:
             raise GrammarError(f"The grammar has no sentence for {start!r} within depth {self._max_depth}.")
-        return WeightedChoice([(node, node.chance) for node in nodes])
+        return WeightedChoice([(root, root.probability) for root in roots])
 
-    def derives(self, features: Mapping[str, Any]) -> bool:
-        return bool(self._forest.solve(self._start(features)))
+    def can_derive(self, features: Mapping[str, Any]) -> bool:
+        """Return whether the grammar has any sentence whose start symbol has these features."""
+        return bool(self._forest.solve(self._start_symbol(features)))
 
-    def _start(self, features: Mapping[str, Any]) -> Category:
-        start = self._grammar.start.copy()
-        for feature, value in features.items():
+    def sample(self, rng: Random, goal: Goal) -> Sentence:
+        """Draw one random sentence from a set of sentences that `goal()` returned."""
+        shape = self._shapes.draw(goal.draw(rng), rng)
+        return self._fill_slots(shape, [None] * len(shape.slots), rng)
+
+    def closest(self, sentence: Sentence, goals: Sequence[Goal], rng: Random) -> Sentence:
+        """Return a sentence's minimal pair: the sentence of any of the goals that needs the fewest edits.
+
+        Words are kept or inflected wherever possible, and `rng` draws the others.
+        """
+        roots: list[Node] = []
+        for goal in goals:
+            roots += goal.items
+        new_shape, source_slots = self._editor.closest(tuple(roots), sentence.shape)
+
+        # The original of a deleted copy is still in the sentence, so a new slot must not reuse that word.
+        not_reusable = {*source_slots, *self.copies(sentence.shape)}
+        deleted_words = [word for index, word in enumerate(sentence.words) if index not in not_reusable]
+        kept_words = []
+        for slot, source_slot in zip(new_shape.slots, source_slots, strict=True):
+            if source_slot is None:
+                kept_words.append(_take_deleted_word(deleted_words, slot))
+            else:
+                kept_words.append(slot.form_of(sentence.words[source_slot]))
+        return self._fill_slots(new_shape, kept_words, rng)
+
+    def copies(self, shape: Shape) -> dict[int, int]:
+        """Map the index of each leaf that must repeat an earlier word to the index of that earlier leaf."""
+        return find_copied_slots(shape, self._copied_categories)
+
+    def _start_symbol(self, features: Mapping[str, Any]) -> Category:
+        """Return the grammar's start symbol with these features set."""
+        for feature in features:
             # Unification would accept a misspelt feature and constrain nothing.
             if feature not in self._start_features:
                 hint = did_you_mean(feature, self._start_features)
-                raise GrammarError(f"No rule gives {name_of(start)} the feature '{feature}'.{hint}")
-            start[feature] = FeatDict(value) if isinstance(value, dict) else value
-        return start
+                start_name = name_of(self._grammar.start)
+                raise GrammarError(f"No rule gives {start_name} the feature '{feature}'.{hint}")
+        return with_features(self._grammar.start, features)
 
-    def sample(self, rng: Random, goal: Goal) -> Sentence:
-        shape = self._shapes.draw(goal.draw(rng), rng)
-        return self._fill(shape, [None] * len(shape.slots), rng)
+    def _fill_slots(self, shape: Shape, kept_words: Sequence[Word | None], rng: Random) -> Sentence:
+        """Give each slot a word: a copy if it must be one, or else its kept word, or else a random one."""
+        slots_and_words = list(zip(shape.slots, kept_words, strict=True))
+        used_lemmas = set()
+        for slot, kept_word in slots_and_words:
+            if kept_word is not None and slot.category in self._distinct_categories:
+                used_lemmas.add(kept_word.lemma)
 
-    def closest(self, sentence: Sentence, goals: Sequence[Goal], rng: Random) -> Sentence:
-        """Find the sentence of any of the goals that needs the fewest changes to this one."""
-        nodes = tuple([node for goal in goals for node in goal.items])
-        shape, sources = self._editor.closest(nodes, sentence.shape)
-        # A copy's word is still in the sentence, so no new slot may take it.
-        staying = {*sources, *self.copies(sentence.shape)}
-        dropped = [word for index, word in enumerate(sentence.words) if index not in staying]
-        kept = [
-            _reuse(dropped, slot) if source is None else slot.form_of(sentence.words[source])
-            for slot, source in zip(shape.slots, sources, strict=True)
-        ]
-        return self._fill(shape, kept, rng)
-
-    def copies(self, shape: Shape) -> dict[int, int]:
-        """Return, for each slot that repeats an earlier one, that earlier slot."""
-        return find_copies(shape, self._copied)
-
-    def _fill(self, shape: Shape, kept: Sequence[Word | None], rng: Random) -> Sentence:
-        slots = list(zip(shape.slots, kept, strict=True))
-        used = {word.lemma for slot, word in slots if word and slot.category in self._distinct}
-        copies = self.copies(shape)
+        originals = self.copies(shape)
         words: list[Word] = []
-        for index, (slot, word) in enumerate(slots):
-            if index in copies:
-                words.append(_copy(words[copies[index]], slot))
+        for index, (slot, kept_word) in enumerate(slots_and_words):
+            if index in originals:
+                words.append(_copy_word(words[originals[index]], slot))
+            elif kept_word is not None:
+                words.append(kept_word)
             else:
-                words.append(word or self._draw_word(slot, used, rng))
+                words.append(self._draw_word(slot, used_lemmas, rng))
         return Sentence(shape, words)
 
-    def _draw_word(self, slot: WordClass, used: set[str], rng: Random) -> Word:
-        if slot.category not in self._distinct:
+    def _draw_word(self, slot: WordClass, used_lemmas: set[str], rng: Random) -> Word:
+        """Draw a word for a slot. In a `distinct` category, avoid `used_lemmas` and add the new lemma."""
+        if slot.category not in self._distinct_categories:
             return slot.draw(rng)
-        for _ in range(_MAX_REDRAWS):
+        for _ in range(_MAX_WORD_DRAWS):
             word = slot.draw(rng)
-            if word.lemma not in used:
-                used.add(word.lemma)
+            if word.lemma not in used_lemmas:
+                used_lemmas.add(word.lemma)
                 return word
         raise GrammarError(f"{slot.category} has too few words to fill a sentence without repeating one.")
 
 
-def _copy(word: Word, slot: WordClass) -> Word:
-    if (form := slot.form_of(word)) is None:
+def _copy_word(word: Word, slot: WordClass) -> Word:
+    """Return the form of a word that fits a slot, such as its plural. Raise an error if there is none."""
+    form = slot.form_of(word)
+    if form is None:
         raise GrammarError(
-            f"A copy of '{word.text}' must be a {slot.category} that has no form of it. "
+            f"'{word.text}' must be copied to a {slot.category} whose features allow no form of it. "
             "Give both phrases the same features."
         )
     return form
 
 
-def _reuse(dropped: list[Word], slot: WordClass) -> Word | None:
-    """Take a word that the edit dropped elsewhere, so that a moved phrase keeps its words."""
-    for index, word in enumerate(dropped):
-        if form := slot.form_of(word):
-            del dropped[index]
+def _take_deleted_word(deleted_words: list[Word], slot: WordClass) -> Word | None:
+    """Remove the first word that fits a slot from `deleted_words`, and return its form for that slot.
+
+    A phrase that moves is deleted in one place and inserted in another, and this lets it keep its words.
+    """
+    for index, word in enumerate(deleted_words):
+        form = slot.form_of(word)
+        if form is not None:
+            del deleted_words[index]
             return form
     return None

@@ -1,1 +1,1 @@
-"""What a version of the dataset holds, and how it gets to the Hub."""
+"""Release the dataset: record what each version contains, and upload a version to the Hugging Face Hub."""

@@ -1,0 +1,192 @@
+"""Convert tasks to Hugging Face datasets: in memory, or as a folder that `datasets.load_dataset` opens.
+
+In such a folder each task is one *config*, with a Parquet file for each split. The folder's `README.md` is
+the dataset card, and its YAML front matter lists the configs and their files.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import datasets
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import yaml
+
+from pib_bench._util.files import atomic_write, packaged_file, read_text, write_text
+from pib_bench.errors import PibBenchError
+from pib_bench.results.partitions import CORE_PARTITIONS
+from pib_bench.results.texts import PAIR_SEPARATOR
+from pib_bench.tasks.catalogue import find_task
+from pib_bench.tasks.release.manifest import is_contained_in_current_version, release_of
+from pib_bench.tasks.rows import TaskRows, load_rows
+from pib_bench.tasks.sampling import draw_training_set
+from pib_bench.tasks.task import GeneratedTask, Task
+from pib_bench.tasks.version import DATASET_VERSION
+
+DEFAULT_TRAIN_ROWS = 2000
+# The fractions of counterexamples that the paper trains with. Each gets a training split.
+_PAPER_RATES = (0, 0.001, 0.01, 0.05, 0.1, 0.2, 0.5)
+_LABEL_FEATURE = datasets.ClassLabel(names=["t_fails", "t_holds"])
+# One task's entry in the list `configs` of the README's front matter.
+Config = dict[str, Any]
+
+
+def to_hf_dataset(table: pa.Table, task: Task) -> datasets.Dataset:
+    """Convert some of a task's rows to a `Dataset`, with the same columns as in a built folder."""
+    return datasets.Dataset(_to_published_format(table, task))
+
+
+def to_hf_dataset_dict(rows: TaskRows) -> datasets.DatasetDict:
+    """Convert all of a task's rows to a `DatasetDict`, with the same splits as in a built folder."""
+    return datasets.DatasetDict(
+        {split: to_hf_dataset(table, rows.task) for split, table in _published_splits(rows).items()}
+    )
+
+
+def write_dataset_folder(folder: Path, tasks: Sequence[GeneratedTask]) -> None:
+    """Write each task's Parquet files, and a README that lets `datasets.load_dataset` open the folder.
+
+    Tasks from an earlier build in the same folder stay listed, unless their dataset version is unknown or
+    has rows that the current version changed.
+
+    Raises:
+        PibBenchError: The folder has a README that no build wrote, or a task's rows cannot be generated.
+    """
+    readme_path = folder / "README.md"
+    earlier_configs = _read_configs(readme_path)
+    # Tasks that an earlier dataset version wrote are rewritten, so that a split's name has one meaning.
+    outdated_names = _outdated_task_names(earlier_configs) - {task.name for task in tasks}
+    outdated_tasks = [find_task(name) for name in sorted(outdated_names)]
+
+    new_configs = []
+    for rows in load_rows([*tasks, *outdated_tasks]):
+        tables = _published_splits(rows)
+        new_configs.append(_make_config(rows, list(tables)))
+        for split, table in tables.items():
+            with atomic_write(folder / rows.task.name / f"{split}.parquet") as temporary_path:
+                pq.write_table(_to_published_format(table, rows.task), temporary_path, compression="zstd")
+    write_text(readme_path, _make_readme(new_configs, earlier_configs))
+
+
+def _published_splits(rows: TaskRows) -> dict[str, pa.Table]:
+    """Return the rows of each split of the published dataset, by the split's name.
+
+    No split is empty, because `datasets` could then load none of the task's splits.
+    """
+    smallest_partition = min(rows.select("train", partition).num_rows for partition in CORE_PARTITIONS)
+    # At the paper's rates, no partition supplies more than half of a training set.
+    train_size = min(DEFAULT_TRAIN_ROWS, 2 * smallest_partition)
+    tables = {}
+    for rate in _PAPER_RATES:
+        name = f"train_{rate:g}" if rate else "train"
+        tables[name] = draw_training_set(rows, rate, train_size, seed=1)
+    tables["pool"] = rows.select("train")
+    tables["validation"] = rows.select("validation")
+    tables["test"] = rows.select("test")
+    for partition in rows.partitions:
+        tables[partition] = rows.select("test", partition)
+    return tables
+
+
+def _to_published_format(table: pa.Table, task: Task) -> pa.Table:
+    """Make `label` a `ClassLabel` column and, if the task's texts are sentence pairs, make them printable."""
+    if task.pair:
+        table = _separate_sentence_pairs(table)
+    features = datasets.Features.from_arrow_schema(table.schema) | {"label": _LABEL_FEATURE}
+    return table.cast(datasets.Features(features).arrow_schema)
+
+
+def _separate_sentence_pairs(table: pa.Table) -> pa.Table:
+    """Add the columns `sentence1` and `sentence2`, and replace the unprintable pair separator by a space."""
+    sentences = pc.split_pattern(table["text"], PAIR_SEPARATOR)
+    for column in ("text", "twin"):
+        with_spaces = pc.replace_substring(table[column], PAIR_SEPARATOR, " ")
+        table = table.set_column(table.column_names.index(column), column, with_spaces)
+    for index, column in enumerate(("sentence1", "sentence2")):
+        table = table.append_column(column, pc.list_element(sentences, index))
+    return table
+
+
+def _make_config(rows: TaskRows, splits: Sequence[str]) -> Config:
+    """Make a task's entry in the README's front matter, which names the file of each split."""
+    name = rows.task.name
+    return {
+        "config_name": name,
+        "version": DATASET_VERSION,
+        # `datasets` keys its cache on this text, not on the files. The hash prevents stale rows.
+        "description": f"sha256:{rows.content_hash}",
+        "data_files": [{"split": split, "path": f"{name}/{split}.parquet"} for split in splits],
+    }
+
+
+def _make_readme(new_configs: Sequence[Config], earlier_configs: Sequence[Config]) -> str:
+    """Return the dataset card, with front matter that lists the new configs and any valid earlier ones."""
+    metadata, body = _split_front_matter(read_text(packaged_file("dataset_card.md")))
+    configs_by_name = {}
+    for config in earlier_configs:
+        if is_contained_in_current_version(str(config.get("version"))):
+            configs_by_name[config["config_name"]] = _rename_old_train_split(config)
+    for config in new_configs:
+        configs_by_name[config["config_name"]] = config
+    metadata["configs"] = [configs_by_name[name] for name in sorted(configs_by_name)]
+    return f"---\n{yaml.safe_dump(metadata, sort_keys=False, width=200)}---\n{body}"
+
+
+def _read_configs(readme_path: Path) -> list[Config]:
+    """Return the configs that an earlier build listed in its README, or none if the file does not exist.
+
+    Raises:
+        PibBenchError: The README was written by something else, and a build would overwrite it.
+    """
+    if not readme_path.exists():
+        return []
+    metadata, _ = _split_front_matter(read_text(readme_path))
+    tags = metadata.get("tags") or []
+    if "pib-bench" not in tags or not metadata.get("configs"):
+        raise PibBenchError(
+            f"{readme_path} was not written by `pib-bench build`, which would replace it. Use another folder."
+        )
+    configs: list[Config] = metadata["configs"]
+    return configs
+
+
+def _outdated_task_names(earlier_configs: Sequence[Config]) -> set[str]:
+    """Return the built-in tasks that another dataset version wrote, but whose rows are unchanged."""
+    released_tasks = release_of(DATASET_VERSION).tasks
+    names = set()
+    for config in earlier_configs:
+        if config.get("version") == DATASET_VERSION:
+            continue
+        name = config["config_name"]
+        if (
+            name in released_tasks
+            and config.get("description") == f"sha256:{released_tasks[name].content_hash}"
+        ):
+            names.add(name)
+    return names
+
+
+def _rename_old_train_split(config: Config) -> Config:
+    """Rename the split `train` to `pool` in a config from before version 2, where `train` was the pool."""
+    if any(file["split"] == "pool" for file in config["data_files"]):
+        return config
+    data_files = []
+    for file in config["data_files"]:
+        if file["split"] == "train":
+            file = file | {"split": "pool"}
+        data_files.append(file)
+    return config | {"data_files": data_files}
+
+
+def _split_front_matter(markdown: str) -> tuple[dict[str, Any], str]:
+    """Return a Markdown file's YAML front matter and its body. Invalid front matter counts as none."""
+    front_matter, _, body = markdown.removeprefix("---\n").partition("\n---\n")
+    try:
+        metadata = yaml.safe_load(front_matter)
+    except yaml.YAMLError:
+        return {}, markdown
+    if not isinstance(metadata, dict):
+        return {}, markdown
+    return metadata, body
