@@ -1,36 +1,40 @@
-"""Error by partition and F as an `evaluate` metric, for people who train with their own loop."""
+"""The benchmark's scoring as a Hugging Face `evaluate` metric, for people who train with their own loop."""
 
-# evaluate.load copies this file and reads its imports, so they are absolute and one to a line.
+# `evaluate.load` copies this file and parses its imports, so they must be absolute, with one module per line.
 from typing import Any
 
 import datasets
 import evaluate
 
 from pib_bench.errors import PibBenchError
-from pib_bench.results.partitions import PARTITIONS, TRUTH
-from pib_bench.results.scoring import score, tally
+from pib_bench.results.partitions import PARTITIONS, TRUTH, confusion_by_partition, score_confusion
 
-_INPUTS = """
+_INPUTS_DESCRIPTION = """
 Args:
-    predictions: 0 or 1 for each row.
-    references: the dataset's `label` column.
-    partitions: the dataset's `partition` column.
+    predictions: The predicted label of each row, 0 or 1.
+    references: The dataset's `label` column.
+    partitions: The dataset's `partition` column.
 Returns:
-    `both_error`, `neither_error`, `s_only_error` and `t_only_error`, for the partitions present, and
-    `f`: macro F1 with the first three weighted equally, or None if one of them is absent.
+    `both_error`, `neither_error`, `s_only_error` and `t_only_error`: the error on each partition with rows.
+    `f`: macro F1 with `both`, `neither` and `s_only` weighted equally, or None if one of them has no rows.
 """
 
 
 class PibScore(evaluate.Metric):
-    """Scores predictions as the harness does. `compute` takes predictions, references and partitions."""
+    """A Hugging Face `evaluate` metric that scores predictions in the same way as the benchmark.
+
+    Call `compute` with `predictions` (0 or 1 for each row), `references` (the dataset's `label` column) and
+    `partitions` (its `partition` column). It returns a dict with the error rate on each partition, such as
+    `s_only_error`, and `f`, the macro F1 with `both`, `neither` and `s_only` weighted equally.
+    """
 
     def _info(self) -> Any:
-        # Floats, since an integer feature would turn a probability of 0.9 into 0 without a word.
+        # A float, because an integer feature would silently turn a probability of 0.9 into the label 0.
         number = datasets.Value("float64")
         return evaluate.MetricInfo(
             description="Does a classifier use the target feature or the spurious one?",
             citation="Lovering, Jha, Linzen and Pavlick, ICLR 2021",
-            inputs_description=_INPUTS,
+            inputs_description=_INPUTS_DESCRIPTION,
             features=datasets.Features(
                 {"predictions": number, "references": number, "partitions": datasets.Value("string")}
             ),
@@ -39,18 +43,17 @@ class PibScore(evaluate.Metric):
     def _compute(
         self, predictions: list[float], references: list[float], partitions: list[Any]
     ) -> dict[str, float | None]:
-        for row, (predicted, label, partition) in enumerate(
-            zip(predictions, references, partitions, strict=True)
-        ):
-            if predicted not in (0, 1):
+        rows = zip(predictions, references, partitions, strict=True)
+        for index, (prediction, label, partition) in enumerate(rows):
+            if prediction not in (0, 1):
                 raise PibBenchError(
-                    f"Row {row}: a prediction is 0 or 1, not {predicted}. Take the argmax first."
+                    f"Row {index}: a prediction is 0 or 1, not {prediction}. Take the argmax first."
                 )
             if partition not in TRUTH:
-                raise PibBenchError(f"Row {row}: '{partition}' is not one of {', '.join(PARTITIONS)}.")
+                raise PibBenchError(f"Row {index}: '{partition}' is not one of {', '.join(PARTITIONS)}.")
             if label != TRUTH[partition].t:
                 raise PibBenchError(
-                    f"Row {row}: {partition} cannot have the label {label}. Are the rows in order?"
+                    f"Row {index}: {partition} cannot have the label {label}. Are the rows in order?"
                 )
-        scores = score(tally(zip(partitions, predictions, strict=True)))
+        scores = score_confusion(confusion_by_partition(zip(partitions, predictions, strict=True)))
         return {"f": scores.f} | {f"{partition}_error": error for partition, error in scores.errors.items()}

@@ -1,44 +1,50 @@
-"""What the parts of an entry share."""
+"""The pydantic base class and the field types that stored results share."""
 
-from operator import not_
-from typing import Annotated
+import inspect
+import re
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, FailFast, Field
 
-Tally = Annotated[int, Field(ge=0, lt=10**15)]
+_Item = TypeVar("_Item")
+
+NonNegativeCount = Annotated[int, Field(ge=0, lt=10**15)]
+NonNegativeNumber = Annotated[float, Field(ge=0)]
+Proportion = Annotated[float, Field(ge=0, le=1)]
+# Validation stops at the first bad item, because listing every error of a malformed file can take gigabytes.
+FailFastList = Annotated[list[_Item], FailFast()]
+FailFastDict = Annotated[dict[str, _Item], FailFast()]
+
+_ATTRIBUTES_HEADING = "\n\nAttributes:\n"
+# One field in an `Attributes` section: its name, and a description that may continue on indented lines.
+_ATTRIBUTE = re.compile(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", re.MULTILINE)
 
 
-class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+def add_field_descriptions(schema: dict[str, Any], model: type[BaseModel]) -> None:
+    """Describe each field in a model's JSON Schema with its text from the docstring's `Attributes` section.
+
+    This is a `json_schema_extra` hook. It lets one text serve `help()`, the API docs and the JSON Schema.
+    """
+    for model_class in reversed(model.__mro__):
+        _, _, attributes = inspect.cleandoc(model_class.__doc__ or "").partition(_ATTRIBUTES_HEADING)
+        for name, description in _ATTRIBUTE.findall(attributes):
+            if name in schema["properties"]:
+                schema["properties"][name]["description"] = " ".join(description.split())
+    if "description" in schema:
+        schema["description"] = schema["description"].partition(_ATTRIBUTES_HEADING)[0]
+
+
+class StrictModel(BaseModel):
+    """An immutable pydantic model that rejects unknown keys, infinity and NaN."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, json_schema_extra=add_field_descriptions
+    )
 
 
 def is_absent(value: object) -> bool:
-    """Say whether an optional field is left out of the file, as one that most entries lack is."""
+    """Return whether a value is None or an empty dict.
+
+    A field with `exclude_if=is_absent` is left out of the JSON file when it has such a value.
+    """
     return value is None or value == {}
-
-
-class CounterexamplesNeeded(Strict):
-    """How many counterexamples bring the `s_only` error down to 10% and, if two-sided, `t_only`'s too."""
-
-    count: Tally | None = Field(description="An estimate between the counts tried. Null if none was enough.")
-    least: Tally = Field(
-        description="One more than the most that were too few: in the luckiest seed or, without a count, "
-        "on average."
-    )
-    most: Tally | None = Field(description="The fewest that were enough in every seed, or null.")
-    interval: tuple[float, float] | None = Field(
-        default=None,
-        exclude_if=is_absent,
-        description="Of a geometric mean over tasks, at 95%. `least` and `most` are then its ends, rounded. "
-        "Without `most`, some task was never solved, and all are lower bounds.",
-    )
-    unstable: bool = Field(
-        default=False,
-        exclude_if=not_,
-        description="The error fell to 10%, and rose again with more counterexamples. If there is a count, "
-        "`least` and `most` then span every crossing.",
-    )
-
-    def fewest(self) -> int:
-        """Return the count or, where none was enough, one more than the most that were tried."""
-        return self.least if self.count is None else self.count

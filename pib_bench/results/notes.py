@@ -1,4 +1,8 @@
-"""What a result says of how a user's table and model were read."""
+"""Notes and warnings about how a user's table or model was read.
+
+A *note* is a sentence that a command attaches to its result. It is either a plain string, which is only
+informative, or a `TableWarning`, which is also logged.
+"""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -6,15 +10,17 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
+from pib_bench.results.base import add_field_descriptions
+
 _log = logging.getLogger(__name__)
 
 
-class TableWarning(BaseModel, frozen=True):
-    """Something about your table or model that bears on the result. It is logged too, even if `quiet`.
+class TableWarning(BaseModel, frozen=True, json_schema_extra=add_field_descriptions):
+    """A problem with your table or model that may affect the result. It is logged even with `quiet=True`.
 
     Attributes:
-        kind: What it is about: the `rows`, the `labels`, your `splits`, texts that were `cut`, or the
-            `model`.
+        kind: What the warning is about: the table's `rows`, its `labels`, your `splits`, texts that were
+            truncated (`cut`), or the `model`.
         message: What was found, and what to do about it.
     """
 
@@ -28,26 +34,34 @@ class TableWarning(BaseModel, frozen=True):
 Note = str | TableWarning
 
 
-class Told(NamedTuple):
-    """Some notes as a result keeps them: all as sentences, and the warnings among them once more, typed."""
+class StoredNotes(NamedTuple):
+    """The values of a result's `notes` and `warnings` fields.
+
+    Attributes:
+        notes: Every note as a sentence, including the warnings.
+        warnings: The warnings again, as objects.
+    """
 
     notes: list[str]
     warnings: list[TableWarning]
 
 
-def told(notes: Sequence[Note]) -> Told:
-    return Told(list(map(str, notes)), [note for note in notes if isinstance(note, TableWarning)])
+def to_stored_notes(notes: Sequence[Note]) -> StoredNotes:
+    """Convert notes to the two lists that a result stores: all of them as text, and the warnings alone."""
+    warnings = [note for note in notes if isinstance(note, TableWarning)]
+    return StoredNotes([str(note) for note in notes], warnings)
 
 
-def logged(notes: Iterable[Note]) -> list[Note]:
-    """Log the warnings among some notes, and return all of those."""
+def log_table_warnings(notes: Iterable[Note]) -> list[Note]:
+    """Log each note that is a warning, and return all of the notes."""
     notes = list(notes)
-    for warning in told(notes).warnings:
-        _log.warning("%s", warning.message)
+    for note in notes:
+        if isinstance(note, TableWarning):
+            _log.warning("%s", note.message)
     return notes
 
 
-def remarks(notes: Iterable[str], warnings: Iterable[TableWarning]) -> list[str]:
-    """Keep the notes that are left to print, once the warnings have been logged."""
-    shown = set(map(str, warnings))
-    return [note for note in notes if note not in shown]
+def notes_without_warnings(notes: Iterable[str], warnings: Iterable[TableWarning]) -> list[str]:
+    """Return a result's notes other than its warnings, which were logged and need not be printed again."""
+    warning_texts = {str(warning) for warning in warnings}
+    return [note for note in notes if note not in warning_texts]

@@ -1,4 +1,12 @@
-"""Protocols: named, versioned settings for an evaluation, kept as TOML."""
+"""Protocols: the named, versioned settings that define an evaluation, stored as TOML files.
+
+A `Protocol` lists the seeds and tasks, and holds `Settings`: the sizes of the runs and a training `Recipe`.
+The settings also decide how the number of counterexamples needed is measured. With `rungs`, a task gets a
+*ladder*, which searches among those numbers. Without, it gets a *sweep*, which tries each of the `rates`.
+
+The built-in protocols are in `pib_bench/protocols/`, and a released version never changes. The field names of
+`Recipe` are hashed into the cache keys of runs, so they must not be renamed.
+"""
 
 import math
 import operator
@@ -9,55 +17,87 @@ from operator import not_
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, FailFast, Field, ValidationError, model_validator
+from pydantic import AfterValidator, ConfigDict, FailFast, Field, ValidationError, model_validator
 
 from pib_bench._util.files import StrPath, read_toml, user_path
 from pib_bench.errors import PibBenchError, did_you_mean, option_name, summarize_error
-from pib_bench.results.base import is_absent
+from pib_bench.results.base import FailFastList, Proportion, StrictModel, is_absent
 
-PROTOCOLS = Path(__file__).parents[1] / "protocols"
-# A decoder that is prompted, not fine-tuned, is a kind of its own.
+PROTOCOL_FOLDER = Path(__file__).parents[1] / "protocols"
+# `prompt` is a decoder that learns in context instead of being fine-tuned.
 ModelKind = Literal["encoder", "decoder", "encoder-decoder", "lstm", "prompt"]
-# A prompt shows each row once and trains nothing, whatever the protocol says. Its learning rate is unused.
-_PROMPTING: dict[str, Any] = {
+Normalization = Literal["none", "layer", "standard", "whiten"]
+
+# Forced on a prompted model, which sees each row once and trains nothing. Its learning rate is unused.
+_PROMPT_SETTINGS: dict[str, Any] = {
     "learning_rates": [1.0],
     "passes": 1,
     "normalize": "none",
     "mdl_code": "online",
     "mdl_blocks": [],
     "review": False,
-} | dict.fromkeys(["validation_rows", "quiet_bits", "replay_after", "fit_bits", "fit_error"], 0)
-# Synthetic tasks, users' tables and prompts get a sweep, whatever the protocol says.
-_SWEPT: dict[str, Any] = {"rungs": [], "seed_by_task": False}
-Normalization = Literal["none", "layer", "standard", "whiten"]
-Count = Annotated[int, Field(ge=1)]
-Share = Annotated[float, Field(ge=0, le=1)]
+    "validation_rows": 0,
+    "quiet_bits": 0,
+    "replay_after": 0,
+    "fit_bits": 0,
+    "fit_error": 0,
+}
+# Forced on synthetic tasks, users' tables and prompted models, which always get a sweep.
+_SWEEP_SETTINGS: dict[str, Any] = {"rungs": [], "seed_by_task": False}
+
 _Item = TypeVar("_Item")
-# They stop at the first fault, since listing each one of a malformed file can take gigabytes.
-Listed = Annotated[list[_Item], FailFast()]
-Named = Annotated[dict[str, _Item], FailFast()]
 
 
-def _distinct(values: list[_Item]) -> list[_Item]:
+def _check_no_duplicates(values: list[_Item]) -> list[_Item]:
     if len(set(values)) < len(values):
         raise ValueError("it holds a value twice")
     return values
 
 
-Distinct = Annotated[list[_Item], FailFast(), AfterValidator(_distinct)]
+_UniqueList = Annotated[list[_Item], FailFast(), AfterValidator(_check_no_duplicates)]
+_PositiveInt = Annotated[int, Field(ge=1)]
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+class _ProtocolModel(StrictModel):
+    """A `StrictModel` that also refuses to convert between types, such as from a string to a number."""
+
+    model_config = ConfigDict(strict=True)
 
 
-class Recipe(_Strict):
-    """How one classifier is built and trained."""
+class Recipe(_ProtocolModel):
+    """The hyperparameters with which one classifier is built and trained. Losses are in bits.
 
-    passes: Count
-    batch_size: Count
+    Attributes:
+        passes: The number of epochs, or their maximum if training stops early.
+        batch_size: The number of rows in a batch.
+        warmup_steps: The number of steps of learning rate warm-up.
+        warmup_share: The length of the warm-up as a fraction of all steps. The longer of the two applies.
+        schedule: How the learning rate changes after the warm-up.
+        clip_norm: The norm that gradients are clipped to. 0 turns clipping off.
+        dropout: Whether training uses dropout. An online probe never does.
+        pooling: How the token states are reduced to one vector.
+        normalize: How that vector is normalised. `standard` and `whiten` estimate their statistics from
+            unlabelled reference rows.
+        head: The classification head: one linear layer, or an MLP with one hidden layer.
+        head_init: How the head's output layer is initialised.
+        head_scale: A factor by which the head's input is multiplied.
+        quiet_batches: The patience of early stopping: how many consecutive batches must have a low loss.
+        quiet_bits: The mean loss per row below which a batch counts toward stopping an online probe early.
+            0 turns that off.
+        replay_after: Once an online probe has seen more rows than this, each step is followed by a step on a
+            batch of earlier rows. 0 turns replay off.
+        fit_bits: The loss at or below which a training row counts as fit. A batch of such rows gets no step,
+            and fine-tuning stops early once the training set is fit. 0 trains for all epochs.
+        fit_error: The training error that each partition may keep for the training set to count as fit.
+        review: Whether to train again, between epochs, on the rows that are not yet fit.
+        seed_by_task: Whether a run's seed is derived from its task's name too, so that tasks have independent
+            seed noise.
+    """
+
+    passes: _PositiveInt
+    batch_size: _PositiveInt
     warmup_steps: int = Field(ge=0)
-    warmup_share: Share = 0
+    warmup_share: Proportion = 0
     schedule: Literal["constant", "linear", "cosine"]
     clip_norm: float = Field(ge=0)
     dropout: bool
@@ -66,50 +106,56 @@ class Recipe(_Strict):
     head: Literal["linear", "mlp"]
     head_init: Literal["random", "zero"] = "random"
     head_scale: float = Field(default=1, gt=0)
-    quiet_batches: Count = Field(default=4, description="How many batches in a row it takes to stop.")
-    quiet_bits: float = Field(
-        default=0, ge=0, description="An online code stops once its batches cost less a row. 0: never."
-    )
-    replay_after: int = Field(
-        default=0, ge=0, description="After so many rows, an online code also replays earlier ones. 0: never."
-    )
-    fit_bits: float = Field(
-        default=0, ge=0, description="A row that costs no more is fit, and a sweep run stops early. 0: never."
-    )
-    fit_error: Share = Field(default=0, description="The training error that each partition may keep.")
-    review: bool = Field(default=False, description="Go over the rows that were not fit after each pass.")
-    seed_by_task: bool = Field(
-        default=False, description="Derive a run's seed from its task too, so that tasks share no luck."
-    )
+    quiet_batches: _PositiveInt = 4
+    quiet_bits: float = Field(default=0, ge=0)
+    replay_after: int = Field(default=0, ge=0)
+    fit_bits: float = Field(default=0, ge=0)
+    fit_error: Proportion = 0
+    review: bool = False
+    seed_by_task: bool = False
 
     @property
     def needs_reference(self) -> bool:
+        """Whether the normalisation needs unlabelled reference rows to estimate its statistics from."""
         return self.normalize in ("standard", "whiten")
 
 
 class Settings(Recipe):
-    """The recipe, and the sizes of the runs that use it."""
+    """A training recipe, together with the sizes of the runs that use it.
 
-    train_rows: Count
-    test_rows: Count
-    learning_rates: Distinct[Annotated[float, Field(gt=0)]] = Field(min_length=1)
+    Attributes:
+        train_rows: The size of a fine-tuning run's training set.
+        test_rows: The number of test rows per partition. A ladder uses a quarter of that for the partitions
+            that it does not train on as counterexamples.
+        learning_rates: The candidate learning rates, in the order in which calibration tries them.
+        mdl_code: How a probe measures its codelength. `online` scores each batch and then takes a step on it.
+            `retrained` scores each block of rows with a fresh model that is trained on all earlier blocks.
+        mdl_rows: The number of rows that a probe trains on, or their maximum if it stops early.
+        mdl_blocks: The sizes of the retrained code's blocks, as fractions of `mdl_rows`. One more block takes
+            the remaining rows.
+        direct_probe: Whether to also probe for the right feature on rows that lack the shortcut.
+        validation_rows: The number of rows per class on which the retrained code tracks its validation loss.
+        rungs: The numbers of counterexamples that a ladder searches among. If empty, tasks get a sweep.
+        first_rung: The rung that a ladder tries after 0, if the model gets most counterexamples wrong there.
+            By default, the lowest.
+    """
+
+    train_rows: _PositiveInt
+    test_rows: _PositiveInt
+    learning_rates: _UniqueList[Annotated[float, Field(gt=0)]] = Field(min_length=1)
     mdl_code: Literal["online", "retrained"]
     mdl_rows: int = Field(ge=2)
-    mdl_blocks: Listed[Annotated[float, Field(gt=0, lt=1)]] = []
+    mdl_blocks: FailFastList[Annotated[float, Field(gt=0, lt=1)]] = Field(default=[])
     direct_probe: bool = False
     validation_rows: int = Field(default=0, ge=0)
-    rungs: Distinct[Annotated[int, Field(ge=0)]] = Field(
-        default=[], description="The counterexamples of a ladder, which takes the place of the sweep."
-    )
-    first_rung: int = Field(
-        default=0, ge=0, exclude_if=not_, description="The rung that is run after 0. By default, the lowest."
-    )
+    rungs: _UniqueList[Annotated[int, Field(ge=0)]] = Field(default=[])
+    first_rung: int = Field(default=0, ge=0, exclude_if=not_)
 
     @model_validator(mode="after")
     def _check_rungs(self) -> Self:
         if not self.rungs:
             return self
-        if self.rungs[0] or self.rungs != sorted(self.rungs) or self.rungs[-1] > self.train_rows - 2:
+        if self.rungs[0] != 0 or self.rungs != sorted(self.rungs) or self.rungs[-1] > self.train_rows - 2:
             raise ValueError("rungs must rise from 0, and leave some of train_rows for both and neither")
         if self.first_rung not in self.rungs:
             raise ValueError("first_rung must be one of the rungs")
@@ -118,7 +164,7 @@ class Settings(Recipe):
         return self
 
     @model_validator(mode="after")
-    def _check_code(self) -> Self:
+    def _check_settings_are_compatible(self) -> Self:
         if self.mdl_code == "retrained" and not (self.mdl_blocks and self.block_rows()[-1] > 0):
             raise ValueError("the retrained code needs mdl_blocks that leave rows for the last block")
         if self.mdl_code == "online" and (self.mdl_blocks or self.validation_rows):
@@ -132,29 +178,35 @@ class Settings(Recipe):
         return self
 
     def recipe(self) -> Recipe:
+        """Return only the training hyperparameters, without the sizes of the runs."""
         return Recipe(**self.model_dump(include=set(Recipe.model_fields)))
 
-    def swept(self) -> Self:
-        """Return these settings for a task that gets a sweep, whatever the protocol says."""
-        return self.model_copy(update=_SWEPT)
+    def without_rungs(self) -> Self:
+        """Return these settings for a sweep: without a ladder's rungs, and without a seed for each task."""
+        return self.model_copy(update=_SWEEP_SETTINGS)
 
     def block_rows(self) -> list[int]:
-        """Size the retrained code's blocks. The last takes the rows that are left."""
-        sizes = [math.ceil(Fraction(str(share)) * self.mdl_rows) for share in self.mdl_blocks]
+        """Return the number of rows in each block of the retrained code. The last takes the remainder."""
+        sizes = [math.ceil(Fraction(str(fraction)) * self.mdl_rows) for fraction in self.mdl_blocks]
         return [*sizes, self.mdl_rows - sum(sizes)]
 
 
-class Calibration(_Strict):
-    tasks: Distinct[str] = Field(min_length=1)
+class Calibration(_ProtocolModel):
+    """How a model's learning rate is chosen: by the codelength of a short probe with each candidate.
+
+    Attributes:
+        tasks: The tasks to try each learning rate on.
+        rows: The maximum number of rows in each probe.
+        give_up: A probe stops early once its codelength exceeds this multiple of the shortest one among the
+            learning rates tried before it. 0 turns that off.
+        close: A lower learning rate is preferred to the best one if its total codelength is at most this
+            multiple of the best total.
+    """
+
+    tasks: _UniqueList[str] = Field(min_length=1)
     rows: int = Field(ge=2)
-    give_up: float = Field(
-        default=0, ge=0, description="End a code at so many times the shortest before it. 0: never."
-    )
-    close: float = Field(
-        default=1,
-        ge=1,
-        description="Prefer a lower learning rate whose codes are at most so many times as long.",
-    )
+    give_up: float = Field(default=0, ge=0)
+    close: float = Field(default=1, ge=1)
 
     @model_validator(mode="after")
     def _check_limits(self) -> Self:
@@ -163,32 +215,42 @@ class Calibration(_Strict):
         return self
 
 
-class Protocol(_Strict):
-    """Named, versioned settings: which runs an evaluation does, and how each trains."""
+class Protocol(_ProtocolModel):
+    """The named, versioned settings of an evaluation: which runs it does, and how each one trains.
+
+    Attributes:
+        name: The protocol's name, such as `quick`.
+        version: Its version. Results are comparable only under the same name and version.
+        description: A sentence that says what it is for.
+        ranked: Whether the leaderboard ranks its entries. Only built-in protocols can be ranked.
+        two_sided: Whether half of the counterexamples are `t_only` rows, and both the `s_only` and the
+            `t_only` error must fall to 10%. Otherwise only `s_only` rows are used.
+        learning_rate: A learning rate that the user set, which replaces `settings.learning_rates` and
+            calibration. The entry is then not ranked.
+        tasks: The tasks to run if the user names none.
+        seeds: The random seeds. Every run is repeated with each, except that calibration uses only the first.
+        rates: The fractions of counterexamples that a sweep trains with.
+        settings: The training hyperparameters and the sizes of the runs.
+        calibration: How the learning rate is chosen, if `settings` lists several.
+        overrides: Changes to `settings` for a kind of model, for `synthetic` tasks or for a user's `table`.
+    """
 
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,59}$")
     version: int = Field(ge=0)
     description: str = ""
     ranked: bool = False
-    two_sided: bool = Field(
-        default=False,
-        exclude_if=not_,
-        description="Half of each rung's counterexamples are `t_only`, and both kinds of error must fall.",
-    )
-    learning_rate: Annotated[float, Field(gt=0)] | None = Field(
-        default=None,
-        exclude_if=is_absent,
-        description="Set by the user, in place of `learning_rates` and calibration. It is never ranked.",
-    )
-    tasks: Listed[str] = []
-    seeds: Distinct[Annotated[int, Field(ge=0, lt=2**32)]] = Field(min_length=1)
-    rates: Distinct[Share] = Field(min_length=1)
+    two_sided: bool = Field(default=False, exclude_if=not_)
+    learning_rate: Annotated[float, Field(gt=0)] | None = Field(default=None, exclude_if=is_absent)
+    tasks: FailFastList[str] = Field(default=[])
+    seeds: _UniqueList[Annotated[int, Field(ge=0, lt=2**32)]] = Field(min_length=1)
+    rates: _UniqueList[Proportion] = Field(min_length=1)
     settings: Settings
     calibration: Calibration | None = None
-    overrides: dict[ModelKind | Literal["synthetic", "table"], dict[str, Any]] = {}
+    overrides: dict[ModelKind | Literal["synthetic", "table"], dict[str, Any]] = Field(default={})
 
     @model_validator(mode="after")
-    def _check_whole(self) -> Self:
+    def _check_overrides(self) -> Self:
+        """Check that the settings are valid for every combination of model and task."""
         if "learning_rates" in self.overrides.get("synthetic", {}):
             raise ValueError("a model has one learning rate, so overrides.synthetic cannot set it")
         for kind in get_args(ModelKind):
@@ -203,13 +265,24 @@ class Protocol(_Strict):
 
     @model_validator(mode="after")
     def _check_two_sided(self) -> Self:
-        ladders = [self.settings_for(kind).rungs for kind in get_args(ModelKind) if kind != "prompt"]
-        if self.two_sided and not all(rungs and all(rung % 2 == 0 for rung in rungs) for rungs in ladders):
-            raise ValueError("two_sided needs rungs, and each must be an even number")
+        if not self.two_sided:
+            return self
+        fine_tuned_kinds = [kind for kind in get_args(ModelKind) if kind != "prompt"]
+        for kind in fine_tuned_kinds:
+            rungs = self.settings_for(kind).rungs
+            if not rungs or any(rung % 2 for rung in rungs):
+                raise ValueError("two_sided needs rungs, and each must be an even number")
         return self
 
     def with_learning_rate(self, learning_rate: float | None) -> "Protocol":
-        """Return this protocol, unranked, at a learning rate that replaces its calibration."""
+        """Return an unranked copy that trains at this learning rate instead of calibrating one.
+
+        Args:
+            learning_rate: A positive number. With None, the protocol is returned unchanged.
+
+        Raises:
+            PibBenchError: If the learning rate is not a positive, finite number.
+        """
         if learning_rate is None:
             return self
         if not (isinstance(learning_rate, Real) and 0 < learning_rate < math.inf):
@@ -217,99 +290,141 @@ class Protocol(_Strict):
         return self.model_copy(update={"learning_rate": float(learning_rate), "ranked": False})
 
     def with_seeds(self, seeds: int | Iterable[int] | None) -> "Protocol":
-        """Return this protocol with more seeds. Its own stay first, since calibration takes the first."""
-        seeds = () if seeds is None else seeds
+        """Return a copy with additional seeds. The existing ones stay first, as calibration uses the first.
+
+        Raises:
+            PibBenchError: If a seed is not an integer from 0 to 2**32 - 1.
+        """
+        if seeds is None:
+            seeds = []
+        elif not isinstance(seeds, Iterable):
+            seeds = [seeds]
         try:
-            added = sorted(
-                set(map(operator.index, seeds if isinstance(seeds, Iterable) else [seeds])) - set(self.seeds)
-            )
-            return Protocol.model_validate(self.model_dump() | {"seeds": [*self.seeds, *added]})
+            new_seeds = {operator.index(seed) for seed in seeds} - set(self.seeds)
+            return Protocol.model_validate(self.model_dump() | {"seeds": [*self.seeds, *sorted(new_seeds)]})
         except (TypeError, ValidationError) as error:
             raise PibBenchError(
                 f"{option_name('seeds')} takes whole numbers from 0 to {2**32 - 1}."
             ) from error
 
     def extends(self, other: "Protocol") -> bool:
-        """Is this the other protocol, perhaps with more seeds?"""
-        same_seeds = self.seeds[0] == other.seeds[0] and set(other.seeds) <= set(self.seeds)
-        return same_seeds and self == other.model_copy(update={"seeds": self.seeds})
+        """Return whether this protocol equals `other`, apart from any additional seeds."""
+        has_other_seeds = self.seeds[0] == other.seeds[0] and set(other.seeds) <= set(self.seeds)
+        return has_other_seeds and self == other.model_copy(update={"seeds": self.seeds})
 
-    def climbs(self, kind: ModelKind) -> bool:
-        """Do the grammar tasks get a ladder, for this kind of model?"""
+    def uses_ladder(self, kind: ModelKind) -> bool:
+        """Return whether this kind of model gets a ladder on the grammar tasks, instead of a sweep."""
         return bool(self.settings_for(kind).rungs)
 
     def without_ladder(self) -> "Protocol":
-        """Return this protocol with a sweep over its `rates` in every task."""
+        """Return a copy in which every task gets a sweep over `rates`.
+
+        Raises:
+            PibBenchError: If the protocol is two-sided, which only a ladder supports.
+        """
         if self.two_sided:
             raise PibBenchError(
-                f"This needs a sweep, and {self.name} has only ladders. Use {option_name('protocol', 'quick')}."
+                f"This needs a sweep, and {self.name} has only ladders. "
+                f"Use {option_name('protocol', 'quick')}."
             )
         overrides = {kind: {**changes, "rungs": list[int]()} for kind, changes in self.overrides.items()}
         settings = self.settings.model_copy(update={"rungs": []})
         return self.model_copy(update={"settings": settings, "overrides": overrides})
 
     def settings_for(self, kind: ModelKind, synthetic: bool = False, table: bool = False) -> Settings:
-        """Return the settings for a kind of model. `table` is a user's, measured as it is."""
-        own = self.overrides.get(kind, {})
-        merged = self.settings.model_dump() | (self.overrides.get("table", {}) if table else {}) | own
-        merged |= self.overrides.get("synthetic", {}) if synthetic else {}
-        merged |= _SWEPT if synthetic or table or kind == "prompt" else {}
+        """Return the settings for one kind of model and task, with the overrides applied.
+
+        Args:
+            kind: The kind of model.
+            synthetic: Whether the task is synthetic.
+            table: Whether the task is a user's table whose training sets keep its proportions.
+        """
+        model_overrides = self.overrides.get(kind, {})
+        values = self.settings.model_dump()
+        if table:
+            values |= self.overrides.get("table", {})
+        values |= model_overrides
+        if synthetic:
+            values |= self.overrides.get("synthetic", {})
+        if synthetic or table or kind == "prompt":
+            values |= _SWEEP_SETTINGS
         if self.learning_rate is not None:
-            merged["learning_rates"] = [self.learning_rate]
-        return Settings.model_validate(merged | (own | _PROMPTING if kind == "prompt" else {}))
+            values["learning_rates"] = [self.learning_rate]
+        if kind == "prompt":
+            # Applied again, so that a prompt's small sizes take precedence over a synthetic task's.
+            values |= model_overrides | _PROMPT_SETTINGS
+        return Settings.model_validate(values)
 
 
 def load_protocol(source: StrPath | Protocol) -> Protocol:
-    """Load a protocol. Only the built-in ones are ranked.
+    """Load a protocol: the settings that say which runs an evaluation does, and how each one trains.
 
     Args:
-        source: A built-in protocol's name, with its version as in `quick@1` or else the latest; a TOML
-            file; or a protocol.
+        source: The name of a built-in protocol, a TOML file, or a `Protocol` to check. A name means the
+            latest version, unless it has one as in `quick@1`.
 
     Returns:
-        The protocol.
+        The protocol. One that is not built in is marked as unranked.
 
     Raises:
-        PibBenchError: It is unknown or faulty, or has a built-in one's name and other settings.
+        PibBenchError: If the protocol is unknown or invalid, or has a built-in name but different settings.
+
+    Examples:
+        >>> import pib_bench
+        >>> protocol = pib_bench.load_protocol("quick@3")
+        >>> protocol.seeds, protocol.settings.train_rows
+        ([1], 1280)
+        >>> protocol.settings.rungs
+        [0, 2, 4, 8, 16, 32, 64, 128, 256, 512]
     """
-    released = {f"{protocol.name}@{protocol.version}": protocol for protocol in released_protocols()}
-    latest = {protocol.name: protocol for protocol in released.values()}
-    if isinstance(source, Protocol):
-        protocol = source
-    elif named := (released | latest).get(str(source)):
-        return named
-    elif (path := user_path(source)).exists():
-        protocol = _read(path)
-    elif (name := str(source).partition("@")[0]) in latest:
-        versions = ", ".join(key for key, protocol in released.items() if protocol.name == name)
-        raise PibBenchError(f"This release has no protocol {source}. It has {versions}.")
-    else:
-        raise PibBenchError(
-            f"Unknown protocol '{source}'.{did_you_mean(str(source), latest)} "
-            f"Use {', '.join(latest)}, or a TOML file."
-        )
-    if protocol.name not in latest:
+    built_ins = released_protocols()
+    protocol = source if isinstance(source, Protocol) else _find_protocol(source, built_ins)
+    if all(built_in.name != protocol.name for built_in in built_ins):
         return protocol.model_copy(update={"ranked": False})
-    built_ins = (built_in.with_learning_rate(protocol.learning_rate) for built_in in released.values())
-    if not any(map(protocol.extends, built_ins)):
-        raise PibBenchError(
-            f"This protocol differs from the built-in '{protocol.name}'. "
-            "Give it a name of its own, so that its results are not taken for that one's."
-        )
-    return protocol
+    if any(protocol.extends(built_in.with_learning_rate(protocol.learning_rate)) for built_in in built_ins):
+        return protocol
+    raise PibBenchError(
+        f"This protocol differs from the built-in '{protocol.name}'. "
+        "Give it a name of its own, so that its results are not taken for that one's."
+    )
+
+
+def _find_protocol(source: StrPath, built_ins: list[Protocol]) -> Protocol:
+    """Return the built-in protocol that has this name, or else read the TOML file at this path."""
+    by_name_and_version = {f"{protocol.name}@{protocol.version}": protocol for protocol in built_ins}
+    latest_by_name = {protocol.name: protocol for protocol in built_ins}
+    by_name = by_name_and_version | latest_by_name
+    if str(source) in by_name:
+        return by_name[str(source)]
+    path = user_path(source)
+    if path.exists():
+        return _read_protocol_file(path)
+
+    name = str(source).partition("@")[0]
+    if name in latest_by_name:
+        versions = ", ".join(key for key, protocol in by_name_and_version.items() if protocol.name == name)
+        raise PibBenchError(f"This release has no protocol {source}. It has {versions}.")
+    raise PibBenchError(
+        f"Unknown protocol '{source}'.{did_you_mean(str(source), latest_by_name)} "
+        f"Use {', '.join(latest_by_name)}, or a TOML file."
+    )
 
 
 def released_protocols() -> list[Protocol]:
-    """List every version of each built-in protocol. Earlier ones are kept for their entries' sake."""
-    return sorted(map(_read, PROTOCOLS.rglob("*.toml")), key=lambda found: (found.name, found.version))
+    """Return every version of every built-in protocol, sorted by name and version.
+
+    Earlier versions are kept so that their entries can still be validated and resumed.
+    """
+    protocols = [_read_protocol_file(path) for path in PROTOCOL_FOLDER.rglob("*.toml")]
+    return sorted(protocols, key=lambda protocol: (protocol.name, protocol.version))
 
 
 def is_superseded(name: str, version: int) -> bool:
-    """Has this built-in protocol a later version?"""
-    return any(one.name == name and one.version > version for one in released_protocols())
+    """Return whether the built-in protocol of this name has a later version."""
+    return any(protocol.name == name and protocol.version > version for protocol in released_protocols())
 
 
-def _read(path: Path) -> Protocol:
+def _read_protocol_file(path: Path) -> Protocol:
     try:
         return Protocol.model_validate(read_toml(path))
     except ValidationError as error:

@@ -1,4 +1,9 @@
-"""Calibration: choose a model's learning rate by the online code of t on validation rows."""
+"""Calibration: choose a model's learning rate from the protocol's candidates.
+
+Each candidate is tried on a few tasks with a short probe that learns the right feature from validation rows.
+The probe's *codelength* is its total loss in bits on rows that it has not trained on yet, so a shorter one
+means faster learning. A candidate is abandoned early once its codelength is far above the best so far.
+"""
 
 import math
 from collections import Counter
@@ -8,19 +13,30 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import BaseModel
 
 from pib_bench.results.entry import Entry
-from pib_bench.results.parts import RunId, RunRecord
 from pib_bench.results.protocol import ModelKind, Protocol
+from pib_bench.results.records import RunId, RunRecord
 from pib_bench.runs.job import Job
-from pib_bench.runs.kind import Conditions, RunKind, RunSize, Summary, Workload, reference_texts
-from pib_bench.runs.probe import T_PROBE, codelength, is_quiet, online_blocks, stopped_size
+from pib_bench.runs.kind import Conditions, KindSummary, RunKind, RunSize, Workload, draw_reference_texts
+from pib_bench.runs.probe import (
+    T_PROBE,
+    code_has_converged,
+    codelength,
+    has_loss_for_each_block,
+    online_block_sizes,
+    truncate_at_stop,
+)
 from pib_bench.tasks.rows import TaskRows
 
 if TYPE_CHECKING:
-    from pib_bench.runs.tokenized import TokenizedJob
+    from pib_bench.runs.execution import TokenizedJob
 
 
-class Calibration(RunKind):
-    """A t probe on other rows, without a test. Its runs belong to the model: see `calibration_runs`."""
+class CalibrationProbe(RunKind):
+    """A run that tries one learning rate: a probe for the right feature, on validation rows, with no test.
+
+    These runs belong to the model instead of a task. So `calibration_runs` lists them in place of `plan`, and
+    they add no metric to a task's result.
+    """
 
     name = "calibration"
 
@@ -28,57 +44,132 @@ class Calibration(RunKind):
         return []
 
     def size(self, conditions: Conditions) -> RunSize:
-        rows = conditions.protocol.calibration.rows if conditions.protocol.calibration else 0
-        return RunSize(rows, coded_blocks=online_blocks(rows, conditions.settings))
+        calibration = conditions.protocol.calibration
+        rows = calibration.rows if calibration else 0
+        return RunSize(rows, coded_blocks=online_block_sizes(rows, conditions.settings))
 
     def job(self, run: RunId, rows: TaskRows, conditions: Conditions) -> Job:
         settings = conditions.settings
-        train = T_PROBE.labelled(rows, "validation", self.size(conditions).train, run.seed, settings)
-        # Replay would double the cost of the learning rates that lose.
+        train = T_PROBE.draw_rows(rows, "validation", self.size(conditions).train, run.seed, settings)
+        # Replay would double the time that is spent on the learning rates that lose.
         recipe = settings.recipe().model_copy(update={"replay_after": 0})
-        give_up = conditions.protocol.calibration.give_up if conditions.protocol.calibration else 0
-        race = [give_up, *settings.learning_rates] if give_up else []
-        return Job(run, recipe, train, reference_texts(rows, "train", settings), race=race)
+        factor = _limit_factor(conditions.protocol)
+        limit_settings = [factor, *settings.learning_rates] if factor else []
+        reference = draw_reference_texts(rows, "train", settings)
+        return Job(run, recipe, train, reference, limit_settings=limit_settings)
 
     def workload(self, job: Job) -> Workload:
         return T_PROBE.workload(job)
 
-    def size_reached(self, run: RunRecord, conditions: Conditions) -> RunSize:
-        return stopped_size(self.size(conditions), run, conditions.settings)
+    def size_at_stop(self, run: RunRecord, conditions: Conditions) -> RunSize:
+        return truncate_at_stop(self.size(conditions), run, conditions.settings)
 
     def measure(self, tokenized: "TokenizedJob") -> dict[str, Any]:
         return T_PROBE.measure(tokenized) | {"bits_limit": tokenized.job.bits_limit}
 
-    def is_whole(self, run: RunRecord) -> bool:
-        return 0 < len(run.block_bits) == len(run.block_rows)
+    def is_complete(self, run: RunRecord) -> bool:
+        return has_loss_for_each_block(run)
 
-    def summarize(self, runs: Sequence[RunRecord], conditions: Conditions) -> Summary:
-        return Summary({})
+    def summarize(self, runs: Sequence[RunRecord], conditions: Conditions) -> KindSummary:
+        return KindSummary({})
 
 
-CALIBRATION = Calibration()
+CALIBRATION = CalibrationProbe()
 
 
 def calibration_runs(protocol: Protocol, model_kind: ModelKind) -> list[tuple[RunId, float]]:
-    """List each run with the learning rate that it tries. There are none if the learning rate is fixed."""
-    grid = protocol.settings_for(model_kind).learning_rates
-    if len(grid) == 1 or protocol.calibration is None:
+    """List each calibration run with the learning rate that it tries. A fixed learning rate needs none."""
+    learning_rates = protocol.settings_for(model_kind).learning_rates
+    if len(learning_rates) == 1 or protocol.calibration is None:
         return []
-    return [
-        (RunId(task=task, kind=CALIBRATION.name, seed=protocol.seeds[0]), learning_rate)
-        for task in protocol.calibration.tasks
-        for learning_rate in grid
-    ]
+    runs = []
+    for task in protocol.calibration.tasks:
+        run = RunId(task=task, kind=CALIBRATION.name, seed=protocol.seeds[0])
+        runs += [(run, learning_rate) for learning_rate in learning_rates]
+    return runs
+
+
+def bits_limit(protocol: Protocol, task: str, earlier: Iterable[RunRecord]) -> float | None:
+    """Return the codelength above which a calibration run is abandoned.
+
+    Args:
+        protocol: The protocol, whose `calibration.give_up` is the limit as a multiple of the best codelength.
+        task: The task of the run.
+        earlier: The records of the learning rates that come before this run's in the protocol's list.
+
+    Returns:
+        The limit in bits. None if the protocol sets no limit, or no earlier run on this task gave a result.
+    """
+    codelengths = [codelength(run) for run in earlier if run.task == task and not run.diverged]
+    factor = _limit_factor(protocol)
+    if not factor or not codelengths:
+        return None
+    return round(factor * min(codelengths), 3)
+
+
+def _limit_factor(protocol: Protocol) -> float:
+    return protocol.calibration.give_up if protocol.calibration else 0
+
+
+def was_abandoned(run: RunRecord) -> bool:
+    """Return whether a calibration run stopped because its codelength exceeded its limit."""
+    return run.bits_limit is not None and codelength(run) > run.bits_limit
+
+
+def chosen_learning_rate(
+    protocol: Protocol, model_kind: ModelKind, runs: Iterable[RunRecord]
+) -> float | None:
+    """Return the learning rate that the calibration runs select, or the protocol's fixed one.
+
+    The best candidate is the one with the shortest total codelength. The result is the lowest candidate whose
+    total is at most `calibration.close` times the best one's, and that converged on at least as many tasks.
+
+    Returns:
+        The learning rate. None if a calibration run is missing from `runs`, or if every candidate diverged.
+    """
+    settings = protocol.settings_for(model_kind)
+    trials = calibration_runs(protocol, model_kind)
+    if not trials:
+        return settings.learning_rates[0]
+    assert protocol.calibration
+
+    records = {(run.task, run.learning_rate): run for run in runs if run.kind == CALIBRATION.name}
+    total_bits = dict.fromkeys(settings.learning_rates, 0.0)
+    converged_tasks = Counter[float]()
+    for run, learning_rate in trials:
+        record = records.get((run.task, learning_rate))
+        if record is None:
+            return None
+        total_bits[learning_rate] += _penalized_codelength(record, protocol.calibration.rows)
+        converged_tasks[learning_rate] += code_has_converged(record.block_rows, settings, record.block_bits)
+
+    best_bits, best_rate = min((bits, learning_rate) for learning_rate, bits in total_bits.items())
+    if not math.isfinite(best_bits):
+        return None
+    max_bits = protocol.calibration.close * best_bits
+    return min(
+        learning_rate
+        for learning_rate, bits in total_bits.items()
+        if bits <= max_bits and converged_tasks[learning_rate] >= converged_tasks[best_rate]
+    )
+
+
+def _penalized_codelength(run: RunRecord, planned_rows: int) -> float:
+    """Return the codelength, plus 1 bit per row that an abandoned run skipped, or infinity if it diverged."""
+    if run.diverged:
+        return math.inf
+    skipped_rows = planned_rows - sum(run.block_rows) if was_abandoned(run) else 0
+    return codelength(run) + skipped_rows
 
 
 class LearningRate(BaseModel):
-    """The learning rate of an entry's runs.
+    """The learning rate of an entry's runs, and how it was chosen.
 
     Attributes:
-        value: The rate.
-        origin: `calibrated`, `fixed` by the protocol, or set by the `user`.
-        grid_edge: Whether a calibrated rate is the `lowest` or the `highest` that was tried, so that a better
-            one may lie beyond it.
+        value: The learning rate.
+        origin: Whether it was `calibrated`, `fixed` by the protocol, or set by the `user`.
+        grid_edge: `lowest` or `highest` if calibration chose the lowest or highest candidate, in which case a
+            better learning rate may lie beyond the candidates.
     """
 
     value: float
@@ -87,50 +178,12 @@ class LearningRate(BaseModel):
 
 
 def learning_rate_of(entry: Entry) -> LearningRate | None:
-    """Describe an entry's learning rate. None for a prompted model, and until calibration ends."""
-    value, grid = entry.learning_rate, entry.protocol.settings_for(entry.model.kind).learning_rates
+    """Return an entry's learning rate with its origin. None for a prompted model or during calibration."""
+    value = entry.learning_rate
     if value is None or entry.model.prompted:
         return None
-    if len(grid) == 1:
+    candidates = entry.protocol.settings_for(entry.model.kind).learning_rates
+    if len(candidates) == 1:
         return LearningRate(value=value, origin="fixed" if entry.protocol.learning_rate is None else "user")
-    edges: dict[float, Literal["lowest", "highest"]] = {min(grid): "lowest", max(grid): "highest"}
+    edges: dict[float, Literal["lowest", "highest"]] = {min(candidates): "lowest", max(candidates): "highest"}
     return LearningRate(value=value, origin="calibrated", grid_edge=edges.get(value))
-
-
-def bits_limit(protocol: Protocol, task: str, earlier: Iterable[RunRecord]) -> float | None:
-    """Return the codelength at which a run has lost to the `earlier` learning rates of the grid, if any."""
-    codes = [codelength(run) for run in earlier if run.task == task and not run.diverged]
-    give_up = protocol.calibration.give_up if protocol.calibration else 0
-    return round(give_up * min(codes), 3) if give_up and codes else None
-
-
-def gave_up(run: RunRecord) -> bool:
-    return run.bits_limit is not None and codelength(run) > run.bits_limit
-
-
-def chosen_learning_rate(
-    protocol: Protocol, model_kind: ModelKind, runs: Iterable[RunRecord]
-) -> float | None:
-    """Return the lowest learning rate that is close to the best.
-
-    It is close if its codes are not much longer than the shortest, and it learns as many of the tasks.
-    There is none until calibration ends, or if all diverged.
-    """
-    settings = protocol.settings_for(model_kind)
-    if not (trials := calibration_runs(protocol, model_kind)):
-        return settings.learning_rates[0]
-    assert protocol.calibration
-    done = {(run.task, run.learning_rate): run for run in runs if run.kind == CALIBRATION.name}
-    totals, learned = dict.fromkeys(settings.learning_rates, 0.0), Counter[float]()
-    for run, tried in trials:
-        if (record := done.get((run.task, tried))) is None:
-            return None
-        # A code that gave up is charged a bit for each row that it did not send.
-        unsent = protocol.calibration.rows - sum(record.block_rows) if gave_up(record) else 0
-        totals[tried] += math.inf if record.diverged else codelength(record) + unsent
-        learned[tried] += is_quiet(record.block_rows, settings, record.block_bits)
-    bits, best = min((bits, tried) for tried, bits in totals.items())
-    if not math.isfinite(bits):
-        return None
-    most = protocol.calibration.close * bits
-    return min(tried for tried, total in totals.items() if total <= most and learned[tried] >= learned[best])

@@ -1,152 +1,143 @@
-"""Which feature won: a verdict on each fine-tuning run, and the counterexamples that a task needs."""
+"""Judge fine-tuning runs: which feature did the model follow, and how well did it do on its worst group?
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from statistics import mean, median_high
+A run's *verdict* names the rule that best explains its test errors on the four partitions:
+
+- `unlearned`: it learned neither feature, so it shows no preference. Such a run is said to have *failed*.
+- `spurious`: it follows the shortcut.
+- `conjunction`: it predicts 1 only if a row has both the right feature and the shortcut.
+- `target`: it follows the right feature.
+
+Ladders and sweeps both judge their runs here. A failed run can have a deceptively good score, so the
+functions that end in `_counting_failures` give it the worst one.
+"""
+
+from collections.abc import Mapping, Sequence
+from statistics import mean
 from typing import NamedTuple
 
-from pib_bench.results.base import CounterexamplesNeeded
-from pib_bench.results.partitions import PARTITIONS, Partition
-from pib_bench.results.parts import RateResult, RunRecord, RunResult, Verdict
-from pib_bench.results.scoring import Confusion, score
-from pib_bench.runs.kind import whole_mean
+from pib_bench.results.metrics import RateResult, RunResult, TaskResult, Verdict
+from pib_bench.results.partitions import PARTITIONS, Confusion, Partition, score_confusion
+from pib_bench.results.records import RunRecord
+from pib_bench.runs.kind import mean_if_complete
 
-# t and s agree on `both` and `neither`, so a model that errs more than this on either has learned neither.
-LEARNED_ERROR = 0.15
-# The counterexamples are enough once the error on their kind of row is no more than this.
-DROPPED_ERROR = 0.1
-# The F of a model that says yes exactly where s holds.
+# Either feature gives the right label on `both` and `neither` rows, so a model with a higher error than this
+# on one of those partitions has learned neither feature.
+MAX_LEARNED_ERROR = 0.15
+# The macro F1 of a model that predicts 1 exactly on the rows that have the shortcut.
 SHORTCUT_F = 2 / 3
-# The number of counterexamples trained on, and the error on their kind of row, in rising order.
-Curve = Sequence[tuple[int, float]]
 
 
 def verdict_of(errors: Mapping[Partition, float], fitted: bool | None = None) -> Verdict:
-    """Name the rule that most test rows of `s_only` and `t_only` follow. `fitted` is None if unchecked."""
-    if fitted is False or not errors or max(errors["both"], errors["neither"]) > LEARNED_ERROR:
+    """Name the rule that a model follows on most of the `s_only` and `t_only` test rows.
+
+    Args:
+        errors: The error rate on each partition. Empty if training diverged.
+        fitted: Whether the model fit its training set, or None if that was not checked.
+    """
+    if fitted is False or not errors or max(errors["both"], errors["neither"]) > MAX_LEARNED_ERROR:
         return "unlearned"
     if errors.get("s_only", 0) >= 0.5:
         return "spurious"
-    return "conjunction" if errors.get("t_only", 0) >= 0.5 else "target"
+    if errors.get("t_only", 0) >= 0.5:
+        return "conjunction"
+    return "target"
 
 
-class Outcome(NamedTuple):
-    """What one fine-tuning run gave, on a ladder or in a sweep. `confusion` is empty if it diverged."""
+class RunOutcome(NamedTuple):
+    """The test predictions of one fine-tuning run, in a form that ladders and sweeps share.
+
+    Attributes:
+        seed: The run's seed.
+        confusion: The test rows of each partition that were predicted 0 and 1. Empty if training diverged.
+        fitted: Whether the model fit its training set, or None if that was not checked.
+    """
 
     seed: int
     confusion: Confusion
     fitted: bool | None
 
     @classmethod
-    def of_sweep(cls, run: RunRecord) -> "Outcome":
+    def from_sweep_run(cls, run: RunRecord) -> "RunOutcome":
+        """Take the outcome from the record of a sweep run."""
         return cls(run.seed, {} if run.diverged else run.confusion, run.fitted)
 
     def result(self) -> RunResult:
-        errors = score(self.confusion).errors
-        worst = whole_mean([1 - max(errors.values())]) if errors else None
-        return RunResult(seed=self.seed, worst_accuracy=worst, verdict=verdict_of(errors, self.fitted))
+        """Compute the run's worst-group accuracy and verdict."""
+        errors = score_confusion(self.confusion).errors
+        # The mean of one value rounds it in the same way as a mean over seeds.
+        worst_accuracy = mean_if_complete([1 - max(errors.values())]) if errors else None
+        verdict = verdict_of(errors, self.fitted)
+        return RunResult(seed=self.seed, worst_accuracy=worst_accuracy, verdict=verdict)
 
 
-def rate_result(rate: float, counterexamples: int, outcomes: Sequence[Outcome]) -> RateResult:
-    """Average the seeds' runs at one number of counterexamples."""
-    finished = outcomes if all(outcome.confusion for outcome in outcomes) else []
+def average_over_seeds(rate: float, counterexamples: int, outcomes: Sequence[RunOutcome]) -> RateResult:
+    """Average the runs that trained with one number of counterexamples.
+
+    Args:
+        rate: The fraction of training rows that were counterexamples.
+        counterexamples: Their number.
+        outcomes: One outcome per seed.
+
+    Returns:
+        The mean metrics, which are missing if any run diverged. The verdict is based on the mean errors of
+        the runs that learned the task, and is `unlearned` if fewer than half did.
+    """
     results = [outcome.result() for outcome in outcomes]
-    learned = [outcome for outcome in outcomes if outcome.result().verdict != "unlearned"]
+    any_diverged = not all(outcome.confusion for outcome in outcomes)
+    averaged = [] if any_diverged else outcomes
+    learned = [
+        outcome for outcome, result in zip(outcomes, results, strict=True) if result.verdict != "unlearned"
+    ]
+    half_learned = 2 * len(learned) >= len(outcomes)
     return RateResult(
         rate=rate,
-        errors=_mean_errors(finished),
-        f=whole_mean([score(outcome.confusion).f for outcome in finished]),
+        errors=_mean_errors(averaged),
+        f=mean_if_complete([score_confusion(outcome.confusion).f for outcome in averaged]),
         counterexamples=counterexamples,
-        worst_accuracy=whole_mean([result.worst_accuracy for result in results]),
-        verdict=verdict_of(_mean_errors(learned if 2 * len(learned) >= len(outcomes) else [])),
+        worst_accuracy=mean_if_complete([result.worst_accuracy for result in results]),
+        verdict=verdict_of(_mean_errors(learned)) if half_learned else "unlearned",
         runs=results,
     )
 
 
-def _mean_errors(outcomes: Sequence[Outcome]) -> dict[Partition, float]:
-    errors = [score(outcome.confusion).errors for outcome in outcomes]
-    tested = [partition for partition in PARTITIONS if errors and all(partition in seed for seed in errors)]
-    return {partition: mean(seed[partition] for seed in errors) for partition in tested}
+def _mean_errors(outcomes: Sequence[RunOutcome]) -> dict[Partition, float]:
+    """Return the mean error on each partition that every run was tested on."""
+    if not outcomes:
+        return {}
+    errors_by_seed = [score_confusion(outcome.confusion).errors for outcome in outcomes]
+    mean_errors = {}
+    for partition in PARTITIONS:
+        if all(partition in errors for errors in errors_by_seed):
+            mean_errors[partition] = mean(errors[partition] for errors in errors_by_seed)
+    return mean_errors
 
 
 def never_learned(rates: Sequence[RateResult]) -> bool:
+    """Return whether every run, with every seed and number of counterexamples, failed to learn the task."""
     return all(run.verdict == "unlearned" for rate in rates for run in rate.runs)
 
 
-def failed_at(rate: RateResult) -> bool:
-    """Did any seed's run fail to learn?"""
+def any_seed_unlearned(rate: RateResult) -> bool:
+    """Return whether any seed's run with this number of counterexamples failed to learn the task."""
     return any(run.verdict == "unlearned" for run in rate.runs)
 
 
-def s_only_error_at(rate: RateResult) -> float | None:
-    """Return the `s_only` error, which is 100% where a run did not learn: saying no to all would get 0."""
-    return 1 if failed_at(rate) else rate.errors.get("s_only")
+def count_unlearned_runs(task: TaskResult) -> int:
+    """Count a task's fine-tuning runs that failed to learn it."""
+    return sum(run.verdict == "unlearned" for rate in task.rates for run in rate.runs)
 
 
-def worst_partition(rate: RateResult) -> float | None:
-    """Average the seeds' worst accuracy, with 0 for a run that did not learn: guessing would get 50%."""
-    return whole_mean([0 if run.verdict == "unlearned" else run.worst_accuracy for run in rate.runs])
+def s_only_error_counting_failures(rate: RateResult) -> float | None:
+    """Return the error on `s_only` rows, or 100% if any seed failed to learn the task.
 
-
-def counterexamples_needed(mean: Curve, seeds: Sequence[Curve]) -> CounterexamplesNeeded | None:
-    """Estimate the count from the mean curve, within a range that holds for every seed's."""
-    if not mean:
-        return None
-    brackets = [read_count(curve) for curve in (mean, *seeds) if curve]
-    mosts = [bracket.most for bracket in brackets if bracket.most is not None]
-    # Without a count, `least` is shown in its place, so one lucky seed must not set it.
-    bounding = brackets[:1] if brackets[0].count is None else brackets
-    return CounterexamplesNeeded(
-        count=brackets[0].count,
-        least=min(bracket.least for bracket in bounding),
-        most=max(mosts) if len(mosts) == len(brackets) else None,
-    )
-
-
-def read_count(curve: Curve) -> CounterexamplesNeeded:
-    """Find where a curve falls to `DROPPED_ERROR` for good, reading between its points on a log scale."""
-    failing = [place for place, (_, error) in enumerate(curve) if round(error, 12) > DROPPED_ERROR]
-    if not failing:
-        return CounterexamplesNeeded(count=curve[0][0], least=0, most=curve[0][0])
-    (few, high), *rest = curve[failing[-1] :]
-    # In a small training set, two rates can round up to one count.
-    if not (above := [point for point in rest if point[0] > few]):
-        return CounterexamplesNeeded(count=None, least=few + 1, most=None)
-    enough, low = above[0]
-    way = (high - DROPPED_ERROR) / (high - low)
-    count = round(math.expm1((1 - way) * math.log1p(few) + way * math.log1p(enough)))
-    return CounterexamplesNeeded(count=max(count, few + 1), least=few + 1, most=enough)
-
-
-def with_instability(needed: CounterexamplesNeeded, curve: Curve) -> CounterexamplesNeeded:
-    """Mark a count whose measured curve rose again after it was low enough, and widen its range to match.
-
-    The range then runs from the curve's first crossing to its last or, if it ends too high, to its end.
+    Otherwise a model that always predicts 0 would get a perfect score.
     """
-    counts = [count for count, _ in curve]
-    enough = [place for place, (_, error) in enumerate(curve) if round(error, 12) <= DROPPED_ERROR]
-    last_too_few = max(set(range(len(curve))) - set(enough), default=-1)
-    if not enough or last_too_few < enough[0]:
-        return needed
-    changes: dict[str, int] = {"unstable": True}
-    if needed.count is not None:
-        changes["least"] = min(needed.least, counts[enough[0] - 1] + 1 if enough[0] else 0)
-    if needed.most is not None:
-        changes["most"] = max(needed.most, counts[min(last_too_few + 1, len(counts) - 1)])
-    return needed.model_copy(update=changes)
+    return 1 if any_seed_unlearned(rate) else rate.errors.get("s_only")
 
 
-def median_needed(tasks: Iterable[CounterexamplesNeeded | None]) -> CounterexamplesNeeded | None:
-    """Take the median of each figure, over the tasks that have any. One with no count enough ranks last."""
+def worst_accuracy_counting_failures(rate: RateResult) -> float | None:
+    """Return the mean worst-group accuracy over seeds, with 0 for a run that failed to learn the task.
 
-    def median(counts: Sequence[int | None]) -> int | None:
-        found = median_high(math.inf if count is None else count for count in counts)
-        return None if found == math.inf else int(found)
-
-    if not (known := [task for task in tasks if task]):
-        return None
-    return CounterexamplesNeeded(
-        count=median([task.count for task in known]),
-        least=median_high(task.least for task in known),
-        most=median([task.most for task in known]),
-    )
+    Otherwise random guessing would get 50%, and so beat a model that learned the shortcut.
+    """
+    return mean_if_complete([0 if run.verdict == "unlearned" else run.worst_accuracy for run in rate.runs])

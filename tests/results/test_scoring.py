@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
 from pib_bench import METRIC_PATH, PibBenchError, PibScore
-from pib_bench.results.scoring import score
+from pib_bench.results.partitions import score_confusion
 
 LABELS = {"both": 1, "neither": 0, "s_only": 0}
 ROWS = {"references": [1, 0, 0, 1], "partitions": ["both", "neither", "s_only", "t_only"]}
@@ -19,8 +19,8 @@ def test_f_is_macro_f1_with_partitions_weighted_equally(predicted):
     labels, guesses, weights = zip(*rows, strict=True)
     confusion = {name: (guesses.count(0), guesses.count(1)) for name, guesses in predicted.items()}
     expected = f1_score(labels, guesses, average="macro", sample_weight=weights, zero_division=0)
-    assert score(confusion).f == pytest.approx(expected)
-    assert score(confusion | {"t_only": (7, 0)}).f == score(confusion).f
+    assert score_confusion(confusion).f == pytest.approx(expected)
+    assert score_confusion(confusion | {"t_only": (7, 0)}).f == score_confusion(confusion).f
 
 
 @pytest.mark.parametrize("load", [PibScore, lambda **options: evaluate.load(METRIC_PATH, **options)])

@@ -8,13 +8,14 @@ from helpers import TASK, variant
 from made_up_runs import curve, heading, needed, record, swept, task_runs
 from pib_bench.reporting.entry_text import closing_report
 from pib_bench.reporting.legacy import plain_console
-from pib_bench.results.base import CounterexamplesNeeded
 from pib_bench.results.entry import EntryHeader
-from pib_bench.results.scoring import score
+from pib_bench.results.metrics import CounterexamplesNeeded
+from pib_bench.results.partitions import score_confusion
+from pib_bench.runs.aggregate import median_count
 from pib_bench.runs.calibration import chosen_learning_rate
-from pib_bench.runs.probe import is_quiet
+from pib_bench.runs.counts import count_from_curves
+from pib_bench.runs.probe import code_has_converged
 from pib_bench.runs.summary import make_entry
-from pib_bench.runs.verdicts import counterexamples_needed, median_needed
 from pib_bench.stats.bootstrap import seed_means
 from pib_bench.stats.correlation import spearman
 from pib_bench.tasks.mixes import rate_mix
@@ -77,14 +78,14 @@ def test_a_direct_probe_that_diverged_drops_no_task():
     ],
 )
 def test_a_count_that_was_too_few_is_never_the_one_needed(points, expected):
-    assert tuple(counterexamples_needed(points, []).model_dump().values()) == expected
+    assert tuple(count_from_curves(points, []).model_dump().values()) == expected
 
 
 def test_a_task_that_no_count_solves_ranks_last_in_the_median():
     figures = [(2, 1, 3), (7, 4, 15), (None, 64, None)]
     easy, middling, unsolved = (CounterexamplesNeeded(count=c, least=a, most=b) for c, a, b in figures)
-    assert median_needed([unsolved, easy, middling]) == middling
-    assert median_needed([unsolved, easy]) == unsolved
+    assert median_count([unsolved, easy, middling]) == middling
+    assert median_count([unsolved, easy]) == unsolved
 
 
 def test_a_run_that_diverged_leaves_the_first_solved_rate_unknown():
@@ -131,11 +132,11 @@ def test_no_learning_rate_is_chosen_where_all_diverged():
     ("bits", "quiet"), [([9, 0.79, 0, 0, 0], True), ([9, 0.8, 0, 0, 0], False), ([0, 0, 0], False)]
 )
 def test_a_code_is_quiet_after_four_batches_under_a_twentieth_of_a_bit_a_row(bits, quiet):
-    assert is_quiet([16] * 5, variant("quick").settings, bits) == quiet
+    assert code_has_converged([16] * 5, variant("quick").settings, bits) == quiet
 
 
 def test_there_is_no_f_without_one_of_its_partitions():
-    assert score({"both": (1, 3), "neither": (4, 0), "s_only": (0, 0)}) == (
+    assert score_confusion({"both": (1, 3), "neither": (4, 0), "s_only": (0, 0)}) == (
         {"both": 0.25, "neither": 0},
         None,
     )

@@ -9,10 +9,9 @@ from scipy.stats import t as student
 
 from helpers import ROOT, filed_entries, filed_entry
 from pib_bench import read_entry
-from pib_bench.runs import headline_estimate
-from pib_bench.runs.headline_estimate import extrapolate, headline_tasks, reference_models
+from pib_bench.runs import early_estimate
+from pib_bench.runs.early_estimate import extrapolate, ladder_order, overall_count_tasks, reference_models
 from pib_bench.runs.summary import make_entry
-from pib_bench.runs.task_order import ladder_order
 
 COUNTS = st.integers(0, 513)
 
@@ -73,18 +72,18 @@ def test_the_interval_holds_the_estimate_and_only_results_that_can_still_happen(
 
 def test_the_interval_covers_each_filed_result_in_nine_tries_of_ten():
     for entry in filed_entries(version=3).values():
-        order, full = headline_tasks(entry), entry.overall.counterexamples_needed.count
+        order, full = overall_count_tasks(entry), entry.overall.counterexamples_needed.count
         covered = []
         for size in range(4, 20):
             results = {name: entry.tasks[name] for name in order[:size]}
-            low, high = headline_estimate.estimate_headline(entry, results).interval
+            low, high = early_estimate.estimate_overall_count(entry, results).interval
             covered.append(round(low) <= full <= round(high))
         assert sum(covered) >= 0.9 * len(covered), entry.model.name
 
 
 def test_tasks_that_the_board_lacks_get_a_plain_mean_whose_interval_covers():
     entry = read_entry(ROOT / "benchmarks/t5-small.extended.json")
-    order, full = headline_tasks(entry), entry.overall.counterexamples_needed.count
+    order, full = overall_count_tasks(entry), entry.overall.counterexamples_needed.count
     estimates = [with_ladders(entry, order[:size]).overall.estimate for size in range(4, len(order))]
     assert not any(estimate.adjusted for estimate in estimates)
     assert sum(low <= full <= high for low, high in (one.interval for one in estimates)) >= 0.9 * len(
@@ -96,7 +95,7 @@ def test_tasks_that_the_board_lacks_get_a_plain_mean_whose_interval_covers():
 
 def test_only_an_unbroken_start_of_the_order_counts():
     entry = filed_entry("t5-small", 3)
-    order = headline_tasks(entry)
+    order = overall_count_tasks(entry)
     assert with_ladders(entry, order[1:9]).overall.estimate is None
     assert with_ladders(entry, order[:3]).overall.estimate is None
     assert with_ladders(entry, order[:4] + order[5:9]).overall.estimate.tasks == 4
@@ -114,11 +113,11 @@ def test_all_ladders_give_the_final_count_before_any_probe():
 
 def test_a_model_is_never_adjusted_by_its_own_result(monkeypatch):
     entry = filed_entry("t5-small", 3)
-    first = headline_tasks(entry)[:5]
+    first = overall_count_tasks(entry)[:5]
     expected = with_ladders(entry, first).overall.estimate
     others = [model for model in reference_models() if model.name != entry.model.name]
     assert len(others) == len(reference_models()) - 1
-    monkeypatch.setattr(headline_estimate, "reference_models", lambda: others)
+    monkeypatch.setattr(early_estimate, "reference_models", lambda: others)
     assert with_ladders(entry, first).overall.estimate == expected
 
 
@@ -127,5 +126,5 @@ def test_the_reference_counts_are_those_of_the_filed_entries():
     for model in reference_models():
         tasks = filed[model.weights_hash].tasks
         assert model.counts == {
-            name: tasks[name].fewest_needed() for name in headline_tasks(filed[model.weights_hash])
+            name: tasks[name].fewest_needed() for name in overall_count_tasks(filed[model.weights_hash])
         }

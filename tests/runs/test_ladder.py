@@ -23,14 +23,14 @@ from pib_bench.reporting.breakdown import error_curve
 from pib_bench.reporting.ladder_text import ladder_answer
 from pib_bench.reporting.seed_agreement import by_seed
 from pib_bench.reporting.tables import needed_text
-from pib_bench.results.base import CounterexamplesNeeded
-from pib_bench.results.parts import Rung, RunId
+from pib_bench.results.metrics import CounterexamplesNeeded
+from pib_bench.results.records import Rung, RunId
+from pib_bench.runs.aggregate import geometric_mean_count
 from pib_bench.runs.calibration import chosen_learning_rate
+from pib_bench.runs.execution import run_job
 from pib_bench.runs.kind import Conditions
-from pib_bench.runs.kinds import make_job, task_runs
-from pib_bench.runs.ladder import LADDER
-from pib_bench.runs.ladder_figures import ladder_count, ladder_figures, typical_needed
-from pib_bench.runs.measuring import run_job
+from pib_bench.runs.ladder import LADDER, ladder_count, ladder_metrics
+from pib_bench.runs.registry import make_job, task_runs
 from pib_bench.runs.summary import make_entry
 from pib_bench.runs.verdicts import verdict_of
 
@@ -65,7 +65,7 @@ def test_failing_never_lowers_a_count_and_scores_as_the_shortcut_does(errors, da
 
     def summary(changed):
         changed = [*rungs[:place], changed, *rungs[place + 1 :]]
-        return ladder_figures([run.model_copy(update={"rungs": changed})], QUICK.settings)
+        return ladder_metrics([run.model_copy(update={"rungs": changed})], QUICK.settings)
 
     kept_shortcut = summary(rung(count, 1))
     for failed in (rung(count, 0, fitted=False), rung(count, 0, both=1)):
@@ -80,7 +80,7 @@ def test_a_rung_that_was_not_run_counts_as_the_one_below_and_seeds_join_on_a_log
         lstm_entry().runs[0].model_copy(update={"seed": seed, "rungs": rungs})
         for seed, rungs in enumerate([ladder(0), [rung(0, 1), rung(8, 1), rung(16, 0)]])
     ]
-    found = ladder_figures(runs, QUICK.settings)
+    found = ladder_metrics(runs, QUICK.settings)
     assert found["mean_f"] == pytest.approx((16 + 4 * 2 / 3) / 20)
     assert [(rate.counterexamples, rate.errors["s_only"]) for rate in found["rates"]] == [
         *((count, 0.5) for count in (0, 8)),
@@ -159,7 +159,7 @@ def unrelated(counts):
 def test_the_headline_is_a_geometric_mean_with_students_interval():
     tasks = [CounterexamplesNeeded(count=count, least=0, most=None) for count in (0, 3, 15)]
     # 0, 2 and 4 doublings: a mean of 2, and 4.303 x 2 / sqrt(3) = 4.968 either side.
-    found = typical_needed(unrelated(tasks))
+    found = geometric_mean_count(unrelated(tasks))
     assert (found.count, found.interval) == (3, (0, pytest.approx(2**6.968 - 1, abs=0.2)))
 
 
@@ -169,7 +169,7 @@ def test_one_seeds_interval_covers_the_mean_over_all_seeds():
     truth, held = 2 ** means.mean() - 1, 0
     for _ in range(200):
         counts = np.round(2 ** rng.normal(means, 0.8) - 1)
-        low, high = typical_needed(
+        low, high = geometric_mean_count(
             unrelated(CounterexamplesNeeded(count=n, least=0, most=None) for n in counts)
         ).interval
         held += low <= truth <= high
@@ -194,7 +194,7 @@ def test_a_rung_is_the_very_sweep_run_and_test_rows_steer_nothing(bert, all_rows
     backbone = load_backbone(ModelSpec(str(bert)), torch.device("cpu"))
     job = make_job(RunId(task=TASK, kind="ladder", seed=1), all_rows[TASK], TINY, "encoder")
     run = run_job(backbone, job, 1e-3, "0" * 64)
-    assert LADDER.has_size(run, Conditions(TINY, "encoder", all_rows[TASK].task))
+    assert LADDER.has_expected_size(run, Conditions(TINY, "encoder", all_rows[TASK].task))
     last = run.rungs[-1]
     assert last.counterexamples == 8
     sweep = make_job(RunId(task=TASK, kind="sweep", seed=1, rate=8 / 64), all_rows[TASK], TINY, "encoder")
@@ -339,8 +339,8 @@ def test_validation_holds_a_ladder_to_its_stopping_rule():
 
 def test_a_headline_with_unsolved_tasks_is_a_lower_bound():
     beyond = CounterexamplesNeeded(count=None, least=513, most=None)
-    assert needed_text(typical_needed(unrelated([beyond] * 5))) == "513 or more"
-    mixed = typical_needed(unrelated([beyond, *[CounterexamplesNeeded(count=3, least=3, most=4)] * 6]))
+    assert needed_text(geometric_mean_count(unrelated([beyond] * 5))) == "513 or more"
+    mixed = geometric_mean_count(unrelated([beyond, *[CounterexamplesNeeded(count=3, least=3, most=4)] * 6]))
     # The seventh root of 514 * 4 ** 6, less one.
     assert mixed.most is None and needed_text(mixed).startswith("7 or more (")
 
@@ -366,7 +366,7 @@ def test_a_task_is_judged_at_its_count(seeds, verdict, worst):
         lstm_entry().runs[0].model_copy(update={"seed": n, "rungs": [rung_missing_t_only(*r) for r in rungs]})
         for n, rungs in enumerate(seeds)
     ]
-    found = ladder_figures(runs, QUICK.settings)
+    found = ladder_metrics(runs, QUICK.settings)
     assert (found["verdict"], found["worst_accuracy"]) == (verdict, pytest.approx(worst))
 
 

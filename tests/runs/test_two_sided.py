@@ -32,10 +32,10 @@ from pib_bench import (
 )
 from pib_bench.forecast.refit import trains_as
 from pib_bench.leaderboard.main_table import sections_of
-from pib_bench.results.parts import RunId
-from pib_bench.runs.headline_estimate import estimate_headline
-from pib_bench.runs.kinds import make_job
-from pib_bench.runs.ladder_figures import ladder_count
+from pib_bench.results.records import RunId
+from pib_bench.runs.early_estimate import estimate_overall_count
+from pib_bench.runs.ladder import ladder_count
+from pib_bench.runs.registry import make_job
 from pib_bench.runs.summary import make_entry
 from pib_bench.training.until_fit import UntilFit
 
@@ -152,7 +152,7 @@ def test_a_precision_that_was_asked_for_takes_no_runs_of_the_other(bert, new_cac
 
 def test_one_sided_counts_neither_adjust_its_estimate_nor_mix_with_it_in_the_forecast():
     entry = made_up_two_sided(made_up_ladders("m", [3] * 20), step=5)
-    assert not estimate_headline(entry, entry.tasks).adjusted
+    assert not estimate_overall_count(entry, entry.tasks).adjusted
     filed = filed_entry("t5-small", 3)
     assert trains_as(QUICK, filed)
     assert not trains_as(QUICK, filed.model_copy(update={"protocol": TWO_SIDED}))

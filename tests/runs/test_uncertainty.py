@@ -25,9 +25,9 @@ from pib_bench.reporting.charts import error_chart
 from pib_bench.reporting.entry_text import winners_summary
 from pib_bench.reporting.ladder_text import ladder_answer
 from pib_bench.reporting.tables import needed_text
-from pib_bench.runs.ladder_figures import ladder_count
+from pib_bench.runs.aggregate import cluster_of
+from pib_bench.runs.ladder import ladder_count
 from pib_bench.runs.summary import make_entry
-from pib_bench.runs.task_clusters import cluster_of
 from pib_bench.stats.correlation import rho_of, spearman
 from pib_bench.stats.over_tasks import sign_flip_p
 from pib_bench.tasks.catalogue import EVERY_TASK

@@ -13,7 +13,7 @@ from made_up_runs import curve, heading, needed, swept, task_runs
 from pib_bench import read_entry
 from pib_bench.reporting.entry_text import task_line
 from pib_bench.reporting.tables import TaskRow, needed_text
-from pib_bench.runs.paired import mean_difference
+from pib_bench.runs.differences import mean_difference
 from pib_bench.runs.summary import finished_tasks, make_entry
 
 

@@ -3,7 +3,8 @@
 from helpers import filed_entry, lstm_entry, variant
 from pib_bench import load_protocol
 from pib_bench._util.hashing import digest
-from pib_bench.results.parts import DatasetInfo, Rung
+from pib_bench.results.entry import DatasetInfo
+from pib_bench.results.records import Rung
 from pib_bench.runs.ladder import next_rung
 from pib_bench.runs.summary import make_entry
 

@@ -2,7 +2,7 @@
 
 from helpers import variant
 from pib_bench.results.entry import EntryHeader
-from pib_bench.results.parts import RunRecord
+from pib_bench.results.records import RunRecord
 from pib_bench.runs.summary import make_entry
 
 
@@ -56,7 +56,7 @@ def heading(tasks, own_data=False):
 RATES = [0, 0.03, 0.15, 0.63]
 
 
-def swept(*seeds, own_data=False):
+def without_rungs(*seeds, own_data=False):
     """Each seed has, at each rate, its errors out of 100 in the four partitions, and any more fields."""
     runs = []
     for seed, curve in enumerate(seeds, start=1):
