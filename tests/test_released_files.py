@@ -1,4 +1,4 @@
-"""What users stored with a release opens whole. That release wrote `released/`: never edit it."""
+"""Files that earlier releases wrote still load without loss. Never edit their samples in `released/`."""
 
 import json
 import shutil
@@ -32,7 +32,7 @@ from pib_bench.runs.entry_file import default_path
 from pib_bench.runs.summary import make_entry
 
 TOY = {"tasks": "toy", "task_dir": RELEASED / "tasks", "quiet": True}
-# The last run of each kind that the LSTM has on npi-plural.
+# The start of the cache key of the last run of each kind that the LSTM has on npi-plural.
 KEYS = {
     "smoke": {"mdl_s": "3aadb037df3dde77", "mdl_t": "f2503f820b826202", "sweep": "0ecb07b9b6f03b24"},
     "demo": {"mdl_s": "54482bf844758f19", "mdl_t": "7f5708b2d96b8044", "sweep": "168bdddbd919c0bd"},
@@ -47,20 +47,20 @@ KEYS = {
 }
 
 
-def stored(name, release=RELEASED):
+def stored_json(name, release=RELEASED):
     return json.loads((release / name).read_text())
 
 
-def holds(new, old):
-    """Is all of the old JSON in the new?"""
+def contains(new, old):
+    """Return whether the new JSON value contains everything in the old one, apart from the schema version."""
     if isinstance(old, dict):
-        return all(key == "schema_version" or holds(new[key], value) for key, value in old.items())
+        return all(key == "schema_version" or contains(new[key], value) for key, value in old.items())
     if isinstance(old, list):
-        return len(new) == len(old) and all(map(holds, new, old))
+        return len(new) == len(old) and all(map(contains, new, old))
     return new == (pytest.approx(old) if isinstance(old, float) else old)
 
 
-def renamed(ladder_entry):
+def with_current_correlation_keys(ladder_entry):
     """Move the correlations with a ladder's count to today's key."""
     others = ladder_entry["other_correlations"]
     others["counterexamples_needed"], others["s_rate_star"] = others["s_rate_star"], None
@@ -75,30 +75,30 @@ def test_runs_keep_their_keys(protocol, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["entry.json", "own-data.json", "partial-quick.json"])
-def test_an_entry_opens_whole(name):
-    assert holds(read_entry(RELEASED / name).model_dump(mode="json"), stored(name))
+def test_an_entry_loads_without_loss(name):
+    assert contains(read_entry(RELEASED / name).model_dump(mode="json"), stored_json(name))
 
 
-def test_a_run_store_serves_its_runs_and_probes_to_a_users_task_and_protocol(cache, monkeypatch):
+def test_a_released_cache_is_reused_for_a_users_task_and_protocol(cache, monkeypatch):
     shutil.copytree(RELEASED / "cache", cache, dirs_exist_ok=True)
     monkeypatch.setattr("pib_bench.training.learner.Learner.__init__", None)
     entry = evaluate("lstm", protocol=RELEASED / "protocol.toml", **TOY).model_dump(mode="json")
-    then = stored("entry.json")
+    old_entry = stored_json("entry.json")
     # A new entry names today's libraries and today's version of the dataset.
-    del then["environment"], then["dataset"]["version"]
-    assert holds(entry, then)
+    del old_entry["environment"], old_entry["dataset"]["version"]
+    assert contains(entry, old_entry)
     # The frozen probes are served. The forecast made from them is today's.
     monkeypatch.setattr("pib_bench.forecast.predict.tuned_codes", lambda *_: [TunedCodes(300, 400)])
-    found, old = (
+    forecast, old = (
         predict("lstm", **TOY).models[0].tasks["toy"],
-        stored("prediction.json")["models"][0]["tasks"]["toy"],
+        stored_json("prediction.json")["models"][0]["tasks"]["toy"],
     )
-    assert holds(found.model_dump(mode="json"), {name: old[name] for name in Probes.model_fields})
+    assert contains(forecast.model_dump(mode="json"), {name: old[name] for name in Probes.model_fields})
 
 
 def test_the_stored_runs_are_what_training_gives_today():
     entry = evaluate("lstm", protocol=RELEASED / "protocol.toml", **TOY)
-    for run, old in zip(entry.runs, stored("entry.json")["runs"], strict=True):
+    for run, old in zip(entry.runs, stored_json("entry.json")["runs"], strict=True):
         assert (run.key, run.block_bits) == (old["key"], pytest.approx(old["block_bits"], abs=1e-3))
         assert {name: list(counts) for name, counts in run.confusion.items()} == old["confusion"]
 
@@ -114,51 +114,55 @@ def test_a_partial_entry_in_the_default_folder_resumes_under_its_own_version(cap
     path.parent.mkdir()
     shutil.copy(RELEASED / "partial-quick.json", path)
     evaluation = Evaluation("lstm", tasks=TASK, quiet=True)
-    assert (evaluation.output, len(evaluation.pending)) == (path, 6) and "protocol='quick@3'" in caplog.text
+    assert (evaluation.output, len(evaluation.pending)) == (path, 6)
+    assert "protocol='quick@3'" in caplog.text
     for other in ({"tasks": "npi-plural"}, {"tasks": TASK, "protocol": "quick@3"}):
         assert Evaluation("lstm", **other, quiet=True)._header.protocol.version == 3
 
 
 def test_a_partial_entry_on_a_table_resumes_under_its_own_version_and_mix():
     options = {"data": write_csv("a.csv", reviews()), "spurious_regex": "often", "quiet": True}
-    begun = Evaluation("lstm", protocol="quick@1", mix="paper", **options)
-    assert begun._save().partial and Evaluation("lstm", **options).output == begun.output
+    first = Evaluation("lstm", protocol="quick@1", mix="paper", **options)
+    assert first._save().partial
+    assert Evaluation("lstm", **options).output == first.output
     later = Evaluation("lstm", seeds=iter([2]), **options)._header.protocol
     assert (later.version, later.seeds) == (3, [1, 2])
 
 
 def test_intervals_that_left_out_the_seeds_are_computed_anew():
-    entry = stored("entry.json", SECOND_RELEASE)
-    right = entry["overall"]["worst_accuracy_ci"]
+    entry = stored_json("entry.json", SECOND_RELEASE)
+    correct_interval = entry["overall"]["worst_accuracy_ci"]
     del entry["shares_seed_draws"]
     entry["overall"]["worst_accuracy_ci"] = [0.25, 0.25]
     Path("e.json").write_text(json.dumps(entry))
-    assert holds(read_entry("e.json").model_dump(mode="json")["overall"]["worst_accuracy_ci"], right)
+    assert contains(
+        read_entry("e.json").model_dump(mode="json")["overall"]["worst_accuracy_ci"], correct_interval
+    )
 
 
 @pytest.mark.parametrize("name", ["entry.json", "table-entry.json", "partial-quick.json"])
-def test_an_entry_of_schema_2_opens_whole(name):
-    old = {key: value for key, value in stored(name, SECOND_RELEASE).items() if "seed" not in key}
-    assert holds(read_entry(SECOND_RELEASE / name).model_dump(mode="json"), old)
+def test_an_entry_of_schema_2_loads_without_loss(name):
+    old = {key: value for key, value in stored_json(name, SECOND_RELEASE).items() if "seed" not in key}
+    assert contains(read_entry(SECOND_RELEASE / name).model_dump(mode="json"), old)
 
 
 @pytest.mark.parametrize("kind", [Scan, Check, Fix])
-def test_a_result_of_the_second_release_opens_whole(kind):
-    old = stored(f"{kind.__name__.lower()}.json", SECOND_RELEASE)
-    assert holds(kind.model_validate(old).model_dump(mode="json"), old)
+def test_a_result_of_the_second_release_loads_without_loss(kind):
+    old = stored_json(f"{kind.__name__.lower()}.json", SECOND_RELEASE)
+    assert contains(kind.model_validate(old).model_dump(mode="json"), old)
 
 
 def test_a_comparison_of_the_second_release_opens_with_the_counts_that_it_tested():
-    old = stored("comparison.json", SECOND_RELEASE)
-    found = Comparison.model_validate(old).model_dump(mode="json")
-    for figures in (one for task in old["tasks"].values() for one in task.values()):
-        figures["counterexamples_needed"] = figures.pop("needed_with_failures")
-    assert holds(found, old)
+    old = stored_json("comparison.json", SECOND_RELEASE)
+    comparison = Comparison.model_validate(old).model_dump(mode="json")
+    for metrics in (entry_metrics for task in old["tasks"].values() for entry_metrics in task.values()):
+        metrics["counterexamples_needed"] = metrics.pop("needed_with_failures")
+    assert contains(comparison, old)
 
 
 def test_runs_of_version_2_keep_their_keys_and_resume(monkeypatch):
     monkeypatch.setattr("pib_bench.benchmark.evaluate.trial_speed", lambda *_: 0)
-    for protocol, keys in stored("run-keys.json", SECOND_RELEASE).items():
+    for protocol, keys in stored_json("run-keys.json", SECOND_RELEASE).items():
         evaluation = Evaluation("lstm", protocol=f"{protocol}@2", tasks="npi-plural", quiet=True)
         assert {run.id.kind: evaluation._plan.key(run)[:16] for run in evaluation.runs} == keys
     shutil.copy(SECOND_RELEASE / "partial-quick.json", "e.json")
@@ -172,9 +176,9 @@ def test_a_tables_entry_of_the_second_release_has_nothing_left_to_run():
     assert not Evaluation("lstm", protocol="smoke", output="e.json", quiet=True, **table).pending
 
 
-def test_a_protocol_file_opens_whole():
+def test_a_protocol_file_loads_without_loss():
     protocol = load_protocol(RELEASED / "protocol.toml")
-    assert holds(protocol.model_dump(mode="json"), stored("entry.json")["protocol"])
+    assert contains(protocol.model_dump(mode="json"), stored_json("entry.json")["protocol"])
 
 
 def test_a_built_dataset_opens_and_takes_more_tasks():
@@ -182,7 +186,8 @@ def test_a_built_dataset_opens_and_takes_more_tasks():
     build("new", "toy", task_dir=RELEASED / "tasks")
     build("old", "npi-plural")
     old, new = (datasets.load_dataset(name, "toy", cache_dir="datasets") for name in ("old", "new"))
-    assert "pool" in old and "train" not in old
+    assert "pool" in old
+    assert "train" not in old
     assert all(rows[:] == new[split][:] for split, rows in old.items())
 
 
@@ -191,9 +196,9 @@ def test_a_built_dataset_that_is_left_alone_opens_as_it_was():
     assert old["train"][:] == load_task("toy", task_dir=RELEASED / "tasks")["pool"][:]
 
 
-def test_a_prediction_opens_whole():
-    old = stored("prediction.json")
-    assert holds(Prediction.model_validate(old).model_dump(mode="json"), old)
+def test_a_prediction_loads_without_loss():
+    old = stored_json("prediction.json")
+    assert contains(Prediction.model_validate(old).model_dump(mode="json"), old)
 
 
 @pytest.mark.parametrize(
@@ -207,9 +212,9 @@ def test_a_prediction_opens_whole():
         ("heads", "Heads"),
     ],
 )
-def test_an_explanation_opens_whole(method, kind):
-    old = stored(f"explain/{method}.json")
-    assert holds(getattr(explain, kind).model_validate(old).model_dump(mode="json"), old)
+def test_an_explanation_loads_without_loss(method, kind):
+    old = stored_json(f"explain/{method}.json")
+    assert contains(getattr(explain, kind).model_validate(old).model_dump(mode="json"), old)
 
 
 def test_a_board_of_the_first_release_asks_to_be_built_from_its_entries():
@@ -218,24 +223,26 @@ def test_a_board_of_the_first_release_asks_to_be_built_from_its_entries():
         leaderboard.show(".")
 
 
-def test_a_ladder_whose_rungs_went_on_from_each_other_opens_whole():
+def test_a_ladder_whose_rungs_continued_from_each_other_loads_without_loss():
     entry = read_entry(THIRD_RELEASE / "climbed-entry.json")
-    old = renamed(stored("climbed-entry.json", THIRD_RELEASE))
-    assert holds(make_entry(entry, entry.runs).model_dump(mode="json"), old)
+    old = with_current_correlation_keys(stored_json("climbed-entry.json", THIRD_RELEASE))
+    assert contains(make_entry(entry, entry.runs).model_dump(mode="json"), old)
 
 
-def test_an_unfinished_entry_of_schema_5_opens_whole_and_keeps_its_ladder():
+def test_an_unfinished_entry_of_schema_5_loads_without_loss_and_keeps_its_ladder():
     shutil.copy(SCHEMA_5_RELEASE / "partial-ladder.json", "e.json")
-    begun = read_entry("e.json")
-    old = renamed(stored("partial-ladder.json", SCHEMA_5_RELEASE))
+    partial_entry = read_entry("e.json")
+    old = with_current_correlation_keys(stored_json("partial-ladder.json", SCHEMA_5_RELEASE))
     # That release summed up no task that lacked its probes.
     assert old.pop("overall") is None
-    assert holds(begun.model_dump(mode="json"), old)
-    evaluation = Evaluation("lstm", protocol=begun.protocol, tasks="npi-plural", output="e.json", quiet=True)
+    assert contains(partial_entry.model_dump(mode="json"), old)
+    evaluation = Evaluation(
+        "lstm", protocol=partial_entry.protocol, tasks="npi-plural", output="e.json", quiet=True
+    )
     assert [run.id.kind for run in evaluation.pending] == ["mdl_s", "mdl_t"]
-    assert begun.runs[0] in evaluation.run().runs
+    assert partial_entry.runs[0] in evaluation.run().runs
 
 
-def test_a_search_of_the_third_release_opens_whole():
-    old = stored("checksearch.json", THIRD_RELEASE)
-    assert holds(CheckSearch.model_validate(old).model_dump(mode="json"), old)
+def test_a_search_of_the_third_release_loads_without_loss():
+    old = stored_json("checksearch.json", THIRD_RELEASE)
+    assert contains(CheckSearch.model_validate(old).model_dump(mode="json"), old)

@@ -13,7 +13,7 @@ from pib_bench.results.metrics import CounterexamplesNeeded, TaskResult
 # The error at or below which a number of counterexamples is enough.
 MAX_SOLVED_ERROR = 0.1
 # Pairs of a number of counterexamples and the test error with it, in increasing order of the number.
-ErrorCurve = Sequence[tuple[int, float]]
+ErrorsByCount = Sequence[tuple[int, float]]
 
 
 def count_to_log2(count: float) -> float:
@@ -32,7 +32,7 @@ def log2_of_task_count(task: TaskResult) -> float | None:
     return None if count is None else count_to_log2(count)
 
 
-def count_from_curve(curve: ErrorCurve) -> CounterexamplesNeeded:
+def count_from_curve(curve: ErrorsByCount) -> CounterexamplesNeeded:
     """Find the number of counterexamples from which the error stays at or below 10%.
 
     The count is interpolated on a log scale, between the last point that is too few and the next point.
@@ -56,7 +56,7 @@ def count_from_curve(curve: ErrorCurve) -> CounterexamplesNeeded:
 
 
 def count_from_curves(
-    mean_curve: ErrorCurve, seed_curves: Sequence[ErrorCurve]
+    mean_curve: ErrorsByCount, seed_curves: Sequence[ErrorsByCount]
 ) -> CounterexamplesNeeded | None:
     """Estimate the count from the mean error over seeds, with a range that also covers each seed's own range.
 
@@ -77,7 +77,7 @@ def highest_upper_end(counts: Sequence[CounterexamplesNeeded]) -> int | None:
     return max(upper_ends) if len(upper_ends) == len(counts) else None
 
 
-def mark_if_unstable(needed: CounterexamplesNeeded, curve: ErrorCurve) -> CounterexamplesNeeded:
+def mark_if_unstable(needed: CounterexamplesNeeded, curve: ErrorsByCount) -> CounterexamplesNeeded:
     """Mark a count as unstable if the measured error fell to 10% and then rose above it again.
 
     The range of an unstable count is widened to span from the curve's first crossing of 10% to its last, or

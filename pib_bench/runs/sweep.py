@@ -16,7 +16,7 @@ from pib_bench.results.partitions import CORE_PARTITIONS, PARTITIONS, Partition
 from pib_bench.results.records import RunId, RunRecord
 from pib_bench.runs.counts import (
     MAX_SOLVED_ERROR,
-    ErrorCurve,
+    ErrorsByCount,
     count_from_curve,
     count_from_curves,
     mark_if_unstable,
@@ -245,7 +245,7 @@ def _estimate_count(
     return needed
 
 
-def _error_curve(results: _RateResults, error_at: _ErrorAtRate) -> ErrorCurve:
+def _error_curve(results: _RateResults, error_at: _ErrorAtRate) -> ErrorsByCount:
     """Pair each number of counterexamples with its error, skipping those for which `error_at` gives None."""
     curve = []
     for result in results:

@@ -21,7 +21,7 @@ from pib_bench.results.metrics import CounterexamplesNeeded, RateResult, TableFi
 from pib_bench.results.partitions import PARTITIONS, TRUTH, Partition
 from pib_bench.results.records import RunRecord
 from pib_bench.results.user_table import COUNTERPARTS, AccuracyGap, PartitionAccuracy, TableInfo
-from pib_bench.runs.counts import ErrorCurve, count_from_curves
+from pib_bench.runs.counts import ErrorsByCount, count_from_curves
 from pib_bench.runs.kind import Conditions, KindSummary, RunSize
 from pib_bench.runs.sweep import SWEEP, Sweep
 from pib_bench.stats.gaps import SMALL_GAP, counted_accuracy, find_gaps, is_clear, judge, may_be_guessing
@@ -274,7 +274,7 @@ def _rows_to_close_gap(
     return count_from_curves(_gap_curve(partition, mixes, runs_by_rate), seed_curves)
 
 
-def _gap_curve(partition: Partition, mixes: TableMixes, runs_by_rate: _RunsByRate) -> ErrorCurve:
+def _gap_curve(partition: Partition, mixes: TableMixes, runs_by_rate: _RunsByRate) -> ErrorsByCount:
     """For each rate, pair the number of rows that the table would have to gain with the partition's gap."""
     curve = []
     for rate, runs in sorted(runs_by_rate.items()):

@@ -25,9 +25,9 @@ def test_f_is_macro_f1_with_partitions_weighted_equally(predicted):
 
 @pytest.mark.parametrize("load", [PibScore, lambda **options: evaluate.load(METRIC_PATH, **options)])
 def test_the_metric_scores_a_model_that_follows_s(load, tmp_path):
-    found = load(cache_dir=str(tmp_path)).compute(predictions=[1, 0, 1, 0], **ROWS)
+    scores = load(cache_dir=str(tmp_path)).compute(predictions=[1, 0, 1, 0], **ROWS)
     errors = {"both_error": 0, "neither_error": 0, "s_only_error": 1, "t_only_error": 1}
-    assert found == pytest.approx(errors | {"f": 2 / 3})
+    assert scores == pytest.approx(errors | {"f": 2 / 3})
 
 
 @pytest.mark.parametrize(
@@ -38,6 +38,6 @@ def test_the_metric_scores_a_model_that_follows_s(load, tmp_path):
         ({"partitions": ["both", "neither", "s-only", "t_only"]}, "s-only"),
     ],
 )
-def test_the_metric_refuses_what_it_would_misread(change, message, tmp_path):
+def test_the_metric_refuses_probabilities_wrong_labels_and_unknown_partitions(change, message, tmp_path):
     with pytest.raises(PibBenchError, match=message):
         PibScore(cache_dir=str(tmp_path)).compute(**{"predictions": [1, 0, 0, 1]} | ROWS | change)

@@ -30,64 +30,75 @@ FAILURES = {
 }
 
 
-def failing(entry, how, where):
+def with_failed_runs(entry, failure, should_fail):
     runs = [
-        run.model_copy(update=FAILURES[how]) if run.kind == "sweep" and where(run) else run
+        run.model_copy(update=FAILURES[failure]) if run.kind == "sweep" and should_fail(run) else run
         for run in entry.runs
     ]
     return make_entry(entry, runs)
 
 
-def test_runs_that_did_not_learn_win_no_lower_error():
+def test_runs_that_did_not_learn_count_as_full_s_only_error():
     rates = [rate for task in lstm_entry().tasks.values() for rate in task.rates]
     by_hand = fmean(1 if rate.verdict == "unlearned" else rate.errors["s_only"] for rate in rates)
-    found = compare(lstm_entry(), filed_entry("t5-small"), quiet=True).differences["s_only_error"]
-    assert (found.tasks, found.a, found.sign) == (20, pytest.approx(by_hand), 1)
+    difference = compare(lstm_entry(), filed_entry("t5-small"), quiet=True).differences["s_only_error"]
+    assert (difference.tasks, difference.a, difference.sign) == (20, pytest.approx(by_hand), 1)
 
 
 @pytest.mark.parametrize("how", FAILURES)
-def test_failing_the_tasks_that_it_does_worst_on_wins_a_model_nothing(how):
+def test_a_model_gains_nothing_by_failing_its_worst_tasks(how):
     honest, other = filed_entry("uncased", 2), filed_entry("t5-small", 2)
-    poor = {name for name, task in honest.tasks.items() if task.verdict == "conjunction"}
-    failed = failing(honest, how, lambda run: run.task in poor and run.rate == 0.2)
+    worst_tasks = {name for name, task in honest.tasks.items() if task.verdict == "conjunction"}
+    failed = with_failed_runs(honest, how, lambda run: run.task in worst_tasks and run.rate == 0.2)
     before, after = (compare(entry, other, quiet=True).differences for entry in (honest, failed))
-    rest = sum(task.worst_accuracy for name, task in honest.tasks.items() if name not in poor)
-    assert after["worst_accuracy"].a == pytest.approx(rest / 20)
+    accuracy_sum = sum(task.worst_accuracy for name, task in honest.tasks.items() if name not in worst_tasks)
+    assert after["worst_accuracy"].a == pytest.approx(accuracy_sum / 20)
     for name in ("worst_accuracy", "counterexamples_needed", "mean_f", "s_only_error"):
-        assert after[name].tasks == 20 and COMPARED[name].better * (after[name].a - before[name].a) <= 0
+        assert after[name].tasks == 20
+        assert COMPARED[name].better * (after[name].a - before[name].a) <= 0
     (table,) = make_board({"failed": failed, "other": other}).tables
     assert [row.group for row in table.rows] == [1, 1]
     (row,) = (row for row in table.rows if row.entry == "failed")
-    assert WORST.value(row) == pytest.approx(rest / 20)
-    assert WORST.cell(row) == f"{rest / 20:.0%}" and failed.overall.worst_accuracy == WORST.value(row)
+    assert WORST.value(row) == pytest.approx(accuracy_sum / 20)
+    assert WORST.cell(row) == f"{accuracy_sum / 20:.0%}"
+    assert failed.overall.worst_accuracy == WORST.value(row)
 
 
-def test_a_count_lies_in_its_interval_where_the_seeds_fail_in_turn():
+def test_a_count_difference_is_centred_in_its_interval_when_different_seeds_fail():
     entry = filed_entry("t5-small", 2)
-    turns = dict(zip(entry.tasks, itertools.cycle((1, 2))))
-    failed = failing(entry, "not fitting", lambda run: (run.rate, run.seed) == (0.2, turns[run.task]))
-    found = compare(failed, filed_entry("MiniLM-L6-v2", 2), quiet=True).differences["counterexamples_needed"]
-    assert found.difference == pytest.approx(fmean(found.interval), abs=15)
+    failing_seed = dict(zip(entry.tasks, itertools.cycle((1, 2))))
+    failed = with_failed_runs(
+        entry, "not fitting", lambda run: (run.rate, run.seed) == (0.2, failing_seed[run.task])
+    )
+    difference = compare(failed, filed_entry("MiniLM-L6-v2", 2), quiet=True).differences[
+        "counterexamples_needed"
+    ]
+    assert difference.difference == pytest.approx(fmean(difference.interval), abs=15)
 
 
-def test_a_table_keeps_its_measured_worst_partition_where_a_run_errs_on_much():
+def test_a_table_keeps_its_measured_worst_group_accuracy_if_a_run_did_not_learn():
     entry = read_entry(ROOT / "tests/released/4157509/own-data.json")
     (task,) = entry.tasks.values()
-    found = compare(entry, entry, quiet=True).differences
-    assert task.verdict == "unlearned" and found["worst_accuracy"].a == 0.2 and "s_only_error" not in found
-    assert task.worst_accuracy == 0.2 and task.counterexamples_needed is None
+    differences = compare(entry, entry, quiet=True).differences
+    assert task.verdict == "unlearned"
+    assert differences["worst_accuracy"].a == 0.2
+    assert "s_only_error" not in differences
+    assert task.worst_accuracy == 0.2
+    assert task.counterexamples_needed is None
 
 
-def test_failing_to_fit_the_counterexamples_does_not_pass_for_needing_fewer():
+def test_failing_to_fit_the_counterexamples_does_not_lower_the_count():
     slow, other = filed_entry("distilgpt2", 2), filed_entry("MiniLM-L6-v2", 2)
 
     def by_hand(task):
-        none, few, many = (1 if at.verdict == "unlearned" else at.errors["s_only"] for at in task.rates)
-        if many > 0.1:
+        error_at_0, error_at_64, error_at_256 = (
+            1 if rate.verdict == "unlearned" else rate.errors["s_only"] for rate in task.rates
+        )
+        if error_at_256 > 0.1:
             return 257
-        if few > 0.1:
-            return round(65 * (257 / 65) ** ((few - 0.1) / (few - many)) - 1)
-        return round(65 ** ((none - 0.1) / (none - few)) - 1) if none > 0.1 else 0
+        if error_at_64 > 0.1:
+            return round(65 * (257 / 65) ** ((error_at_64 - 0.1) / (error_at_64 - error_at_256)) - 1)
+        return round(65 ** ((error_at_0 - 0.1) / (error_at_0 - error_at_64)) - 1) if error_at_0 > 0.1 else 0
 
     counts = sorted(map(by_hand, slow.tasks.values()))
     needed = compare(slow, other, quiet=True).differences["counterexamples_needed"]
@@ -98,10 +109,10 @@ def test_failing_to_fit_the_counterexamples_does_not_pass_for_needing_fewer():
     column = count_column(two_sided=False)
     (row,) = (row for row in table.rows if "distilgpt2" in row.label)
     assert (column.value(row), column.cell(row)) == (counts[10], f"{counts[10]} (65 to 256)")
-    (in_series,) = (one for one in COLUMNS if "needed" in one.heading)
+    (in_series,) = (candidate for candidate in COLUMNS if "needed" in candidate.heading)
     assert in_series.cell(SeriesRow("slow", slow)) == column.cell(row)
-    found = compare(slow, other, quiet=True)
-    cell = task_columns(found)[1].detail(("sva-base-lexical", found.tasks["sva-base-lexical"]))
+    comparison = compare(slow, other, quiet=True)
+    cell = task_columns(comparison)[1].detail(("sva-base-lexical", comparison.tasks["sva-base-lexical"]))
     assert cell.endswith("count 257 or more")
 
 
@@ -117,35 +128,39 @@ def test_a_run_that_did_not_fit_gets_no_higher_f_than_the_shortcut():
     failed = make_entry(honest, runs)
     assert all(task.rates[0].f > 0.75 for task in failed.tasks.values())
     by_hand = fmean((2 / 3 + task.rates[1].f + task.rates[2].f) / 3 for task in honest.tasks.values())
-    found = compare(failed, honest, quiet=True).differences["mean_f"]
-    assert found.a == pytest.approx(by_hand) and found.sign <= 0
+    difference = compare(failed, honest, quiet=True).differences["mean_f"]
+    assert difference.a == pytest.approx(by_hand)
+    assert difference.sign <= 0
 
 
 @pytest.mark.parametrize(("lost", "last"), [(10, False), (11, True)])
 def test_a_model_comes_last_only_if_it_did_not_learn_most_tasks(lost, last):
     strong, weak = filed_entry("roberta-base", 2), filed_entry("distilgpt2", 2)
     hardest = sorted(strong.tasks, key=lambda name: strong.tasks[name].worst_accuracy)[:lost]
-    failed = failing(strong, "not fitting", lambda run: run.task in hardest and run.rate == 0.2)
+    failed = with_failed_runs(strong, "not fitting", lambda run: run.task in hardest and run.rate == 0.2)
     assert failed.overall.verdict == "unlearned"
     (table,) = make_board({"failed": failed, "weak": weak}).tables
     assert table.rows[last].entry == "failed"
 
 
-def test_the_summary_gives_the_worst_partition_without_the_gains_of_guessing():
+def test_random_guessing_does_not_raise_the_worst_group_accuracy_in_the_summary():
     honest = filed_entry("uncased", 2)
-    poor = {name for name, task in honest.tasks.items() if task.verdict == "conjunction"}
-    guessing = failing(honest, "guessing", lambda run: run.task in poor and run.rate == 0.2)
-    rest = sum(task.worst_accuracy for name, task in honest.tasks.items() if name not in poor)
-    assert f"It gets {rest / 20:.0%} of its worst partition right" in winners_summary(guessing)
+    worst_tasks = {name for name, task in honest.tasks.items() if task.verdict == "conjunction"}
+    guessing = with_failed_runs(honest, "guessing", lambda run: run.task in worst_tasks and run.rate == 0.2)
+    accuracy_sum = sum(task.worst_accuracy for name, task in honest.tasks.items() if name not in worst_tasks)
+    assert f"It gets {accuracy_sum / 20:.0%} of its worst partition right" in winners_summary(guessing)
 
 
 def test_the_board_gives_predictability_without_the_tasks_that_failed():
     entry = filed_entry("MiniLM-L6-v2", 2)
-    clean = [task for task in entry.tasks.values() if all(at.verdict != "unlearned" for at in task.rates)]
-    rho = stats.spearmanr([t.mdl_s_bits / t.mdl_t_bits for t in clean], [t.mean_f for t in clean]).statistic
+    clean = [task for task in entry.tasks.values() if all(rate.verdict != "unlearned" for rate in task.rates)]
+    rho = stats.spearmanr(
+        [task.mdl_s_bits / task.mdl_t_bits for task in clean], [task.mean_f for task in clean]
+    ).statistic
     (table,) = make_board({"a": entry, "b": filed_entry("uncased", 2)}).tables
     (note,) = (note for note in notes_on(Section(table)) if "all runs learned" in note)
-    assert "the 18 kept tasks" in note and note.endswith(f"MiniLM-L6-v2 is {rho:.2f}.")
+    assert "the 18 kept tasks" in note
+    assert note.endswith(f"MiniLM-L6-v2 is {rho:.2f}.")
 
 
 def test_every_table_of_a_report_counts_a_failed_run_as_too_few():

@@ -1,4 +1,4 @@
-"""The ladder: its count by hand, its rules of stopping, and its runs against plain sweep runs."""
+"""The ladder: its search, its count, its agreement with plain sweep runs, and how it is reported."""
 
 import json
 import math
@@ -12,11 +12,30 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import TASK, figures, filed_entry, lstm_entry, saved_entry, variant
-from made_up_ladders import QUICK, RUNGS, SMALL, TINY, ladder, made_up_ladders, rung, searched
-from pib_bench import PibBenchError, compare, evaluate, explain, load_protocol, merge, read_entry, report
+from made_up_ladders import (
+    QUICK,
+    RUNGS,
+    SMALL,
+    TINY,
+    made_up_ladders,
+    made_up_rung,
+    run_search,
+    rungs_with_errors,
+)
+from pib_bench import (
+    PibBenchError,
+    compare,
+    evaluate,
+    explain,
+    leaderboard,
+    load_protocol,
+    merge,
+    read_entry,
+    report,
+)
+from pib_bench.explain.fine_tuning import FineTuning
 from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.comparison_text import conclusion
-from pib_bench.leaderboard.validate import validate
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.reporting.breakdown import error_curve
@@ -38,142 +57,149 @@ from pib_bench.runs.verdicts import verdict_of
 @pytest.mark.parametrize(
     ("rungs", "expected"),
     [
-        (ladder(0.05), (0, 0, 0)),
+        (rungs_with_errors(0.05), (0, 0, 0)),
         # Halfway from 5 to 9 on a log scale is 6.7, less the 1 that was added.
-        (ladder(1, 1, 0.2, 0), (6, 5, 8)),
+        (rungs_with_errors(1, 1, 0.2, 0), (6, 5, 8)),
         # 6% and 18% are out of order, and both become 12%: a fifth of the way from 5 to 9.
         # The range starts at the first crossing.
-        (ladder(1, 0.06, 0.18, 0.02), (5, 1, 8)),
+        (rungs_with_errors(1, 0.06, 0.18, 0.02), (5, 1, 8)),
         # 2% and 14% both become 8%, so the crossing lies before them. The range ends at the last.
-        (ladder(1, 0.02, 0.14, 0), (2, 1, 8)),
-        (ladder(*[0.5] * 10), (None, 513, None)),
+        (rungs_with_errors(1, 0.02, 0.14, 0), (2, 1, 8)),
+        (rungs_with_errors(*[0.5] * 10), (None, 513, None)),
         # 90% of the way from 3 to 5.
-        ([rung(0, 0), rung(2, 0, fitted=False), rung(4, 0)], (4, 0, 4)),
-        ([rung(0, 0), rung(2, 0, both=0.3), rung(4, 0)], (4, 0, 4)),
-        ([rung(0, 1), Rung(counterexamples=2, fitted=False), rung(4, 0)], (4, 3, 4)),
+        ([made_up_rung(0, 0), made_up_rung(2, 0, fitted=False), made_up_rung(4, 0)], (4, 0, 4)),
+        ([made_up_rung(0, 0), made_up_rung(2, 0, both_error=0.3), made_up_rung(4, 0)], (4, 0, 4)),
+        ([made_up_rung(0, 1), Rung(counterexamples=2, fitted=False), made_up_rung(4, 0)], (4, 3, 4)),
     ],
 )
 def test_the_count_is_that_worked_out_by_hand(rungs, expected):
-    found = ladder_count(rungs)
-    assert (found.count, found.least, found.most) == expected
+    needed = ladder_count(rungs)
+    assert (needed.count, needed.least, needed.most) == expected
 
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=10), st.data())
 def test_failing_never_lowers_a_count_and_scores_as_the_shortcut_does(errors, data):
-    rungs, place = ladder(*errors), data.draw(st.integers(0, len(errors) - 1))
-    count, run = RUNGS[place], lstm_entry().runs[0]
+    rungs, index = rungs_with_errors(*errors), data.draw(st.integers(0, len(errors) - 1))
+    count, run = RUNGS[index], lstm_entry().runs[0]
 
-    def summary(changed):
-        changed = [*rungs[:place], changed, *rungs[place + 1 :]]
+    def metrics_with(changed):
+        changed = [*rungs[:index], changed, *rungs[index + 1 :]]
         return ladder_metrics([run.model_copy(update={"rungs": changed})], QUICK.settings)
 
-    kept_shortcut = summary(rung(count, 1))
-    for failed in (rung(count, 0, fitted=False), rung(count, 0, both=1)):
-        found = summary(failed)
-        fewest = found.get("imputed_count") or found["counterexamples_needed"].fewest()
+    kept_shortcut = metrics_with(made_up_rung(count, 1))
+    for failed in (made_up_rung(count, 0, fitted=False), made_up_rung(count, 0, both_error=1)):
+        metrics = metrics_with(failed)
+        fewest = metrics.get("imputed_count") or metrics["counterexamples_needed"].fewest()
         assert fewest >= max(ladder_count(rungs).fewest(), count + 1)
-        assert found["mean_f"] == pytest.approx(kept_shortcut["mean_f"])
+        assert metrics["mean_f"] == pytest.approx(kept_shortcut["mean_f"])
 
 
-def test_a_rung_that_was_not_run_counts_as_the_one_below_and_seeds_join_on_a_log_scale():
+def test_a_skipped_rung_counts_as_the_one_below_and_seeds_are_averaged_on_a_log_scale():
     runs = [
         lstm_entry().runs[0].model_copy(update={"seed": seed, "rungs": rungs})
-        for seed, rungs in enumerate([ladder(0), [rung(0, 1), rung(8, 1), rung(16, 0)]])
+        for seed, rungs in enumerate(
+            [rungs_with_errors(0), [made_up_rung(0, 1), made_up_rung(8, 1), made_up_rung(16, 0)]]
+        )
     ]
-    found = ladder_metrics(runs, QUICK.settings)
-    assert found["mean_f"] == pytest.approx((16 + 4 * 2 / 3) / 20)
-    assert [(rate.counterexamples, rate.errors["s_only"]) for rate in found["rates"]] == [
+    metrics = ladder_metrics(runs, QUICK.settings)
+    assert metrics["mean_f"] == pytest.approx((16 + 4 * 2 / 3) / 20)
+    assert [(rate.counterexamples, rate.errors["s_only"]) for rate in metrics["rates"]] == [
         *((count, 0.5) for count in (0, 8)),
         (16, 0),
     ]
-    assert [len(rate.runs) for rate in found["rates"]] == [2, 1, 1]
+    assert [len(rate.runs) for rate in metrics["rates"]] == [2, 1, 1]
     # The second seed needs 15, and the root of 1 x 16 is 4.
-    assert found["counterexamples_needed"] == CounterexamplesNeeded(count=3, least=0, most=16)
+    assert metrics["counterexamples_needed"] == CounterexamplesNeeded(count=3, least=0, most=16)
 
 
 @pytest.mark.parametrize(
-    ("errors", "run"),
+    ("errors", "expected_counts"),
     [
         ({0: 0.05}, [0]),
         ({0: 0.1, 2: 0.1}, [0, 2]),
         ({0: 0.4, 2: 0.3, 4: 0}, [0, 2, 4]),
         ({0: 1, 32: 0.9, 64: 0}, [0, 32, 64]),
         ({0: 1, 8: 0.5, 16: 0, 32: 0}, [0, 8, 16, 32]),
-        # Near the bar, one more rung on that side.
+        # Near 10%, one more rung on that side.
         ({0: 1, 32: 0.9, 64: 0.08, 128: 0.08}, [0, 32, 64, 128]),
         ({0: 1, 16: 0.15, 32: 0.15, 64: 0}, [0, 16, 32, 64]),
         ({0: 1, **dict.fromkeys(RUNGS[1:], 0)}, [0, 2, 4, 8, 16, 32]),
         (dict.fromkeys(RUNGS, 1), [0, 32, 64, 128, 256, 512]),
     ],
 )
-def test_only_validation_rows_choose_the_rungs(errors, run):
-    for tested in (0, 1):
-        found = searched(lambda count: rung(count, tested, checked=errors[count]))  # noqa: B023
-        assert [one.counterexamples for one in found] == run
+def test_only_validation_rows_choose_the_rungs(errors, expected_counts):
+    for test_error in (0, 1):
+        rungs = run_search(lambda count: made_up_rung(count, test_error, validation_error=errors[count]))  # noqa: B023
+        assert [rung.counterexamples for rung in rungs] == expected_counts
 
 
 @given(st.integers(0, 10), st.sampled_from(RUNGS), st.sampled_from(["fit", "validation", "test"]))
-def test_no_way_of_failing_shortens_the_search_to_a_lower_count(step, failing, way):
+def test_no_kind_of_failure_lowers_the_count_that_the_search_finds(step, failing, way):
     def honest(count):
-        return rung(count, RUNGS.index(count) < step)
+        return made_up_rung(count, RUNGS.index(count) < step)
 
     def with_failure(count):
-        bad = rung(count, 0, both=0.2).confusion
+        bad = made_up_rung(count, 0, both_error=0.2).confusion
         change = {
             "fit": {"fitted": False},
             "validation": {"validation": bad},
-            "test": {"confusion": bad, "validation": rung(count, 0).validation},
+            "test": {"confusion": bad, "validation": made_up_rung(count, 0).validation},
         }
         return honest(count).model_copy(update=change[way] if count == failing else {})
 
-    assert ladder_count(searched(with_failure), 512).fewest() >= ladder_count(searched(honest), 512).fewest()
+    assert (
+        ladder_count(run_search(with_failure), 512).fewest() >= ladder_count(run_search(honest), 512).fewest()
+    )
 
 
 def test_a_seed_that_fails_counts_in_the_curve_as_one_that_keeps_the_shortcut():
     entry = made_up_ladders("m", [2] * 20)
-    lost = searched(lambda count: Rung(counterexamples=count, fitted=False))
-    more = [run.model_copy(update={"seed": 2} | ({"rungs": lost} if run.rungs else {})) for run in entry.runs]
-    both = make_entry(
+    failed_rungs = run_search(lambda count: Rung(counterexamples=count, fitted=False))
+    second_seed = [
+        run.model_copy(update={"seed": 2} | ({"rungs": failed_rungs} if run.rungs else {}))
+        for run in entry.runs
+    ]
+    two_seeds = make_entry(
         entry.model_copy(update={"protocol": QUICK.model_copy(update={"seeds": [1, 2]})}),
-        [*entry.runs, *more],
+        [*entry.runs, *second_seed],
     )
-    assert error_curve(both).points == list(zip(RUNGS, [1, 1, *[0.5] * 8], strict=True))
-    assert both.overall.unlearned_runs == 20 * len(lost)
+    assert error_curve(two_seeds).points == list(zip(RUNGS, [1, 1, *[0.5] * 8], strict=True))
+    assert two_seeds.overall.unlearned_runs == 20 * len(failed_rungs)
 
 
 def test_a_rung_that_was_not_fit_sends_the_search_up():
-    found = searched(lambda count: rung(count, count == 0, fitted=count != 32))
-    assert [one.counterexamples for one in found] == [0, 32, 64]
+    rungs = run_search(lambda count: made_up_rung(count, count == 0, fitted=count != 32))
+    assert [rung.counterexamples for rung in rungs] == [0, 32, 64]
 
 
 @given(st.lists(st.integers(0, 100), min_size=10, max_size=10))
-def test_the_search_gives_the_count_that_all_rungs_would(points):
-    every = ladder(*(point / 100 for point in sorted(points, reverse=True)))
-    assert ladder_count(searched(lambda count: every[RUNGS.index(count)])) == ladder_count(every)
+def test_the_search_gives_the_count_that_all_rungs_would(percents):
+    all_rungs = rungs_with_errors(*(percent / 100 for percent in sorted(percents, reverse=True)))
+    assert ladder_count(run_search(lambda count: all_rungs[RUNGS.index(count)])) == ladder_count(all_rungs)
 
 
-def unrelated(counts):
+def as_unrelated_tasks(counts):
     return {f"task-{number}": needed for number, needed in enumerate(counts)}
 
 
-def test_the_headline_is_a_geometric_mean_with_students_interval():
+def test_the_overall_count_is_a_geometric_mean_with_students_interval():
     tasks = [CounterexamplesNeeded(count=count, least=0, most=None) for count in (0, 3, 15)]
-    # 0, 2 and 4 doublings: a mean of 2, and 4.303 x 2 / sqrt(3) = 4.968 either side.
-    found = geometric_mean_count(unrelated(tasks))
-    assert (found.count, found.interval) == (3, (0, pytest.approx(2**6.968 - 1, abs=0.2)))
+    # In log2 these are 0, 2 and 4: a mean of 2, and 4.303 x 2 / sqrt(3) = 4.968 either side.
+    overall = geometric_mean_count(as_unrelated_tasks(tasks))
+    assert (overall.count, overall.interval) == (3, (0, pytest.approx(2**6.968 - 1, abs=0.2)))
 
 
 def test_one_seeds_interval_covers_the_mean_over_all_seeds():
     rng = np.random.default_rng(0)
     means = rng.normal(5, 0.3, 20)
-    truth, held = 2 ** means.mean() - 1, 0
+    truth, covered = 2 ** means.mean() - 1, 0
     for _ in range(200):
         counts = np.round(2 ** rng.normal(means, 0.8) - 1)
         low, high = geometric_mean_count(
-            unrelated(CounterexamplesNeeded(count=n, least=0, most=None) for n in counts)
+            as_unrelated_tasks(CounterexamplesNeeded(count=n, least=0, most=None) for n in counts)
         ).interval
-        held += low <= truth <= high
-    assert held >= 186
+        covered += low <= truth <= high
+    assert covered >= 186
 
 
 def test_each_task_has_its_own_seed_but_other_sweeps_keep_their_runs(all_rows):
@@ -190,7 +216,7 @@ def test_each_task_has_its_own_seed_but_other_sweeps_keep_their_runs(all_rows):
     assert kinds == ["mdl_s", "mdl_t", "ladder"]
 
 
-def test_a_rung_is_the_very_sweep_run_and_test_rows_steer_nothing(bert, all_rows):
+def test_a_rung_equals_the_sweep_run_and_test_rows_do_not_affect_the_search(bert, all_rows):
     backbone = load_backbone(ModelSpec(str(bert)), torch.device("cpu"))
     job = make_job(RunId(task=TASK, kind="ladder", seed=1), all_rows[TASK], TINY, "encoder")
     run = run_job(backbone, job, 1e-3, "0" * 64)
@@ -199,40 +225,41 @@ def test_a_rung_is_the_very_sweep_run_and_test_rows_steer_nothing(bert, all_rows
     assert last.counterexamples == 8
     sweep = make_job(RunId(task=TASK, kind="sweep", seed=1, rate=8 / 64), all_rows[TASK], TINY, "encoder")
     tests = {part: texts[: sum(last.confusion[part])] for part, texts in sweep.tests.items()}
-    alone = run_job(backbone, replace(sweep, tests=tests), 1e-3, "0" * 64)
-    assert (alone.confusion, alone.fitted) == (last.confusion, last.fitted)
-    other = run_job(
+    sweep_run = run_job(backbone, replace(sweep, tests=tests), 1e-3, "0" * 64)
+    assert (sweep_run.confusion, sweep_run.fitted) == (last.confusion, last.fitted)
+    with_other_tests = run_job(
         backbone,
-        replace(job, tests={p: job.train.texts[: len(t)] for p, t in job.tests.items()}),
+        replace(
+            job, tests={partition: job.train.texts[: len(texts)] for partition, texts in job.tests.items()}
+        ),
         1e-3,
         "0" * 64,
     )
-    assert [one.validation for one in other.rungs] == [one.validation for one in run.rungs]
-    assert other.trained_rows == run.trained_rows
+    assert [rung.validation for rung in with_other_tests.rungs] == [rung.validation for rung in run.rungs]
+    assert with_other_tests.trained_rows == run.trained_rows
 
 
 def test_ladders_resume_shard_and_report(bert, new_cache, capsys):
     options = {"protocol": TINY, "tasks": [TASK, "npi-plural"]}
-    whole = evaluate(bert, **options, output="whole.json")
-    assert " ".join(capsys.readouterr().out.split()).endswith(" ".join(ladder_answer(whole)))
+    unsharded = evaluate(bert, **options, output="whole.json")
+    assert " ".join(capsys.readouterr().out.split()).endswith(" ".join(ladder_answer(unsharded)))
     new_cache()
     for number in (1, 2):
         evaluate(bert, **options, shard=f"{number}/2", output=f"{number}.json", quiet=True)
     assert (
         figures(merge(["1.json", "2.json"], save=False))
-        == figures(whole)
+        == figures(unsharded)
         == figures(read_entry("whole.json"))
     )
-    assert "Error by rung" in report(whole, formats=[])[0].read_text()
-    assert list(whole.to_pandas("rates").counterexamples[:4]) == [0, 2, 4, 8]
+    assert "Error by rung" in report(unsharded, formats=[])[0].read_text()
+    assert list(unsharded.to_pandas("rates").counterexamples[:4]) == [0, 2, 4, 8]
 
 
 @pytest.mark.parametrize("count", [0, 2, 8])
 def test_explain_looks_at_the_model_of_a_rung(bert, count):
     quiet = {"protocol": TINY, "save": False, "quiet": True}
     entry = evaluate(bert, tasks=TASK, **quiet)
-    (found,) = (one for run in entry.runs for one in run.rungs if one.counterexamples == count)
-    from pib_bench.explain.fine_tuning import FineTuning
+    (matching_rung,) = (rung for run in entry.runs for rung in run.rungs if rung.counterexamples == count)
 
     seen = []
     with pytest.MonkeyPatch.context() as patch:
@@ -240,22 +267,25 @@ def test_explain_looks_at_the_model_of_a_rung(bert, count):
         patch.setattr(FineTuning, "sentences", lambda self: seen.append(self) or original(self))
         explained = explain.saliency(bert, TASK, counterexamples=count, rows=1, **quiet)
     assert explained.tuning.rate == count / 64
-    for part, (zeros, ones) in found.confusion.items():
+    for part, (zeros, ones) in matching_rung.confusion.items():
         assert sum(seen[0].classifier.predict(seen[0].job.tests[part][: zeros + ones])) == ones
 
 
-def test_calibration_gives_up_alike_in_any_order_of_its_runs(bert, new_cache):
+def test_calibration_stops_early_at_the_same_point_in_any_order_of_its_runs(bert, new_cache):
     calibration = {"tasks": [TASK, "npi-plural"], "rows": 160, "give_up": 1.1, "close": 1.05}
     protocol = variant(
         "demo@3", SMALL | {"learning_rates": [1e-3, 30.0]}, calibration=calibration, tasks=[TASK]
     )
-    found = []
+    runs_by_shard = []
     for shard in ("1/3", "3/3"):
         new_cache()
         entry = evaluate(bert, protocol=protocol, shard=shard, save=False, quiet=True)
-        found.append([run.model_dump(exclude={"seconds"}) for run in entry.runs if run.kind == "calibration"])
-    assert found[0] == found[1] and entry.learning_rate == 1e-3
-    for first, second in zip(found[0][::2], found[0][1::2], strict=True):
+        runs_by_shard.append(
+            [run.model_dump(exclude={"seconds"}) for run in entry.runs if run.kind == "calibration"]
+        )
+    assert runs_by_shard[0] == runs_by_shard[1]
+    assert entry.learning_rate == 1e-3
+    for first, second in zip(runs_by_shard[0][::2], runs_by_shard[0][1::2], strict=True):
         assert second["bits_limit"] == pytest.approx(1.1 * sum(first["block_bits"]), abs=1e-3)
         assert sum(second["block_bits"][:-1]) <= second["bits_limit"] < sum(second["block_bits"])
         assert second["trained_rows"] < first["trained_rows"]
@@ -271,15 +301,17 @@ def test_calibration_gives_up_alike_in_any_order_of_its_runs(bert, new_cache):
         ("L6-v2", 1e-4, 1e-4),
     ],
 )
-def test_calibration_prefers_the_gentler_of_two_close_rates(model, before, now):
+def test_calibration_prefers_the_lower_of_two_close_learning_rates(model, before, now):
     entry = filed_entry(model, 2)
-    assert [chosen_learning_rate(one, "encoder", entry.runs) for one in (entry.protocol, QUICK)] == [
+    assert [
+        chosen_learning_rate(protocol, "encoder", entry.runs) for protocol in (entry.protocol, QUICK)
+    ] == [
         before,
         now,
     ]
 
 
-def test_the_board_and_compare_go_by_the_count():
+def test_the_board_and_compare_rank_by_the_count():
     steps = [2 + n % 5 for n in range(20)]
     changes = {"middle": 0, "same": None, "high": 2, "low": -2}
     entries = {
@@ -300,14 +332,15 @@ def test_the_board_and_compare_go_by_the_count():
         name: [task.counterexamples_needed.count for task in entries[name].tasks.values()] for name in changes
     }
     gaps = np.log2(np.add(counts["middle"], 1)) - np.log2(np.add(counts["high"], 1))
-    both = compare([entries["middle"], entries["high"]], latex="c.tex", figure="c.svg", quiet=True)
-    pair, polarity = both.pairs[0], round(math.prod(n + 1 for n in counts["high"][9:13]) ** (1 / 4) - 1)
-    assert both.needed_by_group["Grammar: polarity"]["lstm+high"].count == polarity
-    assert f"& {polarity} " in Path("c.tex").read_text() and "lstm+high" in Path("c.svg").read_text()
-    found = pair.differences["counterexamples_needed"]
-    assert found.a == pytest.approx(math.prod(n + 1 for n in counts["middle"]) ** (1 / 20) - 1)
-    assert found.difference == pytest.approx(gaps.mean())
-    assert found.interval[0] < found.difference < found.interval[1]
+    comparison = compare([entries["middle"], entries["high"]], latex="c.tex", figure="c.svg", quiet=True)
+    pair, polarity = comparison.pairs[0], round(math.prod(n + 1 for n in counts["high"][9:13]) ** (1 / 4) - 1)
+    assert comparison.needed_by_group["Grammar: polarity"]["lstm+high"].count == polarity
+    assert f"& {polarity} " in Path("c.tex").read_text()
+    assert "lstm+high" in Path("c.svg").read_text()
+    difference = pair.differences["counterexamples_needed"]
+    assert difference.a == pytest.approx(math.prod(n + 1 for n in counts["middle"]) ** (1 / 20) - 1)
+    assert difference.difference == pytest.approx(gaps.mean())
+    assert difference.interval[0] < difference.difference < difference.interval[1]
     assert conclusion(pair).startswith(
         "lstm+middle needs fewer counterexamples than lstm+high to stop accepting the shortcut alone: "
         "15 against 60"
@@ -319,35 +352,39 @@ def test_many_tasks_that_tie_as_the_hardest_are_only_named():
     assert hardest.startswith("The hardest shortcuts tie, in 5 tasks: sva-base-plural, sva-hard-")
 
 
-def test_validation_holds_a_ladder_to_its_stopping_rule():
+def test_validation_rejects_rungs_that_do_not_match_the_search():
     entry = made_up_ladders("model", [3] * 19 + [10])
-    assert validate(saved_entry(entry), folder=None).overall.counterexamples_needed.interval
+    assert leaderboard.validate(saved_entry(entry), folder=None).overall.counterexamples_needed.interval
     # 8^0.95 x 514^0.05 is 9.85.
     first, hardest, _ = ladder_answer(entry)
-    assert "needs at least 9 counterexamples" in first and "in 1, no rung that was run was enough" in first
+    assert "needs at least 9 counterexamples" in first
+    assert "in 1, no rung that was run was enough" in first
     assert "(513 or more in sva-hard-plural" in hardest
-    place = next(n for n, run in enumerate(entry.runs) if run.rungs)
-    rungs = entry.runs[place].rungs
-    for changed in (rungs[:-1], [*rungs, rung(64, 0, t_only=False)], [rungs[0], *rungs[2:]]):
+    ladder_index = next(index for index, run in enumerate(entry.runs) if run.rungs)
+    rungs = entry.runs[ladder_index].rungs
+    for changed in (rungs[:-1], [*rungs, made_up_rung(64, 0, has_t_only=False)], [rungs[0], *rungs[2:]]):
         runs = [
-            run.model_copy(update={"rungs": changed}) if n == place else run
-            for n, run in enumerate(entry.runs)
+            run.model_copy(update={"rungs": changed}) if index == ladder_index else run
+            for index, run in enumerate(entry.runs)
         ]
         with pytest.raises(PibBenchError, match="does not have the protocol's numbers of rows"):
-            validate(saved_entry(make_entry(entry, runs)), folder=None)
+            leaderboard.validate(saved_entry(make_entry(entry, runs)), folder=None)
 
 
-def test_a_headline_with_unsolved_tasks_is_a_lower_bound():
-    beyond = CounterexamplesNeeded(count=None, least=513, most=None)
-    assert needed_text(geometric_mean_count(unrelated([beyond] * 5))) == "513 or more"
-    mixed = geometric_mean_count(unrelated([beyond, *[CounterexamplesNeeded(count=3, least=3, most=4)] * 6]))
+def test_an_overall_count_with_unsolved_tasks_is_a_lower_bound():
+    unsolved = CounterexamplesNeeded(count=None, least=513, most=None)
+    assert needed_text(geometric_mean_count(as_unrelated_tasks([unsolved] * 5))) == "513 or more"
+    mixed = geometric_mean_count(
+        as_unrelated_tasks([unsolved, *[CounterexamplesNeeded(count=3, least=3, most=4)] * 6])
+    )
     # The seventh root of 514 * 4 ** 6, less one.
-    assert mixed.most is None and needed_text(mixed).startswith("7 or more (")
+    assert mixed.most is None
+    assert needed_text(mixed).startswith("7 or more (")
 
 
-def rung_missing_t_only(count, error, missed):
-    found = rung(count, error)
-    return found.model_copy(update={"confusion": found.confusion | {"t_only": (missed, 50 - missed)}})
+def rung_with_t_only_errors(count, error, wrong):
+    rung = made_up_rung(count, error)
+    return rung.model_copy(update={"confusion": rung.confusion | {"t_only": (wrong, 50 - wrong)}})
 
 
 @pytest.mark.parametrize(
@@ -355,7 +392,7 @@ def rung_missing_t_only(count, error, missed):
     [
         ([[(0, 1, 50), (4, 1, 50), (8, 0, 45), (16, 0, 30), (32, 0, 0)]], "conjunction", 0.1),
         ([[(0, 1, 50), (4, 1, 50), (8, 0, 5), (16, 0, 50)]], "target", 0.9),
-        # No rung is enough, so the last one speaks.
+        # No rung is enough, so the last one gives the verdict.
         ([[(0, 1, 50), (512, 0.3, 0)]], "target", 0.7),
         # Each seed is judged at its own count: the first at 8, and the second at 16.
         ([[(0, 1, 50), (8, 0, 50), (16, 0, 10)], [(0, 1, 50), (16, 0, 20), (32, 0, 0)]], "conjunction", 0.3),
@@ -363,11 +400,13 @@ def rung_missing_t_only(count, error, missed):
 )
 def test_a_task_is_judged_at_its_count(seeds, verdict, worst):
     runs = [
-        lstm_entry().runs[0].model_copy(update={"seed": n, "rungs": [rung_missing_t_only(*r) for r in rungs]})
-        for n, rungs in enumerate(seeds)
+        lstm_entry()
+        .runs[0]
+        .model_copy(update={"seed": seed, "rungs": [rung_with_t_only_errors(*values) for values in rungs]})
+        for seed, rungs in enumerate(seeds)
     ]
-    found = ladder_metrics(runs, QUICK.settings)
-    assert (found["verdict"], found["worst_accuracy"]) == (verdict, pytest.approx(worst))
+    metrics = ladder_metrics(runs, QUICK.settings)
+    assert (metrics["verdict"], metrics["worst_accuracy"]) == (verdict, pytest.approx(worst))
 
 
 def test_two_real_seeds_are_each_judged_at_their_own_count():
@@ -385,7 +424,8 @@ def test_two_real_seeds_are_each_judged_at_their_own_count():
 
 def test_a_comparison_marks_a_count_that_is_a_lower_bound(capsys):
     (pair,) = compare(made_up_ladders("a", [3] * 20), made_up_ladders("b", [4] * 19 + [10])).pairs
-    assert pair.ladders.lower_bounds == ["b"] and "7 against 18 or more, which at face" in conclusion(pair)
+    assert pair.ladders.lower_bounds == ["b"]
+    assert "7 against 18 or more, which at face" in conclusion(pair)
     assert capsys.readouterr().out.count("18 or more") >= 2
 
 
@@ -399,7 +439,7 @@ def test_a_stored_verdict_of_the_last_rung_is_computed_anew_and_reported():
     )
     stored["overall"]["verdicts"]["conjunction"] = 11
     Path("e.json").write_text(json.dumps(stored))
-    entry = validate("e.json")
+    entry = leaderboard.validate("e.json")
     task = entry.tasks["gap-hard-tense"]
     assert (task.verdict, task.worst_accuracy, entry.overall.verdicts["conjunction"]) == (
         "conjunction",
@@ -408,7 +448,8 @@ def test_a_stored_verdict_of_the_last_rung_is_computed_anew_and_reported():
     )
     page, _, _, verdicts = (path.read_text() for path in report(entry, "out", formats=()))
     assert "gap-hard-tense: 7 (5 to 8), with a t_only error of 100%" in page
-    assert "gap-hard-tense & 7 (5 to 8) & 8 & needs both & 100" in verdicts and "Superseded" not in page
+    assert "gap-hard-tense & 7 (5 to 8) & 8 & needs both & 100" in verdicts
+    assert "Superseded" not in page
 
 
 def test_the_table_of_runs_has_a_row_for_each_rung():
@@ -416,6 +457,7 @@ def test_the_table_of_runs_has_a_row_for_each_rung():
     frame, run = entry.to_pandas("runs"), next(run for run in entry.runs if run.rungs)
     rows = frame[(frame.kind == "ladder") & (frame.task == run.task)]
     assert rows.s_only_error.tolist() == [
-        r.confusion["s_only"][1] / sum(r.confusion["s_only"]) for r in run.rungs
+        rung.confusion["s_only"][1] / sum(rung.confusion["s_only"]) for rung in run.rungs
     ]
-    assert frame.trained_rows.sum() == entry.cost.trained_rows and rows.verdict.notna().all()
+    assert frame.trained_rows.sum() == entry.cost.trained_rows
+    assert rows.verdict.notna().all()

@@ -1,4 +1,4 @@
-"""From runs to figures, on records whose answers can be worked out on paper."""
+"""Computing an entry's metrics from made-up records, whose results can be worked out by hand."""
 
 import itertools
 import json
@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from helpers import variant
-from made_up_runs import heading, record, task_runs
+from made_up_runs import made_up_header, made_up_record, made_up_task_runs
 from pib_bench.reporting.tables import interval_of
 from pib_bench.runs.calibration import chosen_learning_rate
 from pib_bench.runs.summary import make_entry
@@ -19,12 +19,15 @@ from pib_bench.stats.correlation import spearman
 
 def summarize_task(runs):
     seeds = sorted({run.seed for run in runs})
-    return make_entry(heading("a").model_copy(update={"protocol": variant(seeds=seeds)}), runs).tasks["a"]
+    return make_entry(made_up_header("a").model_copy(update={"protocol": variant(seeds=seeds)}), runs).tasks[
+        "a"
+    ]
 
 
 def test_a_task_averages_over_seeds_and_rates():
     task = summarize_task(
-        task_runs("a", 10, 100, (100, 0)) + task_runs("a", 30, 200, (0, 0), t_misses=10, seed=2)
+        made_up_task_runs("a", 10, 100, (100, 0))
+        + made_up_task_runs("a", 30, 200, (0, 0), t_misses=10, seed=2)
     )
     assert (task.mdl_s_bits, task.mdl_t_bits, task.auc_s_bits, task.probe_t_accuracy) == (20, 150, 1.5, 0.975)
     assert [rate.errors["s_only"] for rate in task.rates] == [0.5, 0]
@@ -34,45 +37,54 @@ def test_a_task_averages_over_seeds_and_rates():
 
 @pytest.mark.parametrize(("misses", "reason"), [(20, None), (21, "the t probe reached 89.5%")])
 def test_a_task_is_kept_from_90_percent(misses, reason):
-    task = summarize_task(task_runs("a", 1, 1, (0, 0), misses))
+    task = summarize_task(made_up_task_runs("a", 1, 1, (0, 0), misses))
     assert (task.kept, task.reason) == (reason is None, reason)
 
 
 def test_correlations_cover_kept_grammar_tasks():
     runs = [
-        *task_runs("a", 10, 400, (100, 50)),
-        *task_runs("b", 30, 300, (100, 0)),
-        *task_runs("c", 20, 100, (0, 0)),
-        *task_runs("unlearned", 900, 900, (100, 100), t_misses=50),
-        *task_runs("synthetic", 900, 1, (100, 100)),
+        *made_up_task_runs("a", 10, 400, (100, 50)),
+        *made_up_task_runs("b", 30, 300, (100, 0)),
+        *made_up_task_runs("c", 20, 100, (0, 0)),
+        *made_up_task_runs("unlearned", 900, 900, (100, 100), t_misses=50),
+        *made_up_task_runs("synthetic", 900, 1, (100, 100)),
     ]
-    entry = make_entry(heading(["a", "b", "c", "unlearned", "synthetic", "unfinished"]), runs)
-    found = entry.correlations
-    assert [found.ratio.rho, found.difference.rho, found.target.rho, found.spurious.rho] == [1, 1, -1, 0.5]
-    assert (found.ratio.n, found.ratio.p) == (3, pytest.approx(1 / 3))
+    entry = make_entry(made_up_header(["a", "b", "c", "unlearned", "synthetic", "unfinished"]), runs)
+    correlations = entry.correlations
+    assert [
+        correlations.ratio.rho,
+        correlations.difference.rho,
+        correlations.target.rho,
+        correlations.spurious.rho,
+    ] == [1, 1, -1, 0.5]
+    assert (correlations.ratio.n, correlations.ratio.p) == (3, pytest.approx(1 / 3))
     assert entry.other_correlations.unfiltered.ratio.rho == pytest.approx(-0.2)
     # Task a never reaches an F of 0.99, and so ranks last.
     assert entry.other_correlations.s_rate_star.ratio.rho == -1
-    assert entry.partial and "unfinished" not in entry.tasks
+    assert entry.partial
+    assert "unfinished" not in entry.tasks
     assert (entry.cost.trained_rows, entry.cost.scored_rows) == (200, 100)
 
 
 def test_constant_scores_give_null_and_a_reason():
-    runs = [run for number, name in enumerate("abc") for run in task_runs(name, 1 + number, 9, (0, 0))]
-    entry = make_entry(heading("abc"), runs)
-    assert entry.correlations.ratio.rho is None and "outcome is the same" in entry.correlations.ratio.reason
+    runs = [
+        run for number, name in enumerate("abc") for run in made_up_task_runs(name, 1 + number, 9, (0, 0))
+    ]
+    entry = make_entry(made_up_header("abc"), runs)
+    assert entry.correlations.ratio.rho is None
+    assert "outcome is the same" in entry.correlations.ratio.reason
     assert "NaN" not in json.dumps(entry.model_dump(mode="json"))
 
 
 @given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6)), min_size=9, max_size=20))
 def test_spearman_matches_scipy_under_ties(pairs):
     x, y = zip(*pairs, strict=True)
-    found = spearman(x, y)
+    correlation = spearman(x, y)
     if len(set(x)) == 1 or len(set(y)) == 1:
-        assert found.rho is None
+        assert correlation.rho is None
     else:
-        assert found.rho == pytest.approx(stats.spearmanr(x, y).statistic)
-        assert found.p == pytest.approx(stats.spearmanr(x, y).pvalue)
+        assert correlation.rho == pytest.approx(stats.spearmanr(x, y).statistic)
+        assert correlation.p == pytest.approx(stats.spearmanr(x, y).pvalue)
 
 
 def test_spearmans_interval_is_that_of_a_plain_bootstrap():
@@ -83,13 +95,14 @@ def test_spearmans_interval_is_that_of_a_plain_bootstrap():
 
 
 @pytest.mark.parametrize(
-    ("n", "differing", "given"), [(7, 1, False), (20, 2, False), (20, 5, True), (3, 3, False), (5, 5, True)]
+    ("n", "differing", "has_interval"),
+    [(7, 1, False), (20, 2, False), (20, 5, True), (3, 3, False), (5, 5, True)],
 )
-def test_no_interval_rests_on_the_few_tasks_that_differ(n, differing, given):
+def test_there_is_no_interval_if_too_few_tasks_differ(n, differing, has_interval):
     # By hand, 34%, 12%, 0.3%, 11% and 0.2% of the resamples are constant.
-    found = spearman(range(n), [0] * (n - differing) + list(range(1, differing + 1)))
-    assert found.rho > 0
-    assert (found.ci is not None) == given
+    correlation = spearman(range(n), [0] * (n - differing) + list(range(1, differing + 1)))
+    assert correlation.rho > 0
+    assert (correlation.ci is not None) == has_interval
 
 
 def test_the_interval_matches_scipys_bootstrap():
@@ -111,11 +124,11 @@ def test_calibration_takes_the_shortest_total_code_that_did_not_diverge():
     )
     bits = {("a", 1): 5, ("b", 1): 50, ("a", 2): 20, ("b", 2): 20, ("a", 3): 1}
     runs = [
-        record(task, "calibration", learning_rate=rate, block_bits=[cost])
+        made_up_record(task, "calibration", learning_rate=rate, block_bits=[cost])
         for (task, rate), cost in bits.items()
     ]
     assert chosen_learning_rate(protocol, "encoder", runs) is None
-    runs.append(record("b", "calibration", learning_rate=3, diverged=True))
+    runs.append(made_up_record("b", "calibration", learning_rate=3, diverged=True))
     assert chosen_learning_rate(protocol, "encoder", runs) == 2
 
 
@@ -139,6 +152,6 @@ def test_tasks_in_perfect_order_show_no_interval():
         {"seeds": [1, 1]},
     ],
 )
-def test_a_value_that_would_count_twice_is_refused(change):
+def test_a_protocol_with_a_duplicate_value_is_refused(change):
     with pytest.raises(ValueError, match="twice"):
         variant("quick", **change)

@@ -17,7 +17,7 @@ from made_up_ladders import (
     TWO_SIDED,
     made_up_ladders,
     made_up_two_sided,
-    searched,
+    run_search,
     two_sided_rung,
 )
 from pib_bench import (
@@ -45,7 +45,7 @@ ONE = variant("demo@3", SETTINGS, **CALIBRATED)
 TWO = variant("demo@3", SETTINGS, name="both-kinds", two_sided=True, **CALIBRATED)
 
 
-def test_it_differs_from_quick_in_its_ladders_alone(all_rows):
+def test_two_sided_differs_from_quick_only_in_its_ladders(all_rows):
     def content(protocol, kind):
         return make_job(
             RunId(task=TASK, kind=kind, seed=1), all_rows[TASK], protocol, "encoder"
@@ -79,23 +79,23 @@ def test_half_of_a_rungs_counterexamples_are_of_each_kind(bert, monkeypatch):
     }
     explain.saliency(bert, TASK, protocol=TWO, counterexamples=8, rows=1, save=False, quiet=True)
     assert len(trained) == 5
-    assert trained[-1] == trained[-2], "explain trains on the very rows of the rung"
+    assert trained[-1] == trained[-2], "explain trains on exactly the rows of the rung"
 
 
 def test_the_count_is_where_the_worse_error_falls():
     errors = {0: (1, 1), 2: (0.5, 1), 4: (0, 0.2), 8: (0, 0)}
-    found = ladder_count([two_sided_rung(count, *pair) for count, pair in errors.items()])
+    needed = ladder_count([two_sided_rung(count, *pair) for count, pair in errors.items()])
     # Halfway from 5 to 9 on a log scale is 6.7, less the 1 that was added.
-    assert (found.count, found.least, found.most) == (6, 5, 8)
+    assert (needed.count, needed.least, needed.most) == (6, 5, 8)
 
 
 @given(st.integers(0, 9), st.integers(0, 9))
 def test_the_search_finds_the_rung_at_which_both_errors_have_fallen(s_step, t_step):
-    rungs = searched(lambda n: two_sided_rung(n, RUNGS.index(n) < s_step, RUNGS.index(n) < t_step))
+    rungs = run_search(lambda n: two_sided_rung(n, RUNGS.index(n) < s_step, RUNGS.index(n) < t_step))
     assert ladder_count(rungs).most == RUNGS[max(s_step, t_step)]
 
 
-def test_it_leaves_out_the_task_without_t_only_rows(monkeypatch):
+def test_two_sided_leaves_out_the_task_without_t_only_rows(monkeypatch):
     monkeypatch.setattr("pib_bench.benchmark.evaluate.trial_speed", lambda *_: 0)
     runs = Evaluation("lstm", protocol="two-sided", tasks="gap-hard-[nt]*", quiet=True).runs
     assert {run.id.task for run in runs} == {"gap-hard-tense"}
@@ -133,7 +133,7 @@ def test_calibration_and_probes_come_from_the_one_sided_entry(bert, new_cache, p
     assert shared == [run for run in one_sided.runs if run.kind != "ladder"]
 
 
-def test_they_come_from_the_cache_too_but_never_from_other_training(bert, new_cache):
+def test_calibration_and_probes_come_from_the_cache_but_not_from_a_lora_entry(bert, new_cache):
     evaluate(bert, protocol=ONE, save=False, quiet=True)
     assert len(Evaluation(bert, protocol=TWO, quiet=True).pending) == 1
     evaluate(bert, protocol=ONE, lora=True, quiet=True)
@@ -150,7 +150,7 @@ def test_a_precision_that_was_asked_for_takes_no_runs_of_the_other(bert, new_cac
     assert evaluation.pending == evaluation.runs
 
 
-def test_one_sided_counts_neither_adjust_its_estimate_nor_mix_with_it_in_the_forecast():
+def test_one_sided_and_two_sided_counts_are_not_mixed_in_the_estimate_or_the_forecast():
     entry = made_up_two_sided(made_up_ladders("m", [3] * 20), step=5)
     assert not estimate_overall_count(entry, entry.tasks).adjusted
     filed = filed_entry("t5-small", 3)
@@ -174,7 +174,7 @@ def test_the_board_has_one_line_for_each_model_and_a_column_for_each_count():
     assert all(path.name in page for path in Path("leaderboard/reports").iterdir())
 
 
-def test_validation_wants_every_task_with_t_only_rows_and_two_sided_ladders():
+def test_validation_requires_two_sided_ladders_and_tasks_with_t_only_rows():
     one_sided = made_up_ladders("m", [3] * 20)
     entry = made_up_two_sided(one_sided, step=5)
     assert len(leaderboard.validate(saved_entry(entry), folder=None).tasks) == 19

@@ -1,4 +1,4 @@
-"""What is said of a count: clusters of tasks, instability, failures, filled-in points and t_only."""
+"""How a count's uncertainty is reported: related tasks, unstable errors, failed runs and skipped rungs."""
 
 import json
 from collections import defaultdict
@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from helpers import ROOT, base_name, cluster_bootstrap, filed_entries, filed_entry, lstm_entry, saved_entry
-from made_up_ladders import ladder, made_up_ladders, rung, searched
-from made_up_runs import swept
+from made_up_ladders import made_up_ladders, made_up_rung, run_search, rungs_with_errors
+from made_up_runs import sweep_result
 from pib_bench import LadderResult, SweepResult, compare, leaderboard, list_tasks, read_entry, report
 from pib_bench.leaderboard.board import make_board
 from pib_bench.leaderboard.comparison import NEEDED
@@ -48,7 +48,7 @@ def log_counts(entry):
 
 
 def cluster_robust_interval(values):
-    """The mean with a sandwich standard error over clusters, and Student's t for their number."""
+    """Return the mean's 95% Student interval, with a cluster-robust (sandwich) standard error."""
     residuals = (values - values.mean()).groupby(base_name).sum()
     clusters = len(residuals)
     error = np.sqrt(clusters / (clusters - 1) * (residuals**2).sum()) / len(values)
@@ -65,16 +65,16 @@ def test_a_cluster_is_the_tasks_of_one_grammar_that_share_their_two_features():
     assert len({cluster_of(name) for name in lstm_entry().tasks}) == 13
 
 
-def test_a_stored_headline_and_a_comparison_take_a_pair_of_tasks_as_one_cluster(filed_bert, roberta):
+def test_the_overall_count_and_a_comparison_treat_a_pair_of_related_tasks_as_one_cluster(filed_bert, roberta):
     expected = 2 ** cluster_robust_interval(log_counts(roberta)) - 1
     assert roberta.overall.counterexamples_needed.interval == pytest.approx(tuple(expected), abs=0.05)
-    gaps = log_counts(roberta) - log_counts(filed_bert)
-    found = compare(roberta, filed_bert, quiet=True).pairs[0].ladders
-    assert found.interval == pytest.approx(tuple(cluster_robust_interval(gaps)))
-    assert [round(2**end, 2) for end in found.interval] == [0.30, 1.04]
-    sums = gaps.groupby(base_name).sum().to_numpy()
+    log_ratios = log_counts(roberta) - log_counts(filed_bert)
+    difference = compare(roberta, filed_bert, quiet=True).pairs[0].ladders
+    assert difference.interval == pytest.approx(tuple(cluster_robust_interval(log_ratios)))
+    assert [round(2**end, 2) for end in difference.interval] == [0.30, 1.04]
+    sums = log_ratios.groupby(base_name).sum().to_numpy()
     exact = stats.permutation_test([sums], np.sum, permutation_type="samples", n_resamples=np.inf)
-    assert (found.clusters, found.p) == (13, pytest.approx(exact.pvalue))
+    assert (difference.clusters, difference.p) == (13, pytest.approx(exact.pvalue))
 
 
 def test_a_stored_correlation_resamples_and_tests_clusters(filed_bert):
@@ -89,11 +89,11 @@ def test_a_stored_correlation_resamples_and_tests_clusters(filed_bert):
 def test_a_weighted_rho_is_that_of_the_repeated_values(rows):
     x, y, weights = np.array(rows).T
     repeated = np.repeat(x, weights), np.repeat(y, weights)
-    found = rho_of(x, y, weights.astype(float))
+    rho = rho_of(x, y, weights.astype(float))
     if min(len(set(side)) for side in repeated) < 2:
-        assert np.isnan(found)
+        assert np.isnan(rho)
     else:
-        assert found == pytest.approx(stats.spearmanr(*repeated).statistic)
+        assert rho == pytest.approx(stats.spearmanr(*repeated).statistic)
 
 
 def test_a_copy_of_every_task_adds_no_evidence():
@@ -123,14 +123,14 @@ def test_a_count_whose_error_rose_again_is_unstable_from_its_first_crossing(file
 
 
 @given(st.lists(st.integers(0, 30), min_size=1, max_size=10))
-def test_a_range_holds_every_rung_that_was_enough_below_one_that_was_not(percents):
-    rungs = ladder(*(percent / 100 for percent in percents))
+def test_an_unstable_counts_range_spans_every_pair_of_contradictory_rungs(percents):
+    rungs = rungs_with_errors(*(percent / 100 for percent in percents))
     needed = ladder_count(rungs)
     contradictions = [
         (low.counterexamples, high.counterexamples)
-        for place, low in enumerate(rungs)
-        for high, percent in zip(rungs[place:], percents[place:], strict=True)
-        if percents[place] <= 10 < percent
+        for index, low in enumerate(rungs)
+        for high, percent in zip(rungs[index:], percents[index:], strict=True)
+        if percents[index] <= 10 < percent
     ]
     assert needed.unstable == bool(contradictions)
     if needed.count is not None:
@@ -138,7 +138,7 @@ def test_a_range_holds_every_rung_that_was_enough_below_one_that_was_not(percent
 
 
 def without_learning(entry, tasks):
-    failed = {"rungs": searched(lambda count: rung(count, 0, fitted=False))}
+    failed = {"rungs": run_search(lambda count: made_up_rung(count, 0, fitted=False))}
     runs = [
         run.model_copy(update=failed if run.rungs else {"fitted": False})
         if run.task in tasks and run.kind in ("ladder", "sweep")
@@ -205,33 +205,35 @@ def test_a_bound_over_too_few_clusters_for_an_interval_is_still_a_bound():
 def test_each_seed_of_a_sweep_gives_its_t_only_error_at_its_own_count():
     early = [(0, 0, 100, 100), (0, 0, 0, 100), (0, 0, 0, 0)]
     late = [(0, 0, 100, 100), (0, 0, 12, 100), (0, 0, 0, 40)]
-    assert swept(early, early, late).t_only_error == pytest.approx((1 + 1 + 0.4) / 3)
+    assert sweep_result(early, early, late).t_only_error == pytest.approx((1 + 1 + 0.4) / 3)
 
 
-def test_the_t_only_error_stands_beside_the_count_everywhere(filed_bert, roberta):
+def test_the_t_only_error_is_reported_with_the_count(filed_bert, roberta):
     missed = []
     for run in (run for run in filed_bert.runs if run.rungs and run.task != "gap-hard-none"):
         count = filed_bert.tasks[run.task].counterexamples_needed.count
         at_count = next(rung for rung in run.rungs if rung.counterexamples >= count)
         missed.append(at_count.confusion["t_only"][0] / 50)
     assert filed_bert.overall.t_only_error == pytest.approx(np.mean(missed))
-    headline = ladder_answer(filed_bert)[0]
-    assert "stops accepting the shortcut alone" in headline
-    assert f"still rejects {np.mean(missed):.0%} of the t_only rows" in headline
+    summary = ladder_answer(filed_bert)[0]
+    assert "stops accepting the shortcut alone" in summary
+    assert f"still rejects {np.mean(missed):.0%} of the t_only rows" in summary
     compare(filed_bert, roberta, latex="c.tex", quiet=True)
     assert f"only error at the count & {100 * np.mean(missed):.0f}" in Path("c.tex").read_text()
 
 
-def test_a_curve_tells_measured_points_from_filled_in_ones_and_marks_the_count(filed_bert):
-    ran = pandas.Series(rung.counterexamples for run in filed_bert.runs for rung in run.rungs).value_counts()
+def test_a_curve_distinguishes_measured_from_filled_in_points_and_marks_the_count(filed_bert):
+    tasks_per_rung = pandas.Series(
+        rung.counterexamples for run in filed_bert.runs for rung in run.rungs
+    ).value_counts()
     (series,) = curves_chart({"BERT": error_curve(filed_bert)}, two_sided=False).series
 
     def counts(points):
         return sorted(round(2**x - 1) for x, _ in points)
 
-    assert counts(series.marked) == sorted(ran.index[ran == 20])
-    assert counts(series.filled_in) == sorted(ran.index[ran < 20])
-    assert counts(series.points) == sorted(ran.index)
+    assert counts(series.marked) == sorted(tasks_per_rung.index[tasks_per_rung == 20])
+    assert counts(series.filled_in) == sorted(tasks_per_rung.index[tasks_per_rung < 20])
+    assert counts(series.points) == sorted(tasks_per_rung.index)
     assert (series.label, series.guide) == ("BERT (count 10)", pytest.approx(np.log2(11)))
 
 

@@ -1,4 +1,4 @@
-"""The order of the ladders, and the estimate from the first few, by hand and on the board's entries."""
+"""The order in which ladders run, and the early estimate of the overall count from the first few."""
 
 import math
 
@@ -17,7 +17,7 @@ COUNTS = st.integers(0, 513)
 
 
 def with_ladders(entry, tasks):
-    """The entry as it stood with the ladders of these tasks, and no probe."""
+    """Return the entry as it was when only calibration and these tasks' ladders had finished."""
     runs = [
         run for run in entry.runs if run.kind == "calibration" or (run.kind == "ladder" and run.task in tasks)
     ]
@@ -45,12 +45,12 @@ def test_without_other_models_it_is_students_interval_for_a_finite_population():
     assert extrapolate([1, 3, 7, 15], 20, [], 513) == pytest.approx(expected)
 
 
-def test_a_model_that_keeps_its_distance_from_another_is_predicted_exactly():
+def test_a_model_at_a_constant_log_offset_from_a_reference_is_predicted_exactly():
     # The logs are 0, 1, 2, 3, 6 and 6 for the other model, and one more for this one.
     assert extrapolate([1, 3, 7, 15], 6, [[0, 1, 3, 7, 63, 63]], 513) == pytest.approx([15] * 3)
 
 
-def test_tasks_that_agree_by_chance_leave_the_spread_of_other_models():
+def test_equal_residuals_still_get_an_interval_from_the_variance_of_reference_models():
     # The two differ by 2, -2, 2, -2, 2 and -2 in logs: a variance of 4.8, with 2 of 5 degrees of freedom.
     margin = student.ppf(0.975, 5) * math.sqrt(2 * 4.8 / 5 / 4 * (1 - 4 / 6))
     expected = [2 ** (4 + shift) - 1 for shift in (-margin, 0, margin)]
@@ -60,40 +60,41 @@ def test_tasks_that_agree_by_chance_leave_the_spread_of_other_models():
 @given(
     st.lists(COUNTS, min_size=4, max_size=8), st.lists(st.lists(COUNTS, min_size=8, max_size=8), max_size=3)
 )
-def test_the_interval_holds_the_estimate_and_only_results_that_can_still_happen(counts, reference):
-    def headline(rest):
+def test_the_interval_contains_the_estimate_and_only_counts_that_are_still_possible(counts, reference):
+    def overall_count(rest):
         return math.prod(1 + count for count in counts + [rest] * (8 - len(counts))) ** (1 / 8) - 1
 
     values = [
-        round(value, 6) for value in (headline(0), *extrapolate(counts, 8, reference, 513), headline(513))
+        round(value, 6)
+        for value in (overall_count(0), *extrapolate(counts, 8, reference, 513), overall_count(513))
     ]
     assert values == sorted(values)
 
 
-def test_the_interval_covers_each_filed_result_in_nine_tries_of_ten():
+def test_the_interval_covers_each_leaderboard_result_at_least_90_percent_of_the_time():
     for entry in filed_entries(version=3).values():
-        order, full = overall_count_tasks(entry), entry.overall.counterexamples_needed.count
+        order, final_count = overall_count_tasks(entry), entry.overall.counterexamples_needed.count
         covered = []
         for size in range(4, 20):
             results = {name: entry.tasks[name] for name in order[:size]}
             low, high = early_estimate.estimate_overall_count(entry, results).interval
-            covered.append(round(low) <= full <= round(high))
+            covered.append(round(low) <= final_count <= round(high))
         assert sum(covered) >= 0.9 * len(covered), entry.model.name
 
 
-def test_tasks_that_the_board_lacks_get_a_plain_mean_whose_interval_covers():
+def test_tasks_without_reference_counts_get_an_unadjusted_estimate_with_90_percent_coverage():
     entry = read_entry(ROOT / "benchmarks/t5-small.extended.json")
-    order, full = overall_count_tasks(entry), entry.overall.counterexamples_needed.count
+    order, final_count = overall_count_tasks(entry), entry.overall.counterexamples_needed.count
     estimates = [with_ladders(entry, order[:size]).overall.estimate for size in range(4, len(order))]
     assert not any(estimate.adjusted for estimate in estimates)
-    assert sum(low <= full <= high for low, high in (one.interval for one in estimates)) >= 0.9 * len(
-        estimates
-    )
-    low, count, high = extrapolate([15] * 4, 17, [], 513, spreads=[1, 2])
+    assert sum(
+        low <= final_count <= high for low, high in (estimate.interval for estimate in estimates)
+    ) >= 0.9 * len(estimates)
+    low, count, high = extrapolate([15] * 4, 17, [], 513, fallback_variances=[1, 2])
     assert low < count < high
 
 
-def test_only_an_unbroken_start_of_the_order_counts():
+def test_the_estimate_uses_only_tasks_whose_predecessors_have_finished():
     entry = filed_entry("t5-small", 3)
     order = overall_count_tasks(entry)
     assert with_ladders(entry, order[1:9]).overall.estimate is None
