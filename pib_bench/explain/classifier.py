@@ -1,4 +1,7 @@
-"""A fine-tuned classifier that reads any text."""
+"""A fine-tuned classifier that can score any text, and the effect of an ablation on its predictions.
+
+A text's margin is its logit for label 1 minus its logit for label 0. The prediction is 1 if it is positive.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -6,55 +9,70 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 
 import torch
+from pydantic import BaseModel
 from torch import Tensor, nn
 
 from pib_bench.errors import PibBenchError
-from pib_bench.explain.words import joined, second_text
+from pib_bench.explain.sentences import Sentence, join_words, second_text_start
 from pib_bench.models.backbone import TRIAL_TEXT, Backbone, Tokens, shared_start
 from pib_bench.models.token_states import TokenStates
+from pib_bench.results.partitions import Partition
+from pib_bench.results.scoring import score, tally
+from pib_bench.stats.estimates import Estimate
+from pib_bench.stats.shares import share_of
 from pib_bench.training.attempt import own_random_state
 from pib_bench.training.batching import map_pieces
 from pib_bench.training.learner import DivergedError, Learner, Setup, Weights, require_finite
 
-# From ids and their mask to logits.
+# Takes token ids and their attention mask, and returns logits.
 Forward = Callable[[Tensor, Tensor], Tensor]
-
-
-def stop_packing(backbone: Backbone, encoder: nn.Module) -> None:
-    """Keep each token in its place, for methods that look inside the model."""
-    backbone.packs_up_to = 0
-    if isinstance(encoder, TokenStates):
-        encoder.packing = None
-
-
-def _spans(start: int, ends: Sequence[int]) -> list[slice]:
-    # A longer beginning can have fewer tokens, where a sign merges with the word before it.
-    return [slice(*edges) for edges in pairwise(accumulate([start, *ends], max))]
+# Takes texts, and returns the margin of each.
+MarginFunction = Callable[[Sequence[str]], Tensor]
 
 
 class TunedClassifier:
-    """Scores any text. Training held its own words' embeddings alone, so others are added as they come."""
+    """A fine-tuned classifier that can score any text.
+
+    Training keeps only the embeddings of the tokens in its data. When a text has other tokens, the classifier
+    is rebuilt with their embeddings added, so tokenize every text before you attach hooks to it.
+
+    Args:
+        setup: The backbone, hyperparameters and vocabulary of the fine-tuning run.
+        weights: The parameters and normalisation statistics at the end of that run.
+        punctuation: The mark that ends each of the task's sentences, if there is one.
+
+    Attributes:
+        backbone: The pretrained model and its tokenizer.
+        classifier: The torch module, in evaluation mode, which maps token ids and their mask to logits.
+    """
 
     def __init__(self, setup: Setup, weights: Weights, punctuation: str) -> None:
         self._punctuation = punctuation
         self.backbone = setup.backbone
-        # The weights hold the normaliser's statistics, so the reference rows are not needed again.
+        # The weights include the normaliser's statistics, so the rows that they came from are not needed.
         self._setup = replace(setup, reference=[])
         self._weights = weights
-        self._known = set(setup.vocabulary)
-        self._trained_ids: Sequence[int] = ()
-        self._start()
+        self._known_tokens = set(setup.vocabulary)
+        self._trained_token_ids: Sequence[int] = ()
+        self._rebuild()
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
+        """Return each text's token ids, and rebuild the classifier if it lacks any of their embeddings."""
         rows = self.backbone.tokenize(texts)
-        if new := {token for row in rows for token in row} - self._known:
-            self._known |= new
-            self._setup = replace(self._setup, vocabulary=[*self._setup.vocabulary, *sorted(new)])
-            self._start()
+        new_tokens = {token for row in rows for token in row} - self._known_tokens
+        if new_tokens:
+            self._known_tokens |= new_tokens
+            self._setup = replace(self._setup, vocabulary=[*self._setup.vocabulary, *sorted(new_tokens)])
+            self._rebuild()
         return rows
 
     def margins(self, texts: Sequence[str], forward: Forward | None = None) -> Tensor:
-        """Return each text's logit of label 1 less that of label 0. `forward` replaces the plain pass."""
+        """Return each text's logit for label 1 minus its logit for label 0.
+
+        Args:
+            texts: The texts to score.
+            forward: A function to call on each micro-batch in place of the classifier's own forward pass.
+        """
         rows = self.tokenize(texts)
         try:
             with torch.no_grad():
@@ -65,73 +83,151 @@ class TunedClassifier:
         return logits[:, 1] - logits[:, 0]
 
     def predict(self, texts: Sequence[str]) -> list[int]:
+        """Return each text's predicted label, 0 or 1."""
         return (self.margins(texts) > 0).long().tolist()
 
-    def trial_ids(self) -> Tensor:
-        """Return one sentence's ids, as a batch that the encoder can read."""
+    def sample_ids(self) -> Tensor:
+        """Return the token ids of a fixed sample sentence, as a batch of one row."""
         return torch.tensor(self.tokenize([TRIAL_TEXT]))
 
     def word_spans(
         self, words: Sequence[str], spaces: Sequence[str] = (), punctuation: str | None = None
     ) -> list[slice]:
-        """Find the tokens of each word, by tokenising ever longer beginnings of the sentence.
+        """Return the slice of tokens that belongs to each word, by tokenizing longer and longer prefixes.
 
-        The closing punctuation belongs to no word: it draws attention, which would count for the last one.
-        It is the task's own, unless another is given.
+        Special tokens and the final punctuation mark belong to no word. That mark draws much attention, which
+        would otherwise be credited to the last word.
+
+        Args:
+            words: The words of a text, or of a pair of texts.
+            spaces: The whitespace before each word. By default, single spaces.
+            punctuation: The mark that ends the sentence. By default, that of the task that was trained on.
         """
-        (whole,) = self.tokenize([joined(words, spaces)])
-        closing = self._punctuation if punctuation is None else punctuation
-        second = second_text(spaces) or len(words)
-        first = [*words[: second - 1], words[second - 1].removesuffix(closing)]
-        words = [*words[:-1], words[-1].removesuffix(closing)]
-        added, *beginnings = self.backbone.tokenize(
-            [joined(first, spaces[:second], range(n)) for n in range(second + 1)]
-            + [joined(words, spaces, range(n)) for n in range(second + 1, len(words) + 1)]
-        )
-        leading = shared_start(added, beginnings[second - 1])
-        ends = [leading + min(len(row), len(whole)) - len(added) for row in beginnings]
-        spans = _spans(leading, ends[:second])
-        if second < len(words):
-            # The marks between the two texts belong to no word.
-            (unanswered,) = self.backbone.tokenize([joined(words, spaces, range(second))])
-            spans += _spans(max(spans[-1].stop, shared_start(unanswered, whole)), ends[second:])
+        (full_tokens,) = self.tokenize([join_words(words, spaces)])
+        if punctuation is None:
+            punctuation = self._punctuation
+        second_start = second_text_start(spaces) or len(words)
+        first_words = [*words[: second_start - 1], words[second_start - 1].removesuffix(punctuation)]
+        words = [*words[:-1], words[-1].removesuffix(punctuation)]
+
+        prefixes = []
+        for length in range(len(words) + 1):
+            if length <= second_start:
+                prefixes.append(join_words(first_words, spaces[:second_start], range(length)))
+            else:
+                prefixes.append(join_words(words, spaces, range(length)))
+        # The empty prefix has only the special tokens that the tokenizer adds.
+        special_tokens, *prefix_tokens = self.backbone.tokenize(prefixes)
+        leading_count = shared_start(special_tokens, prefix_tokens[second_start - 1])
+        ends = [
+            leading_count + min(len(tokens), len(full_tokens)) - len(special_tokens)
+            for tokens in prefix_tokens
+        ]
+
+        spans = _consecutive_spans(leading_count, ends[:second_start])
+        if second_start < len(words):
+            # Skip the separator tokens between the two texts.
+            (first_text_tokens,) = self.backbone.tokenize([join_words(words, spaces, range(second_start))])
+            start = max(spans[-1].stop, shared_start(first_text_tokens, full_tokens))
+            spans += _consecutive_spans(start, ends[second_start:])
         return spans
 
     @contextmanager
     def editing_embeddings(self, edit: Callable[[Tensor], Tensor]) -> Iterator[None]:
+        """Replace the output of the word embedding layer with `edit(output)` inside the `with` block."""
         table = self.backbone.word_table(self.classifier.encoder).weight
-        modules = [m for m in self.classifier.modules() if isinstance(m, nn.Embedding) and m.weight is table]
-        if not modules:
+        embedding_layers = [
+            module
+            for module in self.classifier.modules()
+            if isinstance(module, nn.Embedding) and module.weight is table
+        ]
+        if not embedding_layers:
             raise PibBenchError(f"Saliency does not apply: {self.backbone.info.name} has no embedding table.")
-        with ExitStack() as stack:
-            for module in modules:
-                stack.enter_context(module.register_forward_hook(lambda _, __, output: edit(output)))
+        with ExitStack() as hooks:
+            for layer in embedding_layers:
+                hooks.enter_context(layer.register_forward_hook(lambda _, __, output: edit(output)))
             yield
 
     @contextmanager
     def before_tuning(self) -> Iterator[None]:
-        """Go back to the weights that fine-tuning started from. Inside, the backbone may be started anew."""
-        tuned, self._weights = self._weights, {}
+        """Use the weights from before fine-tuning inside the `with` block.
+
+        The classifier is rebuilt on exit, so the block may also start another encoder from the backbone.
+        """
+        tuned_weights = self._weights
+        self._weights = {}
         try:
-            self._start()
+            self._rebuild()
             yield
         finally:
-            self._weights = tuned
-            self._start()
+            self._weights = tuned_weights
+            self._rebuild()
 
-    def _start(self) -> None:
+    def _rebuild(self) -> None:
+        """Build the classifier for the current vocabulary, and load the saved weights into it."""
         device = self.backbone.device
         with own_random_state(device):
             self.classifier = Learner(self._setup, 0).classifier.eval()
-        stop_packing(self.backbone, self.classifier.encoder)
-        table = self.backbone.word_table(self.classifier.encoder)
-        self._trained_ids = self._trained_ids or table.ids
+        disable_packing(self.backbone, self.classifier.encoder)
+        embeddings = self.backbone.word_table(self.classifier.encoder)
+        if not self._trained_token_ids:
+            self._trained_token_ids = embeddings.ids
         with torch.no_grad():
             for name, saved in self._weights.items():
                 if name.startswith("normalizer."):
                     setattr(self.classifier.normalizer, name.removeprefix("normalizer."), saved.to(device))
-                elif (weight := self.classifier.get_parameter(name)) is table.weight:
-                    places = torch.searchsorted(torch.tensor(table.ids), torch.tensor(self._trained_ids))
-                    weight[places] = saved.to(device)
+                    continue
+                parameter = self.classifier.get_parameter(name)
+                if parameter is embeddings.weight:
+                    # The saved matrix has rows only for the tokens that training knew.
+                    rows = torch.searchsorted(
+                        torch.tensor(embeddings.ids), torch.tensor(self._trained_token_ids)
+                    )
+                    parameter[rows] = saved.to(device)
                 else:
-                    weight.copy_(saved)
+                    parameter.copy_(saved)
+
+
+def disable_packing(backbone: Backbone, encoder: nn.Module) -> None:
+    """Turn off sequence packing, so that hooks inside the model see one text in each row of a batch."""
+    backbone.packs_up_to = 0
+    if isinstance(encoder, TokenStates):
+        encoder.packing = None
+
+
+def _consecutive_spans(start: int, ends: Sequence[int]) -> list[slice]:
+    """Return slices that follow each other from `start`, and stop at each of the `ends`."""
+    # A longer prefix can have fewer tokens if punctuation merges with the word before it, hence the maximum.
+    boundaries = accumulate([start, *ends], max)
+    return [slice(left, right) for left, right in pairwise(boundaries)]
+
+
+class Effect(BaseModel):
+    """What an ablation of the model, or an edit of its input, does to the predictions.
+
+    Attributes:
+        errors: The error rate in each partition afterwards.
+        changed: The fraction of predictions that changed, with its 95% confidence interval.
+        mean_margin_shift: The mean absolute change in the margin, which is logit 1 minus logit 0.
+    """
+
+    errors: dict[Partition, float]
+    changed: Estimate
+    mean_margin_shift: float
+
+
+def partition_errors(sentences: Sequence[Sentence], margins: Tensor) -> dict[Partition, float]:
+    """Return the error rate in each partition, given the margin of each sentence."""
+    partitions = [sentence.partition for sentence in sentences]
+    predictions = (margins > 0).tolist()
+    return score(tally(zip(partitions, predictions, strict=True))).errors
+
+
+def measure_effect(sentences: Sequence[Sentence], margins_before: Tensor, margins_after: Tensor) -> Effect:
+    """Compare the sentences' margins before and after an ablation or an edit."""
+    prediction_changed = (margins_before > 0) != (margins_after > 0)
+    return Effect(
+        errors=partition_errors(sentences, margins_after),
+        changed=share_of(prediction_changed.tolist()),
+        mean_margin_shift=float((margins_after - margins_before).abs().mean()),
+    )

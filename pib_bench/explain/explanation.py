@@ -1,20 +1,15 @@
-"""What every explanation has. Each method's module adds its figures, its table and its drawing."""
+"""The base class of every method's result, and the choice of the task or table to explain."""
 
 import os
-from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any, Literal
 
-from matplotlib.figure import Figure
 from pydantic import BaseModel, Field
-from rich.console import RenderableType
 
-from pib_bench._util.files import slug
 from pib_bench.config import Patterns, TunedOptions
 from pib_bench.data.selection import Selection, select
 from pib_bench.data.source import source_of
 from pib_bench.errors import PibBenchError, option_name
-from pib_bench.explain.words import printable
 from pib_bench.results.base import is_absent
 from pib_bench.results.notes import TableWarning, told
 from pib_bench.results.own_table import LabelNames
@@ -24,7 +19,17 @@ DEFAULT_TASK = "sva-base-lexical"
 
 
 class ExplainedTable(BaseModel):
-    """A user's table, as it was read. `content_hash` is the one in the entry that `evaluate` writes."""
+    """How a user's table was read.
+
+    Attributes:
+        labels: The names of its positive and negative label.
+        content_hash: The hash of its rows, which is the same as in the entry that `evaluate` writes.
+        mix: How training sets were drawn from it: `data` or `paper`.
+        spurious_regex: The regular expression that defines the shortcut, if one does.
+        spurious_in: The only column in which that expression was searched, if one was named.
+        notes: Remarks on how the table was read, including the warnings.
+        warnings: The warnings among the notes, each with its kind.
+    """
 
     labels: LabelNames
     content_hash: str
@@ -36,74 +41,56 @@ class ExplainedTable(BaseModel):
 
 
 class Explanation(BaseModel):
-    """What an explanation returns and writes as JSON."""
+    """The fields that every `explain` method returns and writes as JSON.
+
+    Attributes:
+        schema_version: The version of the JSON format.
+        method: The name of the function that made the result.
+        model: The model's name.
+        revision: The model's commit on the Hub, if it has one.
+        random_init: Whether the model was given random weights instead of its pretrained ones.
+        source: The name of the task or the file, or the number of tasks.
+        notes: Remarks on what was left out or did not apply.
+        table: How the user's table was read. None if the data is not a table.
+    """
 
     schema_version: Literal[1] = 1
     method: str
     model: str
     revision: str | None
     random_init: bool
-    # The task, the tasks or the file.
     source: str
-    # What did not apply.
     notes: list[str] = []
     table: ExplainedTable | None = Field(default=None, exclude_if=is_absent)
 
-    def title(self) -> str:
-        return f"{self.model}{' (random)' if self.random_init else ''} on {printable(self.source)}"
 
-    def opening(self) -> list[str]:
-        """Return the lines above the table."""
-        return [self.title()]
-
-    def label(self, prediction: int) -> str:
-        """Name a prediction, as a table's owner does."""
-        return self.table.labels.quoted(bool(prediction)) if self.table else str(prediction)
-
-    def name_parts(self) -> list[str]:
-        """Return what the default file's name says of it."""
-        return [slug(self.model), *(["random"] if self.random_init else []), slug(self.source)]
-
-    def report(self) -> Iterator[RenderableType]:
-        """Yield its tables and sentences, for the terminal."""
-        raise NotImplementedError
-
-    def conclusion(self) -> list[str]:
-        """Return what follows from it and how sure that is, in plain words, to be read first."""
-        return []
-
-    def draw(self) -> Figure:
-        """Draw its figure, without the title."""
-        raise NotImplementedError
-
-
-def task_or_table(tasks: Patterns, options: TunedOptions) -> Selection:
-    """Choose the one task, or the table, that a method is given."""
-    if options["data"] is not None and tasks:
+def select_task_or_table(task_pattern: Patterns, options: TunedOptions) -> Selection:
+    """Select the user's table if the options name one, and otherwise exactly one benchmark task."""
+    if options["data"] is not None and task_pattern:
         raise PibBenchError(f"Give either {option_name('data')} or {option_name('task')}, not both.")
     if source_of(options):
         return select(options, None, options["task_dir"])
-    task, *others = list_tasks(tasks or DEFAULT_TASK, task_dir=options["task_dir"])
-    if others:
-        raise PibBenchError(f"This explains one task at a time, not {len(others) + 1}. Try {task.name}.")
-    return Selection([task])
+    tasks = list_tasks(task_pattern or DEFAULT_TASK, task_dir=options["task_dir"])
+    if len(tasks) > 1:
+        raise PibBenchError(f"This explains one task at a time, not {len(tasks)}. Try {tasks[0].name}.")
+    return Selection([tasks[0]])
 
 
 def source_fields(selection: Selection) -> dict[str, Any]:
-    """Return the fields of `Explanation` that say what was explained."""
-    if (own := selection.own) is None:
+    """Return the `source` field of an `Explanation` and, for a user's table, its `table` field."""
+    user_table = selection.own
+    if user_table is None:
         return {"source": selection.tasks[0].name}
-    source = own.source
+    options = user_table.source.options
+    regex = options["spurious_regex"]
     table = ExplainedTable(
-        labels=own.labels,
-        content_hash=own.rows.content_hash,
-        mix=source.mix,
-        # It may be compiled already.
-        spurious_regex=getattr(source.options["spurious_regex"], "pattern", source.options["spurious_regex"]),
-        spurious_in=source.options["spurious_in"],
-        **told(own.notes)._asdict(),
+        labels=user_table.labels,
+        content_hash=user_table.rows.content_hash,
+        mix=user_table.source.mix,
+        # In Python, the user may give a compiled pattern.
+        spurious_regex=getattr(regex, "pattern", regex),
+        spurious_in=options["spurious_in"],
+        **told(user_table.notes)._asdict(),
     )
-    name = (
-        PurePath(source.options["data"]).name if isinstance(source.options["data"], str | os.PathLike) else ""
-    )
-    return {"source": name or "your data", "table": table}
+    file_name = PurePath(options["data"]).name if isinstance(options["data"], str | os.PathLike) else ""
+    return {"source": file_name or "your data", "table": table}

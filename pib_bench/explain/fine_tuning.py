@@ -1,4 +1,7 @@
-"""A model that is fine-tuned on one task or table, as `evaluate` would, for the methods that look at one."""
+"""Fine-tune a model on one task or table, exactly as `evaluate` would, for the methods that inspect it.
+
+The `rate` is the fraction of training rows that are counterexamples to the shortcut.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,19 +12,22 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from pib_bench._util.formatting import percent, pluralize
 from pib_bench.config import DefaultRate, Patterns, TunedOptions
 from pib_bench.data.table_mix import TableMixes
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.executors.interface import Executor
-from pib_bench.explain.carriers import Sentence, carrier_notes, task_sentence
 from pib_bench.explain.classifier import TunedClassifier
-from pib_bench.explain.explanation import Explanation, source_fields, task_or_table
-from pib_bench.explain.output import ExplanationOutput
-from pib_bench.explain.table_rows import table_notes, table_sentences
+from pib_bench.explain.explanation import Explanation, select_task_or_table, source_fields
+from pib_bench.explain.sentences import (
+    FEATURES,
+    Sentence,
+    table_notes,
+    table_sentences,
+    task_notes,
+    task_sentence,
+)
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.loading import load_backbone
-from pib_bench.reporting.tables import VERDICTS
 from pib_bench.results.base import is_absent
 from pib_bench.results.partitions import Partition
 from pib_bench.results.parts import RunId, Verdict
@@ -37,11 +43,26 @@ from pib_bench.tasks.mixes import rate_counts
 from pib_bench.tasks.rows import TaskRows
 from pib_bench.tasks.task import Task
 
-OWN_CONTROL = "This model is not pretrained, so it is its own random control."
+NOT_PRETRAINED_NOTE = "This model is not pretrained, so it is its own random control."
+# Raises `PibBenchError` if a method does not apply to this task or model.
+Precondition = Callable[[Task, Backbone], None]
 
 
 class Tuning(BaseModel):
-    """How the model was fine-tuned, and its test errors. `rate` is the share of counterexamples."""
+    """How the model was fine-tuned, and its test errors.
+
+    Attributes:
+        protocol: The name of the protocol that gave the hyperparameters.
+        rate: The fraction of training rows that were counterexamples.
+        learning_rate: The learning rate, as given or calibrated.
+        lora_rank: The rank of the LoRA adapters. None if all the parameters were trained.
+        errors: The error rate in each partition of the test split.
+        protocol_version: The protocol's version.
+        verdict: What the errors show: the model follows t (`target`), follows s (`spurious`), needs both
+            (`conjunction`), or did not learn (`unlearned`).
+        test_rows: For a user's table, the number of test rows in each partition.
+        own_rate: For a user's table, the rate at which its rows keep their original proportions.
+    """
 
     protocol: str
     rate: float
@@ -50,188 +71,205 @@ class Tuning(BaseModel):
     errors: dict[Partition, float]
     protocol_version: int = 1
     verdict: Verdict | None = None
-    # Of a user's table: the rows behind each error, and the rate at which it is trained on as it is.
     test_rows: dict[Partition, int] = Field(default={}, exclude_if=is_absent)
     own_rate: float | None = Field(default=None, exclude_if=is_absent)
 
 
 class TunedExplanation(Explanation):
-    """An explanation of a fine-tuned model."""
+    """An explanation of a fine-tuned model.
+
+    Attributes:
+        tuning: How the model was fine-tuned, and its test errors.
+    """
 
     tuning: Tuning
 
     @property
-    def features(self) -> str:
-        """Those that words can carry. In a user's table, none is known to carry the label."""
-        return "s" if self.table else "st"
-
-    def title(self) -> str:
-        lora = ", with LoRA" if self.tuning.lora_rank else ""
-        rate = f"{self.tuning.rate:.1%}" if self.table else percent(self.tuning.rate)
-        as_it_is = " (the data as it is)" * (self.tuning.rate == self.tuning.own_rate)
-        return f"{super().title()}, rate {rate}{as_it_is}{lora}"
-
-    def opening(self) -> list[str]:
-        if self.table:
-            tuning, meaning = self.tuning, self.table.labels.meaning
-            return [
-                self.title(),
-                f"Fine-tuned at a learning rate of {tuning.learning_rate:g}. "
-                "`evaluate` says whether it takes the shortcut (s). Its errors:",
-                *(
-                    f"  {part}, {meaning(part)}: {error:.0%} of {pluralize(tuning.test_rows[part], 'test row')}"
-                    for part, error in tuning.errors.items()
-                ),
-            ]
-        errors = ", ".join(f"{partition} {error:.0%}" for partition, error in self.tuning.errors.items())
-        verdict = f" The model {VERDICTS[self.tuning.verdict]}." if self.tuning.verdict else ""
-        learning_rate = self.tuning.learning_rate
-        return [
-            self.title(),
-            f"Fine-tuned at a learning rate of {learning_rate:g}. Errors: {errors}.{verdict}",
-        ]
-
-    def basis(self, rows: int) -> str:
-        """Say how far a finding on so many rows can be trusted."""
-        unlearned = " The model did not learn, so it says little about s or t."
-        return (
-            f"This rests on {pluralize(rows, 'test row')} and one fine-tuning: another seed may differ."
-            + unlearned * (self.tuning.verdict == "unlearned")
-        )
-
-    def name_parts(self) -> list[str]:
-        version = self.tuning.protocol_version
-        protocol = self.tuning.protocol + (f"-{version}" if version > 1 else "")
-        return [*super().name_parts(), protocol, f"rate-{self.tuning.rate:g}"]
+    def features(self) -> tuple[str, ...]:
+        """The features whose words can be marked. In a user's table, the words behind t are unknown."""
+        return ("s",) if self.table else FEATURES
 
 
 class FineTuning:
-    """Fine-tunes a model by a method's options. `require` may refuse it before any training.
+    """Fine-tunes a model, or loads its weights from the cache, and holds what the methods need to inspect it.
 
-    `size` is the number of rows a partition that the method uses, and `choices` are its other arguments.
+    Args:
+        model: A Hub id, a local folder, `lstm`, or a Transformers model in memory.
+        task: The name of one task, or None for the default task or the table in `options`.
+        rows_per_partition: How many rows of each partition a method uses.
+        options: The options of the public function, with their defaults filled in.
+        precondition: A check that runs after the model has loaded and before any training.
+
+    Attributes:
+        rows_per_partition: As above. It may be changed between methods.
+        selection: The selected task or table.
+        task_rows: The rows of that task or table, in all splits.
+        task: The task that the rows belong to. A user's table is wrapped as a task too.
+        job: The fine-tuning run, with its training and test texts.
+        classifier: The fine-tuned model.
     """
 
     def __init__(
         self,
         model: object,
         task: Patterns,
-        size: int | None,
+        rows_per_partition: int,
         options: TunedOptions,
-        require: Callable[[Task, Backbone], None] = lambda *_: None,
-        **choices: object,
+        precondition: Precondition | None = None,
     ) -> None:
-        self.size, self._rate = size or 0, options["rate"] + 0.0
-        self.output = ExplanationOutput(model, size, options | {"rate": self._rate}, **choices)
-        rate_counts(self._rate, 1)
-        if options["counterexamples"] is not None and (self._rate or options["data"] is not None):
-            raise PibBenchError(
-                f"{option_name('counterexamples')} goes with a task, and without {option_name('rate')}."
-            )
-        if (given := options["learning_rate"]) is not None and not 0 < given < math.inf:
-            raise PibBenchError(f"A learning rate is a number above 0, not {given}.")
+        self.rows_per_partition = rows_per_partition
+        _check_training_options(options)
         self._protocol = load_protocol(options["protocol"])
-        self.selection = selection = task_or_table(task, options).for_protocol(self._protocol)
-        self._session = session = Session.open(model, options, selection)
-        (self.rows,) = session.rows
-        self.task, kind = self.rows.task, session.backbone.info.kind
-        require(self.task, session.backbone)
-        if selection.own:
-            self._protocol, _ = shrink(self._protocol, kind, selection.own)
-        conditions = Conditions(self._protocol, kind, self.task)
+        self.selection = select_task_or_table(task, options).for_protocol(self._protocol)
+        self._session = Session.open(model, options, self.selection)
+        (self.task_rows,) = self._session.rows
+        self.task = self.task_rows.task
+        if precondition:
+            precondition(self.task, self._session.backbone)
+
+        model_kind = self._session.backbone.info.kind
+        if self.selection.own:
+            self._protocol, _ = shrink(self._protocol, model_kind, self.selection.own)
+        conditions = Conditions(self._protocol, model_kind, self.task)
         self._mixes = mixes_of(conditions) if self.task.table else None
         if self._mixes:
             self._rate = _table_rate(options["rate"], self._mixes, self._protocol.rates)
-        elif (rows := options["counterexamples"]) is not None:
-            self._rate = _rate_of(rows, conditions.settings.train_rows)
-        self.job = _job_at(self._rate, self.rows, conditions)
-        self._learning_rate = given or session.calibrate(self._protocol)
-        setup, weights, self._fitted = session.fine_tuned(self.job, self._learning_rate)
+        elif options["counterexamples"] is not None:
+            self._rate = _rate_for_count(options["counterexamples"], conditions.settings.train_rows)
+        else:
+            self._rate = rate_as_float(options["rate"])
+
+        self.job = _fine_tuning_job(self._rate, self.task_rows, conditions)
+        self._learning_rate = options["learning_rate"] or self._session.calibrate(self._protocol)
+        setup, weights, self._fits_training_set = self._session.fine_tuned(self.job, self._learning_rate)
         self.classifier = TunedClassifier(setup, weights, self.task.punctuation)
 
     def sentences(self) -> list[Sentence]:
-        """Take the first test rows of each partition, with what the model says of them."""
-        if own := self.selection.own:
-            return table_sentences(own, self.size, self.classifier)
-        tables = [
-            self.rows.select("test", partition).slice(0, self.size) for partition in self.rows.partitions
-        ]
-        rows = [row for table in tables for row in table.to_pylist()]
-        predictions = self.classifier.predict([row["text"] for row in rows])
-        return [task_sentence(row, prediction) for row, prediction in zip(rows, predictions, strict=True)]
+        """Return the first `rows_per_partition` test rows of each partition, with the model's predictions."""
+        if self.selection.own:
+            sentences = table_sentences(self.selection.own, self.rows_per_partition, self.classifier.backbone)
+            texts = [sentence.text for sentence in sentences]
+        else:
+            rows = []
+            for partition in self.task_rows.partitions:
+                rows += self.task_rows.select("test", partition).slice(0, self.rows_per_partition).to_pylist()
+            sentences = [task_sentence(row) for row in rows]
+            texts = [row["text"] for row in rows]
+        for sentence, prediction in zip(sentences, self.classifier.predict(texts), strict=True):
+            sentence.prediction = prediction
+        return sentences
 
-    def notes(self, sentences: Sequence[Sentence]) -> list[str]:
-        """Say what does not apply to these sentences."""
-        own = self.selection.own
-        return table_notes(own, sentences, self.size) if own else carrier_notes(sentences)
-
-    @cached_property
-    def untrained(self) -> Backbone | None:
-        """A copy of the model with random weights, as a control. None if it has such weights itself."""
-        session = self._session
-        return None if session.backbone.info.random_init else random_copy(session.spec, session.executor)
+    def notes_on(self, sentences: Sequence[Sentence]) -> list[str]:
+        """Return notes on the limits of these sentences, such as a feature that has no marked words."""
+        if self.selection.own:
+            return table_notes(self.selection.own, sentences, self.rows_per_partition)
+        return task_notes(sentences)
 
     @property
     def spec(self) -> ModelSpec:
+        """The settings with which the model was loaded."""
         return self._session.spec
 
-    def named_fields(self) -> dict[str, Any]:
-        """Return the fields of `Explanation` that name the model and the data."""
-        info = self._session.backbone.info
-        named = {"model": info.name, "revision": info.revision, "random_init": self.spec.random_init}
-        return named | source_fields(self.selection)
+    @cached_property
+    def random_control(self) -> Backbone | None:
+        """The same architecture with random weights. None if the model itself started from random weights."""
+        if self._session.backbone.info.random_init:
+            return None
+        return load_random_control(self.spec, self._session.executor)
 
-    def common_fields(self, notes: list[str]) -> dict[str, Any]:
-        """Return the fields of `TunedExplanation`."""
-        return self.named_fields() | {"tuning": self._tuning, "notes": notes}
+    def release_random_control(self) -> None:
+        """Free the memory of `random_control`, if it was loaded."""
+        vars(self).pop("random_control", None)
+
+    def explanation_fields(self) -> dict[str, Any]:
+        """Return the fields of an `Explanation` that name the model and the data."""
+        info = self._session.backbone.info
+        model_fields = {"model": info.name, "revision": info.revision, "random_init": self.spec.random_init}
+        return model_fields | source_fields(self.selection)
+
+    def result_fields(self, notes: list[str]) -> dict[str, Any]:
+        """Return the fields that every `TunedExplanation` has, with the given notes."""
+        return self.explanation_fields() | {"tuning": self.training_summary, "notes": notes}
 
     @cached_property
-    def _tuning(self) -> Tuning:
-        info, tests = self._session.backbone.info, self.job.tests.items()
-        predictions = ((part, label) for part, texts in tests for label in self.classifier.predict(texts))
+    def training_summary(self) -> Tuning:
+        """The settings of the fine-tuning run, and the model's errors on the whole test split."""
+        predictions = []
+        for partition, texts in self.job.tests.items():
+            predictions += [(partition, label) for label in self.classifier.predict(texts)]
         errors = score(tally(predictions)).errors
+        test_rows = {partition: len(texts) for partition, texts in self.job.tests.items()}
         return Tuning(
             protocol=self._protocol.name,
             rate=self._rate,
             learning_rate=self._learning_rate,
-            lora_rank=info.lora_rank,
+            lora_rank=self._session.backbone.info.lora_rank,
             errors=errors,
             protocol_version=self._protocol.version,
-            verdict=verdict_of(errors, self._fitted),
-            test_rows={part: len(texts) for part, texts in tests if self.task.own_data},
+            verdict=verdict_of(errors, self._fits_training_set),
+            test_rows=test_rows if self.task.own_data else {},
             own_rate=self._mixes.own_rate if self._mixes else None,
         )
 
 
-def random_copy(spec: ModelSpec, executor: Executor) -> Backbone:
-    """Load a model's architecture with random weights, to be read and never trained."""
+def load_random_control(spec: ModelSpec, executor: Executor) -> Backbone:
+    """Load a frozen copy of a model's architecture with random weights."""
     return load_backbone(replace(spec, random_init=True, frozen=True, lora=False), executor.own_device)
 
 
-def _rate_of(counterexamples: int, size: int) -> float:
-    if not 0 <= counterexamples < size:
+def rate_as_float(rate: float) -> float:
+    """Return a rate as a plain float, so that 0, 0.0 and -0.0 give the same result and file name."""
+    return rate + 0.0
+
+
+def check_learning_rate(learning_rate: float | None) -> None:
+    """Raise `PibBenchError` if a learning rate was given and is not a positive, finite number."""
+    if learning_rate is not None and not 0 < learning_rate < math.inf:
+        raise PibBenchError(f"A learning rate is a number above 0, not {learning_rate}.")
+
+
+def _check_training_options(options: TunedOptions) -> None:
+    rate = rate_as_float(options["rate"])
+    # This raises an error unless the rate is from 0 to 1.
+    rate_counts(rate, 1)
+    if options["counterexamples"] is not None and (rate or options["data"] is not None):
         raise PibBenchError(
-            f"{option_name('counterexamples')} is from 0 to {size - 1:,}, not {counterexamples}."
+            f"{option_name('counterexamples')} goes with a task, and without {option_name('rate')}."
         )
-    # Rounded down, since a rate's rows are rounded up.
-    return math.floor(Fraction(counterexamples, size) * 10**12) / 10**12
+    check_learning_rate(options["learning_rate"])
 
 
-def _job_at(rate: float, rows: TaskRows, conditions: Conditions) -> Job:
-    """Return the sweep run at this rate. At a rung's rate, that is the rung."""
-    sweep, seed = sweep_of(conditions), conditions.protocol.seeds[0]
-    return sweep.job(RunId(task=rows.task.name, kind=sweep.name, seed=seed, rate=rate), rows, conditions)
+def _rate_for_count(counterexamples: int, train_rows: int) -> float:
+    """Return the rate that gives exactly this many counterexamples in the training set."""
+    if not 0 <= counterexamples < train_rows:
+        raise PibBenchError(
+            f"{option_name('counterexamples')} is from 0 to {train_rows - 1:,}, not {counterexamples}."
+        )
+    # Round down, because the number of rows that a rate gives is rounded up.
+    return math.floor(Fraction(counterexamples, train_rows) * 10**12) / 10**12
 
 
-def _table_rate(asked: float, mixes: TableMixes, measured: Sequence[float]) -> float:
-    """Return the rate in whole rows. One that `evaluate` prints, rounded, stands for its own."""
-    if isinstance(asked, DefaultRate):
+def _fine_tuning_job(rate: float, task_rows: TaskRows, conditions: Conditions) -> Job:
+    """Return the run that `evaluate` would train at this rate, with the protocol's first seed."""
+    sweep = sweep_of(conditions)
+    run_id = RunId(task=task_rows.task.name, kind=sweep.name, seed=conditions.protocol.seeds[0], rate=rate)
+    return sweep.job(run_id, task_rows, conditions)
+
+
+def _table_rate(requested: float, mixes: TableMixes, evaluated_rates: Sequence[float]) -> float:
+    """Return the rate at which to train on a user's table, rounded to a whole number of rows.
+
+    `evaluate` prints its rates rounded, so a request that rounds to one of `evaluated_rates` means that rate.
+    """
+    if isinstance(requested, DefaultRate):
         return mixes.own_rate
-    nearest = min(measured, key=lambda rate: abs(rate - asked))
-    if f"{nearest:.1%}" == f"{asked:.1%}":
+    nearest = min(evaluated_rates, key=lambda rate: abs(rate - requested))
+    if f"{nearest:.1%}" == f"{requested:.1%}":
         return nearest
-    if asked > mixes.balanced_rate:
+    if requested > mixes.balanced_rate:
+        listed_rates = ", ".join(f"{rate:.3f}" for rate in evaluated_rates)
         raise PibBenchError(
-            f"This table allows a {option_name('rate')} of at most {mixes.balanced_rate:.3f}, not {asked:g}. "
-            f"`evaluate` measures it at {', '.join(f'{rate:.3f}' for rate in measured)}."
+            f"This table allows a {option_name('rate')} of at most {mixes.balanced_rate:.3f}, "
+            f"not {requested:g}. `evaluate` measures it at {listed_rates}."
         )
-    return round(asked * mixes.size) / mixes.size
+    return round(requested * mixes.size) / mixes.size

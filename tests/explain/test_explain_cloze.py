@@ -8,10 +8,10 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelForSeq2SeqLM
 
-from explained_models import MARKER, saved
+from explained_models import MASK_ID, save_language_model
 from helpers import TASK
 from pib_bench import PibBenchError, explain
-from pib_bench.explain.methods.cloze_prompts import Prompt, read_lama, task_prompts, with_rivals
+from pib_bench.explain.cloze_ranking import Prompt, add_distractors, prompts_from_tasks, read_lama
 from pib_bench.stats.shares import difference_of_shares
 from tiny_models import VOCABULARY, save_tokenizer, tiny_config
 
@@ -24,13 +24,13 @@ ROWS = [
 ]
 
 
-def lines(*rows):
+def write_prompts(*rows):
     Path("prompts.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     return Path("prompts.jsonl")
 
 
-def scored(*rows):
-    return explain.cloze("model", data=lines(*rows or ROWS), quiet=True, save=False)
+def run_cloze(*rows):
+    return explain.cloze("model", data=write_prompts(*rows or ROWS), quiet=True, save=False)
 
 
 def batch(*ids):
@@ -42,62 +42,64 @@ def total_loss(model, ids, labels, scored_tokens):
 
 
 def test_a_causal_model_scores_the_whole_sentence_and_the_control_another_prompt():
-    model = saved(AutoModelForCausalLM, "gpt2")
+    model = save_language_model(AutoModelForCausalLM, "gpt2")
 
     def score(subject, *filler):
         ids = batch(0, THE, subject, THANKS, *filler, EVER)
         return total_loss(model, ids, ids, ids.shape[1] - 1)
 
-    found = scored()
-    first, second = found.prompts
+    result = run_cloze()
+    first, second = result.prompts
     assert first.logprobs == pytest.approx({"the nun": score(KING, THE, NUN), "queen": score(KING, QUEEN)})
     # A random model pays for each token.
     assert (first.rank, first.tokens, first.vocabulary_rank, second.rank) == (2, 2, None, 1)
     assert second.control_rank == 1 + (score(KING, THE, NUN) > score(KING, QUEEN))
     logits = model(batch(0, THE, NUN, THANKS)).logits[0, -1]
     assert second.vocabulary_rank == 1 + logits.argsort(descending=True).tolist().index(QUEEN)
-    assert [score.first.value for score in (*found.lengths, found.overall)] == [1, 0, 0.5]
+    assert [score.first.value for score in (*result.lengths, result.overall)] == [1, 0, 0.5]
 
 
 def test_a_masked_model_fills_its_masks_from_left_to_right():
-    model = saved(AutoModelForMaskedLM, "bert", mask_token="<mask>")
-    first = model(batch(THE, KING, THANKS, MARKER, MARKER, EVER)).logits[0, 3].log_softmax(0)[THE]
-    second = model(batch(THE, KING, THANKS, THE, MARKER, EVER)).logits[0, 4].log_softmax(0)[NUN]
-    assert scored().prompts[0].logprobs["the nun"] == pytest.approx((first + second).item(), abs=1e-4)
+    model = save_language_model(AutoModelForMaskedLM, "bert", mask_token="<mask>")
+    first = model(batch(THE, KING, THANKS, MASK_ID, MASK_ID, EVER)).logits[0, 3].log_softmax(0)[THE]
+    second = model(batch(THE, KING, THANKS, THE, MASK_ID, EVER)).logits[0, 4].log_softmax(0)[NUN]
+    assert run_cloze().prompts[0].logprobs["the nun"] == pytest.approx((first + second).item(), abs=1e-4)
 
 
 def test_t5_writes_the_filler_between_its_sentinels():
-    config = tiny_config("t5", vocab_size=MARKER + 2, decoder_start_token_id=1)
+    config = tiny_config("t5", vocab_size=MASK_ID + 2, decoder_start_token_id=1)
     (model := AutoModelForSeq2SeqLM.from_config(config).eval()).save_pretrained("model")
     save_tokenizer("model", extra_special_tokens=["<extra_id_0>", "<extra_id_1>"])
-    written = [MARKER, THE, NUN, MARKER + 1]
-    scores = model(batch(THE, KING, THANKS, MARKER, EVER), labels=batch(*written)).logits[0].log_softmax(1)
+    written = [MASK_ID, THE, NUN, MASK_ID + 1]
+    scores = model(batch(THE, KING, THANKS, MASK_ID, EVER), labels=batch(*written)).logits[0].log_softmax(1)
     expected = sum(scores[place, written[place]].item() for place in (1, 2, 3))
-    assert scored().prompts[0].logprobs["the nun"] == pytest.approx(expected, abs=1e-4)
+    assert run_cloze().prompts[0].logprobs["the nun"] == pytest.approx(expected, abs=1e-4)
 
 
 def test_bart_writes_the_whole_sentence_and_needs_a_mask():
-    model = saved(AutoModelForSeq2SeqLM, "bart")
+    model = save_language_model(AutoModelForSeq2SeqLM, "bart")
     with pytest.raises(PibBenchError, match="model cannot fill a gap"):
-        scored()
+        run_cloze()
     save_tokenizer("model", mask_token="<mask>")
-    gapped, whole = batch(THE, KING, THANKS, MARKER, EVER), batch(THE, KING, THANKS, THE, NUN, EVER)
+    gapped, whole = batch(THE, KING, THANKS, MASK_ID, EVER), batch(THE, KING, THANKS, THE, NUN, EVER)
     expected = total_loss(model, gapped, whole, 6)
-    assert scored().prompts[0].logprobs["the nun"] == pytest.approx(expected, abs=1e-4)
+    assert run_cloze().prompts[0].logprobs["the nun"] == pytest.approx(expected, abs=1e-4)
 
 
-def test_ties_and_unknown_answers_are_wrong_and_a_name_stays_text(cli):
-    model = saved(AutoModelForCausalLM, "gpt2")
+def test_ties_and_unknown_answers_are_wrong_and_names_are_escaped(cli):
+    model = save_language_model(AutoModelForCausalLM, "gpt2")
     model.lm_head.weight.data.zero_()
     model.save_pretrained("model")
     relation = "[bold]$\\frac$ <b>\x1b[2J"
     rows = [{"sub_label": "the king", "obj_label": "zzz", "relation": "other"}]
     rows += [{"sub_label": word, "obj_label": word, "relation": relation} for word in ("nun", "queen")]
-    files = ("--data", lines(*rows), "--output", "out.json", "--figure", "out.svg")
+    files = ("--data", write_prompts(*rows), "--output", "out.json", "--figure", "out.svg")
     code, printed = cli("explain", "cloze", "--model", "model", "--template", "[X] thanks [Y]", *files)
-    found = json.loads(Path("out.json").read_text())["prompts"]
-    assert code == 0 and [(one["rank"], one["unaided"]) for one in found] == [(None, 0), (2, 0), (2, 0)]
-    assert "no tokens for 1 answer" in printed and "[bold]$\\frac$ <b>\\x1b[2J" in printed
+    prompts = json.loads(Path("out.json").read_text())["prompts"]
+    assert code == 0
+    assert [(prompt["rank"], prompt["unaided"]) for prompt in prompts] == [(None, 0), (2, 0), (2, 0)]
+    assert "no tokens for 1 answer" in printed
+    assert "[bold]$\\frac$ <b>\\x1b[2J" in printed
     assert ElementTree.parse("out.svg").getroot().tag.endswith("svg")
 
 
@@ -119,8 +121,8 @@ def test_ties_and_unknown_answers_are_wrong_and_a_name_stays_text(cli):
     ],
 )
 def test_each_form_of_lama_gives_the_same_prompt(row, template):
-    found = read_lama(lines(row | {"obj_label": "Florence", "predicate_id": "P19"}), template)
-    assert found == [Prompt("P19", "Dante was born in ", ".", "Florence")]
+    prompts = read_lama(write_prompts(row | {"obj_label": "Florence", "predicate_id": "P19"}), template)
+    assert prompts == [Prompt("P19", "Dante was born in ", ".", "Florence")]
 
 
 @pytest.mark.parametrize(
@@ -134,32 +136,40 @@ def test_each_form_of_lama_gives_the_same_prompt(row, template):
         ({"sub_label": "Dante"}, "[X] is", "a template has one"),
     ],
 )
-def test_a_bad_row_is_named(row, template, message):
+def test_a_bad_row_is_refused_with_its_cause(row, template, message):
     with pytest.raises(PibBenchError, match=message):
-        read_lama(lines({"obj_label": "b"} | row), template)
+        read_lama(write_prompts({"obj_label": "b"} | row), template)
 
 
-def test_a_second_right_answer_is_no_rival():
+def test_a_second_right_answer_is_not_a_distractor():
     facts = [("P1", "Swiss", "French"), ("P1", "Swiss", "German"), ("P1", "Dutch", "Dutch"), ("P2", "x", "y")]
-    found = with_rivals([Prompt(group, subject, "", answer) for group, subject, answer in facts], 10)
-    assert [sorted(one.rivals) for one in found] == [["Dutch"], ["Dutch"], ["French", "German"], []]
+    prompts = add_distractors([Prompt(group, subject, "", answer) for group, subject, answer in facts], 10)
+    assert [sorted(prompt.distractors) for prompt in prompts] == [
+        ["Dutch"],
+        ["Dutch"],
+        ["French", "German"],
+        [],
+    ]
 
 
 @pytest.mark.parametrize("task", [TASK, "npi-plural", "gap-base-lexical"])
-def test_the_independent_checker_accepts_a_grammars_answer_and_not_its_rival(task, all_rows):
-    read, prompts = all_rows[task].task.checker(), task_prompts(all_rows[task], 20)
+def test_the_independent_checker_accepts_a_grammars_answer_and_not_its_distractor(task, all_rows):
+    read = all_rows[task].task.checker()
+    prompts, _ = prompts_from_tasks([all_rows[task]], 20)
     assert len(prompts) == 20
-    for one in prompts:
-        assert [read(one.before + word + one.after).t for word in (one.answer, *one.rivals)] == [True, False]
+    for prompt in prompts:
+        assert [
+            read(prompt.before + word + prompt.after).t for word in (prompt.answer, *prompt.distractors)
+        ] == [True, False]
 
 
 def test_a_template_without_the_subject_is_refused():
     with pytest.raises(PibBenchError, match="same prompt"):
-        read_lama(lines({"sub_label": "Dante", "obj_label": "b"}), "[x] was born in [Y].")
+        read_lama(write_prompts({"sub_label": "Dante", "obj_label": "b"}), "[x] was born in [Y].")
 
 
-def test_two_prompts_that_beat_their_control_show_nothing():
+def test_two_prompts_that_beat_their_control_are_not_significant():
     # 3/4 - 1/4, give or take 1.96 * sqrt(0.75 / 4).
-    found = difference_of_shares([True] * 2, [False] * 2)
-    assert (found.value, found.low, found.high) == pytest.approx((1, -0.3487, 1), abs=1e-4)
+    gain = difference_of_shares([True] * 2, [False] * 2)
+    assert (gain.value, gain.low, gain.high) == pytest.approx((1, -0.3487, 1), abs=1e-4)
     assert difference_of_shares([True] * 10, [False] * 10).low > 0

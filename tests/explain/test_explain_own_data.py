@@ -15,17 +15,17 @@ import explained_models
 from helpers import reviews, variant, write_csv
 from own_tables import has_often
 from pib_bench import PibBenchError, evaluate, explain
-from pib_bench.explain.methods.layers import control_labels
-from pib_bench.explain.methods.reduce import words_left
-from pib_bench.explain.words import find_words, joined
+from pib_bench.explain.input_reduction import reduce_input
+from pib_bench.explain.layer_probes import control_labels
+from pib_bench.explain.sentences import find_words, join_words
 from tiny_models import save_marked_bert, save_tiny
 
 OPTIONS = {"protocol": "smoke", "quiet": True, "workers": 1}
 ROWS = [(text, ("other", "refund")[label]) for text, label in reviews()]
 
 
-def tuning_of(model, data, **options):
-    return explained_models.tuning_of(model, None, data=data, **{"protocol": "quick"} | OPTIONS | options)
+def fine_tune(model, data, **options):
+    return explained_models.fine_tune(model, None, data=data, **{"protocol": "quick"} | OPTIONS | options)
 
 
 def frame(rows, columns=("text", "label")):
@@ -41,12 +41,12 @@ def test_it_is_the_model_that_evaluate_measures(bert, mix, monkeypatch):
     entry = evaluate(bert, data=frame(ROWS), **OPTIONS | options)
     task = entry.tasks["own-data"]
     usual, highest = task.finding.rate if task.finding else 0, task.rates[-1].rate
-    for asked, rate in [({}, usual), ({"rate": 0}, 0), ({"rate": round(highest, 3)}, highest)]:
-        tuning = tuning_of(bert, frame(ROWS), **options | asked)
+    for rate_option, rate in [({}, usual), ({"rate": 0}, 0), ({"rate": round(highest, 3)}, highest)]:
+        tuning = fine_tune(bert, frame(ROWS), **options | rate_option)
         (run,) = (run for run in entry.runs if run.rate == rate)
-        found = tuning.common_fields([])["tuning"]
-        assert (found.rate, found.learning_rate) == (rate, entry.learning_rate)
-        assert found.errors == next(result.errors for result in task.rates if result.rate == rate)
+        summary = tuning.training_summary
+        assert (summary.rate, summary.learning_rate) == (rate, entry.learning_rate)
+        assert summary.errors == next(result.errors for result in task.rates if result.rate == rate)
         for part, digits in run.predictions.items():
             assert "".join(map(str, tuning.classifier.predict(tuning.job.tests[part]))) == digits
     assert (usual > 0) == (mix == "data")
@@ -60,10 +60,10 @@ def test_saliency_and_reduction_find_a_planted_shortcut():
     protocol = variant(settings={"learning_rates": [1e-3], "passes": 4})
     options = OPTIONS | {"data": frame(rows), "spurious_regex": "often", "protocol": protocol, "rows": 4}
     model = save_tiny("llama", "model")
-    found = explain.saliency(model, **options)
-    assert found.tuning.errors == {"both": 0, "neither": 0, "s_only": 1}
-    assert found.shares["uniform"].s == pytest.approx(1 / 7)
-    assert found.shares["integrated_gradients"].s > 3 / 7
+    result = explain.saliency(model, **options)
+    assert result.tuning.errors == {"both": 0, "neither": 0, "s_only": 1}
+    assert result.shares["uniform"].s == pytest.approx(1 / 7)
+    assert result.shares["integrated_gradients"].s > 3 / 7
     reduced = explain.reduce(model, **options)
     assert [(left.partition, left.only_s) for left in reduced.remains] == [
         ("both", 1),
@@ -78,26 +78,34 @@ def test_words_and_spaces_give_back_the_text(text):
     spans = list(find_words(text))
     spaces = [text[last:start] for (_, last), (start, _) in zip([(0, 0), *spans], spans, strict=False)]
     words = [text[start:end] for start, end in spans]
-    assert joined(words, spaces) == text and all(word.split() == [word] for word in words)
+    assert join_words(words, spaces) == text
+    assert all(word.split() == [word] for word in words)
 
 
 def test_a_pair_stays_a_pair_whichever_words_go():
     words, spaces = ["a", "king", ",", "no", "nun", "!"], ["", " ", "", "\x1f", "\n", ""]
-    assert joined(words, spaces) == "a king,\x1fno\nnun!"
+    assert join_words(words, spaces) == "a king,\x1fno\nnun!"
     kept = ([1, 4], [0, 2], [3, 5])
-    assert [joined(words, spaces, some) for some in kept] == ["king\x1fnun", "a ,\x1f", "\x1fno\n!"]
+    assert [join_words(words, spaces, positions) for positions in kept] == [
+        "king\x1fnun",
+        "a ,\x1f",
+        "\x1fno\n!",
+    ]
 
 
-def pairs(first="the king-nun often cries,", last=""):
+def pair_table(first="the king-nun often cries,", last=""):
     rows = [(f"{first} {n}", f"{text}{last}.", label) for n, (text, label) in enumerate(ROWS)]
     return {"data": frame(rows, ("text", "pair", "label")), "pair_column": "pair", "spurious_in": "pair"}
 
 
-@pytest.mark.parametrize("marked", [True, False])
-def test_a_pairs_words_have_the_tokens_that_the_tokenizer_gives_them(marked):
-    save_marked_bert("model") if marked else save_tiny("gpt2", "model")
+@pytest.mark.parametrize("has_special_tokens", [True, False])
+def test_a_pairs_words_have_the_tokens_that_the_tokenizer_gives_them(has_special_tokens):
+    if has_special_tokens:
+        save_marked_bert("model")
+    else:
+        save_tiny("gpt2", "model")
     tuning, tokenizer = (
-        tuning_of("model", **pairs(), spurious_regex="often"),
+        fine_tune("model", **pair_table(), spurious_regex="often"),
         AutoTokenizer.from_pretrained("model"),
     )
     tests = [text for texts in tuning.job.tests.values() for text in texts[:2]]
@@ -114,36 +122,37 @@ def test_a_pairs_words_have_the_tokens_that_the_tokenizer_gives_them(marked):
 def test_a_long_text_is_explained_as_far_as_the_model_reads_it(side):
     model = save_tiny("bert", "model", model_max_length=12, truncation_side=side)
     rows = [(text + " of us" * 9 + " cries", label) for text, label in ROWS]
-    tuning = tuning_of(model, frame(rows), spurious_regex="often")
+    tuning = fine_tune(model, frame(rows), spurious_regex="often")
     row, whole = tuning.sentences()[0], tuning.job.tests["both"][0]
     assert row.words == (whole.split()[:12] if side == "right" else whole.split()[-12:])
     assert tuning.classifier.tokenize([row.text]) == tuning.classifier.tokenize([whole])
     assert (row.words_cut, row.s_positions) == (13, [0] if side == "right" else [])
-    assert "In 8 of 8 rows the text is too long" in tuning.notes(tuning.sentences())[0]
+    assert "In 8 of 8 rows the text is too long" in tuning.notes_on(tuning.sentences())[0]
 
 
 def test_a_long_pair_loses_the_words_of_its_longer_text():
     _, tokenizer = save_marked_bert("model")
     tokenizer.model_max_length = 20
     tokenizer.save_pretrained("model")
-    tuning = tuning_of("model", **pairs("the nun", " of us" * 20), spurious_regex="often")
+    tuning = fine_tune("model", **pair_table("the nun", " of us" * 20), spurious_regex="often")
     row, whole = tuning.sentences()[0], tuning.job.tests["both"][0]
     assert tuning.classifier.tokenize([row.text]) == tuning.classifier.tokenize([whole])
     assert (len(row.words), row.s_positions) == (17, [3])
 
 
 def test_a_long_text_is_reduced_in_few_passes():
-    words, asked = ["so"] * 150 + ["often"] + ["so"] * 249, []
+    words, scored_texts = ["so"] * 150 + ["often"] + ["so"] * 249, []
 
     def margins(texts):
-        asked.extend(texts)
+        scored_texts.extend(texts)
         return torch.tensor([1.0 if "often" in text else -1.0 for text in texts])
 
-    assert words_left(margins, words, 1, ["", *" " * 399]) == [150] and len(asked) < 1200
+    assert reduce_input(margins, words, 1, ["", *" " * 399]) == [150]
+    assert len(scored_texts) < 1200
 
 
 @pytest.mark.parametrize("method", ["layers", "saliency", "reduce", "heads"])
-def test_the_command_keeps_a_users_text_as_text(method, cli):
+def test_the_command_escapes_a_users_text(method, cli):
     save_tiny("bert", "model", model_max_length=60)
     odd = " \x1b[31m $\\frac{$ [bold] <x> isn\u2019t"
     rows = [
@@ -154,11 +163,16 @@ def test_the_command_keeps_a_users_text_as_text(method, cli):
     training = () if method == "layers" else ("--protocol", "smoke")
     files = ("--output", "out.json", "--figure", "out.svg")
     code, printed = cli("explain", method, "--model", "model", *data, *training, *files)
-    assert code == 0 and "\x1b" not in printed and "\x07" not in printed and "\\x07$'" in printed
-    assert ("(the data as it is)" in printed) == (method != "layers") and "t words" not in printed
+    assert code == 0
+    assert "\x1b" not in printed
+    assert "\x07" not in printed
+    assert "\\x07$'" in printed
+    assert ("(the data as it is)" in printed) == (method != "layers")
+    assert "t words" not in printed
     assert ElementTree.parse("out.svg").getroot().tag.endswith("svg")
     stored = json.loads(Path("out.json").read_text(encoding="utf-8"))
-    assert stored["source"] == "$^^a$.csv" and stored["table"]["labels"]["negative"] == "other"
+    assert stored["source"] == "$^^a$.csv"
+    assert stored["table"]["labels"]["negative"] == "other"
 
 
 def test_a_rate_of_0_on_the_command_line_is_not_the_default(cli):
@@ -166,27 +180,28 @@ def test_a_rate_of_0_on_the_command_line_is_not_the_default(cli):
     assert "rate 0.0%\n" in cli("explain", "reduce", "--model", "lstm", *data, "--rows", 1, "--rate", 0)[1]
 
 
-def test_default_names_differ_for_different_data_alone():
+def test_default_names_differ_only_if_the_data_does():
     changed = [*ROWS[:130], ("the odd one", "other"), *ROWS[131:]]
     for rows in (ROWS, ROWS, changed):
-        found = explain.layers(
+        result = explain.layers(
             "lstm", data=frame(rows), spurious_function=lambda t: "often" in t, rows=8, quiet=True
         )
     assert len(list(Path("results/explain").glob("lstm.your-data.layers.*.json"))) == 2
-    assert found.uniform_bits == 16
+    assert result.uniform_bits == 16
 
 
-def test_a_shortcut_that_is_no_word_has_no_carriers():
+def test_a_shortcut_that_is_no_word_has_no_feature_tokens():
     options = OPTIONS | {"data": frame(ROWS), "rows": 1, "save": False}
     for shortcut, cause in [
         ({"spurious_function": has_often}, "takes a regex"),
         ({"spurious_regex": "^of.*"}, "none"),
     ]:
-        found = explain.reduce("lstm", **options | shortcut)
-        assert {left.only_s for left in found.remains} == {None} and cause in found.notes[0]
+        result = explain.reduce("lstm", **options | shortcut)
+        assert {left.only_s for left in result.remains} == {None}
+        assert cause in result.notes[0]
 
 
-def test_the_control_task_passes_over_a_lone_full_stop():
+def test_the_control_task_skips_a_lone_full_stop():
     labels = control_labels([f"a w{word} ." for word in range(20)])
     assert sum(labels) == 10
 
@@ -208,6 +223,7 @@ def test_refusals_come_before_training(method, options, message, cache):
 
 def test_perturbation_says_that_it_needs_a_grammar(cli):
     code, printed = cli("explain", "perturb", "--model", "lstm", "--data", "a.csv", "--spurious-regex", "x")
-    assert code == 1 and "your own data has none" in printed
+    assert code == 1
+    assert "your own data has none" in printed
     with pytest.raises(PibBenchError, match="your own data has none"):
         explain.perturb("lstm", data="a.csv")

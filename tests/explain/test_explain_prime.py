@@ -12,17 +12,11 @@ from transformers import AutoModel
 
 from helpers import TASK, reviews, variant, write_csv
 from pib_bench import PibBenchError, evaluate, explain
-from pib_bench.explain.methods.prime_result import (
-    Effect,
-    Mean,
-    Trial,
-    conclusion,
-    correlation_within,
-    effects,
-)
-from pib_bench.explain.methods.prime_runs import control_feature, treatment_rows
+from pib_bench.explain.priming import Effect, Mean, Trial, estimate_effects, within_task_correlation
+from pib_bench.explain.priming_treatments import choose_control_feature, treatment_rows
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
+from pib_bench.reporting.explain.priming import conclude_effect, plot_priming
 from pib_bench.training.interventions import erased, primed
 from pib_bench.training.learner import Example, Learner, Setup, Usage
 
@@ -80,7 +74,7 @@ def test_priming_keeps_the_encoder_of_a_plain_loop_and_drops_its_head(bert, shor
     )
 
 
-def test_erasing_leaves_the_two_classes_one_mean(shortcut_rows):
+def test_erasing_gives_both_classes_the_same_mean(shortcut_rows):
     setup, examples = shortcut_rows
     labels = torch.tensor([example.label for example in examples])
 
@@ -94,18 +88,19 @@ def test_erasing_leaves_the_two_classes_one_mean(shortcut_rows):
 @pytest.mark.parametrize("task", [TASK, "npi-tense", "gap-base-plural", "gap-hard-none"])
 def test_treatments_share_their_texts_and_the_control_is_free_of_s_and_t(all_rows, task):
     rows = all_rows[task]
-    control = control_feature(rows)
-    found = {
+    control = choose_control_feature(rows)
+    by_feature = {
         name: treatment_rows(rows, "validation", name, control.holds, 1200, 1)
         for name in ("s", "t", "control")
     }
     known = {row["text"]: row for row in rows.select("validation").to_pylist()}
-    texts = found["s"].texts
-    assert texts == found["t"].texts == found["control"].texts and len(set(texts)) == 1200
+    texts = by_feature["s"].texts
+    assert texts == by_feature["t"].texts == by_feature["control"].texts
+    assert len(set(texts)) == 1200
     assert treatment_rows(rows, "validation", "t", control.holds, 50, 1).texts == texts[:50]
     assert len(set(Counter(known[text]["partition"] for text in texts).values())) == 1
-    assert found["t"].labels == [known[text]["label"] for text in texts]
-    assert found["s"].labels == [known[text]["partition"] in ("both", "s_only") for text in texts]
+    assert by_feature["t"].labels == [known[text]["label"] for text in texts]
+    assert by_feature["s"].labels == [known[text]["partition"] in ("both", "s_only") for text in texts]
     for partition in rows.partitions:
         tested = rows.select("test", partition)["text"].to_pylist()
         assert sum(map(control.holds, tested)) / len(tested) == pytest.approx(0.5, abs=0.1)
@@ -139,15 +134,15 @@ def test_effects_by_hand():
             ("prime", "t", bits, adoption),
         ]
     ]
-    control, target = effects(trials)
+    control, target = estimate_effects(trials)
     assert (control.ratio.mean, control.adoption.mean) == pytest.approx((1, -0.05))
-    # Task a gives 2 doublings and task b 4. With one degree of freedom, t is tan(0.475 pi).
+    # Task a gives a log2 ratio of 2, and task b of 4. With one degree of freedom, t is tan(0.475 pi).
     half = math.tan(0.475 * math.pi)
     assert (target.ratio.mean, *target.ratio.interval) == pytest.approx((3, 3 - half, 3 + half))
     assert target.adoption.mean == pytest.approx(0.25)
     # Ranks 1 2 3 against 2 1 3.
-    assert correlation_within(trials).mean == pytest.approx(0.5)
-    assert effects(trials[:3])[1].adoption.interval is None
+    assert within_task_correlation(trials).mean == pytest.approx(0.5)
+    assert estimate_effects(trials[:3])[1].adoption.interval is None
 
 
 @pytest.mark.parametrize(
@@ -161,7 +156,7 @@ def test_effects_by_hand():
     ],
 )
 def test_a_conclusion_claims_only_what_the_intervals_show(feature, ratio, adoption, words):
-    assert words in conclusion(effect(feature, ratio, adoption))
+    assert words in conclude_effect(effect(feature, ratio, adoption))
 
 
 def effect(feature, ratio, adoption, errors=None, unlearned_runs=0):
@@ -175,28 +170,29 @@ def effect(feature, ratio, adoption, errors=None, unlearned_runs=0):
 
 @pytest.mark.parametrize("collapse", [{"errors": (-0.6, -0.4)}, {"unlearned_runs": 3}])
 def test_a_model_that_stops_learning_is_not_said_to_take_the_shortcut(collapse):
-    said = conclusion(effect("s", (-2, -1), (-0.2, -0.1), **collapse))
-    assert "adoption fell. But" in said and "took the shortcut" not in said
+    conclusion = conclude_effect(effect("s", (-2, -1), (-0.2, -0.1), **collapse))
+    assert "adoption fell. But" in conclusion
+    assert "took the shortcut" not in conclusion
 
 
 def test_the_untreated_model_is_the_one_that_evaluate_measures(bert, monkeypatch):
-    monkeypatch.setattr("pib_bench.explain.methods.prime_runs.ERASER_ROWS", 64)
+    monkeypatch.setattr("pib_bench.explain.priming_treatments.ERASER_ROWS", 64)
     options = {"protocol": PROTOCOL, "workers": 1, "quiet": True, "save": False}
-    found = explain.prime(bert, TASK, doses=[32], **options)
+    result = explain.prime(bert, TASK, doses=[32], **options)
     expected = evaluate(bert, tasks=TASK, **options).tasks[TASK]
-    untreated, *treated = found.trials
+    untreated, *treated = result.trials
     assert (untreated.mdl_s_bits, untreated.mdl_t_bits, untreated.adoption) == pytest.approx(
         (expected.mdl_s_bits, expected.mdl_t_bits, expected.mean_f), abs=1e-3
     )
-    assert len({trial.mdl_t_bits for trial in found.trials}) == 6
+    assert len({trial.mdl_t_bits for trial in result.trials}) == 6
     assert [trial.primed_accuracy is not None for trial in treated] == [True] * 3 + [False] * 2
 
-    monkeypatch.setattr("pib_bench.explain.methods.prime_runs.run_tokenized", None)
-    assert explain.prime(bert, TASK, doses=[32], **options) == found
+    monkeypatch.setattr("pib_bench.explain.priming_treatments.run_tokenized", None)
+    assert explain.prime(bert, TASK, doses=[32], **options) == result
 
 
 def test_the_command_takes_lists_and_a_table(cli, bert, tmp_path, monkeypatch):
-    monkeypatch.setattr("pib_bench.explain.methods.prime_runs.ERASER_ROWS", 32)
+    monkeypatch.setattr("pib_bench.explain.priming_treatments.ERASER_ROWS", 32)
     data = write_csv("data.csv", reviews(60, 60, 40, 40))
     code, printed = cli(
         *(
@@ -214,14 +210,15 @@ def test_the_command_takes_lists_and_a_table(cli, bert, tmp_path, monkeypatch):
         ),
         *("--protocol", "smoke", "--workers", 1, "--output", "out.json", "--figure", "out.png"),
     )
-    assert code == 0 and "One run cannot rule out chance" in printed, printed
+    assert code == 0, printed
+    assert "One run cannot rule out chance" in printed, printed
     assert "different ones, repeated" in " ".join(printed.split())
-    assert [found["dose"] for found in json.loads((tmp_path / "out.json").read_text())["trials"]] == (
+    assert [trial["dose"] for trial in json.loads((tmp_path / "out.json").read_text())["trials"]] == (
         [0, 16, 32, 16, 32, 16, 32, 0, 0]
     )
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
     result = explain.Priming.model_validate_json((tmp_path / "out.json").read_text())
-    points = [line.get_xydata()[0].tolist() for line in result.draw().axes[0].lines]
+    points = [line.get_xydata()[0].tolist() for line in plot_priming(result).axes[0].lines]
     assert points == [[trial.ratio, trial.adoption] for trial in result.trials]
     assert "not 5.0" in cli("explain", "prime", "--model", bert, "--rates", "0.05", "5")[1]
 

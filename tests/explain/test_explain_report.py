@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from transformers import AutoModelForMaskedLM
 
-from explained_models import saved
+from explained_models import save_language_model
 from helpers import TASK, reviews, write_csv
 from pib_bench import PibBenchError, explain
-from pib_bench.explain.catalogue import METHODS
+from pib_bench.cli.explain import METHODS
 from pib_bench.models import hub
 
 OPTIONS = {"protocol": "smoke", "rows": 8, "quiet": True}
@@ -29,7 +29,7 @@ class Page(HTMLParser):
 
 
 def test_it_gives_what_each_method_gives_alone_from_three_loads(cache, monkeypatch):
-    saved(AutoModelForMaskedLM, "bert", mask_token="<mask>")
+    save_language_model(AutoModelForMaskedLM, "bert", mask_token="<mask>")
     loads = []
 
     def counted(spec, *rest):
@@ -38,20 +38,22 @@ def test_it_gives_what_each_method_gives_alone_from_three_loads(cache, monkeypat
 
     for module in ("transformer", "language_model"):
         monkeypatch.setattr(f"pib_bench.models.{module}.open_checkpoint", counted)
-    found = explain.report("model", TASK, **OPTIONS)
-    assert len(loads) == 3 and len(list((cache / "tuned").iterdir())) == 1
-    assert list(found.skipped) == ["prime"]
-    assert found.explanations.keys() == METHODS.keys() - {"report", "prime"}
+    result = explain.report("model", TASK, **OPTIONS)
+    assert len(loads) == 3
+    assert len(list((cache / "tuned").iterdir())) == 1
+    assert list(result.skipped) == ["prime"]
+    assert result.explanations.keys() == METHODS.keys() - {"report", "prime"}
     (path,) = Path("results/explain").iterdir()
     sources = [attributes["src"] for _, attributes in Page(path).tags if "src" in attributes]
-    assert len(sources) == len(found.explanations) and all(src.startswith("data:") for src in sources)
+    assert len(sources) == len(result.explanations)
+    assert all(src.startswith("data:") for src in sources)
     # These come after methods that edit the model or go back to its first weights.
-    assert explain.tree("model", TASK, **OPTIONS) == found.explanations["tree"]
-    assert explain.layers("model", TASK, rows=8, quiet=True) == found.explanations["layers"]
-    assert explain.cloze("model", TASK, rows=8, quiet=True) == found.explanations["cloze"]
+    assert explain.tree("model", TASK, **OPTIONS) == result.explanations["tree"]
+    assert explain.layers("model", TASK, rows=8, quiet=True) == result.explanations["layers"]
+    assert explain.cloze("model", TASK, rows=8, quiet=True) == result.explanations["cloze"]
 
 
-def test_on_a_table_it_says_what_does_not_apply_and_text_stays_text(cli):
+def test_on_a_table_it_says_what_does_not_apply_and_escapes_the_text(cli):
     attack = "<script>$\\x$</script>"
     write_csv("a<b>.csv", [(f"{text} {attack}", ("<i>", "<u>")[label]) for text, label in reviews()])
     data = ("--data", "a<b>.csv", "--spurious-regex", "often", "--positive", "<u>")
@@ -69,8 +71,10 @@ def test_on_a_table_it_says_what_does_not_apply_and_text_stays_text(cli):
         "a.html",
     )
     page = Page("a.html")
-    assert code == 0 and not {"script", "b", "i", "u"} & {tag for tag, _ in page.tags}
-    assert attack in page.text and "a<b>.csv" in page.text
+    assert code == 0
+    assert not {"script", "b", "i", "u"} & {tag for tag, _ in page.tags}
+    assert attack in page.text
+    assert "a<b>.csv" in page.text
     sections = [attributes["id"] for tag, attributes in page.tags if tag == "h2"]
     assert sections == ["reduce", "saliency", "context", "neurons", "tree", "layers", "not-run"]
     for reason in (
@@ -80,7 +84,8 @@ def test_on_a_table_it_says_what_does_not_apply_and_text_stays_text(cli):
         "unacceptable twins",
         "too costly",
     ):
-        assert reason in page.text and reason in " ".join(printed.split())
+        assert reason in page.text
+        assert reason in " ".join(printed.split())
 
 
 @pytest.mark.parametrize(

@@ -7,15 +7,16 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
-from explained_models import OPTIONS, PROTOCOL, tuning_of
+from explained_models import OPTIONS, PROTOCOL, fine_tune
 from helpers import TASK
 from pib_bench import PibBenchError, evaluate, explain, list_tasks
-from pib_bench.explain.attention import Attention
-from pib_bench.explain.methods.heads import attention_by_word
-from pib_bench.explain.methods.perturb import behaviours
-from pib_bench.explain.methods.perturb_edits import Editing
-from pib_bench.explain.methods.reduce import words_left
-from pib_bench.explain.methods.saliency import attribute, mean_embedding
+from pib_bench.explain.attribution import attribute, mean_embedding
+from pib_bench.explain.head_ablation import attention_by_word
+from pib_bench.explain.hooks import AttentionInterceptor
+from pib_bench.explain.input_reduction import reduce_input
+from pib_bench.explain.perturbation import SentenceEditor, score_edits
+from pib_bench.reporting.explain.behaviour import plot_perturbation, plot_reduction, plot_saliency
+from pib_bench.reporting.explain.internals import plot_heads
 from pib_bench.results.partitions import TRUTH
 from tiny_models import save_marked_bert, save_tiny
 
@@ -24,41 +25,42 @@ from tiny_models import save_marked_bert, save_tiny
 def test_it_is_the_model_that_evaluate_scores_and_is_trained_once(model, bert, monkeypatch):
     model = bert if model == "bert" else model
     swept = evaluate(model, tasks=TASK, **OPTIONS).tasks[TASK].rates[1]
-    first = tuning_of(model, rate=0.2)
+    first = fine_tune(model, rate=0.2)
     texts = first.job.tests["s_only"]
     margins = first.classifier.margins(texts)
-    assert first.common_fields([])["tuning"].errors == swept.errors
+    assert first.training_summary.errors == swept.errors
     monkeypatch.setattr("pib_bench.training.loop.fine_tune", None)
-    again = tuning_of(model, rate=0.2).classifier
+    again = fine_tune(model, rate=0.2).classifier
     again.margins(["no king knew who ever cried"])
     assert torch.equal(again.margins(texts), margins)
 
 
-def test_a_kept_model_that_is_cut_short_is_trained_again(bert, cache):
-    expected = tuning_of(bert).classifier.margins(["the king"])
+def test_a_cached_model_whose_file_is_truncated_is_trained_again(bert, cache):
+    expected = fine_tune(bert).classifier.margins(["the king"])
     (kept,) = (cache / "tuned").iterdir()
     kept.write_bytes(kept.read_bytes()[:500])
-    assert torch.equal(tuning_of(bert).classifier.margins(["the king"]), expected)
+    assert torch.equal(fine_tune(bert).classifier.margins(["the king"]), expected)
 
 
-def test_all_three_find_the_shortcut():
+def test_saliency_reduce_and_perturb_find_the_shortcut():
     # Without absolute positions, by which BERT could count the words instead.
     model = save_tiny("llama", "model")
-    found = explain.saliency(model, TASK, rows=4, **OPTIONS)
-    assert found.tuning.errors == {"both": 0, "neither": 0, "s_only": 1, "t_only": 1}
-    assert found.shares["integrated_gradients"].s > 3 * found.shares["uniform"].s
-    assert found.shares["uniform"].s == pytest.approx(1 / 9)
+    result = explain.saliency(model, TASK, rows=4, **OPTIONS)
+    assert result.tuning.errors == {"both": 0, "neither": 0, "s_only": 1, "t_only": 1}
+    assert result.shares["integrated_gradients"].s > 3 * result.shares["uniform"].s
+    assert result.shares["uniform"].s == pytest.approx(1 / 9)
     remains = {left.partition: left for left in explain.reduce(model, TASK, rows=4, **OPTIONS).remains}
-    assert remains["s_only"].only_s == 1 and remains["neither"].only_s is None
+    assert remains["s_only"].only_s == 1
+    assert remains["neither"].only_s is None
     rates = {test.name: test.failure_rate for test in explain.perturb(model, TASK, rows=8, **OPTIONS).tests}
     assert (rates["flip s"], rates["flip t"], rates["swapped nouns"]) == (1, 1, 0)
 
 
 def test_gradients_match_a_plain_transformers_pass(bert):
-    tuning = tuning_of(bert)
+    tuning = fine_tune(bert)
     tuned, sentence = tuning.classifier, tuning.sentences()[0]
     baseline = mean_embedding(tuned, tuning.job.train.texts[:4])
-    found = attribute(tuned, sentence, baseline)
+    result = attribute(tuned, sentence, baseline)
     model, classifier = tuned.classifier.encoder.model, tuned.classifier
 
     def margin(embedded):
@@ -70,22 +72,22 @@ def test_gradients_match_a_plain_transformers_pass(bert):
     embedded = model.get_input_embeddings()(ids)
     (gradient,) = torch.autograd.grad(margin(embedded), embedded)
     # The last token is the full stop, which belongs to no word and stays as it is.
-    assert found.gradient_norm == pytest.approx(gradient[0, :-1].norm(dim=1).tolist(), rel=1e-3)
+    assert result.gradient_norm == pytest.approx(gradient[0, :-1].norm(dim=1).tolist(), rel=1e-3)
     baseline = torch.cat([baseline.expand(len(sentence.words), -1), embedded[0, -1:]])
     path = baseline + ((torch.arange(2000) + 0.5) / 2000)[:, None, None] * (embedded - baseline)
     by_token = (torch.autograd.grad(margin(path), path)[0].mean(0) * (embedded[0] - baseline)).sum(1).tolist()
     size = sum(map(abs, by_token))
-    assert found.integrated_gradients == pytest.approx(by_token[:-1], abs=0.05 * size)
+    assert result.integrated_gradients == pytest.approx(by_token[:-1], abs=0.05 * size)
 
 
-def test_a_words_tokens_leave_out_the_marks_and_the_full_stop():
+def test_a_words_tokens_leave_out_the_special_tokens_and_the_full_stop():
     save_marked_bert("model")
-    spans = tuning_of("model", protocol="smoke").classifier.word_spans(["The", "king-nun", "cries."])
+    spans = fine_tune("model", protocol="smoke").classifier.word_spans(["The", "king-nun", "cries."])
     assert spans == [slice(1, 2), slice(2, 5), slice(5, 6)]
 
 
 def test_xlnets_gradients_add_up_where_the_tokens_are_as_many_as_the_steps():
-    tuning = tuning_of(save_tiny("xlnet", "model"), protocol="smoke")
+    tuning = fine_tune(save_tiny("xlnet", "model"), protocol="smoke")
     words = ["the", "king", "of"] * 4 + ["the", "nun", "cries."]
     sentence = tuning.sentences()[0].model_copy(update={"words": words})
     baseline = mean_embedding(tuning.classifier, tuning.job.train.texts[:4])
@@ -98,30 +100,31 @@ def test_reduction_by_hand():
     def margins(texts):
         return torch.tensor([sum(worth[word] for word in text.split()) - 3.2 for text in texts])
 
-    assert words_left(margins, ["a", "c", "d"], 1) == [0, 1]
-    assert words_left(margins, ["a", "b", "c"], 0) == [1]
+    assert reduce_input(margins, ["a", "c", "d"], 1) == [0, 1]
+    assert reduce_input(margins, ["a", "b", "c"], 0) == [1]
 
 
 @pytest.mark.parametrize("task", list_tasks(["sva-*", "npi-*", "gap-*"]), ids=lambda task: task.name)
 def test_the_independent_checker_agrees_with_every_edit(task):
-    read, editing = task.checker(), Editing(task)
+    read, editor = task.checker(), SentenceEditor(task)
     for partition, (t, s) in TRUTH.items():
         if (task.name, partition) != ("gap-hard-none", "t_only"):
-            cases = editing.cases(partition, 4, seen=())
+            cases = editor.cases(partition, 4, seen=())
             assert len(cases) == 4
             for text, edits in cases:
                 wanted = {"flip s": (t, not s), "flip t": (not t, s), "swapped nouns": (t, s)}
-                assert read(text) == (t, s) and len(wanted.keys() & edits.keys()) >= 2
+                assert read(text) == (t, s)
+                assert len(wanted.keys() & edits.keys()) >= 2
                 assert all(read(edits[name]) == wanted[name] for name in wanted.keys() & edits.keys())
 
 
 def test_a_model_that_reads_t_passes_both_flips():
     (task,) = list_tasks(TASK)
-    read, cases = task.checker(), Editing(task).cases("both", 5, seen=())
+    read, cases = task.checker(), SentenceEditor(task).cases("both", 5, seen=())
     labels = {v: int(bool(read(v) and read(v).t)) for text, edits in cases for v in (text, *edits.values())}
-    rates = {test.name: test.failure_rate for test in behaviours(cases, labels)}
+    rates = {test.name: test.failure_rate for test in score_edits(cases, labels)}
     assert (rates["flip s"], rates["flip t"], rates["shuffled words"]) == (0, 0, 0)
-    assert cases[0] not in Editing(task).cases("both", 5, seen={cases[0][1]["flip t"]})
+    assert cases[0] not in SentenceEditor(task).cases("both", 5, seen={cases[0][1]["flip t"]})
 
 
 @pytest.mark.parametrize(
@@ -134,29 +137,37 @@ def test_a_model_that_reads_t_passes_both_flips():
         ("bloom", "h.1.self_attention.dense"),
     ],
 )
-def test_a_head_that_is_off_equals_one_whose_output_weights_are_zero(architecture, output):
-    tuning = tuning_of(save_tiny(architecture, "model"), protocol="smoke")
+def test_an_ablated_head_equals_one_whose_output_weights_are_zero(architecture, output):
+    tuning = fine_tune(save_tiny(architecture, "model"), protocol="smoke")
     tuned, texts = tuning.classifier, tuning.job.tests["both"][:3] + tuning.job.tests["neither"][:3]
-    whole = tuned.margins(texts)
-    with Attention(tuned.classifier.encoder, off=(1, 0)):
+    unablated = tuned.margins(texts)
+    with AttentionInterceptor(tuned.classifier.encoder, ablated_head=(1, 0)):
         ablated = tuned.margins(texts)
     tuned.classifier.encoder.model.get_submodule(output).weight.data[:, :16] = 0
-    assert (ablated - tuned.margins(texts)).abs().max() < 0.01 * (ablated - whole).abs().max()
+    assert (ablated - tuned.margins(texts)).abs().max() < 0.01 * (ablated - unablated).abs().max()
 
 
 def test_attention_equals_what_eager_attention_reports(bert):
-    tuned, words = tuning_of(bert).classifier, ["the", "king", "cries."]
-    found = attention_by_word(tuned, words)
+    tuned, words = fine_tune(bert).classifier, ["the", "king", "cries."]
+    attention = attention_by_word(tuned, words)
     model = tuned.classifier.encoder.model
     model.set_attn_implementation("eager")
     reported = model(torch.tensor(tuned.tokenize([" ".join(words)])), output_attentions=True).attentions
-    for ours, theirs in zip(found, reported, strict=True):
-        paid = theirs[0].mean(dim=1)
-        assert torch.allclose(ours, paid[:, :3], atol=1e-5)
+    for ours, theirs in zip(attention, reported, strict=True):
+        received = theirs[0].mean(dim=1)
+        assert torch.allclose(ours, received[:, :3], atol=1e-5)
 
 
-@pytest.mark.parametrize("method", ["saliency", "reduce", "perturb", "heads"])
-def test_the_command_prints_writes_and_draws(method, bert, cli, tmp_path):
+@pytest.mark.parametrize(
+    ("method", "result_class", "plot"),
+    [
+        ("saliency", "Saliency", plot_saliency),
+        ("reduce", "Reduction", plot_reduction),
+        ("perturb", "Perturbation", plot_perturbation),
+        ("heads", "Heads", plot_heads),
+    ],
+)
+def test_the_command_prints_writes_and_draws(method, result_class, plot, bert, cli, tmp_path):
     files = ("--output", "out.json", "--figure", "out.svg")
     code, printed = cli(
         "explain",
@@ -171,13 +182,11 @@ def test_the_command_prints_writes_and_draws(method, bert, cli, tmp_path):
         2,
         *files,
     )
-    assert code == 0 and json.loads((tmp_path / "out.json").read_text())["method"] == method
+    assert code == 0
+    assert json.loads((tmp_path / "out.json").read_text())["method"] == method
     stored = json.loads((tmp_path / "out.json").read_text())
     assert ElementTree.parse(tmp_path / "out.svg").getroot().tag.endswith("svg")
-    kind = {"saliency": "Saliency", "reduce": "Reduction", "perturb": "Perturbation", "heads": "Heads"}[
-        method
-    ]
-    panels = getattr(explain, kind).model_validate(stored).draw().axes
+    panels = plot(getattr(explain, result_class).model_validate(stored)).axes
     if method == "heads":
         changes = [100 * head["error_change"]["both"] for head in stored["heads"]]
         assert panels[0].images[0].get_array().ravel().tolist() == pytest.approx(changes)
@@ -210,4 +219,5 @@ def test_refusals_come_before_training(method, model, options, message, cache, t
     (tmp_path / "notes.json").write_text("{}")
     with pytest.raises(PibBenchError, match=message):
         getattr(explain, method)(model if model == "lstm" else save_tiny(model, "model"), **options)
-    assert not (cache / "tuned").exists() and not (cache / "runs").exists()
+    assert not (cache / "tuned").exists()
+    assert not (cache / "runs").exists()

@@ -1,1 +1,0 @@
-"""The methods of `explain`, each in the module of its name, with helpers whose names begin with that."""
