@@ -160,10 +160,10 @@ def _tasks_with_minimal_pairs(patterns: Patterns, task_dir: StrPath | None) -> l
     tasks = list_tasks(patterns, task_dir=task_dir)
     synthetic = [task.name for task in tasks if task.synthetic]
     if patterns and synthetic:
-        raise PibBenchError(f"Minimal pairs do not apply: the rows of {synthetic[0]} have no twins.")
+        raise PibBenchError(f"Minimal pairs do not apply: the rows of {synthetic[0]} are not sentences.")
     if all(task.pair for task in tasks):
         raise PibBenchError(
-            f"Minimal pairs do not apply: the twins of {tasks[0].name} are just as acceptable."
+            f"Minimal pairs do not apply: in {tasks[0].name}, a row's counterpart is just as acceptable."
         )
     return [task for task in tasks if not (task.synthetic or task.pair)]
 

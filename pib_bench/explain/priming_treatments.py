@@ -35,7 +35,7 @@ from pib_bench.training.learner import DivergedError, Setup
 Feature = Literal["s", "t", "control"]
 Action = Literal["none", "prime", "erase"]
 
-# Part of the cache key. Raise it whenever a treatment's behaviour changes, so that old results are not reused.
+# Part of the cache key. Raise it whenever a treatment changes, so that old results are not reused.
 _METHOD_VERSION = 2
 # The number of rows on which the eraser is fitted.
 ERASER_ROWS = 2000
