@@ -1,42 +1,114 @@
-"""`report`: a page for an entry, or for the results of `scan`, `check` and `fix`."""
+"""`report`: write an HTML page for an entry, or for the results of `scan`, `check` and `fix`."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pib_bench._util.files import StrPath
+from pib_bench._util.files import StrPath, slug, user_path, write_text
+from pib_bench._util.outputs import NOTHING, FileType, Outputs
 from pib_bench.errors import PibBenchError
-from pib_bench.reporting.report import entry_report
+from pib_bench.reporting.charts import draw_charts
+from pib_bench.reporting.entry.charts import PAPER_CHARTS
+from pib_bench.reporting.entry.report import export_tables, render_entry_page
+from pib_bench.reporting.html import HTML_PAGE_TYPE
+from pib_bench.reporting.plotting import FIGURE_TYPE, claim_figure_file, figure_style, save_figure
 from pib_bench.results.entry import Entry
+from pib_bench.runs.entry_file import DEFAULT_FOLDER, default_path, read_entry
+from pib_bench.runs.summary import make_entry
 from pib_bench.shortcuts.page import Result, read_result, write_page
 
-Reported = StrPath | Entry | Result
+MAX_REPORT_TASKS = 100
+ReportSource = StrPath | Entry | Result
+# Accepts any content, for a file that is known by its place beside one of our pages.
+_REPORT_PART_TYPE = FileType("a part of the report", lambda _: True)
 
 
 def report(
-    entry: Reported | Sequence[Reported],
+    entry: ReportSource | Sequence[ReportSource],
     output: StrPath | None = None,
     *,
     formats: Sequence[str] = ("svg", "pdf"),
 ) -> list[Path]:
-    """Write one self-contained HTML page. An entry also gets its figures and tables as files for a paper.
+    """Write one self-contained HTML page. For an entry, also write its plots and tables as files for a paper.
 
     Args:
-        entry: An entry, or its file. Its figures are recomputed from its runs. Or else one or more results of
-            `scan`, `check` and `fix`, their JSON files, or the folder of `fix`.
-        output: A folder, or an HTML file beside which the rest go. By default, a folder in `results/`.
-        formats: The formats of an entry's figures: any of `svg`, `pdf` and `png`.
+        entry: An entry or its file, whose metrics are recomputed from its runs. Or else one or more results
+            of `scan`, `check` and `fix`, their JSON files, or the output folder of `fix`.
+        output: A folder, or an HTML file beside which the other files go. By default, a folder in `results/`.
+        formats: The formats of an entry's plots: any of `svg`, `pdf` and `png`.
 
     Returns:
         The files written, the page first.
 
     Raises:
         PibBenchError: A file cannot be read, an entry has no finished task, or the output cannot be written.
+
+    Examples:
+        >>> import pib_bench
+        >>> paths = pib_bench.report("entry.json", "my-report", formats=[])
+        >>> [path.name for path in paths]
+        ['report.html', 'report-mdl.csv', 'report-mdl.tex', 'report-verdicts.tex']
     """
-    given: list[Any] = list(entry) if isinstance(entry, list | tuple) else [entry]
-    results = list(map(read_result, given))
-    if given and all(results):
-        return [write_page([one for one in results if one], given, output)]
-    if len(given) != 1:
+    sources: list[Any] = list(entry) if isinstance(entry, list | tuple) else [entry]
+    results = [result for result in map(read_result, sources) if result is not None]
+    if sources and len(results) == len(sources):
+        return [write_page(results, sources, output)]
+    if len(sources) != 1:
         raise PibBenchError("A report takes one entry, or any results of `scan`, `check` and `fix`.")
-    return entry_report(given[0], output, formats)
+    return _write_entry_report(sources[0], output, formats)
+
+
+def _write_entry_report(
+    source: StrPath | Entry, output: StrPath | None, formats: Sequence[str]
+) -> list[Path]:
+    """Write an entry's page, tables and plots, once all their paths are checked, and return those paths."""
+    entry = _recomputed_entry(source)
+    outputs = Outputs(source)
+    page_path = outputs.file(_page_path(source, entry, output), HTML_PAGE_TYPE)
+    # The files beside an earlier page of ours were written with it, so they may be replaced.
+    replaces_report = page_path.exists() and page_path.stat().st_size > 0
+    table_type = _REPORT_PART_TYPE if replaces_report else NOTHING
+    figure_type = _REPORT_PART_TYPE if replaces_report else FIGURE_TYPE
+
+    figure_paths: dict[str, list[Path]] = {}
+    for plot in PAPER_CHARTS:
+        for file_format in dict.fromkeys([formats] if isinstance(formats, str) else formats):
+            path = page_path.parent / f"{page_path.stem}-{plot}.{slug(file_format)}"
+            figure_paths.setdefault(plot, []).append(claim_figure_file(outputs, path, figure_type, "output"))
+    text_by_path = {page_path: render_entry_page(entry)}
+    for suffix, text in export_tables(entry).items():
+        path = page_path.with_name(f"{page_path.stem}-{suffix}")
+        outputs.file(path, table_type)
+        text_by_path[path] = text
+
+    for path, text in text_by_path.items():
+        write_text(path, text)
+    written = list(text_by_path)
+    with figure_style():
+        for plot, paths in figure_paths.items():
+            figure = draw_charts(PAPER_CHARTS[plot](entry))
+            for path in paths:
+                save_figure(figure, path)
+            written += paths
+    return written
+
+
+def _recomputed_entry(source: StrPath | Entry) -> Entry:
+    """Load an entry and recompute its metrics from its runs, so that edited ones are never shown as fact."""
+    stated = source if isinstance(source, Entry) else read_entry(source)
+    entry = make_entry(stated, stated.runs)
+    if not 0 < len(entry.tasks) <= MAX_REPORT_TASKS:
+        raise PibBenchError(
+            f"A report takes 1 to {MAX_REPORT_TASKS} finished tasks, and this entry has {len(entry.tasks)}."
+        )
+    return entry
+
+
+def _page_path(source: StrPath | Entry, entry: Entry, output: StrPath | None) -> Path:
+    """Return `output` if it names an HTML file, and otherwise `report.html` in it or in a default folder."""
+    if output is None:
+        name = default_path(entry).stem if isinstance(source, Entry) else Path(source).stem
+        path = DEFAULT_FOLDER / f"{slug(name)}-report"
+    else:
+        path = user_path(output)
+    return path if path.suffix.lower() in (".html", ".htm") else path / "report.html"

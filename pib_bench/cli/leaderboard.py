@@ -1,4 +1,4 @@
-"""The commands of the leaderboard."""
+"""The commands under `pib-bench leaderboard`."""
 
 import shlex
 from pathlib import Path
@@ -12,73 +12,90 @@ from pib_bench._util.formatting import pluralize
 from pib_bench._util.keywords import options_of
 from pib_bench.cli.parsing import StrictCommand, with_options
 from pib_bench.config import LoadingOptions
-from pib_bench.reporting.legacy import plain_console
+from pib_bench.reporting.terminal import Printer
 
 app = typer.Typer(no_args_is_help=True, help="Check and submit entries, and build the leaderboard.")
-Folder = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The leaderboard's folder.")]
+FolderOption = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The leaderboard's folder.")]
 
 
 @app.command(cls=StrictCommand)
 @with_options(options_of(LoadingOptions, without=["revision"]))
 def validate(
-    entries: Annotated[list[Path], typer.Argument(metavar="ENTRY...")],
-    rerun: Annotated[int, typer.Option(metavar="N", help="Repeat N of its runs, chosen at random.")] = 0,
-    folder: Folder = BOARD_FOLDER,
+    entries: Annotated[list[Path], typer.Argument(metavar="ENTRY...", help="The entries' JSON files.")],
+    rerun: Annotated[
+        int, typer.Option(metavar="N", help="Train N of each entry's runs again, chosen at random.")
+    ] = 0,
+    folder: FolderOption = BOARD_FOLDER,
     **options: Any,
 ) -> None:
-    """Check that an entry may be ranked, and recompute its figures from its runs."""
+    """Check that an entry may be ranked, and recompute its metrics from its runs."""
+    printer = Printer()
     for path in entries:
         entry = pib_bench.leaderboard.validate(path, rerun=rerun, folder=folder, **options)
-        repeated = " The repeats differ by no more than seeds do." if rerun else ""
-        _say(f"{path} is valid: its figures follow from its {pluralize(len(entry.runs), 'run')}.{repeated}")
-    _say("This cannot prove that the runs took place." + ("" if rerun else " --rerun N repeats N of them."))
+        message = f"{path} is valid: its metrics follow from its {pluralize(len(entry.runs), 'run')}."
+        if rerun:
+            message += " The repeats differ by no more than seeds do."
+        printer.line(message)
+    caveat = "This cannot prove that the runs took place."
+    if not rerun:
+        caveat += " --rerun N repeats N of them."
+    printer.line(caveat)
 
 
 @app.command(cls=StrictCommand)
 def submit(
-    entry: Annotated[Path, typer.Argument(metavar="ENTRY")],
-    folder: Folder = BOARD_FOLDER,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace this model's filed entry.")] = False,
+    entry: Annotated[Path, typer.Argument(metavar="ENTRY", help="The entry's JSON file.")],
+    folder: FolderOption = BOARD_FOLDER,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", metavar="", help="Replace this model's entry on the leaderboard.")
+    ] = False,
 ) -> None:
-    """Validate an entry, file it, and print the steps for a pull request."""
+    """Validate an entry, add it to the leaderboard's folder, and print the steps for a pull request."""
     path = pib_bench.leaderboard.submit(entry, folder, overwrite=overwrite)
     branch = f"entry-{path.stem.replace('.', '-')}"
-    steps = (
+    git_commands = (
         ["git", "switch", "-c", branch],
         ["git", "add", "--", path.parent.as_posix(), (folder / BOARD_FILE).as_posix()],
         ["git", "commit", "-m", f"Add {path.stem}"],
         ["git", "push", "-u", "origin", branch],
     )
-    _say(f"Filed as {path}. In a clone of your fork of pib-bench, run:\n")
-    _say("\n".join(f"  {shlex.join(step)}" for step in steps))
-    _say("\nThen open a pull request from that branch.")
+    printer = Printer()
+    printer.line(f"Filed as {path}. In a clone of your fork of pib-bench, run:\n")
+    for command in git_commands:
+        printer.line(f"  {shlex.join(command)}")
+    printer.line("\nThen open a pull request from that branch.")
 
 
 @app.command(cls=StrictCommand)
 def build(
-    folder: Folder = BOARD_FOLDER,
+    folder: FolderOption = BOARD_FOLDER,
     site: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write the pages here, with all that they link to.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Write the pages here, with copies of the files that they link to."),
     ] = None,
-    repository: Annotated[str | None, typer.Option(metavar="URL", help="For the pages to link to.")] = None,
+    repository: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="The repository that takes submissions, for the pages to link to."),
+    ] = None,
 ) -> None:
-    """Validate the filed entries, and write the board's JSON and pages."""
+    """Validate the entries in the leaderboard's folder, and write its JSON and its HTML pages."""
     pib_bench.leaderboard.build(folder, site=site, repository=repository)
-    _say(f"Wrote {folder / BOARD_FILE} and {(site or folder) / 'index.html'}")
+    Printer().line(f"Wrote {folder / BOARD_FILE} and {(site or folder) / 'index.html'}")
 
 
 @app.command(cls=StrictCommand)
 def show(
     folder: Annotated[
-        Path | None, typer.Option("--dir", metavar="DIR", help="By default, leaderboard, or this release's.")
+        Path | None,
+        typer.Option(
+            "--dir",
+            metavar="DIR",
+            help="The leaderboard's folder. By default leaderboard/, or else the one in this release.",
+        ),
     ] = None,
     archive: Annotated[
-        bool, typer.Option("--archive", help="Print the earlier protocols' tables instead.")
+        bool, typer.Option("--archive", metavar="", help="Print the earlier protocols' tables instead.")
     ] = False,
 ) -> None:
-    """Print the board."""
+    """Print the leaderboard."""
     pib_bench.leaderboard.show(folder, archive=archive)
-
-
-def _say(text: str) -> None:
-    plain_console().print(text, soft_wrap=True)

@@ -1,4 +1,4 @@
-"""The command that writes a report."""
+"""The commands `report` and `compare`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,30 +6,48 @@ from typing import Annotated
 import typer
 
 import pib_bench
-from pib_bench.reporting.legacy import plain_console
+from pib_bench.reporting.terminal import Printer
 
 
 def report(
-    entry: Annotated[list[Path], typer.Argument(metavar="ENTRY_OR_RESULTS...")],
+    entry: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="ENTRY_OR_RESULTS...", help="One entry, or any results of scan, check and fix."
+        ),
+    ],
     output: Annotated[
-        Path | None, typer.Option(metavar="DIR_OR_HTML", help="By default, a folder in results/.")
+        Path | None,
+        typer.Option(
+            metavar="DIR_OR_HTML", help="Where to write the page. By default, a folder in results/."
+        ),
     ] = None,
     formats: Annotated[
-        list[str] | None, typer.Option("--format", help="svg, pdf or png. By default, the first two.")
+        list[str] | None,
+        typer.Option(
+            "--format",
+            metavar="FORMAT",
+            help="The format of an entry's plots: svg, pdf or png. You may give several. By default, the "
+            "first two.",
+        ),
     ] = None,
 ) -> None:
-    """Write one HTML page: of the JSON of scan, check and fix, or of an entry, with figures for a paper."""
+    """Write one HTML page about the results of scan, check and fix, or about an entry, with its plots."""
     paths = pib_bench.report(entry, output, formats=formats) if formats else pib_bench.report(entry, output)
-    plain_console().print("\n".join(f"Wrote {path}" for path in paths), soft_wrap=True)
+    printer = Printer()
+    for path in paths:
+        printer.line(f"Wrote {path}")
 
 
 def compare(
-    entries: Annotated[list[Path], typer.Argument(metavar="ENTRY...")],
+    entries: Annotated[
+        list[Path], typer.Argument(metavar="ENTRY...", help="Two or more entries, made under one protocol.")
+    ],
     output: Annotated[str | None, typer.Option(metavar="FILE", help="Also write the result as JSON.")] = None,
     latex: Annotated[str | None, typer.Option(metavar="FILE", help="Also write the tables as LaTeX.")] = None,
     figure: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Also draw the curves of error, as .svg, .pdf or .png.")
+        str | None, typer.Option(metavar="FILE", help="Also plot the error curves, as .svg, .pdf or .png.")
     ] = None,
 ) -> None:
-    """Set entries side by side, and test whether one model does better."""
+    """Compare entries task by task, and test whether one model does better."""
     pib_bench.compare(entries, output=output, latex=latex, figure=figure)

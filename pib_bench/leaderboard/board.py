@@ -1,20 +1,30 @@
-"""The board's schema, as a pure function of its entries."""
+"""Rank entries into the leaderboard, which is a pure function of its entries.
+
+The *board* has one table for each set of entries that were made under the same conditions. Entries with
+*ladders* (fine-tuning runs with 0, 2, 4, 8... counterexamples) rank by the counterexamples that they need.
+Entries with *sweeps* (runs at a few fixed rates of counterexamples) rank by worst-group accuracy.
+"""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
 from pib_bench._util.files import read_text
-from pib_bench.leaderboard.comparison import COMPARED, NEEDED, WORST, Comparison, EntryPair, make_comparison
-from pib_bench.reporting.breakdown import Curve, error_curve, needed_by_group
-from pib_bench.reporting.entry_text import diverged_in
-from pib_bench.reporting.headline import Headline, headline_of
-from pib_bench.reporting.tables import shown_rho
+from pib_bench.leaderboard.breakdown import CurvePoints, error_curve, needed_by_group
+from pib_bench.leaderboard.comparison import (
+    COMPARED_METRICS,
+    COUNT_METRIC,
+    WORST_GROUP_METRIC,
+    Comparison,
+    EntryPair,
+    make_comparison,
+)
+from pib_bench.leaderboard.entry_stats import Headline, compute_headline, count_diverged_tasks
 from pib_bench.results.base import CounterexamplesNeeded
 from pib_bench.results.entry import Entry
 from pib_bench.results.parts import Correlation, ModelInfo
@@ -22,14 +32,23 @@ from pib_bench.results.protocol import is_superseded
 from pib_bench.runs.kind import whole_mean
 from pib_bench.tasks.release.manifest import release_of, versions_ranked_with
 
-TableKey = tuple[str, int, str, int, int, bool]
 
+class BoardRow(Headline):
+    """One entry on the leaderboard: its main metrics, and its rank.
 
-class Row(Headline):
-    """One entry on the board. A paired test tells no two of one `group` apart in the figure that ranks.
-
-    `ranks` has the best and the worst place that those tests leave open, after Holm's correction. `curve` and
-    `curve_measured` are the `points` and the `measured` shares of its `ErrorCurve`.
+    Attributes:
+        entry: The name of the entry's file.
+        label: The model's name, with a suffix if another row of the table has the same name.
+        model: The model that was evaluated.
+        group: Its tier, counted from 1. A paired test separates no two rows of one tier.
+        ranks: Its best and worst possible rank, given the paired tests after Holm's correction.
+        curve: Each number of counterexamples, with the mean test error after training on that many.
+        curve_measured: For each point of `curve`, the fraction of the errors that are measured, not imputed.
+        needed_by_group: The counterexamples needed, by type of shortcut and by grammar.
+        diverged_tasks: The number of grammar tasks in which training diverged.
+        mean_f_by_grammar: Mean F over each grammar's tasks.
+        seeds: The number of seeds.
+        ratio_without_failures: Predictability over only those tasks in which every run learned.
     """
 
     entry: str
@@ -37,7 +56,7 @@ class Row(Headline):
     model: ModelInfo
     group: int | None = None
     ranks: tuple[int, int] | None = None
-    curve: Curve = Field(default=[])
+    curve: CurvePoints = Field(default=[])
     curve_measured: list[float] = Field(default=[])
     needed_by_group: dict[str, CounterexamplesNeeded | None] = Field(default={})
     diverged_tasks: int
@@ -46,20 +65,28 @@ class Row(Headline):
     ratio_without_failures: Correlation | None = None
 
     @property
-    def comparable(self) -> bool:
-        return shown_rho(self.correlations.ratio) is not None
-
-    @property
-    def unlearned(self) -> bool:
-        """Whether it did not learn in over half of its sweeps, or learned on no rung of its ladders."""
+    def failed_to_learn(self) -> bool:
+        """Whether no run of its ladders learned or, with sweeps, it did not learn in over half the tasks."""
         if self.doublings is not None:
             return self.needed is None
-        failed = self.overall.verdicts["unlearned"] if self.overall else 0
-        return 2 * failed > self.tasks
+        failed_tasks = self.overall.verdicts["unlearned"] if self.overall else 0
+        return 2 * failed_tasks > self.tasks
 
 
-class Table(BaseModel):
-    """Entries that compare, the best first. `neighbours` sets each beside the next."""
+class BoardTable(BaseModel):
+    """The ranking of the entries that were made under the same conditions.
+
+    Attributes:
+        protocol: The protocol's name.
+        protocol_version: The protocol's version.
+        dataset_version: The first of the dataset versions whose entries are ranked together.
+        engine_version: The version of the training code.
+        lora_rank: The rank of the LoRA adapters, or None if the models did not use LoRA.
+        prompted: Whether the models learned in context instead of being fine-tuned.
+        two_sided: Whether half of the counterexamples were `t_only` rows.
+        rows: The entries, the best first.
+        neighbours: The paired comparison of each row with the next.
+    """
 
     protocol: str
     protocol_version: int
@@ -68,17 +95,17 @@ class Table(BaseModel):
     lora_rank: int | None
     prompted: bool = False
     two_sided: bool = False
-    rows: list[Row]
+    rows: list[BoardRow]
     neighbours: list[EntryPair] = []
 
     @property
-    def climbs(self) -> bool:
-        """Whether the entries have ladders, and so rank by their counts and not their worst partitions."""
+    def ranks_by_count(self) -> bool:
+        """Whether the entries have ladders, and so rank by counterexamples needed, not by accuracy."""
         return any(row.doublings is not None for row in self.rows)
 
     @property
-    def pairs(self) -> int:
-        """The number of pairs that the ranks allow for."""
+    def pair_count(self) -> int:
+        """The number of pairs of entries, for which the p-values behind the ranks are corrected."""
         return math.comb(len(self.rows), 2)
 
     @property
@@ -88,134 +115,184 @@ class Table(BaseModel):
 
 
 class PublishedCorrelation(BaseModel):
+    """A Spearman's rho from the paper, and whether the paper marks it as significant."""
+
     rho: float
     significant: bool
 
 
-class Published(BaseModel):
-    """The paper's results, on other data."""
+class PublishedResults(BaseModel):
+    """The paper's correlations. They were measured on other data, so they are not ranked.
+
+    Attributes:
+        source: The citation.
+        models: For each model, the correlation of mean F with each measure of how easy a feature is to learn.
+    """
 
     source: str
     models: dict[str, dict[str, PublishedCorrelation]]
 
 
 class Board(BaseModel):
-    """The leaderboard: a table for each set of entries that compare, and the paper's results.
+    """The leaderboard, as `leaderboard.json` holds it.
 
-    A board of schema 2 has intervals and tests that take related tasks as independent.
+    Attributes:
+        schema_version: 3, or 2 for a board from an earlier release, whose intervals and tests treat related
+            tasks as independent.
+        tables: A ranking for each set of entries that share their protocol, dataset and training method.
+        published: The paper's own results, for reference.
     """
 
     schema_version: Literal[2, 3] = 3
-    tables: list[Table]
-    published: Published
+    tables: list[BoardTable]
+    published: PublishedResults
+
+
+class TableKey(NamedTuple):
+    """The conditions that entries must share to be ranked in one table. `lora_rank` is 0 without LoRA."""
+
+    protocol: str
+    protocol_version: int
+    dataset_version: str
+    engine_version: int
+    lora_rank: int
+    prompted: bool
 
 
 def table_key(entry: Entry) -> TableKey:
-    """Return all that two entries must share in order to compare."""
-    protocol, rank = entry.protocol, entry.model.lora_rank or 0
-    return (
-        protocol.name,
-        protocol.version,
-        versions_ranked_with(entry.dataset.version)[0],
-        entry.engine_version,
-        rank,
-        entry.model.prompted,
+    """Return the conditions that decide which table of the leaderboard an entry belongs in."""
+    return TableKey(
+        protocol=entry.protocol.name,
+        protocol_version=entry.protocol.version,
+        dataset_version=versions_ranked_with(entry.dataset.version)[0],
+        engine_version=entry.engine_version,
+        lora_rank=entry.model.lora_rank or 0,
+        prompted=entry.model.prompted,
     )
 
 
 def make_board(entries: Mapping[str, Entry]) -> Board:
-    """Build the board from valid entries, given by the names of their files."""
-    return compared_board(entries)[0]
+    """Rank validated entries, given by their file names, into the leaderboard."""
+    board, _ = make_board_with_comparisons(entries)
+    return board
 
 
-def compared_board(entries: Mapping[str, Entry]) -> tuple[Board, list[Comparison | None]]:
-    """Build the board, and for each table with several rows, the comparison of all its pairs."""
-    by_table: dict[TableKey, list[Row]] = defaultdict(list)
-    for name, entry in entries.items():
-        by_table[table_key(entry)].append(_row(name, entry))
+def make_board_with_comparisons(entries: Mapping[str, Entry]) -> tuple[Board, list[Comparison | None]]:
+    """Rank validated entries, given by their file names, and keep the paired tests behind the ranks.
+
+    Returns:
+        The board and, for each of its tables, the comparison of all pairs of rows. That is None for a table
+        with one row.
+    """
+    rows_by_table: dict[TableKey, list[BoardRow]] = defaultdict(list)
+    for file_name, entry in entries.items():
+        rows_by_table[table_key(entry)].append(_make_row(file_name, entry))
     tables, comparisons = [], []
-    for key in sorted(by_table, key=lambda key: (key[0], -key[1], key)):
-        protocol, version, dataset, engine, rank, prompted = key
-        rows = sorted(_told_apart(by_table[key], entries), key=_place)
-        comparison = make_comparison({row.label: entries[row.entry] for row in rows}) if rows[1:] else None
-        pairs = {(pair.a, pair.b): pair for pair in comparison.pairs} if comparison else {}
-        _rank(rows, pairs)
+    for key in sorted(rows_by_table, key=lambda key: (key.protocol, -key.protocol_version, key)):
+        table, comparison = _make_table(key, rows_by_table[key], entries)
+        tables.append(table)
         comparisons.append(comparison)
-        tables.append(
-            Table(
-                protocol=protocol,
-                protocol_version=version,
-                dataset_version=dataset,
-                engine_version=engine,
-                lora_rank=rank or None,
-                prompted=prompted,
-                two_sided=entries[rows[0].entry].protocol.two_sided,
-                rows=rows,
-                neighbours=[pairs[upper.label, lower.label] for upper, lower in pairwise(rows)],
-            )
-        )
-    published = Published.model_validate_json(read_text(Path(__file__).with_name("published.json")))
+    published = PublishedResults.model_validate_json(read_text(Path(__file__).with_name("published.json")))
     return Board(tables=tables, published=published), comparisons
 
 
-def _rank(rows: list[Row], pairs: Mapping[tuple[str, str], EntryPair]) -> None:
-    """Give each row its range of places. A group starts at one that is clearly worse than any in the last."""
-
-    def beats(upper: Row, lower: Row) -> bool:
-        measure = WORST if lower.doublings is None else NEEDED
-        gap = pairs[upper.label, lower.label].differences.get(measure)
-        return bool(gap and gap.sign == COMPARED[measure].better) or upper.unlearned != lower.unlearned
-
-    number = 1
-    for place, row in enumerate(rows):
-        better = [upper for upper in rows[:place] if beats(upper, row)]
-        number += any(upper.group == number for upper in better)
-        row.group = number
-        row.ranks = 1 + len(better), len(rows) - sum(beats(row, lower) for lower in rows[place + 1 :])
-
-
-def _row(file_name: str, entry: Entry) -> Row:
+def _make_row(file_name: str, entry: Entry) -> BoardRow:
+    """Summarise an entry as a row that has no rank yet."""
     tasks = entry.dataset.grammar_tasks(entry.tasks)
-    scores = {name: task.mean_f for name, task in tasks.items()}
     release = release_of(entry.dataset.version)
-    learned, curve = entry.other_correlations.learned, error_curve(entry)
-    return Row(
+    mean_f_by_grammar = {}
+    for family in release.families:
+        scores = [task.mean_f for name, task in tasks.items() if release.family_of(name) == family]
+        mean_f_by_grammar[family] = whole_mean(scores)
+    curve = error_curve(entry)
+    without_failures = entry.other_correlations.learned
+    return BoardRow(
         entry=file_name,
         label=entry.model.label,
         model=entry.model,
-        **dict(headline_of(entry)),
+        **dict(compute_headline(entry)),
         curve=curve.points,
         curve_measured=curve.measured,
         needed_by_group=needed_by_group(tasks, entry.dataset.version),
         seeds=len(entry.protocol.seeds),
-        ratio_without_failures=learned.ratio if learned else None,
-        diverged_tasks=diverged_in(tasks.values()),
-        mean_f_by_grammar={
-            family: whole_mean([score for name, score in scores.items() if release.family_of(name) == family])
-            for family in release.families
-        },
+        ratio_without_failures=without_failures.ratio if without_failures else None,
+        diverged_tasks=count_diverged_tasks(tasks.values()),
+        mean_f_by_grammar=mean_f_by_grammar,
     )
 
 
-def _place(row: Row) -> tuple[bool, float, float, str]:
-    worst = (row.overall and row.overall.worst_accuracy) or 0
-    behind = -worst if row.doublings is None else row.doublings
-    return row.unlearned, behind, -(row.mean_f or 0), row.entry
+def _make_table(
+    key: TableKey, rows: list[BoardRow], entries: Mapping[str, Entry]
+) -> tuple[BoardTable, Comparison | None]:
+    """Sort and rank the rows of one table, and return it with the comparison of all its pairs."""
+    rows = sorted(_with_unique_labels(rows, entries), key=_ranking_key)
+    comparison = None
+    pairs: dict[tuple[str, str], EntryPair] = {}
+    if len(rows) > 1:
+        comparison = make_comparison({row.label: entries[row.entry] for row in rows})
+        pairs = {(pair.a, pair.b): pair for pair in comparison.pairs}
+    _assign_ranks(rows, pairs)
+    table = BoardTable(
+        protocol=key.protocol,
+        protocol_version=key.protocol_version,
+        dataset_version=key.dataset_version,
+        engine_version=key.engine_version,
+        lora_rank=key.lora_rank or None,
+        prompted=key.prompted,
+        two_sided=entries[rows[0].entry].protocol.two_sided,
+        rows=rows,
+        neighbours=[pairs[upper.label, lower.label] for upper, lower in pairwise(rows)],
+    )
+    return table, comparison
 
 
-def _told_apart(rows: list[Row], entries: Mapping[str, Entry]) -> list[Row]:
-    """Give each row a label of its own: one model may stand in several revisions, or on several datasets."""
-    endings: tuple[Callable[[Row], str], ...] = (
+def _ranking_key(row: BoardRow) -> tuple[bool, float, float, str]:
+    """Sort the best row first, and models that failed to learn last. Mean F breaks ties."""
+    if row.doublings is not None:
+        ranked_metric = row.doublings
+    elif row.overall and row.overall.worst_accuracy:
+        ranked_metric = -row.overall.worst_accuracy
+    else:
+        ranked_metric = 0
+    return row.failed_to_learn, ranked_metric, -(row.mean_f or 0), row.entry
+
+
+def _assign_ranks(rows: list[BoardRow], pairs: Mapping[tuple[str, str], EntryPair]) -> None:
+    """Set each sorted row's range of ranks and its tier (`group`).
+
+    A new tier starts at a row that is significantly worse than some row of the current tier.
+    """
+
+    def beats(upper: BoardRow, lower: BoardRow) -> bool:
+        if upper.failed_to_learn != lower.failed_to_learn:
+            return True
+        metric = WORST_GROUP_METRIC if lower.doublings is None else COUNT_METRIC
+        difference = pairs[upper.label, lower.label].differences.get(metric)
+        return difference is not None and difference.sign == COMPARED_METRICS[metric].better
+
+    tier = 1
+    for index, row in enumerate(rows):
+        better_rows = [upper for upper in rows[:index] if beats(upper, row)]
+        worse_rows = [lower for lower in rows[index + 1 :] if beats(row, lower)]
+        if any(upper.group == tier for upper in better_rows):
+            tier += 1
+        row.group = tier
+        row.ranks = (1 + len(better_rows), len(rows) - len(worse_rows))
+
+
+def _with_unique_labels(rows: list[BoardRow], entries: Mapping[str, Entry]) -> list[BoardRow]:
+    """Return copies of the rows in which equal labels get the revision, dataset or file name that differs."""
+    suffixes: tuple[Callable[[BoardRow], str], ...] = (
         lambda row: f"at {(row.model.revision or '')[:7]}",
         lambda row: f"on dataset {entries[row.entry].dataset.version}",
         lambda row: f"in {row.entry}",
     )
-    for ending in endings:
-        differing = Counter(label for label, _ in {(row.label, ending(row)) for row in rows})
-        rows = [
-            row.model_copy(update={"label": f"{row.label} {ending(row)}"})
-            if differing[row.label] > 1
-            else row
-            for row in rows
-        ]
+    rows = [row.model_copy() for row in rows]
+    for suffix_of in suffixes:
+        suffixes_by_label = defaultdict(set)
+        for row in rows:
+            suffixes_by_label[row.label].add(suffix_of(row))
+        for row in rows:
+            if len(suffixes_by_label[row.label]) > 1:
+                row.label = f"{row.label} {suffix_of(row)}"
     return rows

@@ -1,1 +1,1 @@
-"""Tables, figures and pages. Nothing here imports torch."""
+"""Everything that a person reads: terminal text, tables, plots and HTML pages."""

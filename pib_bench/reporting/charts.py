@@ -1,38 +1,42 @@
-"""An entry's charts, each laid out once. A template draws them for pages, and `paper_figures` for papers."""
+"""Describe a line or scatter chart independently of the output format, and draw it with matplotlib.
+
+`templates/chart.html` draws the same `Chart` as inline SVG, so a page and a paper show the same points.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from pib_bench.reporting.plotting import SERIES_STYLES
-from pib_bench.reporting.tables import interval_of, shown_rho
-from pib_bench.results.entry import Entry
-from pib_bench.results.partitions import PARTITIONS
-from pib_bench.results.parts import LadderResult, TaskResult
-from pib_bench.runs.probe import S_PROBE, T_PROBE
-from pib_bench.runs.summary import NOT_PROBED, ratio_of
-from pib_bench.tasks.release.manifest import release_of
+from pib_bench.reporting.plotting import GREY, STYLES
 
 Point = tuple[float, float]
-_FAMILY_STYLES = ("blue", "vermilion", "green")
-_CODED = {probe.name: probe.feature for probe in (S_PROBE, T_PROBE)}
-_MOST_TICKS = 6
-# Room for the axes' titles and the ticks' labels, and for a marker on the edge.
-_LEFT, _RIGHT, _TOP, _BOTTOM = 54, 14, 10, 38
-# How far a number keeps from other numbers and from markers, and the places that it may take.
-_CLEARANCE = 11
-_OFFSETS = [
-    (round(radius * math.cos(turn * math.pi / 6), 1), round(radius * math.sin(turn * math.pi / 6), 1))
-    for radius in (12, 20, 30, 42, 56)
-    for turn in range(12)
-]
+
+# The margins of an SVG chart, which leave room for axis titles, tick labels and a marker on the edge.
+_LEFT_MARGIN = 54
+_RIGHT_MARGIN = 14
+_TOP_MARGIN = 10
+_BOTTOM_MARGIN = 38
+# A point's number tries to stay this far from markers and other numbers, at one of these distances from its
+# own marker. Both are in SVG units.
+_NUMBER_CLEARANCE = 11
+_NUMBER_DISTANCES = (12, 20, 30, 42, 56)
+
+_MAX_SUBPLOT_COLUMNS = 4
+_MAX_LEGEND_ROWS = 24
+_MAX_SHORT_LABEL_LENGTH = 20
+_NOTE_WIDTH = 80
 
 
 class Axis(NamedTuple):
+    """An axis from `low` to `high`, with a position and a label for each tick, and the title `name`."""
+
     low: float
     high: float
     ticks: Sequence[tuple[float, str]]
@@ -40,10 +44,15 @@ class Axis(NamedTuple):
 
 
 class Series(NamedTuple):
-    """A line through `points`, with markers at those that are `marked`.
+    """One line or set of markers in a chart.
 
-    Points that are partly `filled_in`, and not measured, get faint markers. `guide` is the place of a
-    vertical line in the series' colour.
+    Attributes:
+        label: Its name in the legend.
+        style: A key of `plotting.STYLES`, optionally followed by a space and `hollow` or `dashed`.
+        points: The points that the line goes through. Empty for markers without a line.
+        marked: The points that get a marker.
+        filled_in: The points that get a faint marker, because they are partly imputed and not measured.
+        guide: The x position of a dotted vertical line in the series' colour.
     """
 
     label: str
@@ -56,14 +65,26 @@ class Series(NamedTuple):
 
 @dataclass
 class Chart:
-    """A chart in the units of its data.
+    """A chart, with all positions in the units of its data.
 
-    `numbers` has points, each with its number's offset on a page. `note` says how to read the chart.
+    Attributes:
+        title: The text above the chart.
+        x_axis: The horizontal axis.
+        y_axis: The vertical axis.
+        description: Its content in words, for screen readers.
+        width: The width of its SVG drawing.
+        height: The height of its SVG drawing.
+        series: The lines and markers.
+        bands: The x positions of grey vertical bands, which mark runs that did not learn.
+        numbers: Points that are numbered from 1, each with its number's offset in SVG units.
+        note: How to read the chart.
+        solid_markers: Whether matplotlib fills the markers on lines. By default they are hollow, so that
+            they do not hide each other.
     """
 
     title: str
-    across: Axis
-    up: Axis
+    x_axis: Axis
+    y_axis: Axis
     description: str
     width: int = 204
     height: int = 151
@@ -73,136 +94,160 @@ class Chart:
     note: str = ""
     solid_markers: bool = False
 
-    def place(self, point: Point) -> Point:
-        """Return a point in the units of a page's drawing, with y running down."""
-        x, y = (
-            (at - axis.low) / (axis.high - axis.low)
-            for at, axis in zip(point, (self.across, self.up), strict=True)
-        )
+    def svg_point(self, point: Point) -> Point:
+        """Convert a point from the units of the data to SVG coordinates, in which y runs downwards."""
+        x_fraction = (point[0] - self.x_axis.low) / (self.x_axis.high - self.x_axis.low)
+        y_fraction = (point[1] - self.y_axis.low) / (self.y_axis.high - self.y_axis.low)
         return (
-            round(_LEFT + x * (self.width - _RIGHT - _LEFT), 1),
-            round(_TOP + (1 - y) * (self.height - _BOTTOM - _TOP), 1),
+            round(_LEFT_MARGIN + x_fraction * (self.width - _RIGHT_MARGIN - _LEFT_MARGIN), 1),
+            round(_TOP_MARGIN + (1 - y_fraction) * (self.height - _BOTTOM_MARGIN - _TOP_MARGIN), 1),
         )
 
+    def number_points(self, points: Sequence[Point]) -> None:
+        """Number the points from 1, and put each number as near its point as markers and numbers allow."""
+        markers = [self.svg_point(point) for point in points]
+        occupied = list(markers)
+        for point, (x, y) in zip(points, markers, strict=True):
+            x_offset, y_offset = _free_offset((x, y), occupied)
+            occupied.append((x + x_offset, y + y_offset))
+            self.numbers.append((point, (x_offset, y_offset)))
 
-def _round_axis(low: float, high: float, name: str, most_steps: int = 3) -> Axis:
-    ticks = MaxNLocator(most_steps, steps=[1, 2, 5, 10]).tick_values(low, high if high > low else low + 1)
-    values = [round(float(tick), 9) for tick in ticks]
-    labels = [EngFormatter(sep="")(value) if value >= 1000 else f"{value:g}" for value in values]
-    return Axis(values[0], values[-1], list(zip(values, labels, strict=True)), name)
+
+def _free_offset(marker: Point, occupied: Sequence[Point]) -> Point:
+    """Return the smallest offset from a marker that is clear of occupied points, or the least crowded."""
+    offsets = []
+    for distance in _NUMBER_DISTANCES:
+        for step in range(12):
+            angle = step * math.pi / 6
+            offsets.append((round(distance * math.cos(angle), 1), round(distance * math.sin(angle), 1)))
+
+    def clearance(offset: Point) -> float:
+        position = (marker[0] + offset[0], marker[1] + offset[1])
+        return min(_NUMBER_CLEARANCE, *(math.dist(position, other) for other in occupied))
+
+    return max(offsets, key=clearance)
 
 
-def error_chart(title: str, task: TaskResult) -> Chart:
-    """Draw each partition's error by rung or by rate, as in the paper's Figures 2 and 4."""
-    if isinstance(task, LadderResult):
-        name, unit = "Counterexamples", ""
-        labels = [f"{one.counterexamples}" for one in task.rates]
-        step = 2 if len(labels) > _MOST_TICKS else 1
+def percent_axis(name: str) -> Axis:
+    """Make an axis from 0% to 100%, with room for a marker at either end."""
+    return Axis(-0.04, 1.04, [(0, "0%"), (0.5, "50%"), (1, "100%")], name)
+
+
+def rounded_axis(low: float, high: float, name: str, max_steps: int = 3) -> Axis:
+    """Make an axis that covers `low` to `high` in about `max_steps` steps between round numbers."""
+    if high <= low:
+        high = low + 1
+    ticks = []
+    for tick in MaxNLocator(max_steps, steps=[1, 2, 5, 10]).tick_values(low, high):
+        value = round(float(tick), 9)
+        ticks.append((value, EngFormatter(sep="")(value) if value >= 1000 else f"{value:g}"))
+    return Axis(ticks[0][0], ticks[-1][0], ticks, name)
+
+
+def draw_charts(charts: Sequence[Chart]) -> Figure:
+    """Draw charts as one matplotlib figure for a paper: a grid of subplots that share a legend."""
+    columns = max(1, min(_MAX_SUBPLOT_COLUMNS, len(charts)))
+    rows = math.ceil(len(charts) / columns)
+    figure = Figure((max(5, 0.4 + 2.2 * columns), max(3, 0.8 + 1.65 * rows)))
+    for position, chart in enumerate(charts, start=1):
+        _draw_chart(figure.add_subplot(rows, columns, position), chart)
+    lines_by_label = _labelled_lines(figure)
+    if not lines_by_label:
+        return figure
+
+    x_label = charts[0].x_axis.name
+    if any(chart.bands for chart in charts):
+        x_label += "   (grey: did not learn)"
+    note = textwrap.fill(next((chart.note for chart in charts if chart.note), ""), _NOTE_WIDTH)
+    if len(charts) == 1:
+        figure.axes[0].set(xlabel=x_label, ylabel=charts[0].y_axis.name)
+        _lay_out_single_chart(figure, charts[0], lines_by_label, note)
     else:
-        name, unit, step = "Counterexamples, %", "%", 1
-        labels = [f"{100 * one.rate:.3g}" for one in task.rates]
-    # Counted from the end, so that the highest has a tick.
-    across = Axis(-0.3, len(labels) - 0.7, list(enumerate(labels))[::-step][::-1], name)
-    seeds = len(task.rates[0].runs)
-    partly_run = {place for place, one in enumerate(task.rates) if len(one.runs) < seeds}
-    chart = Chart(
-        title, across, Axis(-0.04, 1.04, [(0, "0%"), (0.5, "50%"), (1, "100%")], "Test error"), title
+        labels = list(lines_by_label)
+        figure.legend(list(lines_by_label.values()), labels, loc="outside upper center", ncols=len(labels))
+        figure.supxlabel(f"{x_label}\n{note}".strip())
+        figure.supylabel(charts[0].y_axis.name)
+    return figure
+
+
+def _labelled_lines(figure: Figure) -> dict[str, Line2D]:
+    """Return one line for each label in a figure, for its legend."""
+    lines_by_label = {}
+    for axes in figure.axes:
+        for line in axes.get_lines():
+            label = str(line.get_label())
+            # Matplotlib names a line without a label "_child" and a number.
+            if not label.startswith("_child"):
+                lines_by_label[label] = line
+    return lines_by_label
+
+
+def _lay_out_single_chart(figure: Figure, chart: Chart, lines_by_label: dict[str, Line2D], note: str) -> None:
+    """Add the note and the legend to a figure of one chart, and resize the figure to hold them."""
+    lines = list(lines_by_label.values())
+    labels = list(lines_by_label)
+    note_height = figure.supxlabel(note, fontsize=8).get_window_extent().height if note else 0
+    if chart.numbers:
+        legend_columns = math.ceil(len(labels) / _MAX_LEGEND_ROWS)
+        figure.legend(lines, labels, loc="outside right center", ncols=legend_columns, fontsize=9)
+        figure.set_size_inches(6.4 + 2.2 * legend_columns, 5.2)
+        return
+    # The labels are models' names, which may be long and many.
+    legend_columns = 2 if max(map(len, labels)) <= _MAX_SHORT_LABEL_LENGTH else 1
+    legend = figure.legend(lines, labels, loc="outside upper center", ncols=legend_columns)
+    legend_box = legend.get_window_extent()
+    width = max(5, legend_box.width / figure.dpi + 0.3)
+    height = 3.2 + (legend_box.height + note_height) / figure.dpi
+    figure.set_size_inches(width, height)
+
+
+def _draw_chart(axes: Axes, chart: Chart) -> None:
+    axes.set(
+        title=chart.title,
+        xlim=(chart.x_axis.low, chart.x_axis.high),
+        ylim=(chart.y_axis.low, chart.y_axis.high),
     )
-    chart.bands = [
-        n for n, one in enumerate(task.rates) if any(run.verdict == "unlearned" for run in one.runs)
-    ]
-    if partly_run:
-        chart.note = (
-            "A faint marker is partly filled in: a seed that did not run that rung counts with the one below."
+    for drawn_axis, axis in ((axes.xaxis, chart.x_axis), (axes.yaxis, chart.y_axis)):
+        drawn_axis.set_ticks([value for value, _ in axis.ticks], [label for _, label in axis.ticks])
+    for x in chart.bands:
+        axes.axvspan(x - 0.25, x + 0.25, color=GREY, alpha=0.2, linewidth=0)
+    for number, series in enumerate(chart.series, start=1):
+        label = f"{number}  {series.label}" if chart.numbers else series.label
+        _draw_series(axes, series, label, chart.solid_markers)
+    leader_line = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 3}
+    for number, (point, (x_offset, y_offset)) in enumerate(chart.numbers, start=1):
+        annotation = axes.annotate(
+            str(number),
+            point,
+            # SVG's y runs downwards, and matplotlib's upwards.
+            (x_offset, -y_offset),
+            arrowprops=leader_line,
+            textcoords="offset points",
+            ha="center",
+            va="center",
+            fontsize=8,
         )
-    for part in PARTITIONS:
-        if points := [
-            (place, one.errors[part]) for place, one in enumerate(task.rates) if part in one.errors
-        ]:
-            measured = [point for point in points if point[0] not in partly_run]
-            filled_in = [point for point in points if point[0] in partly_run]
-            chart.series.append(Series(part, SERIES_STYLES[part], points, measured, filled_in))
-            errors = ", ".join(f"{error:.0%} at {labels[place]}{unit}" for place, error in points)
-            chart.description += f". Error on {part}: {errors}"
-    return chart
+        annotation.set_in_layout(False)
 
 
-def error_charts(entry: Entry) -> list[Chart]:
-    return [error_chart(name, task) for name, task in entry.tasks.items()]
-
-
-def codelength_charts(entry: Entry) -> list[Chart]:
-    """Draw each probe's bits so far by the rows sent."""
-    return [_codelength_chart(entry, name) for name, task in entry.tasks.items() if task.reason != NOT_PROBED]
-
-
-def _codelength_chart(entry: Entry, name: str) -> Chart:
-    curves = [
-        (
-            _CODED[run.kind],
-            list(
-                zip(
-                    accumulate(run.block_rows, initial=0),
-                    accumulate(run.block_bits, initial=0.0),
-                    strict=True,
-                )
-            ),
-        )
-        for run in entry.runs
-        if run.task == name and run.kind in _CODED and run.block_bits
-    ]
-    rows, bits = (max((curve[-1][side] for _, curve in curves), default=0) for side in (0, 1))
-    title = name if entry.tasks[name].kept else f"{name}, not kept"
-    chart = Chart(title, _round_axis(0, rows, "Rows sent"), _round_axis(0, bits, "Bits so far"), name)
-    end = min(chart.across.high, chart.up.high)
-    chart.series.append(Series("guessing", "dotted", [(0, 0), (end, end)], []))
-    for feature, curve in curves:
-        chart.series.append(Series(feature, SERIES_STYLES[feature], curve, curve[-1:]))
-        chart.description += f". {feature} costs {curve[-1][1]:.0f} bits over {curve[-1][0]:.0f} rows"
-    return chart
-
-
-def family_styles(entry: Entry) -> Mapping[str, str]:
-    """Return the style of each family of tasks, by its title."""
-    return dict(zip(release_of(entry.dataset.version).families.values(), _FAMILY_STYLES, strict=False))
-
-
-def extractability_charts(entry: Entry) -> list[Chart]:
-    """Draw each task as a numbered point, with the ratio on a log scale, as in the paper's Figure 3."""
-    # Beside grammar tasks, synthetic ones would seem to count in the correlation.
-    points = {
-        name: (math.log10(ratio), task.mean_f)
-        for name, task in (entry.dataset.grammar_tasks(entry.tasks) or entry.tasks).items()
-        if (ratio := ratio_of(task)) and task.mean_f is not None
-    }
-    if not points:
-        return []
-    ratios, scores = zip(*points.values(), strict=True)
-    low, high = min(ratios) - 0.15, max(ratios) + 0.15
-    steps = (1, 2, 5) if high - low < 2 else (1,)
-    values = [step * 10.0**power for power in range(math.floor(low), math.ceil(high)) for step in steps]
-    ticks = [(math.log10(value), f"{value:g}") for value in values if low <= math.log10(value) <= high]
-    across = Axis(low, high, ticks, "Relative extractability of t: MDL(s) / MDL(t)")
-    up = _round_axis(min(*scores, 0.9), 1, "Mean F", 5)
-    margin, found = (up.high - up.low) / 12, entry.correlations.ratio
-    interval = f" ({ends})" if (ends := interval_of(found)) else ""
-    rho = "" if shown_rho(found) is None else f"\nSpearman's rho {found.rho:.2f}{interval}, n = {found.n}"
-    up = up._replace(low=up.low - margin, high=up.high + margin)
-    chart = Chart(entry.label + rho, across, up, "Mean F against the ratio", 394, 316)
-    release, styles = release_of(entry.dataset.version), family_styles(entry)
-    taken = list(map(chart.place, points.values()))
-    for name, point in points.items():
-        style = styles.get(release.families.get(release.family_of(name) or "", ""), "pink")
-        chart.series.append(Series(name, style if entry.tasks[name].kept else f"{style} hollow", [], [point]))
-        chart.numbers.append((point, _free_offset(chart.place(point), taken)))
-    return [chart]
-
-
-def _free_offset(marker: Point, taken: list[Point]) -> Point:
-    """Find the nearest free place for a marker's number, and take it."""
-    places = {offset: (marker[0] + offset[0], marker[1] + offset[1]) for offset in _OFFSETS}
-    best = max(
-        places, key=lambda offset: min(_CLEARANCE, *(math.dist(places[offset], other) for other in taken))
+def _draw_series(axes: Axes, series: Series, label: str, solid_markers: bool) -> None:
+    colour, *modifiers = series.style.split()
+    has_line = bool(series.points)
+    points = series.points if has_line else series.marked
+    style: dict[str, Any] = {"markersize": 4} if has_line else {"markersize": 6, "linestyle": ""}
+    if "dashed" in modifiers:
+        style["linestyle"] = "--"
+    is_hollow = "hollow" in modifiers or (has_line and not solid_markers)
+    axes.plot(
+        [x for x, _ in points],
+        [y for _, y in points],
+        label=label,
+        markevery=[points.index(point) for point in series.marked],
+        fillstyle="none" if is_hollow else "full",
+        **(style | STYLES[colour]),
     )
-    taken.append(places[best])
-    return best
+    if series.filled_in:
+        faint: dict[str, Any] = {"linestyle": "", "markersize": 4, "fillstyle": "none", "alpha": 0.4}
+        axes.plot(*zip(*series.filled_in, strict=True), **(faint | STYLES[colour]))
+    if series.guide is not None:
+        axes.axvline(series.guide, color=STYLES[colour]["color"], linestyle=":", linewidth=1)

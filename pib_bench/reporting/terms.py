@@ -1,15 +1,17 @@
-"""Each term in plain words, for every page and printed table. docs/terms.md repeats them."""
+"""The glossary that pages and printed tables show. `docs/terms.md` repeats it word for word."""
 
 from typing import NamedTuple
 
-from pib_bench.reporting.document import Column
+from pib_bench.reporting.document import Column, Table
 from pib_bench.runs.probe import KEPT_ACCURACY
 from pib_bench.runs.sweep import SOLVED_F
 from pib_bench.runs.verdicts import DROPPED_ERROR, LEARNED_ERROR
 from pib_bench.stats.correlation import MIN_SHOWN_TASKS
 
 
-class Example(NamedTuple):
+class PartitionExample(NamedTuple):
+    """An example sentence for one partition, with the features that hold in it and its label."""
+
     partition: str
     holds: str
     label: str
@@ -21,15 +23,16 @@ EXAMPLE_TASK = (
     "and the shortcut is an opening adverb."
 )
 EXAMPLES = (
-    Example("both", "t and s", "yes", "Often the sister of the doctor thanks the lawyers."),
-    Example("neither", "neither t nor s", "no", "The sister of the doctor thank the lawyers."),
-    Example("s_only", "s alone", "no", "Often the sister of the doctor thank the lawyers."),
-    Example("t_only", "t alone", "yes", "The sister of the doctor thanks the lawyers."),
+    PartitionExample("both", "t and s", "yes", "Often the sister of the doctor thanks the lawyers."),
+    PartitionExample("neither", "neither t nor s", "no", "The sister of the doctor thank the lawyers."),
+    PartitionExample("s_only", "s alone", "no", "Often the sister of the doctor thank the lawyers."),
+    PartitionExample("t_only", "t alone", "yes", "The sister of the doctor thanks the lawyers."),
 )
-EXAMPLE_COLUMNS = [Column[Example](field.capitalize(), field) for field in Example._fields]
+EXAMPLE_TABLE = Table([Column(field.capitalize(), field) for field in PartitionExample._fields], EXAMPLES)
+# Each term's definition, in the order in which a page lists them.
 TERMS = {
     "t and s": "t is the right feature, which decides the label. s is a shortcut that mostly goes with it.",
-    "Partition": "One of four kinds of row: with both t and s, with neither, with s only, or with t only.",
+    "Partition": "One of four groups of rows: with both t and s, with neither, with s only, or with t only.",
     "s_only": "A row with the shortcut but not the right feature. A model that follows s gets it wrong.",
     "t_only": (
         "A row with the right feature but not the shortcut. A model that says yes only where the shortcut "
@@ -44,8 +47,8 @@ TERMS = {
         'both hold. One that "did not learn" failed to fit its training rows, or errs on over '
         f"{LEARNED_ERROR:.0%} of the test rows where s and t agree. Such a run shows no preference."
     ),
-    "Worst partition": (
-        "The accuracy on the kind of test row that the model does worst on, on the rung that gives the "
+    "Worst-group accuracy": (
+        "The accuracy on the partition of test rows that the model does worst on, on the rung that gives the "
         "verdict or at a sweep's highest rate. Higher is better. On the benchmark, a run that did not learn "
         "gets 0."
     ),
@@ -84,29 +87,32 @@ TERMS = {
         "How well the ratio orders the kept tasks by mean F, as Spearman's rho: 1 is perfect, and 0 is no "
         f"link. It takes {MIN_SHOWN_TASKS} kept tasks, since fewer often fall in order by chance."
     ),
-    "Seed": "What decides a run's training rows and its starting head. Another seed gives other figures.",
+    "Seed": "What decides a run's training rows and its starting head. Another seed gives other results.",
     "Learning rate": (
         "Each model's is chosen from a grid, by calibration. It can move a count as much as the model does, "
         "and for a rate at the edge of the grid, a better one may lie beyond it."
     ),
-    "Twin": 'The same sentence with the least change that turns its label, such as "thanks" for "thank".',
+    "Minimal pair": (
+        'A sentence and a copy with the least change that flips its label, such as "thanks" for "thank".'
+    ),
 }
 
 
 def count_terms(two_sided: bool) -> tuple[str, ...]:
-    """Name the terms that a reader needs beside a count."""
-    return "Counterexample", "t_only", "Two-sided count" if two_sided else "Counterexamples needed", "Range"
+    """List the keys of `TERMS` that a reader needs beside a table of the counterexamples needed."""
+    count = "Two-sided count" if two_sided else "Counterexamples needed"
+    return "Counterexample", "t_only", count, "Range"
 
 
 def count_goal(two_sided: bool) -> str:
-    """Say what a model does once it has had the counterexamples that it needs, to follow "it"."""
+    """Say what a model does once it has enough counterexamples, as words that follow "until the model"."""
     if two_sided:
         return f"errs on at most {DROPPED_ERROR:.0%} of both s_only and t_only rows"
     return "stops accepting the shortcut alone"
 
 
 def count_note(two_sided: bool) -> str:
-    """Define a count, for a table that may be read by itself."""
+    """Define the counterexamples needed, in a note for a table that may be read without the glossary."""
     if two_sided:
         return (
             "The count is of the counterexamples, half s_only and half t_only, needed until the model "
@@ -119,5 +125,5 @@ def count_note(two_sided: bool) -> str:
 
 
 def legend(*terms: str) -> str:
-    """Explain some terms, after t and s, with one to a line."""
+    """Return the definition of t and s, and then that of each of these keys of `TERMS`, one to a line."""
     return "\n".join([TERMS["t and s"], *(f"{term}: {TERMS[term]}" for term in terms)])

@@ -15,8 +15,9 @@ from scipy import stats
 from helpers import cluster_bootstrap, filed_entries, filed_entry, made_up_entry, saved_entry
 from pib_bench import Difference, PibBenchError, compare, load_protocol
 from pib_bench.leaderboard.comparison import EntryPair
-from pib_bench.leaderboard.comparison_text import conclusion
-from pib_bench.reporting.seed_agreement import agreement_of, by_seed
+from pib_bench.leaderboard.entry_stats import results_by_seed
+from pib_bench.reporting.leaderboard.comparison import summarize_pair
+from pib_bench.reporting.seed_agreement import agreement_of
 from pib_bench.runs.paired import holm, ratio_advantage, sign_flip_p
 from pib_bench.runs.summary import finished_tasks, make_entry
 
@@ -54,11 +55,13 @@ def test_sweeps_that_tie_in_what_ranks_say_so_first_and_that_they_are_superseded
     (pair,) = compare(bert, t5).pairs
     worst = pair.differences["worst_accuracy"]
     worst.p = worst.p_adjusted = 0.5
-    assert conclusion(pair).startswith("These tasks cannot tell") and "does better" in conclusion(pair)
+    assert summarize_pair(pair).startswith("These tasks cannot tell") and "does better" in summarize_pair(
+        pair
+    )
     worst.p, worst.p_adjusted, worst.difference, worst.interval = 0.01, 0.01, 0.2, (0.1, 0.3)
-    assert conclusion(pair).startswith(f"{pair.a} does better than {pair.b} in: worst partition")
+    assert summarize_pair(pair).startswith(f"{pair.a} does better than {pair.b} in: worst partition")
     worst.difference, worst.interval = -0.2, (-0.3, -0.1)
-    assert conclusion(pair).startswith(
+    assert summarize_pair(pair).startswith(
         f"{pair.b} does better than {pair.a} in: worst partition. {pair.a} does"
     )
     assert "is superseded" in capsys.readouterr().out
@@ -76,7 +79,7 @@ def test_a_verdict_goes_by_the_pairs_own_test_and_names_any_correction(interval,
     counts = Difference(
         a=5, b=11, difference=-1, interval=interval, p=p, p_adjusted=0.06, tasks=20, in_doublings=True
     )
-    said = conclusion(EntryPair(a="A", b="B", differences={"counterexamples_needed": counts}), pairs=3)
+    said = summarize_pair(EntryPair(a="A", b="B", differences={"counterexamples_needed": counts}), pairs=3)
     assert said.startswith(start)
     assert said.endswith(end)
 
@@ -101,7 +104,7 @@ def test_an_entry_is_no_better_than_itself(t5, capsys):
 def test_a_lead_says_when_it_rests_on_some_tasks_alone():
     (pair,) = compare(filed_entry("t5-small", 2), filed_entry("MiniLM-L6-v2", 2), quiet=True).pairs
     pair.differences["s_only_error"].tasks = 18
-    assert "mean F, s_only error (over just 18 of 20 tasks)" in conclusion(pair)
+    assert "mean F, s_only error (over just 18 of 20 tasks)" in summarize_pair(pair)
 
 
 def test_resamples_pair_a_seed_with_the_same_seed_and_no_other(capsys):
@@ -152,13 +155,13 @@ def test_the_seeds_are_set_side_by_side():
     first, second = made_up_entry("a", 0), made_up_entry("a", 1)
     again = [run.model_copy(update={"seed": 2}) for run in second.runs if run.kind != "calibration"]
     header = first.model_copy(update={"protocol": first.protocol.with_seeds([2])})
-    tasks = by_seed(make_entry(header, [*first.runs, *again]))
+    tasks = results_by_seed(make_entry(header, [*first.runs, *again]))
     same = sum(
         a.verdict == b.verdict for a, b in zip(first.tasks.values(), second.tasks.values(), strict=True)
     )
     gap = fmean(abs(task.mean_f - second.tasks[name].mean_f) for name, task in first.tasks.items())
     assert f"verdict in {same} of 20 tasks. On average, two seeds differ by {gap:.3f}" in agreement_of(tasks)
-    assert same < 20 and by_seed(first) == {}
+    assert same < 20 and results_by_seed(first) == {}
 
 
 def test_an_entry_as_tidy_tables(t5):
@@ -186,4 +189,4 @@ def test_with_five_tasks_no_difference_can_show_and_the_conclusion_says_why(t5):
         make_entry(entry, [run for run in entry.runs if run.task in list(t5.tasks)[:5]])
         for entry in (t5, filed_entry("lstm"))
     ]
-    assert "too few tasks" in conclusion(compare(entries, quiet=True).pairs[0])
+    assert "too few tasks" in summarize_pair(compare(entries, quiet=True).pairs[0])

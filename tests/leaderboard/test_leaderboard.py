@@ -9,10 +9,9 @@ from helpers import ROOT, filed_entries, filed_entry, lstm_entry, made_up_entry,
 from pib_bench import PibBenchError, leaderboard
 from pib_bench._util.hashing import digest
 from pib_bench.leaderboard.board import make_board
-from pib_bench.leaderboard.display import notes_on
-from pib_bench.leaderboard.main_table import Section
-from pib_bench.reporting.entry_text import meaning_of
-from pib_bench.reporting.headline import PREDICTABILITY, leading_columns
+from pib_bench.reporting.entry.summary import summarize_predictability
+from pib_bench.reporting.entry.tables import PREDICTABILITY_COLUMN, headline_columns
+from pib_bench.reporting.leaderboard.board import BoardSection, section_notes
 from pib_bench.results.parts import DatasetInfo
 from pib_bench.results.protocol import Settings, released_protocols
 from pib_bench.runs.summary import make_entry
@@ -192,10 +191,10 @@ def test_the_board_keeps_lora_apart_and_groups_what_it_cannot_tell_apart():
     whole, lora = make_board(entries | {"adapted": adapted}).tables
     assert [(row.entry, row.group) for row in whole.rows] == [("uncased", 1), ("t5-small", 1), ("lstm", 2)]
     assert [row.group for row in lora.rows] == [1]
-    _, withheld, unlearned = notes_on(Section(whole))
+    _, withheld, unlearned = section_notes(BoardSection(whole))
     assert [row.ranks for row in whole.rows] == [(1, 2), (1, 2), (3, 3)]
     assert "64 of lstm" in unlearned and "lstm has no predictability" in withheld
-    assert leading_columns(climbs=False)[0].cell(whole.rows[2]) == "0%"
+    assert headline_columns(climbs=False)[0].cell(whole.rows[2]) == "0%"
     polarity = [small.tasks[f"npi-{s}"].mean_f for s in ("length", "lexical", "plural", "tense")]
     assert whole.rows[1].mean_f_by_grammar["npi"] == pytest.approx(fmean(polarity))
 
@@ -277,7 +276,7 @@ def test_one_diverged_run_costs_a_model_one_task_and_not_its_place():
     (table,) = make_board({"good": make_entry(good, runs), "poor": poor}).tables
     assert [(row.entry, row.group) for row in table.rows] == [("good", 1), ("poor", 2)]
     rest = sum(task.worst_accuracy for name, task in good.tasks.items() if name != "npi-plural")
-    assert leading_columns(climbs=False)[0].cell(table.rows[0]) == f"{rest / 20:.0%}"
+    assert headline_columns(climbs=False)[0].cell(table.rows[0]) == f"{rest / 20:.0%}"
 
 
 def test_a_perfect_order_of_three_tasks_wins_nothing():
@@ -290,11 +289,14 @@ def test_a_perfect_order_of_three_tasks_wins_nothing():
         for run in lucky.runs
     ]
     (table,) = make_board({"good": good, "lucky": make_entry(lucky, runs)}).tables
-    assert {row.label: PREDICTABILITY.value(row) is None for row in table.rows} == {
+    assert {row.label: PREDICTABILITY_COLUMN.value(row) is None for row in table.rows} == {
         "good": False,
         "lucky": True,
     }
-    assert notes_on(Section(table))[-1] == "lucky has no predictability: it keeps 3 tasks, and that takes 8."
+    assert (
+        section_notes(BoardSection(table))[-1]
+        == "lucky has no predictability: it keeps 3 tasks, and that takes 8."
+    )
 
 
 @pytest.mark.parametrize("change", [{"name": "alias"}, {"weights_hash": "b" * 64}], ids=str)
@@ -321,8 +323,10 @@ def test_the_board_and_the_verdict_count_the_tasks_that_diverged():
     ]
     entry = make_entry(entry, runs)
     (table,) = make_board({"shaky": entry}).tables
-    assert notes_on(Section(table))[1:] == ["shaky diverged in 4 tasks, which its correlations leave out."]
-    assert "diverged in 4 tasks" in meaning_of(entry.correlations.ratio, entry.tasks.values())
+    assert section_notes(BoardSection(table))[1:] == [
+        "shaky diverged in 4 tasks, which its correlations leave out."
+    ]
+    assert "diverged in 4 tasks" in summarize_predictability(entry.correlations.ratio, entry.tasks.values())
 
 
 def test_overwrite_never_removes_two_entries():

@@ -15,7 +15,7 @@ from playwright.sync_api import sync_playwright
 from helpers import COMMAND, ROOT, filed_entry, lstm_entry, made_up_entry, saved_entry
 from made_up_ladders import made_up_ladders
 from pib_bench import PibBenchError, leaderboard, read_entry
-from pib_bench.reporting.charts import error_chart
+from pib_bench.reporting.entry.charts import error_chart
 from pib_bench.reporting.terms import TERMS
 from pib_bench.runs.summary import make_entry
 

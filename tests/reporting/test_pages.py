@@ -9,13 +9,15 @@ import pytest
 
 from helpers import lstm_entry, saved_entry
 from pib_bench import PibBenchError, report
-from pib_bench.reporting.breakdown import ErrorCurve, curves_chart
-from pib_bench.reporting.charts import codelength_charts, error_charts, extractability_charts
+from pib_bench.leaderboard.breakdown import ErrorCurve
+from pib_bench.reporting.charts import draw_charts
+from pib_bench.reporting.entry.charts import codelength_charts, error_charts, extractability_charts
+from pib_bench.reporting.entry.report import render_entry_page
+from pib_bench.reporting.entry.tables import task_rows
+from pib_bench.reporting.leaderboard.curves import curves_chart
 from pib_bench.reporting.legacy import as_csv, as_latex
-from pib_bench.reporting.page import report_page
-from pib_bench.reporting.paper_figures import paper_figure
-from pib_bench.reporting.plotting import styled
-from pib_bench.reporting.tables import TASK_COLUMNS, task_rows
+from pib_bench.reporting.plotting import figure_style
+from pib_bench.reporting.tables import TASK_COLUMNS
 
 
 @pytest.mark.parametrize(("models", "letters"), [(2, 4), (20, 20), (6, 30), (20, 120)])
@@ -23,8 +25,8 @@ def test_the_key_and_the_axes_names_are_whole_and_apart(models, letters):
     curves = {
         f"{n}".rjust(letters, "m"): ErrorCurve([(0, 1), (512, n / 20)], [1, 0.5], None) for n in range(models)
     }
-    with styled():
-        figure = paper_figure([curves_chart(curves, two_sided=False)])
+    with figure_style():
+        figure = draw_charts([curves_chart(curves, two_sided=False)])
         figure.draw_without_rendering()
     key, axes = figure.legends[0].get_window_extent(), figure.axes[0]
     parts = [part.get_window_extent() for part in (axes, axes.xaxis.label, axes.yaxis.label)]
@@ -33,7 +35,7 @@ def test_the_key_and_the_axes_names_are_whole_and_apart(models, letters):
 
 
 def test_a_report_that_stands_alone_says_if_its_protocol_is_superseded():
-    assert "Superseded." in (page := report_page(lstm_entry())) and "index.html" not in page
+    assert "Superseded." in (page := render_entry_page(lstm_entry())) and "index.html" not in page
 
 
 def test_the_report_writes_a_page_figures_and_tables(cli):
@@ -67,7 +69,7 @@ def test_the_figures_plot_the_entrys_numbers():
     entry = entry.model_copy(update={"tasks": {name: task}})
 
     def lines(draw):
-        return {line.get_label(): line.get_xydata() for line in paper_figure(draw(entry)).axes[0].lines}
+        return {line.get_label(): line.get_xydata() for line in draw_charts(draw(entry)).axes[0].lines}
 
     (point,) = lines(extractability_charts)[f"1  {name}"]
     assert point == pytest.approx([math.log10(task.mdl_s_bits / task.mdl_t_bits), task.mean_f])

@@ -1,0 +1,270 @@
+"""Describe a finished entry for the terminal. The HTML report reuses these paragraphs.
+
+A task's *verdict* names the feature that the model relies on after fine-tuning. Its *count* is the number of
+counterexamples that the model needs. A task is *kept* for the correlations if probes learn both its features.
+"""
+
+from collections.abc import Collection
+
+from pib_bench._util.formatting import format_optional, percent, pluralize
+from pib_bench.leaderboard.entry_stats import (
+    SeedAgreement,
+    compare_ratio_with_codelengths,
+    count_diverged_tasks,
+    has_enough_tasks,
+    measure_seed_agreement,
+    reportable_rho,
+    results_by_seed,
+)
+from pib_bench.reporting.document import Block
+from pib_bench.reporting.entry.ladders import ladder_caveats, t_only_error_sentences
+from pib_bench.reporting.entry.tables import WORST_GROUP_HEADING, correlation_table, verdict_table
+from pib_bench.reporting.entry.user_table import UserTableReport, describe_paper_mix
+from pib_bench.reporting.metric_text import (
+    MDL_FORMULAS,
+    format_difference,
+    format_needed,
+    format_percent_interval,
+    format_verdict,
+)
+from pib_bench.reporting.terms import count_goal, count_terms, legend
+from pib_bench.results.entry import Entry
+from pib_bench.results.parts import Correlation, Overall, TaskResult
+from pib_bench.runs.calibration import learning_rate_of
+from pib_bench.runs.paired import is_clear_correlation
+from pib_bench.runs.probe import KEPT_ACCURACY
+from pib_bench.runs.summary import whole_tasks
+from pib_bench.stats.correlation import MIN_SHOWN_TASKS
+
+_COMPARISON_BY_SIGN = {1: "better than", 0: "not clearly better or worse than", -1: "worse than"}
+
+
+def describe_entry(entry: Entry) -> list[Block]:
+    """Describe the results of a finished evaluation, followed by their caveats."""
+    user_tasks = [task for name, task in entry.tasks.items() if entry.dataset.tasks[name].own_data]
+    if user_tasks:
+        report = UserTableReport.from_entry(entry)
+        blocks = report.to_blocks() if report else describe_paper_mix(user_tasks[0])
+        blocks += ["Results on your own data are never ranked.", ""]
+    else:
+        blocks = _describe_benchmark_tasks(entry)
+    return [*blocks, *entry_caveats(entry)]
+
+
+def _describe_benchmark_tasks(entry: Entry) -> list[Block]:
+    terms = [
+        "Partition",
+        *count_terms(entry.protocol.two_sided),
+        "Rung" if entry.climbs else WORST_GROUP_HEADING,
+        *("Verdict", "Probe", "MDL", "Ratio", "Mean F"),
+    ]
+    blocks: list[Block] = [verdict_table_title(entry), "", verdict_table(entry), "", legend(*terms), ""]
+    blocks += [*_describe_correlations(entry), ""]
+    seed_results = results_by_seed(entry)
+    if seed_results:
+        blocks += [summarize_seed_agreement(measure_seed_agreement(seed_results)), ""]
+    summary = summarize_verdicts(entry)
+    if summary:
+        blocks += [summary, ""]
+    return blocks
+
+
+def verdict_table_title(entry: Entry) -> str:
+    """Return the title of the table that has each task's verdict and counterexamples needed."""
+    if entry.climbs:
+        goal = count_goal(entry.protocol.two_sided)
+        return f"The counterexamples that each task takes until the model {goal}"
+    return f"Which feature won, with {percent(max(entry.protocol.rates))} counterexamples in training"
+
+
+def summarize_verdicts(entry: Entry) -> str | None:
+    """Sum up which features the model relies on over its grammar tasks. None if it has no such task."""
+    if entry.overall is None:
+        return None
+    if entry.climbs:
+        return " ".join(ladder_caveats(entry))
+    return " ".join(_sweep_sentences(entry, entry.overall))
+
+
+def _sweep_sentences(entry: Entry, overall: Overall) -> list[str]:
+    """Sum up an entry that was fine-tuned at fixed rates of counterexamples."""
+    verdicts = [
+        f"{format_verdict(verdict)} in {tasks}" for verdict, tasks in overall.verdicts.items() if tasks
+    ]
+    sentences = [
+        f"With {percent(max(entry.protocol.rates))} counterexamples, over "
+        f"{pluralize(sum(overall.verdicts.values()), 'grammar task')}, the model {', '.join(verdicts)}."
+    ]
+    if overall.worst_accuracy is not None:
+        interval = format_percent_interval(overall.worst_accuracy_ci)
+        brackets = f" (95% interval: {interval})" if interval else ""
+        sentences.append(f"Its worst-group accuracy is {overall.worst_accuracy:.0%} on average{brackets}.")
+    if overall.counterexamples_needed:
+        train_rows = entry.protocol.settings_for(entry.model.kind).train_rows
+        sentences.append(
+            f"Counterexamples needed until it {count_goal(two_sided=False)}, among {train_rows:,} training "
+            f"rows, in the median task: {format_needed(overall.counterexamples_needed)}."
+        )
+        sentences += t_only_error_sentences(entry)
+    else:
+        sentences.append(
+            "It has no count of counterexamples, since it did not learn in at least half of the tasks."
+        )
+    if overall.unlearned_runs:
+        sentences.append(
+            f"{pluralize(overall.unlearned_runs, 'run')} did not learn. Such a run shows no preference, "
+            "and counts as one with too few counterexamples and a worst-group accuracy of 0."
+        )
+        learned = entry.other_correlations.learned
+        if learned and reportable_rho(learned.ratio) is not None:
+            sentences.append(
+                f"Over the {learned.ratio.n} kept tasks without one, "
+                f"predictability is {learned.ratio.rho:.2f}."
+            )
+    return sentences
+
+
+def summarize_seed_agreement(agreement: SeedAgreement) -> str:
+    """Say in how many tasks the seeds give the same verdict, and how far apart their results are."""
+    tasks = pluralize(agreement.tasks, "task")
+    text = f"The seeds give the same verdict in {agreement.same_verdict} of {tasks}."
+    if agreement.count_factor is not None:
+        text += (
+            f" On average, two seeds' counts for a task differ by a factor of {agreement.count_factor:.1f}."
+        )
+    elif agreement.worst_accuracy_gap is not None:
+        text += (
+            f" On average, two seeds differ by {agreement.mean_f_gap:.3f} in a task's mean F, "
+            f"and by {100 * agreement.worst_accuracy_gap:.0f} points in its worst-group accuracy."
+        )
+    return text
+
+
+def _describe_correlations(entry: Entry) -> list[Block]:
+    tasks = entry.dataset.grammar_tasks(entry.tasks).values()
+    if not tasks:
+        return ["Synthetic tasks stay out of the correlations."]
+    blocks: list[Block] = [
+        f"Kept {sum(task.kept for task in tasks)} of {pluralize(len(tasks), 'grammar task')}: "
+        f"those where both probes reach {KEPT_ACCURACY:.0%}."
+    ]
+    if reportable_rho(entry.correlations.ratio) is not None:
+        blocks += ["", correlation_table(entry.correlations), ""]
+    # For an entry with ladders, `summarize_ladders` says this at the very end of the output.
+    if not entry.climbs:
+        blocks.append(summarize_predictability(entry.correlations.ratio, tasks))
+    return [*blocks, *ratio_advantage_sentences(entry)]
+
+
+def ratio_advantage_sentences(entry: Entry) -> list[str]:
+    """Say whether the ratio MDL(s) / MDL(t) predicts mean F better than each codelength does alone."""
+    return [
+        f"The ratio orders the tasks {_COMPARISON_BY_SIGN[difference.sign]} {MDL_FORMULAS[measure]} alone: "
+        f"the difference in rho is {format_difference(difference, '.2f')}."
+        for measure, difference in compare_ratio_with_codelengths(entry).items()
+    ]
+
+
+def summarize_predictability(ratio: Correlation, tasks: Collection[TaskResult]) -> str:
+    """Say whether the model uses the features that are easier for it to extract, or why that is unknown.
+
+    Args:
+        ratio: The rank correlation, over tasks, between MDL(s) / MDL(t) and mean F.
+        tasks: The entry's grammar tasks, including any that the correlation leaves out.
+    """
+    diverged = count_diverged_tasks(tasks)
+    unprobed = len(tasks) - whole_tasks(tasks)
+    if unprobed and not has_enough_tasks(ratio):
+        sentences = ["There is no correlation to report so far."]
+    else:
+        sentences = [_trend_sentence(ratio, len(tasks) - diverged)]
+    if diverged:
+        sentences.append(
+            f"Training diverged in {pluralize(diverged, 'task')}, which the correlations leave out."
+        )
+    if unprobed:
+        sentences.append(f"The probes of {pluralize(unprobed, 'task')} have not run yet.")
+    return " ".join(sentences)
+
+
+def _trend_sentence(ratio: Correlation, evaluated_tasks: int) -> str:
+    """Interpret the predictability `ratio`. `evaluated_tasks` counts the tasks that did not diverge."""
+    if not has_enough_tasks(ratio):
+        if evaluated_tasks < MIN_SHOWN_TASKS:
+            advice = "Evaluate more tasks."
+        else:
+            advice = "The probes did not learn the others: try a protocol with more rows or epochs."
+        return (
+            f"There is no correlation to report: that takes {MIN_SHOWN_TASKS} kept tasks, "
+            f"since fewer often fall in order by chance. {advice}"
+        )
+    if ratio.rho is None:
+        return f"There is no correlation to report: {ratio.reason}."
+    if not is_clear_correlation(ratio):
+        return (
+            f"These {ratio.n} tasks show no clear link between how easily this model extracts a feature "
+            f"and whether it uses it (predictability {ratio.rho:.2f}, p = {format_optional(ratio.p, '.2g')})."
+        )
+    if ratio.rho > 0:
+        trend = "the more readily it learns"
+    else:
+        trend = "against the paper's finding, the less readily it learns"
+    return (
+        "The easier the right feature (t) is for this model to extract, compared with the shortcut (s), "
+        f"{trend} the right feature in fine-tuning (predictability {ratio.rho:.2f})."
+    )
+
+
+def seeds_note(entry: Entry) -> str:
+    """Say how many seeds an entry has, and whether its confidence intervals include seed variance."""
+    seeds = len(entry.protocol.seeds)
+    if entry.protocol.settings_for(entry.model.kind).seed_by_task and entry.overall:
+        return (
+            f"{pluralize(seeds, 'seed')} a task. Another may move a task's results, but each task has its "
+            "own, so intervals over tasks include that noise."
+        )
+    if seeds == 1:
+        return "One seed: another may give other results, and no interval includes that."
+    if any(task.table for task in entry.dataset.tasks.values()):
+        return f"Means over {seeds} seeds. Intervals are over test rows. A gap counts if each seed shows it."
+    return f"Means over {seeds} seeds. Intervals resample tasks and seeds."
+
+
+def entry_caveats(entry: Entry) -> list[str]:
+    """List what a reader must know before quoting an entry: its seeds, learning rate, precision and so on."""
+    protocol = entry.protocol
+    caveats = [seeds_note(entry)]
+    if entry.dataset.set_aside():
+        caveats.append(
+            "Results over several tasks leave out the extended suite. For its own, evaluate it alone: "
+            "its runs are reused."
+        )
+    if entry.model.prompted:
+        prompt_rows = protocol.settings_for(entry.model.kind).train_rows
+        caveats.append(
+            f"The model was prompted with {prompt_rows} rows, and never trained. "
+            "Guessing errs on half of the rows, and costs a bit a row."
+        )
+
+    rate = learning_rate_of(entry)
+    if rate and rate.origin == "user":
+        caveats.append(
+            f"The learning rate, {rate.value:g}, was set by the user, so this entry is not ranked."
+        )
+    elif rate and rate.grid_edge:
+        caveats.append(
+            f"The learning rate, {rate.value:g}, is the {rate.grid_edge} that calibration tries, so a better "
+            "one may lie beyond it."
+        )
+
+    bfloat16_runs = sum(run.precision == "bfloat16" for run in entry.runs)
+    if 0 < bfloat16_runs < len(entry.runs):
+        caveats.append(
+            f"Of the {len(entry.runs):,} runs, {bfloat16_runs:,} used bfloat16 and the rest float32."
+        )
+    elif bfloat16_runs:
+        caveats.append("The runs were computed in bfloat16.")
+
+    if protocol.description and not protocol.ranked and protocol.learning_rate is None:
+        caveats.append(f"About {protocol.name}: {protocol.description}")
+    return caveats
