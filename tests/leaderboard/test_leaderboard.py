@@ -1,5 +1,9 @@
+"""Validating, submitting and ranking entries."""
+
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 from statistics import fmean
 
@@ -32,12 +36,23 @@ FROZEN_PROTOCOLS = {
 }
 
 
+def test_the_namespace_loads_without_torch_and_leaves_the_datasets_build_alone():
+    script = """
+import sys, pib_bench
+for name in pib_bench.leaderboard.__all__:
+    getattr(pib_bench.leaderboard, name)
+pib_bench.compare, pib_bench.report
+print("torch" in sys.modules, pib_bench.build is pib_bench.leaderboard.build)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False", "False"]
+
+
 def test_a_released_protocol_never_changes():
-    found = {
+    digests = {
         f"{p.name} {p.version}": digest(p.model_dump(exclude_defaults=True))[:12]
         for p in released_protocols()
     }
-    assert found == FROZEN_PROTOCOLS
+    assert digests == FROZEN_PROTOCOLS
     # The digests and the keys of stored runs leave out defaults, so those may not change either.
     defaults = {
         "warmup_share": 0,
@@ -72,7 +87,7 @@ def test_the_committed_board_is_that_of_the_committed_entries():
 
 
 @pytest.mark.parametrize(
-    ("place", "value", "message"),
+    ("field_path", "value", "message"),
     [
         ("correlations/ratio/rho", 0.5, "correlations.ratio.rho is 0.5, but its runs give"),
         ("correlations/ratio/ci", None, "correlations.ratio.ci"),
@@ -105,18 +120,20 @@ def test_the_committed_board_is_that_of_the_committed_entries():
         ("extra", 1, "not an entry"),
     ],
 )
-def test_an_edited_entry_is_refused_with_the_reason(place, value, message, cli):
+def test_an_edited_entry_is_refused_with_the_reason(field_path, value, message, cli):
     edited = inner = made_up_entry("org/model", 0.3).model_dump(mode="json")
-    *parents, last = (int(key) if key.lstrip("-").isdigit() else key for key in place.split("/"))
+    *parents, last = (int(key) if key.lstrip("-").isdigit() else key for key in field_path.split("/"))
     for key in parents:
         inner = inner[key]
     inner[last] = value
     Path("entry.json").write_text(json.dumps(edited))
     code, printed = cli("leaderboard", "submit", "entry.json")
-    assert code == 1 and message in printed and not Path("leaderboard").exists()
+    assert code == 1
+    assert message in printed
+    assert not Path("leaderboard").exists()
 
 
-def test_an_entry_need_not_state_an_optional_figure_that_its_release_lacked():
+def test_an_entry_need_not_state_an_optional_field_that_its_release_lacked():
     stored = lstm_entry().model_dump(mode="json")
     del stored["correlations"]["ratio"]["reason"]
     Path("entry.json").write_text(json.dumps(stored))
@@ -129,7 +146,7 @@ def test_an_entry_is_judged_by_its_datasets_version_and_not_by_todays_tasks(monk
     assert list(table.rows[0].mean_f_by_grammar) == ["sva", "npi", "gap"]
 
 
-def test_dropping_a_task_or_doubling_a_run_is_refused_even_with_a_new_summary():
+def test_a_missing_task_or_duplicate_run_is_refused_even_with_recomputed_metrics():
     entry = lstm_entry()
     tasks = {name: info for name, info in entry.dataset.tasks.items() if name != "npi-plural"}
     fewer = entry.model_copy(update={"dataset": entry.dataset.model_copy(update={"tasks": tasks})})
@@ -139,7 +156,7 @@ def test_dropping_a_task_or_doubling_a_run_is_refused_even_with_a_new_summary():
         leaderboard.validate(saved_entry(make_entry(entry, [*entry.runs, entry.runs[0]])))
 
 
-def test_an_order_of_tasks_that_draws_another_interval_is_refused():
+def test_reordered_tasks_are_refused_since_they_change_the_bootstrap():
     entry = lstm_entry()
     dataset = DatasetInfo.of(entry.dataset.version, dict(reversed(entry.dataset.tasks.items())))
     with pytest.raises(PibBenchError, match="alphabetical order"):
@@ -148,7 +165,7 @@ def test_an_order_of_tasks_that_draws_another_interval_is_refused():
         )
 
 
-def test_an_edited_figure_is_refused_from_its_sixth_digit():
+def test_a_metric_edited_in_its_sixth_digit_is_refused():
     stored = lstm_entry().model_dump(mode="json")
     stored["tasks"]["npi-plural"]["mean_f"] += 1e-6
     Path("entry.json").write_text(json.dumps(stored))
@@ -171,12 +188,12 @@ def test_submit_files_an_entry_and_never_replaces_other_runs_silently(cli):
     first, second = made_up_entry("../$(a) [b]", 0), made_up_entry("../$(a) [b]", 0.5)
     for _ in range(2):
         code, printed = cli("leaderboard", "submit", saved_entry(first))
-        assert code == 0 and "pull request" in printed and "$(" not in printed
+        assert code == 0
+        assert "pull request" in printed
+        assert "$(" not in printed
     (filed,) = Path("leaderboard/entries").iterdir()
-    assert (
-        "../$(a) [b]" in cli("leaderboard", "show", "--archive")[1]
-        and "$(a)" not in cli("leaderboard", "show")[1]
-    )
+    assert "../$(a) [b]" in cli("leaderboard", "show", "--archive")[1]
+    assert "$(a)" not in cli("leaderboard", "show")[1]
     assert "--overwrite" in cli("leaderboard", "submit", saved_entry(second))[1]
     assert leaderboard.validate(filed) == first
     assert leaderboard.validate(leaderboard.submit("entry.json", overwrite=True)) == second
@@ -184,33 +201,36 @@ def test_submit_files_an_entry_and_never_replaces_other_runs_silently(cli):
     assert "Keep one" in cli("leaderboard", "build")[1]
 
 
-def test_the_board_keeps_lora_apart_and_groups_what_it_cannot_tell_apart():
+def test_lora_gets_its_own_table_and_statistical_ties_share_their_ranks():
     entries = {name: filed_entry(name) for name in ("t5-small", "lstm", "uncased")}
-    small = entries["t5-small"]
-    adapted = small.model_copy(update={"model": small.model.model_copy(update={"lora_rank": 8})})
-    whole, lora = make_board(entries | {"adapted": adapted}).tables
-    assert [(row.entry, row.group) for row in whole.rows] == [("uncased", 1), ("t5-small", 1), ("lstm", 2)]
+    t5 = entries["t5-small"]
+    adapted = t5.model_copy(update={"model": t5.model.model_copy(update={"lora_rank": 8})})
+    full_tuning, lora = make_board(entries | {"adapted": adapted}).tables
+    assert [(row.entry, row.group) for row in full_tuning.rows] == [
+        ("uncased", 1),
+        ("t5-small", 1),
+        ("lstm", 2),
+    ]
     assert [row.group for row in lora.rows] == [1]
-    _, withheld, unlearned = section_notes(BoardSection(whole))
-    assert [row.ranks for row in whole.rows] == [(1, 2), (1, 2), (3, 3)]
-    assert "64 of lstm" in unlearned and "lstm has no predictability" in withheld
-    assert headline_columns(climbs=False)[0].cell(whole.rows[2]) == "0%"
-    polarity = [small.tasks[f"npi-{s}"].mean_f for s in ("length", "lexical", "plural", "tense")]
-    assert whole.rows[1].mean_f_by_grammar["npi"] == pytest.approx(fmean(polarity))
+    _, predictability_note, unlearned_note = section_notes(BoardSection(full_tuning))
+    assert [row.ranks for row in full_tuning.rows] == [(1, 2), (1, 2), (3, 3)]
+    assert "64 of lstm" in unlearned_note
+    assert "lstm has no predictability" in predictability_note
+    assert headline_columns(climbs=False)[0].cell(full_tuning.rows[2]) == "0%"
+    polarity = [t5.tasks[f"npi-{s}"].mean_f for s in ("length", "lexical", "plural", "tense")]
+    assert full_tuning.rows[1].mean_f_by_grammar["npi"] == pytest.approx(fmean(polarity))
 
 
 def test_a_task_whose_runs_are_copies_of_anothers_is_refused_even_under_new_keys():
     entry = filed_entry("t5-small")
     donors = {(run.kind, run.rate): run for run in entry.runs if run.task == "sva-base-lexical"}
     for rekey in (False, True):
-        runs = [
-            donors[run.kind, run.rate].model_copy(
-                update={"task": run.task} | ({"key": run.key} if rekey else {})
-            )
-            if run.task == "sva-hard-plural"
-            else run
-            for run in entry.runs
-        ]
+        runs = []
+        for run in entry.runs:
+            if run.task == "sva-hard-plural":
+                changes = {"task": run.task, "key": run.key} if rekey else {"task": run.task}
+                run = donors[run.kind, run.rate].model_copy(update=changes)
+            runs.append(run)
         with pytest.raises(PibBenchError, match=r"sva-hard-plural .* sva-base-lexical .* are copies"):
             leaderboard.validate(saved_entry(make_entry(entry, runs)))
 
@@ -228,7 +248,8 @@ def test_a_filed_entrys_runs_are_refused_as_those_of_another_model(change, cli):
     copy = entry.model_copy(update={"model": entry.model.model_copy(update=change), "runs": runs})
     for command in ("validate", "submit"):
         code, printed = cli("leaderboard", command, saved_entry(copy))
-        assert code == 1 and "those of a filed entry" in printed
+        assert code == 1
+        assert "those of a filed entry" in printed
     saved_entry(copy, filed.with_name("by-hand.json"))
     assert re.search("One is a copy|Keep one", cli("leaderboard", "build")[1])
 
@@ -237,15 +258,15 @@ def test_a_model_has_one_row_whatever_its_precision():
     entry = filed_entry("t5-small")
     filed = leaderboard.submit(saved_entry(entry))
     runs = [run.model_copy(update={"key": digest(run.key), "precision": "bfloat16"}) for run in entry.runs]
-    rounded = saved_entry(make_entry(entry, runs))
+    in_bfloat16 = saved_entry(make_entry(entry, runs))
     with pytest.raises(PibBenchError, match="holds other runs of this model"):
-        leaderboard.submit(rounded)
-    assert leaderboard.submit(rounded, overwrite=True) == filed
+        leaderboard.submit(in_bfloat16)
+    assert leaderboard.submit(in_bfloat16, overwrite=True) == filed
     ((row,),) = (table.rows for table in leaderboard.show("leaderboard").tables)
     assert (row.label, row.model.precision) == ("google-t5/t5-small", "bfloat16")
 
 
-def test_a_sweep_that_is_anothers_is_refused_even_beside_honest_probes():
+def test_a_copied_sweep_is_refused_even_with_original_probes():
     entry = filed_entry("t5-small")
     donors = {run.rate: run for run in entry.runs if (run.task, run.kind) == ("npi-plural", "sweep")}
     runs = [
@@ -258,7 +279,7 @@ def test_a_sweep_that_is_anothers_is_refused_even_beside_honest_probes():
         leaderboard.validate(saved_entry(make_entry(entry, runs)))
 
 
-def test_a_model_that_guesses_stands_below_one_that_learns_the_shortcut():
+def test_a_model_that_guesses_ranks_below_one_that_learns_the_shortcut():
     rows = make_board(filed_entries()).tables[0].rows
     assert [row.model.random_init for row in rows] == [False] * 4 + [True] * 2
     guessed = [task.rates[-1].worst_accuracy for task in filed_entries()[rows[5].entry].tasks.values()]
@@ -266,24 +287,24 @@ def test_a_model_that_guesses_stands_below_one_that_learns_the_shortcut():
     assert rows[5].overall.worst_accuracy < rows[3].overall.worst_accuracy < sum(guessed) / len(guessed)
 
 
-def test_one_diverged_run_costs_a_model_one_task_and_not_its_place():
+def test_one_diverged_run_costs_a_model_one_task_and_not_its_rank():
     good, poor = filed_entry("uncased"), filed_entry("distilgpt2")
-    lost = {"diverged": True, "confusion": {}}
+    divergence = {"diverged": True, "confusion": {}}
     runs = [
-        run.model_copy(update=lost) if (run.task, run.rate) == ("npi-plural", 0.2) else run
+        run.model_copy(update=divergence) if (run.task, run.rate) == ("npi-plural", 0.2) else run
         for run in good.runs
     ]
     (table,) = make_board({"good": make_entry(good, runs), "poor": poor}).tables
     assert [(row.entry, row.group) for row in table.rows] == [("good", 1), ("poor", 2)]
-    rest = sum(task.worst_accuracy for name, task in good.tasks.items() if name != "npi-plural")
-    assert headline_columns(climbs=False)[0].cell(table.rows[0]) == f"{rest / 20:.0%}"
+    other_accuracies = sum(task.worst_accuracy for name, task in good.tasks.items() if name != "npi-plural")
+    assert headline_columns(climbs=False)[0].cell(table.rows[0]) == f"{other_accuracies / 20:.0%}"
 
 
-def test_a_perfect_order_of_three_tasks_wins_nothing():
+def test_predictability_over_three_tasks_is_not_shown_even_if_perfect():
     good, lucky = made_up_entry("good", 0.6), made_up_entry("lucky", 0)
-    lost = {"both": (200, 0), "s_only": (200, 0)}
+    chance_level = {"both": (200, 0), "s_only": (200, 0)}
     runs = [
-        run.model_copy(update={"confusion": lost})
+        run.model_copy(update={"confusion": chance_level})
         if run.kind == "mdl_t" and run.task > "gap-base-plural"
         else run
         for run in lucky.runs
@@ -300,7 +321,7 @@ def test_a_perfect_order_of_three_tasks_wins_nothing():
 
 
 @pytest.mark.parametrize("change", [{"name": "alias"}, {"weights_hash": "b" * 64}], ids=str)
-def test_a_model_stands_once_under_any_name_or_hash(change):
+def test_a_model_has_one_row_under_any_name_or_hash(change):
     first = made_up_entry("org/model", 0)
     second = made_up_entry("anew", 0).model_copy(update={"model": first.model.model_copy(update=change)})
     leaderboard.submit(saved_entry(first))
@@ -332,11 +353,11 @@ def test_the_board_and_the_verdict_count_the_tasks_that_diverged():
 def test_overwrite_never_removes_two_entries():
     first, other = made_up_entry("org/a", 0), made_up_entry("alias/a", 0)
     filed = {leaderboard.submit(saved_entry(entry)) for entry in (first, other)}
-    both = made_up_entry("anew", 0).model_copy(
+    matches_both = made_up_entry("anew", 0).model_copy(
         update={"model": other.model.model_copy(update={"name": "org/a"})}
     )
     with pytest.raises(PibBenchError, match="Keep one"):
-        leaderboard.submit(saved_entry(both), overwrite=True)
+        leaderboard.submit(saved_entry(matches_both), overwrite=True)
     assert set(Path("leaderboard/entries").iterdir()) == filed
 
 

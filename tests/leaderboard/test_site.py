@@ -19,15 +19,20 @@ from pib_bench.reporting.entry.charts import error_chart
 from pib_bench.reporting.terms import TERMS
 from pib_bench.runs.summary import make_entry
 
-HOSTILE = '<img src=x onerror="document.title=1"></script>$\\frac$'
+NAME_WITH_MARKUP = '<img src=x onerror="document.title=1"></script>$\\frac$'
 REPOSITORY = "https://example.org/pib-bench"
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
+    """The folder that the workflow publishes, built from three entries with sweeps and two with ladders."""
     folder = tmp_path_factory.mktemp("clone")
     (folder / "leaderboard/entries").mkdir(parents=True)
-    entries = {"t5": filed_entry("t5-small"), "lstm": lstm_entry(), "a #%": made_up_entry(HOSTILE, 0.6)}
+    entries = {
+        "t5": filed_entry("t5-small"),
+        "lstm": lstm_entry(),
+        "a #%": made_up_entry(NAME_WITH_MARKUP, 0.6),
+    }
     entries |= {
         name: made_up_ladders(name, [n % 3 + step for n in range(20)])
         for step, name in ((2, "low"), (5, "high"))
@@ -47,7 +52,8 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+    chromium = shutil.which("chromium") or shutil.which("google-chrome")
+    if not chromium:
         pytest.skip("Chromium is not installed")
     with sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=chromium)
@@ -55,22 +61,27 @@ def browser():
 
 @pytest.fixture
 def phone(site, browser):
-    page, faults = browser.new_page(viewport={"width": 390, "height": 700}), []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("request", lambda sent: sent.url.endswith(".html") or faults.append(sent.url))
+    """The site's index on a phone's screen. The test fails if a script does, or if a page loads a file."""
+    page = browser.new_page(viewport={"width": 390, "height": 700})
+    script_errors, requested_urls = [], []
+    page.on("pageerror", lambda error: script_errors.append(error))
+    page.on("request", lambda request: requested_urls.append(request.url))
     page.goto((site / "index.html").as_uri())
     yield page
-    assert not faults
+    assert not script_errors
+    assert [url for url in requested_urls if not url.endswith(".html")] == []
 
 
-def text_of(path):
+def page_text(path):
+    """Return a page's text without its tags, on one line."""
     return html.unescape(re.sub(r"\s+", " ", re.sub("<[^>]*>", " ", path.read_text(encoding="utf-8"))))
 
 
 def test_every_link_leads_somewhere_and_every_file_is_reached(site):
     reached, waiting, outside = set(), [site / "index.html"], set()
     while waiting:
-        if (page := waiting.pop()) in reached:
+        page = waiting.pop()
+        if page in reached:
             continue
         reached.add(page)
         links = set(re.findall(r'href="([^"]*)"', page.read_text(encoding="utf-8")))
@@ -82,37 +93,45 @@ def test_every_link_leads_somewhere_and_every_file_is_reached(site):
             target = (page.parent / unquote(link.path)).resolve() if link.path else page
             assert not link.fragment or f'id="{link.fragment}"' in target.read_text(encoding="utf-8")
             waiting.append(target)
-    assert reached == {path for path in site.rglob("*") if path.is_file()} and outside == {REPOSITORY}
+    assert reached == {path for path in site.rglob("*") if path.is_file()}
+    assert outside == {REPOSITORY}
     assert [len(list((site / name).iterdir())) for name in ("reports", "compare", "tasks")] == [5, 4, 20]
     assert read_entry(site / "entries/lstm.json") == lstm_entry()
 
 
 def test_a_report_leads_with_the_shortcuts_and_agrees_with_the_board(site):
-    board, report = text_of(site / "archive.html"), text_of(site / "reports/t5.json.html")
+    board, report = page_text(site / "archive.html"), page_text(site / "reports/t5.json.html")
     summary = report.partition("Which feature won")[0]
     assert "Adjectives make it long. npi-length: 184 (129 to 256), with a t_only error of" in summary
     entry = filed_entry("t5-small")
     worst = "77% {:.0%} to {:.0%}".format(*entry.overall.worst_accuracy_ci)
     predictability = "0.85 {:.2f} to {:.2f}".format(*entry.correlations.ratio.ci)
     for shown in (worst, "95 (14 to 128)", predictability, "0.862"):
-        assert shown in board and shown in summary
-    assert "Predictability - " in (withheld := text_of(site / "reports/lstm.json.html"))
-    assert "takes 8 kept tasks" in withheld and "Mean F against MDL" not in withheld
+        assert shown in board
+        assert shown in summary
+    lstm_report = page_text(site / "reports/lstm.json.html")
+    assert "Predictability - " in lstm_report
+    assert "takes 8 kept tasks" in lstm_report
+    assert "Mean F against MDL" not in lstm_report
 
 
 def test_the_board_has_the_current_table_alone_and_every_earlier_page_says_so(site):
-    board = text_of(site / "index.html")
-    assert "lstm+low 1 " in board and "lstm+high 2 " in board and "google-t5/t5-small 1" not in board
-    assert "By kind of shortcut" in board and "By grammar" in board and "uperseded" not in board
-    assert "Superseded." in text_of(site / "reports/t5.json.html") and "Superseded." not in text_of(
-        site / "reports/low.json.html"
-    )
-    assert sum("Superseded." in text_of(page) for page in site.glob("compare/*")) == 3
-    task_page = text_of(site / "tasks/npi-length.html")
-    assert "verb agrees" not in task_page and "intervals include" not in task_page
+    board = page_text(site / "index.html")
+    assert "lstm+low 1 " in board
+    assert "lstm+high 2 " in board
+    assert "google-t5/t5-small 1" not in board
+    assert "By kind of shortcut" in board
+    assert "By grammar" in board
+    assert "uperseded" not in board
+    assert "Superseded." in page_text(site / "reports/t5.json.html")
+    assert "Superseded." not in page_text(site / "reports/low.json.html")
+    assert sum("Superseded." in page_text(page) for page in site.glob("compare/*")) == 3
+    task_page = page_text(site / "tasks/npi-length.html")
+    assert "verb agrees" not in task_page
+    assert "intervals include" not in task_page
 
 
-def test_the_three_commands_of_submit_lead_to_a_site(site, cli):
+def test_the_submission_commands_on_the_site_work(site, cli):
     """The LSTM's entry lacks one probe, which `evaluate` trains."""
     _, evaluating, submitting = re.findall(
         "<pre>(pip install.*?)</pre>", (site / "index.html").read_text(), re.S
@@ -121,35 +140,37 @@ def test_the_three_commands_of_submit_lead_to_a_site(site, cli):
     saved_entry(make_entry(entry, entry.runs[1:]), "entry.json")
     assert cli(*evaluating.replace("MODEL", "lstm").split()[1:])[0] == 0
     code, printed = cli(*submitting.split()[1:])
-    assert code == 0 and "pull request" in printed
+    assert code == 0
+    assert "pull request" in printed
     assert cli("leaderboard", "build", "--site", "public", "--repository", REPOSITORY)[0] == 0
-    assert (
-        REPOSITORY in Path("public/index.html").read_text()
-        and len(list(Path("public/entries").iterdir())) == 1
-    )
+    assert REPOSITORY in Path("public/index.html").read_text()
+    assert len(list(Path("public/entries").iterdir())) == 1
 
 
 def test_the_terms_are_those_of_the_manual(site):
-    board, manual = text_of(site / "index.html"), (ROOT / "docs/terms.md").read_text(encoding="utf-8")
+    board, manual = page_text(site / "index.html"), (ROOT / "docs/terms.md").read_text(encoding="utf-8")
     for term, meaning in TERMS.items():
-        assert meaning in manual and (meaning in board or term == "Twin")
+        assert meaning in manual
+        assert meaning in board or term == "Minimal pair"
 
 
 def test_a_tasks_page_has_its_sentences_and_each_models_curve(site, all_rows):
     page = site / "tasks/npi-length.html"
     sentence = all_rows["npi-length"].select("train", "t_only")["text"][0].as_py()
-    assert f"t_only: t alone, so the label is yes {sentence}" in text_of(page)
+    assert f"t_only: t alone, so the label is yes {sentence}" in page_text(page)
     assert page.read_text(encoding="utf-8").count("<figure>") == 5
     task = lstm_entry().tasks["sva-base-plural"]
     chart = error_chart("", task)
-    (drawn,) = [list(map(chart.place, series.points)) for series in chart.series if series.label == "s_only"]
-    bottom, top = (chart.place((0, error))[1] for error in (0, 1))
+    (drawn,) = [
+        list(map(chart.svg_point, series.points)) for series in chart.series if series.label == "s_only"
+    ]
+    bottom, top = (chart.svg_point((0, error))[1] for error in (0, 1))
     errors = [rate.errors["s_only"] for rate in task.rates]
     assert [(bottom - y) / (bottom - top) for _, y in drawn] == pytest.approx(errors, abs=0.002)
-    assert [x for x, _ in drawn] == [chart.place((x, 0))[0] for x, _ in chart.across.ticks]
+    assert [x for x, _ in drawn] == [chart.svg_point((x, 0))[0] for x, _ in chart.x_axis.ticks]
 
 
-def test_only_a_web_address_is_linked_to():
+def test_a_repository_that_is_not_a_web_address_is_refused():
     leaderboard.submit(saved_entry(lstm_entry()))
     with pytest.raises(PibBenchError, match="starts with https"):
         leaderboard.build(repository="javascript:alert(1)")
@@ -168,16 +189,17 @@ def test_the_board_sorts_by_keyboard_and_opens_reports_on_a_phone(phone):
         lead.get_by_role("button", name=heading).press("Enter")
         return lead.locator("tbody th").all_text_contents()
 
-    assert after_pressing("Worst partition") == ["lstm", HOSTILE, "google-t5/t5-small"]
+    assert after_pressing("Worst-group accuracy") == ["lstm", NAME_WITH_MARKUP, "google-t5/t5-small"]
     assert after_pressing("Predictability")[-1] == after_pressing("Predictability")[-1] == "lstm"
     assert lead.locator("th[aria-sort=ascending]").all_text_contents() == ["Predictability"]
     assert phone.locator("img").count() == 0
     lead.locator("tr", has_text="onerror").locator("td").first.click()
     phone.wait_for_url("**/reports/*")
-    assert phone.locator("h1").text_content() == HOSTILE and phone.title().startswith(HOSTILE)
+    assert phone.locator("h1").text_content() == NAME_WITH_MARKUP
+    assert phone.title().startswith(NAME_WITH_MARKUP)
 
 
-def test_nothing_is_cut_off_on_a_phone_or_on_paper_and_dark_is_dark(site, phone):
+def test_pages_fit_a_phone_and_paper_and_follow_the_colour_scheme(site, phone):
     cut_off = """[document.documentElement, ...document.querySelectorAll('.scroll')]
         .filter(part => part.scrollWidth > part.clientWidth).length"""
     background = "getComputedStyle(document.body).backgroundColor"

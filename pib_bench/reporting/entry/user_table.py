@@ -175,8 +175,8 @@ class UserTableReport:
         significance = "beyond" if is_clear(gap) else "not beyond"
         return (
             f"  Of the rows that are {self._labels.meaning(partition)}, "
-            f"it gets {errors[partition]:.0%} wrong, against {errors[gap.against]:.0%} of those {other_rows} it. "
-            f"The gap is {span(gap.interval, 'z.0f', 100)} points (95% interval), "
+            f"it gets {errors[partition]:.0%} wrong, against {errors[gap.against]:.0%} "
+            f"of those {other_rows} it. The gap is {span(gap.interval, 'z.0f', 100)} points (95% interval), "
             f"which is {significance} chance."
         )
 
