@@ -131,7 +131,7 @@ def test_only_shared_tasks_are_compared_and_two_are_too_few_to_test(bert, t5, ca
     comparison = compare(bert, two_tasks)
     assert list(comparison.tasks) == ["npi-length", "npi-tense"]
     assert comparison.differences["mean_f"].p is None
-    assert "too two_tasks tasks" in capsys.readouterr().out
+    assert "too few tasks" in capsys.readouterr().out
 
 
 def test_incomparable_entries_and_bad_arguments_are_refused(t5, cli):
