@@ -1,4 +1,4 @@
-"""Find the wanted columns under the names that a table gives them."""
+"""Find columns in a table's header by name, tolerating differences in case and spacing."""
 
 import re
 from collections.abc import Sequence
@@ -11,16 +11,23 @@ _SHOWN_NAMES = 12
 
 
 def plain_name(name: object) -> str:
+    """Normalise a column's name: lower case, with each run of spaces, `_` and `-` as one space."""
     return re.sub(r"[\s_-]+", " ", str(name)).strip().casefold()
 
 
 def count_named(wanted: Sequence[str], names: Sequence[object]) -> int:
-    """Count the wanted columns that a possible header has."""
+    """Count how many of the `wanted` column names occur in a candidate header, after normalising both."""
     return len(set(map(plain_name, wanted)) & set(map(plain_name, names)))
 
 
 def find_column(column: str, names: Sequence[object], origin: str) -> int | None:
-    """Return a column's place, or None. An exact name wins. Otherwise case and spacing do not matter."""
+    """Return the index of a column in the header `names`, or None if it is absent.
+
+    An exact match is preferred. Otherwise case and spacing are ignored.
+
+    Raises:
+        PibBenchError: Several columns match. The message names the table by `origin`.
+    """
     found = [place for place, name in enumerate(names) if name == column] or [
         place for place, name in enumerate(names) if plain_name(name) == plain_name(column)
     ]
@@ -30,7 +37,12 @@ def find_column(column: str, names: Sequence[object], origin: str) -> int | None
 
 
 def find_columns(wanted: Sequence[str], names: Sequence[object], origin: str) -> list[int]:
-    """Return the place of each wanted column."""
+    """Return the index of each `wanted` column in the header `names`.
+
+    Raises:
+        PibBenchError: A column is absent or ambiguous, or the table has too many columns. The message names
+            the table by `origin`.
+    """
     if sum(name != "" for name in names) > MAX_COLUMNS:
         raise PibBenchError(
             f"{origin} has more than {MAX_COLUMNS:,} columns, the limit. Keep those you need."

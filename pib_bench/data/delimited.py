@@ -1,4 +1,4 @@
-"""Read CSV and TSV files as spreadsheets and scripts write them."""
+"""Read CSV and TSV files, detecting the delimiter, the header line and whether cells are quoted."""
 
 import csv
 import re
@@ -23,10 +23,14 @@ Record = tuple[int, list[str]]
 
 
 def read_delimited(lines: list[str], source: Source, origin: str) -> Table:
+    """Parse the lines of a CSV or TSV file into a table with the columns that `source` asks for.
+
+    `origin` is the file's name, for messages.
+    """
     start, delimiter, header = _find_header(lines, source.columns, origin)
     records = placed(_rows(lines, start, delimiter, header, source, origin), origin, "line")
     if {"shortcut", "partition", "place"} <= set(header):
-        # One of our own exports.
+        # This file is one of our own exports, so undo its escaping of spreadsheet formulas.
         records = [(place, [unguarded(str(cell)) for cell in cells]) for place, cells in records]
     table = Table(origin, records, header)
     label_place = find_columns([source.label_column], header, origin)[0]
@@ -34,7 +38,10 @@ def read_delimited(lines: list[str], source: Source, origin: str) -> Table:
 
 
 def _swallowed_rows(table: Table, source: Source, delimiter: str, label_place: int) -> list[Note]:
-    """Warn of a text whose lines look like rows. It is valid CSV, but two stray quotes give the same."""
+    """Warn if a quoted, multi-line text contains lines that look like rows of the table.
+
+    That is valid CSV, but two stray quotes have the same effect, and silently merge the rows between them.
+    """
     labels = {cells[source.text_columns] for _, cells in table.records}
     places = [
         place
@@ -55,7 +62,7 @@ def _swallowed_rows(table: Table, source: Source, delimiter: str, label_place: i
 def _rows(
     lines: list[str], start: int, delimiter: str, header: list[str], source: Source, origin: str
 ) -> Iterator[Record]:
-    """Yield each row's line number, and its cells in the wanted columns."""
+    """Yield the line number and the requested cells of each row after the header, which ends at `start`."""
     places = find_columns(source.columns, header, origin)
     body = lines[start + 1 :]
     width = max(place for place, name in enumerate(header) if name.strip()) + 1
@@ -75,9 +82,12 @@ def _rows(
 
 
 def _find_header(lines: list[str], wanted: Sequence[str], origin: str) -> tuple[int, str, list[str]]:
-    """Find the header's last line and the delimiter that give the most of the wanted names.
+    """Find the header and the delimiter that match the most of the `wanted` column names.
 
-    Any lines above it are a title.
+    Any lines above the header are taken for a title, and skipped.
+
+    Returns:
+        The index of the header's last line, the delimiter, and the column names.
     """
     candidates = [
         (number, number + height - 1, delimiter, names)
@@ -92,7 +102,10 @@ def _find_header(lines: list[str], wanted: Sequence[str], origin: str) -> tuple[
 
 
 def _first_record(lines: list[str], delimiter: str) -> tuple[int, list[str]]:
-    """Return its number of lines, since a quoted name may have several, and its cells."""
+    """Parse the first CSV record of some lines, and return how many lines it spans and its cells.
+
+    A record spans several lines if a quoted cell contains line breaks.
+    """
     with suppress(csv.Error):
         reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
         names = next(reader)
@@ -105,9 +118,10 @@ def _first_record(lines: list[str], delimiter: str) -> tuple[int, list[str]]:
 
 
 def _is_unquoted(body: list[str], width: int) -> bool:
-    """Is a quote here part of its text?
+    """Guess whether a TSV file uses no quoting, so that a double quote is an ordinary character.
 
-    Most TSV files have a row on each line and no quoting, so that a quote is part of its text.
+    Most TSV files are like that. The guess is yes if every line has all `width` cells, and more lines have a
+    stray quote than have a correctly doubled one.
     """
     lines = [line.rstrip("\n") for line in body if line.strip()]
     stray = sum(not _QUOTED_ROW.fullmatch(line) for line in lines)
@@ -116,6 +130,7 @@ def _is_unquoted(body: list[str], width: int) -> bool:
 
 
 def _quoted_records(body: list[str], delimiter: str, first_number: int, origin: str) -> Iterator[Record]:
+    """Parse lines with standard CSV quoting, and yield each record's first line number and its cells."""
     reader = csv.reader(body, delimiter=delimiter, strict=True, skipinitialspace=True)
     number = first_number
     # A cell of an unused column may have any length. The limit is the whole process's, so it is put back.

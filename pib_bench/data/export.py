@@ -1,11 +1,14 @@
-"""A user's rows as plain records, to be written back as a table."""
+"""Turn a user's prepared rows into dicts, to be written to a CSV or JSON Lines file."""
 
 from pib_bench.data.folds import PlacedRow
 from pib_bench.data.own_rows import OwnRows
 
 
 def record_of(placed: PlacedRow, own: OwnRows) -> dict[str, object]:
-    """Give a row's texts, its label under the user's name, and where it stood in their table."""
+    """Return a row as a dict: its texts, label, shortcut flag, partition and location in the input.
+
+    The label is spelled as in the user's table.
+    """
     row = placed.row
     return {
         **dict(zip(("text", "pair"), row.texts, strict=False)),
@@ -17,6 +20,6 @@ def record_of(placed: PlacedRow, own: OwnRows) -> dict[str, object]:
 
 
 def records_with_splits(own: OwnRows) -> list[dict[str, object]]:
-    """List every usable row with its fold, in the table's order."""
+    """Return every usable row as a dict that includes its split, in the order of the user's table."""
     in_order = sorted(own.placed, key=lambda placed: placed.row.place)
     return [record_of(placed, own) | {"split": placed.fold} for placed in in_order]

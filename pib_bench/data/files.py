@@ -1,4 +1,8 @@
-"""Read one file, by its suffix."""
+"""Read a table from one file, choosing the format by the file's suffix.
+
+The formats are CSV, TSV, JSON, JSON Lines, xlsx and Parquet. Text formats may be compressed with gzip, bzip2
+or xz.
+"""
 
 import bz2
 import codecs
@@ -39,11 +43,16 @@ _CHUNK_ROWS = 1024
 
 
 def is_table_file(path: Path) -> bool:
-    """Does the name say that this is a file which `read_file` takes?"""
+    """Return whether a path's suffix is one of a supported table format. The file need not exist."""
     return path.suffix.lower() in (".parquet", ".xlsx") or _text_suffix(path) in (*_JSON, *_DELIMITED)
 
 
 def read_file(path: Path, source: Source) -> Table:
+    """Read the columns that `source` asks for from a file. A file without a suffix is read as CSV or TSV.
+
+    Raises:
+        PibBenchError: The format is unsupported, or the file is unreadable, malformed or over a size limit.
+    """
     origin, suffix = str(path), path.suffix.lower()
     if not is_table_file(path) and _text_suffix(path):
         raise PibBenchError(f"Cannot read a {suffix} file. Save {path} as CSV, TSV, JSON, xlsx or Parquet.")
@@ -64,10 +73,12 @@ def read_file(path: Path, source: Source) -> Table:
 
 
 def _text_suffix(path: Path) -> str:
+    """Return a path's suffix in lower case, ignoring compression: `.csv` for `rows.csv.gz`."""
     return (path.with_suffix("") if path.suffix.lower() in _UNPACKERS else path).suffix.lower()
 
 
 def _read_lines(path: Path, encoding: str) -> list[str]:
+    """Decompress and decode a text file, after checking that it is within the size limits."""
     try:
         "".encode(encoding)
     except LookupError as error:
@@ -93,7 +104,10 @@ def _read_lines(path: Path, encoding: str) -> list[str]:
 
 
 def _require_few_rows(lines: Iterable[str], path: Path) -> None:
-    """Count the lines that surely begin a row, and stop at the limit."""
+    """Raise `PibBenchError` if a text file certainly has too many rows or lines, without parsing it.
+
+    A row may span several lines, so only the lines that clearly start a row are counted.
+    """
     is_json = _text_suffix(path) in _JSON
     rows, quoted, opening = -TITLE_LINES, False, ""
     for number, line in enumerate(lines, start=1):
@@ -109,13 +123,14 @@ def _require_few_rows(lines: Iterable[str], path: Path) -> None:
 
 
 def _read_parquet(path: Path, source: Source) -> Table:
+    """Read the requested columns of a Parquet file, after checking its row count and unpacked size."""
     with path.open("rb") as file:
         parquet = pq.ParquetFile(file)
         require_row_limit(parquet.metadata.num_rows, str(path))
         names = parquet.schema_arrow.names
         wanted = [names[place] for place in find_columns(source.columns, names, str(path))]
         columns, size = list(dict.fromkeys(wanted)), 0
-        # Its metadata would not tell, since a text that repeats is stored once.
+        # Parquet's metadata understates the unpacked size, since a repeated text is stored once.
         for batch in parquet.iter_batches(_CHUNK_ROWS, columns=columns):
             require_unpacked_size(size := size + batch.nbytes, str(path))
         table = read_frame(parquet.read(columns=columns), source, str(path))

@@ -1,4 +1,8 @@
-"""Put each row of a user's table into a fold. The result does not depend on the order of the rows."""
+"""Assign each row of a user's table to the train, validation or test split, which the code calls a fold.
+
+The assignment is stratified by partition (whether a row has the shortcut, and whether it has the shortcut's
+label), keeps each group of related rows together, and does not depend on the order of the rows.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -12,13 +16,21 @@ from pib_bench.results.partitions import PARTITIONS, Fold, Partition
 from pib_bench.results.texts import PAIR_SEPARATOR
 
 FOLD_SHARES: dict[Fold, float] = {"train": 0.7, "validation": 0.1, "test": 0.2}
-# A small partition gives up to half of its rows to come near this many test rows.
+# A small partition gives up to half of its rows to the test split, to get near this many test rows.
 _WANTED_TEST_ROWS = 50
 Shares = Mapping[Fold, float]
 
 
 class PlacedRow(NamedTuple):
-    """A row with its partition and its fold. The rows of one `group` belong in one fold."""
+    """A row that has been assigned to a split.
+
+    Attributes:
+        row: The row's texts, label and shortcut flags.
+        partition: Whether it has the shortcut and the shortcut's label: `both`, `neither`, `s_only` or
+            `t_only`.
+        fold: Its split: `train`, `validation` or `test`.
+        group: The name of its group of related rows, such as near-duplicates, which must share a split.
+    """
 
     row: Observation
     partition: Partition
@@ -27,11 +39,21 @@ class PlacedRow(NamedTuple):
 
     @property
     def text(self) -> str:
+        """The row's text. The two texts of a pair are joined by a separator."""
         return PAIR_SEPARATOR.join(self.row.texts)
 
 
 def place_rows(loaded: LoadedTable, partitions: Sequence[Partition], even: bool) -> list[PlacedRow]:
-    """Keep the user's splits, or else cut each partition. Unless `even`, a small one is tested on more."""
+    """Assign each row to a split, keeping any splits that the user gave.
+
+    If the user gave no validation split, one is taken from their training rows.
+
+    Args:
+        loaded: The table.
+        partitions: Each row's partition, by which the splits are stratified.
+        even: Whether every partition is split 70/10/20. Otherwise a small partition gives up to half of its
+            rows to the test split.
+    """
     homes = [loaded.table.folds.get(row.place, "train") for row in loaded.rows]
     rows = list(map(PlacedRow, loaded.rows, partitions, homes, loaded.groups))
     if "train" not in homes:
@@ -46,7 +68,11 @@ def place_rows(loaded: LoadedTable, partitions: Sequence[Partition], even: bool)
 
 
 def validated_on_test_rows(rows: Sequence[PlacedRow], staying: Collection[str]) -> list[PlacedRow]:
-    """Train on the validation rows, and validate on half of the test rows, but not on `staying` groups."""
+    """Move half of the test split to validation, and the former validation split to training.
+
+    This is for a model that may have been trained on all but the test rows. The groups of related rows that
+    `staying` names remain in the test split.
+    """
     free = [row for row in rows if row.fold == "test" and row.group not in staying]
     halves: Shares = {"test": 0.5, "validation": 0.5}
     moved = {row.group for row in _dealt(free, dict.fromkeys(PARTITIONS, halves)) if row.fold == "validation"}
@@ -60,6 +86,7 @@ def validated_on_test_rows(rows: Sequence[PlacedRow], staying: Collection[str]) 
 
 
 def _shares(rows: int) -> Shares:
+    """Return each split's fraction of a partition of this size, aiming for at least 50 test rows."""
     test = min(0.5, _WANTED_TEST_ROWS / rows)
     if test <= FOLD_SHARES["test"]:
         return FOLD_SHARES
@@ -67,7 +94,11 @@ def _shares(rows: int) -> Shares:
 
 
 def _dealt(rows: Sequence[PlacedRow], shares: Mapping[Partition, Shares]) -> list[PlacedRow]:
-    """Give each group to the fold that most lacks rows of the group's scarcest partition."""
+    """Assign whole groups of related rows to splits, so that each partition approaches its `shares`.
+
+    Groups are taken in the order of their hashes. Each goes to the split that is furthest below its share of
+    the rarest partition in that group.
+    """
     groups = defaultdict(list)
     for row in rows:
         groups[row.group].append(row)
@@ -88,7 +119,7 @@ def _dealt(rows: Sequence[PlacedRow], shares: Mapping[Partition, Shares]) -> lis
 
 
 def with_every_class_trained(rows: list[PlacedRow]) -> list[PlacedRow]:
-    """Move a group into training for each class that has no row there."""
+    """For each class that has no training row, move one group of related rows into the training split."""
     trained = {row.row.label for row in rows if row.fold == "train"}
     moved = {row.row.label: row.group for row in reversed(rows) if row.row.label not in trained}
     groups = set(moved.values())

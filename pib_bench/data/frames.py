@@ -1,4 +1,4 @@
-"""Read a `Dataset`, a `DatasetDict`, an Arrow table or a DataFrame."""
+"""Read a table from memory: a `Dataset`, a `DatasetDict`, an Arrow table or a pandas DataFrame."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,6 +16,10 @@ Split = TypeVar("Split")
 
 
 def read_frame(data: Any, source: Source, origin: str) -> Table:
+    """Read the columns that `source` asks for from an in-memory table, which messages call `origin`.
+
+    Of a `DatasetDict`, one split is read: the one that the option `data_split` names, or else `train`.
+    """
     # Imported here, since they take seconds to load and a text file does without them.
     import datasets
     import pandas
@@ -50,6 +54,7 @@ def read_frame(data: Any, source: Source, origin: str) -> Table:
 
 
 def choose_split(splits: Mapping[str, Split], source: Source, origin: str) -> Split:
+    """Return the split that the option `data_split` names, or else `train`. It must exist."""
     if (split := source.options["data_split"] or "train") not in splits:
         known = ", ".join(map(str, splits))
         raise PibBenchError(
@@ -59,7 +64,7 @@ def choose_split(splits: Mapping[str, Split], source: Source, origin: str) -> Sp
 
 
 def declared_classes(features: Mapping[str, Any], source: Source, origin: str) -> dict[str, list[str]]:
-    """Return the class names of each wanted column that is a `ClassLabel`, or a list of them."""
+    """Return the class names of each requested column whose feature is a `ClassLabel`, or a list of them."""
     kinds = list(features.values())
     return {
         column: names

@@ -1,4 +1,8 @@
-"""Which of a table's rows are related, and so stay in one fold and count as less evidence."""
+"""Find the groups of related rows in a user's table, such as near-duplicates.
+
+A group stays within one split, to prevent leakage. Its rows are not independent, so statistical tests count
+them as fewer rows.
+"""
 
 from collections import Counter
 from dataclasses import replace
@@ -17,10 +21,12 @@ Key = tuple[str, ...]
 
 
 def grouped(table: Table, source: Source) -> Table:
-    """Give every record with a text its group. The result does not depend on the order of the rows.
+    """Return a copy of the table in which every row that has a text is assigned to a group of related rows.
 
-    Beyond the user's own groups, it joins texts that differ in case alone, pairs that share a first text, as
-    NLI's do, (a, b) with (b, a), and near copies.
+    Two rows are related if the user's group column says so, if their texts differ only in case, spacing or
+    style of quotes, or if they are near-duplicates (unless the option `near_copies` is `apart`). Two text
+    pairs are also related if they share their first text, like an NLI premise, or if one is the other
+    reversed. The result does not depend on the order of the rows.
     """
     if (near := source.options["near_copies"]) not in ("group", "apart"):
         raise PibBenchError(f"{option_name('near_copies')} is group or apart, not {near!r}.")
@@ -62,6 +68,7 @@ def grouped(table: Table, source: Source) -> Table:
 
 
 def _components(links: list[tuple[int, int]], size: int) -> list[int]:
+    """Return the connected component of each of `size` nodes, given the graph's edges."""
     ends = tuple(zip(*links, strict=True)) or ((), ())
     found: list[int] = connected_components(sparse.coo_array(([1] * len(links), ends), (size, size)))[
         1

@@ -1,4 +1,8 @@
-"""Which of a user's rows are for training and which for testing, where they say so. No group is in both."""
+"""Choose which rows each command may use when the user gave splits, and remove leakage between them.
+
+Leakage means that related rows, such as duplicates, near-duplicates or rows with the same value in the group
+column, are in different splits. Every function here expects a table whose groups have been assigned.
+"""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -15,7 +19,13 @@ RELATED = "the text or group of a {} row, or a near copy of its text"
 
 
 def rows_to_train(table: Table, source: Source) -> Table:
-    """Keep all rows but those that would give a held-out row away."""
+    """Drop the training and validation rows that are related to a row of a later split.
+
+    If the user's splits have no labelled rows to test on, they are discarded, so that new ones are made.
+
+    Raises:
+        PibBenchError: No training row would be left.
+    """
     table, labelled = _with_test_rows(table, source)
     if not labelled["test"]:
         notes = (
@@ -33,7 +43,13 @@ def rows_to_train(table: Table, source: Source) -> Table:
 
 
 def without_training_rows(table: Table, source: Source, related: set[Place], reason: str) -> Table:
-    """Leave out the rows among `related` that could be trained on, since they would give others away."""
+    """Drop the rows in `related` from the table, except those in the test split, and add a warning.
+
+    `reason` completes the sentence "Left out 3 rows with ...".
+
+    Raises:
+        PibBenchError: No training row would be left.
+    """
     training = {
         place for place, _ in table.records if place in table.groups and table.folds.get(place) != "test"
     }
@@ -43,18 +59,22 @@ def without_training_rows(table: Table, source: Source, related: set[Place], rea
 
 
 def like_training_rows(table: Table) -> set[Place]:
-    """Find the user's training rows, and the held-out rows that are related to one."""
+    """Return the user's training rows, together with the held-out rows that are related to one of them."""
     training = [place for place in table.groups if table.folds.get(place) == "train"]
     return _related(table, table.groups, training)
 
 
 def rows_to_scan(table: Table, source: Source) -> Table:
-    """Leave out the test rows too, so that they have no say in which cue is tested on them."""
+    """Keep the training and validation rows, so that the test rows do not influence which cues are found."""
     return _of_folds(rows_to_train(table, source), ("train", "validation"), "The test rows are left out.")
 
 
 def rows_to_check(table: Table, source: Source) -> Table:
-    """Keep the test rows that a classifier of the training rows has not seen. Without splits, keep all."""
+    """Keep the test rows that are not related to a training row. If the user gave no splits, keep all rows.
+
+    Raises:
+        PibBenchError: No labelled test row would be left.
+    """
     if not table.folds:
         return table
     table, labelled = _with_test_rows(table, source)
@@ -73,7 +93,10 @@ def rows_to_check(table: Table, source: Source) -> Table:
 
 
 def _with_test_rows(table: Table, source: Source) -> tuple[Table, dict[Fold, set[Place]]]:
-    """Find each fold's labelled rows. Where the test has none, as in GLUE, validation rows take its place."""
+    """Return the table and the labelled rows of each split.
+
+    If the test split has no labels, as in GLUE, it is dropped and the validation split takes its place.
+    """
     labelled: dict[Fold, set[Place]] = {fold: set() for fold in FOLDS}
     if not table.folds:
         return table, labelled
@@ -92,11 +115,13 @@ def _with_test_rows(table: Table, source: Source) -> tuple[Table, dict[Fold, set
 
 
 def _related(table: Table, rows: Collection[Place], others: Collection[Place]) -> set[Place]:
+    """Return those of `rows` that are in the same group of related rows as any of `others`."""
     groups = {table.groups[place] for place in others}
     return {place for place in rows if table.groups[place] in groups}
 
 
 def _without(table: Table, places: set[Place], reason: str) -> Table:
+    """Drop some rows from a table, and add a warning that gives the `reason`."""
     if not places:
         return table
     warning = TableWarning(
@@ -108,6 +133,7 @@ def _without(table: Table, places: set[Place], reason: str) -> Table:
 
 
 def _of_folds(table: Table, folds: tuple[Fold, ...], note: str) -> Table:
+    """Keep only the rows of some splits. If that drops any row, add `note` to the table's notes."""
     kept = [record for record in table.records if table.folds.get(record[0], "train") in folds]
     return (
         table if len(kept) == len(table.records) else replace(table, records=kept, notes=[*table.notes, note])
@@ -115,5 +141,6 @@ def _of_folds(table: Table, folds: tuple[Fold, ...], note: str) -> Table:
 
 
 def _advice(source: Source) -> str:
+    """Return the advice that ends an error about leakage between splits."""
     apart = f" If similar texts are not related, pass {option_name('near_copies', 'apart')}."
     return "Split the table by group." + (apart if source.options["near_copies"] == "group" else "")

@@ -1,4 +1,4 @@
-"""Read JSON Lines, or a JSON array of objects."""
+"""Read a table from JSON Lines, or from a JSON array of objects."""
 
 import json
 import re
@@ -11,14 +11,18 @@ from pib_bench.data.columns import find_column, find_columns
 from pib_bench.data.table import Table, placed
 from pib_bench.errors import PibBenchError, summarize_error
 
-# For each set of keys that a record has, the place of each wanted column.
+# For each list of keys that a record has, the index of each wanted column among them.
 Layouts = dict[tuple[str, ...], list[int | None]]
 _BEFORE_RECORD = re.compile(r"\[\s*"), re.compile(r"\s*,\s*")
 _ARRAY_END = re.compile(r"\s*\]\s*\Z")
 
 
 def read_json(lines: list[str], wanted: Sequence[str], origin: str) -> Table:
-    """Return the wanted cells of each object. A key that one lacks is an empty cell, as a null is."""
+    """Read the `wanted` keys of each JSON object as a table's columns. A missing key is an empty cell.
+
+    Raises:
+        PibBenchError: The JSON is malformed, or no object has one of the wanted keys.
+    """
     is_array = next(filter(None, map(str.strip, lines)), "").startswith("[")
     rows, unit = (_array(lines, origin), "record") if is_array else (json_objects(lines, origin), "line")
     layouts: Layouts = {}
@@ -33,7 +37,10 @@ def read_json(lines: list[str], wanted: Sequence[str], origin: str) -> Table:
 
 
 def _array(lines: list[str], origin: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Parse one record after the other, so that the limit on rows ends the reading."""
+    """Yield the number and the content of each object in a JSON array.
+
+    Objects are parsed one at a time, so that reading can stop at the limit on rows.
+    """
     text, decoder = "".join(lines), json.JSONDecoder()
     end = text.index("[")
     try:
@@ -55,6 +62,10 @@ def _array(lines: list[str], origin: str) -> Iterator[tuple[int, dict[str, Any]]
 def _cells(
     rows: Iterable[tuple[int, dict[str, Any]]], wanted: Sequence[str], layouts: Layouts, origin: str
 ) -> Iterator[tuple[int, list[object]]]:
+    """Yield each object's number and its values for the `wanted` keys.
+
+    `layouts` caches where the wanted keys are, for each distinct list of keys. It is filled as a side effect.
+    """
     for number, row in rows:
         if (keys := tuple(row)) not in layouts:
             layouts[keys] = [find_column(column, keys, origin) for column in wanted]

@@ -1,4 +1,8 @@
-"""Read the label column as a whole, since what -1, NA or 1,000 means depends on the other cells."""
+"""Normalise a table's label column.
+
+The column is read as a whole, because the meaning of a cell such as `-1`, `NA` or `1,000` depends on the
+other cells.
+"""
 
 import re
 from collections import Counter
@@ -21,11 +25,16 @@ _NEGATIVE_NUMBER = re.compile(r"-\d+([.,]\d+)?")
 
 
 class LabelColumn(NamedTuple):
-    """Each record's label, of which those in `unlabelled` stand for none.
+    """A table's normalised labels.
 
-    `wanted` is the label that `positive` names. It has taken the place of those in `merged`: its other
-    spellings, and lists that hold it. `names` has the declared name of each class's number, and
-    `spellings` the way that the table most often writes each label.
+    Attributes:
+        labels: The normalised label of each record, in order. It is empty if the cell is.
+        unlabelled: The labels, such as `nan` or `-1`, that mean that a row has no label.
+        wanted: The label that the option `positive` names, if it was given.
+        merged: The labels that were replaced by `wanted`: its other spellings, and lists that contain it.
+        names: For a dataset that declares its classes, the name of each class number.
+        spellings: The most common way in which the table writes each label.
+        notes: Messages on how the column was interpreted.
     """
 
     labels: list[str]
@@ -37,11 +46,16 @@ class LabelColumn(NamedTuple):
     notes: list[Note]
 
     def name(self, label: str) -> str:
-        """Return a label as its user knows it. Given as `positive`, that names the same label."""
+        """Return the user's spelling of a normalised label. The option `positive` accepts that spelling."""
         return self.names.get(label) or self.spellings.get(label, label)
 
 
 def read_labels(table: Table, source: Source) -> LabelColumn:
+    """Normalise a table's labels, merge their spellings, and decide which values mean "no label".
+
+    Raises:
+        PibBenchError: There are too many labels, or a label is ambiguous and the user must say what it means.
+    """
     cells, positive, notes = listed_cells(table, source)
     decimal_comma = any(isinstance(cell, str) and cell.strip() in ("0,000", "-1,000") for cell in cells)
     labels = [as_label(cell, decimal_comma) for cell in cells]
@@ -86,6 +100,7 @@ def read_labels(table: Table, source: Source) -> LabelColumn:
 
 
 def _require_few(labels: set[str], table: Table, source: Source) -> None:
+    """Raise `PibBenchError` if there are so many distinct labels that this may be the wrong column."""
     if len({item for label in labels for item in label_items(label) or [label]} - {""}) > MAX_LABELS:
         raise PibBenchError(
             f"{table.origin} has more than {MAX_LABELS:,} labels, the limit. If {source.label_column!r} is "
@@ -94,7 +109,7 @@ def _require_few(labels: set[str], table: Table, source: Source) -> None:
 
 
 def _one_spelling(labels: list[str], notes: list[Note]) -> list[str]:
-    """Give labels such as `other` and `other.` the spelling that most of their rows have."""
+    """Replace variants of a label, such as `other` and `other.`, by the most common one, and add a note."""
     counts, usual = Counter(labels), dict[str, str]()
     order = sorted(counts.keys() - {"", *MISSING_LABELS}, key=lambda label: (-counts[label], label))
     respelled = {
@@ -112,22 +127,26 @@ def _one_spelling(labels: list[str], notes: list[Note]) -> list[str]:
 def _minus_one_is_none(
     labels: list[str], counts: Counter[str], wanted: str | None, table: Table, source: Source
 ) -> bool:
-    """Does -1 stand for no label, as on the Hub? Where it may as well be a class, the user must say."""
+    """Return whether the label -1 marks an unlabelled row, as it does in Hub datasets, and is not a class.
+
+    Raises:
+        PibBenchError: Both readings are plausible, so the user must give the option `minus_one`.
+    """
     if (meaning := source.options["minus_one"]) not in (None, "class", "unlabelled"):
         raise PibBenchError(f"{option_name('minus_one')} is class or unlabelled, not {meaning!r}.")
     if meaning or wanted == "-1" or table.classes.get(source.label_column):
         return meaning != "class"
     others = Counter({label: size for label, size in counts.items() if label != "-1"})
     against_one = others["1"] > (1 - RARE_SHARE) * others.total()
-    # One of two classes, or a step on a scale.
+    # Here -1 is clearly a class: one of two, or a step on a scale with other negative values.
     if len(others) < 2 or against_one or any(map(_NEGATIVE_NUMBER.fullmatch, others)):
         return False
     marked = {place for (place, _), label in zip(table.records, labels, strict=True) if label == "-1"}
     tested = {place for place, fold in table.folds.items() if fold == "test"}
     if marked and marked != tested and {"0", "1"} & others.keys():
         raise PibBenchError(
-            f"{table.origin} has the label -1 on {pluralize(len(marked), 'row')}, {table.such_as(marked)}. If it "
-            f"is a class, as in sentiment, pass {option_name('minus_one', 'class')}. If those rows have no label, "
-            f"pass {option_name('minus_one', 'unlabelled')}."
+            f"{table.origin} has the label -1 on {pluralize(len(marked), 'row')}, {table.such_as(marked)}. "
+            f"If it is a class, as in sentiment, pass {option_name('minus_one', 'class')}. "
+            f"If those rows have no label, pass {option_name('minus_one', 'unlabelled')}."
         )
     return True

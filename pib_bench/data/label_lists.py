@@ -1,4 +1,8 @@
-"""Several labels in one cell, as tools export them: joined by a sign, as choices, or as a vector."""
+"""Parse label cells that hold several labels.
+
+Such a cell may be a list, labels joined by a separator, a Label Studio `choices` object, or a multi-hot
+vector of zeros and ones.
+"""
 
 import ast
 import json
@@ -22,7 +26,13 @@ _NO_CLASS = "none"
 
 
 def listed_cells(table: Table, source: Source) -> tuple[list[object], object, list[Note]]:
-    """Return the label column's cells and the positive label, with a list for each that holds several."""
+    """Parse each cell of the label column, turning one that holds several labels into a list.
+
+    Multi-hot vectors become lists of class indices.
+
+    Returns:
+        The parsed cells, the option `positive` converted in the same way, and any notes for the user.
+    """
     if (separator := source.options["label_separator"]) == "":
         raise PibBenchError(f"{option_name('label_separator')} is empty. Name a sign, such as |.")
     cells = [_listed(cells[source.text_columns], separator, place) for place, cells in table.records]
@@ -36,7 +46,7 @@ def listed_cells(table: Table, source: Source) -> tuple[list[object], object, li
         if as_label(cell) not in ("", *MISSING_LABELS)
     ]
     widths = Counter(len(bits) for _, bits in labelled)
-    # A list of classes 0 and 1 names neither twice.
+    # A repeated 0 or 1 shows that the cells are vectors, since a list of classes would not repeat one.
     if len(widths) > 1 and any(len(set(bits)) < len(bits) for _, bits in labelled):
         ((usual, _),) = Counter(len(bits) for _, bits in labelled if bits).most_common(1)
         place = next(place for place, bits in labelled if len(bits) != usual)
@@ -48,17 +58,22 @@ def listed_cells(table: Table, source: Source) -> tuple[list[object], object, li
 
 
 def _bits(cell: object) -> list[str]:
-    """Return a vector of 0 and 1. Any other cell has no bits."""
+    """Return a cell's items if it is a vector of two or more zeros and ones, and otherwise an empty list."""
     bits = list(map(as_label, cell)) if isinstance(cell, list) and len(cell) > 1 else []
     return bits if set(bits) <= {"0", "1"} else []
 
 
 def _marked_places(cell: object) -> object:
+    """Return the indices of the ones in a multi-hot vector, or `"none"` if it has none.
+
+    A cell that is not such a vector gives None.
+    """
     bits = _bits(cell)
     return ([place for place, bit in enumerate(bits) if bit == "1"] or _NO_CLASS) if bits else None
 
 
 def _listed(cell: object, separator: str | None, place: Place) -> object:
+    """Parse one label cell into a list if it holds several labels. `place` locates the row in an error."""
     if isinstance(cell, str) and len(cell) <= MAX_TEXT_CHARACTERS:
         cell = _parsed(cell.strip())
     if isinstance(cell, Mapping):
@@ -78,7 +93,10 @@ def _listed(cell: object, separator: str | None, place: Place) -> object:
 
 
 def _parsed(cell: str) -> object:
-    """Read a list or an object as JSON, Python or NumPy writes it. Any other text stays, such as (0, 5)."""
+    """Parse a list or an object as JSON, Python or NumPy prints it.
+
+    Any other text is returned unchanged, including an interval such as `(0, 5)`.
+    """
     if cell[:1] + cell[-1:] not in ("[]", "()", "{}"):
         return cell
     if items := label_items(cell):
@@ -92,7 +110,10 @@ def _parsed(cell: str) -> object:
 
 
 def _without_brackets(cells: list[object]) -> list[object]:
-    """Read [a, b] and {a,b}, as databases write lists. Without any comma, brackets are part of a name."""
+    """Split cells such as `[a, b]` and `{a,b}`, which is how databases export lists.
+
+    If no such cell has a comma, the brackets are taken for part of the label.
+    """
     inner = [_BARE_LIST.fullmatch(cell) if isinstance(cell, str) else None for cell in cells]
     if not any(found and "," in found[1] for found in inner):
         return cells
@@ -100,15 +121,19 @@ def _without_brackets(cells: list[object]) -> list[object]:
 
 
 def require_unjoined(counts: Counter[str], wanted: str | None, table: Table) -> None:
-    """Refuse a label such as `refund#late` where `refund` is one too, since it may be one class or two."""
+    """Raise `PibBenchError` for a label such as `refund#late` if `refund` is also a label.
+
+    It could be one class or two joined labels, so the user must say which.
+    """
     known = {label_likeness(label) for label in (*counts, wanted) if label}
     for label in sorted(counts):
         parts = [part for part in map(label_likeness, _SEPARATOR.split(label)) if part]
-        # Many a name has a space, so that joins labels only if every word is one.
+        # Labels often contain spaces, so a space counts as a separator only if every word is a label.
         spaced = " " in label and known.issuperset(map(label_likeness, label.split()))
         if ((len(parts) > 1 and known.intersection(parts)) or spaced) and not label_items(label):
             sign = [*_SEPARATOR.findall(label), " "][0]
             raise PibBenchError(
                 f"{table.origin} has the label {label[:60]!r}. If that is several labels, pass "
-                f"{option_name('label_separator', sign)}. If it is one class, pass {option_name('exact_labels', True)}."
+                f"{option_name('label_separator', sign)}. "
+                f"If it is one class, pass {option_name('exact_labels', True)}."
             )

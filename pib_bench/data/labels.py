@@ -1,4 +1,8 @@
-"""Which label is t: the one that the shortcut is thought to signal."""
+"""Choose the positive label, and catch labels that look like mistakes.
+
+The positive label is the one that the shortcut is suspected to predict. Having that label is the paper's
+target feature t.
+"""
 
 import difflib
 import re
@@ -18,17 +22,24 @@ from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.notes import Note, TableWarning
 
 _SIGNIFICANT = 0.05
-# In a large table nearly any word is linked to a label beyond chance, though by too little to be of use.
+# In a large table nearly every word is significantly correlated with a label, so a minimum effect size is
+# required too.
 LEAST_ODDS_RATIO = 1.25
 _RESEMBLANCE = 0.8
-# A look-alike with more of the rows than this is likelier a class, such as not_entailment.
+# A similar label is taken for a typo only if it has at most this fraction of the other label's rows.
 _SLIP_SHARE = 0.1
 _NEGATION = re.compile(r"^(ab|dis|i[lmnr]|no[nt]?|un)[\s_-]?")
 _SHOWN_LABELS = 6
 
 
 class Positive(NamedTuple):
-    """`unlinked` says why, if the shortcut does not go with the label at all."""
+    """The label that the shortcut predicts.
+
+    Attributes:
+        label: The normalised label.
+        notes: Messages for the user, such as how strongly the shortcut is associated with the label.
+        unlinked: An explanation if that association is weak or not significant, and otherwise None.
+    """
 
     label: str
     notes: list[Note]
@@ -36,7 +47,11 @@ class Positive(NamedTuple):
 
 
 def list_labels(loaded: LoadedTable) -> str:
-    """List the commonest labels with their counts. A table with fewer than two is refused."""
+    """Return the most common labels with their counts, as a phrase for a message.
+
+    Raises:
+        PibBenchError: The table has fewer than two labels. Some callers use the function only for this check.
+    """
     seen, column, table, counts = loaded.seen, loaded.column, loaded.table, loaded.label_counts
     listed = ", ".join(
         f"{column.name(label)[:40]!r} ({size:,})" for label, size in counts.most_common(_SHOWN_LABELS)
@@ -50,7 +65,10 @@ def list_labels(loaded: LoadedTable) -> str:
 
 
 def require_one_spelling(labels: Collection[str], column: LabelColumn, table: Table) -> None:
-    """Refuse labels such as `yes` beside `1`, where that bears on which rows are positive."""
+    """Raise `PibBenchError` if two labels mean the same truth value, such as `yes` and `1`.
+
+    If the user named a positive label, only synonyms of that label are an error.
+    """
     for truth in (True, False) if column.wanted is None else {as_truth(column.wanted)} - {None}:
         # Where -1 is kept beside 0, it is a class of its own.
         alike = sorted(label for label in labels if as_truth(label) is truth and label != "-1")
@@ -61,6 +79,14 @@ def require_one_spelling(labels: Collection[str], column: LabelColumn, table: Ta
 
 
 def choose_positive(loaded: LoadedTable) -> Positive:
+    """Choose the label that the shortcut predicts.
+
+    It is the one that the option `positive` names. Otherwise, in a table with two labels, it is the one that
+    means yes, or else the one that is significantly more common with the shortcut.
+
+    Raises:
+        PibBenchError: The label cannot be determined, or the shortcut predicts the opposite of the default.
+    """
     column, table, source = loaded.column, loaded.table, loaded.source
     rows, listed = loaded.rows, list_labels(loaded)
     counts = Counter(row.label for row in rows)
@@ -82,7 +108,8 @@ def choose_positive(loaded: LoadedTable) -> Positive:
         found = [label for label in counts if as_truth(label)]
     elif not (found := [label for label in counts if _link(rows, label).direction > 0]):
         raise PibBenchError(
-            f"The shortcut goes with neither of {listed}. Name the one to test with {option_name('positive')}."
+            f"The shortcut goes with neither of {listed}. "
+            f"Name the one to test with {option_name('positive')}."
         )
     label = found[0]
 
@@ -117,7 +144,7 @@ def choose_positive(loaded: LoadedTable) -> Positive:
 
 
 def _rare_labels(rows: Sequence[Observation], names: dict[str, str], table: Table) -> list[str]:
-    """Point to the rarest label, which may be a slip or a row of totals."""
+    """Return a note on the rarest label if it is on under 2% of rows: it may be a typo or a totals row."""
     counts = Counter(row.label for row in rows)
     if not (rare := [label for label, size in counts.items() if size < RARE_SHARE * len(rows)]):
         return []
@@ -130,12 +157,16 @@ def _rare_labels(rows: Sequence[Observation], names: dict[str, str], table: Tabl
 
 
 def lookalike_warnings(label: str, loaded: LoadedTable) -> list[TableWarning]:
-    """Refuse this label's plural, or a scarce word that may be it mistyped. Warn of a common one."""
+    """Return a warning if other labels are spelled much like `label`.
+
+    Raises:
+        PibBenchError: A similar label is its singular or plural, or is so rare that it is probably a typo.
+    """
     name, counts = loaded.column.name, loaded.label_counts
     if loaded.source.options["exact_labels"] or len(counts) < 3:
         return []
     own = name(label).casefold()
-    # Numbered classes resemble each other anyway, and declared ones are no slips.
+    # Numbered classes resemble each other anyway, and declared classes are not typos.
     others = counts.keys() - {label, *loaded.column.names}
     words = {
         name(other).casefold(): other for other in sorted(others) if not any(map(str.isdigit, name(other)))
@@ -150,8 +181,8 @@ def lookalike_warnings(label: str, loaded: LoadedTable) -> list[TableWarning]:
         if is_plural or counts[other] <= _SLIP_SHARE * counts[label]:
             place = loaded.table.such_as(row.place for row in loaded.rows if row.label == other)
             raise PibBenchError(
-                f"The label {name(other)[:40]!r}, on {pluralize(counts[other], 'row')} {place}, may be a slip "
-                f"for {name(label)[:40]!r}. Respell it or, if it is a class of its own, pass "
+                f"The label {name(other)[:40]!r}, on {pluralize(counts[other], 'row')} {place}, may be a "
+                f"slip for {name(label)[:40]!r}. Respell it or, if it is a class of its own, pass "
                 f"{option_name('exact_labels', True)}."
             )
     listed = ", ".join(repr(name(other)[:40]) for other in close)
@@ -162,7 +193,13 @@ def lookalike_warnings(label: str, loaded: LoadedTable) -> list[TableWarning]:
 
 
 class _Link(NamedTuple):
-    """The label's share of the rows with the shortcut and without. `direction` is 0 within chance."""
+    """The association between the shortcut and one label.
+
+    Attributes:
+        with_s: The fraction of the rows with the shortcut that have the label.
+        without: The fraction of the other rows that have the label.
+        direction: 1 if the label is significantly more common with the shortcut, -1 if less, and otherwise 0.
+    """
 
     with_s: float
     without: float
@@ -170,15 +207,22 @@ class _Link(NamedTuple):
 
     @property
     def is_slight(self) -> bool:
+        """Whether the odds ratio, in either direction, is too close to 1 to matter."""
         return not raises_odds(max(self.with_s, self.without), min(self.with_s, self.without))
 
 
 def raises_odds(with_cue: float, without: float) -> bool:
-    """Does a cue raise a label's odds by enough to matter? Both are the label's share of some rows."""
+    """Return whether a cue multiplies a label's odds by at least `LEAST_ODDS_RATIO`.
+
+    Args:
+        with_cue: The fraction of the rows with the cue that have the label.
+        without: The fraction of the other rows that have the label.
+    """
     return with_cue > without and with_cue * (1 - without) >= LEAST_ODDS_RATIO * without * (1 - with_cue)
 
 
 def _link(rows: Sequence[Observation], label: str) -> _Link:
+    """Measure the association between the shortcut and a label, with Fisher's exact test at 5%."""
     cells = Counter((row.shortcut, row.label == label) for row in rows)
     square = [[cells[shortcut, True], cells[shortcut, False]] for shortcut in (True, False)]
     if not all(map(sum, square)):

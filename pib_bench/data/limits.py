@@ -1,4 +1,4 @@
-"""How much a user's table may hold."""
+"""Size limits for a user's table, so that a wrong or huge file fails quickly with a clear message."""
 
 from pib_bench.errors import PibBenchError
 
@@ -13,11 +13,13 @@ MAX_LABEL_CHARACTERS = 2_000
 
 
 def require_row_limit(rows: int, origin: str) -> None:
+    """Raise `PibBenchError` if the table named `origin` has more than `MAX_ROWS` rows."""
     if rows > MAX_ROWS:
         raise PibBenchError(f"{origin} has more than {MAX_ROWS:,} rows, the limit. Take a sample.")
 
 
 def require_unpacked_size(size: int, origin: str) -> None:
+    """Raise `PibBenchError` if the file named `origin` decompresses to more than `MAX_FILE_BYTES`."""
     if size > MAX_FILE_BYTES:
         raise PibBenchError(
             f"{origin} unpacks to over {MAX_FILE_BYTES / 10**9:g} GB, the limit. Take a sample."

@@ -1,4 +1,4 @@
-"""The one way from a user's options to their rows, with the rows' groups and what there is to say of them."""
+"""Load a user's table into cleaned, labelled rows. Every command that takes a table does so here."""
 
 import logging
 from collections import Counter
@@ -16,13 +16,20 @@ from pib_bench.data.values import likeness
 from pib_bench.results.notes import Note, logged
 
 _log = logging.getLogger(__name__)
-# From so many rows on, reading takes long enough to say how far it has come.
+# Progress is logged for tables with at least this many rows.
 _LONG_TABLE = 50_000
 
 
 @dataclass(frozen=True)
 class LoadedTable:
-    """A table's usable rows, as `seen`, with the label `column` that they were read by."""
+    """A user's table after reading and cleaning, before any splits are made.
+
+    Attributes:
+        source: The options with which it was read.
+        table: The raw records, with the user's splits and the groups of related rows.
+        column: The normalised labels.
+        seen: The usable rows, and those that were dropped.
+    """
 
     source: Source
     table: Table
@@ -31,16 +38,18 @@ class LoadedTable:
 
     @classmethod
     def of(cls, table: Table, source: Source) -> "LoadedTable":
+        """Normalise a raw table's labels, drop its unusable rows, and mark where each shortcut holds."""
         column = read_labels(table, source)
         return cls(source, table, column, observe(table, column, source))
 
     @property
     def rows(self) -> list[Observation]:
+        """The usable rows, without duplicates."""
         return self.seen.kept
 
     @cached_property
     def groups(self) -> list[str]:
-        """Each row's group, named after the first of its texts in the alphabet."""
+        """The group of related rows that each row is in, named after its alphabetically first text."""
         names: dict[str, str] = {}
         for row in self.rows:
             group, text = self.table.groups[row.place], likeness(row.texts[0]).casefold()
@@ -49,11 +58,12 @@ class LoadedTable:
 
     @cached_property
     def label_counts(self) -> Counter[str]:
+        """The number of usable rows that have each normalised label."""
         return Counter(row.label for row in self.rows)
 
     @property
     def notes(self) -> list[Note]:
-        """How the table was read, and what was left out."""
+        """Messages for the user on how the table was read, and which rows were dropped."""
         return [*self.table.notes, *self.column.notes, *self.seen.notes(self.table)]
 
 
@@ -62,12 +72,15 @@ def load_table(
     choose: Callable[[Table, Source], Table] = lambda table, _: table,
     read: Callable[[Source], tuple[Table, Source]] = lambda source: (read_table(source), source),
 ) -> LoadedTable:
-    """Read a table, group its rows, keep those that `choose` does, and log the warnings.
+    """Read a table, find its groups of related rows, clean it, and log any warnings.
 
-    `read` may take in further columns, which the source that it returns lists.
+    Args:
+        source: The table, and the options for reading it.
+        choose: Filters the rows once their groups are known, for example to keep only the test split.
+        read: Reads the raw table. It may read extra columns, and returns a source that lists them.
     """
     table, source = read(source)
-    # Faults of the labels show before the slow search for near copies.
+    # Read the labels now, so that an error in them appears before the slow search for near-duplicates.
     read_labels(table, source)
     report_progress(len(table.records), "Looking for near copies among")
     loaded = LoadedTable.of(choose(grouped(table, source), source), source)
@@ -76,5 +89,6 @@ def load_table(
 
 
 def report_progress(rows: int, step: str) -> None:
+    """Log that a step is starting, but only if the table is large enough for the step to be slow."""
     if rows >= _LONG_TABLE:
         _log.info("%s", f"{step} {rows:,} rows...")

@@ -1,4 +1,8 @@
-"""Find the texts that are near copies of each other, in time that grows in line with their number."""
+"""Find near-duplicate texts in roughly linear time.
+
+Similarity is the Jaccard index of two texts' sets of words, with each word weighted by its inverse document
+frequency. MinHash proposes candidate pairs, whose similarity is then computed exactly.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,20 +14,22 @@ from sklearn.feature_extraction.text import HashingVectorizer
 
 from pib_bench.data.words import WORD
 
-# The share of two texts' words that both must have, with each word weighted by its rarity.
-# The later ones break up a chain, and the last cannot be met.
+# Thresholds on the weighted Jaccard similarity. The first defines near-duplicates.
+# The later ones are applied in turn to break up loose clusters, and no pair can meet the last.
 _OVERLAPS = (0.5, 0.7, 0.85, 0.95, 2)
 _GROUP_OVERLAP = 0.4
-# Of the rows, the most that a rare word or a group may have.
+# A word in at most this fraction of the rows is rare, and a cluster with more of them is large.
 _RARE_SHARE = 0.05
 _SMALL_GROUP = 20
-# Larger groups stand if all of them have no more of the rows than this, since a template would have most.
+# Large clusters are kept if together they have at most this fraction of the rows. Templated text would have
+# more.
 _LARGE_SHARE = 0.25
-# Or else one name or number would join any short texts that have it.
+# Without this minimum, one shared name or number would join any short texts.
 _LEAST_SHARED_WORDS = 4
-# So many need no rare one among them.
+# Texts that share this many words need not share a rare one.
 _MANY_WORDS = 20
-# MinHash. Two texts with the least overlap share a band 19 times in 20, and closer ones nearly always.
+# MinHash. Two texts at the lowest threshold share a band with probability 0.95, and closer ones nearly
+# always.
 _BANDS, _BAND_HASHES = 24, 3
 _FEATURES = 2**22
 _CHECKED_PAIRS = 100_000
@@ -31,10 +37,11 @@ Numbers = NDArray[np.int64]
 
 
 def near_copy_pairs(texts: Sequence[str]) -> Numbers:
-    """Return pairs of the texts' numbers, enough to connect each text to its near copies.
+    """Return pairs of indices into `texts`, enough to connect each text to all of its near-duplicates.
 
-    Near copies share most of their words, and among those a rare one unless they are long. The rows that a
-    template makes from a few common words share none that is rare, and so stay apart.
+    Near-duplicates share at least half of their weighted words. The shared words must include a rare one,
+    unless there are many of them. So texts that one template makes from a few common words are not
+    near-duplicates. Where pairs chain into a large or loose cluster, a stricter threshold applies.
     """
     hasher = HashingVectorizer(
         analyzer=WORD.findall, n_features=_FEATURES, binary=True, norm=None, dtype=np.float32
@@ -70,15 +77,16 @@ def near_copy_pairs(texts: Sequence[str]) -> Numbers:
 def _in_chains(
     pairs: Numbers, weighted: sparse.csr_array, rarity: NDArray[np.float32], table_rows: int
 ) -> NDArray[np.bool_]:
-    """Mark the rows whose group is too large, or holds together only from neighbour to neighbour.
+    """Mark the texts whose cluster of near-duplicates is too large, or is only a chain of similar pairs.
 
-    A template with names and products gives such a group, since each row shares one of them with the next.
+    A template that is filled with names and products gives such a chain: each text shares a name or a product
+    with the next, although the cluster's average similarity is low.
     """
     size = weighted.shape[0]
     _, groups = connected_components(sparse.coo_array((np.ones(len(pairs)), pairs.T), (size, size)))
     sizes = np.bincount(groups)
     means = sparse.csr_array((1 / sizes[groups], (groups, np.arange(size)))) @ weighted
-    # What two of a group's rows share on average.
+    # The expected weight of the words that two random texts of a cluster share.
     common = means.power(2) @ (1 / rarity)
     loose = common < _GROUP_OVERLAP * (2 * means.sum(axis=1) - common)
     large = sizes > max(_SMALL_GROUP, _RARE_SHARE * table_rows)
@@ -87,12 +95,16 @@ def _in_chains(
 
 
 def _candidates(weighted: sparse.csr_array, rarity: NDArray[np.float32]) -> Iterator[Numbers]:
-    """Yield, band by band, each two neighbours among the rows that hash alike, coded as one number."""
+    """Yield the candidate pairs of each MinHash band, with the pair (i, j) encoded as `i * size + j`.
+
+    Texts that have the same hash in a band are paired only with the next such text, which keeps the number of
+    pairs linear.
+    """
     size = weighted.shape[0]
     for band in range(_BANDS):
         keys = np.zeros(size, np.uint64)
         for number in range(_BAND_HASHES):
-            # An exponential race, which a word wins as often as its weight says.
+            # Weighted MinHash: a word has the smallest draw with a probability proportional to its weight.
             draws = np.random.RandomState([band, number]).standard_exponential(len(rarity)) / rarity
             winners = np.minimum.reduceat(draws[weighted.indices], weighted.indptr[:-1])
             keys = keys * np.uint64(1_000_003) + winners.view(np.uint64)

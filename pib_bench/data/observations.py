@@ -1,4 +1,7 @@
-"""A table's usable rows, each with its label and whether the shortcut holds."""
+"""Turn a table's raw records into usable rows, each with its texts, label and shortcut flags.
+
+Incomplete, unlabelled, duplicate and contradictory rows are dropped, and kept aside for reporting.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,7 +19,15 @@ from pib_bench.results.notes import Note, TableWarning
 
 
 class Observation(NamedTuple):
-    """`cues` says whether each of the source's shortcuts holds, and `shortcut` whether any does."""
+    """One cleaned row of a user's table.
+
+    Attributes:
+        texts: Its text, or the two texts of a pair.
+        label: Its normalised label.
+        shortcut: Whether any of the shortcuts holds in it.
+        place: Where it is in the user's data.
+        cues: Whether each shortcut holds in it, in the order in which they were named.
+    """
 
     texts: tuple[str, ...]
     label: str
@@ -27,7 +38,15 @@ class Observation(NamedTuple):
 
 @dataclass(frozen=True)
 class Observations:
-    """All but `kept` were left out. `unlabelled` holds the places of each label that stands for none."""
+    """A table's usable rows, and the rows that were dropped.
+
+    Attributes:
+        kept: The usable rows.
+        incomplete: The locations of rows that lack a text or a label.
+        unlabelled: The locations of rows whose label means "no label", such as `nan`, by that label.
+        repeats: Duplicates of a row in `kept`.
+        conflicts: Rows with the same text but different labels, or different values in a shortcut's column.
+    """
 
     kept: list[Observation]
     incomplete: list[Place]
@@ -36,7 +55,7 @@ class Observations:
     conflicts: list[Observation]
 
     def notes(self, table: Table) -> list[Note]:
-        """Say which rows were left out, and why."""
+        """Return messages that say how many rows were dropped, and why."""
         reasons = {
             "with no text or no label": self.incomplete,
             "with a text that occurs already": [row.place for row in self.repeats],
@@ -58,6 +77,7 @@ class Observations:
 
 
 def observe(table: Table, column: LabelColumn, source: Source) -> Observations:
+    """Clean a table's texts, mark where each shortcut holds, and separate usable rows from the rest."""
     candidates, incomplete, unlabelled = [], [], defaultdict(list)
     for (place, cells), label in zip(table.records, column.labels, strict=True):
         texts = tuple(as_text(cell, str(place)) for cell in cells[: source.text_columns])
@@ -86,7 +106,7 @@ def observe(table: Table, column: LabelColumn, source: Source) -> Observations:
 
 
 def _holds(rows: list[Candidate], table: Table, source: Source, shortcut: Source) -> list[bool]:
-    """Find one shortcut in rows whose `mark` is still all of their cells."""
+    """Return whether one shortcut holds in each row. Each row's `mark` must still be all of its cells."""
     if shortcut.mark_column is not None:
         place = source.columns.index(shortcut.mark_column, source.text_columns + 1)
         rows = [row._replace(mark=cast(Sequence[object], row.mark)[place]) for row in rows]

@@ -1,4 +1,9 @@
-"""From a user's table to a task's rows: four partitions in three folds."""
+"""Prepare a user's table for training: choose its positive label, and assign partitions and splits.
+
+A row's partition says whether it has the shortcut and the positive label: `both`, `neither`, `s_only` (the
+shortcut only) or `t_only` (the label only). The last two are the counterexamples. The code calls a train,
+validation or test split a fold.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -32,23 +37,23 @@ from pib_bench.results.partitions import (
 from pib_bench.tasks.rows import TaskRows
 
 MIN_PARTITION_ROWS = 40
-# For a table that is measured as it is, which needs no number of counterexamples.
+# The minimum for `both` and `neither` if a table keeps its own proportions. Counterexamples then have none.
 MIN_FITTING_ROWS = 20
 
 
 @dataclass(frozen=True)
 class OwnRows:
-    """A user's table, ready to train on.
+    """A user's own table, split and ready to train on.
 
     Attributes:
-        source: The options that it was read with.
-        placed: Every usable row, in the order of `rows`.
-        names: The user's name for each label that a row has.
-        labels: Those of the positive label and of the rest.
-        given_splits: The test rows are the user's choice.
-        observations: The usable rows, and those left out.
-        notes: How the table was read.
-        unlinked: Why the shortcut does not go with the label, if it does not.
+        source: The options with which it was read.
+        placed: Every usable row with its partition and split, in the same order as `rows`.
+        names: The user's spelling of each normalised label.
+        labels: The names of the label that the shortcut predicts, and of the other label.
+        given_splits: Whether the user supplied the test split.
+        observations: The usable rows, and those that were dropped.
+        notes: Messages for the user on how the table was read.
+        unlinked: An explanation if the shortcut is not clearly associated with the label, and otherwise None.
     """
 
     source: Source
@@ -62,25 +67,35 @@ class OwnRows:
 
     @cached_property
     def sizes(self) -> Counter[tuple[Fold, Partition]]:
+        """The number of rows for each split and partition."""
         return Counter((row.fold, row.partition) for row in self.placed)
 
     @cached_property
     def rows(self) -> TaskRows:
+        """The table as a benchmark task's rows, labelled 1 for the positive class and 0 otherwise."""
         cells = ((row.fold, row.text, int(TRUTH[row.partition].t), row.partition) for row in self.placed)
         columns = dict(zip(("fold", "text", "label", "partition"), zip(*cells, strict=True), strict=True))
         info = self._info() if self.source.mix == "data" and not self.shortages() else None
         return TaskRows(OwnTask(self.size("t_only"), info), pa.table(columns), digest(columns))
 
     def size(self, partition: Partition) -> int:
+        """Return the number of rows in a partition, over all splits."""
         return sum(self.sizes[fold, partition] for fold in FOLDS)
 
     @property
     def s_only_rate(self) -> float:
-        """The share of `s_only` among the rows that the paper's mix trains on, so without `t_only`."""
+        """The fraction of rows that have the shortcut without its label.
+
+        The rows that have the label without the shortcut (`t_only`) are not counted, since the paper does not
+        train on them.
+        """
         return self.size("s_only") / sum(map(self.size, CORE_PARTITIONS))
 
     def shortages(self, folds: Sequence[Fold] = FOLDS) -> list[str]:
-        """Say which rows these folds lack for the source's mix."""
+        """Describe each partition that has too few rows, overall or in one of the splits `folds`.
+
+        The minimum depends on the option `mix`. An empty list means that the table is large enough.
+        """
         paper = self.source.mix == "paper"
         least = MIN_PARTITION_ROWS if paper else MIN_FITTING_ROWS
         needed = CORE_PARTITIONS if paper else [name for name in PARTITIONS if name not in COUNTERPARTS]
@@ -105,10 +120,13 @@ class OwnRows:
         return short
 
     def require_enough(self, folds: Sequence[Fold] = FOLDS) -> None:
+        """Raise `PibBenchError` if a partition has too few rows, overall or in one of the splits `folds`."""
         if shortages := self.shortages(folds):
             raise PibBenchError(f"Too few rows: {'; '.join(shortages)}.")
 
     def _info(self) -> TableInfo:
+        """Summarise the labels, the partitions' sizes and the related test rows, for the result file."""
+
         def counts(*folds: Fold) -> dict[Partition, int]:
             return {part: sum(self.sizes[fold, part] for fold in folds) for part in PARTITIONS}
 
@@ -125,7 +143,7 @@ class OwnRows:
 
 
 def load_own(source: Source) -> OwnRows:
-    """Read a table, and cut it into partitions and folds."""
+    """Read a user's table, choose its positive label, and assign each row a partition and a split."""
     loaded = load_table(source, rows_to_train)
     seen, column = loaded.seen, loaded.column
     positive = choose_positive(loaded)

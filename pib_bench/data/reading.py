@@ -1,4 +1,4 @@
-"""Read what `data` names: a file, a folder, a Hub dataset or an object."""
+"""Read the option `data` with the reader that suits it: a file, a folder, a Hub id or an in-memory table."""
 
 import os
 from pathlib import PurePath
@@ -15,10 +15,13 @@ IN_MEMORY = "The data"
 
 
 def read_split(source: Source) -> Table:
-    """Read one table: the split that the source names, or else `train`."""
+    """Read one split of the user's data: the one that the option `data_split` names, or else `train`.
+
+    A name is taken for a Hub id only if no such path exists and it lacks the suffix of a table file.
+    """
     if not isinstance(source.options["data"], str | os.PathLike):
         return read_frame(source.options["data"], source, IN_MEMORY)
-    # A Hub id keeps its slash, which a path on Windows would turn round.
+    # A Hub id must keep its forward slash, which a `Path` on Windows would turn into a backslash.
     name = (
         source.options["data"]
         if isinstance(source.options["data"], str)

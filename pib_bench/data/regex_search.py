@@ -1,7 +1,8 @@
-"""Search texts for a user's regular expression, in a process that ends itself if the search runs away.
+"""Search texts for a user's regular expression in a subprocess, which exits if the search takes too long.
 
-`re` cannot be interrupted on every platform, and the `regex` package, which can, matches other texts.
-This file is also that process's script, so it imports the standard library alone.
+That guards against catastrophic backtracking. `re` cannot be interrupted on every platform, and the `regex`
+package, which can, does not match exactly the same texts. This file is also the subprocess's script, so it
+imports only the standard library.
 """
 
 import faulthandler
@@ -15,10 +16,10 @@ _CHARACTERS = 100_000
 
 
 def search(pattern: re.Pattern[str], rows: list[list[str]]) -> list[bool]:
-    """Say of each row whether the pattern is in any of its texts.
+    """Return for each row whether the pattern occurs in any of its texts.
 
     Raises:
-        TimeoutError: It took over `SECONDS` for 100,000 characters. A sound pattern takes milliseconds.
+        TimeoutError: Searching 100,000 characters took over `SECONDS`. A normal pattern takes milliseconds.
     """
     request = json.dumps([pattern.pattern, pattern.flags, rows, SECONDS]).encode()
     done = subprocess.run([sys.executable, "-I", "-S", __file__], input=request, capture_output=True)
@@ -29,6 +30,7 @@ def search(pattern: re.Pattern[str], rows: list[list[str]]) -> list[bool]:
 
 
 def _serve() -> None:
+    """In the subprocess, read a JSON request from stdin, and write one byte for each row to stdout."""
     expression, flags, rows, seconds = json.load(sys.stdin.buffer)
     pattern = re.compile(expression, flags)
     found, allowance = bytearray(), 0

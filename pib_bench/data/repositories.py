@@ -1,4 +1,4 @@
-"""Read a dataset's folder, or its repository on the Hub."""
+"""Read a table from a dataset folder on disk, or from a dataset repository on the Hugging Face Hub."""
 
 import tempfile
 from collections.abc import Iterator
@@ -16,12 +16,16 @@ from pib_bench.data.table import Table
 from pib_bench.errors import PibBenchError, hub_outage, option_name, summarize_error
 
 _SHOWN_FILES = 5
-# Our reader finds the delimiter by itself, and the rest do not bear on parsing.
+# Settings of a dataset card that our own readers can ignore. They detect the delimiter themselves.
 _PLAIN_SETTINGS = {"name", "version", "description", "data_dir", "data_files", "features", "sep", "delimiter"}
 
 
 def read_folder(folder: Path, source: Source) -> Table:
-    """Read a saved dataset, or the files of a split as each would be read alone. Nothing is cached."""
+    """Read one split from a folder, without leaving anything in the `datasets` cache.
+
+    The folder may come from `save_to_disk`, or hold data files. Those are parsed by our own file readers,
+    unless their format or the dataset card's settings require the `datasets` library.
+    """
     import datasets
 
     origin, location = str(folder), str(folder.resolve())
@@ -55,6 +59,7 @@ def read_folder(folder: Path, source: Source) -> Table:
 
 
 def read_hub(name: str, source: Source) -> Table:
+    """Download the dataset with this Hub id, and read one split of it."""
     import datasets
 
     with _explained(f"{name} is not a file or folder, and cannot be loaded from the Hub"):
@@ -63,19 +68,23 @@ def read_hub(name: str, source: Source) -> Table:
 
 
 def _is_saved(folder: Path) -> bool:
-    """Did `save_to_disk` write this folder?"""
+    """Return whether a folder was written by `save_to_disk` of the `datasets` library."""
     one_table = all((folder / name).exists() for name in ("state.json", "dataset_info.json"))
     return one_table or (folder / "dataset_dict.json").exists()
 
 
 def _sets_parsing(config: Any) -> bool:
-    """Does the card say how to parse the files, as with `column_names`? Only `datasets` can follow that."""
+    """Return whether a dataset card has parsing options that only `datasets` can apply.
+
+    An example is `column_names`.
+    """
     plain = type(config)()
     settings = {field.name for field in fields(config)} - _PLAIN_SETTINGS
     return any(getattr(config, name) != getattr(plain, name) for name in settings)
 
 
 def _read_files(paths: list[Path], features: Any, source: Source, origin: str) -> Table:
+    """Read the files of one split, and concatenate them into a table."""
     tables, rows = [], 0
     for path in paths:
         tables.append(read_file(path, source.changed(data_config=None, data_split=None)))
@@ -93,6 +102,7 @@ def _read_files(paths: list[Path], features: Any, source: Source, origin: str) -
 
 @contextmanager
 def _explained(opening: str) -> Iterator[None]:
+    """Turn any error of the `datasets` library into a `PibBenchError` whose message starts with `opening`."""
     from datasets.exceptions import DatasetGenerationError
 
     try:

@@ -1,4 +1,8 @@
-"""In which rows the shortcut holds."""
+"""Find the rows in which a user's suspected shortcut is present.
+
+The user defines the shortcut by a regular expression, a yes/no column, a Python function, or word overlap
+between the two texts of a pair.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -14,7 +18,14 @@ from pib_bench.errors import PibBenchError, option_name, summarize_error
 
 
 class Candidate(NamedTuple):
-    """A row with its texts and label. `mark` is its cell in the shortcut's column, if there is one."""
+    """A row that is about to be tested for the shortcut.
+
+    Attributes:
+        texts: Its text, or the two texts of a pair.
+        label: Its normalised label.
+        mark: Its cell in the column that flags the shortcut or is searched for it, if there is such a column.
+        place: Where it is in the user's data.
+    """
 
     texts: tuple[str, ...]
     label: str
@@ -23,7 +34,7 @@ class Candidate(NamedTuple):
 
 
 def find_shortcut(rows: Sequence[Candidate], table: Table, source: Source) -> list[bool]:
-    """Say of each row whether the shortcut holds. Where the source names none, it holds nowhere."""
+    """Return whether the shortcut that `source` defines holds in each row (never, if it defines none)."""
     classes = table.classes.get(source.mark_column or "", [])
     if source.options["spurious_overlap"]:
         return [overlaps(*row.texts) for row in rows]
@@ -37,18 +48,24 @@ def find_shortcut(rows: Sequence[Candidate], table: Table, source: Source) -> li
         return [_called(source.options["spurious_function"], row) for row in rows]
     if source.options["spurious_column"] is None:
         return [False] * len(rows)
-    # Such names say more than their order, which may put yes first.
+    # If the classes are named yes and no, use the names, since class 0 may be the one that means yes.
     names = {str(n): as_label(name) for n, name in enumerate(classes)} if are_yes_and_no(classes) else {}
     return [_marked(row, names) for row in rows]
 
 
 def overlaps(first: str, second: str) -> bool:
-    """Has the second text no word that the first lacks? That is the lexical overlap heuristic of HANS."""
+    """Return whether every word of the second text is in the first: the lexical overlap heuristic of HANS."""
     return set(WORD.findall(second.casefold())) <= set(WORD.findall(first.casefold()))
 
 
 def matches(expression: str, rows: Sequence[Sequence[str]]) -> list[bool]:
-    """Say of each row whether a regular expression is in any of its texts, as written or plainly typed."""
+    """Return for each row whether a regular expression occurs in any of its texts.
+
+    Each text is searched as it is, and also with its curly quotes and non-breaking spaces made plain.
+
+    Raises:
+        PibBenchError: The expression is invalid, or the search takes too long.
+    """
     try:
         pattern = re.compile(expression)
     except (re.error, OverflowError, RecursionError, TypeError, ValueError) as error:
@@ -65,6 +82,7 @@ def matches(expression: str, rows: Sequence[Sequence[str]]) -> list[bool]:
 
 
 def _called(function: Callable[..., Any], row: Candidate) -> bool:
+    """Call the user's shortcut function on a row's texts, and turn a failure into a `PibBenchError`."""
     try:
         answer = function(*row.texts)
         holds = bool(answer)
@@ -82,6 +100,7 @@ def _called(function: Callable[..., Any], row: Candidate) -> bool:
 
 
 def _marked(row: Candidate, names: dict[str, str]) -> bool:
+    """Read a row's cell in the shortcut's column as True or False. `names` maps class numbers to words."""
     mark = as_label(row.mark, decimal_comma=True)
     if (truth := as_truth(names.get(mark, mark))) is None:
         found = repr(mark[:40]) if mark else "an empty cell"

@@ -1,4 +1,4 @@
-"""What a user says about their data."""
+"""Validate and hold the options that describe a user's table: its location, columns and shortcuts."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,9 +19,13 @@ _NAMED_SHORTCUTS = ("spurious_column", "spurious_regex", "spurious_function")
 
 @dataclass(frozen=True)
 class Source:
-    """A table's options, with every default filled in. A command may read `other_columns` too.
+    """The options for reading a user's table.
 
-    Where the options name no shortcut, `several` may, and `other_columns` then holds their columns.
+    Attributes:
+        options: The user's options, with every default filled in. They define at most one shortcut.
+        other_columns: Extra columns to read, after the text, label and shortcut columns.
+        several: If several shortcuts are named, a source for each. `options` then defines none, and
+            `other_columns` includes the columns that they need.
     """
 
     options: TableOptions
@@ -30,41 +34,51 @@ class Source:
 
     @property
     def shortcuts(self) -> tuple["Source", ...]:
+        """A source for each shortcut: those in `several`, or else just this one."""
         return self.several or (self,)
 
     def changed(self, **changes: Unpack[TableOptions]) -> Self:
+        """Return a copy with some options replaced."""
         return replace(self, options=self.options | changes)
 
     @property
     def mix(self) -> str:
+        """How training sets are drawn: `data` keeps the table's proportions, and `paper` does not.
+
+        The paper's mix drops the rows that have the label without the shortcut.
+        """
         return self.options["mix"] or "data"
 
     @property
     def text_columns(self) -> int:
+        """The number of text columns: 2 for text pairs, and otherwise 1."""
         return 1 if self.options["pair_column"] is None else 2
 
     @property
     def label_column(self) -> str:
+        """The name of the column of labels."""
         return self.columns[self.text_columns]
 
     @property
     def mark_column(self) -> str | None:
-        """The column that marks the shortcut, or is searched for it."""
+        """The column that flags the shortcut or is searched for it, or None if there is no such column."""
         marked = self.options["spurious_column"]
         return self.options["spurious_in"] if marked is None else marked
 
     @property
     def columns(self) -> list[str]:
+        """The columns to read, in order: the texts, the label, any shortcut column, and `other_columns`."""
         options = self.options
         named = (options["text_column"], options["pair_column"], options["label_column"], self.mark_column)
         return [*(name for name in named if name is not None), *self.other_columns]
 
     def outputs(self, *inputs: object) -> Outputs:
-        """Start the outputs of a command that reads this table, and any other inputs."""
+        """Return a checker of output paths that refuses to overwrite this table or the other `inputs`."""
         return Outputs(self.options["data"], self.options["test_data"], *inputs)
 
     @property
     def names_shortcut(self) -> bool:
+        """Whether the options define a shortcut, through any option that starts with `spurious_`."""
         return any(name.startswith("spurious_") for name in self.given())
 
     def given(self) -> dict[str, object]:
@@ -79,7 +93,10 @@ class Source:
 
 
 class OwnTask(Task):
-    """A user's table. The name seeds every draw of rows, so it is the same whatever the file is called."""
+    """A user's table, presented as a benchmark task.
+
+    A task's name seeds the sampling of its rows. It is fixed here, so that renaming a file changes no result.
+    """
 
     name = "own-data"
     target, spurious = "the label is the positive one", "the shortcut holds"
@@ -90,13 +107,21 @@ class OwnTask(Task):
 
     @property
     def has_t_only(self) -> bool:
+        """Whether any row has the positive label without the shortcut."""
         return self._t_only_rows > 0
 
 
 def source_of(
     options: TableOptions, tasks: Patterns = None, task_dir: StrPath | None = None
 ) -> Source | None:
-    """Check the table's options of a command that also takes tasks. None where those are meant."""
+    """Validate the options of a command that takes either a user's table or benchmark tasks.
+
+    Returns:
+        The table's source, or None if the option `data` is absent and so benchmark tasks are meant.
+
+    Raises:
+        PibBenchError: Both are given, or an option for tables is given without a table.
+    """
     if options["data"] is None:
         if given := Source(with_defaults(TableOptions, options)).given():
             raise PibBenchError(f"{option_name(min(given))} goes with {option_name('data')}.")
@@ -110,7 +135,16 @@ def source_of(
 
 
 def table_source(data: object, options: ReadingOptions, needs_shortcut: bool = True) -> Source:
-    """Check a table's options."""
+    """Validate the options for a user's table, and return them with their defaults filled in.
+
+    Args:
+        data: The table: a path, a Hub id or an object in memory.
+        options: The command's options. Those that do not concern the table are ignored.
+        needs_shortcut: Whether it is an error if the options define no shortcut.
+
+    Raises:
+        PibBenchError: The options are incomplete or contradict each other.
+    """
     if data is None:
         raise PibBenchError(f"Name your table with {option_name('data')}.")
     source = Source(with_defaults(TableOptions, {**options, "data": data}))
@@ -135,14 +169,15 @@ def table_source(data: object, options: ReadingOptions, needs_shortcut: bool = T
         raise PibBenchError(f"Give either {option_name('split_column')} or {option_name('test_data')}.")
     if source.options["spurious_overlap"] and source.options["pair_column"] is None:
         raise PibBenchError(
-            f"{option_name('spurious_overlap')} compares two texts. Name the second with {option_name('pair_column')}."
+            f"{option_name('spurious_overlap')} compares two texts. "
+            f"Name the second with {option_name('pair_column')}."
         )
     return source
 
 
 @contextmanager
 def naming(shortcut: str) -> Iterator[None]:
-    """Say in a refusal which of several shortcuts it is about."""
+    """Prefix any `PibBenchError` raised in this context with the shortcut's name, unless that is empty."""
     try:
         yield
     except PibBenchError as error:
@@ -152,7 +187,10 @@ def naming(shortcut: str) -> Iterator[None]:
 
 
 def each_shortcut(options: SeveralShortcutsOptions) -> dict[str, TableOptions]:
-    """Return the table's options for each shortcut that they name, by its name. A single one has no name."""
+    """Split options that may name several shortcuts into one set of options for each shortcut.
+
+    The keys are names such as `regex often`. With one shortcut or none, the only key is the empty string.
+    """
     chosen: dict[str, dict[str, Any]] = {}
     for keyword in _NAMED_SHORTCUTS:
         given = options.get(keyword)

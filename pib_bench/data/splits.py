@@ -1,4 +1,8 @@
-"""Read a table with what its owner says of its rows: their splits, and the groups that stay together."""
+"""Read a user's table together with the splits and the groups of related rows that the user supplied.
+
+Splits may come from a split column, a separate `test_data` table, or a dataset's own named splits. The code
+calls a train, validation or test split a fold.
+"""
 
 from collections import Counter
 from collections.abc import Callable
@@ -23,7 +27,11 @@ _FOLD_OF = {name: fold for fold, names in _FOLD_NAMES.items() for name in names}
 
 
 def read_table(source: Source) -> Table:
-    """Read the data with its other splits or its `test_data`. The paper's mix takes one split unless told."""
+    """Read the user's data and any held-out splits into one table that records each row's split.
+
+    A dataset's own validation and test splits are read automatically, unless the user gave `test_data`,
+    `data_split` or `split_column`, or the option `mix` is `paper`.
+    """
     table = _read_marked(source)
     others: dict[Fold, Table] = {}
     notes: list[Note] = []
@@ -59,7 +67,7 @@ def read_table(source: Source) -> Table:
 
 
 def read_test_data(source: Source) -> Table:
-    """Read `test_data`: one table, or the split named test of a dataset that has several."""
+    """Read the option `test_data`. If that is a dataset with several splits, read the one named `test`."""
     given = source.changed(data=source.options["test_data"], data_config=None, data_split=None)
     try:
         return _read_marked(given.changed(data_split="test"))
@@ -75,7 +83,7 @@ def read_test_data(source: Source) -> Table:
 
 
 def _read_marked(source: Source) -> Table:
-    """Read one table, and take the cells of its split and group columns out of its records."""
+    """Read one table, and move its split and group columns from the cells to `folds` and `groups`."""
     marks = [
         name for name in (source.options["split_column"], source.options["group_column"]) if name is not None
     ]
@@ -101,6 +109,7 @@ def _read_marked(source: Source) -> Table:
 
 
 def _fold(name: str, place: Place) -> Fold:
+    """Convert a value of the split column, such as `dev`, to `train`, `validation` or `test`."""
     if (fold := _FOLD_OF.get(name.casefold())) is None:
         found = repr(name[:40]) if name else "an empty cell"
         raise PibBenchError(f"{place}: the split's column holds train, validation or test, not {found}.")
@@ -108,20 +117,21 @@ def _fold(name: str, place: Place) -> Fold:
 
 
 def _named_apart(table: Table, first: Table, name: str) -> Table:
-    """Make a table's places differ from the first's, as those of two splits in memory do not."""
+    """Add the split's `name` to a table's row locations, if they would collide with those of `first`."""
     if not {place.origin for place, _ in table.records} & {place.origin for place, _ in first.records}:
         return table
     return _moved(table, lambda origin: f"{origin}, split {name}")
 
 
 def renamed(table: Table, name: str) -> Table:
-    """Give a table that came from memory a name, so that messages tell it from the others."""
+    """Give an in-memory table a name for use in messages. A table that was read from a path keeps its own."""
     if table.origin != IN_MEMORY:
         return table
     return replace(_moved(table, lambda _: name), origin=name)
 
 
 def _moved(table: Table, origin: Callable[[str], str]) -> Table:
+    """Return a copy of a table in which `origin` has been applied to the origin of each row's location."""
     moved = {place: place._replace(origin=origin(place.origin)) for place, _ in table.records}
     return replace(
         table,
@@ -131,6 +141,7 @@ def _moved(table: Table, origin: Callable[[str], str]) -> Table:
 
 
 def _joined(tables: dict[Fold, Table]) -> Table:
+    """Concatenate the tables of several splits, and record which split each row came from."""
     first = tables["train"]
     require_row_limit(sum(len(table.records) for table in tables.values()), first.origin)
     sizes = Counter({fold: len(table.records) for fold, table in tables.items()})
@@ -149,14 +160,25 @@ def _joined(tables: dict[Fold, Table]) -> Table:
 
 
 def read_whole_table(source: Source) -> tuple[Table, Source]:
-    """Also read every other column that an option could name. The source that is returned lists them."""
+    """Read a table with all of its uniquely named columns, and return it with a source that lists them."""
     table = read_table(source)
     whole = _with_other_columns(source, table.header)
     return read_table(whole) if whole.other_columns else table, whole
 
 
 def read_to_check(source: Source, prediction_column: str | None, every_column: bool) -> tuple[Table, Source]:
-    """Also read the predictions, as each record's last cell. The training rows' own table may lack both."""
+    """Read a table for `check`, with any column of predictions as the last cell of each record.
+
+    If the test rows are in a separate table, only that table needs the extra columns.
+
+    Args:
+        source: The table, and the options for reading it.
+        prediction_column: The column of predictions, if there is one.
+        every_column: Whether to read all other columns too, so that their values can be tested as cues.
+
+    Returns:
+        The table, and a source that lists the extra columns except for the predictions.
+    """
     last, apart = (
         () if prediction_column is None else (prediction_column,),
         source.options["test_data"] is not None,
@@ -175,6 +197,7 @@ def read_to_check(source: Source, prediction_column: str | None, every_column: b
 
 
 def _with_other_columns(source: Source, header: list[str], *but: str) -> Source:
+    """Return a source that also reads each unused, uniquely named column of `header`, except `but`."""
     marks = (source.options["split_column"] or "", source.options["group_column"] or "")
     taken = {"", *map(plain_name, (*source.columns, *marks, *but))}
     others = (name for name, times in Counter(header).items() if times == 1 and plain_name(name) not in taken)

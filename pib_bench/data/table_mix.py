@@ -1,7 +1,9 @@
-"""Training sets that keep a table's labels in their proportions, and vary its counterexamples.
+"""Draw training sets from a user's table that keep its label proportions but vary its counterexamples.
 
-A rate here is the share of counterexamples of both kinds. From 0 to the table's own rate, they keep their
-proportion. From there both kinds grow, until the shortcut is as common under one label as under the other.
+Counterexamples are the rows that have the shortcut without its label (`s_only`) or the label without the
+shortcut (`t_only`), and a rate is their combined fraction of a training set. Between 0 and the table's own
+rate, the two kinds keep their ratio. Above it both grow, up to the balanced rate, at which the shortcut is
+equally common under both labels.
 """
 
 import math
@@ -19,12 +21,15 @@ from pib_bench.tasks.mixes import draw
 from pib_bench.tasks.rows import TaskRows
 
 Counts = dict[Partition, int]
-# A smaller partition has too few rows to keep its share exactly, and must not shrink the rest.
+# A partition with fewer rows than this does not limit the size of a training set.
 _BINDING_ROWS = 20
 
 
 def training_size(table: TableInfo, most: int) -> int:
-    """Return the largest size, up to `most`, at which the table's own proportions need no row twice."""
+    """Return the largest training set size, up to `most`, that keeps the table's proportions without repeats.
+
+    Partitions with very few rows do not limit the size.
+    """
     total = sum(table.rows.values())
     binding = [part for part, rows in table.rows.items() if rows >= _BINDING_ROWS and table.train[part]]
     return min(most, sum(table.train.values()), *(table.train[p] * total // table.rows[p] for p in binding))
@@ -32,31 +37,45 @@ def training_size(table: TableInfo, most: int) -> int:
 
 @dataclass(frozen=True)
 class TableMixes:
-    """The training sets of one size that a table gives."""
+    """The training sets of one size that can be drawn from a table, at different counterexample rates.
+
+    Attributes:
+        table: The number of rows in each of the table's partitions.
+        size: The number of rows in each training set.
+    """
 
     table: TableInfo
     size: int
 
     @property
     def own_rate(self) -> float:
+        """The fraction of counterexamples in a training set with the table's own proportions."""
         return sum(self._own.values()) / self.size
 
     @property
     def balanced_rate(self) -> float:
+        """The fraction of counterexamples at which the shortcut is least predictive of the label."""
         return sum(self._balanced.values()) / self.size
 
     @property
     def stands_for_table(self) -> bool:
-        """Is a training set at least half of the training rows? Only then does it show what they lack."""
+        """Whether a training set is at least half of the training split, so that results carry over to it."""
         return 2 * self.size >= sum(self.table.train.values())
 
     @property
     def can_balance(self) -> bool:
-        """Are there rows of both kinds to train on? Else the shortcut stays of use at the highest rate."""
+        """Whether the training split has both kinds of counterexample.
+
+        If not, the shortcut still predicts the label at the highest rate.
+        """
         return all(self.table.train[kind] for kind in COUNTERPARTS)
 
     def rates(self) -> list[float]:
-        """List 0, the table's own rate, the balanced one, and up to two between those on a log scale."""
+        """List the counterexample rates to train at, in ascending order.
+
+        They are 0, the table's own rate, the balanced rate, and up to two log-spaced rates between the last
+        two.
+        """
         own, balanced = sum(self._own.values()), sum(self._balanced.values())
         start = max(own, 1)
         steps = 3 if balanced > 6 * start else 2 if balanced > 1.5 * start else 1
@@ -64,7 +83,7 @@ class TableMixes:
         return [count / self.size for count in sorted({0, own, *between, balanced})]
 
     def counts(self, rate: float) -> Counts:
-        """Count the rows of each partition, at a rate up to the balanced one."""
+        """Return each partition's size at a counterexample rate, which is capped at the balanced rate."""
         wanted = round(min(rate, self.balanced_rate) * self.size)
         low, high = self._own, self._balanced
         if wanted <= sum(low.values()):
@@ -76,7 +95,7 @@ class TableMixes:
         return {part: counts[part] for part in PARTITIONS}
 
     def draw(self, rows: TaskRows, rate: float, seed: int) -> pa.Table:
-        """Draw a shuffled training set. A partition that has too few rows repeats them in turn."""
+        """Draw a shuffled training set at a counterexample rate, repeating rows where they are too few."""
         parts = [
             draw(rows, "train", part, different, seed).take(list(islice(cycle(range(different)), count)))
             for part, count in self.counts(rate).items()
@@ -88,17 +107,22 @@ class TableMixes:
 
     @cached_property
     def _label_rows(self) -> Counts:
-        """For each kind of counterexample, the training rows with its label. Each label gets at least one."""
+        """The number of rows of each label in a training set, which is at least 1.
+
+        The key `s_only` stands for the negative label, and `t_only` for the positive one.
+        """
         rows = self.table.rows
         positive = round(self.size * (rows["both"] + rows["t_only"]) / sum(rows.values()))
         positive = max(1, min(positive, self.size - 1))
         return {"s_only": self.size - positive, "t_only": positive}
 
     def _share(self, kind: Partition) -> float:
+        """Return the fraction of a label's rows in the table that are counterexamples of this kind."""
         return self.table.rows[kind] / (self.table.rows[kind] + self.table.rows[COUNTERPARTS[kind]])
 
     @cached_property
     def _own(self) -> Counts:
+        """The number of counterexamples of each kind in a training set with the table's own proportions."""
         return {
             kind: min(round(self._share(kind) * rows), self.table.train[kind])
             for kind, rows in self._label_rows.items()
@@ -106,7 +130,10 @@ class TableMixes:
 
     @cached_property
     def _balanced(self) -> Counts:
-        """Put the shortcut on half of each label's rows, or as near that as adding counterexamples can."""
+        """How many counterexamples of each kind make the shortcut equally common under both labels.
+
+        The aim is half of each label's rows, or the nearest fraction that only adds counterexamples.
+        """
         common = sorted([self._share("s_only"), 0.5, 1 - self._share("t_only")])[1]
         shares: dict[Partition, float] = {"s_only": common, "t_only": 1 - common}
         return {

@@ -1,4 +1,4 @@
-"""The words of a text, in any script."""
+"""Regular expressions that split a text into words, including in scripts that put no spaces between them."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,7 @@ import regex
 
 # Chinese and Japanese put no space between words, so each of their characters is taken for one.
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-# Nor do Thai, Lao, Burmese and Khmer, whose words have several letters. Runs of letters stand for them.
+# Thai, Lao, Burmese and Khmer have no spaces either, so sequences of four letters stand in for their words.
 _RUN_ON = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
 RUN = regex.compile(f"[{_RUN_ON}]{{4}}")
 # Unlike `re`, this library counts a vowel sign or an accent as part of its word.
@@ -17,11 +17,16 @@ _MARK = regex.compile(r"[\p{M}\p{Join_Control}]")
 
 
 def marks_in(texts: Iterable[str]) -> str:
-    """List the signs in some texts that belong to words, but that `re` does not take for `\\w`."""
+    """Return the combining marks and joiners in some texts. `re` does not count them as parts of words."""
     return "".join(sorted(filter(_MARK.match, set[str]().union(*texts))))
 
 
 def whole_words(words: Iterable[str], marks: str) -> str:
-    """Write an expression for `re` that finds some words in a row, whole and in any case."""
+    """Build a case-insensitive pattern for `re` that matches a sequence of whole words.
+
+    Args:
+        words: The words, in order. They are inserted without escaping.
+        marks: Further characters that count as part of a word, such as combining accents.
+    """
     inner = r"\s+".join(words)
     return rf"(?i)(?<![\w{marks}]){inner}(?![\w{marks}])" if marks else rf"(?i)\b{inner}\b"

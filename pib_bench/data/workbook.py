@@ -1,4 +1,4 @@
-"""Read a sheet of an Excel workbook, one row after the other."""
+"""Read a table from one sheet of an Excel workbook, streaming its rows."""
 
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from pib_bench.errors import PibBenchError, option_name, summarize_error
 
 
 def read_workbook(path: Path, source: Source) -> Table:
-    """Read the sheet that has the wanted columns. Where several do, `data_split` names one."""
+    """Read the sheet that has the requested columns. If several do, the option `data_split` must name one."""
     import openpyxl
 
     try:
@@ -32,6 +32,7 @@ def read_workbook(path: Path, source: Source) -> Table:
 
 
 def _read_sheet(sheets: Mapping[str, Any], path: Path, source: Source) -> Table:
+    """Choose the sheet whose header best matches the requested columns, and read its rows."""
     if source.options["data_split"]:
         sheets = {source.options["data_split"]: choose_split(sheets, source, str(path))}
     tops = {name: list(islice(_rows(sheet), TITLE_LINES)) for name, sheet in sheets.items()}
@@ -59,8 +60,8 @@ def _read_sheet(sheets: Mapping[str, Any], path: Path, source: Source) -> Table:
 
 
 def _rows(sheet: Any) -> Iterator[tuple[int, list[object]]]:
-    """Yield each row that has a value, with its number and without its trailing empty cells."""
-    # Or else one stray cell would widen every row.
+    """Yield the number and the values of each non-empty row of a sheet, without its trailing empty cells."""
+    # Otherwise one stray cell far to the right would widen every row.
     sheet.reset_dimensions()
     for number, row in enumerate(sheet.iter_rows(), start=1):
         cells = list(map(_value, row))
@@ -71,6 +72,7 @@ def _rows(sheet: Any) -> Iterator[tuple[int, list[object]]]:
 
 
 def _value(cell: Any) -> object:
+    """Return a spreadsheet cell's value. An empty cell or an error gives `""`, and a whole float an int."""
     if (value := cell.value) is None or cell.data_type == "e":
         return ""
     if isinstance(value, float) and value.is_integer():
@@ -80,6 +82,10 @@ def _value(cell: Any) -> object:
 
 
 def _find_header(rows: list[tuple[int, list[object]]], wanted: Sequence[str]) -> tuple[int, int]:
-    """Return the most wanted names that a row has, and the first such row. Any above it are a title."""
+    """Find the first row that has the most of the `wanted` column names. Rows above it are a title.
+
+    Returns:
+        How many of the names it has, and its index in `rows`.
+    """
     found = [count_named(wanted, cells) for _, cells in rows]
     return max(found), found.index(max(found))

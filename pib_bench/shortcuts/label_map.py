@@ -1,4 +1,4 @@
-"""Which of a table's labels each of a classifier's stands for. Nothing is assumed without saying so."""
+"""Match a classifier's labels to the labels of a user's table, and report how they were matched."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +14,14 @@ _SHOWN = 6
 
 
 class LabelMap(NamedTuple):
-    """`yours` has a label's name for each of the classifier's, or None where the table has no such class."""
+    """How a classifier's labels correspond to those of a table.
+
+    Attributes:
+        yours: The table's label for each of the classifier's labels, or None if the table has no such class.
+        by_number: Whether the match rests on class numbers and not on meaningful names, and so may be wrong.
+        given: Whether the user supplied a mapping.
+        notes: A message that states the match, followed by any warning.
+    """
 
     yours: list[str | None]
     by_number: bool
@@ -23,20 +30,25 @@ class LabelMap(NamedTuple):
 
 
 def label_key(name: object) -> str:
-    """Return one key for every spelling of a label."""
+    """Return a key that is equal for all spellings of a label, such as `Not spam` and `not_spam`."""
     return label_likeness(as_label(name))
 
 
 def map_labels(
     theirs: Sequence[str], yours: Mapping[str, str], given: Mapping[Any, Any] | None, of_model: bool
 ) -> LabelMap:
-    """Match by what was given, then by name, and then by number.
+    """Match a classifier's labels to a table's: by the user's mapping, else by name, else by class number.
 
     Args:
-        theirs: A model's labels in the order of its outputs, or the values in a column of predictions.
-        yours: The name of each label of the table. A declared class goes by its number.
-        given: The user's `label_map`.
-        of_model: Whether `theirs` are a model's.
+        theirs: A model's labels in the order of its outputs, or the distinct values in a column of
+            predictions.
+        yours: The user's spelling of each normalised label in the table. For a dataset that declares its
+            classes, the keys are class numbers.
+        given: The user's option `label_map`.
+        of_model: Whether `theirs` come from a model, and not from a column.
+
+    Raises:
+        PibBenchError: The labels cannot be matched unambiguously, or `given` is invalid.
     """
     owner = "the model's labels" if of_model else "the predictions"
     by_name = {label_key(name): name for name in yours.values()}
@@ -48,7 +60,8 @@ def map_labels(
 
     def is_settled() -> bool:
         rest = [name for place, name in enumerate(theirs) if place not in found]
-        # A stray number among predictions is likelier a score, or a count from 1, than another class.
+        # An unmatched number among predictions is more likely a score, or a 1-based index, than an extra
+        # class.
         may_be_classes = of_model or not any(_NUMBER.fullmatch(name) for name in rest)
         return not rest or (may_be_classes and set(yours.values()) <= set(found.values()))
 
@@ -74,7 +87,7 @@ def map_labels(
 
 
 def _require_one_reading(theirs: Sequence[str], named: Mapping[int, str], yours: Mapping[str, str]) -> None:
-    """Refuse a prediction that is both the name of one class and the number of another."""
+    """Raise `PibBenchError` if a prediction is both the name of one class and the number of another."""
     for place, name in named.items():
         if (numbered := yours.get(as_label(theirs[place]), name)) != name:
             raise PibBenchError(
@@ -85,13 +98,17 @@ def _require_one_reading(theirs: Sequence[str], named: Mapping[int, str], yours:
 
 
 def _number_in(name: str) -> str:
+    """Return the number in a default label such as `LABEL_3`. Any other label is only normalised."""
     return unnamed[1] if (unnamed := _UNNAMED.fullmatch(name)) else as_label(name)
 
 
 def _numbers_fit(
     theirs: Sequence[str], numbers: list[str], yours: Mapping[str, str], named: dict[int, str], of_model: bool
 ) -> bool:
-    """Do both sides count the same classes from 0, with no name that says otherwise?"""
+    """Return whether the classifier's labels can safely be matched to the table's by class number.
+
+    Both must number their classes from 0, and no match by name or by yes/no meaning may contradict that.
+    """
     if of_model:
         same = {numbers[0], numbers[-1]} <= yours.keys() <= set(numbers)
     else:
@@ -108,6 +125,7 @@ def _numbers_fit(
 def _given(
     theirs: Sequence[str], yours: Mapping[str, str], given: Mapping[Any, Any], of_model: bool, owner: str
 ) -> dict[int, str | None]:
+    """Validate the user's `label_map`, and map each index of `theirs` that it names to a table label."""
     if not isinstance(given, Mapping):
         raise PibBenchError(f"{option_name('label_map')} is a dict, not a {type(given).__name__}.")
     targets = {**yours, **{label_key(name): name for name in yours.values()}}
@@ -132,5 +150,6 @@ def _given(
 
 
 def listed(names: Iterable[str], quote: bool = True) -> str:
+    """Join the first few names with commas for a message, and say how many more there are."""
     items = [repr(name[:40]) if quote else name for name in names]
     return ", ".join(items[:_SHOWN]) + (f" and {len(items) - _SHOWN:,} more" if items[_SHOWN:] else "")

@@ -1,4 +1,8 @@
-"""Which labels a shortcut goes with, and so which partition each row is in."""
+"""Determine which labels a shortcut predicts, and from that the partition of each row.
+
+A row's partition says whether it has the shortcut and one of those labels: `both`, `neither`, `s_only` (the
+shortcut only) or `t_only` (the label only).
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,9 +26,14 @@ _SIGNIFICANT = 0.05
 
 @dataclass(frozen=True)
 class Link:
-    """A shortcut, which is each row's cue of this `number`, and the `labels` that it goes with.
+    """A shortcut together with the labels that it predicts.
 
-    It is `unlinked` if it goes with no label by more than chance.
+    Attributes:
+        number: The shortcut's index in each row's `cues`.
+        labels: The normalised labels that it predicts.
+        names: The shortcut's description, and the user's spelling of those labels.
+        unlinked: Whether its association with the labels is weak or not significant.
+        notes: Messages for the user on that association.
     """
 
     number: int
@@ -34,11 +43,24 @@ class Link:
     notes: list[Note] = field(default_factory=list)
 
     def partition(self, row: Observation) -> Partition:
+        """Return a row's partition, from whether it has this shortcut and one of the shortcut's labels."""
         return PARTITION_OF[Truth(t=row.label in self.labels, s=row.cues[self.number])]
 
 
 def find_link(named: Named, number: int, loaded: LoadedTable, rows: Sequence[Observation]) -> Link:
-    """Take the labels that the user gave, or else those that more of `rows` have where the shortcut is."""
+    """Choose the labels that a shortcut predicts, and test whether the association is significant.
+
+    They are the labels that the user gave, or else those that are over-represented where the shortcut holds.
+
+    Args:
+        named: The shortcut.
+        number: Its index in each row's `cues`.
+        loaded: The table.
+        rows: The rows on which the association is measured.
+
+    Raises:
+        PibBenchError: The shortcut holds in all of the rows or in none.
+    """
     list_labels(loaded)
     cued, everywhere = (
         Counter(row.label for row in rows if row.cues[number]),
@@ -70,7 +92,12 @@ def find_link(named: Named, number: int, loaded: LoadedTable, rows: Sequence[Obs
 
 
 def given_labels(named: Named, loaded: LoadedTable) -> list[str]:
-    """Find the labels that the user named among the table's. Those of a stored result need not occur."""
+    """Return the normalised form of the labels that were given with a shortcut.
+
+    Raises:
+        PibBenchError: They are all of the table's labels, or the user typed one that the table lacks. A label
+            that comes from a stored result may be absent.
+    """
     known = {label_key(loaded.column.name(label)): label for label in loaded.label_counts}
     found = [known.get(label_key(name), as_label(name)) for name in named.labels]
     lacking = [name for name, label in zip(named.labels, found, strict=True) if label not in known.values()]
@@ -90,6 +117,7 @@ def link_of(
     unlinked: bool = False,
     notes: Sequence[Note] = (),
 ) -> Link:
+    """Build the `Link` between a shortcut and some normalised labels, without testing their association."""
     classes = [loaded.column.name(label) for label in dict.fromkeys(labels)]
     rest = [loaded.column.name(label) for label in loaded.label_counts if label not in labels]
     names = ShortcutLabels(

@@ -1,4 +1,4 @@
-"""The shortcuts that a user names: by options, or by a result of `scan` or `check`."""
+"""Collect the shortcuts that a user names, through `spurious_*` options or a result of `scan` or `check`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from pib_bench.data.source import Source, each_shortcut, table_source
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.shortcuts.check.result import CheckSearch
 from pib_bench.shortcuts.scan.result import Scan
-from pib_bench.shortcuts.table_row import shown
+from pib_bench.shortcuts.table_row import printable_excerpt
 
 MOST_SHORTCUTS = 50
 _WAYS = ("spurious_column", "spurious_regex", "spurious_function", "spurious_overlap", "spurious_in")
@@ -21,17 +21,33 @@ _RESULTS: TypeAdapter[Scan | CheckSearch] = TypeAdapter(Scan | CheckSearch)
 
 
 class Named(NamedTuple):
-    """A shortcut in words, the options that say where it holds, and its labels if the user gave them."""
+    """A shortcut that the user has named.
+
+    Attributes:
+        name: Its description, such as `the pattern 'often'`.
+        keywords: The `spurious_*` options that define where it holds.
+        labels: The labels that it is said to predict. It is empty if they are to be found from the data.
+        typed: True if it was given through options, and False if it was taken from a stored result.
+    """
 
     name: str
     keywords: dict[str, Any]
     labels: tuple[str, ...]
-    # By the user, and not read from a result.
     typed: bool = True
 
 
 def named_shortcuts(data: object, options: ClassifierOptions, to_mend: bool) -> tuple[Source, list[Named]]:
-    """Check a table's options, and list its shortcuts. Those `to_mend` must be picked from a file."""
+    """Validate the table's options for `check` or `fix`, and list the shortcuts that they name.
+
+    Args:
+        data: The user's table.
+        options: The command's options.
+        to_mend: Whether the caller is `fix`. That needs at least one shortcut, and the option `pick` if a
+            stored result lists several cues.
+
+    Returns:
+        The source from which to read the table, and the shortcuts.
+    """
     given = options["positive"]
     positives = tuple(map(str, as_list(given)))
     split = each_shortcut(with_defaults(SeveralShortcutsOptions, {**options, "positive": None}))
@@ -51,7 +67,7 @@ def named_shortcuts(data: object, options: ClassifierOptions, to_mend: bool) -> 
         raise PibBenchError(
             f"{option_name('positive')} goes with a named shortcut. Without one, each label is tried."
         )
-    # A lone label is read as the other commands read it, with its other spellings.
+    # A single label is passed on as `positive`, so that its other spellings are merged as in other commands.
     alone = as_list(given)[0] if len(positives) == 1 else None
     if len(shortcuts) == 1 and not positives:
         alone = next(iter(shortcuts[0].labels), None)
@@ -65,16 +81,17 @@ def named_shortcuts(data: object, options: ClassifierOptions, to_mend: bool) -> 
 
 
 def storable(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Leave out a function, which JSON cannot hold."""
+    """Return the options without any Python function, which JSON cannot store."""
     return {name: value for name, value in keywords.items() if not callable(value)}
 
 
 def as_list(given: Any) -> list[Any]:
-    """Take an option that holds nothing, one value or several."""
+    """Return an option's value as a list, whether it is None, a single value, or a list or tuple."""
     return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
 
 
 def _name(way: dict[str, Any], number: int) -> str:
+    """Describe a shortcut from its `spurious_*` options. A function is named by its position, `number`."""
     if "spurious_regex" in way:
         where = f" in {way['spurious_in']!r}" if "spurious_in" in way else ""
         return f"the pattern '{way['spurious_regex']}'{where}"
@@ -84,6 +101,7 @@ def _name(way: dict[str, Any], number: int) -> str:
 
 
 def _from_result(given: object, picked: Sequence[int], to_mend: bool) -> list[Named]:
+    """Take shortcuts from a result of `scan` or `check`: those `picked` (counted from 1), or else all."""
     result = given if isinstance(given, Scan | CheckSearch) else _read(given)
     listed = result.candidates if isinstance(result, Scan) else result.findings
     found = [
@@ -100,7 +118,9 @@ def _from_result(given: object, picked: Sequence[int], to_mend: bool) -> list[Na
     if wrong := [number for number in picked if number not in range(1, len(found) + 1)]:
         raise PibBenchError(f"{option_name('pick')} is from 1 to {len(found)} here, not {wrong[0]!r}.")
     if to_mend and not picked and len(found) > 1:
-        choices = "; ".join(f"{number} for {shown(one.name)}" for number, one in enumerate(found, start=1))
+        choices = "; ".join(
+            f"{number} for {printable_excerpt(one.name)}" for number, one in enumerate(found, start=1)
+        )
         raise PibBenchError(
             f"Some of these cues may be true signs of a label, which a model should use. Say which are "
             f"shortcuts with {option_name('pick')}: {choices}."
@@ -109,6 +129,7 @@ def _from_result(given: object, picked: Sequence[int], to_mend: bool) -> list[Na
 
 
 def _read(name: object) -> Scan | CheckSearch:
+    """Read the JSON file of a `scan`, or of a `check` that lists findings."""
     try:
         return _RESULTS.validate_json(read_text(user_path(cast(str, name))))
     except (ValidationError, TypeError) as error:

@@ -1,4 +1,4 @@
-"""The parts of a result that `check` and `fix` share."""
+"""The result classes that `check` and `fix` have in common."""
 
 from pib_bench.results.accuracy import PartitionAccuracy
 from pib_bench.results.own_table import LabelNames
@@ -8,12 +8,20 @@ _SHOWN_CLASSES = 3
 
 
 class ShortcutLabels(LabelNames):
-    """A shortcut's `feature` in words, and the `classes` that it goes with, of which `positive` is one."""
+    """A shortcut, and the labels that it predicts.
+
+    Attributes:
+        feature: The shortcut in words, such as `the pattern 'often'`.
+        classes: All the labels that it predicts.
+        positive: The first of `classes`.
+        negative: The remaining label, or None unless exactly one remains.
+    """
 
     feature: str
     classes: list[str]
 
     def quoted(self, positive: bool) -> str:
+        """Name the shortcut's labels for a sentence or, if `positive` is False, the other labels."""
         if len(self.classes) == 1 or (self.negative and not positive):
             return super().quoted(positive)
         *some, last = (repr(name[:40]) for name in self.classes[:_SHOWN_CLASSES])
@@ -23,12 +31,19 @@ class ShortcutLabels(LabelNames):
 
 
 class ChallengeSet(PartitionAccuracy):
-    """Accuracy on further test rows.
+    """A classifier's accuracy on a challenge set: extra test rows that are scored separately.
 
     Attributes:
-        classes: Accuracy on the rows of each label.
-        partitions: The same for the partitions of the first shortcut, where these rows say where it holds.
-        shortcuts: The same for each shortcut, by its name.
+        rows: The number of rows.
+        correct: The number that are classified correctly.
+        accuracy: The fraction that are classified correctly.
+        interval: The 95% Wilson confidence interval of `accuracy`.
+        effective_rows: The effective sample size, if related rows make it smaller than `rows`.
+        classes: The accuracy on the rows of each label.
+        partitions: The entry of `shortcuts` for the first shortcut, or None if there is none.
+        shortcuts: For each shortcut by its name, the accuracy on the groups `both`, `neither`, `s_only` (the
+            shortcut without its label) and `t_only` (the label without the shortcut). It is empty if no
+            shortcut is named, or if the set lacks a column that a shortcut needs.
     """
 
     classes: dict[str, PartitionAccuracy]
@@ -37,12 +52,14 @@ class ChallengeSet(PartitionAccuracy):
 
 
 class Challenge(ChallengeSet):
-    """Accuracy on all challenge sets together.
+    """A classifier's accuracy on all challenge sets, which are extra test rows that are scored separately.
+
+    The fields that it inherits from `ChallengeSet` describe the rows of all sets together.
 
     Attributes:
-        sets: Each set by itself, under its name.
-        pairs: With an `edit_column`, how many texts are right together with their edits. Its `rows` count
-            the pairs.
+        sets: The result on each set, by its name.
+        pairs: With the option `edit_column`, the accuracy on pairs of a text and its edited copy. A pair is
+            correct only if all of its texts are, and `rows` counts pairs.
     """
 
     sets: dict[str, ChallengeSet]

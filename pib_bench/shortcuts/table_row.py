@@ -1,4 +1,4 @@
-"""A row of a user's table, as results hold it and the terminal shows it."""
+"""The form in which results store a row of a user's table, and helpers that make its text safe to print."""
 
 from typing import Self
 
@@ -10,7 +10,14 @@ _SHOWN_CHARACTERS = 140
 
 
 class TableRow(BaseModel):
-    """A row of your table. `place` says where to find it, and `pair` is the second text, if there is one."""
+    """A row of your table.
+
+    Attributes:
+        place: Where to find it, such as `rows.csv, line 7`.
+        text: Its text.
+        pair: Its second text if the table has text pairs, and otherwise None.
+        label: Its true label, as your table spells it.
+    """
 
     place: str
     text: str
@@ -19,18 +26,16 @@ class TableRow(BaseModel):
 
     @classmethod
     def of(cls, row: Observation, label: str, **fields: str) -> Self:
+        """Build it from a cleaned row and the user's spelling of its label. `fields` are a subclass's own."""
         pair = row.texts[1] if row.texts[1:] else None
         return cls(place=str(row.place), text=row.texts[0], pair=pair, label=label, **fields)
 
 
-def shown(text: str) -> str:
-    """Cut a user's text short, and escape what a terminal would obey."""
-    return escaped(text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}...")
+def printable_excerpt(text: str) -> str:
+    """Shorten a user's text for display, and escape its unprintable characters."""
+    return escape_unprintable(text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}...")
 
 
-def escaped(text: str) -> str:
+def escape_unprintable(text: str) -> str:
+    """Replace each unprintable character, such as a line break or a terminal control code, by its escape."""
     return "".join(sign if sign.isprintable() else repr(sign)[1:-1] for sign in text)
-
-
-def shown_texts(row: TableRow) -> str:
-    return " | ".join(shown(text) for text in (row.text, row.pair) if text is not None)

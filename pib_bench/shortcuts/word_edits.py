@@ -1,4 +1,7 @@
-"""Add a shortcut's word to the texts that lack it, and remove it from those that have it."""
+"""Edit texts to add or remove a shortcut that is a word, a short phrase or a punctuation mark.
+
+`check` uses the edits to count how many predictions flip, and `fix` uses them for data augmentation.
+"""
 
 import re
 from collections import Counter
@@ -21,12 +24,16 @@ Texts = tuple[str, ...]
 
 @dataclass(frozen=True)
 class WordEditor:
-    """Edits the texts at some `places` of a row.
+    """Adds or removes the word that a shortcut's regular expression matches.
+
+    A row is a tuple of one text, or of the two texts of a pair.
 
     Attributes:
-        forms: What the expression matches, the commonest first.
-        home: The place that the word is added to.
-        share: The share of rows that had it.
+        regex: The shortcut's regular expression.
+        places: The indices of the texts in a row that are searched and edited.
+        forms: The strings that the expression matches in the table, with their counts, most common first.
+        home: The index of the text in which the word is most often found, and to which it is added.
+        share: The fraction of the table's rows that have the word.
     """
 
     regex: str
@@ -37,13 +44,17 @@ class WordEditor:
 
     @classmethod
     def of(cls, regex: str, rows: Sequence[Texts], places: Sequence[int]) -> Self | None:
-        """Return None if the expression matches no word or sign."""
+        """Build an editor from the expression's matches in the texts at the indices `places` of each row.
+
+        Return None unless most matches are one of a few whole words, short phrases or punctuation marks.
+        """
         holds = matches(regex, [[texts[place] for place in places] for texts in rows])
         found = _common_words(re.compile(regex), list(compress(rows, holds)), places)
         return None if found is None else cls(regex, places, *found, sum(holds) / len(rows))
 
     @classmethod
     def for_table(cls, source: Source, rows: Sequence[Texts]) -> Self | None:
+        """Build an editor for a table's shortcut, or return None if that is not a word in a text column."""
         regex, column = source.options["spurious_regex"], source.options["spurious_in"]
         places = [
             place
@@ -54,23 +65,31 @@ class WordEditor:
 
     @property
     def word(self) -> str:
+        """The most common string that the expression matches."""
         return next(iter(self.forms))
 
     def holds(self, rows: Sequence[Texts]) -> list[bool]:
+        """Return whether the expression matches each row."""
         return matches(self.regex, [[texts[place] for place in self.places] for texts in rows])
 
     def removed(self, texts: Texts) -> Texts:
+        """Return a row's texts with every match of the expression removed."""
         pattern = re.compile(self.regex)
         return tuple(_without(pattern, text) if n in self.places else text for n, text in enumerate(texts))
 
     def added(self, texts: Texts, form: str) -> Texts:
-        """Put a word at the start, or a sign at the end."""
+        """Return a row's texts with `form` added: a word at the start, or a punctuation mark at the end."""
         text = texts[self.home]
         edited = f"{form} {text}" if form[0].isalnum() else f"{text}{form}"
         return (*texts[: self.home], edited, *texts[self.home + 1 :])
 
     def toggled(self, rows: Sequence[Texts]) -> dict[int, Texts]:
-        """Edit every row where that turns the shortcut on or off, and return those by their numbers."""
+        """Remove the word from each row that has it, and add it to each row that lacks it.
+
+        Returns:
+            The edited rows by their indices. A row is left out if the edit does not change whether the
+            expression matches, or leaves a text empty.
+        """
         before = self.holds(rows)
         edited = [
             self.removed(texts) if had else self.added(texts, self.word)
@@ -84,7 +103,12 @@ class WordEditor:
 def _common_words(
     pattern: re.Pattern[str], rows: list[Texts], places: Sequence[int]
 ) -> tuple[dict[str, int], int] | None:
-    """Count the commonest matches, with their usual place, if most matches are one of a few whole words."""
+    """Count the words that a pattern matches, and find the text of a row in which it usually matches.
+
+    Returns:
+        The most common words with their counts, and that text's index. None if those words account for no
+        more than half of the matches.
+    """
     forms, homes, total = Counter[str](), Counter[int](), 0
     for texts in rows:
         for place in places:
@@ -104,7 +128,7 @@ def _common_words(
 
 
 def _whole_words(text: str, start: int, end: int) -> tuple[int, int]:
-    """Widen a span to the words that it cuts, so that removing n't leaves no stump."""
+    """Widen a span to whole words, so that removing a match of `n't` removes all of `don't`."""
     for word in SPACED_WORD.finditer(text):
         if word.start() < end and start < word.end() and SPACED_WORD.search(text[start:end]):
             start, end = min(start, word.start()), max(end, word.end())
@@ -112,11 +136,12 @@ def _whole_words(text: str, start: int, end: int) -> tuple[int, int]:
 
 
 def _without(pattern: re.Pattern[str], text: str) -> str:
-    # Typing a text plainly keeps each character's place, so the rest of it stays as it was written.
+    """Remove every match of a pattern from a text, and repair the spaces, commas and capital around it."""
+    # `plainly_typed` keeps every character's index, so matches in `plain` can be cut from the original text.
     plain, gone = plainly_typed(text), set[int]()
     for found in pattern.finditer(plain):
         start, end = _whole_words(plain, *found.span())
-        # A comma or a capital that stayed behind would mark the text as well as the word did.
+        # A leftover comma or lower-case start would reveal that the word was there, and be a new shortcut.
         if (before := _COMMA_BEFORE.search(plain, 0, start)) and not _WORD_AFTER.match(plain, end):
             start = before.start()
         elif not plain[:start].strip() and (after := _COMMA_AFTER.match(plain, end)):

@@ -47,7 +47,7 @@ def test_the_figures_and_files_are_those_worked_out_by_hand(cli):
         *("--output", "check.json", "--wrong-rows", "wrong.csv"),
     )
     assert code == 0
-    assert "The worst partition is s_only, the rows labelled 'ham' despite the shortcut: 20 of 50" in printed
+    assert "The worst group is s_only, the rows labelled 'ham' despite the shortcut: 20 of 50" in printed
     result = json.loads(Path("check.json").read_text(), parse_constant=pytest.fail)
     assert (result["worst"], result["verdict"]) == ("s_only", "worse")
     z = 1.959964

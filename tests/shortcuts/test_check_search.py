@@ -95,7 +95,7 @@ def test_the_command_leads_with_its_answer_writes_its_files_and_can_fail_a_build
     command = ["check", "--data", "a.csv", "--prediction-column", "guess"]
     code, printed = cli(*command, "--output", "c.json", "--predictions", "p.jsonl", "--wrong-rows", "w.csv")
     assert code == 0 and printed.startswith(
-        "The classifier's errors go with 1 cue, above all the word 'often'"
+        "The classifier's errors are associated with 1 cue, above all the word 'often'"
     )
     found = CheckSearch.model_validate_json(Path("c.json").read_text())
     assert found.classes["ham"].correct == ((data.label == "ham") & (data.guess == "ham")).sum()

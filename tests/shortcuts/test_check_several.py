@@ -71,7 +71,7 @@ def test_several_shortcuts_each_get_a_verdict_also_from_a_scan(cli):
     code, printed = cli(
         "check", "--data", "a.csv", "--prediction-column", "guess", "--shortcuts", "scan.json", "--pick", 1
     )
-    assert code == 0 and "seems to lean on the word 'often'" in printed
+    assert code == 0 and "seems to rely on the word 'often'" in printed
 
 
 def test_a_cue_may_go_with_several_classes_and_rows_may_turn_it_round():
@@ -164,7 +164,7 @@ def test_the_page_takes_every_kind_of_result_and_users_text_stays_text(cli):
     )
     assert all(
         title in page
-        for title in ("Where it fails", "Before and after", "What to do next", "go with a label")
+        for title in ("Where it fails", "Before and after", "What to do next", "correlate with a label")
     )
     assert "pib-bench fix --model" in report(found)[0].read_text()
     with pytest.raises(PibBenchError, match="one entry, or any results"):

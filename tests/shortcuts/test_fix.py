@@ -81,7 +81,7 @@ def test_the_command_mends_a_planted_shortcut(cli, bert):
         "praise",
     ]
     assert found.methods["plain"].worst_accuracy < 0.5 and found.methods[found.chosen].worst_accuracy > 0.9
-    assert "'praise' without the shortcut" in printed and "more than chance" in " ".join(printed.split())
+    assert "'praise' without the shortcut" in printed and "gain is significant" in " ".join(printed.split())
     # Half of the counterexamples are test rows, which must not weigh more overall than in the table.
     assert found.rows["test"]["s_only"] == 5 and found.shares["s_only"] == 10 / 320
     tested, balanced = assert_pipeline_agrees(found), pandas.read_csv("b.csv")
@@ -215,8 +215,8 @@ def test_without_validation_counterexamples_it_says_so_and_leaves_the_callers_mo
     assert found.chosen == "offset" and not found.trade
     printed = " ".join(capsys.readouterr().out.split())
     assert (
-        "may have learned too little" in printed
-        and "taken on trust" in printed
+        "may be underfitting" in printed
+        and "chosen without evidence" in printed
         and "that side of the shortcut is untested" in printed
     )
     assert torch.equal(model.embeddings.word_embeddings.weight, before)

@@ -87,7 +87,7 @@ def test_nothing_is_credited_to_a_column_that_the_model_cannot_see(bert, link, c
     data = data[(data.label == "c0") | (data.index % 6 == 1)]
     data["mark"] = [rng.random() < (link if label == "c1" else 1 - link) for label in data.label]
     found = fix(bert, data=data, spurious_column="mark", **QUICK | {"passes": 1, "quiet": False})
-    assert not found.credited and "Mending the shortcut" not in capsys.readouterr().out
+    assert not found.credited and "comes from mitigating the shortcut" not in capsys.readouterr().out
     assert (list(found.methods) == ["plain"]) == (link == 0.5)
 
 

@@ -102,7 +102,7 @@ def test_shuffled_labels_yield_nothing(capsys):
     for seed in range(10):
         rows = zip(texts, random.Random(seed).sample(labels, len(labels)), strict=True)
         assert scan(write_csv("rows.csv", rows)).candidates == []
-    assert "No cue goes with a label" in capsys.readouterr().out
+    assert "No cue is significantly correlated" in capsys.readouterr().out
 
 
 def test_near_copies_in_a_group_are_no_more_evidence_than_one_row():
@@ -155,7 +155,7 @@ def test_the_printed_command_runs_and_the_file_keeps_the_contract(cli):
     write_csv("my rows.csv", rows, ("the text", "label", "guess"))
     code, printed = cli("scan", "--data", "my rows.csv", "--text-column", "the text", "--output", "scan.json")
     assert code == 0
-    assert "Only you can tell a shortcut from a true sign" in printed
+    assert "Only you can tell a shortcut from real evidence" in printed
     best = json.loads(Path("scan.json").read_text(), parse_constant=pytest.fail)["candidates"][0]
     assert {"feature", "label", "rows", "counterexamples", "p_adjusted", "options"} <= best.keys()
     (line,) = [line for line in printed.splitlines() if "pib-bench check" in line]

@@ -1,4 +1,4 @@
-"""A small table of a user's, and ways to read it."""
+"""Small example tables with a shortcut, and helpers that load them as a user's own data."""
 
 import json
 import random

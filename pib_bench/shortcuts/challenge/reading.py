@@ -1,4 +1,4 @@
-"""Read challenge sets as a user's table is read."""
+"""Read challenge sets, which are extra test tables, with the same options as the user's main table."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -21,11 +21,14 @@ Texts = tuple[str, ...]
 
 @dataclass(frozen=True)
 class ChallengeTable:
-    """One challenge set.
+    """One challenge set: an extra test table that is scored separately.
 
     Attributes:
-        marked: Whether it says where each shortcut holds.
-        edits: Its texts by their value in the edit column.
+        name: Its path, or a name such as `challenge set 1` if it is in memory.
+        loaded: Its cleaned rows.
+        marked: Whether it is known in which of its rows each shortcut holds.
+        edits: Its normalised texts, by their value in the edit column. That column pairs a text with its
+            edited copy.
     """
 
     name: str
@@ -37,7 +40,14 @@ class ChallengeTable:
 def read_challenges(
     given: object, source: Source, edit_column: str | None, prediction_column: str | None = None
 ) -> list[ChallengeTable]:
-    """Read each set as the table itself is read. It need not have the shortcut's or the groups' column."""
+    """Read each challenge set with the main table's options. It may lack the shortcut and group columns.
+
+    Args:
+        given: The option `challenge_data`: None, one table or a list of tables.
+        source: The options for reading the main table.
+        edit_column: The column in which a text and its edited copy have the same value, if there is one.
+        prediction_column: A column of predictions to read as well.
+    """
     found: list[ChallengeTable] = []
     for number, data in enumerate(as_list(given), start=1):
         name = str(data) if isinstance(data, str | PathLike) else f"challenge set {number}"
@@ -71,24 +81,26 @@ def read_challenges(
 
 
 def bare(source: Source, data: object) -> Source:
-    """Return a source that reads the texts and labels of `data` alone, as test data."""
+    """Return a source that reads only the text and label columns, with `data` as its `test_data`."""
     ways: Any = dict.fromkeys(name for name in source.options if name.startswith("spurious_"))
     plain = Source(source.options | ways).changed(spurious_overlap=False, positive=None)
     return plain.changed(test_data=data, split_column=None, group_column=None)
 
 
 def _has(header: Sequence[str], column: str) -> bool:
+    """Return whether a header has a column, ignoring case and spacing."""
     return find_column(column, header, "A challenge set") is not None
 
 
 def text_key(cells: Sequence[object], place: Place) -> Texts:
+    """Return a key for a row's text cells that ignores differences in whitespace and style of quotes."""
     return tuple(likeness(as_text(cell, str(place))) for cell in cells)
 
 
 def texts_by_value(
     source: Source, column: str, read: Callable[[Source], Table] = read_test_data
 ) -> dict[str, set[Texts]]:
-    """Group a table's texts by their value in a column, if it has that column."""
+    """Group a table's normalised texts by their value in a column. Without that column, return nothing."""
     texts = defaultdict(set)
     if _has(read(source).header, column):
         for place, cells in read(replace(source, other_columns=(column,))).records:

@@ -1,4 +1,7 @@
-"""Which challenge rows are copies or edits of a table's rows, or of each other."""
+"""Find the challenge rows that are duplicates, near-duplicates or edited copies of rows in the main table.
+
+A challenge set is an extra test table. Training on a row that is related to one of its rows would be leakage.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,7 +20,11 @@ from pib_bench.shortcuts.challenge.reading import ChallengeTable, Texts, bare, t
 def related_places(
     table: Table, source: Source, challenges: Sequence[ChallengeTable], edit_column: str | None
 ) -> dict[Place, set[Place]]:
-    """Map each challenge row to the table's rows that would give it away, or of which it is an edit."""
+    """Map each challenge row to the main table's rows that are related to it, all by their locations.
+
+    Rows are related if they are duplicates or near-duplicates, share a value in the group column, or are
+    paired by `edit_column`.
+    """
     related = defaultdict(set, _alike(table, source, challenges) if challenges else {})
     if edit_column is None:
         return related
@@ -32,7 +39,11 @@ def related_places(
 
 
 def edit_pairs(challenges: Sequence[ChallengeTable], source: Source, column: str) -> list[set[Texts]]:
-    """Pair the rows of a set that share a value of the column. A lone one is paired with test rows."""
+    """List the sets of texts that share a value in the edit column: an original and its edited copies.
+
+    If a value has only one text in a challenge set, its original is looked up in the user's test data, or
+    else in the main table.
+    """
     tested = source.options["data"] if source.options["test_data"] is None else source.options["test_data"]
     originals = texts_by_value(bare(source, tested), column)
     return [
@@ -43,7 +54,11 @@ def edit_pairs(challenges: Sequence[ChallengeTable], source: Source, column: str
 
 
 def _originals(table: Table, source: Source, column: str) -> dict[str, set[Place]]:
-    """Find the table's rows by their value. Ids may start anew in each split, so the held-out rows' lead."""
+    """Map each value of the edit column to the main table's rows that have it.
+
+    Ids may restart in each split. So if a value occurs in several splits, only the last of train, validation
+    and test counts.
+    """
     values = texts_by_value(bare(source, None), column, read_table)
     if (test_data := source.options["test_data"]) is not None:
         for name, texts in texts_by_value(bare(source, test_data), column).items():
@@ -59,19 +74,22 @@ def _originals(table: Table, source: Source, column: str) -> dict[str, set[Place
 
 
 def shared_with(kind: str, edits: bool) -> str:
-    """Say what a row that is left out shares with a row of another `kind`."""
+    """Return a phrase that says what a dropped row shares with a `kind` row, such as a training row.
+
+    `edits` says whether the user gave an edit column.
+    """
     return RELATED.format(kind) + f", or its value in {option_name('edit_column')}" * edits
 
 
 def trained_on(table: Table, related: Mapping[Place, set[Place]]) -> set[Place]:
-    """Find the challenge rows that are `related` to a row of the user's training split."""
+    """Return the challenge rows for which `related` lists a row of the user's training split."""
     return {place for place, rows in related.items() if any(table.folds.get(row) == "train" for row in rows)}
 
 
 def _alike(table: Table, source: Source, challenges: Sequence[ChallengeTable]) -> dict[Place, set[Place]]:
-    """Map each challenge row to the table's rows that share its text, a near copy of it, or their group."""
+    """Map each challenge row to the main table's rows that are its near-duplicates or share its group."""
     theirs = [record for one in challenges for record in one.loaded.table.records]
-    # Under other places, since a challenge set may be a file of the table itself.
+    # Give the challenge rows new locations, since a challenge set may be a file of the main table.
     apart = [(Place("", "", number), cells) for number, (_, cells) in enumerate(theirs)]
     known = {name: table.groups[place] for place, name in table.given_groups.items() if place in table.groups}
     given = {place: name for one in challenges for place, name in one.loaded.table.given_groups.items()}
@@ -92,6 +110,7 @@ def _alike(table: Table, source: Source, challenges: Sequence[ChallengeTable]) -
 
 
 def _by_text(table: Table, source: Source) -> dict[Texts, set[Place]]:
+    """Map each normalised text in a table to the locations of the rows that have it."""
     places = defaultdict(set)
     for place, cells in table.records:
         places[text_key(cells[: source.text_columns], place)].add(place)

@@ -1,4 +1,4 @@
-"""Label the challenge sets' rows as the table's are, and score a classifier on them."""
+"""Score predictions on challenge sets (extra test tables), whose labels are matched to the main table's."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
@@ -21,12 +21,14 @@ from pib_bench.stats.gaps import accuracy_by, accuracy_of, by_partition
 
 
 class Challenges:
-    """The challenge sets' rows in one list, labelled as the table's are.
+    """The rows of all challenge sets (extra test tables) in one list, with the main table's labels.
 
     Attributes:
-        names: The table's name for each label, and those that only a challenge set has.
-        rows: Every set's rows in turn.
-        notes: How they were read.
+        tables: The challenge sets.
+        names: The user's spelling of each normalised label, including those that only a challenge set has.
+        rows: The rows of each set in turn.
+        groups: For each row, the index of its set and its group of related rows.
+        notes: Messages for the user on how the sets were read.
     """
 
     def __init__(
@@ -49,6 +51,7 @@ class Challenges:
         self._edits = None if edit_column is None else edit_pairs(tables, test.source, edit_column)
 
     def by_set(self) -> list[tuple[LoadedTable, list[Observation]]]:
+        """Return each challenge set's table, together with those of `rows` that come from it."""
         placed = list(zip(self.rows, self.groups, strict=True))
         return [
             (table.loaded, [row for row, (number, _) in placed if number == own])
@@ -56,7 +59,11 @@ class Challenges:
         ]
 
     def without(self, places: Collection[Place]) -> Self:
-        """Leave out the rows that a model may know from its training."""
+        """Return a copy without the rows at `places`, which have leaked into the model's training data.
+
+        Raises:
+            PibBenchError: A challenge set would have no row left.
+        """
         kept = [n for n, row in enumerate(self.rows) if row.place not in places]
         fewer = copy(self)
         fewer.rows, fewer.groups = [self.rows[n] for n in kept], [self.groups[n] for n in kept]
@@ -67,14 +74,21 @@ class Challenges:
         return fewer
 
     def with_an_edit(self, rows: Iterable[Observation]) -> set[Place]:
-        """Find the rows that the edit column pairs with a challenge row."""
+        """Return the locations of those `rows` that the edit column pairs with a challenge row."""
         paired: set[Texts] = set().union(*self._edits or ())
         return {row.place for row in rows if tuple(map(likeness, row.texts)) in paired}
 
     def score(
         self, predicted: Sequence[str], links: Sequence[Link], tested: Mapping[Texts, bool]
     ) -> Challenge | None:
-        """Score the rows' predicted names. `tested` says whether each test row was right, by its texts."""
+        """Compute the accuracy on the challenge sets, or return None if there are none.
+
+        Args:
+            predicted: The predicted label of each of `rows`, as the user spells it.
+            links: The shortcuts, by whose partitions the accuracy is broken down.
+            tested: Whether each row of the main test split was classified correctly, by its texts. It is
+                needed for pairs whose original is in that split.
+        """
         if not self.tables:
             return None
         right = [guess == self.names[row.label] for row, guess in zip(self.rows, predicted, strict=True)]
@@ -103,7 +117,10 @@ class Challenges:
         )
 
     def _labels(self, table: ChallengeTable, names: Mapping[str, str], test: LoadedTable) -> dict[str, str]:
-        """Match a set's labels to the table's by name or, if the table declares its classes, by number."""
+        """Map one challenge set's labels to the main table's, by name or else by declared class number.
+
+        A label that the main table lacks is added to `names`, with a warning.
+        """
         theirs, labels = table.loaded.column, dict[str, str]()
         for label in table.loaded.label_counts:
             known = {label_key(name): own for own, name in self.names.items()}
@@ -128,6 +145,7 @@ class Challenges:
         return labels
 
     def _require_unseen(self, table: ChallengeTable, kept: int) -> None:
+        """Warn if a challenge set lost rows to leakage, and raise `PibBenchError` if it `kept` none."""
         reason = shared_with("training", self._edits is not None)
         if not kept:
             raise PibBenchError(f"Each row of {table.name} has {reason}.")
@@ -136,6 +154,7 @@ class Challenges:
             self.notes.append(TableWarning(kind="splits", message=message))
 
     def _pairs(self, right: Mapping[Texts, bool]) -> PartitionAccuracy | None:
+        """Return the accuracy on pairs of a text and its edited copy. Both must be right to count."""
         if self._edits is None:
             return None
         alike = {tuple(map(likeness, texts)): mark for texts, mark in right.items()}

@@ -1,4 +1,8 @@
-"""A classifier's answers beside the true classes, and the tests of whether its errors go with some rows."""
+"""Test whether a classifier's predictions or errors are associated with a cue, such as a word.
+
+Each test compares rows with and without the cue that have the same true class (a Cochran-Mantel-Haenszel
+test). So a cue is not blamed just for being common in a hard class. `FALSE_ALARM` is the significance level.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -17,9 +21,15 @@ _ONE_TEST = math.log(0.025)
 
 
 class Harm(NamedTuple):
-    """How far errors are commoner where a cue is, or go toward some `classes`.
+    """The effect of one cue on a classifier's predictions.
 
-    It `leans` if that direction is beyond chance, and is `hard` if errors toward other classes rise too.
+    Attributes:
+        classes: The classes toward which the cue was tested for shifting the predictions.
+        rows: The estimated number of extra errors that the cue accounts for.
+        log_p_adjusted: The natural log of the smallest p-value, after the correction for multiple
+            comparisons.
+        leans: Whether the cue significantly shifts the predictions toward `classes`.
+        hard: Whether errors toward other classes rise too, which means that the cue marks harder rows.
     """
 
     classes: list[str]
@@ -30,11 +40,20 @@ class Harm(NamedTuple):
 
     @property
     def is_clear(self) -> bool:
+        """Whether the effect is significant after the correction for multiple comparisons."""
         return self.log_p_adjusted < math.log(FALSE_ALARM)
 
 
 class Answers:
-    """Has an outcome for each test: that a row is given a class, that it is given it wrongly, or is wrong."""
+    """A classifier's predictions and the true classes, with the outcomes that a cue is tested against.
+
+    With K classes there are 2K + 1 outcomes, in this order: for each class, that it is predicted; for each
+    class, that it is predicted wrongly; and that the prediction is wrong at all.
+
+    Attributes:
+        classes: The sorted names of all true and predicted classes.
+        tests: The number of outcomes.
+    """
 
     def __init__(self, rows: Sequence[PredictedRow], groups: Numbers | None) -> None:
         self.classes = sorted({name for row in rows for name in (row.label, row.predicted)})
@@ -46,6 +65,7 @@ class Answers:
         self.tests = 2 * len(self.classes) + 1
 
     def outcome(self, test: int) -> Mask:
+        """Return a mask of the rows that have the outcome with the index `test`."""
         wrongly, number = divmod(test, len(self.classes))
         marks: Mask = (
             self._wrong if wrongly == 2 else (self._guesses == number) & (self._wrong | (not wrongly))
@@ -54,27 +74,34 @@ class Answers:
 
     @cached_property
     def _outcomes(self) -> sparse.csr_array:
+        """A sparse 0/1 matrix with a row for each outcome and a column for each row of the table."""
         return as_matrix(
             [np.flatnonzero(self.outcome(test)) for test in range(self.tests)], len(self._truths)
         )
 
     def scores(self, chosen: sparse.csr_array) -> np.ndarray:
-        """Approximate every test of each set of rows, as a z-score."""
+        """Return an approximate z-score for each cue and outcome. `chosen` has a 0/1 row for each cue."""
         return z_scores(chosen, self._outcomes, self._truths).round(6)
 
     def direction(self, scores: np.ndarray) -> list[str]:
-        """Return the class that one cue's answers go toward most clearly."""
+        """Given a cue's z-scores, return the class toward which it most shifts predictions, in a list."""
         return [self.classes[int(scores[:-1].reshape(2, -1).sum(axis=0).argmax())]]
 
     def test(self, has_cue: Mask, outcome: Mask, beside: Iterable[Mask] = ()) -> Excess:
-        """Compare rows of one class that agree in the cues `beside` this one."""
+        """Test whether an outcome is more common in rows with a cue, controlling for the true class.
+
+        `beside` holds the masks of other cues to control for as well.
+        """
         strata = self._truths
         for other in beside:
             strata = np.unique(2 * strata + other, return_inverse=True)[1]
         return excess_of(has_cue, outcome, strata, self._groups)
 
     def harm(self, has_cue: Mask, classes: list[str], penalty: float) -> Harm:
-        """Test a cue by itself. `penalty` is the log of the number of comparisons."""
+        """Test whether a cue shifts predictions toward `classes` or marks harder rows, and count its errors.
+
+        `penalty` is the natural log of the Bonferroni factor by which p-values are multiplied.
+        """
         toward = np.isin(self._guesses, [n for n, name in enumerate(self.classes) if name in classes])
         given, wrongly, wrong, away = (
             self.test(has_cue, outcome)
@@ -84,7 +111,7 @@ class Answers:
         bar = math.log(FALSE_ALARM) - penalty
         hard = away.log_p < _ONE_TEST and wrong.log_p < _ONE_TEST and wrongly.rows > 0
         leans = given.log_p < bar or (wrongly.log_p < bar and given.log_p < _ONE_TEST and not hard)
-        # A model that leans also errs where the cue is missing.
+        # A model that relies on the cue also makes extra errors where the cue is missing.
         missing = self.test(~has_cue, ~toward & self._wrong).rows if leans else 0
         return Harm(
             classes, max(wrong.rows, wrongly.rows + missing), min(0, best.log_p + penalty), leans, hard

@@ -1,4 +1,8 @@
-"""A trained classifier with its own head, which says what `transformers.pipeline` would."""
+"""Run a fine-tuned Transformers classifier, to get the predictions of `transformers.pipeline` but faster.
+
+Texts are batched, and run in bfloat16 where that is faster. Close calls are recomputed exactly, and
+predictions are cached.
+"""
 
 import logging
 import re
@@ -36,7 +40,7 @@ _log = logging.getLogger(__name__)
 _BATCH_TOKENS = 2048
 _CHUNK_ROWS = 2000
 _PADDING_TOLERANCE = 1e-4
-# A tokenizer without a limit states one that its own code cannot take.
+# A tokenizer without a length limit reports one so large that its own truncation would overflow.
 _NO_LIMIT = 10**6
 _OTHER_HEADS = ("ForTokenClassification", "ForMultipleChoice", "ForQuestionAnswering")
 # What pretraining, or an older Transformers, leaves in a classifier's checkpoint.
@@ -50,11 +54,23 @@ Encoded = dict[str, list[int]]
 
 
 class _Answers(BaseModel):
+    """A cache entry: the index of the predicted output for each row of a chunk."""
+
     outputs: list[int]
 
 
 class TrainedClassifier:
-    """Opens a model by a command's options. `labels` has the name of each output."""
+    """A fine-tuned sequence classifier, loaded for inference with its own classification head.
+
+    Loading raises `PibBenchError` if the model has no trained single-label head that Transformers can
+    rebuild.
+
+    Attributes:
+        name: The model's name, for messages and results.
+        revision: Its commit on the Hub, if it has one.
+        labels: The name of each of its outputs.
+        max_tokens: The length to which texts are truncated.
+    """
 
     def __init__(self, model: object, options: LoadingOptions) -> None:
         self._device = choose_device(options["device"])
@@ -77,7 +93,7 @@ class TrainedClassifier:
         self.labels = [str(config.id2label[number]) for number in range(config.num_labels)]
         self.max_tokens = min(Tokenizing(spec, checkpoint).max_tokens, _NO_LIMIT)
         self._model, self._tokenizer = checkpoint.model, checkpoint.tokenizer
-        # Without one, a decoder's head refuses a batch.
+        # Without a pad token id, a decoder's head accepts only batches of one row.
         self._pad_id: int | None = getattr(config.get_text_config(), "pad_token_id", None)
         weights = dict(self._model.named_parameters())
         self._hash = fingerprint(checkpoint, self._model, weights, TRIAL_TEXT)
@@ -93,7 +109,10 @@ class TrainedClassifier:
         _log.info("Classifying in %s.", arithmetic_name(self._precision, self._device))
 
     def predict(self, rows: Sequence[Sequence[str]], noun: str = "texts") -> list[int]:
-        """Return the likeliest output for each text, or pair of texts. The log calls them `noun`."""
+        """Return the index of the predicted output for each row, which is one text or a pair.
+
+        `noun` is what the progress messages call the rows.
+        """
         found = []
         for start in range(0, len(rows), _CHUNK_ROWS):
             _log.info("%s", f"Classifying {noun}: {start:,} of {len(rows):,} done...")
@@ -104,19 +123,22 @@ class TrainedClassifier:
         return found
 
     def count_too_long(self, rows: Sequence[Sequence[str]]) -> int:
+        """Count the rows that have more than `max_tokens` tokens, and so are truncated."""
         chunks = (rows[start : start + _CHUNK_ROWS] for start in range(0, len(rows), _CHUNK_ROWS))
         return sum(len(ids) > self.max_tokens for chunk in chunks for ids in self._encode(chunk)["input_ids"])
 
     def _encode(self, rows: Sequence[Sequence[str]], **options: Any) -> Any:
+        """Tokenize rows of one or two texts, passing `options` to the tokenizer."""
         columns = map(list, zip(*rows, strict=True))
         return self._tokenizer(*columns, verbose=False, **options)
 
     def _encoded_rows(self, rows: Sequence[Sequence[str]]) -> list[Encoded]:
+        """Tokenize and truncate rows, and return the model's inputs for each row, without padding."""
         encoded = self._encode(rows, truncation=True, max_length=self.max_tokens)
         return [dict(zip(encoded, values, strict=True)) for values in zip(*encoded.values(), strict=True)]
 
     def _predict(self, rows: Sequence[Sequence[str]]) -> list[int]:
-        """Take the answers from the cache, which keeps them under a hash of the model and the tokens."""
+        """Predict one chunk of rows, using a cache whose key is a hash of the model and the tokens."""
         encoded, store = self._encoded_rows(rows), json_store("answers", _Answers)
         key = digest([self._hash, version("transformers"), encoded])
         if (kept := store.get(key)) is None:
@@ -127,6 +149,8 @@ class TrainedClassifier:
         return kept.outputs
 
     def _answers(self, encoded: Sequence[Encoded]) -> list[int]:
+        """Predict with padding or bfloat16 if possible, and redo the close calls in unpadded float32."""
+
         def exact(numbers: Sequence[int]) -> Tensor:
             logits = self._logits([encoded[number] for number in numbers], "float32", pad=False)
             if logits.isnan().any():
@@ -140,6 +164,7 @@ class TrainedClassifier:
         return exact(range(len(encoded))).argmax(dim=1).tolist()
 
     def _logits(self, rows: Sequence[Encoded], precision: Precision, pad: bool) -> Tensor:
+        """Return the logits of tokenized rows. Without `pad`, only rows of equal length share a batch."""
         ids = [row["input_ids"] for row in rows]
         kinds = batch_kinds(ids, self._tokenizer.eos_token_id, pad)
         size = 1 if self._pad_id is None else _BATCH_TOKENS
@@ -151,7 +176,7 @@ class TrainedClassifier:
 
     @torch.no_grad()
     def _forward(self, rows: Sequence[Encoded], width: int) -> Tensor:
-        """Return the logits of rows that are padded on the right to a width."""
+        """Pad one batch on the right to `width` tokens, and return its logits on the CPU."""
         fillers = {name: (self._pad_id or 0) if name == "input_ids" else 0 for name in rows[0]}
         inputs = {
             name: [row[name] + [filler] * (width - len(row[name])) for row in rows]
@@ -162,7 +187,7 @@ class TrainedClassifier:
         return logits.float().cpu()
 
     def _ignores_padding(self) -> bool:
-        """Does padding leave the scores alone? Some heads mistake it for the text's end."""
+        """Test whether padding leaves the logits unchanged. Some heads mistake it for the end of the text."""
         if self._pad_id is None:
             return False
         trial = self._encoded_rows([[TRIAL_TEXT]])
@@ -173,7 +198,10 @@ class TrainedClassifier:
             return False
 
     def _require_whole_head(self, checkpoint: Checkpoint, given: object) -> None:
-        """Refuse a classifier that Transformers' own class for its architecture does not reproduce."""
+        """Raise `PibBenchError` if the standard Transformers class does not reproduce the user's model.
+
+        That happens with a custom model class, or a head that has extra layers.
+        """
         loaded = checkpoint.model
         own = [
             name
@@ -194,16 +222,19 @@ class TrainedClassifier:
         )
 
     def _copies(self, loaded: Any, given: Any) -> bool:
+        """Return whether the reloaded copy of an in-memory model gives the same outputs as the original."""
         with explained(self.name, "scores"):
             return agree(trial_outputs(loaded), trial_outputs(given), _COPY_TOLERANCE)
 
     def _head_class(self, config: Any) -> Any:
+        """Return the class to load the model with, unless its head is for another task, such as tagging."""
         # Such a head may have the very names and shapes of the one that is needed.
         if other := next((name for name in config.architectures or () if name.endswith(_OTHER_HEADS)), None):
             raise self._headless(f"it is a {other}")
         return AutoModelForSequenceClassification
 
     def _headless(self, reason: str) -> PibBenchError:
+        """Build the error for a model that has no trained sequence classification head."""
         return PibBenchError(
             f"{self.name} has no trained head that classifies texts: {reason}. "
             "Name a fine-tuned classifier, or use `evaluate` to see what this model would learn."

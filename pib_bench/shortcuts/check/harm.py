@@ -1,4 +1,11 @@
-"""Test every cue against a classifier's answers, and keep those that each explain errors of their own."""
+"""Search all cues of a table for those that explain a classifier's errors.
+
+A cue is a yes/no property of a row. Three families are tested, which share the significance level: single
+cues such as one word, sets of related words, and pools of rare words that each attract the same wrong
+prediction. Cues are then selected greedily, and one is kept only if it is still significant after controlling
+for those before it. A lead is a cue that falls just short of significance, and is reported only if nothing
+else is found.
+"""
 
 import math
 from collections import defaultdict
@@ -14,26 +21,33 @@ from pib_bench.shortcuts.check.word_sets import LEAST_WORDS, MOST_WORDS, Words
 from pib_bench.shortcuts.scan.cues import Cue, Rows, as_mask, as_matrix, find_cues
 from pib_bench.shortcuts.scan.sample import Mask, Sample
 
-# A rarer cue does little harm, and would only raise the bar for the others.
+# A rarer cue can do little harm, and testing it would only make the correction stricter for the others.
 LEAST_ROWS, _LEAST_SHARE = 20, 0.002
 MOST_FINDINGS = 50
 SET_KINDS = ("words", "topic")
-# The shares of the false alarms that single cues, sets of words, and pools of rare words may have.
+# The fractions of the significance level for single cues, sets of words, and pools of rare words.
 _SINGLE, _SETS, _POOLS = 0.8, 0.1, 0.1
-_SAME_ROWS = 0.3  # The correlation from which a cue is named beside the one that explains it.
-# From this share of the rows on, a cue gets no more of the false alarms.
+_SAME_ROWS = 0.3  # The least correlation at which a cue is listed as similar to a finding.
+# A cue's weight in the Bonferroni correction stops growing at this fraction of the rows.
 _COMMON_SHARE = 0.1
-# A single cue within chance is still a lead, if chance gives one as strong in under this share of checks.
+# A single cue that is not significant is still a lead if its adjusted p-value is below `LEAD`.
 LEAD, _MOST_LEADS = 0.2, 3
 _CHUNK_CELLS = 5_000_000
 _RARE_ROWS, _RARE_SHARE = 50, 0.01
-# A word with a lower z-score cannot join a pool, and is spared the exact test.
+# A word with a lower z-score cannot join a pool, so its exact test is skipped.
 _POOL_SCORE = 3
 _ACTS_AS_ONE = math.log(0.001)
 
 
 class Tried(NamedTuple):
-    """`penalty` is the log of the factor on the cue's p-values. `floor` is the log of their least."""
+    """A cue to test, with its correction for multiple comparisons.
+
+    Attributes:
+        cue: The cue.
+        rows: The indices of the rows that have it.
+        penalty: The natural log of the factor by which its p-values are multiplied.
+        floor: A lower bound on its adjusted log p-value, for a cue whose words were chosen by the errors.
+    """
 
     cue: Cue
     rows: Rows
@@ -43,6 +57,15 @@ class Tried(NamedTuple):
 
 @dataclass(frozen=True)
 class HarmfulCue:
+    """A cue that is associated with the classifier's errors.
+
+    Attributes:
+        cue: The cue.
+        has_cue: A mask of the rows that have it.
+        harm: Its effect on the predictions, and the significance of that.
+        similar: Weaker cues that were left out because this one explains their errors.
+    """
+
     cue: Cue
     has_cue: Mask
     harm: Harm
@@ -50,7 +73,15 @@ class HarmfulCue:
 
 
 class Cues:
-    """All that a table's texts and columns give to try, whatever the answers."""
+    """All the cues of a table that are common enough to test. They do not depend on any predictions.
+
+    Attributes:
+        sample: The table's rows.
+        size: The number of rows.
+        words: The vocabulary of each text column.
+        single: The cues that `scan` tests, such as one word, each with the indices of its rows.
+        sets: The cues that are sets of words or topics, each with the indices of its rows.
+    """
 
     def __init__(self, sample: Sample) -> None:
         self.sample, self.size = sample, len(sample.rows)
@@ -69,7 +100,11 @@ class Cues:
 
 
 class Harms:
-    """The cues of a table, against a classifier's answers."""
+    """Tests a table's cues against one classifier's predictions.
+
+    Attributes:
+        comparisons: The number of statistical tests: the single cues and word sets, times the outcomes.
+    """
 
     def __init__(self, cues: Cues, answers: Answers) -> None:
         self._cues, self._answers = cues, answers
@@ -78,7 +113,10 @@ class Harms:
         self._tried += self._pools()
 
     def _weighted(self, family: list[tuple[Cue, Rows]], share: float) -> Iterator[Tried]:
-        """Divide a share of the false alarms as Bonferroni does, but by the harm that each cue could do."""
+        """Apply a weighted Bonferroni correction to a family of cues, which gets `share` of the total alpha.
+
+        A cue's weight grows with its number of rows, up to a cap, since a common cue can do more harm.
+        """
         size = self._cues.size
         weights = [min(len(rows), size - len(rows), _COMMON_SHARE * size) for _, rows in family]
         total = sum(weights) * self._answers.tests / share
@@ -88,11 +126,14 @@ class Harms:
         )
 
     def found(self) -> list[HarmfulCue]:
-        """Return them, the most harmful first. Where none is beyond chance, return any leads."""
+        """Return the significant cues, those that account for the most errors first.
+
+        If none is significant, return up to three that come close.
+        """
         found, leads = list[HarmfulCue](), list[HarmfulCue]()
         for tried, scores in self._promising():
             cue, has_cue, test = tried.cue, as_mask(tried.rows, self._cues.size), int(scores.argmax())
-            # A model reads the text alone, so a column never hides the words that it mirrors.
+            # A model sees only the text, so a cue in another column never makes a cue in the text redundant.
             rivals = [one for one in found if (one.cue.kind == "column") == (cue.kind == "column")]
             beside = self._answers.test(
                 has_cue, self._answers.outcome(test), [one.has_cue for one in rivals]
@@ -117,14 +158,20 @@ class Harms:
         return sorted(found or leads, key=lambda one: (not one.harm.is_clear, -round(one.harm.rows, 6)))
 
     def _tested(self, tried: Tried, classes: list[str], bar: float) -> list[HarmfulCue]:
-        """Test a cue by itself, on the very rows that its options would mark. Return it if it passes."""
+        """Test a cue on exactly the rows that its regular expression matches, without controlling for others.
+
+        Return a list with the result if its adjusted p-value is below `bar`, and otherwise an empty list.
+        """
         exact = tried.cue.holds(self._cues.sample)
         harm = self._answers.harm(exact, classes, tried.penalty)
         harm = harm._replace(log_p_adjusted=max(tried.floor, harm.log_p_adjusted))
         return [HarmfulCue(tried.cue, exact, harm)] if harm.log_p_adjusted < math.log(bar) else []
 
     def _joined(self, first: HarmfulCue, more: Tried) -> HarmfulCue:
-        """Give a set the words of a larger one. The errors picked them, so its p-value may not fall."""
+        """Extend a finding's set of words by those of another set, if the union is still significant.
+
+        The errors guided this choice, so the union's p-value may not be smaller than the finding's.
+        """
         words = list(dict.fromkeys([*first.cue.parts, *more.cue.parts]))[:MOST_WORDS]
         cue = self._cues.words[first.cue.column].cue(more.cue.kind, words)
         joined = self._tested(
@@ -133,12 +180,12 @@ class Harms:
         return replace(joined[0], similar=first.similar) if joined else first
 
     def _promising(self) -> Iterator[tuple[Tried, np.ndarray]]:
-        """Yield the cues that may pass a test, with their score on each, the likeliest first."""
+        """Yield the cues whose z-scores come near significance, with those z-scores, highest first."""
         step, kept = max(1, _CHUNK_CELLS // self._answers.tests), []
         for start in range(0, len(self._tried), step):
             some = self._tried[start : start + step]
             scores = self._answers.scores(as_matrix([one.rows for one in some], self._cues.size))
-            # Less a margin, since the exact test may be the stronger one.
+            # Subtract a margin, since the exact test may give a smaller p-value than the z-score does.
             bars = norm.isf(LEAD / np.exp([one.penalty for one in some])) - 1
             kept += [
                 (some[place], scores[place].copy()) for place in np.flatnonzero(scores.max(axis=1) > bars)
@@ -146,7 +193,10 @@ class Harms:
         yield from sorted(kept, key=lambda one: -one[1].max())
 
     def _acts_as_one(self, cue: Cue, has_cue: Mask, test: int) -> bool:
-        """Does a set still go with the errors without its two strongest words? If not, those are the cues."""
+        """Return whether a set of words stays significant after controlling for its two strongest words.
+
+        If not, those words explain the errors, and the set adds nothing.
+        """
         words, size = self._cues.words[cue.column], self._cues.size
         members = [words.rows_of([word]) for word in cue.parts]
         strongest = np.argsort(-self._answers.scores(as_matrix(members, size))[:, test], kind="stable")[:2]
@@ -154,9 +204,10 @@ class Harms:
         return self._answers.test(has_cue, self._answers.outcome(test), beside).log_p < _ACTS_AS_ONE
 
     def _pools(self) -> Iterator[Tried]:
-        """Pool the rare words that are each wrongly given one class, by Benjamini and Hochberg's procedure.
+        """For each class, yield a cue that pools the rare words whose rows are wrongly given that class.
 
-        The words are picked by the errors, so the pool's p-value is Simes', over all rare words.
+        The words are selected by the Benjamini-Hochberg procedure. Since the errors select them, the pool's
+        p-value comes from Simes' test over all rare words.
         """
         answers, size = self._answers, self._cues.size
         classes = len(answers.classes)
@@ -171,7 +222,7 @@ class Harms:
                     doubts[number].append(words.words[some[place]])
             for number, doubted in doubts.items():
                 outcome = answers.outcome(classes + number)
-                # One or two errors can never pass, and are most of these.
+                # Most of these words have only one or two errors, which can never be significant.
                 tests = sorted(
                     (answers.test(as_mask(rows, size), outcome).log_p, word)
                     for word in doubted
@@ -186,13 +237,16 @@ class Harms:
                 )
                 if last >= LEAST_WORDS and (simes := min(adjusted) + penalty) < math.log(FALSE_ALARM):
                     pooled = [word for _, word in tests[: min(last, MOST_WORDS)]]
-                    # Beside other findings it must stand out as far as a single cue would.
+                    # When other findings are controlled for, a pool must be as significant as a single cue.
                     beside = math.log(max(1, self.comparisons) / _POOLS)
                     yield Tried(words.cue("words", pooled), words.rows_of(pooled), beside, simes)
 
 
 def _is_part_of(found: HarmfulCue, cue: Cue, classes: list[str]) -> bool:
-    """Is a finding a set with the same direction, that shares half of its words or of this cue's?"""
+    """Return whether a finding and a new cue are overlapping word sets that shift predictions the same way.
+
+    They overlap if they share at least half of the smaller set's words.
+    """
     own = found.cue
     shared = {*own.parts} & {*cue.parts} if own.kind in SET_KINDS and own.column == cue.column else set()
     return (
@@ -203,10 +257,11 @@ def _is_part_of(found: HarmfulCue, cue: Cue, classes: list[str]) -> bool:
 
 
 def _has_word_of(found: Cue, phrase: Cue) -> bool:
-    """Does a finding hold in all the rows of a phrase, since it is one of its words?"""
+    """Return whether the cue `found` is one word of `phrase`, and so holds wherever the phrase does."""
     return found.kind == "word" and found.column == phrase.column and {*found.parts} <= {*phrase.parts}
 
 
 def _alike(has_cue: Mask, others: list[HarmfulCue]) -> HarmfulCue | None:
+    """Return the finding whose rows correlate most with `has_cue`, or None if none correlates enough."""
     links = [np.corrcoef(has_cue, one.has_cue)[0, 1] for one in others]
     return others[int(np.argmax(links))] if max(links, default=0) >= _SAME_ROWS else None

@@ -1,4 +1,4 @@
-"""Take a fast scorer's answers, but only where its rounding cannot have decided them."""
+"""Get exact predictions from fast, approximate logits, by recomputing only the close calls."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,10 +12,15 @@ _SAFETY = 4
 
 
 def settled_answers(rough: Tensor, exact: Scorer) -> list[int]:
-    """Return each row's likeliest class by `exact`, which is asked about as few rows as is safe.
+    """Return each row's predicted class, calling the slow `exact` only where rounding could change it.
 
-    The closest calls and a spread of the rest show how far off `rough` can be. Every row whose lead is within
-    a few times that is scored again too, until no further row is.
+    The rows with the smallest margin between their top two logits, and an even sample of the others, are
+    recomputed first, to estimate the error of `rough`. Then every row whose margin is within four times that
+    error is recomputed, until no such row is left.
+
+    Args:
+        rough: Approximate logits, such as from bfloat16, with shape (rows, classes).
+        exact: Returns the exact logits of the rows with the given indices.
     """
     logits = rough.clone()
     best, second = rough.topk(2, dim=1).values.T

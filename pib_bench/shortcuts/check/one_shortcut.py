@@ -1,4 +1,8 @@
-"""The check of one named shortcut: its labels, its four partitions and a verdict."""
+"""Test a classifier for one named shortcut, by comparing its accuracy on the shortcut's four partitions.
+
+They are `both`, `neither`, `s_only` (the shortcut without its label) and `t_only` (the label without the
+shortcut). A classifier that relies on the shortcut does worse on the last two.
+"""
 
 import math
 from collections.abc import Sequence
@@ -24,7 +28,11 @@ _BOTH_SIDES = math.log(2)
 
 
 def one_link(named: Named, loaded: LoadedTable) -> Link:
-    """Choose the shortcut's labels. A challenge set may lack them, or have the shortcut in every row."""
+    """Choose the labels that the shortcut predicts in this table.
+
+    If the user named a label, the table may have only one label or the shortcut in every row, as a challenge
+    set does.
+    """
     wanted, counts = loaded.column.wanted, loaded.label_counts
     everywhere = all(row.shortcut for row in loaded.rows)
     if wanted is not None and (len(counts) == 1 or (everywhere and wanted in counts)):
@@ -39,10 +47,11 @@ def one_link(named: Named, loaded: LoadedTable) -> Link:
 
 
 def turned_to_errors(link: Link, named: Named, loaded: LoadedTable, rows: Sequence[PredictedRow]) -> Link:
-    """Take the label that the classifier leans toward, if the user named none and the table's shows no lean.
+    """Switch to the labels toward which the shortcut shifts the predictions, if those reveal reliance on it.
 
-    Rows that were made to go against the shortcut link it to the wrong labels, and pooled classes can hide a
-    lean.
+    This applies only if the user named no label, and the labels of `link` show no reliance. In a table that
+    was built to contradict the shortcut, the correlated labels are the wrong ones to test. Pooling several
+    classes can also hide reliance.
     """
     if named.labels or _verdict(link, loaded, rows) == "worse" or (toward := _pull(loaded, rows)) is None:
         return link
@@ -60,14 +69,20 @@ def turned_to_errors(link: Link, named: Named, loaded: LoadedTable, rows: Sequen
 
 
 def _pull(loaded: LoadedTable, rows: Sequence[PredictedRow]) -> str | None:
-    """Name the label that the shortcut pulls the answers toward, if that is beyond chance over all labels."""
+    """Return the label toward which the shortcut significantly shifts the predictions, or None.
+
+    The test is corrected for trying every label.
+    """
     answers, has_cue = Answers(rows, group_numbers(loaded)), np.array([row.shortcut for row in loaded.rows])
     classes = answers.direction(answers.scores(as_matrix([np.flatnonzero(has_cue)], len(rows)))[0])
     return classes[0] if answers.harm(has_cue, classes, math.log(answers.tests)).leans else None
 
 
 def _verdict(link: Link, loaded: LoadedTable, rows: Sequence[PredictedRow]) -> GapVerdict:
-    """With more than two classes a partition pools several, so a gap must also hold within each class."""
+    """Judge whether the classifier relies on the shortcut, from its accuracy on the four partitions.
+
+    With more than two classes a partition pools several, so the effect must also hold within classes.
+    """
     verdict = judge(_partitions(link, loaded, rows))
     if len(loaded.label_counts) <= 2 or verdict not in ("worse", "hard_rows"):
         return verdict
@@ -82,14 +97,16 @@ def _verdict(link: Link, loaded: LoadedTable, rows: Sequence[PredictedRow]) -> G
 def _partitions(
     link: Link, loaded: LoadedTable, rows: Sequence[PredictedRow]
 ) -> dict[Partition, PartitionAccuracy]:
+    """Return the classifier's accuracy on each of the shortcut's four partitions."""
     return by_partition(
         list(map(link.partition, loaded.rows)), [row.predicted == row.label for row in rows], loaded.groups
     )
 
 
 def one_shortcut(link: Link, loaded: LoadedTable, rows: Sequence[PredictedRow], **fields: Any) -> Check:
+    """Build the result for one shortcut, from rows with predictions and the result's other `fields`."""
     partitions = _partitions(link, loaded, rows)
-    # Of partitions that tie, the smaller is the less surely good.
+    # Of two partitions with equal accuracy, the smaller counts as worse, since it is less certain.
     order = sorted(
         (name for name in PARTITIONS if partitions[name].rows),
         key=lambda name: (partitions[name].accuracy, partitions[name].rows),

@@ -1,4 +1,4 @@
-"""Each row's predicted label, from a model or from a column of the table."""
+"""Get each row's predicted label, from a model or a column of the table, and warn of implausible ones."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -28,7 +28,18 @@ _SUSPICIOUS_GAIN = 0.2
 
 @dataclass(frozen=True)
 class Predictions:
-    """`outputs` has each row's place in `theirs`, the classifier's own labels."""
+    """A classifier's predictions for some rows.
+
+    Attributes:
+        theirs: The classifier's own labels.
+        outputs: Each row's prediction, as an index into `theirs`.
+        mapping: How the classifier's labels correspond to the table's.
+        classes: The table's labels, as the user spells them.
+        model: The model's name, or None if the predictions come from a column.
+        revision: The model's commit on the Hub, if it has one.
+        edits: The predictions after the shortcut's word was `added` or `removed`, under those keys.
+        notes: Warnings for the user, such as that texts were truncated.
+    """
 
     theirs: list[str]
     outputs: list[int]
@@ -41,7 +52,11 @@ class Predictions:
 
     @property
     def names(self) -> list[str]:
-        """Each row's predicted label. One that the table lacks has the classifier's name, made unlike any."""
+        """Each row's predicted label, as the table spells it.
+
+        A label that is not matched to the table keeps the classifier's name, with a suffix if a class of the
+        table has that name too.
+        """
         yours = self.mapping.yours
         names = [
             label or (f"{theirs} (not yours)" if theirs in self.classes else theirs)
@@ -51,13 +66,20 @@ class Predictions:
 
 
 class Edited(NamedTuple):
-    """What one edit of a word did to the predictions, each as before and after."""
+    """A model's predictions before and after the shortcut's word was added to some rows, or removed.
+
+    Attributes:
+        word: The shortcut's most common form.
+        changes: The prediction for each edited row, before and after.
+        groups: Each edited row's group of related rows, for the confidence interval.
+    """
 
     word: str
     changes: Sequence[tuple[object, object]]
     groups: list[str]
 
     def toward(self, labels: Collection[str]) -> WordFlips:
+        """Count the predictions that changed: in all, to the shortcut's `labels`, and away from them."""
         flipped = [(before, after) for before, after in self.changes if before != after]
         return WordFlips(
             word=self.word,
@@ -77,7 +99,16 @@ def from_column(
     column: str,
     label_map: Mapping[Any, Any] | None,
 ) -> Predictions:
-    """Read the predictions, which are the last column of `table`. `missing` are the words for none."""
+    """Read predictions from the table's last column, and match them to its labels.
+
+    Args:
+        rows: The rows whose predictions are wanted.
+        table: The raw table.
+        names: The user's spelling of each normalised label.
+        missing: The values that mean "no prediction", which is an error unless `label_map` names them.
+        column: The name of the column of predictions.
+        label_map: The user's mapping from predicted values to labels, if any.
+    """
     cells, classes = dict(table.records), table.classes.get(column, [])
     values = [as_value(cells[row.place][-1], classes) for row in rows]
     mapped = label_map if isinstance(label_map, Mapping) else {}
@@ -97,7 +128,7 @@ def from_model(
     names: Mapping[str, str],
     label_map: Mapping[Any, Any] | None,
 ) -> Predictions:
-    """Run the model on the rows and, if the shortcut is a word, on their edits."""
+    """Run a model on the rows and, if the shortcut is a word, on copies with that word added or removed."""
     mapping = map_labels(model.labels, names, label_map, of_model=True)
     rows = loaded.rows
     texts, notes, flips = [row.texts for row in rows], list[Note](), {}
@@ -122,7 +153,7 @@ def from_model(
 
 
 def never_given(predictions: Predictions, truths: Sequence[str]) -> list[TableWarning]:
-    """Warn of the rows' labels that the classifier does not have."""
+    """Return a warning if some true labels match none of the classifier's, so that it never predicts them."""
     if not (lacking := sorted(set(truths) - set(predictions.mapping.yours))):
         return []
     owner = "the model's labels" if predictions.model else "the predictions"
@@ -134,7 +165,11 @@ def never_given(predictions: Predictions, truths: Sequence[str]) -> list[TableWa
 
 
 def doubts(predictions: Predictions, truths: Sequence[str]) -> list[TableWarning]:
-    """Warn if the labels seem swapped, or the task not learnt. A match by number that seems so is refused."""
+    """Return a warning if the labels seem to be swapped, or the classifier does not beat the majority class.
+
+    Raises:
+        PibBenchError: The labels seem to be swapped, and were matched only by their class numbers.
+    """
     accuracy = np.mean([one == other for one, other in zip(predictions.names, truths, strict=True)])
     names, classes = np.unique(truths, return_inverse=True)
     if len(names) < 2:

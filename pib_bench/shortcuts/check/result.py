@@ -1,4 +1,8 @@
-"""What `check` returns and writes."""
+"""The results that `check` returns, and writes as JSON.
+
+A shortcut and the label that it predicts divide the rows into four groups, which the fields call partitions:
+`both`, `neither`, `s_only` (the shortcut without the label) and `t_only` (the label without the shortcut).
+"""
 
 from typing import Literal
 
@@ -13,15 +17,15 @@ from pib_bench.shortcuts.table_row import TableRow
 
 
 class WordFlips(BaseModel):
-    """What became of the predictions when the shortcut's word was added or removed.
+    """How a model's predictions changed when a shortcut's word was added to texts, or removed from them.
 
     Attributes:
-        word: The shortcut's commonest form, which is the one that is added. Every form is removed.
-        rows: The rows that were edited.
-        flipped: Those whose prediction changed.
-        interval: Wilson's 95% interval for their share.
-        to_label: Those whose prediction became the shortcut's label.
-        from_label: Those whose prediction ceased to be.
+        word: The shortcut's most common form, which is the one that is added. Removal takes out every form.
+        rows: The number of rows that were edited.
+        flipped: The number of those whose prediction changed.
+        interval: The 95% Wilson confidence interval for the fraction whose prediction changed.
+        to_label: The number whose prediction changed to a label that the shortcut predicts.
+        from_label: The number whose prediction changed from such a label to another.
     """
 
     word: str
@@ -33,44 +37,61 @@ class WordFlips(BaseModel):
 
 
 class PredictedRow(TableRow):
-    """A row with the class that it was given."""
+    """A row of your table with the classifier's prediction. Its other fields are those of `TableRow`.
+
+    Attributes:
+        predicted: The predicted label, as your table spells it.
+    """
 
     predicted: str
 
 
 class WrongRow(PredictedRow):
-    """A row that was given another class than its own."""
+    """A misclassified row of your table. Its other fields are those of `PredictedRow`.
+
+    Attributes:
+        partition: The row's group: `both`, `neither`, `s_only` (the shortcut without its label) or `t_only`
+            (the label without the shortcut).
+    """
 
     partition: Partition
 
 
 class Check(BaseModel):
-    """How a trained classifier does with the shortcut and against it.
+    """The result of `check` for one named shortcut: whether a trained classifier relies on it.
+
+    The rows fall into four groups, called partitions: `both` (the shortcut and its label), `neither`,
+    `s_only` (the shortcut without its label) and `t_only` (the label without the shortcut). The last two are
+    the counterexamples, on which a classifier that relies on the shortcut does worse.
 
     Attributes:
-        model: Its name, or None for a column of predictions.
-        revision: Its commit on the Hub.
-        label: The label that the shortcut goes with, or the first of several.
-        keywords: The options that said where it holds.
-        shortcut: The shortcut in words, and all the labels that it goes with.
-        label_map: Your label for each of the model's. None where the table has no such class.
-        overall: Accuracy on all rows.
-        classes: Accuracy on the rows of each label.
-        classes_with_cue: The same on those that have the shortcut.
-        classes_without_cue: The same on the others.
-        challenge: Accuracy on the challenge sets, if there are any.
-        partitions: Accuracy on `both`, `neither`, `s_only` and `t_only`, over all classes.
-        worst: The partition with the lowest accuracy.
-        gaps: For `s_only` and `t_only`, where they and their counterparts have rows.
-        verdict: `worse` if a gap is beyond chance, `hard_rows` if the cue's rows or the others are harder
-            under every label, `even` if both gaps are surely small, or `unclear`.
-        leans_toward: A label that the shortcut pulls the answers toward, though these partitions do not show
-            it.
-        failed: The partitions whose accuracy is clearly under `fail_under`.
-        flips: Under `added` and `removed`, where the shortcut is a word and there is a model.
-        wrong: Every wrong row, those of the worst partition first.
-        notes: How the table and the labels were read.
-        warnings: Those of the notes that are warnings.
+        schema_version: The version of this JSON format.
+        model: The model's name, or None if the predictions came from a column.
+        revision: The model's commit on the Hub, if it has one.
+        label: The label that the shortcut predicts, or the first of several.
+        label_map: Your label for each of the classifier's labels, or None if your table has no such class.
+        overall: The accuracy on all rows.
+        shortcut: The shortcut in words, and all the labels that it predicts.
+        keywords: The `spurious_*` options that defined the shortcut, except for a Python function.
+        classes: The accuracy on the rows of each label.
+        classes_with_cue: The accuracy on each label's rows that have the shortcut.
+        classes_without_cue: The accuracy on each label's rows that lack it.
+        challenge: The accuracy on the challenge sets, if you gave any.
+        partitions: The accuracy on each of the four groups.
+        worst: The group with the lowest accuracy.
+        gaps: How much lower the accuracy is on `s_only` than on `neither`, and on `t_only` than on `both`. A
+            gap is absent if either of its groups is empty.
+        verdict: `worse` if the classifier does significantly worse on counterexamples, `hard_rows` if the
+            rows with the cue (or those without) are harder under every label, `even` if both gaps are shown
+            to be small, and otherwise `unclear`.
+        leans_toward: A label toward which the shortcut significantly shifts the predictions, although the
+            four groups do not show it. It is usually None.
+        failed: The groups and challenge sets whose accuracy is significantly below the option `fail_under`.
+        flips: How the predictions change when the shortcut's word is `added` or `removed`, under those keys.
+            It is empty unless you gave a model and the shortcut is a word.
+        wrong: Every misclassified row, starting with those of the worst group.
+        notes: Messages on how the table and the labels were read, including the warnings.
+        warnings: The notes that are warnings, each with its kind.
     """
 
     schema_version: Literal[1] = 1
@@ -98,26 +119,32 @@ class Check(BaseModel):
 
 
 class CheckFinding(BaseModel):
-    """A cue at which a classifier's errors are commoner, or go toward one label, or one that you named.
+    """A cue, such as a word, that is associated with a classifier's errors, or a shortcut that you named.
 
     Attributes:
-        feature: The cue, in words.
-        kind: What sort of cue it is.
-        words: For a set of words or a topic, all of them. The cue is to have any.
-        rows: The rows that have it.
-        verdict: `worse` if it pulls the answers toward `label`, `hard_rows` if errors toward other labels
-            rise too, `even` if a cue that you named surely does little harm, or `unclear`.
-        label: The label that the answers go toward most clearly where the cue is, or the one that you gave.
-        labels: That, and any further ones that you gave.
-        harm: The errors that it accounts for, against other rows of the same classes.
-        p_adjusted: The one-sided p-value of that, times the number of comparisons. It may round to 0.
-        with_cue: Accuracy on its rows. The cue was picked for its errors, so new rows may do a little better.
-        without_cue: Accuracy on the others.
-        partitions: Accuracy in the four partitions that the cue and `label` give.
-        examples: Up to three of its wrong rows.
-        similar: Some weaker cues whose errors it explains, and which are therefore not listed.
-        options: The arguments that name it in `check`, `evaluate` or `fix`: all but the data and the model.
-        keywords: The same, for their Python functions.
+        feature: The cue in words, such as `the word 'often'`.
+        kind: The type of cue, such as `word`, `topic` or `column`. It is `named` for one that you named.
+        rows: The number of rows that have the cue.
+        verdict: `worse` if the cue shifts the predictions toward `label` and that costs accuracy, `hard_rows`
+            if errors toward other labels rise too, `even` if it is shown to do little harm, and otherwise
+            `unclear`.
+        label: The label that you gave, or else the one toward which the cue most shifts the predictions.
+        labels: `label`, and any further labels that you gave.
+        words: For a set of words or a topic, all of its words. A row has the cue if it has any of them.
+        harm: The estimated number of extra errors that the cue accounts for, compared with other rows of the
+            same classes.
+        p_adjusted: The one-sided p-value of the cue's effect, corrected for multiple comparisons. It may
+            underflow to 0.
+        with_cue: The accuracy on the rows that have the cue. A search selects cues for their errors, so the
+            accuracy on new rows may be a little higher.
+        without_cue: The accuracy on the other rows.
+        partitions: The accuracy on the groups `both`, `neither`, `s_only` (the cue without one of `labels`)
+            and `t_only` (one of `labels` without the cue).
+        examples: Up to three misclassified rows that have the cue.
+        similar: Up to five weaker cues whose errors this one explains, and which are not listed themselves.
+        options: The command-line arguments that name this cue in `check`, `evaluate` or `fix`, apart from the
+            data and the model.
+        keywords: The same arguments, as keywords for the Python functions.
     """
 
     feature: str
@@ -139,23 +166,26 @@ class CheckFinding(BaseModel):
 
 
 class CheckSearch(BaseModel):
-    """Where a trained classifier fails, with no shortcut named or with several.
+    """The result of `check` with no shortcut named, or with several: the cues on which a classifier fails.
 
     Attributes:
-        model: Its name, or None for a column of predictions.
-        revision: Its commit on the Hub.
-        label_map: Your label for each of the model's. None where the table has no such class.
-        overall: Accuracy on all rows.
-        classes: Accuracy on the rows of each label.
-        challenge: Accuracy on the challenge sets, if there are any.
-        named: Whether the findings are the shortcuts that you named, harmful or not.
-        comparisons: The cues that were tried, times the tests of each.
-        findings: The most harmful first.
-        more: Whether there are more than `top` allowed.
-        failed: The classes, and all findings' partitions, whose accuracy is clearly under `fail_under`.
-        wrong: Every wrong row.
-        notes: How the table and the labels were read.
-        warnings: Those of the notes that are warnings.
+        schema_version: The version of this JSON format.
+        model: The model's name, or None if the predictions came from a column.
+        revision: The model's commit on the Hub, if it has one.
+        label_map: Your label for each of the classifier's labels, or None if your table has no such class.
+        overall: The accuracy on all rows.
+        classes: The accuracy on the rows of each label.
+        challenge: The accuracy on the challenge sets, if you gave any.
+        named: Whether the findings are the shortcuts that you named, harmful or not, and not a search's.
+        comparisons: The number of statistical tests, for which the p-values are corrected.
+        findings: The cues, with the significant ones first, ordered by the errors that they account for. If a
+            search finds nothing significant, these are up to three cues that come close.
+        more: Whether there are further findings, which the option `top` cut off.
+        failed: The subsets of rows, such as a class or a finding's group, whose accuracy is significantly
+            below the option `fail_under`.
+        wrong: Every misclassified row.
+        notes: Messages on how the table and the labels were read, including the warnings.
+        warnings: The notes that are warnings, each with its kind.
     """
 
     schema_version: Literal[1] = 1

@@ -1,4 +1,4 @@
-"""With no shortcut named, find the cues at which a classifier fails."""
+"""Build the findings of `check`, from a search over all of a table's cues or from several named shortcuts."""
 
 import math
 from collections import Counter
@@ -27,7 +27,7 @@ _DIRECTED_TESTS = 3
 
 
 def search(cues: Cues, rows: Sequence[PredictedRow]) -> tuple[list[CheckFinding], int]:
-    """Return the cues that the errors go with, and the number of comparisons."""
+    """Return the cues that are associated with the errors in `rows`, and the number of tests made."""
     sample = cues.sample
     harms = Harms(cues, Answers(rows, sample.groups))
     findings = [
@@ -48,9 +48,14 @@ def search(cues: Cues, rows: Sequence[PredictedRow]) -> tuple[list[CheckFinding]
 def judge_each(
     shortcuts: Sequence[Named], loaded: LoadedTable, rows: Sequence[PredictedRow]
 ) -> tuple[list[CheckFinding], int, list[Link]]:
-    """Return a finding for every named shortcut, the number of comparisons, and the labels that were tested.
+    """Test each named shortcut, correcting for their number.
 
-    One without a label of this table or classifier gets that which its errors go toward.
+    If none of a shortcut's labels is among the true or predicted classes, it is tested for the label toward
+    which it most shifts the predictions.
+
+    Returns:
+        A finding for every shortcut, most harmful first; the number of tests; and each shortcut with the
+        labels that were tested, in the order in which they were named.
     """
     answers, findings, links = Answers(rows, group_numbers(loaded)), [], []
     names = {seen.label: row.label for seen, row in zip(loaded.rows, rows, strict=True)}
@@ -77,7 +82,10 @@ def judge_each(
 
 
 def drop_copied_answers(sample: Sample, rows: Sequence[PredictedRow]) -> list[str]:
-    """Take out the columns that only repeat each prediction, or whether it is right, and say so."""
+    """Remove from `sample.others` each column that only encodes the prediction, or whether it is correct.
+
+    Such a column would trivially explain the errors. Return a note for each column that was removed.
+    """
 
     def settles(cells: Sequence[str | None], answers: Sequence[object]) -> bool:
         return 1 < len(set(answers)) == len(set(cells)) == len(set(zip(cells, answers, strict=True)))
@@ -101,6 +109,11 @@ def _finding(
     loaded: LoadedTable,
     rows: Sequence[PredictedRow],
 ) -> CheckFinding:
+    """Build a cue's public finding, with its accuracies, verdict and examples.
+
+    `way` holds the `spurious_*` options that define the cue. The finding's kind is `named`, and a search
+    replaces that.
+    """
     groups, cued, classes = loaded.groups, has_cue.tolist(), harm.classes
     right = [row.predicted == row.label for row in rows]
     places = [PARTITION_OF[Truth(t=row.label in classes, s=has)] for row, has in zip(rows, cued, strict=True)]
@@ -109,7 +122,7 @@ def _finding(
     with_cue, without = accuracy_by(cued, (True, False), right, groups).values()
     wrong = [row for row, has, is_right in zip(rows, cued, right, strict=True) if has and not is_right]
     shown = [row for row in wrong if verdict != "worse" or row.predicted in classes]
-    # A named shortcut goes with one of the table's labels, unless that has only one.
+    # `positive` must be a label of the table, unless the table has only one label.
     labels = Counter(row.label for row in rows)
     positive = classes[0] if classes[0] in labels or len(labels) == 1 else labels.most_common(1)[0][0]
     keywords: dict[str, Any] = storable(way)
@@ -126,7 +139,7 @@ def _finding(
         with_cue=with_cue,
         without_cue=without,
         partitions=partitions,
-        # By a hash, so that they are a fair draw whatever the table's order.
+        # Sorting by hash gives a random sample that does not depend on the table's order.
         examples=sorted(shown, key=lambda row: digest([row.text, row.pair]))[:_EXAMPLES],
         similar=[],
         options=as_arguments(keywords),
@@ -135,6 +148,10 @@ def _finding(
 
 
 def _verdict(harm: Harm, of_partitions: GapVerdict) -> GapVerdict:
+    """Combine the test within classes (`harm`) with the verdict from the four partitions' accuracies.
+
+    The verdict is `worse`, meaning that the classifier relies on the cue, only if both show that.
+    """
     if not harm.is_clear:
         return "even" if of_partitions == "even" else "unclear"
     return "worse" if harm.leans and of_partitions == "worse" else "hard_rows" if harm.hard else "unclear"

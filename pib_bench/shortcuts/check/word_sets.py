@@ -1,7 +1,7 @@
-"""Cues that are sets of words: those that stand in for each other, share an ending, or make up a topic.
+"""Build cues that are sets of words: words with similar contexts, with the same suffix, or of one topic.
 
-They follow from the texts alone. A model's own embeddings would cluster by its answers, and so seem to
-explain them.
+The sets are computed from the texts alone. The classifier's own embeddings would cluster by its predictions,
+and so would seem to explain them.
 """
 
 import warnings
@@ -25,7 +25,7 @@ from pib_bench.shortcuts.scan.cues import Cue, Kind, Rows
 
 LEAST_WORDS, MOST_WORDS = 3, 40
 _LEAST_ROWS = 3
-# A commoner word is a cue by itself, and would swamp a set.
+# A more common word is tested as a cue by itself, and would dominate a set.
 _MOST_SHARE = 0.1
 _CLUSTERED_WORDS = 3000
 _SAMPLED_TEXTS = 20_000
@@ -37,14 +37,24 @@ _NAMED_WORDS = 5
 
 
 class Words:
-    """The words of one column of texts, with the rows of each. `where` ends a cue's description."""
+    """The vocabulary of one text column, without very rare and very common words.
+
+    Args:
+        column: The column's name.
+        texts: Its texts.
+        where: A suffix for each cue's description, which names the column if the table has text pairs.
+
+    Attributes:
+        words: The words, most common first.
+        matrix: A sparse 0/1 matrix with a row for each word and a column for each text.
+    """
 
     def __init__(self, column: str, texts: Sequence[str], where: str) -> None:
         self._column, self._where, self._marks = column, where, marks_in(texts)
         # By a hash, so that the sets do not depend on the table's order.
         self._sampled = sorted(range(len(texts)), key=lambda row: digest(texts[row]))[:_SAMPLED_TEXTS]
         self._split = [SPACED_WORD.findall(text.lower()) for text in texts]
-        # The empty word is in every row, since the counter refuses a table that leaves it no term.
+        # Every row gets the empty word, because `CountVectorizer` raises an error if its vocabulary is empty.
         counter = CountVectorizer(analyzer=lambda words: ["", *words], binary=True, dtype=np.int32)
         counts, names = counter.fit_transform(self._split).tocsc(), counter.get_feature_names_out().tolist()
         sizes = np.diff(counts.indptr)
@@ -59,6 +69,7 @@ class Words:
         self.matrix = sparse.csr_array(counts[:, kept].T)
 
     def rows_of(self, words: Sequence[str]) -> Rows:
+        """Return the indices of the texts that contain any of some words."""
         ends = self.matrix.indptr
         found = (
             self.matrix.indices[ends[number] : ends[number + 1]]
@@ -67,7 +78,7 @@ class Words:
         return np.unique(np.concatenate(list(found)))
 
     def cue(self, kind: Kind, words: Sequence[str]) -> Cue:
-        """Make the cue that holds where any of some words is."""
+        """Build the cue that holds in a text if it contains any of some words."""
         some = ", ".join(map(repr, words[:_NAMED_WORDS]))
         more = f" and {len(words) - _NAMED_WORDS} more" if words[_NAMED_WORDS:] else ""
         opening = "the topic with the words" if kind == "topic" else "any of the words"
@@ -75,6 +86,7 @@ class Words:
         return Cue(kind, f"{opening} {some}{more}{self._where}", self._column, regex, tuple(words))
 
     def sets(self) -> Iterator[Cue]:
+        """Yield a cue for each set of words that have similar contexts, share a suffix, or form a topic."""
         if len(self.words) < LEAST_WORDS:
             return
         for words in self._interchangeable():
@@ -85,7 +97,7 @@ class Words:
             yield self.cue("topic", words)
 
     def _interchangeable(self) -> Iterator[list[str]]:
-        """Yield every small cluster of words that have the same neighbours."""
+        """Cluster words hierarchically by their left and right neighbours, and yield every small cluster."""
         size, sides = min(len(self.words), _CLUSTERED_WORDS), []
         pairs = [pair for row in self._sampled for pair in pairwise(["", *self._split[row], ""])]
         for side in (pairs, [pair[::-1] for pair in pairs]):
@@ -103,12 +115,13 @@ class Words:
         distances = squareform((2 - (vectors @ vectors.T).toarray()).clip(0).round(9), checks=False)
         clusters = [[number] for number in range(size)]
         for first, second in linkage(distances, "average")[:, :2].astype(int):
-            # One that is too large need only stay so.
+            # An oversized cluster is truncated, since it only has to remain oversized.
             clusters.append(sorted(clusters[first] + clusters[second])[: MOST_WORDS + 1])
             if LEAST_WORDS <= len(clusters[-1]) <= MOST_WORDS:
                 yield [self.words[number] for number in clusters[-1]]
 
     def _with_one_ending(self) -> Iterator[list[str]]:
+        """Yield each set of words that share their last two, three or four letters."""
         endings = defaultdict(list)
         for word in filter(str.isalpha, self.words):
             for size in _ENDINGS:
@@ -117,7 +130,7 @@ class Words:
         yield from (words[:MOST_WORDS] for words in endings.values() if len(words) >= LEAST_WORDS)
 
     def _topics(self) -> Iterator[list[str]]:
-        """Cluster the texts' embeddings by latent semantic analysis, and yield each cluster's own words."""
+        """Cluster the texts by k-means on LSA embeddings, and yield each cluster's typical words."""
         texts = sparse.csr_matrix(self.matrix.T)[self._sampled]
         if len(self._sampled) < 2 * _TOPIC_ROWS or len(self.words) <= _DIMENSIONS:
             return

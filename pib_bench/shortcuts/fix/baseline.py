@@ -1,4 +1,4 @@
-"""A classifier that takes seconds, to show what fine-tuning has to beat."""
+"""A TF-IDF baseline that trains in seconds, to show what fine-tuning has to beat."""
 
 import warnings
 from collections.abc import Sequence
@@ -12,12 +12,18 @@ from pib_bench.data.words import TOKEN
 from pib_bench.shortcuts.word_edits import Texts
 
 _MOST_FEATURES = 100_000
-# The runs of letters in more text than this take minutes to count.
+# Character n-grams are skipped for more text than this, since counting them would take minutes.
 _MOST_CHARACTERS = 20_000_000
 
 
 def tfidf_answers(train: Sequence[Texts], outputs: Sequence[int], asked: Sequence[Texts]) -> list[int]:
-    """Fit a linear SVM on the TF-IDF of words, pairs of words and runs of letters, and classify some rows."""
+    """Fit a linear SVM on the TF-IDF of word and character n-grams, and return its predictions.
+
+    Args:
+        train: The training rows, each a tuple of one or two texts.
+        outputs: The class index of each training row.
+        asked: The rows to classify.
+    """
     texts, questions = ([" ".join(row) for row in rows] for rows in (train, asked))
     if len(set(outputs)) < 2:
         return [outputs[0]] * len(asked)

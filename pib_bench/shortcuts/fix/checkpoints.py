@@ -1,4 +1,4 @@
-"""Keep a training run's state in the cache, so that a stopped `fix` goes on where it was."""
+"""Cache the state of training, so that an interrupted `fix` can resume."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -13,12 +13,16 @@ from pib_bench._util.hashing import digest
 from pib_bench.errors import PibBenchError
 
 State = dict[str, Tensor]
-# Less work than this is quicker to do again than to keep.
+# The minimum time between checkpoints. Less work than this is quicker to redo than to save.
 LEAST_SECONDS = 30.0
 
 
 class Checkpoints:
-    """The states of one command's methods. `key` stands for the model, the rows and the settings."""
+    """The cached training state of each method in one call of `fix`.
+
+    Args:
+        key: A hash of the model, the rows and the hyperparameters, so that only an identical call resumes.
+    """
 
     def __init__(self, key: str) -> None:
         self._key, self._since = key, time.monotonic()
@@ -31,10 +35,12 @@ class Checkpoints:
         )
 
     def load(self, method: str) -> State | None:
+        """Return a method's cached state, or None if there is none, and restart the timer for `keep`."""
         self._since = time.monotonic()
         return self._store.get(digest([self._key, method]))
 
     def keep(self, method: str, state: Callable[[], State]) -> None:
+        """Cache the result of `state()`, unless the last save or load was under `LEAST_SECONDS` ago."""
         if time.monotonic() - self._since >= LEAST_SECONDS:
             # Training needs no cache, so one that cannot be written does not stop it.
             with suppress(PibBenchError, SafetensorError):
@@ -42,5 +48,6 @@ class Checkpoints:
             self._since = time.monotonic()
 
     def clear(self, methods: Iterable[str]) -> None:
+        """Delete the cached states of some methods."""
         for method in methods:
             self._store.remove(digest([self._key, method]))

@@ -1,4 +1,7 @@
-"""Edits: take a shortcut's word out of every text, and put it back at random, whatever the label."""
+"""Data augmentation for the method `edit`: make a shortcut's word independent of the label.
+
+The word is removed from every text, and added back to a random subset.
+"""
 
 from collections.abc import Sequence
 from random import Random
@@ -8,28 +11,32 @@ from pib_bench.data.folds import PlacedRow
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.shortcuts.word_edits import Texts, WordEditor
 
-# The least and the most of the texts that get the word, so that both kinds are common.
+# The lowest and highest fraction of texts that get the word, so that texts with and without it are common.
 _SHARES = (0.2, 0.8)
 
 
 def edit_shortcut(texts: Sequence[str], spurious_regex: str | Sequence[str], seed: int = 1) -> list[str]:
-    """Edit texts as `fix` does, for a training loop of your own.
+    """Augment texts so that a shortcut's word no longer predicts the label, for your own training loop.
 
-    Use it only where a text keeps its label with the word and without. Give each pass another seed.
+    This is the method `edit` of `fix`. The word is removed from every text, and then added to a random subset
+    of about the size that had it, but between 20% and 80%. Use it only if adding or removing the word never
+    changes a text's label.
 
     Args:
         texts: The training texts.
-        spurious_regex: One expression or several, each of which matches a few words, short phrases or signs.
-        seed: Draws the texts that get each word.
+        spurious_regex: One regular expression or several. Each must match a few words, short phrases or
+            punctuation marks.
+        seed: Seeds the choice of the texts that get each word. Use a different seed in each epoch.
 
     Returns:
-        The texts, in which the words are independent of the labels.
+        The edited texts, in the same order.
 
     Raises:
-        PibBenchError: An expression matches no word of these texts.
+        PibBenchError: `texts` is not a list of strings, or an expression is invalid or matches no such word.
 
     Examples:
-        >>> edited = edit_shortcut(["pay me please", "call me"] * 50, "please")
+        >>> import pib_bench
+        >>> edited = pib_bench.edit_shortcut(["pay me please", "call me"] * 50, "please")
         >>> sorted(set(edited))
         ['call me', 'pay me', 'please call me', 'please pay me']
     """
@@ -47,7 +54,11 @@ def edit_shortcut(texts: Sequence[str], spurious_regex: str | Sequence[str], see
 
 
 def at_random(rows: Sequence[Texts], editors: Sequence[WordEditor], rng: Random) -> list[Texts]:
-    """Give each word to about as many texts as had it, in the forms that it had."""
+    """Remove each editor's word from every row, and add it back to a random subset of the rows.
+
+    The subset is about as large as the one that had the word, but between 20% and 80%. The word's forms keep
+    their frequencies.
+    """
     edited = list(rows)
     for editor in editors:
         share = min(max(editor.share, _SHARES[0]), _SHARES[1])
@@ -60,7 +71,10 @@ def at_random(rows: Sequence[Texts], editors: Sequence[WordEditor], rng: Random)
 
 
 def turned_round(rows: Sequence[PlacedRow], editors: Sequence[WordEditor]) -> list[PlacedRow]:
-    """Copy each row once for each word, with the word removed if it had it and added if not."""
+    """Return a counterfactual copy of each row for each editor: its word removed if present, or else added.
+
+    A copy keeps its label, and its `cues` are updated. Rows that cannot be edited get no copy.
+    """
     copies = []
     for number, editor in enumerate(editors):
         for place, texts in editor.toggled([placed.row.texts for placed in rows]).items():

@@ -1,4 +1,4 @@
-"""Turn the methods' answers into what `fix` reports."""
+"""Compute the metrics that `fix` reports, from each method's predictions."""
 
 from typing import Any
 
@@ -10,7 +10,11 @@ from pib_bench.stats.shares import difference_of_shares
 
 
 def fix_figures(table: FixTable, trained: Trained) -> dict[str, Any]:
-    """Score every method, and set it beside plain training and the user's own model."""
+    """Score every method, and compare it with ordinary fine-tuning and with the user's original model.
+
+    Returns:
+        The fields of `Fix` that hold metrics, by their names.
+    """
     (validation, test), challenges = table.held_out, table.challenges
     shares = overall_shares(test.rows, test.rows if table.own.given_splits else table.own.placed)
     scorer, classes = Scorer(validation, test, shares), [*table.names.values(), ""]
@@ -33,7 +37,8 @@ def fix_figures(table: FixTable, trained: Trained) -> dict[str, Any]:
 
     methods, chosen = {name: scored(answers) for name, answers in trained.answers.items()}, trained.chosen
     credit = None if chosen in ("plain", "control") else scorer.changes(right["control"], right[chosen])[0]
-    # The last layer is fit to rows that the control never trains on.
+    # `last_layer` is never credited, since it is fitted on validation rows that the control does not train
+    # on.
     leans = chosen != "last_layer" and test.leans(trained.answers["plain"].test, table.sides)
     before: Method = "original" if "original" in methods else "plain"
     challenge_change = None

@@ -1,207 +1,222 @@
-"""Train a classifier that does not lean on a shortcut, and save it."""
+"""Run `fix`: load a model and a table, train with each mitigation method, and save the best model.
+
+`prepare_fix` does the loading and planning, and yields a `FixJob` whose methods train and save.
+"""
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import NamedTuple
 
 import torch
 
 from pib_bench._util.files import write_text
 from pib_bench._util.formatting import pluralize
-from pib_bench._util.keywords import takes_options
-from pib_bench._util.row_files import new_row_file, write_rows
 from pib_bench.config import FixOptions
 from pib_bench.data.export import record_of
-from pib_bench.data.folds import PlacedRow
-from pib_bench.errors import PibBenchError, option_name, require_positive, summarize_error
+from pib_bench.data.source import Source
+from pib_bench.errors import PibBenchError, option_name, summarize_error
 from pib_bench.models.devices import choose_device, choose_precision
 from pib_bench.models.loading import model_name, model_spec
-from pib_bench.models.lora import require_peft
 from pib_bench.models.memory import is_out_of_memory
 from pib_bench.models.tuning import arithmetic_name
-from pib_bench.reporting.terminal import Printer
 from pib_bench.results.notes import Note, TableWarning, logged, told
 from pib_bench.results.own_table import LabelNames
-from pib_bench.results.parts import LSTM_NAME
 from pib_bench.shortcuts.fix.checkpoints import Checkpoints
-from pib_bench.shortcuts.fix.display import fix_report, plan_line, plan_report, usage
 from pib_bench.shortcuts.fix.figures import fix_figures
-from pib_bench.shortcuts.fix.folder import free_folder, require_same_scores, writing_folder
+from pib_bench.shortcuts.fix.folder import require_same_scores, writing_folder
 from pib_bench.shortcuts.fix.methods import Methods, Trained
 from pib_bench.shortcuts.fix.model import TrainableClassifier
-from pib_bench.shortcuts.fix.plan import asked_methods, make_plan, methods_for, training_key
-from pib_bench.shortcuts.fix.result import RESULT_FILE, TRAINED, Fix, FixPlan, FixSettings
+from pib_bench.shortcuts.fix.plan import make_plan, methods_for, training_key
+from pib_bench.shortcuts.fix.result import RESULT_FILE, TRAINED, Fix, FixPlan, FixSettings, Method
 from pib_bench.shortcuts.fix.rows import rebalanced
 from pib_bench.shortcuts.fix.schedule import Schedule
 from pib_bench.shortcuts.fix.table import FixTable, load_fix_table
 from pib_bench.shortcuts.fix.training import BATCH_SIZE
 from pib_bench.shortcuts.fix.unseen import unseen_by
-from pib_bench.shortcuts.fix.wording import over_the_bound
-from pib_bench.shortcuts.named import as_list, named_shortcuts
+from pib_bench.shortcuts.fix.verdicts import methods_over_max_loss
+from pib_bench.shortcuts.named import Named
+from pib_bench.shortcuts.shared_results import ShortcutLabels
 from pib_bench.training.learner import DivergedError
 
 _log = logging.getLogger(__name__)
 _RELOADED_ROWS = 16
-_SEEDS = 2**32
 
 
-@takes_options(FixOptions)
-def fix(
-    model: Any,
-    *,
-    data: Any,
-    **options: Unpack[FixOptions],
-) -> Fix | FixPlan:
-    """Train a classifier that leans less on some shortcuts, and save it.
+class FixOutcome(NamedTuple):
+    """What `FixJob.train` computes.
 
-    It is trained plainly and with each remedy. Validation rows choose among those, and test rows give the
-    figures. Whatever the `precision` of training, the model is measured and saved in float32, with any
-    adapters merged into it. After a stop, the same call goes on where it was.
+    Attributes:
+        result: The result that `fix` returns.
+        trained: Each method's predictions, and which method was chosen.
+        checkpoints: The cached training states, which are deleted once the model is saved.
+    """
+
+    result: Fix
+    trained: Trained
+    checkpoints: Checkpoints
+
+
+@dataclass(frozen=True)
+class FixJob:
+    """A loaded model and table, ready to train. Call `train` and `save` inside `prepare_fix`'s context.
+
+    Attributes:
+        classifier: The model, with one output for each of the user's classes.
+        table: The user's rows in their train, validation and test splits.
+        settings: The hyperparameters.
+        schedule: The learning rate schedule and the state of early stopping.
+        plan: The methods to train, the sizes of the splits and the estimated time.
+    """
+
+    classifier: TrainableClassifier
+    table: FixTable
+    settings: FixSettings
+    schedule: Schedule
+    plan: FixPlan
+
+    @property
+    def labels(self) -> ShortcutLabels:
+        """The labels that the first shortcut predicts."""
+        return self.table.links[0].names
+
+    @property
+    def arithmetic(self) -> str:
+        """The name of the precision and kernels that training uses, for a message."""
+        return arithmetic_name(self.settings.precision, self.classifier.device)
+
+    def train(self) -> FixOutcome:
+        """Train and evaluate every method, and leave the classifier with the chosen method's weights."""
+        checkpoints = Checkpoints(training_key(self.classifier, self.table, self.settings))
+        methods = Methods(self.classifier, self.table, self.settings, self.schedule, checkpoints)
+        trained = methods.train(self.plan.methods)
+        # With early stopping, the number of epochs is known only now.
+        epochs = (self.schedule.rounds or 0) * self.schedule.round_passes
+        result = Fix(
+            model=self.classifier.spec.name,
+            revision=self.classifier.revision,
+            classes=list(self.table.names.values()),
+            labels=LabelNames(**self.labels.model_dump(include={"positive", "negative"})),
+            shortcuts=[link.names for link in self.table.links],
+            settings=self.settings.model_copy(update={"passes": epochs}),
+            rows=self.plan.rows,
+            methods_asked=self.plan.methods,
+            notes=self.plan.notes,
+            warnings=self.plan.warnings,
+            **fix_figures(self.table, trained),
+        )
+        if result.chosen in methods_over_max_loss(result):
+            _warn_of_exceeded_max_loss(result)
+        return FixOutcome(result, trained, checkpoints)
+
+    def save(self, outcome: FixOutcome, folder: Path, overwrite: bool) -> None:
+        """Save the model and `fix.json` in a folder, and delete the cached training states.
+
+        The saved copy is first loaded with `transformers.pipeline`, and is kept only if it reproduces the
+        probabilities that were measured on some test rows.
+        """
+        test, result = self.table.folds["test"], outcome.result
+        with writing_folder(folder, overwrite) as scratch:
+            self.classifier.save(scratch)
+            # The sample starts at the longest row, so that it tests truncation too.
+            by_length = sorted(range(len(test)), key=lambda number: -len(test[number].text))
+            sample = by_length[:: math.ceil(len(test) / _RELOADED_ROWS)]
+            texts = [test[number].row.texts for number in sample]
+            logits = outcome.trained.test_logits[sample]
+            require_same_scores(
+                scratch, texts, logits, result.classes, self.classifier.spec.trust_remote_code
+            )
+            write_text(scratch / RESULT_FILE, result.model_dump_json(indent=2) + "\n")
+        outcome.checkpoints.clear(TRAINED)
+
+    def balanced_records(self) -> list[dict[str, object]]:
+        """Return the training rows, oversampled until the groups are balanced, as records to export."""
+        rows = rebalanced(self.table.folds["train"], len(self.table.names), self.settings.seed)
+        return [record_of(row, self.table.own) for row in rows]
+
+    def prediction_records(self, outcome: FixOutcome) -> list[dict[str, object]]:
+        """Return each test row with every method's prediction, in the table's order, as records to export."""
+        test, answers = self.table.folds["test"], outcome.trained.answers
+        # The output -1 is a class of the user's model that the table lacks.
+        classes = [*self.table.names.values(), "(not yours)"]
+        return [
+            record_of(test[number], self.table.own)
+            | {"prediction": classes[answers[outcome.trained.chosen].test[number]]}
+            | {method: classes[outputs.test[number]] for method, outputs in answers.items()}
+            for number in sorted(range(len(test)), key=lambda number: test[number].row.place)
+        ]
+
+
+@contextmanager
+def prepare_fix(
+    model: object, source: Source, shortcuts: Sequence[Named], methods: list[Method], options: FixOptions
+) -> Iterator[FixJob]:
+    """Load the table and the model, and plan the training.
+
+    Inside the context, an error that the model raises becomes a `PibBenchError`. On leaving the context,
+    torch's random state is restored.
 
     Args:
-        model: The model to start from: a Hub id, a local folder, or a Transformers model in memory,
-            which is left as it is.
-        data: Your table: a file, a folder, a Hub id, a `Dataset` or a DataFrame.
-
-    Returns:
-        Each method's accuracy on test rows, overall and in its worst partition, and which was chosen. With
-        `dry_run`, the plan.
-
-    Raises:
-        PibBenchError: The folder is taken, the table has no counterexamples to learn from or to test on,
-            training diverges, or the model, the data or an option is bad.
+        model: The model to start from.
+        source: The table, and the options for reading it.
+        shortcuts: The shortcuts to mitigate.
+        methods: The methods that the user asked for, or an empty list for the default ones.
+        options: The options of `fix`, already validated.
     """
-    output = options["output"]
-    overwrite = options["overwrite"]
-    methods = options["methods"]
-    max_loss = options["max_loss"]
-    dry_run = options["dry_run"]
-    label_map = options["label_map"]
-    balanced_table = options["balanced_table"]
-    predictions = options["predictions"]
-    passes = options["passes"]
-    learning_rate = options["learning_rate"]
-    seed = options["seed"]
-    train_rows = options["train_rows"]
-    source, shortcuts = named_shortcuts(data, options, to_mend=True)
-    _require_settings(model, passes, train_rows, learning_rate, seed, max_loss)
-    asked = asked_methods(methods, len(shortcuts))
-    if balanced_table is not None and len(shortcuts) > 1:
-        raise PibBenchError(f"{option_name('balanced_table')} takes one shortcut.")
-    if options["lora"]:
-        require_peft()
-    outputs = source.outputs(model, options["shortcuts"], *as_list(options["challenge_data"]))
-    folder = None
-    if output is not None or not dry_run:
-        folder = free_folder(outputs.claim(output) if output else "", overwrite)
-    table_path = new_row_file(outputs, balanced_table, "balanced_table")
-    predictions_path = new_row_file(outputs, predictions, "predictions")
+    passes, seed, train_rows = options["passes"], options["seed"], options["train_rows"]
     device = choose_device(options["device"])
     precision = choose_precision(options["precision"], model_name(model), device)
-    table = load_fix_table(source, shortcuts, options, train_rows, seed, edits="edit" in asked)
-    spec, printer = model_spec(model, options), Printer(options["quiet"])
+    table = load_fix_table(source, shortcuts, options, train_rows, seed, edits="edit" in methods)
+    spec = model_spec(model, options)
 
     _log.info("Loading %s...", spec.name)
     with _training(spec.name, device):
-        classifier = TrainableClassifier(spec, device, table.names, seed, label_map)
+        classifier = TrainableClassifier(spec, device, table.names, seed, options["label_map"])
         if classifier.may_know_rows:
             table = unseen_by(spec.name, table, train_rows, seed)
-        (wanted, reasons), rows = methods_for(table, asked), table.folds["train"]
-        schedule = Schedule.of(passes, math.ceil(len(rows) / BATCH_SIZE), bool(table.folds["validation"]))
+        candidates, method_notes = methods_for(table, methods)
+        steps_per_epoch = math.ceil(len(table.folds["train"]) / BATCH_SIZE)
+        schedule = Schedule.of(passes, steps_per_epoch, bool(table.folds["validation"]))
         if (options["precision"], precision) == ("auto", "bfloat16") and not classifier.suits_bfloat16():
             precision = "float32"
-        found = [*classifier.notes, *_notes(table, classifier), *reasons]
-        notes = told([*table.own.notes, *table.challenges.notes, *logged(found)])
+        new_notes = [*classifier.notes, *_notes(table, classifier), *method_notes]
+        notes = told([*table.own.notes, *table.challenges.notes, *logged(new_notes)])
         settings = FixSettings(
             passes=passes or 0,
-            learning_rate=learning_rate,
+            learning_rate=options["learning_rate"],
             batch_size=BATCH_SIZE,
             seed=seed,
             max_tokens=classifier.max_tokens,
             lora=options["lora"],
             random_init=options["random_init"],
             precision=precision,
-            max_loss=max_loss,
+            max_loss=options["max_loss"],
         )
-        plan = make_plan(classifier, table, settings, schedule, wanted, notes)
-        if dry_run or folder is None:
-            printer.show(plan_report(plan, table.links[0].names))
-            return plan
-        _log.info("%s", f"{plan_line(plan)} It trains in {arithmetic_name(precision, device)}.")
-        checkpoints = Checkpoints(training_key(classifier, table, settings))
-        trained = Methods(classifier, table, settings, schedule, checkpoints).train(wanted)
-        result = Fix(
-            model=spec.name,
-            revision=classifier.revision,
-            classes=list(table.names.values()),
-            labels=LabelNames(**table.links[0].names.model_dump(include={"positive", "negative"})),
-            shortcuts=[link.names for link in table.links],
-            settings=settings.model_copy(update={"passes": (schedule.rounds or 0) * schedule.round_passes}),
-            rows=plan.rows,
-            methods_asked=wanted,
-            **fix_figures(table, trained),
-            **notes._asdict(),
-        )
-        for warning in told(logged(over_the_bound(result))).warnings:
-            result.notes.append(str(warning))
-            result.warnings.append(warning)
-        _save(folder, overwrite, classifier, table.folds["test"], trained, result)
-        checkpoints.clear(TRAINED)
-
-    printer.show(fix_report(result))
-    if table_path:
-        write_rows(
-            table_path, [record_of(row, table.own) for row in rebalanced(rows, len(table.names), seed)]
-        )
-    if predictions_path:
-        write_rows(predictions_path, _predicted(table, trained), as_data=False)
-    printer.wrote(folder, table_path, predictions_path)
-    printer.line(usage(folder, pairs=options["pair_column"] is not None))
-    return result
+        plan = make_plan(classifier, table, settings, schedule, candidates, notes)
+        yield FixJob(classifier, table, settings, schedule, plan)
 
 
-def _save(
-    folder: Path,
-    overwrite: bool,
-    classifier: TrainableClassifier,
-    test: list[PlacedRow],
-    trained: Trained,
-    result: Fix,
-) -> None:
-    with writing_folder(folder, overwrite) as scratch:
-        classifier.save(scratch)
-        # From the longest row to the shortest, so that a cut one is among them.
-        by_length = sorted(range(len(test)), key=lambda number: -len(test[number].text))
-        some = by_length[:: math.ceil(len(test) / _RELOADED_ROWS)]
-        texts, logits = [test[n].row.texts for n in some], trained.test_logits[some]
-        require_same_scores(scratch, texts, logits, result.classes, classifier.spec.trust_remote_code)
-        write_text(scratch / RESULT_FILE, result.model_dump_json(indent=2) + "\n")
-
-
-def _require_settings(
-    model: object, passes: int | None, train_rows: int | None, rate: float, seed: int, max_loss: float
-) -> None:
-    if model_name(model) == LSTM_NAME:
-        raise PibBenchError(
-            f"The model {LSTM_NAME} cannot be saved for Transformers to load. Name a Transformers model."
-        )
-    require_positive(passes, "passes")
-    require_positive(train_rows, "training rows")
-    if not 0 < rate < math.inf:
-        raise PibBenchError(f"{option_name('learning_rate')} is a number above 0, such as 5e-5, not {rate}.")
-    if not 0 <= max_loss <= 1:
-        raise PibBenchError(
-            f"{option_name('max_loss')} is a share, such as 0.02 for 2 points, not {max_loss}."
-        )
-    if not 0 <= seed < _SEEDS:
-        raise PibBenchError(f"{option_name('seed')} is from 0 to {_SEEDS - 1}, not {seed}.")
+def _warn_of_exceeded_max_loss(result: Fix) -> None:
+    """Log that even the saved method costs more than `max_loss`, and add that warning to the result."""
+    message = (
+        f"On validation rows, every method that you named costs more overall than {option_name('max_loss')} "
+        f"allows. The cheapest was saved. Add plain to {option_name('methods')} to keep to the bound."
+    )
+    warning = TableWarning(kind="model", message=message)
+    logged([warning])
+    result.notes.append(str(warning))
+    result.warnings.append(warning)
 
 
 def _notes(table: FixTable, classifier: TrainableClassifier) -> Iterator[Note]:
-    """Refuse a model that would give wrong figures on this table, and say what else bears on them."""
+    """Yield notes on labels that the training split lacks, truncated texts, and how accuracy is weighted.
+
+    Raises:
+        PibBenchError: The table has text pairs, and the tokenizer puts no separator between the two texts.
+    """
     own, folds = table.own, table.folds
     added = classifier.tokenizer.num_special_tokens_to_add
     if own.source.text_columns == 2 and added(pair=True) <= added(pair=False):
@@ -225,7 +240,7 @@ def _notes(table: FixTable, classifier: TrainableClassifier) -> Iterator[Note]:
 
 @contextmanager
 def _training(name: str, device: torch.device) -> Iterator[None]:
-    """Leave the caller's random state as it was, and say plainly why a model fails."""
+    """Restore torch's random state on exit, and turn the model's errors into `PibBenchError`."""
     try:
         with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
             yield
@@ -240,13 +255,3 @@ def _training(name: str, device: torch.device) -> Iterator[None]:
                 f"Try {option_name('lora', True)}, or a smaller model."
             ) from error
         raise PibBenchError(f"{name} cannot be trained as a classifier: {summarize_error(error)}") from error
-
-
-def _predicted(table: FixTable, trained: Trained) -> list[dict[str, object]]:
-    test, classes = table.folds["test"], [*table.names.values(), "(not yours)"]
-    return [
-        record_of(test[number], table.own)
-        | {"prediction": classes[trained.answers[trained.chosen].test[number]]}
-        | {method: classes[found.test[number]] for method, found in trained.answers.items()}
-        for number in sorted(range(len(test)), key=lambda number: test[number].row.place)
-    ]

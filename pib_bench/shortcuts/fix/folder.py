@@ -1,4 +1,4 @@
-"""Write a model's folder whole or not at all, and prove that `transformers.pipeline` repeats its scores."""
+"""Save a model's folder without ever leaving a partial model, and verify the saved copy."""
 
 import os
 import shutil
@@ -41,7 +41,12 @@ _SCORE_TOLERANCE = 5e-3
 
 
 def free_folder(output: StrPath, overwrite: bool) -> Path:
-    """Return the folder for a model, once it is known to be writable and to put nothing at risk."""
+    """Check that a model can be saved in the folder `output`, and return its path.
+
+    Raises:
+        PibBenchError: The name is empty, the folder is not writable, it has files and `overwrite` is off, or
+            it has a `config.json` that is not a model's.
+    """
     if not str(output):
         raise PibBenchError(f"Name a folder for the model with {option_name('output')}.")
     folder = user_path(output)
@@ -52,7 +57,8 @@ def free_folder(output: StrPath, overwrite: bool) -> Path:
         and any(not (path.match(_SCRATCH) or path.match(".*.lock")) for path in folder.iterdir())
     ):
         raise PibBenchError(
-            f"{folder} is not empty. Choose another {option_name('output')}, or pass {option_name('overwrite', True)}."
+            f"{folder} is not empty. "
+            f"Choose another {option_name('output')}, or pass {option_name('overwrite', True)}."
         )
     if (config := folder / _CONFIGS[0]).is_file() and b'"model_type"' not in config.read_bytes():
         raise PibBenchError(
@@ -63,7 +69,10 @@ def free_folder(output: StrPath, overwrite: bool) -> Path:
 
 @contextmanager
 def writing_folder(folder: Path, overwrite: bool) -> Iterator[Path]:
-    """Yield a scratch folder, whose files become those of `folder` once they are whole."""
+    """Yield a temporary folder to save a model in, and move its files to `folder` if the block succeeds.
+
+    If the complete model cannot be moved, it is kept under another name, which the `PibBenchError` gives.
+    """
     target = folder.resolve()
     # A folder that exists stays, since it may be a mount or hold other files.
     name = _SCRATCH.replace("*", digest(target.name)[:16])
@@ -72,14 +81,14 @@ def writing_folder(folder: Path, overwrite: bool) -> Iterator[Path]:
     try:
         scratch.parent.mkdir(parents=True, exist_ok=True)
         with locked(scratch):
-            # What a save that was killed has left.
+            # Remove what an earlier save left behind when it was killed.
             for stale in (target.parent / name, *target.glob(_SCRATCH)):
                 shutil.rmtree(stale, ignore_errors=True)
             try:
                 new.mkdir(parents=True)
                 yield new
                 is_whole = True
-                # Again, since another run may have taken it during the training.
+                # Check the folder again, since another run may have written to it during training.
                 if free_folder(folder, overwrite).exists():
                     _swap_files(new, target, scratch / "old")
                 else:
@@ -101,13 +110,16 @@ def writing_folder(folder: Path, overwrite: bool) -> Iterator[Path]:
 
 
 def _swap_files(new: Path, folder: Path, old: Path) -> None:
-    """Replace a folder's model and keep its other files. If that is stopped, put everything back."""
+    """Replace the model in `folder` by the files in `new`, and keep the folder's unrelated files.
+
+    The replaced files are moved to `old`. After an error or an interrupt, every move is undone.
+    """
     fresh = sorted(new.iterdir(), key=lambda path: path.name in _CONFIGS)
     stale = {path for made in fresh if os.path.lexists(path := folder / made.name)}
     if any((folder / name).exists() for name in _CONFIGS):
         stale |= {path for pattern in _MODEL_FILES for path in folder.glob(pattern) if path.is_file()}
     old.mkdir()
-    # The configuration leaves first and comes last, so that a mix of two models never loads.
+    # The old config is moved out first and the new one in last, so that a mix of two models never loads.
     moves = [(path, old / path.name) for path in sorted(stale, key=lambda path: path.name not in _CONFIGS)]
     moves += [(path, folder / path.name) for path in fresh]
     begun = []
@@ -125,7 +137,18 @@ def _swap_files(new: Path, folder: Path, old: Path) -> None:
 def require_same_scores(
     folder: Path, rows: Sequence[tuple[str, ...]], logits: Tensor, classes: list[str], remote_code: bool
 ) -> None:
-    """Load a saved model as its user will, and refuse it unless it gives these rows these scores."""
+    """Load a saved model with `transformers.pipeline`, and check that it gives the same probabilities.
+
+    Args:
+        folder: The saved model.
+        rows: The rows to classify, each a tuple of one or two texts.
+        logits: The logits that the model gave those rows before it was saved.
+        classes: The name of each output.
+        remote_code: Whether to run custom code that comes with the model.
+
+    Raises:
+        PibBenchError: The model does not load, or a probability differs by more than a small tolerance.
+    """
     inputs = [dict(zip(("text", "text_pair"), texts, strict=False)) for texts in rows]
     with quiet_transformers(), explained("the trained model", "saved copy"):
         classify = transformers.pipeline(

@@ -1,8 +1,8 @@
-"""Retrain a classifier's last layer on held-out rows, with their partitions weighted to be balanced.
+"""The method `last_layer`: retrain a classifier's last layer on the validation split, with balanced groups.
 
-It follows deep feature reweighting (Kirichenko et al. 2023, arXiv 2204.02937), with two changes for small
-tables. Rows are weighted where the paper draws subsets. And the penalty is on the distance from the trained
-layer, so that a class with few held-out rows keeps what it has learned.
+It follows deep feature reweighting (DFR; Kirichenko et al. 2023, arXiv 2204.02937), with two changes for
+small tables. Rows are weighted, where the paper subsamples them. And the L2 penalty is on the distance from
+the trained layer, so that a class with few validation rows keeps what it has learned.
 """
 
 from collections import Counter, defaultdict
@@ -23,22 +23,29 @@ _PARTS = 5
 # The inverse of the penalty's strength, as scikit-learn's C.
 _FREEDOMS = (0.01, 0.1, 1.0)
 _ITERATIONS = 100
-# So large a constant feature leaves the bias almost free of the penalty.
+# The bias is fitted as a constant feature. A large value leaves it almost unpenalised.
 _BIAS_FEATURE = 10.0
 _LEAST_SPREAD = 1e-3
 
 
 class LayerChange(NamedTuple):
-    """What is added to a last layer. `bias` is 0 for a layer that has none."""
+    """An additive update to a classifier's last linear layer.
+
+    Attributes:
+        weight: What is added to the layer's weight matrix.
+        bias: What is added to its bias. It is zero if the layer has no bias.
+    """
 
     weight: Tensor
     bias: Tensor
 
     def logits(self, reading: Reading) -> Tensor:
+        """Return the updated layer's logits, from the current logits and the layer's inputs."""
         return reading.logits + reading.features @ self.weight.T + self.bias
 
     @torch.no_grad()
     def add_to(self, layer: nn.Linear) -> None:
+        """Apply the update to a layer, in place."""
         layer.weight.add_(self.weight.to(layer.weight.device))
         if layer.bias is not None:
             layer.bias.add_(self.bias.to(layer.bias.device))
@@ -47,9 +54,18 @@ class LayerChange(NamedTuple):
 def retrain_last_layer(
     rows: Sequence[PlacedRow], reading: Reading, labels: Tensor, has_bias: bool, seed: int
 ) -> tuple[LayerChange, Tensor]:
-    """Return the change that all rows give, and each row's scores by a layer fit and tuned without it.
+    """Retrain the last layer with balanced groups, choosing the L2 penalty by 5-fold cross-validation.
 
-    The same rows go on to choose among the methods, which the layer's own scores would win unfairly.
+    Args:
+        rows: The validation rows.
+        reading: The trained model's logits and last-layer inputs for those rows.
+        labels: Each row's class index.
+        has_bias: Whether the layer has a bias.
+        seed: Seeds the cross-validation folds.
+
+    Returns:
+        The update that is fitted on all rows, and out-of-fold logits from nested cross-validation. The same
+        rows later select among the methods, where in-sample logits would give this one an unfair advantage.
     """
     classes = reading.logits.shape[1]
     numbers = _parts(rows, seed)
@@ -66,7 +82,7 @@ def retrain_last_layer(
         return fit_on(kept, freedom).logits(reading) if kept.any() else reading.logits
 
     def best_freedom(unseen: frozenset[int]) -> float:
-        """Cross-validate on all parts but these."""
+        """Choose the inverse penalty strength by cross-validation over all folds except `unseen`."""
         seen = [number for number, part in enumerate(numbers) if part not in unseen]
         if not seen:
             return _FREEDOMS[0]
@@ -89,18 +105,26 @@ def retrain_last_layer(
 def fit_change(
     reading: Reading, labels: Tensor, weights: Tensor, freedom: float, has_bias: bool
 ) -> LayerChange:
-    """Fit a logistic regression on standardised features, on top of the scores. `weights` add up to 1."""
+    """Fit an update to the last layer, by weighted logistic regression on its standardised inputs.
+
+    Args:
+        reading: The current logits, to which the update is added, and the layer's inputs.
+        labels: Each row's class index.
+        weights: Each row's weight in the loss. They sum to 1.
+        freedom: The inverse strength of the L2 penalty on the update, like scikit-learn's `C`.
+        has_bias: Whether the layer has a bias.
+    """
     features, classes = reading.features.double(), reading.logits.shape[1]
     centre = weights @ features * has_bias
     spread = (weights @ (features - centre) ** 2).sqrt()
-    # A feature that these rows hold constant must not be blown up from its rounding.
+    # Do not amplify the rounding noise of a feature that is constant in these rows.
     spread = spread.clamp_min(_LEAST_SPREAD * (float(features.square().mean().sqrt()) or 1))
     inputs = nn.functional.pad((features - centre) / spread, (0, 1), value=_BIAS_FEATURE * has_bias)
     # A class without rows is left as it is, and not taught that it never occurs.
     present, targets = labels.unique(return_inverse=True)
     start = reading.logits[:, present].double()
     change = torch.zeros(len(present), inputs.shape[1], dtype=torch.float64, requires_grad=True)
-    # Unequal weights make the rows count as fewer.
+    # The penalty is scaled by the effective sample size, which unequal weights reduce.
     penalty = weights.square().sum() / (2 * freedom)
     optimizer = torch.optim.LBFGS(
         [change], max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe"
@@ -119,17 +143,19 @@ def fit_change(
 
 
 def _loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    """Return the weighted sum of the rows' cross-entropy losses."""
     return weights @ nn.functional.cross_entropy(logits, labels, reduction="none")
 
 
 def _weights(partitions: Sequence[Partition], classes: int) -> Tensor:
+    """Return row weights that sum to 1, and give each partition its share of a group-balanced set."""
     sizes = Counter(partitions)
     shares = balanced_shares(sizes, classes)
     return torch.tensor([shares[part] / sizes[part] for part in partitions], dtype=torch.float64)
 
 
 def _parts(rows: Sequence[PlacedRow], seed: int) -> list[int]:
-    """Deal whole groups into parts, so that the rows of a scarce partition fall into different ones."""
+    """Return each row's cross-validation fold, keeping related rows together and stratifying."""
     sizes = Counter(row.partition for row in rows)
     groups = defaultdict(list)
     for row in rows:

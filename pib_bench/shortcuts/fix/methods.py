@@ -1,4 +1,10 @@
-"""Train a classifier in each of `fix`'s ways, and leave it with the weights of the one that is chosen."""
+"""Train a classifier with each of `fix`'s methods, and select the best one on the validation split.
+
+- `plain` is ordinary fine-tuning, and `control` is the same model with tuned decision thresholds.
+- `offset` (logit adjustment), `edit` (data augmentation) and `balanced` (group-balanced sampling) each
+fine-tune again from the initial weights, and then have their thresholds tuned too.
+- `last_layer` retrains the last layer of the `plain` model (DFR).
+"""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -24,12 +30,15 @@ from pib_bench.shortcuts.fix.thresholds import move_thresholds
 from pib_bench.shortcuts.fix.training import Example, Training
 
 _log = logging.getLogger(__name__)
-# The bounds on the loss in overall accuracy at which the trade is shown.
+# The values of `max_loss` at which the trade-off is reported.
 _BOUNDS = (0, 0.01, 0.02, 0.05, 0.1)
 
 
 class Answers(NamedTuple):
-    """A method's output for each row. -1 is a class of the user's model that the table lacks."""
+    """One method's predicted class index for each row of the validation split, test split and challenge sets.
+
+    The index -1 stands for a class of the user's original model that the table lacks.
+    """
 
     validation: list[int]
     test: list[int]
@@ -37,7 +46,16 @@ class Answers(NamedTuple):
 
 
 class Trained(NamedTuple):
-    """`trade` has the answers on the test rows of the model that each bound would save."""
+    """The predictions of every method, and which method was selected.
+
+    Attributes:
+        answers: Each method's predictions.
+        baseline: The predictions of the TF-IDF baseline.
+        chosen: The selected method.
+        test_logits: Its logits on the test split, against which the saved model is verified.
+        trade: For several values of `max_loss`, the test predictions of the model that would have been
+            selected.
+    """
 
     answers: dict[Method, Answers]
     baseline: Answers
@@ -47,9 +65,15 @@ class Trained(NamedTuple):
 
 
 def choose(found: Mapping[Method, tuple[float | None, float | None]], least_accuracy: float) -> Method:
-    """Take the best score among the methods that keep overall accuracy, from each one's score and accuracy.
+    """Select the method with the best worst-group accuracy among those with enough overall accuracy.
 
-    Rows without a counterexample give no score, and a remedy is then taken on trust.
+    If no method has enough, the one that comes closest is selected.
+
+    Args:
+        found: Each method's expected worst-group accuracy and overall accuracy on the validation split. The
+            first is None if that split has no counterexamples, and a mitigation method is then preferred to
+            `plain` and `control` without evidence.
+        least_accuracy: The minimum overall accuracy.
     """
 
     def worth(method: Method) -> tuple[float, float]:
@@ -61,7 +85,7 @@ def choose(found: Mapping[Method, tuple[float | None, float | None]], least_accu
 
 
 class Methods:
-    """Trains every method from the same weights, on the same rows and for the same number of steps."""
+    """Trains each method from the same initial weights, on the same split and for as many steps."""
 
     def __init__(
         self,
@@ -85,7 +109,10 @@ class Methods:
         self._best: tuple[Method, dict[str, Tensor], LayerChange | None]
 
     def train(self, wanted: Sequence[Method]) -> Trained:
-        """Train `plain` and the methods that are `wanted`, and choose among those alone."""
+        """Train `plain` and the `wanted` methods, and select one of the `wanted` ones.
+
+        The classifier is left with the selected method's weights.
+        """
         classifier, validation = self._classifier, self._validation
         if classifier.own_head:
             self._answers["original"] = Answers(*map(classifier.own_answers, self._read("your model")))
@@ -113,7 +140,7 @@ class Methods:
         )
 
     def _under(self, bound: float) -> list[int]:
-        """Return the answers on the test rows of the model that another bound would have saved."""
+        """Return the test predictions of the model that would be selected if `max_loss` were `bound`."""
         answers, scores = dict(self._answers), {}
         for method, readings in self._readings.items():
             if method not in ("plain", "last_layer"):
@@ -123,14 +150,17 @@ class Methods:
         return answers[choose(scores, self._plain_accuracy - bound)].test
 
     def _score(self, answers: Answers) -> tuple[float | None, float | None]:
+        """Return a method's expected worst-group and overall accuracy on the validation split."""
         right = self._validation.marks(answers.validation)
         return self._validation.score(right), self._validation.overall(right)
 
     def _read(self, name: str) -> list[Reading]:
+        """Run the current model on the validation, test and challenge rows. `name` is for the log."""
         _log.info("%s", f"Classifying {sum(map(len, self._asked)):,} held-out rows with {name}...")
         return list(map(self._classifier.read, self._asked))
 
     def _trained(self, method: Method) -> list[Reading]:
+        """Fine-tune with one method, and return the outputs on the validation, test and challenge rows."""
         own = self._validation.own_rows
         validation = list(map(Example, self._asked[0][:own], self._validation.outputs[:own]))
         # Edited texts are not known beforehand.
@@ -139,7 +169,7 @@ class Methods:
         return self._read(method)
 
     def _passes(self, method: Method) -> Callable[[int], list[Example]]:
-        """Return what gives a pass's rows, by its number."""
+        """Return a function from an epoch's number to this method's training examples for that epoch."""
         table, seed, rows = self._table, self._settings.seed, self._table.folds["train"]
         outputs = table.outputs(rows)
         examples = dict(zip(rows, map(Example, (placed.row.texts for placed in rows), outputs), strict=True))
@@ -165,12 +195,14 @@ class Methods:
         return one_pass
 
     def _thresholds(self, reading: Reading, max_loss: float) -> LayerChange | None:
+        """Tune the decision thresholds on the validation split. Return None if it has no counterexamples."""
         if not self._validation.has_counterexamples:
             return None
         least, has_bias = self._plain_accuracy - max_loss, self._classifier.last_layer.bias is not None
         return move_thresholds(reading, self._validation, self._table.sides, least, has_bias)
 
     def _retrain_last_layer(self, plain: list[Reading], wanted: Sequence[Method]) -> None:
+        """Add the method `last_layer`, starting from the outputs of the ordinarily fine-tuned model."""
         _log.info("Retraining the last layer...")
         validation, (link,) = self._validation, self._table.links
         rows = [placed._replace(partition=link.partition(placed.row)) for placed in validation.rows]
@@ -188,7 +220,15 @@ class Methods:
         wanted: Sequence[Method],
         on_validation: Tensor | None = None,
     ) -> None:
-        """Note a method's answers and, if it is the best so far, its weights."""
+        """Record a method's predictions and, if it is the best so far, a copy of the model's weights.
+
+        Args:
+            method: The method.
+            readings: The model's outputs on the validation, test and challenge rows.
+            change: An update to the last layer, which is applied to those outputs.
+            wanted: The methods that may be selected.
+            on_validation: Out-of-fold logits to use for the validation rows instead.
+        """
         first, *rest = (_logits(reading, change) for reading in readings)
         answers = Answers(*map(_answers, (first if on_validation is None else on_validation, *rest)))
         self._answers[method] = answers
@@ -199,6 +239,7 @@ class Methods:
                 self._best = method, self._classifier.weights(), change
 
     def _baseline(self) -> Answers:
+        """Fit the TF-IDF baseline on the training split, and return its predictions."""
         _log.info("Fitting the TF-IDF baseline...")
         rows, asked = self._table.folds["train"], [texts for some in self._asked for texts in some]
         found = iter(tfidf_answers([placed.row.texts for placed in rows], self._table.outputs(rows), asked))
@@ -206,8 +247,10 @@ class Methods:
 
 
 def _logits(reading: Reading, change: LayerChange | None) -> Tensor:
+    """Return a model's logits after any update to its last layer."""
     return change.logits(reading) if change else reading.logits
 
 
 def _answers(logits: Tensor) -> list[int]:
+    """Return the predicted class index of each row."""
     return logits.argmax(dim=1).tolist()

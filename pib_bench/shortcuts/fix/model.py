@@ -1,4 +1,7 @@
-"""A Transformers classifier with the user's classes, which reads texts as its saved copy will."""
+"""Load a Transformers model as a sequence classifier for the user's classes, to fine-tune and save.
+
+It tokenizes with a saved and reloaded tokenizer, so that the measured results hold for the saved model.
+"""
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,14 +36,41 @@ _HEAD_SPREAD = 0.02
 
 
 class Reading(NamedTuple):
-    """Each row's scores, and what the last layer made them from."""
+    """A classifier's outputs for some rows.
+
+    Attributes:
+        logits: The logits, with shape (rows, classes).
+        features: The inputs of the last linear layer, from which it computed the logits.
+    """
 
     logits: Tensor
     features: Tensor
 
 
 class TrainableClassifier:
-    """Opens a model with one output for each of `names`, which has each label's name in their order."""
+    """A Transformers model with a classification head for the user's classes.
+
+    The checkpoint's own last layer is kept if it was trained for the same labels, and is otherwise
+    initialised anew.
+
+    Args:
+        spec: The model to load.
+        device: The device to train on.
+        names: The user's spelling of each normalised label, in the order of the outputs.
+        seed: Seeds a new last layer.
+        label_map: The user's mapping from the checkpoint's labels to theirs, if any.
+
+    Attributes:
+        may_know_rows: Whether the checkpoint may have been fine-tuned on the user's table already.
+        own_head: The checkpoint's last layer if it is kept, with the user's class index for each of its
+            outputs.
+        last_layer: The linear layer that gives the logits.
+        hash: A fingerprint of the model before training, for the checkpoints' cache key.
+        max_tokens: The length to which texts are truncated.
+        embedding: The token embedding, or None if it is not a plain `nn.Embedding`.
+        pads_safely: Whether padding leaves the model's outputs unchanged.
+        notes: Messages for the user on how the model was set up.
+    """
 
     def __init__(
         self,
@@ -56,8 +86,6 @@ class TrainableClassifier:
         self.device = torch.device("cpu")
         self.notes: list[Note] = []
         self.may_know_rows = False
-        # The checkpoint's last layer, if it was trained for these labels, and the class of each of its
-        # outputs.
         self.own_head: tuple[nn.Linear, list[int]] | None = None
         self._require_body(checkpoint)
         self.last_layer = self._new_last_layer(checkpoint, names, seed)
@@ -65,7 +93,7 @@ class TrainableClassifier:
         self.max_tokens = min(Tokenizing(spec, checkpoint).max_tokens, TRUNCATED_TOKENS)
         self.embedding = self._token_embedding()
         self._embeddings = float("inf") if self.embedding is None else len(self.embedding.weight)
-        # It is the one to save, since some tokenizers copy the files that they were loaded from.
+        # The original tokenizer is the one to save, since some copy the files that they were loaded from.
         self._first_tokenizer = checkpoint.tokenizer
         self.tokenizer = self._as_saved(checkpoint.tokenizer)
         self.pads_safely = self._choose_padding()
@@ -74,6 +102,7 @@ class TrainableClassifier:
         move_checked(spec.name, device, lambda: self.model.to(device), lambda: trial_outputs(self.model))
 
     def encode(self, rows: Texts, cut: bool = True) -> list[Encoded]:
+        """Tokenize rows of one or two texts, without padding. They are truncated unless `cut` is False."""
         columns = map(list, zip(*rows, strict=True))
         encoded = self.tokenizer(*columns, truncation=cut, verbose=False)
         if (last := max(max(ids, default=0) for ids in encoded["input_ids"])) >= self._embeddings:
@@ -84,13 +113,17 @@ class TrainableClassifier:
         return [dict(zip(encoded, values, strict=True)) for values in zip(*encoded.values(), strict=True)]
 
     def count_too_long(self, rows: Texts) -> int:
+        """Count the rows that have more than `max_tokens` tokens, and so are truncated."""
         chunks = (rows[start : start + _CHUNK_ROWS] for start in range(0, len(rows), _CHUNK_ROWS))
         return sum(
             len(row["input_ids"]) > self.max_tokens for chunk in chunks for row in self.encode(chunk, False)
         )
 
     def pieces(self, rows: Texts, pad: bool) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
-        """Cut rows into batches that fit in memory, and yield each one's row numbers and inputs."""
+        """Split rows into micro-batches that fit in memory, and yield each one's row indices and inputs.
+
+        Rows of different lengths share a micro-batch only if `pad` is set and padding is safe for this model.
+        """
         encoded = self.encode(rows)
         ids = [row["input_ids"] for row in encoded]
         kinds = batch_kinds(ids, self.tokenizer.eos_token_id, pad and self.pads_safely)
@@ -99,7 +132,7 @@ class TrainableClassifier:
 
     @torch.no_grad()
     def read(self, rows: Texts) -> Reading:
-        """Classify rows without padding, as `transformers.pipeline` does."""
+        """Run the model in eval mode and without padding, as `transformers.pipeline` does by default."""
         self.model.eval()
         layer = self.last_layer
         found = Reading(torch.empty(len(rows), layer.out_features), torch.empty(len(rows), layer.in_features))
@@ -111,14 +144,17 @@ class TrainableClassifier:
 
     @torch.no_grad()
     def own_answers(self, reading: Reading) -> list[int]:
-        """Answer as the model did before any training, with -1 for a class that the table lacks."""
+        """Apply the checkpoint's original last layer to some features, and return the user's class indices.
+
+        A class that the table lacks gives -1.
+        """
         assert self.own_head
         layer, classes = self.own_head
         return [classes[output] for output in layer(reading.features).argmax(dim=1).tolist()]
 
     @torch.no_grad()
     def suits_bfloat16(self) -> bool:
-        """Is the model faster in bfloat16, and does it run there, with much the same features?"""
+        """Return whether bfloat16 is faster for this model, and gives nearly the same features as float32."""
         if not gains_by_bfloat16(self.model, self.device):
             return False
         inputs = self._inputs(self.encode([(TRIAL_TEXT,)]))
@@ -130,23 +166,26 @@ class TrainableClassifier:
             return False
 
     def weights(self) -> dict[str, Tensor]:
-        """Copy the weights to the CPU, for `model.load_state_dict`."""
+        """Return a copy of the model's state dict on the CPU."""
         return {name: tensor.to("cpu", copy=True) for name, tensor in self.model.state_dict().items()}
 
     def save(self, folder: Path) -> None:
+        """Save the model and its tokenizer in a folder that `transformers.pipeline` can load."""
         with quiet_transformers():
             save_plainly(self.model, folder)
             self._first_tokenizer.save_pretrained(folder)
 
     def _inputs(self, rows: list[Encoded], **padding: Any) -> dict[str, Tensor]:
+        """Pad tokenized rows into tensors on the model's device. `padding` goes to the tokenizer's `pad`."""
         padded = self.tokenizer.pad(rows, verbose=False, **padding)
         return {name: torch.tensor(values, device=self.device) for name, values in padded.items()}
 
     def _forward(self, inputs: Mapping[str, Tensor]) -> Reading:
+        """Run one batch, and capture the last layer's inputs with a forward hook."""
         calls: list[tuple[Tensor, Tensor]] = []
         with self.last_layer.register_forward_hook(lambda _, given, out: calls.append((given[0], out))):
             logits = require_finite(self.model(**inputs).logits)
-        # A decoder's head scores every token and keeps one, which its scores give away.
+        # A decoder's head scores every token and keeps one. Find that token by matching the logits.
         features, scores = (part.reshape(len(logits), -1, part.shape[-1]) for part in calls[-1])
         kept = torch.arange(len(logits)), (scores - logits[:, None]).abs().sum(dim=2).argmin(dim=1)
         if not same(scores[kept], logits):
@@ -154,8 +193,9 @@ class TrainableClassifier:
         return Reading(logits.cpu(), features[kept].cpu())
 
     def _require_body(self, checkpoint: Checkpoint) -> None:
+        """Raise `PibBenchError` if the checkpoint lacks base model weights, which would stay random."""
         prefix = f"{self.model.base_model_prefix}."
-        # A pooler is a part of the head, though it lies in the body.
+        # A pooler belongs to the head, although it is stored in the base model.
         lacking = [
             n for n in sorted(checkpoint.missing_weights) if n.startswith(prefix) and "pooler" not in n
         ]
@@ -166,7 +206,10 @@ class TrainableClassifier:
             )
 
     def _new_last_layer(self, checkpoint: Checkpoint, names: Mapping[str, str], seed: int) -> nn.Linear:
-        """Give the head the user's classes. One that was trained on the same labels is kept."""
+        """Replace the last layer by one with an output for each of the user's classes, and update the config.
+
+        If the old layer was trained for the same labels, its weights are copied.
+        """
         config, classes = self.model.config, list(names.values())
         layers = [
             (path, layer)
@@ -196,7 +239,10 @@ class TrainableClassifier:
         return new
 
     def _trained_outputs(self, names: Mapping[str, str]) -> list[int] | None:
-        """Find the output of the checkpoint's head for each of the user's classes, if it has them all."""
+        """Return the checkpoint's output index for each class, or None if its head does not fit them.
+
+        It also sets `may_know_rows`.
+        """
         config = self.model.config
         theirs = [str(config.id2label[number]) for number in range(config.num_labels)]
         # Its labels may be the user's under other names, or unnamed, as Trainer leaves them.
@@ -217,6 +263,7 @@ class TrainableClassifier:
         return [mapping.yours.index(name) for name in names.values()]
 
     def _token_embedding(self) -> Any:
+        """Return the model's input embedding, or None if that is not a plain `nn.Embedding`."""
         try:
             found = self.model.get_input_embeddings()
         except (AttributeError, NotImplementedError):
@@ -224,7 +271,10 @@ class TrainableClassifier:
         return found if isinstance(found, nn.Embedding) else None
 
     def _as_saved(self, tokenizer: Any) -> Any:
-        """Set the tokenizer up, save it and load it again, so that no setting holds only here."""
+        """Set the tokenizer's padding and maximum length, and return a copy that was saved and reloaded.
+
+        A setting that does not survive saving then cannot affect the measured results.
+        """
         config = self.model.config.get_text_config()
         # Decoders often have no pad token, or one without an embedding.
         choices = (tokenizer.pad_token_id, tokenizer.eos_token_id, tokenizer.unk_token_id, 0)
@@ -251,7 +301,7 @@ class TrainableClassifier:
 
     @torch.no_grad()
     def _choose_padding(self) -> bool:
-        """Pad on a side where that changes nothing, if there is one."""
+        """Pad on a side that leaves the model's outputs unchanged, and return whether there is one."""
         trial = self.encode([(TRIAL_TEXT,)])
         alone = self._forward(self._inputs(trial)).features
         width = min(len(trial[0]["input_ids"]) + 5, self.max_tokens)

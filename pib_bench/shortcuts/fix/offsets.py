@@ -1,7 +1,8 @@
-"""Offsets: what the shortcuts alone say of each class, to be added to a model's scores while it trains.
+"""Logit adjustment for the method `offset`: add the shortcuts' own predictions to the logits in training.
 
-The model then gains nothing by learning the shortcuts, and is used without them. That is a product of experts
-(Clark et al. 2019, arXiv 1909.03683), here with an expert that sees only the cues.
+The offsets are the log-probabilities of each class given only the shortcuts. With them added, the model gains
+nothing by learning the shortcuts, and at inference it is used without them. That is a product of experts
+(Clark et al. 2019, arXiv 1909.03683), with a bias-only expert that sees just the shortcuts.
 """
 
 from collections.abc import Sequence
@@ -19,24 +20,33 @@ _PRIOR_ROWS = 0.5
 def shortcut_offsets(
     labels: Sequence[int] | NDArray[np.integer], *shortcuts: ArrayLike, classes: int | None = None
 ) -> NDArray[np.float32]:
-    """Compute the offsets that `fix` trains with, for a training loop of your own.
+    """Compute logit adjustments that keep a model from learning shortcuts, for your own training loop.
 
-    Add a row's offsets to its logits before the loss, and add nothing when the model is used.
+    This is the method `offset` of `fix`. In training, add each row's offsets to its logits before the
+    cross-entropy loss. At inference, add nothing.
 
     Args:
-        labels: Each training row's class, as the number of the model's output.
-        *shortcuts: For each shortcut, whether it holds in each row.
-        classes: The model's number of outputs. By default, one more than the highest label.
+        labels: The class index of each training row.
+        *shortcuts: For each shortcut, a sequence that says whether it holds in each row.
+        classes: The model's number of outputs. By default, one more than the highest label, and at least 2.
 
     Returns:
-        For each row and class, the log of the class's probability given the row's shortcuts.
+        An array of shape (rows, classes) with the log-probability of each class given the row's shortcuts. It
+        comes from a logistic regression with slight smoothing, so every value is finite.
 
     Raises:
-        PibBenchError: A label is no class's number, or a shortcut is not true or false for each row.
+        PibBenchError: A label is not a valid class index, or a shortcut is not True or False for each row.
 
     Examples:
-        >>> offsets = shortcut_offsets([1, 1, 1, 0, 0, 0], [True, True, True, True, False, False])
-        >>> np.exp(offsets[0]).astype(float).round(2).tolist()
+        >>> import pib_bench
+        >>> import numpy
+        >>> labels = [1, 1, 1, 0, 0, 0]
+        >>> has_shortcut = [True, True, True, True, False, False]
+        >>> offsets = pib_bench.shortcut_offsets(labels, has_shortcut)
+
+        The first row has the shortcut, which alone makes class 1 the more likely one.
+
+        >>> numpy.exp(offsets[0]).astype(float).round(2).tolist()
         [0.3, 0.7]
     """
     numbers = np.asarray(labels)
@@ -51,7 +61,7 @@ def shortcut_offsets(
     patterns, places = np.unique(np.column_stack(marks).astype(float), axis=0, return_inverse=True)
     counts = np.full((len(patterns), size), _PRIOR_ROWS / max(1, len(patterns) / 2))
     np.add.at(counts, (places.ravel(), numbers.astype(int)), 1)
-    # A regression, so that shortcuts which go together are not counted twice.
+    # Use a regression, so that correlated shortcuts are not counted twice.
     expert = LogisticRegression(C=1e4, tol=1e-8, max_iter=2000)
     expert.fit(patterns.repeat(size, axis=0), np.tile(np.arange(size), len(patterns)), counts.ravel())
     offsets: NDArray[np.float32] = expert.predict_log_proba(patterns)[places.ravel()].astype(np.float32)

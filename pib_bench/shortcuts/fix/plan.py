@@ -1,4 +1,4 @@
-"""What `fix` will do: its methods, and how long they will take."""
+"""Plan a call of `fix`: which methods it trains, how long that will take, and its checkpoints' cache key."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,12 +20,15 @@ from pib_bench.shortcuts.named import as_list
 _METHOD_VERSION = 1
 _LIKELY_ROUNDS = (3, 10)
 _SCORING_COST = 1 / 3
-# A few timed batches leave out the optimiser, and other programs come and go.
+# Factors for the low and high estimate. The timing omits the optimiser, and the machine's load varies.
 _SPEED_DOUBT = (0.7, 1.5)
 
 
 def asked_methods(given: str | Sequence[str] | None, shortcuts: int) -> list[Method]:
-    """Read the option. It is empty where the user leaves the choice to us."""
+    """Parse and validate the option `methods`, given the number of shortcuts.
+
+    The list is empty if the user named no method.
+    """
     names = [name.strip().replace("-", "_") for item in as_list(given) for name in str(item).split(",")]
     if unknown := [name for name in names if name not in METHODS]:
         raise PibBenchError(
@@ -37,7 +40,11 @@ def asked_methods(given: str | Sequence[str] | None, shortcuts: int) -> list[Met
 
 
 def methods_for(table: FixTable, asked: list[Method]) -> tuple[list[Method], list[Note]]:
-    """Return the methods to choose among, and why, if they are not the usual ones."""
+    """Return the methods to select among, and a warning if mitigation is skipped.
+
+    They are those that the user `asked` for, or else the defaults. If the user asked for none, and no
+    shortcut is correlated with a label, only `plain` is trained.
+    """
     if "last_layer" in asked and not table.held_out[0].has_counterexamples:
         raise PibBenchError("The method last_layer needs validation rows that go against the shortcut.")
     if asked or not all(link.unlinked for link in table.links):
@@ -57,6 +64,7 @@ def make_plan(
     wanted: list[Method],
     notes: Told,
 ) -> FixPlan:
+    """Count the rows of each split and partition, and estimate the training time by timing a few batches."""
     folds, trained = table.folds, [method for method in TRAINED if method in ("plain", *wanted)]
     speed = seconds_per_row(classifier, settings, [placed.row.texts for placed in folds["train"]])
     held = len(folds["validation"]) + len(folds["test"]) + len(table.challenges.rows)
@@ -78,7 +86,7 @@ def make_plan(
 
 
 def training_key(classifier: TrainableClassifier, table: FixTable, settings: FixSettings) -> str:
-    """Hash all that decides the trained weights."""
+    """Hash everything that determines the trained weights, as the cache key of the training checkpoints."""
     rows = [
         [
             (placed.row.texts, placed.row.label, placed.row.cues, placed.partition)

@@ -1,4 +1,9 @@
-"""What `fix` returns and writes."""
+"""The results that `fix` returns, and writes to `fix.json`.
+
+A shortcut and the label that it predicts divide the rows into four groups, which the fields call partitions:
+`both`, `neither`, `s_only` (the shortcut without the label) and `t_only` (the label without the shortcut).
+The last two are the counterexamples.
+"""
 
 from typing import Literal
 
@@ -13,39 +18,50 @@ from pib_bench.shortcuts.shared_results import Challenge, ShortcutLabels
 
 RESULT_FILE = "fix.json"
 Method = Literal["original", "plain", "control", "offset", "edit", "balanced", "last_layer"]
-# Those that fine-tune the model, and those that can be asked for.
+# `TRAINED` are the methods that need their own fine-tuning run, and `METHODS` all that a user can ask for.
 TRAINED: tuple[Method, ...] = ("plain", "offset", "edit", "balanced")
 METHODS: tuple[Method, ...] = (*TRAINED, "control", "last_layer")
 DEFAULT_METHODS: tuple[Method, ...] = ("plain", "control", "offset")
 
 
 class FixChange(BaseModel):
-    """One method's figure less another's, on the same test rows, with a paired 95% interval."""
+    """The difference in accuracy between two methods on the same test rows.
+
+    Attributes:
+        difference: One method's accuracy minus the other's, as a fraction.
+        interval: The paired 95% interval of that difference.
+    """
 
     difference: float
     interval: tuple[float, float]
 
 
 class FixMethod(BaseModel):
-    """How one way of training did. All but `validation` and `validation_score` is of the test rows.
+    """The results of one training method. They are from the test split, unless their name says validation.
+
+    The groups, which the fields call partitions, are `both`, `neither`, `s_only` (the shortcut without its
+    label) and `t_only` (the label without the shortcut).
 
     Attributes:
-        worst: The partition with the lowest accuracy.
-        worst_shortcut: The shortcut whose partition that is. `partitions` and `validation` are its.
-        worst_accuracy: That accuracy. Its interval is under `partitions`.
-        accuracy: Overall accuracy, with the partitions weighted by the result's `shares`.
-        interval: Wilson's 95% interval for it.
-        partitions: Accuracy on `both`, `neither`, `s_only` and `t_only`, over all classes.
-        shortcuts: The same for each shortcut, by its name.
-        challenge: Accuracy on the challenge sets, if there are any.
-        worst_change: `worst_accuracy` against that of `plain`. None for `plain` itself.
-        accuracy_change: The same for `accuracy`.
-        worst_over_original: `worst_accuracy` against that of your own model, if it came with a head.
-        accuracy_over_original: The same for `accuracy`.
-        validation_accuracy: Overall accuracy on validation rows, which `max_loss` bounds.
-        validation: Accuracy on validation rows. For `last_layer`, by layers that were fit without them.
-        validation_score: The worst partition's expected accuracy given those, by which the method is
-            chosen. None where no validation row is a counterexample.
+        worst: The group with the lowest accuracy, over all shortcuts.
+        worst_accuracy: The worst-group accuracy. Its confidence interval is in `partitions[worst]`.
+        accuracy: The overall accuracy, with the groups weighted by `Fix.shares`.
+        interval: The 95% Wilson confidence interval of `accuracy`.
+        partitions: The accuracy on each group of the shortcut `worst_shortcut`.
+        worst_change: The change in `worst_accuracy` from the method `plain`. None for `plain` itself.
+        accuracy_change: The change in `accuracy` from the method `plain`. None for `plain` itself.
+        validation: The validation accuracy on each group of the shortcut `worst_shortcut`. For the method
+            `last_layer`, it comes from cross-validation.
+        validation_score: The expected worst-group accuracy on the validation split, allowing for the
+            uncertainty of small groups. The saved method is selected by it. None if that split has no
+            counterexamples.
+        validation_accuracy: The overall validation accuracy, to which the option `max_loss` applies.
+        worst_shortcut: The name of the shortcut to which the group `worst` belongs.
+        shortcuts: The accuracy on each group of each shortcut, by the shortcut's name.
+        challenge: The accuracy on the challenge sets, if you gave any.
+        worst_over_original: The change in `worst_accuracy` from your own model, if that had a classification
+            head for these labels.
+        accuracy_over_original: The change in `accuracy` from your own model, under the same condition.
     """
 
     worst: Partition
@@ -66,7 +82,13 @@ class FixMethod(BaseModel):
 
 
 class FixTrade(BaseModel):
-    """The accuracy on test rows of the model that this `max_loss` would save."""
+    """One point of the trade-off between worst-group and overall accuracy.
+
+    Attributes:
+        max_loss: A value of the option `max_loss`: the most overall validation accuracy that may be given up.
+        worst_accuracy: The worst-group test accuracy of the model that this value would have saved.
+        accuracy: That model's overall test accuracy.
+    """
 
     max_loss: float
     worst_accuracy: float
@@ -74,7 +96,19 @@ class FixTrade(BaseModel):
 
 
 class FixSettings(BaseModel):
-    """How the models were trained. Each made so many `passes`, and texts were cut at `max_tokens`."""
+    """The hyperparameters with which `fix` trained.
+
+    Attributes:
+        passes: The number of epochs that each method was trained for.
+        learning_rate: The peak learning rate.
+        batch_size: The number of rows in each optimisation step.
+        seed: The seed of a new classification head, dropout and the order of the rows.
+        max_tokens: The length to which texts were truncated.
+        lora: Whether LoRA adapters were trained instead of all the parameters.
+        random_init: Whether training started from random weights instead of the pretrained ones.
+        precision: The precision of training. Evaluation and the saved model use float32.
+        max_loss: The most overall validation accuracy that a mitigation method was allowed to cost.
+    """
 
     passes: int
     learning_rate: float
@@ -88,15 +122,15 @@ class FixSettings(BaseModel):
 
 
 class FixPlan(BaseModel):
-    """What `fix` would do, as `dry_run` returns it.
+    """What `fix` would do. It is returned in place of a result if `dry_run` is set.
 
     Attributes:
-        methods: Those among which it would choose.
-        trained: Those that it would fine-tune the model for.
-        rows: The rows that it would use, by fold and partition.
-        seconds: The least and the most time that it is likely to take.
-        notes: How the table and the model were read.
-        warnings: Those of the notes that are warnings.
+        methods: The methods among which it would select.
+        trained: The methods that each need a fine-tuning run. The others reuse the run of `plain`.
+        rows: The number of rows, by split and then by group (`both`, `neither`, `s_only` and `t_only`).
+        seconds: A low and a high estimate of the time that it would take.
+        notes: Messages on how the table and the model were read, including the warnings.
+        warnings: The notes that are warnings, each with its kind.
     """
 
     methods: list[Method]
@@ -108,30 +142,39 @@ class FixPlan(BaseModel):
 
 
 class Fix(BaseModel):
-    """How each way of training did against a shortcut, and which model was saved.
+    """The result of `fix`: how each training method did against the shortcuts, and which model was saved.
+
+    The groups, which the fields call partitions, are `both`, `neither`, `s_only` (the shortcut without its
+    label) and `t_only` (the label without the shortcut). The last two are the counterexamples.
 
     Attributes:
-        model: The name of the model that training began from.
-        revision: Its commit on the Hub.
+        schema_version: The version of this JSON format.
+        model: The name of the model that training started from.
+        revision: That model's commit on the Hub, if it has one.
         classes: Your labels, in the order of the saved model's outputs.
-        labels: The label that the first shortcut goes with, and the other one.
-        shortcuts: Each shortcut's name, and all the classes that it goes with.
-        settings: How the models were trained.
-        rows: The rows that were used, by fold and partition. With several shortcuts, a row counts as a
-            counterexample if it is one for any.
-        shares: Each partition's weight in overall accuracy: its share of your test rows if you named
-            them, and otherwise of the whole table.
-        methods: `plain` and those that were asked for, the `control`, and as `original` your own model, if it
-            came with a head for these labels.
-        baseline: A linear SVM on TF-IDF, fit to the same rows.
+        labels: The label that the first shortcut predicts, and the other label.
+        settings: The hyperparameters.
+        rows: The number of rows, by split and then by group. With several shortcuts, a row counts as a
+            counterexample if it is one for any of them.
+        shares: Each group's weight in overall accuracy: its fraction of your test split if you gave one, and
+            otherwise of the whole table.
+        methods: The results of each method. They include `plain` (ordinary fine-tuning), `control` (the same
+            with tuned decision thresholds) unless only `plain` was a candidate, and `original` (your model
+            unchanged) if that had a classification head for these labels.
         chosen: The method whose model was saved.
-        over_control: Its worst accuracy against that of the `control`. None if it is that, or `plain`.
-        credited: Whether that gain is beyond chance, and plain training leans on a shortcut.
-        challenge_change: Its accuracy on the challenge sets against that of `original`, or else `plain`.
-        trade: What other bounds on the loss in overall accuracy would have given.
-        methods_asked: The methods among which it was chosen.
-        notes: How the table and the model were read.
-        warnings: Those of the notes that are warnings.
+        shortcuts: Each shortcut's name, and the labels that it predicts.
+        methods_asked: The methods among which `chosen` was selected.
+        baseline: The results of a linear SVM on TF-IDF features, trained on the same rows.
+        over_control: The saved model's change in worst-group accuracy from `control`. None if `chosen` is
+            `control` or `plain`.
+        credited: Whether the gain is attributed to mitigation: `over_control` is significantly positive, and
+            the `plain` model relies on a shortcut. It is always False for `last_layer`, which is fitted on
+            rows that `control` does not train on.
+        challenge_change: The saved model's change in accuracy on the challenge sets, from `original` or else
+            from `plain`.
+        trade: The accuracies that several values of the option `max_loss` would have given.
+        notes: Messages on how the table and the model were read, including the warnings.
+        warnings: The notes that are warnings, each with its kind.
     """
 
     schema_version: Literal[1] = 1
@@ -155,7 +198,13 @@ class Fix(BaseModel):
     warnings: list[TableWarning] = []
 
     def meaning(self, partition: Partition, shortcut: str | None) -> str:
-        """Describe the rows of one shortcut's partition."""
+        """Describe a group in words that follow "rows labelled", such as `'spam' with the shortcut`.
+
+        Args:
+            partition: The group.
+            shortcut: The name of the shortcut that defines the group. If there are several, the description
+                uses it.
+        """
         words = next((one for one in self.shortcuts if one.feature == shortcut), self.labels).meaning(
             partition
         )

@@ -1,4 +1,8 @@
-"""The rows that each of `fix`'s methods trains on: as they are, or with their partitions balanced."""
+"""Sample the rows that `fix` trains on: in their natural proportions, or with balanced partitions.
+
+The partitions are `both`, `neither`, `s_only` (the shortcut without its label) and `t_only` (the label
+without the shortcut).
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,10 +18,11 @@ Rows = Sequence[PlacedRow]
 
 
 def balanced_shares(sizes: Mapping[Partition, int], classes: int) -> dict[Partition, float]:
-    """Return the share that each partition with rows gets in a balanced set: with two classes, a quarter.
+    """Return each non-empty partition's fraction of a group-balanced training set.
 
-    Among many classes, half of all rows would let the shortcut's label swamp the rest. It then keeps its
-    share, or gets an average class's, and `s_only` is raised only as far as `both`.
+    With two classes each gets a quarter. With more, giving half of all rows to the shortcut's label would
+    swamp the other classes. That label then keeps its fraction, but gets at least that of an average class
+    and at most half, and `s_only` is raised only to the size of `both`.
     """
     rows = {part: sizes.get(part, 0) for part in PARTITIONS}
     total = sum(rows.values())
@@ -29,7 +34,7 @@ def balanced_shares(sizes: Mapping[Partition, int], classes: int) -> dict[Partit
         "s_only": s_only,
         "t_only": label / 2,
     }
-    # What an empty partition would have had stays with its label.
+    # An empty partition's share goes to the other partition with the same label.
     for pair in COUNTERPARTS.items():
         for one, other in (pair, pair[::-1]):
             if not rows[one]:
@@ -39,7 +44,7 @@ def balanced_shares(sizes: Mapping[Partition, int], classes: int) -> dict[Partit
 
 
 def capped(rows: Rows, most: int | None, seed: int) -> list[PlacedRow]:
-    """Draw up to `most` rows in the same proportions, with one of every class and partition if they fit."""
+    """Return a stratified sample of at most `most` rows, with every class and partition if there is room."""
     if most is None or most >= len(rows):
         return list(rows)
     order = _spread(rows, seeded_random("fix cap", seed))
@@ -49,11 +54,15 @@ def capped(rows: Rows, most: int | None, seed: int) -> list[PlacedRow]:
 
 
 def plain_pass(rows: Rows, seed: int, number: int) -> list[PlacedRow]:
+    """Return the rows in a shuffled order for the epoch with this `number`."""
     return shuffled(rows, seeded_random("fix plain", seed, number))
 
 
 def balanced_pass(rows: Rows, classes: int, seed: int, number: int) -> list[PlacedRow]:
-    """Draw a pass as long as a plain one. A partition repeats a row only after it has used them all."""
+    """Sample the rows for one group-balanced epoch, which is as long as an ordinary epoch.
+
+    Across epochs, a partition repeats a row only after it has used all of its rows.
+    """
     shares = balanced_shares(Counter(row.partition for row in rows), classes)
     counts = {part: max(1, round(share * len(rows))) for part, share in shares.items()}
     counts[max(counts, key=counts.__getitem__)] += len(rows) - sum(counts.values())
@@ -67,7 +76,7 @@ def balanced_pass(rows: Rows, classes: int, seed: int, number: int) -> list[Plac
 
 
 def rebalanced(rows: Rows, classes: int, seed: int) -> list[PlacedRow]:
-    """Keep every row, and repeat some until the partitions have their balanced shares."""
+    """Oversample: keep every row, and repeat rows of the scarce partitions until all are balanced."""
     sizes = Counter(row.partition for row in rows)
     shares = balanced_shares(sizes, classes)
     total = max(sizes[part] / share for part, share in shares.items())
@@ -77,12 +86,13 @@ def rebalanced(rows: Rows, classes: int, seed: int) -> list[PlacedRow]:
 
 
 def _turns(rows: Rows, seed: int) -> dict[Partition, Iterator[PlacedRow]]:
+    """Return an endless iterator over each partition's rows, in a fixed shuffled order."""
     order = _spread(rows, seeded_random("fix turns", seed))
     return {part: cycle([row for row in order if row.partition == part]) for part in PARTITIONS}
 
 
 def _spread(rows: Rows, rng: Random) -> list[PlacedRow]:
-    """Shuffle rows so that any stretch of them has each class and partition in its proportion."""
+    """Shuffle rows so that every slice has each class and partition in about its overall proportion."""
     cells = defaultdict(list)
     for placed in shuffled(rows, rng):
         cells[placed.row.label, placed.partition].append(placed)

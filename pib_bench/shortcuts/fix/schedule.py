@@ -1,10 +1,10 @@
-"""How long `fix` trains, and at what share of the learning rate."""
+"""The learning rate schedule and the early stopping of `fix`."""
 
 import math
 from dataclasses import dataclass, field
 
 MOST_ROUNDS = 20
-# One pass over a small table is too few steps to show whether training still helps.
+# The minimum steps in a round. One epoch of a small table is too short to show whether training still helps.
 _LEAST_STEPS = 50
 _MOST_WARM_UP = 100
 _LOSS_GAIN, _LEAST_GAIN = 0.03, 0.002
@@ -14,9 +14,18 @@ _WITHOUT_VALIDATION = 2
 
 @dataclass
 class Schedule:
-    """Rounds of `round_passes` passes: `steady` ones, then `falling` ones, in which the rate goes to 0.
+    """A linear warm-up, a constant learning rate until validation stops improving, and a linear decay to 0.
 
-    `steady` is None until `note` has seen validation stop improving. Later runs then take the same steps.
+    Training is counted in rounds. A round is one epoch, or several if the table is small. The first method
+    that is trained determines `steady`, and the later ones then take the same number of steps.
+
+    Attributes:
+        pass_steps: The number of optimisation steps in an epoch.
+        round_passes: The number of epochs in a round.
+        warm_up: The number of warm-up steps.
+        steady: The number of rounds before the decay, or None while early stopping has not yet decided it.
+        falling: The number of rounds of decay.
+        history: The validation loss and accuracy after each round before the decay.
     """
 
     pass_steps: int
@@ -24,11 +33,19 @@ class Schedule:
     warm_up: int
     steady: int | None
     falling: int
-    # The loss and the accuracy on validation rows after each steady round.
     history: list[tuple[float, float]] = field(default_factory=list)
 
     @classmethod
     def of(cls, passes: int | None, pass_steps: int, validated: bool) -> "Schedule":
+        """Build the schedule for a training run.
+
+        Args:
+            passes: A fixed number of epochs, over which the rate decays without warm-up. None for early
+                stopping.
+            pass_steps: The number of optimisation steps in an epoch.
+            validated: Whether there is a validation split. Without one, a fixed length replaces early
+                stopping.
+        """
         if passes is not None:
             return cls(pass_steps, 1, 0, 0, passes)
         each = math.ceil(_LEAST_STEPS / pass_steps)
@@ -37,10 +54,11 @@ class Schedule:
 
     @property
     def rounds(self) -> int | None:
+        """The total number of rounds, or None while early stopping has not yet decided it."""
         return None if self.steady is None else self.steady + self.falling
 
     def share(self, step: int) -> float:
-        """Return the share of the learning rate at a step, counted from 0."""
+        """Return the fraction of the peak learning rate to use at a step, counted from 0."""
         if step < self.warm_up:
             return (step + 1) / self.warm_up
         if self.steady is None:
@@ -48,7 +66,11 @@ class Schedule:
         return min(1, 1 - (step / (self.round_passes * self.pass_steps) - self.steady) / self.falling)
 
     def note(self, loss: float, accuracy: float, guessing: float) -> None:
-        """Take in a round's result on validation rows. `guessing` is the loss of the labels' shares."""
+        """Record a round's validation loss and accuracy, and start the decay if neither has improved enough.
+
+        `guessing` is the loss of always predicting the class frequencies. A model that is not yet clearly
+        better than that gets a few more rounds.
+        """
         self.history.append((loss, accuracy))
         if len(self.history) == 1:
             return

@@ -1,4 +1,7 @@
-"""A user's table as `fix` trains on it: every class, any number of shortcuts, and the challenge sets."""
+"""Load a user's table for `fix`: its splits, its shortcuts with their labels, and any challenge sets.
+
+Unlike the benchmark, `fix` keeps every class, and takes several shortcuts at once.
+"""
 
 import math
 from collections import Counter
@@ -37,10 +40,19 @@ _MOST_SHORTCUTS = 10
 
 @dataclass(frozen=True)
 class FixTable:
-    """`names` has each label's name, in the order of the model's outputs. `editors` has one for each link.
+    """A user's table, split and ready for `fix`.
 
-    `challenged` are the rows that are related to a challenge row, and `like_training` those of the table and
-    the challenge sets that are related to the user's training split.
+    Attributes:
+        own: All usable rows, with the notes on how they were read.
+        names: The user's spelling of each normalised label, in the order of the model's outputs.
+        links: Each shortcut, with the labels that it predicts.
+        folds: The rows of the train, validation and test splits. The first is limited by `train_rows`.
+        challenges: The challenge sets: extra test tables that are scored separately.
+        editors: For the method `edit`, an editor of each shortcut's word. Otherwise it is empty.
+        challenged: The rows that are related to a challenge row, such as its near-duplicates.
+        like_training: The rows of the table and the challenge sets that are in the user's training split or
+            related to it.
+        given_validation: Whether the user supplied the validation split.
     """
 
     own: OwnRows
@@ -55,7 +67,11 @@ class FixTable:
 
     @cached_property
     def held_out(self) -> tuple[Held, Held]:
-        """The validation and test rows. Where words may be edited, each validation row has a copy."""
+        """The validation split and the test split, ready for scoring.
+
+        With the method `edit`, the validation split also has copies of its rows with each shortcut's word
+        added or removed.
+        """
         own, test = self.folds["validation"], self.folds["test"]
         validation = [*own, *turned_round(own, self.editors)]
         return (
@@ -64,12 +80,13 @@ class FixTable:
         )
 
     def outputs(self, rows: Sequence[PlacedRow]) -> list[int]:
+        """Return each row's true class, as the index of the model's output."""
         numbers = {label: number for number, label in enumerate(self.names)}
         return [numbers[placed.row.label] for placed in rows]
 
     @property
     def sides(self) -> list[list[int]]:
-        """The outputs that each shortcut goes with."""
+        """For each shortcut, the indices of the classes that it predicts."""
         return [[n for n, label in enumerate(self.names) if label in link.labels] for link in self.links]
 
 
@@ -81,7 +98,18 @@ def load_fix_table(
     seed: int,
     edits: bool,
 ) -> FixTable:
-    """Read the table and cut it into folds. The user's test rows have no say in a shortcut's labels."""
+    """Read the table and the challenge sets, remove leakage between them, and make the splits.
+
+    The labels that each shortcut predicts are determined without the user's test split.
+
+    Args:
+        source: The table, and the options for reading it.
+        shortcuts: The shortcuts to mitigate.
+        options: The options of `fix`.
+        train_rows: The maximum size of the training split, if any.
+        seed: Seeds the sample that `train_rows` takes.
+        edits: Whether the method `edit` is used, which needs no counterexamples in the table.
+    """
     if len(shortcuts) > _MOST_SHORTCUTS:
         raise PibBenchError(f"Mend at most {_MOST_SHORTCUTS} shortcuts at once, not {len(shortcuts)}.")
     tables = read_challenges(options["challenge_data"], source, options["edit_column"])
@@ -126,17 +154,26 @@ def load_fix_table(
 
 
 def by_fold(placed: Sequence[PlacedRow]) -> Folds:
+    """Separate rows into their train, validation and test splits."""
     return {fold: [row for row in placed if row.fold == fold] for fold in FOLDS}
 
 
 def _stratum(row: Observation, links: Sequence[Link]) -> Partition:
-    """With several shortcuts, a row counts as a counterexample if it is one for any."""
+    """Return the partition by which a row is stratified.
+
+    With several shortcuts, it is that of the first shortcut that the row contradicts, or else of the first
+    shortcut.
+    """
     parts = [link.partition(row) for link in links]
     return next((part for part in parts if part in COUNTERPARTS), parts[0])
 
 
 def _class_names(names: dict[str, str]) -> dict[str, str]:
-    """Put the labels in the order of the model's outputs, in which numbered classes keep their order."""
+    """Sort the labels into the order of the model's outputs: numbers by value, and then the rest by name.
+
+    Raises:
+        PibBenchError: A row has several labels, or two classes have the same name.
+    """
     if several := next(filter(label_items, names), None):
         raise PibBenchError(f"A classifier needs one label for each row, and a row has {several[:80]}.")
     if twice := [name for name, times in Counter(names.values()).items() if times > 1]:
@@ -148,7 +185,10 @@ def _class_names(names: dict[str, str]) -> dict[str, str]:
 def _require_enough(
     own: OwnRows, folds: Folds, links: Sequence[Link], may_lack_tests: bool, edits: bool
 ) -> None:
-    """Refuse a table that cannot teach or test a remedy. The user's test rows may lack any partition."""
+    """Raise `PibBenchError` if the table has too few rows or counterexamples to train or test a mitigation.
+
+    With `may_lack_tests`, the test split needs no counterexamples. With `edits`, the other splits need none.
+    """
     if len(links) == 1:
         own.require_enough(("train",) if own.given_splits or may_lack_tests else FOLDS)
     kinds = ", or ".join(map(own.labels.meaning, COUNTERPARTS))
@@ -170,9 +210,10 @@ def _require_enough(
 
 
 def _editor(source: Source, named: Named, rows: Sequence[PlacedRow]) -> WordEditor:
+    """Build the editor that adds and removes a shortcut's word. A shortcut that is no word is an error."""
     if (editor := WordEditor.for_table(source, [placed.row.texts for placed in rows])) is None:
         raise PibBenchError(
-            f"The method edit needs a {option_name('spurious_regex')} that matches a few words, short phrases or "
-            f"signs in the text, and {named.name} is none."
+            f"The method edit needs a {option_name('spurious_regex')} that matches a few words, short "
+            f"phrases or signs in the text, and {named.name} is none."
         )
     return editor

@@ -1,4 +1,4 @@
-"""Move a classifier's thresholds to suit its worst partition on validation rows, at a bounded cost."""
+"""Tune a classifier's decision thresholds for worst-group accuracy, at a bounded cost in overall accuracy."""
 
 from collections.abc import Sequence
 
@@ -19,11 +19,20 @@ _RIDGE = 1e-6
 def move_thresholds(
     reading: Reading, held: Held, sides: Sequence[Sequence[int]], least_accuracy: float, has_bias: bool
 ) -> LayerChange:
-    """Find what to add to the scores of each shortcut's classes, which are its side.
+    """Search for a constant shift of each class's logit that maximises worst-group plus overall accuracy.
 
-    A point in the worst partition counts as much as a point overall, but overall accuracy stays at
-    `least_accuracy` if it can. A row near the threshold counts as partly right, since a scarce partition has
-    too few rows to place it otherwise.
+    In the groups' accuracies a row near the threshold counts as partly correct, since a small group has too
+    few rows to place the threshold otherwise.
+
+    Args:
+        reading: The model's logits and last-layer inputs on the validation split.
+        held: The validation split.
+        sides: For each shortcut, the indices of the classes that it predicts, which are shifted together.
+        least_accuracy: The overall accuracy to keep, if possible.
+        has_bias: Whether the last layer has a bias. If not, the shift is approximated through its weights.
+
+    Returns:
+        The update to the last layer that applies the shift.
     """
     logits, labels = reading.logits.double().numpy(), np.array(held.outputs)
     cells, rows = [np.array(cell) for cell in held.cells.values() if cell], np.arange(len(labels))
@@ -53,7 +62,7 @@ def move_thresholds(
 
     steps = sorted(np.linspace(-1, 1, _STEPS) * np.quantile(abs(first), 0.99), key=abs)
     ways = [np.isin(np.arange(len(shift)), side).astype(float) for side in sides]
-    # Among several classes, raising the rare ones is a way of its own.
+    # With over two classes, also search along the direction that favours the rare classes.
     if len(shift) > 2 and np.ptp(rarity := -np.log(np.bincount(labels, minlength=len(shift)) + 1)):
         ways.insert(0, (rarity - rarity.min()) / np.ptp(rarity))
     for way in ways * (_SWEEPS if ways[1:] else 1):
@@ -65,7 +74,10 @@ def move_thresholds(
 
 
 def _constant_direction(features: Tensor) -> Tensor:
-    """Find weights that give about 1 on every row. They stand in for the bias that a decoder's head lacks."""
+    """Find, by ridge regression, weights whose dot product with every row's features is about 1.
+
+    They stand in for a bias, which the classification head of a decoder lacks.
+    """
     rows = features.double()
     square = rows.T @ rows / len(rows)
     # Few rows would let the weights fit their noise.

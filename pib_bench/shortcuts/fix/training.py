@@ -1,4 +1,8 @@
-"""Fine-tune a classifier with AdamW, dropout and clipping, in rounds that can be resumed."""
+"""Fine-tune a classifier with AdamW, dropout and gradient clipping.
+
+Training runs in rounds of one or more epochs. After each round it may validate and save a checkpoint, from
+which an interrupted run resumes.
+"""
 
 import logging
 import math
@@ -30,7 +34,8 @@ from pib_bench.training.stepping import ScoredPiece, Stepper
 
 _log = logging.getLogger(__name__)
 BATCH_SIZE = 16
-# A new last layer starts far from where it must go, the more so with many classes.
+# The factor on a new last layer's learning rate. It starts far from its optimum, especially with many
+# classes.
 NEW_LAYER_SPEED = 20
 _CLIP_NORM = 1.0
 _REPORTED_STEPS = 200
@@ -38,7 +43,13 @@ _TIMED_BATCHES = 3
 
 
 class Example(NamedTuple):
-    """`offset` is added to the row's scores while it is trained on."""
+    """One training example.
+
+    Attributes:
+        texts: Its text, or the two texts of a pair.
+        label: Its class index.
+        offset: For logit adjustment, a vector that is added to its logits before the loss.
+    """
 
     texts: tuple[str, ...]
     label: int
@@ -46,7 +57,10 @@ class Example(NamedTuple):
 
 
 class Training:
-    """Trains a classifier's methods on one schedule, whose length the first of them decides."""
+    """Fine-tunes a classifier once for each method, on a shared learning rate schedule.
+
+    With early stopping, the first method fixes the number of steps for the later ones.
+    """
 
     def __init__(
         self,
@@ -65,7 +79,15 @@ class Training:
         validation: Sequence[Example],
         texts: Texts | None,
     ) -> None:
-        """Train on the rows that `one_pass` gives for each number. `texts` has them all, if known."""
+        """Fine-tune the classifier in place, resuming from a cached checkpoint if there is one.
+
+        Args:
+            method: The method's name, for the log and the checkpoint's key.
+            one_pass: Returns the examples of the epoch with a given number.
+            validation: The examples for early stopping.
+            texts: All the training texts if they are known in advance, so that unused embeddings can be
+                skipped.
+        """
         classifier, schedule = self._classifier, self._schedule
         used = None if texts is None else [*texts, *(row.texts for row in validation)]
         torch.manual_seed(self._settings.seed)
@@ -75,7 +97,7 @@ class Training:
                 _log.info("Resuming %s from the cache.", method)
                 stepper.restore(state)
             while (done := stepper.steps // (schedule.round_passes * schedule.pass_steps)) != schedule.rounds:
-                # By the round, so that a resumed run drops out the same units.
+                # Reseed in each round, so that a resumed run has the same dropout masks.
                 torch.manual_seed(seeded_random("fix round", self._settings.seed, done).getrandbits(32))
                 for number in range(done * schedule.round_passes, (done + 1) * schedule.round_passes):
                     self._pass(method, number, stepper, one_pass(number))
@@ -84,6 +106,7 @@ class Training:
                 self._checkpoints.keep(method, partial(stepper.state, done + 1 != schedule.rounds))
 
     def _pass(self, method: str, number: int, stepper: "_HeadStepper", rows: Sequence[Example]) -> None:
+        """Train for one epoch and log its progress. Raise `DivergedError` if the loss is not finite."""
         steps, schedule = batches(rows, self._settings.batch_size), self._schedule
         total = f" of {schedule.rounds * schedule.round_passes}" if schedule.rounds else ""
 
@@ -99,6 +122,7 @@ class Training:
             raise DivergedError
 
     def _validate(self, rows: Sequence[Example]) -> None:
+        """Compute the validation loss and accuracy, and pass them to the schedule for early stopping."""
         logits = self._classifier.read([row.texts for row in rows]).logits
         labels = torch.tensor([row.label for row in rows])
         loss, right = nn.functional.cross_entropy(logits, labels), logits.argmax(dim=1) == labels
@@ -107,7 +131,7 @@ class Training:
 
 
 def seconds_per_row(classifier: TrainableClassifier, settings: FixSettings, texts: Texts) -> float:
-    """Time the gradients of a few batches. No weight moves."""
+    """Estimate the training time per row, from a few forward and backward passes that update no parameter."""
     model, seconds = classifier.model, []
     tune(model, settings.precision, classifier.device)
     spread = texts[:: max(1, len(texts) // ((_TIMED_BATCHES + 1) * settings.batch_size))]
@@ -125,7 +149,10 @@ def seconds_per_row(classifier: TrainableClassifier, settings: FixSettings, text
 
 
 class _HeadStepper(Stepper[Example]):
-    """Trains a Transformers model under its own head."""
+    """Takes optimisation steps on a Transformers model with its classification head.
+
+    A newly initialised last layer gets a higher learning rate than the rest.
+    """
 
     def __init__(self, classifier: TrainableClassifier, settings: FixSettings, schedule: Schedule) -> None:
         self._classifier, self._precision, self._rounds = classifier, settings.precision, schedule
@@ -141,6 +168,7 @@ class _HeadStepper(Stepper[Example]):
         )
 
     def state(self, moments: bool) -> State:
+        """Return a checkpoint. It includes the optimiser's moments only if `moments` is set."""
         steady = -1 if self._rounds.steady is None else self._rounds.steady
         return self._optimizer.state(moments) | {
             "progress": torch.tensor([self.steps, steady]),
@@ -152,8 +180,9 @@ class _HeadStepper(Stepper[Example]):
         }
 
     def restore(self, state: State) -> None:
+        """Resume from a checkpoint, unless that was saved under a schedule of a different length."""
         steps, steady = state["progress"].tolist()
-        # One that was kept under another length of training is of no use.
+        # A checkpoint that was saved under a schedule of another length cannot be used.
         if self._rounds.steady not in (None, steady) and steady >= 0:
             return
         self._optimizer.restore(state)
@@ -165,11 +194,13 @@ class _HeadStepper(Stepper[Example]):
             self._rounds.history = list(map(tuple, state["history"].tolist()))
 
     def _pieces(self, batch: Sequence[Example]) -> Iterator[ScoredPiece]:
+        """Split a batch into micro-batches, and yield each one's indices and a function for its logits."""
         for rows, inputs in self._classifier.pieces([row.texts for row in batch], pad=True):
             offsets = [offset for row in rows if (offset := batch[row].offset) is not None]
             yield rows, partial(self._logits, inputs, offsets)
 
     def _logits(self, inputs: Mapping[str, Tensor], offsets: list[Tensor]) -> Tensor:
+        """Return a micro-batch's logits in float32, with any logit adjustments added."""
         with computing_in(self._precision, self._device):
             logits: Tensor = self._model(**inputs).logits
         return logits.float() + torch.stack(offsets).to(self._device) if offsets else logits.float()
@@ -177,7 +208,10 @@ class _HeadStepper(Stepper[Example]):
 
 @contextmanager
 def _used_embeddings(classifier: TrainableClassifier, texts: Texts | None) -> Iterator[None]:
-    """On a CPU, train only the embeddings of these texts' tokens, if a trial shows that to be exact."""
+    """Within the context, shrink the embedding matrix to the tokens of `texts`, for speed on a CPU.
+
+    Nothing changes on another device, if `texts` is None, or if a trial shows that the outputs would differ.
+    """
     model = classifier.model
     if texts is None or classifier.device.type != "cpu" or (embedding := classifier.embedding) is None:
         yield
@@ -205,7 +239,7 @@ def _used_embeddings(classifier: TrainableClassifier, texts: Texts | None) -> It
 
 @contextmanager
 def _adapters(classifier: TrainableClassifier) -> Iterator[None]:
-    """Train the head and adapters alone, and then merge those into the weights."""
+    """Within the context, train only LoRA adapters and the head. On exit, merge the adapters."""
     import peft
 
     model = classifier.model

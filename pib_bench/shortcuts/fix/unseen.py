@@ -1,4 +1,4 @@
-"""Judge a classifier that the user has trained only on rows that it cannot know."""
+"""Prevent leakage when `fix` starts from a classifier that may already be fine-tuned on the user's table."""
 
 from dataclasses import replace
 
@@ -14,12 +14,26 @@ _LEAST_VALIDATION_ROWS = 10
 
 
 def unseen_by(model: str, table: FixTable, train_rows: int | None, seed: int) -> FixTable:
-    """Validate and test only on rows that the user held out, and that no training row gives away."""
+    """Restrict the validation, test and challenge rows to those that an already trained model has not seen.
+
+    Rows that are related to the user's training split are dropped. If the user gave no validation split, half
+    of their test split is used for validation.
+
+    Args:
+        model: The model's name, for messages.
+        table: The table.
+        train_rows: The maximum size of the training split, if any.
+        seed: Seeds the sample that `train_rows` takes.
+
+    Raises:
+        PibBenchError: The user gave no test split, or too few unseen rows are left.
+    """
     own = table.own
     if not own.given_splits:
         raise PibBenchError(
             f"{model} may have been trained for these labels, and on the very rows that would test it. "
-            f"Name rows that it has not seen, with {option_name('test_data')} or {option_name('split_column')}."
+            f"Name rows that it has not seen, with {option_name('test_data')} or "
+            f"{option_name('split_column')}."
         )
     placed, notes = _without_known_rows(model, table)
     if not table.given_validation:
@@ -44,7 +58,10 @@ def unseen_by(model: str, table: FixTable, train_rows: int | None, seed: int) ->
 
 
 def _without_known_rows(model: str, table: FixTable) -> tuple[list[PlacedRow], list[Note]]:
-    """Leave out the held-out side of an overlap, since the model has learned the other already."""
+    """Drop the held-out rows that are related to a training row, and return the rest with any warning.
+
+    Dropping the training row instead would not help, since the model has already been trained on it.
+    """
     held = ("test", "validation") if table.given_validation else ("test",)
     kept = [
         row for row in table.own.placed if not (row.fold in held and row.row.place in table.like_training)

@@ -1,4 +1,9 @@
-"""Every cue that `scan` tries. They follow from the texts and other columns alone, never from the labels."""
+"""List the cues to test in a table: simple yes/no properties of a row.
+
+They are words, two-word phrases, punctuation, negation, digits, capitalisation, length, word overlap in a
+text pair, and the values of other columns. The labels play no part in listing them, so the correction for
+multiple comparisons stays valid.
+"""
 
 import re
 from collections import defaultdict
@@ -15,7 +20,7 @@ from pib_bench.data.shortcut import overlaps
 from pib_bench.data.words import RUN, SPACED_WORD, TOKEN, marks_in, whole_words
 from pib_bench.shortcuts.scan.sample import Mask, Sample
 
-# The last three are `check`'s alone.
+# Only `check` uses the last three kinds.
 Kind = Literal[
     "word",
     "phrase",
@@ -38,9 +43,14 @@ _LENGTH_STEPS = 40
 
 
 class Cue(NamedTuple):
-    """It holds where `regex` is in `column` or, without them, where a pair overlaps.
+    """A yes/no property of a row, such as containing a word.
 
-    `parts` are what it is made of, by which related cues are known.
+    Attributes:
+        kind: The type of cue, such as `word` or `length`.
+        feature: The cue in words, such as `the word 'often'`.
+        column: The column in which `regex` is searched. It is empty for the kind `overlap`.
+        regex: The cue holds in a row if this expression matches. It is empty for the kind `overlap`.
+        parts: The words or tags that it consists of. Cues that share a part are treated as related.
     """
 
     kind: Kind
@@ -50,6 +60,7 @@ class Cue(NamedTuple):
     parts: tuple[str, ...] = ()
 
     def holds(self, sample: Sample) -> Mask:
+        """Return a boolean mask of the rows that have this cue."""
         if self.kind == "overlap":
             return np.array([overlaps(*row.texts) for row in sample.rows])
         search = re.compile(self.regex).search
@@ -57,7 +68,7 @@ class Cue(NamedTuple):
         return np.array([cell is not None and search(cell) is not None for cell in cells])
 
     def keywords(self, sample: Sample) -> dict[str, str | bool]:
-        """Return the data options that say it."""
+        """Return the `spurious_*` options that name this cue as a shortcut in another command."""
         if self.kind == "overlap":
             return {"spurious_overlap": True}
         if list(sample.texts) == [self.column]:
@@ -66,7 +77,10 @@ class Cue(NamedTuple):
 
 
 def find_cues(sample: Sample) -> list[tuple[Cue, Rows]]:
-    """Return each cue with its rows. Those of a word are a close, quick count: `holds` is exact."""
+    """List each cue with the indices of its rows, except cues that nearly no row or nearly every row has.
+
+    For speed, the rows of a word come from tokenising, and may differ slightly from the exact `Cue.holds`.
+    """
     found = []
     for column, texts in sample.texts.items():
         where = f", in {column!r}" if len(sample.texts) > 1 else ""
@@ -83,19 +97,20 @@ def find_cues(sample: Sample) -> list[tuple[Cue, Rows]]:
 
 
 def as_mask(rows: Rows, size: int) -> Mask:
+    """Convert row indices to a boolean mask of length `size`."""
     mask = np.zeros(size, bool)
     mask[rows] = True
     return mask
 
 
 def as_matrix(sets: list[Rows], size: int) -> sparse.csr_array:
-    """Give each set of rows a line, with a 1 in the column of each."""
+    """Convert sets of row indices to a sparse 0/1 matrix, with one row for each set and `size` columns."""
     starts = np.cumsum([0, *map(len, sets)])
     return sparse.csr_array((np.ones(starts[-1], np.int32), np.concatenate(sets), starts), (len(sets), size))
 
 
 def as_arguments(keywords: Mapping[str, str | bool | list[str]]) -> list[str]:
-    """Spell data options as a command's arguments."""
+    """Convert keyword arguments to command-line arguments. A list repeats its flag; True is a bare flag."""
     arguments = []
     for keyword, value in keywords.items():
         for one in value if isinstance(value, list) else [value]:
@@ -104,9 +119,10 @@ def as_arguments(keywords: Mapping[str, str | bool | list[str]]) -> list[str]:
 
 
 def _terms(text: str) -> list[str]:
+    """List a text's tokens and two-word phrases, and four-letter sequences in scripts such as Thai."""
     tokens = TOKEN.findall(text.lower())
     words = [token if SPACED_WORD.match(token) else "" for token in tokens]
-    # The empty term is in every row, since the counter refuses a table that leaves it no term.
+    # Every row gets the empty term, because `CountVectorizer` raises an error if its vocabulary is empty.
     runs = [] if text.isascii() else RUN.findall(text, overlapped=True)
     return [
         "",
@@ -117,6 +133,7 @@ def _terms(text: str) -> list[str]:
 
 
 def _tokens(column: str, texts: Sequence[str]) -> Iterator[tuple[Cue, Rows]]:
+    """Yield a cue, with its rows, for each word, phrase and character that occurs in enough of the texts."""
     counter = CountVectorizer(analyzer=_terms, min_df=min(MIN_ROWS, len(texts)), dtype=np.int32)
     counts, marks = counter.fit_transform(texts).tocsc(), marks_in(texts)
     for term, place in sorted(counter.vocabulary_.items()):
@@ -137,6 +154,7 @@ def _tokens(column: str, texts: Sequence[str]) -> Iterator[tuple[Cue, Rows]]:
 
 
 def _shapes(column: str, texts: Sequence[str]) -> list[Cue]:
+    """List the cues for negation, digits, capitalisation and final punctuation."""
     # `re` has no class for capitals, so those of other alphabets are listed.
     letters = sorted(sign for sign in set().union(*texts) if sign.isupper() and not sign.isascii())
     capitals, marks = "A-Z" + "".join(letters), marks_in(texts)
@@ -159,6 +177,7 @@ def _shapes(column: str, texts: Sequence[str]) -> list[Cue]:
 
 
 def _lengths(column: str, texts: Sequence[str]) -> Iterator[tuple[Cue, Rows]]:
+    """Yield a "short" and a "long" cue, with their rows, at each of several quantiles of the word count."""
     sizes = np.array([len(text.split()) for text in texts])
     for limit in np.unique(np.quantile(sizes, np.linspace(0, 1, _LENGTH_STEPS + 1), method="lower")):
         few = "a single word" if limit == 1 else f"{limit} words or fewer"
@@ -168,11 +187,12 @@ def _lengths(column: str, texts: Sequence[str]) -> Iterator[tuple[Cue, Rows]]:
 
 
 def _values(column: str, cells: Sequence[str | None]) -> Iterator[tuple[Cue, Rows]]:
+    """Yield a cue, with its rows, for each value that occurs often enough in a non-text column."""
     rows = defaultdict(list)
     for number, cell in enumerate(cells):
         if cell is not None and len(cell) <= _LONGEST_VALUE and cell.isprintable():
             rows[cell].append(number)
-    # Where a value and its absence say the same, the first is listed: 1 before 0, and yes before no.
+    # Of two equivalent cues the first is listed, so sort in reverse: 1 before 0, and yes before no.
     for value, numbers in sorted(rows.items(), reverse=True):
         if len(numbers) >= MIN_ROWS:
             feature = f"the column {column!r} is {repr(value) if value else 'empty'}"

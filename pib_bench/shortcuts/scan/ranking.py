@@ -1,4 +1,8 @@
-"""Test every cue against every label, and keep the strongest that differ from each other."""
+"""Test every cue (such as a word) against every label, and keep the most significant, non-redundant cues.
+
+The test is Fisher's exact test, one-sided, with Bonferroni correction at the significance level
+`FALSE_ALARM`.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -14,12 +18,22 @@ from pib_bench.shortcuts.scan.sample import Mask, Sample
 from pib_bench.stats.shares import design_effect, log_p
 
 FALSE_ALARM = 0.01
-_SAME_ROWS = 0.7  # The correlation from which two cues count as one.
+_SAME_ROWS = 0.7  # The least correlation at which two cues count as the same.
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A cue that goes with a label. The masks are over `sample`, as that label's options would read it."""
+    """A cue that is significantly correlated with a label.
+
+    Attributes:
+        cue: The cue.
+        label: The label, as the user spells it.
+        sample: The table's rows as they are read when the option `positive` names this label.
+        has_cue: A mask of the rows of `sample` that have the cue.
+        has_label: A mask of the rows of `sample` that have the label.
+        log_p_adjusted: The natural log of the p-value, after the correction for multiple comparisons.
+        similar: Weaker cues that were left out because they are redundant with this one.
+    """
 
     cue: Cue
     label: str
@@ -33,12 +47,22 @@ class Finding:
 def rank(
     sample: Sample, cues: list[tuple[Cue, Rows]], classes: dict[str, Rows], top: int
 ) -> tuple[list[Finding], bool]:
-    """Return up to `top` findings, strongest first, and whether there are more."""
+    """Find the cues that are most significantly correlated with a label, skipping redundant ones.
+
+    Args:
+        sample: The table's rows.
+        cues: Each cue, with the indices of its rows.
+        classes: The indices of the rows of each label to test.
+        top: The maximum number of findings.
+
+    Returns:
+        The findings, most significant first, and whether `top` cut off any more.
+    """
     # Bonferroni's correction, which holds however much the cues depend on each other.
     penalty, size = math.log(max(1, len(cues) * len(classes))), len(sample.rows)
 
     def strength(has_cue: Mask, has_label: Mask, groups: Rows | None = None) -> float | None:
-        """Return the log of the adjusted p-value, or None if the link is within chance or slight."""
+        """Return the log of the adjusted p-value, or None if the association is weak or not significant."""
         rows, hits, all_hits = int(has_cue.sum()), int((has_cue & has_label).sum()), int(has_label.sum())
         if not 0 < rows < len(has_cue) or not raises_odds(
             hits / rows, (all_hits - hits) / (len(has_cue) - rows)
@@ -71,7 +95,10 @@ def rank(
 def _promising(
     cues: list[tuple[Cue, Rows]], classes: dict[str, Rows], sample: Sample, limit: float
 ) -> Iterator[tuple[Cue, Rows, str]]:
-    """Yield each cue that may pass the test, with its best label, the likeliest first."""
+    """Yield each cue that may be significant, with its rows and its best label, most promising first.
+
+    This is a fast filter, which compares a lower bound on the log p-value with `limit`.
+    """
     if not cues:
         return
     size = len(sample.rows)
@@ -79,7 +106,7 @@ def _promising(
     counts = (as_matrix(cue_rows, size) @ as_matrix(class_rows, size).T).tocoo()
     rows = np.array(list(map(len, cue_rows)))[counts.row]
     all_hits = np.array(list(map(len, class_rows)))[counts.col]
-    # The chance of exactly these hits is quick to get, and never above that of these or more.
+    # The probability of exactly this count is fast to compute, and is a lower bound on the p-value.
     bound = hypergeom.logpmf(counts.data, size, all_hits, rows).round(6)
     kept = np.flatnonzero((bound < limit) & (counts.data / rows > all_hits / size))
     if sample.groups is not None:
@@ -106,13 +133,17 @@ def _repeats(
     classes: int,
     strength: Callable[[Mask, Mask], float | None],
 ) -> bool:
-    """Does a cue say little more than a stronger one?"""
+    """Return whether a cue is redundant with a `stronger` finding that is already listed.
+
+    It is if both mark nearly the same rows, or are both about length. It also is if they share a word or tag,
+    and the cue is not significant in the rows that lack the stronger one.
+    """
     other = stronger.cue
-    # A model reads the text alone, so a column never hides the words that it mirrors.
+    # A model sees only the text, so a cue in another column never makes a cue in the text redundant.
     if (cue.kind == "column") != (other.kind == "column"):
         return False
     correlation = _correlation(has_cue, has_stronger)
-    # With more classes, a cue's absence may point to one of the others, which is news.
+    # With over two classes, the opposite of a cue may predict a third class, so it is not redundant.
     if correlation >= _SAME_ROWS or (classes == 2 and correlation <= -_SAME_ROWS):
         return True
     if cue.column != other.column:
@@ -124,5 +155,6 @@ def _repeats(
 
 
 def _correlation(first: Mask, second: Mask) -> float:
+    """Return the Pearson correlation (the phi coefficient) of two boolean masks."""
     one, other, both = (float(np.count_nonzero(mask)) / len(mask) for mask in (first, second, first & second))
     return (both - one * other) / math.sqrt(one * (1 - one) * other * (1 - other))

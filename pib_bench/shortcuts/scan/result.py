@@ -1,4 +1,4 @@
-"""What `scan` returns and writes."""
+"""The result that `scan` returns, and writes as JSON."""
 
 from typing import Literal
 
@@ -10,25 +10,27 @@ from pib_bench.shortcuts.table_row import TableRow
 
 
 class ScanCandidate(BaseModel):
-    """A cue that goes with a label by more than chance. It may be a shortcut, or a true sign of the label.
+    """A cue, such as a word, that is significantly correlated with a label.
+
+    It may be a shortcut (a spurious correlation), or real evidence for the label.
 
     Attributes:
-        feature: The cue, in words.
-        kind: What sort of cue it is.
-        label: The label that it goes with most clearly.
-        rows: The rows that have the cue.
-        coverage: Their share of all rows.
-        counterexamples: The rows that have the cue and another label: the partition `s_only`.
-        label_without_cue: The rows that have the label and not the cue: the partition `t_only`.
-        share_with_cue: The label's share of the rows with the cue.
-        share_without_cue: Its share of the other rows.
-        p_adjusted: Fisher's exact one-sided p-value, times the number of comparisons. It may round to 0.
-            With groups it is raised, as far as a group's rows repeat each other.
-        examples: Up to three of the counterexamples.
-        similar: Some weaker cues that say nearly the same, and so are not listed.
-        options: The arguments that test it in `audit`, `check` or `evaluate`: all but the data itself,
-            and test rows that are in memory.
-        keywords: The same, for their Python functions.
+        feature: The cue in words, such as `the word 'often'`.
+        kind: The type of cue, such as `word`, `length` or `column`.
+        label: The label with which it is most significantly correlated.
+        rows: The number of rows that have the cue.
+        coverage: The fraction of all rows that have the cue.
+        counterexamples: The number of rows that have the cue but another label (the group `s_only`).
+        label_without_cue: The number of rows that have the label but not the cue (the group `t_only`).
+        share_with_cue: The fraction of the rows with the cue that have the label.
+        share_without_cue: The fraction of the other rows that have the label.
+        p_adjusted: The one-sided p-value of Fisher's exact test, times the number of comparisons (Bonferroni
+            correction). It is larger if related rows reduce the effective sample size. It may underflow to 0.
+        examples: Up to three rows that have the cue but another label.
+        similar: Up to five weaker cues that are redundant with this one, and so are not listed themselves.
+        options: The command-line arguments that name this cue in `audit`, `check` or `evaluate`. They leave
+            out the data itself, and any test data that is in memory.
+        keywords: The same arguments, as keywords for the Python functions.
     """
 
     feature: str
@@ -48,16 +50,17 @@ class ScanCandidate(BaseModel):
 
 
 class Scan(BaseModel):
-    """The candidate shortcuts of a table.
+    """The result of `scan`: the cues in a table, such as words, that may be shortcuts.
 
     Attributes:
-        rows: The rows that were counted.
-        labels: How many of them have each label.
-        comparisons: The cues that were tried, times the labels.
-        candidates: Strongest first.
-        more: Whether there are more than `top` allowed.
-        notes: What was read, and what was left out.
-        warnings: Those of the notes that are warnings.
+        schema_version: The version of this JSON format.
+        rows: The number of rows that were scanned.
+        labels: The number of those rows that have each label.
+        comparisons: The number of statistical tests: the cues times the labels that were tested.
+        candidates: The cues that are significantly correlated with a label, most significant first.
+        more: Whether there are further candidates, which the option `top` cut off.
+        notes: Messages on how the table was read and which rows were dropped, including the warnings.
+        warnings: The notes that are warnings, each with its kind.
     """
 
     schema_version: Literal[1] = 1

@@ -1,4 +1,7 @@
-"""The rows that `scan` counts, which are those that the other commands keep of the same table."""
+"""The rows of a table in the form that is searched for cues: one list of cleaned cells for each column.
+
+They are the same rows that other commands keep from the table, so the counts of a cue agree between commands.
+"""
 
 import os
 from collections import Counter, defaultdict
@@ -15,7 +18,7 @@ Mask = NDArray[np.bool_]
 
 
 def group_numbers(loaded: LoadedTable) -> NDArray[np.intp] | None:
-    """Number each row's group, if any rows are related."""
+    """Return a number for each row's group of related rows, or None if no two rows are related."""
     numbers = {group: number for number, group in enumerate(dict.fromkeys(loaded.groups))}
     return (
         np.array([numbers[group] for group in loaded.groups]) if len(numbers) < len(loaded.groups) else None
@@ -23,7 +26,10 @@ def group_numbers(loaded: LoadedTable) -> NDArray[np.intp] | None:
 
 
 def reading_options(source: Source) -> dict[str, str | bool]:
-    """Return the options by which a table was read, but for the data and the positive label."""
+    """Return the non-default options with which a table was read, to repeat them in a suggested command.
+
+    The options `data` and `positive`, and objects in memory, are left out.
+    """
     return {
         name: value if value is True else str(value)
         for name, value in source.given().items()
@@ -32,10 +38,13 @@ def reading_options(source: Source) -> dict[str, str | bool]:
 
 
 class Sample:
-    """A table without its repeats, conflicts and unlabelled rows.
+    """A table's usable rows, arranged by column. Duplicate, contradictory and unlabelled rows are excluded.
 
-    `texts` and `others` hold each column's cells, plainly typed. One is None where copies of a row disagree.
-    `groups` numbers each row's group, if any rows are related.
+    Attributes:
+        loaded: The table. Its `rows`, `table`, `source`, `column` and `seen` are also attributes here.
+        texts: The cells of each text column, with curly quotes and non-breaking spaces made plain.
+        others: The cells of each other column. A cell is None if duplicates of its row disagree on it.
+        groups: A number for each row's group of related rows, or None if no two rows are related.
     """
 
     def __init__(self, loaded: LoadedTable) -> None:
@@ -49,7 +58,11 @@ class Sample:
         self.groups = group_numbers(loaded)
 
     def classes(self) -> dict[str, NDArray[np.intp]]:
-        """Return the rows that `positive` would choose for each label, by its name."""
+        """Return the indices of each label's rows, by the user's spelling of the label.
+
+        As with the option `positive`, a label includes its other spellings and any list of labels that
+        contains it.
+        """
         numbers = defaultdict(list)
         for number, row in enumerate(self.rows):
             numbers[row.label].append(number)
@@ -64,7 +77,7 @@ class Sample:
         }
 
     def against_rest(self, name: str) -> tuple["Sample", Mask]:
-        """Return the rows that are kept when `positive` names a label, and which of them have it."""
+        """Return the sample as it is read with `name` as the positive label, and a mask of that label."""
         source = self.source.changed(positive=name)
         column = read_labels(self.table, source)
         # Once a label's spellings are merged, copies of a text that had two labels may have one.
@@ -72,6 +85,7 @@ class Sample:
         return sample, np.array([row.label == column.wanted for row in sample.rows])
 
     def _other_values(self) -> dict[str, list[str | None]]:
+        """Return the cells of each extra column, with None where duplicates of a row disagree."""
         cells = dict(self.table.records)
         copies = defaultdict(list)
         for row in (*self.rows, *self.seen.repeats) if self.source.other_columns else ():

@@ -1,0 +1,103 @@
+"""`check`: test whether a trained classifier relies on shortcuts."""
+
+from typing import Any, Unpack
+
+from pydantic import TypeAdapter
+
+from pib_bench._util.files import write_text
+from pib_bench._util.keywords import takes_options
+from pib_bench._util.outputs import FileType, file_matching
+from pib_bench._util.row_files import new_row_file, write_rows
+from pib_bench.config import CheckOptions
+from pib_bench.errors import PibBenchError, option_name, require_positive
+from pib_bench.reporting.shortcuts.check import describe_check, misclassified_rows_csv
+from pib_bench.reporting.terminal import Printer
+from pib_bench.shortcuts.check.check import check_classifier
+from pib_bench.shortcuts.check.result import Check, CheckSearch
+from pib_bench.shortcuts.named import as_list, named_shortcuts
+
+# An existing output is replaced only if it looks like one that `check` wrote.
+_RESULT_FILE = FileType("a check", TypeAdapter(Check | CheckSearch).validate_json)
+_WRONG_ROWS_HEADER = misclassified_rows_csv([]).strip().encode()
+_WRONG_ROWS_FILE = file_matching(b"^" + _WRONG_ROWS_HEADER + rb"\r?\n", "wrong rows")
+
+
+@takes_options(CheckOptions)
+def check(model: Any = None, *, data: Any, **options: Unpack[CheckOptions]) -> Check | CheckSearch:
+    """Find the cues on which a trained classifier fails, or test it for shortcuts that you name.
+
+    A cue is a simple property of a row, such as a word or a topic. A shortcut is a cue that correlates with a
+    label without causing it (a spurious correlation). Nothing is trained: the predictions come from the
+    model's own classification head, or from `prediction_column`. Use rows that the model was not trained on.
+    If the table has splits, only its test split is used.
+
+    Args:
+        model: A fine-tuned classifier: a Hub id, a local folder, or a Transformers model in memory. Leave it
+            out if you give `prediction_column`.
+        data: Your table: a file, a folder, a Hub id, a `Dataset` or a DataFrame.
+        **options: See `CheckOptions` in `pib_bench.config`.
+
+    Returns:
+        If you name no shortcut, a `CheckSearch` with the cues that are associated with errors, the most
+        harmful first. If you name several, or give `shortcuts`, a `CheckSearch` with a finding for each. If
+        you name one, a `Check` with the accuracy of each group of rows, a verdict and the misclassified rows.
+        If that shortcut is a word, the `Check` also counts the model's predictions that change when the word
+        is added or removed.
+
+    Raises:
+        PibBenchError: The model has no trained classification head, its labels cannot be matched to yours,
+            the table cannot be read, an option is invalid, or an output cannot be written.
+
+    Examples:
+        >>> import pib_bench
+        >>> import pandas
+        >>> rows = [(f"pay {n} please", "refund", "refund") for n in range(40)]
+        >>> rows += [(f"call {n}", "other", "other") for n in range(40)]
+        >>> rows += [(f"call {n} please", "other", "refund") for n in range(10)]
+        >>> table = pandas.DataFrame(rows, columns=["text", "label", "guess"])
+        >>> result = pib_bench.check(
+        ...     data=table, prediction_column="guess", spurious_regex="please", quiet=True
+        ... )
+
+        The classifier fails on the group `s_only`, the rows that have the shortcut but another label.
+
+        >>> result.worst, result.partitions["s_only"].accuracy, result.verdict
+        ('s_only', 0.0, 'worse')
+    """
+    source, shortcuts = named_shortcuts(data, options, to_mend=False)
+    _require_valid_options(model, options)
+    outputs = source.outputs(model, options["shortcuts"], *as_list(options["challenge_data"]))
+    json_path = outputs.optional(options["output"], _RESULT_FILE)
+    wrong_rows_path = outputs.optional(options["wrong_rows"], _WRONG_ROWS_FILE, "wrong_rows")
+    predictions_path = new_row_file(outputs, options["predictions"], "predictions")
+
+    result, predicted_rows = check_classifier(model, source, shortcuts, options)
+
+    # Printing comes first, so that the user sees the result even if a file cannot be written.
+    printer = Printer(options["quiet"])
+    printer.show(*describe_check(result, source, options["fail_under"]))
+    if json_path:
+        write_text(json_path, result.model_dump_json(indent=2) + "\n")
+    if wrong_rows_path:
+        write_text(wrong_rows_path, misclassified_rows_csv(result.wrong))
+    if predictions_path:
+        records = [row.model_dump(exclude_none=True) for row in predicted_rows]
+        write_rows(predictions_path, records, as_data=False)
+    printer.wrote(json_path, wrong_rows_path, predictions_path)
+    return result
+
+
+def _require_valid_options(model: object, options: CheckOptions) -> None:
+    """Raise `PibBenchError` if an option is out of range, or does not fit the source of the predictions."""
+    require_positive(options["top"], "findings")
+    fail_under = options["fail_under"]
+    if fail_under is not None and not 0 < fail_under <= 1:
+        raise PibBenchError(
+            f"{option_name('fail_under')} is a fraction, such as 0.8 for 80%, not {fail_under}."
+        )
+    if (model is None) == (options["prediction_column"] is None):
+        raise PibBenchError(f"Give either {option_name('model')} or {option_name('prediction_column')}.")
+    if model is None:
+        for keyword in ("tokenizer", "revision"):
+            if options.get(keyword) is not None:
+                raise PibBenchError(f"{option_name(keyword)} goes with {option_name('model')}.")
