@@ -1,7 +1,6 @@
 """What `fix`'s remedies gain, what it claims for them, and that it resumes."""
 
 import random
-import sys
 from pathlib import Path
 
 import pandas
@@ -13,6 +12,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, Data
 from helpers import ROOT
 from pib_bench import FixPlan, PibBenchError, fix, scan
 from pib_bench.shortcuts.fix import checkpoints
+from pib_bench.shortcuts.fix.plan import make_plan
 from pib_bench.shortcuts.fix.training import Training
 from tiny_models import save_tokenizer, tiny_config
 
@@ -126,10 +126,13 @@ def classifier():
 
 def folds_of(monkeypatch, model, **options):
     """Return the texts that `fix` would train, validate and test on."""
-    tables, plan = [], sys.modules[fix.__module__].make_plan
-    monkeypatch.setattr(
-        sys.modules[fix.__module__], "make_plan", lambda *given: tables.append(given[1]) or plan(*given)
-    )
+    tables = []
+
+    def record_table(classifier, table, *arguments):
+        tables.append(table)
+        return make_plan(classifier, table, *arguments)
+
+    monkeypatch.setattr("pib_bench.shortcuts.fix.fix.make_plan", record_table)
     fix(model, spurious_regex="often", dry_run=True, **QUICK | options)
     return [{row.text for row in tables[0].folds[fold]} for fold in ("train", "validation", "test")]
 

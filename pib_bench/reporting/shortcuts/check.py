@@ -51,14 +51,14 @@ class _AccuracyRow(NamedTuple):
     description: str = ""
 
 
-def _format_interval(row: _AccuracyRow) -> str | None:
+def _interval_cell(row: _AccuracyRow) -> str | None:
     return None if row.result.interval is None else span(row.result.interval, ".1%")
 
 
 _ACCURACY_COLUMNS: Columns = [
     Column("rows", "result.rows", ","),
     Column("accuracy", "result.accuracy", ".1%"),
-    Column("95% CI", _format_interval, "s"),
+    Column("95% CI", _interval_cell, "s"),
 ]
 _EXAMPLE_COLUMNS: Columns = [
     Column("group", "partition"),
@@ -270,10 +270,11 @@ def _gap_sentence(check: Check, group: Partition) -> str:
         sign, direction = -1, "higher"
     # Adding 0.0 turns -0.0 into 0.0.
     low, high = sorted(round(100 * sign * end, 1) + 0.0 for end in gap.interval)
+    interval = span((low, high), ".1f")
     other_side = "with" if group == "t_only" else "without"
     return (
         f"On rows labelled {descriptions[group]}, accuracy is {100 * abs(gap.difference):.1f} points "
-        f"{direction} than on those {other_side} it (95% CI {span((low, high), '.1f')})."
+        f"{direction} than on those {other_side} it (95% CI {interval})."
     )
 
 

@@ -206,7 +206,8 @@ def outcome_sentences(fix: Fix) -> list[str]:
 
 
 def _format_change(change: FixChange) -> str:
-    return f"{100 * change.difference:+.1f} points, 95% CI {span(change.interval, '+.1f', 100)}"
+    interval = span(change.interval, "+.1f", 100)
+    return f"{100 * change.difference:+.1f} points, 95% CI {interval}"
 
 
 def _challenge_sentences(fix: Fix) -> list[str]:
