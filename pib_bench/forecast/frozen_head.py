@@ -1,9 +1,13 @@
-"""A logistic head on a model's frozen features, which stands in for fine-tuning on a table."""
+"""Train a linear classifier on a model's frozen features, as a cheap stand-in for fine-tuning on a table.
+
+The *head* is a logistic regression on the standardised mean token states. A *sweep* trains it once for each
+*rate*, which is the fraction of training rows that are counterexamples (`s_only` or `t_only` rows). A table's
+*own rate* is the fraction that it has as it is.
+"""
 
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import starmap
 from statistics import fmean
 
 import numpy as np
@@ -31,22 +35,29 @@ from pib_bench.session import Session
 from pib_bench.stats.gaps import accuracy_of, may_be_guessing
 from pib_bench.training.frozen import pooled_states
 
-# Raise this with any change to `HeadErrors`, and rebuild the corpus if the errors change.
+# Part of the cache key. Raise it with any change to `HeadErrors`. If the errors change, also rebuild the
+# corpus with `benchmarks/studies/forecast_corpus.py`.
 _METHOD_VERSION = 3
-_STRENGTH = 0.03
-MOST_TRAIN_ROWS = 20_000
+# scikit-learn's `C`: smaller means stronger L2 regularisation.
+_INVERSE_REGULARIZATION = 0.03
+_MAX_TRAIN_ROWS = 20_000
+# The learning curve halves the number of counterexamples of one kind this many times.
 HALVINGS = 2
-_DRAWS = 4
+# The number of random subsets that each point of the learning curve is averaged over.
+_SUBSETS = 4
 
 
 class HeadErrors(BaseModel):
-    """What the head says of a table.
+    """The test errors of a linear classifier on frozen features, at each rate of counterexamples in a table.
 
     Attributes:
-        errors: For each job, its error on each kind of counterexample.
-        guessing: For each job, whether the head may be guessing on the rows that fit the shortcut.
-        halved: For each kind, its error with all of the table's own such rows, with half and with a quarter.
-        pool: For each text of the pool, the log odds of the positive label when the shortcut is of no use.
+        errors: For each rate, the error on each kind of counterexample that has test rows.
+        guessing: For each rate, whether the classifier is not clearly better than chance on the rows that
+            fit the shortcut.
+        halved: A learning curve for each kind of counterexample: the error on it after training with all of
+            the table's rows of that kind, with half of them, and with a quarter.
+        pool: For each unlabelled text, the log odds of the positive label. They come from a classifier that
+            weights all partitions equally, so that the shortcut does not help it.
     """
 
     errors: list[dict[Partition, float]]
@@ -55,104 +66,146 @@ class HeadErrors(BaseModel):
     pool: list[float] = []
 
 
-def sweep_conditions(own: OwnRows, kind: ModelKind, most_rows: int = MOST_TRAIN_ROWS) -> Conditions:
-    """Return what `evaluate` would measure a table under, if it trained on up to so many rows."""
+def head_conditions(
+    table: OwnRows, model_kind: ModelKind, max_train_rows: int = _MAX_TRAIN_ROWS
+) -> Conditions:
+    """Return the protocol and task that `evaluate` would use for a table, with another cap on training rows."""
     quick = load_protocol("quick")
-    overrides = quick.overrides | {"table": quick.overrides["table"] | {"train_rows": most_rows}}
-    return Conditions(
-        shrink(quick.model_copy(update={"overrides": overrides}), kind, own)[0], kind, own.rows.task
-    )
+    overrides = quick.overrides | {"table": quick.overrides["table"] | {"train_rows": max_train_rows}}
+    protocol = shrink(quick.model_copy(update={"overrides": overrides}), model_kind, table)[0]
+    return Conditions(protocol, model_kind, table.rows.task)
 
 
-def sweep_jobs(own: OwnRows, conditions: Conditions) -> list[Job]:
-    sweep = sweep_of(conditions)
-    return [sweep.job(run, own.rows, conditions) for run in sweep.plan(own.rows.task.name, conditions)]
+def jobs_for_rates(table: OwnRows, conditions: Conditions) -> list[Job]:
+    """Make the training job that `evaluate` would run on a table for each rate of counterexamples."""
+    run_kind = sweep_of(conditions)
+    return [
+        run_kind.job(run, table.rows, conditions) for run in run_kind.plan(table.rows.task.name, conditions)
+    ]
 
 
 @dataclass(frozen=True)
 class HeadSweep:
-    """A table's jobs. `partitions` has that of each training text, and `own` the place of its own rate."""
+    """The work of training a linear classifier on frozen features at each rate, for a worker process to run.
+
+    Attributes:
+        jobs: The training and test rows for each rate of counterexamples.
+        partitions: The partition of each training text.
+        own_rate_index: The index of the job that keeps the table's own rate. If it is None, no learning
+            curve is measured and `pool` is not scored.
+        pool: Unlabelled texts to score.
+    """
 
     jobs: list[Job]
     partitions: dict[str, Partition] = field(default_factory=dict)
-    own: int | None = None
+    own_rate_index: int | None = None
     pool: list[str] = field(default_factory=list)
 
     def run(self, session: Session) -> HeadErrors:
-        """Fit the heads, or take their result from the cache."""
-        model = session.backbone
-        inputs = [job.input_hash(model) for job in self.jobs], self.pool, model.reading(self.pool)
-        key = digest([_METHOD_VERSION, model.info.weights_hash, inputs, self.partitions, self.own])
+        """Train and test the classifiers on a session's model, or take the result from the cache."""
+        backbone = session.backbone
+        inputs = ([job.input_hash(backbone) for job in self.jobs], self.pool, backbone.reading(self.pool))
+        key = digest(
+            [_METHOD_VERSION, backbone.info.weights_hash, inputs, self.partitions, self.own_rate_index]
+        )
         return session.cached(json_store("heads", HeadErrors), {key: self}, HeadSweep.cost)[key]
 
     def texts(self) -> list[str]:
-        parts = (part for job in self.jobs for part in (job.train.texts, *job.tests.values()))
-        return list(dict.fromkeys([*(text for part in parts for text in part), *self.pool]))
+        """Return each distinct text that the model has to embed."""
+        texts: list[str] = []
+        for job in self.jobs:
+            texts += job.train.texts
+            for test_texts in job.tests.values():
+                texts += test_texts
+        return list(dict.fromkeys([*texts, *self.pool]))
 
     def cost(self) -> float:
+        """Estimate the work, as the equivalent number of training tokens, taking a word as one token."""
         return SCORING_COST * sum(len(text.split()) for text in self.texts())
 
     def __call__(self, backbone: Backbone) -> HeadErrors:
-        texts = self.texts()
-        heads = _Heads(pooled_states(backbone, texts).numpy(), {text: row for row, text in enumerate(texts)})
+        features = _FrozenFeatures(backbone, self.texts())
         with threadpool_limits(1), warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            fitted = [(heads.fit(job.train.texts, job.train.labels), job) for job in self.jobs]
-            errors, guessing = list(starmap(heads.errors, fitted)), list(starmap(heads.guesses, fitted))
-            if self.own is None:
+            errors = []
+            guessing = []
+            for job in self.jobs:
+                head = features.fit_head(job.train.texts, job.train.labels)
+                errors.append(features.counterexample_errors(head, job))
+                guessing.append(features.is_near_chance(head, job))
+            if self.own_rate_index is None:
                 return HeadErrors(errors=errors, guessing=guessing)
-            job = self.jobs[self.own]
-            halved = {
-                kind: [error, *self._halved(heads, job, kind)] for kind, error in errors[self.own].items()
+
+            own_rate_job = self.jobs[self.own_rate_index]
+            learning_curves = {
+                kind: [error, *self._errors_with_fewer_rows(features, own_rate_job, kind)]
+                for kind, error in errors[self.own_rate_index].items()
             }
-            return HeadErrors(
-                errors=errors, guessing=guessing, halved=halved, pool=self._pool_odds(heads, job)
-            )
+            pool_log_odds = self._score_pool(features, own_rate_job)
+            return HeadErrors(errors=errors, guessing=guessing, halved=learning_curves, pool=pool_log_odds)
 
-    def _halved(self, heads: "_Heads", job: Job, kind: Partition) -> list[float]:
-        """Keep all other rows, so that the curve is that of the table's real size."""
-        rows = list(zip(job.train.texts, job.train.labels, strict=True))
-        scarce = [row for row in rows if self.partitions[row[0]] == kind]
-        rest = [row for row in rows if self.partitions[row[0]] != kind]
+    def _errors_with_fewer_rows(self, features: "_FrozenFeatures", job: Job, kind: Partition) -> list[float]:
+        """Return the error on one kind of counterexample after training with half of them, and a quarter.
 
-        def error(halvings: int, draw: int) -> float:
-            some = shuffled(scarce, seeded_random("halved", draw))[: round(len(scarce) / 2**halvings)]
-            texts, labels = zip(*rest, *some, strict=True)
-            return heads.errors(heads.fit(texts, labels), job)[kind]
+        All other rows are kept, so that the learning curve is that of a table of this size.
+        """
+        train_rows = list(zip(job.train.texts, job.train.labels, strict=True))
+        rows_of_kind = [(text, label) for text, label in train_rows if self.partitions[text] == kind]
+        other_rows = [(text, label) for text, label in train_rows if self.partitions[text] != kind]
+        mean_errors = []
+        for halvings in range(1, HALVINGS + 1):
+            subset_size = round(len(rows_of_kind) / 2**halvings)
+            errors = []
+            for draw in range(_SUBSETS):
+                subset = shuffled(rows_of_kind, seeded_random("halved", draw))[:subset_size]
+                texts, labels = zip(*other_rows, *subset, strict=True)
+                errors.append(features.counterexample_errors(features.fit_head(texts, labels), job)[kind])
+            mean_errors.append(fmean(errors))
+        return mean_errors
 
-        return [fmean(error(halvings, draw) for draw in range(_DRAWS)) for halvings in range(1, HALVINGS + 1)]
-
-    def _pool_odds(self, heads: "_Heads", job: Job) -> list[float]:
+    def _score_pool(self, features: "_FrozenFeatures", job: Job) -> list[float]:
+        """Return each pool text's log odds of the positive label, from a head with group-balanced weights."""
         if not self.pool:
             return []
-        parts = [self.partitions[text] for text in job.train.texts]
-        _, places, sizes = np.unique(parts, return_inverse=True, return_counts=True)
-        head = heads.fit(job.train.texts, job.train.labels, len(parts) / len(sizes) / sizes[places])
-        odds: list[float] = head.decision_function(heads.states_of(self.pool)).tolist()
-        return odds
+        row_partitions = [self.partitions[text] for text in job.train.texts]
+        _, partition_indices, sizes = np.unique(row_partitions, return_inverse=True, return_counts=True)
+        sample_weights = len(row_partitions) / len(sizes) / sizes[partition_indices]
+        head = features.fit_head(job.train.texts, job.train.labels, sample_weights)
+        log_odds: list[float] = head.decision_function(features.lookup(self.pool)).tolist()
+        return log_odds
 
 
-@dataclass(frozen=True)
-class _Heads:
-    states: NDArray[np.float32]
-    row_of: dict[str, int]
+class _FrozenFeatures:
+    """The mean token states of some texts, computed once, on which any number of heads are trained."""
 
-    def states_of(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        return self.states[[self.row_of[text] for text in texts]]
+    def __init__(self, backbone: Backbone, texts: Sequence[str]) -> None:
+        self._states: NDArray[np.float32] = pooled_states(backbone, texts).numpy()
+        self._index_by_text = {text: index for index, text in enumerate(texts)}
 
-    def fit(self, texts: Sequence[str], labels: Sequence[int], weights: np.ndarray | None = None) -> Pipeline:
-        head = make_pipeline(StandardScaler(), LogisticRegression(C=_STRENGTH, tol=1e-3))
-        return head.fit(self.states_of(texts), labels, logisticregression__sample_weight=weights)
+    def lookup(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """Return the feature matrix of some of the texts."""
+        return self._states[[self._index_by_text[text] for text in texts]]
 
-    def errors(self, head: Pipeline, job: Job) -> dict[Partition, float]:
-        kinds = (kind for kind in COUNTERPARTS if kind in job.tests)
-        return {kind: float(np.mean(~self._right(head, job, kind))) for kind in kinds}
+    def fit_head(
+        self, texts: Sequence[str], labels: Sequence[int], sample_weights: np.ndarray | None = None
+    ) -> Pipeline:
+        """Fit a logistic regression to the standardised features of some of the texts."""
+        head = make_pipeline(StandardScaler(), LogisticRegression(C=_INVERSE_REGULARIZATION, tol=1e-3))
+        return head.fit(self.lookup(texts), labels, logisticregression__sample_weight=sample_weights)
 
-    def guesses(self, head: Pipeline, job: Job) -> bool:
-        return may_be_guessing(
-            {part: accuracy_of(self._right(head, job, part).tolist()) for part in COUNTERPARTS.values()}
-        )
+    def counterexample_errors(self, head: Pipeline, job: Job) -> dict[Partition, float]:
+        """Return a head's error on each kind of counterexample for which the job has test rows."""
+        kinds = [kind for kind in COUNTERPARTS if kind in job.tests]
+        return {kind: float(np.mean(~self._correct_mask(head, job, kind))) for kind in kinds}
 
-    def _right(self, head: Pipeline, job: Job, part: Partition) -> NDArray[np.bool_]:
-        right: NDArray[np.bool_] = head.predict(self.states_of(job.tests[part])) == TRUTH[part].t
-        return right
+    def is_near_chance(self, head: Pipeline, job: Job) -> bool:
+        """Return whether a head is not clearly better than chance on the test rows that fit the shortcut."""
+        accuracy_by_partition = {
+            partition: accuracy_of(self._correct_mask(head, job, partition).tolist())
+            for partition in COUNTERPARTS.values()
+        }
+        return may_be_guessing(accuracy_by_partition)
+
+    def _correct_mask(self, head: Pipeline, job: Job, partition: Partition) -> NDArray[np.bool_]:
+        correct: NDArray[np.bool_] = head.predict(self.lookup(job.tests[partition])) == TRUTH[partition].t
+        return correct

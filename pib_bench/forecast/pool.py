@@ -1,4 +1,8 @@
-"""Pick, from texts without labels, those that are the likeliest to go against a table's shortcut."""
+"""Pick the unlabelled texts that are most worth labelling, as in pool-based active learning.
+
+The *pool* is a table of texts without labels. The texts picked are those most likely to be counterexamples:
+`s_only` rows have the shortcut but not the label that it predicts, and `t_only` rows have only that label.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -20,78 +24,123 @@ from pib_bench.results.notes import Note, TableWarning
 from pib_bench.results.partitions import TRUTH, Partition
 from pib_bench.results.texts import PAIR_SEPARATOR
 
-_MOST_TEXTS = 50_000
+_MAX_POOL_ROWS = 50_000
 
 
 class PoolRow(NamedTuple):
+    """An unlabelled row.
+
+    Attributes:
+        texts: Its text, or the two texts of a pair.
+        has_shortcut: Whether it has the shortcut.
+        place: Its file and row number.
+        shortcut_cell: Its value in the column that defines the shortcut, if a column does.
+    """
+
     texts: tuple[str, ...]
-    shortcut: bool
+    has_shortcut: bool
     place: Place
-    mark: str = ""
+    shortcut_cell: str = ""
 
     @property
     def text(self) -> str:
+        """The model's input, in which the two texts of a pair are joined."""
         return PAIR_SEPARATOR.join(self.texts)
 
 
-def read_pool(data: object, own: OwnRows) -> tuple[list[PoolRow], list[Note]]:
-    """Read the texts that the table lacks, one of each set of near copies. Any labels are left unread."""
-    text_column = own.source.options["text_column"]
-    source = own.source.changed(data=data, label_column=text_column, data_config=None, data_split=None)
-    table, width = renamed(read_split(source), "The pool"), source.text_columns
-    known = [(Place("", "", number), placed.row.texts) for number, placed in enumerate(own.placed)]
-    groups = grouped(replace(table, records=[*table.records, *known]), source).groups
-    taken = {groups[place] for place, _ in known}
-    rows = [
-        Candidate(tuple(as_text(cell, str(place)) for cell in cells[:width]), "", cells[-1], place)
-        for place, cells in table.records
-        if place in groups and groups[place] not in taken
+def read_pool(data: object, table: OwnRows) -> tuple[list[PoolRow], list[Note]]:
+    """Read unlabelled texts with the options of the user's labelled table. Any labels are ignored.
+
+    Texts that the labelled table already has, or has a near-duplicate of, are left out. Of each group of
+    near-duplicates within the pool, one is kept.
+
+    Returns:
+        At most 50,000 rows, and notes for the user on what was left out.
+
+    Raises:
+        PibBenchError: No text is left.
+    """
+    # The reader requires a label column, so the text column stands in for it.
+    text_column = table.source.options["text_column"]
+    source = table.source.changed(data=data, label_column=text_column, data_config=None, data_split=None)
+    pool_table = renamed(read_split(source), "The pool")
+    labelled_records = [
+        (Place("", "", number), placed.row.texts) for number, placed in enumerate(table.placed)
     ]
-    kept = list({groups[row.place]: row for row in sorted(rows, key=lambda row: digest(row.texts))}.values())
-    if not kept:
+    groups = grouped(replace(pool_table, records=[*pool_table.records, *labelled_records]), source).groups
+    labelled_groups = {groups[place] for place, _ in labelled_records}
+
+    new_rows = []
+    for place, cells in pool_table.records:
+        if place in groups and groups[place] not in labelled_groups:
+            texts = tuple(as_text(cell, str(place)) for cell in cells[: source.text_columns])
+            new_rows.append(Candidate(texts, "", cells[-1], place))
+    # Sorting by a hash shuffles the rows in a way that does not depend on their order in the file.
+    new_rows.sort(key=lambda row: digest(row.texts))
+    row_by_group = {groups[row.place]: row for row in new_rows}
+    distinct_rows = list(row_by_group.values())
+    if not distinct_rows:
         raise PibBenchError(
-            f"{option_name('pool')} has no text that is not in your table, or a near copy of one there."
+            f"{option_name('pool')} has no text that is not in your table, or a near-duplicate of one there."
         )
-    notes = [*table.notes]
-    if lost := len(table.records) - len(kept):
+
+    notes = [*pool_table.notes]
+    dropped = len(pool_table.records) - len(distinct_rows)
+    if dropped:
         notes.append(
-            f"Left out {pluralize(lost, 'row')} of the pool with no text, or a copy or near copy of another."
+            f"Left out {pluralize(dropped, 'row')} of the pool with no text, or a duplicate or "
+            "near-duplicate of another."
         )
-    if kept[_MOST_TEXTS:]:
-        notes.append(
-            TableWarning(
-                kind="rows", message=f"Only {_MOST_TEXTS:,} texts of the pool, drawn at random, are ranked."
-            )
-        )
-    kept = kept[:_MOST_TEXTS]
-    return [
-        PoolRow(row.texts, has, row.place, as_value(row.mark, []) if source.mark_column else "")
-        for row, has in zip(kept, find_shortcut(kept, table, source), strict=True)
-    ], notes
+    if len(distinct_rows) > _MAX_POOL_ROWS:
+        message = f"Only {_MAX_POOL_ROWS:,} texts of the pool, drawn at random, are ranked."
+        notes.append(TableWarning(kind="rows", message=message))
+        distinct_rows = distinct_rows[:_MAX_POOL_ROWS]
+
+    pool = []
+    for row, is_marked in zip(distinct_rows, find_shortcut(distinct_rows, pool_table, source), strict=True):
+        shortcut_cell = as_value(row.mark, []) if source.mark_column else ""
+        pool.append(PoolRow(row.texts, is_marked, row.place, shortcut_cell))
+    return pool, notes
 
 
 def pick_rows(
-    pool: Sequence[PoolRow], odds: Sequence[float], errors: Mapping[Partition, float], size: int
+    pool: Sequence[PoolRow], log_odds: Sequence[float], errors: Mapping[Partition, float], count: int
 ) -> list[PoolRow]:
-    """Take turns between the two kinds, by the squares of their errors, so that any first part serves too.
+    """Pick the unlabelled rows that are most likely to be counterexamples.
 
-    `odds` are those of the positive label. Within a kind, the likeliest come first.
+    The two kinds share the rows in proportion to their squared errors. They are interleaved, with the
+    likeliest of each kind first, so a user who labels only the start of the list gets the same mix.
+
+    Args:
+        pool: The rows to pick from.
+        log_odds: For each row, the log odds of the label that the shortcut predicts.
+        errors: The forecast error on each kind of counterexample. A missing kind counts as 50%.
+        count: The number of rows to pick.
     """
-    turns = []
+    queue = []
     for kind in COUNTERPARTS:
-        has_cue = TRUTH[kind].s
-        rows = sorted(
-            (odd if has_cue else -odd, row)
-            for row, odd in zip(pool, odds, strict=True)
-            if row.shortcut == has_cue
-        )
+        wants_shortcut = TRUTH[kind].s
+        candidates = []
+        for row, row_log_odds in zip(pool, log_odds, strict=True):
+            if row.has_shortcut == wants_shortcut:
+                # A row is a counterexample if it has the shortcut and is negative, or lacks it and is positive.
+                agreement_with_shortcut = row_log_odds if wants_shortcut else -row_log_odds
+                candidates.append((agreement_with_shortcut, row))
         weight = max(errors.get(kind, 0.5), 0.01) ** 2
-        turns += [((rank + 0.5) / weight, row) for rank, (_, row) in enumerate(rows)]
-    return [row for _, row in sorted(turns)[:size]]
+        for rank, (_, row) in enumerate(sorted(candidates)):
+            queue.append(((rank + 0.5) / weight, row))
+    return [row for _, row in sorted(queue)[:count]]
 
 
 def record_to_label(row: PoolRow, source: Source) -> dict[str, object]:
-    """Give a row the table's own columns. Its label is empty, with no hint that could lead a labeller."""
-    mark = {} if source.mark_column is None else {source.mark_column: row.mark}
-    texts = dict(zip(source.columns, row.texts, strict=False))
-    return {**mark, **texts, source.label_column: "", "place": str(row.place)}
+    """Lay out an unlabelled row in the columns of the user's table, plus its `place` in the pool's file.
+
+    The label is left empty, and no prediction is shown, because that could bias the annotator.
+    """
+    record: dict[str, object] = {}
+    if source.mark_column is not None:
+        record[source.mark_column] = row.shortcut_cell
+    record.update(zip(source.columns, row.texts, strict=False))
+    record[source.label_column] = ""
+    record["place"] = str(row.place)
+    return record

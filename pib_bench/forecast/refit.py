@@ -8,8 +8,13 @@ from pathlib import Path
 from pib_bench._util.files import StrPath, write_text
 from pib_bench._util.outputs import Outputs, file_matching
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError
-from pib_bench.forecast.grammar_fit import FIT_PATH, GrammarFit, Point, fit_forecast
-from pib_bench.forecast.tuned_probes import early_bits
+from pib_bench.forecast.codelengths import early_codelength
+from pib_bench.forecast.grammar_forecast import (
+    GRAMMAR_FIT_PATH,
+    GrammarFit,
+    MeasuredTask,
+    fit_grammar_forecast,
+)
 from pib_bench.results.entry import Entry
 from pib_bench.results.parts import ENGINE_VERSION, LadderResult, Rung, RunRecord
 from pib_bench.results.protocol import Protocol, load_protocol, released_protocols
@@ -25,81 +30,102 @@ _MIN_MODELS = 3
 
 
 def refit(paths: Sequence[StrPath], protocol: Protocol) -> GrammarFit:
-    """Pair the start of each entry's probes with its errors. No model is run.
+    """Fit the forecast to the codelengths and errors that some entries have recorded. No model is run.
 
-    Entries whose runs are not trained as the protocol's are passed over.
+    Args:
+        paths: The entries' files. Those that were not trained with the protocol's settings are skipped.
+        protocol: The protocol whose results are to be forecast.
+
+    Raises:
+        PibBenchError: The protocol is not supported, or fewer than three models are left.
     """
-    settings, name = protocol.settings, f"{protocol.name}@{protocol.version}"
+    settings = protocol.settings
+    protocol_name = f"{protocol.name}@{protocol.version}"
     if protocol not in released_protocols() or settings.mdl_code != "online" or protocol.two_sided:
         raise PibBenchError("The forecast is fitted to a built-in, one-sided protocol with the online code.")
-    entries = [entry for entry in map(read_entry, paths) if trains_as(protocol, entry)]
-    points = [point for entry in entries for point in points_of(entry)]
-    if len({point.model for point in points}) < _MIN_MODELS:
+    measured_tasks: list[MeasuredTask] = []
+    for entry in [read_entry(path) for path in paths]:
+        if has_same_training(protocol, entry):
+            measured_tasks += extract_measured_tasks(entry)
+    if len({measured.model for measured in measured_tasks}) < _MIN_MODELS:
         raise PibBenchError(
-            f"A fit takes entries of at least {_MIN_MODELS} models that train as {name} does."
+            f"A fit takes entries of at least {_MIN_MODELS} models that train as {protocol_name} does."
         )
-    swept = sorted(rate_counts(rate, settings.train_rows)["s_only"] for rate in protocol.rates)
-    return fit_forecast(points, name, settings.train_rows, settings.rungs or swept)
+    # A protocol gives either numbers of counterexamples, as `rungs`, or fractions, as `rates`.
+    counts_from_rates = sorted(rate_counts(rate, settings.train_rows)["s_only"] for rate in protocol.rates)
+    counterexamples = settings.rungs or counts_from_rates
+    return fit_grammar_forecast(measured_tasks, protocol_name, settings.train_rows, counterexamples)
 
 
-def trains_as(protocol: Protocol, entry: Entry) -> bool:
-    """Are an entry's runs made as the protocol's? A sweep's run is a rung if only its seed differs.
+def has_same_training(protocol: Protocol, entry: Entry) -> bool:
+    """Return whether an entry's runs were trained as a protocol's are, so that their errors are comparable.
 
-    The LSTM has a recipe of its own, and has hardly begun to learn within the rows that are coded.
+    It does not matter whether the runs had fixed fractions of counterexamples (a sweep) or searched for the
+    number needed (a ladder), since such runs differ only in their seeds. The LSTM does not qualify: it has
+    its own hyperparameters, and has hardly begun to learn within the rows of an early codelength.
     """
-    ours, theirs = (
-        (settings.swept().recipe(), settings.train_rows)
-        for settings in (protocol.settings, entry.protocol.settings_for(entry.model.kind))
-    )
-    current = is_carried_over(entry.dataset.version) and entry.engine_version == ENGINE_VERSION
-    differs = entry.model.lora_rank or entry.model.prompted or entry.protocol.learning_rate
-    return ours == theirs and current and not (differs or entry.protocol.two_sided)
+    entry_settings = entry.protocol.settings_for(entry.model.kind)
+    if protocol.settings.swept().recipe() != entry_settings.swept().recipe():
+        return False
+    if protocol.settings.train_rows != entry_settings.train_rows:
+        return False
+    if not is_carried_over(entry.dataset.version) or entry.engine_version != ENGINE_VERSION:
+        return False
+    if entry.model.lora_rank or entry.model.prompted:
+        return False
+    return not entry.protocol.learning_rate and not entry.protocol.two_sided
 
 
-def points_of(entry: Entry) -> Iterator[Point]:
-    """Yield the finished grammar tasks, kept or not, since a forecast's user cannot know that either.
+def extract_measured_tasks(entry: Entry) -> Iterator[MeasuredTask]:
+    """Yield the early codelengths and `s_only` errors of an entry's built-in grammar tasks, for its first seed.
 
-    Each is of the first seed. A run that did not learn counts as all wrong, as on a ladder.
+    Tasks whose features the model could not extract are included, although the entry's correlations leave
+    them out, because a user of the forecast cannot know that in advance. A run that did not learn the task
+    counts as an error of 100%.
     """
     settings = entry.protocol.settings_for(entry.model.kind)
     for name, result in entry.dataset.grammar_tasks(entry.tasks).items():
         if not entry.dataset.tasks[name].built_in or result.reason in (DIVERGED, NOT_PROBED):
             continue
         runs = [run for run in entry.runs if run.task == name and run.seed == entry.protocol.seeds[0]]
-        by_kind, needed, filled = {run.kind: run for run in runs}, None, []
+        run_by_kind = {run.kind: run for run in runs}
+        needed = None
+        skipped_counts = []
         if isinstance(result, LadderResult):
-            rungs = rungs_of(by_kind[LADDER.name], settings)
-            errors = {count: counted_error(rung_at(rungs, count)) for count in settings.rungs}
+            rungs = rungs_of(run_by_kind[LADDER.name], settings)
+            errors_by_count = {count: counted_error(rung_at(rungs, count)) for count in settings.rungs}
             needed = ladder_count(rungs, settings.rungs[-1]).fewest()
-            filled = sorted(errors.keys() - {rung.counterexamples for rung in rungs})
+            skipped_counts = sorted(errors_by_count.keys() - {rung.counterexamples for rung in rungs})
         else:
-            errors = {
-                rate_counts(run.rate, settings.train_rows)["s_only"]: _swept_error(run)
+            errors_by_count = {
+                rate_counts(run.rate, settings.train_rows)["s_only"]: _sweep_run_error(run)
                 for run in runs
                 if run.rate is not None
             }
-        yield Point(
+        yield MeasuredTask(
             model=entry.model.label,
             task=name,
-            s_bits=early_bits(by_kind[S_PROBE.name], settings),
-            t_bits=early_bits(by_kind[T_PROBE.name], settings),
-            counterexamples=list(errors),
-            errors=list(errors.values()),
+            s_bits=early_codelength(run_by_kind[S_PROBE.name], settings),
+            t_bits=early_codelength(run_by_kind[T_PROBE.name], settings),
+            counterexamples=list(errors_by_count),
+            errors=list(errors_by_count.values()),
             needed=needed,
-            filled=filled,
+            imputed=skipped_counts,
             protocol=f"{entry.protocol.name}@{entry.protocol.version}",
         )
 
 
-def _swept_error(run: RunRecord) -> float:
+def _sweep_run_error(run: RunRecord) -> float:
+    """Return the `s_only` error of a run at a fixed rate, or 100% if it did not learn the task."""
     return counted_error(Rung(counterexamples=0, confusion=run.confusion, fitted=run.fitted is not False))
 
 
 def main() -> None:
+    """Refit the forecast from the command line, and write and print the fit."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("entries", nargs="+", type=Path)
-    parser.add_argument("--output", type=Path, default=FIT_PATH)
-    parser.add_argument("--protocol", default="quick", help="the one to forecast, such as quick@1")
+    parser.add_argument("entries", nargs="+", type=Path, help="JSON files that `evaluate` wrote")
+    parser.add_argument("--output", type=Path, default=GRAMMAR_FIT_PATH, help="by default, the shipped fit")
+    parser.add_argument("--protocol", default="quick", help="the protocol to forecast, such as quick@1")
     arguments = parser.parse_args()
     ON_COMMAND_LINE.set(True)
     try:

@@ -1,144 +1,577 @@
-"""The forecast for a user's table."""
+"""Forecast the errors on counterexamples after fine-tuning on a user's table.
 
-from collections.abc import Iterator, Mapping
-from statistics import median
+The *head* is a linear classifier on the model's frozen features. It is trained at each *rate*, which is the
+fraction of training rows that are counterexamples. The forecast starts from the error at the table's *own
+rate*, the fraction that it has as it is. At any other rate, the error of fine-tuning is taken to change by a
+fixed multiple of the head's change, in log odds. The starting error is the head's, unless there is an
+*anchor*: an error that `check` measured for a classifier that was fine-tuned on the table.
 
+The multiples in `table_fit.json` were fitted by `benchmarks/studies/forecast_corpus.py`. This module has the
+anchors first, then that fit, and then the forecast.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from statistics import fmean, median
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from scipy.special import expit
+from scipy.stats import norm
+
+from pib_bench._util.files import StrPath, read_text, user_path
 from pib_bench._util.formatting import pluralize
 from pib_bench.data.own_rows import OwnRows
-from pib_bench.forecast.curve import Estimate, log_odds
-from pib_bench.forecast.frozen_head import HALVINGS, HeadErrors, HeadSweep, sweep_conditions, sweep_jobs
-from pib_bench.forecast.probing import Probes
-from pib_bench.forecast.table_fit import Anchor, Line, TableFit
-from pib_bench.forecast.task_forecast import NO_BETTER, RateForecast, RowsForecast, TaskForecast, rates_needed
-from pib_bench.results.accuracy import COUNTERPARTS
+from pib_bench.data.values import as_label, label_likeness
+from pib_bench.errors import PibBenchError, option_name
+from pib_bench.forecast.frozen_head import HALVINGS, HeadErrors, HeadSweep, head_conditions, jobs_for_rates
+from pib_bench.forecast.results import (
+    INTERVAL_QUANTILES,
+    UNVALIDATED_WARNING,
+    ErrorEstimate,
+    FrozenCodelengths,
+    HeldOutMetrics,
+    RateForecast,
+    RowsForecast,
+    TaskForecast,
+    crossing_rates,
+)
+from pib_bench.results.accuracy import COUNTERPARTS, PartitionAccuracy
 from pib_bench.results.partitions import Partition
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.table_sweep import mixes_of
 from pib_bench.session import Session
+from pib_bench.stats.gaps import may_be_guessing
+from pib_bench.stats.shares import share_in
 
+TABLE_FIT_PATH = Path(__file__).with_name("table_fit.json")
+_SLOPE_GRID = np.arange(0.5, 4.01, 0.05).round(2).tolist()
+# Errors are clipped to this distance from 0 and 1, so that their log odds are finite.
+_LOG_ODDS_CLIP = 0.01
 _FEW_TEST_ROWS = 50
-# Hardly a text of the corpus has more.
-_LONG_WORDS = 50
+# Hardly any text that the forecast was fitted on has more words than this.
+_LONG_TEXT_WORDS = 50
+
+
+class Anchor(NamedTuple):
+    """The error from which a forecast starts: that on one kind of counterexample, for the table as it is.
+
+    Attributes:
+        error: The error, which usually comes from `check`.
+        rows: The effective number of test rows behind it. Infinity adds no sampling error to the forecast.
+        guessing: Whether the checked classifier predicts mostly one label instead of having learned the
+            task. None if the check cannot tell.
+    """
+
+    error: float
+    rows: float = math.inf
+    guessing: bool | None = None
+
+
+class _CheckedShortcut(BaseModel):
+    """The fields that a `check` of one shortcut has in common with each finding of a `check` of several."""
+
+    label: str
+    labels: list[str] = []
+    shortcut: dict[str, object] | None = None
+    partitions: dict[Partition, PartitionAccuracy]
+    keywords: dict[str, object] = {}
+
+
+class _CheckFindings(BaseModel):
+    """The part that is read of a `check` that searched for shortcuts, or tested several."""
+
+    findings: list[_CheckedShortcut]
+
+
+def read_anchors(check_result: StrPath | BaseModel, table: OwnRows) -> dict[Partition, Anchor]:
+    """Read the measured error on each kind of counterexample from a result of `check`, or its JSON file.
+
+    Raises:
+        PibBenchError: It is not a result of `check`, or it did not test the table's shortcut and label.
+    """
+    for checked in _read_checked_shortcuts(check_result):
+        if not _is_same_shortcut(checked, table):
+            continue
+        guessing = _is_guessing(checked.partitions)
+        anchors = {}
+        for kind in COUNTERPARTS:
+            measured = checked.partitions.get(kind)
+            if measured and measured.accuracy is not None:
+                anchors[kind] = Anchor(
+                    1 - measured.accuracy, measured.effective_rows or measured.rows, guessing
+                )
+        return anchors
+    raise PibBenchError(
+        f"The check in {option_name('anchor')} did not test this shortcut with the label "
+        f"{table.labels.quoted(True)}. Give `check` the same options."
+    )
+
+
+def _read_checked_shortcuts(check_result: StrPath | BaseModel) -> list[_CheckedShortcut]:
+    try:
+        if isinstance(check_result, BaseModel):
+            text = check_result.model_dump_json()
+        else:
+            text = read_text(user_path(check_result))
+        parsed: _CheckFindings | _CheckedShortcut
+        parsed = TypeAdapter(_CheckFindings | _CheckedShortcut).validate_json(text)
+    except (ValidationError, TypeError) as error:
+        raise PibBenchError(
+            f"{option_name('anchor')} takes the result of `check`, or its JSON file."
+        ) from error
+    return parsed.findings if isinstance(parsed, _CheckFindings) else [parsed]
+
+
+def _is_same_shortcut(checked: _CheckedShortcut, table: OwnRows) -> bool:
+    """Return whether `check` was given the same shortcut options and positive label as the table."""
+    classes = (checked.shortcut or {}).get("classes", checked.labels) or [checked.label]
+    if not isinstance(classes, list):
+        return False
+    checked_labels = [label_likeness(as_label(name)) for name in classes]
+    if checked_labels != [label_likeness(as_label(table.labels.positive))]:
+        return False
+    if not checked.keywords and not checked.shortcut:
+        # A result of an earlier release does not record its shortcut.
+        return True
+    return _comparable_shortcut_options(checked.keywords) == _comparable_shortcut_options(
+        table.source.given()
+    )
+
+
+def _comparable_shortcut_options(keywords: dict[str, object]) -> dict[str, object]:
+    """Keep the `spurious_*` options, except for a function, which a JSON file cannot record."""
+    return {
+        name: value
+        for name, value in keywords.items()
+        if name.startswith("spurious_") and not callable(value)
+    }
+
+
+def _is_guessing(partitions: dict[Partition, PartitionAccuracy]) -> bool | None:
+    """Decide whether a checked classifier has failed to learn the task, from the rows that fit the shortcut.
+
+    Returns:
+        False if it clearly beats chance on those rows. True if it is clearly under 50% accurate for one label
+        and clearly over 50% for the other. Otherwise None, since few rows or many classes could be the cause.
+    """
+    if not may_be_guessing(partitions):
+        return False
+    intervals = [
+        measured.interval
+        for partition, measured in partitions.items()
+        if partition in COUNTERPARTS.values() and measured.interval
+    ]
+    if any(high < 0.5 for _, high in intervals) and any(low > 0.5 for low, _ in intervals):
+        return True
+    return None
+
+
+# Whether the forecast starts from a measured error or from the head's, and whether it is for more
+# counterexamples than the table has (or as many), or for fewer. Each scenario is fitted separately.
+Scenario = Literal["anchored, more", "anchored, fewer", "head alone, more", "head alone, fewer"]
+
+
+def scenario_name(anchored: bool, more: bool) -> Scenario:
+    """Return the key into a `TableFit`'s `lines` and `held_out`.
+
+    Args:
+        anchored: Whether the forecast starts from an error that `check` measured.
+        more: Whether it is for at least as many counterexamples as the table has.
+    """
+    if anchored:
+        return "anchored, more" if more else "anchored, fewer"
+    return "head alone, more" if more else "head alone, fewer"
+
+
+class CorpusRecord(BaseModel):
+    """One line of the corpus that the forecast is fitted on: a frozen head's error beside that of fine-tuning.
+
+    Attributes:
+        source: The public dataset that the table was made from. Cross-validation holds out one at a time.
+        table: The table's name.
+        model: The model's name.
+        kind: The kind of counterexample that the errors are on, `s_only` or `t_only`.
+        rate: The fraction of training rows that were counterexamples.
+        own_rate: That fraction in the table as it is.
+        head: The error of a linear classifier on the model's frozen features.
+        error: The error after fine-tuning.
+        second_seed_error: The error after fine-tuning with another seed, where that was measured.
+    """
+
+    source: str
+    table: str
+    model: str
+    kind: Partition
+    rate: float
+    own_rate: float
+    head: float
+    error: float
+    second_seed_error: float | None = None
+
+
+class LogOddsLine(BaseModel):
+    """A linear map from a change in the frozen head's error to the change in the error of fine-tuning.
+
+    Attributes:
+        slope: The factor between the two changes, both in log odds.
+        reach: The 10% and 90% quantiles of the map's residuals, on the arcsine square root scale. They give
+            the prediction interval.
+    """
+
+    slope: float
+    reach: tuple[float, float] = (0, 0)
+
+    def estimate(self, head_change: float, start: Anchor) -> ErrorEstimate:
+        """Forecast the error after the head's error has changed by `head_change`, in log odds.
+
+        The interval adds the map's residuals and the sampling error of `start` in quadrature.
+        """
+
+        def shift(error: float) -> float:
+            if not head_change:
+                return error
+            return float(expit(_log_odds(error) + self.slope * head_change))
+
+        # Wilson's interval stays wide when a few rows are all right, or all wrong.
+        z_score = float(norm.ppf(INTERVAL_QUANTILES[1]))
+        start_low, start_high = share_in(start.error, start.rows, z_score).interval
+        error = shift(start.error)
+        center = _arcsine_sqrt(error)
+        below = math.hypot(min(0, self.reach[0]), center - _arcsine_sqrt(shift(start_low)))
+        above = math.hypot(max(0, self.reach[1]), _arcsine_sqrt(shift(start_high)) - center)
+        low, high = np.sin(np.clip([center - below, center + above], 0, math.pi / 2)) ** 2
+        return ErrorEstimate(error, (min(error, float(low)), max(error, float(high))))
+
+
+class TableFit(BaseModel):
+    """The content of `table_fit.json`: how the errors of fine-tuning follow those of a frozen head.
+
+    Attributes:
+        lines: The fitted map for each scenario: with or without a measured starting error, and for more or
+            fewer counterexamples than the table has.
+        held_out: Each map's accuracy, with each source dataset held out in turn. The baseline is to forecast
+            that the starting error does not change.
+        seed_noise: The mean absolute difference between the errors of two fine-tuning seeds.
+        models: The models that the maps were fitted on.
+        tables: The number of tables that they were fitted on.
+        train_rows: The number of training rows in those runs.
+    """
+
+    lines: dict[Scenario, LogOddsLine]
+    held_out: dict[Scenario, HeldOutMetrics]
+    seed_noise: float
+    models: list[str]
+    tables: int
+    train_rows: int
+
+    def estimate(
+        self, head_change: float, head_start: float, anchor: Anchor | None, more: bool
+    ) -> ErrorEstimate:
+        """Forecast the error of fine-tuning at another fraction of counterexamples than the table's own.
+
+        Args:
+            head_change: How much the frozen head's error changes between the two fractions, in log odds.
+            head_start: The head's error on the table as it is. It is the starting point without an `anchor`.
+            anchor: The measured error on the table as it is, if there is one.
+            more: Whether the other fraction is at least as high as the table's own.
+        """
+        line = self.lines[scenario_name(anchor is not None, more)]
+        return line.estimate(head_change, anchor or Anchor(head_start))
+
+    def estimate_with_new_rows(
+        self, head_change: float, head_start: float, anchor: Anchor | None
+    ) -> ErrorEstimate:
+        """Like `estimate`, but for new counterexamples that are added to the table.
+
+        `head_change` is extrapolated from training with fewer counterexamples. So this uses the map for
+        fewer, with its interval mirrored because the change now goes the other way.
+        """
+        line = self.lines[scenario_name(anchor is not None, more=False)]
+        mirrored = LogOddsLine(slope=line.slope, reach=(-line.reach[1], -line.reach[0]))
+        return mirrored.estimate(head_change, anchor or Anchor(head_start))
+
+
+def load_table_fit() -> TableFit:
+    """Read the fit for users' tables that ships with the package."""
+    return TableFit.model_validate_json(read_text(TABLE_FIT_PATH))
+
+
+class _CorpusPoint(NamedTuple):
+    """A corpus record as a regression point: the inputs of `LogOddsLine.estimate`, and the measured error."""
+
+    source: str
+    head_change: float
+    start: Anchor
+    error: float
+
+
+def fit_table_forecast(records: Sequence[CorpusRecord], train_rows: int) -> TableFit:
+    """Fit and cross-validate the map from a frozen head's errors to those of fine-tuning, for each scenario.
+
+    Args:
+        records: The corpus. For each table, model and kind, it must have a record at the table's own rate.
+        train_rows: The number of training rows in the corpus's runs.
+    """
+    at_own_rate = {
+        (record.table, record.model, record.kind): record
+        for record in records
+        if record.rate == record.own_rate
+    }
+    points: dict[Scenario, list[_CorpusPoint]] = {}
+    for record in records:
+        start = at_own_rate[record.table, record.model, record.kind]
+        head_change = _log_odds(record.head) - _log_odds(start.head)
+        more = record.rate >= record.own_rate
+        # At the own rate, an anchor is the measured error itself, so there is nothing to forecast.
+        if record is not start:
+            anchored_point = _CorpusPoint(record.source, head_change, Anchor(start.error), record.error)
+            points.setdefault(scenario_name(True, more), []).append(anchored_point)
+        head_point = _CorpusPoint(record.source, head_change, Anchor(start.head), record.error)
+        points.setdefault(scenario_name(False, more), []).append(head_point)
+
+    seed_differences = [
+        abs(record.error - record.second_seed_error)
+        for record in records
+        if record.second_seed_error is not None
+    ]
+    return TableFit(
+        lines={scenario: _fit_line(points[scenario]) for scenario in sorted(points)},
+        held_out={scenario: _cross_validate_line(points[scenario]) for scenario in sorted(points)},
+        seed_noise=round(fmean(seed_differences), 4),
+        models=sorted({record.model for record in records}),
+        tables=len({record.table for record in records}),
+        train_rows=train_rows,
+    )
+
+
+def _fit_line(points: Sequence[_CorpusPoint]) -> LogOddsLine:
+    """Choose the slope with the least mean absolute error by grid search, and measure its residuals."""
+    columns = np.array([(point.head_change, _log_odds(point.start.error), point.error) for point in points]).T
+    head_changes, start_log_odds, errors = columns
+
+    def mean_absolute_error(slope: float) -> float:
+        return float(np.abs(expit(start_log_odds + slope * head_changes) - errors).mean())
+
+    line = LogOddsLine(slope=min(_SLOPE_GRID, key=mean_absolute_error))
+    residuals = [
+        _arcsine_sqrt(point.error) - _arcsine_sqrt(line.estimate(point.head_change, point.start).error)
+        for point in points
+    ]
+    return LogOddsLine(slope=line.slope, reach=np.quantile(residuals, INTERVAL_QUANTILES).round(4).tolist())
+
+
+def _cross_validate_line(points: Sequence[_CorpusPoint]) -> HeldOutMetrics:
+    """Evaluate the forecast with each source dataset held out in turn."""
+    line_without = {}
+    for source in {point.source for point in points}:
+        line_without[source] = _fit_line([point for point in points if point.source != source])
+    return HeldOutMetrics.from_forecasts(
+        measured=[point.error for point in points],
+        estimates=[line_without[point.source].estimate(point.head_change, point.start) for point in points],
+        baselines=[point.start.error for point in points],
+    )
+
+
+def _log_odds(error: float) -> float:
+    clipped = min(max(error, _LOG_ODDS_CLIP), 1 - _LOG_ODDS_CLIP)
+    return math.log(clipped / (1 - clipped))
+
+
+def _arcsine_sqrt(proportion: float) -> float:
+    """Apply the transform that makes the variance of a proportion about the same at every value."""
+    return math.asin(math.sqrt(proportion))
 
 
 def forecast_table(
     session: Session,
-    own: OwnRows,
-    probes: Probes,
+    table: OwnRows,
+    frozen: FrozenCodelengths,
     fit: TableFit,
     anchors: Mapping[Partition, Anchor],
-    pool: list[str],
+    pool_texts: list[str],
 ) -> tuple[TaskForecast, list[float]]:
-    """Sweep with the frozen head, and move its curve to the anchors. Also return the pool's log odds."""
-    conditions = sweep_conditions(own, session.backbone.info.kind)
+    """Forecast the errors of fine-tuning on a user's table, from a linear classifier on frozen features.
+
+    Args:
+        session: The loaded model.
+        table: The user's rows, with their partitions and splits.
+        frozen: The codelengths on frozen features, which are only copied into the result.
+        fit: The maps from that classifier's errors to those of fine-tuning.
+        anchors: The errors that `check` measured, by kind of counterexample. It may be empty.
+        pool_texts: Unlabelled texts to score. It may be empty.
+
+    Returns:
+        The forecast, and the log odds of the positive label for each of `pool_texts`.
+    """
+    conditions = head_conditions(table, session.backbone.info.kind)
     rates = conditions.protocol.rates
-    own_rate = mixes_of(conditions).own_rate if conditions.task.table else None
-    place = None if own_rate is None else rates.index(own_rate)
-    partitions = {placed.text: placed.partition for placed in own.placed if placed.fold == "train"}
-    head = HeadSweep(sweep_jobs(own, conditions), partitions, place, pool).run(session)
+    train_rows = conditions.settings.train_rows
+    own_rate = None
+    own_rate_index = None
+    # With `mix="paper"`, the table is resampled like a benchmark task, and has no own rate.
+    if conditions.task.table:
+        own_rate = mixes_of(conditions).own_rate
+        own_rate_index = rates.index(own_rate)
+    partitions = {row.text: row.partition for row in table.placed if row.fold == "train"}
+    head = HeadSweep(jobs_for_rates(table, conditions), partitions, own_rate_index, pool_texts).run(session)
 
-    def estimate(kind: Partition, number: int) -> Estimate:
-        error, anchor = head.errors[number][kind], anchors.get(kind)
-        if place is None:
-            return fit.estimate(0, error, None, more=False)
-        if anchor and number == place:
-            return Line(slope=0).estimate(0, anchor)
-        start = head.errors[place][kind]
-        return fit.estimate(log_odds(error) - log_odds(start), start, anchor, more=number >= place)
+    s_only_curve = _error_curve(head, "s_only", own_rate_index, fit, anchors.get("s_only"))
+    t_only_curve = _error_curve(head, "t_only", own_rate_index, fit, anchors.get("t_only"))
+    guessing = _guessing_by_rate(head, own_rate_index, anchors)
+    rate_forecasts = [
+        RateForecast(
+            rate=rate,
+            s_only_error=s_only_curve[index].error if s_only_curve else None,
+            interval=s_only_curve[index].interval if s_only_curve else None,
+            t_only_error=t_only_curve[index].error if t_only_curve else None,
+            t_only_interval=t_only_curve[index].interval if t_only_curve else None,
+            guessing=guessing[index],
+        )
+        for index, rate in enumerate(rates)
+    ]
+    rate_needed, lowest_rate, highest_rate = crossing_rates(rates, _penalize_guessing(s_only_curve, guessing))
 
-    def curve(kind: Partition) -> list[Estimate]:
-        return [estimate(kind, number) for number in range(len(rates)) if kind in head.errors[number]]
-
-    s_only, t_only = curve("s_only"), curve("t_only")
-    guessing = _guessing(head, place, anchors)
-    # Saying no to all gets every s_only row right.
-    learned = [Estimate(1, (one.interval[0], 1)) if guessing[n] else one for n, one in enumerate(s_only)]
-    needed, least, most = rates_needed(rates, learned)
-    learns = place is not None and not (guessing[place] or head.guessing[place])
-    found = TaskForecast(
-        **probes.model_dump(),
-        rates=[
-            RateForecast(
-                rate=rate,
-                s_only_error=s_only[n].error if s_only else None,
-                interval=s_only[n].interval if s_only else None,
-                t_only_error=t_only[n].error if t_only else None,
-                t_only_interval=t_only[n].interval if t_only else None,
-                guessing=guessing[n],
-            )
-            for n, rate in enumerate(rates)
+    rows_to_add = []
+    if own_rate_index is not None and not guessing[own_rate_index] and not head.guessing[own_rate_index]:
+        rows_to_add = list(_forecast_added_rows(head, conditions, fit, anchors))
+    forecast = TaskForecast(
+        **frozen.model_dump(),
+        rates=rate_forecasts,
+        rate_needed=rate_needed,
+        rate_needed_interval=(lowest_rate, highest_rate),
+        warnings=[
+            *_untested_case_warnings(session, table, train_rows, fit),
+            *_size_warnings(table, conditions),
         ],
-        rate_needed=needed,
-        rate_needed_interval=(least, most),
-        warnings=[*_untried(session, own, conditions.settings.train_rows, fit), *_limits(own, conditions)],
         own_rate=own_rate,
-        train_rows=conditions.settings.train_rows,
+        train_rows=train_rows,
         anchored=list(anchors),
-        rows_to_add=list(_rows_to_add(head, conditions, fit, anchors)) if learns else [],
+        rows_to_add=rows_to_add,
     )
-    return found, head.pool
+    return forecast, head.pool
 
 
-def _guessing(head: HeadErrors, own: int | None, anchors: Mapping[Partition, Anchor]) -> list[bool]:
-    """Say at which rates the forecast rests on guessing. A sound anchor vouches for its own rate alone."""
-    measured = next((anchor.guessing for anchor in anchors.values()), None)
+def _error_curve(
+    head: HeadErrors, kind: Partition, own_rate_index: int | None, fit: TableFit, anchor: Anchor | None
+) -> list[ErrorEstimate]:
+    """Forecast the error on one kind of counterexample at each rate. It is empty without such test rows."""
+    curve = []
+    for index, head_errors in enumerate(head.errors):
+        if kind not in head_errors:
+            continue
+        if own_rate_index is None:
+            # There is no own rate to start from, so take the head's error with a fitted interval.
+            curve.append(fit.estimate(0, head_errors[kind], None, more=False))
+        elif anchor and index == own_rate_index:
+            # This error was measured, so its interval has only the sampling error.
+            curve.append(LogOddsLine(slope=0).estimate(0, anchor))
+        else:
+            head_start = head.errors[own_rate_index][kind]
+            head_change = _log_odds(head_errors[kind]) - _log_odds(head_start)
+            curve.append(fit.estimate(head_change, head_start, anchor, more=index >= own_rate_index))
+    return curve
+
+
+def _guessing_by_rate(
+    head: HeadErrors, own_rate_index: int | None, anchors: Mapping[Partition, Anchor]
+) -> list[bool]:
+    """Decide for each rate whether the model might not learn the task.
+
+    The frozen head decides, unless `check` measured a classifier. If that classifier is guessing, every rate
+    is marked. If it clearly beats chance, only the table's own rate is cleared.
+    """
+    checked_is_guessing = next((anchor.guessing for anchor in anchors.values()), None)
+    if checked_is_guessing:
+        return [True] * len(head.guessing)
+    guessing = list(head.guessing)
+    if checked_is_guessing is False and own_rate_index is not None:
+        guessing[own_rate_index] = False
+    return guessing
+
+
+def _penalize_guessing(
+    s_only_curve: Sequence[ErrorEstimate], guessing: Sequence[bool]
+) -> list[ErrorEstimate]:
+    """Set the `s_only` error and its interval's upper end to 100% at the rates where the model may guess.
+
+    Otherwise a model that predicts the negative label for every row would seem to have dropped the shortcut.
+    """
     return [
-        measured if number == own and measured is not None else guess or bool(measured)
-        for number, guess in enumerate(head.guessing)
+        ErrorEstimate(1, (estimate.interval[0], 1)) if guessing[index] else estimate
+        for index, estimate in enumerate(s_only_curve)
     ]
 
 
-def _rows_to_add(
+def _forecast_added_rows(
     head: HeadErrors, conditions: Conditions, fit: TableFit, anchors: Mapping[Partition, Anchor]
 ) -> Iterator[RowsForecast]:
-    """Carry on the line from a quarter of a kind's rows to all of them, for one doubling and for two."""
-    for kind, errors in head.halved.items():
-        table = mixes_of(conditions).table
-        if table.train[kind] >= 2**HALVINGS:
-            slope = min(0.0, (log_odds(errors[0]) - log_odds(errors[-1])) / HALVINGS)
-            anchor = anchors.get(kind)
-            for doublings in (1, 2):
-                then = fit.with_new_rows(slope * doublings, errors[0], anchor)
-                yield RowsForecast(
-                    kind=kind,
-                    rows_now=table.rows[kind],
-                    error_now=anchor.error if anchor else errors[0],
-                    rows=table.rows[kind] * (2**doublings - 1),
-                    error=then.error,
-                    interval=then.interval,
-                )
+    """Forecast the error on each kind of counterexample with two and four times as many rows of that kind.
+
+    It extrapolates the frozen head's learning curve, from a quarter of those rows to all of them.
+    """
+    for kind, learning_curve in head.halved.items():
+        sizes = mixes_of(conditions).table
+        if sizes.train[kind] < 2**HALVINGS:
+            continue
+        head_start = learning_curve[0]
+        # More rows are never forecast to raise the error.
+        change_per_doubling = min(0.0, (_log_odds(head_start) - _log_odds(learning_curve[-1])) / HALVINGS)
+        anchor = anchors.get(kind)
+        for times_doubled in (1, 2):
+            estimate = fit.estimate_with_new_rows(change_per_doubling * times_doubled, head_start, anchor)
+            yield RowsForecast(
+                kind=kind,
+                rows_now=sizes.rows[kind],
+                error_now=anchor.error if anchor else head_start,
+                rows=sizes.rows[kind] * (2**times_doubled - 1),
+                error=estimate.error,
+                interval=estimate.interval,
+            )
 
 
-def _untried(session: Session, own: OwnRows, train_rows: int, fit: TableFit) -> list[str]:
-    """Say where this table or model is unlike those of the corpus."""
-    words = median(len(row.text.split()) for row in own.placed)
-    unlike = {
-        "the paper's mix": own.source.mix == "paper",
-        "a model without pretraining": session.backbone.info.random_init,
-        "an encoder-decoder model": session.backbone.info.kind == "encoder-decoder",
-        f"texts of about {words:,.0f} words": words > _LONG_WORDS,
-        "a table with one kind of counterexample, or none, to train on": not all(
-            own.sizes["train", kind] for kind in COUNTERPARTS
-        ),
-        "pairs of texts": own.source.options["pair_column"] is not None,
-        f"as few as {train_rows:,} training rows": 2 * train_rows < fit.train_rows,
-    }
-    warnings = [f"the forecast was never tried on {case}" for case, applies in unlike.items() if applies]
-    return [*warnings, NO_BETTER] if warnings else []
+def _untested_case_warnings(session: Session, table: OwnRows, train_rows: int, fit: TableFit) -> list[str]:
+    """List the ways in which a table or a model differs from those that the forecast was fitted on."""
+    median_words = median(len(row.text.split()) for row in table.placed)
+    cases = []
+    if table.source.mix == "paper":
+        cases.append("the paper's mix")
+    if session.backbone.info.random_init:
+        cases.append("a model without pretraining")
+    if session.backbone.info.kind == "encoder-decoder":
+        cases.append("an encoder-decoder model")
+    if median_words > _LONG_TEXT_WORDS:
+        cases.append(f"texts of about {median_words:,.0f} words")
+    if not all(table.sizes["train", kind] for kind in COUNTERPARTS):
+        cases.append("a table with one kind of counterexample, or none, to train on")
+    if table.source.options["pair_column"] is not None:
+        cases.append("pairs of texts")
+    if 2 * train_rows < fit.train_rows:
+        cases.append(f"as few as {train_rows:,} training rows")
+    if not cases:
+        return []
+    return [*(f"the forecast was never tried on {case}" for case in cases), UNVALIDATED_WARNING]
 
 
-def _limits(own: OwnRows, conditions: Conditions) -> Iterator[str]:
-    """Say where the table's own rows limit what the figures show."""
+def _size_warnings(table: OwnRows, conditions: Conditions) -> Iterator[str]:
+    """Warn where a table has too few counterexamples for a good forecast, or many more rows than it uses."""
     mixes = mixes_of(conditions) if conditions.task.table else None
     for kind in COUNTERPARTS:
-        rows, train, test = own.labels.meaning(kind), own.sizes["train", kind], own.sizes["test", kind]
-        if not test:
-            yield f"no test row is {rows}, so that side of the shortcut has no forecast"
-        elif test < _FEW_TEST_ROWS:
-            yield f"with only {pluralize(test, 'test row')} of {rows}, the intervals for those are too narrow"
-        # A row or two over comes from rounding.
-        if mixes and mixes.counts(mixes.balanced_rate)[kind] > train + 2:
-            repeated = pluralize(train, "training row")
-            yield f"the highest rate repeats your {repeated} of {rows}. New ones would teach more"
-    if mixes and (total := sum(mixes.table.rows.values())) > 2 * mixes.size:
-        yield f"trained on all {total:,} of your rows, the model is likely to err less than this"
+        description = table.labels.meaning(kind)
+        train_rows = table.sizes["train", kind]
+        test_rows = table.sizes["test", kind]
+        if not test_rows:
+            yield f"no test row is {description}, so that side of the shortcut has no forecast"
+        elif test_rows < _FEW_TEST_ROWS:
+            few_rows = pluralize(test_rows, "test row")
+            yield f"with only {few_rows} of {description}, the intervals for those are too narrow"
+        # An excess of one or two rows comes from rounding.
+        if mixes and mixes.counts(mixes.balanced_rate)[kind] > train_rows + 2:
+            repeated_rows = pluralize(train_rows, "training row")
+            yield f"the highest rate repeats your {repeated_rows} of {description}. New ones would teach more"
+    if mixes:
+        total_rows = sum(mixes.table.rows.values())
+        if total_rows > 2 * mixes.size:
+            yield f"trained on all {total_rows:,} of your rows, the model is likely to err less than this"

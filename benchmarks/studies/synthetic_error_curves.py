@@ -1,0 +1,37 @@
+"""Reproduce the paper's Figure 2: the LSTM's error on the synthetic tasks, by the fraction of counterexamples.
+
+It does the fine-tuning runs of `pib-bench evaluate --model lstm --protocol quick@1 --tasks 'synthetic-*'`, but
+cuts that command's long probes down to two rows. It prints the errors and draws the figure.
+
+docs/results.md shows the figure.
+"""
+
+import argparse
+
+from pib_bench import evaluate, load_protocol
+from pib_bench._util.outputs import Outputs
+from pib_bench.reporting.charts import error_charts
+from pib_bench.reporting.paper_figures import paper_figure
+from pib_bench.reporting.plotting import figure_file, save_figure, styled
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("figure", help="the .svg, .pdf or .png file to write")
+    parser.add_argument("--tasks", default="synthetic-*")
+    parser.add_argument("--workers", type=int)
+    arguments = parser.parse_args()
+
+    path = figure_file(Outputs(), arguments.figure)
+    quick = load_protocol("quick@1")
+    overrides = quick.overrides | {"synthetic": quick.overrides["synthetic"] | {"mdl_rows": 2}}
+    protocol = quick.model_copy(update={"name": "quick-sweep", "overrides": overrides})
+    entry = evaluate("lstm", protocol=protocol, tasks=arguments.tasks, workers=arguments.workers, quiet=True)
+    for name, task in entry.tasks.items():
+        print(name, *(f"{result.rate:g}: {result.errors}" for result in task.rates), sep="\n  ")
+    with styled():
+        save_figure(paper_figure(error_charts(entry)), path)
+
+
+if __name__ == "__main__":
+    main()
