@@ -1,8 +1,8 @@
 """Time `pib-bench evaluate` from start to exit, against a plain float32 PyTorch loop over as many rows.
 
-The loop is one process with one thread per core. For each task, it trains with AdamW on as many padded batches
-as the evaluation did, and scores as many without gradients. It does a tenth of that work, and its time is
-multiplied by ten. Its imports and model loading are not counted.
+The loop is one process with one thread per core. For each task, it trains with AdamW on as many padded
+batches as the evaluation did, and scores as many without gradients. It does a tenth of that work, and its
+time is multiplied by ten. Its imports and model loading are not counted.
 
 docs/speed.md reports the results.
 """

@@ -60,7 +60,7 @@ class PibBenchWorker:
 class MeanPooledClassifier(nn.Module):
     """A Transformers encoder with a linear head on its mean token state, like pib-bench's classifier.
 
-    `AutoModelForSequenceClassification` would not be a fair comparison, because for T5 it also runs the decoder.
+    `AutoModelForSequenceClassification` would be an unfair comparison: for T5 it also runs the decoder.
     """
 
     def __init__(self, model: str) -> None:

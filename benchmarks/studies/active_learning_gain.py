@@ -1,10 +1,10 @@
 """Test whether the rows that `predict` picks for labelling raise worst-group accuracy more than random rows.
 
 The cases were chosen in advance: the three real tables on which plain training does worst. Each is cut to 640
-training rows, and the other rows form a pool at the public dataset's proportions, whose labels are hidden from
-`predict`. MiniLM is trained without new rows, with 100 picked rows, and with 100 random ones. A fourth run
-doubles the rows of the worst kind of counterexample, to test the forecast in `rows_to_add`. Each result is
-saved in the output folder, so the same command resumes after an interruption.
+training rows, and the other rows form a pool at the public dataset's proportions, whose labels are hidden
+from `predict`. MiniLM is trained without new rows, with 100 picked rows, and with 100 random ones. A fourth
+run doubles the rows of the worst kind of counterexample, to test the forecast in `rows_to_add`. Each result
+is saved in the output folder, so the same command resumes after an interruption.
 
 docs/predict.md reports the results.
 """
@@ -98,7 +98,7 @@ def load_or_train(path: Path, options: dict[str, Any], added_rows: pandas.DataFr
 def forecast_and_pick(
     options: dict[str, Any], predictions_path: Path, pool: pandas.DataFrame
 ) -> tuple[TaskForecast, pandas.DataFrame]:
-    """Run `predict`, anchored on a classifier's test predictions. Return its forecast and the rows it picks."""
+    """Run `predict`, anchored on a classifier's test predictions. Return the forecast and picked rows."""
     check_options = {key: options[key] for key in ("spurious_column", "positive", "near_copies")}
     anchor = check(data=predictions_path, prediction_column="prediction", quiet=True, **check_options)
     with tempfile.TemporaryDirectory() as scratch:
@@ -118,7 +118,7 @@ def forecast_and_pick(
 
 
 def forecast_with_doubled_rows(forecast: TaskForecast, kind: Partition) -> tuple[float, float, float]:
-    """Return the forecast error with twice the rows of one kind of counterexample, and its interval's ends."""
+    """Return the forecast error with twice the rows of one kind of counterexample, and its interval."""
     for addition in forecast.rows_to_add:
         if addition.kind == kind:
             return addition.error, *addition.interval

@@ -1,8 +1,9 @@
 """Test which of Transformers' text architectures pib-bench supports, with a tiny random model of each.
 
 An architecture passes if each row's hidden states in any batch match those that plain Transformers gives that
-row alone, if it learns, and if a second run starts from the same weights as the first. Results are appended to
-a file, from which an interrupted run resumes. Each model is tested in a fork, so this needs Linux or macOS.
+row alone, if it learns, and if a second run starts from the same weights as the first. Results are appended
+to a file, from which an interrupted run resumes. Each model is tested in a fork, so this needs Linux or
+macOS.
 
 docs/models.md reports the results.
 """
@@ -46,8 +47,8 @@ TRAINING_STEPS = 6
 TOKENS = ["<eos>", "<pad>", "<unk>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
 MAX_POSITIONS = 160
 MAX_LAYERS = 4
-LAYER_COUNT_KEYS = """num_hidden_layers n_layer n_layers num_layers encoder_layers decoder_layers num_encoder_layers
-    num_decoder_layers depth""".split()  # noqa: SIM905
+LAYER_COUNT_KEYS = """num_hidden_layers n_layer n_layers num_layers encoder_layers decoder_layers
+    num_encoder_layers num_decoder_layers depth""".split()  # noqa: SIM905
 # Each tiny value, with the configuration keys that are set to it.
 KEYS_BY_TINY_VALUE = {
     64: """hidden_size d_model n_embd dim emb_dim embed_dim embedding_size embedding_dim word_embed_proj_dim
@@ -182,7 +183,7 @@ def build_tiny_model(model_type: str) -> Any:
             return model
         except Exception as error:
             errors.append(error)
-    # A RuntimeError means mismatched shapes, which are the fault of the tiny sizes and not of the architecture.
+    # A RuntimeError means mismatched shapes, which are the fault of the tiny sizes, not of the architecture.
     if not built_models or any(isinstance(error, RuntimeError) for error in errors):
         raise errors[0]
     return built_models[0]
@@ -202,7 +203,7 @@ def save_with_byte_tokenizer(model: Any, folder: str) -> None:
 
 
 def find_defect(model: Any, backbone: Backbone) -> str | None:
-    """Describe the first way in which pib-bench's `backbone` differs from the plain `model`, or fails to learn."""
+    """Describe how pib-bench's `backbone` differs from the plain `model` or fails to learn, if it does."""
     rng = random.Random(0)
     rows = [rng.choices(range(3, len(TOKENS)), k=length) for length in (4, 5, 8, 8, 13, 21, 34)]
     # The last row has the model's maximum length.
@@ -251,7 +252,7 @@ def find_defect(model: Any, backbone: Backbone) -> str | None:
 
 
 def try_model_type(model_type: str, folder: str) -> tuple[str, str]:
-    """Test one architecture. Return `passed`, `wrong`, `refused`, `crashed` or `not built`, and the details."""
+    """Test one architecture. Return `passed`, `wrong`, `refused`, `crashed` or `not built`, with details."""
     try:
         model = build_tiny_model(model_type)
         save_with_byte_tokenizer(model, folder)
@@ -281,7 +282,7 @@ def _try_and_send(model_type: str, folder: str, pipe: Any) -> None:
 
 
 def try_in_subprocess(model_type: str) -> tuple[str, str]:
-    """Run `try_model_type` in a fork with time limits. The outcome is `stopped` if the fork gives no answer."""
+    """Run `try_model_type` in a fork with time limits. The outcome is `stopped` if it gives no answer."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
     with tempfile.TemporaryDirectory() as folder:
         child = multiprocessing.get_context("fork").Process(

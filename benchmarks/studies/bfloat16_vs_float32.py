@@ -1,9 +1,9 @@
 """Measure whether training in bfloat16 changes a result more than another seed in float32 does.
 
 Each entry comes from `pib-bench evaluate --model MODEL --precision bfloat16`, and may be unfinished. It is
-compared with the first seed of that model's leaderboard entry, on the tasks that it has, and so is any further
-seed. The gap is the mean absolute difference of the tasks' values, and the bias is their mean difference, both
-in log2. Nothing is trained.
+compared with the first seed of that model's leaderboard entry, on the tasks that it has, and so is any
+further seed. The gap is the mean absolute difference of the tasks' values, and the bias is their mean
+difference, both in log2. Nothing is trained.
 
 docs/speed.md reports the results.
 """

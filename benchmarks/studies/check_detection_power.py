@@ -111,7 +111,7 @@ def simulate_predictions(
 
 
 def measure_detection(path: Path) -> None:
-    """Print, for each simulated classifier, in how many trials `check` reports the planted words or others."""
+    """Print, for each simulated classifier, how often `check` reports the planted words, or other cues."""
     print(
         "| Extra errors with the words | In the first three | `worse` | `hard_rows` "
         "| Another cue is significant | Another cue is listed |"

@@ -1,9 +1,9 @@
 """Measure the accuracy of the early estimate, which extrapolates a model's result from its first few tasks.
 
-The result is the geometric mean, over tasks, of the counterexamples needed. Each leaderboard model is held out
-in turn, so its estimate is adjusted for the tasks' difficulty by the other Transformers alone. A trial is one
-order of the tasks, cut off after some number of them. `evaluate` always uses the same order, which gives few
-trials, so 500 random orders are tried as well.
+The result is the geometric mean, over tasks, of the counterexamples needed. Each leaderboard model is held
+out in turn, so its estimate is adjusted for the tasks' difficulty by the other Transformers alone. A trial is
+one order of the tasks, cut off after some number of them. `evaluate` always uses the same order, which gives
+few trials, so 500 random orders are tried as well.
 
 docs/results.md reports the results.
 """
@@ -131,7 +131,7 @@ def main() -> None:
 
     print(
         "| Held-out model, or tasks | Covered, in evaluate's order | Worst factor there "
-        "| Covered, in random orders | Median factor | 90th percentile | Median ratio of the interval's ends |"
+        "| Covered, in random orders | Median factor | 90th percentile | Median interval, high over low |"
     )
     all_fixed = []
     all_random = []

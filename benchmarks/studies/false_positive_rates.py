@@ -1,9 +1,9 @@
-"""Measure the false positive rate of each command's significance tests, and the coverage of its 95% intervals.
+"""Measure each command's false positive rate, and the coverage of its 95% confidence intervals.
 
-The tables are simulated, so the truth is known: a simulated classifier is right on 80% of every partition, and
-so relies on no shortcut. The rows are independent, or come in correlated groups. `scan` and `check` run in
-full. For `evaluate` and `fix`, nothing is trained: their splits and statistics are applied to the simulated
-predictions.
+The tables are simulated, so the truth is known: a simulated classifier is right on 80% of every partition,
+and so relies on no shortcut. The rows are independent, or come in correlated groups. `scan` and `check` run
+in full. For `evaluate` and `fix`, nothing is trained: their splits and statistics are applied to the
+simulated predictions.
 
 docs/tables.md reports the results.
 """
@@ -86,7 +86,7 @@ def covers(interval: tuple[float, float], truth: float) -> bool:
 
 
 def partition_events(command: str, partitions: Accuracies) -> Iterator[TrialEvent]:
-    """Compare the verdict and the intervals for some partitions with the truth, that all are equally accurate."""
+    """Compare a verdict and its intervals with the truth, which is that all partitions are equally easy."""
     yield TrialEvent(command, FALSE_POSITIVES, judge(partitions) in ("worse", "hard_rows"))
     for measured in partitions.values():
         if measured.interval:

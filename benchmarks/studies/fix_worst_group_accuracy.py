@@ -80,7 +80,7 @@ def method_saved_by_default(result: Fix) -> str:
 
 
 def worst_and_overall_accuracy(run: TableRun, method: str) -> tuple[float, float]:
-    """Return the worst-group test accuracy, and the overall one at the public dataset's proportions, in percent.
+    """Return the worst-group test accuracy, and the overall one at the source's proportions, in percent.
 
     Besides a method of `fix`, `method` may be `TF-IDF` for its baseline, or `saved` for its default choice.
     """

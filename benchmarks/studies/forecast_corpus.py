@@ -102,7 +102,7 @@ def plan_table_jobs(options: dict[str, Any], model_kind: ModelKind) -> TableJobs
 
 
 def measure_table(session: Session, table: CorpusTable, with_second_seed: bool) -> Iterator[CorpusRecord]:
-    """Yield the errors of the frozen classifier and of fine-tuning, for each job and kind of counterexample."""
+    """Yield the errors of a frozen classifier and of fine-tuning, by rate and kind of counterexample."""
     (learning_rate,) = TABLE_SETTINGS.learning_rates
     own_rate, jobs, second_seed_job = plan_table_jobs(table.options, session.backbone.info.kind)
     own_rate_index = [job.id.rate for job in jobs].index(own_rate)

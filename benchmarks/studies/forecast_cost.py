@@ -39,7 +39,7 @@ def work_in_rows(item: Job | RunRecord | Cost) -> float:
 
 
 def fraction_on_table(options: dict[str, Any]) -> float:
-    """Return the work of `predict` over that of `evaluate` for a table, on which `predict` only embeds texts."""
+    """Return the work of `predict` over that of `evaluate` for a table. `predict` only embeds its texts."""
     table = load_own(table_source(options["data"], options))
     protocol = head_conditions(table, "encoder", TABLE_SETTINGS.train_rows).protocol
     runs = task_runs(protocol, "encoder", table.rows.task.name, table.rows.task)

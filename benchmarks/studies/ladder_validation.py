@@ -90,7 +90,7 @@ class LadderStudy:
     def compare_with_separate_runs(self) -> None:
         """Measure the ladder's bias against separate runs.
 
-        The separate runs start at the rungs around the ladder's result, and extend until they bracket their own.
+        These start at the rungs around the ladder's result, and extend until their error crosses 10% too.
         """
         ladders = dict(zip(FRESH_TASKS, self._run_ladders(FRESH_TASKS, 1), strict=True))
         counts_by_task = {
@@ -159,7 +159,7 @@ class LadderStudy:
         print(f"Distance from paper: {fmean(differences):.1f} points.", flush=True)
 
     def compare_three_seeds(self) -> None:
-        """Compare the geometric mean over tasks between three seeds, and with each seed's confidence interval."""
+        """Compare three seeds' geometric means over tasks with each other's confidence intervals."""
         ladders_by_seed = [self._run_ladders(TASKS, seed) for seed in (1, 2, 3)]
         results = [
             typical_needed(dict(zip(TASKS, map(ladder_count, ladders), strict=True)))
@@ -174,9 +174,8 @@ class LadderStudy:
         )
         texts = [f"{result.count} ({result.interval[0]} to {result.interval[1]})" for result in results]
         print("Geometric means:", "; ".join(texts))
-        print(
-            f"Highest over lowest: {max(means) / min(means):.2f}. Inside each other's intervals: {all_inside}."
-        )
+        spread = max(means) / min(means)
+        print(f"Highest over lowest: {spread:.2f}. Inside each other's intervals: {all_inside}.")
 
         task_variance = fmean(
             np.var(first - second, ddof=1) / 2 for first, second in combinations(log_counts, 2)
@@ -188,7 +187,7 @@ class LadderStudy:
         )
 
     def compare_work(self) -> None:
-        """Compare the work of the model's leaderboard entries under `quick@3` and `quick@2`, for the first seed."""
+        """Compare the first seed's work in the model's leaderboard entries under `quick@3` and `quick@2`."""
         work_by_version = {}
         for path in LEADERBOARD.glob("entries/*.json"):
             entry = read_entry(path)

@@ -1,8 +1,8 @@
 """Test whether BERT still needs fewer counterexamples than t5-small at neighbouring learning rates.
 
-It evaluates both on the first six tasks that `evaluate` runs, no two of which are closely related, and compares
-them at each pair of learning rates. The entries are kept in `data/learning_rates/`, so only those that are
-missing or unfinished are trained.
+It evaluates both on the first six tasks that `evaluate` runs, no two of which are closely related, and
+compares them at each pair of learning rates. The entries are kept in `data/learning_rates/`, so only those
+that are missing or unfinished are trained.
 
 docs/results.md reports the results.
 """
@@ -40,7 +40,7 @@ def entry_at_calibrated_rate(model: str) -> Entry:
 
 
 def entry_at_rate(model: str, learning_rate: float) -> Entry:
-    """Return the model's saved entry at a learning rate. If it is missing or unfinished, evaluate the model."""
+    """Return the model's saved entry at a learning rate, or evaluate it if that is missing or partial."""
     path = STUDY_ENTRIES / f"{model.split('/')[-1]}.{learning_rate:g}.json"
     if path.exists():
         entry = read_entry(path)
@@ -57,9 +57,8 @@ def main() -> None:
     }
     for entry in (*entries[BERT], *entries[T5_SMALL]):
         assert entry.overall
-        print(
-            f"{entry.model.name} at {entry.learning_rate:g}: {needed_text(entry.overall.counterexamples_needed)}"
-        )
+        needed = needed_text(entry.overall.counterexamples_needed)
+        print(f"{entry.model.name} at {entry.learning_rate:g}: {needed}")
         for name in TASKS:
             print(f"  {name}: {task_needed_text(entry.tasks[name])}")
     for bert, t5 in product(entries[BERT], entries[T5_SMALL]):

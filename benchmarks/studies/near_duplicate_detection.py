@@ -1,7 +1,7 @@
 """Measure the time and the accuracy of the near-duplicate detection that keeps related rows in one split.
 
-It is timed on random texts that each have one near-duplicate. With `--cebab`, its groups are also compared with
-the true ones in CEBaB, a dataset that has several edited versions of each review.
+It is timed on random texts that each have one near-duplicate. With `--cebab`, its groups are also compared
+with the true ones in CEBaB, a dataset that has several edited versions of each review.
 
 docs/tables.md reports the results.
 """
@@ -33,7 +33,7 @@ def measure_speed(sizes: list[int]) -> None:
         true_pairs = int((abs(pairs[:, 0] - pairs[:, 1]) == pair_count).sum())
         print(
             f"{size:,} rows: {1e6 * seconds / size:.0f} microseconds a row, "
-            f"{true_pairs / pair_count:.1%} of the near-duplicates found, {len(pairs) - true_pairs:,} other pairs"
+            f"{true_pairs / pair_count:.1%} of the true pairs found, {len(pairs) - true_pairs:,} other pairs"
         )
 
 

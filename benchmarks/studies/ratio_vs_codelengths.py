@@ -1,9 +1,9 @@
 """Test whether the ratio MDL(s) / MDL(t) predicts a model's results better than either codelength alone.
 
-MDL(s) and MDL(t) are the bits that it costs a model to learn a task's shortcut and its right feature. The script
-compares their rank correlations with the fine-tuning results: on the paper's tasks, on the extended suite, and
-on both together. Give it one model's entries, such as one from `evaluate` and one from
-`evaluate --tasks extended`. `data/t5-small.extended.json` is the latter for t5-small. Nothing is trained.
+MDL(s) and MDL(t) are the bits that it costs a model to learn a task's shortcut and its right feature. The
+script compares their rank correlations with the fine-tuning results: on the paper's tasks, on the extended
+suite, and on both together. Give it one model's entries, such as one from `evaluate` and one from `evaluate
+--tasks extended`. `data/t5-small.extended.json` is the latter for t5-small. Nothing is trained.
 
 docs/results.md reports the results.
 """

@@ -1,8 +1,8 @@
 """Prepare the public datasets that the studies on real data use, as keyword options for pib-bench.
 
 Each table is a TSV file with the columns `text`, `label` and `shortcut`. docs/real-tables.md says how to make
-them. A table's four *partitions* are the rows with `both` the positive label and the shortcut, with `neither`,
-with the shortcut alone (`s_only`), and with the label alone (`t_only`).
+them. A table's four *partitions* are the rows with `both` the positive label and the shortcut, with
+`neither`, with the shortcut alone (`s_only`), and with the label alone (`t_only`).
 """
 
 from pathlib import Path
@@ -27,7 +27,7 @@ class RealTable(NamedTuple):
     Attributes:
         name: The name of its TSV file, without the suffix.
         source: The public dataset.
-        counts: The sizes of `both`, `neither`, `s_only` and `t_only` in that dataset. The file has fewer rows.
+        counts: The sizes of `both`, `neither`, `s_only` and `t_only` in that dataset. The file has fewer.
     """
 
     name: str
@@ -56,12 +56,12 @@ def whole_file_options(folder: Path, table: RealTable) -> dict[str, Any]:
 
 
 def sst2_options(path: Path) -> dict[str, Any]:
-    """Return the options that read SST-2's training sentences, with negation as a shortcut for the label 0."""
+    """Return the options that read SST-2's training sentences, with negation as a shortcut for label 0."""
     return {"data": path, "spurious_regex": NEGATION_REGEX, "positive": 0, **SPLIT_OPTIONS}
 
 
 def source_proportion_options(folder: Path, table: RealTable, train_rows: int = 1280) -> dict[str, Any]:
-    """Return the options for a subsample of a table whose partitions have the public dataset's proportions."""
+    """Return the options for a subsample of a table, with the public dataset's partition proportions."""
     return subsample_options(folder, table, table.counts, train_rows)
 
 

@@ -1,7 +1,8 @@
 """Measure how reliably `scan` finds the cues that predict a label, on tables of random words.
 
 `planted` adds one kind of cue at a time, and counts how often it is listed, and listed first. `shuffled`
-permutes the labels, and counts the scans without a false positive. `speed` gives the CPU time for 100,000 rows.
+permutes the labels, and counts the scans without a false positive. `speed` gives the CPU time for 100,000
+rows.
 
 docs/scan.md reports the results.
 """
@@ -91,7 +92,7 @@ CUES = {
 
 
 def measure_detection(trials: int = 5) -> None:
-    """Plant each cue on 20% of one class's rows and 4% of the others, in 2,000 rows of 3 classes, and scan."""
+    """Scan 2,000 rows of 3 classes, with each cue on 20% of one class's rows and 4% of the others."""
     for name, cue in CUES.items():
         pairs = name.startswith("pair")
         options = PAIR_OPTIONS if pairs else {}
@@ -142,7 +143,7 @@ def measure_false_positives(real_data: str | None, trials: int = 100) -> None:
 
 
 def measure_speed(size: int = 100_000) -> None:
-    """Time scans of tables in which each class has 50 words of its own, so that there are many cues to rank."""
+    """Time scans of tables in which each class has 50 words of its own, so that there is much to rank."""
     rng = random.Random(0)
     for name, classes, options in (
         ("2 classes", 2, {}),

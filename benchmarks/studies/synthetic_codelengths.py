@@ -1,8 +1,9 @@
 """Reproduce one codelength of the paper's Table 1: the bits that the LSTM needs to learn a synthetic feature.
 
-It runs a single probe under the protocol `paper`, with one seed. The LSTM is retrained on ever longer prefixes
-of the data, and each next block of labels is encoded with it. `pib-bench evaluate --model lstm --protocol paper
---tasks 'synthetic-*'` gives the same codelengths, but takes far longer for its three seeds and its other runs.
+It runs a single probe under the protocol `paper`, with one seed. The LSTM is retrained on ever longer
+prefixes of the data, and each next block of labels is encoded with it. `pib-bench evaluate --model lstm
+--protocol paper --tasks 'synthetic-*'` gives the same codelengths, but takes far longer for its three seeds
+and its other runs.
 
 docs/results.md reports the results.
 """

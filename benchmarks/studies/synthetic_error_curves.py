@@ -1,7 +1,7 @@
-"""Reproduce the paper's Figure 2: the LSTM's error on the synthetic tasks, by the fraction of counterexamples.
+"""Reproduce the paper's Figure 2: the LSTM's error on the synthetic tasks, by fraction of counterexamples.
 
-It does the fine-tuning runs of `pib-bench evaluate --model lstm --protocol quick@1 --tasks 'synthetic-*'`, but
-cuts that command's long probes down to two rows. It prints the errors and draws the figure.
+It does the fine-tuning runs of `pib-bench evaluate --model lstm --protocol quick@1 --tasks 'synthetic-*'`,
+but cuts that command's long probes down to two rows. It prints the errors and draws the figure.
 
 docs/results.md shows the figure.
 """

@@ -1,8 +1,8 @@
 """Measure the accuracy of `evaluate`'s estimate of the time left, by replaying the leaderboard's entries.
 
 After each task, it compares the work that the estimate expects with the work that the remaining runs really
-took, in tokens. This leaves out the machine's speed, which `evaluate` measures as it goes. Nothing is trained,
-but each model's tokenizer is loaded.
+took, in tokens. This leaves out the machine's speed, which `evaluate` measures as it goes. Nothing is
+trained, but each model's tokenizer is loaded.
 
 docs/speed.md reports the results.
 """

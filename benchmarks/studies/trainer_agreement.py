@@ -41,7 +41,7 @@ CEBAB = TABLES[-1]
 
 
 def errors_with_trainer(model_id: str, job: Job) -> dict[Partition, float]:
-    """Fine-tune with Trainer's defaults, except for the batch size, and return each partition's test error."""
+    """Fine-tune with Trainer's defaults, except for the batch size, and return each partition's error."""
     set_seed(job.id.seed)
     tokenizer = AutoTokenizer.from_pretrained(model_id)
     model = AutoModelForSequenceClassification.from_pretrained(model_id)

@@ -69,7 +69,7 @@ class HeadErrors(BaseModel):
 def head_conditions(
     table: OwnRows, model_kind: ModelKind, max_train_rows: int = _MAX_TRAIN_ROWS
 ) -> Conditions:
-    """Return the protocol and task that `evaluate` would use for a table, with another cap on training rows."""
+    """Return the protocol and task that `evaluate` would use for a table, with another cap on its rows."""
     quick = load_protocol("quick")
     overrides = quick.overrides | {"table": quick.overrides["table"] | {"train_rows": max_train_rows}}
     protocol = shrink(quick.model_copy(update={"overrides": overrides}), model_kind, table)[0]

@@ -5,7 +5,8 @@ fits three logistic curves, for its median and for the ends of its 80% predictio
 the number of counterexamples in training and the early codelengths of both features, which say how easily the
 model learns each. The curves in `fit.json` were fitted by `refit` on the leaderboard's grammar tasks.
 
-This module has the regression first, then its fit to the measured tasks, and then the forecast for a new task.
+This module has the regression first, then its fit to the measured tasks, and then the forecast for a new
+task.
 """
 
 import math
@@ -93,7 +94,7 @@ class QuantileCurves(BaseModel):
         return ErrorEstimate(error, (lower_end, upper_end))
 
     def quantiles(self, features: FeatureSets) -> list[float]:
-        """Evaluate the three curves without the margin. An outer curve is clipped where it crosses the median."""
+        """Evaluate the three curves without the margin. An outer one is clipped if it crosses the median."""
         low, middle, high = expit(np.array(self.weights) @ [1, *features[self.form]]).tolist()
         return [min(low, middle), middle, max(middle, high)]
 
@@ -186,7 +187,8 @@ def _fit_feature_set(observations: Sequence[Observation], feature_set: str) -> Q
     errors = np.array([observation.error for observation in observations])
 
     def with_weight_decay(loss: float, gradient: _Array, weights: _Array) -> tuple[float, _Array]:
-        return loss + _WEIGHT_DECAY * weights @ weights, gradient + 2 * _WEIGHT_DECAY * weights
+        penalty = float(_WEIGHT_DECAY * weights @ weights)
+        return loss + penalty, gradient + 2 * _WEIGHT_DECAY * weights
 
     def cross_entropy(weights: _Array) -> tuple[float, _Array]:
         logits = inputs @ weights

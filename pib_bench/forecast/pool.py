@@ -123,7 +123,7 @@ def pick_rows(
         candidates = []
         for row, row_log_odds in zip(pool, log_odds, strict=True):
             if row.has_shortcut == wants_shortcut:
-                # A row is a counterexample if it has the shortcut and is negative, or lacks it and is positive.
+                # A counterexample is negative if it has the shortcut, and positive if it lacks it.
                 agreement_with_shortcut = row_log_odds if wants_shortcut else -row_log_odds
                 candidates.append((agreement_with_shortcut, row))
         weight = max(errors.get(kind, 0.5), 0.01) ** 2

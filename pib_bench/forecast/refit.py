@@ -77,7 +77,7 @@ def has_same_training(protocol: Protocol, entry: Entry) -> bool:
 
 
 def extract_measured_tasks(entry: Entry) -> Iterator[MeasuredTask]:
-    """Yield the early codelengths and `s_only` errors of an entry's built-in grammar tasks, for its first seed.
+    """Yield the early codelengths and `s_only` errors of an entry's built-in grammar tasks (first seed).
 
     Tasks whose features the model could not extract are included, although the entry's correlations leave
     them out, because a user of the forecast cannot know that in advance. A run that did not learn the task

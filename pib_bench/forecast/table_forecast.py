@@ -187,7 +187,7 @@ def scenario_name(anchored: bool, more: bool) -> Scenario:
 
 
 class CorpusRecord(BaseModel):
-    """One line of the corpus that the forecast is fitted on: a frozen head's error beside that of fine-tuning.
+    """One line of the data that the forecast is fitted on: a frozen head's error and that of fine-tuning.
 
     Attributes:
         source: The public dataset that the table was made from. Cross-validation holds out one at a time.

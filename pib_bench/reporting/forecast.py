@@ -175,9 +175,9 @@ def _mean_count_sentence(forecasts: Sequence[TaskForecast]) -> str:
     mean = mean_count_needed(forecasts)
     or_more = " or more" if mean.is_lower_bound else ""
     return (
-        f"Expect this model to need about {mean.counterexamples:.0f}{or_more} counterexamples before it stops "
-        f"accepting the shortcut alone, as the geometric mean of {len(forecasts)} tasks. It may then still "
-        "reject rows that lack the shortcut."
+        f"Expect this model to need about {mean.counterexamples:.0f}{or_more} counterexamples before it "
+        f"stops accepting the shortcut alone, as the geometric mean of {len(forecasts)} tasks. It may then "
+        "still reject rows that lack the shortcut."
     )
 
 

@@ -59,7 +59,7 @@ def described_text(forecast):
 
 
 def unlearnable_rows():
-    """Nothing in the text predicts the rare positive label, and there are no t_only rows to show its errors."""
+    """Nothing in the text predicts the rare positive label, and no t_only row would show its errors."""
     rows = reviews(0, 100, 500, 0)
     return [(text, int("often" in text and index % 7 == 0)) for index, (text, _) in enumerate(rows)]
 
