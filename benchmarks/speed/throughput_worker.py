@@ -3,7 +3,7 @@
 It reads its settings and all rows from stdin as one line of JSON. Then each line such as `train 2` or
 `score 2` makes it process that round's rows, and reply with the seconds taken and its peak memory in bytes.
 
-It also runs on the baseline commit's `pib_bench`, so it may import only names that exist in that commit too.
+It also runs on the baseline commit's `pib_bench`, so its top-level imports must exist in that commit too.
 """
 
 import json
@@ -19,7 +19,6 @@ from torch import Tensor, nn
 
 from pib_bench import load_protocol
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.models.hub import encoder_of
 from pib_bench.models.loading import load_backbone
 from pib_bench.training.learner import Example, Learner, Setup, Usage
 from pib_bench.training.loop import batches
@@ -64,6 +63,9 @@ class MeanPooledClassifier(nn.Module):
     """
 
     def __init__(self, model: str) -> None:
+        # Imported here, because only the current commit runs this class and the baseline may lack the module.
+        from pib_bench.models.hub import encoder_of
+
         super().__init__()
         self.encoder = encoder_of(transformers.AutoModel.from_pretrained(model, dtype=torch.float32))
         self.head = nn.Linear(self.encoder.config.hidden_size, 2)
