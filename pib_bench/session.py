@@ -16,27 +16,25 @@ from pib_bench._util.keywords import with_defaults
 from pib_bench.config import LoadingOptions, ModelOptions
 from pib_bench.data.selection import Selection, TaskSelection
 from pib_bench.errors import PibBenchError, option_name, require_positive
-from pib_bench.executors.choice import choose_executor
+from pib_bench.executors import choose_executor
 from pib_bench.executors.interface import Executor, Work, Workers
 from pib_bench.executors.local import LocalExecutor
-from pib_bench.models.backbone import Backbone, ModelSpec
-from pib_bench.models.coverage import unknown_share
+from pib_bench.models.backbone import Backbone, ModelSpec, unknown_token_fraction
 from pib_bench.models.devices import choose_precision
-from pib_bench.models.loading import entry_spec, load_backbone, model_spec
-from pib_bench.models.tuning import arithmetic_name
-from pib_bench.results.parts import ModelInfo, Precision, RunRecord, TaskInfo
+from pib_bench.models.fast_layers import arithmetic_name
+from pib_bench.models.loading import load_backbone, resolve_model_spec, spec_from_entry
+from pib_bench.results.entry import ModelInfo, TaskInfo
 from pib_bench.results.protocol import Protocol
+from pib_bench.results.records import Precision, RunRecord
 from pib_bench.runs.calibration import calibration_runs
+from pib_bench.runs.execution import TokenizedJob, run_job
 from pib_bench.runs.job import Job
-from pib_bench.runs.measuring import run_job
 from pib_bench.runs.plan import Plan, run_key
 from pib_bench.runs.shard import Shard
 from pib_bench.runs.sweep import SWEEP
-from pib_bench.runs.tokenized import TokenizedJob
 from pib_bench.tasks.catalogue import find_task
 from pib_bench.tasks.rows import TaskRows, load_rows
-from pib_bench.training.attempt import within_memory
-from pib_bench.training.learner import DivergedError, Setup, Weights
+from pib_bench.training.learner import DivergedError, Setup, Weights, retry_on_out_of_memory
 
 _log = logging.getLogger(__name__)
 # An extra tensor in a cached file of weights, which says whether the run fit its training set.
@@ -64,14 +62,14 @@ def resolve_model(
         frozen: Whether the model is only read, and never trained.
         precision: `float32`, `bfloat16`, or `auto` for the fastest that is accurate on the device.
     """
-    spec = model_spec(model, options)
+    spec = resolve_model_spec(model, options)
     is_automatic = precision == "auto"
     # Prompting has not been validated in bfloat16, and a cluster's processors are not known here.
     if is_automatic and (spec.prompted or not isinstance(executor, LocalExecutor)):
         precision = "float32"
     return replace(
         spec,
-        precision=choose_precision(precision, spec.name, executor.own_device),
+        precision=choose_precision(precision, spec.name, executor.main_device),
         may_use_float32=is_automatic,
         truncate=selection.table is not None,
         frozen=frozen or spec.prompted,
@@ -100,7 +98,7 @@ class Session:
         self._worker_scope: ExitStack | None = None
         self._reused_workers: Workers | None = None
 
-        self.backbone = load_backbone(spec, executor.own_device)
+        self.backbone = load_backbone(spec, executor.main_device)
         self.spec = replace(spec, precision=self.backbone.info.precision, may_use_float32=False)
         # If the user left the precision open, a cached float32 run serves as well as a bfloat16 one.
         self._reusable_precisions = [self.spec.precision]
@@ -133,7 +131,7 @@ class Session:
     ) -> Self:
         """Load an entry's model with some built-in tasks, and refuse it if its weights have changed."""
         selection = TaskSelection([find_task(name) for name in tasks])
-        session = cls(entry_spec(model, trust_remote_code), selection, choose_executor("local", device))
+        session = cls(spec_from_entry(model, trust_remote_code), selection, choose_executor("local", device))
         if session.backbone.info != model:
             raise PibBenchError(
                 f"{model.name} does not have the weights, or is not of the kind, that its entry says."
@@ -289,7 +287,7 @@ class Session:
         fractions = []
         for rows in self.rows:
             texts = rows.table["text"][:_COVERAGE_ROWS].to_pylist()
-            fractions.append((unknown_share(self.backbone, texts), rows.task.name))
+            fractions.append((unknown_token_fraction(self.backbone, texts), rows.task.name))
         fraction, task = max(fractions, default=(0, ""))
         if fraction == 1:
             raise PibBenchError(f"{model} knows none of the words of {task}.")
@@ -309,7 +307,7 @@ class Session:
 def _train_weights(tokenized: TokenizedJob) -> Weights:
     """Fine-tune as a sweep's run does, and return the weights in the form in which they are cached."""
     try:
-        learner, fitted = within_memory(
+        learner, fitted = retry_on_out_of_memory(
             lambda setup: SWEEP.train(replace(tokenized, setup=setup)), tokenized.setup
         )
         weights = learner.trained_weights()

@@ -96,8 +96,8 @@ def processor(monkeypatch):
     """Call it to say whether the processor multiplies in bfloat16, whatever this one does."""
 
     def claim(native):
-        for module in ("bfloat16", "devices", "memory", "token_states", "tuning"):
-            monkeypatch.setattr(f"pib_bench.models.{module}.has_fast_products", lambda _: native)
+        for module in ("bfloat16", "devices", "memory", "encoder", "fast_layers"):
+            monkeypatch.setattr(f"pib_bench.models.{module}.has_native_bfloat16", lambda _: native)
 
     return claim
 

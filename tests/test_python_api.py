@@ -13,7 +13,7 @@ import pib_bench
 from helpers import ROOT, TASK, lstm_entry, saved_entry
 from interface import command_interface
 from pib_bench import PibBenchError, evaluate, explain, leaderboard, merge
-from pib_bench.explain.catalogue import METHODS
+from pib_bench.cli.explain import METHODS
 
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
@@ -28,7 +28,8 @@ SMOKE = {"protocol": "smoke", "tasks": TASK, "quiet": True}
 def test_a_function_shows_and_documents_its_arguments_result_and_errors(name):
     parameters, text = inspect.signature(FUNCTIONS[name]).parameters, inspect.getdoc(FUNCTIONS[name])
     arguments, rest = text.split("Args:\n")[1].split("Returns:\n")
-    assert re.findall(r"^    \*?(\w+):", arguments, re.M) == list(parameters) and "Raises:" in rest
+    assert re.findall(r"^    \*?(\w+):", arguments, re.M) == list(parameters)
+    assert "Raises:" in rest
     assert all(found.kind != found.VAR_KEYWORD for found in parameters.values())
 
 
@@ -36,7 +37,7 @@ def test_every_class_says_what_it_is_and_every_name_is_in_the_reference():
     reference = (ROOT / "docs/api.md").read_text()
     for name, value in PUBLIC.items():
         assert not inspect.isclass(value) or vars(value).get("__doc__"), name
-        assert not callable(value) or f"::: {value.__module__}.{value.__name__}\n" in reference, name
+        assert not callable(value) or f"::: {name}\n" in reference, name
 
 
 def test_evaluate_and_its_dry_run_take_the_same_arguments():
@@ -64,7 +65,8 @@ def test_advice_is_in_keywords_for_a_program_and_in_flags_for_a_shell(cli):
     code, printed = cli(
         "evaluate", "--model", "lstm", "--protocol", "smoke", "--tasks", TASK, "--output", "e.json"
     )
-    assert code == 1 and "Choose another --output, or pass --overwrite." in printed
+    assert code == 1
+    assert "Choose another --output, or pass --overwrite." in printed
     with pytest.raises(PibBenchError, match="Choose another `output`, or pass overwrite=True"):
         evaluate("lstm", **SMOKE, output="e.json")
 
@@ -72,11 +74,7 @@ def test_advice_is_in_keywords_for_a_program_and_in_flags_for_a_shell(cli):
 def test_no_message_below_the_commands_spells_out_a_flag():
     flags = {flag for found in command_interface().values() for flag in found if flag.startswith("--")}
     for path in (ROOT / "pib_bench").rglob("*.py"):
-        if (
-            path.parent.name != "cli"
-            and path.parts[-2:] != ("explain", "catalogue.py")
-            and "argparse" not in (text := path.read_text(encoding="utf-8"))
-        ):
+        if path.parent.name != "cli" and "argparse" not in (text := path.read_text(encoding="utf-8")):
             assert not flags & set(re.findall(r"--[a-z-]+", text)), path
 
 
@@ -95,15 +93,20 @@ def test_messages_go_through_logging(caplog, capsys):
     with caplog.at_level(logging.INFO, "pib_bench"):
         evaluate("lstm", **SMOKE, vectors="vectors.txt")
     (_, first, loading), (_, second, unknown) = caplog.record_tuples
-    assert (first, second) == (logging.INFO, logging.WARNING) and capsys.readouterr() == ("", "")
-    assert "Loading lstm" in loading and "does not know" in unknown
+    assert (first, second) == (logging.INFO, logging.WARNING)
+    assert capsys.readouterr() == ("", "")
+    assert "Loading lstm" in loading
+    assert "does not know" in unknown
 
 
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
         ("import pib_bench.cli", "torch numpy pyarrow matplotlib"),
-        ("import pib_bench.leaderboard, pib_bench.reporting.report, pib_bench.benchmark.merge", "torch"),
+        (
+            "import pib_bench.leaderboard, pib_bench.reporting.entry.report, pib_bench.benchmark.merge",
+            "torch",
+        ),
     ],
 )
 def test_help_validation_and_reports_load_no_heavy_library(code, unwanted):

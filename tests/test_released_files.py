@@ -7,7 +7,16 @@ from pathlib import Path
 import datasets
 import pytest
 
-from helpers import RELEASED, SCHEMA_5_RELEASE, SECOND_RELEASE, TASK, THIRD_RELEASE, reviews, write_csv
+from helpers import (
+    RELEASED,
+    SCHEMA_5_RELEASE,
+    SECOND_RELEASE,
+    TASK,
+    THIRD_RELEASE,
+    interrupted,
+    reviews,
+    write_csv,
+)
 from pib_bench import (
     Check,
     CheckSearch,
@@ -26,8 +35,8 @@ from pib_bench import (
     predict,
     read_entry,
 )
-from pib_bench.forecast.probing import Probes
-from pib_bench.forecast.tuned_probes import TunedCodes
+from pib_bench.forecast.codelengths import EarlyCodelengths
+from pib_bench.forecast.results import FrozenCodelengths
 from pib_bench.runs.entry_file import default_path
 from pib_bench.runs.summary import make_entry
 
@@ -69,9 +78,9 @@ def with_current_correlation_keys(ladder_entry):
 
 @pytest.mark.parametrize("protocol", KEYS)
 def test_runs_keep_their_keys(protocol, monkeypatch):
-    monkeypatch.setattr("pib_bench.benchmark.evaluate.trial_speed", lambda *_: 0)
+    monkeypatch.setattr("pib_bench.benchmark.evaluation.measure_speed", lambda *_: 0)
     evaluation = Evaluation("lstm", protocol=f"{protocol}@1", tasks="npi-plural", quiet=True)
-    assert {run.id.kind: evaluation._plan.key(run)[:16] for run in evaluation.runs} == KEYS[protocol]
+    assert {run.id.kind: evaluation._job.plan.key(run)[:16] for run in evaluation.runs} == KEYS[protocol]
 
 
 @pytest.mark.parametrize("name", ["entry.json", "own-data.json", "partial-quick.json"])
@@ -88,12 +97,16 @@ def test_a_released_cache_is_reused_for_a_users_task_and_protocol(cache, monkeyp
     del old_entry["environment"], old_entry["dataset"]["version"]
     assert contains(entry, old_entry)
     # The frozen probes are served. The forecast made from them is today's.
-    monkeypatch.setattr("pib_bench.forecast.predict.tuned_codes", lambda *_: [TunedCodes(300, 400)])
+    monkeypatch.setattr(
+        "pib_bench.forecast.predict.measure_early_codelengths", lambda *_: [EarlyCodelengths(300, 400)]
+    )
     forecast, old = (
         predict("lstm", **TOY).models[0].tasks["toy"],
         stored_json("prediction.json")["models"][0]["tasks"]["toy"],
     )
-    assert contains(forecast.model_dump(mode="json"), {name: old[name] for name in Probes.model_fields})
+    assert contains(
+        forecast.model_dump(mode="json"), {name: old[name] for name in FrozenCodelengths.model_fields}
+    )
 
 
 def test_the_stored_runs_are_what_training_gives_today():
@@ -103,30 +116,32 @@ def test_the_stored_runs_are_what_training_gives_today():
         assert {name: list(counts) for name, counts in run.confusion.items()} == old["confusion"]
 
 
-def test_a_partial_entry_resumes():
+def test_a_partial_entry_resumes_under_the_version_that_the_refusal_names():
     shutil.copy(RELEASED / "partial-quick.json", "e.json")
-    evaluation = Evaluation("lstm", tasks=TASK, output="e.json", quiet=True)
+    with pytest.raises(PibBenchError, match="resumes it with protocol='quick@1'"):
+        Evaluation("lstm", tasks=TASK, output="e.json", quiet=True)
+    assert Path("e.json").read_bytes() == (RELEASED / "partial-quick.json").read_bytes()
+    evaluation = Evaluation("lstm", protocol="quick@1", tasks=TASK, output="e.json", quiet=True)
     assert (len(evaluation.runs), len(evaluation.pending)) == (7, 6)
 
 
-def test_a_partial_entry_in_the_default_folder_resumes_under_its_own_version(caplog):
+def test_a_partial_entry_in_the_default_folder_resumes_only_under_its_own_version():
     path = default_path(read_entry(RELEASED / "partial-quick.json"))
     path.parent.mkdir()
     shutil.copy(RELEASED / "partial-quick.json", path)
-    evaluation = Evaluation("lstm", tasks=TASK, quiet=True)
+    evaluation = Evaluation("lstm", protocol="quick@1", tasks=TASK, quiet=True)
     assert (evaluation.output, len(evaluation.pending)) == (path, 6)
-    assert "protocol='quick@3'" in caplog.text
-    for other in ({"tasks": "npi-plural"}, {"tasks": TASK, "protocol": "quick@3"}):
-        assert Evaluation("lstm", **other, quiet=True)._header.protocol.version == 3
+    assert Evaluation("lstm", tasks=TASK, quiet=True).output != path
 
 
 def test_a_partial_entry_on_a_table_resumes_under_its_own_version_and_mix():
-    options = {"data": write_csv("a.csv", reviews()), "spurious_regex": "often", "quiet": True}
-    first = Evaluation("lstm", protocol="quick@1", mix="paper", **options)
-    assert first._save().partial
-    assert Evaluation("lstm", **options).output == first.output
-    later = Evaluation("lstm", seeds=iter([2]), **options)._header.protocol
-    assert (later.version, later.seeds) == (3, [1, 2])
+    options = {"data": write_csv("a.csv", reviews()), "spurious_regex": "often", "mix": "paper"}
+    options |= {"output": "e.json", "quiet": True}
+    stopped = interrupted(Evaluation("lstm", protocol="quick@1", **options), after=1)
+    with pytest.raises(PibBenchError, match="resumes it if `protocol` names version 1"):
+        Evaluation("lstm", **options)
+    resumed = Evaluation("lstm", protocol="quick@1", **options)
+    assert len(resumed.runs) - len(resumed.pending) == len(stopped.runs) == 1
 
 
 def test_intervals_that_left_out_the_seeds_are_computed_anew():
@@ -161,12 +176,12 @@ def test_a_comparison_of_the_second_release_opens_with_the_counts_that_it_tested
 
 
 def test_runs_of_version_2_keep_their_keys_and_resume(monkeypatch):
-    monkeypatch.setattr("pib_bench.benchmark.evaluate.trial_speed", lambda *_: 0)
+    monkeypatch.setattr("pib_bench.benchmark.evaluation.measure_speed", lambda *_: 0)
     for protocol, keys in stored_json("run-keys.json", SECOND_RELEASE).items():
         evaluation = Evaluation("lstm", protocol=f"{protocol}@2", tasks="npi-plural", quiet=True)
-        assert {run.id.kind: evaluation._plan.key(run)[:16] for run in evaluation.runs} == keys
+        assert {run.id.kind: evaluation._job.plan.key(run)[:16] for run in evaluation.runs} == keys
     shutil.copy(SECOND_RELEASE / "partial-quick.json", "e.json")
-    evaluation = Evaluation("lstm", tasks="npi-plural", output="e.json", quiet=True)
+    evaluation = Evaluation("lstm", protocol="quick@2", tasks="npi-plural", output="e.json", quiet=True)
     assert len(evaluation.runs) - len(evaluation.pending) == 1
 
 

@@ -24,8 +24,8 @@ from transformers import AutoTokenizer
 
 from pib_bench import Entry, read_entry
 from pib_bench.tasks.catalogue import find_task
-from pib_bench.tasks.mixes import rate_mix
 from pib_bench.tasks.rows import load_rows
+from pib_bench.tasks.sampling import draw_training_set
 from pib_bench.training.loop import batches
 
 # The first two tasks that `evaluate` runs.
@@ -70,7 +70,9 @@ def time_plain_loop(entry: Entry) -> float:
     seconds = 0.0
     for task_rows in load_rows([find_task(name) for name in trained_by_task]):
         task_name = task_rows.task.name
-        stream = cycle(batches(rate_mix(task_rows, 0.05, 1280, seed=1).to_pylist(), RECIPE.batch_size))
+        stream = cycle(
+            batches(draw_training_set(task_rows, 0.05, 1280, seed=1).to_pylist(), RECIPE.batch_size)
+        )
         started = time.perf_counter()
         for batch in islice(stream, round(trained_by_task[task_name] / rows_per_timed_batch)):
             batch_loss(batch).backward()

@@ -16,12 +16,11 @@ from throughput_worker import LEARNING_RATE, peak_memory_bytes
 
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.loading import load_backbone
-from pib_bench.results.parts import RunId
 from pib_bench.results.protocol import ModelKind, load_protocol
+from pib_bench.results.records import RunId
+from pib_bench.runs.execution import TokenizedJob, run_job
 from pib_bench.runs.job import Job
-from pib_bench.runs.kinds import make_job
-from pib_bench.runs.measuring import run_job
-from pib_bench.runs.tokenized import TokenizedJob
+from pib_bench.runs.registry import make_job
 from pib_bench.tasks.catalogue import find_task
 from pib_bench.tasks.rows import load_rows
 from pib_bench.training.learner import Example, Learner

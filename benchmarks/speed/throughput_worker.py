@@ -64,7 +64,7 @@ class MeanPooledClassifier(nn.Module):
 
     def __init__(self, model: str) -> None:
         # Imported here, because only the current commit runs this class and the baseline may lack the module.
-        from pib_bench.models.hub import encoder_of
+        from pib_bench.models.checkpoint import encoder_of
 
         super().__init__()
         self.encoder = encoder_of(transformers.AutoModel.from_pretrained(model, dtype=torch.float32))

@@ -25,12 +25,12 @@ import torch
 
 from pib_bench._util.processes import WORKER_ENV, usable_cores
 from pib_bench.executors.capacity import RUNS_PER_GPU
-from pib_bench.models.bfloat16 import has_fast_products
-from pib_bench.models.tuning import arithmetic_name
-from pib_bench.runs.task_order import spread_order
+from pib_bench.models.bfloat16 import has_native_bfloat16
+from pib_bench.models.fast_layers import arithmetic_name
+from pib_bench.runs.early_estimate import stratified_order
 from pib_bench.tasks.catalogue import find_task, list_tasks
-from pib_bench.tasks.mixes import rate_mix
 from pib_bench.tasks.rows import load_rows
+from pib_bench.tasks.sampling import draw_training_set
 from pib_bench.training.loop import batches
 
 ROOT = Path(__file__).parents[2]
@@ -86,11 +86,11 @@ class Contender:
 
 def draw_rounds(batches_per_round: int) -> list[list[dict[str, Any]]]:
     """Draw each round's rows. A batch is from a single task, as in an evaluation, and no row comes twice."""
-    task_names = spread_order(sorted(task.name for task in list_tasks() if not task.synthetic))
+    task_names = stratified_order(sorted(task.name for task in list_tasks() if not task.synthetic))
     total_batches = (1 + TIMED_ROUNDS) * batches_per_round
     rows_per_task = BATCH_SIZE * math.ceil(total_batches / len(task_names))
     task_streams = [
-        iter(rate_mix(task_rows, 0.2, rows_per_task, seed=1).select(["text", "label"]).to_pylist())
+        iter(draw_training_set(task_rows, 0.2, rows_per_task, seed=1).select(["text", "label"]).to_pylist())
         for task_rows in load_rows([find_task(name) for name in task_names])
     ]
     rows = []
@@ -106,7 +106,7 @@ def compare_contenders(model: str, arguments: argparse.Namespace, baseline_folde
     rounds = draw_rounds(BATCHES_PER_ROUND[arguments.device])
     shared_settings = {"model": model, "device": arguments.device, "rounds": rounds}
     # Without hardware support, Trainer's bfloat16 is many times slower than its float32.
-    use_bfloat16 = has_fast_products(device) and not arguments.float32
+    use_bfloat16 = has_native_bfloat16(device) and not arguments.float32
     precisions = ["float32", "bfloat16"] if use_bfloat16 else ["float32"]
     fastest = precisions[-1]
     with ExitStack() as stack:

@@ -24,8 +24,8 @@ from pib_bench._util.files import write_text
 from pib_bench.data.own_rows import load_own
 from pib_bench.data.source import table_source
 from pib_bench.forecast.results import TaskForecast
-from pib_bench.results.accuracy import COUNTERPARTS
 from pib_bench.results.partitions import PARTITIONS, TRUTH, Partition
+from pib_bench.results.user_table import COUNTERPARTS
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 TABLE_NAMES = ("banking_card_word", "goemotions_curiosity_qmark", "goemotions_amusement_lol")

@@ -32,7 +32,7 @@ from transformers.models.auto import modeling_auto
 from pib_bench import PibBenchError, load_protocol
 from pib_bench.errors import summarize_error
 from pib_bench.models.backbone import Backbone, ModelSpec
-from pib_bench.models.classifier import mean_state
+from pib_bench.models.classifier import mean_pool
 from pib_bench.models.loading import load_backbone
 from pib_bench.models.transformer import TransformerBackbone  # noqa: F401  (imported once, before the forks)
 from pib_bench.training.learner import Example, Learner, Setup, Usage
@@ -225,7 +225,7 @@ def find_defect(model: Any, backbone: Backbone) -> str | None:
     alone = torch.cat([learner.pooled([row]) for row in rows])
     with torch.no_grad():
         states_by_row = [reference_states(model, row) for row in rows]
-    expected = torch.cat([mean_state(states, torch.ones(states.shape[:2])) for states in states_by_row])
+    expected = torch.cat([mean_pool(states, torch.ones(states.shape[:2])) for states in states_by_row])
     pooled_by_case = {"alone": alone, "in a short batch": in_short_batch, "in a long batch": in_long_batch}
     for case, pooled in pooled_by_case.items():
         relative_error = (pooled - expected[: len(pooled)]).abs().max() / expected.abs().max()
@@ -267,7 +267,7 @@ def try_model_type(model_type: str, folder: str) -> tuple[str, str]:
         return "crashed", f"{type(error).__name__}: {summarize_error(error)}"
     if defect:
         return "wrong", defect
-    if backbone.packs_up_to:
+    if backbone.max_packed_length:
         batching = "packed"
     elif backbone.pads_safely:
         batching = "padded"

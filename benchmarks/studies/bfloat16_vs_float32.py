@@ -17,11 +17,11 @@ from statistics import fmean
 from early_estimate_accuracy import quick_entries
 
 from pib_bench import Entry, read_entry
-from pib_bench.results.parts import TaskResult
-from pib_bench.runs.ladder_figures import from_doublings, task_doublings
+from pib_bench.results.metrics import TaskResult
+from pib_bench.runs.aggregate import cluster_of
+from pib_bench.runs.counts import log2_of_task_count, log2_to_count
 from pib_bench.runs.summary import finished_tasks
-from pib_bench.runs.task_clusters import cluster_of
-from pib_bench.stats.estimates import difference
+from pib_bench.stats.estimates import estimate_paired_difference
 
 DATA_FOLDER = Path(__file__).parent / "data"
 ResultsByTask = dict[str, TaskResult]
@@ -34,7 +34,7 @@ def log2_bits(bits: float | None) -> float | None:
 
 # Each function gives a task's value in log2, or None if the task has none.
 METRICS: dict[str, Callable[[TaskResult], float | None]] = {
-    "Count": task_doublings,
+    "Count": log2_of_task_count,
     "MDL(s)": lambda task: log2_bits(task.mdl_s_bits),
     "MDL(t)": lambda task: log2_bits(task.mdl_t_bits),
 }
@@ -50,8 +50,8 @@ def results_for_each_seed(entry: Entry) -> list[ResultsByTask]:
 
 def print_comparison(label: str, results: ResultsByTask, reference: ResultsByTask) -> None:
     """Print a table row that compares some tasks' results with the same tasks in `reference`."""
-    mean_count = from_doublings(fmean(task_doublings(results[name]) for name in results))
-    reference_mean_count = from_doublings(fmean(task_doublings(reference[name]) for name in results))
+    mean_count = log2_to_count(fmean(log2_of_task_count(results[name]) for name in results))
+    reference_mean_count = log2_to_count(fmean(log2_of_task_count(reference[name]) for name in results))
     cells = [label, str(len(results)), f"{mean_count:.1f} against {reference_mean_count:.1f}"]
     for metric in METRICS.values():
         values = [metric(results[name]) for name in results]
@@ -60,7 +60,7 @@ def print_comparison(label: str, results: ResultsByTask, reference: ResultsByTas
             cells.append("-")
             continue
         gap = fmean(abs(value - other) for value, other in zip(values, reference_values, strict=True))
-        bias = difference(values, reference_values, list(map(cluster_of, results)))
+        bias = estimate_paired_difference(values, reference_values, list(map(cluster_of, results)))
         cells.append(f"{gap:.2f}, {bias.brief('+.2f')}")
     print(f"| {' | '.join(cells)} |")
 

@@ -17,16 +17,16 @@ from typing import NamedTuple
 import numpy as np
 
 from pib_bench import Entry, load_protocol, read_entry
-from pib_bench.runs.headline_estimate import (
+from pib_bench.runs.counts import count_to_log2, log2_to_count
+from pib_bench.runs.early_estimate import (
     MIN_ESTIMATE_TASKS,
     REFERENCE_FILE,
     REFERENCE_MODELS,
     ReferenceModel,
     extrapolate,
-    headline_tasks,
+    overall_count_tasks,
     reference_models,
 )
-from pib_bench.runs.ladder_figures import doublings, from_doublings
 
 ENTRIES_FOLDER = Path(__file__).parents[2] / "leaderboard/entries"
 QUICK = load_protocol("quick")
@@ -58,13 +58,13 @@ def quick_entries() -> list[Entry]:
 
 def needed_by_task(entry: Entry) -> dict[str, int]:
     """Return the number of counterexamples that a model needed on each task, or its lower bound."""
-    return {name: entry.tasks[name].fewest_needed() or 0 for name in sorted(headline_tasks(entry))}
+    return {name: entry.tasks[name].fewest_needed() or 0 for name in sorted(overall_count_tasks(entry))}
 
 
 def trials_for_order(entry: Entry, order: list[str]) -> list[EstimateTrial]:
     """Estimate a model's result from each long enough prefix of one order of the tasks."""
     counts = needed_by_task(entry)
-    full_result = from_doublings(fmean(map(doublings, counts.values())))
+    full_result = log2_to_count(fmean(map(count_to_log2, counts.values())))
     other_models = [model for model in reference_models() if model.weights_hash != entry.model.weights_hash]
     reference_counts = [[model.counts[name] for name in order] for model in other_models]
     trials = []
@@ -73,7 +73,7 @@ def trials_for_order(entry: Entry, order: list[str]) -> list[EstimateTrial]:
         low, estimate, high = extrapolate(
             first_counts, len(order), reference_counts, QUICK.settings.rungs[-1] + 1
         )
-        factor = 2 ** abs(doublings(estimate) - doublings(full_result))
+        factor = 2 ** abs(count_to_log2(estimate) - count_to_log2(full_result))
         trials.append(EstimateTrial(task_count, factor, low <= full_result <= high, (1 + high) / (1 + low)))
     return trials
 
@@ -117,7 +117,7 @@ def main() -> None:
     entries = quick_entries()
     if arguments.update:
         write_reference_counts(entries)
-    evaluate_order = headline_tasks(entries[0])
+    evaluate_order = overall_count_tasks(entries[0])
     rng = random.Random(0)
     random_orders = [rng.sample(evaluate_order, len(evaluate_order)) for _ in range(RANDOM_ORDERS)]
     print(f"The order of evaluate: {', '.join(evaluate_order)}\n")

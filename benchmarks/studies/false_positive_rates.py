@@ -23,12 +23,12 @@ import pib_bench
 from pib_bench.data.own_rows import OwnRows, load_own
 from pib_bench.data.source import table_source
 from pib_bench.results.partitions import PARTITIONS, TRUTH
-from pib_bench.results.parts import RunRecord
-from pib_bench.runs.table_finding import accuracies
+from pib_bench.results.records import RunRecord
+from pib_bench.runs.table_sweep import mean_partition_accuracies
 from pib_bench.shortcuts.fix.scoring import Held, Scorer, overall_shares
 from pib_bench.shortcuts.links import Link
 from pib_bench.shortcuts.shared_results import ShortcutLabels
-from pib_bench.stats.gaps import Accuracies, find_gaps, judge
+from pib_bench.stats.group_accuracy import Accuracies, find_gaps, judge_gaps
 
 TABLE_ROWS = 1000
 TRUE_ACCURACY = 0.8
@@ -87,7 +87,7 @@ def covers(interval: tuple[float, float], truth: float) -> bool:
 
 def partition_events(command: str, partitions: Accuracies) -> Iterator[TrialEvent]:
     """Compare a verdict and its intervals with the truth, which is that all partitions are equally easy."""
-    yield TrialEvent(command, FALSE_POSITIVES, judge(partitions) in ("worse", "hard_rows"))
+    yield TrialEvent(command, FALSE_POSITIVES, judge_gaps(partitions) in ("worse", "hard_rows"))
     for measured in partitions.values():
         if measured.interval:
             yield TrialEvent(command, ACCURACIES_COVERED, covers(measured.interval, TRUE_ACCURACY))
@@ -112,7 +112,7 @@ def evaluate_events(data: pandas.DataFrame, table: OwnRows) -> Iterator[TrialEve
         partition: (digits.count("0"), digits.count("1")) for partition, digits in predictions.items()
     }
     run = RunRecord.model_construct(confusion=confusion, predictions=predictions)
-    yield from partition_events("evaluate", accuracies([run], table.rows.task.table))
+    yield from partition_events("evaluate", mean_partition_accuracies([run], table.rows.task.table))
 
 
 def fix_events(data: pandas.DataFrame, table: OwnRows) -> Iterator[TrialEvent]:

@@ -24,15 +24,15 @@ from real_tables import (
 
 from pib_bench import load_protocol
 from pib_bench.data.own_rows import load_own
-from pib_bench.data.selection import Selection
+from pib_bench.data.selection import TaskSelection
 from pib_bench.data.source import table_source
-from pib_bench.executors.choice import choose_executor
+from pib_bench.executors import choose_executor
 from pib_bench.forecast.frozen_head import HeadSweep, head_conditions, jobs_for_rates
 from pib_bench.forecast.table_forecast import TABLE_FIT_PATH, CorpusRecord, fit_table_forecast
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.results.accuracy import COUNTERPARTS
+from pib_bench.results.partitions import score_confusion
 from pib_bench.results.protocol import ModelKind
-from pib_bench.results.scoring import score
+from pib_bench.results.user_table import COUNTERPARTS
 from pib_bench.runs.job import Job
 from pib_bench.runs.table_sweep import mixes_of
 from pib_bench.session import Session
@@ -111,7 +111,7 @@ def measure_table(session: Session, table: CorpusTable, with_second_seed: bool) 
     second_seed_errors = {}
     if with_second_seed:
         (second_seed_run,) = session.run_jobs([second_seed_job], learning_rate)
-        second_seed_errors = score(second_seed_run.confusion).errors
+        second_seed_errors = score_confusion(second_seed_run.confusion).errors
     for index, (job, run) in enumerate(zip(jobs, runs, strict=True)):
         for kind in COUNTERPARTS:
             yield CorpusRecord(
@@ -122,7 +122,7 @@ def measure_table(session: Session, table: CorpusTable, with_second_seed: bool) 
                 rate=job.id.rate,
                 own_rate=own_rate,
                 head=head.errors[index][kind],
-                error=score(run.confusion).errors[kind],
+                error=score_confusion(run.confusion).errors[kind],
                 second_seed_error=second_seed_errors.get(kind) if index == own_rate_index else None,
             )
 
@@ -135,9 +135,9 @@ def read_corpus() -> list[CorpusRecord]:
 
 def extend_corpus(arguments: argparse.Namespace) -> None:
     spec = ModelSpec(arguments.model, truncate=True)
-    session = Session(spec, Selection([]), choose_executor("local", "auto"), arguments.workers)
+    session = Session(spec, TaskSelection([]), choose_executor("local", "auto"), arguments.workers)
     finished_tables = {record.table for record in read_corpus() if record.model == arguments.model}
-    with session.keeping_workers():
+    with session.reusing_workers():
         for table in corpus_tables(arguments.tables, arguments.sst2):
             if table.name in finished_tables:
                 continue

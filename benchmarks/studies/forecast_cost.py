@@ -18,16 +18,16 @@ from pib_bench.data.source import table_source
 from pib_bench.forecast.codelengths import count_early_batches
 from pib_bench.forecast.frozen_head import HeadSweep, head_conditions, jobs_for_rates
 from pib_bench.forecast.grammar_forecast import load_grammar_fit
-from pib_bench.results.entry import Entry
+from pib_bench.results.entry import Cost, Entry
 from pib_bench.results.partitions import CORE_PARTITIONS
-from pib_bench.results.parts import Cost, RunRecord
+from pib_bench.results.records import RunRecord
 from pib_bench.runs.calibration import CALIBRATION
 from pib_bench.runs.job import Job
-from pib_bench.runs.kinds import KINDS, make_job, task_runs
 from pib_bench.runs.plan import SCORING_COST
 from pib_bench.runs.probe import S_PROBE, T_PROBE
-from pib_bench.tasks.mixes import probed_texts
-from pib_bench.training.frozen import PARTITION_ROWS
+from pib_bench.runs.registry import KINDS, make_job, task_runs
+from pib_bench.tasks.sampling import texts_for_probing
+from pib_bench.training.frozen_probes import PARTITION_ROWS
 
 ENTRIES_FOLDER = Path(__file__).parents[2] / "leaderboard/entries"
 
@@ -45,7 +45,7 @@ def fraction_on_table(options: dict[str, Any]) -> float:
     runs = task_runs(protocol, "encoder", table.rows.task.name, table.rows.task)
     evaluate_work = sum(work_in_rows(make_job(run, table.rows, protocol, "encoder")) for run in runs)
     head_texts = HeadSweep(jobs_for_rates(table, head_conditions(table, "encoder"))).texts()
-    embedded_rows = len(head_texts) + len(probed_texts(table.rows, PARTITION_ROWS))
+    embedded_rows = len(head_texts) + len(texts_for_probing(table.rows, PARTITION_ROWS))
     return SCORING_COST * embedded_rows / evaluate_work
 
 

@@ -26,9 +26,11 @@ from scipy import stats
 
 from pib_bench import list_tasks, load_protocol, read_entry
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.results.parts import Rung, RunId, RunRecord
-from pib_bench.results.scoring import score
-from pib_bench.runs.ladder_figures import doublings, from_doublings, ladder_count, typical_needed
+from pib_bench.results.partitions import score_confusion
+from pib_bench.results.records import Rung, RunId, RunRecord
+from pib_bench.runs.aggregate import geometric_mean_count
+from pib_bench.runs.counts import count_to_log2, log2_to_count
+from pib_bench.runs.ladder import ladder_count
 from pib_bench.runs.plan import SCORING_COST
 
 RUNS_PATH = Path(__file__).parent / "data/ladders.jsonl"
@@ -44,13 +46,15 @@ FRESH_TASKS = sorted([*PAPER_TASKS, *TASKS[::5]])
 
 def needed_on_log_scale(rungs: Sequence[Rung]) -> float:
     """Return log2 of one plus the number of counterexamples that a ladder found to be needed."""
-    return doublings(ladder_count(sorted(rungs, key=lambda rung: rung.counterexamples)).fewest())
+    return count_to_log2(ladder_count(sorted(rungs, key=lambda rung: rung.counterexamples)).fewest())
 
 
 def interpolate_error(rungs: Sequence[Rung], count: float) -> float:
     """Interpolate the `s_only` error in percent between rungs, on a log scale. It is constant beyond them."""
-    errors = [100 * score(rung.confusion).errors.get("s_only", 1) for rung in rungs]
-    return float(np.interp(doublings(count), [doublings(rung.counterexamples) for rung in rungs], errors))
+    errors = [100 * score_confusion(rung.confusion).errors.get("s_only", 1) for rung in rungs]
+    return float(
+        np.interp(count_to_log2(count), [count_to_log2(rung.counterexamples) for rung in rungs], errors)
+    )
 
 
 class LadderStudy:
@@ -151,7 +155,7 @@ class LadderStudy:
         differences = []
         for (task, rate), paper_run in zip(cases, paper_runs, strict=True):
             ladder_error = interpolate_error(ladders[task], rate * TRAIN_ROWS)
-            paper_error = 100 * score(paper_run.confusion).errors["s_only"]
+            paper_error = 100 * score_confusion(paper_run.confusion).errors["s_only"]
             differences.append(abs(ladder_error - paper_error))
             print(
                 f"  {task} at {rate:.0%}: {ladder_error:.0f}% on the ladder, {paper_error:.0f}% under paper"
@@ -162,13 +166,13 @@ class LadderStudy:
         """Compare three seeds' geometric means over tasks with each other's confidence intervals."""
         ladders_by_seed = [self._run_ladders(TASKS, seed) for seed in (1, 2, 3)]
         results = [
-            typical_needed(dict(zip(TASKS, map(ladder_count, ladders), strict=True)))
+            geometric_mean_count(dict(zip(TASKS, map(ladder_count, ladders), strict=True)))
             for ladders in ladders_by_seed
         ]
         # One row for each seed, and one column for each task.
         log_counts = np.array([list(map(needed_on_log_scale, ladders)) for ladders in ladders_by_seed])
         log_means = log_counts.mean(axis=1)
-        means = [from_doublings(log_mean) for log_mean in log_means]
+        means = [log2_to_count(log_mean) for log_mean in log_means]
         all_inside = all(
             result.interval[0] <= mean <= result.interval[1] for result, mean in product(results, means)
         )
@@ -246,7 +250,7 @@ def main() -> None:
     parser.add_argument("--learning-rate", type=float, help="in place of the calibrated one")
     arguments = parser.parse_args()
     study = LadderStudy(arguments.model, arguments.workers, arguments.learning_rate)
-    with study.saved_runs.session.keeping_workers():
+    with study.saved_runs.session.reusing_workers():
         for name in arguments.measures:
             measurements[name](study)
 

@@ -12,7 +12,7 @@ from itertools import product
 from pathlib import Path
 
 from pib_bench import Entry, compare, evaluate, read_entry
-from pib_bench.reporting.tables import difference_text, needed_text, task_needed_text
+from pib_bench.reporting.metric_text import format_difference, format_needed, format_task_needed
 from pib_bench.runs.summary import make_entry
 
 LEADERBOARD_ENTRIES = Path(__file__).resolve().parents[2] / "leaderboard/entries"
@@ -57,10 +57,10 @@ def main() -> None:
     }
     for entry in (*entries[BERT], *entries[T5_SMALL]):
         assert entry.overall
-        needed = needed_text(entry.overall.counterexamples_needed)
+        needed = format_needed(entry.overall.counterexamples_needed)
         print(f"{entry.model.name} at {entry.learning_rate:g}: {needed}")
         for name in TASKS:
-            print(f"  {name}: {task_needed_text(entry.tasks[name])}")
+            print(f"  {name}: {format_task_needed(entry.tasks[name])}")
     for bert, t5 in product(entries[BERT], entries[T5_SMALL]):
         count_difference = compare(bert, t5, quiet=True).differences["counterexamples_needed"]
         bert_wins = sum(
@@ -68,7 +68,7 @@ def main() -> None:
         )
         print(
             f"BERT at {bert.learning_rate:g} against t5-small at {t5.learning_rate:g}: "
-            f"{difference_text(count_difference, '')}, p = {count_difference.p}, "
+            f"{format_difference(count_difference, '')}, p = {count_difference.p}, "
             f"fewer in {bert_wins} of {len(TASKS)} tasks"
         )
 

@@ -11,16 +11,17 @@ docs/results.md reports the results.
 import argparse
 
 from pib_bench import read_entry
-from pib_bench.reporting.tables import MEASURES, difference_text
-from pib_bench.runs.paired import ratio_advantage
-from pib_bench.runs.summary import Finished, finished_tasks, ratio_of
+from pib_bench.reporting.metric_text import MDL_FORMULAS, format_difference
+from pib_bench.runs.aggregate import FinishedTask, task_mdl_ratio
+from pib_bench.runs.differences import ratio_advantage
+from pib_bench.runs.summary import finished_tasks
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("entries", nargs="+", help="JSON files that `evaluate` wrote for one model")
     arguments = parser.parse_args()
-    tasks_by_suite: dict[str, list[Finished]] = {"paper": [], "extended": []}
+    tasks_by_suite: dict[str, list[FinishedTask]] = {"paper": [], "extended": []}
     for entry in map(read_entry, arguments.entries):
         for name, task in finished_tasks(entry, entry.runs).items():
             task_info = entry.dataset.tasks[name]
@@ -29,13 +30,13 @@ def main() -> None:
     tasks_by_suite["both"] = tasks_by_suite["paper"] + tasks_by_suite["extended"]
 
     for suite, tasks in tasks_by_suite.items():
-        ratios = [ratio_of(task.result) or 0 for task in tasks if task.result.kept]
+        ratios = [task_mdl_ratio(task.result) or 0 for task in tasks if task.result.kept]
         harder_shortcuts = sum(ratio > 1 for ratio in ratios)
         print(f"{suite}: {len(ratios)} of {len(tasks)} tasks kept, and s is the harder in {harder_shortcuts}")
         for name, advantage in ratio_advantage(tasks).items():
             print(
-                f"  ratio {advantage.a:.2f}, {MEASURES[name]} alone {advantage.b:.2f}: "
-                f"{difference_text(advantage, '.2f')}"
+                f"  ratio {advantage.a:.2f}, {MDL_FORMULAS[name]} alone {advantage.b:.2f}: "
+                f"{format_difference(advantage, '.2f')}"
             )
 
 

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from pib_bench import read_entry
 from pib_bench._util.cache import json_store
-from pib_bench.data.selection import Selection
-from pib_bench.executors.choice import choose_executor
+from pib_bench.data.selection import TaskSelection
+from pib_bench.executors import choose_executor
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.results.parts import RunId, RunRecord
 from pib_bench.results.protocol import Protocol
+from pib_bench.results.records import RunId, RunRecord
+from pib_bench.runs.execution import run_job
 from pib_bench.runs.job import Job
-from pib_bench.runs.kinds import make_job
-from pib_bench.runs.measuring import run_job
 from pib_bench.runs.plan import run_key
+from pib_bench.runs.registry import make_job
 from pib_bench.session import Session
 from pib_bench.tasks.catalogue import find_task
 
@@ -33,7 +33,7 @@ class SavedRuns:
     """
 
     def __init__(self, path: Path, spec: ModelSpec, tasks: Iterable[str], workers: int | None) -> None:
-        selection = Selection([find_task(name) for name in tasks])
+        selection = TaskSelection([find_task(name) for name in tasks])
         self.session = Session(spec, selection, choose_executor("local", "auto"), workers)
         self._rows_by_task = {task_rows.task.name: task_rows for task_rows in self.session.rows}
         self._path = path

@@ -15,13 +15,13 @@ import torch
 
 from pib_bench import load_protocol
 from pib_bench.models.lstm import LearnedLstm
-from pib_bench.results.parts import RunId
-from pib_bench.runs.kinds import make_job
-from pib_bench.runs.tokenized import TokenizedJob
+from pib_bench.results.records import RunId
+from pib_bench.runs.execution import TokenizedJob
+from pib_bench.runs.registry import make_job
 from pib_bench.tasks.catalogue import find_task
 from pib_bench.tasks.rows import load_rows
-from pib_bench.training.codes import retrained_code
 from pib_bench.training.loop import fine_tune
+from pib_bench.training.prequential import retrained_code
 
 
 def main() -> None:

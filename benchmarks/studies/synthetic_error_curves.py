@@ -10,9 +10,9 @@ import argparse
 
 from pib_bench import evaluate, load_protocol
 from pib_bench._util.outputs import Outputs
-from pib_bench.reporting.charts import error_charts
-from pib_bench.reporting.paper_figures import paper_figure
-from pib_bench.reporting.plotting import figure_file, save_figure, styled
+from pib_bench.reporting.charts import draw_charts
+from pib_bench.reporting.entry.charts import error_charts
+from pib_bench.reporting.plotting import claim_figure_file, figure_style, save_figure
 
 
 def main() -> None:
@@ -22,15 +22,15 @@ def main() -> None:
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
 
-    path = figure_file(Outputs(), arguments.figure)
+    path = claim_figure_file(Outputs(), arguments.figure)
     quick = load_protocol("quick@1")
     overrides = quick.overrides | {"synthetic": quick.overrides["synthetic"] | {"mdl_rows": 2}}
     protocol = quick.model_copy(update={"name": "quick-sweep", "overrides": overrides})
     entry = evaluate("lstm", protocol=protocol, tasks=arguments.tasks, workers=arguments.workers, quiet=True)
     for name, task in entry.tasks.items():
         print(name, *(f"{result.rate:g}: {result.errors}" for result in task.rates), sep="\n  ")
-    with styled():
-        save_figure(paper_figure(error_charts(entry)), path)
+    with figure_style():
+        save_figure(draw_charts(error_charts(entry)), path)
 
 
 if __name__ == "__main__":

@@ -14,9 +14,8 @@ from transformers import AutoTokenizer
 
 from pib_bench import Entry
 from pib_bench._util.cache import json_store
-from pib_bench.benchmark.estimate import SETTLING_LADDERS
-from pib_bench.benchmark.work_left import work_done, work_left
-from pib_bench.results.parts import RunRecord
+from pib_bench.benchmark.time_estimate import SETTLING_LADDERS, completed_work, remaining_work
+from pib_bench.results.records import RunRecord
 from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.plan import Plan
 from pib_bench.runs.shard import Shard
@@ -37,7 +36,7 @@ class TokenizerOnlyBackbone:
     def tokenize(self, texts: list[str]) -> list[list]:
         return list(map(self._tokenize_text, texts))
 
-    def reading(self, texts: list[str]) -> list[object]:
+    def cache_key_settings(self, texts: list[str]) -> list[object]:
         return []
 
 
@@ -53,7 +52,7 @@ def estimated_over_real_work(entry: Entry) -> list[float]:
     # A task's ladder, which is its search for the number of counterexamples needed, marks its progress.
     ladder_ends = [index + 1 for index, run in enumerate(plan.runs) if run.id.kind == LADDER.name]
     return [
-        work_left(plan.runs[end:], dict(replay[:end]), {}).likely / work_done(replay[end:])
+        remaining_work(plan.runs[end:], dict(replay[:end]), {}).likely / completed_work(replay[end:])
         for end in ladder_ends[SETTLING_LADDERS - 1 :]
     ]
 

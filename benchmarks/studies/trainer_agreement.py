@@ -24,16 +24,15 @@ from transformers import (
 from pib_bench import load_protocol
 from pib_bench._util.processes import process_pool
 from pib_bench.data.own_rows import load_own
-from pib_bench.data.selection import Selection
+from pib_bench.data.selection import TaskSelection
 from pib_bench.data.source import table_source
-from pib_bench.executors.choice import choose_executor
+from pib_bench.executors import choose_executor
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.results.partitions import PARTITIONS, Partition
-from pib_bench.results.parts import RunId
-from pib_bench.results.scoring import score, tally
+from pib_bench.results.partitions import PARTITIONS, Partition, confusion_by_partition, score_confusion
+from pib_bench.results.records import RunId
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions
-from pib_bench.runs.shrink import shrink
+from pib_bench.runs.table_protocol import protocol_for_table
 from pib_bench.runs.table_sweep import TABLE_SWEEP, mixes_of
 from pib_bench.session import Session
 
@@ -64,7 +63,7 @@ def errors_with_trainer(model_id: str, job: Job) -> dict[Partition, float]:
         for partition, texts in job.tests.items():
             logits = trainer.predict(list(map(tokenizer, texts))).predictions
             predictions += [(partition, label) for label in logits.argmax(1)]
-    return score(tally(predictions)).errors
+    return score_confusion(confusion_by_partition(predictions)).errors
 
 
 def format_mean_error(errors_by_seed: list[dict[Partition, float]], partition: Partition) -> str:
@@ -86,13 +85,15 @@ def main() -> None:
     if arguments.folder:
         options_by_dataset["CEBaB"] = source_proportion_options(arguments.folder, CEBAB)
     executor = choose_executor("local", "auto")
-    session = Session(ModelSpec(arguments.model, truncate=True), Selection([]), executor, arguments.workers)
+    session = Session(
+        ModelSpec(arguments.model, truncate=True), TaskSelection([]), executor, arguments.workers
+    )
 
     # One job for each dataset and seed, with the fraction of counterexamples that the dataset has.
     jobs = []
     for options in options_by_dataset.values():
         table = load_own(table_source(options["data"], options))
-        protocol, _ = shrink(load_protocol("quick"), "encoder", table)
+        protocol, _ = protocol_for_table(load_protocol("quick"), "encoder", table)
         conditions = Conditions(protocol, "encoder", table.rows.task)
         for seed in range(1, arguments.seeds + 1):
             run = RunId(task="own-data", kind=TABLE_SWEEP.name, seed=seed, rate=mixes_of(conditions).own_rate)
@@ -102,7 +103,7 @@ def main() -> None:
         our_runs = session.run_jobs(jobs, protocol.settings.learning_rates[0])
         errors_by_implementation = {
             "Trainer": list(trainer_errors),
-            "ours": [score(run.confusion).errors for run in our_runs],
+            "ours": [score_confusion(run.confusion).errors for run in our_runs],
         }
 
     print("Errors in %, mean ± standard deviation over seeds:", *PARTITIONS)

@@ -11,7 +11,8 @@ from pib_bench.benchmark.evaluation import EvaluationJob
 from pib_bench.benchmark.predictions import write_predictions
 from pib_bench.benchmark.series import SeriesItem, expand_series
 from pib_bench.config import EVALUATE_EACH_OPTIONS, EvaluateEachOptions, EvaluateOptions
-from pib_bench.models.given import Model
+from pib_bench.models.loading import Model
+from pib_bench.reporting.entry.series import SeriesRow, describe_series
 from pib_bench.reporting.partitions import describe_partitions
 from pib_bench.reporting.progress import (
     LiveResults,
@@ -21,7 +22,6 @@ from pib_bench.reporting.progress import (
     describe_workloads,
     show_progress,
 )
-from pib_bench.reporting.series import SeriesRow, series_report
 from pib_bench.reporting.terminal import Printer
 from pib_bench.results.entry import Entry
 from pib_bench.runs.plan import PlannedRun
@@ -165,7 +165,7 @@ def evaluate_each(
     for item in expand_series(models, revisions, output, options):
         # No variable holds the evaluation, so its model is freed before the next one loads.
         rows.append(SeriesRow(item.label, start_series_item(item).run()))
-    Printer(options["quiet"]).show("", series_report(rows))
+    Printer(options["quiet"]).show("", *describe_series(rows))
     return [row.entry for row in rows]
 
 

@@ -8,11 +8,11 @@ from pib_bench._util.keywords import takes_options
 from pib_bench._util.row_files import new_row_file, write_rows
 from pib_bench.config import FixOptions
 from pib_bench.errors import PibBenchError, option_name, require_positive
+from pib_bench.models.adapters import require_peft
 from pib_bench.models.loading import model_name
-from pib_bench.models.lora import require_peft
 from pib_bench.reporting.shortcuts.fix import describe_fix, describe_plan, describe_usage, training_notice
 from pib_bench.reporting.terminal import Printer
-from pib_bench.results.parts import LSTM_NAME
+from pib_bench.results.entry import LSTM_NAME
 from pib_bench.shortcuts.fix.fix import prepare_fix
 from pib_bench.shortcuts.fix.folder import free_folder
 from pib_bench.shortcuts.fix.plan import asked_methods

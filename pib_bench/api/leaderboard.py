@@ -32,7 +32,7 @@ from pib_bench.reporting.leaderboard.reruns import describe_reruns
 from pib_bench.reporting.leaderboard.site import Site
 from pib_bench.reporting.terminal import Printer
 from pib_bench.results.entry import Entry
-from pib_bench.runs.entry_file import AN_ENTRY, entry_json
+from pib_bench.runs.entry_file import ENTRY_FILE, entry_json
 
 
 def validate(
@@ -153,7 +153,7 @@ def _write_site(
     """
     files = [(name, page, HTML_PAGE_TYPE) for name, page in pages.items()]
     if site_folder.resolve() != board_folder.resolve():
-        files += [(f"entries/{name}", entry_json(entry), AN_ENTRY) for name, entry in entries.items()]
+        files += [(f"entries/{name}", entry_json(entry), ENTRY_FILE) for name, entry in entries.items()]
         files.append((BOARD_FILE, read_text(board_folder / BOARD_FILE), BOARD_JSON_TYPE))
     text_by_path = {}
     for name, text, file_type in files:

@@ -8,7 +8,7 @@ from pib_bench._util.outputs import Outputs, require_saving
 from pib_bench.benchmark.merge import merge_entries, merge_into_file
 from pib_bench.errors import PibBenchError
 from pib_bench.results.entry import Entry
-from pib_bench.runs.entry_file import AN_ENTRY, default_path, read_entry
+from pib_bench.runs.entry_file import ENTRY_FILE, default_path, read_entry
 
 
 def merge(
@@ -45,4 +45,4 @@ def merge(
         return merge_entries(entries_by_path)
     if output is None:
         output = default_path(next(iter(entries_by_path.values())))
-    return merge_into_file(entries_by_path, Outputs().file(output, AN_ENTRY), overwrite)
+    return merge_into_file(entries_by_path, Outputs().file(output, ENTRY_FILE), overwrite)

@@ -15,7 +15,7 @@ from pib_bench.errors import PibBenchError, option_name, require_positive
 from pib_bench.forecast.pool import record_to_label
 from pib_bench.forecast.predict import forecast_models, read_forecast_inputs
 from pib_bench.forecast.results import Prediction
-from pib_bench.models.given import Model, require_models
+from pib_bench.models.loading import Model, require_models
 from pib_bench.reporting.forecast import (
     describe_forecast_summary,
     describe_model_forecast,

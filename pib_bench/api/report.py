@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from pib_bench._util.files import StrPath, slug, user_path, write_text
-from pib_bench._util.outputs import NOTHING, FileType, Outputs
+from pib_bench._util.outputs import NEW_FILE_ONLY, FileType, Outputs
 from pib_bench.errors import PibBenchError
 from pib_bench.reporting.charts import draw_charts
 from pib_bench.reporting.entry.charts import PAPER_CHARTS
 from pib_bench.reporting.entry.report import export_tables, render_entry_page
 from pib_bench.reporting.html import HTML_PAGE_TYPE
 from pib_bench.reporting.plotting import FIGURE_TYPE, claim_figure_file, figure_style, save_figure
+from pib_bench.reporting.shortcuts.page import Result, read_result, write_page
 from pib_bench.results.entry import Entry
 from pib_bench.runs.entry_file import DEFAULT_FOLDER, default_path, read_entry
 from pib_bench.runs.summary import make_entry
-from pib_bench.shortcuts.page import Result, read_result, write_page
 
 MAX_REPORT_TASKS = 100
 ReportSource = StrPath | Entry | Result
@@ -67,7 +67,7 @@ def _write_entry_report(
     page_path = outputs.file(_page_path(source, entry, output), HTML_PAGE_TYPE)
     # The files beside an earlier page of ours were written with it, so they may be replaced.
     replaces_report = page_path.exists() and page_path.stat().st_size > 0
-    table_type = _REPORT_PART_TYPE if replaces_report else NOTHING
+    table_type = _REPORT_PART_TYPE if replaces_report else NEW_FILE_ONLY
     figure_type = _REPORT_PART_TYPE if replaces_report else FIGURE_TYPE
 
     figure_paths: dict[str, list[Path]] = {}

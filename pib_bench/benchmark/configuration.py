@@ -11,12 +11,12 @@ from pib_bench.benchmark.series import find_checkpoints
 from pib_bench.config import EvaluateOptions
 from pib_bench.data.selection import Selection, select_data
 from pib_bench.errors import PibBenchError, option_name
-from pib_bench.executors.choice import choose_executor
+from pib_bench.executors import choose_executor
 from pib_bench.executors.interface import Executor
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.models.given import Model
+from pib_bench.models.loading import Model
 from pib_bench.results.protocol import Protocol, load_protocol
-from pib_bench.runs.entry_file import AN_ENTRY, DEFAULT_FOLDER
+from pib_bench.runs.entry_file import DEFAULT_FOLDER, ENTRY_FILE
 from pib_bench.runs.shard import Shard
 from pib_bench.session import resolve_model
 
@@ -105,7 +105,7 @@ def _resolve_output(output: StrPath | None, options: EvaluateOptions) -> Path | 
     """Check that the entry can be written, and return its path if the user named one."""
     require_saving(output, options["save"])
     if output is not None:
-        return Outputs(options["data"], options["test_data"], options["vectors"]).file(output, AN_ENTRY)
+        return Outputs(options["data"], options["test_data"], options["vectors"]).file(output, ENTRY_FILE)
     if options["save"]:
         require_writable_folder(DEFAULT_FOLDER)
     return None

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
 
-from pib_bench._util.files import stamp
+from pib_bench._util.files import file_signature
 from pib_bench._util.formatting import pluralize
 from pib_bench._util.lock import locked
 from pib_bench.benchmark.configuration import EvaluationConfig
@@ -16,7 +16,7 @@ from pib_bench.benchmark.shared_runs import find_shared_runs
 from pib_bench.benchmark.time_estimate import TimeEstimator, fraction_done, measure_speed
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.entry import Entry
-from pib_bench.runs.entry_file import default_path, earlier_entry, overwrite_advice, write_entry
+from pib_bench.runs.entry_file import default_path, overwrite_advice, read_existing_entry, write_entry
 from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.plan import NO_DEADLINE, Deadline
 from pib_bench.runs.summary import make_entry
@@ -49,7 +49,7 @@ class EvaluationJob:
 
         # Identifies the last version of the output that was read or written. With `overwrite`, what the
         # file holds now counts as read, and so is ignored.
-        self._output_stamp = stamp(self.output) if self.output and config.overwrite else None
+        self._output_stamp = file_signature(self.output) if self.output and config.overwrite else None
         self._resume_from_output()
         if self.header.protocol.two_sided:
             self._resume_from_one_sided_entry()
@@ -87,7 +87,7 @@ class EvaluationJob:
             entry = make_entry(self.header, self.plan.records.values(), unfinished_rungs)
             if self.output:
                 write_entry(entry, self.output)
-                self._output_stamp = stamp(self.output)
+                self._output_stamp = file_signature(self.output)
         return entry
 
     def progress(self) -> Progress:
@@ -135,10 +135,10 @@ class EvaluationJob:
         """
         if self.output is None:
             return
-        current_stamp = stamp(self.output)
+        current_stamp = file_signature(self.output)
         if current_stamp == self._output_stamp:
             return
-        existing = earlier_entry(self.output, self.header)
+        existing = read_existing_entry(self.output, self.header)
         if existing:
             self.plan.resume([*existing.runs, *existing.unfinished_rungs])
             resumed_keys = self.plan.finished_keys()
@@ -185,7 +185,7 @@ class EvaluationJob:
         seconds_per_token = 0.0
         # Steps that are timed on this machine's CPU would say nothing about a cluster's GPUs.
         if executor.device_type == backbone.device.type:
-            seconds_per_token = measure_speed(self.plan, backbone, executor.threads_each(workers))
+            seconds_per_token = measure_speed(self.plan, backbone, executor.threads_per_worker(workers))
         return TimeEstimator(self.plan, workers, seconds_per_token)
 
     def _deadline(self, setup_seconds: float) -> Deadline:

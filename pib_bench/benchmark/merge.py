@@ -6,9 +6,9 @@ from pathlib import Path
 from pib_bench._util.lock import locked
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.entry import Entry
-from pib_bench.results.parts import RunRecord
+from pib_bench.results.records import RunRecord
 from pib_bench.runs.calibration import CALIBRATION
-from pib_bench.runs.entry_file import conflict, earlier_entry, overwrite_advice, write_entry
+from pib_bench.runs.entry_file import overwrite_advice, overwrite_conflict, read_existing_entry, write_entry
 from pib_bench.runs.summary import make_entry
 
 _log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def merge_into_file(entries: dict[Path, Entry], output: Path, overwrite: bool) -
     # This comes before the lock, which creates the output's folder, so that a refusal leaves nothing behind.
     merged = merge_entries(entries)
     with locked(output):
-        existing = None if overwrite else earlier_entry(output, next(iter(entries.values())))
+        existing = None if overwrite else read_existing_entry(output, next(iter(entries.values())))
         if existing:
             _require_same_precisions(output, existing, merged)
             merged = merge_entries({output: existing} | entries)
@@ -77,7 +77,7 @@ def _require_same_precisions(output: Path, existing: Entry, merged: Entry) -> No
 
 def _mismatch(entry: Entry, reference: Entry) -> str | None:
     """Say what an entry holds that cannot be merged with the reference, or return None."""
-    reason = conflict(entry, reference)
+    reason = overwrite_conflict(entry, reference)
     if reason:
         return reason
     if entry.protocol.seeds != reference.protocol.seeds:

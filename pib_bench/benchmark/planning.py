@@ -12,17 +12,17 @@ import torch
 from pib_bench.benchmark.configuration import EvaluationConfig
 from pib_bench.errors import PibBenchError
 from pib_bench.executors.interface import Executor
-from pib_bench.results.entry import EntryHeader
-from pib_bench.results.notes import told
-from pib_bench.results.parts import ENGINE_VERSION, Environment
+from pib_bench.results.entry import EntryHeader, Environment
+from pib_bench.results.notes import to_stored_notes
 from pib_bench.results.protocol import Protocol
+from pib_bench.results.records import ENGINE_VERSION
 from pib_bench.runs.calibration import calibration_runs
-from pib_bench.runs.kinds import make_job, task_runs
 from pib_bench.runs.plan import Plan
+from pib_bench.runs.registry import make_job, task_runs
 from pib_bench.runs.table_protocol import protocol_for_table, with_table_rates
 from pib_bench.session import Session
 from pib_bench.tasks.catalogue import find_task
-from pib_bench.tasks.release.manifest import describe_dataset, is_released
+from pib_bench.tasks.release.manifest import is_released, make_dataset_info
 from pib_bench.tasks.rows import TaskRows, load_rows
 from pib_bench.tasks.version import DATASET_VERSION
 
@@ -58,7 +58,7 @@ def plan_evaluation(config: EvaluationConfig) -> PlannedEvaluation:
     model = session.backbone.info
     _warn_of_unreleased_rows(session.rows)
     protocol, notes = _fit_protocol(config, session)
-    dataset = describe_dataset(session.rows)
+    dataset = make_dataset_info(session.rows)
 
     # The learning rate is always calibrated on the same tasks, even if they are not evaluated.
     calibration_tasks = {run.task for run, _ in calibration_runs(protocol, model.kind)} - dataset.tasks.keys()
@@ -73,7 +73,7 @@ def plan_evaluation(config: EvaluationConfig) -> PlannedEvaluation:
         dataset=dataset,
         protocol=protocol,
         environment=_environment(config.executor, workers),
-        warnings=told(table.notes).warnings if table else [],
+        warnings=to_stored_notes(table.notes).warnings if table else [],
     )
     return PlannedEvaluation(session, plan, header, notes)
 
@@ -162,8 +162,8 @@ def _warn_of_unreleased_rows(tasks: Sequence[TaskRows]) -> None:
 def _environment(executor: Executor, workers: int) -> Environment:
     """Record the hardware and the library versions for the entry."""
     device = executor.device_type
-    if executor.own_device.type == "cuda":
-        device = f"cuda ({torch.cuda.get_device_name(executor.own_device)})"
+    if executor.main_device.type == "cuda":
+        device = f"cuda ({torch.cuda.get_device_name(executor.main_device)})"
     return Environment(
         python=platform.python_version(),
         platform=f"{platform.system()} {platform.machine()}",

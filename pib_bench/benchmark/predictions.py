@@ -10,7 +10,8 @@ from pib_bench.data.export import record_of
 from pib_bench.data.own_rows import OwnRows
 from pib_bench.errors import PibBenchError
 from pib_bench.results.entry import Entry
-from pib_bench.results.parts import RunRecord, SweepResult
+from pib_bench.results.metrics import SweepResult
+from pib_bench.results.records import RunRecord
 
 _log = logging.getLogger(__name__)
 _PREDICTIONS_FILE = file_matching(

@@ -16,7 +16,7 @@ from pib_bench.config import EvaluateEachOptions, EvaluateOptions
 from pib_bench.data.selection import select_data
 from pib_bench.data.source import each_shortcut, naming
 from pib_bench.errors import PibBenchError, option_name
-from pib_bench.models.given import require_models
+from pib_bench.models.loading import require_models
 from pib_bench.runs.shard import Shard
 
 # A folder with one of these files holds a model, rather than a Trainer's checkpoints.

@@ -5,7 +5,7 @@ from pathlib import Path
 from pib_bench._util.files import BOARD_FOLDER
 from pib_bench.errors import PibBenchError
 from pib_bench.results.entry import Entry, EntryHeader
-from pib_bench.results.parts import RunRecord
+from pib_bench.results.records import RunRecord
 from pib_bench.runs.calibration import CALIBRATION
 from pib_bench.runs.entry_file import DEFAULT_FOLDER, read_entry
 from pib_bench.runs.ladder import LADDER

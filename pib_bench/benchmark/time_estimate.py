@@ -15,14 +15,13 @@ from typing import NamedTuple
 from pib_bench.benchmark.progress import TimeEstimate
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone
-from pib_bench.models.threads import on_threads
-from pib_bench.results.parts import RunRecord
+from pib_bench.models.devices import use_threads
+from pib_bench.results.records import RunRecord
+from pib_bench.runs.execution import TokenizedJob
 from pib_bench.runs.job import Job
 from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.plan import Plan, PlannedRun
-from pib_bench.runs.tokenized import TokenizedJob
-from pib_bench.training.attempt import within_memory
-from pib_bench.training.learner import DivergedError, Setup
+from pib_bench.training.learner import DivergedError, Setup, retry_on_out_of_memory
 from pib_bench.training.loop import batches, fit, new_learner
 
 
@@ -152,7 +151,7 @@ def measure_speed(plan: Plan, backbone: Backbone, threads: int) -> float:
         return 0
     median_run = sorted(pending, key=lambda run: run.work / run.trained_rows)[len(pending) // 2]
     try:
-        with on_threads(threads):
+        with use_threads(threads):
             return _time_steps(backbone, plan.job(median_run.id))
     except DivergedError as error:
         raise PibBenchError(
@@ -176,4 +175,4 @@ def _time_steps(backbone: Backbone, job: Job) -> float:
         return time.perf_counter() - started
 
     tokens = sum(len(row.tokens) for batch in timed_batches for row in batch)
-    return within_memory(timed_seconds, tokenized.setup) / tokens
+    return retry_on_out_of_memory(timed_seconds, tokenized.setup) / tokens

@@ -75,7 +75,10 @@ def _evaluate(
     output=Option("The entry to write. By default, one in results/.", "FILE", None, Path),
     overwrite=OVERWRITE_ENTRY,
 )
-def merge(entries: Annotated[list[Path], typer.Argument(metavar="ENTRY...")], **options: Any) -> None:
+def merge(
+    entries: Annotated[list[Path], typer.Argument(metavar="ENTRY", help="The partial entries' JSON files.")],
+    **options: Any,
+) -> None:
     """Join the partial entries that `evaluate --shard` wrote."""
     from pib_bench.reporting.progress import describe_merged
     from pib_bench.runs.entry_file import default_path

@@ -21,7 +21,7 @@ FolderOption = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The le
 @app.command(cls=StrictCommand)
 @with_options(options_of(LoadingOptions, without=["revision"]))
 def validate(
-    entries: Annotated[list[Path], typer.Argument(metavar="ENTRY...", help="The entries' JSON files.")],
+    entries: Annotated[list[Path], typer.Argument(metavar="ENTRY", help="The entries' JSON files.")],
     rerun: Annotated[
         int, typer.Option(metavar="N", help="Train N of each entry's runs again, chosen at random.")
     ] = 0,

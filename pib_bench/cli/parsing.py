@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
 import typer
-from typer.core import TyperCommand, TyperGroup, TyperOption
+from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
 from pib_bench._util.keywords import REQUIRED, Option, options_of
 from pib_bench.config import ReadingOptions
@@ -160,6 +160,13 @@ class StrictCommand(TyperCommand):
 
     def get_help_option(self, ctx: Any) -> Any:
         return _without_placeholder(super().get_help_option(ctx))
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        # Typer has no setting that hides an argument's Python type, such as `<list[Path]>`.
+        for parameter in self.params:
+            if isinstance(parameter, TyperArgument):
+                vars(parameter)["display_type_rich"] = lambda ctx: None
+        super().format_help(ctx, formatter)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))

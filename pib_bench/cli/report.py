@@ -12,9 +12,7 @@ from pib_bench.reporting.terminal import Printer
 def report(
     entry: Annotated[
         list[Path],
-        typer.Argument(
-            metavar="ENTRY_OR_RESULTS...", help="One entry, or any results of scan, check and fix."
-        ),
+        typer.Argument(metavar="ENTRY_OR_RESULTS", help="One entry, or any results of scan, check and fix."),
     ],
     output: Annotated[
         Path | None,
@@ -41,7 +39,7 @@ def report(
 
 def compare(
     entries: Annotated[
-        list[Path], typer.Argument(metavar="ENTRY...", help="Two or more entries, made under one protocol.")
+        list[Path], typer.Argument(metavar="ENTRY", help="Two or more entries, made under one protocol.")
     ],
     output: Annotated[str | None, typer.Option(metavar="FILE", help="Also write the result as JSON.")] = None,
     latex: Annotated[str | None, typer.Option(metavar="FILE", help="Also write the tables as LaTeX.")] = None,

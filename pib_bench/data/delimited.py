@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pib_bench._util.formatting import pluralize
-from pib_bench._util.row_files import unguarded
+from pib_bench._util.row_files import unescape_spreadsheet_cell
 from pib_bench.data.columns import TITLE_LINES, count_named, find_columns
 from pib_bench.data.limits import MAX_FILE_BYTES
 from pib_bench.data.source import Source
@@ -31,7 +31,9 @@ def read_delimited(lines: list[str], source: Source, origin: str) -> Table:
     records = placed(_rows(lines, start, delimiter, header, source, origin), origin, "line")
     if {"shortcut", "partition", "place"} <= set(header):
         # This file is one of our own exports, so undo its escaping of spreadsheet formulas.
-        records = [(place, [unguarded(str(cell)) for cell in cells]) for place, cells in records]
+        records = [
+            (place, [unescape_spreadsheet_cell(str(cell)) for cell in cells]) for place, cells in records
+        ]
     table = Table(origin, records, header)
     label_place = find_columns([source.label_column], header, origin)[0]
     return replace(table, notes=_swallowed_rows(table, source, delimiter, label_place))

@@ -12,13 +12,12 @@ from pib_bench._util.hashing import digest
 from pib_bench.data.loading import LoadedTable
 from pib_bench.data.observations import Observation
 from pib_bench.errors import PibBenchError
-from pib_bench.results.partitions import PARTITIONS, Fold, Partition
-from pib_bench.results.texts import PAIR_SEPARATOR
+from pib_bench.results.partitions import PAIR_SEPARATOR, PARTITIONS, Partition, SplitName
 
-FOLD_SHARES: dict[Fold, float] = {"train": 0.7, "validation": 0.1, "test": 0.2}
+FOLD_SHARES: dict[SplitName, float] = {"train": 0.7, "validation": 0.1, "test": 0.2}
 # A small partition gives up to half of its rows to the test split, to get near this many test rows.
 _WANTED_TEST_ROWS = 50
-Shares = Mapping[Fold, float]
+Shares = Mapping[SplitName, float]
 
 
 class PlacedRow(NamedTuple):
@@ -34,7 +33,7 @@ class PlacedRow(NamedTuple):
 
     row: Observation
     partition: Partition
-    fold: Fold
+    fold: SplitName
     group: str
 
     @property
@@ -62,7 +61,7 @@ def place_rows(loaded: LoadedTable, partitions: Sequence[Partition], even: bool)
         totals = Counter(partitions)
         return _dealt(rows, {part: FOLD_SHARES if even else _shares(totals[part]) for part in totals})
     held = sorted((row for row in rows if row.fold != "train"), key=lambda row: digest(row.text))
-    folds: list[Fold] = ["train"] if "validation" in homes else ["train", "validation"]
+    folds: list[SplitName] = ["train"] if "validation" in homes else ["train", "validation"]
     shares = {part: {fold: FOLD_SHARES[fold] for fold in folds} for part in PARTITIONS}
     return [*_dealt([row for row in rows if row.fold == "train"], shares), *held]
 
@@ -77,7 +76,7 @@ def validated_on_test_rows(rows: Sequence[PlacedRow], staying: Collection[str]) 
     halves: Shares = {"test": 0.5, "validation": 0.5}
     moved = {row.group for row in _dealt(free, dict.fromkeys(PARTITIONS, halves)) if row.fold == "validation"}
 
-    def fold_of(row: PlacedRow) -> Fold:
+    def fold_of(row: PlacedRow) -> SplitName:
         if row.fold != "test":
             return "train"
         return "validation" if row.group in moved else "test"
@@ -103,7 +102,7 @@ def _dealt(rows: Sequence[PlacedRow], shares: Mapping[Partition, Shares]) -> lis
     for row in rows:
         groups[row.group].append(row)
     totals = Counter(row.partition for row in rows)
-    sizes: Counter[tuple[Fold, Partition]] = Counter()
+    sizes: Counter[tuple[SplitName, Partition]] = Counter()
     placed = []
     for name in sorted(groups, key=digest):
         scarcest = min(

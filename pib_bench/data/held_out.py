@@ -13,7 +13,7 @@ from pib_bench.data.source import Source
 from pib_bench.data.table import Place, Table
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.notes import TableWarning
-from pib_bench.results.partitions import FOLDS, Fold
+from pib_bench.results.partitions import SPLIT_NAMES, SplitName
 
 RELATED = "the text or group of a {} row, or a near copy of its text"
 
@@ -92,12 +92,12 @@ def rows_to_check(table: Table, source: Source) -> Table:
     return _of_folds(table, ("test",), "Only the test rows are used.")
 
 
-def _with_test_rows(table: Table, source: Source) -> tuple[Table, dict[Fold, set[Place]]]:
+def _with_test_rows(table: Table, source: Source) -> tuple[Table, dict[SplitName, set[Place]]]:
     """Return the table and the labelled rows of each split.
 
     If the test split has no labels, as in GLUE, it is dropped and the validation split takes its place.
     """
-    labelled: dict[Fold, set[Place]] = {fold: set() for fold in FOLDS}
+    labelled: dict[SplitName, set[Place]] = {fold: set() for fold in SPLIT_NAMES}
     if not table.folds:
         return table, labelled
     column = read_labels(table, source)
@@ -132,7 +132,7 @@ def _without(table: Table, places: set[Place], reason: str) -> Table:
     )
 
 
-def _of_folds(table: Table, folds: tuple[Fold, ...], note: str) -> Table:
+def _of_folds(table: Table, folds: tuple[SplitName, ...], note: str) -> Table:
     """Keep only the rows of some splits. If that drops any row, add `note` to the table's notes."""
     kept = [record for record in table.records if table.folds.get(record[0], "train") in folds]
     return (

@@ -13,7 +13,7 @@ from pib_bench.data.source import Source
 from pib_bench.data.splits import read_table
 from pib_bench.data.table import Table
 from pib_bench.data.values import likeness
-from pib_bench.results.notes import Note, logged
+from pib_bench.results.notes import Note, log_table_warnings
 
 _log = logging.getLogger(__name__)
 # Progress is logged for tables with at least this many rows.
@@ -84,7 +84,7 @@ def load_table(
     read_labels(table, source)
     report_progress(len(table.records), "Looking for near copies among")
     loaded = LoadedTable.of(choose(grouped(table, source), source), source)
-    logged(loaded.notes)
+    log_table_warnings(loaded.notes)
     return loaded
 
 

@@ -21,19 +21,18 @@ from pib_bench.data.loading import load_table
 from pib_bench.data.observations import Observations
 from pib_bench.data.source import OwnTask, Source
 from pib_bench.errors import PibBenchError, option_name
-from pib_bench.results.accuracy import COUNTERPARTS
-from pib_bench.results.notes import Note, logged
-from pib_bench.results.own_table import LabelNames, TableInfo
+from pib_bench.results.notes import Note, log_table_warnings
 from pib_bench.results.partitions import (
     CORE_PARTITIONS,
-    FOLDS,
     PARTITION_OF,
     PARTITIONS,
+    SPLIT_NAMES,
     TRUTH,
-    Fold,
     Partition,
+    SplitName,
     Truth,
 )
+from pib_bench.results.user_table import COUNTERPARTS, LabelNames, TableInfo
 from pib_bench.tasks.rows import TaskRows
 
 MIN_PARTITION_ROWS = 40
@@ -66,7 +65,7 @@ class OwnRows:
     unlinked: str | None
 
     @cached_property
-    def sizes(self) -> Counter[tuple[Fold, Partition]]:
+    def sizes(self) -> Counter[tuple[SplitName, Partition]]:
         """The number of rows for each split and partition."""
         return Counter((row.fold, row.partition) for row in self.placed)
 
@@ -80,7 +79,7 @@ class OwnRows:
 
     def size(self, partition: Partition) -> int:
         """Return the number of rows in a partition, over all splits."""
-        return sum(self.sizes[fold, partition] for fold in FOLDS)
+        return sum(self.sizes[fold, partition] for fold in SPLIT_NAMES)
 
     @property
     def s_only_rate(self) -> float:
@@ -91,7 +90,7 @@ class OwnRows:
         """
         return self.size("s_only") / sum(map(self.size, CORE_PARTITIONS))
 
-    def shortages(self, folds: Sequence[Fold] = FOLDS) -> list[str]:
+    def shortages(self, folds: Sequence[SplitName] = SPLIT_NAMES) -> list[str]:
         """Describe each partition that has too few rows, overall or in one of the splits `folds`.
 
         The minimum depends on the option `mix`. An empty list means that the table is large enough.
@@ -119,7 +118,7 @@ class OwnRows:
             return [f"no test row goes against the shortcut: add some that are {kinds}"]
         return short
 
-    def require_enough(self, folds: Sequence[Fold] = FOLDS) -> None:
+    def require_enough(self, folds: Sequence[SplitName] = SPLIT_NAMES) -> None:
         """Raise `PibBenchError` if a partition has too few rows, overall or in one of the splits `folds`."""
         if shortages := self.shortages(folds):
             raise PibBenchError(f"Too few rows: {'; '.join(shortages)}.")
@@ -127,10 +126,10 @@ class OwnRows:
     def _info(self) -> TableInfo:
         """Summarise the labels, the partitions' sizes and the related test rows, for the result file."""
 
-        def counts(*folds: Fold) -> dict[Partition, int]:
+        def counts(*folds: SplitName) -> dict[Partition, int]:
             return {part: sum(self.sizes[fold, part] for fold in folds) for part in PARTITIONS}
 
-        kept = counts("train", "validation") if self.given_splits else counts(*FOLDS)
+        kept = counts("train", "validation") if self.given_splits else counts(*SPLIT_NAMES)
         tested = [row for row in self.placed if row.fold == "test"]
         numbers = {group: number for number, group in enumerate(dict.fromkeys(row.group for row in tested))}
         groups = {
@@ -152,5 +151,5 @@ def load_own(source: Source) -> OwnRows:
     names = {label: column.name(label) for label in sorted({row.label for row in seen.kept})}
     other, *more = (name for label, name in names.items() if label != positive.label)
     labels = LabelNames(positive=names[positive.label], negative=None if more else other)
-    notes = [*loaded.notes, *logged(positive.notes)]
+    notes = [*loaded.notes, *log_table_warnings(positive.notes)]
     return OwnRows(source, placed, names, labels, bool(loaded.table.folds), seen, notes, positive.unlinked)

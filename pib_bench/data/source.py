@@ -10,7 +10,7 @@ from pib_bench._util.keywords import options_of, with_defaults
 from pib_bench._util.outputs import Outputs
 from pib_bench.config import Patterns, ReadingOptions, SeveralShortcutsOptions, TableOptions
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, option_name
-from pib_bench.results.own_table import TableInfo
+from pib_bench.results.user_table import TableInfo
 from pib_bench.tasks.task import Task
 
 MIXES = ("data", "paper")

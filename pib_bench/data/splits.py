@@ -16,9 +16,9 @@ from pib_bench.data.table import Place, Table
 from pib_bench.data.values import as_value
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.notes import Note, TableWarning
-from pib_bench.results.partitions import FOLDS, Fold
+from pib_bench.results.partitions import SPLIT_NAMES, SplitName
 
-_FOLD_NAMES: dict[Fold, tuple[str, ...]] = {
+_FOLD_NAMES: dict[SplitName, tuple[str, ...]] = {
     "train": ("train", "training"),
     "validation": ("validation", "valid", "val", "dev"),
     "test": ("test", "testing"),
@@ -33,7 +33,7 @@ def read_table(source: Source) -> Table:
     `data_split` or `split_column`, or the option `mix` is `paper`.
     """
     table = _read_marked(source)
-    others: dict[Fold, Table] = {}
+    others: dict[SplitName, Table] = {}
     notes: list[Note] = []
     if source.options["test_data"] is not None:
         others["test"] = _named_apart(read_test_data(source), table, "test")
@@ -108,7 +108,7 @@ def _read_marked(source: Source) -> Table:
     )
 
 
-def _fold(name: str, place: Place) -> Fold:
+def _fold(name: str, place: Place) -> SplitName:
     """Convert a value of the split column, such as `dev`, to `train`, `validation` or `test`."""
     if (fold := _FOLD_OF.get(name.casefold())) is None:
         found = repr(name[:40]) if name else "an empty cell"
@@ -140,12 +140,12 @@ def _moved(table: Table, origin: Callable[[str], str]) -> Table:
     )
 
 
-def _joined(tables: dict[Fold, Table]) -> Table:
+def _joined(tables: dict[SplitName, Table]) -> Table:
     """Concatenate the tables of several splits, and record which split each row came from."""
     first = tables["train"]
     require_row_limit(sum(len(table.records) for table in tables.values()), first.origin)
     sizes = Counter({fold: len(table.records) for fold, table in tables.items()})
-    read = ", ".join(f"{sizes[fold]:,} {fold}" for fold in FOLDS if sizes[fold])
+    read = ", ".join(f"{sizes[fold]:,} {fold}" for fold in SPLIT_NAMES if sizes[fold])
     return replace(
         first,
         records=[record for table in tables.values() for record in table.records],

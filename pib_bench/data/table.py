@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pib_bench.data.limits import MAX_ROWS, require_row_limit
 from pib_bench.results.notes import Note
-from pib_bench.results.partitions import Fold
+from pib_bench.results.partitions import SplitName
 
 
 class Place(NamedTuple):
@@ -53,7 +53,7 @@ class Table:
     classes: dict[str, list[str]] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
     splits: list[str] = field(default_factory=list)
-    folds: dict[Place, Fold] = field(default_factory=dict)
+    folds: dict[Place, SplitName] = field(default_factory=dict)
     groups: dict[Place, str] = field(default_factory=dict)
     given_groups: dict[Place, str] = field(default_factory=dict)
 

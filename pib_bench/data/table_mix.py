@@ -14,11 +14,10 @@ from itertools import cycle, islice
 import pyarrow as pa
 
 from pib_bench._util.hashing import seeded_random, shuffled
-from pib_bench.results.accuracy import COUNTERPARTS
-from pib_bench.results.own_table import TableInfo
 from pib_bench.results.partitions import PARTITIONS, Partition
-from pib_bench.tasks.mixes import draw
+from pib_bench.results.user_table import COUNTERPARTS, TableInfo
 from pib_bench.tasks.rows import TaskRows
+from pib_bench.tasks.sampling import draw_rows
 
 Counts = dict[Partition, int]
 # A partition with fewer rows than this does not limit the size of a training set.
@@ -97,7 +96,7 @@ class TableMixes:
     def draw(self, rows: TaskRows, rate: float, seed: int) -> pa.Table:
         """Draw a shuffled training set at a counterexample rate, repeating rows where they are too few."""
         parts = [
-            draw(rows, "train", part, different, seed).take(list(islice(cycle(range(different)), count)))
+            draw_rows(rows, "train", part, different, seed).take(list(islice(cycle(range(different)), count)))
             for part, count in self.counts(rate).items()
             if (different := min(count, self.table.train[part]))
         ]

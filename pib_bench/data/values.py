@@ -9,7 +9,7 @@ import numpy as np
 
 from pib_bench.data.limits import MAX_TEXT_CHARACTERS
 from pib_bench.errors import PibBenchError
-from pib_bench.results.texts import PAIR_SEPARATOR
+from pib_bench.results.partitions import PAIR_SEPARATOR
 
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,9})(?:[.,]0*)?(?:e[+-]?0+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+")

@@ -1,7 +1,7 @@
 """Estimate how many worker processes fit in a machine's memory, and how many are worth starting."""
 
 from pib_bench.models.backbone import Backbone
-from pib_bench.models.memory import FROZEN_BYTES
+from pib_bench.models.memory import FROZEN_BYTES_PER_PARAMETER
 
 # Python and its libraries, a GPU context, and the activations of one micro-batch.
 _PROCESS_OVERHEAD_BYTES = 1.5e9
@@ -21,7 +21,7 @@ def worker_bytes(backbone: Backbone, with_training_state: bool = True) -> int:
     """
     if with_training_state:
         return int(backbone.training_bytes + _PROCESS_OVERHEAD_BYTES)
-    return int(FROZEN_BYTES * backbone.info.parameters + _PROCESS_OVERHEAD_BYTES)
+    return int(FROZEN_BYTES_PER_PARAMETER * backbone.info.parameters + _PROCESS_OVERHEAD_BYTES)
 
 
 def workers_that_fit(backbone: Backbone, free_bytes: float, with_training_state: bool = True) -> int:

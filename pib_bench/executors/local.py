@@ -142,7 +142,7 @@ def offloaded_to_cpu(backbone: Backbone) -> Iterator[None]:
 
     In the meantime the model can tokenize texts, but cannot run.
     """
-    tensors = backbone.resting_tensors()
+    tensors = backbone.device_tensors()
     try:
         # Assigning to `data` keeps every reference to the tensor valid.
         for tensor in tensors:

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from pib_bench._util.files import write_text
 from pib_bench.models.backbone import ModelSpec, SavedModel
-from pib_bench.models.sources import ADAPTER_CONFIG, find_sources, read_settings
-from pib_bench.models.vectors import locate_vectors
-from pib_bench.results.parts import LSTM_NAME
+from pib_bench.models.checkpoint_files import ADAPTER_CONFIG, find_checkpoint_files, read_json_object
+from pib_bench.models.word_vectors import locate_vectors
+from pib_bench.results.entry import LSTM_NAME
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class ModelFiles:
             content.tofile(folder / name)
         if ADAPTER_CONFIG in self.files:
             # The adapter must use the base model in this folder, not the one that its config names.
-            adapter_config = read_settings(folder / ADAPTER_CONFIG) | {"base_model_name_or_path": None}
+            adapter_config = read_json_object(folder / ADAPTER_CONFIG) | {"base_model_name_or_path": None}
             write_text(folder / ADAPTER_CONFIG, json.dumps(adapter_config))
         if self.spec.name != LSTM_NAME:
             return replace(self.spec, saved=SavedModel(folder, self.origin), revision=None)
@@ -56,7 +56,7 @@ def read_model_files(spec: ModelSpec) -> ModelFiles:
         if spec.vectors is not None:
             paths.append(locate_vectors(spec.vectors, spec.revision)[0])
     else:
-        sources = find_sources(spec)
+        sources = find_checkpoint_files(spec)
         origin = spec.saved.origin if spec.saved else sources.tokenizer.name
         paths += sources.tokenizer_files()
         paths += sources.config_files()

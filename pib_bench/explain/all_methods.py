@@ -24,8 +24,8 @@ from pib_bench.explain.perturbation import PERTURB_ROWS, measure_perturbation, r
 from pib_bench.explain.structural_probe import TREE_ROWS, measure_tree
 from pib_bench.explain.sublayer_ablation import SUBLAYERS_ROWS, measure_sublayers, require_blocks
 from pib_bench.models.backbone import Backbone
-from pib_bench.models.gap_filling import GapFiller
-from pib_bench.results.texts import PAIR_SEPARATOR
+from pib_bench.models.language_model import GapFiller
+from pib_bench.results.partitions import PAIR_SEPARATOR
 from pib_bench.tasks.grammar_task import GrammarTask
 from pib_bench.tasks.task import Task
 

@@ -14,15 +14,20 @@ from torch import Tensor, nn
 
 from pib_bench.errors import PibBenchError
 from pib_bench.explain.sentences import Sentence, join_words, second_text_start
-from pib_bench.models.backbone import TRIAL_TEXT, Backbone, Tokens, shared_start
-from pib_bench.models.token_states import TokenStates
-from pib_bench.results.partitions import Partition
-from pib_bench.results.scoring import score, tally
+from pib_bench.models.backbone import SAMPLE_TEXT, Backbone, Tokens, common_prefix_length
+from pib_bench.models.encoder import TokenEncoder
+from pib_bench.results.partitions import Partition, confusion_by_partition, score_confusion
 from pib_bench.stats.estimates import Estimate
-from pib_bench.stats.shares import share_of
-from pib_bench.training.attempt import own_random_state
-from pib_bench.training.batching import map_pieces
-from pib_bench.training.learner import DivergedError, Learner, Setup, Weights, require_finite
+from pib_bench.stats.proportions import estimate_proportion
+from pib_bench.training.learner import (
+    DivergedError,
+    Learner,
+    Setup,
+    Weights,
+    preserve_random_state,
+    require_finite,
+)
+from pib_bench.training.micro_batches import map_micro_batches
 
 # Takes token ids and their attention mask, and returns logits.
 Forward = Callable[[Tensor, Tensor], Tensor]
@@ -76,7 +81,9 @@ class TunedClassifier:
         rows = self.tokenize(texts)
         try:
             with torch.no_grad():
-                logits = map_pieces(forward or self.classifier, rows, self.backbone, self._setup.piece_tokens)
+                logits = map_micro_batches(
+                    forward or self.classifier, rows, self.backbone, self._setup.micro_batch_tokens
+                )
             logits = require_finite(logits).cpu()
         except DivergedError as error:
             raise PibBenchError(f"{self.backbone.info.name} gives scores that are not finite.") from error
@@ -88,7 +95,7 @@ class TunedClassifier:
 
     def sample_ids(self) -> Tensor:
         """Return the token ids of a fixed sample sentence, as a batch of one row."""
-        return torch.tensor(self.tokenize([TRIAL_TEXT]))
+        return torch.tensor(self.tokenize([SAMPLE_TEXT]))
 
     def word_spans(
         self, words: Sequence[str], spaces: Sequence[str] = (), punctuation: str | None = None
@@ -118,7 +125,7 @@ class TunedClassifier:
                 prefixes.append(join_words(words, spaces, range(length)))
         # The empty prefix has only the special tokens that the tokenizer adds.
         special_tokens, *prefix_tokens = self.backbone.tokenize(prefixes)
-        leading_count = shared_start(special_tokens, prefix_tokens[second_start - 1])
+        leading_count = common_prefix_length(special_tokens, prefix_tokens[second_start - 1])
         ends = [
             leading_count + min(len(tokens), len(full_tokens)) - len(special_tokens)
             for tokens in prefix_tokens
@@ -128,14 +135,14 @@ class TunedClassifier:
         if second_start < len(words):
             # Skip the separator tokens between the two texts.
             (first_text_tokens,) = self.backbone.tokenize([join_words(words, spaces, range(second_start))])
-            start = max(spans[-1].stop, shared_start(first_text_tokens, full_tokens))
+            start = max(spans[-1].stop, common_prefix_length(first_text_tokens, full_tokens))
             spans += _consecutive_spans(start, ends[second_start:])
         return spans
 
     @contextmanager
     def editing_embeddings(self, edit: Callable[[Tensor], Tensor]) -> Iterator[None]:
         """Replace the output of the word embedding layer with `edit(output)` inside the `with` block."""
-        table = self.backbone.word_table(self.classifier.encoder).weight
+        table = self.backbone.token_embeddings(self.classifier.encoder).weight
         embedding_layers = [
             module
             for module in self.classifier.modules()
@@ -166,10 +173,10 @@ class TunedClassifier:
     def _rebuild(self) -> None:
         """Build the classifier for the current vocabulary, and load the saved weights into it."""
         device = self.backbone.device
-        with own_random_state(device):
+        with preserve_random_state(device):
             self.classifier = Learner(self._setup, 0).classifier.eval()
         disable_packing(self.backbone, self.classifier.encoder)
-        embeddings = self.backbone.word_table(self.classifier.encoder)
+        embeddings = self.backbone.token_embeddings(self.classifier.encoder)
         if not self._trained_token_ids:
             self._trained_token_ids = embeddings.ids
         with torch.no_grad():
@@ -190,8 +197,8 @@ class TunedClassifier:
 
 def disable_packing(backbone: Backbone, encoder: nn.Module) -> None:
     """Turn off sequence packing, so that hooks inside the model see one text in each row of a batch."""
-    backbone.packs_up_to = 0
-    if isinstance(encoder, TokenStates):
+    backbone.max_packed_length = 0
+    if isinstance(encoder, TokenEncoder):
         encoder.packing = None
 
 
@@ -220,7 +227,7 @@ def partition_errors(sentences: Sequence[Sentence], margins: Tensor) -> dict[Par
     """Return the error rate in each partition, given the margin of each sentence."""
     partitions = [sentence.partition for sentence in sentences]
     predictions = (margins > 0).tolist()
-    return score(tally(zip(partitions, predictions, strict=True))).errors
+    return score_confusion(confusion_by_partition(zip(partitions, predictions, strict=True))).errors
 
 
 def measure_effect(sentences: Sequence[Sentence], margins_before: Tensor, margins_after: Tensor) -> Effect:
@@ -228,6 +235,6 @@ def measure_effect(sentences: Sequence[Sentence], margins_before: Tensor, margin
     prediction_changed = (margins_before > 0) != (margins_after > 0)
     return Effect(
         errors=partition_errors(sentences, margins_after),
-        changed=share_of(prediction_changed.tolist()),
+        changed=estimate_proportion(prediction_changed.tolist()),
         mean_margin_shift=float((margins_after - margins_before).abs().mean()),
     )

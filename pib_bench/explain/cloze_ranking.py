@@ -28,13 +28,13 @@ from pib_bench.data.values import as_text
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.explain.explanation import Explanation
 from pib_bench.explain.sentences import escape_unprintable
-from pib_bench.models.backbone import shared_start
+from pib_bench.models.backbone import common_prefix_length
 from pib_bench.models.devices import choose_device
-from pib_bench.models.gap_filling import Filled, GapFiller
-from pib_bench.models.loading import model_spec
-from pib_bench.results.texts import PAIR_SEPARATOR
+from pib_bench.models.language_model import FillerScore, GapFiller
+from pib_bench.models.loading import resolve_model_spec
+from pib_bench.results.partitions import PAIR_SEPARATOR
 from pib_bench.stats.estimates import Estimate
-from pib_bench.stats.shares import difference_of_shares, share_of
+from pib_bench.stats.proportions import estimate_proportion, paired_proportion_difference
 from pib_bench.tasks.catalogue import list_tasks
 from pib_bench.tasks.rows import TaskRows, load_rows
 
@@ -187,7 +187,9 @@ def cloze_on_file(
 
 
 def _load_gap_filler(model: object, options: ExplainOptions) -> GapFiller:
-    return GapFiller(replace(model_spec(model, options), frozen=True), choose_device(options["device"]))
+    return GapFiller(
+        replace(resolve_model_spec(model, options), frozen=True), choose_device(options["device"])
+    )
 
 
 # Scoring
@@ -209,7 +211,7 @@ def measure_cloze(
     over_control = None
     with_control = [prompt for prompt in scored if prompt.rank and prompt.control_rank]
     if len(with_control) > 1:
-        over_control = difference_of_shares(
+        over_control = paired_proportion_difference(
             [prompt.rank == 1 for prompt in with_control],
             [prompt.control_rank == 1 for prompt in with_control],
         )
@@ -257,7 +259,7 @@ def _rank_candidates(filler: GapFiller, prompt: Prompt, control: Prompt | None) 
     in_vocabulary = filler.can_write(answer)
     distractors = _distinct_distractors(filler, prompt, scores)
 
-    def rank_of(answer_score: Filled, *other_scores: Filled) -> int:
+    def rank_of(answer_score: FillerScore, *other_scores: FillerScore) -> int:
         if not in_vocabulary:
             return 1 + len(other_scores)
         return 1 + sum(other.logprob >= answer_score.logprob for other in other_scores)
@@ -286,7 +288,7 @@ def _rank_candidates(filler: GapFiller, prompt: Prompt, control: Prompt | None) 
     )
 
 
-def _distinct_distractors(filler: GapFiller, prompt: Prompt, scores: Mapping[str, Filled]) -> list[str]:
+def _distinct_distractors(filler: GapFiller, prompt: Prompt, scores: Mapping[str, FillerScore]) -> list[str]:
     """Keep the distractors that are in the vocabulary, and whose tokens differ from every other candidate's.
 
     An uncased model reads "Rome" and "rome" alike, and any model reads all unknown words alike.
@@ -306,10 +308,10 @@ def _score_group(name: str, prompts: Sequence[FilledPrompt]) -> ClozeScore:
     return ClozeScore(
         name=name,
         prompts=len(prompts),
-        first=share_of([prompt.rank == 1 for prompt in ranked]) if ranked else None,
+        first=estimate_proportion([prompt.rank == 1 for prompt in ranked]) if ranked else None,
         control=fmean(control_hits) if control_hits else None,
         chance=fmean(1 / prompt.candidates for prompt in ranked) if ranked else None,
-        unaided=share_of([prompt.unaided for prompt in prompts]),
+        unaided=estimate_proportion([prompt.unaided for prompt in prompts]),
     )
 
 
@@ -351,8 +353,8 @@ def _prompts_from_minimal_pairs(task_rows: TaskRows) -> Iterator[Prompt]:
             continue
         seen.add(texts)
         good, bad = (text.removesuffix(punctuation).split() for text in texts)
-        prefix_length = shared_start(good, bad)
-        suffix_length = shared_start(good[prefix_length:][::-1], bad[prefix_length:][::-1])
+        prefix_length = common_prefix_length(good, bad)
+        suffix_length = common_prefix_length(good[prefix_length:][::-1], bad[prefix_length:][::-1])
         answer = good[prefix_length : len(good) - suffix_length]
         distractor = bad[prefix_length : len(bad) - suffix_length]
         if 0 < len(answer) <= _MAX_GAP_WORDS and 0 < len(distractor) <= _MAX_GAP_WORDS:

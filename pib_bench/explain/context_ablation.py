@@ -29,8 +29,8 @@ from pib_bench.explain.sentences import (
     second_text_start,
     uniform_shares,
 )
-from pib_bench.results.texts import PAIR_SEPARATOR
-from pib_bench.stats.shares import share_in
+from pib_bench.results.partitions import PAIR_SEPARATOR
+from pib_bench.stats.proportions import wilson_estimate
 
 CONTEXT_ROWS = 25
 # A window is wide enough if at most this fraction of predictions change, with it and with every wider one.
@@ -92,7 +92,7 @@ class Context(TunedExplanation):
         chance = self.by_chance.for_feature(feature)
         if fraction is None or chance is None:
             return False
-        return share_in(fraction, self.settled_rows[feature]).low > chance
+        return wilson_estimate(fraction, self.settled_rows[feature]).low > chance
 
 
 class EditedTexts(NamedTuple):

@@ -7,12 +7,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from pib_bench.config import Patterns, TunedOptions
-from pib_bench.data.selection import Selection, select
+from pib_bench.data.selection import Selection, TaskSelection, select_data
 from pib_bench.data.source import source_of
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.base import is_absent
-from pib_bench.results.notes import TableWarning, told
-from pib_bench.results.own_table import LabelNames
+from pib_bench.results.notes import TableWarning, to_stored_notes
+from pib_bench.results.user_table import LabelNames
 from pib_bench.tasks.catalogue import list_tasks
 
 DEFAULT_TASK = "sva-base-lexical"
@@ -69,18 +69,18 @@ def select_task_or_table(task_pattern: Patterns, options: TunedOptions) -> Selec
     if options["data"] is not None and task_pattern:
         raise PibBenchError(f"Give either {option_name('data')} or {option_name('task')}, not both.")
     if source_of(options):
-        return select(options, None, options["task_dir"])
+        return select_data(options, None, options["task_dir"])
     tasks = list_tasks(task_pattern or DEFAULT_TASK, task_dir=options["task_dir"])
     if len(tasks) > 1:
         raise PibBenchError(f"This explains one task at a time, not {len(tasks)}. Try {tasks[0].name}.")
-    return Selection([tasks[0]])
+    return TaskSelection([tasks[0]])
 
 
 def source_fields(selection: Selection) -> dict[str, Any]:
     """Return the `source` field of an `Explanation` and, for a user's table, its `table` field."""
-    user_table = selection.own
-    if user_table is None:
+    if isinstance(selection, TaskSelection):
         return {"source": selection.tasks[0].name}
+    user_table = selection.table
     options = user_table.source.options
     regex = options["spurious_regex"]
     table = ExplainedTable(
@@ -90,7 +90,7 @@ def source_fields(selection: Selection) -> dict[str, Any]:
         # In Python, the user may give a compiled pattern.
         spurious_regex=getattr(regex, "pattern", regex),
         spurious_in=options["spurious_in"],
-        **told(user_table.notes)._asdict(),
+        **to_stored_notes(user_table.notes)._asdict(),
     )
     file_name = PurePath(options["data"]).name if isinstance(options["data"], str | os.PathLike) else ""
     return {"source": file_name or "your data", "table": table}

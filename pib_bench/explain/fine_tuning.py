@@ -29,18 +29,18 @@ from pib_bench.explain.sentences import (
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.results.base import is_absent
-from pib_bench.results.partitions import Partition
-from pib_bench.results.parts import RunId, Verdict
+from pib_bench.results.metrics import Verdict
+from pib_bench.results.partitions import Partition, confusion_by_partition, score_confusion
 from pib_bench.results.protocol import load_protocol
-from pib_bench.results.scoring import score, tally
+from pib_bench.results.records import RunId
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions
-from pib_bench.runs.shrink import shrink
+from pib_bench.runs.table_protocol import protocol_for_table
 from pib_bench.runs.table_sweep import mixes_of, sweep_of
 from pib_bench.runs.verdicts import verdict_of
 from pib_bench.session import Session
-from pib_bench.tasks.mixes import rate_counts
 from pib_bench.tasks.rows import TaskRows
+from pib_bench.tasks.sampling import partition_sizes_for_rate
 from pib_bench.tasks.task import Task
 
 NOT_PRETRAINED_NOTE = "This model is not pretrained, so it is its own random control."
@@ -128,8 +128,8 @@ class FineTuning:
             precondition(self.task, self._session.backbone)
 
         model_kind = self._session.backbone.info.kind
-        if self.selection.own:
-            self._protocol, _ = shrink(self._protocol, model_kind, self.selection.own)
+        if self.selection.table:
+            self._protocol, _ = protocol_for_table(self._protocol, model_kind, self.selection.table)
         conditions = Conditions(self._protocol, model_kind, self.task)
         self._mixes = mixes_of(conditions) if self.task.table else None
         if self._mixes:
@@ -146,8 +146,10 @@ class FineTuning:
 
     def sentences(self) -> list[Sentence]:
         """Return the first `rows_per_partition` test rows of each partition, with the model's predictions."""
-        if self.selection.own:
-            sentences = table_sentences(self.selection.own, self.rows_per_partition, self.classifier.backbone)
+        if self.selection.table:
+            sentences = table_sentences(
+                self.selection.table, self.rows_per_partition, self.classifier.backbone
+            )
             texts = [sentence.text for sentence in sentences]
         else:
             rows = []
@@ -161,8 +163,8 @@ class FineTuning:
 
     def notes_on(self, sentences: Sequence[Sentence]) -> list[str]:
         """Return notes on the limits of these sentences, such as a feature that has no marked words."""
-        if self.selection.own:
-            return table_notes(self.selection.own, sentences, self.rows_per_partition)
+        if self.selection.table:
+            return table_notes(self.selection.table, sentences, self.rows_per_partition)
         return task_notes(sentences)
 
     @property
@@ -197,7 +199,7 @@ class FineTuning:
         predictions = []
         for partition, texts in self.job.tests.items():
             predictions += [(partition, label) for label in self.classifier.predict(texts)]
-        errors = score(tally(predictions)).errors
+        errors = score_confusion(confusion_by_partition(predictions)).errors
         test_rows = {partition: len(texts) for partition, texts in self.job.tests.items()}
         return Tuning(
             protocol=self._protocol.name,
@@ -214,7 +216,7 @@ class FineTuning:
 
 def load_random_control(spec: ModelSpec, executor: Executor) -> Backbone:
     """Load a frozen copy of a model's architecture with random weights."""
-    return load_backbone(replace(spec, random_init=True, frozen=True, lora=False), executor.own_device)
+    return load_backbone(replace(spec, random_init=True, frozen=True, lora=False), executor.main_device)
 
 
 def rate_as_float(rate: float) -> float:
@@ -231,7 +233,7 @@ def check_learning_rate(learning_rate: float | None) -> None:
 def _check_training_options(options: TunedOptions) -> None:
     rate = rate_as_float(options["rate"])
     # This raises an error unless the rate is from 0 to 1.
-    rate_counts(rate, 1)
+    partition_sizes_for_rate(rate, 1)
     if options["counterexamples"] is not None and (rate or options["data"] is not None):
         raise PibBenchError(
             f"{option_name('counterexamples')} goes with a task, and without {option_name('rate')}."

@@ -16,16 +16,16 @@ from torch.overrides import TorchFunctionMode
 
 from pib_bench.errors import PibBenchError
 from pib_bench.explain.classifier import disable_packing
-from pib_bench.models.backbone import TRIAL_TEXT, Backbone, Tokens
-from pib_bench.models.token_states import same
-from pib_bench.training.batching import MAX_PIECE_TOKENS, pieces
+from pib_bench.models.backbone import SAMPLE_TEXT, Backbone, Tokens
+from pib_bench.models.output_checks import tensors_close
+from pib_bench.training.micro_batches import MAX_MICRO_BATCH_TOKENS, make_micro_batches
 
 _SOFTMAX_FUNCTIONS = (torch.softmax, Tensor.softmax, nn.functional.softmax)
 
 
 def start_sample_encoder(backbone: Backbone) -> tuple[Any, Tensor]:
     """Return an encoder and the token ids of a sample sentence, to test a method before any training."""
-    ids = torch.tensor(backbone.tokenize([TRIAL_TEXT]))
+    ids = torch.tensor(backbone.tokenize([SAMPLE_TEXT]))
     with torch.random.fork_rng(devices=[]):
         return backbone.start(ids.unique().tolist()).to(backbone.device), ids
 
@@ -235,7 +235,7 @@ def layer_indices(backbone: Backbone, encoder: Any, tokens: Tokens) -> dict[int,
     ids = torch.tensor([tokens, reordered])
     states = layer_states(backbone, encoder, ids, torch.ones_like(ids))
     indices = range(len(states))
-    if same(states[0][0, -1], states[0][1, -1]):
+    if tensors_close(states[0][0, -1], states[0][1, -1]):
         return dict(enumerate(indices))
     # State-space models omit the embeddings, and report their last layer both before and after its norm.
     return dict(enumerate([*indices[:-2], indices[-1]], start=1))
@@ -256,7 +256,7 @@ def word_states(
         A row's index, and its states by layer number, each as (words, units). Rows come in any order.
     """
     indices = layer_indices(backbone, encoder, max(rows, key=len))
-    for batch in pieces(rows, backbone, MAX_PIECE_TOKENS):
+    for batch in make_micro_batches(rows, backbone, MAX_MICRO_BATCH_TOKENS):
         states = layer_states(backbone, encoder, batch.ids, batch.mask)
         by_layer = {layer: states[index].float().cpu() for layer, index in indices.items()}
         if not all(state[batch.mask > 0].isfinite().all() for state in by_layer.values()):

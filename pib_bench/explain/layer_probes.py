@@ -24,14 +24,19 @@ from pib_bench.errors import PibBenchError
 from pib_bench.explain.explanation import Explanation, select_task_or_table, source_fields
 from pib_bench.explain.fine_tuning import NOT_PRETRAINED_NOTE, FineTuning, load_random_control
 from pib_bench.explain.hooks import layer_indices, layer_states, start_seeded_encoder
-from pib_bench.models.backbone import Backbone, send
-from pib_bench.models.classifier import mean_state
+from pib_bench.models.backbone import Backbone, to_device
+from pib_bench.models.classifier import mean_pool
 from pib_bench.results.partitions import CORE_PARTITIONS
 from pib_bench.runs.probe import S_PROBE, T_PROBE
 from pib_bench.session import Session
-from pib_bench.tasks.mixes import probed_texts
-from pib_bench.training.batching import MAX_PIECE_TOKENS, map_pieces
-from pib_bench.training.frozen import PARTITION_ROWS, Features, frozen_code, whitened
+from pib_bench.tasks.sampling import texts_for_probing
+from pib_bench.training.frozen_probes import (
+    PARTITION_ROWS,
+    Features,
+    frozen_probe_codelength,
+    whiten_features,
+)
+from pib_bench.training.micro_batches import MAX_MICRO_BATCH_TOKENS, map_micro_batches
 
 LAYERS_ROWS = PARTITION_ROWS
 _MIN_ROWS = 8
@@ -77,7 +82,7 @@ def load_and_measure_layers(
     selection = select_task_or_table(task, options)
     notes = _check_row_count(selection, rows_per_partition)
     session = Session.open(model, options, selection, frozen=True)
-    texts = probed_texts(session.rows[0], rows_per_partition)
+    texts = texts_for_probing(session.rows[0], rows_per_partition)
     layers = _layer_codelengths(session.backbone, texts)
 
     info = session.backbone.info
@@ -95,7 +100,7 @@ def load_and_measure_layers(
 def measure_layers(tuning: FineTuning) -> Layers:
     """Probe each layer of a model that is already loaded, with its weights from before fine-tuning."""
     notes = _check_row_count(tuning.selection, tuning.rows_per_partition)
-    texts = probed_texts(tuning.task_rows, tuning.rows_per_partition)
+    texts = texts_for_probing(tuning.task_rows, tuning.rows_per_partition)
     with tuning.classifier.before_tuning():
         layers = _layer_codelengths(tuning.classifier.backbone, texts)
     random_layers = []
@@ -124,7 +129,7 @@ def _check_row_count(selection: Selection, requested: int) -> list[str]:
     """Raise `PibBenchError` if there are too few rows. Return a note if a table has fewer than requested."""
     if requested < _MIN_ROWS:
         raise PibBenchError(f"A codelength takes at least {_MIN_ROWS} rows a partition, not {requested}.")
-    table = selection.own
+    table = selection.table
     if table is None:
         return []
     smallest_partition = min(CORE_PARTITIONS, key=table.size)
@@ -168,10 +173,12 @@ def pooled_layers(backbone: Backbone, texts: Sequence[str]) -> dict[int, Tensor]
     def pool_and_concatenate(ids: Tensor, mask: Tensor) -> Tensor:
         states = layer_states(backbone, encoder, ids, mask)
         widths[:] = [state.shape[2] for state in states]
-        mask = send(mask, backbone.device)
-        return torch.cat([mean_state(state, mask).cpu() for state in states], dim=1)
+        mask = to_device(mask, backbone.device)
+        return torch.cat([mean_pool(state, mask).cpu() for state in states], dim=1)
 
-    pooled = map_pieces(pool_and_concatenate, rows, backbone, MAX_PIECE_TOKENS).split(widths, dim=1)
+    pooled = map_micro_batches(pool_and_concatenate, rows, backbone, MAX_MICRO_BATCH_TOKENS).split(
+        widths, dim=1
+    )
     indices = layer_indices(backbone, encoder, max(rows, key=len))
     return {layer: pooled[index] for layer, index in indices.items()}
 
@@ -187,12 +194,15 @@ def _layer_codelengths(backbone: Backbone, texts: list[str]) -> list[LayerCodes]
     is_positive = np.array(control_labels([texts[row] for row in control_rows]))
 
     def codelength(features: Features, positive_rows: Any, negative_rows: Any) -> float:
-        codes = [frozen_code(features[positive_rows], features[negative_rows], seed) for seed in _PROBE_SEEDS]
+        codes = [
+            frozen_probe_codelength(features[positive_rows], features[negative_rows], seed)
+            for seed in _PROBE_SEEDS
+        ]
         return fmean(code.bits for code in codes)
 
     layers = []
     for layer, pooled in pooled_layers(backbone, texts).items():
-        features = whitened(pooled)
+        features = whiten_features(pooled)
         layers.append(
             LayerCodes(
                 layer=layer,

@@ -25,9 +25,9 @@ from pib_bench.errors import PibBenchError
 from pib_bench.explain.explanation import Explanation
 from pib_bench.models.devices import choose_device
 from pib_bench.models.language_model import LanguageModel
-from pib_bench.models.loading import model_spec
+from pib_bench.models.loading import resolve_model_spec
 from pib_bench.stats.estimates import Estimate
-from pib_bench.stats.shares import share_in
+from pib_bench.stats.proportions import wilson_estimate
 from pib_bench.tasks.catalogue import list_tasks
 from pib_bench.tasks.rows import TaskRows, load_rows
 from pib_bench.tasks.task import GeneratedTask
@@ -94,7 +94,7 @@ class Pairs(Explanation):
     @property
     def accuracy_estimate(self) -> Estimate:
         """The accuracy with its 95% confidence interval."""
-        return share_in(self.accuracy, len(self.pairs))
+        return wilson_estimate(self.accuracy, len(self.pairs))
 
 
 def load_and_measure_pairs(
@@ -109,7 +109,7 @@ def load_and_measure_pairs(
         tasks = []
         pairs = _read_blimp(user_path(data), count)
         source = Path(data).stem
-    spec = replace(model_spec(model, options), frozen=True)
+    spec = replace(resolve_model_spec(model, options), frozen=True)
     language_model = LanguageModel(spec, choose_device(options["device"]))
     # Generating a task's rows can take a minute, so it waits until the model is known to be suitable.
     for task_rows in load_rows(tasks):

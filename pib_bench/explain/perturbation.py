@@ -16,7 +16,7 @@ from pib_bench.explain.fine_tuning import FineTuning, TunedExplanation
 from pib_bench.models.backbone import Backbone
 from pib_bench.results.partitions import TRUTH, Partition, Truth
 from pib_bench.tasks.grammar import Sentence, read_category
-from pib_bench.tasks.grammar.shapes import Finder
+from pib_bench.tasks.grammar.shapes import PhraseFinder
 from pib_bench.tasks.grammar_task import GrammarTask
 from pib_bench.tasks.task import Task
 
@@ -152,7 +152,9 @@ class SentenceEditor:
         self._declaration = declaration
         self._sampler = declaration.sampler(task.grammar())
         feature_categories = [*declaration.target.words, *declaration.spurious.words]
-        self._feature_token_finder = Finder([read_category(category) for category in feature_categories])
+        self._feature_token_finder = PhraseFinder(
+            [read_category(category) for category in feature_categories]
+        )
         # For each combination of t and s, the sampler's constraints that give it, with their probabilities.
         self._goals = {
             truth: [(self._sampler.goal(case.features), case.share) for case in declaration.cases(truth)]

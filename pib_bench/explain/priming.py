@@ -23,7 +23,7 @@ from scipy import stats
 from pib_bench._util.cache import json_store
 from pib_bench._util.formatting import pluralize
 from pib_bench.config import Patterns, PrimeOptions
-from pib_bench.data.selection import Selection, select
+from pib_bench.data.selection import Selection, select_data
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.explain.explanation import DEFAULT_TASK, Explanation, source_fields
 from pib_bench.explain.fine_tuning import check_learning_rate
@@ -39,19 +39,19 @@ from pib_bench.explain.priming_treatments import (
     count_distinct_rows,
     list_treatments,
 )
+from pib_bench.results.partitions import score_confusion
 from pib_bench.results.protocol import Protocol, load_protocol
-from pib_bench.results.scoring import score
+from pib_bench.runs.aggregate import cluster_of
 from pib_bench.runs.kind import Conditions
-from pib_bench.runs.kinds import make_job
 from pib_bench.runs.probe import S_PROBE, T_PROBE, can_probe, codelength
-from pib_bench.runs.shrink import shrink
+from pib_bench.runs.registry import make_job
+from pib_bench.runs.table_protocol import protocol_for_table
 from pib_bench.runs.table_sweep import sweep_of
-from pib_bench.runs.task_clusters import cluster_of
-from pib_bench.runs.verdicts import Outcome
+from pib_bench.runs.verdicts import RunOutcome
 from pib_bench.session import Session
-from pib_bench.stats.estimates import mean_of
-from pib_bench.tasks.mixes import rate_counts
+from pib_bench.stats.estimates import estimate_mean
 from pib_bench.tasks.rows import TaskRows
+from pib_bench.tasks.sampling import partition_sizes_for_rate
 
 _log = logging.getLogger(__name__)
 _DEFAULT_DOSES = (128, 512, 2048)
@@ -243,18 +243,18 @@ def run_priming(
     treatments = list_treatments(_check_doses(doses))
     protocol = load_protocol(options["protocol"]).with_seeds(options["seeds"]).without_ladder()
     _check_options(rates, options)
-    selection = select(options, task_patterns, options["task_dir"], DEFAULT_TASK)
+    selection = select_data(options, task_patterns, options["task_dir"], DEFAULT_TASK)
     _check_table_size(selection)
     session = Session.open(model, options, selection, precision=options["precision"])
     info = session.backbone.info
-    if selection.own:
-        protocol, _ = shrink(protocol, info.kind, selection.own)
+    if selection.table:
+        protocol, _ = protocol_for_table(protocol, info.kind, selection.table)
     if rates:
         protocol = protocol.model_copy(update={"rates": sorted(set(map(float, rates)))})
     controls = {task_rows.task.name: choose_control_feature(task_rows) for task_rows in session.rows}
 
     trials = []
-    with session.keeping_workers():
+    with session.reusing_workers():
         learning_rate = options["learning_rate"] or session.calibrate(protocol)
         for seed in protocol.seeds:
             _log.info("Seed %s: %s...", seed, pluralize(len(treatments) * len(controls), "treated model"))
@@ -300,7 +300,7 @@ def _check_doses(doses: Sequence[int] | None) -> list[int]:
 def _check_options(rates: Sequence[float] | None, options: PrimeOptions) -> None:
     for rate in rates or ():
         # This raises an error unless the rate is from 0 to 1.
-        rate_counts(rate, 1)
+        partition_sizes_for_rate(rate, 1)
     check_learning_rate(options["learning_rate"])
     if options["data"] is not None and rates:
         raise PibBenchError(f"A table is trained on at its own rates, so it takes no {option_name('rates')}.")
@@ -308,7 +308,7 @@ def _check_options(rates: Sequence[float] | None, options: PrimeOptions) -> None
 
 def _check_table_size(selection: Selection) -> None:
     """Raise `PibBenchError` if a user's table lacks the rows for both priming and probing."""
-    user_table = selection.own
+    user_table = selection.table
     if user_table is None:
         return
     table_info = user_table.rows.task.table
@@ -358,10 +358,10 @@ def _run_seed(
 def _summarize_trial(result: TreatedRuns, treatment: Treatment, conditions: Conditions) -> Trial:
     """Compute a treated model's codelengths and errors from the records of its runs."""
     s_run, t_run, *fine_tuning_runs = result.runs
-    scores = [score(run.confusion) for run in fine_tuning_runs]
+    scores = [score_confusion(run.confusion) for run in fine_tuning_runs]
     t_only_errors = [run_score.errors["t_only"] for run_score in scores if "t_only" in run_score.errors]
     probe_summaries = [S_PROBE.summarize([s_run], conditions), T_PROBE.summarize([t_run], conditions)]
-    verdicts = [Outcome.of_sweep(run).result().verdict for run in fine_tuning_runs]
+    verdicts = [RunOutcome.from_sweep_run(run).result().verdict for run in fine_tuning_runs]
     return Trial(
         **treatment._asdict(),
         task=s_run.task,
@@ -369,7 +369,7 @@ def _summarize_trial(result: TreatedRuns, treatment: Treatment, conditions: Cond
         primed_accuracy=result.primed_accuracy,
         mdl_s_bits=codelength(s_run),
         mdl_t_bits=codelength(t_run),
-        probes_learned=not any(summary.objection for summary in probe_summaries),
+        probes_learned=not any(summary.exclusion_reason for summary in probe_summaries),
         adoption=fmean(run_score.f for run_score in scores if run_score.f is not None),
         s_only_error=fmean(run_score.errors["s_only"] for run_score in scores),
         t_only_error=fmean(t_only_errors) if t_only_errors else None,
@@ -501,5 +501,5 @@ def _mean_over_tasks(values: Sequence[tuple[str, float]]) -> Mean:
         clusters = range(len(samples))
     if len(set(clusters)) == 1:
         return Mean(mean=fmean(samples), interval=None)
-    estimate = mean_of(samples, clusters)
+    estimate = estimate_mean(samples, clusters)
     return Mean(mean=estimate.value, interval=(estimate.low, estimate.high))

@@ -20,17 +20,15 @@ from pydantic import BaseModel
 
 from pib_bench._util.hashing import digest, seeded_random, shuffled
 from pib_bench.models.backbone import Backbone
-from pib_bench.results.partitions import TRUTH, Fold, Partition
-from pib_bench.results.parts import RunRecord
+from pib_bench.results.partitions import TRUTH, Partition, SplitName
+from pib_bench.results.records import RunRecord
+from pib_bench.runs.execution import TokenizedJob, run_tokenized
 from pib_bench.runs.job import Job, Labelled
-from pib_bench.runs.measuring import run_tokenized
 from pib_bench.runs.plan import run_key
-from pib_bench.runs.tokenized import TokenizedJob
-from pib_bench.tasks.mixes import draw
 from pib_bench.tasks.rows import TaskRows
-from pib_bench.training.attempt import within_memory
-from pib_bench.training.interventions import Preparation, erased, primed
-from pib_bench.training.learner import DivergedError, Setup
+from pib_bench.tasks.sampling import draw_rows
+from pib_bench.training.interventions import Preparation, fit_leace_eraser, prime_encoder
+from pib_bench.training.learner import DivergedError, Setup, retry_on_out_of_memory
 
 Feature = Literal["s", "t", "control"]
 Action = Literal["none", "prime", "erase"]
@@ -126,18 +124,23 @@ def _word_at(text: str, position: int) -> str:
 
 
 def _texts_by_partition(
-    task_rows: TaskRows, split: Fold, seed: int | None = None
+    task_rows: TaskRows, split: SplitName, seed: int | None = None
 ) -> dict[Partition, list[str]]:
     """Return all the texts of a split by partition, in the order in which this seed draws them."""
     texts = {}
     for partition in task_rows.partitions:
         size = task_rows.select(split, partition).num_rows
-        texts[partition] = draw(task_rows, split, partition, size, seed)["text"].to_pylist()
+        texts[partition] = draw_rows(task_rows, split, partition, size, seed)["text"].to_pylist()
     return texts
 
 
 def treatment_rows(
-    task_rows: TaskRows, split: Fold, feature: Feature, control: Callable[[str], bool], size: int, seed: int
+    task_rows: TaskRows,
+    split: SplitName,
+    feature: Feature,
+    control: Callable[[str], bool],
+    size: int,
+    seed: int,
 ) -> Labelled:
     """Sample rows equally from every partition, and label them by whether they have a feature.
 
@@ -244,7 +247,7 @@ class TreatedJobs:
             tokens = [token for job in (*jobs, treatment_job) for token in job.setup.vocabulary]
             vocabulary = list(dict.fromkeys(tokens))
             try:
-                prepare, accuracy = within_memory(
+                prepare, accuracy = retry_on_out_of_memory(
                     partial(self._treat, treatment_job), replace(treatment_job.setup, vocabulary=vocabulary)
                 )
             except DivergedError:
@@ -262,8 +265,8 @@ class TreatedJobs:
     def _treat(self, job: TokenizedJob, setup: Setup) -> tuple[Preparation, float | None]:
         """Return the function that applies the treatment to a new classifier, and the accuracy of priming."""
         if self.action == "erase":
-            return erased(setup, job.train), None
-        learner, prepare = primed(setup, job.train)
+            return fit_leace_eraser(setup, job.train), None
+        learner, prepare = prime_encoder(setup, job.train)
         predictions = learner.predict([job.tokens[text] for text in self.accuracy_set.texts])
         pairs = zip(predictions, self.accuracy_set.labels, strict=True)
         return prepare, fmean(prediction == label for prediction, label in pairs)

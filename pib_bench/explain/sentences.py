@@ -26,10 +26,9 @@ from pib_bench.data.own_rows import OwnRows
 from pib_bench.data.source import Source
 from pib_bench.data.values import plainly_typed
 from pib_bench.data.words import UNSPACED
-from pib_bench.models.backbone import TRIAL_TEXT, Backbone
+from pib_bench.models.backbone import SAMPLE_TEXT, Backbone
 from pib_bench.results.base import is_absent
-from pib_bench.results.partitions import PARTITIONS, Partition
-from pib_bench.results.texts import PAIR_SEPARATOR
+from pib_bench.results.partitions import PAIR_SEPARATOR, PARTITIONS, Partition
 
 FEATURES = ("s", "t")
 # A run of characters between spaces, or one character of a script that has no spaces, such as Chinese.
@@ -352,6 +351,6 @@ def _truncate(sentence: Sentence, backbone: Backbone) -> Sentence:
 
 def _truncates_left(backbone: Backbone) -> bool:
     """Return whether the tokenizer drops the start of a text that is too long, rather than its end."""
-    long_text = f"{TRIAL_TEXT} " * 200
+    long_text = f"{SAMPLE_TEXT} " * 200
     tokens, tokens_with_extra_word = backbone.tokenize([long_text, f"{long_text} the"])
     return tokens != tokens_with_extra_word

@@ -21,9 +21,8 @@ from pib_bench.errors import PibBenchError, option_name
 from pib_bench.explain.fine_tuning import NOT_PRETRAINED_NOTE, FineTuning, TunedExplanation
 from pib_bench.explain.hooks import start_seeded_encoder, word_states
 from pib_bench.models.backbone import Backbone
-from pib_bench.results.partitions import Fold
-from pib_bench.results.texts import PAIR_SEPARATOR
-from pib_bench.stats.estimates import Estimate, difference
+from pib_bench.results.partitions import PAIR_SEPARATOR, SplitName
+from pib_bench.stats.estimates import Estimate, estimate_paired_difference
 from pib_bench.tasks.catalogue import list_tasks
 from pib_bench.tasks.rows import TaskRows, load_rows
 
@@ -176,20 +175,20 @@ def measure_tree(tuning: FineTuning, tree_rows: TaskRows | None = None) -> Tree:
     best_before = max(before.values(), key=fmean)
     over_random = None
     if random_scores:
-        over_random = difference(best_before, max(random_scores.values(), key=fmean))
+        over_random = estimate_paired_difference(best_before, max(random_scores.values(), key=fmean))
     return Tree(
         **tuning.result_fields(notes),
         trees=task.name,
         sentences=len(test),
         word_order=fmean(word_order),
-        over_word_order=difference(best_before, word_order),
+        over_word_order=estimate_paired_difference(best_before, word_order),
         over_random=over_random,
         layers=[
             LayerTree(
                 layer=layer,
                 before=fmean(before[layer]),
                 after=fmean(after[layer]),
-                change=difference(after[layer], before[layer]),
+                change=estimate_paired_difference(after[layer], before[layer]),
                 random=fmean(random_scores[layer]) if layer in random_scores else None,
             )
             for layer in before
@@ -207,7 +206,7 @@ class ParsedSentence(NamedTuple):
     distances: Tensor
 
 
-def parsed_sentences(task_rows: TaskRows, split: Fold, rows_per_partition: int) -> list[ParsedSentence]:
+def parsed_sentences(task_rows: TaskRows, split: SplitName, rows_per_partition: int) -> list[ParsedSentence]:
     """Return the first rows of each partition, except flat trees in which all words are equally far apart."""
     sentences = []
     for partition in task_rows.partitions:

@@ -30,7 +30,7 @@ from pib_bench.explain.hooks import (
     trace_activations,
 )
 from pib_bench.models.backbone import Backbone
-from pib_bench.models.token_states import same
+from pib_bench.models.output_checks import tensors_close
 from pib_bench.results.partitions import Partition
 from pib_bench.tasks.task import Task
 
@@ -168,7 +168,7 @@ def measure_sublayers(tuning: FineTuning) -> Sublayers:
     notes = []
     if any(sublayer.swapped is None for sublayer in sublayers[:-1]):
         notes.append("The two blocks of a layer run side by side, and so have no order to swap.")
-    if tuning.selection.own:
+    if tuning.selection.table:
         notes += tuning.notes_on(sentences)
     return Sublayers(
         **tuning.result_fields(notes),
@@ -382,4 +382,4 @@ def _mixes_tokens_outside_blocks(encoder: Any, blocks: Sequence[ResidualBlock], 
     ids = torch.cat([sample_ids, with_other_first_token])
     with apply_edits(encoder, skip_edits(*blocks)):
         last_token_states = encoder.layers(ids, torch.ones_like(ids))[-1][:, -1]
-    return not same(last_token_states[0], last_token_states[1])
+    return not tensors_close(last_token_states[0], last_token_states[1])

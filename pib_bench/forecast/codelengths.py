@@ -21,16 +21,21 @@ from pib_bench.errors import PibBenchError, option_name
 from pib_bench.forecast.results import FrozenCodelengths
 from pib_bench.models.backbone import Backbone
 from pib_bench.results.partitions import CORE_PARTITIONS
-from pib_bench.results.parts import RunId, RunRecord
 from pib_bench.results.protocol import ModelKind, Protocol, Recipe
+from pib_bench.results.records import RunId, RunRecord
 from pib_bench.runs.job import Job, Labelled
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.plan import SCORING_COST
-from pib_bench.runs.probe import S_PROBE, T_PROBE, Probe, is_quiet
+from pib_bench.runs.probe import S_PROBE, T_PROBE, Probe, code_has_converged
 from pib_bench.session import Session
-from pib_bench.tasks.mixes import probed_texts
 from pib_bench.tasks.rows import TaskRows
-from pib_bench.training.frozen import PARTITION_ROWS, FrozenCode, embed, frozen_code
+from pib_bench.tasks.sampling import texts_for_probing
+from pib_bench.training.frozen_probes import (
+    PARTITION_ROWS,
+    FrozenCodelength,
+    embed_and_whiten,
+    frozen_probe_codelength,
+)
 
 # The most training rows that an early codelength counts.
 EARLY_CODE_ROWS = 960
@@ -65,7 +70,7 @@ def count_early_batches(run: RunRecord, recipe: Recipe) -> int:
     stopping_recipe = recipe.model_copy(update=_EARLY_STOPPING)
     max_batches = min(len(run.block_bits), math.ceil(EARLY_CODE_ROWS / recipe.batch_size))
     for batch_count in range(1, max_batches):
-        if is_quiet(run.block_rows, stopping_recipe, run.block_bits[:batch_count]):
+        if code_has_converged(run.block_rows, stopping_recipe, run.block_bits[:batch_count]):
             return batch_count
     return max_batches
 
@@ -120,12 +125,18 @@ def measure_frozen_codelengths(session: Session) -> list[FrozenCodelengths]:
     work_by_key = {}
     for task_rows in session.rows:
         task_name = task_rows.task.name
-        texts = probed_texts(task_rows, PARTITION_ROWS)
+        texts = texts_for_probing(task_rows, PARTITION_ROWS)
         key = digest(
-            [_METHOD_VERSION, backbone.info.weights_hash, task_name, texts, *backbone.reading(texts)]
+            [
+                _METHOD_VERSION,
+                backbone.info.weights_hash,
+                task_name,
+                texts,
+                *backbone.cache_key_settings(texts),
+            ]
         )
         work_by_key[key] = _FrozenProbing(task_name, texts)
-    store = json_store(session.store_name("probes"), FrozenCodelengths)
+    store = json_store(session.cache_name("probes"), FrozenCodelengths)
     return list(session.cached(store, work_by_key, _FrozenProbing.cost).values())
 
 
@@ -149,12 +160,15 @@ class _FrozenProbing:
         rows_per_partition = len(self.texts) // len(CORE_PARTITIONS)
         if rows_per_partition < _MIN_FROZEN_ROWS:
             return FrozenCodelengths(task=self.task, rows_per_partition=rows_per_partition)
-        feature_blocks = np.split(embed(backbone, self.texts), len(CORE_PARTITIONS))
+        feature_blocks = np.split(embed_and_whiten(backbone, self.texts), len(CORE_PARTITIONS))
         features = dict(zip(CORE_PARTITIONS, feature_blocks, strict=True))
 
-        def code_for_each_seed(probe: Probe) -> list[FrozenCode]:
+        def code_for_each_seed(probe: Probe) -> list[FrozenCodelength]:
             positive, negative = probe.tested
-            return [frozen_code(features[positive], features[negative], seed) for seed in _FROZEN_SEEDS]
+            return [
+                frozen_probe_codelength(features[positive], features[negative], seed)
+                for seed in _FROZEN_SEEDS
+            ]
 
         s_codes = code_for_each_seed(S_PROBE)
         t_codes = code_for_each_seed(T_PROBE)
@@ -173,5 +187,5 @@ class _FrozenProbing:
         )
 
 
-def _mean_code(codes: Sequence[FrozenCode]) -> FrozenCode:
-    return FrozenCode(fmean(code.bits for code in codes), fmean(code.accuracy for code in codes))
+def _mean_code(codes: Sequence[FrozenCodelength]) -> FrozenCodelength:
+    return FrozenCodelength(fmean(code.bits for code in codes), fmean(code.accuracy for code in codes))

@@ -23,17 +23,17 @@ from pib_bench._util.cache import json_store
 from pib_bench._util.hashing import digest, seeded_random, shuffled
 from pib_bench.data.own_rows import OwnRows
 from pib_bench.models.backbone import Backbone
-from pib_bench.results.accuracy import COUNTERPARTS
 from pib_bench.results.partitions import TRUTH, Partition
 from pib_bench.results.protocol import ModelKind, load_protocol
+from pib_bench.results.user_table import COUNTERPARTS
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.plan import SCORING_COST
-from pib_bench.runs.shrink import shrink
+from pib_bench.runs.table_protocol import protocol_for_table
 from pib_bench.runs.table_sweep import sweep_of
 from pib_bench.session import Session
-from pib_bench.stats.gaps import accuracy_of, may_be_guessing
-from pib_bench.training.frozen import pooled_states
+from pib_bench.stats.group_accuracy import estimate_accuracy, may_be_guessing
+from pib_bench.training.frozen_probes import pooled_states
 
 # Part of the cache key. Raise it with any change to `HeadErrors`. If the errors change, also rebuild the
 # corpus with `benchmarks/studies/forecast_corpus.py`.
@@ -72,7 +72,7 @@ def head_conditions(
     """Return the protocol and task that `evaluate` would use for a table, with another cap on its rows."""
     quick = load_protocol("quick")
     overrides = quick.overrides | {"table": quick.overrides["table"] | {"train_rows": max_train_rows}}
-    protocol = shrink(quick.model_copy(update={"overrides": overrides}), model_kind, table)[0]
+    protocol = protocol_for_table(quick.model_copy(update={"overrides": overrides}), model_kind, table)[0]
     return Conditions(protocol, model_kind, table.rows.task)
 
 
@@ -104,7 +104,11 @@ class HeadSweep:
     def run(self, session: Session) -> HeadErrors:
         """Train and test the classifiers on a session's model, or take the result from the cache."""
         backbone = session.backbone
-        inputs = ([job.input_hash(backbone) for job in self.jobs], self.pool, backbone.reading(self.pool))
+        inputs = (
+            [job.input_hash(backbone) for job in self.jobs],
+            self.pool,
+            backbone.cache_key_settings(self.pool),
+        )
         key = digest(
             [_METHOD_VERSION, backbone.info.weights_hash, inputs, self.partitions, self.own_rate_index]
         )
@@ -201,7 +205,7 @@ class _FrozenFeatures:
     def is_near_chance(self, head: Pipeline, job: Job) -> bool:
         """Return whether a head is not clearly better than chance on the test rows that fit the shortcut."""
         accuracy_by_partition = {
-            partition: accuracy_of(self._correct_mask(head, job, partition).tolist())
+            partition: estimate_accuracy(self._correct_mask(head, job, partition).tolist())
             for partition in COUNTERPARTS.values()
         }
         return may_be_guessing(accuracy_by_partition)

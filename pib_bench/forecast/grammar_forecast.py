@@ -36,7 +36,7 @@ from pib_bench.forecast.results import (
     crossing_indices,
     crossing_rates,
 )
-from pib_bench.runs.ladder_figures import doublings
+from pib_bench.runs.counts import count_to_log2
 from pib_bench.tasks.task import Task
 
 GRAMMAR_FIT_PATH = Path(__file__).with_name("fit.json")
@@ -386,16 +386,16 @@ def _cross_validate_counts(
     """Forecast the counterexamples that one model needs on each task, from the other models alone."""
     others = [measured for measured in measured_tasks if measured.model != model]
     curves = fit_quantile_curves(to_observations(others), ["model"])
-    others_in_log2 = [doublings(measured.needed) for measured in others if measured.needed is not None]
+    others_in_log2 = [count_to_log2(measured.needed) for measured in others if measured.needed is not None]
     held_out_counts = []
     for measured in measured_tasks:
         if measured.model != model or measured.needed is None:
             continue
         count, low, high = crossing_indices(_error_curve(curves, measured.s_bits, measured.t_bits, max_count))
-        needed_in_log2 = doublings(measured.needed)
+        needed_in_log2 = count_to_log2(measured.needed)
         held_out_counts.append(
             _HeldOutCount(
-                miss=abs(doublings(count) - needed_in_log2),
+                miss=abs(count_to_log2(count) - needed_in_log2),
                 baseline_miss=abs(fmean(others_in_log2) - needed_in_log2) if others_in_log2 else None,
                 covered=low <= measured.needed <= high,
             )

@@ -19,10 +19,9 @@ from pib_bench.data.splits import renamed
 from pib_bench.data.table import Place
 from pib_bench.data.values import as_text, as_value
 from pib_bench.errors import PibBenchError, option_name
-from pib_bench.results.accuracy import COUNTERPARTS
 from pib_bench.results.notes import Note, TableWarning
-from pib_bench.results.partitions import TRUTH, Partition
-from pib_bench.results.texts import PAIR_SEPARATOR
+from pib_bench.results.partitions import PAIR_SEPARATOR, TRUTH, Partition
+from pib_bench.results.user_table import COUNTERPARTS
 
 _MAX_POOL_ROWS = 50_000
 

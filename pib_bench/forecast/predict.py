@@ -7,20 +7,19 @@ from typing import NamedTuple
 
 from pib_bench.config import PredictOptions
 from pib_bench.data.own_rows import OwnRows
-from pib_bench.data.selection import Selection, select
+from pib_bench.data.selection import Selection, select_data
 from pib_bench.forecast.codelengths import measure_early_codelengths, measure_frozen_codelengths
 from pib_bench.forecast.grammar_forecast import GrammarFit, forecast_task, load_grammar_fit, without_forecast
 from pib_bench.forecast.pool import PoolRow, pick_rows, read_pool
 from pib_bench.forecast.results import ModelPrediction, Prediction, TaskForecast
 from pib_bench.forecast.table_forecast import Anchor, TableFit, forecast_table, load_table_fit, read_anchors
-from pib_bench.models.given import Model
-from pib_bench.models.loading import model_name
-from pib_bench.models.memory import TooLargeError
-from pib_bench.results.notes import TableWarning, logged, remarks, told
+from pib_bench.models.loading import Model, model_name
+from pib_bench.models.memory import ModelTooLargeError
+from pib_bench.results.notes import TableWarning, log_table_warnings, notes_without_warnings, to_stored_notes
 from pib_bench.results.partitions import Partition
 from pib_bench.results.protocol import load_protocol
 from pib_bench.session import Session
-from pib_bench.tasks.release.manifest import describe_dataset
+from pib_bench.tasks.release.manifest import make_dataset_info
 
 _log = logging.getLogger(__name__)
 
@@ -48,7 +47,7 @@ class ForecastInputs:
     @property
     def table(self) -> OwnRows | None:
         """The user's table, or None if benchmark tasks are forecast."""
-        return self.selection.own
+        return self.selection.table
 
 
 class FinishedModel(NamedTuple):
@@ -65,8 +64,8 @@ class FinishedModel(NamedTuple):
 
 def read_forecast_inputs(options: PredictOptions) -> ForecastInputs:
     """Read the benchmark tasks, or else the user's table with any `anchor` and `pool`."""
-    selection = select(options, options["tasks"], options["task_dir"])
-    table = selection.own
+    selection = select_data(options, options["tasks"], options["task_dir"])
+    table = selection.table
     if not table:
         return ForecastInputs(
             selection, load_grammar_fit(), anchors={}, pool=[], pool_remarks=[], warnings=[]
@@ -74,8 +73,8 @@ def read_forecast_inputs(options: PredictOptions) -> ForecastInputs:
 
     anchors = {} if options["anchor"] is None else read_anchors(options["anchor"], table)
     pool, pool_notes = ([], []) if options["pool"] is None else read_pool(options["pool"], table)
-    warnings = told([*table.notes, *logged(pool_notes)]).warnings
-    pool_remarks = remarks(map(str, pool_notes), warnings)
+    warnings = to_stored_notes([*table.notes, *log_table_warnings(pool_notes)]).warnings
+    pool_remarks = notes_without_warnings(map(str, pool_notes), warnings)
     return ForecastInputs(selection, load_table_fit(), anchors, pool, pool_remarks, warnings)
 
 
@@ -87,7 +86,7 @@ def forecast_models(
     for model in models:
         _log.info("Probing %s...", model_name(model))
         session = _open_session(model, options, inputs.selection)
-        with session.keeping_workers():
+        with session.reusing_workers():
             if isinstance(inputs.fit, TableFit):
                 forecast, rows_to_label = _forecast_user_table(
                     session, inputs, inputs.fit, options["label_rows"]
@@ -99,7 +98,7 @@ def forecast_models(
         by_task = {forecast.task: forecast for forecast in forecasts}
         model_predictions.append(ModelPrediction(model=session.backbone.info, tasks=by_task))
         prediction = Prediction(
-            dataset=describe_dataset(session.rows), models=model_predictions, warnings=inputs.warnings
+            dataset=make_dataset_info(session.rows), models=model_predictions, warnings=inputs.warnings
         )
         yield FinishedModel(prediction, rows_to_label)
 
@@ -108,7 +107,7 @@ def _open_session(model: Model, options: PredictOptions, selection: Selection) -
     """Load a model for training or, if there is too little memory for that, for inference only."""
     try:
         return Session.open(model, options, selection)
-    except TooLargeError:
+    except ModelTooLargeError:
         return Session.open(model, options, selection, frozen=True)
 
 

@@ -16,15 +16,15 @@ from pib_bench.forecast.grammar_forecast import (
     fit_grammar_forecast,
 )
 from pib_bench.results.entry import Entry
-from pib_bench.results.parts import ENGINE_VERSION, LadderResult, Rung, RunRecord
+from pib_bench.results.metrics import LadderResult
 from pib_bench.results.protocol import Protocol, load_protocol, released_protocols
+from pib_bench.results.records import ENGINE_VERSION, Rung, RunRecord
 from pib_bench.runs.entry_file import read_entry
-from pib_bench.runs.ladder import LADDER
-from pib_bench.runs.ladder_figures import counted_error, ladder_count, rung_at, rungs_of
+from pib_bench.runs.ladder import LADDER, counterexample_error, ladder_count, rung_at, rungs_of
 from pib_bench.runs.probe import S_PROBE, T_PROBE
 from pib_bench.runs.summary import DIVERGED, NOT_PROBED
-from pib_bench.tasks.mixes import rate_counts
-from pib_bench.tasks.release.manifest import is_carried_over
+from pib_bench.tasks.release.manifest import is_contained_in_current_version
+from pib_bench.tasks.sampling import partition_sizes_for_rate
 
 _MIN_MODELS = 3
 
@@ -52,7 +52,9 @@ def refit(paths: Sequence[StrPath], protocol: Protocol) -> GrammarFit:
             f"A fit takes entries of at least {_MIN_MODELS} models that train as {protocol_name} does."
         )
     # A protocol gives either numbers of counterexamples, as `rungs`, or fractions, as `rates`.
-    counts_from_rates = sorted(rate_counts(rate, settings.train_rows)["s_only"] for rate in protocol.rates)
+    counts_from_rates = sorted(
+        partition_sizes_for_rate(rate, settings.train_rows)["s_only"] for rate in protocol.rates
+    )
     counterexamples = settings.rungs or counts_from_rates
     return fit_grammar_forecast(measured_tasks, protocol_name, settings.train_rows, counterexamples)
 
@@ -65,11 +67,11 @@ def has_same_training(protocol: Protocol, entry: Entry) -> bool:
     its own hyperparameters, and has hardly begun to learn within the rows of an early codelength.
     """
     entry_settings = entry.protocol.settings_for(entry.model.kind)
-    if protocol.settings.swept().recipe() != entry_settings.swept().recipe():
+    if protocol.settings.without_rungs().recipe() != entry_settings.without_rungs().recipe():
         return False
     if protocol.settings.train_rows != entry_settings.train_rows:
         return False
-    if not is_carried_over(entry.dataset.version) or entry.engine_version != ENGINE_VERSION:
+    if not is_contained_in_current_version(entry.dataset.version) or entry.engine_version != ENGINE_VERSION:
         return False
     if entry.model.lora_rank or entry.model.prompted:
         return False
@@ -93,12 +95,12 @@ def extract_measured_tasks(entry: Entry) -> Iterator[MeasuredTask]:
         skipped_counts = []
         if isinstance(result, LadderResult):
             rungs = rungs_of(run_by_kind[LADDER.name], settings)
-            errors_by_count = {count: counted_error(rung_at(rungs, count)) for count in settings.rungs}
+            errors_by_count = {count: counterexample_error(rung_at(rungs, count)) for count in settings.rungs}
             needed = ladder_count(rungs, settings.rungs[-1]).fewest()
             skipped_counts = sorted(errors_by_count.keys() - {rung.counterexamples for rung in rungs})
         else:
             errors_by_count = {
-                rate_counts(run.rate, settings.train_rows)["s_only"]: _sweep_run_error(run)
+                partition_sizes_for_rate(run.rate, settings.train_rows)["s_only"]: _sweep_run_error(run)
                 for run in runs
                 if run.rate is not None
             }
@@ -117,7 +119,9 @@ def extract_measured_tasks(entry: Entry) -> Iterator[MeasuredTask]:
 
 def _sweep_run_error(run: RunRecord) -> float:
     """Return the `s_only` error of a run at a fixed rate, or 100% if it did not learn the task."""
-    return counted_error(Rung(counterexamples=0, confusion=run.confusion, fitted=run.fitted is not False))
+    return counterexample_error(
+        Rung(counterexamples=0, confusion=run.confusion, fitted=run.fitted is not False)
+    )
 
 
 def main() -> None:

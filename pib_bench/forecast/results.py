@@ -12,12 +12,11 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
-from pib_bench.results.accuracy import COUNTERPARTS
+from pib_bench.results.entry import DatasetInfo, ModelInfo
 from pib_bench.results.notes import TableWarning
 from pib_bench.results.partitions import Partition
-from pib_bench.results.parts import DatasetInfo, ModelInfo
-from pib_bench.runs.ladder_figures import doublings, from_doublings
-from pib_bench.runs.verdicts import DROPPED_ERROR
+from pib_bench.results.user_table import COUNTERPARTS
+from pib_bench.runs.counts import MAX_SOLVED_ERROR, count_to_log2, log2_to_count
 
 # The fraction of measured errors that a forecast's prediction interval is meant to contain.
 INTERVAL_COVERAGE = 0.8
@@ -247,7 +246,7 @@ def crossing_indices(curve: Sequence[ErrorEstimate]) -> tuple[int, int, int]:
 
 
 def _crossing_index(errors: Sequence[float]) -> int:
-    return max((index + 1 for index, error in enumerate(errors) if error > DROPPED_ERROR), default=0)
+    return max((index + 1 for index, error in enumerate(errors) if error > MAX_SOLVED_ERROR), default=0)
 
 
 def crossing_rates(rates: Sequence[float], curve: Sequence[ErrorEstimate]) -> list[float | None]:
@@ -305,9 +304,9 @@ class MeanCount(NamedTuple):
 
 def mean_count_needed(forecasts: Sequence[TaskForecast]) -> MeanCount:
     """Take the geometric mean of the benchmark tasks' `counterexamples_needed`."""
-    mean_on_log_scale = fmean(doublings(forecast.counterexamples_needed or 0) for forecast in forecasts)
+    mean_on_log_scale = fmean(count_to_log2(forecast.counterexamples_needed or 0) for forecast in forecasts)
     is_lower_bound = any(forecast.rate_needed is None for forecast in forecasts)
-    return MeanCount(from_doublings(mean_on_log_scale), is_lower_bound)
+    return MeanCount(log2_to_count(mean_on_log_scale), is_lower_bound)
 
 
 ShortcutReliance = Literal["full", "partial", "none"]
@@ -317,7 +316,7 @@ def shortcut_reliance(s_only_error: float) -> ShortcutReliance:
     """Grade how much a model relies on the shortcut, by its error on rows that have only the shortcut."""
     if s_only_error > 0.5:
         return "full"
-    if s_only_error > DROPPED_ERROR:
+    if s_only_error > MAX_SOLVED_ERROR:
         return "partial"
     return "none"
 
@@ -377,14 +376,14 @@ def table_conclusion(forecast: TaskForecast) -> TableConclusion:
         return TableConclusion("guessing", False, changes)
 
     drops = [
-        (before, after) for before, after in changes.values() if before.error - after.error > DROPPED_ERROR
+        (before, after) for before, after in changes.values() if before.error - after.error > MAX_SOLVED_ERROR
     ]
     if drops:
         is_separated = any(before.interval[0] > after.interval[1] for before, after in drops)
         return TableConclusion("likely", not is_separated, changes)
-    if max(change.current.error for change in changes.values()) <= DROPPED_ERROR:
+    if max(change.current.error for change in changes.values()) <= MAX_SOLVED_ERROR:
         upper_bound = max(change.current.interval[1] for change in changes.values())
-        return TableConclusion("unlikely", upper_bound > DROPPED_ERROR, changes, upper_bound)
+        return TableConclusion("unlikely", upper_bound > MAX_SOLVED_ERROR, changes, upper_bound)
     # Errors that stay high do not prove a hard task: the table may have too few counterexamples to learn
     # from, and the rows that fit the shortcut have no forecast to compare with.
     return TableConclusion("unclear", False, changes)
@@ -394,6 +393,6 @@ def rows_worth_adding(forecast: TaskForecast) -> dict[Partition, list[RowsForeca
     """Group `rows_to_add` by kind of counterexample, for the kinds with an error above 10%, worst first."""
     by_kind: dict[Partition, list[RowsForecast]] = {}
     for addition in sorted(forecast.rows_to_add, key=lambda addition: -addition.error_now):
-        if addition.error_now > DROPPED_ERROR:
+        if addition.error_now > MAX_SOLVED_ERROR:
             by_kind.setdefault(addition.kind, []).append(addition)
     return by_kind

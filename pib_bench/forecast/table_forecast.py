@@ -38,13 +38,13 @@ from pib_bench.forecast.results import (
     TaskForecast,
     crossing_rates,
 )
-from pib_bench.results.accuracy import COUNTERPARTS, PartitionAccuracy
 from pib_bench.results.partitions import Partition
+from pib_bench.results.user_table import COUNTERPARTS, PartitionAccuracy
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.table_sweep import mixes_of
 from pib_bench.session import Session
-from pib_bench.stats.gaps import may_be_guessing
-from pib_bench.stats.shares import share_in
+from pib_bench.stats.group_accuracy import may_be_guessing
+from pib_bench.stats.proportions import wilson_estimate
 
 TABLE_FIT_PATH = Path(__file__).with_name("table_fit.json")
 _SLOPE_GRID = np.arange(0.5, 4.01, 0.05).round(2).tolist()
@@ -237,7 +237,7 @@ class LogOddsLine(BaseModel):
 
         # Wilson's interval stays wide when a few rows are all right, or all wrong.
         z_score = float(norm.ppf(INTERVAL_QUANTILES[1]))
-        start_low, start_high = share_in(start.error, start.rows, z_score).interval
+        start_low, start_high = wilson_estimate(start.error, start.rows, z_score).interval
         error = shift(start.error)
         center = _arcsine_sqrt(error)
         below = math.hypot(min(0, self.reach[0]), center - _arcsine_sqrt(shift(start_low)))

@@ -25,11 +25,10 @@ from pib_bench.leaderboard.comparison import (
     make_comparison,
 )
 from pib_bench.leaderboard.entry_stats import Headline, compute_headline, count_diverged_tasks
-from pib_bench.results.base import CounterexamplesNeeded
-from pib_bench.results.entry import Entry
-from pib_bench.results.parts import Correlation, ModelInfo
+from pib_bench.results.entry import Entry, ModelInfo
+from pib_bench.results.metrics import Correlation, CounterexamplesNeeded
 from pib_bench.results.protocol import is_superseded
-from pib_bench.runs.kind import whole_mean
+from pib_bench.runs.kind import mean_if_complete
 from pib_bench.tasks.release.manifest import release_of, versions_ranked_with
 
 
@@ -203,7 +202,7 @@ def _make_row(file_name: str, entry: Entry) -> BoardRow:
     mean_f_by_grammar = {}
     for family in release.families:
         scores = [task.mean_f for name, task in tasks.items() if release.family_of(name) == family]
-        mean_f_by_grammar[family] = whole_mean(scores)
+        mean_f_by_grammar[family] = mean_if_complete(scores)
     curve = error_curve(entry)
     without_failures = entry.other_correlations.learned
     return BoardRow(

@@ -10,20 +10,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from pib_bench.results.base import CounterexamplesNeeded
 from pib_bench.results.entry import Entry
-from pib_bench.results.parts import LadderResult, RunRecord, TaskResult
-from pib_bench.results.scoring import score
-from pib_bench.runs.ladder import LADDER
-from pib_bench.runs.ladder_figures import (
-    counted_error,
-    from_doublings,
-    ladders_needed,
-    rung_at,
-    rungs_of,
-    task_doublings,
-)
-from pib_bench.runs.verdicts import Outcome
+from pib_bench.results.metrics import CounterexamplesNeeded, LadderResult, TaskResult
+from pib_bench.results.partitions import score_confusion
+from pib_bench.results.records import RunRecord
+from pib_bench.runs.aggregate import overall_ladder_count
+from pib_bench.runs.counts import log2_of_task_count, log2_to_count
+from pib_bench.runs.ladder import LADDER, counterexample_error, rung_at, rungs_of
+from pib_bench.runs.verdicts import RunOutcome
 from pib_bench.tasks.release.manifest import release_of
 
 # Pairs of a number of counterexamples and the error with that many.
@@ -67,7 +61,7 @@ def _geometric_mean_count(tasks: Sequence[TaskResult]) -> CounterexamplesNeeded 
     """
     if not any(task.counterexamples_needed for task in tasks):
         return None
-    mean = round(from_doublings(fmean(task_doublings(task) or 0 for task in tasks)))
+    mean = round(log2_to_count(fmean(log2_of_task_count(task) or 0 for task in tasks)))
     if any(task.is_unsolved() for task in tasks):
         return CounterexamplesNeeded(count=None, least=mean, most=None)
     return CounterexamplesNeeded(count=mean, least=mean, most=mean)
@@ -116,7 +110,7 @@ def error_curve(entry: Entry, tasks: Iterable[str] | None = None) -> ErrorCurve:
             rungs = rungs_of(run, settings)
             for count in settings.rungs:
                 nearest = rung_at(rungs, count)
-                errors_by_count[count].append(counted_error(nearest))
+                errors_by_count[count].append(counterexample_error(nearest))
                 if nearest.counterexamples != count:
                     imputed_by_count[count] += 1
         elif run.rate is not None:
@@ -129,11 +123,11 @@ def error_curve(entry: Entry, tasks: Iterable[str] | None = None) -> ErrorCurve:
         points.append((count, round(fmean(errors), 6)))
         measured.append(round(1 - imputed_by_count[count] / len(errors), 6))
     all_ladders = all(isinstance(result, LadderResult) for result in results.values())
-    return ErrorCurve(points, measured, ladders_needed(results) if all_ladders else None)
+    return ErrorCurve(points, measured, overall_ladder_count(results) if all_ladders else None)
 
 
 def _sweep_error(run: RunRecord) -> float | None:
     """Return a sweep run's error on `s_only` rows: 1 if it did not learn, and None without such rows."""
-    if Outcome.of_sweep(run).result().verdict == "unlearned":
+    if RunOutcome.from_sweep_run(run).result().verdict == "unlearned":
         return 1
-    return score(run.confusion).errors.get("s_only")
+    return score_confusion(run.confusion).errors.get("s_only")

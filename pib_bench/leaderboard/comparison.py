@@ -15,13 +15,23 @@ from pydantic import BaseModel, Field, model_validator
 
 from pib_bench.errors import PibBenchError
 from pib_bench.leaderboard.breakdown import needed_by_group
-from pib_bench.results.base import CounterexamplesNeeded, is_absent
+from pib_bench.results.base import is_absent
 from pib_bench.results.entry import Entry
-from pib_bench.results.parts import LadderResult, TaskResult, Verdict
+from pib_bench.results.metrics import CounterexamplesNeeded, LadderResult, TaskResult, Verdict
+from pib_bench.runs.aggregate import FinishedTask, TaskMetric
 from pib_bench.runs.calibration import LearningRate, learning_rate_of
-from pib_bench.runs.failures import f_with_divergence, f_with_failures, s_only_with_failures
-from pib_bench.runs.paired import Difference, count_difference, holm, mean_difference, ratio_rho_difference
-from pib_bench.runs.summary import Figure, Finished, finished_tasks, unlearned_runs
+from pib_bench.runs.differences import (
+    Difference,
+    apply_holm_correction,
+    count_difference,
+    mean_difference,
+    mean_f_zero_if_diverged,
+    penalized_mean_f,
+    penalized_s_only_error,
+    ratio_rho_difference,
+)
+from pib_bench.runs.summary import finished_tasks
+from pib_bench.runs.verdicts import count_unlearned_runs
 
 # Keys of `EntryPair.differences`.
 WORST_GROUP_METRIC = "worst_accuracy"
@@ -48,21 +58,21 @@ class ComparedMetric(NamedTuple):
     """
 
     better: int
-    of_task: Figure | None
+    of_task: TaskMetric | None
 
 
 COMPARED_METRICS = {
     WORST_GROUP_METRIC: ComparedMetric(1, attrgetter("worst_accuracy")),
     COUNT_METRIC: ComparedMetric(-1, TaskResult.fewest_needed),
     T_ONLY_METRIC: ComparedMetric(-1, attrgetter("t_only_error")),
-    "mean_f": ComparedMetric(1, f_with_failures),
-    "s_only_error": ComparedMetric(-1, s_only_with_failures),
+    "mean_f": ComparedMetric(1, penalized_mean_f),
+    "s_only_error": ComparedMetric(-1, penalized_s_only_error),
     PREDICTABILITY_METRIC: ComparedMetric(1, None),
 }
 # On a user's table, noisy labels can make a sound run count as unlearned, so such a run is not penalised.
-_USER_TABLE_METRICS: dict[str, Figure] = {
-    "mean_f": f_with_divergence,
-    "s_only_error": lambda task: None if unlearned_runs(task) else s_only_with_failures(task),
+_USER_TABLE_METRICS: dict[str, TaskMetric] = {
+    "mean_f": mean_f_zero_if_diverged,
+    "s_only_error": lambda task: None if count_unlearned_runs(task) else penalized_s_only_error(task),
 }
 
 
@@ -255,7 +265,7 @@ def make_comparison(entries: Mapping[str, Entry]) -> Comparison:
     )
 
 
-def _recompute_tasks(entry: Entry) -> dict[str, Finished]:
+def _recompute_tasks(entry: Entry) -> dict[str, FinishedTask]:
     """Recompute an entry's finished tasks, so that the bootstrap pairs its seeds only with the same seeds.
 
     Entries whose seeds are 1, 2, 3... are resampled with the same random draws. Any other set of seeds gets
@@ -271,12 +281,14 @@ def _recompute_tasks(entry: Entry) -> dict[str, Finished]:
 def _task_metrics(task: TaskResult) -> TaskFigures:
     return TaskFigures(
         **task.model_dump(include=set(TaskFigures.model_fields)),
-        unlearned_runs=unlearned_runs(task),
+        unlearned_runs=count_unlearned_runs(task),
     )
 
 
 def _compare_pairs(
-    entries: Mapping[str, Entry], finished: Mapping[str, Mapping[str, Finished]], task_names: Sequence[str]
+    entries: Mapping[str, Entry],
+    finished: Mapping[str, Mapping[str, FinishedTask]],
+    task_names: Sequence[str],
 ) -> list[EntryPair]:
     """Test every pair of entries, and apply Holm's correction over the pairs, separately for each metric."""
     on_user_table = False
@@ -288,12 +300,12 @@ def _compare_pairs(
         paired_tasks = [(finished[a][name], finished[b][name]) for name in task_names]
         pairs.append(EntryPair(a=a, b=b, differences=_metric_differences(paired_tasks, on_user_table)))
     for metric in COMPARED_METRICS:
-        holm([pair.differences[metric] for pair in pairs if metric in pair.differences])
+        apply_holm_correction([pair.differences[metric] for pair in pairs if metric in pair.differences])
     return pairs
 
 
 def _metric_differences(
-    paired_tasks: Sequence[tuple[Finished, Finished]], on_user_table: bool
+    paired_tasks: Sequence[tuple[FinishedTask, FinishedTask]], on_user_table: bool
 ) -> dict[str, Difference]:
     """Compute two entries' difference in each metric that both have, with the metric that ranks first."""
     metrics = {name: metric.of_task for name, metric in COMPARED_METRICS.items()}
@@ -317,7 +329,9 @@ def _metric_differences(
     return differences
 
 
-def _shared_tasks(entries: Mapping[str, Entry], finished: Mapping[str, Mapping[str, Finished]]) -> list[str]:
+def _shared_tasks(
+    entries: Mapping[str, Entry], finished: Mapping[str, Mapping[str, FinishedTask]]
+) -> list[str]:
     """Name the grammar tasks that every entry has finished or, without any, the other tasks that all have.
 
     Raises:
@@ -347,7 +361,7 @@ def _find_mismatch(first: Entry, second: Entry, task_names: Sequence[str]) -> st
         if first.dataset.tasks[name].content_hash != second.dataset.tasks[name].content_hash:
             return f"on different rows of {name}"
     only_synthetic = all(first.dataset.tasks[name].synthetic for name in task_names)
-    if first.climbs != second.climbs and not only_synthetic:
+    if first.uses_ladder != second.uses_ladder and not only_synthetic:
         return "one with a ladder, and one with a sweep"
     ignored: dict[str, Any] = {"seeds": True}
     if first.protocol.learning_rate or second.protocol.learning_rate:

@@ -13,22 +13,23 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
-from pib_bench.results.base import CounterexamplesNeeded, is_absent
+from pib_bench.results.base import is_absent
 from pib_bench.results.entry import Entry
-from pib_bench.results.parts import (
+from pib_bench.results.metrics import (
     AnyTaskResult,
     Correlation,
     Correlations,
+    CounterexamplesNeeded,
     LadderResult,
     Overall,
     TaskResult,
 )
+from pib_bench.runs.aggregate import task_mdl_ratio
 from pib_bench.runs.calibration import LearningRate, learning_rate_of
-from pib_bench.runs.kind import whole_mean
-from pib_bench.runs.ladder_figures import task_doublings
-from pib_bench.runs.paired import Difference, ratio_advantage
-from pib_bench.runs.summary import DIVERGED, finished_tasks, ratio_of
-from pib_bench.runs.verdicts import DROPPED_ERROR
+from pib_bench.runs.counts import MAX_SOLVED_ERROR, log2_of_task_count
+from pib_bench.runs.differences import Difference, ratio_advantage
+from pib_bench.runs.kind import mean_if_complete
+from pib_bench.runs.summary import DIVERGED, finished_tasks
 from pib_bench.stats.correlation import MIN_SHOWN_TASKS
 
 # How many tasks are singled out as the hardest, unless more than these tie for the highest count.
@@ -87,12 +88,12 @@ def compute_headline(entry: Entry) -> Headline:
         if task.counterexamples_needed and task.counterexamples_needed.unstable:
             unstable.append(name)
     mean_log2_count = None
-    if entry.climbs:
-        mean_log2_count = whole_mean([task_doublings(task) for task in tasks.values()])
+    if entry.uses_ladder:
+        mean_log2_count = mean_if_complete([log2_of_task_count(task) for task in tasks.values()])
     return Headline(
         tasks=len(tasks),
         correlations=entry.correlations,
-        mean_f=whole_mean([task.mean_f for task in tasks.values()]),
+        mean_f=mean_if_complete([task.mean_f for task in tasks.values()]),
         overall=entry.overall,
         doublings=mean_log2_count,
         learning_rate=learning_rate_of(entry),
@@ -131,7 +132,7 @@ def geometric_mean_ratio(tasks: Collection[TaskResult]) -> float | None:
     """Return the geometric mean of the tasks' MDL(s) / MDL(t), or None unless every task has that ratio."""
     ratios = []
     for task in tasks:
-        ratio = ratio_of(task)
+        ratio = task_mdl_ratio(task)
         if not ratio:
             return None
         ratios.append(ratio)
@@ -140,12 +141,12 @@ def geometric_mean_ratio(tasks: Collection[TaskResult]) -> float | None:
 
 def mean_t_only_error(tasks: Collection[TaskResult]) -> float | None:
     """Return the mean error on `t_only` rows at each task's count, over the tasks that have such an error."""
-    return whole_mean([task.t_only_error for task in tasks if task.t_only_error is not None])
+    return mean_if_complete([task.t_only_error for task in tasks if task.t_only_error is not None])
 
 
 def is_high_error(error: float) -> bool:
     """Return whether an error rate is above the limit at which a group of rows counts as solved."""
-    return error > DROPPED_ERROR
+    return error > MAX_SOLVED_ERROR
 
 
 def hardest_tasks(tasks: Mapping[str, TaskResult]) -> list[str]:
@@ -157,7 +158,7 @@ def hardest_tasks(tasks: Mapping[str, TaskResult]) -> list[str]:
     """
     # A task in which the model did not learn says nothing about how hard its shortcut is to give up.
     log_counts = {
-        name: task_doublings(task) or 0 for name, task in tasks.items() if not task.ends_unlearned()
+        name: log2_of_task_count(task) or 0 for name, task in tasks.items() if not task.ends_unlearned()
     }
     if not log_counts:
         return []
@@ -240,7 +241,9 @@ def measure_seed_agreement(seed_results: Mapping[str, list[AnyTaskResult]]) -> S
             same_verdict += 1
         for first, second in combinations(results, 2):
             if isinstance(first, LadderResult):
-                log_count_gaps.append(abs((task_doublings(first) or 0) - (task_doublings(second) or 0)))
+                log_count_gaps.append(
+                    abs((log2_of_task_count(first) or 0) - (log2_of_task_count(second) or 0))
+                )
             if first.mean_f is None or second.mean_f is None:
                 continue
             if first.worst_accuracy is None or second.worst_accuracy is None:

@@ -15,14 +15,15 @@ from typing import NamedTuple
 
 from pib_bench._util.formatting import pluralize
 from pib_bench.errors import PibBenchError, option_name
-from pib_bench.results.entry import Entry
-from pib_bench.results.parts import ENGINE_VERSION, ModelInfo, RunRecord
+from pib_bench.results.entry import Entry, ModelInfo
+from pib_bench.results.partitions import score_confusion
 from pib_bench.results.protocol import Protocol
-from pib_bench.results.scoring import score
+from pib_bench.results.records import ENGINE_VERSION, RunRecord
 from pib_bench.runs.calibration import CALIBRATION
-from pib_bench.runs.kinds import make_job
-from pib_bench.runs.ladder_figures import doublings, ladder_count
-from pib_bench.tasks.release.manifest import is_carried_over
+from pib_bench.runs.counts import count_to_log2
+from pib_bench.runs.ladder import ladder_count
+from pib_bench.runs.registry import make_job
+from pib_bench.tasks.release.manifest import is_contained_in_current_version
 
 _log = logging.getLogger(__name__)
 # A mean of few gaps is noisy, so it may exceed the usual gap between seeds by this many standard errors.
@@ -50,11 +51,11 @@ def _log2_codelength(run: RunRecord) -> list[float]:
 
 
 def _errors_in_percent(run: RunRecord) -> list[float]:
-    return [100 * error for _, error in sorted(score(run.confusion).errors.items())]
+    return [100 * error for _, error in sorted(score_confusion(run.confusion).errors.items())]
 
 
 def _log2_counterexamples_needed(run: RunRecord) -> list[float]:
-    return [doublings(ladder_count(run.rungs).fewest())]
+    return [count_to_log2(ladder_count(run.rungs).fewest())]
 
 
 # The gaps are those between t5-small's two seeds: under `quick@3` for ladders, and `quick@2` for the rest.
@@ -114,7 +115,7 @@ def rerun_sample(entry: Entry, number: int, device: str, trust_remote_code: bool
     Raises:
         PibBenchError: This release lacks the entry's version of the dataset or of the training engine.
     """
-    if not is_carried_over(entry.dataset.version) or entry.engine_version != ENGINE_VERSION:
+    if not is_contained_in_current_version(entry.dataset.version) or entry.engine_version != ENGINE_VERSION:
         raise PibBenchError(
             f"{option_name('rerun')} needs a release with dataset {entry.dataset.version} "
             f"and engine {entry.engine_version}."
@@ -133,7 +134,7 @@ def _train_again(
     runs: Sequence[RunRecord], model: ModelInfo, protocol: Protocol, device: str, trust_remote_code: bool
 ) -> list[Rerun]:
     # Imported here, since they load torch.
-    from pib_bench.runs.measuring import run_job
+    from pib_bench.runs.execution import run_job
     from pib_bench.session import Session
 
     session = Session.reopen(model, {run.task for run in runs}, device, trust_remote_code)

@@ -7,13 +7,12 @@ proportions. The finding rests on *gaps*. A gap is the test error on one group o
 
 from typing import Literal, NamedTuple
 
-from pib_bench.results.accuracy import COUNTERPARTS
 from pib_bench.results.entry import Entry
-from pib_bench.results.own_table import TableFinding, TableInfo, TableVerdict
+from pib_bench.results.metrics import RateResult, TableFinding, TableVerdict
 from pib_bench.results.partitions import Partition
-from pib_bench.results.parts import RateResult
-from pib_bench.runs.table_finding import accuracies, is_guessing
-from pib_bench.stats.gaps import is_clear, judge, negligible_gap
+from pib_bench.results.user_table import COUNTERPARTS, TableInfo
+from pib_bench.runs.table_sweep import mean_partition_accuracies, runs_may_be_guessing
+from pib_bench.stats.group_accuracy import is_significant_gap, judge_gaps, negligible_gap
 
 # Rounding alone can put this many more rows in a training set than the table has.
 _ROUNDING_ROWS = 2
@@ -29,7 +28,9 @@ def corrected_verdict(finding: TableFinding, tests: int) -> TableVerdict:
     Returns:
         `unclear` if the verdict needs a significant gap and none is left, and otherwise the same verdict.
     """
-    if finding.verdict == "no_shortcut" or any(is_clear(gap, tests) for gap in finding.gaps.values()):
+    if finding.verdict == "no_shortcut" or any(
+        is_significant_gap(gap, tests) for gap in finding.gaps.values()
+    ):
         return finding.verdict
     return "unclear"
 
@@ -59,10 +60,10 @@ class UnclearReason(NamedTuple):
 def diagnose_unclear(entry: Entry, table: TableInfo, finding: TableFinding) -> UnclearReason:
     """Find out why a finding on a user's table has the verdict `unclear`."""
     runs = [run for run in entry.runs if run.rate == finding.rate]
-    accuracy_by_partition = accuracies(runs, table)
-    if is_guessing(runs, table):
+    accuracy_by_partition = mean_partition_accuracies(runs, table)
+    if runs_may_be_guessing(runs, table):
         return UnclearReason("guessing")
-    if judge(accuracy_by_partition) in ("worse", "hard_rows"):
+    if judge_gaps(accuracy_by_partition) in ("worse", "hard_rows"):
         return UnclearReason("seeds_disagree")
     undecided = []
     for partition in COUNTERPARTS:

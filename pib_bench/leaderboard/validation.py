@@ -18,22 +18,14 @@ from pydantic import BaseModel
 
 from pib_bench._util.files import StrPath
 from pib_bench.errors import PibBenchError, option_name
-from pib_bench.results.entry import Entry
-from pib_bench.results.parts import (
-    ENGINE_VERSION,
-    LORA_RANK,
-    LSTM_NAME,
-    DatasetInfo,
-    ModelInfo,
-    RunId,
-    RunRecord,
-)
+from pib_bench.results.entry import LORA_RANK, LSTM_NAME, DatasetInfo, Entry, ModelInfo
 from pib_bench.results.protocol import released_protocols
+from pib_bench.results.records import ENGINE_VERSION, RunId, RunRecord
 from pib_bench.runs.calibration import CALIBRATION, calibration_runs, chosen_learning_rate
 from pib_bench.runs.entry_file import read_entry
 from pib_bench.runs.kind import Conditions
-from pib_bench.runs.kinds import KINDS, task_runs
 from pib_bench.runs.probe import codelength
+from pib_bench.runs.registry import KINDS, task_runs
 from pib_bench.runs.summary import make_entry
 from pib_bench.tasks.release.manifest import release_of
 
@@ -182,7 +174,9 @@ def run_problems(entry: Entry) -> Iterator[str]:
     for run in entry.runs:
         if run.bits_limit is not None and not _is_valid_early_stop(run, entry):
             yield f"{run.describe()} gave up before it had lost"
-        if not KINDS[run.kind].has_size(run, Conditions(protocol, model_kind, entry.dataset.tasks[run.task])):
+        if not KINDS[run.kind].has_expected_size(
+            run, Conditions(protocol, model_kind, entry.dataset.tasks[run.task])
+        ):
             yield f"{run.describe()} does not have the protocol's numbers of rows"
 
 

@@ -21,7 +21,7 @@ from transformers.pytorch_utils import Conv1D
 from pib_bench.errors import PibBenchError, summarize_error
 from pib_bench.models.checkpoint_files import CheckpointFiles
 from pib_bench.models.output_checks import outputs_match, sample_outputs
-from pib_bench.results.parts import LORA_RANK
+from pib_bench.results.entry import LORA_RANK
 
 # peft puts this before the name of each weight that it saves.
 _PEFT_PREFIX = "base_model.model."

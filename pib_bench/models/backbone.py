@@ -12,7 +12,8 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from pib_bench.results.parts import ModelInfo, Precision
+from pib_bench.results.entry import ModelInfo
+from pib_bench.results.records import Precision
 
 # The token ids of one text.
 Tokens = list[int]
@@ -112,7 +113,7 @@ class Backbone(Protocol):
     def count_too_long(self, texts: Sequence[str]) -> int:
         """Count the texts that have more tokens than the model accepts."""
 
-    def reading(self, texts: Sequence[str]) -> list[object]:
+    def cache_key_settings(self, texts: Sequence[str]) -> list[object]:
         """Return the preprocessing settings that a cache key must include for results on these texts.
 
         These are the settings that affect the model's input but are not part of `info.weights_hash`, such as

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-from pib_bench.results.parts import Precision
+from pib_bench.results.records import Precision
 
 _MATMUL_FUNCTIONS = {
     torch.nn.functional.linear,

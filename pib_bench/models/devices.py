@@ -9,7 +9,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.models.bfloat16 import has_native_bfloat16
 from pib_bench.models.memory import is_out_of_memory
-from pib_bench.results.parts import LSTM_NAME, PRECISIONS, Precision
+from pib_bench.results.entry import LSTM_NAME
+from pib_bench.results.records import PRECISIONS, Precision
 
 
 def choose_device(name: str = "auto") -> torch.device:

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from pib_bench.models.bfloat16 import Bfloat16Copy, FrozenLinear, has_native_bfloat16
 from pib_bench.models.devices import use_threads
-from pib_bench.results.parts import Precision
+from pib_bench.results.records import Precision
 
 # The fewest parameters of a large layer. In a smaller one, calls and casts cost more than the multiplication.
 _LEAST_WEIGHTS = 2**16

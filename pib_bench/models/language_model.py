@@ -24,7 +24,7 @@ from pib_bench.models.checkpoint import open_checkpoint
 from pib_bench.models.devices import without_cudnn_attention
 from pib_bench.models.output_checks import is_causal
 from pib_bench.models.tokenization import TextTokenizer
-from pib_bench.results.parts import LSTM_NAME
+from pib_bench.results.entry import LSTM_NAME
 
 _Objective = Literal["causal", "masked", "span", "denoising"]
 

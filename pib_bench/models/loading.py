@@ -21,7 +21,7 @@ from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.checkpoint_files import find_checkpoint_files
 from pib_bench.models.lstm import LearnedLstm, VectorLstm
 from pib_bench.models.memory import is_out_of_memory
-from pib_bench.results.parts import LSTM_NAME, ModelInfo
+from pib_bench.results.entry import LSTM_NAME, ModelInfo
 
 _log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from pib_bench._util.hashing import digest
 from pib_bench.models.backbone import ModelSpec, TokenEmbeddings, Tokens, to_device
 from pib_bench.models.word_vectors import locate_vectors, read_vectors
-from pib_bench.results.parts import LSTM_NAME, ModelInfo
-from pib_bench.results.texts import PAIR_SEPARATOR
+from pib_bench.results.entry import LSTM_NAME, ModelInfo
+from pib_bench.results.partitions import PAIR_SEPARATOR
 
 _HIDDEN_SIZE = 300
 # A run of letters, digits, combining marks and underscores; any other visible character; a pair's separator.
@@ -74,7 +74,7 @@ class _LstmBackbone:
         """Return 0, since an LSTM has no length limit."""
         return 0
 
-    def reading(self, texts: Sequence[str]) -> list[object]:
+    def cache_key_settings(self, texts: Sequence[str]) -> list[object]:
         """Return an extra part for the cache key if any text has combining marks, such as Hindi vowel signs.
 
         The tokenizer keeps those marks inside their words, and the model's hash does not cover that rule.

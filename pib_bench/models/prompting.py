@@ -23,8 +23,9 @@ from pib_bench.models.fast_layers import speed_up_layers
 from pib_bench.models.language_model import LanguageModel
 from pib_bench.models.memory import FROZEN_BYTES_PER_PARAMETER
 from pib_bench.models.output_checks import RESHAPE_TOLERANCE, move_and_verify, sample_outputs, tensors_close
-from pib_bench.results.parts import ModelInfo, Precision
-from pib_bench.results.texts import PAIR_SEPARATOR
+from pib_bench.results.entry import ModelInfo
+from pib_bench.results.partitions import PAIR_SEPARATOR
+from pib_bench.results.records import Precision
 
 _ARROW = " =>"
 
@@ -130,7 +131,7 @@ class PromptedModel(LanguageModel):
         """Return 0, since no text is truncated. Callers check the whole prompt, with `prompt_length`."""
         return 0
 
-    def reading(self, texts: Sequence[str]) -> list[object]:
+    def cache_key_settings(self, texts: Sequence[str]) -> list[object]:
         """Return what a cache key must include for results on these texts, beyond the model's hash.
 
         That is the prompt's token ids themselves, which cover both its format and the tokenizer's rules.

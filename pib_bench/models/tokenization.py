@@ -17,7 +17,7 @@ from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import ModelSpec, Tokens
 from pib_bench.models.checkpoint import Checkpoint, encoder_of
 from pib_bench.models.encoder import make_token_type_ids
-from pib_bench.results.texts import PAIR_SEPARATOR
+from pib_bench.results.partitions import PAIR_SEPARATOR
 
 # When truncation is on, no text keeps more tokens than this, even if the model accepts more.
 TRUNCATION_LENGTH = 512

@@ -29,9 +29,9 @@ from pib_bench.models.output_checks import (
 )
 from pib_bench.models.packing import MAX_PACKED_WIDTH
 from pib_bench.models.tokenization import TextTokenizer
-from pib_bench.results.parts import LORA_RANK, ModelInfo
+from pib_bench.results.entry import LORA_RANK, ModelInfo
+from pib_bench.results.partitions import PAIR_SEPARATOR
 from pib_bench.results.protocol import ModelKind
-from pib_bench.results.texts import PAIR_SEPARATOR
 
 # A device is also checked at this length, because some kernels are used only for short sequences.
 _SHORT_SEQUENCE_LENGTH = 6
@@ -130,7 +130,7 @@ class TransformerBackbone:
         """Count the texts that have more tokens than the model accepts."""
         return self._tokenizer.count_too_long(texts)
 
-    def reading(self, texts: Sequence[str]) -> list[object]:
+    def cache_key_settings(self, texts: Sequence[str]) -> list[object]:
         """Return the preprocessing settings that a cache key must include for results on these texts."""
         settings = self._tokenizer.cache_key_settings(texts)
         if self._encoder.omits_token_types and any(PAIR_SEPARATOR in text for text in texts):

@@ -5,7 +5,7 @@ import io
 import textwrap
 from collections.abc import Iterable
 
-from pib_bench._util.row_files import spreadsheet_cell
+from pib_bench._util.row_files import escape_spreadsheet_cell
 from pib_bench.errors import escape_controls
 from pib_bench.reporting.document import Table
 
@@ -23,7 +23,7 @@ def to_csv(table: Table) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(column.key or str(column.source).rpartition(".")[2] for column in table.columns)
     for row in table.rows:
-        writer.writerow(spreadsheet_cell(column.value(row)) for column in table.columns)
+        writer.writerow(escape_spreadsheet_cell(column.value(row)) for column in table.columns)
     return escape_controls(text.getvalue())
 
 

@@ -23,15 +23,14 @@ from pib_bench.forecast.results import (
 )
 from pib_bench.forecast.table_forecast import TableFit, scenario_name
 from pib_bench.reporting.document import Block, Column, Table
-from pib_bench.results.accuracy import COUNTERPARTS
-from pib_bench.results.own_table import LabelNames
 from pib_bench.results.partitions import Partition
-from pib_bench.runs.verdicts import DROPPED_ERROR
-from pib_bench.stats.estimates import with_span
+from pib_bench.results.user_table import COUNTERPARTS, LabelNames
+from pib_bench.runs.counts import MAX_SOLVED_ERROR
+from pib_bench.stats.estimates import format_with_interval
 
 _TASK_LEGEND = (
     "The error is on s_only rows, which have the shortcut without the right feature. Counterexamples are "
-    f"such rows in training, and those needed bring the error to {DROPPED_ERROR:.0%}. MDL is what the "
+    f"such rows in training, and those needed bring the error to {MAX_SOLVED_ERROR:.0%}. MDL is what the "
     "shortcut (s) and the right feature (t) cost to learn: fewer bits is easier."
 )
 _RELIANCE_VERBS: dict[ShortcutReliance, str] = {"full": "take", "partial": "partly take", "none": "ignore"}
@@ -114,7 +113,7 @@ def _warning_lines(forecasts: Sequence[TaskForecast]) -> list[str]:
 
 
 def _format_error(estimate: ErrorEstimate | None) -> str:
-    return with_span(estimate.error, estimate.interval, ".0%") if estimate else "-"
+    return format_with_interval(estimate.error, estimate.interval, ".0%") if estimate else "-"
 
 
 def _errors_by_rate_table(forecast: TaskForecast) -> Table:
@@ -191,7 +190,7 @@ def _single_task_sentences(forecast: TaskForecast) -> list[str]:
     ]
     if forecast.counterexamples_needed:
         sentences.append(
-            f"To bring that to {DROPPED_ERROR:.0%}, expect to need {_format_count_needed(forecast)} "
+            f"To bring that to {MAX_SOLVED_ERROR:.0%}, expect to need {_format_count_needed(forecast)} "
             "counterexamples. It may then still reject rows that lack the shortcut."
         )
     return sentences

@@ -6,11 +6,16 @@ A *count* is the number of counterexamples that a model needs until it stops acc
 import math
 
 from pib_bench.leaderboard.entry_stats import reportable_rho
-from pib_bench.results.base import CounterexamplesNeeded
-from pib_bench.results.parts import Correlation, HeadlineEstimate, TaskResult, Verdict
+from pib_bench.results.metrics import (
+    Correlation,
+    CounterexamplesNeeded,
+    OverallCountEstimate,
+    TaskResult,
+    Verdict,
+)
 from pib_bench.runs.calibration import LearningRate
-from pib_bench.runs.paired import Difference
-from pib_bench.stats.estimates import span, with_span
+from pib_bench.runs.differences import Difference
+from pib_bench.stats.estimates import format_interval, format_with_interval
 
 # The measures of how easy the features are to learn, by their field names in `Correlations`.
 MDL_FORMULAS = {
@@ -46,7 +51,7 @@ def format_needed(needed: CounterexamplesNeeded | None) -> str:
 def _count_with_range(needed: CounterexamplesNeeded) -> str:
     is_lower_bound = needed.most is None
     if needed.interval:
-        ends = span(needed.interval, ",.0f")
+        ends = format_interval(needed.interval, ",.0f")
         if not is_lower_bound:
             return f"{needed.fewest():,} ({ends})"
         if needed.interval[0] == needed.interval[1]:
@@ -73,7 +78,7 @@ def format_task_needed(task: TaskResult) -> str:
     return format_needed(task.counterexamples_needed)
 
 
-def format_estimate(estimate: HeadlineEstimate) -> str:
+def format_estimate(estimate: OverallCountEstimate) -> str:
     """Format an unfinished entry's estimated counterexamples needed, with the interval if it has a width."""
     if estimate.imputed:
         return DID_NOT_LEARN
@@ -81,7 +86,7 @@ def format_estimate(estimate: HeadlineEstimate) -> str:
     text = f"{estimate.count:,}{or_more}"
     low, high = estimate.interval
     if low < high:
-        text += f" ({span(estimate.interval, ',.0f')}{or_more})"
+        text += f" ({format_interval(estimate.interval, ',.0f')}{or_more})"
     return text
 
 
@@ -89,7 +94,7 @@ def format_percent_interval(interval: tuple[float, float] | None) -> str | None:
     """Format a confidence interval as in `60% to 75%`. Return None if it is missing or a single point."""
     if interval is None or interval[0] >= interval[1]:
         return None
-    return span(interval, ".0%")
+    return format_interval(interval, ".0%")
 
 
 def format_rho_interval(correlation: Correlation) -> str | None:
@@ -100,7 +105,7 @@ def format_rho_interval(correlation: Correlation) -> str | None:
     """
     if reportable_rho(correlation) is None or correlation.ci is None or math.isclose(*correlation.ci):
         return None
-    return span(correlation.ci, ".2f")
+    return format_interval(correlation.ci, ".2f")
 
 
 def format_difference(difference: Difference, style: str) -> str:
@@ -119,11 +124,11 @@ def format_difference(difference: Difference, style: str) -> str:
         text = f"{2**difference.difference:.2f} times"
         if difference.interval:
             low, high = difference.interval
-            text += f" ({span((2**low, 2**high), '.2f')})"
+            text += f" ({format_interval((2**low, 2**high), '.2f')})"
         return text
     if style.endswith("%"):
-        return with_span(difference.difference, difference.interval, f"+{style[:-1]}f", 100)
-    return with_span(difference.difference, difference.interval, f"+{style}")
+        return format_with_interval(difference.difference, difference.interval, f"+{style[:-1]}f", 100)
+    return format_with_interval(difference.difference, difference.interval, f"+{style}")
 
 
 def learning_rate_remark(learning_rate: LearningRate) -> str | None:

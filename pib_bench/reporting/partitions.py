@@ -3,9 +3,9 @@
 from pib_bench._util.formatting import pluralize
 from pib_bench.data.own_rows import OwnRows
 from pib_bench.reporting.document import Block, Table
-from pib_bench.results.accuracy import COUNTERPARTS
-from pib_bench.results.notes import remarks, told
-from pib_bench.results.partitions import FOLDS, PARTITIONS
+from pib_bench.results.notes import notes_without_warnings, to_stored_notes
+from pib_bench.results.partitions import PARTITIONS, SPLIT_NAMES
+from pib_bench.results.user_table import COUNTERPARTS
 
 _FEW_TEST_ROWS = 30
 
@@ -14,9 +14,9 @@ def describe_partitions(table: OwnRows) -> list[Block]:
     """Describe how many rows each partition and split has, and what fraction are counterexamples."""
     rows = []
     for partition in PARTITIONS:
-        sizes = [table.size(partition), *(table.sizes[split, partition] for split in FOLDS)]
+        sizes = [table.size(partition), *(table.sizes[split, partition] for split in SPLIT_NAMES)]
         rows.append([partition, table.labels.meaning(partition), *(f"{size:,}" for size in sizes)])
-    size_table = Table.from_cells(["partition", "rows that are", "all", *FOLDS], rows, text_columns=2)
+    size_table = Table.from_cells(["partition", "rows that are", "all", *SPLIT_NAMES], rows, text_columns=2)
 
     # A test split that the user gave does not affect the proportions that are trained on.
     counted = [row for row in table.placed if row.fold != "test" or not table.given_splits]
@@ -33,4 +33,4 @@ def describe_partitions(table: OwnRows) -> list[Block]:
                 f"With {pluralize(test_rows, 'test row')}, the error on {table.labels.meaning(partition)} "
                 "will have a wide interval."
             )
-    return [*remarks(*told(table.notes)), "", size_table, "", *lines, ""]
+    return [*notes_without_warnings(*to_stored_notes(table.notes)), "", size_table, "", *lines, ""]

@@ -10,16 +10,22 @@ from pib_bench._util.formatting import format_duration, pluralize
 from pib_bench.benchmark.progress import Progress, TaskWorkload, TimeEstimate
 from pib_bench.errors import option_name
 from pib_bench.reporting.document import Block, Column, Columns, Line, Table, describe_written
-from pib_bench.reporting.entry_text import closing_report, task_heading, task_line
-from pib_bench.reporting.ladder_text import ladder_answer, ladder_heading, ladder_line
-from pib_bench.reporting.tables import TaskRow, learning_rate_text
+from pib_bench.reporting.entry.ladders import summarize_ladders
+from pib_bench.reporting.entry.live_table import (
+    format_ladder_heading,
+    format_ladder_line,
+    format_task_heading,
+    format_task_line,
+)
+from pib_bench.reporting.entry.summary import describe_entry
+from pib_bench.reporting.entry.tables import TaskRow
+from pib_bench.reporting.metric_text import format_learning_rate
 from pib_bench.reporting.terminal import Printer
 from pib_bench.results.entry import Entry, EntryHeader
-from pib_bench.results.parts import LadderResult, TaskResult
+from pib_bench.results.metrics import LadderResult, TaskResult
 from pib_bench.runs.calibration import learning_rate_of
-from pib_bench.runs.headline_estimate import estimate_headline
-from pib_bench.runs.summary import NOT_PROBED, whole_tasks
-from pib_bench.runs.task_order import ladder_order
+from pib_bench.runs.early_estimate import estimate_overall_count, ladder_order
+from pib_bench.runs.summary import NOT_PROBED, count_complete_tasks
 
 _log = logging.getLogger(__name__)
 _LOG_EVERY_SECONDS = 60
@@ -137,19 +143,19 @@ class LiveResults:
             if not isinstance(result, LadderResult) or name in self._shown_counts:
                 continue
             if not self._shown_counts:
-                yield from self._table_opening(entry, ladder_heading(entry, name_width))
+                yield from self._table_opening(entry, format_ladder_heading(entry, name_width))
             self._shown_counts[name] = result
-            estimate = estimate_headline(entry, self._shown_counts)
-            yield ladder_line(TaskRow(name, result), name_width, estimate)
+            estimate = estimate_overall_count(entry, self._shown_counts)
+            yield format_ladder_line(TaskRow(name, result), name_width, estimate)
 
     def _new_results(self, entry: Entry, name_width: int) -> Iterator[str]:
         for name, result in entry.tasks.items():
             if result.reason == NOT_PROBED or name in self._shown_results:
                 continue
             if not self._shown_results:
-                yield from self._table_opening(entry, task_heading(entry, name_width))
+                yield from self._table_opening(entry, format_task_heading(entry, name_width))
             self._shown_results.add(name)
-            yield task_line(TaskRow(name, result), name_width, entry.climbs)
+            yield format_task_line(TaskRow(name, result), name_width, entry.uses_ladder)
 
     def _table_opening(self, entry: Entry, heading: str) -> list[str]:
         """Return a table's heading. The learning rate is stated above whichever table comes first."""
@@ -157,7 +163,7 @@ class LiveResults:
             return ["", heading]
         learning_rate = learning_rate_of(entry)
         if learning_rate:
-            return [f"Learning rate: {learning_rate_text(learning_rate)}", "", heading]
+            return [f"Learning rate: {format_learning_rate(learning_rate)}", "", heading]
         return [heading]
 
 
@@ -169,8 +175,8 @@ def describe_finished(entry: Entry, written: Sequence[Path | None]) -> list[Bloc
             "This shard is done. `pib-bench merge` joins it with the others.",
             *describe_written(*written),
         ]
-    blocks: list[Block] = ["", closing_report(entry), *describe_written(*written)]
-    answer = ladder_answer(entry)
+    blocks: list[Block] = ["", *describe_entry(entry), *describe_written(*written)]
+    answer = summarize_ladders(entry)
     if answer:
         blocks += ["", *answer]
     return blocks
@@ -179,7 +185,7 @@ def describe_finished(entry: Entry, written: Sequence[Path | None]) -> list[Bloc
 def describe_out_of_time(entry: Entry, progress: Progress, output: Path | None) -> list[Block]:
     """Say what an evaluation found before it reached its time limit, and how to resume it."""
     blocks: list[Block] = []
-    answer = ladder_answer(entry)
+    answer = summarize_ladders(entry)
     if answer:
         blocks += ["", *answer]
     done = f"{progress.finished_runs} of {pluralize(progress.total_runs, 'run')}"
@@ -200,8 +206,8 @@ def describe_out_of_time(entry: Entry, progress: Progress, output: Path | None) 
 def describe_merged(entry: Entry, output: Path) -> list[Block]:
     """Describe the entry that `merge` wrote, or say how many of its tasks still lack runs."""
     if not entry.partial:
-        return [closing_report(entry), *describe_written(output)]
-    unfinished = pluralize(len(entry.dataset.tasks) - whole_tasks(entry.tasks.values()), "task")
+        return [*describe_entry(entry), *describe_written(output)]
+    unfinished = pluralize(len(entry.dataset.tasks) - count_complete_tasks(entry.tasks.values()), "task")
     advice = f"Merge the other shards too, or give it to `evaluate` as {option_name('output')}."
     return [
         Line(f"The entry is still partial: runs are missing from {unfinished}. {advice}"),

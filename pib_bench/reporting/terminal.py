@@ -30,7 +30,7 @@ class Printer:
         self._stderr = _plain_console(stderr=True, quiet=quiet)
         self._console = self._stdout
 
-    def show(self, *blocks: Block | rich.console.RenderableType) -> None:
+    def show(self, *blocks: Block) -> None:
         """Print each block, starting on a new line."""
         for block in blocks:
             if isinstance(block, Line):

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from pib_bench.reporting.document import Column, Table
-from pib_bench.runs.probe import KEPT_ACCURACY
+from pib_bench.runs.counts import MAX_SOLVED_ERROR
+from pib_bench.runs.probe import MIN_PROBE_ACCURACY
 from pib_bench.runs.sweep import SOLVED_F
-from pib_bench.runs.verdicts import DROPPED_ERROR, LEARNED_ERROR
+from pib_bench.runs.verdicts import MAX_LEARNED_ERROR
 from pib_bench.stats.correlation import MIN_SHOWN_TASKS
 
 
@@ -45,7 +46,7 @@ TERMS = {
     "Verdict": (
         'Which feature won. A model "follows t" or "follows s", or "needs both" if it says yes only where '
         'both hold. One that "did not learn" failed to fit its training rows, or errs on over '
-        f"{LEARNED_ERROR:.0%} of the test rows where s and t agree. Such a run shows no preference."
+        f"{MAX_LEARNED_ERROR:.0%} of the test rows where s and t agree. Such a run shows no preference."
     ),
     "Worst-group accuracy": (
         "The accuracy on the partition of test rows that the model does worst on, on the rung that gives the "
@@ -54,16 +55,16 @@ TERMS = {
     ),
     "Counterexamples needed": (
         "How many it takes until the model stops accepting the shortcut alone, which is when its error on "
-        f"s_only rows falls to {DROPPED_ERROR:.0%}. This is the one-sided count, and the model may then "
+        f"s_only rows falls to {MAX_SOLVED_ERROR:.0%}. This is the one-sided count, and the model may then "
         "still get most t_only rows wrong. Fewer is better."
     ),
     "Two-sided count": (
         "How many counterexamples it takes, half of them s_only and half t_only, until the errors on both "
-        f"kinds of row fall to {DROPPED_ERROR:.0%}. Fewer is better."
+        f"kinds of row fall to {MAX_SOLVED_ERROR:.0%}. Fewer is better."
     ),
     "Range": (
         'A task\'s brackets hold the counts that its runs leave open, and "or more" means that none was '
-        f"enough. A count is unstable if the error fell to {DROPPED_ERROR:.0%} and then rose again."
+        f"enough. A count is unstable if the error fell to {MAX_SOLVED_ERROR:.0%} and then rose again."
     ),
     "Rung": (
         "A fresh fine-tuning run with 0, 2, 4, 8... counterexamples. Those near the count are run. "
@@ -82,7 +83,7 @@ TERMS = {
         "them. Fewer bits mean an easier feature."
     ),
     "Ratio": "MDL(s) / MDL(t). Above 1, the right feature is the easier one.",
-    "Kept": f"A task counts in correlations only if both of its probes get {KEPT_ACCURACY:.0%} right.",
+    "Kept": f"A task counts in correlations only if both of its probes get {MIN_PROBE_ACCURACY:.0%} right.",
     "Predictability": (
         "How well the ratio orders the kept tasks by mean F, as Spearman's rho: 1 is perfect, and 0 is no "
         f"link. It takes {MIN_SHOWN_TASKS} kept tasks, since fewer often fall in order by chance."
@@ -107,7 +108,7 @@ def count_terms(two_sided: bool) -> tuple[str, ...]:
 def count_goal(two_sided: bool) -> str:
     """Say what a model does once it has enough counterexamples, as words that follow "until the model"."""
     if two_sided:
-        return f"errs on at most {DROPPED_ERROR:.0%} of both s_only and t_only rows"
+        return f"errs on at most {MAX_SOLVED_ERROR:.0%} of both s_only and t_only rows"
     return "stops accepting the shortcut alone"
 
 

@@ -13,9 +13,6 @@ from pydantic import AfterValidator, BaseModel, Field
 from pib_bench.results.base import NonNegativeCount, StrictModel, add_field_descriptions, is_absent
 from pib_bench.results.partitions import PARTITIONS, TRUTH, Partition
 
-# A pair of texts is stored as one string with this character between the two. It is removed from any text
-# that is read, so that it is unambiguous.
-PAIR_SEPARATOR = "\x1f"
 # For each partition of counterexamples, the partition that has the same label and agrees with the shortcut.
 COUNTERPARTS: dict[Partition, Partition] = {"s_only": "neither", "t_only": "both"}
 # How a classifier does on counterexamples, compared with their counterparts:

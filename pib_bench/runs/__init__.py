@@ -17,7 +17,7 @@ What differs between kinds of run is behind the interface `RunKind`, in `kind`. 
 The other modules serve every kind:
 
 - Planning: `registry` lists the kinds, `job` holds one run's input, `plan` tracks which runs are done,
-  `shard` divides them among machines, and `shrink` fits a protocol to a user's table.
+  `shard` divides them among machines, and `table_protocol` fits a protocol to a user's table.
 - Executing: `execution` runs one job on a loaded model.
 - Metrics of one task: `verdicts` says which feature a model followed, and `counts` how many counterexamples
   it needed.

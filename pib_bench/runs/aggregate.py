@@ -34,9 +34,15 @@ from pib_bench.runs.counts import count_to_log2, log2_of_task_count, log2_to_cou
 from pib_bench.runs.kind import mean_if_complete
 from pib_bench.runs.sweep import SOLVED_F
 from pib_bench.runs.verdicts import count_unlearned_runs
-from pib_bench.stats.bootstrap import Array, cluster_weights, percentiles, seed_means, weighted_means
 from pib_bench.stats.correlation import MIN_TASKS, spearman
-from pib_bench.stats.estimates import Interval, mean_of
+from pib_bench.stats.estimates import Interval, estimate_mean
+from pib_bench.stats.resampling import (
+    Array,
+    bootstrap_seed_means,
+    bootstrap_task_weights,
+    percentile_interval,
+    weighted_means,
+)
 
 # Reads one metric from a task's result.
 TaskMetric = Callable[[TaskResult], float | None]
@@ -84,7 +90,7 @@ def resample_seeds(tasks: Sequence[FinishedTask], metric: Callable[[TaskResult],
     The shape is (resamples, tasks), with one more axis if the metric returns several numbers.
     """
     values_by_task = [[metric(seed_result) for seed_result in task.seeds] for task in tasks]
-    return seed_means(values_by_task, tasks[0].draw)
+    return bootstrap_seed_means(values_by_task, tasks[0].draw)
 
 
 def fill_missing_seeds(task: FinishedTask, metric: TaskMetric) -> FinishedTask:
@@ -130,7 +136,7 @@ def _mean_with_interval(
     if mean is None or len(set(clusters)) < MIN_TASKS:
         return mean, None
     resampled = resample_seeds([fill_missing_seeds(task, metric) for task in tasks], metric)
-    return mean, percentiles(weighted_means(resampled, cluster_weights(clusters)))
+    return mean, percentile_interval(weighted_means(resampled, bootstrap_task_weights(clusters)))
 
 
 def overall_counterexamples_needed(tasks: Mapping[str, TaskResult]) -> CounterexamplesNeeded | None:
@@ -171,7 +177,7 @@ def geometric_mean_count(counts: Mapping[str, CounterexamplesNeeded]) -> Counter
     is_lower_bound = any(needed.most is None for needed in counts.values())
     if len(set(clusters)) < MIN_TASKS:
         return CounterexamplesNeeded(count=count, least=count if is_lower_bound else 0, most=None)
-    log_low, log_high = mean_of(log_counts, clusters).interval
+    log_low, log_high = estimate_mean(log_counts, clusters).interval
     low = round(max(0, log2_to_count(log_low)), 1)
     high = round(max(0, log2_to_count(log_high)), 1)
     most = None if is_lower_bound else math.ceil(high)

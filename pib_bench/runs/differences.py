@@ -30,10 +30,16 @@ from pib_bench.runs.counts import log2_of_task_count, log2_to_count
 from pib_bench.runs.kind import mean_if_complete
 from pib_bench.runs.ladder import MEAN_S_ONLY_ERROR
 from pib_bench.runs.verdicts import SHORTCUT_F, any_seed_unlearned, s_only_error_counting_failures
-from pib_bench.stats.bootstrap import Array, cluster_weights, percentiles, weighted_means
-from pib_bench.stats.correlation import MIN_SHOWN_TASKS, MIN_TASKS, rho_of, usable
-from pib_bench.stats.estimates import Interval, mean_of
-from pib_bench.stats.over_tasks import holm_adjusted, sign_flip_p
+from pib_bench.stats.correlation import MIN_SHOWN_TASKS, MIN_TASKS, drop_undefined_resamples, spearman_rho
+from pib_bench.stats.estimates import Interval, estimate_mean
+from pib_bench.stats.resampling import (
+    Array,
+    bootstrap_task_weights,
+    holm_adjusted,
+    percentile_interval,
+    sign_flip_p,
+    weighted_means,
+)
 
 SIGNIFICANCE_LEVEL = 0.05
 # Results are rounded far below any noise, but above the last digits, in which machines differ.
@@ -153,7 +159,7 @@ def mean_difference(pairs: _TaskPairs, metric: TaskMetric) -> Difference | None:
     if len(set(clusters)) < MIN_TASKS:
         return _make_difference(values_a.mean(), values_b.mean(), clusters)
     resampled_differences = resample_seeds(tasks_a, metric) - resample_seeds(tasks_b, metric)
-    interval = percentiles(weighted_means(resampled_differences, cluster_weights(clusters)))
+    interval = percentile_interval(weighted_means(resampled_differences, bootstrap_task_weights(clusters)))
     p = sign_flip_p(values_a - values_b, clusters)
     return _make_difference(values_a.mean(), values_b.mean(), clusters, interval, p)
 
@@ -222,7 +228,7 @@ def _log_count_difference(pairs: _TaskPairs) -> Difference:
     p = None
     if len(set(clusters)) >= MIN_TASKS:
         log_ratios = log_counts_a - log_counts_b
-        interval = mean_of(log_ratios.tolist(), clusters).interval
+        interval = estimate_mean(log_ratios.tolist(), clusters).interval
         p = sign_flip_p(log_ratios, clusters)
     difference = _make_difference(log_counts_a.mean(), log_counts_b.mean(), clusters, interval, p)
     return difference.model_copy(
@@ -296,8 +302,8 @@ def _observed_and_resampled_rhos(tasks: Sequence[FinishedTask], measure: str) ->
     observed = np.array([get_values(task.result) for task in tasks])
     values = np.concatenate([observed[None], resample_seeds(tasks, get_values)])
     s_bits, t_bits, mean_f = np.moveaxis(values, -1, 0)
-    weights = np.concatenate([np.ones((1, len(tasks))), cluster_weights(clusters_of(tasks))])
-    return rho_of(extractability_measures(s_bits, t_bits)[measure], mean_f, weights)
+    weights = np.concatenate([np.ones((1, len(tasks))), bootstrap_task_weights(clusters_of(tasks))])
+    return spearman_rho(extractability_measures(s_bits, t_bits)[measure], mean_f, weights)
 
 
 def _rho_difference(rhos_a: Array, rhos_b: Array, clusters: Sequence[str]) -> Difference | None:
@@ -305,12 +311,12 @@ def _rho_difference(rhos_a: Array, rhos_b: Array, clusters: Sequence[str]) -> Di
     differences = rhos_a - rhos_b
     if math.isnan(differences[0]):
         return None
-    resampled = usable(differences[1:].round(_DECIMALS))
+    resampled = drop_undefined_resamples(differences[1:].round(_DECIMALS))
     if resampled is None:
         return _make_difference(rhos_a[0], rhos_b[0], clusters)
     smaller_tail = min(np.sum(resampled <= 0), np.sum(resampled >= 0))
     p = min(1, float(2 * (1 + smaller_tail) / (1 + len(resampled))))
-    return _make_difference(rhos_a[0], rhos_b[0], clusters, percentiles(resampled), p)
+    return _make_difference(rhos_a[0], rhos_b[0], clusters, percentile_interval(resampled), p)
 
 
 def penalized_s_only_error(task: TaskResult) -> float | None:

@@ -6,7 +6,8 @@ order, so that the first few tasks are a representative sample.
 
 The estimate is the difference estimator of survey sampling. On the log scale, it assumes that the model's
 counts on the remaining tasks differ from those of *reference models* by as much as on the finished tasks.
-`benchmarks/headline_estimate.py` measures its error and coverage, and writes `reference_counts.json`.
+`benchmarks/studies/early_estimate_accuracy.py` measures its error and coverage, and writes
+`reference_counts.json`.
 """
 
 import math
@@ -24,7 +25,7 @@ from pib_bench._util.files import read_text
 from pib_bench.results.entry import EntryHeader, TaskInfo
 from pib_bench.results.metrics import OverallCountEstimate, TaskResult
 from pib_bench.runs.counts import count_to_log2, log2_to_count
-from pib_bench.stats.bootstrap import Array
+from pib_bench.stats.resampling import Array
 
 MIN_ESTIMATE_TASKS = 4
 REFERENCE_FILE = Path(__file__).with_name("reference_counts.json")

@@ -16,7 +16,7 @@ from pib_bench._util.outputs import file_matching
 from pib_bench.errors import PibBenchError, option_name, summarize_error
 from pib_bench.results.entry import Entry, EntryHeader
 from pib_bench.results.migrations import lacks_metrics, parse_entry
-from pib_bench.results.protocol import Protocol
+from pib_bench.results.protocol import Protocol, is_superseded
 from pib_bench.runs.ladder import is_rung_record
 from pib_bench.runs.registry import KINDS
 from pib_bench.runs.summary import make_entry
@@ -181,8 +181,20 @@ def read_existing_entry(path: Path, header: EntryHeader) -> Entry | None:
         raise PibBenchError(f"{error} {overwrite_advice()}") from error
     conflict = overwrite_conflict(existing, header)
     if conflict:
-        raise PibBenchError(f"{path} holds {conflict}. {overwrite_advice()}")
+        raise PibBenchError(
+            f"{path} holds {conflict}. {_resume_advice(existing, header)}{overwrite_advice()}"
+        )
     return existing
+
+
+def _resume_advice(existing: EntryHeader, new: EntryHeader) -> str:
+    """Say how to continue an entry that was started under an earlier version of the same protocol."""
+    name, version = existing.protocol.name, existing.protocol.version
+    if name != new.protocol.name or version >= new.protocol.version:
+        return ""
+    if is_superseded(name, version):
+        return f"`evaluate` resumes it with {option_name('protocol', f'{name}@{version}')}. "
+    return f"`evaluate` resumes it if {option_name('protocol')} names version {version}. "
 
 
 def overwrite_conflict(existing: EntryHeader, new: EntryHeader) -> str | None:

@@ -15,8 +15,15 @@ from pib_bench.results.partitions import Partition
 from pib_bench.results.records import RunRecord
 from pib_bench.runs.job import Job, Labelled
 from pib_bench.runs.registry import KINDS
-from pib_bench.training.attempt import within_memory
-from pib_bench.training.learner import DeadlineError, DivergedError, Example, Learner, Setup, Usage
+from pib_bench.training.learner import (
+    DeadlineError,
+    DivergedError,
+    Example,
+    Learner,
+    Setup,
+    Usage,
+    retry_on_out_of_memory,
+)
 
 
 @dataclass(frozen=True)
@@ -107,7 +114,7 @@ def run_tokenized(tokenized: TokenizedJob, key: str) -> RunRecord:
         return KINDS[job.id.kind].measure(replace(tokenized, setup=attempt_setup))
 
     try:
-        measurements = within_memory(measure, setup)
+        measurements = retry_on_out_of_memory(measure, setup)
     except DivergedError:
         measurements = {"diverged": True}
     return RunRecord(

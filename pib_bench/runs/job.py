@@ -102,7 +102,7 @@ class Job:
 
         For most models and texts, this equals `content_hash`.
         """
-        preprocessing = backbone.reading(self.texts())
+        preprocessing = backbone.cache_key_settings(self.texts())
         if not preprocessing:
             return self.content_hash()
         return digest([self.content_hash(), preprocessing])

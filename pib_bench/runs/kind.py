@@ -15,8 +15,8 @@ from pib_bench.results.partitions import Partition, SplitName
 from pib_bench.results.protocol import ModelKind, Protocol, Settings
 from pib_bench.results.records import RunId, RunRecord
 from pib_bench.runs.job import Job
-from pib_bench.tasks.mixes import draw
 from pib_bench.tasks.rows import TaskRows
+from pib_bench.tasks.sampling import draw_rows
 from pib_bench.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -197,7 +197,7 @@ def draw_test_texts(rows: TaskRows, size: RunSize) -> dict[Partition, list[str]]
         # A user's table may have few `t_only` rows, and no metric needs as many of them as of the others.
         counts["t_only"] = min(counts["t_only"], rows.select("test", "t_only").num_rows)
     return {
-        partition: draw(rows, "test", partition, count)["text"].to_pylist()
+        partition: draw_rows(rows, "test", partition, count)["text"].to_pylist()
         for partition, count in counts.items()
         if count
     }

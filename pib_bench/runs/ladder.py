@@ -55,8 +55,8 @@ from pib_bench.runs.verdicts import (
     verdict_of,
     worst_accuracy_counting_failures,
 )
-from pib_bench.tasks.mixes import draw, mix_order, set_counts
 from pib_bench.tasks.rows import TaskRows
+from pib_bench.tasks.sampling import draw_rows, partition_sizes_for_count, training_row_order
 
 if TYPE_CHECKING:
     from pib_bench.runs.execution import TokenizedJob
@@ -154,14 +154,14 @@ class Ladder(RunKind):
         """Draw a pool of training rows large enough for any rung, and the validation and test rows."""
         settings = conditions.settings
         two_sided = conditions.protocol.two_sided
-        lowest_rung_sizes = set_counts(0, settings.train_rows, two_sided)
-        highest_rung_sizes = set_counts(settings.rungs[-1], settings.train_rows, two_sided)
+        lowest_rung_sizes = partition_sizes_for_count(0, settings.train_rows, two_sided)
+        highest_rung_sizes = partition_sizes_for_count(settings.rungs[-1], settings.train_rows, two_sided)
         pool = []
         for partition in lowest_rung_sizes:
             size = max(lowest_rung_sizes[partition], highest_rung_sizes[partition])
-            pool += draw(rows, "train", partition, size, run.seed).to_pylist()
+            pool += draw_rows(rows, "train", partition, size, run.seed).to_pylist()
         validation = {
-            partition: draw(rows, "validation", partition, size)["text"].to_pylist()
+            partition: draw_rows(rows, "validation", partition, size)["text"].to_pylist()
             for partition, size in _validation_sizes(conditions).items()
         }
         return Job(
@@ -236,24 +236,24 @@ def _run_rung(tokenized: "TokenizedJob", count: int) -> Rung:
 
     The training set has the same rows, in the same order, as a sweep run with as many counterexamples.
     """
+    from pib_bench.training.early_stopping import EarlyStoppingTrainer
     from pib_bench.training.learner import DivergedError
-    from pib_bench.training.until_fit import UntilFit
 
     job = tokenized.job
     assert job.rungs
     train_rows = job.rungs.train_rows
     pool_indices = []
-    for partition, size in set_counts(count, train_rows, job.rungs.two_sided).items():
+    for partition, size in partition_sizes_for_count(count, train_rows, job.rungs.two_sided).items():
         partition_indices = [index for index, name in enumerate(job.train_partitions) if name == partition]
         pool_indices += partition_indices[:size]
     shuffled_indices = [
-        pool_indices[position] for position in mix_order(job.id.task, train_rows, job.id.seed)
+        pool_indices[position] for position in training_row_order(job.id.task, train_rows, job.id.seed)
     ]
     pool = tokenized.train
     examples = [pool[index] for index in shuffled_indices]
     partitions = [job.train_partitions[index] for index in shuffled_indices]
     try:
-        training = UntilFit(tokenized.setup, examples, partitions)
+        training = EarlyStoppingTrainer(tokenized.setup, examples, partitions)
         training.train()
         return Rung(
             counterexamples=count,

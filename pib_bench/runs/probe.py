@@ -30,8 +30,8 @@ from pib_bench.runs.kind import (
     draw_test_texts,
     mean_if_complete,
 )
-from pib_bench.tasks.mixes import contrast
 from pib_bench.tasks.rows import TaskRows
+from pib_bench.tasks.sampling import draw_contrast_set
 
 if TYPE_CHECKING:
     from pib_bench.runs.execution import TokenizedJob
@@ -99,7 +99,9 @@ class Probe(RunKind):
         """Draw `size` rows, half from each of the two partitions, in the order in which they are scored."""
         if not size:
             return Labelled()
-        table = contrast(rows, split, self.tested, size, seed, alternate=settings.mdl_code == "retrained")
+        table = draw_contrast_set(
+            rows, split, self.tested, size, seed, alternate=settings.mdl_code == "retrained"
+        )
         labels = [int(partition == self.tested[0]) for partition in table["partition"].to_pylist()]
         return Labelled(table["text"].to_pylist(), labels)
 
@@ -130,9 +132,9 @@ class Probe(RunKind):
 
     def measure(self, tokenized: "TokenizedJob") -> dict[str, Any]:
         """Compute the loss on each block with the retrained or the online code, and test the final model."""
-        from pib_bench.training.codes import online_code, retrained_code
         from pib_bench.training.learner import DivergedError, Learner
         from pib_bench.training.loop import batches, fine_tune, new_learner
+        from pib_bench.training.prequential import online_code, retrained_code
 
         job = tokenized.job
         setup = tokenized.setup

@@ -40,8 +40,8 @@ from pib_bench.runs.verdicts import (
     s_only_error_counting_failures,
     worst_accuracy_counting_failures,
 )
-from pib_bench.tasks.mixes import rate_counts, rate_mix
 from pib_bench.tasks.rows import TaskRows
+from pib_bench.tasks.sampling import draw_training_set, partition_sizes_for_rate
 
 if TYPE_CHECKING:
     from pib_bench.runs.execution import TokenizedJob
@@ -85,11 +85,13 @@ class Sweep(RunKind):
 
     def training_set_sizes(self, rate: float, conditions: Conditions) -> dict[Partition, int]:
         """Return the number of training rows in each partition at this rate."""
-        return rate_counts(rate, conditions.settings.train_rows, conditions.protocol.two_sided)
+        return partition_sizes_for_rate(rate, conditions.settings.train_rows, conditions.protocol.two_sided)
 
     def draw_training_set(self, rows: TaskRows, rate: float, seed: int, conditions: Conditions) -> pa.Table:
         """Draw a shuffled training set with this rate of counterexamples."""
-        return rate_mix(rows, rate, conditions.settings.train_rows, seed, conditions.protocol.two_sided)
+        return draw_training_set(
+            rows, rate, conditions.settings.train_rows, seed, conditions.protocol.two_sided
+        )
 
     def job(self, run: RunId, rows: TaskRows, conditions: Conditions) -> Job:
         assert run.rate is not None
@@ -128,12 +130,12 @@ class Sweep(RunKind):
             The classifier, and whether it fit the training set. The latter is None if the recipe trains for a
             fixed number of epochs instead of stopping early.
         """
+        from pib_bench.training.early_stopping import EarlyStoppingTrainer
         from pib_bench.training.loop import fine_tune
-        from pib_bench.training.until_fit import UntilFit
 
         if not tokenized.job.recipe.fit_bits:
             return fine_tune(tokenized.setup, tokenized.train), None
-        training = UntilFit(tokenized.setup, tokenized.train, tokenized.job.train_partitions)
+        training = EarlyStoppingTrainer(tokenized.setup, tokenized.train, tokenized.job.train_partitions)
         training.train()
         return training.learner, training.fitted
 

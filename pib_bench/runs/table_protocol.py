@@ -10,11 +10,11 @@ from bisect import bisect_left
 from pib_bench.data.own_rows import OwnRows
 from pib_bench.data.table_mix import TableMixes, training_size
 from pib_bench.errors import PibBenchError, option_name
-from pib_bench.results.own_table import TableInfo
-from pib_bench.results.partitions import CORE_PARTITIONS, Fold
+from pib_bench.results.partitions import CORE_PARTITIONS, SplitName
 from pib_bench.results.protocol import ModelKind, Protocol, Settings, released_protocols
+from pib_bench.results.user_table import TableInfo
 from pib_bench.runs.probe import can_probe
-from pib_bench.tasks.mixes import rate_counts
+from pib_bench.tasks.sampling import partition_sizes_for_rate
 
 _SIZE_NAMES = {
     "train_rows": "training rows",
@@ -38,7 +38,7 @@ def protocol_for_table(protocol: Protocol, kind: ModelKind, table: OwnRows) -> t
     """
     # None under the mix `paper`.
     proportions = table.rows.task.table
-    requested = protocol.settings_for(kind, table=proportions is not None).swept()
+    requested = protocol.settings_for(kind, table=proportions is not None).without_rungs()
     if requested.needs_reference and not any(row.fold == "validation" for row in table.placed):
         raise PibBenchError(
             f"The protocol {protocol.name} needs validation rows, and your groups or splits leave none. "
@@ -98,7 +98,7 @@ def _fit_settings(requested: Settings, table: OwnRows, train_rows: int, test_row
     }
 
 
-def _smallest_partition(table: OwnRows, split: Fold) -> int:
+def _smallest_partition(table: OwnRows, split: SplitName) -> int:
     """Return the fewest rows that `both`, `neither` or `s_only` has in a split."""
     return min(table.sizes[split, partition] for partition in CORE_PARTITIONS)
 
@@ -108,7 +108,7 @@ def _largest_paper_training_set(protocol: Protocol, requested: Settings, table: 
 
     def is_too_large(size: int) -> bool:
         for rate in protocol.rates:
-            for partition, rows in rate_counts(rate, size).items():
+            for partition, rows in partition_sizes_for_rate(rate, size).items():
                 if rows > table.sizes["train", partition]:
                     return True
         return False
@@ -140,7 +140,10 @@ def _reduction_note(requested: Settings, fitted: Protocol) -> str | None:
         if size < requested_size:
             changes.append(f"{size:,} {name} in place of {requested_size:,}")
     if settings.train_rows < requested.train_rows:
-        counts = (str(rate_counts(rate, settings.train_rows)["s_only"]) for rate in sorted(fitted.rates))
+        counts = (
+            str(partition_sizes_for_rate(rate, settings.train_rows)["s_only"])
+            for rate in sorted(fitted.rates)
+        )
         changes.append(f"and rates that round up to {' / '.join(counts)} s_only rows")
     if requested.direct_probe and not settings.direct_probe:
         changes.append("with no direct probe for lack of t_only rows")

@@ -24,8 +24,15 @@ from pib_bench.results.user_table import COUNTERPARTS, AccuracyGap, PartitionAcc
 from pib_bench.runs.counts import ErrorsByCount, count_from_curves
 from pib_bench.runs.kind import Conditions, KindSummary, RunSize
 from pib_bench.runs.sweep import SWEEP, Sweep
-from pib_bench.stats.gaps import SMALL_GAP, counted_accuracy, find_gaps, is_clear, judge, may_be_guessing
-from pib_bench.stats.shares import effective_rows
+from pib_bench.stats.group_accuracy import (
+    SMALL_GAP,
+    accuracy_from_counts,
+    find_gaps,
+    is_significant_gap,
+    judge_gaps,
+    may_be_guessing,
+)
+from pib_bench.stats.proportions import effective_sample_size
 from pib_bench.tasks.rows import TaskRows
 
 if TYPE_CHECKING:
@@ -145,13 +152,13 @@ def _mean_accuracy(runs: Sequence[RunRecord], table: TableInfo, partition: Parti
 
     groups = table.test_groups.get(partition, [])[:rows]
     if not rows or len(groups) != rows:
-        return counted_accuracy(correct, rows, rows)
+        return accuracy_from_counts(correct, rows, rows)
     # Related rows carry less information. Take the smallest effective sample size among the seeds.
     effective_sizes = []
     for run in runs:
         predicted_positive = [digit == "1" for digit in run.predictions[partition][:rows]]
-        effective_sizes.append(effective_rows(predicted_positive, groups))
-    return counted_accuracy(correct, rows, min(effective_sizes))
+        effective_sizes.append(effective_sample_size(predicted_positive, groups))
+    return accuracy_from_counts(correct, rows, min(effective_sizes))
 
 
 def runs_may_be_guessing(runs: Sequence[RunRecord], table: TableInfo) -> bool:
@@ -179,7 +186,8 @@ def _table_finding(mixes: TableMixes, runs_by_rate: _RunsByRate) -> TableFinding
     significant = [
         partition
         for partition, gap in gaps.items()
-        if is_clear(gap) and all(_gaps([run], mixes)[partition].difference > 0 for run in own_rate_runs)
+        if is_significant_gap(gap)
+        and all(_gaps([run], mixes)[partition].difference > 0 for run in own_rate_runs)
     ]
     # Repeated rows teach little, so a gap that persists in a training set with repeats shows nothing.
     was_balanced = mixes.balanced_rate in usable_runs and _balances_without_repeats(mixes)
@@ -209,7 +217,7 @@ def _table_verdict(
     runs: Sequence[RunRecord], table: TableInfo, has_significant_gap: bool, gaps_persist: bool
 ) -> TableVerdict:
     """Combine the test of the gaps at the table's own rate with whether they persist in balanced training."""
-    gap_verdict = judge(mean_partition_accuracies(runs, table))
+    gap_verdict = judge_gaps(mean_partition_accuracies(runs, table))
     if has_significant_gap and (gaps_persist or gap_verdict == "hard_rows"):
         return "hard_rows"
     if has_significant_gap and gap_verdict != "unclear":

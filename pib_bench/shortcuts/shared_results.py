@@ -1,8 +1,7 @@
 """The result classes that `check` and `fix` have in common."""
 
-from pib_bench.results.accuracy import PartitionAccuracy
-from pib_bench.results.own_table import LabelNames
 from pib_bench.results.partitions import Partition
+from pib_bench.results.user_table import LabelNames, PartitionAccuracy
 
 _SHOWN_CLASSES = 3
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import stats
 
-from pib_bench.results.parts import Correlation
+from pib_bench.results.metrics import Correlation
 from pib_bench.stats.estimates import Groups
 from pib_bench.stats.resampling import (
     RESAMPLES,

@@ -17,8 +17,8 @@ from typing import TypeVar
 import numpy as np
 from scipy.stats import beta, norm
 
-from pib_bench.results.accuracy import COUNTERPARTS, AccuracyGap, GapVerdict, PartitionAccuracy
 from pib_bench.results.partitions import PARTITIONS, Partition
+from pib_bench.results.user_table import COUNTERPARTS, AccuracyGap, GapVerdict, PartitionAccuracy
 from pib_bench.stats.association import fisher_log_p
 from pib_bench.stats.estimates import Groups
 from pib_bench.stats.proportions import effective_sample_size, newcombe_difference, wilson_estimate

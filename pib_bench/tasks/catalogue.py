@@ -10,7 +10,7 @@ from pathlib import Path
 from pib_bench._util.files import StrPath, user_path
 from pib_bench.config import Patterns
 from pib_bench.errors import PibBenchError, did_you_mean
-from pib_bench.results.parts import EXTENDED_SUITE
+from pib_bench.results.entry import EXTENDED_SUITE
 from pib_bench.tasks.declaration import read_declarations
 from pib_bench.tasks.grammar_task import GRAMMAR_FOLDER, GrammarTask
 from pib_bench.tasks.synthetic import SYNTHETIC_TASKS

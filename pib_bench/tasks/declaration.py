@@ -18,8 +18,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from pib_bench._util.files import read_toml
 from pib_bench.errors import PibBenchError, summarize_error
-from pib_bench.results.partitions import Truth
-from pib_bench.results.texts import PAIR_SEPARATOR
+from pib_bench.results.partitions import PAIR_SEPARATOR, Truth
 from pib_bench.tasks.grammar.rules import WEIGHT, Grammar
 from pib_bench.tasks.grammar.sampler import DEFAULT_MAX_DEPTH, Sampler
 from pib_bench.tasks.grammar.shapes import Shape

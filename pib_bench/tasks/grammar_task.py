@@ -16,7 +16,7 @@ from typing import Any
 from pib_bench._util.files import packaged_file, read_text
 from pib_bench._util.hashing import seeded_random, shuffled
 from pib_bench.errors import PibBenchError, did_you_mean
-from pib_bench.results.partitions import CORE_PARTITIONS, FOLDS, TRUTH, Fold, Partition, Truth
+from pib_bench.results.partitions import CORE_PARTITIONS, SPLIT_NAMES, TRUTH, Partition, SplitName, Truth
 from pib_bench.tasks.audit.english import check_text
 from pib_bench.tasks.audit.parsing import ParsingChecker
 from pib_bench.tasks.declaration import Case, Declaration, Feature
@@ -130,7 +130,7 @@ class RowGenerator:
         self._depth_finder = self._make_phrase_finder(declaration.depth)
         self._row_texts: set[str] = set()
         # The split and label of each sentence drawn so far, including minimal pairs.
-        self._reservations: dict[str, tuple[Fold, bool]] = {}
+        self._reservations: dict[str, tuple[SplitName, bool]] = {}
 
     def rows(self) -> list[Row]:
         """Generate all rows: first the train split, then validation, then test, each of them shuffled.
@@ -143,7 +143,7 @@ class RowGenerator:
         self._require_no_overlap("target", declaration.target)
         self._require_no_overlap("spurious", declaration.spurious)
 
-        rows_by_split: dict[Fold, list[Row]] = {split: [] for split in FOLDS}
+        rows_by_split: dict[SplitName, list[Row]] = {split: [] for split in SPLIT_NAMES}
         for partition in TRUTH:
             cases = _cases_with_rows(declaration, partition)
             if cases:
@@ -155,7 +155,7 @@ class RowGenerator:
                 )
 
         rows = []
-        for split in FOLDS:
+        for split in SPLIT_NAMES:
             rows += shuffled(rows_by_split[split], seeded_random(declaration.name, split))
         return rows
 
@@ -185,7 +185,7 @@ class RowGenerator:
         pair_goals = self._minimal_pair_goals(TRUTH[partition])
         shares = [case.share for case in cases]
         rows = []
-        for split in FOLDS:
+        for split in SPLIT_NAMES:
             rng = seeded_random(self._declaration.name, split, partition)
             row_counts = _apportion(getattr(self._declaration.rows, split), shares)
             for goal, row_count in zip(goals, row_counts, strict=True):
@@ -204,7 +204,7 @@ class RowGenerator:
         return [self._sampler.goal(case.features) for case in cases]
 
     def _draw_row(
-        self, split: Fold, partition: Partition, goal: Goal, pair_goals: list[Goal], rng: Random
+        self, split: SplitName, partition: Partition, goal: Goal, pair_goals: list[Goal], rng: Random
     ) -> Row:
         """Draw a row whose text is new, and whose text and minimal pair occur in no other split."""
         label = TRUTH[partition].t
@@ -235,7 +235,7 @@ class RowGenerator:
             "Add words, or lower `rows`."
         )
 
-    def _reserve(self, text: str, split: Fold, label: bool) -> bool:
+    def _reserve(self, text: str, split: SplitName, label: bool) -> bool:
         """Reserve a text for a split, and return False if another split has it already.
 
         Raises:

@@ -16,8 +16,7 @@ import yaml
 
 from pib_bench._util.files import atomic_write, packaged_file, read_text, write_text
 from pib_bench.errors import PibBenchError
-from pib_bench.results.partitions import CORE_PARTITIONS
-from pib_bench.results.texts import PAIR_SEPARATOR
+from pib_bench.results.partitions import CORE_PARTITIONS, PAIR_SEPARATOR
 from pib_bench.tasks.catalogue import find_task
 from pib_bench.tasks.release.manifest import is_contained_in_current_version, release_of
 from pib_bench.tasks.rows import TaskRows, load_rows

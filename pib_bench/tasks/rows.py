@@ -16,7 +16,7 @@ from pib_bench._util.cache import Store
 from pib_bench._util.hashing import digest
 from pib_bench._util.processes import process_pool, usable_cores
 from pib_bench.results import partitions
-from pib_bench.results.partitions import PARTITIONS, Fold, Partition
+from pib_bench.results.partitions import PARTITIONS, Partition, SplitName
 from pib_bench.tasks import grammar
 from pib_bench.tasks.task import GeneratedTask, Task
 
@@ -57,7 +57,7 @@ class TaskRows:
         present = self.table["partition"].unique().to_pylist()
         return [partition for partition in PARTITIONS if partition in present]
 
-    def select(self, split: Fold, partition: Partition | None = None) -> pa.Table:
+    def select(self, split: SplitName, partition: Partition | None = None) -> pa.Table:
         """Return the rows of one split, or of one partition within it, without the `fold` column."""
         condition = pc.field("fold") == split
         if partition:

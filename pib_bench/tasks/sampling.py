@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from pib_bench._util.hashing import seeded_random, shuffled
 from pib_bench.errors import PibBenchError
-from pib_bench.results.partitions import CORE_PARTITIONS, FOLDS, Fold, Partition
+from pib_bench.results.partitions import CORE_PARTITIONS, SPLIT_NAMES, Partition, SplitName
 from pib_bench.tasks.rows import TaskRows
 
 
@@ -86,7 +86,7 @@ def training_row_order(task: str, size: int, seed: int) -> list[int]:
 
 def draw_contrast_set(
     rows: TaskRows,
-    split: Fold,
+    split: SplitName,
     pair: tuple[Partition, Partition],
     size: int,
     seed: int,
@@ -117,7 +117,7 @@ def draw_contrast_set(
 
 
 def draw_rows(
-    rows: TaskRows, split: Fold, partition: Partition, count: int, seed: int | None = None
+    rows: TaskRows, split: SplitName, partition: Partition, count: int, seed: int | None = None
 ) -> pa.Table:
     """Take `count` rows of one partition in one split: a random sample or, without a seed, the first ones.
 
@@ -143,7 +143,7 @@ def texts_for_probing(rows: TaskRows, max_per_partition: int) -> list[str]:
     because the probes are not evaluated on those splits afterwards.
     """
     texts_by_partition = [
-        pa.concat_tables(rows.select(split, partition) for split in FOLDS)["text"]
+        pa.concat_tables(rows.select(split, partition) for split in SPLIT_NAMES)["text"]
         for partition in CORE_PARTITIONS
     ]
     count = min(max_per_partition, *map(len, texts_by_partition))

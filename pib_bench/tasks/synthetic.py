@@ -15,13 +15,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pib_bench._util.hashing import digest
-from pib_bench.results.partitions import PARTITIONS, TRUTH, Fold, Truth
+from pib_bench.results.partitions import PARTITIONS, TRUTH, SplitName, Truth
 from pib_bench.tasks.task import Baseline, Checker, Family, GeneratedTask
 
 SEQUENCE_LENGTH = 10
 VOCABULARY_SIZE = 50_000
 SPURIOUS_SYMBOL = 2
-ROWS_PER_PARTITION: dict[Fold, int] = {"train": 100_000, "validation": 1000, "test": 1000}
+ROWS_PER_PARTITION: dict[SplitName, int] = {"train": 100_000, "validation": 1000, "test": 1000}
 IntArray = NDArray[np.int64]
 # Ten numbers from 0 to 49,999, separated by spaces.
 _VALID_TEXT = re.compile(r"(?:(?:[1-4]\d{4}|[1-9]\d{0,3}|0)(?: |$)){10}")

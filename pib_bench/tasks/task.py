@@ -8,9 +8,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from pib_bench.results.own_table import TableInfo
+from pib_bench.results.entry import EXTENDED_SUITE
 from pib_bench.results.partitions import Truth
-from pib_bench.results.parts import EXTENDED_SUITE
+from pib_bench.results.user_table import TableInfo
 
 # A function that works out from a text alone whether t and s hold. It returns None if the text is not one
 # that the task can generate, or is ambiguous about t or s.

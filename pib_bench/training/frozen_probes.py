@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 from pib_bench._util.hashing import seeded_random, shuffled
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone
-from pib_bench.models.normalizer import Normalizer
+from pib_bench.models.classifier import Normalizer
 from pib_bench.results.protocol import load_protocol
 from pib_bench.training.learner import DivergedError, Learner, Setup, Usage, retry_on_out_of_memory
 

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from pib_bench.errors import PibBenchError, option_name
-from pib_bench.models.backbone import Backbone, Tokens, send
+from pib_bench.models.backbone import Backbone, Tokens, to_device
 from pib_bench.models.classifier import Classifier
 from pib_bench.models.memory import is_out_of_memory
 from pib_bench.results.protocol import Recipe
@@ -156,7 +156,7 @@ class Stepper(ABC, Generic[Row]):
     def _loss(self, batch: Sequence[Row], forward_pass: MicroBatchForward, reduction: str) -> Tensor:
         """Run one micro-batch through the model, and return its cross-entropy in nats."""
         rows, compute_logits = forward_pass
-        labels = send(torch.tensor([batch[row].label for row in rows]), self._device)
+        labels = to_device(torch.tensor([batch[row].label for row in rows]), self._device)
         return nn.functional.cross_entropy(compute_logits(), labels, reduction=reduction)
 
     def _update(self, batch_size: int, learning_rate_scale: float = 1) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pib_bench.models.backbone import Backbone, Tokens, padded
+from pib_bench.models.backbone import Backbone, Tokens, pad_batch
 
 MAX_MICRO_BATCH_TOKENS = 8192
 # Larger micro-batches are no faster on a CPU, where running out of memory can kill the process.
@@ -55,7 +55,7 @@ def make_micro_batches(
         max_tokens = min(max_tokens, cpu_limit)
 
     lengths = [len(row) for row in rows]
-    if max(lengths) <= backbone.packs_up_to:
+    if max(lengths) <= backbone.max_packed_length:
         # The encoder packs these rows into one sequence, so padding costs nothing.
         buckets = _split_evenly(lengths, max_tokens)
     elif backbone.pads_safely:
@@ -65,7 +65,7 @@ def make_micro_batches(
         buckets = bucket_by_length(lengths, lengths, backbone.device, max_tokens)
 
     for bucket in buckets:
-        ids, mask = padded([rows[index] for index in bucket], backbone.pad_id)
+        ids, mask = pad_batch([rows[index] for index in bucket], backbone.pad_id)
         yield MicroBatch(bucket, ids, mask)
 
 

@@ -1,7 +1,7 @@
 """AdamW with gradient clipping and no weight decay, for float32 and mixed-precision training.
 
 The parameters are always float32, so that small updates are not rounded away. In mixed precision, a layer
-may compute with a bfloat16 copy of its parameter (a `RoundedCopy`). The gradient then arrives on that copy,
+may compute with a bfloat16 copy of its parameter (a `Bfloat16Copy`). The gradient then arrives on that copy,
 and the optimizer updates the parameter and the copy together.
 """
 
@@ -11,8 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pib_bench.models.bfloat16 import RoundedCopy
-from pib_bench.models.tuning import rounded_copies
+from pib_bench.models.bfloat16 import Bfloat16Copy
+from pib_bench.models.fast_layers import bfloat16_copies
 
 # The number of elements to update at a time. They fit in a core's cache with their gradients and moments.
 _BLOCK = 2**18
@@ -21,7 +21,7 @@ _BLOCK = 2**18
 class _CopyGradient(NamedTuple):
     """A parameter's bfloat16 copy, and the bfloat16 gradient that arrived on it."""
 
-    copy: RoundedCopy
+    copy: Bfloat16Copy
     gradient: Tensor
 
 
@@ -41,7 +41,7 @@ class Optimizer:
         learning_rate_multipliers: Mapping[Tensor, float] | None = None,
     ) -> None:
         self._weights = [weight for weight in model.parameters() if weight.requires_grad]
-        self._copies = [(weight, copy) for weight, copy in rounded_copies(model) if weight.requires_grad]
+        self._copies = [(weight, copy) for weight, copy in bfloat16_copies(model) if weight.requires_grad]
         self._clip_norm = clip_norm
         self._sparse_gradients = _SparseGradientBuffers()
 
@@ -144,7 +144,7 @@ class Optimizer:
 
     @torch.no_grad()
     def _step_in_blocks(
-        self, weight: Tensor, copy: RoundedCopy, gradient: Tensor, clipping_divisor: Tensor | None
+        self, weight: Tensor, copy: Bfloat16Copy, gradient: Tensor, clipping_divisor: Tensor | None
     ) -> None:
         """Apply AdamW to one parameter whose gradient is bfloat16, and refresh its bfloat16 copy.
 

@@ -62,7 +62,8 @@ def test_results_do_not_change_under_the_keys_that_users_have_stored():
 
 
 def test_only_built_in_protocols_are_ranked():
-    assert load_protocol("quick").ranked and not load_protocol(variant("quick", ranked=True)).ranked
+    assert load_protocol("quick").ranked
+    assert not load_protocol(variant("quick", ranked=True)).ranked
     with pytest.raises(PibBenchError, match="name of its own"):
         evaluate("lstm", protocol=variant("quick", name="quick", seeds=[7]))
 
@@ -76,8 +77,11 @@ def test_test_rows_do_not_change_a_codelength():
 
 def test_a_dry_run_plans_the_grammar_tasks_and_writes_nothing(cli, bert, cache):
     code, printed = cli("evaluate", "--model", bert, "--dry-run")
-    assert code == 0 and "20 tasks, 72 runs, 0 done already" in printed and "Estimated time" in printed
-    assert not list(Path().iterdir()) and not (cache / "runs").exists()
+    assert code == 0
+    assert "20 tasks, 72 runs, 0 done already" in printed
+    assert "Estimated time" in printed
+    assert not list(Path().iterdir())
+    assert not (cache / "runs").exists()
 
 
 def test_calibration_picks_the_rate_that_every_run_then_uses(bert):
@@ -102,13 +106,15 @@ def test_the_paper_protocol_records_the_direct_probe_and_the_loss_curve(bert):
     assert (probe.block_rows, probe.block_bits[0], len(probe.validation_bits_per_row)) == ([4, 8, 20], 4, 3)
     assert probe.trained_rows == 3 * (4 + 12 + 32)
     assert entry.tasks[TASK].auc_t_bits == pytest.approx(sum(probe.validation_bits_per_row))
-    assert entry.tasks[TASK].mdl_t_direct_bits > 0 and entry.tasks["gap-hard-none"].mdl_t_direct_bits is None
+    assert entry.tasks[TASK].mdl_t_direct_bits > 0
+    assert entry.tasks["gap-hard-none"].mdl_t_direct_bits is None
     assert entry.cost.scored_rows == sum(run.scored_rows for run in evaluation.runs)
 
 
 def test_synthetic_tasks_stay_out_of_the_correlations():
     entry = evaluate("lstm", **SMOKE | {"tasks": [TASK, "synthetic-contains-1"]})
-    assert len(entry.tasks) == 2 and entry.other_correlations.unfiltered.ratio.n == 1
+    assert len(entry.tasks) == 2
+    assert entry.other_correlations.unfiltered.ratio.n == 1
 
 
 def test_finished_runs_are_reused_only_for_the_same_weights_and_settings(tmp_path):
@@ -159,12 +165,14 @@ def test_similar_names_get_different_files(bert):
         for name in ("org/m", "org_m", "./m/", "org-m")
     ]
     paths = {default_path(heading) for heading in named}
-    assert len(paths) == 4 and {path.parent for path in paths} == {Path("results")}
+    assert len(paths) == 4
+    assert {path.parent for path in paths} == {Path("results")}
 
 
 def test_a_diverged_run_is_recorded_and_the_rest_go_on(bert):
     entry = evaluate(bert, **SMOKE | {"protocol": variant(settings={"learning_rates": [1e38]})})
-    assert len(entry.runs) == 4 and any(run.diverged for run in entry.runs)
+    assert len(entry.runs) == 4
+    assert any(run.diverged for run in entry.runs)
     assert (entry.tasks[TASK].kept, entry.tasks[TASK].reason, entry.partial) == (
         False,
         "a run diverged",

@@ -56,14 +56,17 @@ def test_a_stopped_evaluation_resumes_from_its_entry_alone(unbroken, new_cache, 
         children = psutil.Process(process.pid).children(recursive=True)
         stop(process)
         _, errors = process.communicate(timeout=60)
-    assert process.returncode != 0 and "Traceback" not in errors and have_ended(children)
+    assert process.returncode != 0
+    assert "Traceback" not in errors
+    assert have_ended(children)
 
     stopped = read_entry("e.json")
     new_cache()
     # It may have died with the lock in its hand.
     monkeypatch.setattr("pib_bench._util.lock._ABANDONED_SECONDS", 1)
     evaluation = Evaluation("lstm", **OPTIONS, workers=1, output="e.json")
-    assert stopped.partial and len(evaluation.pending) == 16 - len(stopped.runs)
+    assert stopped.partial
+    assert len(evaluation.pending) == 16 - len(stopped.runs)
     assert reproducible_results(evaluation.run()) == reproducible_results(unbroken)
 
 
@@ -72,7 +75,8 @@ def test_workers_end_when_their_command_is_killed():
         assert process.stdout.readline() == "ready\n"
         children = psutil.Process(process.pid).children(recursive=True)
         process.kill()
-    assert children and have_ended(children)
+    assert children
+    assert have_ended(children)
 
 
 def test_two_commands_share_one_cache(unbroken):
@@ -80,9 +84,8 @@ def test_two_commands_share_one_cache(unbroken):
     with under_way(1) as first:
         assert reproducible_results(second.run()) == reproducible_results(unbroken)
         first.communicate(timeout=300)
-    assert first.returncode == 0 and reproducible_results(read_entry("e.json")) == reproducible_results(
-        unbroken
-    )
+    assert first.returncode == 0
+    assert reproducible_results(read_entry("e.json")) == reproducible_results(unbroken)
 
 
 def test_a_disk_that_fills_up_loses_nothing(unbroken, cli):
@@ -93,8 +96,10 @@ def test_a_disk_that_fills_up_loses_nothing(unbroken, cli):
         code, printed = cli(*ARGUMENTS, "--output", "e.json", "--workers", 1)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert code == 1 and "Cannot write e.json" in printed
-    assert read_entry("e.json").runs and [path.name for path in Path().iterdir()] == ["e.json"]
+    assert code == 1
+    assert "Cannot write e.json" in printed
+    assert read_entry("e.json").runs
+    assert [path.name for path in Path().iterdir()] == ["e.json"]
     assert reproducible_results(
         evaluate("lstm", **OPTIONS, workers=1, output="e.json")
     ) == reproducible_results(unbroken)

@@ -9,7 +9,7 @@ import torch
 
 from helpers import RELEASED, ROOT, reviews, variant, write_csv
 from pib_bench import Evaluation, PibBenchError, evaluate, read_entry
-from pib_bench.models.backbone import ModelSpec, padded
+from pib_bench.models.backbone import ModelSpec, pad_batch
 from pib_bench.models.loading import load_backbone
 from pib_bench.runs.entry_file import default_path
 from tiny_models import save_marked_bert, save_tiny
@@ -22,10 +22,14 @@ def test_the_protocol_shrinks_to_fit_and_is_never_ranked(cli):
     options = ("--mix", "paper", "--protocol", "quick@1", "--output", "e.json")
     code, printed = cli("evaluate", "--model", "lstm", *DATA, *options)
     # 70 rows each of both and neither bound the training set, and 35 of s_only the probes.
-    assert code == 0 and "140 training rows in place of 1,280, 70 rows a probe in place of 960" in printed
-    assert "s-only rate is 20.0%" in printed and "never ranked" in printed and "Spearman" not in printed
+    assert code == 0
+    assert "140 training rows in place of 1,280, 70 rows a probe in place of 960" in printed
+    assert "s-only rate is 20.0%" in printed
+    assert "never ranked" in printed
+    assert "Spearman" not in printed
     entry = read_entry("e.json")
-    assert not entry.protocol.ranked and entry.dataset.tasks["own-data"].own_data
+    assert not entry.protocol.ranked
+    assert entry.dataset.tasks["own-data"].own_data
     tested = {partition: sum(counts) for partition, counts in entry.runs[-1].confusion.items()}
     assert tested == {"both": 10, "neither": 10, "s_only": 10, "t_only": 4}
 
@@ -78,7 +82,8 @@ def test_long_texts_are_truncated_and_counted(cli, tmp_path):
         "a.csv", [(text + " king" * 600 * (n % 90 == 0), label) for n, (text, label) in enumerate(reviews())]
     )
     code, printed = cli("evaluate", "--model", model, *DATA, "--protocol", "smoke")
-    assert code == 0 and "3 of 270 texts are too long" in printed
+    assert code == 0
+    assert "3 of 270 texts are too long" in printed
 
 
 def test_a_pair_gets_the_states_that_transformers_gives_it(tmp_path):
@@ -86,10 +91,10 @@ def test_a_pair_gets_the_states_that_transformers_gives_it(tmp_path):
     vocabulary = tokenizer.get_vocab()
     backbone = load_backbone(ModelSpec(str(tmp_path)), torch.device("cpu"))
     pairs = [("the king thanks the nun", "the nun"), ("often", "the queen"), ("the pilot", "the pilot")]
-    ids, mask = padded(backbone.tokenize(["\x1f".join(pair) for pair in pairs]), backbone.pad_id)
+    ids, mask = pad_batch(backbone.tokenize(["\x1f".join(pair) for pair in pairs]), backbone.pad_id)
     expected = model(**tokenizer(pairs, padding=True, return_tensors="pt")).last_hidden_state
     states = backbone.start(range(len(vocabulary)))(ids, mask)
-    assert backbone.packs_up_to
+    assert backbone.max_packed_length
     torch.testing.assert_close(states[mask == 1], expected[mask == 1], atol=1e-5, rtol=0)
     assert backbone.tokenize(["the [SEP] king"])[0].count(vocabulary["[SEP]"]) == 1
 

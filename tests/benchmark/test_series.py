@@ -23,11 +23,13 @@ def test_a_trainers_checkpoints_come_in_the_order_of_their_steps_in_one_table(cl
     code, printed = cli(*COMMAND, "--model", "run", "--model", "lstm", "--output", "out")
     table = [line.split() for line in printed[printed.rindex("Model ") :].splitlines()[2:5]]
     names = [str(Path("run/checkpoint-500")), str(Path("run/checkpoint-1000")), "lstm"]
-    assert code == 0 and [row[0] for row in table] == names
+    assert code == 0
+    assert [row[0] for row in table] == names
     entries = {entry.model.name: entry for entry in map(read_entry, Path("out").iterdir())}
     assert [row[5] for row in table] == [f"{entries[name].tasks[TASK].mean_f:.3f}" for name in names]
     words = " ".join(printed[printed.rindex("Model ") :].split())
-    assert "lstm: 2 runs did not learn" in words and words.count("Its figures mean nothing") == 1
+    assert "lstm: 2 runs did not learn" in words
+    assert words.count("Its figures mean nothing") == 1
     new_cache()
     assert reproducible_results(evaluate(names[1], **SMOKE)) == reproducible_results(entries[names[1]])
     with pytest.raises(PibBenchError, match="evaluate_each"):
@@ -50,7 +52,8 @@ def test_each_model_gets_every_seed_and_is_let_go_before_the_next_loads(bert, mo
 
     monkeypatch.setattr("pib_bench.session.load_backbone", load_and_count)
     entries = evaluate_each([bert, "lstm"], **SMOKE, seeds=iter([2]))
-    assert alive == [0, 0] and [entry.protocol.seeds for entry in entries] == [[1, 2]] * 2
+    assert alive == [0, 0]
+    assert [entry.protocol.seeds for entry in entries] == [[1, 2]] * 2
 
 
 def test_each_revision_gets_its_own_weights(cli, tmp_path, monkeypatch):
@@ -61,7 +64,8 @@ def test_each_revision_gets_its_own_weights(cli, tmp_path, monkeypatch):
         (repository / "refs" / f"step{step}").write_text(str(step) * 40)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     code, printed = cli(*COMMAND, "--model", "org/model", "--revision", "step1", "--revision", "step2")
-    assert code == 0 and "org/model at step2" in printed
+    assert code == 0
+    assert "org/model at step2" in printed
     models = [read_entry(path).model for path in Path("results").iterdir()]
     assert {model.revision for model in models} == {"1" * 40, "2" * 40}
     assert models[0].weights_hash != models[1].weights_hash
@@ -85,7 +89,7 @@ def test_bad_input_is_refused_before_any_model_trains(models, options, message, 
 
 
 def test_a_model_in_memory_gives_what_its_folder_gives_and_is_left_untouched(bert, new_cache, monkeypatch):
-    monkeypatch.setattr("pib_bench.forecast.probing.PARTITION_ROWS", 20)
+    monkeypatch.setattr("pib_bench.forecast.codelengths.PARTITION_ROWS", 20)
     monkeypatch.setattr("pib_bench.forecast.predict.load_protocol", lambda _: load_protocol("smoke"))
     model, tokenizer = AutoModel.from_pretrained(bert).train(), AutoTokenizer.from_pretrained(bert)
     before = {name: weight.clone() for name, weight in model.state_dict().items()}
@@ -99,4 +103,5 @@ def test_a_model_in_memory_gives_what_its_folder_gives_and_is_left_untouched(ber
         )
 
     assert results(model, tokenizer=tokenizer) == results(bert)
-    assert model.training and all(torch.equal(before[name], now) for name, now in model.state_dict().items())
+    assert model.training
+    assert all(torch.equal(before[name], now) for name, now in model.state_dict().items())

@@ -22,11 +22,14 @@ def test_shards_from_separate_machines_merge_into_the_unbroken_entry(cli, bert, 
     files = sorted(Path("results").iterdir())
 
     code, printed = cli("merge", *files[:2], "--output", "merged.json")
-    assert code == 0 and "runs are missing from 2 tasks" in printed
+    assert code == 0
+    assert "runs are missing from 2 tasks" in printed
     code, printed = cli("merge", files[2], "--output", "merged.json")
-    assert code == 0 and "Which feature won" in printed
+    assert code == 0
+    assert "Which feature won" in printed
     merged = read_entry("merged.json")
-    assert reproducible_results(merged) == reproducible_results(whole) and not merged.partial
+    assert reproducible_results(merged) == reproducible_results(whole)
+    assert not merged.partial
 
 
 def test_a_shard_keeps_the_other_runs_that_its_output_holds(new_cache):
@@ -63,7 +66,9 @@ def test_shards_that_disagree_are_never_mixed(caplog):
     others = [run.model_copy(update={"learning_rate": 0.5}) for run in entry.runs[2:]]
     write_entry(entry.model_copy(update={"learning_rate": 0.5, "runs": others}), "b.json")
     merged = merge(["part.json", "b.json"], save=False)
-    assert merged.partial and merged.runs == entry.runs[:2] and "learning rate 0.5, not 0.001" in caplog.text
+    assert merged.partial
+    assert merged.runs == entry.runs[:2]
+    assert "learning rate 0.5, not 0.001" in caplog.text
     write_entry(
         entry.model_copy(update={"runs": [entry.runs[0].model_copy(update={"key": "0" * 64})]}), "b.json"
     )

@@ -40,7 +40,8 @@ def test_runs_of_another_engine_are_not_erased(monkeypatch):
     monkeypatch.setattr("pib_bench.runs.plan.ENGINE_VERSION", 0)
     with pytest.raises(PibBenchError, match="4 runs from another release"):
         evaluate("lstm", **OPTIONS)
-    assert read_entry("e.json") == first and not evaluate("lstm", **OPTIONS, overwrite=True).partial
+    assert read_entry("e.json") == first
+    assert not evaluate("lstm", **OPTIONS, overwrite=True).partial
 
 
 @pytest.mark.parametrize("command", ["evaluate", "merge"])
@@ -52,7 +53,8 @@ def test_a_command_waits_for_another_writer_and_keeps_its_runs(command, new_cach
     with ThreadPoolExecutor() as pool:
         with locked(Path("e.json").absolute()):
             late = pool.submit(second if command == "evaluate" else lambda: merge(["2.json"], "e.json"))
-            assert not wait([late], timeout=0.3).done and not Path("e.json").exists()
+            assert not wait([late], timeout=0.3).done
+            assert not Path("e.json").exists()
             write_entry(parts[0], "e.json")
         late.result()
     assert reproducible_results(read_entry("e.json")) == reproducible_results(whole)
@@ -69,7 +71,8 @@ with lock.locked(pathlib.Path("e.json")):
 
 
 def test_the_lock_of_a_killed_command_is_taken_over(monkeypatch):
-    assert subprocess.run([sys.executable, "-c", HOLDER]).returncode == 9 and any(Path().iterdir())
+    assert subprocess.run([sys.executable, "-c", HOLDER]).returncode == 9
+    assert any(Path().iterdir())
     monkeypatch.setattr(lock, "_ABANDONED_SECONDS", 1)
     with locked(Path("e.json")):
         pass

@@ -47,7 +47,8 @@ def test_the_predictions_file_matches_the_entry_and_the_table():
             ]
             assert error == pytest.approx(sum(wrong) / len(wrong))
             assert result.intervals[part][0] <= error <= result.intervals[part][1]
-    assert task.finding.rate == 12 / 64 and read_entry("e.json") == entry
+    assert task.finding.rate == 12 / 64
+    assert read_entry("e.json") == entry
 
 
 def test_a_model_that_can_only_follow_the_shortcut_is_caught_in_plain_words(cli):
@@ -57,23 +58,26 @@ def test_a_model_that_can_only_follow_the_shortcut_is_caught_in_plain_words(cli)
     options = ("--data", "a.csv", "--spurious-regex", "often", "--protocol", "smoke", "--output", "e.json")
     code, printed = cli("evaluate", "--model", "lstm", *options)
     said = " ".join(printed.split())
-    assert code == 0 and "the model takes the shortcut" in said
-    assert (
-        "No test row is 'refund' without the shortcut" in said
-        and "balanced" not in said.partition("Or let")[0]
-    )
+    assert code == 0
+    assert "the model takes the shortcut" in said
+    assert "No test row is 'refund' without the shortcut" in said
+    assert "balanced" not in said.partition("Or let")[0]
     wrong = [row["predicted"] == "refund" for row in predictions() if row["partition"] == "s_only"]
-    assert f"'other' with the shortcut, it gets {sum(wrong) / 10:.0%} wrong" in said and len(wrong) == 10
+    assert f"'other' with the shortcut, it gets {sum(wrong) / 10:.0%} wrong" in said
+    assert len(wrong) == 10
 
 
 @pytest.mark.parametrize("few", [(1, 0), (0, 3)])
 def test_one_kind_of_few_counterexamples_is_measured_and_reported(few):
     write_csv("a.csv", [(text, label.replace("refund", "<b>$")) for text, label in numbered(30, 30, *few)])
     entry = evaluate("lstm", **OPTIONS | {"positive": "<b>$"}, output="e.json")
-    assert {run.kind for run in entry.runs} == {"table_sweep"} and not entry.partial
+    assert {run.kind for run in entry.runs} == {"table_sweep"}
+    assert not entry.partial
     assert list(entry.tasks["own-data"].finding.gaps) == ["s_only" if few[0] else "t_only"]
     page = report("e.json", "report", formats=[])[0].read_text(encoding="utf-8")
-    assert "Does it take the shortcut?" in page and "&lt;b&gt;$" in page and "<b>$" not in page
+    assert "Does it take the shortcut?" in page
+    assert "&lt;b&gt;$" in page
+    assert "<b>$" not in page
 
 
 def test_shards_merge_into_the_whole_and_seeds_add_to_it(new_cache):
@@ -95,19 +99,20 @@ def test_shards_merge_into_the_whole_and_seeds_add_to_it(new_cache):
 def test_a_file_of_the_users_is_never_replaced_by_predictions(caplog):
     Path("e.predictions.csv").write_text("text,label\nmine,1\n")
     evaluate("lstm", **OPTIONS, output="e.json")
-    assert predictions() == [{"text": "mine", "label": "1"}] and "holds something else" in caplog.text
+    assert predictions() == [{"text": "mine", "label": "1"}]
+    assert "holds something else" in caplog.text
 
 
 def test_several_shortcuts_are_each_measured_as_alone(cli):
     options = OPTIONS | {"spurious_function": None}
     shortcuts = ("--data", "a.csv", "--spurious-regex", "often", "--spurious-regex", r"thanks \d\d")
     code, printed = cli("evaluate", "--model", "lstm", *shortcuts, "--protocol", "smoke", "--output", "out")
-    assert code == 0 and "Shortcut: regex often" in printed and "lstm, regex often" in printed
+    assert code == 0
+    assert "Shortcut: regex often" in printed
+    assert "lstm, regex often" in printed
     entries = [reproducible_results(read_entry(path)) for path in Path("out").glob("*.json")]
-    assert (
-        len(entries) == 2
-        and reproducible_results(evaluate("lstm", **options, spurious_regex="often")) in entries
-    )
+    assert len(entries) == 2
+    assert reproducible_results(evaluate("lstm", **options, spurious_regex="often")) in entries
     with pytest.raises(PibBenchError, match="With the shortcut regex zebra: The shortcut holds in no row"):
         evaluate_each("lstm", **options, spurious_regex=["often", "zebra"])
     with pytest.raises(PibBenchError, match="`evaluate_each` takes several"):
@@ -117,7 +122,8 @@ def test_several_shortcuts_are_each_measured_as_alone(cli):
 def test_audit_takes_several_shortcuts_and_faults_one_that_is_not_linked():
     often, seven = audit(data="a.csv", **OFTEN | {"spurious_regex": "7$"})[::-1]
     assert (often.shortcut, often.passed, often.own.size("s_only")) == ("function 1", True, 25)
-    assert seven.shortcut == "regex 7$" and "does not go with the label" in seven.faults[0]
+    assert seven.shortcut == "regex 7$"
+    assert "does not go with the label" in seven.faults[0]
     with pytest.raises(PibBenchError, match="for one shortcut"):
         audit(data="a.csv", spurious_regex=["often", "7"], export="out.csv")
 

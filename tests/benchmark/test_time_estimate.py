@@ -7,9 +7,9 @@ import pytest
 from helpers import filed_entries
 from pib_bench.benchmark.time_estimate import TimeEstimator, remaining_work
 from pib_bench.reporting.progress import format_time_estimate
-from pib_bench.results.parts import RunId
-from pib_bench.runs.kinds import KINDS, make_job
+from pib_bench.results.records import RunId
 from pib_bench.runs.plan import PlannedRun
+from pib_bench.runs.registry import KINDS, make_job
 
 
 def planned(run, most, likely, key=""):
@@ -33,7 +33,8 @@ def test_the_range_holds_the_work_left_in_the_filed_entries_and_narrows(all_rows
             widths.append(high / low)
         assert held[-len(widths)], f"the first estimate misses for {entry.model.name}"
         assert widths[len(runs) // 2] < 0.6 * widths[0]
-    assert len(held) > 500 and sum(held) > 0.9 * len(held)
+    assert len(held) > 500
+    assert sum(held) > 0.9 * len(held)
 
 
 def test_the_speed_comes_from_the_runs_that_ended_here():

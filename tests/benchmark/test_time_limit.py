@@ -10,12 +10,12 @@ import pytest
 from helpers import TASK, interrupted, reproducible_results, variant
 from made_up_ladders import SMALL, TINY, made_up_ladders
 from pib_bench import Evaluation, PibBenchError, compare, evaluate, evaluate_each, merge, read_entry, report
-from pib_bench.reporting.ladder_text import ladder_answer
-from pib_bench.reporting.series import COLUMNS, SeriesRow
+from pib_bench.reporting.entry.ladders import summarize_ladders
+from pib_bench.reporting.entry.series import SERIES_COLUMNS, SeriesRow
 from pib_bench.runs import ladder
-from pib_bench.runs.headline_estimate import headline_tasks
-from pib_bench.runs.kinds import make_job
-from pib_bench.runs.measuring import run_job
+from pib_bench.runs.early_estimate import overall_count_tasks
+from pib_bench.runs.execution import run_job
+from pib_bench.runs.registry import make_job
 from pib_bench.runs.summary import make_entry
 
 OPTIONS = {"protocol": TINY, "tasks": "sva-*", "workers": 1, "quiet": True}
@@ -142,11 +142,11 @@ def test_each_of_several_models_gets_its_own_minutes(bert, clock, capsys, monkey
 
 def test_an_estimate_from_runs_that_learned_is_given_as_a_count():
     whole = made_up_ladders("m", [3] * 20)
-    first = headline_tasks(whole)[:4]
+    first = overall_count_tasks(whole)[:4]
     entry = make_entry(whole, [run for run in whole.runs if run.task in first])
-    (column,) = (column for column in COLUMNS if column.heading == "Counterexamples needed")
+    (column,) = (column for column in SERIES_COLUMNS if column.heading == "Counterexamples needed")
     assert column.cell(SeriesRow("m", entry)).endswith("estimated from 4 tasks")
-    answer = ladder_answer(entry)
+    answer = summarize_ladders(entry)
     assert f"needs about {entry.overall.estimate.count} counterexamples among" in answer[0]
     assert "in the 4 tasks where it has one, it still rejects 100%" in answer[2]
 

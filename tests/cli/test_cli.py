@@ -8,14 +8,16 @@ from pathlib import Path
 import pytest
 
 from helpers import ROOT, TASK, TOY_DECLARATION, TOY_GRAMMAR, reviews, toy_task, write_csv
-from pib_bench.results.protocol import PROTOCOLS
+from pib_bench.results.protocol import PROTOCOL_FOLDER
 
-SMOKE = (PROTOCOLS / "smoke.toml").read_text()
+SMOKE = (PROTOCOL_FOLDER / "smoke.toml").read_text()
 
 
 def test_tasks_lists_what_matches(cli):
     code, printed = cli("tasks", "--tasks", "npi-*")
-    assert code == 0 and printed.count("npi-") == 4 and "sva-" not in printed
+    assert code == 0
+    assert printed.count("npi-") == 4
+    assert "sva-" not in printed
 
 
 def test_sample_shows_each_partition(cli):
@@ -31,7 +33,8 @@ def test_a_users_text_is_not_markup(cli, tmp_path):
     code, printed = cli(
         "tasks", "--task-dir", toy_task(tmp_path / "t", declaration=declaration), "--tasks", "toy"
     )
-    assert code == 0 and "[/bold] :smile:" in printed
+    assert code == 0
+    assert "[/bold] :smile:" in printed
 
 
 @pytest.mark.parametrize(
@@ -60,8 +63,10 @@ def test_a_users_text_is_not_markup(cli, tmp_path):
 def test_bad_input_to_evaluate_is_named_before_any_training(cli, cache, arguments, message):
     Path("file").write_text("mine")
     code, printed = cli("evaluate", *arguments.split())
-    assert code == 1 and message in printed
-    assert not (cache / "runs").exists() and Path("file").read_text() == "mine"
+    assert code == 1
+    assert message in printed
+    assert not (cache / "runs").exists()
+    assert Path("file").read_text() == "mine"
 
 
 @pytest.mark.parametrize(
@@ -78,7 +83,8 @@ def test_bad_input_to_evaluate_is_named_before_any_training(cli, cache, argument
 def test_a_bad_protocol_file_is_named(cli, old, new, message):
     Path("p.toml").write_text(SMOKE.replace('"smoke"', '"mine"').replace(old, new))
     code, printed = cli("evaluate", "--model", "lstm", "--protocol", "p.toml", "--tasks", TASK)
-    assert code == 1 and message in printed
+    assert code == 1
+    assert message in printed
 
 
 @pytest.mark.parametrize(
@@ -103,7 +109,9 @@ def test_a_bad_protocol_file_is_named(cli, old, new, message):
 def test_a_bad_task_is_named(cli, tmp_path, old, new, message):
     folder = toy_task(tmp_path / "t", TOY_GRAMMAR.replace(old, new), TOY_DECLARATION.replace(old, new))
     code, printed = cli("build", "data", "--task-dir", folder, "--tasks", "toy")
-    assert code == 1 and message in printed and not Path("data").exists()
+    assert code == 1
+    assert message in printed
+    assert not Path("data").exists()
 
 
 def test_the_page_on_writing_a_task_runs_as_printed(cli, bert):
@@ -125,7 +133,9 @@ def test_the_page_on_writing_a_task_runs_as_printed(cli, bert):
 @pytest.mark.parametrize("command", ["evaluate", "predict", "audit"])
 def test_the_help_explains_the_data_option(cli, command):
     code, printed = cli(command, "--help")
-    assert code == 0 and "FILE_OR_ID" in printed and "A CSV" in printed
+    assert code == 0
+    assert "FILE_OR_ID" in printed
+    assert "A CSV" in printed
 
 
 def test_a_result_is_written_though_nobody_reads_the_output(tmp_path):

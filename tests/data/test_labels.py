@@ -59,7 +59,8 @@ def test_a_list_is_read_however_it_was_written(form):
 @pytest.mark.parametrize("names", [("(A)", "(B)"), ("(0, 5)", "(5, 9)"), ("[EN] a, b [old]", "[c]")])
 def test_brackets_in_a_name_stay(names):
     own = load(relabelled(lambda n, label: names[label == "other"]), **OFTEN | {"positive": names[0]})
-    assert sorted(own.names.values()) == sorted(names) and own.size("both") == 160
+    assert sorted(own.names.values()) == sorted(names)
+    assert own.size("both") == 160
 
 
 def test_a_plural_is_refused_and_an_opposite_is_not():
@@ -83,7 +84,8 @@ def test_a_cue_is_found_in_a_script_without_spaces():
         for text, label in ROWS
     ]
     first = scan(write_csv("a.csv", rows), quiet=True).candidates[0]
-    assert first.rows == 200 and first.keywords["spurious_regex"] in "กรุณา"
+    assert first.rows == 200
+    assert first.keywords["spurious_regex"] in "กรุณา"
 
 
 def test_choices_are_a_list():
@@ -133,7 +135,8 @@ def test_a_word_with_vowel_signs_is_one_cue_whose_options_run():
         columns=["text", "label"],
     )
     first = scan(table, quiet=True).candidates[0]
-    assert cue in first.feature and first.rows == 200
+    assert cue in first.feature
+    assert first.rows == 200
     assert Counter(placed.partition for placed in load(table, **first.keywords).placed) == RIGHT
 
 
@@ -142,4 +145,5 @@ def test_a_quiet_evaluation_logs_and_keeps_its_tables_warnings(caplog):
     with caplog.at_level(logging.WARNING):
         entry = Evaluation("lstm", data=table, protocol="smoke", quiet=True, **OFTEN)._save()
     assert [warning.kind for warning in entry.warnings] == ["labels"]
-    assert entry.warnings[0].message in caplog.text and "labelled N/A" in caplog.text
+    assert entry.warnings[0].message in caplog.text
+    assert "labelled N/A" in caplog.text

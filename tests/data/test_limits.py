@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from helpers import reviews, write_csv
 from own_tables import content
 from pib_bench import PibBenchError, scan
-from pib_bench._util.row_files import spreadsheet_cell, unguarded, write_rows
+from pib_bench._util.row_files import escape_spreadsheet_cell, unescape_spreadsheet_cell, write_rows
 from pib_bench.data.reading import read_split
 from pib_bench.data.source import table_source
 
@@ -36,9 +36,10 @@ def test_whatever_csv_writer_wrote_is_read_back(texts):
     st.lists(st.sampled_from(["'", "=", "-", "1", " ", "a", "\x1b", "\x9b", "\\", "x1b", "x5c"])).map("".join)
 )
 def test_an_exported_text_runs_nothing_and_is_read_back_as_it_was(text):
-    cell = spreadsheet_cell(text)
-    assert unguarded(cell) == text
-    assert not {"\x1b", "\x9b"} & set(cell) and not cell.lstrip().startswith("=")
+    cell = escape_spreadsheet_cell(text)
+    assert unescape_spreadsheet_cell(cell) == text
+    assert not {"\x1b", "\x9b"} & set(cell)
+    assert not cell.lstrip().startswith("=")
 
 
 def test_only_our_own_exports_lose_their_guards():

@@ -124,10 +124,10 @@ def test_repeats_conflicts_and_gaps_are_left_out_and_said(cli):
     rows = reviews()
     write_csv("a.csv", [*rows, (rows[0][0].replace(" ", "  "), 1), (rows[1][0], 0), ("", 1)])
     code, printed = cli("audit", "--data", "a.csv", "--spurious-regex", "(?i)often")
-    assert code == 1 and "Fault: 2 rows whose text also has another label" in printed
-    assert (
-        "1 row with no text or no label, such as line 274" in printed and "1 row with a text that" in printed
-    )
+    assert code == 1
+    assert "Fault: 2 rows whose text also has another label" in printed
+    assert "1 row with no text or no label, such as line 274" in printed
+    assert "1 row with a text that" in printed
     assert load("a.csv", spurious_regex="(?i)often").size("both") == 99
 
 

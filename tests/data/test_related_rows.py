@@ -12,8 +12,8 @@ from scipy.stats import fisher_exact
 from helpers import reviews, write_csv
 from own_tables import has_often, load, near_copies, nonsense
 from pib_bench import PibBenchError, check, scan
-from pib_bench.stats.gaps import counted_accuracy, find_gaps, is_clear, judge
-from pib_bench.stats.shares import effective_rows
+from pib_bench.stats.group_accuracy import accuracy_from_counts, find_gaps, is_significant_gap, judge_gaps
+from pib_bench.stats.proportions import effective_sample_size
 
 CHECK = {"prediction_column": "guess", "spurious_function": has_often, "positive": 1, "quiet": True}
 
@@ -46,7 +46,8 @@ def test_rows_from_a_template_stay_apart():
 
 def test_scan_lists_the_one_cue_that_is_there():
     found = scan(near_copies()[["text", "label"]], quiet=True).candidates
-    assert len(found) == 1 and "often" in found[0].feature
+    assert len(found) == 1
+    assert "often" in found[0].feature
 
 
 @pytest.mark.parametrize("told", [{}, {"group_column": "review"}])
@@ -60,7 +61,7 @@ def test_five_copies_of_each_row_tell_no_more_than_one(told):
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 9)), min_size=1))
 def test_effective_rows_lie_between_one_and_all(rows):
     marks, groups = zip(*rows, strict=True)
-    assert 1 - 1e-9 <= effective_rows(marks, groups) <= len(rows)
+    assert 1 - 1e-9 <= effective_sample_size(marks, groups) <= len(rows)
 
 
 def test_check_never_scores_training_rows():
@@ -80,7 +81,8 @@ def test_no_training_row_shares_a_group_with_a_test_row():
     folds = defaultdict(set)
     for placed in own.placed:
         folds[table["review"][placed.row.place.number - 1]].add(placed.fold)
-    assert len(folds) == 160 and all(len(found) == 1 for found in folds.values())
+    assert len(folds) == 160
+    assert all(len(found) == 1 for found in folds.values())
 
 
 @pytest.mark.parametrize("positive", [0, 1])
@@ -132,18 +134,19 @@ def test_large_clusters_of_copies_are_groups():
 
 def test_a_direction_that_shows_in_odds_alone_is_no_lean():
     errors = {"both": (89, 385), "neither": (15, 561), "s_only": (115, 439), "t_only": (31, 615)}
-    found = {name: counted_accuracy(rows - wrong, rows, rows) for name, (wrong, rows) in errors.items()}
-    assert judge(found) == "hard_rows"
-    assert judge(found | {"s_only": counted_accuracy(200, 439, 439)}) == "worse"
+    found = {name: accuracy_from_counts(rows - wrong, rows, rows) for name, (wrong, rows) in errors.items()}
+    assert judge_gaps(found) == "hard_rows"
+    assert judge_gaps(found | {"s_only": accuracy_from_counts(200, 439, 439)}) == "worse"
 
 
 def test_a_gap_that_is_clear_alone_may_not_be_among_many_tests():
     errors = {"both": 5, "neither": 5, "s_only": 16, "t_only": 5}
-    gap = find_gaps({name: counted_accuracy(100 - wrong, 100, 100) for name, wrong in errors.items()})[
+    gap = find_gaps({name: accuracy_from_counts(100 - wrong, 100, 100) for name, wrong in errors.items()})[
         "s_only"
     ]
     assert gap.p == pytest.approx(fisher_exact([[95, 5], [84, 16]], alternative="greater").pvalue)
-    assert is_clear(gap) and not is_clear(gap, tests=10)
+    assert is_significant_gap(gap)
+    assert not is_significant_gap(gap, tests=10)
 
 
 def test_many_copies_of_one_long_text_are_a_group_in_a_small_table():

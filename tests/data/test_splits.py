@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from helpers import write_csv
 from own_tables import OFTEN, load, notes, numbered
 from pib_bench import PibBenchError, audit, load_protocol
-from pib_bench.runs.shrink import shrink
+from pib_bench.runs.table_protocol import protocol_for_table
 
 ROWS = numbered(120, 120, 30, 30)
 TRAIN, DEV, TEST = ROWS[::3], ROWS[1::3], ROWS[2::3]
@@ -67,9 +67,11 @@ def test_test_data_is_tested_on_and_has_no_say_in_the_proportions(cli):
         ("a.csv", several),
     ):
         found = folds(data, test_data=test)
-        assert found["test"] == texts(challenge) and found["train"] | found["validation"] == texts(TRAIN)
+        assert found["test"] == texts(challenge)
+        assert found["train"] | found["validation"] == texts(TRAIN)
     table = load("a.csv", test_data="b.csv", **OFTEN).rows.task.table
-    assert list(table.rows.values()) == [40, 40, 10, 10] and table.test["s_only"] == 60
+    assert list(table.rows.values()) == [40, 40, 10, 10]
+    assert table.test["s_only"] == 60
     _, printed = cli("audit", "--data", "a.csv", "--test-data", "b.csv", "--spurious-regex", "often")
     assert "20.0% of the rows outside your test split are counterexamples" in printed
 
@@ -81,13 +83,15 @@ def test_an_unlabelled_test_split_gives_way_to_the_validation_rows():
     write_csv("set/test.csv", [[text] for text, _ in TEST], ["text"])
     for data in (glue, bare):
         found = folds(data)
-        assert found["test"] == texts(DEV) and found["train"] | found["validation"] == texts(TRAIN)
+        assert found["test"] == texts(DEV)
+        assert found["train"] | found["validation"] == texts(TRAIN)
         assert "your validation rows are tested on" in notes(data, **OFTEN)
 
 
 def test_a_split_of_another_name_is_said_to_be_unused():
     own = load(datasets.DatasetDict(train=dataset(ROWS), validation_matched=dataset(DEV)), **OFTEN)
-    assert not own.given_splits and "The split 'validation_matched' is not used." in own.notes
+    assert not own.given_splits
+    assert "The split 'validation_matched' is not used." in own.notes
 
 
 def test_a_text_in_two_splits_is_never_trained_on():
@@ -104,7 +108,8 @@ def test_groups_never_cross_folds_whatever_the_order(owners, mix):
     frame = pd.DataFrame(rows, columns=["text", "label", "author"])
     found = folds(frame, group_column="author", mix=mix)
     homes = {(author, fold) for text, _, author in rows for fold in found if author and text in found[fold]}
-    assert len(homes) == len(set(owners) - {0}) and sum(map(len, found.values())) == len(ROWS)
+    assert len(homes) == len(set(owners) - {0})
+    assert sum(map(len, found.values())) == len(ROWS)
     assert folds(frame[::-1], group_column="author", mix=mix) == found
 
 
@@ -122,9 +127,8 @@ def test_a_group_in_two_of_the_users_splits_is_never_trained_on():
     assert [
         (row.row.place.number, row.fold) for row in sorted(found.own.placed, key=lambda row: row.row.place)
     ][:3] == [(3, "test"), (5, "test"), (7, "test")]
-    assert not found.faults and "Left out 3 rows with the text or group" in " ".join(
-        map(str, found.own.notes)
-    )
+    assert not found.faults
+    assert "Left out 3 rows with the text or group" in " ".join(map(str, found.own.notes))
 
 
 def test_too_few_groups_are_refused():
@@ -133,7 +137,7 @@ def test_too_few_groups_are_refused():
     with pytest.raises(PibBenchError, match="too few groups of related rows"):
         load("a.csv", group_column="all", **OFTEN).require_enough()
     with pytest.raises(PibBenchError, match="needs validation rows"):
-        shrink(load_protocol("smoke"), "encoder", load("a.csv", group_column="site", **OFTEN))
+        protocol_for_table(load_protocol("smoke"), "encoder", load("a.csv", group_column="site", **OFTEN))
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])

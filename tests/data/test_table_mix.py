@@ -10,14 +10,15 @@ from helpers import lstm_entry, write_csv
 from own_tables import OFTEN, load, numbered
 from pib_bench import load_protocol
 from pib_bench.data.table_mix import TableMixes, training_size
-from pib_bench.reporting.table_text import TableText
-from pib_bench.results.own_table import LabelNames, TableInfo
+from pib_bench.reporting.entry.user_table import UserTableReport
+from pib_bench.results.entry import TaskInfo
 from pib_bench.results.partitions import PARTITIONS, TRUTH
-from pib_bench.results.parts import RunRecord, TaskInfo
+from pib_bench.results.records import RunRecord
+from pib_bench.results.user_table import LabelNames, TableInfo
 from pib_bench.runs.kind import Conditions
-from pib_bench.runs.kinds import make_job, task_runs
-from pib_bench.runs.shrink import shrink
+from pib_bench.runs.registry import make_job, task_runs
 from pib_bench.runs.summary import summarize_task
+from pib_bench.runs.table_protocol import protocol_for_table
 
 LABELS = LabelNames(positive="refund", negative="other")
 
@@ -46,14 +47,16 @@ def test_the_own_rate_keeps_the_tables_proportions(found):
         if exact <= found.table.train[part] and min(rows.values()) >= 20:
             assert abs(counts[part] - exact) < 1.5
     assert all(counts[kind] <= found.table.train[kind] for kind in ("s_only", "t_only"))
-    assert found.own_rate in found.rates() and found.rates()[0] == 0
+    assert found.own_rate in found.rates()
+    assert found.rates()[0] == 0
 
 
 @given(mixes())
 def test_every_rate_keeps_the_labels_shares_and_only_adds_counterexamples(found):
     by_rate = [found.counts(rate) for rate in found.rates()]
     for rate, counts in zip(found.rates(), by_rate, strict=True):
-        assert min(counts.values()) >= 0 and sum(counts.values()) == found.size
+        assert min(counts.values()) >= 0
+        assert sum(counts.values()) == found.size
         assert (counts["s_only"] + counts["t_only"]) / found.size == rate
     assert len({counts["both"] + counts["t_only"] for counts in by_rate}) == 1
     for kind in ("s_only", "t_only"):
@@ -71,7 +74,7 @@ def test_when_balanced_the_shortcut_is_as_common_under_each_label(found):
 def jobs_of(*sizes, protocol="quick"):
     own = load(write_csv("a.csv", numbered(*sizes)), **OFTEN)
     own.require_enough()
-    fitted, _ = shrink(load_protocol(protocol), "encoder", own)
+    fitted, _ = protocol_for_table(load_protocol(protocol), "encoder", own)
     runs = task_runs(fitted, "encoder", "own-data", own.rows.task)
     return own, [make_job(run, own.rows, fitted, "encoder") for run in runs]
 
@@ -108,7 +111,8 @@ def test_a_few_counterexamples_of_one_kind_are_tested_and_never_trained_on_too(f
     for kind, sizes in {"s_only": (few, 0), "t_only": (0, few)}.items():
         own, jobs = jobs_of(60, 60, *sizes, protocol=protocol)
         sweeps = [job for job in jobs if job.id.kind == "table_sweep"]
-        assert sweeps and (len(jobs) > len(sweeps)) == (kind == "s_only" and few == 21)
+        assert sweeps
+        assert (len(jobs) > len(sweeps)) == (kind == "s_only" and few == 21)
         for job in sweeps:
             assert job.tests.keys() == {"both", "neither", kind}
             assert len(job.tests[kind]) == own.sizes["test", kind] >= few // 2
@@ -138,7 +142,7 @@ def concluded(*curves, table=TABLE):
     info = TaskInfo(content_hash="", synthetic=False, built_in=False, has_t_only=True, table=table)
     task = summarize_task(runs, Conditions(protocol, "lstm", info))
     entry = ENTRY.model_copy(update={"runs": runs, "protocol": protocol})
-    return task.finding, " ".join(TableText(entry, task, found).conclusions())
+    return task.finding, " ".join(UserTableReport(entry, task, found).conclusions())
 
 
 ENTRY = lstm_entry()
@@ -159,7 +163,8 @@ RECORD = next(run for run in ENTRY.runs if run.kind == "sweep")
 )
 def test_verdicts(curve, verdict, hard, words):
     finding, said = concluded(curve)
-    assert (finding.verdict, finding.hard_task, finding.rate) == (verdict, hard, 0.1) and words in said
+    assert (finding.verdict, finding.hard_task, finding.rate) == (verdict, hard, 0.1)
+    assert words in said
     assert finding.gaps["s_only"].difference == pytest.approx(curve[0][1] - curve[0][0])
 
 
@@ -168,7 +173,8 @@ def test_rows_to_add_by_hand():
     finding, said = concluded([(0, 0.6), (0, 0.3), (0, 0)])
     need = finding.rows_to_add["s_only"]
     # The gap reaches 0.1 two thirds of the way: 800 ** (1 / 3) * 4001 ** (2 / 3) - 1.
-    assert (need.least, need.count, need.most) == (800, 2339, 4000) and finding.rows_to_add["t_only"] == need
+    assert (need.least, need.count, need.most) == (800, 2339, 4000)
+    assert finding.rows_to_add["t_only"] == need
     assert "Add about 2,339 rows that are 'other' with the shortcut (800 to 4,000)" in said
 
 
@@ -184,20 +190,23 @@ def test_a_gap_that_never_closes_names_the_most_that_was_tried_whatever_the_luck
 
 def test_a_gap_must_show_in_every_seed():
     finding, said = concluded([(0.02, 0.7)] * 3, [(0.02, 0.02)] * 3)
-    assert finding.verdict == "unclear" and "The seeds disagree" in said
+    assert finding.verdict == "unclear"
+    assert "The seeds disagree" in said
 
 
 def test_a_side_without_rows_stays_unknown_and_is_the_one_to_label():
     table = table_of([4500, 4500, 500, 0], [3150, 3150, 350, 0], [900, 900, 100, 0])
     finding, said = concluded([(0.01, 0.01)] * 4, table=table)
-    assert finding.verdict == "unclear" and list(finding.gaps) == ["s_only"]
+    assert finding.verdict == "unclear"
+    assert list(finding.gaps) == ["s_only"]
     assert "or 'refund' without the shortcut." in said.partition("label more rows")[2]
 
 
 def test_a_gap_that_outlasts_repeated_rows_is_still_the_shortcuts():
     table = table_of([4500, 4500, 60, 60], [900, 900, 24, 24], [900, 900, 30, 30])
     finding, said = concluded([(0, 0.9)] * 4, table=table)
-    assert finding.verdict == "shortcut" and "Your 60 are too few to say how many" in said
+    assert finding.verdict == "shortcut"
+    assert "Your 60 are too few to say how many" in said
 
 
 def test_a_sample_of_a_large_table_gives_no_count_of_rows_to_add():
@@ -206,4 +215,5 @@ def test_a_sample_of_a_large_table_gives_no_count_of_rows_to_add():
     assert (finding.verdict, finding.rows_to_add) == (
         "shortcut",
         {},
-    ) and "holds for 1,000 of your rows" in said
+    )
+    assert "holds for 1,000 of your rows" in said

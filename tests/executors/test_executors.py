@@ -8,16 +8,16 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from helpers import TASK, figures, variant
+from helpers import TASK, reproducible_results, variant
 from pib_bench import PibBenchError, evaluate
 from pib_bench._util.processes import process_pool
 from pib_bench.executors import local
 from pib_bench.models import devices
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
-from pib_bench.results.parts import RunId
-from pib_bench.runs.kinds import make_job
-from pib_bench.runs.measuring import run_job
+from pib_bench.results.records import RunId
+from pib_bench.runs.execution import run_job
+from pib_bench.runs.registry import make_job
 
 BASE_MODEL = SimpleNamespace(training_bytes=1.8e9, info=SimpleNamespace(parameters=110e6))
 
@@ -36,7 +36,9 @@ def test_results_do_not_depend_on_the_workers_or_their_devices(bert, new_cache, 
     executor.devices = ["cpu", "cpu:0"]
     monkeypatch.setattr("pib_bench.session.choose_executor", lambda *_: executor)
     monkeypatch.setattr(local, "usable_cores", lambda: 2)
-    assert figures(evaluate(bert, **options, workers=2, output="two.json")) == figures(single_worker)
+    assert reproducible_results(
+        evaluate(bert, **options, workers=2, output="two.json")
+    ) == reproducible_results(single_worker)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import torch
 from pib_bench import PibBenchError
 from pib_bench._util import files, host_memory
 from pib_bench.models.backbone import ModelSpec
-from pib_bench.models.memory import is_out_of_memory, require_room
+from pib_bench.models.memory import is_out_of_memory, require_memory
 
 GB = 10**9
 CGROUP_V1 = {"memory.limit_in_bytes": 8 * GB, "memory.usage_in_bytes": 5 * GB}
@@ -97,10 +97,10 @@ def test_memory_is_limited_by_the_slurm_request(machine, monkeypatch, variables,
 def test_a_model_that_fits_the_machine_but_not_the_container_is_refused(machine):
     message = "at least 10.0 GB of memory, and the cpu has 8.0 GB within the limit of this container"
     arguments = ModelSpec("model"), GB // 2, 0, torch.device("cpu")
-    require_room(*arguments)
+    require_memory(*arguments)
     machine("0::/", {"": CGROUP_V2})
     with pytest.raises(PibBenchError, match=message):
-        require_room(*arguments)
+        require_memory(*arguments)
 
 
 def test_out_of_memory_errors_are_recognized_on_every_platform():

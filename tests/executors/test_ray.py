@@ -16,7 +16,7 @@ import ray
 from ray._private import ray_constants
 from ray.cluster_utils import Cluster
 
-from helpers import figures, variant
+from helpers import reproducible_results, variant
 from pib_bench import Evaluation, PibBenchError, evaluate
 from pib_bench.executors.ray_cluster import RayExecutor, _connect, _WorkerPool
 from pib_bench.models.backbone import ModelSpec
@@ -105,7 +105,7 @@ def test_a_cluster_that_gains_and_loses_a_node_gives_the_local_results(
     entry = evaluation.run()
     assert added
     assert any(retried)
-    assert figures(entry) == figures(expected)
+    assert reproducible_results(entry) == reproducible_results(expected)
     assert entry.environment.workers == 1
 
 

@@ -12,7 +12,7 @@ from explained_models import MASK_ID, save_language_model
 from helpers import TASK
 from pib_bench import PibBenchError, explain
 from pib_bench.explain.cloze_ranking import Prompt, add_distractors, prompts_from_tasks, read_lama
-from pib_bench.stats.shares import difference_of_shares
+from pib_bench.stats.proportions import paired_proportion_difference
 from tiny_models import VOCABULARY, save_tokenizer, tiny_config
 
 THE, KING, THANKS, NUN, QUEEN, EVER = (
@@ -170,6 +170,6 @@ def test_a_template_without_the_subject_is_refused():
 
 def test_two_prompts_that_beat_their_control_are_not_significant():
     # 3/4 - 1/4, give or take 1.96 * sqrt(0.75 / 4).
-    gain = difference_of_shares([True] * 2, [False] * 2)
+    gain = paired_proportion_difference([True] * 2, [False] * 2)
     assert (gain.value, gain.low, gain.high) == pytest.approx((1, -0.3487, 1), abs=1e-4)
-    assert difference_of_shares([True] * 10, [False] * 10).low > 0
+    assert paired_proportion_difference([True] * 10, [False] * 10).low > 0

@@ -38,8 +38,8 @@ from pib_bench.explain.sublayer_ablation import (
     skip_edits,
 )
 from pib_bench.models.backbone import ModelSpec
+from pib_bench.models.encoder import TokenEncoder
 from pib_bench.models.loading import load_backbone
-from pib_bench.models.token_states import TokenStates
 from pib_bench.reporting.explain.probes import conclude_tree
 from pib_bench.results.partitions import TRUTH
 from pib_bench.stats.estimates import Estimate
@@ -58,7 +58,7 @@ def no_gradients(request):
 def encoder_of(architecture, **changes):
     torch.manual_seed(0)
     model = AutoModel.from_config(tiny_config(architecture, **changes))
-    encoder = TokenStates(model.get_encoder() if model.config.is_encoder_decoder else model, None).eval()
+    encoder = TokenEncoder(model.get_encoder() if model.config.is_encoder_decoder else model, None).eval()
     return encoder, partial(encoder, IDS, torch.ones_like(IDS))
 
 

@@ -20,8 +20,8 @@ from pib_bench import PibBenchError, explain
 from pib_bench.explain.layer_probes import control_labels, pooled_layers
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
-from pib_bench.tasks.mixes import probed_texts
-from pib_bench.training.frozen import frozen_code, whitened
+from pib_bench.tasks.sampling import texts_for_probing
+from pib_bench.training.frozen_probes import frozen_probe_codelength, whiten_features
 from tiny_models import VOCABULARY, save_marked_bert, save_tiny, save_tokenizer
 
 
@@ -146,13 +146,13 @@ def test_layers_has_a_random_model_beside_the_pretrained_one(all_rows):
     assert result.random_layers == other.random_layers == control.layers
     assert control.random_layers == []
     backbone = load_backbone(ModelSpec("model-3"), torch.device("cpu"))
-    features = whitened(pooled_layers(backbone, probed_texts(all_rows[TASK], 16))[2])
+    features = whiten_features(pooled_layers(backbone, texts_for_probing(all_rows[TASK], 16))[2])
     both, neither, s_only = features[:16], features[16:32], features[32:]
     for bits, pair in [
         (result.layers[2].mdl_s_bits, (s_only, neither)),
         (result.layers[2].mdl_t_bits, (both, s_only)),
     ]:
-        assert bits == pytest.approx(sum(frozen_code(*pair, seed).bits for seed in (1, 2, 3)) / 3)
+        assert bits == pytest.approx(sum(frozen_probe_codelength(*pair, seed).bits for seed in (1, 2, 3)) / 3)
 
 
 def test_control_labels_go_by_word_type_and_are_balanced():

@@ -17,7 +17,7 @@ from pib_bench.explain.priming_treatments import choose_control_feature, treatme
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.reporting.explain.priming import conclude_effect, plot_priming
-from pib_bench.training.interventions import erased, primed
+from pib_bench.training.interventions import fit_leace_eraser, prime_encoder
 from pib_bench.training.learner import Example, Learner, Setup, Usage
 
 PLAIN = {
@@ -46,7 +46,7 @@ def test_priming_keeps_the_encoder_of_a_plain_loop_and_drops_its_head(bert, shor
     tokens = [example.tokens for example in examples]
     untreated = Learner(setup, 0)
     before, start = untreated.pooled(tokens), untreated.classifier.head.state_dict()
-    fresh_head = primed(replace(setup, learning_rate=0), examples)[0].classifier.head
+    fresh_head = prime_encoder(replace(setup, learning_rate=0), examples)[0].classifier.head
 
     model = AutoModel.from_pretrained(bert).eval()
 
@@ -62,7 +62,7 @@ def test_priming_keeps_the_encoder_of_a_plain_loop_and_drops_its_head(bert, shor
         torch.nn.functional.cross_entropy(logits, labels).backward()
         optimizer.step()
 
-    trained, prepare = primed(setup, examples)
+    trained, prepare = prime_encoder(setup, examples)
     treated = Learner(replace(setup, prepare=prepare), 0)
     # The encoder was fitted to the discarded head, so a later head like it would know s already.
     heads = (parameters_to_vector(learner.classifier.head.parameters()) for learner in (trained, treated))
@@ -82,7 +82,7 @@ def test_erasing_gives_both_classes_the_same_mean(shortcut_rows):
         pooled = Learner(setup, 0).pooled([example.tokens for example in examples])
         return float((pooled[labels == 1].mean(0) - pooled[labels == 0].mean(0)).norm())
 
-    assert gap(replace(setup, prepare=erased(setup, examples))) < 1e-3 * gap(setup)
+    assert gap(replace(setup, prepare=fit_leace_eraser(setup, examples))) < 1e-3 * gap(setup)
 
 
 @pytest.mark.parametrize("task", [TASK, "npi-tense", "gap-base-plural", "gap-hard-none"])

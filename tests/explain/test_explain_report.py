@@ -10,7 +10,7 @@ from explained_models import save_language_model
 from helpers import TASK, reviews, write_csv
 from pib_bench import PibBenchError, explain
 from pib_bench.cli.explain import METHODS
-from pib_bench.models import hub
+from pib_bench.models import checkpoint
 
 OPTIONS = {"protocol": "smoke", "rows": 8, "quiet": True}
 
@@ -34,7 +34,7 @@ def test_it_gives_what_each_method_gives_alone_from_three_loads(cache, monkeypat
 
     def counted(spec, *rest):
         loads.append(spec)
-        return hub.open_checkpoint(spec, *rest)
+        return checkpoint.open_checkpoint(spec, *rest)
 
     for module in ("transformer", "language_model"):
         monkeypatch.setattr(f"pib_bench.models.{module}.open_checkpoint", counted)

@@ -33,10 +33,10 @@ from pib_bench.forecast.results import (
     HeldOutMetrics,
     mean_count_needed,
 )
+from pib_bench.leaderboard.entry_stats import results_by_seed
 from pib_bench.reporting.forecast import describe_forecast_summary, describe_model_forecast
-from pib_bench.reporting.seed_agreement import by_seed
 from pib_bench.tasks.task import Task
-from pib_bench.training.frozen import frozen_code
+from pib_bench.training.frozen_probes import frozen_probe_codelength
 
 FROZEN = FrozenCodelengths(task="task", rows_per_partition=400)
 TYPICAL_CODELENGTHS = EarlyCodelengths(300, 400)
@@ -56,9 +56,9 @@ def noisy_observations(count, noise, seed=0):
 
 def test_random_labels_cost_a_bit_a_row_and_a_planted_feature_next_to_nothing():
     features = np.random.default_rng(0).normal(size=(800, 300)).astype(np.float32) / math.sqrt(300)
-    assert 795 < frozen_code(features[:400], features[400:], seed=1).bits <= 802
+    assert 795 < frozen_probe_codelength(features[:400], features[400:], seed=1).bits <= 802
     features[:, 0] = np.repeat([1, -1], 400)
-    planted = frozen_code(features[:400], features[400:], seed=1)
+    planted = frozen_probe_codelength(features[:400], features[400:], seed=1)
     assert 8 < planted.bits < 20
     assert planted.accuracy == 1
 
@@ -213,7 +213,9 @@ def test_a_refit_takes_the_entries_that_train_as_the_protocol_does():
     with pytest.raises(PibBenchError, match="at least 3 models that train as quick@3"):
         refit(paths, quick)
     (ladder_entry,) = (entry for entry in entries if entry.protocol.extends(quick))
-    expected = {name: first_seed.fewest_needed() for name, (first_seed, _) in by_seed(ladder_entry).items()}
+    expected = {
+        name: first_seed.fewest_needed() for name, (first_seed, _) in results_by_seed(ladder_entry).items()
+    }
     assert {measured.task: measured.needed for measured in extract_measured_tasks(ladder_entry)} == expected
 
 

@@ -14,10 +14,10 @@ from transformers import AutoModel, AutoTokenizer
 from helpers import ROOT, reviews, write_csv
 from pib_bench import Evaluation, PibBenchError, check, predict
 from pib_bench.data.own_rows import load_own
-from pib_bench.data.selection import Selection
+from pib_bench.data.selection import TableSelection
 from pib_bench.data.source import table_source
 from pib_bench.data.table import Place
-from pib_bench.executors.choice import choose_executor
+from pib_bench.executors import choose_executor
 from pib_bench.forecast.frozen_head import HeadSweep, head_conditions, jobs_for_rates
 from pib_bench.forecast.pool import PoolRow, pick_rows
 from pib_bench.forecast.results import UNVALIDATED_WARNING, RateForecast, TaskForecast, table_conclusion
@@ -31,7 +31,7 @@ from pib_bench.forecast.table_forecast import (
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.reporting.document import Table
 from pib_bench.reporting.forecast import describe_forecast_summary, describe_model_forecast
-from pib_bench.results.own_table import LabelNames
+from pib_bench.results.user_table import LabelNames
 from pib_bench.session import Session
 
 OPTIONS = {"data": "a.csv", "spurious_regex": "often", "quiet": True}
@@ -74,7 +74,7 @@ def check_classifier(rows, classify):
 def test_the_frozen_head_matches_a_logistic_regression_on_plain_transformers_states(bert):
     write_csv("a.csv", reviews())
     table = load_own(table_source("a.csv", OPTIONS))
-    session = Session(ModelSpec(str(bert)), Selection([], table), choose_executor("local", "cpu"), 1)
+    session = Session(ModelSpec(str(bert)), TableSelection(table), choose_executor("local", "cpu"), 1)
     jobs = jobs_for_rates(table, head_conditions(table, "encoder"))
     head_errors = HeadSweep(jobs).run(session).errors
     model = AutoModel.from_pretrained(bert)

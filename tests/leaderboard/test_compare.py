@@ -17,8 +17,9 @@ from pib_bench import Difference, EntryPair, PibBenchError, compare, load_protoc
 from pib_bench.leaderboard.entry_stats import measure_seed_agreement, results_by_seed
 from pib_bench.reporting.entry.summary import summarize_seed_agreement
 from pib_bench.reporting.leaderboard.comparison import summarize_pair
-from pib_bench.runs.paired import holm, ratio_advantage, sign_flip_p
+from pib_bench.runs.differences import apply_holm_correction, ratio_advantage
 from pib_bench.runs.summary import finished_tasks, make_entry
+from pib_bench.stats.resampling import sign_flip_p
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +47,7 @@ def test_holms_correction_agrees_with_a_hand_calculation():
         Difference(a=0, b=0, difference=0, interval=None, p=p, p_adjusted=p, tasks=5)
         for p in (0.04, None, 0.01, 0.03)
     ]
-    holm(differences)
+    apply_holm_correction(differences)
     assert [difference.p_adjusted for difference in differences] == pytest.approx([0.06, None, 0.03, 0.06])
 
 

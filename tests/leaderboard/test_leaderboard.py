@@ -16,7 +16,7 @@ from pib_bench.leaderboard.board import make_board
 from pib_bench.reporting.entry.summary import summarize_predictability
 from pib_bench.reporting.entry.tables import PREDICTABILITY_COLUMN, headline_columns
 from pib_bench.reporting.leaderboard.board import BoardSection, section_notes
-from pib_bench.results.parts import DatasetInfo
+from pib_bench.results.entry import DatasetInfo
 from pib_bench.results.protocol import Settings, released_protocols
 from pib_bench.runs.summary import make_entry
 
@@ -216,7 +216,7 @@ def test_lora_gets_its_own_table_and_statistical_ties_share_their_ranks():
     assert [row.ranks for row in full_tuning.rows] == [(1, 2), (1, 2), (3, 3)]
     assert "64 of lstm" in unlearned_note
     assert "lstm has no predictability" in predictability_note
-    assert headline_columns(climbs=False)[0].cell(full_tuning.rows[2]) == "0%"
+    assert headline_columns(uses_ladder=False)[0].cell(full_tuning.rows[2]) == "0%"
     polarity = [t5.tasks[f"npi-{s}"].mean_f for s in ("length", "lexical", "plural", "tense")]
     assert full_tuning.rows[1].mean_f_by_grammar["npi"] == pytest.approx(fmean(polarity))
 
@@ -297,7 +297,7 @@ def test_one_diverged_run_costs_a_model_one_task_and_not_its_rank():
     (table,) = make_board({"good": make_entry(good, runs), "poor": poor}).tables
     assert [(row.entry, row.group) for row in table.rows] == [("good", 1), ("poor", 2)]
     other_accuracies = sum(task.worst_accuracy for name, task in good.tasks.items() if name != "npi-plural")
-    assert headline_columns(climbs=False)[0].cell(table.rows[0]) == f"{other_accuracies / 20:.0%}"
+    assert headline_columns(uses_ladder=False)[0].cell(table.rows[0]) == f"{other_accuracies / 20:.0%}"
 
 
 def test_predictability_over_three_tasks_is_not_shown_even_if_perfect():

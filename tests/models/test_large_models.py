@@ -11,9 +11,9 @@ from helpers import TASK, variant
 from pib_bench import Evaluation, PibBenchError, evaluate, predict
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
-from pib_bench.results.parts import RunId
-from pib_bench.runs.kinds import make_job
-from pib_bench.runs.measuring import run_job
+from pib_bench.results.records import RunId
+from pib_bench.runs.execution import run_job
+from pib_bench.runs.registry import make_job
 from tiny_models import save_tiny
 
 SMOKE = {"protocol": "smoke", "tasks": TASK, "quiet": True}

@@ -71,8 +71,8 @@ def test_the_cache_key_has_truncation_settings_only_if_a_text_is_truncated():
         for limit, side in [(12, "right"), (12, "left"), (23, "right"), (24, "right")]
     ]
     assert len({backbone.info.weights_hash for backbone in backbones}) == 1
-    assert [backbone.reading([short]) for backbone in backbones] == [[]] * 4
-    assert [backbone.reading([short, long]) for backbone in backbones] == [
+    assert [backbone.cache_key_settings([short]) for backbone in backbones] == [[]] * 4
+    assert [backbone.cache_key_settings([short, long]) for backbone in backbones] == [
         [["cut", 12, "right"]],
         [["cut", 12, "left"]],
         [["cut", 23, "right"]],
@@ -88,9 +88,9 @@ def test_the_cache_key_records_when_pairs_get_no_token_types(tmp_path):
     untyped = load_truncating(tmp_path)
     pair = "the king\x1fthe nun"
     assert typed.info.weights_hash == untyped.info.weights_hash
-    assert typed.reading([pair]) == []
-    assert untyped.reading(["the king"]) == []
-    assert untyped.reading([pair]) != []
+    assert typed.cache_key_settings([pair]) == []
+    assert untyped.cache_key_settings(["the king"]) == []
+    assert untyped.cache_key_settings([pair]) != []
 
 
 def test_the_cache_key_covers_the_merges_of_a_python_tokenizer():
@@ -107,8 +107,8 @@ def test_the_cache_key_covers_the_merges_of_a_python_tokenizer():
     first, moved, other = map(with_merges, "abc", ["z z</w>", "z z</w>", "q q</w>"])
     assert first.info.weights_hash == other.info.weights_hash
     assert first.tokenize(["zz"]) != other.tokenize(["zz"])
-    assert first.reading(["zz"]) == moved.reading(["zz"])
-    assert first.reading(["zz"]) != other.reading(["zz"])
+    assert first.cache_key_settings(["zz"]) == moved.cache_key_settings(["zz"])
+    assert first.cache_key_settings(["zz"]) != other.cache_key_settings(["zz"])
 
 
 def test_a_model_whose_attention_does_nothing_is_refused():

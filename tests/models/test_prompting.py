@@ -9,12 +9,12 @@ from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokeniz
 from helpers import TASK, lstm_entry, reviews, variant, write_csv
 from pib_bench import Evaluation, PibBenchError, evaluate, load_protocol, read_entry
 from pib_bench.leaderboard.board import make_board
-from pib_bench.leaderboard.records import record_faults
+from pib_bench.leaderboard.validation import run_problems
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
-from pib_bench.results.parts import RunId
-from pib_bench.runs.kinds import make_job
-from pib_bench.runs.tokenized import TokenizedJob
+from pib_bench.results.records import RunId
+from pib_bench.runs.execution import TokenizedJob
+from pib_bench.runs.registry import make_job
 from pib_bench.training.loop import batches, fit, new_learner
 from tiny_models import save_tokenizer, tiny_config
 
@@ -93,7 +93,7 @@ def test_the_context_is_read_once_and_shares_no_run_with_fine_tuning(monkeypatch
     assert len(lengths) == entry.cost.trained_rows + entry.cost.scored_rows
     assert max(lengths) < 15
     assert [run.kind for run in entry.runs] == ["mdl_s", "mdl_t", *["sweep"] * 3]
-    assert not list(record_faults(entry))
+    assert not list(run_problems(entry))
 
 
 def test_a_short_context_shrinks_the_protocol_and_unranks_it(cli):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from helpers import figures, reviews, write_csv
+from helpers import reproducible_results, reviews, write_csv
 from pib_bench import Evaluation, evaluate, predict
 from tiny_models import save_tiny
 
@@ -10,7 +10,7 @@ from tiny_models import save_tiny
 @pytest.mark.parametrize(
     "measure",
     [
-        lambda model, **data: figures(evaluate(model, protocol="smoke", save=False, **data)),
+        lambda model, **data: reproducible_results(evaluate(model, protocol="smoke", save=False, **data)),
         lambda model, **data: predict(model, **data).models[0].tasks,
     ],
 )

@@ -124,8 +124,8 @@ def test_a_device_that_changes_the_outputs_is_refused():
 def test_the_lstm_keeps_combining_marks_inside_words():
     lstm = load_backbone(ModelSpec("lstm"), CPU)
     assert list(map(len, lstm.tokenize(["कृपया भेजिए", "it's 2_b²"]))) == [2, 4]
-    assert lstm.reading(["कृपया"])
-    assert not lstm.reading(["café"])
+    assert lstm.cache_key_settings(["कृपया"])
+    assert not lstm.cache_key_settings(["café"])
 
 
 def test_a_classifier_whose_adapter_transformers_loaded_keeps_its_trained_head(bert):

@@ -83,7 +83,7 @@ def test_the_interval_covers_each_leaderboard_result_at_least_90_percent_of_the_
 
 
 def test_tasks_without_reference_counts_get_an_unadjusted_estimate_with_90_percent_coverage():
-    entry = read_entry(ROOT / "benchmarks/t5-small.extended.json")
+    entry = read_entry(ROOT / "benchmarks/studies/data/t5-small.extended.json")
     order, final_count = overall_count_tasks(entry), entry.overall.counterexamples_needed.count
     estimates = [with_ladders(entry, order[:size]).overall.estimate for size in range(4, len(order))]
     assert not any(estimate.adjusted for estimate in estimates)

@@ -13,7 +13,7 @@ from made_up_runs import (
     s_only_errors,
     sweep_result,
 )
-from pib_bench.reporting.entry_text import closing_report
+from pib_bench.reporting.entry.summary import describe_entry
 from pib_bench.results.entry import EntryHeader
 from pib_bench.results.metrics import CounterexamplesNeeded
 from pib_bench.results.partitions import score_confusion
@@ -22,9 +22,9 @@ from pib_bench.runs.calibration import chosen_learning_rate
 from pib_bench.runs.counts import count_from_curves
 from pib_bench.runs.probe import code_has_converged
 from pib_bench.runs.summary import make_entry
-from pib_bench.stats.bootstrap import seed_means
 from pib_bench.stats.correlation import spearman
-from pib_bench.tasks.mixes import rate_mix
+from pib_bench.stats.resampling import bootstrap_seed_means
+from pib_bench.tasks.sampling import draw_training_set
 
 
 @pytest.mark.parametrize(("t_only_error", "verdict"), [(49, "target"), (50, "conjunction")])
@@ -131,7 +131,7 @@ def test_the_p_value_of_eight_tasks_is_exact():
 
 def test_equal_means_of_resampled_seeds_stay_tied():
     # Three draws from three evenly spaced values have seven means.
-    assert len(set(seed_means([[0.1, 0.2, 0.3]]).flat)) == 7
+    assert len(set(bootstrap_seed_means([[0.1, 0.2, 0.3]]).flat)) == 7
 
 
 def test_no_learning_rate_is_chosen_where_all_diverged():
@@ -158,7 +158,7 @@ def test_there_is_no_f_without_one_of_its_partitions():
 
 
 def test_a_higher_rate_adds_to_the_counterexamples_of_a_lower_one(all_rows):
-    mixes = (rate_mix(all_rows[TASK], rate, 200, seed=1).to_pylist() for rate in (0.05, 0.2))
+    mixes = (draw_training_set(all_rows[TASK], rate, 200, seed=1).to_pylist() for rate in (0.05, 0.2))
     few, many = ({row["text"] for row in mix if row["partition"] == "s_only"} for mix in mixes)
     assert len(few) == 10
     assert few < many
@@ -172,7 +172,7 @@ def test_a_run_that_did_not_learn_is_not_quoted_as_evidence_of_a_shortcut(unfit,
         run.model_copy(update={"fitted": run.rate not in unfit})
         for run in made_up_task_runs("a", 1, 1, (90, 0))
     ]
-    blocks = closing_report(make_entry(EntryHeader(**header), runs))
+    blocks = describe_entry(make_entry(EntryHeader(**header), runs))
     words = " ".join(block for block in blocks if isinstance(block, str))
     assert [rate for rate in ("0%", "20%") if f"At a rate of {rate}," in words] == quoted
     assert ("pull of the shortcut" in words) == bool(quoted)

@@ -12,17 +12,16 @@ from scipy import stats
 from helpers import ROOT, filed_entry, lstm_entry
 from pib_bench import PibBenchError, compare, read_entry, report
 from pib_bench.leaderboard.board import make_board
-from pib_bench.leaderboard.comparison import COMPARED
-from pib_bench.leaderboard.comparison_text import task_columns
-from pib_bench.leaderboard.display import notes_on
-from pib_bench.leaderboard.main_table import Section
-from pib_bench.reporting.entry_text import winners_summary
-from pib_bench.reporting.headline import count_column, leading_columns
-from pib_bench.reporting.series import COLUMNS, SeriesRow
+from pib_bench.leaderboard.comparison import COMPARED_METRICS
+from pib_bench.reporting.entry.series import SERIES_COLUMNS, SeriesRow
+from pib_bench.reporting.entry.summary import summarize_verdicts
+from pib_bench.reporting.entry.tables import count_column, headline_columns
+from pib_bench.reporting.leaderboard.board import BoardSection, section_notes
+from pib_bench.reporting.leaderboard.comparison import task_columns
 from pib_bench.results.partitions import PARTITIONS
 from pib_bench.runs.summary import make_entry
 
-(WORST,) = (column for column in leading_columns(climbs=False) if column.heading == "Worst partition")
+(WORST,) = (column for column in headline_columns(uses_ladder=False) if column.heading == "Worst partition")
 FAILURES = {
     "diverging": {"diverged": True, "confusion": {}, "fitted": None},
     "guessing": {"fitted": False, "confusion": dict.fromkeys(PARTITIONS, (100, 100))},
@@ -55,7 +54,7 @@ def test_a_model_gains_nothing_by_failing_its_worst_tasks(how):
     assert after["worst_accuracy"].a == pytest.approx(accuracy_sum / 20)
     for name in ("worst_accuracy", "counterexamples_needed", "mean_f", "s_only_error"):
         assert after[name].tasks == 20
-        assert COMPARED[name].better * (after[name].a - before[name].a) <= 0
+        assert COMPARED_METRICS[name].better * (after[name].a - before[name].a) <= 0
     (table,) = make_board({"failed": failed, "other": other}).tables
     assert [row.group for row in table.rows] == [1, 1]
     (row,) = (row for row in table.rows if row.entry == "failed")
@@ -103,13 +102,13 @@ def test_failing_to_fit_the_counterexamples_does_not_lower_the_count():
     counts = sorted(map(by_hand, slow.tasks.values()))
     needed = compare(slow, other, quiet=True).differences["counterexamples_needed"]
     assert (needed.tasks, needed.a, needed.sign) == (20, pytest.approx(fmean(counts)), 0)
-    assert f"in the median task: {counts[10]} (65 to 256)." in winners_summary(slow)
+    assert f"in the median task: {counts[10]} (65 to 256)." in summarize_verdicts(slow)
     assert sorted(task.counterexamples_needed.fewest() for task in slow.tasks.values()) == counts
     (table,) = make_board({"a.json": slow, "b.json": other}).tables
     column = count_column(two_sided=False)
     (row,) = (row for row in table.rows if "distilgpt2" in row.label)
     assert (column.value(row), column.cell(row)) == (counts[10], f"{counts[10]} (65 to 256)")
-    (in_series,) = (candidate for candidate in COLUMNS if "needed" in candidate.heading)
+    (in_series,) = (candidate for candidate in SERIES_COLUMNS if "needed" in candidate.heading)
     assert in_series.cell(SeriesRow("slow", slow)) == column.cell(row)
     comparison = compare(slow, other, quiet=True)
     cell = task_columns(comparison)[1].detail(("sva-base-lexical", comparison.tasks["sva-base-lexical"]))
@@ -148,7 +147,7 @@ def test_random_guessing_does_not_raise_the_worst_group_accuracy_in_the_summary(
     worst_tasks = {name for name, task in honest.tasks.items() if task.verdict == "conjunction"}
     guessing = with_failed_runs(honest, "guessing", lambda run: run.task in worst_tasks and run.rate == 0.2)
     accuracy_sum = sum(task.worst_accuracy for name, task in honest.tasks.items() if name not in worst_tasks)
-    assert f"It gets {accuracy_sum / 20:.0%} of its worst partition right" in winners_summary(guessing)
+    assert f"It gets {accuracy_sum / 20:.0%} of its worst partition right" in summarize_verdicts(guessing)
 
 
 def test_the_board_gives_predictability_without_the_tasks_that_failed():
@@ -158,7 +157,7 @@ def test_the_board_gives_predictability_without_the_tasks_that_failed():
         [task.mdl_s_bits / task.mdl_t_bits for task in clean], [task.mean_f for task in clean]
     ).statistic
     (table,) = make_board({"a": entry, "b": filed_entry("uncased", 2)}).tables
-    (note,) = (note for note in notes_on(Section(table)) if "all runs learned" in note)
+    (note,) = (note for note in section_notes(BoardSection(table)) if "all runs learned" in note)
     assert "the 18 kept tasks" in note
     assert note.endswith(f"MiniLM-L6-v2 is {rho:.2f}.")
 

@@ -11,7 +11,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import TASK, figures, filed_entry, lstm_entry, saved_entry, variant
+from helpers import TASK, filed_entry, lstm_entry, reproducible_results, saved_entry, variant
 from made_up_ladders import (
     QUICK,
     RUNGS,
@@ -35,13 +35,13 @@ from pib_bench import (
 )
 from pib_bench.explain.fine_tuning import FineTuning
 from pib_bench.leaderboard.board import make_board
-from pib_bench.leaderboard.comparison_text import conclusion
+from pib_bench.leaderboard.breakdown import error_curve
+from pib_bench.leaderboard.entry_stats import results_by_seed
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
-from pib_bench.reporting.breakdown import error_curve
-from pib_bench.reporting.ladder_text import ladder_answer
-from pib_bench.reporting.seed_agreement import by_seed
-from pib_bench.reporting.tables import needed_text
+from pib_bench.reporting.entry.ladders import summarize_ladders
+from pib_bench.reporting.leaderboard.comparison import summarize_pair
+from pib_bench.reporting.metric_text import format_needed
 from pib_bench.results.metrics import CounterexamplesNeeded
 from pib_bench.results.records import Rung, RunId
 from pib_bench.runs.aggregate import geometric_mean_count
@@ -242,14 +242,14 @@ def test_a_rung_equals_the_sweep_run_and_test_rows_do_not_affect_the_search(bert
 def test_ladders_resume_shard_and_report(bert, new_cache, capsys):
     options = {"protocol": TINY, "tasks": [TASK, "npi-plural"]}
     unsharded = evaluate(bert, **options, output="whole.json")
-    assert " ".join(capsys.readouterr().out.split()).endswith(" ".join(ladder_answer(unsharded)))
+    assert " ".join(capsys.readouterr().out.split()).endswith(" ".join(summarize_ladders(unsharded)))
     new_cache()
     for number in (1, 2):
         evaluate(bert, **options, shard=f"{number}/2", output=f"{number}.json", quiet=True)
     assert (
-        figures(merge(["1.json", "2.json"], save=False))
-        == figures(unsharded)
-        == figures(read_entry("whole.json"))
+        reproducible_results(merge(["1.json", "2.json"], save=False))
+        == reproducible_results(unsharded)
+        == reproducible_results(read_entry("whole.json"))
     )
     assert "Error by rung" in report(unsharded, formats=[])[0].read_text()
     assert list(unsharded.to_pandas("rates").counterexamples[:4]) == [0, 2, 4, 8]
@@ -341,14 +341,14 @@ def test_the_board_and_compare_rank_by_the_count():
     assert difference.a == pytest.approx(math.prod(n + 1 for n in counts["middle"]) ** (1 / 20) - 1)
     assert difference.difference == pytest.approx(gaps.mean())
     assert difference.interval[0] < difference.difference < difference.interval[1]
-    assert conclusion(pair).startswith(
+    assert summarize_pair(pair).startswith(
         "lstm+middle needs fewer counterexamples than lstm+high to stop accepting the shortcut alone: "
         "15 against 60"
     )
 
 
 def test_many_tasks_that_tie_as_the_hardest_are_only_named():
-    hardest = ladder_answer(made_up_ladders("model", [3] * 15 + [10] * 5))[1]
+    hardest = summarize_ladders(made_up_ladders("model", [3] * 15 + [10] * 5))[1]
     assert hardest.startswith("The hardest shortcuts tie, in 5 tasks: sva-base-plural, sva-hard-")
 
 
@@ -356,7 +356,7 @@ def test_validation_rejects_rungs_that_do_not_match_the_search():
     entry = made_up_ladders("model", [3] * 19 + [10])
     assert leaderboard.validate(saved_entry(entry), folder=None).overall.counterexamples_needed.interval
     # 8^0.95 x 514^0.05 is 9.85.
-    first, hardest, _ = ladder_answer(entry)
+    first, hardest, _ = summarize_ladders(entry)
     assert "needs at least 9 counterexamples" in first
     assert "in 1, no rung that was run was enough" in first
     assert "(513 or more in sva-hard-plural" in hardest
@@ -373,13 +373,13 @@ def test_validation_rejects_rungs_that_do_not_match_the_search():
 
 def test_an_overall_count_with_unsolved_tasks_is_a_lower_bound():
     unsolved = CounterexamplesNeeded(count=None, least=513, most=None)
-    assert needed_text(geometric_mean_count(as_unrelated_tasks([unsolved] * 5))) == "513 or more"
+    assert format_needed(geometric_mean_count(as_unrelated_tasks([unsolved] * 5))) == "513 or more"
     mixed = geometric_mean_count(
         as_unrelated_tasks([unsolved, *[CounterexamplesNeeded(count=3, least=3, most=4)] * 6])
     )
     # The seventh root of 514 * 4 ** 6, less one.
     assert mixed.most is None
-    assert needed_text(mixed).startswith("7 or more (")
+    assert format_needed(mixed).startswith("7 or more (")
 
 
 def rung_with_t_only_errors(count, error, wrong):
@@ -411,7 +411,7 @@ def test_a_task_is_judged_at_its_count(seeds, verdict, worst):
 
 def test_two_real_seeds_are_each_judged_at_their_own_count():
     entry = filed_entry("t5-small", 3)
-    for name, seeds in by_seed(entry).items():
+    for name, seeds in results_by_seed(entry).items():
         task = entry.tasks[name]
         assert task.verdict_rungs == [seed.counterexamples_needed.most for seed in seeds]
         assert task.worst_accuracy == pytest.approx(np.mean([seed.worst_accuracy for seed in seeds]))
@@ -425,7 +425,7 @@ def test_two_real_seeds_are_each_judged_at_their_own_count():
 def test_a_comparison_marks_a_count_that_is_a_lower_bound(capsys):
     (pair,) = compare(made_up_ladders("a", [3] * 20), made_up_ladders("b", [4] * 19 + [10])).pairs
     assert pair.ladders.lower_bounds == ["b"]
-    assert "7 against 18 or more, which at face" in conclusion(pair)
+    assert "7 against 18 or more, which at face" in summarize_pair(pair)
     assert capsys.readouterr().out.count("18 or more") >= 2
 
 

@@ -11,7 +11,7 @@ from scipy import stats
 
 from helpers import variant
 from made_up_runs import made_up_header, made_up_record, made_up_task_runs
-from pib_bench.reporting.tables import interval_of
+from pib_bench.reporting.metric_text import format_rho_interval
 from pib_bench.runs.calibration import chosen_learning_rate
 from pib_bench.runs.summary import make_entry
 from pib_bench.stats.correlation import spearman
@@ -139,8 +139,8 @@ def test_the_p_value_of_few_tasks_counts_every_order_under_ties():
 
 
 def test_tasks_in_perfect_order_show_no_interval():
-    assert interval_of(spearman(range(8), [2, 3, 5, 7, 9, 10, 12, 15])) is None
-    assert interval_of(spearman(range(8), [3, 2, 5, 7, 9, 10, 12, 15])).endswith(" to 1.00")
+    assert format_rho_interval(spearman(range(8), [2, 3, 5, 7, 9, 10, 12, 15])) is None
+    assert format_rho_interval(spearman(range(8), [3, 2, 5, 7, 9, 10, 12, 15])).endswith(" to 1.00")
 
 
 @pytest.mark.parametrize(

@@ -30,14 +30,14 @@ from pib_bench import (
     read_entry,
     report,
 )
-from pib_bench.forecast.refit import trains_as
-from pib_bench.leaderboard.main_table import sections_of
+from pib_bench.forecast.refit import has_same_training
+from pib_bench.reporting.leaderboard.board import board_sections
 from pib_bench.results.records import RunId
 from pib_bench.runs.early_estimate import estimate_overall_count
 from pib_bench.runs.ladder import ladder_count
 from pib_bench.runs.registry import make_job
 from pib_bench.runs.summary import make_entry
-from pib_bench.training.until_fit import UntilFit
+from pib_bench.training.early_stopping import EarlyStoppingTrainer
 
 CALIBRATED = {"calibration": {"tasks": [TASK], "rows": 32}, "tasks": [TASK]}
 SETTINGS = SMALL | {"learning_rates": [1e-3, 1e-4]}
@@ -59,13 +59,13 @@ def test_two_sided_differs_from_quick_only_in_its_ladders(all_rows):
 
 
 def test_half_of_a_rungs_counterexamples_are_of_each_kind(bert, monkeypatch):
-    trained, original = [], UntilFit.__init__
+    trained, original = [], EarlyStoppingTrainer.__init__
 
     def record(self, setup, examples, groups):
         trained.append(list(zip(examples, groups, strict=True)))
         original(self, setup, examples, groups)
 
-    monkeypatch.setattr(UntilFit, "__init__", record)
+    monkeypatch.setattr(EarlyStoppingTrainer, "__init__", record)
     entry = evaluate(bert, protocol=TWO, workers=1, save=False, quiet=True)
     task = entry.tasks[TASK]
     assert isinstance(task, LadderResult)
@@ -96,7 +96,7 @@ def test_the_search_finds_the_rung_at_which_both_errors_have_fallen(s_step, t_st
 
 
 def test_two_sided_leaves_out_the_task_without_t_only_rows(monkeypatch):
-    monkeypatch.setattr("pib_bench.benchmark.evaluate.trial_speed", lambda *_: 0)
+    monkeypatch.setattr("pib_bench.benchmark.evaluation.measure_speed", lambda *_: 0)
     runs = Evaluation("lstm", protocol="two-sided", tasks="gap-hard-[nt]*", quiet=True).runs
     assert {run.id.task for run in runs} == {"gap-hard-tense"}
 
@@ -154,15 +154,15 @@ def test_one_sided_and_two_sided_counts_are_not_mixed_in_the_estimate_or_the_for
     entry = made_up_two_sided(made_up_ladders("m", [3] * 20), step=5)
     assert not estimate_overall_count(entry, entry.tasks).adjusted
     filed = filed_entry("t5-small", 3)
-    assert trains_as(QUICK, filed)
-    assert not trains_as(QUICK, filed.model_copy(update={"protocol": TWO_SIDED}))
+    assert has_same_training(QUICK, filed)
+    assert not has_same_training(QUICK, filed.model_copy(update={"protocol": TWO_SIDED}))
 
 
 def test_the_board_has_one_line_for_each_model_and_a_column_for_each_count():
     both, one_sided, other = (made_up_ladders(name, [step] * 20) for step, name in enumerate("abc", start=2))
     for entry in (both, one_sided, made_up_two_sided(both, step=5), made_up_two_sided(other, step=7)):
         leaderboard.submit(saved_entry(entry))
-    (section,) = sections_of(leaderboard.build(), archive=False)
+    (section,) = board_sections(leaderboard.build(), archive=False)
     cells = [[column.cell(line) for column in section.columns()[:5]] for line in section.lines()]
     # Each is nine tenths of the way between two rungs, on a log scale.
     assert cells == [

@@ -16,20 +16,20 @@ from made_up_ladders import made_up_ladders, made_up_rung, run_search, rungs_wit
 from made_up_runs import sweep_result
 from pib_bench import LadderResult, SweepResult, compare, leaderboard, list_tasks, read_entry, report
 from pib_bench.leaderboard.board import make_board
-from pib_bench.leaderboard.comparison import NEEDED
-from pib_bench.leaderboard.comparison_text import conclusion
-from pib_bench.leaderboard.display import notes_on
-from pib_bench.leaderboard.main_table import Section, sections_of
-from pib_bench.reporting.breakdown import curves_chart, error_curve
-from pib_bench.reporting.charts import error_chart
-from pib_bench.reporting.entry_text import winners_summary
-from pib_bench.reporting.ladder_text import ladder_answer
-from pib_bench.reporting.tables import needed_text
+from pib_bench.leaderboard.breakdown import error_curve
+from pib_bench.leaderboard.comparison import COUNT_METRIC
+from pib_bench.reporting.entry.charts import error_chart
+from pib_bench.reporting.entry.ladders import summarize_ladders
+from pib_bench.reporting.entry.summary import summarize_verdicts
+from pib_bench.reporting.leaderboard.board import BoardSection, board_sections, section_notes
+from pib_bench.reporting.leaderboard.comparison import summarize_pair
+from pib_bench.reporting.leaderboard.curves import curves_chart
+from pib_bench.reporting.metric_text import format_needed
 from pib_bench.runs.aggregate import cluster_of
 from pib_bench.runs.ladder import ladder_count
 from pib_bench.runs.summary import make_entry
-from pib_bench.stats.correlation import rho_of, spearman
-from pib_bench.stats.over_tasks import sign_flip_p
+from pib_bench.stats.correlation import spearman, spearman_rho
+from pib_bench.stats.resampling import sign_flip_p
 from pib_bench.tasks.catalogue import EVERY_TASK
 
 
@@ -89,7 +89,7 @@ def test_a_stored_correlation_resamples_and_tests_clusters(filed_bert):
 def test_a_weighted_rho_is_that_of_the_repeated_values(rows):
     x, y, weights = np.array(rows).T
     repeated = np.repeat(x, weights), np.repeat(y, weights)
-    rho = rho_of(x, y, weights.astype(float))
+    rho = spearman_rho(x, y, weights.astype(float))
     if min(len(set(side)) for side in repeated) < 2:
         assert np.isnan(rho)
     else:
@@ -108,10 +108,10 @@ def test_the_board_and_compare_give_each_pair_the_same_verdict():
     entries = filed_entries(version=3)
     (table,) = make_board(entries).tables
     by_label = {row.label: entries[row.entry] for row in table.rows}
-    notes = notes_on(Section(table))
+    notes = section_notes(BoardSection(table))
     for pair, note in zip(table.neighbours, notes, strict=False):
         (alone,) = compare(by_label[pair.a], by_label[pair.b], quiet=True).pairs
-        assert note.startswith(conclusion(alone))
+        assert note.startswith(summarize_pair(alone))
         assert ("Holm's correction" in note) == (alone.ladders.sign != pair.ladders.sign)
 
 
@@ -153,8 +153,8 @@ def test_a_sweep_in_which_no_run_learned_has_no_count():
     assert entry.overall.counterexamples_needed is None
     assert all(task.counterexamples_needed is None for task in entry.tasks.values())
     assert entry.to_pandas().counterexamples_least.isna().all()
-    assert "It has no count" in winners_summary(entry)
-    counts = compare(entry, filed_entry("t5-small"), latex="c.tex", quiet=True).differences[NEEDED]
+    assert "It has no count" in summarize_verdicts(entry)
+    counts = compare(entry, filed_entry("t5-small"), latex="c.tex", quiet=True).differences[COUNT_METRIC]
     assert (counts.unlearned, counts.p, counts.sign) == (["a"], None, 0)
     assert "Counterexamples needed & did not learn & " in Path("c.tex").read_text()
     assert "or more &" not in report(entry, formats=())[3].read_text()
@@ -171,10 +171,14 @@ def test_a_ladder_that_never_learned_has_no_count_and_gains_nothing_by_that():
         None,
     )
     assert wholly.overall.counterexamples_needed is None
-    assert ladder_answer(wholly) == ["lstm+wholly has no count, since none of its runs learned, in 20 tasks."]
+    assert summarize_ladders(wholly) == [
+        "lstm+wholly has no count, since none of its runs learned, in 20 tasks."
+    ]
     (table,) = make_board({"wholly": wholly, "partly": partly, "honest": honest}).tables
     assert [row.entry for row in table.rows] == ["honest", "partly", "wholly"]
-    assert "did not learn on its highest rung in 1 task (npi-tense)" in " ".join(notes_on(Section(table)))
+    assert "did not learn on its highest rung in 1 task (npi-tense)" in " ".join(
+        section_notes(BoardSection(table))
+    )
     compare(honest, wholly, figure="c.svg", latex="c.tex", quiet=True)
     assert "513" not in Path("c.tex").read_text() + report(wholly, formats=())[0].read_text().split("<svg")[0]
 
@@ -185,21 +189,21 @@ def test_a_prompt_that_fails_once_it_has_counterexamples_has_no_count_and_beats_
     entry = make_entry(prompted, [run.model_copy(update={"fitted": not run.rate}) for run in tuned.runs])
     assert {task.fewest_needed() for task in entry.tasks.values()} == {8}
     assert entry.overall.counterexamples_needed is None
-    assert compare(entry, tuned, quiet=True).differences[NEEDED].sign == 0
+    assert compare(entry, tuned, quiet=True).differences[COUNT_METRIC].sign == 0
 
 
 def test_a_lead_by_a_lower_bound_is_not_called_fewer():
     failing = without_learning(made_up_ladders("a", [2] * 20), ["npi-tense"])
     (pair,) = compare(failing, made_up_ladders("b", [7] * 20), quiet=True).pairs
     assert pair.ladders.sign == -1
-    assert "only a lower bound, so it may not need fewer" in conclusion(pair)
-    assert "in the 18 tasks where it has one" in ladder_answer(failing)[0]
+    assert "only a lower bound, so it may not need fewer" in summarize_pair(pair)
+    assert "in the 18 tasks where it has one" in summarize_ladders(failing)[0]
 
 
 def test_a_bound_over_too_few_clusters_for_an_interval_is_still_a_bound():
     entry = made_up_ladders("m", [10] * 20)
     few = make_entry(entry, [run for run in entry.runs if run.task.endswith("agreement")])
-    assert needed_text(few.overall.counterexamples_needed) == "513 or more"
+    assert format_needed(few.overall.counterexamples_needed) == "513 or more"
 
 
 def test_each_seed_of_a_sweep_gives_its_t_only_error_at_its_own_count():
@@ -215,7 +219,7 @@ def test_the_t_only_error_is_reported_with_the_count(filed_bert, roberta):
         at_count = next(rung for rung in run.rungs if rung.counterexamples >= count)
         missed.append(at_count.confusion["t_only"][0] / 50)
     assert filed_bert.overall.t_only_error == pytest.approx(np.mean(missed))
-    summary = ladder_answer(filed_bert)[0]
+    summary = summarize_ladders(filed_bert)[0]
     assert "stops accepting the shortcut alone" in summary
     assert f"still rejects {np.mean(missed):.0%} of the t_only rows" in summary
     compare(filed_bert, roberta, latex="c.tex", quiet=True)
@@ -267,7 +271,7 @@ def test_a_board_of_an_earlier_release_is_shown_with_todays_intervals(roberta):
 
 
 def test_the_readme_has_the_boards_numbers():
-    (section, *_) = sections_of(leaderboard.show(ROOT / "leaderboard"), archive=False)
+    (section, *_) = board_sections(leaderboard.show(ROOT / "leaderboard"), archive=False)
     rows = [
         line for line in (ROOT / "README.md").read_text().splitlines() if line[:2] == "| " and "%" in line
     ]

@@ -11,8 +11,9 @@ from scipy import stats
 from helpers import ROOT, variant
 from made_up_runs import count_and_range, made_up_header, made_up_task_runs, s_only_errors, sweep_result
 from pib_bench import read_entry
-from pib_bench.reporting.entry_text import task_line
-from pib_bench.reporting.tables import TaskRow, needed_text
+from pib_bench.reporting.entry.live_table import format_task_line
+from pib_bench.reporting.entry.tables import TaskRow
+from pib_bench.reporting.metric_text import format_needed
 from pib_bench.runs.differences import mean_difference
 from pib_bench.runs.summary import finished_tasks, make_entry
 
@@ -50,14 +51,14 @@ def test_a_runs_verdict_and_worst_group_accuracy(errors, verdict, worst):
 def test_the_counterexamples_needed_are_those_from_which_the_error_stays_down(errors, expected, text):
     task = sweep_result(s_only_errors(*errors))
     assert count_and_range(task) == expected
-    assert needed_text(task.counterexamples_needed) == text
+    assert format_needed(task.counterexamples_needed) == text
 
 
 def test_a_run_that_calls_everything_negative_is_marked_and_has_not_dropped_the_shortcut():
     task = sweep_result([*s_only_errors(100, 100, 100), (100, 0, 0, 100)])
     assert count_and_range(task) == (None, 64, None)
     assert task.verdict == "unlearned"
-    assert task_line(TaskRow("a", task), 1, climbs=False).endswith("100%    0%?")
+    assert format_task_line(TaskRow("a", task), 1, uses_ladder=False).endswith("100%    0%?")
     assert sweep_result([(100, 0, 0, 100)]).counterexamples_needed is None
 
 

@@ -12,7 +12,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, pipe
 
 from helpers import reviews, write_csv
 from pib_bench import Evaluation, PibBenchError, check
-from pib_bench.executors.interface import load_same
+from pib_bench.executors.interface import load_verified_backbone
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.shortcuts.label_map import map_labels
@@ -224,7 +224,8 @@ def test_pairs_and_a_model_in_memory_are_read_as_the_pipeline_reads_them(classif
         **OFTEN,
     )
     wrong = {row[:2]: guess for row, guess in zip(rows, guesses, strict=True) if guess != row[2]}
-    assert wrong and {(row.text, row.pair): row.predicted for row in result.wrong} == wrong
+    assert wrong
+    assert {(row.text, row.pair): row.predicted for row in result.wrong} == wrong
     # Or else the second text might not have been read.
     alone = pipeline("text-classification", str(classifier))([text for text, _, _ in rows])
     assert guesses != [answer["label"].lower() for answer in alone]
@@ -252,7 +253,9 @@ def test_a_model_without_a_trained_head_is_refused(bert, tmp_path):
 
 def test_evaluate_says_once_that_it_drops_a_trained_head(classifier, bert, caplog):
     evaluation = Evaluation(classifier, protocol="smoke", workers=1, save=False, quiet=True)
-    load_same(ModelSpec(str(classifier)), evaluation._session.backbone.info.weights_hash, "cpu", 1)
+    load_verified_backbone(
+        ModelSpec(str(classifier)), evaluation._job.session.backbone.info.weights_hash, "cpu", 1
+    )
     for spec in (ModelSpec(str(bert)), ModelSpec(str(classifier), random_init=True)):
         load_backbone(spec, torch.device("cpu"))
     assert caplog.text.count("has a trained classification head") == 1

@@ -16,7 +16,7 @@ from transformers import AutoModelForSequenceClassification
 
 from helpers import reviews, write_csv
 from pib_bench import CheckSearch, PibBenchError, check
-from pib_bench.stats.strata import excess_of
+from pib_bench.stats.association import cochran_mantel_haenszel
 from tiny_models import save_tokenizer, tiny_config
 
 WORDS = ["".join(letters) for letters in product("bdfgk", "aeiou", "xz")]
@@ -86,7 +86,7 @@ def test_the_p_value_is_the_share_of_all_draws_within_strata_that_hold_as_many(r
     totals = [sum(map(int, (*first, *second))) for first, second in product(*draws)]
     observed = (chosen & outcome).sum()
     expected = np.mean(np.array(totals) >= observed) if observed > np.mean(totals) + 1e-9 else 1
-    assert math.exp(excess_of(chosen, outcome, strata).log_p) == pytest.approx(expected)
+    assert math.exp(cochran_mantel_haenszel(chosen, outcome, strata).log_p) == pytest.approx(expected)
 
 
 def test_the_command_leads_with_its_answer_writes_its_files_and_can_fail_a_build(cli):
@@ -94,9 +94,8 @@ def test_the_command_leads_with_its_answer_writes_its_files_and_can_fail_a_build
     data.to_csv("a.csv", index=False)
     command = ["check", "--data", "a.csv", "--prediction-column", "guess"]
     code, printed = cli(*command, "--output", "c.json", "--predictions", "p.jsonl", "--wrong-rows", "w.csv")
-    assert code == 0 and printed.startswith(
-        "The classifier's errors are associated with 1 cue, above all the word 'often'"
-    )
+    assert code == 0
+    assert printed.startswith("The classifier's errors are associated with 1 cue, above all the word 'often'")
     found = CheckSearch.model_validate_json(Path("c.json").read_text())
     assert found.classes["ham"].correct == ((data.label == "ham") & (data.guess == "ham")).sum()
     saved = [json.loads(line) for line in Path("p.jsonl").read_text().splitlines()]
@@ -158,7 +157,8 @@ def test_errors_toward_a_label_that_no_row_has_are_a_lean():
 def test_top_changes_neither_the_first_finding_nor_what_fails():
     data = table(lambda cue, shop, other: (cue and "spam") or (shop == "b" and other))
     whole, cut = searched(data, fail_under=0.6), searched(data, fail_under=0.6, top=1)
-    assert (cut.findings, cut.more, cut.failed) == (whole.findings[:1], True, whole.failed) and whole.failed
+    assert (cut.findings, cut.more, cut.failed) == (whole.findings[:1], True, whole.failed)
+    assert whole.failed
 
 
 def test_many_classes_do_not_fail_by_chance():

@@ -66,12 +66,14 @@ def test_several_shortcuts_each_get_a_verdict_also_from_a_scan(cli):
     found = checked("a.csv", spurious_regex=["often", WORDS[0]], spurious_column="long").findings
     assert (found[0].feature, found[0].verdict, found[0].label) == ("the pattern 'often'", "worse", "spam")
     assert found[0].partitions == checked(data, spurious_regex="often", positive="spam").partitions
-    assert {one.verdict for one in found[1:]} <= {"even", "unclear"} and len(found) == 3
+    assert {one.verdict for one in found[1:]} <= {"even", "unclear"}
+    assert len(found) == 3
     scan(data[["text", "guess"]], label_column="guess", output="scan.json", quiet=True)
     code, printed = cli(
         "check", "--data", "a.csv", "--prediction-column", "guess", "--shortcuts", "scan.json", "--pick", 1
     )
-    assert code == 0 and "seems to rely on the word 'often'" in printed
+    assert code == 0
+    assert "seems to rely on the word 'often'" in printed
 
 
 def test_a_cue_may_go_with_several_classes_and_rows_may_turn_it_round():
@@ -111,21 +113,21 @@ def test_challenge_sets_are_scored_apart_and_with_the_texts_that_they_edit():
     )
     first, second = found.challenge.sets.values()
     assert (first.accuracy, first.partitions["both"].rows, second.classes["eggs"].correct) == (0.5, 0, 0)
-    assert (
-        found.challenge.accuracy == (20 + (other.label == other.guess).sum()) / 70
-        and found.overall.rows == 100
-    )
+    assert found.challenge.accuracy == (20 + (other.label == other.guess).sum()) / 70
+    assert found.overall.rows == 100
     assert (found.challenge.pairs.rows, found.challenge.pairs.correct) == (
         40,
         (data.label == data.guess)[:40:2].sum(),
     )
-    assert "challenge set 2" in found.failed and any("lacks: 'eggs'" in note for note in found.notes)
+    assert "challenge set 2" in found.failed
+    assert any("lacks: 'eggs'" in note for note in found.notes)
 
 
 def test_challenge_rows_that_were_trained_on_are_left_out():
     train, test = table(often, size=50), table(often, size=50, seed=1)
     found = checked(train, test_data=test, challenge_data=pandas.concat([train[:5], test[:7]]))
-    assert found.challenge.rows == 7 and "Left out 5 rows of challenge set 1" in found.warnings[0].message
+    assert found.challenge.rows == 7
+    assert "Left out 5 rows of challenge set 1" in found.warnings[0].message
 
 
 @pytest.mark.parametrize(
@@ -152,12 +154,10 @@ def test_the_page_takes_every_kind_of_result_and_users_text_stays_text(cli):
     stored = [SECOND_RELEASE / f"{name}.json" for name in ("scan", "check", "fix")]
     assert cli("report", "check.json", *stored, "--output", "page.html")[0] == 0
     page = Path("page.html").read_text()
-    assert (
-        "<script" not in page
-        and "&lt;script&gt;" in page
-        and "&lt;b&gt;" in page
-        and not re.search("(src|href)=", page)
-    )
+    assert "<script" not in page
+    assert "&lt;script&gt;" in page
+    assert "&lt;b&gt;" in page
+    assert not re.search("(src|href)=", page)
     assert (
         f"<b>{found.findings[0].partitions['s_only'].accuracy:.0%}</b> of "
         f"{found.findings[0].partitions['s_only'].rows}" in page
@@ -245,7 +245,8 @@ def test_an_edit_of_a_training_row_is_not_scored_however_far_it_is_from_that():
     assert checked(data, challenge_data=both, **options).challenge.rows == 40
     twice = pandas.concat([edits, table(often, size=40, seed=2).assign(id=range(40))])
     found = checked(data, challenge_data=twice, **options)
-    assert found.challenge.rows == 40 and any("`edit_column`" in one.message for one in found.warnings)
+    assert found.challenge.rows == 40
+    assert any("`edit_column`" in one.message for one in found.warnings)
 
 
 @pytest.mark.parametrize("layout", ["column", "two tables", "folder"])

@@ -76,14 +76,18 @@ def test_the_command_mends_a_planted_shortcut(cli, bert):
     )
     assert code == 0, printed
     found = Fix.model_validate(json.loads(Path("out/fix.json").read_text(), parse_constant=pytest.fail))
-    assert list(found.methods) == ["plain", "control", "offset", "balanced"] and found.classes == [
+    assert list(found.methods) == ["plain", "control", "offset", "balanced"]
+    assert found.classes == [
         "blame",
         "praise",
     ]
-    assert found.methods["plain"].worst_accuracy < 0.5 and found.methods[found.chosen].worst_accuracy > 0.9
-    assert "'praise' without the shortcut" in printed and "gain is significant" in " ".join(printed.split())
+    assert found.methods["plain"].worst_accuracy < 0.5
+    assert found.methods[found.chosen].worst_accuracy > 0.9
+    assert "'praise' without the shortcut" in printed
+    assert "gain is significant" in " ".join(printed.split())
     # Half of the counterexamples are test rows, which must not weigh more overall than in the table.
-    assert found.rows["test"]["s_only"] == 5 and found.shares["s_only"] == 10 / 320
+    assert found.rows["test"]["s_only"] == 5
+    assert found.shares["s_only"] == 10 / 320
     tested, balanced = assert_pipeline_agrees(found), pandas.read_csv("b.csv")
     assert set(balanced.partition.value_counts()) == {max(found.rows["train"].values())}
     assert balanced.text.nunique() == sum(found.rows["train"].values())
@@ -123,7 +127,8 @@ def test_the_saved_model_is_the_measured_one(save, method, options):
     # The pipeline cannot take XLNet's memories apart, and T5 takes no batch whose rows differ in their <eos>.
     assert_pipeline_agrees(found, batch_size=1 if method == "plain" or save is t5 else 4)
     assert any("to 12 tokens" in note for note in found.notes) == ("lora" in options)
-    assert not any("Padding" in note for note in found.notes) and not list(Path("out").glob("adapter*"))
+    assert not any("Padding" in note for note in found.notes)
+    assert not list(Path("out").glob("adapter*"))
 
 
 def test_training_takes_the_steps_of_a_plain_transformers_loop():
@@ -174,12 +179,14 @@ def test_every_class_is_kept_in_its_order_and_test_rows_choose_nothing(bert):
     options = QUICK | {"positive": 7, "split_column": "split", "train_rows": 40, "overwrite": True}
     found = fix(bert, data=data, predictions="rows.jsonl", **options)
     rows = assert_pipeline_agrees(found)
-    assert found.classes == list(map(str, range(12))) and sum(found.rows["train"].values()) == 40
+    assert found.classes == list(map(str, range(12)))
+    assert sum(found.rows["train"].values()) == 40
     assert found.methods[found.chosen].accuracy == pytest.approx((rows.prediction == rows.label).mean())
     weights = Path("out/model.safetensors").read_bytes()
     data.loc[data.split == "test", "text"] += " blames thanks"
     again = fix(bert, data=data, **options)
-    assert Path("out/model.safetensors").read_bytes() == weights and again.chosen == found.chosen
+    assert Path("out/model.safetensors").read_bytes() == weights
+    assert again.chosen == found.chosen
 
 
 def test_a_trained_head_is_kept_only_for_the_same_labels():
@@ -194,10 +201,12 @@ def test_a_trained_head_is_kept_only_for_the_same_labels():
         )
 
     old, kept = opened(["Praise", "Blame"])
-    assert torch.equal(kept.last_layer.weight, old.flip(0)) and "own head" in kept.notes[0]
+    assert torch.equal(kept.last_layer.weight, old.flip(0))
+    assert "own head" in kept.notes[0]
     for labels in (["ham", "spam"], ["a", "b", "c"], ["score"]):
         old, new = opened(labels)
-        assert len(new.last_layer.weight) == 2 and not torch.equal(new.last_layer.weight[0], old[0])
+        assert len(new.last_layer.weight) == 2
+        assert not torch.equal(new.last_layer.weight[0], old[0])
         assert "starts anew" in new.notes[0]
 
 
@@ -212,13 +221,12 @@ def test_without_validation_counterexamples_it_says_so_and_leaves_the_callers_mo
         "tokenizer": AutoTokenizer.from_pretrained(bert),
     }
     found = fix(model, data=data, max_loss=1, **options | {"learning_rate": 1e-6})
-    assert found.chosen == "offset" and not found.trade
+    assert found.chosen == "offset"
+    assert not found.trade
     printed = " ".join(capsys.readouterr().out.split())
-    assert (
-        "may be underfitting" in printed
-        and "chosen without evidence" in printed
-        and "that side of the shortcut is untested" in printed
-    )
+    assert "may be underfitting" in printed
+    assert "chosen without evidence" in printed
+    assert "that side of the shortcut is untested" in printed
     assert torch.equal(model.embeddings.word_embeddings.weight, before)
     assert torch.equal(torch.get_rng_state(), state)
 
@@ -308,7 +316,7 @@ def test_a_classifier_that_may_know_the_rows_needs_test_rows_of_its_own(labels):
 
 @pytest.mark.parametrize("native", [True, False])
 def test_bfloat16_is_tried_before_it_is_taken(bert, native, monkeypatch):
-    monkeypatch.setattr("pib_bench.shortcuts.fix.model.gains_by_bfloat16", lambda *_: True)
+    monkeypatch.setattr("pib_bench.shortcuts.fix.model.is_faster_in_bfloat16", lambda *_: True)
     opened = TrainableClassifier(ModelSpec(str(bert)), CPU, {"a": "a", "b": "b"}, 1)
     if not native:
         pooler = opened.model.bert.pooler

@@ -56,10 +56,11 @@ def test_edits_mend_a_word_that_has_no_counterexample(bert):
     options = QUICK | {"methods": "edit", "spurious_regex": "often", "challenge_data": challenge}
     found = fix(bert, data=rows([0, 1], sure=0.8), **options | {"passes": None})
     plain, edit = (found.methods[name].challenge for name in ("plain", "edit"))
-    assert (
-        found.chosen == "edit" and plain.accuracy < 0.2 and edit.accuracy == accuracy("out", challenge) > 0.8
-    )
-    assert edit.partitions["both"].rows == 0 and found.challenge_change.interval[0] > 0.5
+    assert found.chosen == "edit"
+    assert plain.accuracy < 0.2
+    assert edit.accuracy == accuracy("out", challenge) > 0.8
+    assert edit.partitions["both"].rows == 0
+    assert found.challenge_change.interval[0] > 0.5
 
 
 def test_several_shortcuts_and_classes_need_no_positive_label(bert, capsys):
@@ -78,7 +79,8 @@ def test_several_shortcuts_and_classes_need_no_positive_label(bert, capsys):
         assert method.worst_accuracy == min(
             (saved[name] == saved.label).groupby(list(side)).mean().min() for side in sides
         )
-    assert "the pattern 'often'" in capsys.readouterr().out and found.baseline.accuracy == 1
+    assert "the pattern 'often'" in capsys.readouterr().out
+    assert found.baseline.accuracy == 1
 
 
 @pytest.mark.parametrize("link", [0.5, 0.85])
@@ -87,7 +89,8 @@ def test_nothing_is_credited_to_a_column_that_the_model_cannot_see(bert, link, c
     data = data[(data.label == "c0") | (data.index % 6 == 1)]
     data["mark"] = [rng.random() < (link if label == "c1" else 1 - link) for label in data.label]
     found = fix(bert, data=data, spurious_column="mark", **QUICK | {"passes": 1, "quiet": False})
-    assert not found.credited and "comes from mitigating the shortcut" not in capsys.readouterr().out
+    assert not found.credited
+    assert "comes from mitigating the shortcut" not in capsys.readouterr().out
     assert (list(found.methods) == ["plain"]) == (link == 0.5)
 
 
@@ -141,7 +144,8 @@ def test_a_classifier_is_validated_on_rows_that_it_has_not_seen(classifier, bert
     data = rows([0.2, 0.8], 300)
     known, unseen = data[:200], data[200:]
     train, validation, test = folds_of(monkeypatch, classifier, data=known, test_data=unseen)
-    assert train == set(known.text) and validation | test == set(unseen.text)
+    assert train == set(known.text)
+    assert validation | test == set(unseen.text)
     assert 48 <= len(validation) <= len(test) == 100 - len(validation)
     assert folds_of(monkeypatch, bert, data=known, test_data=unseen)[2] == set(unseen.text)
     named = data.assign(split=["train"] * 200 + ["dev"] * 20 + ["test"] * 80)
@@ -168,7 +172,8 @@ def test_a_test_row_with_an_edit_in_a_challenge_set_is_never_validated_on(classi
     data = rows([0.2, 0.8], 400).assign(pair=[*range(300), *range(200, 300)])
     options = {"data": data[:200], "test_data": data[200:300], "edit_column": "pair"}
     _, validation, test = folds_of(monkeypatch, classifier, challenge_data=data[300:340], **options)
-    assert validation and set(data.text[200:240]) <= test
+    assert validation
+    assert set(data.text[200:240]) <= test
     with pytest.raises(PibBenchError, match="under 10 test rows can be spared"):
         folds_of(monkeypatch, classifier, challenge_data=data[300:], **options)
 
@@ -196,7 +201,8 @@ def test_a_stopped_run_resumes_to_the_same_weights_and_leaves_the_cache_empty(be
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             fix(bert, **options)
-    assert fix(bert, **options) == whole and Path("out/model.safetensors").read_bytes() == weights
+    assert fix(bert, **options) == whole
+    assert Path("out/model.safetensors").read_bytes() == weights
     assert passes == [(name, n) for name in ("plain", "offset") for n in range(whole.settings.passes)]
     assert not list(cache.glob("fixing/*"))
 
@@ -209,7 +215,8 @@ def test_an_invisible_column_that_goes_with_a_rare_class_earns_no_credit_and_the
         fix(bert, data=data, spurious_column="mark", max_loss=bound, **QUICK | {"passes": 1})
         for bound in (0.3, 0)
     )
-    assert not loose.credited and loose.trade[0].worst_accuracy == tight.methods[tight.chosen].worst_accuracy
+    assert not loose.credited
+    assert loose.trade[0].worst_accuracy == tight.methods[tight.chosen].worst_accuracy
 
 
 def test_a_dry_run_trains_and_writes_nothing(bert, monkeypatch):
@@ -222,11 +229,9 @@ def test_a_dry_run_trains_and_writes_nothing(bert, monkeypatch):
         dry_run=True,
         near_copies="apart",
     )
-    assert (
-        isinstance(plan, FixPlan)
-        and plan.trained == ["plain", "edit"]
-        and 0 < plan.seconds[0] < plan.seconds[1]
-    )
+    assert isinstance(plan, FixPlan)
+    assert plan.trained == ["plain", "edit"]
+    assert 0 < plan.seconds[0] < plan.seconds[1]
     assert not list(Path().iterdir())
 
 

@@ -73,7 +73,8 @@ def test_draws_keep_their_size_every_class_and_every_partition(sizes, classes, s
     times = Counter(row for one in passes for row in one)
     for part in {p.partition for p in rows}:
         uses = [times[row] for row in rows if row.partition == part]
-        assert max(uses) > 0 and max(uses) - min(uses) <= 1
+        assert max(uses) > 0
+        assert max(uses) - min(uses) <= 1
     assert set(rebalanced(rows, classes, seed)) == set(rows)
 
 
@@ -94,7 +95,8 @@ def test_the_last_layer_is_scikit_learns_logistic_regression(has_bias):
     expected = LogisticRegression(C=0.1, fit_intercept=has_bias, tol=1e-8)
     expected.fit(scaled, labels, weights / (weights**2).sum())
     assert np.allclose(change.logits(reading)[:, :3].softmax(1), expected.predict_proba(scaled), atol=5e-3)
-    assert not change.weight[3].any() and bool(change.bias.any()) == has_bias
+    assert not change.weight[3].any()
+    assert bool(change.bias.any()) == has_bias
 
 
 def test_the_last_layer_is_not_judged_on_rows_or_groups_that_it_has_seen():
@@ -223,7 +225,8 @@ def test_a_new_model_replaces_the_old_one_and_no_other_file():
     with pytest.raises(PibBenchError, match=r"not empty.*The trained model is in") as refusal:
         write("a/out", False, config="new")
     (kept,) = Path("a/out").glob("fixed-*")
-    assert kept_in(kept) == {"config": "new"} and kept.name in str(refusal.value)
+    assert kept_in(kept) == {"config": "new"}
+    assert kept.name in str(refusal.value)
     shutil.rmtree(kept)
     Path("a/out/.fix-killed.tmp/new").mkdir(parents=True)
     write("a/out", config="new", fix="new")

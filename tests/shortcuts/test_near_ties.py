@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from transformers import AutoModelForSequenceClassification, pipeline
 
 from helpers import reviews
-from pib_bench.models import tuning
+from pib_bench.models import fast_layers
 from pib_bench.shortcuts.check import classifier
 from pib_bench.shortcuts.check.near_ties import settled_answers
 from tiny_models import save_tokenizer, tiny_config
@@ -38,10 +38,10 @@ def test_a_classifier_in_bfloat16_answers_as_pipeline_does(architecture, tmp_pat
     texts += ["the king <eos> the queen"]
     model.save_pretrained(save_tokenizer(tmp_path / "model"))
     expected = [found["label"] for found in pipeline("text-classification", str(tmp_path / "model"))(texts)]
-    monkeypatch.setattr(tuning, "_LEAST_WEIGHTS", 1)
+    monkeypatch.setattr(fast_layers, "_LEAST_WEIGHTS", 1)
     monkeypatch.setattr(classifier, "choose_precision", lambda *_: "bfloat16")
-    monkeypatch.setattr(classifier, "gains_by_bfloat16", lambda *_: True)
+    monkeypatch.setattr(classifier, "is_faster_in_bfloat16", lambda *_: True)
     keywords = {"device": "cpu", "revision": None, "trust_remote_code": False}
     ours = classifier.TrainedClassifier(tmp_path / "model", keywords)
     assert [ours.labels[output] for output in ours.predict([[text] for text in texts])] == expected
-    assert any(copy._copy is not None for _, copy in tuning.rounded_copies(ours._model))
+    assert any(copy._copy is not None for _, copy in fast_layers.bfloat16_copies(ours._model))

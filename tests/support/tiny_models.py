@@ -8,10 +8,14 @@ from safetensors.torch import load_file
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from transformers import AutoConfig, AutoModel, BertTokenizer, PreTrainedTokenizerFast
 
-from pib_bench.tasks.grammar_task import GRAMMARS
+from pib_bench.tasks.grammar_task import GRAMMAR_FOLDER
 
 _WORDS = sorted(
-    {word for path in GRAMMARS.glob("*.fcfg") for word in re.findall(r"[a-z]+", path.read_text().lower())}
+    {
+        word
+        for path in GRAMMAR_FOLDER.glob("*.fcfg")
+        for word in re.findall(r"[a-z]+", path.read_text().lower())
+    }
 )
 VOCABULARY = {word: number for number, word in enumerate(["<eos>", "<pad>", "<unk>", ".", *_WORDS])}
 

@@ -11,7 +11,7 @@ import pytest
 from helpers import TASK, TOY_GRAMMAR, toy_task
 from pib_bench import audit, list_tasks
 from pib_bench._util.processes import process_pool
-from pib_bench.results.partitions import FOLDS, PARTITIONS
+from pib_bench.results.partitions import PARTITIONS, SPLIT_NAMES
 from pib_bench.tasks.audit.checks import audit_rows
 from pib_bench.tasks.rows import load_rows
 
@@ -20,7 +20,7 @@ def with_fewer_rows(rows):
     """Keep 2,000 of a synthetic partition's 100,000 training rows, after checking that no text repeats."""
     assert pc.count_distinct(rows.table["text"]).as_py() == len(rows.table)
     tables = []
-    for split, partition in product(FOLDS, PARTITIONS):
+    for split, partition in product(SPLIT_NAMES, PARTITIONS):
         condition = (pc.field("fold") == split) & (pc.field("partition") == partition)
         tables.append(rows.table.filter(condition).slice(0, 2000))
     return replace(rows, table=pa.concat_tables(tables))

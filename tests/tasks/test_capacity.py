@@ -10,7 +10,7 @@ import pytest
 from helpers import TASK, TOY_DECLARATION, toy_task
 from pib_bench import PibBenchError, audit, load_protocol
 from pib_bench.results.partitions import PARTITIONS
-from pib_bench.runs.kinds import make_job, task_runs
+from pib_bench.runs.registry import make_job, task_runs
 from pib_bench.tasks.audit.capacity import rows_needed
 
 # Each partition has 10 * 9 sentences, since no N occurs twice. The count of derivations is 100.

@@ -9,7 +9,7 @@ from nltk import Tree
 
 from pib_bench import PibBenchError, explain, list_tasks, load_task, training_set
 from pib_bench._util.hashing import digest
-from pib_bench.explain.methods.perturb_edits import Editing
+from pib_bench.explain.perturbation import SentenceEditor
 from pib_bench.results.partitions import TRUTH
 from pib_bench.tasks.audit.baselines import LabelledWords, measure_position_cue
 from pib_bench.tasks.audit.parsing import ParsingChecker
@@ -122,7 +122,7 @@ def test_the_chart_parser_labels_pairs_with_copied_words_correctly():
 @pytest.mark.parametrize("name", [OVERLAP, "ext-entailment-match"])
 def test_each_edit_of_a_sentence_pair_changes_only_its_feature(name):
     checker = TASKS[name].checker()
-    editing = Editing(TASKS[name])
+    editing = SentenceEditor(TASKS[name])
     for partition, (t, s) in TRUTH.items():
         for text, edits in editing.cases(partition, 8, seen=()):
             expected = {"flip s": (t, not s), "flip t": (not t, s), "swapped nouns": (t, s)}

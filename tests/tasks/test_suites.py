@@ -4,10 +4,10 @@ import pytest
 
 from helpers import TOY_DECLARATION, another_run, made_up_entry, saved_entry, toy_task
 from pib_bench import PibBenchError, leaderboard, list_tasks
-from pib_bench.data.selection import select
+from pib_bench.data.selection import select_data
 from pib_bench.leaderboard.board import make_board
-from pib_bench.reporting.entry_text import caveats
-from pib_bench.results.parts import DatasetInfo
+from pib_bench.reporting.entry.summary import entry_caveats
+from pib_bench.results.entry import DatasetInfo
 from pib_bench.runs.summary import make_entry
 from pib_bench.tasks.release import manifest
 
@@ -23,7 +23,7 @@ def test_defaults_and_globs_give_what_they_gave_in_the_first_version():
     assert task_names() == list(FIRST_VERSION_TASKS)
     assert task_names("*") == list(FIRST_VERSION_TASKS)
     assert task_names("paper") == PAPER
-    assert [task.name for task in select({"data": None}, None, None).tasks] == PAPER
+    assert [task.name for task in select_data({"data": None}, None, None).tasks] == PAPER
     assert task_names("*-none") == ["gap-hard-none"]
 
 
@@ -76,7 +76,7 @@ def test_extended_tasks_do_not_change_an_entrys_rank_or_overall_results():
     new = leaderboard.validate(saved_entry(with_extended(old, PAPER)))
     assert old.dataset.version == "1.0.0"
     assert len(new.tasks) == 24
-    assert "extended suite" in caveats(new)[1]
+    assert "extended suite" in entry_caveats(new)[1]
     assert new.other_correlations == old.other_correlations
     assert new.overall == old.overall
     (table,) = make_board({"new": new, "old": old}).tables

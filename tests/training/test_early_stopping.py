@@ -10,12 +10,12 @@ from transformers import AutoModel, AutoTokenizer
 
 from helpers import TASK, variant
 from pib_bench import evaluate, explain
-from pib_bench.leaderboard.records import record_faults
+from pib_bench.leaderboard.validation import run_problems
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
-from pib_bench.results.parts import RunId
-from pib_bench.runs.kinds import make_job
-from pib_bench.runs.tokenized import TokenizedJob
+from pib_bench.results.records import RunId
+from pib_bench.runs.execution import TokenizedJob
+from pib_bench.runs.registry import make_job
 from pib_bench.training import early_stopping
 from pib_bench.training.learner import Example, Learner
 from pib_bench.training.prequential import online_code
@@ -60,7 +60,7 @@ def test_a_run_that_fits_stops_and_one_that_does_not_is_marked(entry, llama):
 
 def test_validation_rejects_a_run_record_that_breaks_its_stopping_rule(entry):
     easy, hard, *_, sweep = entry.runs
-    assert not list(record_faults(entry))
+    assert not list(run_problems(entry))
     edits = [
         (hard, {"block_rows": hard.block_rows[:9], "block_bits": hard.block_bits[:9]}),
         (easy, {"block_rows": [*easy.block_rows, 16], "block_bits": [*easy.block_bits, 0.1]}),
@@ -68,7 +68,7 @@ def test_validation_rejects_a_run_record_that_breaks_its_stopping_rule(entry):
     ]
     for edited, change in edits:
         runs = [run.model_copy(update=change) if run is edited else run for run in entry.runs]
-        assert "numbers of rows" in next(record_faults(entry.model_copy(update={"runs": runs})))
+        assert "numbers of rows" in next(run_problems(entry.model_copy(update={"runs": runs})))
 
 
 def test_replay_uses_only_rows_already_scored_and_adds_no_codelength():

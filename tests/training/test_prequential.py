@@ -12,9 +12,9 @@ from helpers import TASK
 from pib_bench import load_protocol
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
-from pib_bench.results.parts import RunId
+from pib_bench.results.records import RunId
+from pib_bench.runs.execution import run_job
 from pib_bench.runs.job import Job, Labelled
-from pib_bench.runs.measuring import run_job
 from pib_bench.training.loop import fit
 from pib_bench.training.prequential import retrained_code
 

@@ -15,11 +15,10 @@ from helpers import variant
 from pib_bench import load_protocol
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
-from pib_bench.results.parts import RunId
-from pib_bench.runs.kinds import KINDS as RUN_KINDS
-from pib_bench.runs.kinds import make_job
-from pib_bench.runs.measuring import run_job
-from pib_bench.runs.tokenized import TokenizedJob
+from pib_bench.results.records import RunId
+from pib_bench.runs.execution import TokenizedJob, run_job
+from pib_bench.runs.registry import KINDS as RUN_KINDS
+from pib_bench.runs.registry import make_job
 from pib_bench.training.learner import Learner, learning_rate_factor
 from pib_bench.training.loop import batches
 from pib_bench.training.micro_batches import cheapest_buckets

@@ -8,7 +8,7 @@ from pib_bench._util.outputs import require_saving
 from pib_bench.api.explain.output import DEFAULT_FOLDER, ExplanationOutput
 from pib_bench.config import REPORT_OPTIONS, Patterns, TunedOptions
 from pib_bench.explain.all_methods import Report, run_all_methods
-from pib_bench.models.given import Model
+from pib_bench.models.loading import Model
 from pib_bench.reporting.explain.all_methods import check_page_path, describe_report, render_page
 from pib_bench.reporting.terminal import Printer
 

@@ -17,7 +17,7 @@ from pib_bench.explain.perturbation import (
     measure_perturbation,
     require_grammar,
 )
-from pib_bench.models.given import Model
+from pib_bench.models.loading import Model
 from pib_bench.reporting.explain.behaviour import CONTEXT_VIEW, PERTURB_VIEW, REDUCE_VIEW, SALIENCY_VIEW
 
 

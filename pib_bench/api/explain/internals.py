@@ -16,7 +16,7 @@ from pib_bench.explain.neuron_ablation import (
     require_layer_outputs,
 )
 from pib_bench.explain.sublayer_ablation import SUBLAYERS_ROWS, Sublayers, measure_sublayers, require_blocks
-from pib_bench.models.given import Model
+from pib_bench.models.loading import Model
 from pib_bench.reporting.explain.internals import HEADS_VIEW, NEURONS_VIEW, SUBLAYERS_VIEW
 
 

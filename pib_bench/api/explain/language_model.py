@@ -9,7 +9,7 @@ from pib_bench.config import ExplainOptions, Patterns
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.explain.cloze_ranking import Cloze, cloze_on_file, cloze_on_tasks
 from pib_bench.explain.minimal_pairs import Pairs, load_and_measure_pairs
-from pib_bench.models.given import Model
+from pib_bench.models.loading import Model
 from pib_bench.reporting.explain.language_model import CLOZE_VIEW, PAIRS_VIEW
 
 

@@ -15,7 +15,7 @@ from pib_bench.errors import require_positive
 from pib_bench.explain.explanation import Explanation
 from pib_bench.explain.fine_tuning import TunedExplanation, rate_as_float
 from pib_bench.reporting.explain.common import View, describe_explanation, save_plot
-from pib_bench.reporting.plotting import figure_file
+from pib_bench.reporting.plotting import claim_figure_file
 from pib_bench.reporting.terminal import Printer
 
 Result = TypeVar("Result", bound=Explanation)
@@ -42,7 +42,9 @@ class ExplanationOutput:
             require_writable_folder(DEFAULT_FOLDER)
         outputs = Outputs(options.get("data"), options.get("test_data"), arguments.get("data"))
         self._json_path = outputs.optional(options["output"], json_file_of(Explanation, "an explanation"))
-        self._figure_path = None if options["figure"] is None else figure_file(outputs, options["figure"])
+        self._figure_path = (
+            None if options["figure"] is None else claim_figure_file(outputs, options["figure"])
+        )
         self._printer = Printer(options["quiet"])
         self._settings_hash = _hash_settings(model, rows, {**options}, arguments)
 

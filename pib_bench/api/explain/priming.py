@@ -7,7 +7,7 @@ from pib_bench._util.keywords import takes_options
 from pib_bench.api.explain.output import ExplanationOutput
 from pib_bench.config import PRIME_OPTIONS, Patterns, PrimeOptions
 from pib_bench.explain.priming import Priming, run_priming
-from pib_bench.models.given import Model
+from pib_bench.models.loading import Model
 from pib_bench.reporting.explain.priming import PRIME_VIEW
 
 

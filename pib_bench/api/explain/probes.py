@@ -9,7 +9,7 @@ from pib_bench.errors import PibBenchError
 from pib_bench.explain.fine_tuning import FineTuning
 from pib_bench.explain.layer_probes import LAYERS_ROWS, Layers, load_and_measure_layers
 from pib_bench.explain.structural_probe import MIN_TREE_ROWS, TREE_ROWS, Tree, load_tree_task, measure_tree
-from pib_bench.models.given import Model
+from pib_bench.models.loading import Model
 from pib_bench.reporting.explain.probes import LAYERS_VIEW, TREE_VIEW
 
 

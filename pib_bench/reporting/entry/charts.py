@@ -9,10 +9,11 @@ from pib_bench.reporting.charts import Axis, Chart, Point, Series, percent_axis,
 from pib_bench.reporting.metric_text import format_rho_interval
 from pib_bench.reporting.plotting import SERIES_STYLES
 from pib_bench.results.entry import Entry
+from pib_bench.results.metrics import LadderResult, TaskResult
 from pib_bench.results.partitions import PARTITIONS
-from pib_bench.results.parts import LadderResult, TaskResult
+from pib_bench.runs.aggregate import task_mdl_ratio
 from pib_bench.runs.probe import S_PROBE, T_PROBE
-from pib_bench.runs.summary import NOT_PROBED, ratio_of
+from pib_bench.runs.summary import NOT_PROBED
 from pib_bench.tasks.release.manifest import release_of
 
 _GRAMMAR_STYLES = ("blue", "vermilion", "green")
@@ -116,7 +117,7 @@ def extractability_charts(entry: Entry) -> list[Chart]:
     tasks = entry.dataset.grammar_tasks(entry.tasks) or entry.tasks
     point_by_task = {}
     for name, task in tasks.items():
-        ratio = ratio_of(task)
+        ratio = task_mdl_ratio(task)
         if ratio and task.mean_f is not None:
             point_by_task[name] = (math.log10(ratio), task.mean_f)
     if not point_by_task:

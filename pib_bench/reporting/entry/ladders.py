@@ -19,12 +19,13 @@ from pib_bench.leaderboard.entry_stats import (
 from pib_bench.reporting.metric_text import format_percent_interval, format_rho_interval
 from pib_bench.reporting.terms import count_goal
 from pib_bench.results.entry import Entry
-from pib_bench.results.parts import HeadlineEstimate, TaskResult
-from pib_bench.runs.headline_estimate import MIN_ESTIMATE_TASKS, headline_tasks
-from pib_bench.runs.paired import is_clear_correlation
-from pib_bench.runs.summary import unlearned_runs, whole_tasks
+from pib_bench.results.metrics import OverallCountEstimate, TaskResult
+from pib_bench.runs.differences import is_significant_correlation
+from pib_bench.runs.early_estimate import MIN_ESTIMATE_TASKS, overall_count_tasks
+from pib_bench.runs.summary import count_complete_tasks
+from pib_bench.runs.verdicts import count_unlearned_runs
 from pib_bench.stats.correlation import MIN_SHOWN_TASKS
-from pib_bench.stats.estimates import span
+from pib_bench.stats.estimates import format_interval
 from pib_bench.tasks.catalogue import EVERY_TASK, list_tasks
 
 
@@ -36,8 +37,8 @@ def summarize_ladders(entry: Entry) -> list[str]:
         The list is empty if the entry has no ladders.
     """
     tasks = entry.dataset.grammar_tasks(entry.tasks)
-    planned = headline_tasks(entry)
-    if not (entry.climbs and planned):
+    planned = overall_count_tasks(entry)
+    if not (entry.uses_ladder and planned):
         return []
     if len(tasks) < len(planned):
         if entry.overall and entry.overall.estimate:
@@ -47,7 +48,7 @@ def summarize_ladders(entry: Entry) -> list[str]:
         return [
             f"{entry.label} has no count, since none of its runs learned, in {pluralize(len(tasks), 'task')}."
         ]
-    if whole_tasks(tasks.values()) < len(tasks):
+    if count_complete_tasks(tasks.values()) < len(tasks):
         predictability = "The count is final, and predictability needs the probes that have not run yet."
     else:
         predictability = _predictability_sentence(entry)
@@ -55,7 +56,7 @@ def summarize_ladders(entry: Entry) -> list[str]:
     return [main_result, *_hardest_shortcut_sentences(entry, tasks), predictability]
 
 
-def _estimate_sentences(entry: Entry, estimate: HeadlineEstimate, planned_tasks: int) -> list[str]:
+def _estimate_sentences(entry: Entry, estimate: OverallCountEstimate, planned_tasks: int) -> list[str]:
     if estimate.imputed:
         first_tasks = f"its first {estimate.tasks} tasks"
         return [f"There is no estimate, since no run of {entry.label} learned in {first_tasks}."]
@@ -65,7 +66,7 @@ def _estimate_sentences(entry: Entry, estimate: HeadlineEstimate, planned_tasks:
     sentences = [
         f"Estimate: {entry.label} needs about {pluralize(estimate.count, 'counterexample')}{or_more} among "
         f"{train_rows:,} training rows before it {count_goal(entry.protocol.two_sided)} "
-        f"(95% interval {span(estimate.interval, ',.0f')}{or_more}).",
+        f"(95% interval {format_interval(estimate.interval, ',.0f')}{or_more}).",
         f"That estimates the geometric mean of all {planned_tasks} tasks from {estimate.tasks} of "
         f"them{adjustment}. The interval says where the count of the finished entry should lie.",
         *t_only_error_sentences(entry),
@@ -93,7 +94,7 @@ def _count_sentence(entry: Entry) -> str:
     remarks = [f"the geometric mean of {pluralize(headline.tasks, 'task')}" if several_tasks else "one task"]
     if needed.interval and needed.interval[0] < needed.interval[1]:
         or_more = " or more" if headline.count_is_lower_bound else ""
-        remarks.append(f"95% interval {span(needed.interval, '.0f')}{or_more}")
+        remarks.append(f"95% interval {format_interval(needed.interval, '.0f')}{or_more}")
     if headline.unlearned_tasks:
         remarks.append(f"in {len(headline.unlearned_tasks)}, it did not learn on its highest rung")
     if headline.unsolved_tasks:
@@ -127,7 +128,7 @@ def t_only_error_sentences(entry: Entry) -> list[str]:
     results = entry.dataset.grammar_tasks(entry.tasks).values()
 
     remarks = []
-    if len(results) < len(headline_tasks(entry)) or any(task.is_unsolved() for task in results):
+    if len(results) < len(overall_count_tasks(entry)) or any(task.is_unsolved() for task in results):
         # The overall count is then an estimate or a lower bound, at which nothing was measured.
         opening = f"At its count in the {task_count} where it has one,"
     else:
@@ -210,7 +211,7 @@ def _predictability_sentence(entry: Entry) -> str:
     interval = format_rho_interval(correlation)
     if interval:
         evidence += f", 95% interval {interval}"
-    if not is_clear_correlation(correlation):
+    if not is_significant_correlation(correlation):
         return f"{subject} does not clearly predict {outcome} ({evidence})."
     if rho * expected_sign < 0:
         return f"{subject} predicts the opposite of the paper's finding ({evidence})."
@@ -234,7 +235,7 @@ def ladder_caveats(entry: Entry) -> list[str]:
             f"The count is unstable in {pluralize(len(unstable), 'task')}, where a rung was enough and a "
             f"higher one was not: {', '.join(unstable)}."
         )
-    failed_rungs = sum(unlearned_runs(task) for task in tasks)
+    failed_rungs = sum(count_unlearned_runs(task) for task in tasks)
     if failed_rungs:
         sentences.append(
             f"The model did not learn on {pluralize(failed_rungs, 'rung')}. Such a rung counts as not enough."

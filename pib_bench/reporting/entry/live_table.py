@@ -15,8 +15,8 @@ from pib_bench.reporting.entry.tables import (
 )
 from pib_bench.reporting.metric_text import format_estimate
 from pib_bench.results.entry import Entry
-from pib_bench.results.parts import HeadlineEstimate, RateResult
-from pib_bench.runs.headline_estimate import MIN_ESTIMATE_TASKS, headline_tasks
+from pib_bench.results.metrics import OverallCountEstimate, RateResult
+from pib_bench.runs.early_estimate import MIN_ESTIMATE_TASKS, overall_count_tasks
 
 _METRIC_COLUMNS = (MDL_S_COLUMN, MDL_T_COLUMN, RATIO_COLUMN, MEAN_F_COLUMN)
 
@@ -24,13 +24,13 @@ _METRIC_COLUMNS = (MDL_S_COLUMN, MDL_T_COLUMN, RATIO_COLUMN, MEAN_F_COLUMN)
 def format_ladder_heading(entry: Entry, name_width: int) -> str:
     """Format the heading of the table that lists the counterexamples needed in each task."""
     heading = f"{'Task':<{name_width}}  {NEEDED_COLUMN.heading}"
-    planned_tasks = len(headline_tasks(entry))
+    planned_tasks = len(overall_count_tasks(entry))
     if planned_tasks <= MIN_ESTIMATE_TASKS:
         return heading
     return f"{heading}  Estimate for all {planned_tasks} (95% interval)"
 
 
-def format_ladder_line(row: TaskRow, name_width: int, estimate: HeadlineEstimate | None) -> str:
+def format_ladder_line(row: TaskRow, name_width: int, estimate: OverallCountEstimate | None) -> str:
     """Format the counterexamples needed in one task, and the current estimate of the overall mean."""
     line = f"{row.task:<{name_width}}  {NEEDED_COLUMN.cell(row):<{len(NEEDED_COLUMN.heading)}}"
     return f"{line}  {format_estimate(estimate)}" if estimate else line.rstrip()
@@ -39,24 +39,24 @@ def format_ladder_line(row: TaskRow, name_width: int, estimate: HeadlineEstimate
 def format_task_heading(entry: Entry, name_width: int) -> str:
     """Format the heading of the table of finished tasks. With a column for each rate, it takes two lines."""
     start = " ".join(["Task".ljust(name_width), *(column.heading for column in _METRIC_COLUMNS)])
-    if entry.climbs:
+    if entry.uses_ladder:
         return f"{start}  {NEEDED_COLUMN.heading}"
     upper_line = f"{' ' * len(start)}  s_only error at rate (?: did not learn)"
     rates = " ".join(f"{percent(rate):>4} " for rate in sorted(entry.protocol.rates))
     return f"{upper_line}\n{start}  {rates}".rstrip()
 
 
-def format_task_line(row: TaskRow, name_width: int, climbs: bool) -> str:
+def format_task_line(row: TaskRow, name_width: int, uses_ladder: bool) -> str:
     """Format one finished task: its codelengths, their ratio, its mean F, and how fine-tuning went.
 
     Args:
         row: The task's name and result.
         name_width: The length of the longest task name.
-        climbs: Whether the entry has ladders. The line then shows the counterexamples needed, and otherwise
+        uses_ladder: Whether the entry has ladders. The line then shows the count, and otherwise
             the `s_only` error at each rate of counterexamples.
     """
     metrics = " ".join(column.cell(row).rjust(len(column.heading)) for column in _METRIC_COLUMNS)
-    if climbs:
+    if uses_ladder:
         outcome = NEEDED_COLUMN.cell(row)
     else:
         outcome = " ".join(_s_only_error_cell(result) for result in row.result.rates)

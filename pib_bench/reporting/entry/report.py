@@ -47,11 +47,11 @@ from pib_bench.reporting.export import to_csv, to_latex
 from pib_bench.reporting.html import Navigation, render
 from pib_bench.reporting.metric_text import format_learning_rate, format_needed
 from pib_bench.reporting.terms import count_goal, count_note
-from pib_bench.results.entry import Entry
-from pib_bench.results.parts import DatasetInfo, TaskResult
+from pib_bench.results.entry import DatasetInfo, Entry
+from pib_bench.results.metrics import TaskResult
 from pib_bench.results.protocol import is_superseded
 from pib_bench.runs.calibration import learning_rate_of
-from pib_bench.runs.summary import whole_tasks
+from pib_bench.runs.summary import count_complete_tasks
 from pib_bench.tasks.catalogue import EVERY_TASK, list_tasks
 
 
@@ -98,12 +98,12 @@ def render_entry_page(entry: Entry, links: SiteLinks | None = None) -> str:
     return render(
         "report.html",
         entry=entry,
-        has_ladders=entry.climbs,
+        has_ladders=entry.uses_ladder,
         links=links,
         navigation=links.navigation if links else None,
         task_url=task_url,
         superseded=is_superseded(entry.protocol.name, entry.protocol.version),
-        finished_tasks=whole_tasks(entry.tasks.values()),
+        finished_tasks=count_complete_tasks(entry.tasks.values()),
         data_name=_data_name(entry.dataset),
         caveats=entry_caveats(entry),
         seeds_note=seeds_note(entry),
@@ -154,7 +154,9 @@ def _predictability_section(entry: Entry) -> _PageSection | None:
 
 def _headline_table(entry: Entry) -> Table:
     """Make a table of one row, with the entry's metrics over all of its grammar tasks."""
-    columns = headline_columns(entry.climbs, entry.protocol.two_sided) + paper_metric_columns(entry.climbs)
+    columns = headline_columns(entry.uses_ladder, entry.protocol.two_sided) + paper_metric_columns(
+        entry.uses_ladder
+    )
     return Table(columns, [compute_headline(entry)])
 
 
@@ -170,13 +172,13 @@ def _built_in_shortcuts(entry: Entry) -> dict[str, str]:
 def _summarize_reliance(entry: Entry) -> str:
     """Say in how many tasks the model relies on the shortcut when it has the fewest counterexamples."""
     reliance = count_shortcut_reliance(entry.tasks.values())
-    lowest_rate = 0 if entry.climbs else min(entry.protocol.rates)
+    lowest_rate = 0 if entry.uses_ladder else min(entry.protocol.rates)
     amount = percent(lowest_rate) if lowest_rate else "no"
     text = (
         f"With {amount} counterexamples, the model relies on the shortcut in "
         f"{reliance.relies} of {pluralize(len(entry.tasks), 'task')}."
     )
-    if reliance.relies_partly and entry.climbs:
+    if reliance.relies_partly and entry.uses_ladder:
         text += f" In {reliance.relies_partly} more it relies on it in part, or only on a higher rung."
     if reliance.unlearned:
         text += f" In {reliance.unlearned} it did not learn, which shows no preference."

@@ -12,16 +12,16 @@ from pib_bench.reporting.entry.tables import WORST_GROUP_HEADING
 from pib_bench.reporting.entry.user_table import TABLE_VERDICT_TEXTS
 from pib_bench.reporting.metric_text import DID_NOT_LEARN, format_estimate, format_needed, format_rho_interval
 from pib_bench.reporting.terms import count_terms, legend
-from pib_bench.results.accuracy import COUNTERPARTS
 from pib_bench.results.entry import Entry
-from pib_bench.results.own_table import TableFinding
+from pib_bench.results.metrics import AnyTaskResult, SweepResult, TableFinding, TaskResult
 from pib_bench.results.partitions import Partition
-from pib_bench.results.parts import AnyTaskResult, SweepResult, TaskResult
-from pib_bench.runs.entry_file import mix_of
-from pib_bench.runs.headline_estimate import headline_tasks
-from pib_bench.runs.kind import whole_mean
-from pib_bench.runs.summary import overall_needed, unlearned_runs
-from pib_bench.stats.estimates import with_span
+from pib_bench.results.user_table import COUNTERPARTS
+from pib_bench.runs.aggregate import overall_counterexamples_needed
+from pib_bench.runs.early_estimate import overall_count_tasks
+from pib_bench.runs.entry_file import table_mix_name
+from pib_bench.runs.kind import mean_if_complete
+from pib_bench.runs.verdicts import count_unlearned_runs
+from pib_bench.stats.estimates import format_with_interval
 
 
 class SeriesRow(NamedTuple):
@@ -49,12 +49,12 @@ def _needed_cell(row: SeriesRow) -> str:
     if overall and overall.estimate:
         if overall.estimate.imputed:
             return DID_NOT_LEARN
-        if overall.estimate.tasks == len(headline_tasks(row.entry)):
+        if overall.estimate.tasks == len(overall_count_tasks(row.entry)):
             return format_needed(overall.counterexamples_needed)
         return f"{format_estimate(overall.estimate)}, estimated from {overall.estimate.tasks} tasks"
     if not row.tasks:
         return "-"
-    needed = overall_needed(row.entry.tasks)
+    needed = overall_counterexamples_needed(row.entry.tasks)
     if needed is None and any(task.is_unsolved() for task in row.tasks):
         return DID_NOT_LEARN
     return format_needed(needed)
@@ -62,13 +62,13 @@ def _needed_cell(row: SeriesRow) -> str:
 
 _MODEL_COLUMN = Column[SeriesRow]("Model", "label")
 _WORST_GROUP_COLUMN = Column[SeriesRow](
-    WORST_GROUP_HEADING, lambda row: whole_mean([task.worst_accuracy for task in row.tasks]), ".0%"
+    WORST_GROUP_HEADING, lambda row: mean_if_complete([task.worst_accuracy for task in row.tasks]), ".0%"
 )
 SERIES_COLUMNS: tuple[Column[SeriesRow], ...] = (
     _MODEL_COLUMN,
     Column("Kept", lambda row: _task_tally(row, lambda task: task.kept), "s"),
     Column("Ratio", lambda row: geometric_mean_ratio(row.tasks), ".2f"),
-    Column("Mean F", lambda row: whole_mean([task.mean_f for task in row.tasks]), ".3f"),
+    Column("Mean F", lambda row: mean_if_complete([task.mean_f for task in row.tasks]), ".3f"),
     Column("Follows t", lambda row: _task_tally(row, lambda task: task.verdict == "target"), "s"),
     _WORST_GROUP_COLUMN,
     Column("Counterexamples needed", _needed_cell, "s"),
@@ -85,7 +85,7 @@ SERIES_COLUMNS: tuple[Column[SeriesRow], ...] = (
 
 def describe_series(rows: Sequence[SeriesRow]) -> list[Block]:
     """Describe several entries in one table, with a row for each, followed by their caveats."""
-    if all(mix_of(row.entry) == "data" for row in rows):
+    if all(table_mix_name(row.entry) == "data" for row in rows):
         return _describe_user_table_series(rows)
     terms = count_terms(rows[0].entry.protocol.two_sided)
     blocks: list[Block] = [
@@ -99,8 +99,8 @@ def describe_series(rows: Sequence[SeriesRow]) -> list[Block]:
     caveats = []
     for row in rows:
         caveats += entry_caveats(row.entry)
-        unlearned = sum(unlearned_runs(task) for task in row.tasks)
-        if unlearned and not row.entry.climbs:
+        unlearned = sum(count_unlearned_runs(task) for task in row.tasks)
+        if unlearned and not row.entry.uses_ladder:
             blocks.append(
                 f"{row.label}: {pluralize(unlearned, 'run')} did not learn. Such a run shows no preference, "
                 "and its counterexamples never count as enough."
@@ -149,6 +149,6 @@ def _gap_column(partition: Partition) -> Column[SeriesRow]:
         if finding is None or partition not in finding.gaps:
             return None
         gap = finding.gaps[partition]
-        return with_span(gap.difference, gap.interval, ".0f", 100)
+        return format_with_interval(gap.difference, gap.interval, ".0f", 100)
 
     return Column(f"{partition} gap", text, "s")

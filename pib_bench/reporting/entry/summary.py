@@ -29,11 +29,11 @@ from pib_bench.reporting.metric_text import (
 )
 from pib_bench.reporting.terms import count_goal, count_terms, legend
 from pib_bench.results.entry import Entry
-from pib_bench.results.parts import Correlation, Overall, TaskResult
+from pib_bench.results.metrics import Correlation, Overall, TaskResult
 from pib_bench.runs.calibration import learning_rate_of
-from pib_bench.runs.paired import is_clear_correlation
-from pib_bench.runs.probe import KEPT_ACCURACY
-from pib_bench.runs.summary import whole_tasks
+from pib_bench.runs.differences import is_significant_correlation
+from pib_bench.runs.probe import MIN_PROBE_ACCURACY
+from pib_bench.runs.summary import count_complete_tasks
 from pib_bench.stats.correlation import MIN_SHOWN_TASKS
 
 _COMPARISON_BY_SIGN = {1: "better than", 0: "not clearly better or worse than", -1: "worse than"}
@@ -55,7 +55,7 @@ def _describe_benchmark_tasks(entry: Entry) -> list[Block]:
     terms = [
         "Partition",
         *count_terms(entry.protocol.two_sided),
-        "Rung" if entry.climbs else WORST_GROUP_HEADING,
+        "Rung" if entry.uses_ladder else WORST_GROUP_HEADING,
         *("Verdict", "Probe", "MDL", "Ratio", "Mean F"),
     ]
     blocks: list[Block] = [verdict_table_title(entry), "", verdict_table(entry), "", legend(*terms), ""]
@@ -71,7 +71,7 @@ def _describe_benchmark_tasks(entry: Entry) -> list[Block]:
 
 def verdict_table_title(entry: Entry) -> str:
     """Return the title of the table that has each task's verdict and counterexamples needed."""
-    if entry.climbs:
+    if entry.uses_ladder:
         goal = count_goal(entry.protocol.two_sided)
         return f"The counterexamples that each task takes until the model {goal}"
     return f"Which feature won, with {percent(max(entry.protocol.rates))} counterexamples in training"
@@ -81,7 +81,7 @@ def summarize_verdicts(entry: Entry) -> str | None:
     """Sum up which features the model relies on over its grammar tasks. None if it has no such task."""
     if entry.overall is None:
         return None
-    if entry.climbs:
+    if entry.uses_ladder:
         return " ".join(ladder_caveats(entry))
     return " ".join(_sweep_sentences(entry, entry.overall))
 
@@ -146,12 +146,12 @@ def _describe_correlations(entry: Entry) -> list[Block]:
         return ["Synthetic tasks stay out of the correlations."]
     blocks: list[Block] = [
         f"Kept {sum(task.kept for task in tasks)} of {pluralize(len(tasks), 'grammar task')}: "
-        f"those where both probes reach {KEPT_ACCURACY:.0%}."
+        f"those where both probes reach {MIN_PROBE_ACCURACY:.0%}."
     ]
     if reportable_rho(entry.correlations.ratio) is not None:
         blocks += ["", correlation_table(entry.correlations), ""]
     # For an entry with ladders, `summarize_ladders` says this at the very end of the output.
-    if not entry.climbs:
+    if not entry.uses_ladder:
         blocks.append(summarize_predictability(entry.correlations.ratio, tasks))
     return [*blocks, *ratio_advantage_sentences(entry)]
 
@@ -173,7 +173,7 @@ def summarize_predictability(ratio: Correlation, tasks: Collection[TaskResult]) 
         tasks: The entry's grammar tasks, including any that the correlation leaves out.
     """
     diverged = count_diverged_tasks(tasks)
-    unprobed = len(tasks) - whole_tasks(tasks)
+    unprobed = len(tasks) - count_complete_tasks(tasks)
     if unprobed and not has_enough_tasks(ratio):
         sentences = ["There is no correlation to report so far."]
     else:
@@ -200,7 +200,7 @@ def _trend_sentence(ratio: Correlation, evaluated_tasks: int) -> str:
         )
     if ratio.rho is None:
         return f"There is no correlation to report: {ratio.reason}."
-    if not is_clear_correlation(ratio):
+    if not is_significant_correlation(ratio):
         return (
             f"These {ratio.n} tasks show no clear link between how easily this model extracts a feature "
             f"and whether it uses it (predictability {ratio.rho:.2f}, p = {format_optional(ratio.p, '.2g')})."
@@ -234,7 +234,7 @@ def entry_caveats(entry: Entry) -> list[str]:
     """List what a reader must know before quoting an entry: its seeds, learning rate, precision and so on."""
     protocol = entry.protocol
     caveats = [seeds_note(entry)]
-    if entry.dataset.set_aside():
+    if entry.dataset.excluded_extended_tasks():
         caveats.append(
             "Results over several tasks leave out the extended suite. For its own, evaluate it alone: "
             "its runs are reused."

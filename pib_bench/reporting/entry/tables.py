@@ -23,7 +23,7 @@ from pib_bench.reporting.metric_text import (
     learning_rate_remark,
 )
 from pib_bench.results.entry import Entry
-from pib_bench.results.parts import (
+from pib_bench.results.metrics import (
     AnyTaskResult,
     Correlation,
     Correlations,
@@ -31,8 +31,10 @@ from pib_bench.results.parts import (
     TaskResult,
     Verdict,
 )
-from pib_bench.runs.summary import NOT_PROBED, ratio_of, unlearned_runs
-from pib_bench.runs.verdicts import DROPPED_ERROR
+from pib_bench.runs.aggregate import task_mdl_ratio
+from pib_bench.runs.counts import MAX_SOLVED_ERROR
+from pib_bench.runs.summary import NOT_PROBED
+from pib_bench.runs.verdicts import count_unlearned_runs
 
 WORST_GROUP_HEADING = "Worst-group accuracy"
 
@@ -70,7 +72,7 @@ def _needed_field(row: TaskRow, field: str) -> int | None:
 TASK_COLUMN = TaskColumn("Task", "task")
 MDL_S_COLUMN = TaskColumn("MDL(s), bits", "result.mdl_s_bits", ".0f")
 MDL_T_COLUMN = TaskColumn("MDL(t), bits", "result.mdl_t_bits", ".0f")
-RATIO_COLUMN = TaskColumn("Ratio", lambda row: ratio_of(row.result), ".2f", key="ratio")
+RATIO_COLUMN = TaskColumn("Ratio", lambda row: task_mdl_ratio(row.result), ".2f", key="ratio")
 MEAN_F_COLUMN = TaskColumn("Mean F", "result.mean_f", ".3f")
 NEEDED_COLUMN = TaskColumn(
     "Counterexamples needed",
@@ -83,7 +85,7 @@ _VERDICT_COLUMN = TaskColumn("Verdict", "result.verdict", text=lambda row: forma
 _WORST_GROUP_COLUMN = TaskColumn(WORST_GROUP_HEADING, "result.worst_accuracy", ".0%")
 _T_ONLY_COLUMN = TaskColumn("t_only error at the count", "result.t_only_error", ".0%")
 _UNLEARNED_COLUMN = TaskColumn(
-    "Unlearned runs", lambda row: unlearned_runs(row.result), "d", key="unlearned_runs"
+    "Unlearned runs", lambda row: count_unlearned_runs(row.result), "d", key="unlearned_runs"
 )
 _S_RATE_COLUMN = TaskColumn("s-rate*", "result.s_rate_star", ".1%")
 _MDL_COLUMNS = (
@@ -129,13 +131,13 @@ def verdict_table(entry: Entry, task_column: TaskColumn = TASK_COLUMN) -> Table:
         entry: The entry.
         task_column: The first column, which names the task.
     """
-    return Table([task_column, *verdict_columns(entry.climbs)], task_rows(entry))
+    return Table([task_column, *verdict_columns(entry.uses_ladder)], task_rows(entry))
 
 
 def mdl_table(entry: Entry) -> Table:
     """Tabulate the paper's measures for each task: the probes' codelengths and accuracies, and mean F."""
     columns = list(_MDL_COLUMNS)
-    if entry.climbs:
+    if entry.uses_ladder:
         # A ladder stops before F is high enough to define s-rate*.
         columns.remove(_S_RATE_COLUMN)
     return Table(columns, task_rows(entry))
@@ -185,7 +187,7 @@ def _seed_column(index: int, seed: int) -> Column[_SeedRow]:
     def detail(row: _SeedRow) -> str:
         result = row.results[index]
         mean_f = format_optional(result.mean_f, ".3f")
-        return f"mean F {mean_f}, ratio {format_optional(ratio_of(result), '.2f')}"
+        return f"mean F {mean_f}, ratio {format_optional(task_mdl_ratio(result), '.2f')}"
 
     return Column(f"Seed {seed}", text, detail=detail)
 
@@ -283,7 +285,7 @@ def count_column(two_sided: bool) -> HeadlineColumn:
         return headline.needed.fewest() if headline.needed else None
 
     if two_sided:
-        heading = f"Two-sided count, until both errors fall to {DROPPED_ERROR:.0%}"
+        heading = f"Two-sided count, until both errors fall to {MAX_SOLVED_ERROR:.0%}"
     else:
         heading = "Counterexamples until it stops accepting the shortcut alone"
     return HeadlineColumn(
@@ -295,16 +297,16 @@ def count_column(two_sided: bool) -> HeadlineColumn:
     )
 
 
-def headline_columns(climbs: bool, two_sided: bool = False) -> list[HeadlineColumn]:
+def headline_columns(uses_ladder: bool, two_sided: bool = False) -> list[HeadlineColumn]:
     """List the columns of an entry's main metrics, starting with the one that the leaderboard ranks by.
 
     Args:
-        climbs: Whether the entry has ladders, and so ranks by counterexamples needed instead of by
+        uses_ladder: Whether the entry has ladders, and so ranks by counterexamples needed instead of by
             worst-group accuracy.
         two_sided: Whether half of the counterexamples were `t_only` rows.
     """
     columns = [count_column(two_sided), MEAN_T_ONLY_COLUMN, PREDICTABILITY_COLUMN, _LEARNING_RATE_COLUMN]
-    return columns if climbs else [_MEAN_WORST_GROUP_COLUMN, *columns]
+    return columns if uses_ladder else [_MEAN_WORST_GROUP_COLUMN, *columns]
 
 
 def paper_metric_columns(has_ladders: bool) -> list[HeadlineColumn]:

@@ -14,15 +14,20 @@ from pib_bench.leaderboard.user_table import diagnose_unclear, oversampled_parti
 from pib_bench.reporting.document import Block, Column, Table
 from pib_bench.reporting.metric_text import format_needed, format_verdict
 from pib_bench.reporting.terms import count_goal, legend
-from pib_bench.results.accuracy import COUNTERPARTS
-from pib_bench.results.base import CounterexamplesNeeded
 from pib_bench.results.entry import Entry
-from pib_bench.results.own_table import TableFinding, TableVerdict
+from pib_bench.results.metrics import (
+    CounterexamplesNeeded,
+    RateResult,
+    SweepResult,
+    TableFinding,
+    TableVerdict,
+    TaskResult,
+)
 from pib_bench.results.partitions import PARTITIONS, Partition
-from pib_bench.results.parts import RateResult, SweepResult, TaskResult
-from pib_bench.runs.table_finding import HARD_ERROR, added_rows
-from pib_bench.stats.estimates import span
-from pib_bench.stats.gaps import SMALL_GAP, is_clear
+from pib_bench.results.user_table import COUNTERPARTS
+from pib_bench.runs.table_sweep import HARD_TASK_ERROR, rows_to_reach_rate
+from pib_bench.stats.estimates import format_interval
+from pib_bench.stats.group_accuracy import SMALL_GAP, is_significant_gap
 
 # Each follows the words "the model".
 TABLE_VERDICT_TEXTS: dict[TableVerdict, str] = {
@@ -113,7 +118,9 @@ class UserTableReport:
         def text(result: RateResult) -> str:
             if partition not in result.intervals:
                 return "-"
-            return f"{result.errors[partition]:.0%} ({span(result.intervals[partition], '.0f', 100)})"
+            return (
+                f"{result.errors[partition]:.0%} ({format_interval(result.intervals[partition], '.0f', 100)})"
+            )
 
         heading = f"{partition}:\n" + self._labels.meaning(partition).replace(" the shortcut", " it")
         return Column(heading, lambda result: result.errors.get(partition), ".0%", text=text)
@@ -155,7 +162,8 @@ class UserTableReport:
         lines += self._advice(finding)
         if finding.hard_task:
             lines.append(
-                f"The task is hard for this model: it errs on over {HARD_ERROR:.0%} of rows even when the "
+                f"The task is hard for this model: it errs on over {HARD_TASK_ERROR:.0%} of rows "
+                "even when the "
                 "counterexamples are at their most. More rows of every kind, or a stronger model, "
                 "may matter more."
             )
@@ -172,11 +180,12 @@ class UserTableReport:
         gap = finding.gaps[partition]
         errors = next(result.errors for result in self._task.rates if result.rate == finding.rate)
         other_rows = "without" if partition == "s_only" else "with"
-        significance = "beyond" if is_clear(gap) else "not beyond"
+        significance = "beyond" if is_significant_gap(gap) else "not beyond"
         return (
             f"  Of the rows that are {self._labels.meaning(partition)}, "
             f"it gets {errors[partition]:.0%} wrong, against {errors[gap.against]:.0%} "
-            f"of those {other_rows} it. The gap is {span(gap.interval, 'z.0f', 100)} points (95% interval), "
+            f"of those {other_rows} it. "
+            f"The gap is {format_interval(gap.interval, 'z.0f', 100)} points (95% interval), "
             f"which is {significance} chance."
         )
 
@@ -225,7 +234,7 @@ class UserTableReport:
                 f"Your {self._table.rows[partition]:,} are too few to say how many."
             )
         highest_rate = max(result.rate for result in self._task.rates if result.errors)
-        most_tried = added_rows(partition, self._mixes, highest_rate)
+        most_tried = rows_to_reach_rate(partition, self._mixes, highest_rate)
         if most_tried:
             return (
                 f"Add rows {which_rows}. A share like {most_tried:,} more was the most tried, and not enough."

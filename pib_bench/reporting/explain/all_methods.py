@@ -16,8 +16,8 @@ from pib_bench.reporting.explain.internals import HEADS_VIEW, NEURONS_VIEW, SUBL
 from pib_bench.reporting.explain.language_model import CLOZE_VIEW, PAIRS_VIEW
 from pib_bench.reporting.explain.probes import LAYERS_VIEW, TREE_VIEW
 from pib_bench.reporting.html import render
-from pib_bench.reporting.plotting import rendered, styled
-from pib_bench.results.parts import Verdict
+from pib_bench.reporting.plotting import figure_style, figure_to_bytes
+from pib_bench.results.metrics import Verdict
 
 # This text in the title identifies a page as one of ours, which may be overwritten.
 _PAGE_MARKER = "pib-bench explanations"
@@ -91,7 +91,7 @@ def check_page_path(output: StrPath) -> Path:
 def render_page(report: Report) -> str:
     """Return the page's HTML. All text is escaped and plots are images, so user data cannot become markup."""
     sections = []
-    with styled():
+    with figure_style():
         for method, result in report.explanations.items():
             view = _VIEWS[method]
             sections.append(
@@ -99,7 +99,7 @@ def render_page(report: Report) -> str:
                     method=method,
                     question=QUESTIONS[method],
                     conclusion=view.conclusion(result),
-                    svg_base64=b64encode(rendered(view.plot(result), "svg")).decode(),
+                    svg_base64=b64encode(figure_to_bytes(view.plot(result), "svg")).decode(),
                     details=view.details(result),
                     notes=result.notes,
                 )

@@ -13,9 +13,9 @@ from pib_bench.explain.explanation import Explanation
 from pib_bench.explain.fine_tuning import TunedExplanation
 from pib_bench.explain.sentences import escape_unprintable
 from pib_bench.reporting.document import Block
-from pib_bench.reporting.plotting import save_figure, styled
-from pib_bench.reporting.tables import VERDICTS
-from pib_bench.results.notes import remarks
+from pib_bench.reporting.metric_text import VERDICT_TEXTS
+from pib_bench.reporting.plotting import figure_style, save_figure
+from pib_bench.results.notes import notes_without_warnings
 
 Result = TypeVar("Result", bound=Explanation)
 FEATURE_NAMES = {"s": "the shortcut (s)", "t": "the right feature (t)"}
@@ -55,7 +55,7 @@ def describe_fine_tuning(result: Explanation) -> list[str]:
     errors = ", ".join(f"{partition} {error:.0%}" for partition, error in tuning.errors.items())
     line = f"{opening} Errors: {errors}."
     if tuning.verdict:
-        line += f" The model {VERDICTS[tuning.verdict]}."
+        line += f" The model {VERDICT_TEXTS[tuning.verdict]}."
     return [line]
 
 
@@ -91,13 +91,16 @@ def arrange_blocks(
     blocks += [format_title(result), *setup, "", *details, *result.notes]
     if result.table:
         blocks.append("")
-        blocks += [escape_unprintable(note) for note in remarks(result.table.notes, result.table.warnings)]
+        blocks += [
+            escape_unprintable(note)
+            for note in notes_without_warnings(result.table.notes, result.table.warnings)
+        ]
     return blocks
 
 
 def save_plot(result: Result, view: View[Result], path: Path) -> None:
     """Draw a result's figure with its title, and write it to a file."""
-    with styled():
+    with figure_style():
         figure = view.plot(result)
         line_length = int(_TITLE_CHARACTERS_PER_INCH * figure.get_figwidth())
         figure.suptitle(textwrap.fill(format_title(result), line_length, break_on_hyphens=False))

@@ -13,7 +13,7 @@ from pib_bench.reporting.document import Block, Table
 from pib_bench.reporting.explain.common import View
 from pib_bench.reporting.explain.drawing import FIGURE_WIDTH, ORANGE, draw_percent_bars, shorten
 from pib_bench.reporting.plotting import BLUE, GREY
-from pib_bench.stats.estimates import span
+from pib_bench.stats.estimates import format_interval
 
 _MAX_LISTED_ERRORS = 5
 _MAX_DRAWN_GROUPS = 45
@@ -26,7 +26,7 @@ _MAX_NAME_LENGTH = 40
 
 def conclude_pairs(result: Pairs) -> list[str]:
     """Give the accuracy on the minimal pairs, with its confidence interval."""
-    interval = span(result.accuracy_estimate.interval, ".0%")
+    interval = format_interval(result.accuracy_estimate.interval, ".0%")
     return [
         f"By {result.scoring}, the model prefers the acceptable sentence "
         f"in {result.accuracy:.1%} of the pairs.",

@@ -17,7 +17,7 @@ from pib_bench.reporting.document import Block, Table
 from pib_bench.reporting.explain.common import View
 from pib_bench.reporting.explain.drawing import FIGURE_WIDTH
 from pib_bench.reporting.plotting import BLUE, GREY, VERMILION
-from pib_bench.stats.estimates import with_span
+from pib_bench.stats.estimates import format_with_interval
 
 _FEATURE_COLOURS = {"s": VERMILION, "t": BLUE, "control": GREY, None: "black"}
 _ACTION_MARKERS = {"none": "*", "prime": "o", "erase": "X"}
@@ -173,7 +173,7 @@ def _treatment_name(treatment: Treatment) -> str:
 
 
 def _format_mean(mean: Mean, style: str) -> str:
-    return with_span(mean.mean, mean.interval, style)
+    return format_with_interval(mean.mean, mean.interval, style)
 
 
 PRIME_VIEW = View(conclude_priming, describe_priming, plot_priming, describe_priming_setup)

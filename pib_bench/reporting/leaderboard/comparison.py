@@ -36,9 +36,9 @@ from pib_bench.reporting.metric_text import (
     format_verdict,
 )
 from pib_bench.reporting.terms import count_goal, count_note, count_terms, legend
-from pib_bench.results.base import CounterexamplesNeeded
+from pib_bench.results.metrics import CounterexamplesNeeded
 from pib_bench.results.protocol import is_superseded
-from pib_bench.runs.paired import Difference
+from pib_bench.runs.differences import Difference
 
 # Recognises the LaTeX that any release wrote, so that it may be replaced. The column heading
 # "A against B" must therefore stay as it is.

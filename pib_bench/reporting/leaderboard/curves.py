@@ -5,15 +5,14 @@ from itertools import cycle
 
 from pib_bench.leaderboard.breakdown import ErrorCurve
 from pib_bench.reporting.charts import Axis, Chart, Series, percent_axis
-from pib_bench.runs.ladder_figures import doublings
-from pib_bench.runs.verdicts import DROPPED_ERROR
+from pib_bench.runs.counts import MAX_SOLVED_ERROR, count_to_log2
 
 _COLOURS = ("blue", "vermilion", "green", "pink", "grey")
 _CURVE_NOTE = "Each curve is a mean over the tasks, in which a run that did not learn counts as 100%."
 _LADDER_NOTE = (
     "A solid marker was measured in every task. A faint one is partly filled in: tasks that did not run that "
     "rung count with their nearest one below. A dotted line is the model's count, the geometric mean of "
-    f"where each task's own error falls to {DROPPED_ERROR:.0%}. The mean curve may do so elsewhere."
+    f"where each task's own error falls to {MAX_SOLVED_ERROR:.0%}. The mean curve may do so elsewhere."
 )
 
 
@@ -28,8 +27,8 @@ def curves_chart(curves: Mapping[str, ErrorCurve], two_sided: bool, labels: Sequ
     counts: set[int] = set()
     for curve in curves.values():
         counts.update(count for count, _ in curve.points)
-    ticks = [(doublings(count), str(count)) for count in sorted(counts)]
-    x_axis = Axis(-0.2, doublings(max(counts, default=0)) + 0.2, ticks, "Counterexamples in training")
+    ticks = [(count_to_log2(count), str(count)) for count in sorted(counts)]
+    x_axis = Axis(-0.2, count_to_log2(max(counts, default=0)) + 0.2, ticks, "Counterexamples in training")
     error_name = "Mean of the worse error" if two_sided else "Mean s_only error"
     chart = Chart(
         title="",
@@ -65,7 +64,7 @@ def _trained_points(curve: ErrorCurve) -> list[tuple[int, float, float]]:
 def _curve_series(label: str, style: str, curve: ErrorCurve) -> Series:
     points, measured, partly_imputed = [], [], []
     for count, error, measured_fraction in _trained_points(curve):
-        point = (doublings(count), error)
+        point = (count_to_log2(count), error)
         points.append(point)
         if measured_fraction == 1:
             measured.append(point)
@@ -77,4 +76,4 @@ def _curve_series(label: str, style: str, curve: ErrorCurve) -> Series:
     is_lower_bound = needed.most is None and (needed.interval is not None or needed.least > 0)
     or_more = " or more" if is_lower_bound else ""
     label = f"{label} (count {needed.fewest():,}{or_more})"
-    return Series(label, style, points, measured, partly_imputed, guide=doublings(needed.fewest()))
+    return Series(label, style, points, measured, partly_imputed, guide=count_to_log2(needed.fewest()))

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from pib_bench.leaderboard.reruns import LADDER_METRIC, PROBE_METRIC, Rerun, rerun_metric
 from pib_bench.reporting.document import Block, Column, Table
-from pib_bench.results.parts import RunRecord
-from pib_bench.results.scoring import score
-from pib_bench.runs.ladder_figures import ladder_count
+from pib_bench.results.partitions import score_confusion
+from pib_bench.results.records import RunRecord
+from pib_bench.runs.ladder import ladder_count
 
 
 def describe_reruns(reruns: Sequence[Rerun]) -> list[Block]:
@@ -29,4 +29,6 @@ def _format_result(run: RunRecord) -> str:
         return f"{math.fsum(run.block_bits):.0f} bits"
     if metric is LADDER_METRIC:
         return f"needs {ladder_count(run.rungs).fewest()}"
-    return ", ".join(f"{partition} {error:.0%}" for partition, error in score(run.confusion).errors.items())
+    return ", ".join(
+        f"{partition} {error:.0%}" for partition, error in score_confusion(run.confusion).errors.items()
+    )

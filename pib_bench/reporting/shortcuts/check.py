@@ -21,10 +21,9 @@ from pib_bench.reporting.shortcuts.phrases import (
     cue_arguments,
     row_excerpt,
 )
-from pib_bench.results.accuracy import COUNTERPARTS, PartitionAccuracy
-from pib_bench.results.notes import remarks
-from pib_bench.results.own_table import LabelNames
+from pib_bench.results.notes import notes_without_warnings
 from pib_bench.results.partitions import Partition
+from pib_bench.results.user_table import COUNTERPARTS, LabelNames, PartitionAccuracy
 from pib_bench.shortcuts.check import verdicts
 from pib_bench.shortcuts.check.answers import FALSE_ALARM
 from pib_bench.shortcuts.check.harm import LEAST_ROWS
@@ -37,7 +36,7 @@ from pib_bench.shortcuts.check.result import (
     WrongRow,
 )
 from pib_bench.shortcuts.table_row import printable_excerpt
-from pib_bench.stats.estimates import span
+from pib_bench.stats.estimates import format_interval
 
 _EXAMPLES_PER_GROUP = 3
 _MAX_SHOWN_CLASSES = 10
@@ -52,7 +51,7 @@ class _AccuracyRow(NamedTuple):
 
 
 def _interval_cell(row: _AccuracyRow) -> str | None:
-    return None if row.result.interval is None else span(row.result.interval, ".1%")
+    return None if row.result.interval is None else format_interval(row.result.interval, ".1%")
 
 
 _ACCURACY_COLUMNS: Columns = [
@@ -86,7 +85,7 @@ def describe_check(result: Check | CheckSearch, source: Source, fail_under: floa
         fail_under: The minimum accuracy that the user required, if any.
     """
     blocks = _describe_shortcut(result) if isinstance(result, Check) else _describe_search(result, source)
-    blocks += ["", *remarks(result.notes, result.warnings)]
+    blocks += ["", *notes_without_warnings(result.notes, result.warnings)]
     if result.failed:
         failed = "; ".join(result.failed)
         blocks += ["", f"Accuracy is significantly below {percent(fail_under or 0)} on: {failed}."]
@@ -270,7 +269,7 @@ def _gap_sentence(check: Check, group: Partition) -> str:
         sign, direction = -1, "higher"
     # Adding 0.0 turns -0.0 into 0.0.
     low, high = sorted(round(100 * sign * end, 1) + 0.0 for end in gap.interval)
-    interval = span((low, high), ".1f")
+    interval = format_interval((low, high), ".1f")
     other_side = "with" if group == "t_only" else "without"
     return (
         f"On rows labelled {descriptions[group]}, accuracy is {100 * abs(gap.difference):.1f} points "
@@ -285,7 +284,7 @@ def _flips_sentence(edit: str, flips: WordFlips, label: str) -> str:
     )
     return (
         f"{action} changed {flips.flipped:,} of {pluralize(flips.rows, 'prediction')} "
-        f"(95% CI {span(flips.interval, '.1%')}): {flips.to_label:,} to {label}, and "
+        f"(95% CI {format_interval(flips.interval, '.1%')}): {flips.to_label:,} to {label}, and "
         f"{flips.from_label:,} away from it."
     )
 

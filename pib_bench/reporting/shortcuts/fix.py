@@ -12,12 +12,12 @@ from typing import NamedTuple
 from pib_bench._util.formatting import format_duration, pluralize
 from pib_bench.errors import option_name
 from pib_bench.reporting.document import Block, Column, Columns, Line, Table
-from pib_bench.results.notes import remarks
-from pib_bench.results.own_table import LabelNames
-from pib_bench.results.partitions import PARTITIONS, Fold, Partition
+from pib_bench.results.notes import notes_without_warnings
+from pib_bench.results.partitions import PARTITIONS, Partition, SplitName
+from pib_bench.results.user_table import LabelNames
 from pib_bench.shortcuts.fix import verdicts
 from pib_bench.shortcuts.fix.result import Fix, FixChange, FixMethod, FixPlan, Method
-from pib_bench.stats.estimates import span
+from pib_bench.stats.estimates import format_interval
 
 _METHOD_DESCRIPTIONS: dict[Method, str] = {
     "original": "your model, unchanged",
@@ -37,7 +37,7 @@ def describe_plan(plan: FixPlan, labels: LabelNames) -> list[Block]:
         "",
         _split_size_table(plan.rows, labels),
         "",
-        *remarks(plan.notes, plan.warnings),
+        *notes_without_warnings(plan.notes, plan.warnings),
     ]
 
 
@@ -69,7 +69,7 @@ def describe_fix(fix: Fix) -> list[Block]:
         blocks += ["", f"The trade-off at other values of {option_name('max_loss')}:", ""]
         blocks.append(trade_off_table(fix))
     blocks += ["", *selection_sentences(fix), *advice_sentences(fix)]
-    return [*blocks, "", *remarks(fix.notes, fix.warnings)]
+    return [*blocks, "", *notes_without_warnings(fix.notes, fix.warnings)]
 
 
 def describe_usage(folder: Path, text_pairs: bool) -> list[Block]:
@@ -115,11 +115,11 @@ def _group_column(group: Partition) -> Column[_MethodRow]:
 
 def _worst_group_interval(row: _MethodRow) -> str | None:
     interval = row.result.partitions[row.result.worst].interval
-    return None if interval is None else span(interval, ".1f", 100)
+    return None if interval is None else format_interval(interval, ".1f", 100)
 
 
 def _overall_interval(row: _MethodRow) -> str:
-    return span(row.result.interval, ".1f", 100)
+    return format_interval(row.result.interval, ".1f", 100)
 
 
 def _challenge_accuracy(row: _MethodRow) -> float | None:
@@ -153,7 +153,7 @@ def _shortcut_table(fix: Fix) -> Table:
     return Table(columns, before.shortcuts)
 
 
-def _split_size_table(sizes: Mapping[Fold, Mapping[Partition, int]], labels: LabelNames) -> Table:
+def _split_size_table(sizes: Mapping[SplitName, Mapping[Partition, int]], labels: LabelNames) -> Table:
     """Tabulate the number of rows that each group has in each split."""
     columns = [Column[Partition]("group", str), Column[Partition]("rows labelled", labels.meaning)]
     for split, group_sizes in sizes.items():
@@ -206,7 +206,7 @@ def outcome_sentences(fix: Fix) -> list[str]:
 
 
 def _format_change(change: FixChange) -> str:
-    interval = span(change.interval, "+.1f", 100)
+    interval = format_interval(change.interval, "+.1f", 100)
     return f"{100 * change.difference:+.1f} points, 95% CI {interval}"
 
 

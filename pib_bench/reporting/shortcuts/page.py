@@ -20,12 +20,12 @@ from pib_bench._util.formatting import format_optional, pluralize
 from pib_bench._util.outputs import Outputs
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, option_name, summarize_error
 from pib_bench.reporting.document import Table
-from pib_bench.reporting.html import A_PAGE, render
+from pib_bench.reporting.html import HTML_PAGE_TYPE, render
 from pib_bench.reporting.shortcuts import check as check_text
 from pib_bench.reporting.shortcuts import fix as fix_text
 from pib_bench.reporting.shortcuts.phrases import accuracy_phrase, capitalize_first, challenge_sentences
-from pib_bench.results.accuracy import COUNTERPARTS, GapVerdict, PartitionAccuracy
 from pib_bench.results.partitions import Partition
+from pib_bench.results.user_table import COUNTERPARTS, GapVerdict, PartitionAccuracy
 from pib_bench.runs.entry_file import DEFAULT_FOLDER
 from pib_bench.shortcuts.check.result import Check, CheckFinding, CheckSearch
 from pib_bench.shortcuts.check.verdicts import findings_relied_on
@@ -103,7 +103,7 @@ def write_page(results: Sequence[Result], given: Sequence[object], output: StrPa
     Raises:
         PibBenchError: There are several results of `fix`, a result is damaged, or the page cannot be written.
     """
-    path = Outputs(*given).file(_page_path(given[0], output), A_PAGE)
+    path = Outputs(*given).file(_page_path(given[0], output), HTML_PAGE_TYPE)
     if sum(isinstance(result, Fix) for result in results) > 1:
         raise PibBenchError("A page takes one result of `fix`. Write a page for each.")
     # The page spells options as command-line flags, even if it is written from Python.

@@ -5,12 +5,12 @@ import shlex
 from pib_bench._util.formatting import pluralize
 from pib_bench.data.source import Source
 from pib_bench.errors import ON_COMMAND_LINE, option_name
-from pib_bench.results.accuracy import PartitionAccuracy
+from pib_bench.results.user_table import PartitionAccuracy
 from pib_bench.shortcuts.check.result import CheckFinding
 from pib_bench.shortcuts.scan.result import ScanCandidate
 from pib_bench.shortcuts.shared_results import Challenge
 from pib_bench.shortcuts.table_row import TableRow, escape_unprintable, printable_excerpt
-from pib_bench.stats.estimates import span
+from pib_bench.stats.estimates import format_interval
 
 # Said of a cue that is a value in one of the table's other columns.
 COLUMN_CUE_CAVEAT = "A model does not see this column, but the text may reveal its value."
@@ -29,7 +29,7 @@ def row_excerpt(row: TableRow) -> str:
 def accuracy_phrase(result: PartitionAccuracy, noun: str) -> str:
     """Phrase an accuracy to follow the verb "gets", as in `90.0% of 100 rows right (95% CI ...)`."""
     assert result.interval
-    interval = span(result.interval, ".1%")
+    interval = format_interval(result.interval, ".1%")
     return f"{result.accuracy:.1%} of {pluralize(result.rows, noun)} right (95% CI {interval})"
 
 

@@ -15,7 +15,7 @@ from pib_bench.reporting.shortcuts.phrases import (
     cue_arguments,
     row_excerpt,
 )
-from pib_bench.results.notes import remarks
+from pib_bench.results.notes import notes_without_warnings
 from pib_bench.shortcuts.scan.cues import MIN_ROWS
 from pib_bench.shortcuts.scan.ranking import FALSE_ALARM
 from pib_bench.shortcuts.scan.result import Scan, ScanCandidate
@@ -55,7 +55,7 @@ def describe_scan(scan: Scan, source: Source) -> list[Block]:
         scan: The result.
         source: The table's options, from which the suggested commands are written.
     """
-    notes = remarks(scan.notes, scan.warnings)
+    notes = notes_without_warnings(scan.notes, scan.warnings)
     if not scan.candidates:
         return [_no_candidates_summary(scan), "", *notes]
     blocks: list[Block] = [_summary(scan, source), "", *notes, ""]

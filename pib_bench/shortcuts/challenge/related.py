@@ -13,7 +13,7 @@ from pib_bench.data.source import Source
 from pib_bench.data.splits import read_table
 from pib_bench.data.table import Place, Table
 from pib_bench.errors import option_name
-from pib_bench.results.partitions import FOLDS
+from pib_bench.results.partitions import SPLIT_NAMES
 from pib_bench.shortcuts.challenge.reading import ChallengeTable, Texts, bare, text_key, texts_by_value
 
 
@@ -66,7 +66,9 @@ def _originals(table: Table, source: Source, column: str) -> dict[str, set[Place
     ours, originals = _by_text(table, source), {}
     for name, texts in values.items():
         folds = {
-            place: FOLDS.index(table.folds.get(place, "train")) for text in texts for place in ours[text]
+            place: SPLIT_NAMES.index(table.folds.get(place, "train"))
+            for text in texts
+            for place in ours[text]
         }
         last = max(folds.values(), default=0)
         originals[name] = {place for place, fold in folds.items() if fold == last}

@@ -10,14 +10,18 @@ from pib_bench.data.observations import Observation
 from pib_bench.data.table import Place
 from pib_bench.data.values import likeness
 from pib_bench.errors import PibBenchError
-from pib_bench.results.accuracy import PartitionAccuracy
-from pib_bench.results.notes import Note, TableWarning, logged
+from pib_bench.results.notes import Note, TableWarning, log_table_warnings
+from pib_bench.results.user_table import PartitionAccuracy
 from pib_bench.shortcuts.challenge.reading import ChallengeTable, Texts
 from pib_bench.shortcuts.challenge.related import edit_pairs, shared_with
 from pib_bench.shortcuts.label_map import label_key, listed
 from pib_bench.shortcuts.links import Link
 from pib_bench.shortcuts.shared_results import Challenge, ChallengeSet
-from pib_bench.stats.gaps import accuracy_by, accuracy_of, by_partition
+from pib_bench.stats.group_accuracy import (
+    estimate_accuracy,
+    estimate_group_accuracies,
+    estimate_partition_accuracies,
+)
 
 
 class Challenges:
@@ -47,7 +51,7 @@ class Challenges:
             self.rows += [row._replace(label=labels[row.label]) for row in table.loaded.rows]
             self.groups += [(number, group) for group in table.loaded.groups]
             self.notes += table.loaded.notes
-        logged(self.notes)
+        log_table_warnings(self.notes)
         self._edits = None if edit_column is None else edit_pairs(tables, test.source, edit_column)
 
     def by_set(self) -> list[tuple[LoadedTable, list[Observation]]]:
@@ -70,7 +74,7 @@ class Challenges:
         fewer.notes = [*self.notes]
         for number, table in enumerate(self.tables):
             fewer._require_unseen(table, sum(own == number for own, _ in fewer.groups))
-        logged(fewer.notes[len(self.notes) :])
+        log_table_warnings(fewer.notes[len(self.notes) :])
         return fewer
 
     def with_an_edit(self, rows: Iterable[Observation]) -> set[Place]:
@@ -98,13 +102,15 @@ class Challenges:
             marks, groups = [right[n] for n in some], [self.groups[n] for n in some]
             labels = [self.names[self.rows[n].label] for n in some]
             shortcuts = {
-                link.names.feature: by_partition([link.partition(self.rows[n]) for n in some], marks, groups)
+                link.names.feature: estimate_partition_accuracies(
+                    [link.partition(self.rows[n]) for n in some], marks, groups
+                )
                 for link in links
                 if all(self.tables[number].marked for number in numbers)
             }
             return ChallengeSet(
-                **dict(accuracy_of(marks, groups)),
-                classes=accuracy_by(labels, sorted(set(labels)), marks, groups),
+                **dict(estimate_accuracy(marks, groups)),
+                classes=estimate_group_accuracies(labels, sorted(set(labels)), marks, groups),
                 partitions=next(iter(shortcuts.values()), None),
                 shortcuts=shortcuts,
             )
@@ -159,4 +165,4 @@ class Challenges:
             return None
         alike = {tuple(map(likeness, texts)): mark for texts, mark in right.items()}
         scored = [texts & alike.keys() for texts in self._edits]
-        return accuracy_of([all(alike[one] for one in texts) for texts in scored if len(texts) > 1])
+        return estimate_accuracy([all(alike[one] for one in texts) for texts in scored if len(texts) > 1])

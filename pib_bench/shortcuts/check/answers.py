@@ -14,7 +14,7 @@ from scipy import sparse
 
 from pib_bench.shortcuts.check.result import PredictedRow
 from pib_bench.shortcuts.scan.cues import as_matrix
-from pib_bench.stats.strata import Excess, Mask, Numbers, excess_of, z_scores
+from pib_bench.stats.association import Excess, Indices, Mask, cmh_z_scores, cochran_mantel_haenszel
 
 FALSE_ALARM = 0.05
 _ONE_TEST = math.log(0.025)
@@ -55,7 +55,7 @@ class Answers:
         tests: The number of outcomes.
     """
 
-    def __init__(self, rows: Sequence[PredictedRow], groups: Numbers | None) -> None:
+    def __init__(self, rows: Sequence[PredictedRow], groups: Indices | None) -> None:
         self.classes = sorted({name for row in rows for name in (row.label, row.predicted)})
         numbers = {name: number for number, name in enumerate(self.classes)}
         self._truths, self._guesses = np.array(
@@ -81,7 +81,7 @@ class Answers:
 
     def scores(self, chosen: sparse.csr_array) -> np.ndarray:
         """Return an approximate z-score for each cue and outcome. `chosen` has a 0/1 row for each cue."""
-        return z_scores(chosen, self._outcomes, self._truths).round(6)
+        return cmh_z_scores(chosen, self._outcomes, self._truths).round(6)
 
     def direction(self, scores: np.ndarray) -> list[str]:
         """Given a cue's z-scores, return the class toward which it most shifts predictions, in a list."""
@@ -95,7 +95,7 @@ class Answers:
         strata = self._truths
         for other in beside:
             strata = np.unique(2 * strata + other, return_inverse=True)[1]
-        return excess_of(has_cue, outcome, strata, self._groups)
+        return cochran_mantel_haenszel(has_cue, outcome, strata, self._groups)
 
     def harm(self, has_cue: Mask, classes: list[str], penalty: float) -> Harm:
         """Test whether a cue shifts predictions toward `classes` or marks harder rows, and count its errors.

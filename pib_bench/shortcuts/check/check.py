@@ -15,8 +15,8 @@ from pib_bench.data.splits import read_to_check
 from pib_bench.data.table import Place, Table
 from pib_bench.data.values import label_items
 from pib_bench.errors import PibBenchError
-from pib_bench.results.accuracy import PartitionAccuracy
-from pib_bench.results.notes import TableWarning, logged, told
+from pib_bench.results.notes import TableWarning, log_table_warnings, to_stored_notes
+from pib_bench.results.user_table import PartitionAccuracy
 from pib_bench.shortcuts.challenge.reading import read_challenges
 from pib_bench.shortcuts.challenge.related import related_places, trained_on
 from pib_bench.shortcuts.challenge.scoring import Challenges
@@ -31,7 +31,11 @@ from pib_bench.shortcuts.links import Link
 from pib_bench.shortcuts.named import Named, storable
 from pib_bench.shortcuts.scan.sample import Sample
 from pib_bench.shortcuts.shared_results import Challenge
-from pib_bench.stats.gaps import accuracy_by, accuracy_of, is_under
+from pib_bench.stats.group_accuracy import (
+    estimate_accuracy,
+    estimate_group_accuracies,
+    is_significantly_below,
+)
 
 
 class CheckOutcome(NamedTuple):
@@ -93,11 +97,11 @@ def check_classifier(
     strays = (note for one in of_sets for note in one.mapping.notes if isinstance(note, TableWarning))
     notes = [*(link.notes if link else []), *answers.mapping.notes, *strays, *answers.notes]
     notes += [*never_given(answers, truths), *doubts(answers, truths)]
-    notes = [*loaded.notes, *challenges.notes, *logged(dict.fromkeys(notes))]
+    notes = [*loaded.notes, *challenges.notes, *log_table_warnings(dict.fromkeys(notes))]
     tested = {
         seen.texts: row.predicted == row.label for seen, row in zip(loaded.rows, predicted, strict=True)
     }
-    shared = _shared_fields(loaded, predicted, answers) | told(notes)._asdict()
+    shared = _shared_fields(loaded, predicted, answers) | to_stored_notes(notes)._asdict()
     challenged = partial(challenges.score, further, tested=tested)
 
     result: Check | CheckSearch
@@ -161,8 +165,8 @@ def _shared_fields(loaded: LoadedTable, rows: Sequence[PredictedRow], answers: P
         "model": answers.model,
         "revision": answers.revision,
         "label_map": dict(zip(answers.theirs, answers.mapping.yours, strict=True)),
-        "overall": accuracy_of(right, loaded.groups),
-        "classes": accuracy_by(labels, sorted(set(labels)), right, loaded.groups),
+        "overall": estimate_accuracy(right, loaded.groups),
+        "classes": estimate_group_accuracies(labels, sorted(set(labels)), right, loaded.groups),
     }
 
 
@@ -179,7 +183,9 @@ def _under(
         every[name] = found
         for feature, cells in found.shortcuts.items():
             every |= {f"{part} of {feature} in {name}": one for part, one in cells.items()}
-    return [name for name, found in every.items() if share and is_under(found, share, len(every))]
+    return [
+        name for name, found in every.items() if share and is_significantly_below(found, share, len(every))
+    ]
 
 
 def _searched(

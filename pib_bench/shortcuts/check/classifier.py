@@ -22,19 +22,18 @@ from pib_bench._util.cache import json_store
 from pib_bench._util.hashing import digest
 from pib_bench.config import LoadingOptions
 from pib_bench.errors import PibBenchError, option_name, summarize_error
-from pib_bench.models.agreement import agree, move_checked, trial_outputs
-from pib_bench.models.backbone import TRIAL_TEXT
-from pib_bench.models.bfloat16 import computing_in
+from pib_bench.models.backbone import SAMPLE_TEXT
+from pib_bench.models.bfloat16 import precision_context
+from pib_bench.models.checkpoint import Checkpoint, explain_load_errors, fingerprint, open_checkpoint
 from pib_bench.models.devices import choose_device, choose_precision
-from pib_bench.models.fingerprint import fingerprint
-from pib_bench.models.hub import Checkpoint, explained, open_checkpoint
-from pib_bench.models.loading import model_spec
-from pib_bench.models.token_states import same
-from pib_bench.models.tokenizing import Tokenizing
-from pib_bench.models.tuning import arithmetic_name, gains_by_bfloat16, tune
-from pib_bench.results.parts import LSTM_NAME, Precision
+from pib_bench.models.fast_layers import arithmetic_name, is_faster_in_bfloat16, speed_up_layers
+from pib_bench.models.loading import resolve_model_spec
+from pib_bench.models.output_checks import move_and_verify, outputs_match, sample_outputs, tensors_close
+from pib_bench.models.tokenization import TextTokenizer
+from pib_bench.results.entry import LSTM_NAME
+from pib_bench.results.records import Precision
 from pib_bench.shortcuts.check.near_ties import settled_answers
-from pib_bench.training.batching import batch_kinds, padded_groups
+from pib_bench.training.micro_batches import batch_compatibility_keys, bucket_by_length
 
 _log = logging.getLogger(__name__)
 _BATCH_TOKENS = 2048
@@ -74,7 +73,7 @@ class TrainedClassifier:
 
     def __init__(self, model: object, options: LoadingOptions) -> None:
         self._device = choose_device(options["device"])
-        spec = replace(model_spec(model, options), frozen=True)
+        spec = replace(resolve_model_spec(model, options), frozen=True)
         self.name = spec.name
         if spec.name == LSTM_NAME:
             raise self._headless("it is trained anew in each run")
@@ -91,21 +90,21 @@ class TrainedClassifier:
             )
         self.revision = checkpoint.revision
         self.labels = [str(config.id2label[number]) for number in range(config.num_labels)]
-        self.max_tokens = min(Tokenizing(spec, checkpoint).max_tokens, _NO_LIMIT)
+        self.max_tokens = min(TextTokenizer(spec, checkpoint).max_tokens, _NO_LIMIT)
         self._model, self._tokenizer = checkpoint.model, checkpoint.tokenizer
         # Without a pad token id, a decoder's head accepts only batches of one row.
         self._pad_id: int | None = getattr(config.get_text_config(), "pad_token_id", None)
         weights = dict(self._model.named_parameters())
-        self._hash = fingerprint(checkpoint, self._model, weights, TRIAL_TEXT)
+        self._hash = fingerprint(checkpoint, self._model, weights, SAMPLE_TEXT)
         # On the CPU, since an index that a trial puts out of range would break CUDA for the whole process.
         self._pads_safely = self._ignores_padding()
         self._precision = choose_precision("auto", self.name, self._device)
-        if not gains_by_bfloat16(self._model, self._device):
+        if not is_faster_in_bfloat16(self._model, self._device):
             self._precision = "float32"
-        move_checked(
-            self.name, self._device, lambda: self._model.to(self._device), lambda: trial_outputs(self._model)
+        move_and_verify(
+            self.name, self._device, lambda: self._model.to(self._device), lambda: sample_outputs(self._model)
         )
-        tune(self._model, self._precision, self._device)
+        speed_up_layers(self._model, self._precision, self._device)
         _log.info("Classifying in %s.", arithmetic_name(self._precision, self._device))
 
     def predict(self, rows: Sequence[Sequence[str]], noun: str = "texts") -> list[int]:
@@ -166,11 +165,11 @@ class TrainedClassifier:
     def _logits(self, rows: Sequence[Encoded], precision: Precision, pad: bool) -> Tensor:
         """Return the logits of tokenized rows. Without `pad`, only rows of equal length share a batch."""
         ids = [row["input_ids"] for row in rows]
-        kinds = batch_kinds(ids, self._tokenizer.eos_token_id, pad)
+        kinds = batch_compatibility_keys(ids, self._tokenizer.eos_token_id, pad)
         size = 1 if self._pad_id is None else _BATCH_TOKENS
         logits = torch.empty(len(rows), len(self.labels))
-        for batch in padded_groups(list(map(len, ids)), kinds, self._device, size):
-            with computing_in(precision, self._device):
+        for batch in bucket_by_length(list(map(len, ids)), kinds, self._device, size):
+            with precision_context(precision, self._device):
                 logits[batch] = self._forward([rows[number] for number in batch], len(ids[batch[-1]]))
         return logits
 
@@ -190,10 +189,12 @@ class TrainedClassifier:
         """Test whether padding leaves the logits unchanged. Some heads mistake it for the end of the text."""
         if self._pad_id is None:
             return False
-        trial = self._encoded_rows([[TRIAL_TEXT]])
+        trial = self._encoded_rows([[SAMPLE_TEXT]])
         length = len(trial[0]["input_ids"])
         try:
-            return same(self._forward(trial, length + 5), self._forward(trial, length), _PADDING_TOLERANCE)
+            return tensors_close(
+                self._forward(trial, length + 5), self._forward(trial, length), _PADDING_TOLERANCE
+            )
         except (RuntimeError, IndexError, ValueError):
             return False
 
@@ -223,8 +224,8 @@ class TrainedClassifier:
 
     def _copies(self, loaded: Any, given: Any) -> bool:
         """Return whether the reloaded copy of an in-memory model gives the same outputs as the original."""
-        with explained(self.name, "scores"):
-            return agree(trial_outputs(loaded), trial_outputs(given), _COPY_TOLERANCE)
+        with explain_load_errors(self.name, "scores"):
+            return outputs_match(sample_outputs(loaded), sample_outputs(given), _COPY_TOLERANCE)
 
     def _head_class(self, config: Any) -> Any:
         """Return the class to load the model with, unless its head is for another task, such as tagging."""

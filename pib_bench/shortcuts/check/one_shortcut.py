@@ -14,15 +14,20 @@ import numpy as np
 from pib_bench.data.labels import choose_positive, require_one_spelling
 from pib_bench.data.loading import LoadedTable
 from pib_bench.errors import option_name
-from pib_bench.results.accuracy import GapVerdict, PartitionAccuracy
 from pib_bench.results.partitions import PARTITIONS, Partition
+from pib_bench.results.user_table import GapVerdict, PartitionAccuracy
 from pib_bench.shortcuts.check.answers import Answers
 from pib_bench.shortcuts.check.result import Check, PredictedRow, WrongRow
 from pib_bench.shortcuts.links import Link, find_link, link_of
 from pib_bench.shortcuts.named import Named
 from pib_bench.shortcuts.scan.cues import as_matrix
 from pib_bench.shortcuts.scan.sample import group_numbers
-from pib_bench.stats.gaps import accuracy_by, by_partition, find_gaps, judge
+from pib_bench.stats.group_accuracy import (
+    estimate_group_accuracies,
+    estimate_partition_accuracies,
+    find_gaps,
+    judge_gaps,
+)
 
 _BOTH_SIDES = math.log(2)
 
@@ -83,7 +88,7 @@ def _verdict(link: Link, loaded: LoadedTable, rows: Sequence[PredictedRow]) -> G
 
     With more than two classes a partition pools several, so the effect must also hold within classes.
     """
-    verdict = judge(_partitions(link, loaded, rows))
+    verdict = judge_gaps(_partitions(link, loaded, rows))
     if len(loaded.label_counts) <= 2 or verdict not in ("worse", "hard_rows"):
         return verdict
     answers, has_cue = Answers(rows, group_numbers(loaded)), np.array([row.shortcut for row in loaded.rows])
@@ -98,7 +103,7 @@ def _partitions(
     link: Link, loaded: LoadedTable, rows: Sequence[PredictedRow]
 ) -> dict[Partition, PartitionAccuracy]:
     """Return the classifier's accuracy on each of the shortcut's four partitions."""
-    return by_partition(
+    return estimate_partition_accuracies(
         list(map(link.partition, loaded.rows)), [row.predicted == row.label for row in rows], loaded.groups
     )
 
@@ -117,7 +122,7 @@ def one_shortcut(link: Link, loaded: LoadedTable, rows: Sequence[PredictedRow], 
         for row, seen in pairs
         if row.predicted != row.label
     ]
-    cells = accuracy_by(
+    cells = estimate_group_accuracies(
         [(row.label, seen.shortcut) for row, seen in pairs],
         [(name, cued) for name in classes for cued in (True, False)],
         [row.predicted == row.label for row in rows],

@@ -18,7 +18,7 @@ from pib_bench.results.notes import Note, TableWarning
 from pib_bench.shortcuts.check.result import WordFlips
 from pib_bench.shortcuts.label_map import LabelMap, listed, map_labels
 from pib_bench.shortcuts.word_edits import WordEditor
-from pib_bench.stats.shares import share_of
+from pib_bench.stats.proportions import estimate_proportion
 
 if TYPE_CHECKING:
     from pib_bench.shortcuts.check.classifier import TrainedClassifier
@@ -85,7 +85,9 @@ class Edited(NamedTuple):
             word=self.word,
             rows=len(self.changes),
             flipped=len(flipped),
-            interval=share_of([before != after for before, after in self.changes], self.groups).interval,
+            interval=estimate_proportion(
+                [before != after for before, after in self.changes], self.groups
+            ).interval,
             to_label=sum(after in labels and before not in labels for before, after in flipped),
             from_label=sum(before in labels and after not in labels for before, after in flipped),
         )

@@ -8,9 +8,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pib_bench.results.accuracy import AccuracyGap, GapVerdict, PartitionAccuracy
 from pib_bench.results.notes import TableWarning
 from pib_bench.results.partitions import Partition
+from pib_bench.results.user_table import AccuracyGap, GapVerdict, PartitionAccuracy
 from pib_bench.shortcuts.scan.cues import Kind
 from pib_bench.shortcuts.shared_results import Challenge, ShortcutLabels
 from pib_bench.shortcuts.table_row import TableRow

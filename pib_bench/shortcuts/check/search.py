@@ -10,8 +10,8 @@ import numpy as np
 from pib_bench._util.hashing import digest
 from pib_bench.data.loading import LoadedTable
 from pib_bench.errors import PibBenchError, option_name
-from pib_bench.results.accuracy import GapVerdict
 from pib_bench.results.partitions import PARTITION_OF, Truth
+from pib_bench.results.user_table import GapVerdict
 from pib_bench.shortcuts.check.answers import FALSE_ALARM, Answers, Harm
 from pib_bench.shortcuts.check.harm import SET_KINDS, Cues, Harms
 from pib_bench.shortcuts.check.result import CheckFinding, PredictedRow
@@ -19,7 +19,11 @@ from pib_bench.shortcuts.links import Link, given_labels, link_of
 from pib_bench.shortcuts.named import Named, storable
 from pib_bench.shortcuts.scan.cues import as_arguments, as_matrix
 from pib_bench.shortcuts.scan.sample import Mask, Sample, group_numbers, reading_options
-from pib_bench.stats.gaps import accuracy_by, by_partition, judge
+from pib_bench.stats.group_accuracy import (
+    estimate_group_accuracies,
+    estimate_partition_accuracies,
+    judge_gaps,
+)
 
 _EXAMPLES = 3
 _SIMILAR = 5
@@ -117,9 +121,9 @@ def _finding(
     groups, cued, classes = loaded.groups, has_cue.tolist(), harm.classes
     right = [row.predicted == row.label for row in rows]
     places = [PARTITION_OF[Truth(t=row.label in classes, s=has)] for row, has in zip(rows, cued, strict=True)]
-    partitions = by_partition(places, right, groups)
-    verdict = _verdict(harm, judge(partitions))
-    with_cue, without = accuracy_by(cued, (True, False), right, groups).values()
+    partitions = estimate_partition_accuracies(places, right, groups)
+    verdict = _verdict(harm, judge_gaps(partitions))
+    with_cue, without = estimate_group_accuracies(cued, (True, False), right, groups).values()
     wrong = [row for row, has, is_right in zip(rows, cued, right, strict=True) if has and not is_right]
     shown = [row for row in wrong if verdict != "worse" or row.predicted in classes]
     # `positive` must be a label of the table, unless the table has only one label.

@@ -7,11 +7,11 @@ rows of the same label that agree with the shortcut.
 
 from typing import Literal
 
-from pib_bench.results.accuracy import COUNTERPARTS
 from pib_bench.results.partitions import Partition
+from pib_bench.results.user_table import COUNTERPARTS
 from pib_bench.shortcuts.check.answers import FALSE_ALARM
 from pib_bench.shortcuts.check.result import Check, CheckFinding, CheckSearch
-from pib_bench.stats.gaps import is_clear, negligible_gap
+from pib_bench.stats.group_accuracy import is_significant_gap, negligible_gap
 
 Conclusion = Literal[
     "relies_on_shortcut",
@@ -48,7 +48,7 @@ def conclusion_of(check: Check) -> Conclusion:
 
 def groups_with_significant_gap(check: Check) -> list[Partition]:
     """List the groups of counterexamples on which the classifier's accuracy is significantly lower."""
-    return [group for group, gap in check.gaps.items() if is_clear(gap)]
+    return [group for group, gap in check.gaps.items() if is_significant_gap(gap)]
 
 
 def smallest_relevant_gap(check: Check) -> float:

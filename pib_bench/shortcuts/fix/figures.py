@@ -6,7 +6,7 @@ from pib_bench.shortcuts.fix.methods import Answers, Trained
 from pib_bench.shortcuts.fix.result import FixChange, FixMethod, FixTrade, Method
 from pib_bench.shortcuts.fix.scoring import Scorer, overall_shares
 from pib_bench.shortcuts.fix.table import FixTable
-from pib_bench.stats.shares import difference_of_shares
+from pib_bench.stats.proportions import paired_proportion_difference
 
 
 def fix_figures(table: FixTable, trained: Trained) -> dict[str, Any]:
@@ -44,7 +44,7 @@ def fix_figures(table: FixTable, trained: Trained) -> dict[str, Any]:
     challenge_change = None
     if challenges.rows and before != chosen:
         now, then = (challenged(trained.answers[name]) for name in (chosen, before))
-        gain = difference_of_shares(now, then, challenges.groups)
+        gain = paired_proportion_difference(now, then, challenges.groups)
         challenge_change = FixChange(difference=gain.value, interval=gain.interval)
     return {
         "shares": shares,

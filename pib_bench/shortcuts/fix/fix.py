@@ -20,11 +20,11 @@ from pib_bench.data.export import record_of
 from pib_bench.data.source import Source
 from pib_bench.errors import PibBenchError, option_name, summarize_error
 from pib_bench.models.devices import choose_device, choose_precision
-from pib_bench.models.loading import model_name, model_spec
+from pib_bench.models.fast_layers import arithmetic_name
+from pib_bench.models.loading import model_name, resolve_model_spec
 from pib_bench.models.memory import is_out_of_memory
-from pib_bench.models.tuning import arithmetic_name
-from pib_bench.results.notes import Note, TableWarning, logged, told
-from pib_bench.results.own_table import LabelNames
+from pib_bench.results.notes import Note, TableWarning, log_table_warnings, to_stored_notes
+from pib_bench.results.user_table import LabelNames
 from pib_bench.shortcuts.fix.checkpoints import Checkpoints
 from pib_bench.shortcuts.fix.figures import fix_figures
 from pib_bench.shortcuts.fix.folder import require_same_scores, writing_folder
@@ -170,7 +170,7 @@ def prepare_fix(
     device = choose_device(options["device"])
     precision = choose_precision(options["precision"], model_name(model), device)
     table = load_fix_table(source, shortcuts, options, train_rows, seed, edits="edit" in methods)
-    spec = model_spec(model, options)
+    spec = resolve_model_spec(model, options)
 
     _log.info("Loading %s...", spec.name)
     with _training(spec.name, device):
@@ -183,7 +183,7 @@ def prepare_fix(
         if (options["precision"], precision) == ("auto", "bfloat16") and not classifier.suits_bfloat16():
             precision = "float32"
         new_notes = [*classifier.notes, *_notes(table, classifier), *method_notes]
-        notes = told([*table.own.notes, *table.challenges.notes, *logged(new_notes)])
+        notes = to_stored_notes([*table.own.notes, *table.challenges.notes, *log_table_warnings(new_notes)])
         settings = FixSettings(
             passes=passes or 0,
             learning_rate=options["learning_rate"],
@@ -206,7 +206,7 @@ def _warn_of_exceeded_max_loss(result: Fix) -> None:
         f"allows. The cheapest was saved. Add plain to {option_name('methods')} to keep to the bound."
     )
     warning = TableWarning(kind="model", message=message)
-    logged([warning])
+    log_table_warnings([warning])
     result.notes.append(str(warning))
     result.warnings.append(warning)
 

@@ -16,7 +16,7 @@ from pib_bench._util.files import StrPath, require_writable_folder, user_path
 from pib_bench._util.hashing import digest
 from pib_bench._util.lock import locked
 from pib_bench.errors import PibBenchError, option_name, summarize_error
-from pib_bench.models.hub import explained, quiet_transformers
+from pib_bench.models.checkpoint import explain_load_errors, quiet_transformers
 
 _CONFIGS = ("config.json", "adapter_config.json")
 # Left over from an earlier model, these would be loaded with the new one, or in its place.
@@ -150,7 +150,7 @@ def require_same_scores(
         PibBenchError: The model does not load, or a probability differs by more than a small tolerance.
     """
     inputs = [dict(zip(("text", "text_pair"), texts, strict=False)) for texts in rows]
-    with quiet_transformers(), explained("the trained model", "saved copy"):
+    with quiet_transformers(), explain_load_errors("the trained model", "saved copy"):
         classify = transformers.pipeline(
             "text-classification", str(folder), device="cpu", trust_remote_code=remote_code
         )

@@ -13,19 +13,29 @@ from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from pib_bench.errors import PibBenchError, option_name
-from pib_bench.models.agreement import BFLOAT16_ERROR, agree, move_checked, trial_outputs
-from pib_bench.models.backbone import TRIAL_TEXT, ModelSpec
-from pib_bench.models.bfloat16 import in_bfloat16
-from pib_bench.models.fingerprint import fingerprint
-from pib_bench.models.hub import Checkpoint, explained, open_checkpoint, quiet_transformers
-from pib_bench.models.merging import save_plainly
-from pib_bench.models.token_states import same
-from pib_bench.models.tokenizing import TRUNCATED_TOKENS, Tokenizing
-from pib_bench.models.tuning import gains_by_bfloat16
+from pib_bench.models.adapters import save_without_generation_config
+from pib_bench.models.backbone import SAMPLE_TEXT, ModelSpec
+from pib_bench.models.bfloat16 import bfloat16_autocast
+from pib_bench.models.checkpoint import (
+    Checkpoint,
+    explain_load_errors,
+    fingerprint,
+    open_checkpoint,
+    quiet_transformers,
+)
+from pib_bench.models.fast_layers import is_faster_in_bfloat16
+from pib_bench.models.output_checks import (
+    BFLOAT16_TOLERANCE,
+    move_and_verify,
+    outputs_match,
+    sample_outputs,
+    tensors_close,
+)
+from pib_bench.models.tokenization import TRUNCATION_LENGTH, TextTokenizer
 from pib_bench.results.notes import Note
 from pib_bench.shortcuts.label_map import map_labels
-from pib_bench.training.batching import batch_kinds, padded_groups
 from pib_bench.training.learner import DivergedError, require_finite
+from pib_bench.training.micro_batches import batch_compatibility_keys, bucket_by_length
 
 Texts = Sequence[tuple[str, ...]]
 Encoded = dict[str, list[int]]
@@ -89,8 +99,8 @@ class TrainableClassifier:
         self.own_head: tuple[nn.Linear, list[int]] | None = None
         self._require_body(checkpoint)
         self.last_layer = self._new_last_layer(checkpoint, names, seed)
-        self.hash = fingerprint(checkpoint, self.model, dict(self.model.named_parameters()), TRIAL_TEXT)
-        self.max_tokens = min(Tokenizing(spec, checkpoint).max_tokens, TRUNCATED_TOKENS)
+        self.hash = fingerprint(checkpoint, self.model, dict(self.model.named_parameters()), SAMPLE_TEXT)
+        self.max_tokens = min(TextTokenizer(spec, checkpoint).max_tokens, TRUNCATION_LENGTH)
         self.embedding = self._token_embedding()
         self._embeddings = float("inf") if self.embedding is None else len(self.embedding.weight)
         # The original tokenizer is the one to save, since some copy the files that they were loaded from.
@@ -99,7 +109,7 @@ class TrainableClassifier:
         self.pads_safely = self._choose_padding()
         # After the trials, since an index that they put out of range would break CUDA for the whole process.
         self.device = device
-        move_checked(spec.name, device, lambda: self.model.to(device), lambda: trial_outputs(self.model))
+        move_and_verify(spec.name, device, lambda: self.model.to(device), lambda: sample_outputs(self.model))
 
     def encode(self, rows: Texts, cut: bool = True) -> list[Encoded]:
         """Tokenize rows of one or two texts, without padding. They are truncated unless `cut` is False."""
@@ -126,8 +136,8 @@ class TrainableClassifier:
         """
         encoded = self.encode(rows)
         ids = [row["input_ids"] for row in encoded]
-        kinds = batch_kinds(ids, self.tokenizer.eos_token_id, pad and self.pads_safely)
-        for piece in padded_groups(list(map(len, ids)), kinds, self.device, _PIECE_TOKENS):
+        kinds = batch_compatibility_keys(ids, self.tokenizer.eos_token_id, pad and self.pads_safely)
+        for piece in bucket_by_length(list(map(len, ids)), kinds, self.device, _PIECE_TOKENS):
             yield piece, self._inputs([encoded[number] for number in piece])
 
     @torch.no_grad()
@@ -155,13 +165,13 @@ class TrainableClassifier:
     @torch.no_grad()
     def suits_bfloat16(self) -> bool:
         """Return whether bfloat16 is faster for this model, and gives nearly the same features as float32."""
-        if not gains_by_bfloat16(self.model, self.device):
+        if not is_faster_in_bfloat16(self.model, self.device):
             return False
-        inputs = self._inputs(self.encode([(TRIAL_TEXT,)]))
+        inputs = self._inputs(self.encode([(SAMPLE_TEXT,)]))
         exact = self._forward(inputs).features
         try:
-            with in_bfloat16(self.device):
-                return agree([self._forward(inputs).features.float()], [exact], BFLOAT16_ERROR)
+            with bfloat16_autocast(self.device):
+                return outputs_match([self._forward(inputs).features.float()], [exact], BFLOAT16_TOLERANCE)
         except (RuntimeError, TypeError, ValueError, DivergedError, PibBenchError):
             return False
 
@@ -172,7 +182,7 @@ class TrainableClassifier:
     def save(self, folder: Path) -> None:
         """Save the model and its tokenizer in a folder that `transformers.pipeline` can load."""
         with quiet_transformers():
-            save_plainly(self.model, folder)
+            save_without_generation_config(self.model, folder)
             self._first_tokenizer.save_pretrained(folder)
 
     def _inputs(self, rows: list[Encoded], **padding: Any) -> dict[str, Tensor]:
@@ -188,7 +198,7 @@ class TrainableClassifier:
         # A decoder's head scores every token and keeps one. Find that token by matching the logits.
         features, scores = (part.reshape(len(logits), -1, part.shape[-1]) for part in calls[-1])
         kept = torch.arange(len(logits)), (scores - logits[:, None]).abs().sum(dim=2).argmin(dim=1)
-        if not same(scores[kept], logits):
+        if not tensors_close(scores[kept], logits):
             raise PibBenchError(f"The scores of {self.spec.name} do not come from one last linear layer.")
         return Reading(logits.cpu(), features[kept].cpu())
 
@@ -292,7 +302,7 @@ class TrainableClassifier:
         with (
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
             quiet_transformers(),
-            explained(self.spec.name, "tokenizer's copy"),
+            explain_load_errors(self.spec.name, "tokenizer's copy"),
         ):
             tokenizer.save_pretrained(folder)
             return AutoTokenizer.from_pretrained(
@@ -302,12 +312,12 @@ class TrainableClassifier:
     @torch.no_grad()
     def _choose_padding(self) -> bool:
         """Pad on a side that leaves the model's outputs unchanged, and return whether there is one."""
-        trial = self.encode([(TRIAL_TEXT,)])
+        trial = self.encode([(SAMPLE_TEXT,)])
         alone = self._forward(self._inputs(trial)).features
         width = min(len(trial[0]["input_ids"]) + 5, self.max_tokens)
         for side in ("right", "left"):
             padded = self._inputs(trial, padding="max_length", max_length=width, padding_side=side)
-            if same(self._forward(padded).features, alone, _PADDING_TOLERANCE):
+            if tensors_close(self._forward(padded).features, alone, _PADDING_TOLERANCE):
                 self.tokenizer.padding_side = self._first_tokenizer.padding_side = side
                 return True
         self.notes.append("Padding changes this model's scores, so give `pipeline` no `batch_size`.")

@@ -7,7 +7,7 @@ from typing import cast
 
 from pib_bench._util.hashing import digest
 from pib_bench.errors import PibBenchError, option_name
-from pib_bench.results.notes import Note, TableWarning, Told
+from pib_bench.results.notes import Note, StoredNotes, TableWarning
 from pib_bench.results.partitions import PARTITIONS
 from pib_bench.shortcuts.fix.model import TrainableClassifier
 from pib_bench.shortcuts.fix.result import DEFAULT_METHODS, METHODS, TRAINED, FixPlan, FixSettings, Method
@@ -62,7 +62,7 @@ def make_plan(
     settings: FixSettings,
     schedule: Schedule,
     wanted: list[Method],
-    notes: Told,
+    notes: StoredNotes,
 ) -> FixPlan:
     """Count the rows of each split and partition, and estimate the training time by timing a few batches."""
     folds, trained = table.folds, [method for method in TRAINED if method in ("plain", *wanted)]

@@ -9,11 +9,10 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pib_bench.results.accuracy import PartitionAccuracy
 from pib_bench.results.notes import TableWarning
-from pib_bench.results.own_table import LabelNames
-from pib_bench.results.partitions import Fold, Partition
-from pib_bench.results.parts import Precision
+from pib_bench.results.partitions import Partition, SplitName
+from pib_bench.results.records import Precision
+from pib_bench.results.user_table import LabelNames, PartitionAccuracy
 from pib_bench.shortcuts.shared_results import Challenge, ShortcutLabels
 
 RESULT_FILE = "fix.json"
@@ -135,7 +134,7 @@ class FixPlan(BaseModel):
 
     methods: list[Method]
     trained: list[Method]
-    rows: dict[Fold, dict[Partition, int]]
+    rows: dict[SplitName, dict[Partition, int]]
     seconds: tuple[float, float]
     notes: list[str]
     warnings: list[TableWarning]
@@ -183,7 +182,7 @@ class Fix(BaseModel):
     classes: list[str]
     labels: LabelNames
     settings: FixSettings
-    rows: dict[Fold, dict[Partition, int]]
+    rows: dict[SplitName, dict[Partition, int]]
     shares: dict[Partition, float]
     methods: dict[Method, FixMethod]
     chosen: Method

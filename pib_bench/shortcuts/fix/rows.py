@@ -11,8 +11,8 @@ from random import Random
 
 from pib_bench._util.hashing import seeded_random, shuffled
 from pib_bench.data.folds import PlacedRow
-from pib_bench.results.accuracy import COUNTERPARTS
 from pib_bench.results.partitions import PARTITIONS, Partition
+from pib_bench.results.user_table import COUNTERPARTS
 
 Rows = Sequence[PlacedRow]
 

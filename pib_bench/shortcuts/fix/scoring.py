@@ -15,13 +15,13 @@ import numpy as np
 from scipy.special import betainc
 
 from pib_bench.data.folds import PlacedRow
-from pib_bench.results.accuracy import COUNTERPARTS, PartitionAccuracy
 from pib_bench.results.partitions import PARTITIONS, Partition
+from pib_bench.results.user_table import COUNTERPARTS, PartitionAccuracy
 from pib_bench.shortcuts.fix.result import FixChange, FixMethod
 from pib_bench.shortcuts.links import Link
-from pib_bench.stats.gaps import accuracy_of, evidence_of
-from pib_bench.stats.shares import effective_rows, share_in
-from pib_bench.stats.strata import excess_of
+from pib_bench.stats.association import cochran_mantel_haenszel
+from pib_bench.stats.group_accuracy import count_effective_rows, estimate_accuracy
+from pib_bench.stats.proportions import effective_sample_size, wilson_estimate
 
 # A shortcut's number, and one of its partitions.
 Cell = tuple[int, Partition]
@@ -71,7 +71,7 @@ class Held:
     def accuracies(self, right: Marks) -> dict[Cell, PartitionAccuracy]:
         """Return the accuracy on each partition of each shortcut, given whether each row is correct."""
         return {
-            cell: accuracy_of([right[n] for n in rows], [self.rows[n].group for n in rows])
+            cell: estimate_accuracy([right[n] for n in rows], [self.rows[n].group for n in rows])
             for cell, rows in self.cells.items()
         }
 
@@ -82,7 +82,7 @@ class Held:
         """
         groups = np.unique([placed.group for placed in self.rows], return_inverse=True)[1]
         found = (
-            excess_of(
+            cochran_mantel_haenszel(
                 np.array([p.row.cues[n] for p in self.rows]),
                 np.isin(answers, side),
                 np.array(self.outputs),
@@ -100,7 +100,9 @@ class Held:
         """Return the expected worst-group accuracy, or None if no row contradicts a shortcut."""
         if not self.has_counterexamples:
             return None
-        return expected_lowest(evidence_of(found) for found in self.accuracies(right).values() if found.rows)
+        return expected_lowest(
+            count_effective_rows(found) for found in self.accuracies(right).values() if found.rows
+        )
 
 
 def expected_lowest(counts: Iterable[tuple[float, float]]) -> float:
@@ -163,7 +165,7 @@ class Scorer:
         rows = 1 / sum(
             share**2 / len(rows) for share, rows in zip(self._shares.values(), self._strata, strict=True)
         )
-        rows *= effective_rows(right, [row.group for row in self._test.rows]) / len(right)
+        rows *= effective_sample_size(right, [row.group for row in self._test.rows]) / len(right)
         tested, held_out = self._test.accuracies(right), self._validation.accuracies(on_validation)
         links = self._test.links
         return FixMethod(
@@ -171,7 +173,7 @@ class Scorer:
             worst_shortcut=links[number].names.feature,
             worst_accuracy=lowest,
             accuracy=self.overall(right),
-            interval=share_in(self.overall(right), rows).interval,
+            interval=wilson_estimate(self.overall(right), rows).interval,
             partitions={part: tested[number, part] for part in PARTITIONS},
             shortcuts={
                 link.names.feature: {part: tested[link.number, part] for part in PARTITIONS} for link in links

@@ -20,9 +20,9 @@ from pib_bench.data.source import Source
 from pib_bench.data.table import Place, Table
 from pib_bench.data.values import label_items
 from pib_bench.errors import PibBenchError, option_name
-from pib_bench.results.accuracy import COUNTERPARTS
-from pib_bench.results.notes import logged
-from pib_bench.results.partitions import FOLDS, PARTITIONS, Fold, Partition
+from pib_bench.results.notes import log_table_warnings
+from pib_bench.results.partitions import PARTITIONS, SPLIT_NAMES, Partition, SplitName
+from pib_bench.results.user_table import COUNTERPARTS
 from pib_bench.shortcuts.challenge.reading import read_challenges
 from pib_bench.shortcuts.challenge.related import related_places, shared_with, trained_on
 from pib_bench.shortcuts.challenge.scoring import Challenges
@@ -33,7 +33,7 @@ from pib_bench.shortcuts.links import Link, find_link
 from pib_bench.shortcuts.named import Named
 from pib_bench.shortcuts.word_edits import WordEditor
 
-Folds = dict[Fold, list[PlacedRow]]
+Folds = dict[SplitName, list[PlacedRow]]
 _COMPARED_LABELS = 200
 _MOST_SHORTCUTS = 10
 
@@ -132,7 +132,7 @@ def load_fix_table(
     if not loaded.table.folds:
         placed = with_every_class_trained(placed)
     names = _class_names({label: loaded.column.name(label) for label in loaded.label_counts})
-    notes = [*loaded.notes, *logged(note for link in links for note in link.notes)]
+    notes = [*loaded.notes, *log_table_warnings(note for link in links for note in link.notes)]
     own = OwnRows(source, placed, names, links[0].names, bool(loaded.table.folds), loaded.seen, notes, None)
     folds = by_fold(placed)
     _require_enough(own, folds, links, may_lack_tests=edits or bool(tables), edits=edits)
@@ -155,7 +155,7 @@ def load_fix_table(
 
 def by_fold(placed: Sequence[PlacedRow]) -> Folds:
     """Separate rows into their train, validation and test splits."""
-    return {fold: [row for row in placed if row.fold == fold] for fold in FOLDS}
+    return {fold: [row for row in placed if row.fold == fold] for fold in SPLIT_NAMES}
 
 
 def _stratum(row: Observation, links: Sequence[Link]) -> Partition:
@@ -190,7 +190,7 @@ def _require_enough(
     With `may_lack_tests`, the test split needs no counterexamples. With `edits`, the other splits need none.
     """
     if len(links) == 1:
-        own.require_enough(("train",) if own.given_splits or may_lack_tests else FOLDS)
+        own.require_enough(("train",) if own.given_splits or may_lack_tests else SPLIT_NAMES)
     kinds = ", or ".join(map(own.labels.meaning, COUNTERPARTS))
     if not (
         any(row.partition in COUNTERPARTS for row in folds["test"]) or (may_lack_tests and folds["test"])

@@ -19,18 +19,17 @@ from scipy.stats import entropy
 from torch import Tensor, nn
 
 from pib_bench._util.hashing import seeded_random
-from pib_bench.models.bfloat16 import computing_in
-from pib_bench.models.embedding import EmbeddingWindow
-from pib_bench.models.lora import lora_config
-from pib_bench.models.token_states import same
-from pib_bench.models.tuning import tune
+from pib_bench.models.adapters import lora_config
+from pib_bench.models.bfloat16 import precision_context
+from pib_bench.models.encoder import EmbeddingSubset
+from pib_bench.models.fast_layers import speed_up_layers
+from pib_bench.models.output_checks import tensors_close
 from pib_bench.shortcuts.fix.checkpoints import Checkpoints, State
 from pib_bench.shortcuts.fix.model import Texts, TrainableClassifier
 from pib_bench.shortcuts.fix.result import FixSettings
 from pib_bench.shortcuts.fix.schedule import Schedule
-from pib_bench.training.learner import DivergedError
+from pib_bench.training.learner import DivergedError, MicroBatchForward, Stepper
 from pib_bench.training.loop import batches, fit
-from pib_bench.training.stepping import ScoredPiece, Stepper
 
 _log = logging.getLogger(__name__)
 BATCH_SIZE = 16
@@ -133,12 +132,12 @@ class Training:
 def seconds_per_row(classifier: TrainableClassifier, settings: FixSettings, texts: Texts) -> float:
     """Estimate the training time per row, from a few forward and backward passes that update no parameter."""
     model, seconds = classifier.model, []
-    tune(model, settings.precision, classifier.device)
+    speed_up_layers(model, settings.precision, classifier.device)
     spread = texts[:: max(1, len(texts) // ((_TIMED_BATCHES + 1) * settings.batch_size))]
     for batch in batches(spread, settings.batch_size)[: _TIMED_BATCHES + 1]:
         started = time.perf_counter()
         for _, inputs in classifier.pieces(batch, pad=True):
-            with computing_in(settings.precision, classifier.device):
+            with precision_context(settings.precision, classifier.device):
                 total = model(**inputs).logits.float().sum()
             total.backward()
             total.item()
@@ -157,7 +156,7 @@ class _HeadStepper(Stepper[Example]):
     def __init__(self, classifier: TrainableClassifier, settings: FixSettings, schedule: Schedule) -> None:
         self._classifier, self._precision, self._rounds = classifier, settings.precision, schedule
         model, device = classifier.model, classifier.device
-        tune(model, settings.precision, device)
+        speed_up_layers(model, settings.precision, device)
         new = [] if classifier.own_head else classifier.last_layer.parameters()
         super().__init__(
             model,
@@ -193,7 +192,7 @@ class _HeadStepper(Stepper[Example]):
             self._rounds.steady = None if steady < 0 else steady
             self._rounds.history = list(map(tuple, state["history"].tolist()))
 
-    def _pieces(self, batch: Sequence[Example]) -> Iterator[ScoredPiece]:
+    def _forward_passes(self, batch: Sequence[Example]) -> Iterator[MicroBatchForward]:
         """Split a batch into micro-batches, and yield each one's indices and a function for its logits."""
         for rows, inputs in self._classifier.pieces([row.texts for row in batch], pad=True):
             offsets = [offset for row in rows if (offset := batch[row].offset) is not None]
@@ -201,7 +200,7 @@ class _HeadStepper(Stepper[Example]):
 
     def _logits(self, inputs: Mapping[str, Tensor], offsets: list[Tensor]) -> Tensor:
         """Return a micro-batch's logits in float32, with any logit adjustments added."""
-        with computing_in(self._precision, self._device):
+        with precision_context(self._precision, self._device):
             logits: Tensor = self._model(**inputs).logits
         return logits.float() + torch.stack(offsets).to(self._device) if offsets else logits.float()
 
@@ -224,11 +223,11 @@ def _used_embeddings(classifier: TrainableClassifier, texts: Texts | None) -> It
     }
     ids |= {classifier.tokenizer.pad_token_id, getattr(model.config, "decoder_start_token_id", None) or 0}
     table, expected = embedding.weight, classifier.read(texts[:1]).features
-    window, exact = EmbeddingWindow(model, table), False
+    window, exact = EmbeddingSubset(model, table), False
     window.open(sorted(ids))
     with suppress(IndexError, RuntimeError):
         is_replaced = all(weight is not table for weight in model.parameters())
-        exact = is_replaced and same(classifier.read(texts[:1]).features, expected)
+        exact = is_replaced and tensors_close(classifier.read(texts[:1]).features, expected)
     if not exact:
         window.close()
     yield

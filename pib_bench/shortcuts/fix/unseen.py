@@ -6,7 +6,7 @@ from pib_bench._util.formatting import pluralize
 from pib_bench.data.folds import PlacedRow, validated_on_test_rows
 from pib_bench.data.held_out import RELATED
 from pib_bench.errors import PibBenchError, option_name
-from pib_bench.results.notes import Note, TableWarning, logged
+from pib_bench.results.notes import Note, TableWarning, log_table_warnings
 from pib_bench.shortcuts.fix.rows import capped
 from pib_bench.shortcuts.fix.table import FixTable, by_fold
 
@@ -53,7 +53,7 @@ def unseen_by(model: str, table: FixTable, train_rows: int | None, seed: int) ->
             f"validation, and the figures are from the other {tested:,}. To test on all of them, {advice}."
         )
     folds["train"] = capped(folds["train"], train_rows, seed)
-    own = replace(own, placed=placed, notes=[*own.notes, *logged(notes)])
+    own = replace(own, placed=placed, notes=[*own.notes, *log_table_warnings(notes)])
     return replace(table, own=own, folds=folds, challenges=table.challenges.without(table.like_training))
 
 

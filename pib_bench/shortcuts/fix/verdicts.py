@@ -7,8 +7,8 @@ in which those disagree, `s_only` and `t_only`.
 
 from typing import Literal, NamedTuple
 
-from pib_bench.results.accuracy import COUNTERPARTS
 from pib_bench.results.partitions import Partition
+from pib_bench.results.user_table import COUNTERPARTS
 from pib_bench.shortcuts.fix.result import Fix, FixChange, FixMethod, Method
 
 _FEW_VALIDATION_ROWS = 10

@@ -15,7 +15,7 @@ from scipy.stats import hypergeom
 from pib_bench.data.labels import raises_odds
 from pib_bench.shortcuts.scan.cues import Cue, Rows, as_mask, as_matrix
 from pib_bench.shortcuts.scan.sample import Mask, Sample
-from pib_bench.stats.shares import design_effect, log_p
+from pib_bench.stats.association import design_effect, fisher_log_p
 
 FALSE_ALARM = 0.01
 _SAME_ROWS = 0.7  # The least correlation at which two cues count as the same.
@@ -68,7 +68,7 @@ def rank(
             hits / rows, (all_hits - hits) / (len(has_cue) - rows)
         ):
             return None
-        chance = log_p(hits, rows, all_hits, len(has_cue))
+        chance = fisher_log_p(hits, rows, all_hits, len(has_cue))
         adjusted = chance / design_effect(has_cue, has_label, groups) + penalty
         return adjusted if adjusted < math.log(FALSE_ALARM) else None
 

@@ -12,7 +12,7 @@ from pib_bench.data.loading import load_table, report_progress
 from pib_bench.data.source import Source
 from pib_bench.data.splits import read_whole_table
 from pib_bench.errors import PibBenchError
-from pib_bench.results.notes import Note, TableWarning, logged, told
+from pib_bench.results.notes import Note, TableWarning, log_table_warnings, to_stored_notes
 from pib_bench.shortcuts.scan.cues import Rows, as_arguments, find_cues
 from pib_bench.shortcuts.scan.ranking import Finding, rank
 from pib_bench.shortcuts.scan.result import Scan, ScanCandidate
@@ -38,7 +38,7 @@ def scan_table(source: Source, top: int) -> Scan:
         comparisons=len(cues) * len(tried),
         candidates=[_candidate(found, reading_options(source)) for found in findings],
         more=more,
-        **told(
+        **to_stored_notes(
             [f"Scanned {pluralize(len(sample.rows), 'row')}, labelled {listed}.", *_notes(sample)]
         )._asdict(),
     )
@@ -66,7 +66,7 @@ def _notes(sample: Sample) -> list[Note]:
     try:
         require_one_spelling({row.label for row in sample.rows}, sample.column, sample.table)
     except PibBenchError as error:
-        notes += logged(
+        notes += log_table_warnings(
             [TableWarning(kind="labels", message=f"{error} The other commands refuse to test either.")]
         )
     return notes

@@ -13,8 +13,7 @@ from typing import NamedTuple
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from pib_bench.results.partitions import Fold
-from pib_bench.results.texts import PAIR_SEPARATOR
+from pib_bench.results.partitions import PAIR_SEPARATOR, SplitName
 from pib_bench.tasks.rows import TaskRows
 
 MAX_POSITION_ACCURACY = 0.6
@@ -54,7 +53,7 @@ class PositionCue:
         )
 
 
-def baseline_examples(rows: TaskRows, *splits: Fold) -> LabelledWords:
+def baseline_examples(rows: TaskRows, *splits: SplitName) -> LabelledWords:
     """Return the `both` and `s_only` rows of some splits, as lower-case words without final punctuation."""
     examples = LabelledWords(words=[], labels=[])
     for split in splits:

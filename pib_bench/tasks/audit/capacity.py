@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-from pib_bench.results.partitions import FOLDS, Partition
+from pib_bench.results.partitions import SPLIT_NAMES, Partition
 from pib_bench.results.protocol import Protocol, released_protocols
 from pib_bench.tasks.declaration import RowCounts
 from pib_bench.tasks.grammar_task import GrammarTask, RowGenerator, TooFewSentencesError
@@ -115,7 +115,9 @@ def measure_capacity(task: GrammarTask, has_declared_rows: bool = True) -> Capac
         return True
 
     def status_of(need: RowCounts) -> Status:
-        declares_enough = all(getattr(declaration.rows, split) >= getattr(need, split) for split in FOLDS)
+        declares_enough = all(
+            getattr(declaration.rows, split) >= getattr(need, split) for split in SPLIT_NAMES
+        )
         if has_declared_rows and declares_enough:
             return "served"
         # The largest need is tried first, so that a grammar that is enough for all protocols takes one trial.

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from pib_bench._util.formatting import pluralize
 from pib_bench._util.processes import process_pool, usable_cores
 from pib_bench.errors import PibBenchError
-from pib_bench.results.partitions import FOLDS, TRUTH, Partition
-from pib_bench.results.texts import PAIR_SEPARATOR
+from pib_bench.results.partitions import PAIR_SEPARATOR, SPLIT_NAMES, TRUTH, Partition
 from pib_bench.tasks.audit.baselines import (
     PositionCue,
     baseline_accuracy,
@@ -214,7 +213,7 @@ def _texts_in_several_splits(rows: list[Row]) -> list[str]:
 def _is_balanced(rows: list[Row], partitions: list[Partition]) -> bool:
     """Return whether, within each split, all partitions have the same number of rows."""
     sizes = Counter((row["fold"], row["partition"]) for row in rows)
-    for split in FOLDS:
+    for split in SPLIT_NAMES:
         distinct_sizes = {sizes[split, partition] for partition in partitions}
         if len(distinct_sizes) != 1:
             return False

@@ -13,8 +13,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pib_bench.errors import PibBenchError
-from pib_bench.results.partitions import Truth
-from pib_bench.results.texts import PAIR_SEPARATOR
+from pib_bench.results.partitions import PAIR_SEPARATOR, Truth
 
 
 class Analysis(NamedTuple):

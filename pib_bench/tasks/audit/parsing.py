@@ -18,8 +18,7 @@ from nltk.parse.featurechart import FeatureChart, FeatureChartParser, FeatureTre
 from nltk.tree import Tree
 
 from pib_bench.errors import PibBenchError
-from pib_bench.results.partitions import TRUTH, Truth
-from pib_bench.results.texts import PAIR_SEPARATOR
+from pib_bench.results.partitions import PAIR_SEPARATOR, TRUTH, Truth
 from pib_bench.tasks.declaration import Declaration
 from pib_bench.tasks.grammar.rules import Category, Grammar, WordClass, name_of, with_features
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field, TypeAdapter
 
 from pib_bench._util.files import read_text, write_text
-from pib_bench.results.parts import DatasetInfo, TaskInfo
+from pib_bench.results.entry import DatasetInfo, TaskInfo
 from pib_bench.tasks.catalogue import EVERY_TASK, list_tasks
 from pib_bench.tasks.rows import TaskRows, load_rows
 from pib_bench.tasks.task import Task
