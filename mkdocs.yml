@@ -64,3 +64,4 @@ nav:
       - docs/architecture.md
       - CONTRIBUTING.md
       - docs/release.md
+      - benchmarks/README.md

@@ -12,7 +12,7 @@ _LINK = re.compile(r"\]\(([^)#:]+)[#)]")
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
     """Keep the theme's files, and add every page with the files that it links to."""
-    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "benchmarks/README.md"]
     linked = {
         (page.parent / link).resolve() for page in pages for link in _LINK.findall(page.read_text("utf-8"))
     }

@@ -1,5 +1,6 @@
 """The Python API explains itself, and behaves as a library should."""
 
+import ast
 import inspect
 import logging
 import re
@@ -40,6 +41,13 @@ def test_every_class_says_what_it_is_and_every_name_is_in_the_reference():
         assert not callable(value) or f"::: {name}\n" in reference, name
 
 
+@pytest.mark.parametrize("name", [name for name, value in PUBLIC.items() if inspect.isclass(value)])
+def test_a_result_class_documents_each_of_its_fields(name):
+    fields = [field for field in vars(PUBLIC[name]).get("__annotations__", {}) if not field.startswith("_")]
+    documented = re.findall(r"^    (\w+):", inspect.getdoc(PUBLIC[name]).partition("Attributes:")[2], re.M)
+    assert set(fields) <= set(documented)
+
+
 def test_evaluate_and_its_dry_run_take_the_same_arguments():
     assert inspect.signature(evaluate).parameters == inspect.signature(pib_bench.Evaluation).parameters
     one, each = (
@@ -50,7 +58,7 @@ def test_evaluate_and_its_dry_run_take_the_same_arguments():
 
 
 @pytest.mark.parametrize(
-    "command", ["evaluate", "predict", "audit", "scan", "check", *(f"explain {m}" for m in METHODS)]
+    "command", ["evaluate", "predict", "audit", "scan", "check", "fix", *(f"explain {m}" for m in METHODS)]
 )
 def test_each_flag_is_a_keyword_with_the_same_default(command):
     parameters = inspect.signature(FUNCTIONS[f"pib_bench.{command.replace(' ', '.')}"]).parameters
@@ -74,8 +82,14 @@ def test_advice_is_in_keywords_for_a_program_and_in_flags_for_a_shell(cli):
 def test_no_message_below_the_commands_spells_out_a_flag():
     flags = {flag for found in command_interface().values() for flag in found if flag.startswith("--")}
     for path in (ROOT / "pib_bench").rglob("*.py"):
-        if path.parent.name != "cli" and "argparse" not in (text := path.read_text(encoding="utf-8")):
-            assert not flags & set(re.findall(r"--[a-z-]+", text)), path
+        source = path.read_text(encoding="utf-8")
+        if path.parent.name == "cli" or "argparse" in source:
+            continue
+        nodes = list(ast.walk(ast.parse(source)))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        for node in nodes:
+            if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in docstrings:
+                assert not flags & set(re.findall(r"--[a-z-]+", node.value)), path
 
 
 def test_a_result_needs_no_file():

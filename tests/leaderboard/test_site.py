@@ -132,13 +132,13 @@ def test_the_board_has_the_current_table_alone_and_every_earlier_page_says_so(si
 
 
 def test_the_submission_commands_on_the_site_work(site, cli):
-    """The LSTM's entry lacks one probe, which `evaluate` trains."""
+    """The LSTM's entry, which is of `quick@1`, lacks one probe, which `evaluate` trains."""
     _, evaluating, submitting = re.findall(
         "<pre>(pip install.*?)</pre>", (site / "index.html").read_text(), re.S
     )[0].splitlines()
     entry = lstm_entry()
     saved_entry(make_entry(entry, entry.runs[1:]), "entry.json")
-    assert cli(*evaluating.replace("MODEL", "lstm").split()[1:])[0] == 0
+    assert cli(*evaluating.replace("MODEL", "lstm").split()[1:], "--protocol", "quick@1")[0] == 0
     code, printed = cli(*submitting.split()[1:])
     assert code == 0
     assert "pull request" in printed

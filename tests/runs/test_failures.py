@@ -21,7 +21,9 @@ from pib_bench.reporting.leaderboard.comparison import task_columns
 from pib_bench.results.partitions import PARTITIONS
 from pib_bench.runs.summary import make_entry
 
-(WORST,) = (column for column in headline_columns(uses_ladder=False) if column.heading == "Worst partition")
+(WORST,) = (
+    column for column in headline_columns(uses_ladder=False) if column.heading == "Worst-group accuracy"
+)
 FAILURES = {
     "diverging": {"diverged": True, "confusion": {}, "fitted": None},
     "guessing": {"fitted": False, "confusion": dict.fromkeys(PARTITIONS, (100, 100))},
@@ -147,7 +149,7 @@ def test_random_guessing_does_not_raise_the_worst_group_accuracy_in_the_summary(
     worst_tasks = {name for name, task in honest.tasks.items() if task.verdict == "conjunction"}
     guessing = with_failed_runs(honest, "guessing", lambda run: run.task in worst_tasks and run.rate == 0.2)
     accuracy_sum = sum(task.worst_accuracy for name, task in honest.tasks.items() if name not in worst_tasks)
-    assert f"It gets {accuracy_sum / 20:.0%} of its worst partition right" in summarize_verdicts(guessing)
+    assert f"Its worst-group accuracy is {accuracy_sum / 20:.0%}" in summarize_verdicts(guessing)
 
 
 def test_the_board_gives_predictability_without_the_tasks_that_failed():
