@@ -44,7 +44,7 @@ _COVERAGE_ROWS = 200
 _MAX_UNKNOWN_TOKEN_FRACTION = 0.01
 
 
-def resolve_model(
+def resolve_training_spec(
     model: object,
     options: LoadingOptions,
     selection: Selection,
@@ -52,7 +52,9 @@ def resolve_model(
     frozen: bool = False,
     precision: str = "float32",
 ) -> ModelSpec:
-    """Decide how a model will be loaded, without loading it.
+    """Extend the spec from `resolve_model_spec` with the precision and truncation that a job will use.
+
+    Nothing is loaded yet.
 
     Args:
         model: The user's `model` argument.
@@ -119,10 +121,10 @@ class Session:
         frozen: bool = False,
         precision: str = "float32",
     ) -> Self:
-        """Choose the executor, resolve the model as `resolve_model` does, and load it."""
+        """Choose the executor, resolve the model as `resolve_training_spec` does, and load it."""
         model_options = with_defaults(ModelOptions, options)
         executor = choose_executor(model_options["executor"], model_options["device"])
-        spec = resolve_model(model, model_options, selection, executor, frozen, precision)
+        spec = resolve_training_spec(model, model_options, selection, executor, frozen, precision)
         return cls(spec, selection, executor, model_options["workers"])
 
     @classmethod

@@ -44,6 +44,8 @@ def test_every_class_says_what_it_is_and_every_name_is_in_the_reference():
 @pytest.mark.parametrize("name", [name for name, value in PUBLIC.items() if inspect.isclass(value)])
 def test_a_result_class_documents_each_of_its_fields(name):
     fields = [field for field in vars(PUBLIC[name]).get("__annotations__", {}) if not field.startswith("_")]
+    # Each `explain` result narrows this field of its base class to a constant.
+    fields = [field for field in fields if (name.split(".")[1], field) != ("explain", "method")]
     documented = re.findall(r"^    (\w+):", inspect.getdoc(PUBLIC[name]).partition("Attributes:")[2], re.M)
     assert set(fields) <= set(documented)
 

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Unpack
 
 from pib_bench._util.files import StrPath
 from pib_bench._util.keywords import takes_options
 from pib_bench.benchmark.configuration import resolve_config
-from pib_bench.benchmark.evaluation import EvaluationJob
+from pib_bench.benchmark.evaluation import Evaluator
 from pib_bench.benchmark.predictions import write_predictions
 from pib_bench.benchmark.series import SeriesItem, expand_series
 from pib_bench.config import EVALUATE_EACH_OPTIONS, EvaluateEachOptions, EvaluateOptions
@@ -59,7 +60,6 @@ class Evaluation:
     """An evaluation that is planned, but has not trained yet. It takes the arguments of `evaluate`.
 
     Attributes:
-        output: The entry that `run` writes, or None with `save=False`.
         estimated_seconds: How long the pending runs should take, from a few training steps. 0 if unknown.
         estimated_range: The least and the most seconds to expect, since models differ in how fast they learn.
 
@@ -73,61 +73,70 @@ class Evaluation:
     ) -> None:
         started = time.monotonic()
         config = resolve_config(model, output, options)
-        self._job = EvaluationJob(config)
-        self.output = self._job.output
+        self._evaluator = Evaluator(config)
+        self._live_results = LiveResults()
 
         self._printer = Printer(options["quiet"])
         if config.data.table:
             self._printer.show(*describe_partitions(config.data.table))
-        self._printer.show(*self._job.notes)
+        self._printer.show(*self._evaluator.notes)
 
-        estimate = self._job.progress().time_left
+        estimate = self._evaluator.progress().time_left
         self.estimated_seconds = estimate.likely if estimate else 0
         self.estimated_range = (estimate.low, estimate.high) if estimate else (0, 0)
         self._setup_seconds = time.monotonic() - started
 
     @property
+    def output(self) -> Path | None:
+        """The entry that `run` writes, or None with `save=False`."""
+        return self._evaluator.output
+
+    @property
     def runs(self) -> list[PlannedRun]:
         """Every planned run."""
-        return list(self._job.plan.runs)
+        return list(self._evaluator.plan.runs)
 
     @property
     def pending(self) -> list[PlannedRun]:
         """The runs that neither the cache nor the output holds."""
-        return self._job.plan.pending()
+        return self._evaluator.plan.pending()
 
     def show(self) -> None:
         """Print the estimated time and the planned runs."""
         self._show_plan()
-        self._printer.show("", describe_workloads(self._job.workloads()))
+        self._printer.show("", describe_workloads(self._evaluator.workloads()))
 
     def run(self) -> Entry:
         """Do the pending runs, and return the entry. The output is updated whenever a run or a rung ends."""
-        job, printer = self._job, self._printer
+        evaluator, printer = self._evaluator, self._printer
         self._show_plan()
-        live_results = LiveResults()
-        with show_progress(printer, job.progress()) as update_progress:
+        with show_progress(printer, evaluator.progress()) as update_progress:
 
             def on_update(entry: Entry) -> None:
-                progress = job.progress()
-                printer.show(*live_results.describe_new(entry, progress))
+                progress = evaluator.progress()
+                printer.show(*self._live_results.describe_new(entry, progress))
                 update_progress(progress)
 
-            entry = job.run(on_update, self._setup_seconds)
+            entry = evaluator.run(on_update, self._setup_seconds)
 
         predictions_path = None
-        if job.config.data.table and job.output:
-            predictions_path = write_predictions(entry, job.config.data.table, job.output)
+        if evaluator.config.data.table and evaluator.output:
+            predictions_path = write_predictions(entry, evaluator.config.data.table, evaluator.output)
         if self.pending:
-            printer.show(*describe_out_of_time(entry, job.progress(), job.output))
+            printer.show(*describe_out_of_time(entry, evaluator.progress(), evaluator.output))
         else:
-            printer.show(*describe_finished(entry, [job.output, predictions_path]))
+            printer.show(*describe_finished(entry, [evaluator.output, predictions_path]))
         return entry
 
     def _show_plan(self) -> None:
-        job = self._job
+        evaluator = self._evaluator
         self._printer.show(
-            *describe_plan(job.header, job.progress(), job.session.arithmetic(), job.config.minutes)
+            *describe_plan(
+                evaluator.header,
+                evaluator.progress(),
+                evaluator.session.arithmetic(),
+                evaluator.config.minutes,
+            )
         )
 
 

@@ -18,7 +18,7 @@ from pib_bench.models.loading import Model
 from pib_bench.results.protocol import Protocol, load_protocol
 from pib_bench.runs.entry_file import DEFAULT_FOLDER, ENTRY_FILE
 from pib_bench.runs.shard import Shard
-from pib_bench.session import resolve_model
+from pib_bench.session import resolve_training_spec
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def resolve_config(model: Model, output: StrPath | None, options: EvaluateOption
     data = data.for_protocol(protocol)
     executor = choose_executor(options["executor"], options["device"])
     return EvaluationConfig(
-        model=resolve_model(model, options, data, executor, precision=options["precision"]),
+        model=resolve_training_spec(model, options, data, executor, precision=options["precision"]),
         data=data,
         task_dir=options["task_dir"],
         protocol=protocol,

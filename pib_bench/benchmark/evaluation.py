@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 _TIME_MARGIN = 0.05
 
 
-class EvaluationJob:
+class Evaluator:
     """One model's evaluation. Creating it loads the model and finds the finished runs, and `run` trains.
 
     Attributes:
@@ -69,11 +69,15 @@ class EvaluationJob:
         Returns:
             The entry, which is partial if the time ran out or this is one shard.
         """
+
+        def save_and_report() -> None:
+            on_update(self.save())
+
         deadline = self._deadline(setup_seconds)
-        on_update(self.save())
+        save_and_report()
         if self.plan.pending():
             with self.session.start_workers(self.header.environment.workers) as workers:
-                self.plan.execute(workers, lambda: on_update(self.save()), deadline)
+                self.plan.execute(workers, save_and_report, deadline)
         entry = self.save()
         on_update(entry)
         return entry
@@ -109,7 +113,7 @@ class EvaluationJob:
         for name, runs in groups.items():
             if not runs:
                 continue
-            fine_tuning_runs = sum(run.id.rate is not None or run.id.kind == LADDER.name for run in runs)
+            fine_tuning_runs = sum(run.id.is_fine_tuning for run in runs)
             workloads.append(
                 TaskWorkload(
                     name=name,

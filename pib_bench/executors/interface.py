@@ -4,9 +4,10 @@ An executor starts workers. Each worker loads its own copy of the model (the bac
 items. A work item is a picklable function of that model, such as one fine-tuning run.
 """
 
+import typing
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import torch
 
@@ -20,7 +21,7 @@ T = TypeVar("T")
 Work = Callable[[Backbone], T]
 
 
-class Workers(Protocol):
+class Workers(typing.Protocol):
     """A pool of started workers, which is called with the work to do."""
 
     def __call__(self, work_items: Iterable[Work[T] | None], /) -> Iterator[T]:
@@ -32,7 +33,7 @@ class Workers(Protocol):
         """
 
 
-class Executor(Protocol):
+class Executor(typing.Protocol):
     """Starts the workers that do training runs, on this machine or elsewhere.
 
     Attributes:

@@ -224,7 +224,7 @@ class Effect(BaseModel):
 
 
 def partition_errors(sentences: Sequence[Sentence], margins: Tensor) -> dict[Partition, float]:
-    """Return the error rate in each partition, given the margin of each sentence."""
+    """Return the error rate in each partition, given each sentence's margin (logit 1 minus logit 0)."""
     partitions = [sentence.partition for sentence in sentences]
     predictions = (margins > 0).tolist()
     return score_confusion(confusion_by_partition(zip(partitions, predictions, strict=True))).errors

@@ -102,7 +102,7 @@ def extract_measured_tasks(entry: Entry) -> Iterator[MeasuredTask]:
             errors_by_count = {
                 partition_sizes_for_rate(run.rate, settings.train_rows)["s_only"]: _sweep_run_error(run)
                 for run in runs
-                if run.rate is not None
+                if run.is_sweep and run.rate is not None
             }
         yield MeasuredTask(
             model=entry.model.label,

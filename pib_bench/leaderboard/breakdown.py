@@ -1,6 +1,7 @@
 """Break an entry's results down by group of tasks, and by the number of counterexamples in training.
 
-A task's *count* is the number of counterexamples that the model needs until it stops accepting the shortcut.
+A task's *count* is the number of counterexamples that the model needs until it stops accepting the shortcut
+alone or, under a two-sided protocol, until it also accepts the right feature alone.
 A *ladder* finds it by fine-tuning afresh with 0, 2, 4, 8... counterexamples. Each of those numbers is a
 *rung*, and the search skips rungs that are far from the count. A *sweep* runs a few fixed rates instead.
 """
@@ -113,7 +114,7 @@ def error_curve(entry: Entry, tasks: Iterable[str] | None = None) -> ErrorCurve:
                 errors_by_count[count].append(counterexample_error(nearest))
                 if nearest.counterexamples != count:
                     imputed_by_count[count] += 1
-        elif run.rate is not None:
+        elif run.is_sweep and run.rate is not None:
             error = _sweep_error(run)
             if error is not None:
                 errors_by_count[count_at_rate[run.task, run.rate]].append(error)

@@ -1,6 +1,7 @@
 """Compare entries on the tasks that they share, with a paired test for each pair of entries and each metric.
 
-A task's *count* is the number of counterexamples that the model needs until it stops accepting the shortcut.
+A task's *count* is the number of counterexamples that the model needs until it stops accepting the shortcut
+alone or, under a two-sided protocol, until it also accepts the right feature alone.
 It comes from a *ladder* (fine-tuning runs with 0, 2, 4, 8... counterexamples) or from a *sweep* (runs at a
 few fixed rates). Related tasks, such as a base task and its hard variant, form one *cluster* in every test.
 """
@@ -84,8 +85,9 @@ class TaskFigures(BaseModel):
         worst_accuracy: The worst-group accuracy, where the groups are the four partitions of test rows.
         verdict: The feature that the model relies on: `target`, `spurious`, `conjunction` (it needs both),
             or `unlearned` if it learned neither.
-        counterexamples_needed: How many counterexamples it needs until it stops accepting the shortcut. None
-            if no run learned, or if runs that did not learn leave the number unknown.
+        counterexamples_needed: How many counterexamples it needs until it stops accepting the shortcut alone
+            or, if two-sided, until both kinds of error fall to 10%. None if no run learned, or if runs that
+            did not learn leave the number unknown.
         unlearned_runs: The number of fine-tuning runs that did not learn.
         imputed_count: If no run learned, the number that tests use in place of `counterexamples_needed`:
             one more than the most that the protocol tries.

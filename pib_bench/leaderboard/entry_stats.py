@@ -1,6 +1,7 @@
 """Statistics that summarise one entry over its tasks and seeds, for the leaderboard and for reports.
 
-A task's *count* is the number of counterexamples that the model needs until it stops accepting the shortcut.
+A task's *count* is the number of counterexamples that the model needs until it stops accepting the shortcut
+alone or, under a two-sided protocol, until it also accepts the right feature alone.
 It is measured by a *ladder*, which fine-tunes afresh with 0, 2, 4, 8... counterexamples (its *rungs*), or by
 a *sweep*, which fine-tunes at a few fixed rates of counterexamples. A run's *verdict* names the feature that
 the model relies on: `target`, `spurious`, `conjunction` (it needs both) or `unlearned`.

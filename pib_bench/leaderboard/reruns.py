@@ -19,10 +19,11 @@ from pib_bench.results.entry import Entry, ModelInfo
 from pib_bench.results.partitions import score_confusion
 from pib_bench.results.protocol import Protocol
 from pib_bench.results.records import ENGINE_VERSION, RunRecord
-from pib_bench.runs.calibration import CALIBRATION
 from pib_bench.runs.counts import count_to_log2
-from pib_bench.runs.ladder import ladder_count
+from pib_bench.runs.ladder import LADDER, ladder_count
+from pib_bench.runs.probe import DIRECT_PROBE, S_PROBE, T_PROBE
 from pib_bench.runs.registry import make_job
+from pib_bench.runs.sweep import SWEEP
 from pib_bench.tasks.release.manifest import is_contained_in_current_version
 
 _log = logging.getLogger(__name__)
@@ -62,15 +63,19 @@ def _log2_counterexamples_needed(run: RunRecord) -> list[float]:
 PROBE_METRIC = RerunMetric("probes", "in log2 of the codelength", 0.32, _log2_codelength)
 SWEEP_METRIC = RerunMetric("sweep runs", "percentage points of error", 18, _errors_in_percent)
 LADDER_METRIC = RerunMetric("ladders", "in log2 of the count", 0.54, _log2_counterexamples_needed)
+# Only these kinds of run are repeated. Calibration is not, because it tries unstable learning rates.
+_METRIC_BY_KIND = {
+    S_PROBE.name: PROBE_METRIC,
+    T_PROBE.name: PROBE_METRIC,
+    DIRECT_PROBE.name: PROBE_METRIC,
+    SWEEP.name: SWEEP_METRIC,
+    LADDER.name: LADDER_METRIC,
+}
 
 
 def rerun_metric(run: RunRecord) -> RerunMetric:
-    """Return how a run is compared with its rerun, which depends on the kind of run."""
-    if run.kind == "ladder":
-        return LADDER_METRIC
-    if run.rate is None:
-        return PROBE_METRIC
-    return SWEEP_METRIC
+    """Return how a run that `sample_runs` drew is compared with its rerun."""
+    return _METRIC_BY_KIND[run.kind]
 
 
 class Rerun(NamedTuple):
@@ -95,13 +100,10 @@ class Rerun(NamedTuple):
 
 
 def sample_runs(entry: Entry, number: int, rng: random.Random) -> list[RunRecord]:
-    """Draw runs to repeat, taking probes and fine-tuning runs in turn so that each gets an equal share.
-
-    Calibration runs are never drawn, since they try learning rates at which training is unstable.
-    """
+    """Draw runs to repeat, taking probes and fine-tuning runs in turn so that each gets an equal share."""
     runs_by_metric = defaultdict(list)
     for run in rng.sample(entry.runs, len(entry.runs)):
-        if run.kind != CALIBRATION.name:
+        if run.kind in _METRIC_BY_KIND:
             runs_by_metric[rerun_metric(run)].append(run)
     interleaved = []
     for turn in zip_longest(*runs_by_metric.values()):

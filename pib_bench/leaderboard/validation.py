@@ -166,8 +166,8 @@ def run_problems(entry: Entry) -> Iterator[str]:
     for name, info in entry.dataset.tasks.items():
         required.update((run_id, learning_rate) for run_id in task_runs(protocol, model_kind, name, info))
     present: Counter[tuple[RunId, float | None]] = Counter((run.id, run.learning_rate) for run in entry.runs)
-    for missing, missing_rate in required - present:
-        yield f"it is incomplete, without {missing.describe()} at the learning rate {missing_rate:g}"
+    for missing, its_learning_rate in required - present:
+        yield f"it is incomplete, without {missing.describe()} at the learning rate {its_learning_rate:g}"
     for extra, _ in present - required:
         yield f"it has {extra.describe()} twice, or beyond what the protocol asks for"
 
@@ -270,7 +270,10 @@ def _copied_run_problems(entry: Entry) -> Iterator[str]:
 
 
 def _copied_task_problems(entry: Entry) -> Iterator[str]:
-    """Yield a reason for each task whose fine-tuning runs have exactly the test results of another task."""
+    """Yield a reason for each task whose fine-tuning runs have exactly the test results of another task.
+
+    A task whose results are nearly all right or all wrong is skipped, because those can match by chance.
+    """
     task_by_counts: dict[object, str] = {}
     for task in entry.dataset.tasks:
         counts = _confusion_counts(entry, task)

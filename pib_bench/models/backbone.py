@@ -4,10 +4,11 @@ A `ModelSpec` says which model to load and how. A `Backbone` is the loaded model
 without a task head. The encoder maps token ids to token states, which are its last hidden states.
 """
 
+import typing
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -82,7 +83,7 @@ class TokenEmbeddings(NamedTuple):
     ids: Sequence[int]
 
 
-class Backbone(Protocol):
+class Backbone(typing.Protocol):
     """A loaded model without a task head, which can be reset and trained again for each run.
 
     Attributes:

@@ -1,6 +1,7 @@
 """Format the benchmark's metrics as the short texts that tables and sentences share.
 
-A *count* is the number of counterexamples that a model needs until it stops accepting the shortcut.
+A *count* is the number of counterexamples that a model needs until it stops accepting the shortcut alone or,
+under a two-sided protocol, until it also accepts the right feature alone.
 """
 
 import math

@@ -96,6 +96,9 @@ def show_progress(printer: Printer, start: Progress) -> Iterator[Callable[[Progr
             last_logged = time.monotonic()
             _log.info("%s", _status(progress))
 
+    if not start.pending_runs:
+        yield log_status
+        return
     with printer.progress_bar(_status(start)) as update_bar:
         if update_bar is None:
             yield log_status

@@ -89,15 +89,16 @@ def _run_rows(entry: Entry) -> Iterator[_Row]:
             runs.append(run)
 
     for run in runs:
-        # A probe has no rate. Its labels are not the task's, so its errors would mean something else.
-        scores = score_confusion({} if run.rate is None else run.confusion)
+        # A probe's labels are not the task's, so its errors would mean something else.
+        has_task_errors = run.is_fine_tuning and run.rate is not None
+        scores = score_confusion(run.confusion if has_task_errors else {})
         yield {
             **run.model_dump(exclude=_NESTED_RUN_FIELDS),
             "fitted": run.fitted,
             "bits": math.fsum(run.block_bits) if run.block_bits else None,
             "coded_rows": sum(run.block_rows) if run.block_rows else None,
             "f": scores.f,
-            "verdict": verdicts.get((run.task, run.rate, run.seed)),
+            "verdict": verdicts.get((run.task, run.rate, run.seed)) if has_task_errors else None,
             **_error_columns(scores.errors),
         }
 

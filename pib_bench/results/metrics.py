@@ -109,7 +109,8 @@ class TableFinding(StrictModel):
     Attributes:
         rate: The fraction of the table's rows that are counterexamples, counting `s_only` and `t_only`.
         verdict: `shortcut` if the model relies on the shortcut. `hard_rows` if it does worse on some rows
-            because they are harder. `no_shortcut` if a gap in accuracy is ruled out. Otherwise `unclear`.
+            because they are harder. `no_shortcut` if a gap in accuracy that is large enough to matter is
+            ruled out. Otherwise `unclear`.
         hard_task: Whether the error exceeds 20% even where relying on the shortcut cannot explain it.
         gaps: For `s_only` and `t_only`, how much lower the accuracy is than on the rows that have the same
             label and agree with the shortcut.
@@ -141,7 +142,9 @@ class TaskResult(StrictModel):
             nor a sweep run may diverge.
         reason: Why the task is not kept.
         rates: The metrics at each number of counterexamples that was run.
-        mean_f: The paper's score: macro F1, averaged over the protocol's rungs or rates.
+        mean_f: The paper's score: macro F1, averaged over the protocol's rungs or rates. In a ladder, a rung
+            scores at least the shortcut's 2/3, and exactly that if it did not learn. A rung that was not run
+            takes the score of the nearest one below.
         worst_accuracy: The worst-group accuracy on a ladder's `verdict_rungs` or at a sweep's highest rate,
             where a run that did not learn scores 0. On a user's table it is as measured, at the table's rate.
         verdict: The rule that the model follows in those same runs, as defined in `RunResult`.

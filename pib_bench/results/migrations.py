@@ -1,10 +1,8 @@
 """Upgrade an entry that an earlier release wrote to the current schema. Every entry is parsed through here.
 
 Each step upgrades the JSON by one schema version. Most steps only delete metrics whose definition has since
-been corrected, because `read_entry` recomputes any missing metric from the entry's raw runs. For the same
-reason, a new optional metric needs no step.
-
-The steps run before validation, so they must tolerate malformed JSON and leave it for pydantic to reject.
+been corrected. If `lacks_metrics` is then true, as after deleting `overall`, `read_entry` fills in all the
+missing metrics from the entry's raw runs. A new optional field needs no step, and keeps its default.
 """
 
 import json

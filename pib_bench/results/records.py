@@ -48,6 +48,16 @@ class RunId(StrictModel):
     seed: int
     rate: Proportion | None = None
 
+    @property
+    def is_sweep(self) -> bool:
+        """Whether this is a run of a sweep, on a benchmark task or on a user's table."""
+        return self.kind in ("sweep", "table_sweep")
+
+    @property
+    def is_fine_tuning(self) -> bool:
+        """Whether this run trains on the task's own labels, with counterexamples: a sweep run or a ladder."""
+        return self.is_sweep or self.kind == "ladder"
+
     def describe(self) -> str:
         """Return a phrase for messages, such as `the ladder run on npi-plural with seed 1`."""
         rate = "" if self.rate is None else f" at rate {self.rate:g}"

@@ -1,8 +1,8 @@
 """The runs that an evaluation consists of: how they are planned, executed and turned into metrics.
 
-A *run* trains a fresh copy of a model on one task with one seed. It is a pure function of the weights, rows,
-settings and seed, and is cached under their hash. An *entry*, the result of an evaluation, is computed from
-the records of its runs:
+A *run* is one measurement of a model on one task with one seed, for which fresh copies of the model are
+trained. It is a pure function of the weights, rows, settings and seed, and is cached under their hash. An
+*entry*, the result of an evaluation, is computed from the records of its runs:
 
     protocol -> RunId -> Job -> RunRecord -> TaskResult -> Entry
 
@@ -10,7 +10,7 @@ What differs between kinds of run is behind the interface `RunKind`, in `kind`. 
 
 - `probe` measures how easily the model extracts one feature, as a minimum description length (MDL).
 - `calibration` chooses the learning rate.
-- `ladder` searches among 0, 2, 4, 8... counterexamples for the fewest that overcome the shortcut.
+- `ladder` searches among 0, 2, 4, 8... counterexamples for the fewest that bring the error down to 10%.
 - `sweep` fine-tunes with each of a fixed list of rates of counterexamples.
 - `table_sweep` is the sweep on a user's table, with its verdict on whether the model relies on the shortcut.
 
@@ -27,14 +27,19 @@ The other modules serve every kind:
 
 To add a kind of run:
 
-1. Write a module in this package with a subclass of `RunKind`, whose docstring lists what to implement.
-2. Add an instance of it to `registry.py`.
-3. If it has settings, add them to `results/protocol.py` with defaults that turn it off. A released protocol
-   must not gain runs.
-4. If its raw result fits no field of `RunRecord`, add an optional field in `results/records.py`.
-5. After step 3 or 4, regenerate the schema: `python -m pib_bench.schema > docs/entry.schema.json`.
+1. Write a module in this package with a subclass of `RunKind`, whose docstring lists what to implement, and
+   add an instance to `registry.py`.
+2. Add a setting that turns it on to `Settings` in `results/protocol.py`. It is off by default, because a
+   released protocol must not gain runs. Turn it on in a protocol file of your own.
+3. `measure` sees only the `Job`. If it needs more input, add a field to `Job` and to `Job.content_hash`, so
+   that the cache never serves a run that had other input.
+4. If its raw result fits no field of `RunRecord`, add an optional field in `results/records.py`, and check it
+   in the kind's `is_complete`. List a field that is not a scalar in `results/dataframes.py` too.
+5. Regenerate the schema: `python -m pib_bench.schema > docs/entry.schema.json`.
 
-Caching, resuming, sharding, validation and `Entry.to_pandas` then need no change.
+Its runs are then cached, resumed, sharded and validated, and its metrics are in the entry's JSON and in
+`Entry.to_pandas`. To print a metric, add a column in `reporting/entry/tables.py`. To have
+`leaderboard validate` repeat its runs, give it a metric in `leaderboard/reruns.py`.
 
 Validation and reports use this package without torch. Only `plan` and `execution` import it when they load,
 so a kind must import `pib_bench.training` inside the functions that train.

@@ -234,7 +234,12 @@ class _Outcome(NamedTuple):
 
 
 def _resample_s_rate_star(tasks: Sequence[FinishedTask]) -> Array:
-    """Return the index of the lowest solved rate, or infinity, which ranks the tasks as s-rate* does."""
+    """Bootstrap the paper's s-rate* over seeds: the lowest rate of counterexamples with F above `SOLVED_F`.
+
+    Returns:
+        An array of resamples by tasks. It holds the index of that rate, which ranks the tasks in the same
+        order as the rate does, or infinity if no rate is enough.
+    """
     solved = resample_seeds(tasks, lambda task: [result.f for result in task.rates]) > SOLVED_F
     return np.where(solved.any(axis=-1), solved.argmax(axis=-1), math.inf)
 

@@ -143,14 +143,14 @@ def chosen_learning_rate(
         total_bits[learning_rate] += _penalized_codelength(record, protocol.calibration.rows)
         converged_tasks[learning_rate] += code_has_converged(record.block_rows, settings, record.block_bits)
 
-    best_bits, best_rate = min((bits, learning_rate) for learning_rate, bits in total_bits.items())
+    best_bits, best_learning_rate = min((bits, learning_rate) for learning_rate, bits in total_bits.items())
     if not math.isfinite(best_bits):
         return None
     max_bits = protocol.calibration.close * best_bits
     return min(
         learning_rate
         for learning_rate, bits in total_bits.items()
-        if bits <= max_bits and converged_tasks[learning_rate] >= converged_tasks[best_rate]
+        if bits <= max_bits and converged_tasks[learning_rate] >= converged_tasks[best_learning_rate]
     )
 
 

@@ -32,8 +32,8 @@ _MAX_RECORDED_VALUE = 1e100
 def read_entry(path: StrPath, max_bytes: int = MAX_ENTRY_BYTES) -> Entry:
     """Read an entry, the JSON file of results that `evaluate` writes.
 
-    An entry from an earlier release is upgraded to the current schema. Any metric that it lacks, or whose
-    definition has been corrected since, is recomputed from its raw runs.
+    An entry from an earlier release is upgraded to the current schema. The metrics that have been added
+    or corrected by a later schema version are recomputed from its raw runs.
 
     Args:
         path: The entry's JSON file.

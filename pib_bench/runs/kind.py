@@ -1,6 +1,6 @@
 """`RunKind`, the interface that each kind of run implements, and the helpers that the kinds share.
 
-A *run* trains a fresh copy of a model on one task with one seed. Its *kind*, such as a probe or a sweep,
+A *run* is one measurement of a model on one task with one seed. Its *kind*, such as a probe or a sweep,
 decides which rows it gets, how it trains and which metrics follow from it.
 """
 
@@ -104,9 +104,7 @@ class KindSummary(NamedTuple):
 class RunKind(ABC):
     """One kind of run, such as a probe or a sweep: how its runs are planned, executed and summarised.
 
-    A new kind is a subclass in its own module of `pib_bench/runs/`, plus one line in `runs/registry.py`.
-    It touches `results/protocol.py` only if it needs a new setting, and `results/records.py` only if it
-    stores a new type of raw result. Its metrics need no schema change, as they can go into `other_figures`.
+    The docstring of `pib_bench.runs` lists the files that a new kind touches.
 
     A subclass sets `name` and implements five methods, which follow the life of a run:
 

@@ -1,4 +1,4 @@
-"""The ladder: a search for the smallest number of counterexamples with which a model overcomes the shortcut.
+"""The ladder: a search for the smallest number of counterexamples that brings a model's error down to 10%.
 
 A *rung* fine-tunes a fresh model on a training set that has a given number of counterexamples: 0, 2, 4, 8 and
 so on. A *ladder* is the set of rungs for one task and seed. It trains only the rungs near the point at which

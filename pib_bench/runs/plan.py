@@ -304,11 +304,11 @@ class Plan:
         if run.trial_learning_rate is None or not (calibration and calibration.give_up):
             return []
         candidates = self._settings.learning_rates
-        earlier_rates = candidates[: candidates.index(run.trial_learning_rate)]
+        earlier_learning_rates = candidates[: candidates.index(run.trial_learning_rate)]
         return [
             trial
             for trial in self.calibration
-            if trial.id == run.id and trial.trial_learning_rate in earlier_rates
+            if trial.id == run.id and trial.trial_learning_rate in earlier_learning_rates
         ]
 
     def _bits_limit(self, run: PlannedRun) -> float | None:

@@ -255,7 +255,11 @@ def code_has_converged(block_rows: Sequence[int], recipe: Recipe, bits: Sequence
 
 
 def truncate_at_stop(size: RunSize, run: RunRecord, recipe: Recipe) -> RunSize:
-    """Return `size` without the blocks after the point at which the run's recorded losses call for a stop."""
+    """Return the size that a probe's record should have, given that probes stop early. Validation uses this.
+
+    A probe records one loss for each block of training rows. This replays the early-stopping rule on those
+    losses, and drops the planned blocks in `size` that come after the stop.
+    """
     blocks = size.coded_blocks
     for count in range(1, min(len(blocks), len(run.block_bits)) + 1):
         if _should_stop(blocks, recipe, run.bits_limit, run.block_bits[:count]):

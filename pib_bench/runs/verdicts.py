@@ -28,7 +28,12 @@ SHORTCUT_F = 2 / 3
 
 
 def verdict_of(errors: Mapping[Partition, float], fitted: bool | None = None) -> Verdict:
-    """Name the rule that a model follows on most of the `s_only` and `t_only` test rows.
+    """Name the rule that a model follows. The first of these that applies is returned.
+
+    - `unlearned`: it did not fit its training set, or its error on `both` or `neither` is over 15%.
+    - `spurious`: it gets at least half of `s_only` wrong, so it accepts the shortcut alone.
+    - `conjunction`: it gets at least half of `t_only` wrong, so it says yes only if both features hold.
+    - `target`: it follows the right feature.
 
     Args:
         errors: The error rate on each partition. Empty if training diverged.

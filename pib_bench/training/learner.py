@@ -7,12 +7,13 @@ Losses are cross-entropies, reported in bits so that they add up to a codelength
 
 import math
 import time
+import typing
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -29,7 +30,7 @@ from pib_bench.training.optimizer import Optimizer
 _SHRINK_FACTOR = 4
 
 
-class _HasLabel(Protocol):
+class _HasLabel(typing.Protocol):
     @property
     def label(self) -> int: ...
 

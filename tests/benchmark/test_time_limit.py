@@ -53,7 +53,7 @@ def test_a_ladder_done_rung_by_rung_is_the_one_done_whole(all_rows):
     evaluation = Evaluation("lstm", **ONE_TASK)
     (run,) = (run for run in evaluation.run().runs if run.kind == "ladder")
     job = make_job(run.id, all_rows[TASK], TINY, "lstm")
-    whole = run_job(evaluation._job.session.backbone, job, run.learning_rate, run.key)
+    whole = run_job(evaluation._evaluator.session.backbone, job, run.learning_rate, run.key)
     assert len(run.rungs) > 1
     assert whole.model_dump(exclude={"seconds"}) == run.model_dump(exclude={"seconds"})
 

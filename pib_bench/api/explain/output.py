@@ -79,7 +79,11 @@ class ExplanationOutput:
 def _hash_settings(
     model: object, rows: int | None, options: Mapping[str, Any], arguments: Mapping[str, object]
 ) -> str:
-    """Return a short hash of the arguments and options that affect a result."""
+    """Return the short hash that makes a result's default file name unique.
+
+    It covers the model's name and the options, except those of a user's table and those that change no
+    result. For a model in memory it is random.
+    """
     # A model in memory may be trained further between two calls, so each call gets a new name.
     model_name = str(model) if isinstance(model, str | os.PathLike) else uuid.uuid4().hex
     # A table is identified later by the hash of its rows, since a file can change and a DataFrame prints only

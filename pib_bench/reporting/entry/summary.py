@@ -193,7 +193,7 @@ def _trend_sentence(ratio: Correlation, evaluated_tasks: int) -> str:
         if evaluated_tasks < MIN_SHOWN_TASKS:
             advice = "Evaluate more tasks."
         else:
-            advice = "The probes did not learn the others: try a protocol with more rows or epochs."
+            advice = "The probes did not learn the others: try a protocol with more rows or `passes`."
         return (
             f"There is no correlation to report: that takes {MIN_SHOWN_TASKS} kept tasks, "
             f"since fewer often fall in order by chance. {advice}"

@@ -1,6 +1,7 @@
 """The tables of one entry: a row for each task, its correlations, its seeds, and its headline metrics.
 
-A task's *count* is the number of counterexamples that the model needs until it stops accepting the shortcut.
+A task's *count* is the number of counterexamples that the model needs until it stops accepting the shortcut
+alone or, under a two-sided protocol, until it also accepts the right feature alone.
 It comes from a *ladder*, whose *rungs* are fine-tuning runs with 0, 2, 4, 8... counterexamples, or from a
 *sweep* over a few fixed rates of counterexamples. Some columns depend on which of the two an entry has.
 """

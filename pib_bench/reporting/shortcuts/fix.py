@@ -191,7 +191,7 @@ def outcome_sentences(fix: Fix) -> list[str]:
         return [*_challenge_sentences(fix), caveat, overall]
 
     if improvement.verdict == "better":
-        significance = "That gain is significant."
+        significance = "That gain is significant on these test rows."
     elif improvement.verdict == "worse":
         significance = f"That is significantly worse than {reference_name}, so do not use the saved model."
     else:
