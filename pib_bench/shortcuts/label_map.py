@@ -30,7 +30,7 @@ class LabelMap(NamedTuple):
 
 
 def label_key(name: object) -> str:
-    """Return a key that is equal for all spellings of a label, such as `Not spam` and `not_spam`."""
+    """Return a key that is equal for variant spellings of a label, such as `Not spam` and `not_spam`."""
     return label_likeness(as_label(name))
 
 
@@ -107,7 +107,8 @@ def _numbers_fit(
 ) -> bool:
     """Return whether the classifier's labels can safely be matched to the table's by class number.
 
-    Both must number their classes from 0, and no match by name or by yes/no meaning may contradict that.
+    Both must number their classes from 0, and no match by name may contradict that. With two classes, neither
+    may their yes/no meanings.
     """
     if of_model:
         same = {numbers[0], numbers[-1]} <= yours.keys() <= set(numbers)

@@ -32,7 +32,7 @@ class Link:
         number: The shortcut's index in each row's `cues`.
         labels: The normalised labels that it predicts.
         names: The shortcut's description, and the user's spelling of those labels.
-        unlinked: Whether its association with the labels is weak or not significant.
+        unlinked: Whether its association with the labels was tested, and found weak or not significant.
         notes: Messages for the user on that association.
     """
 
@@ -51,6 +51,7 @@ def find_link(named: Named, number: int, loaded: LoadedTable, rows: Sequence[Obs
     """Choose the labels that a shortcut predicts, and test whether the association is significant.
 
     They are the labels that the user gave, or else those that are over-represented where the shortcut holds.
+    If none is, the first label in sorted order is used.
 
     Args:
         named: The shortcut.

@@ -31,7 +31,8 @@ class WordEditor:
     Attributes:
         regex: The shortcut's regular expression.
         places: The indices of the texts in a row that are searched and edited.
-        forms: The strings that the expression matches in the table, with their counts, most common first.
+        forms: Up to 40 strings that the expression matches in the table, with their counts, most common
+            first.
         home: The index of the text in which the word is most often found, and to which it is added.
         share: The fraction of the table's rows that have the word.
     """
@@ -73,7 +74,7 @@ class WordEditor:
         return matches(self.regex, [[texts[place] for place in self.places] for texts in rows])
 
     def removed(self, texts: Texts) -> Texts:
-        """Return a row's texts with every match of the expression removed."""
+        """Return a row's texts with every match of the expression removed from those at `places`."""
         pattern = re.compile(self.regex)
         return tuple(_without(pattern, text) if n in self.places else text for n, text in enumerate(texts))
 

@@ -103,7 +103,7 @@ def worst_classes(classes: Mapping[str, PartitionAccuracy]) -> list[tuple[str, P
 
 
 def _class_table(result: Check | CheckSearch) -> Table:
-    """Tabulate the accuracy on each class. A `Check` also gets it with and without the shortcut."""
+    """Tabulate the accuracy on the ten worst classes, and for a `Check` with and without the shortcut."""
     rows = [_AccuracyRow(name, accuracy) for name, accuracy in worst_classes(result.classes)]
     heading = "label" if len(rows) == len(result.classes) else f"the worst labels, of {len(result.classes):,}"
     columns = [Column[_AccuracyRow](heading, lambda row: printable_excerpt(row.name)), *_ACCURACY_COLUMNS]

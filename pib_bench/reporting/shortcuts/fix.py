@@ -232,7 +232,7 @@ def _challenge_sentences(fix: Fix) -> list[str]:
 
 
 def _cause_sentences(fix: Fix) -> list[str]:
-    """Say whether a gain in worst-group accuracy is due to the mitigation method, if there is a gain."""
+    """Say that mitigation beats the control, or else that a significant gain is not attributed to it."""
     if fix.credited and fix.over_control:
         return [
             "The gain comes from mitigating the shortcut: against a control with the same rows and training "
@@ -247,7 +247,7 @@ def _cause_sentences(fix: Fix) -> list[str]:
 
 
 def selection_sentences(fix: Fix) -> list[str]:
-    """Say which method was saved and why, and which methods cost too much overall accuracy."""
+    """Say which method was saved, why if there was a choice, and which cost too much overall accuracy."""
     saved = f"The saved model is {fix.chosen}: {_METHOD_DESCRIPTIONS[fix.chosen]}."
     if len(fix.methods_asked) != 1:
         saved += f" {_selection_reason(fix)}"

@@ -151,7 +151,7 @@ class Card(NamedTuple):
         tag: A few words beside the title, such as the verdict.
         verdict: The verdict of `check`, which sets the tag's colour. None for a candidate of `scan`.
         sentences: The card's paragraph.
-        bars: The accuracy on rows with and without the cue.
+        bars: The accuracy on rows with and without the cue. It is empty for a candidate of `scan`.
         examples: Some misclassified rows or, for `scan`, rows that have the cue but another label.
     """
 

@@ -100,7 +100,7 @@ def text_key(cells: Sequence[object], place: Place) -> Texts:
 def texts_by_value(
     source: Source, column: str, read: Callable[[Source], Table] = read_test_data
 ) -> dict[str, set[Texts]]:
-    """Group a table's normalised texts by their value in a column. Without that column, return nothing."""
+    """Group a table's normalised texts by their value in a column. It is empty without that column."""
     texts = defaultdict(set)
     if _has(read(source).header, column):
         for place, cells in read(replace(source, other_columns=(column,))).records:

@@ -41,8 +41,8 @@ def related_places(
 def edit_pairs(challenges: Sequence[ChallengeTable], source: Source, column: str) -> list[set[Texts]]:
     """List the sets of texts that share a value in the edit column: an original and its edited copies.
 
-    If a value has only one text in a challenge set, its original is looked up in the user's test data, or
-    else in the main table.
+    If a value has only one text in a challenge set, its original is looked up in the user's test data, or in
+    the main table if the user gave no test data.
     """
     tested = source.options["data"] if source.options["test_data"] is None else source.options["test_data"]
     originals = texts_by_value(bare(source, tested), column)

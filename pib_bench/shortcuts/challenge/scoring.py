@@ -125,7 +125,8 @@ class Challenges:
     def _labels(self, table: ChallengeTable, names: Mapping[str, str], test: LoadedTable) -> dict[str, str]:
         """Map one challenge set's labels to the main table's, by name or else by declared class number.
 
-        A label that the main table lacks is added to `names`, with a warning.
+        A label that the main table lacks is added to `names`, with a warning. If the set shares no label with
+        the main table, that is usually an error instead.
         """
         theirs, labels = table.loaded.column, dict[str, str]()
         for label in table.loaded.label_counts:

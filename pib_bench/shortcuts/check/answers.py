@@ -25,11 +25,14 @@ class Harm(NamedTuple):
 
     Attributes:
         classes: The classes toward which the cue was tested for shifting the predictions.
-        rows: The estimated number of extra errors that the cue accounts for.
-        log_p_adjusted: The natural log of the smallest p-value, after the correction for multiple
-            comparisons.
+        rows: The estimated number of extra errors that the cue accounts for. If `leans` is set, it may
+            include errors on rows that lack the cue.
+        log_p_adjusted: The natural log of the smallest of three p-values, after the correction for multiple
+            comparisons. They test whether rows with the cue are more often given one of `classes`, given one
+            wrongly, or misclassified at all.
         leans: Whether the cue significantly shifts the predictions toward `classes`.
-        hard: Whether errors toward other classes rise too, which means that the cue marks harder rows.
+        hard: Whether errors toward other classes rise too, which suggests that the cue marks harder rows.
+            This test is not corrected for multiple comparisons.
     """
 
     classes: list[str]

@@ -58,7 +58,7 @@ def check_classifier(
     Args:
         model: The classifier, or None if `options` names a column of predictions.
         source: The table, and the options for reading it.
-        shortcuts: The shortcuts to test. If there are none, every cue in the table is tried.
+        shortcuts: The shortcuts to test. If there are none, the table's common cues are searched.
         options: The options of `check`, already validated.
     """
     prediction_column = options["prediction_column"]

@@ -1,7 +1,7 @@
 """Run a fine-tuned Transformers classifier, to get the predictions of `transformers.pipeline` but faster.
 
-Texts are batched, and run in bfloat16 where that is faster. Close calls are recomputed exactly, and
-predictions are cached.
+Texts are batched, and run in bfloat16 where that is faster. Rows whose top two logits are close are
+recomputed in float32 without padding, and predictions are cached.
 """
 
 import logging

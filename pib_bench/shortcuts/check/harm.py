@@ -1,9 +1,10 @@
-"""Search all cues of a table for those that explain a classifier's errors.
+"""Search a table's common cues for those that are associated with a classifier's errors.
 
 A cue is a yes/no property of a row. Three families are tested, which share the significance level: single
 cues such as one word, sets of related words, and pools of rare words that each attract the same wrong
 prediction. Cues are then selected greedily, and one is kept only if it is still significant after controlling
-for those before it. A lead is a cue that falls just short of significance, and is reported only if nothing
+for those before it. Cues in the text and cues in other columns are not controlled for each other. A lead is a
+single cue that is not significant but has an adjusted p-value below `LEAD`, and is reported only if nothing
 else is found.
 """
 
@@ -63,7 +64,8 @@ class HarmfulCue:
         cue: The cue.
         has_cue: A mask of the rows that have it.
         harm: Its effect on the predictions, and the significance of that.
-        similar: Weaker cues that were left out because this one explains their errors.
+        similar: Cues that were left out as redundant: phrases that contain this word, and cues in similar
+            rows that are not significant after controlling for the findings.
     """
 
     cue: Cue
@@ -115,7 +117,8 @@ class Harms:
     def _weighted(self, family: list[tuple[Cue, Rows]], share: float) -> Iterator[Tried]:
         """Apply a weighted Bonferroni correction to a family of cues, which gets `share` of the total alpha.
 
-        A cue's weight grows with its number of rows, up to a cap, since a common cue can do more harm.
+        A cue's weight is the number of rows that have it or that lack it, whichever is smaller, up to a cap.
+        A cue that divides the rows more evenly can do more harm.
         """
         size = self._cues.size
         weights = [min(len(rows), size - len(rows), _COMMON_SHARE * size) for _, rows in family]
@@ -128,7 +131,8 @@ class Harms:
     def found(self) -> list[HarmfulCue]:
         """Return the significant cues, those that account for the most errors first.
 
-        If none is significant, return up to three that come close.
+        Redundant cues are left out, and the search stops at `MOST_FINDINGS`. If none is significant, return
+        up to three whose adjusted p-value is below `LEAD`.
         """
         found, leads = list[HarmfulCue](), list[HarmfulCue]()
         for tried, scores in self._promising():
@@ -170,7 +174,8 @@ class Harms:
     def _joined(self, first: HarmfulCue, more: Tried) -> HarmfulCue:
         """Extend a finding's set of words by those of another set, if the union is still significant.
 
-        The errors guided this choice, so the union's p-value may not be smaller than the finding's.
+        The union is cut to `MOST_WORDS`. The errors guided this choice, so its p-value is floored at the
+        finding's.
         """
         words = list(dict.fromkeys([*first.cue.parts, *more.cue.parts]))[:MOST_WORDS]
         cue = self._cues.words[first.cue.column].cue(more.cue.kind, words)
@@ -195,7 +200,7 @@ class Harms:
     def _acts_as_one(self, cue: Cue, has_cue: Mask, test: int) -> bool:
         """Return whether a set of words stays significant after controlling for its two strongest words.
 
-        If not, those words explain the errors, and the set adds nothing.
+        The level is 0.001, without correction. If it does not, those two words may account for the errors.
         """
         words, size = self._cues.words[cue.column], self._cues.size
         members = [words.rows_of([word]) for word in cue.parts]
@@ -207,7 +212,8 @@ class Harms:
         """For each class, yield a cue that pools the rare words whose rows are wrongly given that class.
 
         The words are selected by the Benjamini-Hochberg procedure. Since the errors select them, the pool's
-        p-value comes from Simes' test over all rare words.
+        p-value comes from Simes' test over all rare words. A class gets no cue if that is not significant, or
+        if fewer than `LEAST_WORDS` words are selected.
         """
         answers, size = self._answers, self._cues.size
         classes = len(answers.classes)
@@ -222,7 +228,7 @@ class Harms:
                     doubts[number].append(words.words[some[place]])
             for number, doubted in doubts.items():
                 outcome = answers.outcome(classes + number)
-                # Most of these words have only one or two errors, which can never be significant.
+                # Most of these words have only one or two errors, and those are not tested.
                 tests = sorted(
                     (answers.test(as_mask(rows, size), outcome).log_p, word)
                     for word in doubted

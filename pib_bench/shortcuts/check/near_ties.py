@@ -1,4 +1,4 @@
-"""Get exact predictions from fast, approximate logits, by recomputing only the close calls."""
+"""Predict from fast, approximate logits, and recompute exactly the rows whose top two logits are close."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,11 +12,12 @@ _SAFETY = 4
 
 
 def settled_answers(rough: Tensor, exact: Scorer) -> list[int]:
-    """Return each row's predicted class, calling the slow `exact` only where rounding could change it.
+    """Return each row's predicted class, calling the slow `exact` mainly where rounding could change it.
 
     The rows with the smallest margin between their top two logits, and an even sample of the others, are
     recomputed first, to estimate the error of `rough`. Then every row whose margin is within four times that
-    error is recomputed, until no such row is left.
+    error is recomputed, until no such row is left. The error is an estimate, so agreement with `exact` on the
+    other rows is likely but not guaranteed.
 
     Args:
         rough: Approximate logits, such as from bfloat16, with shape (rows, classes).

@@ -169,6 +169,8 @@ def never_given(predictions: Predictions, truths: Sequence[str]) -> list[TableWa
 def doubts(predictions: Predictions, truths: Sequence[str]) -> list[TableWarning]:
     """Return a warning if the labels seem to be swapped, or the classifier does not beat the majority class.
 
+    Swapped labels are not reported if the user gave `label_map`.
+
     Raises:
         PibBenchError: The labels seem to be swapped, and were matched only by their class numbers.
     """

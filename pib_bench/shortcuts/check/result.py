@@ -68,7 +68,8 @@ class Check(BaseModel):
         schema_version: The version of this JSON format.
         model: The model's name, or None if the predictions came from a column.
         revision: The model's commit on the Hub, if it has one.
-        label: The label that the shortcut predicts, or the first of several.
+        label: The label that the shortcut predicts, or the first of several. If you named none, it may
+            instead be the label toward which the shortcut shifts the predictions, and `notes` then says so.
         label_map: Your label for each of the classifier's labels, or None if your table has no such class.
         overall: The accuracy on all rows.
         shortcut: The shortcut in words, and all the labels that it predicts.
@@ -81,9 +82,11 @@ class Check(BaseModel):
         worst: The group with the lowest accuracy.
         gaps: How much lower the accuracy is on `s_only` than on `neither`, and on `t_only` than on `both`. A
             gap is absent if either of its groups is empty.
-        verdict: `worse` if the classifier does significantly worse on counterexamples, `hard_rows` if the
-            rows with the cue (or those without) are harder under every label, `even` if both gaps are shown
-            to be small, and otherwise `unclear`.
+        verdict: `worse` if the classifier does significantly worse on a group of counterexamples, and the
+            other group does not offset that. With more than two classes, the effect must also hold within
+            classes. `hard_rows` if the rows with the cue (or those without) are harder both with its label
+            and without. `even` if neither gap is significant, and both confidence intervals lie below a
+            margin of 0.02 to 0.1, which grows with the error rate. Otherwise `unclear`.
         leans_toward: A label toward which the shortcut significantly shifts the predictions, although the
             four groups do not show it. It is usually None.
         failed: The groups and challenge sets whose accuracy is significantly below the option `fail_under`.
@@ -132,18 +135,20 @@ class CheckFinding(BaseModel):
         labels: `label`, and any further labels that you gave.
         words: For a set of words or a topic, all of its words. A row has the cue if it has any of them.
         harm: The estimated number of extra errors that the cue accounts for, compared with other rows of the
-            same classes.
-        p_adjusted: The one-sided p-value of the cue's effect, corrected for multiple comparisons. It may
-            underflow to 0.
+            same classes. If the cue shifts the predictions, it may include errors on rows that lack the cue.
+        p_adjusted: The smallest p-value of three one-sided Cochran-Mantel-Haenszel tests, corrected for
+            multiple comparisons: that rows with the cue are more often given one of `labels`, given one
+            wrongly, or misclassified at all. For words that were chosen by their errors, it is raised to
+            allow for that. It may underflow to 0.
         with_cue: The accuracy on the rows that have the cue. A search selects cues for their errors, so the
-            accuracy on new rows may be a little higher.
+            accuracy on new rows may be higher.
         without_cue: The accuracy on the other rows.
         partitions: The accuracy on the groups `both`, `neither`, `s_only` (the cue without one of `labels`)
             and `t_only` (one of `labels` without the cue).
         examples: Up to three misclassified rows that have the cue.
-        similar: Up to five weaker cues whose errors this one explains, and which are not listed themselves.
+        similar: Up to five cues that are redundant with this one, and so are not listed themselves.
         options: The command-line arguments that name this cue in `check`, `evaluate` or `fix`, apart from the
-            data and the model.
+            data, the model and a Python function.
         keywords: The same arguments, as keywords for the Python functions.
     """
 
@@ -177,7 +182,9 @@ class CheckSearch(BaseModel):
         classes: The accuracy on the rows of each label.
         challenge: The accuracy on the challenge sets, if you gave any.
         named: Whether the findings are the shortcuts that you named, harmful or not, and not a search's.
-        comparisons: The number of statistical tests, for which the p-values are corrected.
+        comparisons: The number of statistical tests. For named shortcuts, it is the Bonferroni factor. A
+            search uses a weighted Bonferroni correction, which is stricter for rare cues, and this number
+            leaves out its tests of pooled rare words.
         findings: The cues, with the significant ones first, ordered by the errors that they account for. If a
             search finds nothing significant, these are up to three cues that come close.
         more: Whether there are further findings, which the option `top` cut off.

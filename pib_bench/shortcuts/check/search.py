@@ -58,8 +58,9 @@ def judge_each(
     which it most shifts the predictions.
 
     Returns:
-        A finding for every shortcut, most harmful first; the number of tests; and each shortcut with the
-        labels that were tested, in the order in which they were named.
+        A finding for every shortcut, significant ones first and then by the errors that they account for; the
+        number of tests; and each shortcut with the labels that were tested, in the order in which they were
+        named.
     """
     answers, findings, links = Answers(rows, group_numbers(loaded)), [], []
     names = {seen.label: row.label for seen, row in zip(loaded.rows, rows, strict=True)}

@@ -37,7 +37,7 @@ _NAMED_WORDS = 5
 
 
 class Words:
-    """The vocabulary of one text column, without very rare and very common words.
+    """The vocabulary of one text column, without words that are in under 3 texts or over 10% of them.
 
     Args:
         column: The column's name.
@@ -97,7 +97,7 @@ class Words:
             yield self.cue("topic", words)
 
     def _interchangeable(self) -> Iterator[list[str]]:
-        """Cluster words hierarchically by their left and right neighbours, and yield every small cluster."""
+        """Cluster the commonest words by their left and right neighbours, and yield clusters of 3 to 40."""
         size, sides = min(len(self.words), _CLUSTERED_WORDS), []
         pairs = [pair for row in self._sampled for pair in pairwise(["", *self._split[row], ""])]
         for side in (pairs, [pair[::-1] for pair in pairs]):
@@ -121,7 +121,7 @@ class Words:
                 yield [self.words[number] for number in clusters[-1]]
 
     def _with_one_ending(self) -> Iterator[list[str]]:
-        """Yield each set of words that share their last two, three or four letters."""
+        """Yield sets of 3 to 40 words that share their last 2, 3 or 4 letters, after at least 3 others."""
         endings = defaultdict(list)
         for word in filter(str.isalpha, self.words):
             for size in _ENDINGS:

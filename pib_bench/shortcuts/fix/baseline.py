@@ -19,6 +19,8 @@ _MOST_CHARACTERS = 20_000_000
 def tfidf_answers(train: Sequence[Texts], outputs: Sequence[int], asked: Sequence[Texts]) -> list[int]:
     """Fit a linear SVM on the TF-IDF of word and character n-grams, and return its predictions.
 
+    Character n-grams are left out if the training texts have over 20 million characters.
+
     Args:
         train: The training rows, each a tuple of one or two texts.
         outputs: The class index of each training row.

@@ -21,7 +21,7 @@ class Checkpoints:
     """The cached training state of each method in one call of `fix`.
 
     Args:
-        key: A hash of the model, the rows and the hyperparameters, so that only an identical call resumes.
+        key: A hash of the model, the rows and the hyperparameters, which a call must share to resume.
     """
 
     def __init__(self, key: str) -> None:

@@ -1,6 +1,6 @@
 """Data augmentation for the method `edit`: make a shortcut's word independent of the label.
 
-The word is removed from every text, and added back to a random subset.
+The word is removed from the texts, and added back to a random subset.
 """
 
 from collections.abc import Sequence
@@ -18,9 +18,9 @@ _SHARES = (0.2, 0.8)
 def edit_shortcut(texts: Sequence[str], spurious_regex: str | Sequence[str], seed: int = 1) -> list[str]:
     """Augment texts so that a shortcut's word no longer predicts the label, for your own training loop.
 
-    This is the method `edit` of `fix`. The word is removed from every text, and then added to a random subset
-    of about the size that had it, but between 20% and 80%. Use it only if adding or removing the word never
-    changes a text's label.
+    This is the method `edit` of `fix`. The word is removed from each text, and then added at random. Its
+    probability is the fraction of texts that had it, clamped to between 20% and 80%. A text that is nothing
+    but the word stays as it is. Use it only if adding or removing the word never changes a text's label.
 
     Args:
         texts: The training texts.
@@ -56,8 +56,8 @@ def edit_shortcut(texts: Sequence[str], spurious_regex: str | Sequence[str], see
 def at_random(rows: Sequence[Texts], editors: Sequence[WordEditor], rng: Random) -> list[Texts]:
     """Remove each editor's word from every row, and add it back to a random subset of the rows.
 
-    The subset is about as large as the one that had the word, but between 20% and 80%. The word's forms keep
-    their frequencies.
+    Each row gets the word with the probability `editor.share`, clamped to between 20% and 80%. The word's
+    forms are drawn by their frequencies. A row stays as it is if the removal would leave a text empty.
     """
     edited = list(rows)
     for editor in editors:
@@ -73,7 +73,8 @@ def at_random(rows: Sequence[Texts], editors: Sequence[WordEditor], rng: Random)
 def turned_round(rows: Sequence[PlacedRow], editors: Sequence[WordEditor]) -> list[PlacedRow]:
     """Return a counterfactual copy of each row for each editor: its word removed if present, or else added.
 
-    A copy keeps its label, and its `cues` are updated. Rows that cannot be edited get no copy.
+    A copy keeps its label, and that shortcut's flag in its `cues` is flipped. Rows that cannot be edited get
+    no copy.
     """
     copies = []
     for number, editor in enumerate(editors):

@@ -1,4 +1,4 @@
-"""Run `fix`: load a model and a table, train with each mitigation method, and save the best model.
+"""Run `fix`: load a model and a table, train with the planned methods, and save the selected model.
 
 `prepare_fix` does the loading and planning, and yields a `FixJob` whose methods train and save.
 """
@@ -89,7 +89,7 @@ class FixJob:
         return arithmetic_name(self.settings.precision, self.classifier.device)
 
     def train(self) -> FixOutcome:
-        """Train and evaluate every method, and leave the classifier with the chosen method's weights."""
+        """Train and evaluate the planned methods, and leave the classifier with the chosen one's weights."""
         checkpoints = Checkpoints(training_key(self.classifier, self.table, self.settings))
         methods = Methods(self.classifier, self.table, self.settings, self.schedule, checkpoints)
         trained = methods.train(self.plan.methods)

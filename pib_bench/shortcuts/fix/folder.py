@@ -1,4 +1,4 @@
-"""Save a model's folder without ever leaving a partial model, and verify the saved copy."""
+"""Save a model's folder so that a partial model never loads, and verify the saved copy."""
 
 import os
 import shutil

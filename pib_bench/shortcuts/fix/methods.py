@@ -4,6 +4,8 @@
 - `offset` (logit adjustment), `edit` (data augmentation) and `balanced` (group-balanced sampling) each
 fine-tune again from the initial weights, and then have their thresholds tuned too.
 - `last_layer` retrains the last layer of the `plain` model (DFR).
+
+Thresholds are tuned only if the validation split has counterexamples.
 """
 
 import logging
@@ -54,7 +56,7 @@ class Trained(NamedTuple):
         chosen: The selected method.
         test_logits: Its logits on the test split, against which the saved model is verified.
         trade: For several values of `max_loss`, the test predictions of the model that would have been
-            selected.
+            selected. It is empty if the validation split has no counterexamples.
     """
 
     answers: dict[Method, Answers]
@@ -85,7 +87,11 @@ def choose(found: Mapping[Method, tuple[float | None, float | None]], least_accu
 
 
 class Methods:
-    """Trains each method from the same initial weights, on the same split and for as many steps."""
+    """Trains and compares the methods.
+
+    Those that fine-tune start from the same weights, and take as many steps on the same split. `control` and
+    `last_layer` adjust the `plain` model on the validation split instead.
+    """
 
     def __init__(
         self,

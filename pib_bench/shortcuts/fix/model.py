@@ -60,8 +60,8 @@ class Reading(NamedTuple):
 class TrainableClassifier:
     """A Transformers model with a classification head for the user's classes.
 
-    The checkpoint's own last layer is kept if it was trained for the same labels, and is otherwise
-    initialised anew.
+    The checkpoint's own last layer is kept if it is trained, has an output for each of the user's labels, and
+    `spec.random_init` is off. Otherwise it is initialised anew.
 
     Args:
         spec: The model to load.
@@ -73,7 +73,7 @@ class TrainableClassifier:
     Attributes:
         may_know_rows: Whether the checkpoint may have been fine-tuned on the user's table already.
         own_head: The checkpoint's last layer if it is kept, with the user's class index for each of its
-            outputs.
+            outputs (-1 for a class that the table lacks). Otherwise None.
         last_layer: The linear layer that gives the logits.
         hash: A fingerprint of the model before training, for the checkpoints' cache key.
         max_tokens: The length to which texts are truncated.
@@ -130,7 +130,7 @@ class TrainableClassifier:
         )
 
     def pieces(self, rows: Texts, pad: bool) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
-        """Split rows into micro-batches that fit in memory, and yield each one's row indices and inputs.
+        """Split rows into micro-batches of limited size, and yield each one's row indices and inputs.
 
         Rows of different lengths share a micro-batch only if `pad` is set and padding is safe for this model.
         """

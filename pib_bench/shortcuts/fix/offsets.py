@@ -1,8 +1,8 @@
 """Logit adjustment for the method `offset`: add the shortcuts' own predictions to the logits in training.
 
-The offsets are the log-probabilities of each class given only the shortcuts. With them added, the model gains
-nothing by learning the shortcuts, and at inference it is used without them. That is a product of experts
-(Clark et al. 2019, arXiv 1909.03683), with a bias-only expert that sees just the shortcuts.
+The offsets are the log-probabilities of each class given only the shortcuts. With them added, the model has
+little to gain by learning the shortcuts, and at inference it is used without them. That is a product of
+experts (Clark et al. 2019, arXiv 1909.03683), with a bias-only expert that sees just the shortcuts.
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _PRIOR_ROWS = 0.5
 def shortcut_offsets(
     labels: Sequence[int] | NDArray[np.integer], *shortcuts: ArrayLike, classes: int | None = None
 ) -> NDArray[np.float32]:
-    """Compute logit adjustments that keep a model from learning shortcuts, for your own training loop.
+    """Compute logit adjustments that discourage a model from learning shortcuts, for your own training loop.
 
     This is the method `offset` of `fix`. In training, add each row's offsets to its logits before the
     cross-entropy loss. At inference, add nothing.

@@ -42,8 +42,8 @@ def asked_methods(given: str | Sequence[str] | None, shortcuts: int) -> list[Met
 def methods_for(table: FixTable, asked: list[Method]) -> tuple[list[Method], list[Note]]:
     """Return the methods to select among, and a warning if mitigation is skipped.
 
-    They are those that the user `asked` for, or else the defaults. If the user asked for none, and no
-    shortcut is correlated with a label, only `plain` is trained.
+    They are those that the user `asked` for, or else the defaults. If the user asked for none, and each
+    shortcut's association with its labels is weak or not significant, only `plain` is trained.
     """
     if "last_layer" in asked and not table.held_out[0].has_counterexamples:
         raise PibBenchError("The method last_layer needs validation rows that go against the shortcut.")
@@ -86,7 +86,7 @@ def make_plan(
 
 
 def training_key(classifier: TrainableClassifier, table: FixTable, settings: FixSettings) -> str:
-    """Hash everything that determines the trained weights, as the cache key of the training checkpoints."""
+    """Hash the model, rows, shortcuts and hyperparameters, as the cache key of the training checkpoints."""
     rows = [
         [
             (placed.row.texts, placed.row.label, placed.row.cues, placed.partition)

@@ -28,7 +28,8 @@ class FixChange(BaseModel):
 
     Attributes:
         difference: One method's accuracy minus the other's, as a fraction.
-        interval: The paired 95% interval of that difference.
+        interval: The paired 95% interval of that difference. On the test split, it comes from a Bayesian
+            bootstrap, and is widened if needed to contain the difference.
     """
 
     difference: float
@@ -45,15 +46,16 @@ class FixMethod(BaseModel):
         worst: The group with the lowest accuracy, over all shortcuts.
         worst_accuracy: The worst-group accuracy. Its confidence interval is in `partitions[worst]`.
         accuracy: The overall accuracy, with the groups weighted by `Fix.shares`.
-        interval: The 95% Wilson confidence interval of `accuracy`.
+        interval: The 95% Wilson confidence interval of `accuracy`, at the effective sample size.
         partitions: The accuracy on each group of the shortcut `worst_shortcut`.
         worst_change: The change in `worst_accuracy` from the method `plain`. None for `plain` itself.
         accuracy_change: The change in `accuracy` from the method `plain`. None for `plain` itself.
         validation: The validation accuracy on each group of the shortcut `worst_shortcut`. For the method
-            `last_layer`, it comes from cross-validation.
-        validation_score: The expected worst-group accuracy on the validation split, allowing for the
-            uncertainty of small groups. The saved method is selected by it. None if that split has no
-            counterexamples.
+            `last_layer`, it comes from cross-validation. If `edit` is a candidate, every method's validation
+            rows include copies with the shortcut's word added or removed.
+        validation_score: The posterior mean of the worst-group accuracy on those validation rows, which
+            allows for the uncertainty of small groups. The saved method is selected by it, among those within
+            `max_loss`. None if those rows have no counterexamples.
         validation_accuracy: The overall validation accuracy, to which the option `max_loss` applies.
         worst_shortcut: The name of the shortcut to which the group `worst` belongs.
         shortcuts: The accuracy on each group of each shortcut, by the shortcut's name.
@@ -106,7 +108,8 @@ class FixSettings(BaseModel):
         lora: Whether LoRA adapters were trained instead of all the parameters.
         random_init: Whether training started from random weights instead of the pretrained ones.
         precision: The precision of training. Evaluation and the saved model use float32.
-        max_loss: The most overall validation accuracy that a mitigation method was allowed to cost.
+        max_loss: The most overall validation accuracy that a method was allowed to lose against `plain`. If
+            every candidate lost more, the one that lost least was saved, with a warning.
     """
 
     passes: int
@@ -156,7 +159,7 @@ class Fix(BaseModel):
         rows: The number of rows, by split and then by group. With several shortcuts, a row counts as a
             counterexample if it is one for any of them.
         shares: Each group's weight in overall accuracy: its fraction of your test split if you gave one, and
-            otherwise of the whole table.
+            otherwise of the whole table. Groups without test rows are left out, and the rest sum to 1.
         methods: The results of each method. They include `plain` (ordinary fine-tuning), `control` (the same
             with tuned decision thresholds) unless only `plain` was a candidate, and `original` (your model
             unchanged) if that had a classification head for these labels.
@@ -170,8 +173,9 @@ class Fix(BaseModel):
             the `plain` model relies on a shortcut. It is always False for `last_layer`, which is fitted on
             rows that `control` does not train on.
         challenge_change: The saved model's change in accuracy on the challenge sets, from `original` or else
-            from `plain`.
-        trade: The accuracies that several values of the option `max_loss` would have given.
+            from `plain`. None if there are no challenge sets, or if the saved model is that `plain` model.
+        trade: The accuracies that several values of the option `max_loss` would have given. It is empty if
+            the validation split has no counterexamples.
         notes: Messages on how the table and the model were read, including the warnings.
         warnings: The notes that are warnings, each with its kind.
     """

@@ -22,7 +22,8 @@ def balanced_shares(sizes: Mapping[Partition, int], classes: int) -> dict[Partit
 
     With two classes each gets a quarter. With more, giving half of all rows to the shortcut's label would
     swamp the other classes. That label then keeps its fraction, but gets at least that of an average class
-    and at most half, and `s_only` is raised only to the size of `both`.
+    and at most half, and `s_only` is raised only to the size of `both`, and is at most as large as `neither`.
+    In either case, an empty partition's fraction goes to the other one with the same label.
     """
     rows = {part: sizes.get(part, 0) for part in PARTITIONS}
     total = sum(rows.values())
@@ -76,7 +77,7 @@ def balanced_pass(rows: Rows, classes: int, seed: int, number: int) -> list[Plac
 
 
 def rebalanced(rows: Rows, classes: int, seed: int) -> list[PlacedRow]:
-    """Oversample: keep every row, and repeat rows of the scarce partitions until all are balanced."""
+    """Oversample: keep every row, and repeat rows of the scarce partitions to reach `balanced_shares`."""
     sizes = Counter(row.partition for row in rows)
     shares = balanced_shares(sizes, classes)
     total = max(sizes[part] / share for part, share in shares.items())

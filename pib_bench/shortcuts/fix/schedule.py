@@ -17,7 +17,8 @@ class Schedule:
     """A linear warm-up, a constant learning rate until validation stops improving, and a linear decay to 0.
 
     Training is counted in rounds. A round is one epoch, or several if the table is small. The first method
-    that is trained determines `steady`, and the later ones then take the same number of steps.
+    that is trained determines `steady`, and the later ones then take the same number of steps. Early stopping
+    allows at most `MOST_ROUNDS`. A fixed number of epochs has only the decay.
 
     Attributes:
         pass_steps: The number of optimisation steps in an epoch.
@@ -69,7 +70,8 @@ class Schedule:
         """Record a round's validation loss and accuracy, and start the decay if neither has improved enough.
 
         `guessing` is the loss of always predicting the class frequencies. A model that is not yet clearly
-        better than that gets a few more rounds.
+        better than that gets a few more rounds. The decay never starts after just one round, and always
+        starts in time to end by `MOST_ROUNDS`.
         """
         self.history.append((loss, accuracy))
         if len(self.history) == 1:

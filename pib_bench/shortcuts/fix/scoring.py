@@ -97,7 +97,7 @@ class Held:
         return sum(right[: self.own_rows]) / self.own_rows if self.own_rows else None
 
     def score(self, right: Marks) -> float | None:
-        """Return the expected worst-group accuracy, or None if no row contradicts a shortcut."""
+        """Return the posterior mean of worst-group accuracy, or None if no row contradicts a shortcut."""
         if not self.has_counterexamples:
             return None
         return expected_lowest(
@@ -188,7 +188,8 @@ class Scorer:
     def changes(self, before: Marks, after: Marks) -> tuple[FixChange, FixChange]:
         """Return the change in worst-group accuracy and in overall accuracy from one method to another.
 
-        Each method is judged on its own worst group, and each change has a paired 95% interval.
+        Each method is judged on its own worst group, and each change has a paired 95% interval from a
+        Bayesian bootstrap.
         """
         first, second = self._resampled(before, after)
         cells = len(self._cells)

@@ -1,4 +1,4 @@
-"""Tune a classifier's decision thresholds for worst-group accuracy, at a bounded cost in overall accuracy."""
+"""Tune a classifier's decision thresholds for worst-group plus overall accuracy, on the validation split."""
 
 from collections.abc import Sequence
 
@@ -21,8 +21,9 @@ def move_thresholds(
 ) -> LayerChange:
     """Search for a constant shift of each class's logit that maximises worst-group plus overall accuracy.
 
-    In the groups' accuracies a row near the threshold counts as partly correct, since a small group has too
-    few rows to place the threshold otherwise.
+    It is a grid search along a few directions, and the worst-group accuracy is its posterior mean
+    (`expected_lowest`). In the groups' accuracies a row near the threshold counts as partly correct, since a
+    small group has too few rows to place the threshold otherwise.
 
     Args:
         reading: The model's logits and last-layer inputs on the validation split.

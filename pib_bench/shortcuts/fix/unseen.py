@@ -14,10 +14,11 @@ _LEAST_VALIDATION_ROWS = 10
 
 
 def unseen_by(model: str, table: FixTable, train_rows: int | None, seed: int) -> FixTable:
-    """Restrict the validation, test and challenge rows to those that an already trained model has not seen.
+    """Restrict the validation, test and challenge rows to those that a trained model should not have seen.
 
-    Rows that are related to the user's training split are dropped. If the user gave no validation split, half
-    of their test split is used for validation.
+    It assumes that the model was trained on the user's training split alone, and drops the rows that are
+    related to that. If the user gave no validation split, about half of their test split is used for
+    validation.
 
     Args:
         model: The model's name, for messages.

@@ -95,7 +95,10 @@ def methods_over_max_loss(fix: Fix) -> list[Method]:
 
 
 def scarce_validation_groups(fix: Fix) -> list[Partition]:
-    """List the table's counterexample groups that have too few validation rows to select a method by."""
+    """List the table's counterexample groups that have under 10 validation rows, too few to select by.
+
+    With several shortcuts, only the groups of the saved model's `worst_shortcut` are counted.
+    """
     validation = fix.methods[fix.chosen].validation
     scarce = []
     for group in COUNTERPARTS:
@@ -117,7 +120,10 @@ def untested_groups(fix: Fix) -> list[tuple[str, Partition]]:
 
 
 def weak_group(fix: Fix) -> WeakGroup | None:
-    """Find a group on which the saved model does poorly. One that agrees with the shortcut takes priority."""
+    """Find a group of `worst_shortcut` on which the saved model's test accuracy is under 60%, or None.
+
+    One that agrees with the shortcut takes priority.
+    """
     saved = fix.methods[fix.chosen]
     agreeing = []
     for group in COUNTERPARTS.values():
@@ -133,7 +139,10 @@ def weak_group(fix: Fix) -> WeakGroup | None:
 
 
 def better_baseline(fix: Fix) -> FixMethod | None:
-    """Return the TF-IDF baseline's result if its overall accuracy beats the saved model's, or else None."""
+    """Return the TF-IDF baseline's result if its overall accuracy beats the saved model's, or else None.
+
+    The difference need not be significant.
+    """
     if fix.baseline and fix.baseline.accuracy > fix.methods[fix.chosen].accuracy:
         return fix.baseline
     return None

@@ -77,7 +77,7 @@ class Cue(NamedTuple):
 
 
 def find_cues(sample: Sample) -> list[tuple[Cue, Rows]]:
-    """List each cue with the indices of its rows, except cues that nearly no row or nearly every row has.
+    """List each cue with the indices of its rows, if at least `MIN_ROWS` rows have it and as many lack it.
 
     For speed, the rows of a word come from tokenising, and may differ slightly from the exact `Cue.holds`.
     """
@@ -187,7 +187,7 @@ def _lengths(column: str, texts: Sequence[str]) -> Iterator[tuple[Cue, Rows]]:
 
 
 def _values(column: str, cells: Sequence[str | None]) -> Iterator[tuple[Cue, Rows]]:
-    """Yield a cue, with its rows, for each value that occurs often enough in a non-text column."""
+    """Yield a cue, with its rows, for each short, printable value in a non-text column, unless it is rare."""
     rows = defaultdict(list)
     for number, cell in enumerate(cells):
         if cell is not None and len(cell) <= _LONGEST_VALUE and cell.isprintable():

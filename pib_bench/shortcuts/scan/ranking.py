@@ -1,7 +1,8 @@
 """Test every cue (such as a word) against every label, and keep the most significant, non-redundant cues.
 
 The test is Fisher's exact test, one-sided, with Bonferroni correction at the significance level
-`FALSE_ALARM`.
+`FALSE_ALARM`. A cue is also dropped, however significant, if it multiplies the label's odds by less than
+`LEAST_ODDS_RATIO`.
 """
 
 import math
@@ -135,8 +136,10 @@ def _repeats(
 ) -> bool:
     """Return whether a cue is redundant with a `stronger` finding that is already listed.
 
-    It is if both mark nearly the same rows, or are both about length. It also is if they share a word or tag,
-    and the cue is not significant in the rows that lack the stronger one.
+    It is if both mark nearly the same rows (or, with two classes, nearly opposite rows). It also is if both
+    are about one column's length, in which case more than two classes need the same direction and label too.
+    Lastly, it is if they share a column, a label and a word or tag, and the cue is weak or not significant in
+    the rows that lack the stronger one. A cue in the text and one in a non-text column are never redundant.
     """
     other = stronger.cue
     # A model sees only the text, so a cue in another column never makes a cue in the text redundant.

@@ -54,10 +54,11 @@ class Scan(BaseModel):
 
     Attributes:
         schema_version: The version of this JSON format.
-        rows: The number of rows that were scanned.
+        rows: The number of rows that were scanned. If you gave splits, the test rows are not among them.
         labels: The number of those rows that have each label.
         comparisons: The number of statistical tests: the cues times the labels that were tested.
-        candidates: The cues that are significantly correlated with a label, most significant first.
+        candidates: The cues that are significantly correlated with a label, most significant first. Those
+            with a small odds ratio, or that are redundant with a stronger one, are left out.
         more: Whether there are further candidates, which the option `top` cut off.
         notes: Messages on how the table was read and which rows were dropped, including the warnings.
         warnings: The notes that are warnings, each with its kind.

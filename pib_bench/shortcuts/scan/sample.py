@@ -1,6 +1,6 @@
 """The rows of a table in the form that is searched for cues: one list of cleaned cells for each column.
 
-They are the same rows that other commands keep from the table, so the counts of a cue agree between commands.
+They are cleaned as in other commands, so the counts of a cue agree between commands that use the same splits.
 """
 
 import os

@@ -24,7 +24,10 @@ _SIMILAR = 5
 
 
 def scan_table(source: Source, top: int) -> Scan:
-    """Read a table, test every cue against every label, and return the `top` most significant cues."""
+    """Read a table, test its cues against its labels, and return up to `top` of the most significant cues.
+
+    Weak and redundant cues are left out. If the option `positive` names a label, only that one is tested.
+    """
     sample = Sample(load_table(source, rows_to_scan, read_whole_table))
     listed = list_labels(sample.loaded)
     report_progress(len(sample.rows), "Counting the cues in")
