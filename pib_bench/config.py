@@ -1,8 +1,9 @@
-"""Every command's options, each declared once for Python and the command line.
+"""The options of the commands that have many, each declared once for Python and the command line.
 
 An option is a `TypedDict` field annotated with an `Option`, which holds its help text and default.
 `takes_options` turns the fields into a function's keywords, and `cli.parsing.with_options` into flags.
-The groups that several commands share come first, and then the options of each command.
+The groups that several commands share come first, and then the options of each command. Named
+arguments, such as those of `compare` and `report`, are declared in `api/`, and their flags in `cli/`.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -21,7 +22,8 @@ Function = Callable[..., object]
 class DefaultRate(int):
     """Marks a `rate` that the user did not give, to tell it from an explicit 0.
 
-    A benchmark task then has no counterexamples, and a user's table keeps those that it has.
+    A user's table then keeps its own fraction of counterexamples. A benchmark task, or a table under the mix
+    `paper`, is trained on with none.
     """
 
 

@@ -62,7 +62,9 @@ def resolve_training_spec(
         selection: The data. Only the texts of a user's table may be truncated.
         executor: Where the model will run.
         frozen: Whether the model is only read, and never trained.
-        precision: `float32`, `bfloat16`, or `auto` for the fastest that is accurate on the device.
+        precision: `float32`, `bfloat16` or `auto`. The last is bfloat16 if the device supports it in
+            hardware, except for the LSTM, a prompted model and a cluster. Loading may still fall back to
+            float32, if the model is inaccurate or no faster in bfloat16.
     """
     spec = resolve_model_spec(model, options)
     is_automatic = precision == "auto"
@@ -166,8 +168,8 @@ class Session:
     def cache_name(self, name: str) -> str:
         """Return the cache folder to use for `name`, such as `runs`.
 
-        A table under the mix `paper` gets a separate folder. The first release cached such runs under keys
-        that ignored the truncation length, and those records must not be reused.
+        A table under the mix `paper` gets a separate folder, except with the LSTM. The first release cached
+        such runs under keys that ignored the truncation length, and those records must not be reused.
         """
         uses_paper_mix = any(rows.task.own_data and not rows.task.table for rows in self.rows)
         if uses_paper_mix and self.backbone.info.kind != "lstm":
@@ -206,7 +208,11 @@ class Session:
             self._reused_workers = None
 
     def calibrate(self, protocol: Protocol) -> float:
-        """Return the learning rate that `evaluate` would choose, calibrating it unless that is cached."""
+        """Return the protocol's fixed learning rate, or else calibrate one as `evaluate` does.
+
+        Cached calibration runs are reused. Missing ones are done in this session's precision, so a close
+        choice may differ from that of an `evaluate` in the other precision.
+        """
         needed = {run.task for run, _ in calibration_runs(protocol, self.backbone.info.kind)}
         missing = needed - {rows.task.name for rows in self.rows}
         other_rows = load_rows([find_task(name) for name in sorted(missing)])
@@ -284,7 +290,7 @@ class Session:
         return tokenized.setup, weights, None if fitted is None else bool(fitted)
 
     def _check_vocabulary(self) -> None:
-        """Refuse a model that maps every token of a task to its unknown token, and warn if it maps many."""
+        """Refuse a model that knows no token of a task's first 200 rows, and warn if over 1% are unknown."""
         model = self.backbone.info.name
         fractions = []
         for rows in self.rows:

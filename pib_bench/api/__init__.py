@@ -1,1 +1,1 @@
-"""The public functions. Each resolves its options, calls a job, saves the result and prints it."""
+"""The public functions. Each checks its options and calls a job. Most then save or print the result."""

@@ -29,7 +29,9 @@ def audit(tasks: Patterns = None, **options: Unpack[AuditOptions]) -> list[Any]:
         and a list of `faults`.
 
     Raises:
-        PibBenchError: A task or the table cannot be read. A problem in the rows is returned, not raised.
+        PibBenchError: A task or the table cannot be read, or the table cannot be divided into partitions, as
+            when no row has the shortcut or its label is unclear. The problems listed above are otherwise
+            returned, not raised.
 
     Examples:
         >>> import pib_bench

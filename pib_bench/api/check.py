@@ -29,7 +29,8 @@ def check(model: Any = None, *, data: Any, **options: Unpack[CheckOptions]) -> C
     A cue is a simple property of a row, such as a word or a topic. A shortcut is a cue that correlates with a
     label without causing it (a spurious correlation). Nothing is trained: the predictions come from the
     model's own classification head, or from `prediction_column`. Use rows that the model was not trained on.
-    If the table has splits, only its test split is used.
+    If the table has splits, only its test split is used, or its validation split if no test row has a label.
+    Rows that are related to a training row, such as near-duplicates, are then left out.
 
     Args:
         model: A fine-tuned classifier: a Hub id, a local folder, or a Transformers model in memory. Leave it
@@ -38,11 +39,12 @@ def check(model: Any = None, *, data: Any, **options: Unpack[CheckOptions]) -> C
         **options: See `CheckOptions` in `pib_bench.config`.
 
     Returns:
-        If you name no shortcut, a `CheckSearch` with the cues that are associated with errors, the most
-        harmful first. If you name several, or give `shortcuts`, a `CheckSearch` with a finding for each. If
-        you name one, a `Check` with the accuracy of each group of rows, a verdict and the misclassified rows.
-        If that shortcut is a word, the `Check` also counts the model's predictions that change when the word
-        is added or removed.
+        If you name no shortcut, a `CheckSearch` with up to `top` cues that are significantly associated with
+        errors, those that account for the most errors first. If no cue is significant, it may list up to
+        three that come close, so read each finding's `p_adjusted`. If you name several shortcuts, or give
+        `shortcuts`, a `CheckSearch` with a finding for each. If you name one, a `Check` with the accuracy on
+        each of its four partitions, a verdict and the misclassified rows. If that shortcut is a word and you
+        give a model, the `Check` also counts the predictions that change when the word is added or removed.
 
     Raises:
         PibBenchError: The model has no trained classification head, its labels cannot be matched to yours,

@@ -32,7 +32,12 @@ def compare(
     figure: StrPath | None = None,
     quiet: bool = False,
 ) -> Comparison:
-    """Compare entries task by task, with a paired test and a confidence interval for each difference.
+    """Compare entries on the tasks that all of them have finished, with paired tests over those tasks.
+
+    If the entries share any task that their overall metrics cover, the other tasks, such as the synthetic
+    ones, are left out. A difference has no p-value or confidence interval if there are too few tasks, or if
+    the counts are not comparable, as when one model learned no task. `p` is for one pair alone, and
+    `p_adjusted` has Holm's correction for the number of pairs.
 
     Args:
         *entries: From 2 to 20 entries or their files, or a list of them, made under one protocol.
@@ -45,6 +50,8 @@ def compare(
 
     Returns:
         Each task's metrics, and each pair's differences: the earlier entry's value minus the later one's.
+        Counts of counterexamples from ladders are compared as geometric means, and their difference is on a
+        log2 scale.
 
     Raises:
         PibBenchError: An entry cannot be read, or the entries differ in protocol or rows, or share no task.

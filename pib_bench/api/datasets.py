@@ -51,8 +51,8 @@ def training_set(
 ) -> datasets.Dataset:
     """Draw a shuffled training set that has a chosen fraction of counterexamples.
 
-    For the same rate, seed and size, these are the rows that `evaluate` trains on, in the same order, under a
-    one-sided protocol that sweeps over rates, such as `paper`.
+    For the same rate, seed and size, these are the rows that `evaluate` trains on, in the order of its first
+    epoch, under a one-sided protocol that sweeps over rates, such as `paper`.
 
     Args:
         task: The task's name.

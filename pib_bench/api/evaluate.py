@@ -30,10 +30,14 @@ from pib_bench.runs.plan import PlannedRun
 
 @takes_options(EvaluateOptions)
 def evaluate(model: Model, *, output: StrPath | None = None, **options: Unpack[EvaluateOptions]) -> Entry:
-    """Measure whether a model relies on a shortcut, and how many counterexamples it needs.
+    """Measure how many counterexamples a model needs until it stops accepting a shortcut alone.
+
+    That count does not mean that the shortcut is gone: the model may still reject correct sentences that lack
+    it. The protocol `two-sided` counts until the model gets nine in ten of both kinds of row right.
 
     On each task, this fine-tunes the model with different numbers of counterexamples, and probes how easily
-    it extracts the right feature and the shortcut. Finished runs are reused from the output and the cache.
+    it extracts the right feature and the shortcut. With `mode="prompt"`, the examples go into a prompt
+    instead. Finished runs are reused from the output and the cache.
 
     Args:
         model: A Hub id, a local folder, `lstm`, or a Transformers model in memory, which is not modified.
@@ -41,11 +45,13 @@ def evaluate(model: Model, *, output: StrPath | None = None, **options: Unpack[E
         **options: See `EvaluateOptions` in `pib_bench.config`.
 
     Returns:
-        The entry: every run, and the metrics that are computed from them. If `minutes` ended it early, it is
-        `partial`, and has `overall.estimate` once four tasks have their counts.
+        The entry: every run, and the metrics that are computed from them. It is `partial` if `minutes` or
+        `shard` left some runs undone. A partial entry has `overall.estimate` once the ladders of the first
+        four grammar tasks have finished. An evaluation without ladders has no estimate.
 
     Raises:
-        PibBenchError: The model, the data or an option is bad. This is checked before any training.
+        PibBenchError: The model, the data or an option is bad, or training diverged at every learning rate
+            that the calibration tried.
 
     Examples:
         >>> import pib_bench
@@ -60,8 +66,9 @@ class Evaluation:
     """An evaluation that is planned, but has not trained yet. It takes the arguments of `evaluate`.
 
     Attributes:
-        estimated_seconds: How long the pending runs should take, from a few training steps. 0 if unknown.
-        estimated_range: The least and the most seconds to expect, since models differ in how fast they learn.
+        estimated_seconds: How long the pending runs should take, from a few timed training steps. It is 0 if
+            that is unknown, or if no run is pending.
+        estimated_range: A rough low and high estimate in seconds, since models differ in how fast they learn.
 
     Raises:
         PibBenchError: The model, the data or an option is bad.
@@ -93,7 +100,7 @@ class Evaluation:
 
     @property
     def runs(self) -> list[PlannedRun]:
-        """Every planned run."""
+        """The planned runs, finished or not. With `shard`, those of this shard and the calibration."""
         return list(self._evaluator.plan.runs)
 
     @property
@@ -107,7 +114,10 @@ class Evaluation:
         self._printer.show("", describe_workloads(self._evaluator.workloads()))
 
     def run(self) -> Entry:
-        """Do the pending runs, and return the entry. The output is updated whenever a run or a rung ends."""
+        """Do the pending runs, or as many as `minutes` allows, and return the entry.
+
+        The output is updated whenever a run or a rung ends.
+        """
         evaluator, printer = self._evaluator, self._printer
         self._show_plan()
         with show_progress(printer, evaluator.progress()) as update_progress:

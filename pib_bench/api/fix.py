@@ -28,12 +28,18 @@ def fix(model: Any, *, data: Any, **options: Unpack[FixOptions]) -> Fix | FixPla
     """Fine-tune a classifier so that it relies less on some shortcuts, and save it.
 
     A shortcut is a cue, such as a word, that correlates with a label without causing it. The model is
-    fine-tuned in the ordinary way and with each mitigation method. The method with the best worst-group
-    accuracy on the validation split is saved, as long as it costs no more than `max_loss` in overall
-    accuracy. The reported results come from the test split.
+    fine-tuned in the ordinary way (`plain`) and with each of `methods`. If you name no method, and no
+    shortcut is clearly correlated with a label, only `plain` is trained. The reported results come from the
+    test split.
+
+    The validation split decides which of `methods` is saved. It is the one with the best worst-group
+    accuracy, smoothed so that a tiny group cannot decide, among those whose overall accuracy is at most
+    `max_loss` below that of `plain`. If none is, the one that comes closest is saved, with a warning. If that
+    split has no counterexamples, a mitigation method is preferred without evidence. The model that you start
+    from is not a candidate, so the saved one may be worse.
 
     Whatever the `precision` of training, the model is evaluated and saved in float32, with any LoRA adapters
-    merged into it. If training is interrupted, the same call resumes it.
+    merged into it. If training is interrupted, the same call resumes it from the last cached checkpoint.
 
     Args:
         model: The model to start from: a Hub id, a local folder, or a Transformers model in memory, which is

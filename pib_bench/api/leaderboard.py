@@ -50,11 +50,12 @@ def validate(
 
     Args:
         entry: The entry's file.
-        rerun: Train this many of its runs again, chosen at random, and print and compare the results.
+        rerun: Train this many of its runs again, chosen at random from all but the calibration, and print
+            the results. The entry is refused if they differ by clearly more than two seeds usually do.
         device: Where to train them: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         trust_remote_code: Run the custom code that comes with the model.
         folder: The leaderboard's folder. The entry is refused if one of its runs is there already, under
-            another model. None skips that check.
+            another model or name. None skips that check.
 
     Returns:
         The entry.
@@ -86,13 +87,14 @@ def submit(entry: StrPath, folder: StrPath = BOARD_FOLDER, *, overwrite: bool = 
     Args:
         entry: The entry's file.
         folder: The leaderboard's folder.
-        overwrite: Replace this model's entry on the leaderboard, if that holds other runs.
+        overwrite: Replace this model's entry under the same protocol, if that holds other runs.
 
     Returns:
         The path of the copy, in the folder's `entries/`.
 
     Raises:
-        PibBenchError: The entry may not be ranked, or the leaderboard has other runs of its model already.
+        PibBenchError: The entry may not be ranked, or the leaderboard has another entry of its model under
+            the same protocol and `overwrite` is off.
 
     Examples:
         >>> import pib_bench
@@ -117,7 +119,8 @@ def build(
         The leaderboard.
 
     Raises:
-        PibBenchError: An entry may not be ranked, or two entries are of one model or share runs.
+        PibBenchError: An entry may not be ranked, one model has two entries in the same table, or entries of
+            different models share a run.
 
     Examples:
         >>> import pib_bench

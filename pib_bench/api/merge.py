@@ -23,10 +23,13 @@ def merge(
         save: If False, write no file.
 
     Returns:
-        An entry with the runs of all. It is still partial if some runs are missing.
+        An entry with the runs of all, which is still partial if some runs are missing. If their calibrations
+        chose different learning rates, the first one counts (the output's, if it has one), and the runs of an
+        entry with another are left out, with a warning.
 
     Raises:
-        PibBenchError: The entries differ in their weights, protocol, tasks or release.
+        PibBenchError: The entries differ in their weights, protocol, seeds, tasks or release, or the output
+            holds other results.
 
     Examples:
         >>> import pib_bench

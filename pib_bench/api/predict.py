@@ -38,8 +38,10 @@ def predict(models: Model | Sequence[Model], **options: Unpack[PredictOptions]) 
         **options: See `PredictOptions` in `pib_bench.config`.
 
     Returns:
-        For each model and task, the errors to expect at each fraction of counterexamples in training. The
-        `output` file is rewritten after each model, so it keeps the finished ones if you interrupt.
+        For each model and task, the errors to expect at each fraction of counterexamples in training. A
+        benchmark task has none if the model is too large to train on this machine. Where `guessing` is set,
+        the model might not learn the task at all, and a low error means nothing. The `output` file is
+        rewritten after each model, so it keeps the finished ones if you interrupt.
 
     Raises:
         PibBenchError: A model or the data cannot be loaded, the options conflict, an output file cannot be

@@ -33,7 +33,8 @@ def report(
 
     Args:
         entry: An entry or its file, whose metrics are recomputed from its runs. Or else one or more results
-            of `scan`, `check` and `fix`, their JSON files, or the output folder of `fix`.
+            of `scan`, `check` and `fix`, their JSON files, or the output folder of `fix`. At most one may be
+            of `fix`.
         output: A folder, or an HTML file beside which the other files go. By default, a folder in `results/`.
         formats: The formats of an entry's plots: any of `svg`, `pdf` and `png`.
 

@@ -18,18 +18,23 @@ from pib_bench.shortcuts.scan.scan import scan_table
 def scan(data: Any, **options: Unpack[ScanOptions]) -> Scan:
     """List the cues in a labelled table that are significantly correlated with a label.
 
-    A cue is a simple property of a row: a word, a punctuation mark, capitalisation, the text's length, or a
-    value in another column. Each cue is tested against each label with Fisher's exact test, with Bonferroni
-    correction at 1%. A listed cue may be a shortcut (a spurious correlation) or real evidence for the label,
-    and only you can tell which. No model is needed. If the table has a test split, that is left out.
+    A cue is a simple property of a row, such as a word, a punctuation mark, capitalisation, the text's
+    length, or a value in another column. Cues that at least 5 rows have and 5 lack are tested against each
+    label, or against `positive` alone, with a one-sided Fisher's exact test and Bonferroni correction at 1%.
+    A significant cue is left out if it multiplies the label's odds by less than 1.25, or if it is redundant
+    with a stronger one.
+
+    A listed cue may be a shortcut (a spurious correlation) or real evidence for the label, and only you can
+    tell which. No model is needed. If the table has a test split, that is left out. If it has no labelled
+    test row, its validation split counts as the test split.
 
     Args:
         data: Your table, with any number of classes: a file, a folder, a Hub id, a `Dataset` or a DataFrame.
         **options: See `ScanOptions` in `pib_bench.config`.
 
     Returns:
-        The candidate shortcuts, most significant first. Each has example rows that contradict it, and the
-        options that name it in `check` or `evaluate`.
+        Up to `top` candidate shortcuts, most significant first. Each has up to three example rows that
+        contradict it, and the options that name it in `check` or `evaluate`.
 
     Raises:
         PibBenchError: The table cannot be read, an option is invalid, or the output cannot be written.

@@ -17,6 +17,9 @@ _log = logging.getLogger(__name__)
 def merge_entries(entries: dict[Path, Entry]) -> Entry:
     """Make one entry from the runs of several, given by file. Of a run that two hold, the first is kept.
 
+    The first entry with a finished calibration sets the learning rate. An entry that chose another is left
+    out, with a warning.
+
     Raises:
         PibBenchError: The entries are not parts of the same evaluation.
     """
@@ -65,7 +68,10 @@ def merge_into_file(entries: dict[Path, Entry], output: Path, overwrite: bool) -
 
 
 def _require_same_precisions(output: Path, existing: Entry, merged: Entry) -> None:
-    """Refuse an output that holds one of the merged runs in another precision, which would replace it."""
+    """Refuse an output that holds one of the merged runs in another precision. Calibration runs are exempt.
+
+    The output's own run would otherwise silently take the place of the merged one.
+    """
     precisions = {run.id: run.precision for run in existing.runs if run.kind != CALIBRATION.name}
     for run in merged.runs:
         if precisions.get(run.id, run.precision) != run.precision:

@@ -60,7 +60,7 @@ def plan_evaluation(config: EvaluationConfig) -> PlannedEvaluation:
     protocol, notes = _fit_protocol(config, session)
     dataset = make_dataset_info(session.rows)
 
-    # The learning rate is always calibrated on the same tasks, even if they are not evaluated.
+    # The learning rate is calibrated on the tasks that the protocol names for that, evaluated or not.
     calibration_tasks = {run.task for run, _ in calibration_runs(protocol, model.kind)} - dataset.tasks.keys()
     calibration_rows = load_rows([find_task(name, config.task_dir) for name in calibration_tasks])
     plan = session.plan(protocol, dataset.tasks, calibration_rows, config.shard)

@@ -1,4 +1,4 @@
-"""Save what each run of an evaluation predicted for each test row of a user's table."""
+"""Save what the fine-tuning runs of an evaluation predicted for the test rows of a user's table."""
 
 import logging
 from collections import Counter
@@ -21,7 +21,9 @@ _PREDICTIONS_FILE = file_matching(
 
 
 def write_predictions(entry: Entry, table: OwnRows, entry_path: Path) -> Path | None:
-    """Write a CSV file beside a finished entry, with a line for each test row and a column for each run.
+    """Write a CSV file beside a finished entry, with a column for each run that stored its predictions.
+
+    It has a line for each row that the runs were tested on, which may be only a part of the test split.
 
     Returns:
         The file, or None if the entry is partial, has no predictions, or would overwrite another file.
@@ -54,7 +56,10 @@ def write_predictions(entry: Entry, table: OwnRows, entry_path: Path) -> Path | 
 
 
 def _name_columns(entry: Entry, runs: list[RunRecord]) -> dict[str, RunRecord]:
-    """Name each run's column. The first, `predicted`, is the first seed at the table's own proportions."""
+    """Return the runs by the names of their columns, such as `rate_0.2_seed_1`.
+
+    If there is a run with the first seed at the table's own proportions, it comes first, as `predicted`.
+    """
     (result,) = entry.tasks.values()
     table_rate_and_seed = None
     if isinstance(result, SweepResult) and result.finding:

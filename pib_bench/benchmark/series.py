@@ -49,8 +49,8 @@ def expand_series(
 ) -> list[SeriesItem]:
     """List the evaluations that the arguments of `evaluate_each` ask for.
 
-    Every model is looked up and every shortcut is tried here, so that a typo is not found only after the
-    earlier evaluations have run for hours.
+    Every model is looked up here and, if there are several shortcuts, each is tried on the table, so that a
+    typo is not found only after the earlier evaluations have run for hours.
     """
     versions = _model_versions(models, revisions)
     require_saving(output, options["save"])

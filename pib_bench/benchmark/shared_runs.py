@@ -1,4 +1,4 @@
-"""Find the calibration and probe runs that a two-sided evaluation shares with the model's `quick` entry."""
+"""Find the calibration and probe runs that a two-sided evaluation shares with a one-sided entry."""
 
 from pathlib import Path
 
@@ -20,7 +20,7 @@ def find_shared_runs(
     """Find the model's one-sided entry with the most runs that the evaluation can use.
 
     It looks beside the output, in the working folder, in `results/` and on the leaderboard of a clone. The
-    runs come from one entry, since two calibrations on different hardware may not choose the same rate.
+    runs come from one entry, since calibrations on different hardware may choose different learning rates.
 
     Args:
         header: What is about to be evaluated.

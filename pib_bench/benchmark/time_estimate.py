@@ -38,8 +38,8 @@ SETTLING_LADDERS = 3
 _TIMED_STEPS = 4
 # The factor by which the speed may vary, because workers and other programs compete for the machine.
 _SPEED_UNCERTAINTY = 1.2
-# Runs stop early, so a model's actual work is a multiple of the planned work. Until a run has finished,
-# these multiples span a fast learner and a slow one.
+# Runs stop early, so a model's actual work is a multiple of the planned work. Until a ladder or a run of
+# the same kind has finished, these multiples span a fast learner and a slow one.
 _PRIOR_WORK_RATIO = Range(0.5, 1, 3.5)
 # Tasks differ, so this factor of uncertainty remains however many runs have finished.
 _MIN_WORK_UNCERTAINTY = 1.3
@@ -108,6 +108,9 @@ def remaining_work(
     rungs: Mapping[PlannedRun, Sequence[RunRecord]],
 ) -> Range:
     """Estimate the pending runs' work in trained tokens, from what finished runs of the same kind took.
+
+    For a kind of which none has finished, it goes by the finished ladders, or else by a fixed prior. A ladder
+    that is under way counts as having at least a quarter of its expected work left.
 
     Args:
         pending: The runs to estimate.

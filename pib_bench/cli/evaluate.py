@@ -30,7 +30,7 @@ from pib_bench.reporting.terminal import Printer
     dry_run=flag("Print the planned runs and the estimated time, and train nothing."),
 )
 def evaluate(**options: Any) -> None:
-    """Measure whether a model takes a shortcut, and how many counterexamples it needs."""
+    """Measure how many counterexamples a model needs until it stops accepting a shortcut alone."""
     models = options.pop("model")
     revisions = options.pop("revision") or []
     output = options.pop("output")

@@ -15,7 +15,8 @@ from pib_bench.errors import PibBenchError
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
-# The panels of `--help`, in order, with their keywords. Any other option comes first, under "Options".
+# The panels of `--help`, in order, with their keywords. A required option, or one that is not listed here,
+# comes first, under "Options".
 _HELP_GROUPS = {
     "Training": [
         "learning_rate",
@@ -58,9 +59,11 @@ def with_options(
 ) -> Callable[[Command], Command]:
     """Decorate a command, so that Typer sees one flag for each option in place of its `**options`.
 
+    An option whose `cli_type` is None is for Python only, and gets no flag.
+
     Args:
         declaration: The options of the command's Python function, as `takes_options` gets them.
-        **extra: Further options, or replacements. They are listed first.
+        **extra: Further options, or replacements. They come first in their panels of `--help`.
     """
     options = dict(extra)
     for keyword, option in options_of(declaration or {}).items():
