@@ -39,15 +39,17 @@ class BoardRow(Headline):
         entry: The name of the entry's file.
         label: The model's name, with a suffix if another row of the table has the same name.
         model: The model that was evaluated.
-        group: Its tier, counted from 1. A paired test separates no two rows of one tier.
-        ranks: Its best and worst possible rank, given the paired tests after Holm's correction.
+        group: Its tier, counted from 1. After Holm's correction, a paired test separates no two rows of it.
+        ranks: Its best and worst possible rank, given the paired tests after Holm's correction. A model that
+            `failed_to_learn` ranks below those that did not, without a test.
         curve: Each number of counterexamples, with the mean test error after training on that many.
         curve_measured: For each point of `curve`, the fraction of the errors that are measured, not imputed.
         needed_by_group: The counterexamples needed, by type of shortcut and by grammar.
-        diverged_tasks: The number of grammar tasks in which training diverged.
+        diverged_tasks: The number of grammar tasks that the correlations leave out because a run diverged.
         mean_f_by_grammar: Mean F over each grammar's tasks.
         seeds: The number of seeds.
-        ratio_without_failures: Predictability over only those tasks in which every run learned.
+        ratio_without_failures: Predictability over only those of its tasks in which every run learned.
+            None for an entry with ladders.
     """
 
     entry: str
@@ -65,7 +67,7 @@ class BoardRow(Headline):
 
     @property
     def failed_to_learn(self) -> bool:
-        """Whether no run of its ladders learned or, with sweeps, it did not learn in over half the tasks."""
+        """Whether no run of its ladders learned, or over half its sweeps failed at their highest rate."""
         if self.doublings is not None:
             return self.needed is None
         failed_tasks = self.overall.verdicts["unlearned"] if self.overall else 0
@@ -259,7 +261,8 @@ def _ranking_key(row: BoardRow) -> tuple[bool, float, float, str]:
 def _assign_ranks(rows: list[BoardRow], pairs: Mapping[tuple[str, str], EntryPair]) -> None:
     """Set each sorted row's range of ranks and its tier (`group`).
 
-    A new tier starts at a row that is significantly worse than some row of the current tier.
+    A new tier starts at a row that is significantly worse, after Holm's correction, than some row of the
+    current tier. A model that failed to learn counts as worse than one that did not, without a test.
     """
 
     def beats(upper: BoardRow, lower: BoardRow) -> bool:

@@ -43,7 +43,8 @@ def needed_by_group(tasks: Mapping[str, TaskResult], version: str) -> dict[str, 
 
     Returns:
         Each group's geometric mean, under a title such as `Shortcut: a word` or `Grammar: ...`. It is None
-        if no run in the group learned. A group without tasks is left out.
+        if no run in the group learned, and only a lower bound if in some task no number tried was enough.
+        A group without tasks is left out.
     """
     release = release_of(version)
     ranked = [name for name in release.ranked_tasks() if isinstance(tasks.get(name), LadderResult)]
@@ -58,7 +59,8 @@ def needed_by_group(tasks: Mapping[str, TaskResult], version: str) -> dict[str, 
 def _geometric_mean_count(tasks: Sequence[TaskResult]) -> CounterexamplesNeeded | None:
     """Return the geometric mean of the counterexamples needed, without an interval. None if no run learned.
 
-    The mean is only a lower bound if, in some task, no number of counterexamples tried was enough.
+    The mean is taken over log2(1 + count). It is only a lower bound if, in some task, no number of
+    counterexamples tried was enough. A task in which no run learned enters it with its imputed count.
     """
     if not any(task.counterexamples_needed for task in tasks):
         return None

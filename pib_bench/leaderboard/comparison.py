@@ -71,6 +71,7 @@ COMPARED_METRICS = {
     PREDICTABILITY_METRIC: ComparedMetric(1, None),
 }
 # On a user's table, noisy labels can make a sound run count as unlearned, so such a run is not penalised.
+# Its task gets no `s_only` error instead. A run that diverged still gives its rate an F of 0.
 _USER_TABLE_METRICS: dict[str, TaskMetric] = {
     "mean_f": mean_f_zero_if_diverged,
     "s_only_error": lambda task: None if count_unlearned_runs(task) else penalized_s_only_error(task),
@@ -81,8 +82,10 @@ class TaskFigures(BaseModel):
     """One entry's metrics on one task, as a comparison lists them.
 
     Attributes:
-        mean_f: The paper's F-score, averaged over the numbers of counterexamples.
-        worst_accuracy: The worst-group accuracy, where the groups are the four partitions of test rows.
+        mean_f: The paper's F-score, averaged over the numbers of counterexamples. In a ladder, each score is
+            floored at 2/3, and a rung that was skipped takes that of the nearest one below.
+        worst_accuracy: The worst-group accuracy, where the groups are the partitions of test rows. On
+            benchmark tasks, a run that did not learn scores 0.
         verdict: The feature that the model relies on: `target`, `spurious`, `conjunction` (it needs both),
             or `unlearned` if it learned neither.
         counterexamples_needed: How many counterexamples it needs until it stops accepting the shortcut alone
@@ -117,9 +120,10 @@ class EntryPair(BaseModel):
     Attributes:
         a: The first entry's label.
         b: The second entry's label.
-        differences: `a` minus `b`, with a confidence interval and a p-value, for each metric that both have.
-            The keys are among `counterexamples_needed`, `t_only_error`, `worst_accuracy`, `mean_f`,
-            `s_only_error` and `ratio_rho` (predictability).
+        differences: `a` minus `b` for each metric that both have, with a confidence interval and a p-value
+            where a test is possible. Ladders' counts are subtracted as log2(1 + count). The keys are among
+            `counterexamples_needed`, `t_only_error`, `worst_accuracy`, `mean_f`, `s_only_error` and
+            `ratio_rho` (predictability).
     """
 
     a: str
@@ -136,7 +140,9 @@ class EntryPair(BaseModel):
 
 
 class Comparison(BaseModel):
-    """The result of `compare`: entries side by side, on the tasks that all of them have finished.
+    """The result of `compare`: entries side by side, on the grammar tasks that all of them have finished.
+
+    Synthetic tasks and users' tables are compared only if the entries share no grammar task.
 
     Attributes:
         schema_version: The version of this file format.
@@ -166,7 +172,10 @@ class Comparison(BaseModel):
     notes: list[str] = []
 
     def of_two(self, pair: EntryPair) -> "Comparison":
-        """Return a copy that is narrowed to one of `pairs`. Its p-values stay corrected for all the pairs."""
+        """Return a copy that is narrowed to one of `pairs`, except in `needed_by_group` and `notes`.
+
+        Its adjusted p-values stay corrected for all the pairs.
+        """
         labels = (pair.a, pair.b)
         tasks = {}
         for name, metrics_by_label in self.tasks.items():
@@ -186,7 +195,7 @@ class Comparison(BaseModel):
 def better_side(metric: str, difference: Difference) -> int:
     """Return 1 if the first entry of a pair is significantly better, -1 if the second is, and otherwise 0.
 
-    The test is not corrected for the number of pairs, so the answer does not depend on any other entries.
+    The test is not corrected for the number of pairs that were compared.
     """
     return difference.unadjusted_sign * COMPARED_METRICS[metric].better
 
@@ -309,7 +318,7 @@ def _compare_pairs(
 def _metric_differences(
     paired_tasks: Sequence[tuple[FinishedTask, FinishedTask]], on_user_table: bool
 ) -> dict[str, Difference]:
-    """Compute two entries' difference in each metric that both have, with the metric that ranks first."""
+    """Compute two entries' difference in each metric that both have. The ranking metric is listed first."""
     metrics = {name: metric.of_task for name, metric in COMPARED_METRICS.items()}
     if on_user_table:
         metrics |= _USER_TABLE_METRICS

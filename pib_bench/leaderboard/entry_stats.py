@@ -43,16 +43,17 @@ class Headline(BaseModel):
 
     Attributes:
         tasks: The number of grammar tasks.
-        correlations: The rank correlations, over tasks, of mean F with how easy the features are to learn.
+        correlations: The rank correlations of mean F with how easy the features are to learn, over the tasks
+            in which the probes for s and t learned their features, and neither they nor a sweep run diverged.
         mean_f: The paper's F-score, averaged over all grammar tasks, including those that the correlations
-            leave out. None if a run diverged.
+            leave out. None if a sweep run diverged. In a ladder, each rung's score is floored at 2/3.
         overall: The counterexamples needed, worst-group accuracy and verdicts over those tasks.
         doublings: The mean over tasks of log2(1 + counterexamples needed), which ranks entries without
-            rounding. None unless the entry has ladders.
+            rounding. A task without a count enters with its lower bound. None unless the entry has ladders.
         learning_rate: The learning rate and how it was chosen. None for a prompted model.
-        unlearned_tasks: The tasks in which the model did not learn with the most counterexamples that it
-            was given. They have no count, or only a lower bound.
-        unsolved_tasks: The tasks in which it learned, but no number of counterexamples tried was enough.
+        unlearned_tasks: The tasks in which, with some seed, the model did not learn with the most
+            counterexamples that it was given. They have no count, or only a lower bound.
+        unsolved_tasks: The other tasks in which, with some seed, no number of counterexamples was enough.
         unstable_tasks: The tasks in which some number of counterexamples was enough and a higher one was not.
     """
 
@@ -118,7 +119,9 @@ def compare_ratio_with_codelengths(entry: Entry) -> dict[str, Difference]:
     """Test whether the ratio MDL(s) / MDL(t) predicts mean F better than either codelength does alone.
 
     Returns:
-        The ratio's Spearman's rho minus that of each codelength, under the keys `spurious` and `target`.
+        The ratio's Spearman's rho minus that of MDL(s), under the key `spurious`, and minus that of -MDL(t),
+        under `target`. MDL(t) is negated because a harder right feature should lower F. A key is missing if
+        a correlation is undefined, or covers too few tasks.
     """
     tasks = entry.dataset.grammar_tasks(finished_tasks(entry, entry.runs))
     return dict(ratio_advantage(list(tasks.values())))
@@ -146,18 +149,20 @@ def mean_t_only_error(tasks: Collection[TaskResult]) -> float | None:
 
 
 def is_high_error(error: float) -> bool:
-    """Return whether an error rate is above the limit at which a group of rows counts as solved."""
+    """Return whether an error rate is above 10%, the level at which a count is measured."""
     return error > MAX_SOLVED_ERROR
 
 
 def hardest_tasks(tasks: Mapping[str, TaskResult]) -> list[str]:
     """Name the tasks that need the most counterexamples, the hardest first.
 
+    A task is left out if, with some seed, the model did not learn with the most counterexamples that it got.
+
     Returns:
         Up to `MAX_HARDEST_TASKS` tasks that each need more than all the rest or, if more than that many tie
         for the highest count, all of those. The list is empty if all tasks tie.
     """
-    # A task in which the model did not learn says nothing about how hard its shortcut is to give up.
+    # A task in which the model did not learn says nothing about how strongly it relies on the shortcut.
     log_counts = {
         name: log2_of_task_count(task) or 0 for name, task in tasks.items() if not task.ends_unlearned()
     }
@@ -172,10 +177,11 @@ def hardest_tasks(tasks: Mapping[str, TaskResult]) -> list[str]:
 
 
 def relies_on_shortcut(task: TaskResult) -> bool:
-    """Return whether the model relies on a task's shortcut with any number of counterexamples.
+    """Return whether the model shows any sign of relying on a task's shortcut.
 
-    In a ladder, it does if it needs counterexamples, has an unstable count, or needs both features at its
-    count. In a sweep, it does if it follows the shortcut or needs both features at any rate.
+    In a ladder, it does if its count is above 0 or unstable, or if it needs both features at its count. Rungs
+    that did not learn raise the count, so they can make this true too, unless no rung learned at all.
+    In a sweep, it does if it follows the shortcut or needs both features at one or more rates.
     """
     if not isinstance(task, LadderResult):
         return any(rate.verdict in _SHORTCUT_VERDICTS for rate in task.rates)
@@ -221,7 +227,8 @@ class SeedAgreement(NamedTuple):
     Attributes:
         tasks: The number of tasks.
         same_verdict: The number of tasks in which every seed gives the same verdict.
-        count_factor: The factor by which two seeds' counterexamples needed differ. None without ladders.
+        count_factor: The geometric mean of the factor by which two seeds' values of 1 + count differ.
+            None without ladders.
         mean_f_gap: The absolute difference in mean F. None with ladders, or if no two seeds have results.
         worst_accuracy_gap: The absolute difference in worst-group accuracy. None where `mean_f_gap` is.
     """

@@ -80,7 +80,7 @@ def _is_same_row(first: Entry, second: Entry) -> bool:
 
 
 def add_entry(entry: Entry, folder: Path, overwrite: bool) -> Path:
-    """Write a validated entry to the leaderboard's `entries/`, rebuild its JSON, and return the entry's path.
+    """Write a validated entry to `entries/`, rebuild `leaderboard.json`, and return the entry's path.
 
     Args:
         entry: The entry to add.

@@ -28,6 +28,7 @@ from pib_bench.tasks.release.manifest import is_contained_in_current_version
 
 _log = logging.getLogger(__name__)
 # A mean of few gaps is noisy, so it may exceed the usual gap between seeds by this many standard errors.
+# The standard error of n gaps is taken to be that usual gap divided by the square root of n.
 _MARGIN_STANDARD_ERRORS = 3
 
 
@@ -88,7 +89,7 @@ class Rerun(NamedTuple):
     def gap(self) -> float:
         """The largest absolute difference between the two runs' values.
 
-        If only one of them diverged, it is the largest gap that still passes in a sample of one rerun.
+        It is 0 if both diverged. If only one did, it is the largest gap that passes in a sample of one rerun.
         """
         metric = rerun_metric(self.stated)
         if self.stated.diverged and self.repeated.diverged:
@@ -100,7 +101,10 @@ class Rerun(NamedTuple):
 
 
 def sample_runs(entry: Entry, number: int, rng: random.Random) -> list[RunRecord]:
-    """Draw runs to repeat, taking probes and fine-tuning runs in turn so that each gets an equal share."""
+    """Draw up to `number` random runs to repeat. Calibration runs are never drawn.
+
+    Probes, ladders and sweep runs are taken in turn, so each gets an equal share until it runs out.
+    """
     runs_by_metric = defaultdict(list)
     for run in rng.sample(entry.runs, len(entry.runs)):
         if run.kind in _METRIC_BY_KIND:
@@ -151,7 +155,11 @@ def _train_again(
 
 
 def rerun_problems(reruns: Sequence[Rerun]) -> Iterator[str]:
-    """Yield a sentence for each kind of run whose reruns differ, on average, by more than seeds explain."""
+    """Yield a sentence for each kind of run whose reruns differ, on average, by more than seeds explain.
+
+    The limit on the mean of n gaps is 1 + 3 / sqrt(n) times the usual gap between two seeds. That gap was
+    measured on t5-small, not on the entry's model.
+    """
     gaps_by_metric = defaultdict(list)
     for rerun in reruns:
         gaps_by_metric[rerun_metric(rerun.stated)].append(rerun.gap)

@@ -19,7 +19,7 @@ _ROUNDING_ROWS = 2
 
 
 def corrected_verdict(finding: TableFinding, tests: int) -> TableVerdict:
-    """Return a finding's verdict after correcting for multiple comparisons.
+    """Return a finding's verdict after Bonferroni correction for multiple comparisons.
 
     Args:
         finding: Whether one model relies on one shortcut in a user's table.
@@ -36,7 +36,7 @@ def corrected_verdict(finding: TableFinding, tests: int) -> TableVerdict:
 
 
 def oversampled_partitions(result: RateResult, table: TableInfo) -> list[Partition]:
-    """List the partitions whose rows had to be repeated to fill one training set."""
+    """List the partitions whose rows were repeated to fill one training set, ignoring up to 2 repeats."""
     return [
         partition
         for partition, rows in result.train_rows.items()

@@ -1,8 +1,8 @@
 """Check whether an entry may be ranked on the leaderboard.
 
-An entry must use a ranked protocol and the released data, name a model that anyone can load, and hold exactly
-the runs that its protocol asks for, none of them a copy. Its metrics must follow from those runs. None of
-this proves that the runs took place: `pib_bench.leaderboard.reruns` repeats a sample of them.
+An entry must use a ranked protocol and the released data, pin its model's version, and hold exactly the runs
+that its protocol asks for, none of them an obvious copy. Its metrics must follow from those runs. None of
+this proves that the model exists or the runs took place: `pib_bench.leaderboard.reruns` repeats a sample.
 
 Each `*_problems` function yields reasons, as words that follow "it cannot be ranked:". A check may rely on
 the ones before it having passed, so only the first reason is meaningful.
@@ -37,11 +37,11 @@ _FLOAT_TOLERANCE = 1e-9
 _PUBLISHED_VECTOR_HASHES = {
     f"{LSTM_NAME}+glove.6B.50d.txt": "5d77cae4dcd274c02392453ba65d79b922f22c2b8a81beac12425b3bf5924c64",
 }
-# Two real probes can have equal codelengths, such as one bit a row throughout. They do not share this many
-# distinct values.
+# Two real probes can have equal codelengths, such as one bit a row throughout. They are very unlikely to
+# share this many distinct values.
 _MIN_DISTINCT_CODELENGTHS = 8
 # Two real tasks can have equal confusion counts if those are within a few rows of all right or all wrong.
-# They do not share this many counts that are further from both.
+# They are very unlikely to share this many counts that are further from both.
 _MIN_MIXED_COUNTS = 3
 _NEAR_PERFECT_ROWS = 5
 
@@ -111,7 +111,10 @@ def _protocol_problems(entry: Entry) -> Iterator[str]:
 
 
 def _dataset_problems(entry: Entry) -> Iterator[str]:
-    """Yield a reason unless the entry has all the ranked tasks of its dataset version, with their rows."""
+    """Yield a reason unless the entry has all the ranked tasks of its dataset version, with their rows.
+
+    A two-sided entry needs only the ranked tasks that have `t_only` rows.
+    """
     dataset = entry.dataset
     release = release_of(dataset.version)
     two_sided = entry.protocol.two_sided
@@ -136,7 +139,11 @@ def _dataset_problems(entry: Entry) -> Iterator[str]:
 
 
 def _model_problems(entry: Entry) -> Iterator[str]:
-    """Yield a reason unless anyone could load the entry's model, and train it as `evaluate` does."""
+    """Yield a reason unless the entry pins its model's version, and trains it in a way that `evaluate` does.
+
+    Only the form of the hash and the revision is checked, not that the model exists or is public. The plain
+    LSTM, and the one over the published GloVe vectors, need no revision.
+    """
     model = entry.model
     is_lstm = model.kind == "lstm"
     if is_lstm != (model.name.partition("+")[0] == LSTM_NAME):
@@ -181,8 +188,9 @@ def run_problems(entry: Entry) -> Iterator[str]:
 
 
 def _is_valid_early_stop(run: RunRecord, entry: Entry) -> bool:
-    """Return whether a calibration run's codelength limit is high enough to rule out its learning rate.
+    """Return whether a calibration run's codelength limit for early stopping is high enough to be fair.
 
+    The limit must be at least `calibration.close` times the task's best codelength at any learning rate.
     The limit is only compared with the best codelength, not recomputed, since shards may round differently.
     """
     calibration = entry.protocol.calibration
@@ -238,6 +246,7 @@ def is_same_model(a: ModelInfo, b: ModelInfo) -> bool:
 def find_copied_run(entry: Entry, other: Entry) -> RunRecord | None:
     """Return a run of `entry` that is also in `other`, if `other` is of another model or model name.
 
+    Runs match by `_run_fingerprints`, so a copy with a new key is found only if it has varied codelengths.
     Entries of the same model under the same name may share runs, so the result for those is None.
     """
     if is_same_model(entry.model, other.model) and entry.model.name == other.model.name:
@@ -252,7 +261,10 @@ def find_copied_run(entry: Entry, other: Entry) -> RunRecord | None:
 
 
 def _run_fingerprints(run: RunRecord) -> list[object]:
-    """List the values that identify a run: its key and, since a key is easily replaced, its codelengths."""
+    """List the values that identify a run: its key and, since a key is easily replaced, its codelengths.
+
+    Codelengths with fewer than `_MIN_DISTINCT_CODELENGTHS` distinct values are left out.
+    """
     fingerprints: list[object] = [run.key]
     if len(set(run.block_bits)) >= _MIN_DISTINCT_CODELENGTHS:
         fingerprints.append(tuple(run.block_bits))
@@ -260,7 +272,7 @@ def _run_fingerprints(run: RunRecord) -> list[object]:
 
 
 def _copied_run_problems(entry: Entry) -> Iterator[str]:
-    """Yield a reason for each run that has the key or the codelengths of an earlier run in the entry."""
+    """Yield a reason for each run that shares one of its `_run_fingerprints` with an earlier run."""
     run_by_fingerprint: dict[object, RunRecord] = {}
     for run in entry.runs:
         for fingerprint in _run_fingerprints(run):

@@ -1,6 +1,6 @@
-"""Everything that a person reads: terminal text, tables, plots and HTML pages.
+"""Results as a person reads them: terminal text, tables, plots and HTML pages.
 
 A `describe_*` function turns a typed result into the blocks of `document`. `terminal`, `html` and `export`
-render those blocks, and `charts` and `plotting` draw figures. Verdicts, thresholds and tests belong to the
-lower layers: this one only words and formats them.
+render those blocks, and `charts` and `plotting` draw figures. Verdicts and significance tests belong to the
+lower layers, and this one words and formats them.
 """

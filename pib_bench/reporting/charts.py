@@ -192,7 +192,7 @@ def _lay_out_single_chart(figure: Figure, chart: Chart, lines_by_label: dict[str
         figure.legend(lines, labels, loc="outside right center", ncols=legend_columns, fontsize=9)
         figure.set_size_inches(6.4 + 2.2 * legend_columns, 5.2)
         return
-    # The labels are models' names, which may be long and many.
+    # The labels may be models' names, which can be long and many.
     legend_columns = 2 if max(map(len, labels)) <= _MAX_SHORT_LABEL_LENGTH else 1
     legend = figure.legend(lines, labels, loc="outside upper center", ncols=legend_columns)
     legend_box = legend.get_window_extent()

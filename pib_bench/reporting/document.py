@@ -1,7 +1,7 @@
 """Describe a result for a reader, independently of the output format.
 
-A `describe_*` function elsewhere in this package turns a result into a list of blocks. `terminal`, `html` and
-`export` render those blocks, so every format shows the same numbers.
+A `describe_*` function elsewhere in this package turns a result into a list of blocks. `terminal` and `html`
+render those blocks, and `export` renders the tables, so the formats take their numbers from one place.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -25,7 +25,7 @@ class Column(Generic[Row]):
         style: A format specification such as `.1%`. A column that has one is numeric, and aligned right.
         key: The column's name in a CSV file. By default, the name of the attribute.
         text: Returns the text to show in place of the formatted value. Sorting and CSV still use the value.
-        detail: Returns a second, smaller line for the cell. LaTeX leaves it out.
+        detail: Returns a second, smaller line for the cell. CSV and LaTeX leave it out.
         link: Returns the address that the cell links to in HTML.
         wrap: Whether a narrow terminal may break the cell over several lines.
     """

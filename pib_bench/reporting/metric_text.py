@@ -42,7 +42,11 @@ def format_verdict(verdict: Verdict | None) -> str:
 
 
 def format_needed(needed: CounterexamplesNeeded | None) -> str:
-    """Format the counterexamples needed with their range, as in `12 (9 to 16)` or `257 or more`."""
+    """Format the counterexamples needed with their range, as in `12 (9 to 16)` or `257 or more`.
+
+    For a geometric mean over tasks, the range is a 95% confidence interval. Otherwise it holds the counts
+    that the runs leave open. None gives a dash.
+    """
     if needed is None:
         return "-"
     text = _count_with_range(needed)
@@ -73,7 +77,7 @@ def format_mean_needed(needed: CounterexamplesNeeded | None) -> str:
 
 
 def format_task_needed(task: TaskResult) -> str:
-    """Format the counterexamples needed in one task, or return `did not learn` if none of its runs did."""
+    """Format the counterexamples needed in one task, or return `did not learn` if no run learned it."""
     if task.imputed_count is not None:
         return DID_NOT_LEARN
     return format_needed(task.counterexamples_needed)

@@ -46,7 +46,7 @@ FEATURE_STYLES = {feature: STYLES[SERIES_STYLES[feature]] for feature in ("t", "
 _CREATOR = "pib-bench"
 # Recognises a figure that any release wrote, by the creator in its metadata, so that it may be replaced.
 FIGURE_TYPE = file_matching(_CREATOR.encode(), "a figure of pib-bench")
-# Dates are left out, so that the same result always gives the same bytes.
+# Dates are left out, so that saving the same figure again gives the same bytes.
 _METADATA_BY_FORMAT: dict[str, dict[str, str | None]] = {
     "svg": {"Date": None, "Creator": _CREATOR},
     "pdf": {"CreationDate": None, "Creator": _CREATOR},

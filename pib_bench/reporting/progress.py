@@ -83,7 +83,7 @@ def format_time_estimate(estimate: TimeEstimate) -> str:
 
 @contextmanager
 def show_progress(printer: Printer, start: Progress) -> Iterator[Callable[[Progress], None]]:
-    """Show progress as a bar in a terminal, and otherwise as one line a minute in the log.
+    """Show progress as a bar in a terminal, and otherwise as at most one line a minute in the log.
 
     Yields:
         The function to call with each new state.
@@ -117,7 +117,7 @@ class LiveResults:
     """Describes each task's result once, as the next line of a table that grows during an evaluation.
 
     There are two such tables. The first has each task's count of counterexamples, as its ladder ends. The
-    second has each task's full result, as its probes end.
+    second has each task's full result, as its probes end. A user's table in its own proportions gets neither.
     """
 
     def __init__(self) -> None:

@@ -110,6 +110,9 @@ def grammar_styles(entry: Entry) -> Mapping[str, str]:
 def extractability_charts(entry: Entry) -> list[Chart]:
     """Chart each task's mean F against its MDL(s) / MDL(t) on a log scale, as in the paper's Figure 3.
 
+    If the entry has results on grammar tasks, only those that its overall metrics cover are drawn. A hollow
+    marker is a task that the correlations leave out.
+
     Returns:
         One scatter chart with numbered points, or no chart if no task has both values.
     """

@@ -1,7 +1,9 @@
 """State an entry's main result in sentences: how many counterexamples the model needs.
 
-That number is the model's *count*. A *ladder* finds it for one task by fine-tuning afresh with 0, 2, 4, 8...
-counterexamples, and each of those runs is a *rung*. The entry's count is the geometric mean over its tasks.
+The model's *count* is how many it needs until it stops accepting the shortcut alone or, under a two-sided
+protocol, until it also accepts the right feature alone. A *ladder* finds it for one task by fine-tuning
+afresh with 0, 2, 4, 8... counterexamples, and each of those runs is a *rung*. The entry's count is the
+geometric mean over its grammar tasks, with 1 added to each count first and subtracted afterwards.
 """
 
 from collections import defaultdict
@@ -33,8 +35,8 @@ def summarize_ladders(entry: Entry) -> list[str]:
     """Say how many counterexamples the model needs, in which tasks the most, and how predictable that was.
 
     Returns:
-        Short paragraphs, the main result first. While tasks are unfinished, they give an estimate instead.
-        The list is empty if the entry has no ladders.
+        Short paragraphs, the main result first. While ladders are unfinished, they give an estimate instead,
+        or say why there is none. The list is empty if the entry has no ladders on grammar tasks.
     """
     tasks = entry.dataset.grammar_tasks(entry.tasks)
     planned = overall_count_tasks(entry)

@@ -72,7 +72,7 @@ class SiteLinks(NamedTuple):
 
 
 def export_tables(entry: Entry) -> dict[str, str]:
-    """Render an entry's tables as CSV and LaTeX, and return each file's text by the end of its name."""
+    """Render an entry's tables as CSV and LaTeX, and return each text by a suffix such as `mdl.csv`."""
     note = seeds_note(entry)
     learning_rate = learning_rate_of(entry)
     if learning_rate:

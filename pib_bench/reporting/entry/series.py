@@ -115,7 +115,7 @@ def describe_series(rows: Sequence[SeriesRow]) -> list[Block]:
 
 
 def _describe_user_table_series(rows: Sequence[SeriesRow]) -> list[Block]:
-    """Describe entries on a user's own table, with the verdicts corrected for the number of entries."""
+    """Describe entries on a user's own table, with Bonferroni correction of the verdicts for their number."""
 
     def verdict(row: SeriesRow) -> str | None:
         finding = _finding(row)

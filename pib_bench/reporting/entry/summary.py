@@ -1,7 +1,9 @@
 """Describe a finished entry for the terminal. The HTML report reuses these paragraphs.
 
 A task's *verdict* names the feature that the model relies on after fine-tuning. Its *count* is the number of
-counterexamples that the model needs. A task is *kept* for the correlations if probes learn both its features.
+counterexamples that the model needs until it stops accepting the shortcut alone or, under a two-sided
+protocol, until it also accepts the right feature alone. A task is *kept* for the correlations if probes learn
+both its features, and neither those probes nor a sweep run diverge.
 """
 
 from collections.abc import Collection
@@ -78,7 +80,10 @@ def verdict_table_title(entry: Entry) -> str:
 
 
 def summarize_verdicts(entry: Entry) -> str | None:
-    """Sum up which features the model relies on over its grammar tasks. None if it has no such task."""
+    """Sum up which features the model relies on over its grammar tasks. None if it has no such task.
+
+    For an entry with ladders, the text has only the caveats on its counts, and may be empty.
+    """
     if entry.overall is None:
         return None
     if entry.uses_ladder:
@@ -150,14 +155,17 @@ def _describe_correlations(entry: Entry) -> list[Block]:
     ]
     if reportable_rho(entry.correlations.ratio) is not None:
         blocks += ["", correlation_table(entry.correlations), ""]
-    # For an entry with ladders, `summarize_ladders` says this at the very end of the output.
+    # For an entry with ladders, `summarize_ladders` says this at the end of `evaluate`'s output.
     if not entry.uses_ladder:
         blocks.append(summarize_predictability(entry.correlations.ratio, tasks))
     return [*blocks, *ratio_advantage_sentences(entry)]
 
 
 def ratio_advantage_sentences(entry: Entry) -> list[str]:
-    """Say whether the ratio MDL(s) / MDL(t) predicts mean F better than each codelength does alone."""
+    """Say whether the ratio MDL(s) / MDL(t) predicts mean F better than each codelength does alone.
+
+    A comparison is left out if a correlation is undefined, or too few tasks are kept.
+    """
     return [
         f"The ratio orders the tasks {_COMPARISON_BY_SIGN[difference.sign]} {MDL_FORMULAS[measure]} alone: "
         f"the difference in rho is {format_difference(difference, '.2f')}."

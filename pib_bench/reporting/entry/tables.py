@@ -59,7 +59,7 @@ def _is_kept(row: TaskRow) -> bool | None:
 
 
 def _verdict_rungs(row: TaskRow) -> str | None:
-    """List the numbers of counterexamples at which a ladder's seeds were judged, without repeats."""
+    """List the numbers of counterexamples in the rungs that gave the seeds' verdicts, without repeats."""
     if not isinstance(row.result, LadderResult):
         return None
     return ", ".join(str(rung) for rung in dict.fromkeys(row.result.verdict_rungs))
@@ -139,13 +139,13 @@ def mdl_table(entry: Entry) -> Table:
     """Tabulate the paper's measures for each task: the probes' codelengths and accuracies, and mean F."""
     columns = list(_MDL_COLUMNS)
     if entry.uses_ladder:
-        # A ladder stops before F is high enough to define s-rate*.
+        # A ladder may stop before F is high enough to define s-rate*.
         columns.remove(_S_RATE_COLUMN)
     return Table(columns, task_rows(entry))
 
 
 def csv_table(entry: Entry) -> Table:
-    """Tabulate every metric of each task for a CSV file, where ranges and notes need columns of their own."""
+    """Tabulate each task's main metrics for a CSV file, where ranges and notes need columns of their own."""
     columns = [
         *_MDL_COLUMNS,
         _VERDICT_COLUMN,
@@ -232,7 +232,7 @@ def _unlearned_tasks_detail(headline: Headline) -> str | None:
 
 
 def _t_only_detail(headline: Headline) -> str | None:
-    """Give the mean `t_only` error's confidence interval, and its number of tasks if some are left out."""
+    """Give the mean `t_only` error's interval, and its number of tasks if the count is a lower bound."""
     overall = headline.overall
     if overall is None or overall.t_only_error is None:
         return None
@@ -278,7 +278,7 @@ _LEARNING_RATE_COLUMN = HeadlineColumn(
 
 
 def count_column(two_sided: bool) -> HeadlineColumn:
-    """Make the column of the counterexamples needed over all tasks. It sorts by the unrounded mean."""
+    """Make the column of the counterexamples needed over all tasks. Ladders sort by the unrounded mean."""
 
     def sort_value(headline: Headline) -> float | None:
         if headline.doublings is not None:
@@ -311,7 +311,7 @@ def headline_columns(uses_ladder: bool, two_sided: bool = False) -> list[Headlin
 
 
 def paper_metric_columns(has_ladders: bool) -> list[HeadlineColumn]:
-    """List the columns of an entry's secondary metrics: its verdicts, mean F, and number of kept tasks."""
+    """List the columns of an entry's verdicts, its mean F, and how many tasks its correlations cover."""
     if has_ladders:
         columns = [_verdict_count_column("Tasks where it needs both features", "conjunction")]
     else:

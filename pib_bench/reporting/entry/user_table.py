@@ -222,7 +222,7 @@ class UserTableReport:
         return f"To settle it, label more rows that are {groups}."
 
     def _rows_to_add_sentence(self, partition: Partition, needed: CounterexamplesNeeded) -> str:
-        """Say how many rows of one partition would close its gap, or why that is unknown."""
+        """Say how many new rows of a partition should bring its gap down to 10 points, if that is known."""
         which_rows = f"that are {self._labels.meaning(partition)}"
         if needed.count is not None:
             bounds = f"{needed.least:,} to {needed.most:,}" if needed.most else f"at least {needed.least:,}"

@@ -2,7 +2,8 @@
 
 The leaderboard is shown in *sections*. A section is one ranking, to which the two-sided results of the same
 models may be joined, so that each model has one line. The *archive* holds the rankings under earlier versions
-of the protocols. A *count* is the number of counterexamples that a model needs.
+of the protocols. A *count* is the number of counterexamples that a model needs until it stops accepting the
+shortcut alone or, under a two-sided protocol, until it also accepts the right feature alone.
 """
 
 from collections.abc import Callable
@@ -206,12 +207,12 @@ class BoardSection(NamedTuple):
         return [*definitions, f"{_COUNT_NOTE} {_RANK_NOTE}"]
 
     def error_chart(self, ranking: BoardTable) -> Chart:
-        """Chart the error curves of one of this section's rankings. A model has the same colour in each."""
+        """Chart the error curves of one of this section's rankings. A label has the same colour in each."""
         curves = {row.label: ErrorCurve(row.curve, row.curve_measured, row.needed) for row in ranking.rows}
         return curves_chart(curves, ranking.two_sided, [line.any_row.label for line in self.lines()])
 
     def detail_tables(self) -> list[DetailTable]:
-        """Tabulate the main ranking by type of shortcut, by grammar, and in the paper's own metrics."""
+        """Tabulate the main ranking in the paper's metrics and, with ladders, by shortcut and grammar."""
         rows = self.ranking.rows
         group_titles: dict[str, None] = {}
         for row in rows:
@@ -309,7 +310,7 @@ def board_sections(board: Board, archive: bool) -> list[BoardSection]:
 
 
 def section_notes(section: BoardSection) -> list[str]:
-    """List the notes under a section's main table: how neighbours compare, and caveats on single models."""
+    """List the notes under a section's main table: caveats and, with ladders, how neighbours compare."""
     ranking = section.ranking
     notes = []
     if ranking.ranks_by_count:

@@ -1,6 +1,7 @@
 """Describe a comparison of entries, for the terminal, the leaderboard's site and LaTeX.
 
-The two entries of a pair are called A and B. A *count* is the number of counterexamples that a model needs.
+The two entries of a pair are called A and B. A *count* is the number of counterexamples that a model needs
+until it stops accepting the shortcut alone or, if two-sided, until it also accepts the right feature alone.
 Entries with *ladders* (runs with 0, 2, 4, 8... counterexamples, each of them a *rung*) are judged by their
 counts. Entries with *sweeps* (runs at a few fixed rates) are judged by worst-group accuracy.
 """
@@ -72,7 +73,7 @@ _METRIC_FORMATS = {
 
 
 def describe_comparison(comparison: Comparison) -> list[Block]:
-    """Describe a comparison: which entry of each pair is better, then the tables, method and terms."""
+    """Describe a comparison: which entry of each pair is better, if either, then the tables and notes."""
     pair_count = len(comparison.pairs)
     blocks: list[Block] = [
         summarize_pair(pair, comparison.two_sided, pair_count) for pair in comparison.pairs
@@ -246,8 +247,8 @@ def _format_task_count(task: TaskFigures) -> str:
 def summarize_pair(pair: EntryPair, two_sided: bool = False, pairs: int = 1) -> str:
     """Say which of two entries is better in the metric that ranks them and, for sweeps, in any other.
 
-    The answer comes from the pair's own test, so it does not depend on which other entries were compared. If
-    it does not survive Holm's correction, the text says so.
+    The text may instead say that the tasks cannot tell the two apart, or allow no test. The answer comes from
+    the pair's own uncorrected test. If it does not survive Holm's correction, the text says so.
 
     Args:
         pair: The two entries.

@@ -1,4 +1,4 @@
-"""Render the leaderboard's website: the rankings, and a page for each entry, pair of entries and task."""
+"""Render the leaderboard's website: the rankings, and a page for each entry, task and pair in a ranking."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
