@@ -86,7 +86,7 @@ def _rows(
 def _find_header(lines: list[str], wanted: Sequence[str], origin: str) -> tuple[int, str, list[str]]:
     """Find the header and the delimiter that match the most of the `wanted` column names.
 
-    Any lines above the header are taken for a title, and skipped.
+    The header must start within the first `TITLE_LINES` lines. Those above it are taken for a title.
 
     Returns:
         The index of the header's last line, the delimiter, and the column names.

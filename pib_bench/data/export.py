@@ -20,6 +20,6 @@ def record_of(placed: PlacedRow, own: OwnRows) -> dict[str, object]:
 
 
 def records_with_splits(own: OwnRows) -> list[dict[str, object]]:
-    """Return every usable row as a dict that includes its split, in the order of the user's table."""
+    """Return every usable row as a dict that includes its split, sorted by file name and then by position."""
     in_order = sorted(own.placed, key=lambda placed: placed.row.place)
     return [record_of(placed, own) | {"split": placed.fold} for placed in in_order]

@@ -1,7 +1,8 @@
 """Assign each row of a user's table to the train, validation or test split, which the code calls a fold.
 
 The assignment is stratified by partition (whether a row has the shortcut, and whether it has the shortcut's
-label), keeps each group of related rows together, and does not depend on the order of the rows.
+label), keeps each group of related rows together, and does not depend on the order of the rows. Validation
+and test splits that the user gave are kept as they are.
 """
 
 from collections import Counter, defaultdict
@@ -51,7 +52,10 @@ def place_rows(loaded: LoadedTable, partitions: Sequence[Partition], even: bool)
         loaded: The table.
         partitions: Each row's partition, by which the splits are stratified.
         even: Whether every partition is split 70/10/20. Otherwise a small partition gives up to half of its
-            rows to the test split.
+            rows to the test split. It has no effect if the user gave splits.
+
+    Returns:
+        The rows with their splits, in another order than `loaded.rows`.
     """
     homes = [loaded.table.folds.get(row.place, "train") for row in loaded.rows]
     rows = list(map(PlacedRow, loaded.rows, partitions, homes, loaded.groups))
@@ -67,7 +71,7 @@ def place_rows(loaded: LoadedTable, partitions: Sequence[Partition], even: bool)
 
 
 def validated_on_test_rows(rows: Sequence[PlacedRow], staying: Collection[str]) -> list[PlacedRow]:
-    """Move half of the test split to validation, and the former validation split to training.
+    """Move about half of the test split to validation, and the former validation split to training.
 
     This is for a model that may have been trained on all but the test rows. The groups of related rows that
     `staying` names remain in the test split.
@@ -85,7 +89,7 @@ def validated_on_test_rows(rows: Sequence[PlacedRow], staying: Collection[str]) 
 
 
 def _shares(rows: int) -> Shares:
-    """Return each split's fraction of a partition of this size, aiming for at least 50 test rows."""
+    """Return each split's fraction of a partition. The test split gets 20%, or up to 50% to reach 50 rows."""
     test = min(0.5, _WANTED_TEST_ROWS / rows)
     if test <= FOLD_SHARES["test"]:
         return FOLD_SHARES

@@ -1,7 +1,7 @@
 """Find the groups of related rows in a user's table, such as near-duplicates.
 
-A group stays within one split, to prevent leakage. Its rows are not independent, so statistical tests count
-them as fewer rows.
+A group stays within one split, to prevent leakage. Its rows are not independent, so it is also recorded for
+the statistical tests that use an effective sample size.
 """
 
 from collections import Counter
@@ -26,7 +26,8 @@ def grouped(table: Table, source: Source) -> Table:
     Two rows are related if the user's group column says so, if their texts differ only in case, spacing or
     style of quotes, or if they are near-duplicates (unless the option `near_copies` is `apart`). Two text
     pairs are also related if they share their first text, like an NLI premise, or if one is the other
-    reversed. The result does not depend on the order of the rows.
+    reversed. A group is a connected component of these relations, so two of its rows may be related only
+    through others. The result does not depend on the order of the rows.
     """
     if (near := source.options["near_copies"]) not in ("group", "apart"):
         raise PibBenchError(f"{option_name('near_copies')} is group or apart, not {near!r}.")

@@ -19,9 +19,10 @@ RELATED = "the text or group of a {} row, or a near copy of its text"
 
 
 def rows_to_train(table: Table, source: Source) -> Table:
-    """Drop the training and validation rows that are related to a row of a later split.
+    """Drop the training and validation rows that are related to a labelled row of a later split.
 
-    If the user's splits have no labelled rows to test on, they are discarded, so that new ones are made.
+    The order is train, validation, test. Without labelled test rows, the validation split becomes the test
+    split. If that has none either, the user's splits are discarded, so that new ones are made.
 
     Raises:
         PibBenchError: No training row would be left.
@@ -48,7 +49,7 @@ def without_training_rows(table: Table, source: Source, related: set[Place], rea
     `reason` completes the sentence "Left out 3 rows with ...".
 
     Raises:
-        PibBenchError: No training row would be left.
+        PibBenchError: No row would be left outside the test split.
     """
     training = {
         place for place, _ in table.records if place in table.groups and table.folds.get(place) != "test"
@@ -65,12 +66,17 @@ def like_training_rows(table: Table) -> set[Place]:
 
 
 def rows_to_scan(table: Table, source: Source) -> Table:
-    """Keep the training and validation rows, so that the test rows do not influence which cues are found."""
+    """Keep the training and validation rows, so that the test rows do not influence which cues are found.
+
+    If the user gave no labelled test or validation split, all rows are kept.
+    """
     return _of_folds(rows_to_train(table, source), ("train", "validation"), "The test rows are left out.")
 
 
 def rows_to_check(table: Table, source: Source) -> Table:
     """Keep the test rows that are not related to a training row. If the user gave no splits, keep all rows.
+
+    Without labelled test rows, the validation split takes the test split's place.
 
     Raises:
         PibBenchError: No labelled test row would be left.
@@ -93,9 +99,9 @@ def rows_to_check(table: Table, source: Source) -> Table:
 
 
 def _with_test_rows(table: Table, source: Source) -> tuple[Table, dict[SplitName, set[Place]]]:
-    """Return the table and the labelled rows of each split.
+    """Return the table and the labelled rows of each split, which are none if the user gave no splits.
 
-    If the test split has no labels, as in GLUE, it is dropped and the validation split takes its place.
+    If the test split has no labels, as in GLUE, and the validation split has some, the latter replaces it.
     """
     labelled: dict[SplitName, set[Place]] = {fold: set() for fold in SPLIT_NAMES}
     if not table.folds:

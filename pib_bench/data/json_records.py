@@ -21,7 +21,7 @@ def read_json(lines: list[str], wanted: Sequence[str], origin: str) -> Table:
     """Read the `wanted` keys of each JSON object as a table's columns. A missing key is an empty cell.
 
     Raises:
-        PibBenchError: The JSON is malformed, or no object has one of the wanted keys.
+        PibBenchError: The JSON is malformed, or a wanted key is missing from every object.
     """
     is_array = next(filter(None, map(str.strip, lines)), "").startswith("[")
     rows, unit = (_array(lines, origin), "record") if is_array else (json_objects(lines, origin), "line")

@@ -53,6 +53,9 @@ class LabelColumn(NamedTuple):
 def read_labels(table: Table, source: Source) -> LabelColumn:
     """Normalise a table's labels, merge their spellings, and decide which values mean "no label".
 
+    With the option `exact_labels`, or classes that the dataset declares, variants such as `other` and
+    `other.` are merged only for the label that the option `positive` names.
+
     Raises:
         PibBenchError: There are too many labels, or a label is ambiguous and the user must say what it means.
     """
@@ -138,7 +141,8 @@ def _minus_one_is_none(
         return meaning != "class"
     others = Counter({label: size for label, size in counts.items() if label != "-1"})
     against_one = others["1"] > (1 - RARE_SHARE) * others.total()
-    # Here -1 is clearly a class: one of two, or a step on a scale with other negative values.
+    # Here -1 is taken for a class: it is one of two, over 98% of the other labels are 1, or it is a step
+    # on a scale with other negative values.
     if len(others) < 2 or against_one or any(map(_NEGATIVE_NUMBER.fullmatch, others)):
         return False
     marked = {place for (place, _), label in zip(table.records, labels, strict=True) if label == "-1"}

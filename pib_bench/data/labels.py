@@ -67,7 +67,7 @@ def list_labels(loaded: LoadedTable) -> str:
 def require_one_spelling(labels: Collection[str], column: LabelColumn, table: Table) -> None:
     """Raise `PibBenchError` if two labels mean the same truth value, such as `yes` and `1`.
 
-    If the user named a positive label, only synonyms of that label are an error.
+    If the user named a positive label, only synonyms of that label are an error. `-1` is never one.
     """
     for truth in (True, False) if column.wanted is None else {as_truth(column.wanted)} - {None}:
         # Where -1 is kept beside 0, it is a class of its own.
@@ -85,7 +85,9 @@ def choose_positive(loaded: LoadedTable) -> Positive:
     means yes, or else the one that is significantly more common with the shortcut.
 
     Raises:
-        PibBenchError: The label cannot be determined, or the shortcut predicts the opposite of the default.
+        PibBenchError: The label cannot be determined, the labels look misspelled, or the shortcut holds in
+            all rows or none. Also if `positive` is not given, and the label that means yes is significantly
+            less common with the shortcut.
     """
     column, table, source = loaded.column, loaded.table, loaded.source
     rows, listed = loaded.rows, list_labels(loaded)
@@ -159,6 +161,9 @@ def _rare_labels(rows: Sequence[Observation], names: dict[str, str], table: Tabl
 def lookalike_warnings(label: str, loaded: LoadedTable) -> list[TableWarning]:
     """Return a warning if other labels are spelled much like `label`.
 
+    Nothing is checked with the option `exact_labels`, or in a table with only two labels. Declared classes,
+    labels with digits and negations such as `unsafe` for `safe` are not reported.
+
     Raises:
         PibBenchError: A similar label is its singular or plural, or is so rare that it is probably a typo.
     """
@@ -222,7 +227,7 @@ def raises_odds(with_cue: float, without: float) -> bool:
 
 
 def _link(rows: Sequence[Observation], label: str) -> _Link:
-    """Measure the association between the shortcut and a label, with Fisher's exact test at 5%."""
+    """Measure the association between the shortcut and a label, with Fisher's exact test (two-sided, 5%)."""
     cells = Counter((row.shortcut, row.label == label) for row in rows)
     square = [[cells[shortcut, True], cells[shortcut, False]] for shortcut in (True, False)]
     if not all(map(sum, square)):

@@ -18,7 +18,8 @@ from pib_bench.data.words import WORD
 # The later ones are applied in turn to break up loose clusters, and no pair can meet the last.
 _OVERLAPS = (0.5, 0.7, 0.85, 0.95, 2)
 _GROUP_OVERLAP = 0.4
-# A word in at most this fraction of the rows is rare, and a cluster with more of them is large.
+# A word in at most this fraction of the texts is rare. A cluster is large if it has more than this fraction
+# of the texts, and more than `_SMALL_GROUP` texts.
 _RARE_SHARE = 0.05
 _SMALL_GROUP = 20
 # Large clusters are kept if together they have at most this fraction of the rows. Templated text would have
@@ -28,7 +29,7 @@ _LARGE_SHARE = 0.25
 _LEAST_SHARED_WORDS = 4
 # Texts that share this many words need not share a rare one.
 _MANY_WORDS = 20
-# MinHash. Two texts at the lowest threshold share a band with probability 0.95, and closer ones nearly
+# MinHash. Two texts at the lowest threshold share a band with probability 0.96, and closer ones nearly
 # always.
 _BANDS, _BAND_HASHES = 24, 3
 _FEATURES = 2**22
@@ -37,11 +38,14 @@ Numbers = NDArray[np.int64]
 
 
 def near_copy_pairs(texts: Sequence[str]) -> Numbers:
-    """Return pairs of indices into `texts`, enough to connect each text to all of its near-duplicates.
+    """Return pairs of indices into `texts` whose connected components are the groups of near-duplicates.
 
-    Near-duplicates share at least half of their weighted words. The shared words must include a rare one,
-    unless there are many of them. So texts that one template makes from a few common words are not
-    near-duplicates. Where pairs chain into a large or loose cluster, a stricter threshold applies.
+    Near-duplicates have a weighted Jaccard similarity of at least 0.5. They must also share 20 words, or 4
+    that include a rare one. So short texts that one template makes from common words are not near-duplicates.
+    Where pairs chain into a large or loose cluster, a stricter threshold applies.
+
+    Returns:
+        An array of shape (pairs, 2). The search is approximate, so it can miss some near-duplicates.
     """
     hasher = HashingVectorizer(
         analyzer=WORD.findall, n_features=_FEATURES, binary=True, norm=None, dtype=np.float32

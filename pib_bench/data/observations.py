@@ -42,7 +42,7 @@ class Observations:
 
     Attributes:
         kept: The usable rows.
-        incomplete: The locations of rows that lack a text or a label.
+        incomplete: The locations of rows that lack a text or a label. Rows with neither are not listed.
         unlabelled: The locations of rows whose label means "no label", such as `nan`, by that label.
         repeats: Duplicates of a row in `kept`.
         conflicts: Rows with the same text but different labels, or different values in a shortcut's column.
@@ -106,7 +106,10 @@ def observe(table: Table, column: LabelColumn, source: Source) -> Observations:
 
 
 def _holds(rows: list[Candidate], table: Table, source: Source, shortcut: Source) -> list[bool]:
-    """Return whether one shortcut holds in each row. Each row's `mark` must still be all of its cells."""
+    """Return whether one of `source`'s shortcuts holds in each row.
+
+    Here each row's `mark` must hold all of its cells. The one in this shortcut's column is picked from them.
+    """
     if shortcut.mark_column is not None:
         place = source.columns.index(shortcut.mark_column, source.text_columns + 1)
         rows = [row._replace(mark=cast(Sequence[object], row.mark)[place]) for row in rows]

@@ -36,7 +36,8 @@ from pib_bench.results.user_table import COUNTERPARTS, LabelNames, TableInfo
 from pib_bench.tasks.rows import TaskRows
 
 MIN_PARTITION_ROWS = 40
-# The minimum for `both` and `neither` if a table keeps its own proportions. Counterexamples then have none.
+# The minimum for `both` and `neither` if a table keeps its own proportions. One counterexample in the test
+# split is then enough.
 MIN_FITTING_ROWS = 20
 
 
@@ -52,7 +53,8 @@ class OwnRows:
         given_splits: Whether the user supplied the test split.
         observations: The usable rows, and those that were dropped.
         notes: Messages for the user on how the table was read.
-        unlinked: An explanation if the shortcut is not clearly associated with the label, and otherwise None.
+        unlinked: An explanation if the shortcut's association with the label is weak or not significant, and
+            otherwise None. It is also None if the shortcut clearly goes against the label.
     """
 
     source: Source
@@ -91,9 +93,11 @@ class OwnRows:
         return self.size("s_only") / sum(map(self.size, CORE_PARTITIONS))
 
     def shortages(self, folds: Sequence[SplitName] = SPLIT_NAMES) -> list[str]:
-        """Describe each partition that has too few rows, overall or in one of the splits `folds`.
+        """Describe the partitions that have too few rows. An empty list means that the table is large enough.
 
-        The minimum depends on the option `mix`. An empty list means that the table is large enough.
+        `both` and `neither` have a minimum, and with `mix="paper"` so does `s_only`. Only the first of three
+        checks that fails is reported: their total sizes, their sizes in the splits `folds`, and whether the
+        test split has a counterexample.
         """
         paper = self.source.mix == "paper"
         least = MIN_PARTITION_ROWS if paper else MIN_FITTING_ROWS

@@ -45,7 +45,7 @@ class Source:
     def mix(self) -> str:
         """How training sets are drawn: `data` keeps the table's proportions, and `paper` does not.
 
-        The paper's mix drops the rows that have the label without the shortcut.
+        The paper's mix does not train on the rows that have the label without the shortcut.
         """
         return self.options["mix"] or "data"
 

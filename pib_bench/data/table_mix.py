@@ -2,8 +2,9 @@
 
 Counterexamples are the rows that have the shortcut without its label (`s_only`) or the label without the
 shortcut (`t_only`), and a rate is their combined fraction of a training set. Between 0 and the table's own
-rate, the two kinds keep their ratio. Above it both grow, up to the balanced rate, at which the shortcut is
-equally common under both labels.
+rate, the two kinds keep their ratio. Above it one or both grow, up to the balanced rate, at which the
+shortcut is equally common under both labels. That balance is not reached if the training split lacks one
+kind, or if the shortcut is already more common under the other label.
 """
 
 import math
@@ -27,7 +28,7 @@ _BINDING_ROWS = 20
 def training_size(table: TableInfo, most: int) -> int:
     """Return the largest training set size, up to `most`, that keeps the table's proportions without repeats.
 
-    Partitions with very few rows do not limit the size.
+    A partition with under 20 rows, or with no training rows, does not limit the size.
     """
     total = sum(table.rows.values())
     binding = [part for part, rows in table.rows.items() if rows >= _BINDING_ROWS and table.train[part]]
@@ -58,7 +59,7 @@ class TableMixes:
 
     @property
     def stands_for_table(self) -> bool:
-        """Whether a training set is at least half of the training split, so that results carry over to it."""
+        """Whether a training set is at least half of the training split, and so is taken to represent it."""
         return 2 * self.size >= sum(self.table.train.values())
 
     @property
@@ -121,7 +122,10 @@ class TableMixes:
 
     @cached_property
     def _own(self) -> Counts:
-        """The number of counterexamples of each kind in a training set with the table's own proportions."""
+        """The number of counterexamples of each kind in a training set with the table's own proportions.
+
+        It is capped at the number that the training split has.
+        """
         return {
             kind: min(round(self._share(kind) * rows), self.table.train[kind])
             for kind, rows in self._label_rows.items()
@@ -131,7 +135,8 @@ class TableMixes:
     def _balanced(self) -> Counts:
         """How many counterexamples of each kind make the shortcut equally common under both labels.
 
-        The aim is half of each label's rows, or the nearest fraction that only adds counterexamples.
+        The aim is half of each label's rows, or the nearest fraction that only adds counterexamples. A kind
+        that the training split lacks gets 0, and no kind gets fewer than at the table's own rate.
         """
         common = sorted([self._share("s_only"), 0.5, 1 - self._share("t_only")])[1]
         shares: dict[Partition, float] = {"s_only": common, "t_only": 1 - common}

@@ -55,9 +55,10 @@ class HeadErrors(BaseModel):
         guessing: For each rate, whether the classifier is not clearly better than chance on the rows that
             fit the shortcut.
         halved: A learning curve for each kind of counterexample: the error on it after training with all of
-            the table's rows of that kind, with half of them, and with a quarter.
+            that kind's training rows at the table's own rate, with half of them, and with a quarter. The last
+            two are means over four random subsets.
         pool: For each unlabelled text, the log odds of the positive label. They come from a classifier that
-            weights all partitions equally, so that the shortcut does not help it.
+            weights the training set's partitions equally. If it has all four, the shortcut does not help it.
     """
 
     errors: list[dict[Partition, float]]
@@ -69,7 +70,10 @@ class HeadErrors(BaseModel):
 def head_conditions(
     table: OwnRows, model_kind: ModelKind, max_train_rows: int = _MAX_TRAIN_ROWS
 ) -> Conditions:
-    """Return the protocol and task that `evaluate` would use for a table, with another cap on its rows."""
+    """Return the protocol and task that `evaluate` would use for a table, under the protocol `quick`.
+
+    `max_train_rows` replaces that protocol's cap on training rows, except with `mix="paper"`.
+    """
     quick = load_protocol("quick")
     overrides = quick.overrides | {"table": quick.overrides["table"] | {"train_rows": max_train_rows}}
     protocol = protocol_for_table(quick.model_copy(update={"overrides": overrides}), model_kind, table)[0]
@@ -151,7 +155,8 @@ class HeadSweep:
     def _errors_with_fewer_rows(self, features: "_FrozenFeatures", job: Job, kind: Partition) -> list[float]:
         """Return the error on one kind of counterexample after training with half of them, and a quarter.
 
-        All other rows are kept, so that the learning curve is that of a table of this size.
+        Each error is a mean over four random subsets. All other rows are kept, so that the learning curve is
+        that of a table of this size.
         """
         train_rows = list(zip(job.train.texts, job.train.labels, strict=True))
         rows_of_kind = [(text, label) for text, label in train_rows if self.partitions[text] == kind]

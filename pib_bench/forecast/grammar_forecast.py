@@ -5,6 +5,9 @@ fits three logistic curves, for its median and for the ends of its 80% predictio
 the number of counterexamples in training and the early codelengths of both features, which say how easily the
 model learns each. The curves in `fit.json` were fitted by `refit` on the leaderboard's grammar tasks.
 
+The counterexamples needed are the number from which the forecast error stays at 10% or less, so that the
+model stops accepting the shortcut alone. It may then still reject correct rows that lack the shortcut.
+
 This module has the regression first, then its fit to the measured tasks, and then the forecast for a new
 task.
 """
@@ -78,8 +81,8 @@ class QuantileCurves(BaseModel):
     Attributes:
         form: The name of the feature set that the curves take.
         weights: The coefficients of each curve, with the intercept first.
-        margin: How far both ends of the interval are moved outwards, so that it covers 80% of held-out
-            observations, as in conformal prediction.
+        margin: How far both ends of the interval are moved outwards, so that it covers about 80% of held-out
+            observations, as in conformal prediction. If it is negative, they are moved inwards.
     """
 
     form: str
@@ -140,7 +143,8 @@ def fit_quantile_curves(observations: Sequence[Observation], group_keys: Sequenc
 def cross_validate(observations: Sequence[Observation], group_keys: Sequence[str]) -> list[HeldOutForecast]:
     """Forecast each observation from those that share none of its groups under `group_keys`.
 
-    The cross-validation is nested: the feature set and the margin are also chosen without those groups.
+    Imputed observations are not forecast. The cross-validation is nested: the feature set and the margin are
+    also chosen without those groups.
     """
     forecasts = []
     for train, test in _leave_one_group_out(observations, group_keys):
@@ -205,7 +209,8 @@ def _fit_feature_set(observations: Sequence[Observation], feature_set: str) -> Q
         gradient = -inputs.T @ per_row / len(errors)
         return with_weight_decay(loss, gradient, weights)
 
-    # The pinball loss of a logistic curve has local minima, so each fit starts from the convex one.
+    # The pinball loss of a logistic curve has local minima, so each fit starts from the minimum of the
+    # cross-entropy, which is convex.
     start = minimize(cross_entropy, np.zeros(inputs.shape[1]), jac=True).x
     coefficients = [
         minimize(pinball, start, (quantile,), jac=True).x.round(4).tolist() for quantile in _QUANTILES
@@ -223,8 +228,8 @@ class MeasuredTask(BaseModel):
         t_bits: The right feature's early codelength.
         counterexamples: The numbers of counterexamples in training.
         errors: The `s_only` error for each of those numbers.
-        needed: The number of counterexamples that the model needed. None if the protocol does not search
-            for it.
+        needed: The number of counterexamples that brought the `s_only` error to 10%, or a lower bound if no
+            number did. None if the protocol does not search for it.
         imputed: The numbers in `counterexamples` that the search skipped. Each has the error of the nearest
             lower number that was run.
         protocol: The protocol's name and version, such as `quick@3`.
@@ -244,6 +249,8 @@ class MeasuredTask(BaseModel):
 class CountMetrics(BaseModel):
     """How accurately the number of counterexamples needed was forecast for held-out models.
 
+    Where no number was enough, in the forecast or in the measurement, its lower bound stands in for it.
+
     Attributes:
         factor: The median factor between the forecast and the measured number, each plus one.
         baseline: The same factor for the geometric mean of the other models' numbers. None if no other
@@ -261,7 +268,8 @@ class GrammarFit(BaseModel):
 
     Attributes:
         curves: The curves that give the `s_only` error.
-        errors_held_out: How accurately the errors were forecast, with each model held out in turn.
+        errors_held_out: How accurately the errors were forecast, with each model held out in turn. No task
+            is held out.
         counts_held_out: The same for the number of counterexamples needed. None if no model has one.
         counts_by_model: `counts_held_out` for each model on its own.
         protocol: The name and version of the protocol whose results are forecast.
@@ -370,7 +378,7 @@ class _HeldOutCount(NamedTuple):
     """How far the forecast was from the number of counterexamples that a held-out model needed on a task.
 
     Attributes:
-        miss: The absolute difference between the forecast and the measured number, in log2.
+        miss: The absolute difference between the forecast and the measured number, each as log2(1 + number).
         baseline_miss: The same for the geometric mean of the other models' numbers, if they have any.
         covered: Whether the measured number lay inside the prediction interval.
     """
@@ -458,7 +466,10 @@ def without_forecast(frozen: FrozenCodelengths) -> TaskForecast:
 
 
 def _task_warnings(early: EarlyCodelengths, fit: GrammarFit, task: Task, is_lstm: bool) -> list[str]:
-    """List the ways in which a model or a task differs from those that the curves were fitted on."""
+    """List the reasons to trust a forecast less, such as a codelength outside the fitted range.
+
+    An extended or a user's grammar task gets no warning of its own, even if the fit has not seen it.
+    """
     warnings = []
     low, high = fit.bits
     if not all(low <= bits <= high for bits in (early.s_bits, early.t_bits)):

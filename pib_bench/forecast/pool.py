@@ -51,10 +51,10 @@ def read_pool(data: object, table: OwnRows) -> tuple[list[PoolRow], list[Note]]:
     """Read unlabelled texts with the options of the user's labelled table. Any labels are ignored.
 
     Texts that the labelled table already has, or has a near-duplicate of, are left out. Of each group of
-    near-duplicates within the pool, one is kept.
+    near-duplicates within the pool, one is kept. Pairs that share their first text count as near-duplicates.
 
     Returns:
-        At most 50,000 rows, and notes for the user on what was left out.
+        The rows (a random 50,000 if there are more), and notes for the user on what was left out.
 
     Raises:
         PibBenchError: No text is left.
@@ -107,13 +107,15 @@ def pick_rows(
 ) -> list[PoolRow]:
     """Pick the unlabelled rows that are most likely to be counterexamples.
 
-    The two kinds share the rows in proportion to their squared errors. They are interleaved, with the
-    likeliest of each kind first, so a user who labels only the start of the list gets the same mix.
+    The candidates for `s_only` (rows with the shortcut) and for `t_only` (rows without it) share the picks in
+    proportion to the squared errors, until one kind runs out. They are interleaved, with the likeliest of
+    each kind first, so a user who labels only the start of the list gets about the same mix.
 
     Args:
         pool: The rows to pick from.
         log_odds: For each row, the log odds of the label that the shortcut predicts.
-        errors: The forecast error on each kind of counterexample. A missing kind counts as 50%.
+        errors: The forecast error on each kind of counterexample. It is floored at 1%, and a missing kind
+            counts as 50%.
         count: The number of rows to pick.
     """
     queue = []

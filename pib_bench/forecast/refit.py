@@ -64,7 +64,8 @@ def has_same_training(protocol: Protocol, entry: Entry) -> bool:
 
     It does not matter whether the runs had fixed fractions of counterexamples (a sweep) or searched for the
     number needed (a ladder), since such runs differ only in their seeds. The LSTM does not qualify: it has
-    its own hyperparameters, and has hardly begun to learn within the rows of an early codelength.
+    its own hyperparameters, and has hardly begun to learn within the rows of an early codelength. Nor does an
+    entry with LoRA, prompting, a fixed learning rate, a two-sided protocol, or incompatible data or code.
     """
     entry_settings = entry.protocol.settings_for(entry.model.kind)
     if protocol.settings.without_rungs().recipe() != entry_settings.without_rungs().recipe():
@@ -82,8 +83,9 @@ def extract_measured_tasks(entry: Entry) -> Iterator[MeasuredTask]:
     """Yield the early codelengths and `s_only` errors of an entry's built-in grammar tasks (first seed).
 
     Tasks whose features the model could not extract are included, although the entry's correlations leave
-    them out, because a user of the forecast cannot know that in advance. A run that did not learn the task
-    counts as an error of 100%.
+    them out, because a user of the forecast cannot know that in advance. Tasks that diverged or have not
+    been probed are skipped. A run that did not learn the task counts as an error of 100%, and a number of
+    counterexamples that a ladder skipped gets the error of the nearest lower one.
     """
     settings = entry.protocol.settings_for(entry.model.kind)
     for name, result in entry.dataset.grammar_tasks(entry.tasks).items():

@@ -40,7 +40,7 @@ class RateForecast(BaseModel):
 
     Attributes:
         rate: The fraction of training rows that are counterexamples. On a user's table, it counts both
-            `s_only` and `t_only` rows.
+            `s_only` and `t_only` rows. On a benchmark task, and with `mix="paper"`, they are all `s_only`.
         s_only_error: The error on rows that have the shortcut but not the label that it predicts. None if
             the table has no such test row.
         interval: The 80% prediction interval of `s_only_error`.
@@ -48,7 +48,8 @@ class RateForecast(BaseModel):
             task, or if the table has no such test row.
         t_only_interval: The 80% prediction interval of `t_only_error`.
         guessing: Whether the model might not learn the task at this rate. A low error then means nothing,
-            because predicting one label for all rows gets one kind of counterexample right.
+            because predicting one label for all rows gets one kind of counterexample right. It is not
+            assessed for a benchmark task, where it is always False.
     """
 
     rate: float
@@ -64,11 +65,11 @@ class RowsForecast(BaseModel):
 
     Attributes:
         kind: The kind of counterexample, `s_only` or `t_only`.
-        rows_now: The number of such rows in the table.
+        rows_now: The number of such rows in the table, not counting a test split that you gave.
         error_now: The error on them without new rows. It is the one that `check` measured if you gave an
             `anchor`, and otherwise that of a linear classifier on the model's frozen features.
         rows: The number of such rows to add.
-        error: The error to expect after adding them.
+        error: The error to expect after adding them, extrapolated from training with fewer such rows.
         interval: The 80% prediction interval of `error`.
     """
 
@@ -118,11 +119,15 @@ class TaskForecast(FrozenCodelengths):
         rates: The forecast for each fraction of counterexamples in training, in increasing order. Empty for
             a benchmark task if the model is too large to train on this machine.
         rate_needed: The lowest fraction of counterexamples from which the `s_only` error stays at 10% or
-            less, without guessing. None if none of `rates` is enough, or if that error has no forecast.
-        rate_needed_interval: The same for the lower and the upper ends of the errors' 80% intervals.
+            less, without guessing. The model may then still get `t_only` rows wrong. For a table it is one
+            of `rates`, and for a benchmark task it may lie between them. None if even the highest rate is not
+            enough, or if that error has no forecast.
+        rate_needed_interval: The same for the lower and the upper ends of the errors' 80% intervals. The
+            lower end takes no account of guessing.
         warnings: Reasons to trust this forecast less.
-        counterexamples_needed: For a benchmark task, `rate_needed` as a number of rows. If no number is
-            enough, it is one more than the highest that is forecast.
+        counterexamples_needed: For a benchmark task, `rate_needed` as a number of rows: how many it takes
+            until the model stops accepting the shortcut alone. If no number is enough, it is one more than
+            the highest that is forecast.
         counterexamples_interval: For a benchmark task, `rate_needed_interval` as numbers of rows.
         tuned_mdl_s_bits: For a benchmark task, the shortcut's codelength during a short fine-tuning.
         tuned_mdl_t_bits: The same for the right feature. The forecast is computed from these two.
@@ -131,7 +136,8 @@ class TaskForecast(FrozenCodelengths):
         train_rows: The size of the training set that the forecast assumes.
         anchored: The kinds of counterexample whose error at `own_rate` was measured by `check`.
         rows_to_add: For your table, the errors to expect with two and four times as many counterexamples of
-            one kind. Empty if the model may be guessing at `own_rate`.
+            one kind. A kind with no test rows or under 4 training rows is left out. Empty without `own_rate`,
+            or if the model or its frozen features may be guessing at that rate.
     """
 
     rates: list[RateForecast]
@@ -197,7 +203,8 @@ class HeldOutMetrics(BaseModel):
     Attributes:
         forecast: The mean absolute difference between the forecast and the measured error.
         baseline: The same for a naive baseline, such as the average error of the other models.
-        coverage: The fraction of measured errors that lay inside their prediction interval.
+        coverage: The fraction of measured errors that lay inside their prediction interval, or within half a
+            percentage point of it.
         width: The median width of the intervals.
     """
 
@@ -294,7 +301,7 @@ class MeanCount(NamedTuple):
     """The geometric mean, over benchmark tasks, of the number of counterexamples that a model will need.
 
     Attributes:
-        counterexamples: The mean.
+        counterexamples: The mean. So that a count may be 0, 1 is added to each and then taken off the mean.
         is_lower_bound: Whether some task needs more than the highest number that is forecast.
     """
 
@@ -313,7 +320,11 @@ ShortcutReliance = Literal["full", "partial", "none"]
 
 
 def shortcut_reliance(s_only_error: float) -> ShortcutReliance:
-    """Grade how much a model relies on the shortcut, by its error on rows that have only the shortcut."""
+    """Grade how much a model relies on the shortcut, by its error on rows that have only the shortcut.
+
+    It is `full` above 50%, `partial` above 10%, and otherwise `none`. That last grade means only that the
+    model does not accept the shortcut alone: it may still reject correct rows that lack the shortcut.
+    """
     if s_only_error > 0.5:
         return "full"
     if s_only_error > MAX_SOLVED_ERROR:

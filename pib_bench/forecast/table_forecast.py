@@ -4,7 +4,8 @@ The *head* is a linear classifier on the model's frozen features. It is trained 
 fraction of training rows that are counterexamples. The forecast starts from the error at the table's *own
 rate*, the fraction that it has as it is. At any other rate, the error of fine-tuning is taken to change by a
 fixed multiple of the head's change, in log odds. The starting error is the head's, unless there is an
-*anchor*: an error that `check` measured for a classifier that was fine-tuned on the table.
+*anchor*: an error that `check` measured for a classifier that was fine-tuned on the table. With
+`mix="paper"` there is no own rate, and the forecast at each rate is just the head's error.
 
 The multiples in `table_fit.json` were fitted by `benchmarks/studies/forecast_corpus.py`. This module has the
 anchors first, then that fit, and then the forecast.
@@ -126,7 +127,10 @@ def _read_checked_shortcuts(check_result: StrPath | BaseModel) -> list[_CheckedS
 
 
 def _is_same_shortcut(checked: _CheckedShortcut, table: OwnRows) -> bool:
-    """Return whether `check` was given the same shortcut options and positive label as the table."""
+    """Return whether `check` was given the same shortcut options and positive label as the table.
+
+    Shortcut functions are not compared, and a result that records no shortcut passes on its label alone.
+    """
     classes = (checked.shortcut or {}).get("classes", checked.labels) or [checked.label]
     if not isinstance(classes, list):
         return False
@@ -497,7 +501,8 @@ def _penalize_guessing(
 ) -> list[ErrorEstimate]:
     """Set the `s_only` error and its interval's upper end to 100% at the rates where the model may guess.
 
-    Otherwise a model that predicts the negative label for every row would seem to have dropped the shortcut.
+    Otherwise a model that predicts the negative label for every row would seem to have had enough
+    counterexamples.
     """
     return [
         ErrorEstimate(1, (estimate.interval[0], 1)) if guessing[index] else estimate
@@ -510,14 +515,15 @@ def _forecast_added_rows(
 ) -> Iterator[RowsForecast]:
     """Forecast the error on each kind of counterexample with two and four times as many rows of that kind.
 
-    It extrapolates the frozen head's learning curve, from a quarter of those rows to all of them.
+    It extrapolates the frozen head's learning curve, from a quarter of those rows to all of them. A kind with
+    no test rows, or under 4 training rows, is skipped.
     """
     for kind, learning_curve in head.halved.items():
         sizes = mixes_of(conditions).table
         if sizes.train[kind] < 2**HALVINGS:
             continue
         head_start = learning_curve[0]
-        # More rows are never forecast to raise the error.
+        # A learning curve on which more rows raise the head's error is taken to be flat.
         change_per_doubling = min(0.0, (_log_odds(head_start) - _log_odds(learning_curve[-1])) / HALVINGS)
         anchor = anchors.get(kind)
         for times_doubled in (1, 2):
@@ -533,7 +539,7 @@ def _forecast_added_rows(
 
 
 def _untested_case_warnings(session: Session, table: OwnRows, train_rows: int, fit: TableFit) -> list[str]:
-    """List the ways in which a table or a model differs from those that the forecast was fitted on."""
+    """Warn of some known ways in which a table or a model differs from those behind the forecast's fit."""
     median_words = median(len(row.text.split()) for row in table.placed)
     cases = []
     if table.source.mix == "paper":
