@@ -24,8 +24,9 @@ class PibScore(evaluate.Metric):
     """A Hugging Face `evaluate` metric that scores predictions in the same way as the benchmark.
 
     Call `compute` with `predictions` (0 or 1 for each row), `references` (the dataset's `label` column) and
-    `partitions` (its `partition` column). It returns a dict with the error rate on each partition, such as
-    `s_only_error`, and `f`, the macro F1 with `both`, `neither` and `s_only` weighted equally.
+    `partitions` (its `partition` column). It returns a dict with the error rate on each partition that has
+    rows, such as `s_only_error`, and `f`, the macro F1 with `both`, `neither` and `s_only` weighted equally.
+    `f` is None if one of those three has no rows.
     """
 
     def _info(self) -> Any:

@@ -41,14 +41,14 @@ class ModelInfo(StrictModel):
 
     Attributes:
         name: The model's Hub id or other name.
-        revision: The Hub commit, or None for a local folder.
+        revision: The Hub commit, or None for a model that is not from the Hub.
         weights_hash: A SHA-256 hash of the weights, the configuration and the tokenizer.
-        parameters: The number of parameters that compute the token states. It excludes any head, and the
-            decoder of an encoder-decoder.
+        parameters: The number of parameters that compute the token states. It excludes any head, the decoder
+            of an encoder-decoder, and the LSTM's embeddings. For a prompted model, it counts all parameters.
         architecture: The type of model, such as `bert`.
         kind: `encoder`, `decoder`, `encoder-decoder`, `lstm`, or `prompt` for in-context learning.
         random_init: Whether the model has random weights in place of pretrained ones.
-        lora_rank: The rank of the LoRA adapters, or None if all parameters are trained.
+        lora_rank: The rank of the LoRA adapters, or None without LoRA.
         precision: The floating-point precision of the computation. An entry states that of most of its runs.
             Trainable parameters always stay in float32.
     """
@@ -184,12 +184,12 @@ class Environment(StrictModel):
 
 
 class Cost(StrictModel):
-    """The computation that an entry's runs took in total.
+    """The computation that an entry's finished runs took in total, including those reused from the cache.
 
     Attributes:
         trained_rows: The number of rows that were trained on, counting repeats.
         scored_rows: The number of rows that were scored without training on them.
-        seconds: The sum of the runs' durations. With parallel workers, it exceeds the wall-clock time.
+        seconds: The sum of the runs' durations. With parallel workers, it can exceed the wall-clock time.
     """
 
     trained_rows: NonNegativeCount
@@ -241,8 +241,9 @@ class Entry(EntryHeader):
 
     Attributes:
         partial: True until every task in `dataset` has finished.
-        learning_rate: The learning rate of all runs other than calibration. None until calibration ends.
-        tasks: The metrics of each task that has finished, or that lacks only its probes, by name.
+        learning_rate: The learning rate of all runs other than calibration. None until calibration has chosen
+            one. For a prompted model, it is an unused placeholder.
+        tasks: The metrics of each task that has finished all of its runs, or at least its ladders, by name.
         correlations: How well the probes' codelengths predict mean F, over the kept grammar tasks. The one
             called `ratio` is the predictability.
         other_correlations: The same correlations with other outcomes, and over other sets of tasks.
@@ -268,7 +269,7 @@ class Entry(EntryHeader):
 
         Args:
             table: `tasks` for one row per task, `rates` for one per task and number of counterexamples, or
-                `runs` for one per raw run.
+                `runs` for one per raw run, where the ladder of a task in `tasks` has one row per rung.
 
         Returns:
             The table.

@@ -1,9 +1,12 @@
 """The metrics of an entry: for each run, for each task, and over all tasks.
 
 In a task, *t* is the right feature and *s* is the shortcut. The main metric is the *count*: the number of
-counterexamples that fine-tuning needs until the error on that kind of row falls to 10%. It is measured in one
-of two ways. A *ladder* searches among 0, 2, 4, 8... counterexamples, and each step of it is a *rung*.
-A *sweep* tries each of a fixed list of *rates*, which are fractions of the training set.
+counterexamples that fine-tuning needs until the error on `s_only` rows falls to 10%, so that the model stops
+accepting the shortcut alone. It may still reject `t_only` rows, unless the protocol is two-sided.
+
+The count is measured in one of two ways. A *ladder* searches among 0, 2, 4, 8... counterexamples, and each
+step of it is a *rung*. A *sweep* tries each of a fixed list of *rates*, which are fractions of the training
+set.
 
 A *probe* trains the model to detect s or t alone. Its minimum description length (MDL), or *codelength*, is
 its total loss in bits while it learns, so fewer bits mean a feature that is easier to extract.
@@ -35,17 +38,23 @@ TableVerdict = Literal["shortcut", "hard_rows", "no_shortcut", "unclear"]
 class CounterexamplesNeeded(StrictModel):
     """The number of counterexamples at which the `s_only` error falls to 10%, and the range that it lies in.
 
-    Under a two-sided protocol, the `t_only` error must fall to 10% too.
+    Under a two-sided protocol, the `t_only` error must fall to 10% too. A number is *enough* if the error is
+    at most 10% from there on, among the numbers tried. A ladder first smooths its errors by isotonic
+    regression.
 
     Attributes:
-        count: The estimate, interpolated between the numbers that were tried. None if none was enough.
+        count: The estimate, interpolated on a log scale between the numbers that were tried. None if none was
+            enough. A ladder's is the geometric mean over seeds, and only a lower bound if `most` is None.
         least: The lower end of the range: one more than the largest number that was too few, in the seed that
-            needed the fewest. If `count` is None, it is based on the average over seeds.
-        most: The upper end of the range: the smallest number that was enough in every seed, or None.
+            needed the fewest, or 0. If `count` is None, it is based on the average over seeds.
+        most: The upper end of the range: the smallest number that was enough in every seed, or None. It is
+            also None for a geometric mean over fewer than three clusters of related tasks.
         interval: For a geometric mean over tasks, the 95% confidence interval. `least` and `most` are then
-            its rounded ends. If `most` is None, some task was never solved, and all values are lower bounds.
-        unstable: Whether the error fell to 10% and then rose again with more counterexamples. If there is a
-            count, `least` and `most` then span every point at which the error crossed 10%.
+            its rounded ends. If `most` is None, no number was enough for some task and seed, and all values
+            are lower bounds.
+        unstable: Whether, in some seed, the error fell to 10% and then rose again with more counterexamples.
+            If there is a count, `least` and `most` then span every point at which the error crossed 10%.
+            It is never set for a mean or median over tasks.
     """
 
     count: NonNegativeCount | None
@@ -66,9 +75,10 @@ class RunResult(StrictModel):
         seed: The run's random seed.
         worst_accuracy: The worst-group accuracy, over all partitions including `t_only`. None if the run
             diverged.
-        verdict: The rule that the model follows. `target` is the right feature, and `spurious` is the
-            shortcut. `conjunction` predicts 1 only if a row has both. `unlearned` means that the run
-            diverged, did not fit its training set, or has over 15% error on `both` or `neither`.
+        verdict: The rule that the model follows, which is the first of these that applies. `unlearned`: the
+            run diverged, did not fit its training set, or has over 15% error on `both` or `neither`.
+            `spurious` (the shortcut): at least 50% error on `s_only`. `conjunction` (it needs both features):
+            at least 50% error on `t_only`, if the task has such rows. Otherwise `target` (the right feature).
     """
 
     seed: int
@@ -78,6 +88,8 @@ class RunResult(StrictModel):
 
 class RateResult(StrictModel):
     """A task's test metrics at one number of counterexamples, averaged over seeds.
+
+    If one seed's ladder skipped this number, its nearest rung below stands in for it in the averages.
 
     Attributes:
         rate: The fraction of training rows that are counterexamples.
@@ -107,15 +119,19 @@ class TableFinding(StrictModel):
     """Whether a model relies on the shortcut when it is trained on a user's table in its own proportions.
 
     Attributes:
-        rate: The fraction of the table's rows that are counterexamples, counting `s_only` and `t_only`.
-        verdict: `shortcut` if the model relies on the shortcut. `hard_rows` if it does worse on some rows
-            because they are harder. `no_shortcut` if a gap in accuracy that is large enough to matter is
-            ruled out. Otherwise `unclear`.
-        hard_task: Whether the error exceeds 20% even where relying on the shortcut cannot explain it.
+        rate: The fraction of counterexamples, counting `s_only` and `t_only`, in a training set with the
+            table's proportions.
+        verdict: `shortcut` if one of the `gaps` is significant, and positive in every seed. `hard_rows`
+            instead if the rows seem just harder: the gap persists after balanced training, or the other gap
+            is significantly negative and offsets it. `no_shortcut` if the model beats chance, and both gaps'
+            confidence intervals lie below a margin of 2 to 10 percentage points. `unclear` otherwise, which
+            includes a significant gap that is offset by a negative one that is not significant.
+        hard_task: Whether the mean error exceeds 20% even where relying on the shortcut cannot explain it.
         gaps: For `s_only` and `t_only`, how much lower the accuracy is than on the rows that have the same
             label and agree with the shortcut.
-        rows_to_add: For each partition with a significant gap, how many such rows to add to the whole table
-            to bring the gap down to 10 percentage points.
+        rows_to_add: For each partition with a significant gap of over 10 percentage points, an estimate of
+            how many such rows to add to the whole table to bring it down to 10. Empty if a training set was
+            less than half of the table's training split.
     """
 
     rate: float
@@ -128,7 +144,8 @@ class TableFinding(StrictModel):
 class TaskResult(StrictModel):
     """One task's metrics, averaged over seeds. Each instance is a `LadderResult` or a `SweepResult`.
 
-    A metric is None if one of its runs diverged, or if the protocol does not measure it.
+    A metric is None if it was not measured. A probe's metrics and a sweep's `mean_f` are also None if one of
+    their runs diverged. Elsewhere, a diverged run counts as one that did not learn.
 
     Attributes:
         mdl_s_bits: The codelength of the probe for the shortcut, in bits. Fewer bits mean an easier feature.
@@ -138,23 +155,26 @@ class TaskResult(StrictModel):
         auc_t_bits: The same area for the right feature's probe.
         probe_s_accuracy: The test accuracy of the shortcut's probe.
         probe_t_accuracy: The test accuracy of the right feature's probe.
-        kept: Whether the task counts in correlations. Both probes must reach 90% accuracy, and neither they
-            nor a sweep run may diverge.
+        kept: Whether the task qualifies for the correlations, which use only grammar tasks. Both probes must
+            have run and reached 90% mean accuracy, and neither they nor a sweep run may diverge.
         reason: Why the task is not kept.
         rates: The metrics at each number of counterexamples that was run.
         mean_f: The paper's score: macro F1, averaged over the protocol's rungs or rates. In a ladder, a rung
             scores at least the shortcut's 2/3, and exactly that if it did not learn. A rung that was not run
             takes the score of the nearest one below.
         worst_accuracy: The worst-group accuracy on a ladder's `verdict_rungs` or at a sweep's highest rate,
-            where a run that did not learn scores 0. On a user's table it is as measured, at the table's rate.
+            where a run that did not learn scores 0. On a user's table it is as measured (None if a run
+            diverged), and at the table's own rate if the training sets keep the table's proportions.
         verdict: The rule that the model follows in those same runs, as defined in `RunResult`.
-        counterexamples_needed: How many counterexamples bring the error down to 10%. A run that did not learn
-            counts as having had too few. None if no run learned, or if such runs leave the count on a user's
-            table unknown.
+        counterexamples_needed: How many counterexamples bring the `s_only` error (if two-sided, also the
+            `t_only` error) down to 10%. A run that did not learn counts as having had too few. None if no run
+            learned. On a user's table, only `s_only` rows are counted, a low error from such a run is
+            ignored instead, and it is None if that leaves the count unknown.
         imputed_count: If no run learned, the value that replaces the count in means and tests, so that
-            failing never helps. It is one more than the largest number that the protocol tries.
-        t_only_error: The error on `t_only` rows, on the rung or rate at or just above the count. None if the
-            task has no count or no such rows.
+            failing never helps. It is one more than the largest number that the protocol tries. A user's
+            table has none.
+        t_only_error: The error on `t_only` rows, on the rung or rate at or just above each seed's count. None
+            if any seed has no count, if the task has no such rows, and on a user's table.
         other_figures: Further metrics by name, from kinds of run that have no field of their own here.
     """
 
@@ -188,7 +208,10 @@ class TaskResult(StrictModel):
         return needed.fewest() if needed else None
 
     def is_unsolved(self) -> bool:
-        """Return whether, in at least one seed, no number of counterexamples that was tried was enough."""
+        """Return whether, in at least one seed, the error did not fall to 10% and stay there.
+
+        It is False if the count is unknown, as it can be on a user's table.
+        """
         needed = self.needed_or_imputed()
         return needed is not None and needed.most is None
 
@@ -206,9 +229,9 @@ class LadderResult(TaskResult):
 
     Attributes:
         climbed: Always true. This key distinguishes a ladder's result from a sweep's in JSON.
-        s_rate_star: Always None, because a ladder stops searching before F exceeds 0.99.
+        s_rate_star: Always None, because a ladder may stop searching before F exceeds 0.99.
         verdict_rungs: For each seed, the number of counterexamples in the run that the verdict is based on:
-            the rung at or just above the seed's count, or its highest rung if none was enough.
+            the rung at or just above the seed's count, or the highest that it ran if none was enough.
         verdict_errors: The error on each partition, averaged over those runs.
     """
 
@@ -222,7 +245,8 @@ class SweepResult(TaskResult):
     """The result of a sweep: fine-tuning with each of a fixed list of rates of counterexamples.
 
     Attributes:
-        s_rate_star: The paper's s-rate*: the lowest rate at which F exceeds 0.99, or None if there is none.
+        s_rate_star: The paper's s-rate*: the lowest rate at which F exceeds 0.99. None if there is none, or
+            if a run at a lower rate diverged.
         finding: On a user's table that keeps its own proportions, whether the model relies on the shortcut.
     """
 
@@ -247,9 +271,11 @@ class Correlation(StrictModel):
 
     Attributes:
         rho: The correlation, or None if it is undefined.
-        p: The two-sided p-value, in which each cluster of related tasks counts once.
-        ci: The 95% confidence interval, from a bootstrap over those clusters. None if too few tasks differ.
-            An interval that is a single point carries no information.
+        p: The two-sided p-value, from the mean ranks of each cluster of related tasks, so that a cluster
+            counts once. None if those have no correlation, as with fewer than three clusters.
+        ci: The 95% confidence interval, from a bootstrap over those clusters. None if the correlation is
+            undefined in over 2.5% of the resamples. An interval that is a single point carries no
+            information.
         n: The number of tasks.
         reason: Why `rho` is None.
     """
@@ -283,9 +309,10 @@ class OtherCorrelations(StrictModel):
     """Variants of the main correlations, which relate codelengths to mean F over the kept tasks.
 
     Attributes:
-        unfiltered: Over all grammar tasks, whether or not they are kept.
-        s_rate_star: With s-rate* in place of mean F. None for ladders.
-        counterexamples_needed: With the count in place of mean F. None for sweeps.
+        unfiltered: Over the grammar tasks that have both codelengths and a mean F, even if they are not kept.
+        s_rate_star: With s-rate* in place of mean F. A task without one ranks highest. None for ladders.
+        counterexamples_needed: With the count, or else its lower bound or imputed value, in place of mean F.
+            None for sweeps.
         auc: With the area under the validation loss curve in place of the codelength. None if the protocol's
             probes have no validation rows.
         learned: Over the kept tasks in which every run learned. None for ladders.
@@ -303,9 +330,9 @@ class OverallCountEstimate(StrictModel):
 
     Attributes:
         count: The estimate.
-        interval: The 95% confidence interval for the count that the finished evaluation will have.
+        interval: The 95% prediction interval for the count that the finished evaluation will have.
         tasks: The number of tasks that the estimate is based on.
-        lower_bound: Whether, in one of those tasks, no number of counterexamples was enough.
+        lower_bound: Whether, in one of those tasks and seeds, the error did not fall to 10% and stay there.
         imputed: Whether no run in those tasks learned. The estimate is then not shown as a count.
         adjusted: Whether the estimate corrects for how hard those tasks were for other models.
     """
@@ -322,18 +349,22 @@ class Overall(StrictModel):
     """The fine-tuning metrics over all of an entry's finished grammar tasks, whether or not they are kept.
 
     Attributes:
-        worst_accuracy: The mean of the tasks' worst-group accuracies.
-        worst_accuracy_ci: The 95% bootstrap confidence interval of that mean.
+        worst_accuracy: The mean of the tasks' worst-group accuracies, in which a run that did not learn
+            scores 0.
+        worst_accuracy_ci: The 95% bootstrap confidence interval of that mean. None with fewer than three
+            clusters of related tasks.
         verdict: The most common verdict among the tasks. A tie goes to the worse verdict.
         verdicts: The number of tasks that have each verdict.
-        counterexamples_needed: The overall count: the geometric mean of the tasks' counts for ladders, and
-            their median for sweeps. None if no run learned or, for sweeps, if half of the tasks did not learn
-            at the highest rate.
+        counterexamples_needed: The overall count. For ladders, it is the geometric mean of 1 + each task's
+            count, minus 1, where a task without a count enters with its lower bound or imputed count. For
+            sweeps, it is the median. None if no run learned or, for sweeps, if in at least half of the tasks
+            a seed did not learn at the highest rate.
         t_only_error: The mean `t_only_error` of the tasks that have one.
         t_only_error_ci: The 95% bootstrap confidence interval of that mean.
         t_only_tasks: The number of tasks that have a `t_only_error`.
         unlearned_runs: The number of fine-tuning runs that did not learn their task.
-        estimate: In an unfinished entry, an estimate of the final count. It needs four finished ladders.
+        estimate: In an unfinished entry, an estimate of the final count. It needs the ladders of the first
+            four tasks, in the order in which they start.
     """
 
     worst_accuracy: Proportion | None

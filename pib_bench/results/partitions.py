@@ -43,7 +43,7 @@ TRUTH: dict[Partition, Truth] = {
 }
 PARTITION_OF = {truth: partition for partition, truth in TRUTH.items()}
 PARTITIONS: tuple[Partition, ...] = tuple(TRUTH)
-# The partitions that every task has. A task in which t implies s has no `t_only` rows.
+# The partitions that every benchmark task has. A task in which t implies s has no `t_only` rows.
 CORE_PARTITIONS: tuple[Partition, ...] = ("both", "neither", "s_only")
 SPLIT_NAMES: tuple[SplitName, ...] = ("train", "validation", "test")
 

@@ -3,6 +3,7 @@
 A `Protocol` lists the seeds and tasks, and holds `Settings`: the sizes of the runs and a training `Recipe`.
 The settings also decide how the number of counterexamples needed is measured. With `rungs`, a task gets a
 *ladder*, which searches among those numbers. Without, it gets a *sweep*, which tries each of the `rates`.
+Synthetic tasks, users' tables and prompted models always get a sweep.
 
 The built-in protocols are in `pib_bench/protocols/`, and a released version never changes. The field names of
 `Recipe` are hashed into the cache keys of runs, so they must not be renamed.
@@ -68,7 +69,7 @@ class Recipe(_ProtocolModel):
     """The hyperparameters with which one classifier is built and trained. Losses are in bits.
 
     Attributes:
-        passes: The number of epochs, or their maximum if training stops early.
+        passes: The number of epochs, or their maximum if training stops early. An online probe ignores it.
         batch_size: The number of rows in a batch.
         warmup_steps: The number of steps of learning rate warm-up.
         warmup_share: The length of the warm-up as a fraction of all steps. The longer of the two applies.
@@ -89,7 +90,8 @@ class Recipe(_ProtocolModel):
         fit_bits: The loss at or below which a training row counts as fit. A batch of such rows gets no step,
             and fine-tuning stops early once the training set is fit. 0 trains for all epochs.
         fit_error: The training error that each partition may keep for the training set to count as fit.
-        review: Whether to train again, between epochs, on the rows that are not yet fit.
+        review: Whether to train again, between epochs, on the rows that are not yet fit, mixed with about as
+            many others.
         seed_by_task: Whether a run's seed is derived from its task's name too, so that tasks have independent
             seed noise.
     """
@@ -198,9 +200,9 @@ class Calibration(_ProtocolModel):
         tasks: The tasks to try each learning rate on.
         rows: The maximum number of rows in each probe.
         give_up: A probe stops early once its codelength exceeds this multiple of the shortest one among the
-            learning rates tried before it. 0 turns that off.
+            learning rates tried before it on the same task. 0 turns that off.
         close: A lower learning rate is preferred to the best one if its total codelength is at most this
-            multiple of the best total.
+            multiple of the best total, and its loss converged on at least as many tasks.
     """
 
     tasks: _UniqueList[str] = Field(min_length=1)
@@ -232,7 +234,8 @@ class Protocol(_ProtocolModel):
         rates: The fractions of counterexamples that a sweep trains with.
         settings: The training hyperparameters and the sizes of the runs.
         calibration: How the learning rate is chosen, if `settings` lists several.
-        overrides: Changes to `settings` for a kind of model, for `synthetic` tasks or for a user's `table`.
+        overrides: Changes to `settings` for a kind of model, for `synthetic` tasks, or for a user's `table`
+            whose training sets keep its proportions.
     """
 
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,59}$")

@@ -1,6 +1,7 @@
 """The raw record of a run, from which every metric of an entry is computed.
 
-A *run* trains a fresh copy of a model on one task with one seed. Its *kind* says what it measures:
+A *run* trains one or more fresh copies of a model on one task with one seed. Its *kind* says what it
+measures:
 
 - `mdl_s`, `mdl_t` and `mdl_t_direct` are *probes*. A probe trains the model to detect one feature, and
   records the *codelength*: the total loss in bits on rows that the model had not trained on yet.
@@ -88,7 +89,7 @@ class Rung(StrictModel):
     @property
     def counted_partitions(self) -> tuple[Partition, ...]:
         """The partitions whose error must fall to 10%: `s_only`, and in a two-sided ladder also `t_only`."""
-        # Only a two-sided ladder has `t_only` validation rows.
+        # Only a two-sided ladder has `t_only` validation rows. A diverged rung has none, so it gets `s_only`.
         return counterexample_partitions(two_sided="t_only" in self.validation)
 
 
@@ -98,7 +99,8 @@ class RunRecord(RunId):
     Attributes:
         key: The run's cache key: a SHA-256 hash of the weights, rows, settings and seed.
         learning_rate: The learning rate that the run used.
-        diverged: Whether training diverged, in which case the record holds no measurements.
+        diverged: Whether training diverged, in which case the record holds no measurements. A rung that
+            diverges does not set this, and has an empty `confusion` instead.
         block_rows: For a probe, the number of rows in each block. A probe is scored on a block of rows before
             it trains on that block.
         block_bits: For a probe, the total loss on each block, in bits. Their sum is the codelength.

@@ -72,9 +72,10 @@ class TableInfo(StrictModel):
 
     Attributes:
         labels: The user's names for the two classes.
-        rows: The rows whose proportions the training sets keep: all except a test split that the user gave.
-        train: The rows in the training split.
-        test: The rows in the test split.
+        rows: The size of each partition, not counting a test split that the user gave. The training sets keep
+            these proportions.
+        train: The size of each partition in the training split.
+        test: The size of each partition in the test split.
         test_groups: A group number for each test row, where related rows, such as near-duplicates, share a
             number. Only partitions that contain related rows are listed.
     """

@@ -10,7 +10,8 @@ What differs between kinds of run is behind the interface `RunKind`, in `kind`. 
 
 - `probe` measures how easily the model extracts one feature, as a minimum description length (MDL).
 - `calibration` chooses the learning rate.
-- `ladder` searches among 0, 2, 4, 8... counterexamples for the fewest that bring the error down to 10%.
+- `ladder` searches among 0, 2, 4, 8... counterexamples for the fewest that bring the `s_only` error down to
+  10%, and under a two-sided protocol also the `t_only` error.
 - `sweep` fine-tunes with each of a fixed list of rates of counterexamples.
 - `table_sweep` is the sweep on a user's table, with its verdict on whether the model relies on the shortcut.
 

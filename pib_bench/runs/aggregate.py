@@ -72,8 +72,9 @@ class FinishedTask(NamedTuple):
 
 
 def cluster_of(task: str) -> str:
-    """Return the name of a task's cluster. A base task shares one with its hard variant. Most are alone.
+    """Return the name of a task's cluster. A base task shares one with its hard variant.
 
+    `ext-island-none` shares one with `gap-hard-none`, and any other task is alone.
     Only the task's name is used, because an entry's results must not depend on the current task definitions.
     """
     return _BASE_OR_HARD_PREFIX.sub(r"\1-*-", _SAME_FEATURES_AS.get(task, task))
@@ -142,8 +143,8 @@ def _mean_with_interval(
 def overall_counterexamples_needed(tasks: Mapping[str, TaskResult]) -> CounterexamplesNeeded | None:
     """Combine the counts of some tasks, given by name: a geometric mean for ladders, and a median for sweeps.
 
-    Returns None if no run learned its task or, for sweeps, if at least half of the tasks are unsolved and did
-    not learn at their highest rate.
+    Returns None if no run learned its task or, for sweeps, if at least half of the tasks have a count with no
+    upper end, and a seed that did not learn at the highest rate.
     """
     if all(isinstance(task, LadderResult) for task in tasks.values()):
         return overall_ladder_count(tasks)
@@ -168,8 +169,9 @@ def overall_ladder_count(tasks: Mapping[str, TaskResult]) -> CounterexamplesNeed
 def geometric_mean_count(counts: Mapping[str, CounterexamplesNeeded]) -> CounterexamplesNeeded:
     """Return the geometric mean of counts, given by task name, with a 95% confidence interval.
 
-    The interval is Student's on the log scale, over clusters of related tasks, and is left out if there are
-    too few clusters. If any task is unsolved, the mean is only a lower bound, and has no `most`.
+    The mean is that of log2(1 + count), converted back. The interval is Student's on that scale, over
+    clusters of related tasks. With fewer than three clusters, there is no interval and no `most`. If any
+    task's count has no upper end, the mean is only a lower bound, and has no `most` either.
     """
     log_counts = [count_to_log2(needed.fewest()) for needed in counts.values()]
     clusters = [cluster_of(name) for name in counts]
@@ -187,7 +189,7 @@ def geometric_mean_count(counts: Mapping[str, CounterexamplesNeeded]) -> Counter
 def median_count(counts: Iterable[CounterexamplesNeeded | None]) -> CounterexamplesNeeded | None:
     """Return the medians of `count`, `least` and `most` over the tasks that have a result, if any has.
 
-    An unsolved task counts as higher than all others. Of two middle values, the higher is taken.
+    A `count` or `most` of None counts as higher than any number. Of two middle values, the higher is taken.
     """
     present = [needed for needed in counts if needed]
     if not present:

@@ -2,7 +2,8 @@
 
 Each candidate is tried on a few tasks with a short probe that learns the right feature from validation rows.
 The probe's *codelength* is its total loss in bits on rows that it has not trained on yet, so a shorter one
-means faster learning. A candidate is abandoned early once its codelength is far above the best so far.
+means faster learning. If the protocol sets `give_up`, a probe is abandoned once its codelength exceeds that
+multiple of the best so far on its task.
 """
 
 import math
@@ -123,9 +124,12 @@ def chosen_learning_rate(
 
     The best candidate is the one with the shortest total codelength. The result is the lowest candidate whose
     total is at most `calibration.close` times the best one's, and that converged on at least as many tasks.
+    A probe has converged if its loss stayed low enough to stop early. An abandoned one is charged 1 bit for
+    each row that it skipped.
 
     Returns:
-        The learning rate. None if a calibration run is missing from `runs`, or if every candidate diverged.
+        The learning rate. None if a calibration run is missing from `runs`, or if every candidate diverged on
+        at least one task.
     """
     settings = protocol.settings_for(model_kind)
     trials = calibration_runs(protocol, model_kind)

@@ -1,8 +1,9 @@
 """Estimate how many counterexamples a model needs, from its error at the numbers that were tried.
 
-The *count* is the number of counterexamples in the training set at which the test error on that kind of row
-falls to 10%. A number with at most that error is *enough*, and any other is *too few*. Counts vary by orders
-of magnitude, so they are interpolated and averaged on a log scale.
+The *count* is the number of counterexamples in the training set at which the test error on `s_only` rows (if
+two-sided, also on `t_only` rows) falls to 10%. A number with at most that error is *enough*, and any other is
+*too few*. Counts vary by orders of magnitude, so they are interpolated on a log scale, and ladders average
+them on that scale too.
 """
 
 import math
@@ -35,7 +36,8 @@ def log2_of_task_count(task: TaskResult) -> float | None:
 def count_from_curve(curve: ErrorsByCount) -> CounterexamplesNeeded:
     """Find the number of counterexamples from which the error stays at or below 10%.
 
-    The count is interpolated on a log scale, between the last point that is too few and the next point.
+    The count is interpolated on a log scale, between the last point that is too few and the next point. It is
+    None if there is no next point, and the lowest number on the curve if no point is too few.
     """
     too_few_indices = [index for index, (_, error) in enumerate(curve) if not _is_enough(error)]
     if not too_few_indices:
@@ -60,7 +62,7 @@ def count_from_curves(
 ) -> CounterexamplesNeeded | None:
     """Estimate the count from the mean error over seeds, with a range that also covers each seed's own range.
 
-    Returns None if `mean_curve` is empty.
+    If the mean error gives no count, `least` comes from it alone. Returns None if `mean_curve` is empty.
     """
     if not mean_curve:
         return None

@@ -4,8 +4,8 @@ Both sides of a test are measured on the same tasks. Tasks that share their righ
 form a *cluster*, and count as one independent observation. A task's *count* is the number of counterexamples
 that a model needs on it, and *F* is its macro F1 after fine-tuning.
 
-The module ends with the metrics on which sweeps are compared. They penalise runs that did not learn their
-task, so that a model never gains from failing.
+The module ends with per-task metrics for these comparisons. The `penalized_` ones limit the score of a run
+that did not learn its task, which could otherwise look good.
 """
 
 import math
@@ -57,17 +57,19 @@ class Difference(BaseModel):
         a: The first value.
         b: The second value.
         difference: `a` minus `b`, or their difference on a log2 scale if `in_doublings` is true.
-        interval: The 95% confidence interval of the difference, over clusters of related tasks and any seeds.
-            None if too few tasks differ.
+        interval: The 95% confidence interval of the difference, over clusters of related tasks. It is
+            Student's t interval for ladders' counts, and otherwise from a bootstrap, which also resamples
+            seeds that the tasks share. None if there is no test, as with too few clusters.
         p: The two-sided p-value for this pair alone. It is from a sign-flip permutation test over clusters
             for a mean, and from the bootstrap for a correlation. None if there is no test.
-        p_adjusted: The p-value after Holm's correction for all pairs of entries that were compared.
+        p_adjusted: The p-value after Holm's correction for the pairs of entries that were compared on this
+            metric. It equals `p` where no pairs of entries are compared.
         tasks: The number of tasks that both values are based on.
         clusters: The number of clusters that those tasks form. A base task and its hard variant count as one.
         in_doublings: Whether `a` and `b` are geometric means, and `difference` and `interval` are on a log2
             scale. A difference of 1 then means about twice as many, and -1 about half as many.
-        lower_bounds: Which of `a` and `b` are only lower bounds, because in some task no number of
-            counterexamples was enough.
+        lower_bounds: Which of `a` and `b` are only lower bounds, because in some task and seed the error did
+            not fall to 10% and stay there.
         unlearned: Which of `a` and `b` had no run that learned its task. Such a value is imputed, and is not
             a measured count.
     """
@@ -91,7 +93,7 @@ class Difference(BaseModel):
 
     @property
     def sign(self) -> int:
-        """1 if `a` is significantly higher after Holm's correction, -1 if it is lower, and otherwise 0."""
+        """1 if `a` is significantly higher, -1 if lower, else 0. `p_adjusted` and `interval` must agree."""
         return self._sign(self.p_adjusted)
 
     @property
@@ -140,6 +142,9 @@ def apply_holm_correction(differences: Sequence[Difference]) -> None:
 def mean_difference(pairs: _TaskPairs, metric: TaskMetric) -> Difference | None:
     """Test the difference between two models' means of a metric, over the tasks on which both have it.
 
+    The interval is from a cluster bootstrap, and the p-value from a sign-flip permutation test. A seed that
+    lacks the metric is given its task's value.
+
     Args:
         pairs: For each task, the results of the two models.
         metric: Reads the metric from a task's result.
@@ -181,7 +186,8 @@ def _means_over_seeds(tasks: Sequence[FinishedTask], metric: TaskMetric) -> Arra
 def count_difference(pairs: _TaskPairs) -> Difference | None:
     """Test the difference between the numbers of counterexamples that two models need.
 
-    Ladders are compared by their geometric means, and anything else by arithmetic means.
+    Ladders are compared by their geometric means, and anything else by arithmetic means. A task without a
+    count enters with its lower bound or its imputed count.
 
     Args:
         pairs: For each task, the results of the two models.
@@ -254,10 +260,11 @@ def ratio_rho_difference(pairs: _TaskPairs) -> Difference | None:
     """Test two models' difference in predictability: the rank correlation of MDL(s) / MDL(t) with mean F.
 
     Args:
-        pairs: For each task, the results of the two models. Only tasks that are `kept` for both are used.
+        pairs: For each task, the results of the two models. Only tasks that are `kept` for both are used,
+            which are those whose probes learned both features.
 
     Returns:
-        The difference, or None if too few tasks are kept or a correlation is undefined.
+        The difference, or None if fewer than eight tasks are kept or a correlation is undefined.
     """
     kept_pairs = [(a, b) for a, b in pairs if a.result.kept and b.result.kept]
     if len(kept_pairs) < MIN_SHOWN_TASKS:
@@ -273,8 +280,10 @@ def ratio_advantage(tasks: Sequence[FinishedTask]) -> dict[str, Difference]:
     """Test whether the ratio MDL(s) / MDL(t) predicts one model's mean F better than either codelength alone.
 
     Returns:
-        The ratio's rank correlation minus that of MDL(s), under the key `spurious`, and minus that of MDL(t),
-        under `target`. A key is missing if its correlation is undefined, or too few tasks are kept.
+        The ratio's rank correlation minus that of MDL(s), under the key `spurious`, and minus that of
+        -MDL(t), under `target`. MDL(t) is negated because a harder right feature should lower F. A key is
+        missing if a correlation is undefined, or fewer than eight tasks are `kept`. The p-values are not
+        corrected for there being two tests.
     """
     kept = [task for task in tasks if task.result.kept]
     if len(kept) < MIN_SHOWN_TASKS:
@@ -320,14 +329,18 @@ def _rho_difference(rhos_a: Array, rhos_b: Array, clusters: Sequence[str]) -> Di
 
 
 def penalized_s_only_error(task: TaskResult) -> float | None:
-    """Return a task's mean `s_only` error over its rates or rungs, with 100% where a run did not learn."""
+    """Return a task's mean `s_only` error over its rates or rungs, with 100% where a run did not learn.
+
+    In a sweep, one such seed gives the whole rate 100%. A rung that a ladder skipped takes the error of the
+    nearest one below.
+    """
     if isinstance(task, LadderResult):
         return task.other_figures[MEAN_S_ONLY_ERROR]
     return mean_if_complete([s_only_error_counting_failures(rate) for rate in task.rates])
 
 
 def penalized_mean_f(task: TaskResult) -> float | None:
-    """Return a task's mean macro F1 over its rates, without any gain from runs that did not learn.
+    """Return a task's mean macro F1 over its rates, with a cap on the score of runs that did not learn.
 
     A sweep's own `mean_f` follows the paper, and takes every run as it is. Here, a rate at which a run did
     not learn scores at most as much as following the shortcut, and 0 if the run diverged. A ladder's `mean_f`

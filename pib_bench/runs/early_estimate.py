@@ -6,6 +6,7 @@ order, so that the first few tasks are a representative sample.
 
 The estimate is the difference estimator of survey sampling. On the log scale, it assumes that the model's
 counts on the remaining tasks differ from those of *reference models* by as much as on the finished tasks.
+Where no reference model applies, as under a two-sided protocol, it is the finished tasks' geometric mean.
 `benchmarks/studies/early_estimate_accuracy.py` measures its error and coverage, and writes
 `reference_counts.json`.
 """
@@ -143,7 +144,10 @@ def estimate_overall_count(
 
 
 def _reference_counts(header: EntryHeader, tasks: Sequence[str]) -> list[list[int]]:
-    """Return the counts on these tasks of each reference model that ran them all, except the entry's own."""
+    """Return the counts on these tasks of each reference model that ran them all, except the entry's own.
+
+    The list is empty under a two-sided protocol, or if any task's rows are not the released ones.
+    """
     # The reference counts are one-sided, and a task that is easy one-sided may be hard two-sided.
     if header.protocol.two_sided or not all(header.dataset.tasks[name].built_in for name in tasks):
         return []
@@ -172,7 +176,8 @@ def extrapolate(
             if `reference` has fewer than two models.
 
     Returns:
-        The lower end of the 95% confidence interval, the estimate, and the upper end.
+        The lower end of the 95% prediction interval, the estimate, and the upper end. The interval treats
+        tasks as independent, even related ones.
     """
     done_tasks = len(counts)
     remaining_tasks = total_tasks - done_tasks

@@ -132,7 +132,7 @@ def entry_json(entry: Entry) -> str:
 def default_path(header: EntryHeader, precision: str = "auto") -> Path:
     """Return the default file for an entry: `results/MODEL.PROTOCOL.HASH.json`.
 
-    The hash covers the weights, data and settings, so different evaluations never share a file.
+    The hash covers the weights, data and settings, so evaluations that differ in those get different files.
 
     Args:
         header: What is evaluated, and how.

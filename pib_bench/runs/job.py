@@ -83,7 +83,10 @@ class Job:
 
     @property
     def seed(self) -> int:
-        """The seed for the initial weights of the head, and for all other randomness in training."""
+        """The seed for the initial weights of the head, and for other randomness in training.
+
+        The rows and their initial order are drawn with `id.seed` instead.
+        """
         if self.recipe.seed_by_task:
             return seeded_random("run", self.id.task, self.id.seed).getrandbits(32)
         return self.id.seed

@@ -189,7 +189,10 @@ def draw_reference_texts(rows: TaskRows, split: SplitName, settings: Settings) -
 
 
 def draw_test_texts(rows: TaskRows, size: RunSize) -> dict[Partition, list[str]]:
-    """Return the first texts of each partition's test split, as many as `size` asks for."""
+    """Return the first texts of each partition's test split, as many as `size` asks for.
+
+    `t_only` may get fewer, if the split has no more. A partition that gets none is left out.
+    """
     counts = dict(size.tests)
     if "t_only" in counts:
         # A user's table may have few `t_only` rows, and no metric needs as many of them as of the others.

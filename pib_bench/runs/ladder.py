@@ -1,9 +1,10 @@
 """The ladder: a search for the smallest number of counterexamples that brings a model's error down to 10%.
 
 A *rung* fine-tunes a fresh model on a training set that has a given number of counterexamples: 0, 2, 4, 8 and
-so on. A *ladder* is the set of rungs for one task and seed. It trains only the rungs near the point at which
-the error on counterexample rows falls to 10%, and validation rows alone decide which those are. The test
-errors then give the task's *count*: the number of counterexamples at that point.
+so on. A *ladder* is the set of rungs for one task and seed. The error that matters is that on `s_only`
+rows or, if the ladder is two-sided, the higher of that and the `t_only` error. A ladder trains rung 0, and
+then steps from a starting rung toward the point at which the error falls to 10%. Test rows play no part in
+that search. Their errors then give the task's *count*: the number of counterexamples at that point.
 
 A rung has *failed* if its model did not learn the task at all. Failing never lowers a count.
 
@@ -73,9 +74,11 @@ _TYPICAL_RUNGS = 3
 def next_rung(done: Sequence[Rung], counts: Sequence[int], first: int) -> int | None:
     """Choose the number of counterexamples to train with next, from the validation errors so far.
 
-    The search starts at 0. It then jumps to `first`, or goes to the lowest rung if the error at 0 is already
-    at most 50%. From there it moves up until one rung's error is at most 5%, or two in a row are at most 10%.
-    Then it moves down until one rung's error is above 20%, or two in a row are above 10%.
+    The search starts at 0, and ends there if the error is at most 5%. It then jumps to `first`, or goes to
+    the lowest rung above 0 if the error at 0 is at most 50%. From there it moves up until the highest rung's
+    error is at most 5%, or the highest two are at most 10%. Then it moves down until the lowest one's error
+    is above 20%, or the lowest two are above 10%. It also stops at either end of `counts`. A rung that did
+    not learn the task has an error of 100%.
 
     Args:
         done: The rungs that have been run.
@@ -389,7 +392,8 @@ def rung_at(rungs: Sequence[Rung], count: int) -> Rung:
 def ladder_count(rungs: Sequence[Rung], highest: int = 0) -> CounterexamplesNeeded:
     """Estimate the counterexamples needed from one ladder's test errors.
 
-    The count is marked as unstable if one rung was enough and a higher one was not.
+    The count is where a non-increasing (isotonic) fit to the errors crosses 10%. It is marked as unstable if
+    one rung's measured error was at most 10% and a higher rung's was not.
 
     Args:
         rungs: The rungs that were run, in increasing order.
@@ -420,7 +424,10 @@ def _isotonic_count(rungs: Sequence[Rung], highest: int = 0) -> CounterexamplesN
 
 
 def _mean_count_over_seeds(seed_counts: Sequence[CounterexamplesNeeded]) -> CounterexamplesNeeded:
-    """Return the geometric mean of the seeds' counts, with a range that covers every seed's range."""
+    """Return the geometric mean of the seeds' counts, with a range that covers every seed's range.
+
+    A seed without a count enters with its lower bound. If no seed has one, the mean becomes `least`.
+    """
     count = round(log2_to_count(fmean(count_to_log2(needed.fewest()) for needed in seed_counts)))
     unstable = any(needed.unstable for needed in seed_counts)
     if all(needed.count is None for needed in seed_counts):

@@ -1,6 +1,6 @@
 """`Plan`: the runs of one evaluation, which of them are done, and the scheduling of the rest.
 
-Every run has a *key*, a hash of everything that determines its result, and finished runs are cached under
+Every run has a *key*, a hash of its model, rows and hyperparameters, and finished runs are cached under
 their keys. Resuming, retrying and sharding therefore all amount to doing the runs whose keys are not found.
 
 Two kinds of run get special treatment. *Calibration* runs come first, because they choose the learning rate
@@ -92,7 +92,9 @@ NO_DEADLINE = Deadline()
 def run_key(
     model: ModelInfo, content_hash: str, learning_rate: float, precision: Precision | None = None
 ) -> str:
-    """Return a run's cache key: a hash of everything that determines its result.
+    """Return a run's cache key: a hash of these arguments and of the training engine's version.
+
+    The device and the libraries' versions are not hashed.
 
     Args:
         model: The model, whose weights and way of training are hashed.

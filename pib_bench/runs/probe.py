@@ -4,8 +4,10 @@ A probe fine-tunes the model to tell apart two partitions that differ only in th
 right feature t. The training rows are cut into *blocks*, and each block is scored before the model trains on
 it. The total loss in bits is the *codelength*, and fewer bits mean an easier feature. There are two methods:
 
-- The *online code* scores a batch and then takes a step on it. It stops early once the loss stays low.
-- The *retrained code*, which the paper uses, scores each block with a fresh model of all earlier blocks.
+- The *online code* scores a batch and then takes a step on it. It stops early once the loss stays low, if
+  the recipe sets `quiet_bits`.
+- The *retrained code*, which the paper uses, scores each block with a fresh model that is trained on all
+  earlier blocks. The first block has no such model, and costs 1 bit per row.
 """
 
 import math
@@ -170,7 +172,10 @@ class Probe(RunKind):
         return has_loss_for_each_block(run) and super().is_complete(run)
 
     def summarize(self, runs: Sequence[RunRecord], conditions: Conditions) -> KindSummary:
-        """Average the metrics over seeds, and exclude the task if the probe did not learn its feature."""
+        """Average the metrics over seeds, and exclude the task if the mean test accuracy is under 90%.
+
+        A user's table that had too few rows to be probed is excluded too.
+        """
         accuracy = _mean_over_seeds(runs, self._test_accuracy)
         metrics = {
             f"{self.name}_bits": _mean_over_seeds(runs, codelength),
@@ -281,7 +286,7 @@ def _rounded_as_stored(bits: SupportsFloat) -> float:
 
 
 def _validation_loss_auc(run: RunRecord) -> float | None:
-    """Return the area under the validation loss curve, or None if the run did not record one."""
+    """Return the area under the validation loss curve (its sum over epochs), or None if there is none."""
     return math.fsum(run.validation_bits_per_row) if run.validation_bits_per_row else None
 
 

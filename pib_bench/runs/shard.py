@@ -10,7 +10,7 @@ _Run = TypeVar("_Run")
 
 
 class Shard(NamedTuple):
-    """One of several equal parts of an evaluation. The default is the whole evaluation.
+    """One of several parts of an evaluation, with about equally many runs. The default is the whole of it.
 
     Attributes:
         number: Which part this is, counting from 1.

@@ -1,7 +1,8 @@
 """Build an entry, the result of an evaluation, from the raw records of its runs.
 
 These are pure functions of the entry's header and records, so anyone can recompute an entry's metrics.
-The leaderboard validates an entry in that way.
+The leaderboard validates an entry in that way. Only an unfinished entry's estimate has another input: the
+packaged `reference_counts.json`.
 """
 
 import math

@@ -31,10 +31,11 @@ def protocol_for_table(protocol: Protocol, kind: ModelKind, table: OwnRows) -> t
     its entry for one under the original. Names are cut to keep within 60 characters.
 
     Returns:
-        The copy and, under the mix `paper`, a sentence on the sizes that had to be reduced.
+        The copy, and a sentence on the sizes that had to be reduced. That is None if none was, and always
+        under the mix `data`.
 
     Raises:
-        PibBenchError: The protocol needs validation rows, and the table has none.
+        PibBenchError: The protocol's feature normalisation needs validation rows, and the table has none.
     """
     # None under the mix `paper`.
     proportions = table.rows.task.table

@@ -1,11 +1,13 @@
 """The sweep on a user's table, and its finding: does a model trained on the table rely on the shortcut?
 
 The sweep fine-tunes with several *rates*, which here are fractions of both `s_only` and `t_only` rows. They
-include the table's *own rate*, and the *balanced rate*, at which the shortcut no longer predicts the label.
+include the table's *own rate*, and the *balanced rate*, at which the shortcut is least predictive of the
+label.
 
 The finding is based on *gaps*. A gap is how much lower the test accuracy is on one partition of
-counterexamples than on the rows that have the same label and agree with the shortcut. A gap that closes with
-balanced training is due to the shortcut, and one that persists means that those rows are just harder.
+counterexamples than on the rows that have the same label and agree with the shortcut. A significant gap is
+put down to the shortcut, unless a negative gap on the other partition offsets it, or it keeps 75% of its size
+after balanced training without repeated rows. Those rows may then be just harder.
 """
 
 import math
@@ -137,9 +139,10 @@ def _with_table_details(result: RateResult, mixes: TableMixes, runs: Sequence[Ru
 def mean_partition_accuracies(
     runs: Sequence[RunRecord], table: TableInfo
 ) -> dict[Partition, PartitionAccuracy]:
-    """Return each partition's test accuracy, averaged over the runs, with its confidence interval.
+    """Return each partition's test accuracy, averaged over the runs, with its 95% Wilson interval.
 
-    All seeds are tested on the same rows, so more seeds do not narrow the interval.
+    The mean number of correct rows is rounded to a whole one. All seeds are tested on the same rows, so more
+    seeds do not narrow the interval.
     """
     return {partition: _mean_accuracy(runs, table, partition) for partition in PARTITIONS}
 
@@ -283,7 +286,10 @@ def _rows_to_close_gap(
 
 
 def _gap_curve(partition: Partition, mixes: TableMixes, runs_by_rate: _RunsByRate) -> ErrorsByCount:
-    """For each rate, pair the number of rows that the table would have to gain with the partition's gap."""
+    """For each rate, pair the number of rows that the table would have to gain with the partition's gap.
+
+    Above the table's own rate, the gap is set to 100% if any run may be no better than chance.
+    """
     curve = []
     for rate, runs in sorted(runs_by_rate.items()):
         if not runs:

@@ -1,11 +1,12 @@
 """Judge fine-tuning runs: which feature did the model follow, and how well did it do on its worst group?
 
-A run's *verdict* names the rule that best explains its test errors on the four partitions:
+A run's *verdict* is the first of these that applies, by the thresholds on its test errors in `verdict_of`:
 
-- `unlearned`: it learned neither feature, so it shows no preference. Such a run is said to have *failed*.
-- `spurious`: it follows the shortcut.
-- `conjunction`: it predicts 1 only if a row has both the right feature and the shortcut.
-- `target`: it follows the right feature.
+- `unlearned`: it diverged, did not fit its training set, or learned neither feature. Such a run is said to
+  have *failed*.
+- `spurious`: it mostly accepts the shortcut alone.
+- `conjunction`: it mostly predicts 1 only if a row has both the right feature and the shortcut.
+- `target`: none of those, so it mostly follows the right feature.
 
 Ladders and sweeps both judge their runs here. A failed run can have a deceptively good score, so the
 functions that end in `_counting_failures` give it the worst one.
@@ -30,10 +31,10 @@ SHORTCUT_F = 2 / 3
 def verdict_of(errors: Mapping[Partition, float], fitted: bool | None = None) -> Verdict:
     """Name the rule that a model follows. The first of these that applies is returned.
 
-    - `unlearned`: it did not fit its training set, or its error on `both` or `neither` is over 15%.
-    - `spurious`: it gets at least half of `s_only` wrong, so it accepts the shortcut alone.
-    - `conjunction`: it gets at least half of `t_only` wrong, so it says yes only if both features hold.
-    - `target`: it follows the right feature.
+    - `unlearned`: it diverged, did not fit its training set, or has over 15% error on `both` or `neither`.
+    - `spurious`: it gets at least half of `s_only` wrong, so it mostly accepts the shortcut alone.
+    - `conjunction`: it gets at least half of `t_only` wrong, so it mostly needs both features to say yes.
+    - `target`: anything else. Without `t_only` rows, a model that needs both features also gets this.
 
     Args:
         errors: The error rate on each partition. Empty if training diverged.
