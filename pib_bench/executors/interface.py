@@ -1,7 +1,8 @@
 """The interface that the local executor and the Ray executor both implement.
 
 An executor starts workers. Each worker loads its own copy of the model (the backbone), and then does work
-items. A work item is a picklable function of that model, such as one fine-tuning run.
+items. A work item is a picklable function of that model, such as one fine-tuning run. A single local worker
+is the main process itself, which uses the model that it has already loaded.
 """
 
 import typing
@@ -27,9 +28,9 @@ class Workers(typing.Protocol):
     def __call__(self, work_items: Iterable[Work[T] | None], /) -> Iterator[T]:
         """Run the work items, and yield their results in the order in which they finish.
 
-        Items are taken from the iterable only as workers become free, so an item may depend on earlier
-        results. The iterable yields None if nothing can start until another result arrives, and it is
-        then asked again after that result. A None while nothing is running ends the call.
+        Items are taken from the iterable as workers become free, or on Ray one item ahead, so an item may
+        depend on earlier results. The iterable yields None if nothing can start until another result arrives,
+        and it is then asked again after that result. A None while nothing is running ends the call.
         """
 
 

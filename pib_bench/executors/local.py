@@ -46,7 +46,8 @@ class LocalExecutor:
     def default_workers(self, backbone: Backbone, work: float, runs: int) -> int:
         """Return one worker per core, or fewer if memory is short or there is little work.
 
-        Two single-threaded processes train faster than one process with two threads.
+        MPS gets one worker, and CUDA at most `RUNS_PER_GPU` for each GPU. Processes are preferred to threads,
+        because two single-threaded processes train faster than one process with two threads.
         """
         useful_workers = min(usable_cores(), workers_worth_starting(backbone, work, runs))
         if self.device_type == "mps" or useful_workers <= 1:

@@ -48,7 +48,8 @@ class ModelFiles:
 def read_model_files(spec: ModelSpec) -> ModelFiles:
     """Read a model's tokenizer, config and weight files into memory, or the LSTM's word vectors.
 
-    For an adapter, both the adapter's files and those of its base model are read.
+    For an adapter, both the adapter's files and those of its base model are read. Under `random_init`, a
+    Transformers model's weights and adapter are left out.
     """
     origin = ""
     paths = []

@@ -59,9 +59,10 @@ class RayExecutor:
         self._max_workers = 0
 
     def default_workers(self, backbone: Backbone, work: float, runs: int) -> int:
-        """Return one worker per GPU, or as many as the current nodes' cores and memory allow.
+        """Return one worker per GPU, or on CPUs as many as the current nodes' cores and memory allow.
 
-        Calling this also lets the pool grow later, up to one worker per run, as more nodes join.
+        The result is at least 1, and otherwise at most `runs`. Calling this also lets the pool grow later, up
+        to one worker per run, as more nodes join.
         """
         self._max_workers = runs
         if self.device_type == "cuda":
@@ -99,7 +100,8 @@ class RayExecutor:
     def _worker_resources(self, backbone: Backbone, workers: int) -> dict[str, float]:
         """Return the GPU fraction or the memory that Ray must reserve for each worker, besides its core.
 
-        An autoscaler chooses which nodes to add from these requests.
+        An autoscaler chooses which nodes to add from these requests. On CPUs, no memory is reserved if the
+        user set the number of workers.
         """
         if self.device_type == "cuda":
             workers_per_gpu = 1
@@ -191,7 +193,10 @@ class _WorkerPool:
             raise PibBenchError(f"The Ray cluster has no GPU, and added none in {_GPU_WAIT_MINUTES} minutes.")
 
     def run(self, work_items: Iterable[Work[T] | None]) -> Iterator[T]:
-        """Run the work items and yield their results as they finish. An item whose actor dies is retried."""
+        """Run the work items and yield their results as they finish.
+
+        An item whose actor dies is retried, up to `_MAX_ATTEMPTS` attempts in all.
+        """
         work_items = iter(work_items)
         next_work: Work[T] | None = next(work_items, None)
         while next_work or self._running_count():

@@ -1,4 +1,4 @@
-"""Load any Hugging Face text model, or the paper's LSTM, behind one small interface: `Backbone`.
+"""Load a Hugging Face text model, or the paper's LSTM, behind one small interface: `Backbone`.
 
 A backbone is a tokenizer and an encoder, without a task head. The `model` argument of a public function
 becomes one in these steps:

@@ -135,7 +135,8 @@ def merge_adapters(model: Any) -> Any:
     The argument is modified, so never pass the user's own object.
 
     Raises:
-        ValueError: If the adapters are disabled or cannot be merged, or if merging changes the outputs.
+        ValueError: If the adapters are disabled or cannot be merged, or if merging changes the outputs on
+            sample inputs by more than the tolerance of `outputs_match`.
     """
     from peft.tuners.tuners_utils import BaseTunerLayer
 

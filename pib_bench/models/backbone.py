@@ -50,7 +50,8 @@ class ModelSpec:
         precision: The precision of forward and backward passes. The weights always stay in float32.
         may_use_float32: Whether to fall back from bfloat16 to float32 if the model would be inaccurate or no
             faster in bfloat16. It is set when the user's precision is `auto`.
-        truncate: Whether to truncate texts that are too long. Otherwise they raise an error.
+        truncate: Whether to truncate a text to the model's length limit, or to 512 tokens if that is less.
+            Otherwise a text over the model's limit raises an error. The LSTM and prompting ignore it.
         frozen: Whether the model is for inference only, which takes less memory.
         prompted: Whether the model learns in context, from examples in its prompt, instead of by fine-tuning.
         saved: The folder to load from, if `name` does not locate the files.
@@ -86,6 +87,9 @@ class TokenEmbeddings(NamedTuple):
 class Backbone(typing.Protocol):
     """A loaded model without a task head, which can be reset and trained again for each run.
 
+    The exception is `prompting.PromptedModel`, which keeps its language-model head and is never trained. Its
+    `start` and `token_embeddings` raise `TypeError`.
+
     Attributes:
         info: The model's name, hash, size and kind, as results record them.
         width: The hidden size, which is the length of one token's state.
@@ -96,7 +100,8 @@ class Backbone(typing.Protocol):
             equal length may share a forward pass.
         max_packed_length: The longest sentence, in tokens, that the encoder can pack into one sequence with
             others, so that padding it costs nothing. It is 0 if the encoder cannot pack.
-        training_bytes: An estimate of the memory that one worker needs to train the model.
+        training_bytes: An estimate of the memory that one worker needs to train the model, without
+            activations.
     """
 
     info: ModelInfo
@@ -112,7 +117,7 @@ class Backbone(typing.Protocol):
         """Return the token ids of each text, without padding."""
 
     def count_too_long(self, texts: Sequence[str]) -> int:
-        """Count the texts that have more tokens than the model accepts."""
+        """Count the texts that `tokenize` would truncate, or refuse as too long."""
 
     def cache_key_settings(self, texts: Sequence[str]) -> list[object]:
         """Return the preprocessing settings that a cache key must include for results on these texts.

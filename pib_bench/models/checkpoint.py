@@ -42,6 +42,7 @@ class Checkpoint:
         tokenizer: Its Transformers tokenizer.
         revision: The Hub commit that it came from, or None for a local model.
         missing_weights: The names of the model's weights that the files lack, and that are therefore random.
+            It is empty under `random_init`, which reads no weights.
         unused_weights: The names of the weights in the files that the model has no place for.
     """
 
@@ -55,7 +56,9 @@ class Checkpoint:
 def open_checkpoint(
     spec: ModelSpec, device: torch.device, head_class: Callable[[Any], Any] | None = None
 ) -> Checkpoint:
-    """Load a model and its tokenizer on the CPU. A PEFT adapter is merged into its base model.
+    """Load a model and its tokenizer on the CPU.
+
+    A PEFT adapter is merged into its base model, except under `random_init`, which ignores the adapter.
 
     Args:
         spec: Which model to load, and how.
@@ -95,7 +98,7 @@ def open_checkpoint(
 def _load_config(spec: ModelSpec, folder: Path) -> Any:
     # `trust_remote_code` is always passed, since Transformers would otherwise ask on the terminal.
     config = AutoConfig.from_pretrained(folder, trust_remote_code=spec.trust_remote_code)
-    # Any other implementation needs half precision on a GPU, and may be fetched from the Hub.
+    # Other implementations, such as FlashAttention, may need half precision on a GPU, or code from the Hub.
     if config._attn_implementation not in (None, "eager", "sdpa"):
         config._attn_implementation = None
     return config
@@ -166,7 +169,9 @@ def count_parameters(model: nn.Module) -> tuple[int, int]:
 def fingerprint(checkpoint: Checkpoint, encoder: nn.Module, used_weights: Collection[str], text: str) -> str:
     """Return a SHA-256 hash that identifies a model, whatever its name or folder.
 
-    It covers the configuration, the tokenizer, the parameters in use, the saved buffers and any custom code.
+    It covers the configuration, the tokenizer, the parameters in use, the saved buffers, and the files that
+    define the classes of any custom code. Of a pure-Python tokenizer, it covers only the vocabulary and the
+    sample's token ids.
 
     Args:
         checkpoint: The loaded model and tokenizer.
@@ -204,6 +209,8 @@ def _custom_code_files(checkpoint: Checkpoint) -> list[Path]:
 @contextmanager
 def explain_load_errors(name: str, part: str) -> Iterator[None]:
     """Turn any exception in a `with` block into a `PibBenchError`: "Cannot load the PART of NAME: ...".
+
+    An exception that is already a `PibBenchError` passes through unchanged.
 
     Args:
         name: The model's name.

@@ -109,7 +109,7 @@ class CheckpointFiles:
         return self.base.fetch(files)
 
     def tokenizer_files(self) -> list[Path]:
-        """Return every small file that the tokenizer might need, since tokenizers name theirs differently."""
+        """Return the small top-level files that may belong to the tokenizer, since their names vary."""
         skipped = _NON_TOKENIZER_SUFFIXES if self.trust_remote_code else (*_NON_TOKENIZER_SUFFIXES, ".py")
         return self.tokenizer.fetch(
             file
@@ -163,7 +163,10 @@ def read_json_object(path: Path) -> dict[str, Any]:
 
 
 def _find_repository(name: str, revision: str | None, hub_only: bool = False) -> Repository:
-    """Return the local model folder of this name if there is one, and otherwise the Hub repository."""
+    """Return the local model folder of this name if there is one, and otherwise the Hub repository.
+
+    With `hub_only`, a local folder is ignored.
+    """
     # Not Path.is_dir, which raises an error if the name is too long for a path.
     if hub_only or not os.path.isdir(user_path(name)):  # noqa: PTH112
         return _hub_repository(name, revision)

@@ -1,4 +1,4 @@
-"""The binary sentence classifier that each benchmark run trains on top of a backbone's encoder."""
+"""The binary sentence classifier that the benchmark fine-tunes: a backbone's encoder with a new head."""
 
 from collections.abc import Callable
 
@@ -64,11 +64,12 @@ def mean_pool(states: Tensor, mask: Tensor) -> Tensor:
 
 
 class Normalizer(nn.Module):
-    """Brings pooled vectors to a common scale, so that the same hyperparameters suit every model.
+    """Brings pooled vectors to a common scale, so that different models can share hyperparameters.
 
     This matters most for decoders, in which a few dimensions are far larger than the rest. Once `fit` has
-    been called, the vectors are standardised, and under the method `whiten` also whitened. Every method but
-    `none` ends with a layer norm.
+    been called, the vectors are standardised, and under the method `whiten` also partly whitened: the
+    greater a direction's variance, the more it is shrunk, but the variances do not become equal. Every method
+    but `none` ends with a layer norm.
 
     Attributes:
         mean: The mean of each dimension.
@@ -101,7 +102,7 @@ class Normalizer(nn.Module):
             _, singular_values, axes = torch.linalg.svd(standardized, full_matrices=False)
             mean_variance = (singular_values.square().sum() / standardized.shape[1]).clamp_min(_EPSILON)
             # The whitening matrix is (I + C / mean variance) ** -1/2 for the covariance C. It is stored as
-            # the few axes on which it differs from the identity.
+            # a factor for each principal axis, since it is the identity in any other direction.
             self.axes = axes.to(pooled)
             self.damping = (1 - (1 + singular_values.square() / mean_variance).rsqrt()).to(pooled)
 

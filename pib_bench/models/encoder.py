@@ -54,8 +54,8 @@ class TokenEncoder(nn.Module):
         device: The device that the inputs are sent to. Whoever moves the model must update it.
         mixed_precision: Whether `forward` runs under bfloat16 autocast.
         packing: How to pack a batch's sentences into fewer rows, or None to run padded batches as they are.
-        is_validated: Whether the checks at load time are over. From then on, a failure in the model's own
-            code is reported as a `PibBenchError`.
+        is_validated: Whether the checks at load time are over. From then on, `forward` reports the model's
+            `RuntimeError` or `ValueError` as a `PibBenchError`, unless memory ran out.
         omits_token_types: Whether the model could use token type ids to tell a pair's texts apart, but is
             given none.
     """

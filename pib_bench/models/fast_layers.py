@@ -1,4 +1,4 @@
-"""Replace the `forward` of a model's layers with the fastest equivalent for this processor.
+"""Replace the `forward` of a model's layers with a faster equivalent, where this processor has one.
 
 The weights and the module tree stay as they are. A large linear layer uses:
 
@@ -24,7 +24,7 @@ _LEAST_WEIGHTS = 2**16
 # The attribute under which a layer holds its `Bfloat16Copy`.
 _COPY_ATTRIBUTE = "_bfloat16_copy"
 
-# oneDNN and MKL are about level on most processors and far apart on the rest, so noise never decides.
+# oneDNN and MKL are about level on most processors and far apart on the rest, so noise rarely decides.
 _MIN_ONEDNN_SPEEDUP = 1.3
 _TIMING_ROWS = 192
 _TIMING_WIDTH = 768
@@ -118,7 +118,7 @@ def _linear_forward(layer: nn.Linear, inputs: Tensor) -> Tensor:
 
 @cache
 def onednn_is_faster() -> bool:
-    """Return whether oneDNN multiplies float32 matrices clearly faster than MKL on this CPU.
+    """Return whether oneDNN multiplies float32 matrices over 1.3 times as fast as MKL on this CPU.
 
     The first call times both libraries on one thread, which takes about a tenth of a second.
     """
@@ -132,7 +132,7 @@ def onednn_is_faster() -> bool:
         linear(inputs, weight)
         return time.perf_counter() - started
 
-    # The two alternate and the best times are compared, so that other load cannot slow only one of them.
+    # The two alternate and the best times are compared, so that other load is unlikely to favour either.
     mkl_seconds = []
     onednn_seconds = []
     with use_threads(1):

@@ -43,7 +43,9 @@ _GAP_SCORING_DESCRIPTIONS = {
 
 
 class LanguageModel:
-    """A pretrained model with its language-model head, which gives sentences a log-probability.
+    """A pretrained model with its language-model head, which scores sentences.
+
+    The score is a log-probability for a causal model, and otherwise a pseudo-log-likelihood.
 
     Attributes:
         revision: The Hub commit that the model came from, or None for a local model.
@@ -198,7 +200,8 @@ class FillerScore(NamedTuple):
 
     Attributes:
         tokens: The candidate's token ids, as they appear when the whole sentence is tokenized.
-        logprob: Its score in nats, to compare with other candidates for the same gap.
+        logprob: Its score in nats, to compare with other candidates for the same gap. It is summed over
+            tokens, and for a causal or denoising model it covers the whole sentence.
         ranks: Each token's rank in the whole vocabulary, given the candidate's earlier tokens. The best rank
             is 1, and tied tokens all get the worst of their ranks.
         first_choice: The token that the model itself finds most likely at the start of the gap.

@@ -65,7 +65,11 @@ def resolve_model_spec(model: object, options: LoadingOptions) -> ModelSpec:
 
 
 def spec_from_entry(model: ModelInfo, trust_remote_code: bool = False) -> ModelSpec:
-    """Return the spec that loads the model which a benchmark entry records."""
+    """Return the spec that loads the model which a benchmark entry records.
+
+    The spec has only the recorded name to go by. So it cannot load a model that was passed in memory, and it
+    looks for a local file of word vectors in the working directory.
+    """
     name = model.name
     vectors = ""
     if model.kind == "lstm":

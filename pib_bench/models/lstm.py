@@ -95,7 +95,8 @@ class _LstmBackbone:
 class LearnedLstm(_LstmBackbone):
     """An LSTM that is trained from scratch, embeddings included.
 
-    A token's id is a hash of the lower-cased word, so there is no fixed vocabulary and no unknown word.
+    A token's id is a hash of the lower-cased word, so there is no fixed vocabulary and no unknown token.
+    A word that is not in the training rows keeps its random embedding.
     """
 
     unknown_id: int | None = None

@@ -27,7 +27,7 @@ class ModelTooLargeError(PibBenchError):
 
 
 def training_bytes(parameters: int, embedding_parameters: int, lora: bool, copy_bytes: int = 0) -> int:
-    """Return a lower bound on the memory that one worker needs to train a model, without activations.
+    """Estimate the bytes that one worker needs to train a model. It is low, since it omits activations.
 
     Args:
         parameters: The number of parameters, including the embeddings.

@@ -54,7 +54,8 @@ def sample_outputs(model: Any, device: torch.device | None = None) -> list[Tenso
         device: Where to put the inputs. By default, on the model's device.
 
     Returns:
-        The model's first output for each sequence, such as its logits, in float32 on the CPU.
+        The model's first output for each sequence, such as its logits, in float32 on the CPU. NaN is
+        replaced by 0, and an infinity by the nearest finite number.
     """
     config = model.config.get_text_config()
     training_modes = {module: module.training for module in model.modules()}
@@ -98,6 +99,8 @@ def move_and_verify(
 ) -> None:
     """Move a model from the CPU to a device, and raise an error if that changes its outputs.
 
+    A relative error of up to 2% is accepted as rounding.
+
     Args:
         name: The model's name, for the error message.
         device: The destination. If it is the CPU, nothing is compared.
@@ -116,7 +119,8 @@ def move_and_verify(
 def is_causal(forward: Callable[[Tensor], Tensor], ids: Tensor) -> bool:
     """Return whether changing a sentence's second half leaves the outputs for its first half unchanged.
 
-    That holds for a left-to-right decoder, and not for a bidirectional encoder.
+    That holds for a left-to-right decoder, and not for a bidirectional encoder. To allow for rounding, the
+    first half may change by up to `_CAUSAL_TOLERANCE` times as much as the second.
 
     Args:
         forward: Maps a batch of token ids to one output vector for each token.

@@ -78,7 +78,7 @@ class PromptedModel(LanguageModel):
 
         arguments = inspect.signature(self._model.forward).parameters
         self._forward_options = {"logits_to_keep": 1} if "logits_to_keep" in arguments else {}
-        # The name of this argument depends on the version of Transformers.
+        # Some models name this argument `cache`.
         self._cache_argument = "cache" if "cache" in arguments else "past_key_values"
         # LongRoPE changes the encoding of every position once a prompt is long, which invalidates the cache.
         text_config = self._model.config.get_text_config().to_dict()
@@ -179,7 +179,7 @@ class PromptedModel(LanguageModel):
         )
 
     def _cache_is_exact(self) -> bool:
-        """Return whether continuing from a copy of the key-value cache matches running the whole prompt."""
+        """Return whether a copy of the key-value cache gives a whole sample prompt's logits, within 0.1%."""
         if self._uses_longrope:
             return False
         (query,) = self.tokenize([SAMPLE_TEXT])

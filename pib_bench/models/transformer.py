@@ -1,8 +1,10 @@
-"""The `Backbone` for every Transformers text model.
+"""The `Backbone` for Transformers text models.
 
 There is no table of architectures. At load time, a sample sentence is run through the model to find out which
-parameters it uses, whether its attention is causal, whether padding changes its outputs, and which speed-ups
-leave its outputs intact. A speed-up that fails its check stays off for that model.
+parameters it uses, whether its attention is causal, whether padding changes its outputs, and whether
+sequence packing and training a subset of the embeddings leave its outputs intact. A speed-up that fails its
+check stays off for that model. bfloat16 is checked only if the spec sets `may_use_float32`, and the
+replacements of `fast_layers` are not checked here.
 """
 
 import re
@@ -127,7 +129,7 @@ class TransformerBackbone:
         return rows
 
     def count_too_long(self, texts: Sequence[str]) -> int:
-        """Count the texts that have more tokens than the model accepts."""
+        """Count the texts that `tokenize` would truncate, or refuse as too long."""
         return self._tokenizer.count_too_long(texts)
 
     def cache_key_settings(self, texts: Sequence[str]) -> list[object]:
@@ -138,7 +140,10 @@ class TransformerBackbone:
         return settings
 
     def start(self, vocabulary: Sequence[int]) -> nn.Module:
-        """Restore the initial weights, and return the encoder for a run that uses only these token ids."""
+        """Restore the initial weights, and return the encoder for a run that uses only these token ids.
+
+        LoRA adapters are initialised anew, from PyTorch's global generator.
+        """
         self._encoder.zero_grad()
         with torch.no_grad():
             if self._encoder.training:
@@ -245,7 +250,7 @@ class TransformerBackbone:
 
     @torch.no_grad()
     def _ignores_padding(self, sample_states: Tensor) -> bool:
-        """Return whether appending masked tokens, of whatever id, leaves the sample's states unchanged."""
+        """Return whether appending masked pad tokens or words leaves the sample's states unchanged."""
         ids = self._sample_ids
         length = ids.shape[1]
         padding = 5
@@ -309,7 +314,10 @@ class TransformerBackbone:
         move_and_verify(self._name, self.device, move, outputs)
 
     def _copy_initial_values(self, spec: ModelSpec, embeddings: Tensor | None) -> list[tuple[Tensor, Tensor]]:
-        """Pair each tensor that a run can change with a copy of it, from which `start` restores it."""
+        """Pair each tensor that a run can change with a copy of it, from which `start` restores it.
+
+        LoRA adapters are left out, since `start` reinitialises them.
+        """
         tensors = list(self._encoder.buffers())
         if not (spec.lora or spec.frozen):
             tensors = [*self._encoder.parameters(), *tensors]

@@ -1,1 +1,1 @@
-"""The training loop with its batching and optimizer, and the codelengths that measure what a model learns."""
+"""The training loop, its batching and optimizer, and codelengths: how easily a model learns a feature."""

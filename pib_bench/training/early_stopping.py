@@ -5,7 +5,8 @@ These fields of the `Recipe` control it:
 - `passes` is the maximum number of epochs.
 - `fit_bits` is the loss at or below which a row counts as fit. A batch whose rows are all fit is skipped.
 - `fit_error` is the training error that each group of rows may keep.
-- `quiet_batches` is how many consecutive batches must have been skipped before training stops.
+- `quiet_batches` is how many consecutive batches must have been skipped before training stops early. Every
+  group must also be within `fit_error`.
 - `review` adds a review between epochs: extra steps that oversample the rows that are not fit yet.
 """
 
@@ -23,15 +24,16 @@ _MISCLASSIFIED_BITS = 1
 
 
 class EarlyStoppingTrainer:
-    """Fine-tunes a new classifier until its training error is low in every group of rows.
+    """Fine-tunes a new classifier until its training error is low in every group, or the epochs run out.
 
-    Every epoch has the same order of rows, and the learning rate falls linearly from epoch to epoch.
+    Check `fitted` afterwards to see whether the error became low. Every epoch has the same order of rows.
+    After the warm-up, the learning rate falls linearly from epoch to epoch.
 
     Args:
         setup: The model and the hyperparameters.
         examples: The training set.
         groups: The group of each example, such as its partition. The error is checked in each group
-            separately, so that training cannot stop while a few rare counterexamples are still wrong.
+            separately, so that a large group's accuracy cannot hide errors on a few rare counterexamples.
 
     Attributes:
         learner: The classifier that is being trained.
@@ -58,7 +60,8 @@ class EarlyStoppingTrainer:
     def fitted(self) -> bool:
         """Whether every group's training error is at most `recipe.fit_error`.
 
-        A row counts as right or wrong by its prediction in the latest epoch that reached it.
+        A row counts as right or wrong by its prediction just before its batch's step, in the latest epoch
+        that reached it. The final model is not run over the training set again.
         """
         return all(len(rows) <= self._allowed_errors[group] for group, rows in self._misclassified.items())
 

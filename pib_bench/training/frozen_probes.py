@@ -42,7 +42,8 @@ class FrozenCodelength(NamedTuple):
 
     Attributes:
         bits: The prequential codelength of all the labels.
-        accuracy: The accuracy on the last block of rows, on which no probe was fitted.
+        accuracy: The accuracy on the last block of rows, on which no probe was fitted. It is set to 0.5, and
+            not measured, if no probe has a shorter codelength than guessing.
     """
 
     bits: float
@@ -50,7 +51,7 @@ class FrozenCodelength(NamedTuple):
 
 
 def embed_and_whiten(backbone: Backbone, texts: Sequence[str]) -> Features:
-    """Return each text's mean-pooled hidden state, whitened and scaled to unit length."""
+    """Return each text's mean-pooled hidden state, partly whitened and scaled to unit length."""
     return whiten_features(pooled_states(backbone, texts))
 
 
@@ -70,7 +71,10 @@ def pooled_states(backbone: Backbone, texts: Sequence[str]) -> torch.Tensor:
 
 
 def whiten_features(pooled: torch.Tensor) -> Features:
-    """Whiten embeddings with their own mean and covariance, and scale each one to unit length."""
+    """Partly whiten embeddings with their own mean and covariance, and scale each one to unit length.
+
+    The whitening is that of `Normalizer`, which shrinks high-variance directions without equalizing them.
+    """
     width = pooled.shape[1]
     normalizer = Normalizer(width, "whiten")
     normalizer.fit(pooled)
@@ -81,9 +85,10 @@ def whiten_features(pooled: torch.Tensor) -> Features:
 def frozen_probe_codelength(positive: Features, negative: Features, seed: int) -> FrozenCodelength:
     """Compute the prequential codelength of telling two sets of embeddings apart with a linear probe.
 
-    The rows are shuffled and split into blocks that double in size. The codelength is that of a uniform
-    mixture of four codes: probes with three strengths of regularization, and guessing at 1 bit per row.
-    So it exceeds the shortest of the four by at most 2 bits.
+    The rows are shuffled and split into blocks that end at row 8, 16, 32 and so on. The last block takes the
+    rest, which is at least a fifth of the rows. The codelength is that of a uniform mixture of four codes:
+    probes with three strengths of regularization, and guessing at 1 bit per row. So it exceeds the shortest
+    of the four by at most 2 bits.
 
     Args:
         positive: The embeddings of the texts that have the feature.
@@ -91,7 +96,8 @@ def frozen_probe_codelength(positive: Features, negative: Features, seed: int) -
         seed: Seeds the order of the rows.
 
     Returns:
-        The mixture's codelength, with the accuracy of whichever of the four codes is shortest.
+        The mixture's codelength, with the accuracy of whichever of the four codes is shortest. That of
+        guessing is taken to be 0.5.
     """
     row_count = len(positive) + len(negative)
     order = shuffled(range(row_count), seeded_random("frozen", seed))

@@ -25,7 +25,7 @@ class InContextLearner(Learner):
         self._language_model = setup.backbone
         self._setup = setup
         # Which of the model's two answer letters stands for each label. Even seeds swap them, so that a
-        # bias towards one letter averages out over the seeds.
+        # bias towards one letter averages out if even and odd seeds are both run. A single seed keeps it.
         self._letter_of_label = [0, 1] if setup.seed % 2 else [1, 0]
         self._cache: Any = None
         # The part of the prompt that is not in the cache yet. Without a cache, that is the whole prompt.

@@ -1,7 +1,7 @@
 """Make a feature easier or harder for a model to extract, before the model is fine-tuned.
 
-Priming makes it easier, by first training the encoder to detect the feature. Concept erasure makes it
-harder, by projecting the feature out of the pooled hidden states.
+Priming aims to make it easier, by first training the encoder to detect the feature. Concept erasure aims to
+make it harder, by projecting out of the pooled hidden states what a linear classifier could use to detect it.
 """
 
 from collections.abc import Callable, Sequence
@@ -45,6 +45,9 @@ def prime_encoder(setup: Setup, examples: Sequence[Example]) -> tuple[Learner, P
 
 def fit_leace_eraser(setup: Setup, examples: Sequence[Example]) -> Preparation:
     """Fit a linear projection that erases a feature from the pooled states (LEACE, Belrose et al. 2023).
+
+    Only linearly readable information is erased, as estimated from these examples before fine-tuning. A
+    nonlinear head may still detect the feature, and a fine-tuned encoder may encode it in other directions.
 
     Args:
         setup: The model, whose states are taken before any fine-tuning.

@@ -60,7 +60,10 @@ class DeadlineError(Exception):
 
 @dataclass
 class Usage:
-    """Counts the compute that a training run has used. A row is counted each time that it is processed.
+    """Counts the compute that a training run has used.
+
+    A row counts once for each training step or scoring call that includes it. A forward pass that is repeated
+    within a step, or a prompt that is read again, adds nothing.
 
     Attributes:
         trained_rows: The rows in training steps.
@@ -81,7 +84,8 @@ class Setup:
         learning_rate: The peak learning rate.
         seed: Seeds the new head, dropout and the shuffling of rows.
         vocabulary: Every token id that the run will use. The encoder need not accept any others.
-        reference: Unlabelled rows whose statistics are used to normalize the pooled features.
+        reference: Unlabelled rows whose statistics are used to normalize the pooled features, if the recipe
+            standardizes or whitens them.
         usage: The counters to which the run adds the rows that it processes.
         micro_batch_tokens: The approximate limit on the tokens in one forward pass.
         prepare: A function that modifies each new classifier before it is used.
@@ -291,7 +295,8 @@ def learning_rate_factor(recipe: Recipe, step: int, total_steps: int) -> float:
     """Return the fraction of the peak learning rate to use at a step, counted from 0.
 
     After a linear warm-up, the rate stays constant or decays linearly or along a cosine, as the recipe says.
-    It is above 0 at every step, including the first and the last.
+    It is above 0 for steps 0 to `total_steps - 1`. A decaying schedule is not meant for later steps: a linear
+    one turns negative there.
     """
     warmup_steps = max(recipe.warmup_steps, round(recipe.warmup_share * total_steps))
     if step < warmup_steps:

@@ -1,4 +1,4 @@
-"""The training loop that every command uses, and fine-tuning for a fixed number of epochs.
+"""The training loop that all fine-tuning shares, and fine-tuning for a fixed number of epochs.
 
 A `Recipe` holds the hyperparameters. Its field `passes` is the number of epochs.
 """
@@ -43,7 +43,9 @@ def fit(
 def fine_tune(
     setup: Setup, examples: Sequence[Example], after_epoch: Callable[[Learner], None] | None = None
 ) -> Learner:
-    """Train a new classifier on the examples for all of the recipe's epochs, and return it.
+    """Train a new classifier on the examples for all of the recipe's epochs, and return its learner.
+
+    A model in prompt mode is not trained: the examples are appended to its prompt instead.
 
     Args:
         setup: The model and the hyperparameters.

@@ -56,7 +56,7 @@ def make_micro_batches(
 
     lengths = [len(row) for row in rows]
     if max(lengths) <= backbone.max_packed_length:
-        # The encoder packs these rows into one sequence, so padding costs nothing.
+        # The encoder packs these rows into a few sequences, so the padding added here costs almost nothing.
         buckets = _split_evenly(lengths, max_tokens)
     elif backbone.pads_safely:
         buckets = bucket_by_length(lengths, None, backbone.device, max_tokens)
@@ -73,7 +73,7 @@ def map_micro_batches(
     function: Callable[[Tensor, Tensor], Tensor], rows: Sequence[Tokens], backbone: Backbone, max_tokens: int
 ) -> Tensor:
     """Call `function(ids, mask)` on each inference micro-batch, and return the outputs in the rows' order."""
-    # Sorted, because rows of equal length pack without gaps and need no attention window over a neighbour.
+    # Sorted, because rows of similar length leave fewer gaps when they are packed.
     by_length = _indices_by_length([len(row) for row in rows])
     sorted_rows = [rows[index] for index in by_length]
     output_order: list[int] = []

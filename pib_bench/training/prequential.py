@@ -36,8 +36,8 @@ def online_code(
         blocks: The rows, in blocks of one batch each.
         stop: Is called after each block with the losses so far, and returns True to stop early.
         replay_after: Once more than this many rows have been seen, each block is followed by an extra step
-            on an equally large random sample of them. Those steps add nothing to the codelength.
-            0 turns this replay off.
+            on an equally large random sample of them, drawn with replacement. Those steps add nothing to the
+            codelength. 0 turns this replay off.
         seed: Seeds the choice of the replayed rows.
 
     Returns:
