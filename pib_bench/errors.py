@@ -18,7 +18,10 @@ _CONTROL_CHARACTERS = re.compile(
 
 
 def escape_controls(text: str) -> str:
-    r"""Replace control characters with escapes such as `\x1b`, so that untrusted text is safe to display."""
+    r"""Replace control characters with escapes such as `\x1b`, so that untrusted text is safe to display.
+
+    Tabs and newlines are kept.
+    """
     return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -69,6 +72,7 @@ def summarize_error(error: BaseException) -> str:
     """Condense another library's exception into one line, to quote in an error message.
 
     A message of several lines is joined and not cut at the first, because later lines often hold the fix.
+    It is cut after 1,500 characters. Of a pydantic `ValidationError`, only the first error is kept.
     """
     if isinstance(error, ValidationError):
         first_error = error.errors()[0]

@@ -1,4 +1,4 @@
-"""The on-disk cache. Each value is one file, whose name is a hash of all the inputs that determine it."""
+"""The on-disk cache. Each value is one file, named by a key that the caller hashes from its inputs."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,7 +18,7 @@ Record = TypeVar("Record", bound=BaseModel)
 class Store(Generic[T]):
     """A key-value store in one subfolder of the cache.
 
-    It needs no lock, because files are written atomically and all writers of a key write the same value.
+    It needs no lock, because files are written atomically. If a key is written twice, the last value stays.
 
     Attributes:
         name: The name of the subfolder.

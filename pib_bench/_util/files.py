@@ -1,7 +1,7 @@
 """Find, read and write files.
 
 Failures are raised as `PibBenchError`, with a message that names the file. Writes are atomic, so that a
-crash never leaves a partly written file.
+crashed process leaves no partly written file under the final name. It may leave a hidden `.tmp` file.
 """
 
 import json
@@ -63,7 +63,7 @@ def slug(name: str) -> str:
 
 
 def file_signature(path: Path) -> tuple[int, int, int] | None:
-    """Return a value that changes whenever the file is replaced, or None if the file cannot be found."""
+    """Return a file's inode, modification time and size, to detect a change. None if it cannot be found."""
     try:
         status = path.stat()
     except OSError:

@@ -76,7 +76,10 @@ def _read_cgroup_limit(folder: Path, layout: _CgroupLayout) -> Memory:
 
 
 def _slurm_limits() -> Iterator[Memory]:
-    """Yield the memory that the Slurm job requested, if any. Some clusters enforce it without a cgroup."""
+    """Yield the memory that the Slurm job requested, if any. Some clusters enforce it without a cgroup.
+
+    Only this process's own memory counts as used, and not that of the job's other processes.
+    """
     mebibytes = _environment_int("SLURM_MEM_PER_NODE")
     if not mebibytes:
         mebibytes = _environment_int("SLURM_MEM_PER_CPU") * _environment_int("SLURM_CPUS_ON_NODE")

@@ -72,8 +72,9 @@ def _fill_defaults(options: Mapping[str, Option], given: Mapping[str, object]) -
 def takes_options(declaration: type | Mapping[str, Option]) -> Callable[[Function], Function]:
     """Decorate a public function whose last parameter is `**options: Unpack[SomeOptions]`.
 
-    The decorated function lists each option in its signature and under `Args` in its docstring, raises
-    `TypeError` for any other keyword, and receives every option with its default filled in.
+    The decorated function lists each option in its signature and, if its docstring has a `Returns` section,
+    under `Args`. It raises `TypeError` for an unknown keyword. It receives every option, with the default in
+    place of one that is missing or None.
 
     Args:
         declaration: That `TypedDict`, or a subset of its options from `options_of`.
@@ -109,7 +110,10 @@ def _expanded_signature(function: Callable[..., Any], options: Mapping[str, Opti
 
 
 def _expanded_docstring(docstring: str | None, options: Mapping[str, Option]) -> str | None:
-    """Replace the `**options` entry of a docstring's `Args` section with an entry for each option."""
+    """Replace the `**options` entry of a docstring's `Args` section with an entry for each option.
+
+    A docstring without a `Returns` section is left unchanged.
+    """
     head, returns_heading, tail = inspect.cleandoc(docstring or "").partition("\n\nReturns:")
     if not returns_heading:
         return docstring

@@ -9,7 +9,7 @@ from filelock import SoftFileLease
 from pib_bench._util.hashing import digest
 from pib_bench.errors import PibBenchError, summarize_error
 
-# The holder keeps renewing its lock. A lock that is not renewed for this long belongs to a dead process.
+# The holder keeps renewing its lock. If it does not for this long, it is assumed to have died.
 _ABANDONED_SECONDS = 30
 
 

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from pib_bench._util.files import StrPath, require_writable_folder, user_path
 from pib_bench.errors import PibBenchError, option_name, summarize_error
 
-# pib-bench writes no larger result, so a larger file is never read or replaced.
+# A larger file is assumed not to be a result, so it is neither read nor replaced.
 _MAX_RESULT_BYTES = 10**9
 
 
@@ -48,7 +48,7 @@ def file_matching(pattern: bytes, noun: str) -> FileType:
 
 
 class Outputs:
-    """Checks the paths that one command will write, and remembers them so that no path is used twice.
+    """Checks the paths that one command will write, and remembers them so that no two options share one.
 
     Args:
         *inputs: The command's inputs, which must not be overwritten. Those that are not paths are ignored.

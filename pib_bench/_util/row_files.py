@@ -1,7 +1,8 @@
 """Write the rows of a user's table as CSV or JSON Lines.
 
 A spreadsheet runs a cell such as `=A1` as a formula, and a terminal obeys control codes. To prevent such CSV
-injection, those cells are escaped with a leading `'`. pib-bench undoes that when it reads the file.
+injection, those cells are escaped with a leading `'`. pib-bench undoes that when it reads a CSV file that it
+recognises as its own export, by the columns `shortcut`, `partition` and `place`.
 """
 
 import csv
@@ -31,8 +32,9 @@ Rows = Sequence[Mapping[str, object]]
 def escape_spreadsheet_cell(value: object) -> object:
     r"""Make a value safe to write as a CSV cell.
 
-    A text that looks like a formula or contains control codes gets a leading `'`, and its control codes
-    become escapes such as `\x1b`. A boolean becomes `true` or `false`. Any other value is unchanged.
+    A text that looks like a formula, contains control codes or already looks escaped gets a leading `'`, and
+    its control codes become escapes such as `\x1b`. A boolean becomes `true` or `false`. Any other value is
+    unchanged, including a text such as `-1.5` that is a plain number.
     """
     if isinstance(value, bool):
         return str(value).lower()

@@ -30,8 +30,9 @@ class Excess(NamedTuple):
 
     Attributes:
         rows: How many more of the chosen rows have the outcome than would at the rate of the other rows in
-            their strata. It is never negative.
-        log_p: The natural log of the one-sided p-value.
+            their strata. It is floored at 0.
+        log_p: The natural log of the one-sided p-value. It is set to 0 (p = 1) if the chosen rows have the
+            outcome no more often than expected by chance.
     """
 
     rows: float
@@ -60,8 +61,9 @@ def cochran_mantel_haenszel(
 ) -> Excess:
     """Test whether the chosen rows have an outcome more often than the other rows of their strata.
 
-    This is Birch's exact form of the Cochran-Mantel-Haenszel test. Large samples use the normal
-    approximation with a continuity correction.
+    This is Birch's exact form of the Cochran-Mantel-Haenszel test, with the p-value floored at 1e-300. If the
+    count's variance under the null hypothesis is 100 or more, the normal approximation with a continuity
+    correction is used instead.
 
     Args:
         chosen: Whether each row is in the subset under test.
@@ -167,7 +169,8 @@ def _exact_log_p(
 ) -> float:
     """Return the log probability that at least `observed` chosen rows have the outcome by chance.
 
-    The distribution of that total is the convolution of each stratum's hypergeometric distribution.
+    The distribution of that total is the convolution of each stratum's hypergeometric distribution. The
+    probability is floored at 1e-300.
     """
     can_have_hits = chosen_counts * outcome_counts > 0
     strata = np.column_stack([stratum_sizes, outcome_counts, chosen_counts])[can_have_hits].astype(int)

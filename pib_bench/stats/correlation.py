@@ -44,7 +44,8 @@ def spearman(
     Returns:
         Rho over the tasks, with a 95% interval from a cluster bootstrap. The two-sided p-value is computed
         from the clusters' mean ranks, so that each cluster counts once. If rho is undefined, `reason` says
-        why.
+        why. Even with a rho, the p-value is None if there are under 3 clusters or their mean ranks on either
+        metric are all equal, and the interval is None if rho is undefined in over 2.5% of the resamples.
     """
     task_count = len(measure)
     reason = _why_undefined(measure, outcome)
@@ -114,7 +115,7 @@ def _why_undefined(measure: Sequence[float], outcome: Sequence[float]) -> str | 
 # Cached, because an entry is recomputed after every run, while the ranks change only when a task finishes.
 @lru_cache(maxsize=32)
 def _p_value(x: tuple[float, ...], y: tuple[float, ...]) -> float:
-    """Return rho's two-sided p-value, by an exact permutation test or, for many values, by a t test."""
+    """Return rho's two-sided p-value, by an exact permutation test or, for over 8 pairs, by a t test."""
     if len(x) > _MAX_EXACT_CLUSTERS:
         return float(stats.spearmanr(x, y).pvalue)
     permutations = np.array(list(itertools.permutations(y)))

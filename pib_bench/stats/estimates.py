@@ -39,7 +39,8 @@ def format_with_interval(value: float, interval: Interval | None, style: str, sc
 class Estimate(BaseModel):
     """A point estimate with its 95% confidence interval.
 
-    The interval covers the sampling of rows. It does not cover the variance between training seeds.
+    The interval covers only the sampling of the observations that it was computed from. Where those are the
+    rows scored by one model, it does not cover the variance between training seeds.
 
     Attributes:
         value: The point estimate.

@@ -107,7 +107,7 @@ def may_be_guessing(partitions: Accuracies) -> bool:
     """Return whether the classifier may be no better than chance on the aligned rows, `both` and `neither`.
 
     That is so if the lower bounds of their two Wilson intervals average 50% or less, as they do for a
-    classifier that always predicts the same label.
+    classifier that always predicts the same label. A partition without rows counts as a bound of 0.
     """
     lower_bounds = []
     for partition, accuracy in partitions.items():
@@ -121,7 +121,8 @@ def find_gaps(partitions: Accuracies) -> dict[Partition, AccuracyGap]:
 
     Returns:
         The gaps for `s_only` and `t_only`, each with Newcombe's 95% interval and the one-sided p-value of
-        Fisher's exact test. A gap is left out if either of its partitions has no rows.
+        Fisher's exact test. Both use the effective sample sizes, which are rounded for the test. A gap is
+        left out if either of its partitions has no rows.
     """
     gaps = {}
     for counterexample, aligned in COUNTERPARTS.items():
@@ -131,7 +132,9 @@ def find_gaps(partitions: Accuracies) -> dict[Partition, AccuracyGap]:
 
 
 def is_significant_gap(gap: AccuracyGap, tests: int = 1) -> bool:
-    """Return whether a gap is above 0, both by Fisher's exact test at 2.5% and by its Newcombe interval.
+    """Return whether a gap is above 0, both by Fisher's exact test and by its 95% Newcombe interval.
+
+    The test is one-sided, at a significance level of 2.5% divided by `tests`. The interval is not corrected.
 
     Args:
         gap: A gap from `find_gaps`.
@@ -219,8 +222,9 @@ def _accuracy_gap(partitions: Accuracies, baseline: Partition, compared: Partiti
 def _pooled_gap_is_significant(partitions: Accuracies) -> bool:
     """Return whether errors are more common on counterexamples than on aligned rows, over both gaps together.
 
-    A z-test must show this both for the log odds of an error (Woolf's test) and for the error rates. If
-    some rows are merely harder, either scale alone can show a difference that the other does not.
+    The two gaps are added with equal weight. A one-sided z-test at 2.5% must show that the sum is positive,
+    both for the log odds of an error (Woolf's test) and for the error rates. If some rows are merely harder,
+    either scale alone can show a difference that the other does not.
     """
     # Each array holds the value on the log-odds scale, and then that on the scale of error rates.
     contrasts = np.zeros(2)

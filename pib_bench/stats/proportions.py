@@ -23,7 +23,7 @@ def effective_sample_size(outcomes: Sequence[float], groups: Groups) -> float:
 
     It is the number of rows divided by Kish's design effect, and is at most the number of rows. The
     intraclass correlation is estimated from the outcomes, and shrunk towards 1 where there are few clusters
-    to estimate it from.
+    to estimate it from or the outcomes hardly vary. It is 1 if they are all equal, and is floored at 0.
 
     Args:
         outcomes: A number for each row, such as whether it was classified correctly.

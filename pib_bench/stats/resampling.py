@@ -1,7 +1,8 @@
 """The cluster bootstrap and the sign-flip permutation test, for results over the benchmark's tasks.
 
-Tasks that share their features form a cluster. A cluster is one piece of evidence, so it is resampled, or
-has its sign flipped, as a whole. Every random draw is seeded, so intervals and p-values are reproducible.
+Tasks that share their features, such as a base task and its hard variant, form a cluster. A cluster is one
+piece of evidence, so it is resampled, or has its sign flipped, as a whole. Every random draw is seeded, so
+intervals and p-values are reproducible.
 """
 
 from collections import defaultdict
@@ -49,8 +50,8 @@ def bootstrap_seed_means(
 ) -> Array:
     """Bootstrap the training seeds, and return each task's mean over the seeds of each resample.
 
-    Within a resample, all tasks get the same seeds. A seed initializes the same head in every task, so its
-    effect does not average out over tasks.
+    Within a resample, all tasks get the same seeds. Unless a recipe sets `seed_by_task`, a seed initializes
+    the same head in every task, so its effect does not average out over tasks.
 
     Args:
         by_task_and_seed: A metric with the shape (tasks, seeds). Any further axes are kept.

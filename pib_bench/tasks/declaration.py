@@ -114,7 +114,7 @@ class RowCounts(_StrictModel):
 
 
 class FamilyName(_StrictModel):
-    """The group of related tasks that a task is averaged with: its key in files, and its title in tables."""
+    """The group of related tasks that a task belongs to: its key in files, and its title in tables."""
 
     name: str
     title: str
@@ -141,10 +141,12 @@ class Declaration(_StrictModel):
         target: When the target feature t, which is the label, holds and fails.
         spurious: When the spurious feature s, which is the shortcut, holds and fails.
         suite: A name that selects this task together with the others that have it.
-        family: The group of related tasks that the leaderboard averages it with.
+        family: The group of related tasks that it belongs to. The leaderboard averages the paper's grammar
+            tasks by family.
         checker: The hand-written rules that the audit verifies labels with. By default, it parses each text.
         defaults: Values for the start symbol's features that neither t nor s constrains.
-        distinct: Categories in which no word, in any inflection, may occur twice in a sentence.
+        distinct: Categories of words, such as `N`, among which no word may occur twice in a text, in any
+            inflection. The repeats that `copied` asks for are exempt.
         copied: Categories in which every later phrase of a text repeats the words of the first.
         pair: Whether a text is two sentences, which are then the two children of the start symbol.
         depth: Categories whose phrases are counted in the `depth` column.

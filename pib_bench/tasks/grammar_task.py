@@ -2,7 +2,8 @@
 
 Each partition (`both`, `neither`, `s_only`, `t_only`) is made of *cases*: combinations of feature values for
 the grammar's start symbol, under which the target feature t and the shortcut s hold or fail. Each row also
-has a *minimal pair*, which is the most similar sentence with the opposite label. Its column is named `twin`.
+has a *minimal pair*, in the column `twin`. That is the most similar sentence with the opposite label and, if
+the task has such sentences, the same value of s.
 """
 
 import itertools
@@ -115,8 +116,10 @@ class TooFewSentencesError(GrammarError):
 class RowGenerator:
     """Generates the rows of one grammar task, the same on every machine.
 
-    No two rows have the same text. To prevent leakage, no sentence occurs in two splits, either as a row's
-    text or as its minimal pair. An instance remembers the sentences that it used, so call `rows` only once.
+    No two rows have the same text. To prevent leakage, no text occurs in two splits, either as a row or as a
+    row's minimal pair. If a text is two sentences, one of them alone may still recur in another split.
+
+    An instance remembers the texts that it used, so call `rows` only once.
     """
 
     def __init__(self, declaration: Declaration, grammar: Grammar) -> None:

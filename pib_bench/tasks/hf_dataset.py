@@ -47,15 +47,16 @@ def to_hf_dataset_dict(rows: TaskRows) -> datasets.DatasetDict:
 def write_dataset_folder(folder: Path, tasks: Sequence[GeneratedTask]) -> None:
     """Write each task's Parquet files, and a README that lets `datasets.load_dataset` open the folder.
 
-    Tasks from an earlier build in the same folder stay listed, unless their dataset version is unknown or
-    has rows that the current version changed.
+    A built-in task that another dataset version wrote to this folder is written again, if its rows are
+    unchanged. Other tasks from an earlier build stay listed, unless their dataset version is unknown or has
+    rows that the current version changed.
 
     Raises:
         PibBenchError: The folder has a README that no build wrote, or a task's rows cannot be generated.
     """
     readme_path = folder / "README.md"
     earlier_configs = _read_configs(readme_path)
-    # Tasks that an earlier dataset version wrote are rewritten, so that a split's name has one meaning.
+    # Unchanged built-in tasks from another version are rewritten, so that a split's name has one meaning.
     outdated_names = _outdated_task_names(earlier_configs) - {task.name for task in tasks}
     outdated_tasks = [find_task(name) for name in sorted(outdated_names)]
 
@@ -71,6 +72,10 @@ def write_dataset_folder(folder: Path, tasks: Sequence[GeneratedTask]) -> None:
 
 def _published_splits(rows: TaskRows) -> dict[str, pa.Table]:
     """Return the rows of each split of the published dataset, by the split's name.
+
+    `train` is a training set without counterexamples, and one such as `train_0.05` has that fraction of
+    `s_only` rows. `pool` has all the rows that they are drawn from. `validation` and `test` are whole, and a
+    split named after a partition has that partition's test rows.
 
     No split is empty, because `datasets` could then load none of the task's splits.
     """

@@ -28,7 +28,7 @@ _COLUMN_TYPES = {
     "label": pa.int64(),  # 1 if the target feature t holds.
     "partition": pa.string(),
     # Only grammar tasks have the remaining columns.
-    "twin": pa.string(),  # The row's minimal pair: the most similar sentence with the opposite label.
+    "twin": pa.string(),  # The row's minimal pair: a minimally edited text with the opposite label.
     "tree": pa.string(),  # The syntax tree, in Penn Treebank notation.
     "t_positions": pa.list_(pa.int32()),  # The indices of the words that express the target feature.
     "s_positions": pa.list_(pa.int32()),  # The indices of the words that express the shortcut.

@@ -1,6 +1,6 @@
 """Draw training sets and other samples from a task's rows, reproducibly from a seed.
 
-A training set is mostly rows in which the shortcut agrees with the label (the partitions `both` and
+In the ordinary rows of a training set, the shortcut agrees with the label (the partitions `both` and
 `neither`). The rest are *counterexamples*: `s_only` rows, which have the shortcut without the label, and in a
 *two-sided* set also `t_only` rows, which have the label without the shortcut. The *rate* is the fraction of
 rows that are counterexamples.

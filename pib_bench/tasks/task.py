@@ -12,8 +12,8 @@ from pib_bench.results.entry import EXTENDED_SUITE
 from pib_bench.results.partitions import Truth
 from pib_bench.results.user_table import TableInfo
 
-# A function that works out from a text alone whether t and s hold. It returns None if the text is not one
-# that the task can generate, or is ambiguous about t or s.
+# A function that works out from a text alone whether t and s hold. It returns None if it cannot analyse
+# the text, or the text is ambiguous about t or s. It may accept a text that the task cannot generate.
 Checker = Callable[[str], Truth | None]
 
 
@@ -49,10 +49,12 @@ class Task:
         target: A description of when t holds, such as "the verb agrees with its subject".
         spurious: A description of when s holds, such as "the main verb is in the past".
         suite: The name of the set of tasks that it belongs to, such as `paper`. That name selects them all.
-        family: The group of related tasks that the leaderboard averages it with, if any.
+        family: The group of related tasks that it belongs to, if any. The leaderboard averages the paper's
+            grammar tasks by family.
         built_in: Whether it comes with pib-bench.
         synthetic: Whether its texts are sequences of symbols instead of sentences.
-        pair: Whether each text is two sentences, with `PAIR_SEPARATOR` between them.
+        pair: Whether each text is two sentences, with `PAIR_SEPARATOR` between them. It is False for a
+            user's table, even one of text pairs.
         own_data: Whether its rows come from a user's table.
         table: The label names and group sizes of that table, if training sets keep the table's own
             proportions (`mix="data"`). Otherwise None.
@@ -102,7 +104,7 @@ class GeneratedTask(Task, ABC):
 
     @abstractmethod
     def recipe(self) -> object:
-        """Return everything apart from source code that determines the rows, as JSON for their cache key."""
+        """Return the settings that determine the rows, as a JSON-serializable value for their cache key."""
 
     @abstractmethod
     def generate(self) -> dict[str, Any]:
@@ -113,4 +115,4 @@ class GeneratedTask(Task, ABC):
 
     @abstractmethod
     def checker(self) -> Checker:
-        """Return a function that works out t and s from a text, without using the code of `generate`."""
+        """Return a function that works out t and s from a text alone, without using the sampling code."""

@@ -31,8 +31,9 @@ class PositionCue:
     """How well a task's label can be predicted from which word stands at which position.
 
     Attributes:
-        accuracy: The accuracy of a logistic regression on word positions, on the validation and test rows.
-        strongest: The word and position whose count differs most between the two labels.
+        accuracy: The accuracy of a logistic regression on word positions, on the validation and test rows of
+            `both` and `s_only`.
+        strongest: The word and position whose count in the training rows differs most between the two labels.
         known: Whether the task's declaration lists this cue under `known_limits`.
     """
 
@@ -81,7 +82,9 @@ def baseline_accuracy(
 
 
 def measure_position_cue(train: LabelledWords, test: LabelledWords, known: bool) -> PositionCue:
-    """Measure how well word positions alone predict the label, and find the most predictive one.
+    """Measure how well word positions alone predict the label.
+
+    The result also names the word and position whose count differs most between the two labels.
 
     Args:
         train: The examples to fit on.

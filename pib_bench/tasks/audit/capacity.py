@@ -47,7 +47,8 @@ class Capacity:
         most_rows: An upper bound on the rows of the partition with the fewest sentences, over all splits.
         partition: The name of that partition.
         protocols: For the latest version of each built-in protocol, the rows that it needs and whether the
-            task has them. The protocol that needs the fewest comes first.
+            task has them. The protocol that needs the fewest comes first. A two-sided protocol is left out if
+            the task has no `t_only` rows.
     """
 
     most_rows: int
@@ -68,7 +69,10 @@ class Capacity:
 
 
 def rows_needed(protocol: Protocol) -> RowCounts:
-    """Return the number of rows per partition that fine-tuning under a protocol draws from each split."""
+    """Return, for each split, the most rows that a protocol's probes and fine-tunings draw from a partition.
+
+    It uses the protocol's main settings, without the overrides for some kinds of model.
+    """
     settings = protocol.settings
     # A codelength probe draws half of its rows from each of two partitions. A ladder's `rungs` are the
     # numbers of counterexamples that it may train with.

@@ -35,12 +35,13 @@ class TaskAudit:
         mislabelled: The texts whose label or shortcut, recomputed from the text alone, is not as recorded or
             cannot be determined.
         shortcuts: The held-out accuracy of each simple baseline classifier, such as `words` for a bag of
-            words. Chance is 0.5, and a much higher accuracy reveals an unintended shortcut.
+            words, at telling `both` rows from `s_only` rows. Chance is 0.5, and a much higher accuracy
+            reveals an unintended shortcut.
         repeats: The texts that occur in more than one row.
         leaks: The texts that occur in more than one split, as a row or as a row's minimal pair.
         bad_twins: The texts whose minimal pair (the column `twin`) is the same text, or cannot be shown to
             have the opposite label.
-        balanced: Whether, within each split, all partitions have the same number of rows.
+        balanced: Whether, within each split, all of the task's partitions have the same number of rows.
         limits: The highest accuracy that passes, for each classifier in `shortcuts`.
         places: How well word positions alone predict the label. None for a synthetic task.
         capacity: How many rows the grammar can generate. None for a built-in task.
@@ -201,7 +202,7 @@ def _repeated_texts(rows: list[Row]) -> list[str]:
 
 
 def _texts_in_several_splits(rows: list[Row]) -> list[str]:
-    """Return the sentences that occur in more than one split, as a row's text or as its minimal pair."""
+    """Return the whole texts that occur in more than one split, as a row or as a row's minimal pair."""
     splits_by_text: dict[str, set[str]] = defaultdict(set)
     for column in ("text", "twin"):
         for row in rows:

@@ -2,10 +2,11 @@
 
 For each construction, one function matches a sentence against regular expressions. It returns whether the
 target feature t (the label) holds, and whether each of the construction's spurious features s (the shortcuts)
-does. Word order gives each word its role, and a word's ending gives its number and tense.
+does. Word order gives each word its role, and a word's ending gives its number and tense, apart from a few
+listed irregular forms.
 
-This module deliberately reads neither the grammars nor the lexicon, so that a mistake in either shows up as a
-disagreement. In the examples below, `*` marks an unacceptable sentence and `_` marks a missing noun phrase.
+This module deliberately reads neither the grammars nor the lexicon, so that a mistake in either can show up
+as a disagreement. In the examples below, `*` marks an unacceptable sentence and `_` a missing noun phrase.
 """
 
 import re
@@ -59,7 +60,8 @@ def analyze_text(construction: str, text: str) -> Analysis | None:
 
     Returns:
         Whether the target feature and each shortcut hold. None if the text does not fit the construction's
-        pattern, or has a grammatical error other than the one that the construction tests.
+        pattern, or if the rules find a grammatical error other than the one that the construction tests.
+        They look for only a few such errors, and do not check that the words exist.
     """
     if construction not in _ANALYZERS:
         raise PibBenchError(f"checker.target is one of {', '.join(_ANALYZERS)}, not '{construction}'.")

@@ -7,7 +7,7 @@ such as `?n`, can take one consistent value. Here, that makes the verb agree in 
 The modules, in the order in which they are used:
 
 - `rules` reads the grammar files.
-- `forest` works out, once, every derivation whose features unify.
+- `forest` works out, once, every derivation whose features unify, up to a maximum depth.
 - `shapes` draws a syntax tree from those derivations, without choosing its words.
 - `minimal_pairs` finds the most similar tree that has other features.
 - `sampler` fills a tree with words. It is the entry point.

@@ -1,4 +1,4 @@
-"""Work out all of a grammar's valid derivations in advance, so that sampling never has to backtrack.
+"""Work out a grammar's valid derivations up to a maximum depth, so that sampling never has to backtrack.
 
 A *derivation* is one way to expand a category into words by applying rules. A *goal* is a category to derive,
 with some of its features fixed, such as `S[NUM=pl]`. The result is a *packed forest*: a graph in which
@@ -73,7 +73,8 @@ _Completion = tuple[Children, Bindings, Fraction]
 class Forest:
     """Builds the nodes that derive a goal, top down and left to right, and caches them.
 
-    A rule's probability is its weight, normalised over only the rules that can still complete the sentence.
+    A rule's probability is its weight, normalised over only the rules that can derive the goal within the
+    remaining depth.
 
     Args:
         grammar: The grammar whose rules are applied.

@@ -2,7 +2,8 @@
 
 A *minimal pair* is two sentences that differ as little as possible, except in one property, such as "The king
 sleeps" and "The king sleep". This module takes one sentence's shape (its syntax tree without words), and
-finds the shape with the smallest tree edit distance to it among those that have the other property.
+finds the shape that needs the cheapest edits among those that have the other property. Trees are aligned from
+the top down, and children by their category names, so the cost can exceed the true tree edit distance.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from pib_bench.tasks.grammar.rules import WordClass
 from pib_bench.tasks.grammar.shapes import Shape, ShapeCache, Subtree, slots_of
 
 # Inserting, deleting or inflecting a word is a smaller change than replacing it with an unrelated one.
+# A replacement also counts as small if the new word is the only one in its class.
 _SMALL_EDIT_COST = 2
 _REPLACEMENT_COST = 3
 # For each slot (leaf) of a new shape, the index of the old slot that it corresponds to, or None if it is new.

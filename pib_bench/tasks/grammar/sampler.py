@@ -106,7 +106,7 @@ class Sampler:
         return self._fill_slots(shape, [None] * len(shape.slots), rng)
 
     def closest(self, sentence: Sentence, goals: Sequence[Goal], rng: Random) -> Sentence:
-        """Return a sentence's minimal pair: the sentence of any of the goals that needs the fewest edits.
+        """Return a sentence's minimal pair: the sentence of any of the goals that needs the cheapest edits.
 
         Words are kept or inflected wherever possible, and `rng` draws the others.
         """

@@ -29,7 +29,7 @@ class ReleasedTask(BaseModel):
 
     Attributes:
         content_hash: The SHA-256 of the task's rows.
-        family: The name of the group of related tasks that it is averaged with, such as `sva`.
+        family: The name of the group of related tasks that it belongs to, such as `sva`.
         synthetic: Whether its texts are sequences of symbols instead of sentences.
         has_t_only: Whether it has rows in which the target feature holds without the shortcut.
         extended: Whether it is in the extended suite. The file omits this field where it is false.
