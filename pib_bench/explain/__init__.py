@@ -1,8 +1,9 @@
 """Explain why a model relies on the feature that it does.
 
-Each public function runs one interpretability method, prints a summary, saves its result and returns it. The
-functions are defined in `pib_bench.api.explain`. This package has one module for each method, which computes
-the result, and `pib_bench.reporting.explain` has the text and the plots.
+Each public function runs one interpretability method, except `report`, which runs several. It returns its
+result and, by default, saves it and prints a summary. The functions are defined in `pib_bench.api.explain`.
+This package has one module for each method, which computes the result, and `pib_bench.reporting.explain` has
+the text and the plots.
 
 Throughout, `t` is the right feature, which decides the label, and `s` is the shortcut. A partition is one of
 the four groups of rows that they define: `both`, `neither`, `s_only` and `t_only`.

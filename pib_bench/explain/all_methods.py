@@ -1,4 +1,4 @@
-"""`explain report`: fine-tune a model once, and run every method that applies to it."""
+"""`explain report`: fine-tune a model once, and run every method that applies to it except `prime`."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -36,7 +36,9 @@ _WHY_PRIME_IS_SKIPPED = (
 
 
 class Report(TunedExplanation):
-    """The result of `report`: every method that applies, run on the same fine-tuned model.
+    """The result of `report`: every method that applies to a model and its data, except `prime`.
+
+    `layers`, `pairs` and `cloze` use the weights from before fine-tuning. The others share one fine-tuning.
 
     Attributes:
         explanations: The result of each method that was run, by the method's name.
@@ -71,8 +73,8 @@ _CLASSIFIER_METHODS = {
 def run_all_methods(model: object, task: Patterns, rows: int | None, options: TunedOptions) -> Report:
     """Run every method except `prime`. One that raises `PibBenchError` is skipped, with that as the reason.
 
-    The model is loaded at most three times: for fine-tuning, with random weights, and with its
-    language-model head. If `rows` is None, each method uses its own default number of rows.
+    The methods share one fine-tuned model, one with random weights, and one with the language-model head.
+    If `rows` is None, each method uses its own default number of rows.
     """
     explanations: dict[str, Explanation] = {}
     skipped: dict[str, str] = {}

@@ -23,9 +23,10 @@ class SalientSentence(Sentence):
     """A test row with the saliency of each word for the predicted label.
 
     Attributes:
-        gradient_norm: The norm of the gradient with respect to each word's embeddings.
-        integrated_gradients: Each word's signed attribution. In theory, they sum to the predicted label's
-            logit margin on this text minus that on the baseline.
+        gradient_norm: The norm of the margin's gradient with respect to each word's embeddings. The margin
+            is the predicted label's logit minus the other label's.
+        integrated_gradients: Each word's signed attribution. In theory, they sum to the margin on this text
+            minus that on a baseline, in which the words' tokens are replaced by a mean embedding.
         completeness_gap: The error in that sum, as a fraction of the total absolute attribution.
     """
 
@@ -38,9 +39,9 @@ class Saliency(TunedExplanation):
     """The result of `saliency`: how much each word matters to the predictions.
 
     Attributes:
-        shares: The mean share of a text's saliency that falls on the words of the shortcut (s) and of the
-            right feature (t). The keys are `gradient_norm`, `integrated_gradients` and `uniform`, which is
-            the chance baseline.
+        shares: The share of a text's absolute saliency that falls on the words of the shortcut (s) and of
+            the right feature (t), averaged over the rows that have such words. The keys are `gradient_norm`,
+            `integrated_gradients` and `uniform`, which is the chance baseline.
         sentences: Each test row, with the scores of its words.
     """
 

@@ -102,8 +102,8 @@ class TunedClassifier:
     ) -> list[slice]:
         """Return the slice of tokens that belongs to each word, by tokenizing longer and longer prefixes.
 
-        Special tokens and the final punctuation mark belong to no word. That mark draws much attention, which
-        would otherwise be credited to the last word.
+        Special tokens and a final `punctuation` belong to no word. That mark draws much attention, which
+        would otherwise be credited to the last word. Any other punctuation counts as a word or part of one.
 
         Args:
             words: The words of a text, or of a pair of texts.
@@ -231,7 +231,7 @@ def partition_errors(sentences: Sequence[Sentence], margins: Tensor) -> dict[Par
 
 
 def measure_effect(sentences: Sequence[Sentence], margins_before: Tensor, margins_after: Tensor) -> Effect:
-    """Compare the sentences' margins before and after an ablation or an edit."""
+    """Compare the sentences' margins (logit 1 minus logit 0) before and after an ablation or an edit."""
     prediction_changed = (margins_before > 0) != (margins_after > 0)
     return Effect(
         errors=partition_errors(sentences, margins_after),

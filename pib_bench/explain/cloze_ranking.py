@@ -78,10 +78,11 @@ class FilledPrompt(BaseModel):
         answer: The right filler.
         tokens: The answer's number of tokens. It is 0 if the vocabulary lacks them, which counts as wrong.
         candidates: The number of fillers that were ranked, including the answer.
-        logprobs: Each candidate's score in nats, best first.
+        logprobs: Each candidate's score in nats, best first. An answer with 0 tokens is left out.
         rank: The answer's rank among the candidates, from 1. None if it is the only one.
         control_rank: Its rank among the same candidates in another prompt of the group, if there is one.
-        unaided: Whether each of the answer's tokens is the model's first choice in the whole vocabulary.
+        unaided: Whether each of the answer's tokens is the model's first choice in the whole vocabulary,
+            given the answer's earlier tokens.
         vocabulary_rank: The answer's rank in the whole vocabulary, if it is a single token.
         first_choice: The token with which the model would begin the gap.
     """
@@ -110,9 +111,10 @@ class ClozeScore(BaseModel):
     Attributes:
         name: The group's name.
         prompts: Its number of prompts.
-        first: The fraction in which the answer ranks first among the candidates. None if no prompt has more
-            than one candidate.
-        control: The same fraction when the candidates are ranked in another prompt of the group.
+        first: Of the prompts that have more than one candidate, the fraction in which the answer ranks
+            first. None if there are no such prompts.
+        control: The same fraction when the candidates are ranked in another prompt of the same relation or
+            task. It leaves out the prompts that have no such other prompt.
         chance: The fraction that guessing would give.
         unaided: The fraction in which the answer ranks first in the whole vocabulary.
     """
@@ -134,7 +136,7 @@ class Cloze(Explanation):
         groups: The accuracy by LAMA relation, or by task.
         lengths: The accuracy by whether the answer has one token, several, or none in the vocabulary.
         over_control: The accuracy minus that of the control, which ranks the same candidates in another
-            prompt. It covers the prompts that have both.
+            prompt. It covers the prompts that have both, and is None if fewer than two do.
         prompts: The result for each prompt.
         of_tasks: Whether the prompts come from benchmark tasks. Many words besides the answer fit their
             gaps, so `unaided` means little for them.
@@ -238,7 +240,10 @@ def measure_cloze(
 
 
 def _control_prompts(prompts: Sequence[Prompt]) -> list[Prompt | None]:
-    """Give each prompt a control: its neighbour in a shuffled cycle of the distinct prompts of its group."""
+    """Give each prompt a control: its neighbour in a shuffled cycle of the distinct prompts of its group.
+
+    The control is None if the group has only one distinct prompt.
+    """
     groups: dict[str, dict[tuple[str, str], Prompt]] = defaultdict(dict)
     for prompt in prompts:
         groups[prompt.group][prompt.before, prompt.after] = prompt
@@ -289,9 +294,9 @@ def _rank_candidates(filler: GapFiller, prompt: Prompt, control: Prompt | None) 
 
 
 def _distinct_distractors(filler: GapFiller, prompt: Prompt, scores: Mapping[str, FillerScore]) -> list[str]:
-    """Keep the distractors that are in the vocabulary, and whose tokens differ from every other candidate's.
+    """Keep the distractors that are in the vocabulary, and whose tokens differ from the answer's.
 
-    An uncased model reads "Rome" and "rome" alike, and any model reads all unknown words alike.
+    Of several with the same tokens, only the first is kept. An uncased model reads "Rome" and "rome" alike.
     """
     word_by_tokens = {}
     # In reverse, so that the first of several spellings is the one that is kept.

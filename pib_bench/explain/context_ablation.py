@@ -61,7 +61,8 @@ class Context(TunedExplanation):
     """The result of `context`: how many of a text's last words the predictions need.
 
     A word settles a prediction if the prediction changes when the word and all before it are dropped, but
-    never when less is dropped.
+    never when less is dropped. If any text has over 32 words, only powers of 2 and the longest text's length
+    are tried as numbers of final words, and the words between two of these share the credit equally.
 
     Attributes:
         rows: The number of test rows used.
@@ -72,7 +73,8 @@ class Context(TunedExplanation):
         settled_rows: For `s` and `t`, the number of rows that have the feature's words and whose prediction
             changes with some window.
         settled_by: The fraction of those rows in which one of the feature's words settles the prediction.
-        by_chance: The fraction to expect by chance.
+        by_chance: The fraction to expect by chance. It is the larger of two baselines: every word is equally
+            likely to settle the prediction, or the model guesses on every shortened text.
         windows: The effects for each number of final words.
     """
 
@@ -87,7 +89,7 @@ class Context(TunedExplanation):
     windows: list[Window]
 
     def relies_on(self, feature: str) -> bool:
-        """Return whether the words of `s` or `t` settle predictions significantly more often than chance."""
+        """Return whether the 95% Wilson interval of `settled_by` is above `by_chance`, for `s` or `t`."""
         fraction = self.settled_by.for_feature(feature)
         chance = self.by_chance.for_feature(feature)
         if fraction is None or chance is None:
@@ -167,7 +169,10 @@ def measure_windows(
 
 
 def window_sizes(longest_text: int) -> list[int]:
-    """List the numbers of final words to keep: all up to `longest_text` or, for long texts, powers of 2."""
+    """List the numbers of final words to keep, from 1 to `longest_text`.
+
+    If `longest_text` is over 32, the sizes below it are only the powers of 2.
+    """
     if longest_text <= _MAX_EXHAUSTIVE_LENGTH:
         return list(range(1, longest_text + 1))
     powers_of_two = [2**power for power in range((longest_text - 1).bit_length())]
@@ -178,7 +183,7 @@ def edit_context(sentence: Sentence, window_size: int, punctuation: str) -> Edit
     """Drop or shuffle the words before the last `window_size`, and do the same to as many random words.
 
     A pair counts as one text, but no word moves from one of its texts to the other. The final `punctuation`
-    stays at the end of each text, whichever words are left.
+    stays at the end of each text that has any words left.
     """
     rng = seeded_random("context", sentence.text, window_size)
     positions = range(len(sentence.words))
@@ -246,7 +251,7 @@ def _added_word_weights(sentence: Sentence, sizes: Sequence[int], window_index: 
 
 
 def _chance_of_settling(sentences: Sequence[Sentence], sizes: Sequence[int]) -> Shares:
-    """Return how often each feature's words would settle a prediction by chance.
+    """Return how often each feature's words would settle a prediction by chance, as `Context` defines it.
 
     This is the larger of two baselines. In one, every word is equally likely to settle it. In the other, the
     model guesses at random on every shortened text, which favours the words at the start.

@@ -1,6 +1,7 @@
-"""Fine-tune a model on one task or table, exactly as `evaluate` would, for the methods that inspect it.
+"""Fine-tune a model on one task or table, for the methods that inspect it.
 
-The `rate` is the fraction of training rows that are counterexamples to the shortcut.
+It is the run that `evaluate` would do with the protocol's first seed, but in float32, where `evaluate` may
+use bfloat16. The `rate` is the fraction of training rows that are counterexamples to the shortcut.
 """
 
 import math
@@ -56,12 +57,13 @@ class Tuning(BaseModel):
         rate: The fraction of training rows that were counterexamples.
         learning_rate: The learning rate, as given or calibrated.
         lora_rank: The rank of the LoRA adapters. None if all the parameters were trained.
-        errors: The error rate in each partition of the test split.
+        errors: The error rate in each partition, on the test rows that the protocol uses.
         protocol_version: The protocol's version.
-        verdict: What the errors show: the model follows t (`target`), follows s (`spurious`), needs both
-            (`conjunction`), or did not learn (`unlearned`).
+        verdict: The first of these that applies: the model did not learn the task (`unlearned`), gets at
+            least half of `s_only` wrong (`spurious`), gets at least half of `t_only` wrong (`conjunction`),
+            or follows t (`target`).
         test_rows: For a user's table, the number of test rows in each partition.
-        own_rate: For a user's table, the rate at which its rows keep their original proportions.
+        own_rate: For a user's table with the mix `data`, the rate that keeps its original proportions.
     """
 
     protocol: str
@@ -145,7 +147,7 @@ class FineTuning:
         self.classifier = TunedClassifier(setup, weights, self.task.punctuation)
 
     def sentences(self) -> list[Sentence]:
-        """Return the first `rows_per_partition` test rows of each partition, with the model's predictions."""
+        """Return up to `rows_per_partition` test rows of each partition, with the model's predictions."""
         if self.selection.table:
             sentences = table_sentences(
                 self.selection.table, self.rows_per_partition, self.classifier.backbone
@@ -195,7 +197,7 @@ class FineTuning:
 
     @cached_property
     def training_summary(self) -> Tuning:
-        """The settings of the fine-tuning run, and the model's errors on the whole test split."""
+        """The settings of the fine-tuning run, and the model's errors on all of that run's test rows."""
         predictions = []
         for partition, texts in self.job.tests.items():
             predictions += [(partition, label) for label in self.classifier.predict(texts)]
@@ -259,9 +261,10 @@ def _fine_tuning_job(rate: float, task_rows: TaskRows, conditions: Conditions) -
 
 
 def _table_rate(requested: float, mixes: TableMixes, evaluated_rates: Sequence[float]) -> float:
-    """Return the rate at which to train on a user's table, rounded to a whole number of rows.
+    """Return the rate at which to train on a user's table. If the user gave none, it is the table's own.
 
     `evaluate` prints its rates rounded, so a request that rounds to one of `evaluated_rates` means that rate.
+    Any other request is rounded to a whole number of rows.
     """
     if isinstance(requested, DefaultRate):
         return mixes.own_rate

@@ -28,7 +28,7 @@ class Head(BaseModel):
         error_change: The change in each partition's error rate without the head.
         mean_margin_shift: The mean absolute change in the margin, which is logit 1 minus logit 0.
         attention: The share of its attention that goes to the words of the shortcut (s) and of the right
-            feature (t).
+            feature (t). It is averaged over the query tokens, and over the rows that have such words.
     """
 
     layer: int

@@ -70,7 +70,10 @@ Edits = Mapping[HookPoint, Callable[[Tensor], object]]
 
 @torch.no_grad()
 def trace_activations(encoder: Any, ids: Tensor) -> tuple[list[Activation], list[Tensor]]:
-    """Run one forward pass. Return every module's inputs and outputs in order, and the hidden states."""
+    """Run one forward pass, and return its activations in order, and each layer's hidden states.
+
+    The activations are the first floating-point input and output of each call of each submodule.
+    """
     activations: list[Activation] = []
 
     def record(point: HookPoint, value: Tensor) -> None:
@@ -125,10 +128,11 @@ def _forward_hooks(
 
 
 class AttentionInterceptor(TorchFunctionMode):
-    """A context manager that records attention weights, or zeroes one head's output, in any architecture.
+    """A context manager that records attention weights, or zeroes one head's output.
 
     It intercepts the model's calls of torch's softmax and fused attention, because Transformers models ignore
-    the `head_mask` argument.
+    the `head_mask` argument. It misses attention that is computed otherwise, or by a softmax over local
+    windows of the text.
 
     Args:
         encoder: The model whose forward passes are intercepted.
@@ -136,6 +140,7 @@ class AttentionInterceptor(TorchFunctionMode):
 
     Attributes:
         weights: Each attention layer's weights in the last forward pass, as (rows, heads, queries, keys).
+            Empty if a head is ablated.
     """
 
     def __init__(self, encoder: nn.Module, ablated_head: tuple[int, int] | None = None) -> None:
@@ -222,7 +227,9 @@ def layer_states(backbone: Backbone, encoder: Any, ids: Tensor, mask: Tensor) ->
 
 
 def layer_indices(backbone: Backbone, encoder: Any, tokens: Tokens) -> dict[int, int]:
-    """Map each layer's number to its index in the list of `layer_states`. Layer 0 is the embeddings.
+    """Map each layer's number to its index in the list of `layer_states`.
+
+    Layer 0 is the embeddings. It is missing if the model does not report them.
 
     Args:
         backbone: The model.

@@ -1,7 +1,8 @@
 """`explain reduce`: input reduction (Feng et al. 2018).
 
-The least important word is removed from a text again and again, until any further removal would change the
-prediction. The words that remain suggest what the model relies on.
+The least important word is removed from a text again and again, until one word is left or removing any
+one more would change the prediction. The words that remain suggest what the model relies on. The search is
+greedy, so other words, or fewer, may also keep the prediction.
 """
 
 from collections.abc import Sequence
@@ -91,10 +92,11 @@ def reduce_input(
     Each step makes the removal that leaves the model most confident in its original prediction.
 
     Args:
-        margins_of: Returns the model's margin for each of some texts.
+        margins_of: Returns the model's margin, logit 1 minus logit 0, for each of some texts.
         words: The words of the text.
         prediction: The label that the model predicts for the whole text.
-        spaces: The whitespace before each word. Only a text that has these is reduced in chunks.
+        spaces: The whitespace before each word. If these are given, a text loses chunks of adjacent words
+            for as long as over 40 remain.
     """
     remaining = list(range(len(words)))
     max_chunk_size = len(words) if spaces else 1

@@ -47,10 +47,12 @@ _WORD_CHARACTER = re.compile(r"\w")
 class LayerCodes(BaseModel):
     """The codelengths of linear probes on one frozen layer, in bits. A shorter one means an easier feature.
 
+    Each is a mean over three random orders of the rows, and is at most 2 bits above the cost of guessing.
+
     Attributes:
         layer: The layer's number, where 0 is the embeddings.
-        mdl_s_bits: The codelength of the shortcut.
-        mdl_t_bits: The codelength of the right feature.
+        mdl_s_bits: The codelength of the shortcut, which tells `s_only` rows from `neither` rows.
+        mdl_t_bits: The codelength of the right feature, which tells `both` rows from `s_only` rows.
         control_bits: The codelength of a control task, whose label is a random function of the last word.
     """
 
@@ -143,7 +145,10 @@ def _check_row_count(selection: Selection, requested: int) -> list[str]:
 
 
 def control_labels(texts: Sequence[str]) -> list[bool]:
-    """Label each text by its last word, where each word type has a random label (Hewitt and Liang 2019)."""
+    """Label each text by its last word, as a control task for a probe (Hewitt and Liang 2019).
+
+    The word types are taken in a random order, and each gets the label that fewer texts have so far.
+    """
     last_words = [_last_word(text) for text in texts]
     counts = Counter(last_words)
     labels = {}

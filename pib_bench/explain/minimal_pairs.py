@@ -50,7 +50,7 @@ class Pair(BaseModel):
     """A minimal pair with the language model's scores.
 
     Attributes:
-        task: The task that it comes from or, in a BLiMP file, its `UID`.
+        task: The task that it comes from or, in a BLiMP file, its `UID` or else the file's name.
         depth: How deeply the sentence is nested, such as its number of embedded clauses. None in a file.
         sentence_good: The acceptable sentence.
         sentence_bad: The unacceptable sentence.
@@ -156,7 +156,10 @@ def task_pairs(task_rows: TaskRows, count: int | None) -> list[MinimalPair]:
 
 
 def _tasks_with_minimal_pairs(patterns: Patterns, task_dir: StrPath | None) -> list[GeneratedTask]:
-    """Select the tasks whose rows are single sentences from a grammar. Naming a synthetic one fails."""
+    """Select the tasks whose rows are single sentences from a grammar.
+
+    It fails if the patterns select a synthetic task, or only tasks whose rows are pairs of texts.
+    """
     tasks = list_tasks(patterns, task_dir=task_dir)
     synthetic = [task.name for task in tasks if task.synthetic]
     if patterns and synthetic:

@@ -2,7 +2,7 @@
 
 A unit, or neuron, is one dimension of a layer's hidden state. It tracks a feature if its activation is
 correlated with that feature, controlling for the other one. To silence a unit is to mean-ablate it: its
-activation at every token is replaced by its mean over the data.
+activation at every token is replaced by its mean over the rows on which units are selected.
 """
 
 import math
@@ -41,7 +41,8 @@ _MIN_ROWS_PER_HALF = 4
 MIN_NEURONS_ROWS = 2 * _MIN_ROWS_PER_HALF
 _ROWS_NEEDED = f"{MIN_NEURONS_ROWS} test rows each of two partitions that differ in it alone"
 _TOP_UNITS = 3
-# The fractions of each layer's units to ablate. At least one unit is always ablated, so 0 means one.
+# How many units to ablate in each layer, as fractions of the narrowest layer's width. At least one unit is
+# always ablated, so 0 means one.
 _ABLATED_FRACTIONS = (0, 0.05, 0.25)
 # Only the largest ablation is tested for significance. Beating all of 19 random draws is a test at 5%.
 _RANDOM_DRAWS = 4
@@ -56,7 +57,8 @@ class Unit(BaseModel):
         index: The unit's index in the hidden state, from 0.
         correlation: The partial correlation between the feature and the unit's mean activation over a row's
             words, controlling for the other feature. It is measured on held-out rows.
-        on_words: The share of the unit's response that falls on the words that express the feature. None if
+        on_words: The share of the unit's absolute response that falls on the words that express the feature.
+            A response is the activation at a word, minus the mean in the rows that lack the feature. None if
             no such words are marked.
     """
 
@@ -88,7 +90,7 @@ class Silencing(BaseModel):
 
     @property
     def beaten(self) -> int:
-        """The number of random draws that shift the margins less than the top units do."""
+        """The number of random draws that shift the logit margins less than the top units do."""
         return sum(shift < self.effect.mean_margin_shift for shift in self.random_margin_shifts)
 
     @property
@@ -113,10 +115,11 @@ class FeatureUnits(BaseModel):
 
     Attributes:
         feature: `s` or `t`.
-        units: The top units over all layers, best first.
+        units: The three top units over all layers, best first. They are ranked by absolute correlation on
+            the rows that selected them, so their held-out correlations may be in another order.
         median_correlation: The median absolute correlation over all units, as a baseline for `correlation`.
         even_share: The fraction of words that express the feature, as a baseline for `on_words`.
-        silenced: The effects of ablating more and more of each layer's top units.
+        silenced: The effects of ablating each layer's top unit, its top 5% and its top 25%.
         sentences: One row of each partition, with the best unit's responses.
     """
 

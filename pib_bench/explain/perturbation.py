@@ -58,7 +58,8 @@ class Behaviour(BaseModel):
     Attributes:
         name: The edit, such as `flip s` or `typo`.
         expected: Whether the prediction should `stay` or `change`.
-        cases: The number of sentences that the edit applied to.
+        cases: The number of sentences that the edit applied to. For `shuffled words`, only acceptable
+            sentences that the model accepts are counted.
         failure_rate: The fraction of them on which the model failed. None if there were none.
         examples: A few of the failures, chosen at random.
     """
@@ -231,9 +232,10 @@ class SentenceEditor:
 
 
 def _replace_nouns(sentence: Sentence, copies: dict[int, int], rng: Random) -> str:
-    """Replace each noun with another that has the same grammatical features, so that t and s do not change.
+    """Replace nouns with others that have the same grammatical features, so that t and s do not change.
 
-    `copies` maps the position of a word that must repeat another word to the position of that original.
+    A noun stays if it has no unused alternative. `copies` maps the position of a word that must repeat
+    another word to the position of that original.
     """
     used_lemmas = {word.lemma for word in sentence.words}
     words = []

@@ -5,8 +5,9 @@ two things are measured:
 
 - The ratio MDL(s) / MDL(t) of the codelengths of the shortcut and the right feature. A higher ratio means
   that the right feature is easier to extract, relative to the shortcut.
-- Adoption of the right feature, which is the test F-score after fine-tuning, averaged over the rates of
-  counterexamples.
+- Adoption, which is the test F-score (macro F1) after fine-tuning, averaged over the rates of
+  counterexamples. It leaves out `t_only` rows. So it is high once a model stops accepting the shortcut alone,
+  even if the model still rejects correct rows that lack the shortcut.
 """
 
 import logging
@@ -100,8 +101,9 @@ class Trial(Treated):
         primed_accuracy: The test accuracy of the discarded head on its feature, if the model was primed.
         mdl_s_bits: The codelength of the shortcut.
         mdl_t_bits: The codelength of the right feature.
-        probes_learned: Whether both probes reached 90% accuracy. If not, a codelength is only a lower bound.
-        adoption: The test F-score after fine-tuning, averaged over the rates of counterexamples.
+        probes_learned: Whether both probes reached 90% accuracy. If not, a codelength may be too low.
+        adoption: The test macro F1 after fine-tuning, averaged over the rates of counterexamples. It leaves
+            out `t_only` rows, so a model that requires both features can score 1.
         s_only_error: The error on rows that have only the shortcut, averaged over those rates.
         t_only_error: The same for rows that have only the right feature. None if the task has none.
         unlearned_runs: The number of fine-tuning runs that did not learn the task.
@@ -170,7 +172,12 @@ class Effect(Treated):
 
     @property
     def verdict(self) -> EffectVerdict:
-        """Whether adoption followed the ratio as predicted or, if the trials cannot show that, why not."""
+        """Whether adoption followed the ratio as predicted or, if the trials cannot show that, why not.
+
+        The first check that fails gives the verdict. `not_moved` means that the 95% confidence interval
+        includes 0 or, for the ratio and the `s_only` error, that it is on the wrong side of 0. It does not
+        show that there is no effect.
+        """
         if self.ratio.interval is None:
             return "no_interval"
         if self.ratio.sign != self.intended_sign:
@@ -194,11 +201,13 @@ class Priming(Explanation):
         learning_rate: The learning rate, as given or calibrated.
         seeds: The seeds that were run.
         rates: The fractions of counterexamples with which each treated model was fine-tuned.
-        controls: A description of each task's control feature, which is unrelated to s and t.
-        trials: The measurements for each seed, task and treatment.
+        controls: A description of each task's control feature, which is chosen to be unrelated to s and t.
+            `notes` names the tasks for which no good one was found.
+        trials: The measurements for each seed, task and treatment, except those in which a run diverged.
         effects: Each treatment's difference from its control.
         correlation: The mean Spearman correlation between MDL(s) / MDL(t) and adoption, where each is taken
-            over the treatments of one task and seed.
+            over the treatments of one task and seed. Those in which either is constant are left out, and it
+            is None if that leaves none.
     """
 
     method: Literal["prime"] = "prime"
@@ -467,7 +476,8 @@ def estimate_effects(trials: Sequence[Trial]) -> list[Effect]:
 def within_task_correlation(trials: Sequence[Trial]) -> Mean | None:
     """Average the Spearman correlations between ratio and adoption, each over one task and seed's trials.
 
-    Returns None if the ratio or the adoption is constant for every task and seed.
+    A task and seed with a constant ratio or adoption is left out, and None is returned if that leaves none.
+    The confidence interval is clipped to the range from -1 to 1.
     """
     groups = defaultdict(list)
     for trial in trials:

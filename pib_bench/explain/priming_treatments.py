@@ -3,10 +3,11 @@
 A treatment changes how easily a model extracts a feature, before it is probed and fine-tuned:
 
 - Priming trains the model to detect the feature on validation rows, and then discards the classification
-  head. The dose is the number of those rows.
-- Erasing removes the feature linearly from the model's pooled output, with LEACE (Belrose et al. 2023).
+  head. The dose is the number of those rows, which repeat if there are too few.
+- Erasing removes the feature linearly from the model's pooled output, with LEACE (Belrose et al. 2023). The
+  projection is fitted before fine-tuning and then stays fixed, so training may bring the feature back.
 
-The feature is the shortcut (s), the right feature (t), or a control feature that is unrelated to both.
+The feature is the shortcut (s), the right feature (t), or a control that is chosen to be unrelated to both.
 """
 
 from collections.abc import Callable, Sequence
@@ -78,7 +79,7 @@ def list_treatments(doses: Sequence[int]) -> list[Treatment]:
 
 
 class ControlFeature(NamedTuple):
-    """A feature unrelated to the task: whether the word at some position sorts before a threshold word.
+    """A feature meant to be unrelated to the task: whether the word at a position sorts before a threshold.
 
     Attributes:
         position: The index of the word in the text. A negative one counts from the end.
@@ -99,7 +100,8 @@ class ControlFeature(NamedTuple):
 def choose_control_feature(task_rows: TaskRows) -> ControlFeature:
     """Choose the control feature that is most balanced and least related to s and t on validation rows.
 
-    The threshold at each candidate position is the median of the words there.
+    The threshold at each candidate position is the median of the words there. A position with few distinct
+    words, or at which the feature is rare, is a last resort. One is returned even if none `is_valid`.
     """
     partitions = [texts for texts in _texts_by_partition(task_rows, "validation").values() if texts]
     candidates = []

@@ -217,7 +217,8 @@ def task_notes(sentences: Sequence[Sentence]) -> list[str]:
 def table_sentences(table: OwnRows, rows_per_partition: int, backbone: Backbone) -> list[Sentence]:
     """Split the first test rows of each partition into words, truncated to the model's maximum length.
 
-    Each `prediction` is a placeholder.
+    Of a partition's related rows, such as near-duplicates, only the first is used. Each `prediction` is a
+    placeholder.
     """
     # Confidence intervals assume independent rows, so only the first of each set of related rows is used.
     first_of_group: dict[object, PlacedRow] = {}
@@ -281,7 +282,7 @@ def _matched_offsets(regex: str, text: str) -> set[int]:
 
 
 def _table_sentence(placed: PlacedRow, source: Source) -> Sentence:
-    """Split a table's row into words, and mark those that the shortcut's regex matches."""
+    """Split a table's row into words, and mark those that the shortcut's regex matches, unless all do."""
     regex = source.options["spurious_regex"]
     words: list[str] = []
     spaces = []

@@ -28,7 +28,8 @@ from pib_bench.tasks.rows import TaskRows, load_rows
 
 TREE_ROWS = 100
 MIN_TREE_ROWS = 2
-# A difference in correlation below this is treated as none, even if it is statistically significant.
+# A gain in correlation counts only if its whole confidence interval is above this. A significant drop that
+# may be smaller than this is called slight.
 NEGLIGIBLE_CORRELATION = 0.01
 # Probed if a task's own trees are unsuitable. Its trees vary in depth, and in shape at each sentence length.
 _FALLBACK_TASK = "gap-base-lexical"
@@ -66,11 +67,15 @@ class LayerTree(BaseModel):
 class Tree(TunedExplanation):
     """The result of `tree`: how well each layer encodes parse trees, before and after fine-tuning.
 
+    A score is the mean Spearman correlation between predicted and true tree distances. A best layer is chosen
+    on the same test sentences that score it, and the confidence intervals do not allow for that choice.
+
     Attributes:
         trees: The task whose sentences were probed.
         sentences: The number of test sentences that were scored.
         word_order: The score of a baseline without a model, which uses the distance along the sentence.
         over_random: The best layer's score before fine-tuning, minus that of the random model's best layer.
+            None if the model is not pretrained.
         over_word_order: The best layer's score before fine-tuning, minus `word_order`.
         layers: The scores of each layer.
     """
@@ -90,21 +95,26 @@ class Tree(TunedExplanation):
 
     @property
     def beats_word_order(self) -> bool:
-        """Whether the best layer scores higher before fine-tuning than word order alone does."""
+        """Whether the best layer scores higher before fine-tuning than word order alone, by any amount."""
         return self.best_layer.before > self.word_order
 
     @property
     def gain_over_controls(self) -> Estimate | None:
         """The best layer's gain over the stronger of the two baselines, the random model and word order.
 
-        Beating the random model alone is not enough, since pretraining also teaches word order.
+        It is the gain whose confidence interval starts lower. A model that is not pretrained is compared
+        only with word order. Beating the random model alone is not enough, since pretraining also teaches
+        word order.
         """
         gains = [gain for gain in (self.over_random, self.over_word_order) if gain]
         return min(gains, key=lambda gain: gain.low, default=None)
 
     @property
     def shows_syntax(self) -> bool:
-        """Whether the best layer beats both baselines by more than 0.01, with 95% confidence."""
+        """Whether the best layer beats the baselines by more than 0.01, with 95% confidence.
+
+        These are word order and, if the model is pretrained, the same architecture with random weights.
+        """
         gain = self.gain_over_controls
         return gain is not None and gain.low > NEGLIGIBLE_CORRELATION
 
@@ -113,6 +123,7 @@ class Tree(TunedExplanation):
         """How fine-tuning changes the last layer's score, at 95% confidence.
 
         `lower` and `higher` mean by more than 0.01. `slightly lower` is a drop that may be less than that.
+        `unclear` is anything else, including a significant rise that may be less than 0.01.
         """
         change = self.layers[-1].change
         if change.high < -NEGLIGIBLE_CORRELATION:

@@ -56,7 +56,7 @@ class Sublayer(BaseModel):
         name: The block's kind, and its number among those of that kind from 1, such as `attention 2`.
         skipped: The effect of setting its output to zero.
         noise_changed: The control for `skipped`: the fraction of predictions that change when the block
-            stays, and noise with the same norm as its output is added.
+            stays, and noise with the same norm as its output is added. It is the mean of three random draws.
         swapped: The effect of swapping it with the next block. None for the last block, and for one that
             runs in parallel with the next.
     """
@@ -78,7 +78,10 @@ class Sublayer(BaseModel):
 
     @property
     def exceeds_noise(self) -> bool:
-        """Whether skipping the block changes significantly more predictions than adding noise does."""
+        """Whether the 95% confidence interval of the fraction that skipping changes is above `noise_changed`.
+
+        This treats `noise_changed` as exact, so it is not a significance test of the difference.
+        """
         return self.skipped.changed.low > self.noise_changed
 
     @property
@@ -187,7 +190,10 @@ def skip_edits(*blocks: ResidualBlock) -> Edits:
 
 
 def noise_edits(block: ResidualBlock, seed: int) -> Edits:
-    """Return the edit that adds noise to a block's output, with that output's norm at each token."""
+    """Return the edit that adds noise to a block's output, with that output's norm at each token.
+
+    The noise is the output itself, with its units in a random order and with random signs.
+    """
 
     def add_noise(output: Tensor) -> None:
         generator = torch.Generator().manual_seed(seed)
@@ -377,7 +383,7 @@ def _has_weights_between_blocks(
 
 
 def _mixes_tokens_outside_blocks(encoder: Any, blocks: Sequence[ResidualBlock], sample_ids: Tensor) -> bool:
-    """Return whether the last token depends on the first with all blocks skipped, so that one was missed."""
+    """Return whether the last token depends on the first with all blocks skipped. If so, one was missed."""
     with_other_first_token = torch.cat([sample_ids[:, 2:3], sample_ids[:, 1:]], dim=1)
     ids = torch.cat([sample_ids, with_other_first_token])
     with apply_edits(encoder, skip_edits(*blocks)):

@@ -22,7 +22,8 @@ def report(
     Args:
         model: A Hub id, a local folder, `lstm`, or a Transformers model in memory, which is not modified.
         task: The name of one benchmark task. By default `sva-base-lexical`, unless `data` is given.
-        rows: The number of rows from each partition that every method uses. By default, each has its own.
+        rows: The number of rows that each method uses from each partition, or in total for `pairs` and
+            `cloze`. By default, each method has its own.
         **options: See `TunedOptions` in `pib_bench.config`.
 
     Returns:

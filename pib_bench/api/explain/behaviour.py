@@ -27,8 +27,9 @@ def perturb(
 ) -> Perturbation:
     """Fine-tune a model, edit new sentences, and test whether its prediction changes when it should.
 
-    The prediction should change if the right feature (t) is flipped or the words are shuffled. It should stay
-    if the shortcut (s) is flipped, a typo or a filler phrase is added, or the nouns are replaced.
+    The prediction should change if the right feature (t) is flipped, or if the words of an acceptable
+    sentence that the model accepts are shuffled. It should stay if the shortcut (s) is flipped, a typo or a
+    filler phrase is added, or the nouns are replaced.
 
     Args:
         model: A Hub id, a local folder, `lstm`, or a Transformers model in memory, which is not modified.
@@ -136,7 +137,8 @@ def context(
 
     Returns:
         For each number of final words kept, the fraction of predictions that change. Also how often the
-        decisive word is one of the shortcut (s) or of the right feature (t).
+        shortcut (s) or the right feature (t) has the word whose loss first changes a prediction, as words
+        are dropped from the start.
 
     Raises:
         PibBenchError: The model, the task, the data or an option is invalid.

@@ -33,12 +33,13 @@ def neurons(
         **options: See `TunedOptions` in `pib_bench.config`.
 
     Returns:
-        The units that correlate best with each feature, with their responses to each word. Also the effect
-        of replacing them with their means, compared with doing so to random units.
+        The three units that correlate best with each feature, and the best one's response to each word of
+        a few rows. Also the effect of replacing each layer's top unit, top 5% and top 25% with their means,
+        compared with doing so to random units.
 
     Raises:
         PibBenchError: The model, the task, the data or an option is invalid, or the model's hidden
-            states cannot be edited.
+            states cannot be edited, or there are too few rows.
 
     Examples:
         >>> import pib_bench

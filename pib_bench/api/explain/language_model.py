@@ -24,18 +24,21 @@ def pairs(
 ) -> Pairs:
     """Test whether a language model gives the acceptable sentence of a minimal pair the higher probability.
 
+    A model that is not causal, such as BERT or T5, is scored by pseudo-log-likelihood instead.
+
     Args:
         model: A Hub id, a local folder, or a Transformers model in memory, which is not modified.
-        tasks: Task names, globs or suites, such as `sva-*` or `extended`. By default, `paper`.
+        tasks: Task names, globs or suites, such as `sva-*` or `extended`. By default, `paper` and any
+            grammar tasks in `task_dir`.
         data: A JSON Lines file of pairs in BLiMP's format, in place of tasks.
         rows: The number of pairs to score. By default, 100 for each task, or all of a file.
         **options: See `ExplainOptions` in `pib_bench.config`.
 
     Returns:
-        Each pair's log-probabilities, and the accuracy overall, by task and by depth.
+        Each pair's scores, and the accuracy overall, by task and by depth of nesting.
 
     Raises:
-        PibBenchError: The model has no language-model head, or a task, the file or an option is invalid.
+        PibBenchError: The model cannot score sentences, or a task, the file or an option is invalid.
 
     Examples:
         >>> import pib_bench
@@ -64,11 +67,11 @@ def cloze(
     Args:
         model: A Hub id, a local folder, or a Transformers model in memory, which is not modified.
         tasks: Task names or globs, such as `sva-*`, whose minimal pairs give the prompts. By default, the
-            paper's grammar tasks.
+            paper's grammar tasks and any in `task_dir`.
         data: A JSON Lines file of prompts in LAMA's format, in place of tasks.
         template: A wording for the file's rows, such as `[X] was born in [Y].`, where `[X]` stands for the
             row's `sub_label` and `[Y]` for the gap.
-        candidates: The number of fillers to rank in each of a file's prompts: its answer, and other answers
+        candidates: The most fillers to rank in each of a file's prompts: its answer, and other answers
             of the same relation.
         rows: The number of prompts to score, whose answers also supply a file's candidates. By default, 100
             for each task, or all of a file.

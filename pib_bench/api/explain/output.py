@@ -20,7 +20,8 @@ from pib_bench.reporting.terminal import Printer
 
 Result = TypeVar("Result", bound=Explanation)
 DEFAULT_FOLDER = Path("results", "explain")
-# These options do not affect the result, so they are left out of the hash in the default file name.
+# These options are left out of the hash in the default file name. They do not affect the result, except for
+# `tokenizer`, which goes with a model in memory, whose hash is random anyway.
 _UNHASHED_OPTIONS = ("figure", "quiet", "workers", "save", "tokenizer")
 
 

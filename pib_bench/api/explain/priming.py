@@ -35,9 +35,11 @@ def prime(
 
     Returns:
         Each treated model's codelengths and mean F-score, and each treatment's difference from its control.
+        The F-score leaves out `t_only` rows, so a high one does not show that the shortcut is unused.
 
     Raises:
-        PibBenchError: The model, a task, the data or an option is invalid, or every run diverged.
+        PibBenchError: The model, a task, the data or an option is invalid, or every treated model had a
+            run that diverged.
 
     Examples:
         >>> import pib_bench

@@ -24,7 +24,7 @@ def layers(
     Args:
         model: A Hub id, a local folder, `lstm`, or a Transformers model in memory, which is not modified.
         task: The name of one benchmark task. By default `sva-base-lexical`, unless `data` is given.
-        rows: The number of rows to probe from each partition.
+        rows: The number of rows to probe from each of the partitions `both`, `neither` and `s_only`.
         **options: See `TunedOptions` in `pib_bench.config`.
 
     Returns:
@@ -59,7 +59,7 @@ def tree(
         task: The name of one benchmark task. By default `sva-base-lexical`, unless `data` is given.
         rows: The number of rows from each partition to fit the probe on, and also to score it on.
         trees: The task whose sentences are probed. By default, the one that is trained on. If that has no
-            parse trees, has pairs of texts, or has only one tree for each length, `gap-base-lexical`.
+            usable parse trees, has pairs of texts, or has only one tree for each length, `gap-base-lexical`.
         **options: See `TunedOptions` in `pib_bench.config`.
 
     Returns:

@@ -82,7 +82,10 @@ def _conclude_report(report: Report) -> str:
 
 
 def check_page_path(output: StrPath) -> Path:
-    """Return the page's path. Raise `PibBenchError` unless it is unused or holds an earlier such page."""
+    """Return the page's path, or raise `PibBenchError` if it is not an HTML file that may be written.
+
+    An existing file may be overwritten only if it holds an earlier such page.
+    """
     if Path(output).suffix.lower() not in (".html", ".htm"):
         raise PibBenchError(f"The page's name ends in .html, unlike {output}.")
     return Outputs().file(output, file_matching(_PAGE_MARKER.encode(), "a page of explanations"))

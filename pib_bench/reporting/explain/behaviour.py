@@ -108,7 +108,7 @@ PERTURB_VIEW = View(conclude_perturbation, describe_perturbation, plot_perturbat
 
 
 def conclude_reduction(result: Reduction) -> list[str]:
-    """Say in how many rows the shortcut's words alone are enough to keep the prediction."""
+    """Say how many of the rows that have the shortcut's words were reduced to only such words."""
     with_shortcut = [sentence for sentence in result.sentences if sentence.s_positions]
     if with_shortcut:
         reduced_to_shortcut = sum(sentence.is_reduced_to("s") for sentence in with_shortcut)
@@ -140,7 +140,7 @@ def describe_reduction(result: Reduction) -> list[Block]:
 
 
 def _bracket_remaining_words(sentence: ReducedSentence) -> str:
-    """Write a text with its remaining words in brackets. Of a user's long text, write only those words."""
+    """Write a text with its remaining words in brackets. Of a user's long text, write up to 30 of them."""
     shown: Sequence[int] = range(len(sentence.words))
     if sentence.place and len(sentence.words) > _MAX_PRINTED_WORDS:
         shown = sentence.left_positions[:_MAX_PRINTED_WORDS]
@@ -258,7 +258,7 @@ SALIENCY_VIEW = View(conclude_saliency, describe_saliency, plot_saliency)
 
 
 def conclude_context(result: Context) -> list[str]:
-    """Say how many final words the model needs, whether it uses their order, and which words are decisive."""
+    """Say how many final words must be kept, how many must stay in order, and which words are decisive."""
     longest = result.windows[-1].words
     findings = [
         f"The model looks back {pluralize(result.reach, 'word')} from the end, in texts of up to {longest}."

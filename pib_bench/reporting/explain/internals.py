@@ -191,7 +191,7 @@ NEURONS_VIEW = View(conclude_neurons, describe_neurons, plot_neurons)
 
 
 def conclude_heads(result: Heads) -> list[str]:
-    """Name the head that matters most, and give the largest change in error from ablating any one head."""
+    """Name the head whose ablation shifts the logit margins most, and give the largest change in error."""
     top = max(result.heads, key=lambda head: head.mean_margin_shift)
     if result.largest_error_change:
         points = 100 * result.largest_error_change
@@ -206,7 +206,7 @@ def conclude_heads(result: Heads) -> list[str]:
 
 
 def describe_heads(result: Heads) -> list[Block]:
-    """Return a table of the heads whose ablation shifts the scores most."""
+    """Return a table of the heads whose ablation shifts the logit margins most."""
     headings = ["layer", "head", *result.errors, "margin shift", "attends to s"]
     if "t" in result.features:
         headings.append("to t")

@@ -1,7 +1,7 @@
 """The conclusions, table and plot of `prime`.
 
 The ratio is MDL(s) / MDL(t): the codelength of the shortcut over that of the right feature. Adoption is the
-mean F-score after fine-tuning.
+mean F-score after fine-tuning, which leaves out `t_only` rows.
 """
 
 import math
