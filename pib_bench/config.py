@@ -42,7 +42,7 @@ DATA = Option(
 )
 TASKS = Option("Task names, globs such as `sva-*`, or suites such as `extended`.", "GLOB", cli_type=list[str])
 TASK_DIR = Option("A folder of your own grammars and task declarations.", "DIR", cli_type=Path)
-OVERWRITE_ENTRY = flag("Replace an entry that holds other results.")
+OVERWRITE_ENTRY = flag("Replace the output entry, instead of adding to it or refusing it.")
 _SPURIOUS_COLUMN = Option("A column that marks the rows that have the shortcut.", "NAME")
 _SPURIOUS_REGEX = Option("A row has the shortcut if its text matches this regular expression.", "REGEX")
 _SPURIOUS_FUNCTION = Option(
@@ -61,7 +61,11 @@ _Mix = Annotated[
 ]
 _Positive = Annotated[
     str | float | None,
-    Option("The label that the shortcut predicts. By default 1, true or yes; `scan` tries each.", "LABEL"),
+    Option(
+        "The label that the shortcut predicts. Of two labels, the default is 1, true or yes, or else the one "
+        "that is more common with the shortcut. `scan` tries each label.",
+        "LABEL",
+    ),
 ]
 _SpuriousColumns = Annotated[str | Sequence[str] | None, repeatable(_SPURIOUS_COLUMN)]
 _SpuriousRegexes = Annotated[str | Sequence[str] | None, repeatable(_SPURIOUS_REGEX)]
@@ -85,7 +89,12 @@ _Workers = Annotated[
 ]
 _Lora = Annotated[bool, flag("Train LoRA adapters instead of all the parameters.")]
 _Precision = Annotated[
-    str, Option("`float32`, `bfloat16`, or `auto` for the fastest that is accurate here.", "NAME", "auto")
+    str,
+    Option(
+        "`float32`, `bfloat16`, or `auto`, for bfloat16 where that is known to be faster and accurate.",
+        "NAME",
+        "auto",
+    ),
 ]
 _Protocol = Annotated[
     StrPath | Protocol,
@@ -214,7 +223,10 @@ class BenchmarkOptions(ModelOptions, total=False):
 
     protocol: _Protocol
     seeds: _Seeds
-    tasks: Annotated[Patterns, TASKS._replace(help=f"{TASKS.help} By default the protocol's, or `paper`.")]
+    tasks: Annotated[
+        Patterns,
+        TASKS._replace(help=f"{TASKS.help} By default the protocol's, or else `paper` and your own."),
+    ]
     task_dir: _TaskDir
     learning_rate: Annotated[
         float | None,
@@ -227,8 +239,8 @@ class BenchmarkOptions(ModelOptions, total=False):
     minutes: Annotated[
         float | None,
         Option(
-            "Stop after about this many minutes for each model, and report an estimate. "
-            "The same command resumes from there.",
+            "Stop each evaluation after about this many minutes, with an estimate if four tasks have their "
+            "counts. The same command resumes from there.",
             "N",
             cli_type=float,
         ),
@@ -304,7 +316,7 @@ class ClassifierOptions(LoadingOptions, ReadingOptions, total=False):
     positive: Annotated[
         str | float | Sequence[str | float] | None,
         Option(
-            "The label or labels that the shortcut predicts. By default, those that it is associated with.",
+            "The label or labels that the shortcut predicts. By default, they are inferred from the data.",
             "LABEL",
             cli_type=list[str],
         ),
@@ -315,7 +327,11 @@ class ClassifierOptions(LoadingOptions, ReadingOptions, total=False):
     spurious_in: _SpuriousIn
     spurious_overlap: _SpuriousOverlap
     shortcuts: Annotated[
-        Any, Option("Take the shortcuts from this result of `scan` or `check`, or its JSON file.", "FILE")
+        Any,
+        Option(
+            "Take the shortcuts from the cues that `scan` or `check` listed: a result, or its JSON file.",
+            "FILE",
+        ),
     ]
     pick: Annotated[
         int | Sequence[int] | None,
@@ -363,7 +379,8 @@ class CheckOptions(ClassifierOptions, total=False):
         StrPath | None, Option("Also write the misclassified rows to this CSV file.", "FILE")
     ]
     predictions: Annotated[
-        StrPath | None, Option("Also write every row with its prediction to this CSV or JSONL file.", "FILE")
+        StrPath | None,
+        Option("Also write each checked row with its prediction to this CSV or JSONL file.", "FILE"),
     ]
 
 
@@ -385,7 +402,8 @@ class FixOptions(ClassifierOptions, total=False):
     max_loss: Annotated[
         float,
         Option(
-            "The most overall validation accuracy that a mitigation may cost, such as 0.02 for 2 points.",
+            "The most overall validation accuracy that a method may lose against `plain`, such as 0.02 for 2 "
+            "points. If every method loses more, the closest is saved, with a warning.",
             "FRACTION",
             0.05,
             float,
@@ -399,7 +417,10 @@ class FixOptions(ClassifierOptions, total=False):
     ]
     learning_rate: Annotated[float, Option("The peak learning rate.", "RATE", 5e-5, float)]
     seed: Annotated[
-        int, Option("Seeds the new head, dropout and the order of rows, but not the splits.", "N", 1, int)
+        int,
+        Option(
+            "Seeds the new head, dropout, and the sample and order of rows, but not the splits.", "N", 1, int
+        ),
     ]
     train_rows: Annotated[
         int | None, Option("Train on a stratified sample of at most this many rows.", "N", cli_type=int)
@@ -457,7 +478,7 @@ class TunedOptions(ExplainOptions, TableOptions, total=False):
         float,
         Option(
             "The fraction of training rows that are counterexamples, such as 0.2. By default, a task has "
-            "none, and a table keeps its own.",
+            "none, and a table keeps its own unless `mix` is `paper`.",
             "FRACTION",
             DefaultRate(0),
             float,

@@ -25,7 +25,8 @@ from pib_bench.reporting.terminal import Printer
         "A branch, tag or commit of the model. Repeat it to compare several.", "NAME", None, list[str]
     ),
     output=Option(
-        "The entry to write or resume. By default, one in results/. For several models, a folder.", "FILE"
+        "The entry to write or resume. By default, one in results/. For several evaluations, a folder.",
+        "FILE",
     ),
     dry_run=flag("Print the planned runs and the estimated time, and train nothing."),
 )

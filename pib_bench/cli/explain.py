@@ -80,7 +80,7 @@ METHODS = {
                 "The numbers of rows to prime on. By default, 128 512 2048.", "N...", cli_type=list[int]
             ),
             "rates": Option(
-                "The fractions of counterexamples to fine-tune with. By default, the protocol's.",
+                "The fractions of counterexamples to fine-tune a task with. By default, the protocol's.",
                 "FRACTION...",
                 cli_type=list[float],
             ),
@@ -89,7 +89,10 @@ METHODS = {
     "tree": Method(
         arguments={
             **_TASK_AND_ROWS,
-            "trees": Option("The task whose parse trees are probed. By default, the one trained on.", "NAME"),
+            "trees": Option(
+                "The task whose parse trees are probed. By default, the one trained on, if it is suitable.",
+                "NAME",
+            ),
         },
     ),
     "neurons": Method(),

@@ -34,7 +34,7 @@ def validate(
         entry = pib_bench.leaderboard.validate(path, rerun=rerun, folder=folder, **options)
         message = f"{path} is valid: its metrics follow from its {pluralize(len(entry.runs), 'run')}."
         if rerun:
-            message += " The repeats differ by no more than seeds do."
+            message += " The repeats are within the margin that the gap between seeds allows."
         printer.line(message)
     caveat = "This cannot prove that the runs took place."
     if not rerun:

@@ -33,7 +33,11 @@ _TASK_LEGEND = (
     f"such rows in training, and those needed bring the error to {MAX_SOLVED_ERROR:.0%}. MDL is what the "
     "shortcut (s) and the right feature (t) cost to learn: fewer bits is easier."
 )
-_RELIANCE_VERBS: dict[ShortcutReliance, str] = {"full": "take", "partial": "partly take", "none": "ignore"}
+_RELIANCE_PHRASES: dict[ShortcutReliance, str] = {
+    "full": "to take the shortcut",
+    "partial": "to partly take the shortcut",
+    "none": "not to accept the shortcut alone",
+}
 
 
 def describe_model_forecast(
@@ -183,9 +187,9 @@ def _mean_count_sentence(forecasts: Sequence[TaskForecast]) -> str:
 def _single_task_sentences(forecast: TaskForecast) -> list[str]:
     estimate = error_estimate(forecast.rates[0], "s_only")
     assert estimate is not None
-    verb = _RELIANCE_VERBS[shortcut_reliance(estimate.error)]
+    reliance = _RELIANCE_PHRASES[shortcut_reliance(estimate.error)]
     sentences = [
-        f"With no counterexamples, expect this model to {verb} the shortcut, and to get "
+        f"With no counterexamples, expect this model {reliance}, and to get "
         f"{_format_error(estimate)} of the rows wrong that have the shortcut alone."
     ]
     if forecast.counterexamples_needed:

@@ -209,7 +209,7 @@ def describe_out_of_time(entry: Entry, progress: Progress, output: Path | None) 
 def describe_merged(entry: Entry, output: Path) -> list[Block]:
     """Describe the entry that `merge` wrote, or say how many of its tasks still lack runs."""
     if not entry.partial:
-        return [*describe_entry(entry), *describe_written(output)]
+        return describe_finished(entry, [output])
     unfinished = pluralize(len(entry.dataset.tasks) - count_complete_tasks(entry.tasks.values()), "task")
     advice = f"Merge the other shards too, or give it to `evaluate` as {option_name('output')}."
     return [

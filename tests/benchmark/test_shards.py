@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from helpers import TASK, reproducible_results, variant
+from helpers import TASK, reproducible_results, saved_entry, variant
+from made_up_ladders import made_up_ladders
 from pib_bench import Evaluation, PibBenchError, evaluate, merge, read_entry
 from pib_bench.runs.entry_file import write_entry
 from pib_bench.runs.summary import make_entry
@@ -30,6 +31,13 @@ def test_shards_from_separate_machines_merge_into_the_unbroken_entry(cli, bert, 
     merged = read_entry("merged.json")
     assert reproducible_results(merged) == reproducible_results(whole)
     assert not merged.partial
+
+
+def test_merging_ladders_prints_the_overall_count_as_evaluate_does(cli):
+    entry = made_up_ladders("m", [3] * 20)
+    code, printed = cli("merge", saved_entry(entry), "--output", "merged.json")
+    assert code == 0
+    assert f"needs about {entry.overall.counterexamples_needed.count} counterexamples" in printed
 
 
 def test_a_shard_keeps_the_other_runs_that_its_output_holds(new_cache):

@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from transformers import AutoModel, AutoTokenizer
 
 from helpers import ROOT, reviews, write_csv
+from own_tables import content
 from pib_bench import Evaluation, PibBenchError, check, predict
 from pib_bench.data.own_rows import load_own
 from pib_bench.data.selection import TableSelection
@@ -166,6 +167,19 @@ def test_the_rows_to_label_are_new_likely_counterexamples_whatever_the_pools_lab
     is_counterexample = {text: ("often" in text) != label for text, label in new_rows}
     expected_by_chance = 20 * sum(is_counterexample.values()) / len(new_rows)
     assert sum(is_counterexample[text] for text in picked.text) >= 2 * expected_by_chance
+
+
+def test_a_labelled_file_of_picked_rows_reads_back_without_its_formula_escapes(bert):
+    texts = [f"@king often thanks {number}" for number in range(5)]
+    labelled = reviews(60, 60, 20, 20)
+    forecast_rows(bert, labelled, pool=pandas.DataFrame({"text": texts}), to_label="next.csv", label_rows=5)
+    picked = pandas.read_csv("next.csv").assign(label=1)
+    assert picked.text.str.startswith("'@").all()
+    pandas.concat([pandas.DataFrame(labelled, columns=["text", "label"]), picked]).to_csv(
+        "all.csv", index=False
+    )
+    read_back = {row["text"] for row in content("all.csv", near_copies="apart")}
+    assert set(texts) <= read_back
 
 
 def test_the_kind_with_twice_the_error_gets_four_in_five_rows():

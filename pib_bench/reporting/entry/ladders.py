@@ -196,7 +196,7 @@ def _predictability_sentence(entry: Entry) -> str:
         correlation = entry.correlations.ratio
         name = "predictability"
         expected_sign = 1
-        outcome = "where it stops accepting the shortcut alone soonest"
+        outcome = "where it scores the highest mean F"
 
     rho = reportable_rho(correlation)
     if rho is None:

@@ -166,11 +166,14 @@ def ratio_advantage_sentences(entry: Entry) -> list[str]:
 
     A comparison is left out if a correlation is undefined, or too few tasks are kept.
     """
-    return [
-        f"The ratio orders the tasks {_COMPARISON_BY_SIGN[difference.sign]} {MDL_FORMULAS[measure]} alone: "
-        f"the difference in rho is {format_difference(difference, '.2f')}."
-        for measure, difference in compare_ratio_with_codelengths(entry).items()
-    ]
+    sentences = []
+    for measure, difference in compare_ratio_with_codelengths(entry).items():
+        sign_note = ", with that of MDL(t) negated," if measure == "target" else ""
+        sentences.append(
+            f"The ratio orders the tasks {_COMPARISON_BY_SIGN[difference.sign]} {MDL_FORMULAS[measure]} "
+            f"alone: the difference in rho{sign_note} is {format_difference(difference, '.2f')}."
+        )
+    return sentences
 
 
 def summarize_predictability(ratio: Correlation, tasks: Collection[TaskResult]) -> str:

@@ -34,7 +34,7 @@ _VIEWS: dict[str, View[Any]] = {
     "pairs": PAIRS_VIEW,
     "cloze": CLOZE_VIEW,
 }
-_ADVICE = "Train it on more counterexamples: `evaluate` says how many."
+_ADVICE = "Train it on counterexamples of both kinds: `evaluate` says how many, under the protocol two-sided."
 _VERDICT_SENTENCES: dict[Verdict, str] = {
     "spurious": f"The model takes the shortcut: it errs on most rows that have s without t. {_ADVICE}",
     "conjunction": f"The model relies on the shortcut: it errs on most rows that have t without s. {_ADVICE}",

@@ -51,7 +51,7 @@ def conclude_neurons(result: Neurons) -> list[str]:
             paragraphs.append(
                 f"The mean error of the partitions is {fmean(result.errors.values()):.0%}, and at best "
                 f"{tracked.lowest_mean_error:.0%} with the shortcut's units silenced. "
-                "To remove a shortcut, train on counterexamples, as `fix` does."
+                "To reduce reliance on a shortcut, train against it, as `fix` does."
             )
     draws = len(result.tracked[0].silenced[-1].random_margin_shifts)
     false_positive_rate = (
@@ -291,7 +291,7 @@ def conclude_sublayers(result: Sublayers) -> list[str]:
     if needed:
         beyond_noise = [block for block in needed if block.exceeds_noise]
         findings.append(
-            f"Skipping does more harm than noise of the same size for {_list_blocks(beyond_noise)}."
+            f"Skipping changes more predictions than noise of the same size for {_list_blocks(beyond_noise)}."
         )
     if dispensable:
         findings.append(

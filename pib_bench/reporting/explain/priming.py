@@ -85,7 +85,10 @@ def conclude_effect(effect: Effect) -> str:
         )
     amount = "less" if adoption_rose else "more"
     agreement = "as" if verdict == "as_predicted" else "against what"
-    return f"{ratio_moved}, and the model then took the shortcut {amount}: {agreement} the ratio predicts."
+    return (
+        f"{ratio_moved}, and the model then accepted the shortcut alone {amount} often: "
+        f"{agreement} the ratio predicts."
+    )
 
 
 def describe_priming_setup(result: Priming) -> list[str]:
@@ -117,7 +120,8 @@ def describe_priming(result: Priming) -> list[Block]:
         Table.from_cells(headings, rows),
         "",
         "MDL is the bits that it costs to learn a feature, and the ratio is MDL(s) / MDL(t). "
-        "Adoption is the mean F-score: 1 if the model follows t, and 0.667 if it follows s. Changes are from "
+        "Adoption is the mean F-score: 0.667 if the model follows s, and 1 if it follows t or needs both "
+        "features. Changes are from "
         "the same treatment of an unrelated control feature, and the control's from no treatment. "
         f"Changes in the ratio are in log2. Brackets hold 95% confidence intervals over {samples}.",
     ]

@@ -28,7 +28,8 @@ def _format_result(run: RunRecord) -> str:
     if metric is PROBE_METRIC:
         return f"{math.fsum(run.block_bits):.0f} bits"
     if metric is LADDER_METRIC:
-        return f"needs {ladder_count(run.rungs).fewest()}"
+        needed = ladder_count(run.rungs)
+        return f"needs {needed.least} or more" if needed.count is None else f"needs {needed.count}"
     return ", ".join(
         f"{partition} {error:.0%}" for partition, error in score_confusion(run.confusion).errors.items()
     )

@@ -202,8 +202,8 @@ def _conclusion_text(check: Check) -> str:
         side = "with" if "s_only" in significant_groups else "without"
         return (
             f"The rows {side} the cue are harder for the classifier under every label, and its errors there "
-            "do not favour one label. So it does not rely on the cue. Read those rows, and train on more "
-            "like them."
+            "do not favour one label. So it is not shown to rely on the cue. Read those rows, and train on "
+            "more like them."
         )
     if conclusion == "no_reliance":
         return (

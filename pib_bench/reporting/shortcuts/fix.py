@@ -171,9 +171,9 @@ def outcome_sentences(fix: Fix) -> list[str]:
     improvement = verdicts.improvement_of(fix)
     if improvement is None:
         return [
-            f"No mitigation was applied: the saved model comes from {_METHOD_DESCRIPTIONS['plain']}. It gets "
-            f"{after.accuracy:.1%} of the test rows right, and {after.worst_accuracy:.1%} of its worst "
-            f"group, the rows labelled {fix.meaning(after.worst, after.worst_shortcut)}.",
+            f"No mitigation was applied: the saved model comes from {_METHOD_DESCRIPTIONS['plain']}. "
+            f"Its overall accuracy is {after.accuracy:.1%}, and it gets {after.worst_accuracy:.1%} right in "
+            f"its worst group, the rows labelled {fix.meaning(after.worst, after.worst_shortcut)}.",
             *_challenge_sentences(fix),
         ]
 
@@ -235,8 +235,8 @@ def _cause_sentences(fix: Fix) -> list[str]:
     """Say that mitigation beats the control, or else that a significant gain is not attributed to it."""
     if fix.credited and fix.over_control:
         return [
-            "The gain comes from mitigating the shortcut: against a control with the same rows and training "
-            f"steps, the worst group gains {_format_change(fix.over_control)}."
+            "Against a control with the same rows and training steps, mitigating the shortcut gains "
+            f"{_format_change(fix.over_control)} in the worst group."
         ]
     if verdicts.has_unattributed_gain(fix):
         return [
@@ -265,7 +265,7 @@ def _selection_reason(fix: Fix) -> str:
     saved = fix.methods[fix.chosen]
     if saved.validation_score is None:
         return "No validation row goes against the shortcut, so it was chosen without evidence that it helps."
-    reason = "It was chosen for its worst-group accuracy on the validation split."
+    reason = "It was chosen on the validation split, by its worst-group and its overall accuracy."
     scarce_groups = []
     for group in verdicts.scarce_validation_groups(fix):
         rows = pluralize(saved.validation[group].rows, "row")

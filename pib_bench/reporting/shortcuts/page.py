@@ -47,7 +47,7 @@ _RESULT_TYPE_BY_KEY: dict[str, type[Result]] = {
 _VERDICT_TAGS: dict[GapVerdict, str] = {
     "worse": "relies on it",
     "hard_rows": "harder rows",
-    "even": "no harm",
+    "even": "no large gap",
     "unclear": "unclear",
 }
 # Each group of counterexamples follows the group that has the same label and agrees with the shortcut.
@@ -289,7 +289,9 @@ def _split_first_sentence(paragraph: str) -> Summary:
 
 def _scan_summary(scan: Scan) -> Summary:
     cues = pluralize(len(scan.candidates), "cue")
-    headline = f"In {pluralize(scan.rows, 'row')}, the labels are significantly correlated with {cues}"
+    if scan.more:
+        cues = f"over {cues}"
+    headline = f"In {pluralize(scan.rows, 'row')}, the scan found {cues} correlated with the labels"
     if scan.candidates:
         headline += f", above all {scan.candidates[0].feature}"
     return Summary(f"{headline}.")

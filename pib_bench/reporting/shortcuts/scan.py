@@ -68,7 +68,8 @@ def describe_scan(scan: Scan, source: Source) -> list[Block]:
 
 def _no_candidates_summary(scan: Scan) -> str:
     return (
-        f"No cue is significantly correlated with a label, in {pluralize(scan.comparisons, 'comparison')}. "
+        "No cue is significantly correlated with a label, and strongly enough to matter, in "
+        f"{pluralize(scan.comparisons, 'comparison')}. "
         f"That does not rule out a shortcut: {pluralize(scan.rows, 'row')} may be too few to show a weak "
         f"one, a cue in fewer than {MIN_ROWS} rows is not tested, and neither is topic, tone or style. "
         "If you suspect a shortcut, name it to `pib-bench check`."
