@@ -78,11 +78,9 @@ def with_current_correlation_keys(ladder_entry):
 
 @pytest.mark.parametrize("protocol", KEYS)
 def test_runs_keep_their_keys(protocol, monkeypatch):
-    monkeypatch.setattr("pib_bench.benchmark.evaluation.measure_speed", lambda *_: 0)
+    monkeypatch.setattr("pib_bench.benchmark.runner.measure_speed", lambda *_: 0)
     evaluation = Evaluation("lstm", protocol=f"{protocol}@1", tasks="npi-plural", quiet=True)
-    assert {run.id.kind: evaluation._evaluator.plan.key(run)[:16] for run in evaluation.runs} == KEYS[
-        protocol
-    ]
+    assert {run.id.kind: evaluation._runner.plan.key(run)[:16] for run in evaluation.runs} == KEYS[protocol]
 
 
 @pytest.mark.parametrize("name", ["entry.json", "own-data.json", "partial-quick.json"])
@@ -178,10 +176,10 @@ def test_a_comparison_of_the_second_release_opens_with_the_counts_that_it_tested
 
 
 def test_runs_of_version_2_keep_their_keys_and_resume(monkeypatch):
-    monkeypatch.setattr("pib_bench.benchmark.evaluation.measure_speed", lambda *_: 0)
+    monkeypatch.setattr("pib_bench.benchmark.runner.measure_speed", lambda *_: 0)
     for protocol, keys in stored_json("run-keys.json", SECOND_RELEASE).items():
         evaluation = Evaluation("lstm", protocol=f"{protocol}@2", tasks="npi-plural", quiet=True)
-        assert {run.id.kind: evaluation._evaluator.plan.key(run)[:16] for run in evaluation.runs} == keys
+        assert {run.id.kind: evaluation._runner.plan.key(run)[:16] for run in evaluation.runs} == keys
     shutil.copy(SECOND_RELEASE / "partial-quick.json", "e.json")
     evaluation = Evaluation("lstm", protocol="quick@2", tasks="npi-plural", output="e.json", quiet=True)
     assert len(evaluation.runs) - len(evaluation.pending) == 1

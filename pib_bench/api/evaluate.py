@@ -8,8 +8,8 @@ from typing import Unpack
 from pib_bench._util.files import StrPath
 from pib_bench._util.keywords import takes_options
 from pib_bench.benchmark.configuration import resolve_config
-from pib_bench.benchmark.evaluation import Evaluator
 from pib_bench.benchmark.predictions import write_predictions
+from pib_bench.benchmark.runner import Runner
 from pib_bench.benchmark.series import SeriesItem, expand_series
 from pib_bench.config import EVALUATE_EACH_OPTIONS, EvaluateEachOptions, EvaluateOptions
 from pib_bench.models.loading import Model
@@ -80,15 +80,15 @@ class Evaluation:
     ) -> None:
         started = time.monotonic()
         config = resolve_config(model, output, options)
-        self._evaluator = Evaluator(config)
+        self._runner = Runner(config)
         self._live_results = LiveResults()
 
         self._printer = Printer(options["quiet"])
         if config.data.table:
             self._printer.show(*describe_partitions(config.data.table))
-        self._printer.show(*self._evaluator.notes)
+        self._printer.show(*self._runner.notes)
 
-        estimate = self._evaluator.progress().time_left
+        estimate = self._runner.progress().time_left
         self.estimated_seconds = estimate.likely if estimate else 0
         self.estimated_range = (estimate.low, estimate.high) if estimate else (0, 0)
         self._setup_seconds = time.monotonic() - started
@@ -96,56 +96,56 @@ class Evaluation:
     @property
     def output(self) -> Path | None:
         """The entry that `run` writes, or None with `save=False`."""
-        return self._evaluator.output
+        return self._runner.output
 
     @property
     def runs(self) -> list[PlannedRun]:
         """The planned runs, finished or not. With `shard`, those of this shard and the calibration."""
-        return list(self._evaluator.plan.runs)
+        return list(self._runner.plan.runs)
 
     @property
     def pending(self) -> list[PlannedRun]:
         """The runs that neither the cache nor the output holds."""
-        return self._evaluator.plan.pending()
+        return self._runner.plan.pending()
 
     def show(self) -> None:
         """Print the estimated time and the planned runs."""
         self._show_plan()
-        self._printer.show("", describe_workloads(self._evaluator.workloads()))
+        self._printer.show("", describe_workloads(self._runner.workloads()))
 
     def run(self) -> Entry:
         """Do the pending runs, or as many as `minutes` allows, and return the entry.
 
         The output is updated whenever a run or a rung ends.
         """
-        evaluator, printer = self._evaluator, self._printer
+        runner, printer = self._runner, self._printer
         self._show_plan()
-        with show_progress(printer, evaluator.progress()) as update_progress:
+        with show_progress(printer, runner.progress()) as update_progress:
 
             def on_update(entry: Entry) -> None:
-                progress = evaluator.progress()
+                progress = runner.progress()
                 printer.show(*self._live_results.describe_new(entry, progress))
                 update_progress(progress)
 
-            entry = evaluator.run(on_update, self._setup_seconds)
+            entry = runner.run(on_update, self._setup_seconds)
 
         predictions_path = None
-        if evaluator.config.data.table and evaluator.output:
-            predictions_path = write_predictions(entry, evaluator.config.data.table, evaluator.output)
+        if runner.config.data.table and runner.output:
+            predictions_path = write_predictions(entry, runner.config.data.table, runner.output)
         if self.pending:
-            printer.show(*describe_out_of_time(entry, evaluator.progress(), evaluator.output))
+            printer.show(*describe_out_of_time(entry, runner.progress(), runner.output))
         else:
-            printer.show(*describe_finished(entry, [evaluator.output, predictions_path]))
+            printer.show(*describe_finished(entry, [runner.output, predictions_path]))
         return entry
 
     def _show_plan(self) -> None:
-        evaluator = self._evaluator
+        runner = self._runner
         self._printer.show(
             *describe_plan(
-                evaluator.header,
-                evaluator.progress(),
-                evaluator.session.arithmetic(),
-                evaluator.config.minutes,
+                runner.header,
+                runner.progress(),
+                runner.session.arithmetic(),
+                runner.config.minutes,
             )
         )
 

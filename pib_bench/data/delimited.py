@@ -11,7 +11,7 @@ from pib_bench._util.row_files import unescape_spreadsheet_cell
 from pib_bench.data.columns import TITLE_LINES, count_named, find_columns
 from pib_bench.data.limits import MAX_FILE_BYTES
 from pib_bench.data.source import Source
-from pib_bench.data.table import Place, Table, placed
+from pib_bench.data.table import Table, placed
 from pib_bench.errors import PibBenchError
 from pib_bench.results.notes import Note, TableWarning
 
@@ -20,8 +20,8 @@ _CELL = r'(?:"[^"]*(?:""[^"]*)*"|[^"\t]*)'
 _QUOTED_ROW = re.compile(rf"{_CELL}(?:\t{_CELL})*")
 _DOUBLED_QUOTE = re.compile(r'[^\t]""')
 Record = tuple[int, list[str]]
-# A `Place`, as it is written into our exports.
-_PLACE = re.compile(r".+, (line|row|record) \d+")
+# The end of a `Place` in one of our exports, where its comma makes it a quoted cell.
+_PLACE = re.compile(r', (line|row|record) \d+"')
 
 
 def read_delimited(lines: list[str], source: Source, origin: str) -> Table:
@@ -31,7 +31,7 @@ def read_delimited(lines: list[str], source: Source, origin: str) -> Table:
     """
     start, delimiter, header = _find_header(lines, source.columns, origin)
     records = placed(_rows(lines, start, delimiter, header, source, origin), origin, "line")
-    if _is_our_export(header, records):
+    if _is_our_export(header, lines):
         # Undo the escaping of spreadsheet formulas.
         records = [
             (place, [unescape_spreadsheet_cell(str(cell)) for cell in cells]) for place, cells in records
@@ -41,15 +41,12 @@ def read_delimited(lines: list[str], source: Source, origin: str) -> Table:
     return replace(table, notes=_swallowed_rows(table, source, delimiter, label_place))
 
 
-def _is_our_export(header: Sequence[str], records: Sequence[tuple[Place, Sequence[object]]]) -> bool:
+def _is_our_export(header: Sequence[str], lines: Sequence[str]) -> bool:
     """Return whether pib-bench wrote this file, going by its columns or by the locations under `place`."""
     if {"shortcut", "partition", "place"} <= set(header):
         return True
-    if "place" not in header:
-        return False
     # The rows to label that `predict` writes have the user's own columns, and `place`.
-    column = header.index("place")
-    return any(column < len(cells) and _PLACE.fullmatch(str(cells[column])) for _, cells in records)
+    return "place" in header and any(_PLACE.search(line) for line in lines)
 
 
 def _swallowed_rows(table: Table, source: Source, delimiter: str, label_place: int) -> list[Note]:

@@ -378,7 +378,7 @@ def partial_correlations(values: Tensor, feature: str, partitions: Sequence[Part
 def _correlate_layers(
     activations: Mapping[int, Tensor], feature: str, rows: Sequence[Sentence]
 ) -> dict[int, Tensor]:
-    """Return the partial correlation of every unit with a feature, by layer."""
+    """Return, by layer, each unit's correlation with one of s and t, controlling for the other."""
     partitions = [row.partition for row in rows]
     return {layer: partial_correlations(values, feature, partitions) for layer, values in activations.items()}
 

@@ -391,7 +391,10 @@ class _HeldOutCount(NamedTuple):
 def _cross_validate_counts(
     measured_tasks: Sequence[MeasuredTask], model: str, max_count: int
 ) -> list[_HeldOutCount]:
-    """Forecast the counterexamples that one model needs on each task, from the other models alone."""
+    """Fit the forecast to the other models, and return its error on each task of one held-out model.
+
+    The error is in the counterexamples needed. Tasks without such a count are skipped.
+    """
     others = [measured for measured in measured_tasks if measured.model != model]
     curves = fit_quantile_curves(to_observations(others), ["model"])
     others_in_log2 = [count_to_log2(measured.needed) for measured in others if measured.needed is not None]

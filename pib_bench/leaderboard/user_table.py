@@ -36,7 +36,10 @@ def corrected_verdict(finding: TableFinding, tests: int) -> TableVerdict:
 
 
 def oversampled_partitions(result: RateResult, table: TableInfo) -> list[Partition]:
-    """List the partitions whose rows were repeated to fill one training set, ignoring up to 2 repeats."""
+    """List the partitions from which a training set took more rows than the table has, so that some repeat.
+
+    A surplus of up to 2 rows comes from rounding, and is ignored.
+    """
     return [
         partition
         for partition, rows in result.train_rows.items()

@@ -31,16 +31,19 @@ To add a kind of run:
 1. Write a module in this package with a subclass of `RunKind`, whose docstring lists what to implement, and
    add an instance to `registry.py`.
 2. Add a setting that turns it on to `Settings` in `results/protocol.py`. It is off by default, because a
-   released protocol must not gain runs. Turn it on in a protocol file of your own.
+   released protocol must not gain runs. Turn it on in a protocol file of your own. Give any new stored field
+   an `exclude_if`, so that entries which do not use it stay as they are.
 3. `measure` sees only the `Job`. If it needs more input, add a field to `Job` and to `Job.content_hash`, so
-   that the cache never serves a run that had other input.
+   that the cache never serves a run that had other input. Texts also go into `Job.texts`, to be tokenized.
 4. If its raw result fits no field of `RunRecord`, add an optional field in `results/records.py`, and check it
-   in the kind's `is_complete`. List a field that is not a scalar in `results/dataframes.py` too.
+   in the kind's `is_complete`. List a field that is not a scalar in `results/dataframes.py` too. If it
+   fine-tunes on the task's own labels, add it to `RunId.is_fine_tuning`.
 5. Regenerate the schema: `python -m pib_bench.schema > docs/entry.schema.json`.
 
-Its runs are then cached, resumed, sharded and validated, and its metrics are in the entry's JSON and in
-`Entry.to_pandas`. To print a metric, add a column in `reporting/entry/tables.py`. To have
-`leaderboard validate` repeat its runs, give it a metric in `leaderboard/reruns.py`.
+Its runs are then cached, resumed, sharded and validated, and its metrics for each task are in the entry's
+JSON and in `Entry.to_pandas`. They are not averaged over tasks or compared between models. To print a metric,
+add a column in `reporting/entry/tables.py`. To have `leaderboard validate` repeat its runs, give it a metric
+in `leaderboard/reruns.py`.
 
 Validation and reports use this package without torch. Only `plan` and `execution` import it when they load,
 so a kind must import `pib_bench.training` inside the functions that train.

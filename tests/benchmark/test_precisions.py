@@ -30,7 +30,7 @@ def test_auto_names_its_path_and_spares_models_that_would_not_gain(wide, bert, p
     Evaluation(wide, **OPTIONS | {"quiet": False}).show()
     assert "native bfloat16" in capsys.readouterr().out
     for model in (bert, "lstm"):
-        assert Evaluation(model, **OPTIONS)._evaluator.header.model.precision == "float32"
+        assert Evaluation(model, **OPTIONS)._runner.header.model.precision == "float32"
 
 
 def precisions(entry):
@@ -40,10 +40,10 @@ def precisions(entry):
 @pytest.mark.parametrize(("native", "expected"), [(True, "bfloat16"), (False, "float32")])
 def test_ranked_protocols_and_tables_choose_alike(wide, processor, monkeypatch, native, expected):
     processor(native)
-    monkeypatch.setattr("pib_bench.benchmark.evaluation.measure_speed", lambda *_: 0)
+    monkeypatch.setattr("pib_bench.benchmark.runner.measure_speed", lambda *_: 0)
     table = {"data": write_csv("a.csv", reviews()), "spurious_function": has_often}
     for options in ({"tasks": TASK}, table):
-        assert Evaluation(wide, quiet=True, **options)._evaluator.header.model.precision == expected
+        assert Evaluation(wide, quiet=True, **options)._runner.header.model.precision == expected
 
 
 @pytest.mark.parametrize("output", ["e.json", None])

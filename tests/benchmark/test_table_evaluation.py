@@ -18,7 +18,7 @@ OPTIONS = OFTEN | {"data": "a.csv", "protocol": "smoke", "quiet": True, "workers
 
 @pytest.fixture(autouse=True)
 def table(cache, monkeypatch):
-    monkeypatch.setattr("pib_bench.benchmark.evaluation.measure_speed", lambda *_: 0)
+    monkeypatch.setattr("pib_bench.benchmark.runner.measure_speed", lambda *_: 0)
     write_csv("a.csv", numbered(100, 100, 25, 25))
 
 

@@ -40,7 +40,7 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(ladder, "_run_rung", timed_rung)
     stand_in = SimpleNamespace(time=lambda: clock.now, monotonic=lambda: clock.now)
-    for module in ("api.evaluate", "benchmark.evaluation", "runs.plan", "training.learner"):
+    for module in ("api.evaluate", "benchmark.runner", "runs.plan", "training.learner"):
         monkeypatch.setattr(f"pib_bench.{module}.time", stand_in)
     return clock
 
@@ -53,7 +53,7 @@ def test_a_ladder_done_rung_by_rung_is_the_one_done_whole(all_rows):
     evaluation = Evaluation("lstm", **ONE_TASK)
     (run,) = (run for run in evaluation.run().runs if run.kind == "ladder")
     job = make_job(run.id, all_rows[TASK], TINY, "lstm")
-    whole = run_job(evaluation._evaluator.session.backbone, job, run.learning_rate, run.key)
+    whole = run_job(evaluation._runner.session.backbone, job, run.learning_rate, run.key)
     assert len(run.rungs) > 1
     assert whole.model_dump(exclude={"seconds"}) == run.model_dump(exclude={"seconds"})
 

@@ -143,7 +143,7 @@ def test_a_word_with_vowel_signs_is_one_cue_whose_options_run():
 def test_a_quiet_evaluation_logs_and_keeps_its_tables_warnings(caplog):
     table = write_csv("a.csv", [*ROWS, ("the last", "N/A")])
     with caplog.at_level(logging.WARNING):
-        entry = Evaluation("lstm", data=table, protocol="smoke", quiet=True, **OFTEN)._evaluator.save()
+        entry = Evaluation("lstm", data=table, protocol="smoke", quiet=True, **OFTEN)._runner.save()
     assert [warning.kind for warning in entry.warnings] == ["labels"]
     assert entry.warnings[0].message in caplog.text
     assert "labelled N/A" in caplog.text

@@ -34,7 +34,7 @@ def frame(rows, columns=("text", "label")):
 
 @pytest.mark.parametrize("mix", ["data", "paper"])
 def test_it_is_the_model_that_evaluate_measures(bert, mix, monkeypatch):
-    monkeypatch.setattr("pib_bench.benchmark.evaluation.measure_speed", lambda *_: 0)
+    monkeypatch.setattr("pib_bench.benchmark.runner.measure_speed", lambda *_: 0)
     settings = {"learning_rates": [1e-4, 3e-3], "dropout": True}
     protocol = variant(settings=settings, calibration={"tasks": ["npi-plural"], "rows": 32})
     options = {"spurious_function": has_often, "mix": mix, "protocol": protocol}

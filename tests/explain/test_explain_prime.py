@@ -148,9 +148,9 @@ def test_effects_by_hand():
 @pytest.mark.parametrize(
     ("feature", "ratio", "adoption", "words"),
     [
-        ("t", (1, 2), (0.1, 0.2), "took the shortcut less: as the ratio predicts"),
-        ("s", (-2, -1), (-0.2, -0.1), "took the shortcut more: as the ratio predicts"),
-        ("s", (-2, -1), (0.1, 0.2), "less: against what the ratio predicts"),
+        ("t", (1, 2), (0.1, 0.2), "alone less often: as the ratio predicts"),
+        ("s", (-2, -1), (-0.2, -0.1), "alone more often: as the ratio predicts"),
+        ("s", (-2, -1), (0.1, 0.2), "less often: against what the ratio predicts"),
         ("t", (1, 2), (-0.1, 0.2), "no clear change"),
         ("t", (-1, 2), (0.1, 0.2), "does not test the idea"),
     ],

@@ -111,7 +111,7 @@ def test_the_parent_frees_gpu_memory_while_workers_run_and_can_use_its_model_aft
     assert max(bytes_during_dispatch) - before < 0.01 * loaded
 
     new_cache()
-    monkeypatch.setattr("pib_bench.session.load_backbone", lambda *_: evaluation._evaluator.session.backbone)
+    monkeypatch.setattr("pib_bench.session.load_backbone", lambda *_: evaluation._runner.session.backbone)
     assert_alike(run(GPU, bert), expected, tolerance=1e-4)
 
 

@@ -96,7 +96,7 @@ def test_the_search_finds_the_rung_at_which_both_errors_have_fallen(s_step, t_st
 
 
 def test_two_sided_leaves_out_the_task_without_t_only_rows(monkeypatch):
-    monkeypatch.setattr("pib_bench.benchmark.evaluation.measure_speed", lambda *_: 0)
+    monkeypatch.setattr("pib_bench.benchmark.runner.measure_speed", lambda *_: 0)
     runs = Evaluation("lstm", protocol="two-sided", tasks="gap-hard-[nt]*", quiet=True).runs
     assert {run.id.task for run in runs} == {"gap-hard-tense"}
 

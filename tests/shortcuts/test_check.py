@@ -254,7 +254,7 @@ def test_a_model_without_a_trained_head_is_refused(bert, tmp_path):
 def test_evaluate_says_once_that_it_drops_a_trained_head(classifier, bert, caplog):
     evaluation = Evaluation(classifier, protocol="smoke", workers=1, save=False, quiet=True)
     load_verified_backbone(
-        ModelSpec(str(classifier)), evaluation._evaluator.session.backbone.info.weights_hash, "cpu", 1
+        ModelSpec(str(classifier)), evaluation._runner.session.backbone.info.weights_hash, "cpu", 1
     )
     for spec in (ModelSpec(str(bert)), ModelSpec(str(classifier), random_init=True)):
         load_backbone(spec, torch.device("cpu"))

@@ -60,7 +60,7 @@ def reproducible_results(entry):
 
 def interrupted(evaluation, after):
     """Press Ctrl-C once so many runs or rungs have ended, and return the entry as it was left."""
-    job, save, calls = evaluation._evaluator, evaluation._evaluator.save, itertools.count()
+    job, save, calls = evaluation._runner, evaluation._runner.save, itertools.count()
 
     def save_then_stop():
         entry = save()

@@ -25,7 +25,7 @@ from pib_bench.results.notes import notes_without_warnings
 from pib_bench.results.partitions import Partition
 from pib_bench.results.user_table import COUNTERPARTS, LabelNames, PartitionAccuracy
 from pib_bench.shortcuts.check import verdicts
-from pib_bench.shortcuts.check.answers import FALSE_ALARM
+from pib_bench.shortcuts.check.answers import SIGNIFICANCE_LEVEL
 from pib_bench.shortcuts.check.harm import LEAST_ROWS
 from pib_bench.shortcuts.check.result import (
     Check,
@@ -328,7 +328,7 @@ def search_summary(search: CheckSearch) -> list[str]:
 def _search_conclusion(search: CheckSearch) -> list[str]:
     """Say which cues are associated with errors, which the classifier relies on, and how that was tested."""
     comparisons = pluralize(search.comparisons, "comparison")
-    correction = f"The significance level is {FALSE_ALARM:.0%}, corrected for {comparisons}."
+    correction = f"The significance level is {SIGNIFICANCE_LEVEL:.0%}, corrected for {comparisons}."
     relied_on = verdicts.findings_relied_on(search)
     reliance = f"seems to rely on {_list_features(relied_on)}" if relied_on else "is not shown to rely on any"
     if search.named:

@@ -17,7 +17,7 @@ from pib_bench.reporting.shortcuts.phrases import (
 )
 from pib_bench.results.notes import notes_without_warnings
 from pib_bench.shortcuts.scan.cues import MIN_ROWS
-from pib_bench.shortcuts.scan.ranking import FALSE_ALARM
+from pib_bench.shortcuts.scan.ranking import SIGNIFICANCE_LEVEL
 from pib_bench.shortcuts.scan.result import Scan, ScanCandidate
 from pib_bench.shortcuts.table_row import printable_excerpt
 
@@ -81,7 +81,7 @@ def _summary(scan: Scan, source: Source) -> str:
     sentences = [
         f"The strongest cue is {strongest.feature}: {strongest.share_with_cue:.0%} of the rows with it are "
         f"labelled {strongest.label!r}, against {strongest.share_without_cue:.0%} of the others.",
-        f"Every listed cue is significant at {FALSE_ALARM:.0%}, with Bonferroni correction for "
+        f"Every listed cue is significant at {SIGNIFICANCE_LEVEL:.0%}, with Bonferroni correction for "
         f"{pluralize(scan.comparisons, 'comparison')}.",
     ]
     if not source.options["group_column"]:

@@ -1,7 +1,8 @@
 """Test whether a classifier's predictions or errors are associated with a cue, such as a word.
 
 Each test compares rows with and without the cue that have the same true class (a Cochran-Mantel-Haenszel
-test). So a cue is not blamed just for being common in a hard class. `FALSE_ALARM` is the significance level.
+test). So a cue is not blamed just for being common in a hard class. `SIGNIFICANCE_LEVEL` is the significance
+level.
 """
 
 import math
@@ -16,7 +17,7 @@ from pib_bench.shortcuts.check.result import PredictedRow
 from pib_bench.shortcuts.scan.cues import as_matrix
 from pib_bench.stats.association import Excess, Indices, Mask, cmh_z_scores, cochran_mantel_haenszel
 
-FALSE_ALARM = 0.05
+SIGNIFICANCE_LEVEL = 0.05
 _ONE_TEST = math.log(0.025)
 
 
@@ -44,7 +45,7 @@ class Harm(NamedTuple):
     @property
     def is_clear(self) -> bool:
         """Whether the effect is significant after the correction for multiple comparisons."""
-        return self.log_p_adjusted < math.log(FALSE_ALARM)
+        return self.log_p_adjusted < math.log(SIGNIFICANCE_LEVEL)
 
 
 class Answers:
@@ -111,7 +112,7 @@ class Answers:
             for outcome in (toward, toward & self._wrong, self._wrong, ~toward & self._wrong)
         )
         best = min(given, wrongly, wrong, key=lambda excess: excess.log_p)
-        bar = math.log(FALSE_ALARM) - penalty
+        bar = math.log(SIGNIFICANCE_LEVEL) - penalty
         hard = away.log_p < _ONE_TEST and wrong.log_p < _ONE_TEST and wrongly.rows > 0
         leans = given.log_p < bar or (wrongly.log_p < bar and given.log_p < _ONE_TEST and not hard)
         # A model that relies on the cue also makes extra errors where the cue is missing.

@@ -20,7 +20,7 @@ from pib_bench.results.user_table import PartitionAccuracy
 from pib_bench.shortcuts.challenge.reading import read_challenges
 from pib_bench.shortcuts.challenge.related import related_places, trained_on
 from pib_bench.shortcuts.challenge.scoring import Challenges
-from pib_bench.shortcuts.check.answers import FALSE_ALARM
+from pib_bench.shortcuts.check.answers import SIGNIFICANCE_LEVEL
 from pib_bench.shortcuts.check.harm import Cues
 from pib_bench.shortcuts.check.one_shortcut import one_link, one_shortcut, turned_to_errors
 from pib_bench.shortcuts.check.predictions import Predictions, doubts, from_column, from_model, never_given
@@ -230,7 +230,7 @@ def _searched(
     parts = {f"the label {name!r}": found for name, found in result.classes.items()} | {
         f"{name} of {finding.feature}": found
         for finding in findings
-        if shortcuts or finding.p_adjusted < FALSE_ALARM
+        if shortcuts or finding.p_adjusted < SIGNIFICANCE_LEVEL
         for name, found in finding.partitions.items()
     }
     result.failed = _under({"all rows": result.overall} | parts, result, fail_under)

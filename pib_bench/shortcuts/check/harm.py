@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import norm
 
-from pib_bench.shortcuts.check.answers import FALSE_ALARM, Answers, Harm
+from pib_bench.shortcuts.check.answers import SIGNIFICANCE_LEVEL, Answers, Harm
 from pib_bench.shortcuts.check.word_sets import LEAST_WORDS, MOST_WORDS, Words
 from pib_bench.shortcuts.scan.cues import Cue, Rows, as_mask, as_matrix, find_cues
 from pib_bench.shortcuts.scan.sample import Mask, Sample
@@ -147,12 +147,12 @@ class Harms:
                 kin = [n for n, one in enumerate(found) if _is_part_of(one, cue, classes)]
                 if kin and beside < _ACTS_AS_ONE:
                     found[kin[0]] = self._joined(found[kin[0]], tried)
-                elif chance < FALSE_ALARM and self._acts_as_one(cue, has_cue, test):
-                    found += self._tested(tried, classes, FALSE_ALARM)
+                elif chance < SIGNIFICANCE_LEVEL and self._acts_as_one(cue, has_cue, test):
+                    found += self._tested(tried, classes, SIGNIFICANCE_LEVEL)
             elif wider := [one for one in rivals if cue.kind == "phrase" and _has_word_of(one.cue, cue)]:
                 wider[0].similar.append(cue)
-            elif chance < FALSE_ALARM:
-                found += self._tested(tried, classes, FALSE_ALARM)
+            elif chance < SIGNIFICANCE_LEVEL:
+                found += self._tested(tried, classes, SIGNIFICANCE_LEVEL)
             elif like := _alike(has_cue, rivals or leads):
                 like.similar.append(cue)
             elif chance < LEAD and not found and len(leads) < _MOST_LEADS:
@@ -180,7 +180,7 @@ class Harms:
         words = list(dict.fromkeys([*first.cue.parts, *more.cue.parts]))[:MOST_WORDS]
         cue = self._cues.words[first.cue.column].cue(more.cue.kind, words)
         joined = self._tested(
-            more._replace(cue=cue, floor=first.harm.log_p_adjusted), first.harm.classes, FALSE_ALARM
+            more._replace(cue=cue, floor=first.harm.log_p_adjusted), first.harm.classes, SIGNIFICANCE_LEVEL
         )
         return replace(joined[0], similar=first.similar) if joined else first
 
@@ -238,10 +238,14 @@ class Harms:
                     log_p + math.log(len(rare) / rank) for rank, (log_p, _) in enumerate(tests, start=1)
                 ]
                 last = max(
-                    (rank for rank, one in enumerate(adjusted, start=1) if one < math.log(FALSE_ALARM)),
+                    (
+                        rank
+                        for rank, one in enumerate(adjusted, start=1)
+                        if one < math.log(SIGNIFICANCE_LEVEL)
+                    ),
                     default=0,
                 )
-                if last >= LEAST_WORDS and (simes := min(adjusted) + penalty) < math.log(FALSE_ALARM):
+                if last >= LEAST_WORDS and (simes := min(adjusted) + penalty) < math.log(SIGNIFICANCE_LEVEL):
                     pooled = [word for _, word in tests[: min(last, MOST_WORDS)]]
                     # When other findings are controlled for, a pool must be as significant as a single cue.
                     beside = math.log(max(1, self.comparisons) / _POOLS)

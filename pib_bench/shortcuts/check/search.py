@@ -12,7 +12,7 @@ from pib_bench.data.loading import LoadedTable
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.partitions import PARTITION_OF, Truth
 from pib_bench.results.user_table import GapVerdict
-from pib_bench.shortcuts.check.answers import FALSE_ALARM, Answers, Harm
+from pib_bench.shortcuts.check.answers import SIGNIFICANCE_LEVEL, Answers, Harm
 from pib_bench.shortcuts.check.harm import SET_KINDS, Cues, Harms
 from pib_bench.shortcuts.check.result import CheckFinding, PredictedRow
 from pib_bench.shortcuts.links import Link, given_labels, link_of
@@ -82,7 +82,7 @@ def judge_each(
         findings.append(_finding(named.name, named.keywords, has_cue, harm, loaded, rows))
         labels = [label for label, name in names.items() if name in harm.classes]
         links.append(link_of(named, number, loaded, labels or harm.classes))
-    findings.sort(key=lambda one: (one.p_adjusted >= FALSE_ALARM, -round(one.harm, 6)))
+    findings.sort(key=lambda one: (one.p_adjusted >= SIGNIFICANCE_LEVEL, -round(one.harm, 6)))
     return findings, comparisons, links
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from pib_bench.results.partitions import Partition
 from pib_bench.results.user_table import COUNTERPARTS
-from pib_bench.shortcuts.check.answers import FALSE_ALARM
+from pib_bench.shortcuts.check.answers import SIGNIFICANCE_LEVEL
 from pib_bench.shortcuts.check.result import Check, CheckFinding, CheckSearch
 from pib_bench.stats.group_accuracy import is_significant_gap, negligible_gap
 
@@ -69,7 +69,7 @@ def groups_needing_rows(check: Check) -> list[Partition]:
 
 def is_significant(finding: CheckFinding) -> bool:
     """Return whether a finding is significant after the correction for multiple comparisons."""
-    return finding.p_adjusted < FALSE_ALARM
+    return finding.p_adjusted < SIGNIFICANCE_LEVEL
 
 
 def significant_findings(search: CheckSearch) -> list[CheckFinding]:

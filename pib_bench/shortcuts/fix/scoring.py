@@ -27,7 +27,7 @@ from pib_bench.stats.proportions import effective_sample_size, wilson_estimate
 Cell = tuple[int, Partition]
 Marks = Sequence[bool]
 _GRID = (np.arange(1000) + 0.5) / 1000
-_FALSE_ALARM = 0.025
+_SIGNIFICANCE_LEVEL = 0.025
 _DRAWS = 4000
 # The pseudo-count for each way that two methods can be right or wrong. Without it, a change in two rows out
 # of two would seem certain.
@@ -90,7 +90,7 @@ class Held:
             )
             for n, side in enumerate(sides)
         )
-        return any(math.exp(one.log_p) * len(sides) < _FALSE_ALARM for one in found)
+        return any(math.exp(one.log_p) * len(sides) < _SIGNIFICANCE_LEVEL for one in found)
 
     def overall(self, right: Marks) -> float | None:
         """Return the accuracy on the user's rows, ignoring edited copies, or None if there are no rows."""

@@ -1,8 +1,8 @@
 """Test every cue (such as a word) against every label, and keep the most significant, non-redundant cues.
 
 The test is Fisher's exact test, one-sided, with Bonferroni correction at the significance level
-`FALSE_ALARM`. A cue is also dropped, however significant, if it multiplies the label's odds by less than
-`LEAST_ODDS_RATIO`.
+`SIGNIFICANCE_LEVEL`. A cue is also dropped, however significant, if it multiplies the label's odds by less
+than `LEAST_ODDS_RATIO`.
 """
 
 import math
@@ -18,7 +18,7 @@ from pib_bench.shortcuts.scan.cues import Cue, Rows, as_mask, as_matrix
 from pib_bench.shortcuts.scan.sample import Mask, Sample
 from pib_bench.stats.association import design_effect, fisher_log_p
 
-FALSE_ALARM = 0.01
+SIGNIFICANCE_LEVEL = 0.01
 _SAME_ROWS = 0.7  # The least correlation at which two cues count as the same.
 
 
@@ -71,12 +71,12 @@ def rank(
             return None
         chance = fisher_log_p(hits, rows, all_hits, len(has_cue))
         adjusted = chance / design_effect(has_cue, has_label, groups) + penalty
-        return adjusted if adjusted < math.log(FALSE_ALARM) else None
+        return adjusted if adjusted < math.log(SIGNIFICANCE_LEVEL) else None
 
     against_rest = cache(sample.against_rest)
     listed: list[tuple[Finding, Mask]] = []
     more = False
-    for cue, rows, label in _promising(cues, classes, sample, math.log(FALSE_ALARM) - penalty):
+    for cue, rows, label in _promising(cues, classes, sample, math.log(SIGNIFICANCE_LEVEL) - penalty):
         has_cue, has_label = as_mask(rows, size), as_mask(classes[label], size)
         for stronger, mask in listed:
             if _repeats(cue, label, has_cue, has_label, stronger, mask, len(classes), strength):

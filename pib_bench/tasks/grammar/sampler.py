@@ -141,7 +141,12 @@ class Sampler:
         return with_features(self._grammar.start, features)
 
     def _fill_slots(self, shape: Shape, kept_words: Sequence[Word | None], rng: Random) -> Sentence:
-        """Give each slot a word: a copy if it must be one, or else its kept word, or else a random one."""
+        """Choose a word for each slot of a sentence shape.
+
+        A slot that the grammar ties to an earlier one repeats that word. Any other slot takes its item of
+        `kept_words`, which a minimal pair carries over from its first sentence, or a random word if that is
+        None.
+        """
         slots_and_words = list(zip(shape.slots, kept_words, strict=True))
         used_lemmas = set()
         for slot, kept_word in slots_and_words:

@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 _TIME_MARGIN = 0.05
 
 
-class Evaluator:
+class Runner:
     """One model's evaluation. Creating it loads the model and finds the finished runs, and `run` trains.
 
     Attributes:
