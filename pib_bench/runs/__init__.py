@@ -38,6 +38,7 @@ To add a kind of run:
 4. If its raw result fits no field of `RunRecord`, add an optional field in `results/records.py`, and check it
    in the kind's `is_complete`. List a field that is not a scalar in `results/dataframes.py` too. If it
    fine-tunes on the task's own labels, add it to `RunId.is_fine_tuning`.
+   A `RunId` tells runs apart only by task, kind, seed and rate, so keep anything else within one record.
 5. Regenerate the schema: `python -m pib_bench.schema > docs/entry.schema.json`.
 
 Its runs are then cached, resumed, sharded and validated, and its metrics for each task are in the entry's

@@ -1,4 +1,4 @@
-"""A kind of run that is added as the docstring of `pib_bench.runs` says needs no other change."""
+"""A kind of run without new settings or fields needs only its class and its place in the registry."""
 
 import pytest
 

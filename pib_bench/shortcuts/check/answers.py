@@ -1,8 +1,7 @@
 """Test whether a classifier's predictions or errors are associated with a cue, such as a word.
 
 Each test compares rows with and without the cue that have the same true class (a Cochran-Mantel-Haenszel
-test). So a cue is not blamed just for being common in a hard class. `SIGNIFICANCE_LEVEL` is the significance
-level.
+test). So a cue is not blamed just for being common in a hard class.
 """
 
 import math

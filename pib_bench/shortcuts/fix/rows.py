@@ -22,8 +22,9 @@ def balanced_shares(sizes: Mapping[Partition, int], classes: int) -> dict[Partit
 
     With two classes each gets a quarter. With more, giving half of all rows to the shortcut's label would
     swamp the other classes. That label then keeps its fraction, but gets at least that of an average class
-    and at most half, and `s_only` is raised only to the size of `both`, and is at most as large as `neither`.
-    In either case, an empty partition's fraction goes to the other one with the same label.
+    and at most half. `s_only` keeps its fraction too, but gets at least as much as `both`, and at most as
+    much as `neither`. In either case, an empty partition's fraction goes to the other one with the same
+    label.
     """
     rows = {part: sizes.get(part, 0) for part in PARTITIONS}
     total = sum(rows.values())

@@ -77,7 +77,10 @@ class Sample:
         }
 
     def against_rest(self, name: str) -> tuple["Sample", Mask]:
-        """Return the sample as it is read with `name` as the positive label, and a mask of that label."""
+        """Return the sample for testing the label `name` against the rest, and a mask of that label's rows.
+
+        It is this sample, unless naming the label merges some of its spellings. The table is then read again.
+        """
         source = self.source.changed(positive=name)
         column = read_labels(self.table, source)
         # Once a label's spellings are merged, copies of a text that had two labels may have one.
