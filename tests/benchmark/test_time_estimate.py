@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from helpers import filed_entries
+from pib_bench import PlannedRun
 from pib_bench.benchmark.time_estimate import TimeEstimator, remaining_work
 from pib_bench.reporting.progress import format_time_estimate
 from pib_bench.results.records import RunId
-from pib_bench.runs.plan import PlannedRun
 from pib_bench.runs.registry import KINDS, make_job
 
 

@@ -8,13 +8,12 @@ from hypothesis import strategies as st
 
 from helpers import lstm_entry, write_csv
 from own_tables import OFTEN, load, numbered
-from pib_bench import load_protocol
+from pib_bench import RunRecord, TableInfo, load_protocol
 from pib_bench.data.table_mix import TableMixes, training_size
 from pib_bench.reporting.entry.user_table import UserTableReport
 from pib_bench.results.entry import TaskInfo
 from pib_bench.results.partitions import PARTITIONS, TRUTH
-from pib_bench.results.records import RunRecord
-from pib_bench.results.user_table import LabelNames, TableInfo
+from pib_bench.results.user_table import LabelNames
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.registry import make_job, task_runs
 from pib_bench.runs.summary import summarize_task

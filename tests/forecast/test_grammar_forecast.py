@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from helpers import ROOT, lstm_entry, variant
-from pib_bench import PibBenchError, evaluate, load_protocol, predict, read_entry
+from pib_bench import PibBenchError, Task, evaluate, load_protocol, predict, read_entry
 from pib_bench.forecast.codelengths import EarlyCodelengths, early_codelength
 from pib_bench.forecast.grammar_forecast import (
     MeasuredTask,
@@ -35,7 +35,6 @@ from pib_bench.forecast.results import (
 )
 from pib_bench.leaderboard.entry_stats import results_by_seed
 from pib_bench.reporting.forecast import describe_forecast_summary, describe_model_forecast
-from pib_bench.tasks.task import Task
 from pib_bench.training.frozen_probes import frozen_probe_codelength
 
 FROZEN = FrozenCodelengths(task="task", rows_per_partition=400)

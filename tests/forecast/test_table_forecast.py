@@ -13,7 +13,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from helpers import ROOT, reviews, write_csv
 from own_tables import content
-from pib_bench import Evaluation, PibBenchError, check, predict
+from pib_bench import Evaluation, PibBenchError, RateForecast, TaskForecast, check, predict
 from pib_bench.data.own_rows import load_own
 from pib_bench.data.selection import TableSelection
 from pib_bench.data.source import table_source
@@ -21,7 +21,7 @@ from pib_bench.data.table import Place
 from pib_bench.executors import choose_executor
 from pib_bench.forecast.frozen_head import HeadSweep, head_conditions, jobs_for_rates
 from pib_bench.forecast.pool import PoolRow, pick_rows
-from pib_bench.forecast.results import UNVALIDATED_WARNING, RateForecast, TaskForecast, table_conclusion
+from pib_bench.forecast.results import UNVALIDATED_WARNING, table_conclusion
 from pib_bench.forecast.table_forecast import (
     Anchor,
     CorpusRecord,

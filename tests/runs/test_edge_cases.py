@@ -13,9 +13,9 @@ from made_up_runs import (
     s_only_errors,
     sweep_result,
 )
+from pib_bench import CounterexamplesNeeded
 from pib_bench.reporting.entry.summary import describe_entry
 from pib_bench.results.entry import EntryHeader
-from pib_bench.results.metrics import CounterexamplesNeeded
 from pib_bench.results.partitions import score_confusion
 from pib_bench.runs.aggregate import median_count
 from pib_bench.runs.calibration import chosen_learning_rate

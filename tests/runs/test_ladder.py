@@ -23,7 +23,9 @@ from made_up_ladders import (
     rungs_with_errors,
 )
 from pib_bench import (
+    CounterexamplesNeeded,
     PibBenchError,
+    Rung,
     compare,
     evaluate,
     explain,
@@ -42,8 +44,7 @@ from pib_bench.models.loading import load_backbone
 from pib_bench.reporting.entry.ladders import summarize_ladders
 from pib_bench.reporting.leaderboard.comparison import summarize_pair
 from pib_bench.reporting.metric_text import format_needed
-from pib_bench.results.metrics import CounterexamplesNeeded
-from pib_bench.results.records import Rung, RunId
+from pib_bench.results.records import RunId
 from pib_bench.runs.aggregate import geometric_mean_count
 from pib_bench.runs.calibration import chosen_learning_rate
 from pib_bench.runs.execution import run_job

@@ -13,13 +13,12 @@ from transformers import AutoModel, AutoModelForSequenceClassification, AutoToke
 
 from helpers import reviews
 from interface import command_interface
-from pib_bench import Fix, PibBenchError, fix, load_protocol
+from pib_bench import Fix, FixSettings, PibBenchError, fix, load_protocol
 from pib_bench.data.own_rows import load_own
 from pib_bench.data.source import table_source
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.shortcuts.fix.checkpoints import Checkpoints
 from pib_bench.shortcuts.fix.model import TrainableClassifier
-from pib_bench.shortcuts.fix.result import FixSettings
 from pib_bench.shortcuts.fix.schedule import Schedule
 from pib_bench.shortcuts.fix.training import BATCH_SIZE, Example, Training
 from tiny_models import save_marked_bert, save_tiny, save_tokenizer, tiny_config

@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pib_bench import load_protocol, read_entry
+from pib_bench import Protocol, load_protocol, read_entry
 from pib_bench._util.hashing import digest
 from pib_bench.results.partitions import TRUTH
-from pib_bench.results.protocol import Protocol
 from pib_bench.runs.calibration import calibration_runs
 from pib_bench.runs.entry_file import write_entry
 from pib_bench.runs.summary import make_entry

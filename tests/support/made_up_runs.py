@@ -1,8 +1,8 @@
 """Made-up probe and sweep records, whose metrics can be worked out by hand."""
 
 from helpers import variant
+from pib_bench import RunRecord
 from pib_bench.results.entry import EntryHeader
-from pib_bench.results.records import RunRecord
 from pib_bench.runs.summary import make_entry
 
 # Of 100 training rows these are 0, 3, 15 and 63 counterexamples, each one less than a power of 4.
