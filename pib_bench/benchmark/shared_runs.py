@@ -67,7 +67,7 @@ def _has_same_training(entry: Entry, header: EntryHeader) -> bool:
 
 
 def _is_shared(run: RunRecord, header: EntryHeader, precision: str) -> bool:
-    """Say whether a run is a calibration or a probe that this evaluation would also do."""
+    """Say whether a run is not a ladder, and has a task, seed and precision of this evaluation."""
     is_planned = run.task in header.dataset.tasks or run.kind == CALIBRATION.name
     return (
         run.kind != LADDER.name

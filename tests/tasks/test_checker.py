@@ -1,4 +1,4 @@
-"""The checker that recomputes labels from the text, on sentences with known labels and on single-word edits."""
+"""The checker that recomputes labels from the text, on known sentences and on single-word edits."""
 
 import re
 

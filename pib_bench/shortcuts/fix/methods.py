@@ -245,7 +245,7 @@ class Methods:
                 self._best = method, self._classifier.weights(), change
 
     def _baseline(self) -> Answers:
-        """Fit the TF-IDF baseline on the training split, and predict the validation, test and challenge rows."""
+        """Fit the TF-IDF baseline on the training rows, and predict validation, test and challenge rows."""
         _log.info("Fitting the TF-IDF baseline...")
         rows, asked = self._table.folds["train"], [texts for some in self._asked for texts in some]
         found = iter(tfidf_answers([placed.row.texts for placed in rows], self._table.outputs(rows), asked))
