@@ -21,13 +21,14 @@ def test_the_protocol_shrinks_to_fit_and_is_never_ranked(cli):
     write_csv("a.csv", reviews())
     options = ("--mix", "paper", "--protocol", "quick@1", "--output", "e.json")
     code, printed = cli("evaluate", "--model", "lstm", *DATA, *options)
-    # 70 rows each of both and neither bound the training set, and 35 of s_only the probes.
     assert code == 0
-    assert "140 training rows in place of 1,280, 70 rows a probe in place of 960" in printed
-    assert "s-only rate is 20.0%" in printed
+    assert "shrunk" in printed
+    assert "20.0%" in printed
     assert "never ranked" in printed
     assert "Spearman" not in printed
     entry = read_entry("e.json")
+    # 70 rows each of both and neither bound the training set, and 35 of s_only the probes.
+    assert (entry.protocol.settings.train_rows, entry.protocol.settings.mdl_rows) == (140, 70)
     assert not entry.protocol.ranked
     assert entry.dataset.tasks["own-data"].own_data
     tested = {partition: sum(counts) for partition, counts in entry.runs[-1].confusion.items()}

@@ -28,7 +28,8 @@ def test_a_trainers_checkpoints_come_in_the_order_of_their_steps_in_one_table(cl
     entries = {entry.model.name: entry for entry in map(read_entry, Path("out").iterdir())}
     assert [row[5] for row in table] == [f"{entries[name].tasks[TASK].mean_f:.3f}" for name in names]
     words = " ".join(printed[printed.rindex("Model ") :].split())
-    assert "lstm: 2 runs did not learn" in words
+    assert entries["lstm"].overall.unlearned_runs == 2
+    assert "lstm: 2 runs" in words
     assert words.count("Its figures mean nothing") == 1
     new_cache()
     assert reproducible_results(evaluate(names[1], **SMOKE)) == reproducible_results(entries[names[1]])

@@ -24,7 +24,8 @@ def test_shards_from_separate_machines_merge_into_the_unbroken_entry(cli, bert, 
 
     code, printed = cli("merge", *files[:2], "--output", "merged.json")
     assert code == 0
-    assert "runs are missing from 2 tasks" in printed
+    assert read_entry("merged.json").partial
+    assert "2 tasks" in printed
     code, printed = cli("merge", files[2], "--output", "merged.json")
     assert code == 0
     assert "Which feature won" in printed

@@ -57,13 +57,14 @@ def test_a_model_that_can_only_follow_the_shortcut_is_caught_in_plain_words(cli)
     write_csv("a.csv", rows)
     options = ("--data", "a.csv", "--spurious-regex", "often", "--protocol", "smoke", "--output", "e.json")
     code, printed = cli("evaluate", "--model", "lstm", *options)
-    said = " ".join(printed.split())
+    unwrapped = " ".join(printed.split())
     assert code == 0
-    assert "the model takes the shortcut" in said
-    assert "No test row is 'refund' without the shortcut" in said
-    assert "balanced" not in said.partition("Or let")[0]
+    assert read_entry("e.json").tasks["own-data"].finding.verdict == "shortcut"
+    assert "takes the shortcut" in unwrapped
+    assert "No test row is 'refund' without the shortcut" in unwrapped
+    assert "balanced" not in unwrapped.partition("Or let")[0]
     wrong = [row["predicted"] == "refund" for row in predictions() if row["partition"] == "s_only"]
-    assert f"'other' with the shortcut, it gets {sum(wrong) / 10:.0%} wrong" in said
+    assert f"'other' with the shortcut, it gets {sum(wrong) / 10:.0%} wrong" in unwrapped
     assert len(wrong) == 10
 
 

@@ -70,10 +70,11 @@ def test_a_model_with_no_preference_gets_every_pair_wrong(cli):
     )
     result = json.loads(Path("out.json").read_text())
     assert code == 0
-    assert "0.0% of the pairs" in printed
+    assert "0.0%" in printed
     assert Path("out.pdf").read_bytes().startswith(b"%PDF")
     whole, *by_depth = result["accuracies"]
     assert [group["depth"] for group in by_depth] == [1, 2, 3, 4]
+    assert whole["accuracy"] == 0
     assert whole["pairs"] == sum(group["pairs"] for group in by_depth) == 30
     for pair in result["pairs"]:
         tokens = len(pair["sentence_good"].split()) + 1

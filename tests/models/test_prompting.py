@@ -102,10 +102,12 @@ def test_a_short_context_shrinks_the_protocol_and_unranks_it(cli):
     data = ["--data", "a.csv", "--spurious-regex", "often", "--output", "e.json"]
     code, printed = cli("evaluate", "--model", "model", "--mode", "prompt", *data)
     assert code == 0
-    assert "shrunk to 16 rows a prompt" in printed
+    assert "shrunk" in printed
     assert "Learning rate" not in printed
     assert "(prompted)" in printed
-    assert not read_entry("e.json").protocol.ranked
+    protocol = read_entry("e.json").protocol
+    assert not protocol.ranked
+    assert protocol.settings_for("prompt").train_rows == 16
     assert load_protocol("quick").settings_for("prompt", synthetic=True).train_rows == 32
 
 

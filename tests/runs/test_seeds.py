@@ -29,10 +29,11 @@ def test_added_seeds_reuse_the_runs_of_the_output(cli, new_cache):
     new_cache()
     code, printed = cli(*command, "--seeds", 3, 2)
     assert code == 0
-    assert "12 runs, 4 done already" in printed
+    assert "4 done already" in printed
     assert "resample tasks and seeds" in printed
     entry = read_entry("e.json")
     assert entry.protocol.seeds == [1, 2, 3]
+    assert len(entry.runs) == 12
     assert [run for run in entry.runs if run.seed == 1] == first.runs
     assert not Evaluation("lstm", **SMOKE, seeds=[1, 2, 3]).pending
     with pytest.raises(PibBenchError, match="seeds that were not asked for"):
