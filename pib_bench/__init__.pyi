@@ -18,6 +18,7 @@ from .api.predict import predict as predict
 from .api.report import report as report
 from .api.scan import scan as scan
 from .data.audit import OwnAudit as OwnAudit
+from .data.positive_label import ShortcutLabels as ShortcutLabels
 from .errors import PibBenchError as PibBenchError
 from .forecast.results import ModelPrediction as ModelPrediction
 from .forecast.results import Prediction as Prediction
@@ -69,7 +70,6 @@ from .shortcuts.scan.result import Scan as Scan
 from .shortcuts.scan.result import ScanCandidate as ScanCandidate
 from .shortcuts.shared_results import Challenge as Challenge
 from .shortcuts.shared_results import ChallengeSet as ChallengeSet
-from .shortcuts.shared_results import ShortcutLabels as ShortcutLabels
 from .shortcuts.table_row import TableRow as TableRow
 from .tasks.audit.checks import TaskAudit as TaskAudit
 from .tasks.catalogue import list_tasks as list_tasks

@@ -144,12 +144,24 @@ class ReadingOptions(TypedDict, total=False):
         str | None, Option("The separator between several labels in one cell, such as `|`.", "SIGN")
     ]
     exact_labels: Annotated[
-        bool, flag("Take each label as its own class, even if it looks like a typo or like joined labels.")
+        bool, flag("Take each spelling of a label as its own class, even `N/A`, or `0117` beside `117`.")
+    ]
+    unlabelled: Annotated[
+        str | float | Sequence[str | float] | None,
+        repeatable(Option("A value that means that a row has no label, such as `N/A`.", "LABEL")),
     ]
     minus_one: Annotated[
         str | None, Option("Whether the label -1 is a `class`, or marks a row as `unlabelled`.", "MEANING")
     ]
     encoding: Annotated[str | None, Option("The file's encoding, such as `cp1252`.", "NAME", "utf-8")]
+    quoting: Annotated[
+        str | None,
+        Option(
+            "How a CSV or TSV file quotes its cells: `standard`, `backslash` or `none`. Name it if a file is "
+            "refused as ambiguous.",
+            "STYLE",
+        ),
+    ]
     data_config: Annotated[str | None, Option("The config of a folder or Hub dataset.", "NAME")]
     data_split: Annotated[
         str | None, Option("The dataset's split, by default `train`, or a workbook's sheet.", "NAME")

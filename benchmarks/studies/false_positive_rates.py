@@ -27,7 +27,7 @@ from pib_bench.results.records import RunRecord
 from pib_bench.runs.table_sweep import mean_partition_accuracies
 from pib_bench.shortcuts.fix.scoring import Held, Scorer, overall_shares
 from pib_bench.shortcuts.links import Link
-from pib_bench.shortcuts.shared_results import ShortcutLabels
+from pib_bench.data.positive_label import ShortcutLabels
 from pib_bench.stats.group_accuracy import Accuracies, find_gaps, judge_gaps
 
 TABLE_ROWS = 1000

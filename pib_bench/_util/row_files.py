@@ -1,8 +1,8 @@
 """Write the rows of a user's table as CSV or JSON Lines.
 
 A spreadsheet runs a cell such as `=A1` as a formula, and a terminal obeys control codes. To prevent such CSV
-injection, those cells are escaped with a leading `'`. pib-bench undoes that when it reads a CSV file that it
-recognises as its own export, by the columns `shortcut`, `partition` and `place`.
+injection, those cells are escaped with a leading `'`. pib-bench undoes that when it reads a row that it
+recognises as its own export, by the location in its column `place`.
 """
 
 import csv
@@ -19,6 +19,8 @@ from pib_bench._util.outputs import NEW_FILE_ONLY, Outputs
 from pib_bench.errors import PibBenchError
 
 _log = logging.getLogger(__name__)
+# The column that says where an exported row came from. The first name serves if the user's table has a `place`.
+PLACE_COLUMNS = ("pool_place", "place")
 _FORMULA_PREFIXES = ("=", "+", "-", "@")
 # Every control code except tab, newline and carriage return.
 _CONTROL_CODE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
@@ -92,7 +94,7 @@ def write_rows(path: Path, rows: Rows, as_data: bool = True) -> None:
             CSV escaping changes any text.
     """
     if path.suffix.lower() == ".jsonl":
-        write_text(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
+        write_text(path, "".join(json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows))
         return
     write_text(path, _format_csv(rows))
     if as_data:

@@ -6,7 +6,6 @@ from pib_bench._util.keywords import takes_options
 from pib_bench._util.row_files import new_row_file, write_rows
 from pib_bench.config import AuditOptions, Patterns
 from pib_bench.data.audit import audit_table
-from pib_bench.data.export import records_with_splits
 from pib_bench.data.source import Source, each_shortcut, source_of
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.tasks.catalogue import list_tasks
@@ -54,7 +53,7 @@ def audit(tasks: Patterns = None, **options: Unpack[AuditOptions]) -> list[Any]:
     export_path = new_row_file(first_source.outputs(), export, "export")
     audits = [audit_table(source, shortcut) for shortcut, source in sources.items()]
     if export_path:
-        write_rows(export_path, records_with_splits(audits[0].own))
+        write_rows(export_path, audits[0].own.records_with_splits())
     return audits
 
 

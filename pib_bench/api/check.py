@@ -9,12 +9,13 @@ from pib_bench._util.keywords import takes_options
 from pib_bench._util.outputs import FileType, file_matching
 from pib_bench._util.row_files import new_row_file, write_rows
 from pib_bench.config import CheckOptions
+from pib_bench.data.source import as_list
 from pib_bench.errors import PibBenchError, option_name, require_positive
 from pib_bench.reporting.shortcuts.check import describe_check, misclassified_rows_csv
 from pib_bench.reporting.terminal import Printer
 from pib_bench.shortcuts.check.check import check_classifier
 from pib_bench.shortcuts.check.result import Check, CheckSearch
-from pib_bench.shortcuts.named import as_list, named_shortcuts
+from pib_bench.shortcuts.named import classifier_source
 
 # An existing output is replaced only if it looks like one that `check` wrote.
 _RESULT_FILE = FileType("a check", TypeAdapter(Check | CheckSearch).validate_json)
@@ -66,14 +67,14 @@ def check(model: Any = None, *, data: Any, **options: Unpack[CheckOptions]) -> C
         >>> result.worst, result.partitions["s_only"].accuracy, result.verdict
         ('s_only', 0.0, 'worse')
     """
-    source, shortcuts = named_shortcuts(data, options, to_mend=False)
+    source = classifier_source(data, options, to_mitigate=False)
     _require_valid_options(model, options)
     outputs = source.outputs(model, options["shortcuts"], *as_list(options["challenge_data"]))
     json_path = outputs.optional(options["output"], _RESULT_FILE)
     wrong_rows_path = outputs.optional(options["wrong_rows"], _WRONG_ROWS_FILE, "wrong_rows")
     predictions_path = new_row_file(outputs, options["predictions"], "predictions")
 
-    result, predicted_rows = check_classifier(model, source, shortcuts, options)
+    result, predicted_rows = check_classifier(model, source, options)
 
     # Printing comes first, so that the user sees the result even if a file cannot be written.
     printer = Printer(options["quiet"])

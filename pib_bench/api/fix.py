@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from pib_bench._util.keywords import takes_options
 from pib_bench._util.row_files import new_row_file, write_rows
 from pib_bench.config import FixOptions
+from pib_bench.data.source import as_list
 from pib_bench.errors import PibBenchError, option_name, require_positive
 from pib_bench.models.adapters import require_peft
 from pib_bench.models.loading import model_name
@@ -17,7 +18,7 @@ from pib_bench.shortcuts.fix.fix import prepare_fix
 from pib_bench.shortcuts.fix.folder import free_folder
 from pib_bench.shortcuts.fix.plan import asked_methods
 from pib_bench.shortcuts.fix.result import Fix, FixPlan
-from pib_bench.shortcuts.named import as_list, named_shortcuts
+from pib_bench.shortcuts.named import classifier_source
 
 _log = logging.getLogger(__name__)
 _MAX_SEED = 2**32 - 1
@@ -73,10 +74,10 @@ def fix(model: Any, *, data: Any, **options: Unpack[FixOptions]) -> Fix | FixPla
         >>> classify("often king thanks queen")[0]["label"] in result.classes
         True
     """
-    source, shortcuts = named_shortcuts(data, options, to_mend=True)
+    source = classifier_source(data, options, to_mitigate=True)
     _require_valid_settings(model, options)
-    methods = asked_methods(options["methods"], len(shortcuts))
-    if options["balanced_table"] is not None and len(shortcuts) > 1:
+    methods = asked_methods(options["methods"], len(source.shortcuts))
+    if options["balanced_table"] is not None and len(source.shortcuts) > 1:
         raise PibBenchError(f"{option_name('balanced_table')} takes one shortcut.")
     if options["lora"]:
         require_peft()
@@ -91,7 +92,7 @@ def fix(model: Any, *, data: Any, **options: Unpack[FixOptions]) -> Fix | FixPla
     predictions_path = new_row_file(outputs, options["predictions"], "predictions")
 
     printer = Printer(options["quiet"])
-    with prepare_fix(model, source, shortcuts, methods, options) as job:
+    with prepare_fix(model, source, methods, options) as job:
         if options["dry_run"] or folder is None:
             printer.show(*describe_plan(job.plan, job.labels))
             return job.plan

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from pib_bench._util.outputs import file_matching
 from pib_bench._util.row_files import write_rows
-from pib_bench.data.export import record_of
 from pib_bench.data.own_rows import OwnRows
 from pib_bench.errors import PibBenchError
 from pib_bench.results.entry import Entry
@@ -47,7 +46,7 @@ def write_predictions(entry: Entry, table: OwnRows, entry_path: Path) -> Path | 
         if row.fold != "test" or index >= len(runs[0].predictions.get(row.partition, "")):
             continue
         rows_written[row.partition] += 1
-        record = record_of(row, table)
+        record = table.record_of(row)
         for column, run in runs_by_column.items():
             record[column] = table.labels.name(run.predictions[row.partition][index] == "1")
         records.append(record)

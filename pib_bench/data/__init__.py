@@ -1,14 +1,18 @@
 """Read a user's own labelled table, and prepare it for training or testing.
 
-The steps, each with its main module:
+A model sees each text exactly as it is written, and every row that has a text and a label counts, even a
+repeated one. Normalised copies of the texts serve only to find cues and related rows.
 
-1. `source` validates the options that say how to read the table and where its suspected shortcut is.
-2. `reading` and `splits` read a file, folder, Hub dataset or DataFrame into a `Table` of raw cells.
-3. `groups` finds related rows, such as near-duplicates, and `held_out` removes leakage between splits.
-4. `label_column` and `observations` normalise the labels, drop unusable rows and mark the shortcut.
-5. `folds` assigns the train, validation and test splits, which the code calls folds.
+Every command takes the same steps. `loading.load_table` runs steps 2 to 5.
 
-`loading.load_table` runs steps 2 to 4, and `own_rows.load_own` runs steps 2 to 5.
+1. `source` validates the options that say how to read the table, and which shortcuts are suspected.
+2. `reading` opens a file, folder, Hub dataset or object, and reads each split into a `RawTable`.
+3. `labels` decides which labels are one class, and which rows have none.
+4. `shortcut` marks the rows that have each shortcut.
+5. `related_rows` finds the groups of related rows, such as duplicates and near-duplicates.
+6. `leakage` picks the rows that a command may use, without those that overlap another split.
+7. `positive_label` chooses the labels that a shortcut predicts.
+8. `folds` assigns the train, validation and test splits, for a command that trains.
 
 A shortcut is a cue, such as a word, that correlates with a label without causing it. The shortcut and that
 positive label divide the rows into four partitions: `both`, `neither`, `s_only` (the shortcut without the

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pib_bench._util.formatting import pluralize
 from pib_bench.data.own_rows import OwnRows, load_own
 from pib_bench.data.source import Source, naming
+from pib_bench.data.table import Row, Table
 
 _MAX_EXAMPLE_CHARACTERS = 200
 
@@ -15,7 +16,7 @@ class OwnAudit:
     """The result of auditing your own table for one shortcut. Start with `passed` and `faults`.
 
     Attributes:
-        own: The table's usable rows, each assigned to a partition and a split.
+        own: The table's rows, each assigned to a partition and a split.
         leaks: One text from each group of related rows, such as near-duplicates, that spans several splits.
         shortcut: The shortcut's name if several were audited, and otherwise empty.
     """
@@ -41,7 +42,7 @@ class OwnAudit:
             faults.append(self.own.unlinked)
         faults += self.own.shortages()
 
-        conflicts = self.own.observations.conflicts
+        conflicts = _conflicting_rows(self.own.table)
         if conflicts:
             problem = f"{pluralize(len(conflicts), 'row')} whose text also has another label or mark"
             faults.append(_with_example(problem, " ".join(conflicts[0].texts)))
@@ -66,6 +67,19 @@ def audit_table(source: Source, shortcut: str = "") -> OwnAudit:
     # A group is named after one of its texts.
     leaks = [group for group, splits in splits_by_group.items() if len(splits) > 1]
     return OwnAudit(table, leaks, shortcut)
+
+
+def _conflicting_rows(table: Table) -> list[Row]:
+    """Return the rows whose text also occurs with another label, or another value in the shortcut's column."""
+    is_flagged = "spurious_column" in table.source.shortcuts[0].keywords
+    rows_by_text = defaultdict(list)
+    for row in table.rows:
+        rows_by_text[row.texts].append(row)
+    conflicting = []
+    for rows in rows_by_text.values():
+        if len({(row.label, is_flagged and row.shortcut) for row in rows}) > 1:
+            conflicting += rows
+    return conflicting
 
 
 def _with_example(problem: str, text: str) -> str:

@@ -1,137 +1,260 @@
-"""Read a table from one file, choosing the format by the file's suffix.
+"""Read a table from one file, in the format that its suffix names.
 
-The formats are CSV, TSV, JSON, JSON Lines, xlsx and Parquet. Text formats may be compressed with gzip, bzip2
-or xz.
+The formats are CSV, TSV, JSON, JSON Lines, xlsx and Parquet. The text formats may be compressed. Every file
+is streamed, so that one which passes a limit is refused before it fills the memory.
 """
 
 import bz2
 import codecs
 import gzip
-import io
+import json
 import lzma
+import re
+import zipfile
 import zlib
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import lru_cache, partial
+from itertools import chain, count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pib_bench._util.files import require_file_size
-from pib_bench.data.columns import TITLE_LINES, find_columns
-from pib_bench.data.delimited import read_delimited
-from pib_bench.data.frames import read_frame
-from pib_bench.data.json_records import read_json
-from pib_bench.data.limits import (
-    MAX_FILE_BYTES,
-    MAX_LINES,
-    MAX_ROWS,
-    require_row_limit,
-    require_unpacked_size,
-)
-from pib_bench.data.source import Source
-from pib_bench.data.table import Table
-from pib_bench.data.workbook import read_workbook
+from pib_bench._util.files import json_objects, require_file_size
+from pib_bench.data import limits
+from pib_bench.data.csv_files import read_csv
+from pib_bench.data.frames import BATCH_ROWS, read_arrow
+from pib_bench.data.raw_table import TITLE_LINES, RawTable, Request, TableBuilder, count_named
 from pib_bench.errors import PibBenchError, option_name, summarize_error
 
-_JSON = (".jsonl", ".ndjson", ".json")
-_DELIMITED = (".csv", ".tsv", ".tab", ".txt")
-_UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_CHUNK_BYTES = 2**24
-_CHUNK_ROWS = 1024
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_CSV_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_ARRAY_SIGN = re.compile(r"\s*([\[,]?)\s*(\]\s*\Z)?")
+_JSON_ADVICE = "From pandas, write it with to_json(orient='records', lines=True)."
+NumberedObjects = Iterator[tuple[int, dict[str, Any]]]
 
 
 def is_table_file(path: Path) -> bool:
     """Return whether a path's suffix is one of a supported table format. The file need not exist."""
-    return path.suffix.lower() in (".parquet", ".xlsx") or _text_suffix(path) in (*_JSON, *_DELIMITED)
+    is_binary = path.suffix.lower() in (".parquet", ".xlsx")
+    return is_binary or _format_suffix(path) in (*_JSON_SUFFIXES, *_CSV_SUFFIXES)
 
 
-def read_file(path: Path, source: Source) -> Table:
-    """Read the columns that `source` asks for from a file. A file without a suffix is read as CSV or TSV.
+def read_file(path: Path, request: Request, sheet: str | None = None, name: str | None = None) -> RawTable:
+    """Read the requested columns of a file. One without a suffix is read as CSV or TSV.
+
+    Args:
+        path: The file.
+        request: The columns to read.
+        sheet: The sheet of a workbook. By default, it is the one that has the columns.
+        name: What messages call the file. By default, its path.
 
     Raises:
-        PibBenchError: The format is unsupported, or the file is unreadable, malformed or over a size limit.
+        PibBenchError: The format is unsupported, or the file is unreadable, malformed or over a limit.
     """
-    origin, suffix = str(path), path.suffix.lower()
-    if not is_table_file(path) and _text_suffix(path):
-        raise PibBenchError(f"Cannot read a {suffix} file. Save {path} as CSV, TSV, JSON, xlsx or Parquet.")
-    if source.options["data_config"] or (source.options["data_split"] and suffix != ".xlsx"):
-        raise PibBenchError(f"{path} is one file, which has no configs or splits.")
+    origin, suffix = name or str(path), _format_suffix(path)
+    if suffix and not is_table_file(path):
+        raise PibBenchError(
+            f"Cannot read a {path.suffix.lower()} file. Save {origin} as CSV, TSV, JSON, xlsx or Parquet."
+        )
+    if sheet and suffix != ".xlsx":
+        raise PibBenchError(f"{origin} is one file, which has no splits.")
     try:
-        require_file_size(path, MAX_FILE_BYTES, "Take a sample.")
+        require_file_size(path, limits.MAX_FILE_BYTES, "Take a sample.")
         if suffix == ".xlsx":
-            return read_workbook(path, source)
+            return _read_workbook(path, request, sheet, origin)
         if suffix == ".parquet":
-            return _read_parquet(path, source)
-        lines = _read_lines(path, str(source.options["encoding"]))
+            return _read_parquet(path, request, origin)
+        if suffix in _JSON_SUFFIXES:
+            return _read_json(path, request, origin)
+        return read_csv(partial(_lines, path, request.encoding, origin), request, origin)
+    except UnicodeError as error:
+        raise PibBenchError(
+            f"{origin} is not {request.encoding.upper()} text. Name its encoding with "
+            f"{option_name('encoding')}."
+        ) from error
     except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
-        raise PibBenchError(f"Cannot read {path}: {summarize_error(error).rstrip('.')}.") from error
-    if _text_suffix(path) in _JSON:
-        return read_json(lines, source.columns, origin)
-    return read_delimited(lines, source, origin)
+        raise _unreadable(origin, error) from error
 
 
-def _text_suffix(path: Path) -> str:
+def _unreadable(origin: str, error: Exception) -> PibBenchError:
+    return PibBenchError(f"Cannot read {origin}: {summarize_error(error).rstrip('.')}.")
+
+
+def _format_suffix(path: Path) -> str:
     """Return a path's suffix in lower case, ignoring compression: `.csv` for `rows.csv.gz`."""
-    return (path.with_suffix("") if path.suffix.lower() in _UNPACKERS else path).suffix.lower()
+    return (path.with_suffix("") if path.suffix.lower() in _OPENERS else path).suffix.lower()
 
 
-def _read_lines(path: Path, encoding: str) -> list[str]:
-    """Decompress and decode a text file, after checking that it is within the size limits."""
-    try:
-        "".encode(encoding)
-    except LookupError as error:
-        raise PibBenchError(f"Unknown encoding '{encoding}'. Try cp1252 or utf-16.") from error
-    codec = codecs.lookup(encoding).name
-    with _UNPACKERS.get(path.suffix.lower(), open)(path, "rb") as file:
-        size = breaks = 0
-        # Nothing is kept until the file is known to be within the limits.
-        while chunk := file.read(_CHUNK_BYTES):
-            require_unpacked_size(size := size + len(chunk), str(path))
-            breaks += max(chunk.count(b"\n"), chunk.count(b"\r"))
-        file.seek(0)
-        text = io.TextIOWrapper(file, "utf-8-sig" if codec == "utf-8" else codec)
-        try:
-            if breaks > MAX_ROWS:
-                _require_few_rows(text, path)
-                text.seek(0)
-            return text.readlines()
-        except UnicodeError as error:
-            raise PibBenchError(
-                f"{path} is not {codec.upper()} text. Name its encoding with {option_name('encoding')}."
-            ) from error
+def _open_text(path: Path, encoding: str) -> TextIO:
+    """Open a text file that may be compressed. Line breaks are not translated, since texts may hold them."""
+    if codecs.lookup(encoding).name == "utf-8":
+        encoding = "utf-8-sig"
+    file: TextIO = _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding, newline="")
+    return file
 
 
-def _require_few_rows(lines: Iterable[str], path: Path) -> None:
-    """Raise `PibBenchError` if a text file certainly has too many rows or lines, without parsing it.
+def _lines(path: Path, encoding: str, origin: str) -> Iterator[str]:
+    """Yield the lines of a text file, until it passes a limit on size."""
+    size = 0
+    with _open_text(path, encoding) as file:
+        for number, line in enumerate(iter(partial(file.readline, limits.MAX_ROW_CHARACTERS + 1), ""), 1):
+            size += len(line)
+            limits.require_unpacked_size(size, origin)
+            if len(line) > limits.MAX_ROW_CHARACTERS:
+                raise PibBenchError(
+                    f"{origin}, line {number}: a row is over the limit of {limits.MAX_ROW_CHARACTERS:,} "
+                    "characters."
+                )
+            if number > limits.MAX_LINES:
+                raise PibBenchError(
+                    f"{origin} has more than {limits.MAX_LINES:,} lines, the limit. Take a sample."
+                )
+            yield line
 
-    A row may span several lines, so only the lines that clearly start a row are counted.
-    """
-    is_json = _text_suffix(path) in _JSON
-    rows, quoted, opening = -TITLE_LINES, False, ""
-    for number, line in enumerate(lines, start=1):
-        if is_json:
-            opening = opening or (line[: line.index("{") + 1] if line.lstrip().startswith("{") else "")
-            rows += bool(opening) and line.startswith(opening)
-        else:
-            rows += not quoted and not line.isspace()
-            quoted ^= line.count('"') % 2 == 1
-        require_row_limit(rows, str(path))
-        if number > MAX_LINES:
-            raise PibBenchError(f"{path} has more than {MAX_LINES:,} lines, the limit. Take a sample.")
+
+def _read_json(path: Path, request: Request, origin: str) -> RawTable:
+    """Read JSON Lines, or a JSON array of objects. A key that an object lacks is an empty cell."""
+    with _open_text(path, request.encoding) as file:
+        is_array = file.read(2**16).lstrip().startswith("[")
+    if is_array:
+        objects = _array_items(path, request.encoding, origin)
+    else:
+        objects = json_objects(_lines(path, request.encoding, origin), origin)
+    builder = TableBuilder(request, origin, "record" if is_array else "line")
+    select = lru_cache(partial(builder.select, is_complete=False))
+    for number, item in objects:
+        values = list(item.values())
+        if number == 1 and all(isinstance(value, dict) or key == "columns" for key, value in item.items()):
+            # pandas writes one object by default, with another inside it for each column.
+            if count_named(request.texts, list(item)) or "columns" in item:
+                raise PibBenchError(
+                    f"{origin} needs an object for each row, and has one in all. {_JSON_ADVICE}"
+                )
+        builder.add(number, {name: values[index] for name, index in select(tuple(item)).items()})
+    return builder.finish()
 
 
-def _read_parquet(path: Path, source: Source) -> Table:
-    """Read the requested columns of a Parquet file, after checking its row count and unpacked size."""
+def _array_items(path: Path, encoding: str, origin: str) -> NumberedObjects:
+    """Yield each object of a JSON array with its number. `json.load` would need the whole file in memory."""
+    decoder, text, position, size = json.JSONDecoder(), "", 0, 0
+    with _open_text(path, encoding) as file:
+        for number in count(1):
+            # Keep at least the longest allowed row in the buffer.
+            if len(text) - position < limits.MAX_ROW_CHARACTERS:
+                more = file.read(limits.MAX_ROW_CHARACTERS)
+                size += len(more)
+                limits.require_unpacked_size(size, origin)
+                if more:
+                    text, position = text[position:] + more, 0
+            signs = _ARRAY_SIGN.match(text, position)
+            assert signs
+            if signs[2] and signs[1] == ("[" if number == 1 else ""):
+                return
+            try:
+                if signs[2] or signs[1] != ("[" if number == 1 else ","):
+                    raise ValueError("a comma or the last bracket is out of place")
+                item, position = decoder.raw_decode(text, signs.end())
+            except (ValueError, RecursionError) as error:
+                raise PibBenchError(
+                    f"{origin} is not a JSON array, or record {number} is over the limit of "
+                    f"{limits.MAX_ROW_CHARACTERS:,} characters: {getattr(error, 'msg', error)}."
+                ) from error
+            if not isinstance(item, dict):
+                raise PibBenchError(
+                    f"{origin}, record {number}: each item of the array is an object with keys."
+                )
+            yield number, item
+
+
+def _read_parquet(path: Path, request: Request, origin: str) -> RawTable:
     with path.open("rb") as file:
         parquet = pq.ParquetFile(file)
-        require_row_limit(parquet.metadata.num_rows, str(path))
-        names = parquet.schema_arrow.names
-        wanted = [names[place] for place in find_columns(source.columns, names, str(path))]
-        columns, size = list(dict.fromkeys(wanted)), 0
-        # Parquet's metadata understates the unpacked size, since a repeated text is stored once.
-        for batch in parquet.iter_batches(_CHUNK_ROWS, columns=columns):
-            require_unpacked_size(size := size + batch.nbytes, str(path))
-        table = read_frame(parquet.read(columns=columns), source, str(path))
-    return replace(table, header=names)
+        limits.require_row_limit(parquet.metadata.num_rows, origin)
+        return read_arrow(
+            parquet.schema_arrow,
+            lambda names: parquet.iter_batches(BATCH_ROWS, columns=names),
+            request,
+            origin,
+        )
+
+
+def _read_workbook(path: Path, request: Request, sheet: str | None, origin: str) -> RawTable:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(part.file_size for part in archive.infolist() if part.filename.endswith(".xml"))
+        limits.require_unpacked_size(size, origin)
+        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)) as book:
+            sheets = {worksheet.title: worksheet for worksheet in book.worksheets}
+            sheet = sheet or _choose_sheet(sheets, request, origin)
+            if sheet not in sheets:
+                raise PibBenchError(
+                    f"{origin} has no sheet '{sheet}'. Give {option_name('data_split')} one of "
+                    f"{', '.join(sheets)}."
+                )
+            return _read_sheet(sheets[sheet], request, f"{origin}, sheet {sheet}")
+    except PibBenchError:
+        raise
+    except Exception as error:  # The zip, XML and workbook layers share no base class.
+        raise _unreadable(origin, error) from error
+
+
+def _choose_sheet(sheets: Mapping[str, Any], request: Request, origin: str) -> str:
+    """Return the name of the sheet that has the most of the required columns. Only one may have them all."""
+    wanted = (*request.texts, *request.required)
+    matches = {}
+    for name, sheet in sheets.items():
+        top = islice(_sheet_rows(sheet), TITLE_LINES)
+        matches[name] = max((count_named(wanted, cells) for _, cells in top), default=-1)
+    complete = [name for name in sheets if matches[name] == count_named(wanted, wanted)]
+    if len(complete) > 1:
+        raise PibBenchError(
+            f"{origin} has several sheets with these columns. "
+            f"Give {option_name('data_split')} one of {', '.join(complete)}."
+        )
+    return max(sheets, key=matches.__getitem__)
+
+
+def _read_sheet(sheet: Any, request: Request, origin: str) -> RawTable:
+    """Read the rows under a sheet's header, which is the first row with the most of the requested names."""
+    rows = _sheet_rows(sheet)
+    top = list(islice(rows, TITLE_LINES))
+    if not top:
+        raise PibBenchError(f"{origin} is empty.")
+    start = max(range(len(top)), key=lambda index: count_named(request.named, top[index][1]))
+    header = top[start][1]
+    builder = TableBuilder(request, origin, "row")
+    selected = builder.select(list(map(str, header)))
+    for number, cells in chain(top[start + 1 :], rows):
+        if cells != header:
+            builder.add(
+                number, {name: cells[index] for name, index in selected.items() if index < len(cells)}
+            )
+    return builder.finish()
+
+
+def _sheet_rows(sheet: Any) -> Iterator[tuple[int, Sequence[object]]]:
+    """Yield the number and the values of each non-empty row of a sheet, without its trailing empty cells."""
+    # Otherwise one stray cell far to the right would widen every row.
+    sheet.reset_dimensions()
+    for number, row in enumerate(sheet.iter_rows(values_only=True), start=1):
+        cells = list(map(_sheet_value, row))
+        while cells and cells[-1] == "":
+            cells.pop()
+        if cells:
+            yield number, cells
+
+
+def _sheet_value(value: object) -> object:
+    """Return a spreadsheet's value as pandas reads it: `""` for an empty cell, and a whole float as an int."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, str):
+        # Excel writes a carriage return like this, and openpyxl does not decode it.
+        return value.replace("_x000D_", "\r")
+    return "" if value is None else value

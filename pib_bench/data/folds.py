@@ -10,15 +10,15 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from pib_bench._util.hashing import digest
-from pib_bench.data.loading import LoadedTable
-from pib_bench.data.observations import Observation
-from pib_bench.errors import PibBenchError
+from pib_bench.data.table import Row, Table
 from pib_bench.results.partitions import PAIR_SEPARATOR, PARTITIONS, Partition, SplitName
 
 FOLD_SHARES: dict[SplitName, float] = {"train": 0.7, "validation": 0.1, "test": 0.2}
 # A small partition gives up to half of its rows to the test split, to get near this many test rows.
 _WANTED_TEST_ROWS = 50
 Shares = Mapping[SplitName, float]
+# What a split is stratified by: the number of a partition, or whether a row has each cue.
+Stratum = tuple[int, ...]
 
 
 class PlacedRow(NamedTuple):
@@ -29,13 +29,16 @@ class PlacedRow(NamedTuple):
         partition: Whether it has the shortcut and the shortcut's label: `both`, `neither`, `s_only` or
             `t_only`.
         fold: Its split: `train`, `validation` or `test`.
-        group: The name of its group of related rows, such as near-duplicates, which must share a split.
     """
 
-    row: Observation
+    row: Row
     partition: Partition
     fold: SplitName
-    group: str
+
+    @property
+    def group(self) -> str:
+        """The name of its group of related rows, such as near-duplicates, which must share a split."""
+        return self.row.group
 
     @property
     def text(self) -> str:
@@ -43,31 +46,37 @@ class PlacedRow(NamedTuple):
         return PAIR_SEPARATOR.join(self.row.texts)
 
 
-def place_rows(loaded: LoadedTable, partitions: Sequence[Partition], even: bool) -> list[PlacedRow]:
-    """Assign each row to a split, keeping any splits that the user gave.
-
-    If the user gave no validation split, one is taken from their training rows.
+def assign_splits(
+    table: Table, partitions: Sequence[Partition] | None, even: bool
+) -> list[tuple[Row, SplitName]]:
+    """Assign each row to a split. If the user gave splits but none for validation, one is taken from training.
 
     Args:
-        loaded: The table.
-        partitions: Each row's partition, by which the splits are stratified.
+        table: The table, without leakage between the user's splits.
+        partitions: Each row's partition, by which the splits are stratified. If it is None, because the
+            shortcuts' labels are yet to be chosen, they are stratified by the cues and the classes.
         even: Whether every partition is split 70/10/20. Otherwise a small partition gives up to half of its
-            rows to the test split. It has no effect if the user gave splits.
+            rows to the test split. It has no effect if the user gave splits, or without `partitions`.
 
     Returns:
-        The rows with their splits, in another order than `loaded.rows`.
+        The rows with their splits, in an order that does not depend on the order in the file.
     """
-    homes = [loaded.table.folds.get(row.place, "train") for row in loaded.rows]
-    rows = list(map(PlacedRow, loaded.rows, partitions, homes, loaded.groups))
-    if "train" not in homes:
-        raise PibBenchError(f"{loaded.table.origin} has no training rows that are not held out too.")
-    if not loaded.table.folds:
-        totals = Counter(partitions)
-        return _dealt(rows, {part: FOLD_SHARES if even else _shares(totals[part]) for part in totals})
-    held = sorted((row for row in rows if row.fold != "train"), key=lambda row: digest(row.text))
-    folds: list[SplitName] = ["train"] if "validation" in homes else ["train", "validation"]
-    shares = {part: {fold: FOLD_SHARES[fold] for fold in folds} for part in PARTITIONS}
-    return [*_dealt([row for row in rows if row.fold == "train"], shares), *held]
+    ranks: Sequence[Stratum] = [row.cues for row in table.rows]
+    if partitions is not None:
+        ranks = [(PARTITIONS.index(partition),) for partition in partitions]
+    free = {row: rank for row, rank in zip(table.rows, ranks, strict=True) if row.split in ("", "train")}
+    held_out = [(row, row.split) for row in table.rows if row.split in ("validation", "test")]
+    held_out.sort(key=lambda pair: digest(PAIR_SEPARATOR.join(pair[0].texts)))
+
+    totals = Counter(free.values())
+    if table.has_splits:
+        has_validation = any(split == "validation" for _, split in held_out)
+        splits: list[SplitName] = ["train"] if has_validation else ["train", "validation"]
+        shares = dict.fromkeys(totals, {split: FOLD_SHARES[split] for split in splits})
+        return [*_deal(free, shares, by_class=partitions is None), *held_out]
+    if even or partitions is None:
+        return _deal(free, dict.fromkeys(totals, FOLD_SHARES), by_class=partitions is None)
+    return _deal(free, {stratum: _shares(size) for stratum, size in totals.items()})
 
 
 def validated_on_test_rows(rows: Sequence[PlacedRow], staying: Collection[str]) -> list[PlacedRow]:
@@ -76,16 +85,25 @@ def validated_on_test_rows(rows: Sequence[PlacedRow], staying: Collection[str]) 
     This is for a model that may have been trained on all but the test rows. The groups of related rows that
     `staying` names remain in the test split.
     """
-    free = [row for row in rows if row.fold == "test" and row.group not in staying]
+    free: dict[Row, Stratum] = {
+        placed.row: (PARTITIONS.index(placed.partition),)
+        for placed in rows
+        if placed.fold == "test" and placed.group not in staying
+    }
     halves: Shares = {"test": 0.5, "validation": 0.5}
-    moved = {row.group for row in _dealt(free, dict.fromkeys(PARTITIONS, halves)) if row.fold == "validation"}
+    new_splits = dict(_deal(free, dict.fromkeys(free.values(), halves)))
+    return [
+        placed._replace(fold=new_splits.get(placed.row, "test") if placed.fold == "test" else "train")
+        for placed in rows
+    ]
 
-    def fold_of(row: PlacedRow) -> SplitName:
-        if row.fold != "test":
-            return "train"
-        return "validation" if row.group in moved else "test"
 
-    return [row._replace(fold=fold_of(row)) for row in rows]
+def with_every_class_trained(rows: list[tuple[Row, SplitName]]) -> list[tuple[Row, SplitName]]:
+    """For each class that has no training row, move one group of related rows into the training split."""
+    trained = {row.label for row, split in rows if split == "train"}
+    group_by_class = {row.label: row.group for row, _ in reversed(rows) if row.label not in trained}
+    moved = set(group_by_class.values())
+    return [(row, "train" if row.group in moved else split) for row, split in rows]
 
 
 def _shares(rows: int) -> Shares:
@@ -96,34 +114,30 @@ def _shares(rows: int) -> Shares:
     return FOLD_SHARES | {"train": 1 - FOLD_SHARES["validation"] - test, "test": test}
 
 
-def _dealt(rows: Sequence[PlacedRow], shares: Mapping[Partition, Shares]) -> list[PlacedRow]:
-    """Assign whole groups of related rows to splits, so that each partition approaches its `shares`.
+def _deal(
+    strata: Mapping[Row, Stratum], shares: Mapping[Stratum, Shares], by_class: bool = False
+) -> list[tuple[Row, SplitName]]:
+    """Assign whole groups of related rows to splits, so that each stratum approaches its `shares`.
 
     Groups are taken in the order of their hashes. Each goes to the split that is furthest below its share of
-    the rarest partition in that group.
+    the rarest stratum in that group. With `by_class`, they are taken class by class, which spreads each class
+    over the splits too.
     """
     groups = defaultdict(list)
-    for row in rows:
+    for row in sorted(strata):
         groups[row.group].append(row)
-    totals = Counter(row.partition for row in rows)
-    sizes: Counter[tuple[SplitName, Partition]] = Counter()
-    placed = []
-    for name in sorted(groups, key=digest):
-        scarcest = min(
-            {row.partition for row in groups[name]}, key=lambda p: (totals[p], PARTITIONS.index(p))
+    order = sorted(groups, key=digest)
+    if by_class:
+        order.sort(key=lambda name: groups[name][0].label)
+    totals = Counter(strata.values())
+    sizes: Counter[tuple[SplitName, Stratum]] = Counter()
+    assigned = []
+    for name in order:
+        _, rarest = min((totals[strata[row]], strata[row]) for row in groups[name])
+        _, split = min(
+            ((sizes[split, rarest] + 0.5) / share, split) for split, share in shares[rarest].items()
         )
-        _, fold = min(
-            ((sizes[fold, scarcest] + 0.5) / share, fold) for fold, share in shares[scarcest].items()
-        )
-        for row in sorted(groups[name], key=lambda row: row.text):
-            sizes[fold, row.partition] += 1
-            placed.append(row._replace(fold=fold))
-    return placed
-
-
-def with_every_class_trained(rows: list[PlacedRow]) -> list[PlacedRow]:
-    """For each class that has no training row, move one group of related rows into the training split."""
-    trained = {row.row.label for row in rows if row.fold == "train"}
-    moved = {row.row.label: row.group for row in reversed(rows) if row.row.label not in trained}
-    groups = set(moved.values())
-    return [row._replace(fold="train") if row.group in groups else row for row in rows]
+        for row in groups[name]:
+            sizes[split, strata[row]] += 1
+            assigned.append((row, split))
+    return assigned

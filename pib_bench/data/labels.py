@@ -1,237 +1,340 @@
-"""Choose the positive label, and catch labels that look like mistakes.
+"""Decide which cells of a label column are the same class, and which mean that a row has no label.
 
-The positive label is the one that the shortcut is suspected to predict. Having that label is the paper's
-target feature t.
+Each class has a *key*, by which the code compares labels, and a *name*, which is the user's spelling.
+Labels that differ only in case or in surrounding spaces have one key. So have `1`, `1.0` and `TRUE`, unless
+one file has two of them. Anything else that could be read in two ways is refused, and the message names the
+option that settles it. With the option `exact_labels`, every spelling is a class.
 """
 
-import difflib
 import re
-from collections import Counter
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
-
-from scipy.stats import fisher_exact
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
 from pib_bench._util.formatting import pluralize
-from pib_bench.data.label_column import RARE_SHARE, LabelColumn
-from pib_bench.data.loading import LoadedTable
-from pib_bench.data.observations import Observation
-from pib_bench.data.table import Table
-from pib_bench.data.values import are_yes_and_no, as_label, as_truth
+from pib_bench.data.limits import MAX_LABEL_CHARACTERS, MAX_LABELS, MAX_TEXT_CHARACTERS
+from pib_bench.data.multi_label import (
+    LabelCell,
+    as_label_cell,
+    classes_of_vector,
+    label_text,
+    multi_hot_width,
+    parse_lists,
+)
+from pib_bench.data.raw_table import Place, such_as
+from pib_bench.data.source import Source, as_list
+from pib_bench.data.values import as_truth, canonical_number, plainly_typed
 from pib_bench.errors import PibBenchError, option_name
-from pib_bench.results.notes import Note, TableWarning
 
-_SIGNIFICANT = 0.05
-# In a large table nearly every word is significantly correlated with a label, so a minimum effect size is
-# required too.
-LEAST_ODDS_RATIO = 1.25
-_RESEMBLANCE = 0.8
-# A similar label is taken for a typo only if it has at most this fraction of the other label's rows.
-_SLIP_SHARE = 0.1
-_NEGATION = re.compile(r"^(ab|dis|i[lmnr]|no[nt]?|un)[\s_-]?")
+# No class has one of these names.
+_ERROR_VALUES = {"<na>", "#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
+# What R, pandas and databases write for a missing value. Among words, each may also be a class.
+_NULL_VALUES = {"na", "nan", "null", "\\n"}
+# What people write for a missing label, or for a class of its own.
+_PLACEHOLDERS = {"n/a", "-", "--", "?"}
+MISSING_VALUES = _ERROR_VALUES | _NULL_VALUES | _PLACEHOLDERS
+# Matches quotes, invisible characters, final punctuation and separators between words, but not the hyphens in
+# `A-` and `1-5`.
+_DECORATION = re.compile(r"""['"\u00ad\u200b\u2060\ufeff]|(?<=\w)[.!,;]+$|(?<=[^\W\d])[\s_-]+(?=[^\W_])""")
+_SEPARATOR = re.compile(r"[#|;,+&/\n]")
+_BOOLEAN_NUMBERS = {"true": "1", "false": "0"}
 _SHOWN_LABELS = 6
 
 
-class Positive(NamedTuple):
-    """The label that the shortcut predicts.
+def caseless(label: str) -> str:
+    """Return a label without surrounding spaces, in lower case and in Unicode NFC."""
+    return unicodedata.normalize("NFC", label.strip().casefold())
+
+
+def label_key(label: str) -> str:
+    """Return a key that is equal for labels that differ in case, or in how they spell a number."""
+    word = caseless(label)
+    return canonical_number(word) or _BOOLEAN_NUMBERS.get(word, word)
+
+
+def loose_key(label: str) -> str:
+    """Return a key that is also equal for labels that differ in punctuation, as `not_spam` and `Not spam` do."""
+    return label_key(_DECORATION.sub("", plainly_typed(unicodedata.normalize("NFKC", label.strip()))))
+
+
+# The ways to compare a name from elsewhere, such as a model's label, with a table's: the closest first.
+_COMPARISONS: tuple[Callable[[str], str], ...] = (str, caseless, label_key, loose_key)
+
+
+class Match(NamedTuple):
+    """The class that a name stands for, by its `key`. A `distance` of 0 means that the names are identical."""
+
+    distance: int
+    key: str
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The classes of a table.
 
     Attributes:
-        label: The normalised label.
-        notes: Messages for the user, such as how strongly the shortcut is associated with the label.
-        unlinked: An explanation if that association is weak or not significant, and otherwise None.
+        names: The user's spelling of each class, by its key.
+        members: For the key of each label that lists several classes, the keys of those classes.
+        is_declared: Whether the dataset declares its classes. Their keys are then their numbers.
+        is_exact: Whether the user passed `exact_labels`.
     """
 
-    label: str
-    notes: list[Note]
-    unlinked: str | None
+    names: dict[str, str]
+    members: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    is_declared: bool = False
+    is_exact: bool = False
+
+    def name(self, key: str) -> str:
+        """Return the user's spelling of a label. One that the table lacks is its own key."""
+        return self.names.get(key, key)
+
+    def match(self, name: str) -> Match | None:
+        """Find the one class whose name is closest to a name from elsewhere, or return None."""
+        for distance, (compare, keys_by_form) in enumerate(self._indexes):
+            keys = keys_by_form.get(compare(name), [])
+            if keys:
+                return Match(distance, keys[0]) if len(keys) == 1 else None
+        return None
+
+    def find(self, label: object) -> str | None:
+        """Return the key of a label that the user gave by its name, its class number or as a vector."""
+        name = label_text(label)
+        match = self.match(name)
+        if match:
+            return match.key
+        if self.is_declared and label_key(name) in self.names:
+            return label_key(name)
+        listed = classes_of_vector(parse_lists({name: Place("The option", "value", 1)}, None)[name])
+        items = listed if isinstance(listed, tuple) else (listed,)
+        return self.find(items[0]) if len(items) == 1 and items[0] != name else None
+
+    def containing(self, keys: Collection[str]) -> frozenset[str]:
+        """Return some classes' keys, together with those of the lists that hold one of them."""
+        lists = (key for key, members in self.members.items() if not set(keys).isdisjoint(members))
+        return frozenset([*keys, *lists])
+
+    def only(self, keys: Iterable[str]) -> Self:
+        """Return a copy with just these classes, in this order."""
+        return replace(self, names={key: self.name(key) for key in keys})
+
+    @cached_property
+    def _indexes(self) -> list[tuple[Callable[[str], str], dict[str, list[str]]]]:
+        indexes = []
+        for compare in _COMPARISONS[:1] if self.is_exact else _COMPARISONS:
+            keys_by_form: dict[str, list[str]] = defaultdict(list)
+            for key, name in self.names.items():
+                keys_by_form[compare(name)].append(key)
+            indexes.append((compare, keys_by_form))
+        return indexes
 
 
-def list_labels(loaded: LoadedTable) -> str:
-    """Return the most common labels with their counts, as a phrase for a message.
-
-    Raises:
-        PibBenchError: The table has fewer than two labels. Some callers use the function only for this check.
-    """
-    seen, column, table, counts = loaded.seen, loaded.column, loaded.table, loaded.label_counts
-    listed = ", ".join(
-        f"{column.name(label)[:40]!r} ({size:,})" for label, size in counts.most_common(_SHOWN_LABELS)
-    ) + (f" and {len(counts) - _SHOWN_LABELS:,} more" if len(counts) > _SHOWN_LABELS else "")
-    if len(counts) < 2:
-        lack = f"{table.origin} needs rows with two labels, and has {listed or 'no rows'}."
-        raise PibBenchError(
-            " ".join([lack, *(getattr(note, "message", str(note)) for note in seen.notes(table))])
-        )
-    return listed
+def list_names(names: Iterable[str], quote: bool = True) -> str:
+    """Join the first few names with commas for a message, and say how many more there are."""
+    items = [repr(name[:40]) if quote else name for name in names]
+    more = len(items) - _SHOWN_LABELS
+    return ", ".join(items[:_SHOWN_LABELS]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def require_one_spelling(labels: Collection[str], column: LabelColumn, table: Table) -> None:
-    """Raise `PibBenchError` if two labels mean the same truth value, such as `yes` and `1`.
+class LabelColumn(NamedTuple):
+    """A table's classes, each row's label by its key (empty if it has none), and notes for the user."""
 
-    If the user named a positive label, only synonyms of that label are an error. `-1` is never one.
-    """
-    for truth in (True, False) if column.wanted is None else {as_truth(column.wanted)} - {None}:
-        # Where -1 is kept beside 0, it is a class of its own.
-        alike = sorted(label for label in labels if as_truth(label) is truth and label != "-1")
-        if len(alike) > 1 and column.wanted != "-1":
-            raise PibBenchError(
-                f"{table.origin} has both {alike[0]!r} and {alike[1]!r} as labels. Spell each label one way."
-            )
+    labels: Labels
+    keys: list[str]
+    notes: list[str]
 
 
-def choose_positive(loaded: LoadedTable) -> Positive:
-    """Choose the label that the shortcut predicts.
-
-    It is the one that the option `positive` names. Otherwise, in a table with two labels, it is the one that
-    means yes, or else the one that is significantly more common with the shortcut.
-
-    Raises:
-        PibBenchError: The label cannot be determined, the labels look misspelled, or the shortcut holds in
-            all rows or none. Also if `positive` is not given, and the label that means yes is significantly
-            less common with the shortcut.
-    """
-    column, table, source = loaded.column, loaded.table, loaded.source
-    rows, listed = loaded.rows, list_labels(loaded)
-    counts = Counter(row.label for row in rows)
-    names = {label: column.name(label) for label in counts}
-    require_one_spelling(counts, column, table)
-    if len(counts) > 2 and source.options["positive"] is None:
-        choice = f"Name one with {option_name('positive')}, to set it against the rest."
-        rare = _rare_labels(rows, names, table)
-        raise PibBenchError(" ".join([f"{table.origin} has {len(counts)} labels: {listed}.", *rare, choice]))
-
-    if column.wanted is not None:
-        if not (found := [label for label in counts if label == column.wanted]):
-            raise PibBenchError(
-                f"No row has the label '{source.options['positive']}'. The labels are {listed}."
-            )
-    elif are_yes_and_no(names[label] for label in counts):
-        found = [label for label in counts if as_truth(as_label(names[label]))]
-    elif are_yes_and_no(counts):
-        found = [label for label in counts if as_truth(label)]
-    elif not (found := [label for label in counts if _link(rows, label).direction > 0]):
-        raise PibBenchError(
-            f"The shortcut goes with neither of {listed}. "
-            f"Name the one to test with {option_name('positive')}."
-        )
-    label = found[0]
-
-    link = _link(rows, label)
-    shares = (
-        f"{names[label]!r} is on {link.with_s:.0%} of the rows with the shortcut "
-        f"and {link.without:.0%} of the others"
-    )
-    doubt = "within chance" if not link.direction else "slight" if link.is_slight else None
-    notes: list[Note] = [f"The positive label {shares}." + (f" That difference is {doubt}." if doubt else "")]
-    unlinked = doubt and f"the shortcut does not go with the label: {shares}, a difference that is {doubt}"
-    if merged := column.merged:
-        shown = ", ".join(repr(other[:40]) for other in merged[:_SHOWN_LABELS])
-        notes.append(f"Its other spellings, and lists that hold it, are positive too, such as {shown}.")
-    if len(counts) > 2:
-        notes.append(f"Every other label counts as negative. The labels are {listed}.")
-        notes += [*_rare_labels(rows, names, table), *lookalike_warnings(label, loaded)]
-    if link.direction < 0:
-        others = [names[other] for other in counts if other != label]
-        advice = (
-            f"Pass {option_name('positive', others[0])}"
-            if len(others) == 1
-            else f"Name another label with {option_name('positive')}"
-        )
-        contrary = f"The shortcut goes with the other label: {shares}. {advice}"
-        if source.options["positive"] is None:
-            raise PibBenchError(
-                f"{contrary}, or {option_name('positive', names[label])} to go on all the same."
-            )
-        notes[0] = TableWarning(kind="labels", message=f"{contrary}.")
-    return Positive(label, notes, unlinked)
-
-
-def _rare_labels(rows: Sequence[Observation], names: dict[str, str], table: Table) -> list[str]:
-    """Return a note on the rarest label if it is on under 2% of rows: it may be a typo or a totals row."""
-    counts = Counter(row.label for row in rows)
-    if not (rare := [label for label, size in counts.items() if size < RARE_SHARE * len(rows)]):
-        return []
-    rarest = min(rare, key=lambda label: (counts[label], label))
-    return [
-        f"Rare labels, on under {RARE_SHARE:.0%} of the rows: {len(rare):,}. The rarest is "
-        f"{names[rarest][:40]!r}, on {pluralize(counts[rarest], 'row')}, "
-        f"{table.such_as(row.place for row in rows if row.label == rarest)}."
-    ]
-
-
-def lookalike_warnings(label: str, loaded: LoadedTable) -> list[TableWarning]:
-    """Return a warning if other labels are spelled much like `label`.
-
-    Nothing is checked with the option `exact_labels`, or in a table with only two labels. Declared classes,
-    labels with digits and negations such as `unsafe` for `safe` are not reported.
-
-    Raises:
-        PibBenchError: A similar label is its singular or plural, or is so rare that it is probably a typo.
-    """
-    name, counts = loaded.column.name, loaded.label_counts
-    if loaded.source.options["exact_labels"] or len(counts) < 3:
-        return []
-    own = name(label).casefold()
-    # Numbered classes resemble each other anyway, and declared classes are not typos.
-    others = counts.keys() - {label, *loaded.column.names}
-    words = {
-        name(other).casefold(): other for other in sorted(others) if not any(map(str.isdigit, name(other)))
-    }
-    close = [
-        words[word]
-        for word in difflib.get_close_matches(own, words, cutoff=_RESEMBLANCE)
-        if _NEGATION.sub("", word) != own and _NEGATION.sub("", own) != word
-    ]
-    for other in close:
-        is_plural = name(other).casefold().removesuffix("s") == own.removesuffix("s")
-        if is_plural or counts[other] <= _SLIP_SHARE * counts[label]:
-            place = loaded.table.such_as(row.place for row in loaded.rows if row.label == other)
-            raise PibBenchError(
-                f"The label {name(other)[:40]!r}, on {pluralize(counts[other], 'row')} {place}, may be a "
-                f"slip for {name(label)[:40]!r}. Respell it or, if it is a class of its own, pass "
-                f"{option_name('exact_labels', True)}."
-            )
-    listed = ", ".join(repr(name(other)[:40]) for other in close)
-    message = (
-        f"These resemble {name(label)!r} and count as negative: {listed}. Respell any that mean the same."
-    )
-    return [TableWarning(kind="labels", message=message)] if close else []
-
-
-class _Link(NamedTuple):
-    """The association between the shortcut and one label.
-
-    Attributes:
-        with_s: The fraction of the rows with the shortcut that have the label.
-        without: The fraction of the other rows that have the label.
-        direction: 1 if the label is significantly more common with the shortcut, -1 if less, and otherwise 0.
-    """
-
-    with_s: float
-    without: float
-    direction: int
-
-    @property
-    def is_slight(self) -> bool:
-        """Whether the odds ratio, in either direction, is too close to 1 to matter."""
-        return not raises_odds(max(self.with_s, self.without), min(self.with_s, self.without))
-
-
-def raises_odds(with_cue: float, without: float) -> bool:
-    """Return whether a cue multiplies a label's odds by at least `LEAST_ODDS_RATIO`.
+def read_labels(
+    cells: Sequence[object],
+    places: Sequence[Place],
+    declared: Sequence[str],
+    test_places: Collection[Place],
+    source: Source,
+    origin: str,
+) -> LabelColumn:
+    """Interpret a label column as a whole, since the meaning of `-1` or `NA` depends on the other cells.
 
     Args:
-        with_cue: The fraction of the rows with the cue that have the label.
-        without: The fraction of the other rows that have the label.
+        cells: The label of each row, in all splits.
+        places: Each row's location.
+        declared: The class names that the dataset declares, if any.
+        test_places: The locations of the rows in the user's test split.
+        source: The table's options.
+        origin: The table's name, for messages.
+
+    Raises:
+        PibBenchError: A limit is passed, or a label is ambiguous and the user must say what it means.
     """
-    return with_cue > without and with_cue * (1 - without) >= LEAST_ODDS_RATIO * without * (1 - with_cue)
+    written = [as_label_cell(cell, place) for cell, place in zip(cells, places, strict=True)]
+    spellings_by_cell, notes = _split_cells(dict(zip(written[::-1], places[::-1], strict=True)), source)
+    places_by_spelling = defaultdict(list)
+    for cell, place in zip(written, places, strict=True):
+        for spelling in spellings_by_cell[cell]:
+            places_by_spelling[spelling].append(place)
+    column = _Spellings(places_by_spelling, source, origin)
+    key_of = column.declared_keys(declared) if declared else column.inferred_keys(test_places)
+
+    names = {str(number): name for number, name in enumerate(declared)}
+    for spelling in sorted(key_of, key=lambda spelling: (-len(places_by_spelling[spelling]), spelling)):
+        names.setdefault(key_of[spelling], spelling if source.options["exact_labels"] else spelling.strip())
+    members, key_by_cell = {}, {}
+    for cell, spellings in spellings_by_cell.items():
+        keys = sorted({key_of[spelling] for spelling in spellings if spelling in key_of})
+        key_by_cell[cell] = str(keys) if len(keys) > 1 else "".join(keys)
+        if len(keys) > 1:
+            members[str(keys)] = tuple(keys)
+            names[str(keys)] = str([names[key] for key in keys])
+    labels = Labels(dict(sorted(names.items())), members, bool(declared), source.options["exact_labels"])
+    return LabelColumn(labels, [key_by_cell[cell] for cell in written], notes)
 
 
-def _link(rows: Sequence[Observation], label: str) -> _Link:
-    """Measure the association between the shortcut and a label, with Fisher's exact test (two-sided, 5%)."""
-    cells = Counter((row.shortcut, row.label == label) for row in rows)
-    square = [[cells[shortcut, True], cells[shortcut, False]] for shortcut in (True, False)]
-    if not all(map(sum, square)):
-        raise PibBenchError(f"The shortcut holds in {'every' if sum(square[0]) else 'no'} row.")
-    with_s, without = (hits / (hits + misses) for hits, misses in square)
-    clear = fisher_exact(square).pvalue < _SIGNIFICANT
-    return _Link(with_s, without, (1 if with_s > without else -1) if clear else 0)
+def _split_cells(
+    cells: Mapping[LabelCell, Place], source: Source
+) -> tuple[dict[LabelCell, tuple[str, ...]], list[str]]:
+    """Return the labels that each distinct cell holds, and any note on how they were parsed."""
+    separator, notes = source.options["label_separator"], []
+    parsed = {cell: cell for cell in cells}
+    if separator or not source.options["exact_labels"]:
+        short = {cell: place for cell, place in cells.items() if len(cell) <= MAX_TEXT_CHARACTERS}
+        parsed |= parse_lists(short, separator)
+    width = multi_hot_width({parsed[cell]: place for cell, place in cells.items()})
+    if width:
+        parsed = {cell: classes_of_vector(value) for cell, value in parsed.items()}
+        notes.append(f"The labels are vectors of 0 and 1. Each place is a class, from 0 to {width - 1}.")
+    spellings = {}
+    for cell, value in parsed.items():
+        items = [value] if isinstance(value, str) else [item.strip() for item in value]
+        if any(len(item) > MAX_LABEL_CHARACTERS for item in items):
+            raise PibBenchError(
+                f"{cells[cell]}: a label is over the limit of {MAX_LABEL_CHARACTERS:,} characters. "
+                f"Name the column of classes with {option_name('label_column')}."
+            )
+        spellings[cell] = tuple(item for item in items if item.strip())
+    return spellings, notes
+
+
+class _Spellings:
+    """The distinct spellings in a label column. Its methods map those that are classes to their keys."""
+
+    def __init__(self, places: Mapping[str, list[Place]], source: Source, origin: str) -> None:
+        if len(places) > MAX_LABELS:
+            raise PibBenchError(
+                f"{origin} has more than {MAX_LABELS:,} labels, the limit. If {source.label_column!r} is "
+                f"not the column of classes, name that with {option_name('label_column')}."
+            )
+        self._places, self._options, self._origin = places, source.options, origin
+        self._key = str if source.options["exact_labels"] else label_key
+        # A label that the user names as the positive one is a class.
+        self._named = {label_key(label) for label in source.positive_labels}
+        unlabelled = {self._key(label_text(label)) for label in as_list(source.options["unlabelled"])}
+        self._spellings = sorted(spelling for spelling in places if self._key(spelling) not in unlabelled)
+
+    def declared_keys(self, declared: Sequence[str]) -> dict[str, str]:
+        """Map each spelling to its class number. As in Hub datasets, -1 marks a row without a label."""
+        classes = Labels({str(number): name for number, name in enumerate(declared)})
+        keys = {spelling: label_key(spelling) for spelling in self._spellings}
+        matches = {spelling: classes.match(spelling) for spelling in keys}
+        # A text file under a dataset's card may hold the classes' names in place of their numbers.
+        if any(matches[spelling] and key not in (*classes.names, "-1") for spelling, key in keys.items()):
+            keys |= {spelling: match.key for spelling, match in matches.items() if match}
+        missing = MISSING_VALUES if self._options["minus_one"] == "class" else {*MISSING_VALUES, "-1"}
+        return {spelling: key for spelling, key in keys.items() if key not in missing}
+
+    def inferred_keys(self, test_places: Collection[Place]) -> dict[str, str]:
+        """Map each spelling that is a class to its key, and refuse any that is ambiguous."""
+        spellings = self._spellings
+        if not self._options["exact_labels"]:
+            spellings = self._without_missing_values(spellings)
+        if self._minus_one_is_missing(spellings, test_places):
+            spellings = [spelling for spelling in spellings if label_key(spelling) != "-1"]
+        if not self._options["exact_labels"]:
+            self._require_one_spelling(spellings)
+            if self._options["label_separator"] is None:
+                self._require_no_joined_labels(spellings)
+        return {spelling: self._key(spelling) for spelling in spellings}
+
+    def _rows_of(self, spelling: str) -> str:
+        """Describe the rows that have a spelling, as in `'NA' on 3 rows, such as line 7`."""
+        places = self._places[spelling]
+        return f"{spelling[:40]!r} on {pluralize(len(places), 'row')}, {such_as(places, self._origin)}"
+
+    def _without_missing_values(self, spellings: list[str]) -> list[str]:
+        """Drop the values that can only mean "no label", and refuse those that may also be a class."""
+        suspects = [spelling for spelling in spellings if caseless(spelling) in MISSING_VALUES - self._named]
+        classes = [spelling for spelling in spellings if spelling not in suspects]
+        has_words = any(as_truth(name) is None and not canonical_number(name.strip()) for name in classes)
+        for spelling in suspects:
+            value = caseless(spelling)
+            if value == "-" and "+" in map(caseless, classes):
+                classes.append(spelling)
+            elif value in _PLACEHOLDERS or (value in _NULL_VALUES and has_words):
+                raise PibBenchError(
+                    f"{self._origin} has the label {self._rows_of(spelling)}. If that is a class, pass "
+                    f"{option_name('exact_labels', True)}. If those rows have no label, pass "
+                    f"{option_name('unlabelled', spelling.strip())}."
+                )
+        return classes
+
+    def _minus_one_is_missing(self, spellings: list[str], test_places: Collection[Place]) -> bool:
+        """Return whether -1 marks a row without a label, as in Hub datasets. Refuse it if that is unclear."""
+        if self._options["minus_one"] or "-1" in self._named:
+            return self._options["minus_one"] == "unlabelled"
+        others = Counter[str]()
+        minus_ones = []
+        for spelling in spellings:
+            if label_key(spelling) == "-1":
+                minus_ones.append(spelling)
+            else:
+                others[label_key(spelling)] += len(self._places[spelling])
+        if not minus_ones:
+            return False
+        if {place for spelling in minus_ones for place in self._places[spelling]} == set(test_places):
+            return len(others) > 1
+        numbers = [key for key in others if canonical_number(key)]
+        is_opposite_of_one = len(others) < 2 or others["1"] > 0.98 * others.total()
+        if self._options["exact_labels"] or is_opposite_of_one or any(key[0] == "-" for key in numbers):
+            return False
+        if numbers:
+            raise PibBenchError(
+                f"{self._origin} has the label {self._rows_of(minus_ones[0])}. If it is a class, as in "
+                f"sentiment, pass {option_name('minus_one', 'class')}. If those rows have no label, pass "
+                f"{option_name('minus_one', 'unlabelled')}."
+            )
+        return True
+
+    def _require_one_spelling(self, spellings: list[str]) -> None:
+        """Refuse labels such as `other` and `other.`, or a file with both `0117` and `117`."""
+        similar = defaultdict(list)
+        for spelling in spellings:
+            for earlier in similar[loose_key(spelling)]:
+                is_one_number = label_key(earlier) == label_key(spelling)
+                if caseless(earlier) == caseless(spelling):
+                    continue
+                if is_one_number and self._files_of(earlier).isdisjoint(self._files_of(spelling)):
+                    continue
+                raise PibBenchError(
+                    f"{self._origin} has the label {self._rows_of(earlier)}, and {self._rows_of(spelling)}. "
+                    f"If they are two classes, pass {option_name('exact_labels', True)}. "
+                    "If they are one, spell them alike."
+                )
+            similar[loose_key(spelling)].append(spelling)
+
+    def _files_of(self, spelling: str) -> set[str]:
+        return {place.origin for place in self._places[spelling]}
+
+    def _require_no_joined_labels(self, spellings: list[str]) -> None:
+        """Refuse a label such as `refund#late` if `refund` is a label too. It may be one class or two."""
+        known = set(map(loose_key, [*spellings, *self._named]))
+        for label in map(str.strip, spellings):
+            parts = [part for part in map(loose_key, _SEPARATOR.split(label)) if part]
+            is_joined = len(parts) > 1 and not known.isdisjoint(parts) and not canonical_number(label)
+            # Labels often contain spaces, so a space counts as a separator only if every word is a label.
+            if is_joined or (" " in label and known.issuperset(map(loose_key, label.split()))):
+                sign = [*_SEPARATOR.findall(label), " "][0]
+                raise PibBenchError(
+                    f"{self._origin} has the label {label[:60]!r}. If that is several labels, pass "
+                    f"{option_name('label_separator', sign)}. "
+                    f"If it is one class, pass {option_name('exact_labels', True)}."
+                )

@@ -4,9 +4,10 @@ from pib_bench.errors import PibBenchError
 
 MAX_FILE_BYTES = 10**9
 MAX_ROWS = 1_000_000
-# Texts and JSON records may take several lines each.
+# A row may take several lines.
 MAX_LINES = 20 * MAX_ROWS
 MAX_COLUMNS = 5_000
+MAX_ROW_CHARACTERS = 10_000_000
 MAX_TEXT_CHARACTERS = 100_000
 MAX_LABELS = 10_000
 MAX_LABEL_CHARACTERS = 2_000

@@ -14,26 +14,26 @@ import pyarrow as pa
 
 from pib_bench._util.formatting import pluralize
 from pib_bench._util.hashing import digest
-from pib_bench.data.folds import FOLD_SHARES, PlacedRow, place_rows
-from pib_bench.data.held_out import rows_to_train
-from pib_bench.data.labels import choose_positive
+from pib_bench.data.folds import FOLD_SHARES, PlacedRow, assign_splits
+from pib_bench.data.leakage import rows_to_train
 from pib_bench.data.loading import load_table
-from pib_bench.data.observations import Observations
-from pib_bench.data.source import OwnTask, Source
+from pib_bench.data.positive_label import choose_positive
+from pib_bench.data.source import Source
+from pib_bench.data.table import Row, Table
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.notes import Note, log_table_warnings
 from pib_bench.results.partitions import (
     CORE_PARTITIONS,
-    PARTITION_OF,
+    PAIR_SEPARATOR,
     PARTITIONS,
     SPLIT_NAMES,
     TRUTH,
     Partition,
     SplitName,
-    Truth,
 )
 from pib_bench.results.user_table import COUNTERPARTS, LabelNames, TableInfo
 from pib_bench.tasks.rows import TaskRows
+from pib_bench.tasks.task import Task
 
 MIN_PARTITION_ROWS = 40
 # The minimum for `both` and `neither` if a table keeps its own proportions. One counterexample in the test
@@ -41,30 +41,68 @@ MIN_PARTITION_ROWS = 40
 MIN_FITTING_ROWS = 20
 
 
+class OwnTask(Task):
+    """A user's table, presented as a benchmark task.
+
+    A task's name seeds the sampling of its rows. It is fixed here, so that renaming a file changes no result.
+    """
+
+    name = "own-data"
+    target, spurious = "the label is the positive one", "the shortcut holds"
+    own_data = True
+
+    def __init__(self, t_only_rows: int, table: TableInfo | None = None) -> None:
+        self._t_only_rows, self.table = t_only_rows, table
+
+    @property
+    def has_t_only(self) -> bool:
+        """Whether any row has the positive label without the shortcut."""
+        return self._t_only_rows > 0
+
+
 @dataclass(frozen=True)
 class OwnRows:
     """A user's own table, split and ready to train on.
 
     Attributes:
-        source: The options with which it was read.
-        placed: Every usable row with its partition and split, in the same order as `rows`.
-        names: The user's spelling of each normalised label.
+        table: The table as it was read.
+        placed: Every row with its partition and split, in the same order as `rows`.
         labels: The names of the label that the shortcut predicts, and of the other label.
-        given_splits: Whether the user supplied the test split.
-        observations: The usable rows, and those that were dropped.
         notes: Messages for the user on how the table was read.
-        unlinked: An explanation if the shortcut's association with the label is weak or not significant, and
-            otherwise None. It is also None if the shortcut clearly goes against the label.
+        unlinked: An explanation if the shortcut does not clearly go with the label, and otherwise None.
     """
 
-    source: Source
+    table: Table
     placed: list[PlacedRow]
-    names: dict[str, str]
     labels: LabelNames
-    given_splits: bool
-    observations: Observations
     notes: list[Note]
-    unlinked: str | None
+    unlinked: str | None = None
+
+    @property
+    def source(self) -> Source:
+        """The options with which the table was read."""
+        return self.table.source
+
+    @property
+    def given_splits(self) -> bool:
+        """Whether the user supplied the test split."""
+        return self.table.has_splits
+
+    def record_of(self, placed: PlacedRow) -> dict[str, object]:
+        """Return a row as a dict to export: its texts, label, shortcut flag, partition and location."""
+        row = placed.row
+        return {
+            **dict(zip(("text", "pair"), row.texts, strict=False)),
+            "label": self.table.labels.name(row.label),
+            "shortcut": int(row.shortcut),
+            "partition": placed.partition,
+            "place": str(row.place),
+        }
+
+    def records_with_splits(self) -> list[dict[str, object]]:
+        """Return every row as a dict that includes its split, sorted by file name and then by position."""
+        in_order = sorted(self.placed, key=lambda placed: placed.row.place)
+        return [self.record_of(placed) | {"split": placed.fold} for placed in in_order]
 
     @cached_property
     def sizes(self) -> Counter[tuple[SplitName, Partition]]:
@@ -103,16 +141,16 @@ class OwnRows:
         least = MIN_PARTITION_ROWS if paper else MIN_FITTING_ROWS
         needed = CORE_PARTITIONS if paper else [name for name in PARTITIONS if name not in COUNTERPARTS]
         short = [
-            f"{partition} has {pluralize(size, 'row')} and needs {least}: "
-            f"add {least - size} that are {self.labels.meaning(partition)}"
+            f"{partition} has {pluralize(self.size(partition), 'row')} and needs {least}: "
+            f"add {least - self.size(partition)} that are {self.labels.meaning(partition)}"
             for partition in needed
-            if (size := self.size(partition)) < least
+            if self.size(partition) < least
         ]
         cause = "rows in your splits" if self.given_splits else "groups of related rows"
         unnamed = not self.given_splits and self.source.options["group_column"] is None
-        apart = f", which {option_name('near_copies', 'apart')} may mend" if unnamed else ""
+        apart = f", which {option_name('near_copies', 'apart')} may change" if unnamed else ""
         short = short or [
-            f"{partition} has too few {cause} to fill its {fold} fold{apart}"
+            f"{partition} has too few {cause} to fill its {fold} split{apart}"
             for partition in needed
             for fold in folds
             if self.sizes[fold, partition] < FOLD_SHARES[fold] * least / 2 and (paper or fold != "validation")
@@ -145,15 +183,23 @@ class OwnRows:
         )
 
 
+def require_joinable(rows: Sequence[Row]) -> None:
+    """Raise `PibBenchError` if a text would be cut in two, because it holds the separator of a pair's texts."""
+    places = [row.place for row in rows if any(PAIR_SEPARATOR in text for text in row.texts)]
+    if places:
+        raise PibBenchError(
+            f"{min(places)}: a text holds the control character U+001F, which this command puts between the "
+            "two texts of a pair. Replace it with a space."
+        )
+
+
 def load_own(source: Source) -> OwnRows:
     """Read a user's table, choose its positive label, and assign each row a partition and a split."""
-    loaded = load_table(source, rows_to_train)
-    seen, column = loaded.seen, loaded.column
-    positive = choose_positive(loaded)
-    partitions = [PARTITION_OF[Truth(t=row.label == positive.label, s=row.shortcut)] for row in seen.kept]
-    placed = place_rows(loaded, partitions, even=source.mix == "paper")
-    names = {label: column.name(label) for label in sorted({row.label for row in seen.kept})}
-    other, *more = (name for label, name in names.items() if label != positive.label)
-    labels = LabelNames(positive=names[positive.label], negative=None if more else other)
-    notes = [*loaded.notes, *log_table_warnings(positive.notes)]
-    return OwnRows(source, placed, names, labels, bool(loaded.table.folds), seen, notes, positive.unlinked)
+    table = rows_to_train(load_table(source))
+    notes = log_table_warnings(table.all_notes)
+    require_joinable(table.rows)
+    positive = choose_positive(table, [row for row in table.rows if row.split != "test"], against_rest=True)
+    splits = assign_splits(table, list(map(positive.partition, table.rows)), even=source.mix == "paper")
+    placed = [PlacedRow(row, positive.partition(row), split) for row, split in splits]
+    labels = LabelNames(positive=positive.names.positive, negative=positive.names.negative)
+    return OwnRows(table, placed, labels, [*notes, *log_table_warnings(positive.notes)], positive.doubt)

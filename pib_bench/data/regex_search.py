@@ -10,18 +10,21 @@ import json
 import re
 import subprocess
 import sys
+from collections.abc import Iterable
 
 SECONDS = 5.0
 _CHARACTERS = 100_000
 
 
-def search(pattern: re.Pattern[str], rows: list[list[str]]) -> list[bool]:
+def search(pattern: re.Pattern[str], rows: Iterable[list[str]]) -> list[bool]:
     """Return for each row whether the pattern occurs in any of its texts.
 
     Raises:
         TimeoutError: Searching 100,000 characters took over `SECONDS`. A normal pattern takes milliseconds.
     """
-    request = json.dumps([pattern.pattern, pattern.flags, rows, SECONDS]).encode()
+    request = bytearray(json.dumps([pattern.pattern, pattern.flags, SECONDS]).encode())
+    for texts in rows:
+        request += b"\n" + json.dumps(texts, ensure_ascii=False).encode()
     done = subprocess.run([sys.executable, "-I", "-S", __file__], input=request, capture_output=True)
     if b"Timeout (" in done.stderr:
         raise TimeoutError
@@ -30,8 +33,9 @@ def search(pattern: re.Pattern[str], rows: list[list[str]]) -> list[bool]:
 
 
 def _serve() -> None:
-    """In the subprocess, read a JSON request from stdin, and write one byte for each row to stdout."""
-    expression, flags, rows, seconds = json.load(sys.stdin.buffer)
+    """In the subprocess, read the pattern and then the rows as JSON Lines, and write one byte for each row."""
+    rows = map(json.loads, sys.stdin.buffer)
+    expression, flags, seconds = next(rows)
     pattern = re.compile(expression, flags)
     found, allowance = bytearray(), 0
     for texts in rows:

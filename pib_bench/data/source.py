@@ -1,20 +1,65 @@
 """Validate and hold the options that describe a user's table: its location, columns and shortcuts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Self, Unpack
+from typing import Any, NamedTuple, Self, Unpack
 
 from pib_bench._util.files import StrPath
 from pib_bench._util.keywords import options_of, with_defaults
 from pib_bench._util.outputs import Outputs
 from pib_bench.config import Patterns, ReadingOptions, SeveralShortcutsOptions, TableOptions
+from pib_bench.data.csv_files import DIALECTS
+from pib_bench.data.multi_label import label_text
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, option_name
-from pib_bench.results.user_table import TableInfo
-from pib_bench.tasks.task import Task
 
 MIXES = ("data", "paper")
-_NAMED_SHORTCUTS = ("spurious_column", "spurious_regex", "spurious_function")
+_REPEATABLE_OPTIONS = ("spurious_column", "spurious_regex", "spurious_function")
+SHORTCUT_OPTIONS = (*_REPEATABLE_OPTIONS, "spurious_overlap", "spurious_in")
+_CHOICES = {
+    "near_copies": ("group", "apart"),
+    "minus_one": ("class", "unlabelled"),
+    "quoting": tuple(DIALECTS),
+}
+
+
+class Shortcut(NamedTuple):
+    """A shortcut that the user has named.
+
+    Attributes:
+        name: Its description, such as `the pattern 'often'`.
+        keywords: The `spurious_*` options that define where it holds.
+        labels: The labels that it is said to predict. It is empty if they are to be found from the data.
+        is_stored: Whether it comes from a stored result, whose labels this table need not have.
+    """
+
+    name: str
+    keywords: dict[str, Any]
+    labels: tuple[str, ...]
+    is_stored: bool = False
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], positive: object, number: int = 1) -> Self | None:
+        """Return the shortcut that some options define, if any. A function is named by its `number`."""
+        keywords = {
+            name: options[name] for name in SHORTCUT_OPTIONS if options.get(name) not in (None, False)
+        }
+        if "spurious_regex" in keywords:
+            where = f" in {keywords['spurious_in']!r}" if "spurious_in" in keywords else ""
+            name = f"the pattern '{keywords['spurious_regex']}'{where}"
+        elif "spurious_column" in keywords:
+            name = f"the column {keywords['spurious_column']!r}"
+        elif "spurious_function" in keywords:
+            name = f"function {number}"
+        else:
+            name = "the overlap of the two texts"
+        return cls(name, keywords, tuple(map(label_text, as_list(positive)))) if keywords else None
+
+    @property
+    def column(self) -> str | None:
+        """The column that flags the shortcut or is searched for it, or None if there is no such column."""
+        column: str | None = self.keywords.get("spurious_column", self.keywords.get("spurious_in"))
+        return column
 
 
 @dataclass(frozen=True)
@@ -22,20 +67,13 @@ class Source:
     """The options for reading a user's table.
 
     Attributes:
-        options: The user's options, with every default filled in. They define at most one shortcut.
-        other_columns: Extra columns to read, after the text, label and shortcut columns.
-        several: If several shortcuts are named, a source for each. `options` then defines none, and
-            `other_columns` includes the columns that they need.
+        options: The user's options, with every default filled in. For `check` and `fix`, which take several
+            shortcuts, they define none.
+        shortcuts: The shortcuts that the user named.
     """
 
     options: TableOptions
-    other_columns: tuple[str, ...] = ()
-    several: tuple["Source", ...] = ()
-
-    @property
-    def shortcuts(self) -> tuple["Source", ...]:
-        """A source for each shortcut: those in `several`, or else just this one."""
-        return self.several or (self,)
+    shortcuts: tuple[Shortcut, ...] = ()
 
     def changed(self, **changes: Unpack[TableOptions]) -> Self:
         """Return a copy with some options replaced."""
@@ -50,36 +88,30 @@ class Source:
         return self.options["mix"] or "data"
 
     @property
-    def text_columns(self) -> int:
-        """The number of text columns: 2 for text pairs, and otherwise 1."""
-        return 1 if self.options["pair_column"] is None else 2
+    def text_columns(self) -> tuple[str, ...]:
+        """The name of the column of texts, followed by that of the second texts if the table has pairs."""
+        first, second = str(self.options["text_column"]), self.options["pair_column"]
+        return (first,) if second is None else (first, second)
 
     @property
     def label_column(self) -> str:
         """The name of the column of labels."""
-        return self.columns[self.text_columns]
+        return str(self.options["label_column"])
 
     @property
-    def mark_column(self) -> str | None:
-        """The column that flags the shortcut or is searched for it, or None if there is no such column."""
-        marked = self.options["spurious_column"]
-        return self.options["spurious_in"] if marked is None else marked
+    def shortcut_columns(self) -> tuple[str, ...]:
+        """The columns that flag a shortcut, or are searched for one."""
+        return tuple(shortcut.column for shortcut in self.shortcuts if shortcut.column is not None)
 
     @property
-    def columns(self) -> list[str]:
-        """The columns to read, in order: the texts, the label, any shortcut column, and `other_columns`."""
-        options = self.options
-        named = (options["text_column"], options["pair_column"], options["label_column"], self.mark_column)
-        return [*(name for name in named if name is not None), *self.other_columns]
+    def positive_labels(self) -> list[str]:
+        """Every label that the user named as one that a shortcut predicts."""
+        named = [label for shortcut in self.shortcuts for label in shortcut.labels]
+        return named or list(map(label_text, as_list(self.options["positive"])))
 
     def outputs(self, *inputs: object) -> Outputs:
         """Return a checker of output paths that refuses to overwrite this table or the other `inputs`."""
         return Outputs(self.options["data"], self.options["test_data"], *inputs)
-
-    @property
-    def names_shortcut(self) -> bool:
-        """Whether the options define a shortcut, through any option that starts with `spurious_`."""
-        return any(name.startswith("spurious_") for name in self.given())
 
     def given(self) -> dict[str, object]:
         """Return the options that differ from their defaults."""
@@ -92,23 +124,11 @@ class Source:
         }
 
 
-class OwnTask(Task):
-    """A user's table, presented as a benchmark task.
-
-    A task's name seeds the sampling of its rows. It is fixed here, so that renaming a file changes no result.
-    """
-
-    name = "own-data"
-    target, spurious = "the label is the positive one", "the shortcut holds"
-    own_data = True
-
-    def __init__(self, t_only_rows: int, table: TableInfo | None = None) -> None:
-        self._t_only_rows, self.table = t_only_rows, table
-
-    @property
-    def has_t_only(self) -> bool:
-        """Whether any row has the positive label without the shortcut."""
-        return self._t_only_rows > 0
+def as_list(given: Any) -> list[Any]:
+    """Return an option's value as a list, whether it is None, a single value, or a list or tuple."""
+    if given is None:
+        return []
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def source_of(
@@ -148,31 +168,53 @@ def table_source(data: object, options: ReadingOptions, needs_shortcut: bool = T
     if data is None:
         raise PibBenchError(f"Name your table with {option_name('data')}.")
     source = Source(with_defaults(TableOptions, {**options, "data": data}))
+    _require_valid_reading_options(source)
+    _require_one_shortcut(source, needs_shortcut)
+    shortcut = Shortcut.of(source.options, source.options["positive"])
+    return replace(source, shortcuts=(shortcut,) if shortcut else ())
+
+
+def _require_valid_reading_options(source: Source) -> None:
     given = source.given()
+    for name, choices in _CHOICES.items():
+        if name in given and given[name] not in choices:
+            raise PibBenchError(
+                f"{option_name(name)} is {', '.join(choices[:-1])} or {choices[-1]}, not {given[name]!r}."
+            )
+    if source.mix not in MIXES:
+        raise PibBenchError(f"Unknown mix '{source.mix}'. Use {' or '.join(MIXES)}.")
+    if "split_column" in given and "test_data" in given:
+        raise PibBenchError(f"Give either {option_name('split_column')} or {option_name('test_data')}.")
+    if given.get("label_separator") == "":
+        raise PibBenchError(f"{option_name('label_separator')} is empty. Name a sign, such as |.")
+    encoding = str(source.options["encoding"])
+    try:
+        "".encode(encoding)
+    except LookupError as error:
+        raise PibBenchError(f"Unknown encoding '{encoding}'. Try cp1252 or utf-16.") from error
+
+
+def _require_one_shortcut(source: Source, is_needed: bool) -> None:
+    """Raise `PibBenchError` unless the options define one whole shortcut, or none if that is allowed."""
+    given = {name: value for name, value in source.given().items() if name in SHORTCUT_OPTIONS}
     if "spurious_in" in given and "spurious_regex" not in given:
         raise PibBenchError(
             f"{option_name('spurious_in')} says where to search for {option_name('spurious_regex')}."
         )
-    if (needs_shortcut or source.names_shortcut) and sum(
-        name.startswith("spurious_") for name in given.keys() - {"spurious_in"}
-    ) != 1:
+    if (is_needed or given) and len(given.keys() - {"spurious_in"}) != 1:
         ways = ["column", "regex", "overlap", *([] if ON_COMMAND_LINE.get() else ["function"])]
         *some, last = (option_name(f"spurious_{way}") for way in ways)
         raise PibBenchError(f"Name the shortcut in one way: {', '.join(some)} or {last}.")
-    if several := [name for name in _NAMED_SHORTCUTS if isinstance(given.get(name), list | tuple)]:
-        raise PibBenchError(
-            f"{option_name(several[0])} takes one shortcut here. `evaluate_each` takes several."
-        )
-    if source.mix not in MIXES:
-        raise PibBenchError(f"Unknown mix '{source.mix}'. Use {' or '.join(MIXES)}.")
-    if source.options["split_column"] is not None and source.options["test_data"] is not None:
-        raise PibBenchError(f"Give either {option_name('split_column')} or {option_name('test_data')}.")
-    if source.options["spurious_overlap"] and source.options["pair_column"] is None:
+    for name, value in given.items():
+        if isinstance(value, list | tuple):
+            raise PibBenchError(
+                f"{option_name(name)} takes one shortcut here. `evaluate_each` takes several."
+            )
+    if "spurious_overlap" in given and len(source.text_columns) == 1:
         raise PibBenchError(
             f"{option_name('spurious_overlap')} compares two texts. "
             f"Name the second with {option_name('pair_column')}."
         )
-    return source
 
 
 @contextmanager
@@ -191,21 +233,19 @@ def each_shortcut(options: SeveralShortcutsOptions) -> dict[str, TableOptions]:
 
     The keys are names such as `regex often`. With one shortcut or none, the only key is the empty string.
     """
-    chosen: dict[str, dict[str, Any]] = {}
-    for keyword in _NAMED_SHORTCUTS:
-        given = options.get(keyword)
-        values = given if isinstance(given, list | tuple) else [] if given is None else [given]
-        for number, value in enumerate(values, start=1):
+    shortcuts: dict[str, dict[str, Any]] = {}
+    for keyword in _REPEATABLE_OPTIONS:
+        for number, value in enumerate(as_list(options.get(keyword)), start=1):
             name = f"function {number}" if callable(value) else f"{keyword.removeprefix('spurious_')} {value}"
-            chosen[name] = {keyword: value}
+            shortcuts[name] = {keyword: value}
     if options["spurious_overlap"]:
-        chosen["overlap"] = {"spurious_overlap": True}
-    if len(chosen) < 2:
-        chosen = {"": next(iter(chosen.values()), {})}
-    plain = {**options, **dict.fromkeys([*_NAMED_SHORTCUTS, "spurious_overlap"])}
-    if any("spurious_regex" in one for one in chosen.values()):
-        chosen = {
-            name: one if "spurious_regex" in one else one | {"spurious_in": None}
-            for name, one in chosen.items()
-        }
-    return {name: with_defaults(TableOptions, plain | one) for name, one in chosen.items()}
+        shortcuts["overlap"] = {"spurious_overlap": True}
+    if len(shortcuts) < 2:
+        shortcuts = {"": next(iter(shortcuts.values()), {})}
+    # `spurious_in` belongs to the regular expressions. Without one it stays, to be refused.
+    if any("spurious_regex" in keywords for keywords in shortcuts.values()):
+        for keywords in shortcuts.values():
+            if "spurious_regex" not in keywords:
+                keywords["spurious_in"] = None
+    shared = {**options, **dict.fromkeys([*_REPEATABLE_OPTIONS, "spurious_overlap"])}
+    return {name: with_defaults(TableOptions, shared | keywords) for name, keywords in shortcuts.items()}

@@ -1,69 +1,169 @@
-"""`Table`: the raw cells of a user's data, in the same form for every file format."""
+"""`Table`: the labelled rows of a user's data, in the form in which every command gets them."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, NamedTuple, Self
 
-from pib_bench.data.limits import MAX_ROWS, require_row_limit
-from pib_bench.results.notes import Note
+import numpy as np
+from numpy.typing import NDArray
+
+from pib_bench._util.formatting import pluralize
+from pib_bench.data.labels import Labels, list_names
+from pib_bench.data.raw_table import Place, such_as
+from pib_bench.data.source import Source
+from pib_bench.errors import PibBenchError
+from pib_bench.results.notes import Note, TableWarning
 from pib_bench.results.partitions import SplitName
 
+# A row's split as the user gave it. It is empty if they gave none.
+GivenSplit = SplitName | Literal[""]
+NO_TEXT, NO_LABEL = "with no text", "with no label"
+_KIND_OF_WARNING: dict[str, Literal["rows", "labels", "splits"]] = {NO_TEXT: "rows", NO_LABEL: "labels"}
 
-class Place(NamedTuple):
-    """The location of a row in the user's data, such as `rows.csv, line 7`. It also identifies the row.
+
+class Row(NamedTuple):
+    """One row of a user's table. Rows sort by their content, and only then by their location.
 
     Attributes:
-        origin: The name of the file, sheet or dataset.
-        unit: What `number` counts: `line`, `row` or `record`.
-        number: The position, counted from 1.
+        texts: Its text, or the two texts of a pair, exactly as they are written.
+        label: The key of its label.
+        cues: Whether each shortcut holds in it, in the order in which they were named.
+        split: The split that the user put it in, or `""`.
+        prediction: Its cell in the column of predictions, if one was read.
+        group_id: Its id in the user's group column, or `""`.
+        edit_id: Its id in the column that pairs a text with its edited copy, or `""`.
+        others: Its cells in the table's `other_columns`.
+        group: The name of its group of related rows.
+        place: Where it is in the user's data.
     """
 
-    origin: str
-    unit: str
-    number: int
+    texts: tuple[str, ...]
+    label: str
+    cues: tuple[bool, ...] = ()
+    split: GivenSplit = ""
+    prediction: str = ""
+    group_id: str = ""
+    edit_id: str = ""
+    others: tuple[str, ...] = ()
+    group: str = ""
+    place: Place = Place("", "row", 0)
 
-    def __str__(self) -> str:
-        return f"{self.origin}, {self.unit} {self.number}"
+    @property
+    def shortcut(self) -> bool:
+        """Whether any of the shortcuts holds in it."""
+        return any(self.cues)
 
 
-Record = tuple[Place, Sequence[object]]
+class LeftOut(NamedTuple):
+    """A row that is not used. Its `reason` completes the sentence "Left out 3 rows ..."."""
+
+    reason: str
+    split: GivenSplit
+    place: Place
 
 
 @dataclass(frozen=True)
 class Table:
-    """The requested columns of a user's data, before any cleaning.
+    """The rows of a user's table that have a text and a label.
 
     Attributes:
+        source: The options with which it was read.
         origin: The name of the file or dataset, for messages.
-        records: Each row's location, and its cells in the order of `Source.columns`.
-        header: The name of every column in the data, requested or not.
-        classes: The class names of each column that is declared as a `ClassLabel`.
-        notes: Messages for the user on how the data was read.
-        splits: The name of every split that the dataset has.
-        folds: Each row's split (train, validation or test). It is empty if the user gave no splits.
-        groups: Each row's group of related rows. At first these are the values of the user's group column,
-            and `groups.grouped` replaces them with the computed groups.
-        given_groups: The values of the user's group column, once `groups` has been replaced.
+        rows: The rows, sorted by their content, so that no result depends on their order in the file.
+        labels: The classes of all its splits.
+        left_out: The rows that are not used.
+        notes: Messages for the user on how it was read.
+        header: The names of the columns in any of its files.
+        other_columns: The columns that no option names, if they were read to be tested as cues.
+        has_splits: Whether the user gave splits.
+        dataset_splits: If a dataset's `train` split was read because the user named none, all of its splits.
     """
 
+    source: Source
     origin: str
-    records: list[Record]
+    rows: list[Row]
+    labels: Labels
+    left_out: list[LeftOut]
+    notes: list[Note]
     header: list[str]
-    classes: dict[str, list[str]] = field(default_factory=dict)
-    notes: list[Note] = field(default_factory=list)
-    splits: list[str] = field(default_factory=list)
-    folds: dict[Place, SplitName] = field(default_factory=dict)
-    groups: dict[Place, str] = field(default_factory=dict)
-    given_groups: dict[Place, str] = field(default_factory=dict)
+    other_columns: list[str]
+    has_splits: bool
+    dataset_splits: list[str]
+
+    @cached_property
+    def groups(self) -> list[str]:
+        """The name of each row's group of related rows."""
+        return [row.group for row in self.rows]
+
+    @cached_property
+    def label_counts(self) -> Counter[str]:
+        """The number of rows that have each label, by its key. The keys are in sorted order."""
+        return Counter(sorted(row.label for row in self.rows))
+
+    @property
+    def left_out_counts(self) -> dict[str, int]:
+        """The number of rows that are not used, by the reason."""
+        return dict(Counter(sorted(row.reason for row in self.left_out)))
+
+    @property
+    def all_notes(self) -> list[Note]:
+        """A warning for each reason that rows are left out for, followed by the other notes."""
+        places_by_reason = defaultdict(list)
+        for row in sorted(self.left_out):
+            places_by_reason[row.reason].append(row.place)
+        warnings = []
+        for reason, places in places_by_reason.items():
+            message = f"Left out {pluralize(len(places), 'row')} {reason}, {self.such_as(places)}."
+            kind = _KIND_OF_WARNING.get(reason, "splits")
+            warnings.append(TableWarning(kind=kind, message=message))
+        return [*warnings, *self.notes]
 
     def such_as(self, places: Iterable[Place]) -> str:
         """Return a phrase such as `such as line 7`, which points to the first of some rows."""
-        return "such as " + str(min(places)).removeprefix(f"{self.origin}, ")
+        return such_as(places, self.origin)
+
+    def list_labels(self) -> str:
+        """Return the most common labels with their counts, as a phrase for a message."""
+        counts = self.label_counts.most_common()
+        return list_names((f"{self.labels.name(key)[:40]!r} ({size:,})" for key, size in counts), quote=False)
+
+    def require_labels(self, at_least: Literal[1, 2]) -> None:
+        """Raise `PibBenchError` if the rows have too few different labels, and say which were left out."""
+        if len(self.label_counts) < at_least:
+            wanted = "a text and a label" if at_least == 1 else "two labels"
+            problem = f"{self.origin} needs rows with {wanted}, and has {self.list_labels() or 'no rows'}."
+            causes = [note.message for note in self.all_notes if isinstance(note, TableWarning)]
+            raise PibBenchError(" ".join([problem, *causes]))
+
+    def require_single_labels(self) -> None:
+        """Raise `PibBenchError` if a row has a list of several labels."""
+        places = [row.place for row in self.rows if row.label in self.labels.members]
+        if places:
+            raise PibBenchError(
+                f"A classifier needs one label for each row, and {self.origin} has rows with several, "
+                f"{self.such_as(places)}."
+            )
+
+    def without(self, rows: Collection[Row], reason: str) -> Self:
+        """Return a copy without some rows, which are recorded as left out for a reason."""
+        places = {row.place for row in rows}
+        left_out = [*self.left_out, *(LeftOut(reason, row.split, row.place) for row in rows)]
+        return replace(self, rows=[row for row in self.rows if row.place not in places], left_out=left_out)
+
+    def of_splits(self, splits: Collection[SplitName], note: str) -> Self:
+        """Return a copy with only some of the user's splits, and a note that says so."""
+        return replace(
+            self,
+            rows=[row for row in self.rows if row.split in splits],
+            left_out=[row for row in self.left_out if row.split in splits],
+            notes=[*self.notes, note],
+        )
 
 
-def placed(rows: Iterable[tuple[int, Sequence[object]]], origin: str, unit: str) -> list[Record]:
-    """Attach a location to each numbered row, and raise `PibBenchError` if there are too many rows."""
-    records = [(Place(origin, unit, number), cells) for number, cells in islice(rows, MAX_ROWS + 1)]
-    require_row_limit(len(records), origin)
-    return records
+def group_numbers(rows: Collection[Row]) -> NDArray[np.intp] | None:
+    """Return a number for each row's group of related rows, or None if no two of them are related."""
+    numbers: dict[str, int] = {}
+    groups = np.array([numbers.setdefault(row.group, len(numbers)) for row in rows], np.intp)
+    return groups if len(numbers) < len(rows) else None

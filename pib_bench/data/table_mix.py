@@ -96,11 +96,12 @@ class TableMixes:
 
     def draw(self, rows: TaskRows, rate: float, seed: int) -> pa.Table:
         """Draw a shuffled training set at a counterexample rate, repeating rows where they are too few."""
-        parts = [
-            draw_rows(rows, "train", part, different, seed).take(list(islice(cycle(range(different)), count)))
-            for part, count in self.counts(rate).items()
-            if (different := min(count, self.table.train[part]))
-        ]
+        parts = []
+        for partition, count in self.counts(rate).items():
+            distinct = min(count, self.table.train[partition])
+            if distinct:
+                drawn = draw_rows(rows, "train", partition, distinct, seed)
+                parts.append(drawn.take(list(islice(cycle(range(distinct)), count))))
         return pa.concat_tables(parts).take(
             shuffled(range(self.size), seeded_random("mix", rows.task.name, seed))
         )

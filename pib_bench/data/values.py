@@ -1,106 +1,99 @@
-"""Normalise a table's cells into texts, labels and truth values, however they are spelled."""
+"""Convert a table's cells to strings, and make the normalised copies by which they are compared.
+
+A model is always given `as_text`, which changes nothing. The copies serve to find cues and related rows.
+"""
 
 import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-
-import numpy as np
+from decimal import Context
 
 from pib_bench.data.limits import MAX_TEXT_CHARACTERS
 from pib_bench.errors import PibBenchError
-from pib_bench.results.partitions import PAIR_SEPARATOR
 
-_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,9})(?:[.,]0*)?(?:e[+-]?0+)?")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+")
-_SPELLINGS = {"true": "1", "false": "0"}
-_ITEM = re.compile(r"""'[^']*'|"[^"]*"|-?\d+(?:\.\d+)?""")
-_LIST = re.compile(rf"\[\s*+(?:(?>{_ITEM.pattern})[,\s]*+)*+\]")
-# Matches quotes, invisible characters, final punctuation and separators between words, but not the hyphens in
-# `A-` and `1-5`.
-_DECORATION = re.compile(r"""['"\u00ad\u200b\u2060\ufeff]|(?<=\w)[.!,;]+$|(?<=[^\W\d])[\s_-]+(?=[^\W_])""")
-_PLAIN_SIGNS = str.maketrans("\u2018\u2019\u201c\u201d\u00a0", "''\"\" ")
-_SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
-MISSING_LABELS = {"na", "n/a", "<na>", "nan", "null", *_SPREADSHEET_ERRORS}
-_YES = {"1", "yes", "y", "t", "positive", "pos"}
-_NO = {"0", "-1", "no", "n", "f", "negative", "neg"}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_TYPOGRAPHIC_TO_ASCII = str.maketrans("\u2018\u2019\u201c\u201d\u00a0", "''\"\" ")
+_NUMBER = re.compile(r"[+-]?\d{1,40}(\.\d{0,40}|,0{1,2})?(e[+-]?\d{1,2})?", re.ASCII | re.IGNORECASE)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3}){1,12}", re.ASCII)
+# Enough digits that no number which the patterns match is rounded.
+_DECIMALS = Context(prec=80)
+_YES = {"1", "true", "yes", "y", "t", "positive", "pos"}
+_NO = {"0", "-1", "false", "no", "n", "f", "negative", "neg"}
 
 
-def as_text(cell: object, place: str) -> str:
-    """Return a cell as a cleaned text. A missing cell gives the empty string.
+def is_missing(cell: object) -> bool:
+    """Return whether a cell is None or NaN."""
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
+
+
+def as_text(cell: object, place: object) -> str:
+    """Return a text exactly as it is written. A missing cell gives the empty string.
 
     Raises:
         PibBenchError: The cell is a collection, is too long, or has a lone surrogate. The message starts with
             `place`.
     """
-    if isinstance(cell, Iterable) and not isinstance(cell, str):
-        raise PibBenchError(f"{place}: a text is expected, not a {type(cell).__name__}.")
-    text = "" if _is_missing(cell) else str(cell)
-    if len(text) > MAX_TEXT_CHARACTERS:
+    if not isinstance(cell, str):
+        if isinstance(cell, Iterable):
+            raise PibBenchError(f"{place}: a text is expected, not a {type(cell).__name__}.")
+        return "" if is_missing(cell) else str(cell)
+    if len(cell) > MAX_TEXT_CHARACTERS:
         raise PibBenchError(f"{place}: a text is over the limit of {MAX_TEXT_CHARACTERS:,} characters.")
-    if re.search("[\ud800-\udfff]", text):
-        raise PibBenchError(f"{place}: a text holds half of a character, which no tokenizer takes.")
-    return _tidy(text)
+    if not cell.isascii() and _SURROGATE.search(cell):
+        raise PibBenchError(
+            f"{place}: a text holds half of a character, such as a cut emoji, which no tokenizer takes. "
+            "Remove it, in Python with text.encode(errors='ignore').decode()."
+        )
+    return cell
 
 
 def as_value(cell: object, classes: Sequence[str] = ()) -> str:
-    """Return any cell as a cleaned string. An index into the column's `classes` becomes that name."""
-    text = "" if _is_missing(cell) else _tidy(str(cell))
-    return _tidy(classes[int(text)]) if classes and text.isdecimal() and int(text) < len(classes) else text
-
-
-def _tidy(text: str) -> str:
-    """Normalise a text's Unicode and line breaks, replace the pair separator by a space, and strip it."""
-    return unicodedata.normalize("NFC", text.replace(PAIR_SEPARATOR, " ").replace("\r\n", "\n")).strip()
+    """Return a cell that no model sees as a string. An index into the column's `classes` becomes that name."""
+    if is_missing(cell):
+        return ""
+    value = str(cell)
+    if classes and value.isdecimal() and int(value) < len(classes):
+        return classes[int(value)]
+    return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
 
 
 def plainly_typed(text: str) -> str:
     """Replace curly quotes and non-breaking spaces by their ASCII forms. The length stays the same."""
-    return text.translate(_PLAIN_SIGNS)
+    return text if text.isascii() else text.translate(_TYPOGRAPHIC_TO_ASCII)
 
 
-def likeness(text: str) -> str:
-    """Return a key that is equal for texts that differ only in whitespace or in their style of quotes."""
-    return " ".join(plainly_typed(text).split())
+def searchable(text: str) -> str:
+    """Return the copy of a text in which cues are found: in Unicode NFC, stripped, and plainly typed."""
+    return plainly_typed(unicodedata.normalize("NFC", text.replace("\r\n", "\n"))).strip()
 
 
-def as_label(cell: object, decimal_comma: bool = False) -> str:
-    """Return a cell as a normalised label. A missing cell or an empty list gives the empty string.
-
-    `1`, `1.0`, `TRUE` and `[1]` all become `1`, and `Spam` becomes `spam`. `1,000` becomes `1000`, or `1` if
-    `decimal_comma` is set. A list of several labels becomes the text of that list.
-    """
-    word = "" if _is_missing(cell) else str(cell).strip().casefold()
-    items = list(cell) if isinstance(cell, list | tuple | np.ndarray) else label_items(word)
-    if items or _LIST.fullmatch(word):
-        labels = list(filter(None, map(as_label, items)))
-        return str(labels) if len(labels) > 1 else "".join(labels)
-    if not decimal_comma and _THOUSANDS.fullmatch(word):
-        word = word.replace(",", "")
-    number = _WHOLE_NUMBER.fullmatch(word)
-    return str(int(number[1])) if number else _SPELLINGS.get(word, word)
+def duplicate_key(text: str) -> str:
+    """Return a key that is equal for texts that differ only in case, spacing, Unicode form or quotes."""
+    key = " ".join(searchable(text).split()).casefold()
+    # Sharing the string halves the memory for a text that is its own key.
+    return text if key == text else key
 
 
-def label_items(label: str) -> list[str]:
-    """Return the items of a label that is a written-out list, such as `['a', 'b']`, or else an empty list."""
-    return [item.strip("'\"") for item in _ITEM.findall(label)] if _LIST.fullmatch(label) else []
+def canonical_number(value: str) -> str | None:
+    """Return one spelling for all the ways to write a number, such as `50` for `50.0`, or else None."""
+    if _THOUSANDS.fullmatch(value):
+        value = value.replace(",", "")
+    elif not _NUMBER.fullmatch(value):
+        return None
+    number = _DECIMALS.create_decimal(value.replace(",", "."))
+    return format(_DECIMALS.normalize(number), "f") if number else "0"
 
 
-def label_likeness(label: str) -> str:
-    """Return a key that is equal for variant spellings of a label, such as `not_spam` and `Not spam`."""
-    return as_label(_DECORATION.sub("", plainly_typed(unicodedata.normalize("NFKC", label))))
+def as_truth(value: str) -> bool | None:
+    """Return True for a value that means yes, False for one that means no, and otherwise None."""
+    word = value.strip().casefold()
+    word = canonical_number(word) or word
+    if word in _YES or word in _NO:
+        return word in _YES
+    return None
 
 
-def as_truth(label: str) -> bool | None:
-    """Return True for a normalised label that means yes, False for one that means no, and otherwise None."""
-    return True if label in _YES else False if label in _NO else None
-
-
-def _is_missing(cell: object) -> bool:
-    """Return whether a cell is None or NaN."""
-    return cell is None or (isinstance(cell, float) and math.isnan(cell))
-
-
-def are_yes_and_no(labels: Iterable[str]) -> bool:
-    """Return whether every label means yes or no, and both meanings occur."""
-    return {as_truth(as_label(label)) for label in labels} == {True, False}
+def are_yes_and_no(values: Iterable[str]) -> bool:
+    """Return whether every value means yes or no, and both meanings occur."""
+    return set(map(as_truth, values)) == {True, False}

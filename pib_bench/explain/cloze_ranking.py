@@ -22,8 +22,8 @@ from pib_bench._util.files import StrPath, json_objects, opened_text, require_fi
 from pib_bench._util.formatting import pluralize
 from pib_bench._util.hashing import seeded_random, shuffled
 from pib_bench.config import ExplainOptions, Patterns
-from pib_bench.data.columns import find_column
 from pib_bench.data.limits import MAX_FILE_BYTES
+from pib_bench.data.raw_table import find_column
 from pib_bench.data.values import as_text
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.explain.explanation import Explanation

@@ -18,8 +18,8 @@ from pydantic import BaseModel
 
 from pib_bench._util.files import StrPath, json_objects, opened_text, require_file_size, user_path
 from pib_bench.config import ExplainOptions, Patterns
-from pib_bench.data.columns import find_columns
 from pib_bench.data.limits import MAX_FILE_BYTES
+from pib_bench.data.raw_table import find_columns
 from pib_bench.data.values import as_text
 from pib_bench.errors import PibBenchError
 from pib_bench.explain.explanation import Explanation

@@ -20,9 +20,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from pib_bench.data.columns import plain_name
 from pib_bench.data.folds import PlacedRow
 from pib_bench.data.own_rows import OwnRows
+from pib_bench.data.raw_table import plain_name
 from pib_bench.data.source import Source
 from pib_bench.data.values import plainly_typed
 from pib_bench.data.words import UNSPACED

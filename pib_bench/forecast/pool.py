@@ -5,19 +5,17 @@ The *pool* is a table of texts without labels. The texts picked are those most l
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from types import MappingProxyType
 from typing import NamedTuple
 
 from pib_bench._util.formatting import pluralize
 from pib_bench._util.hashing import digest
-from pib_bench.data.groups import grouped
-from pib_bench.data.own_rows import OwnRows
-from pib_bench.data.reading import read_split
-from pib_bench.data.shortcut import Candidate, find_shortcut
+from pib_bench._util.row_files import PLACE_COLUMNS
+from pib_bench.data.loading import load_unlabelled_table
+from pib_bench.data.own_rows import OwnRows, require_joinable
+from pib_bench.data.raw_table import Place
+from pib_bench.data.related_rows import find_groups
 from pib_bench.data.source import Source
-from pib_bench.data.splits import renamed
-from pib_bench.data.table import Place
-from pib_bench.data.values import as_text, as_value
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.notes import Note, TableWarning
 from pib_bench.results.partitions import PAIR_SEPARATOR, TRUTH, Partition
@@ -33,13 +31,13 @@ class PoolRow(NamedTuple):
         texts: Its text, or the two texts of a pair.
         has_shortcut: Whether it has the shortcut.
         place: Its file and row number.
-        shortcut_cell: Its value in the column that defines the shortcut, if a column does.
+        cells: Its value in each of the pool's columns, as it was read.
     """
 
     texts: tuple[str, ...]
     has_shortcut: bool
     place: Place
-    shortcut_cell: str = ""
+    cells: Mapping[str, object] = MappingProxyType({})
 
     @property
     def text(self) -> str:
@@ -59,32 +57,21 @@ def read_pool(data: object, table: OwnRows) -> tuple[list[PoolRow], list[Note]]:
     Raises:
         PibBenchError: No text is left.
     """
-    # The reader requires a label column, so the text column stands in for it.
-    text_column = table.source.options["text_column"]
-    source = table.source.changed(data=data, label_column=text_column, data_config=None, data_split=None)
-    pool_table = renamed(read_split(source), "The pool")
-    labelled_records = [
-        (Place("", "", number), placed.row.texts) for number, placed in enumerate(table.placed)
-    ]
-    groups = grouped(replace(pool_table, records=[*pool_table.records, *labelled_records]), source).groups
-    labelled_groups = {groups[place] for place, _ in labelled_records}
-
-    new_rows = []
-    for place, cells in pool_table.records:
-        if place in groups and groups[place] not in labelled_groups:
-            texts = tuple(as_text(cell, str(place)) for cell in cells[: source.text_columns])
-            new_rows.append(Candidate(texts, "", cells[-1], place))
+    raw, rows = load_unlabelled_table(data, "The pool", table.source)
+    require_joinable(rows)
+    labelled = [row._replace(group_id="", group="") for row in table.table.rows]
+    groups = find_groups([*rows, *labelled], table.source).names
+    labelled_groups = set(groups[len(rows) :])
     # Sorting by a hash shuffles the rows in a way that does not depend on their order in the file.
-    new_rows.sort(key=lambda row: digest(row.texts))
-    row_by_group = {groups[row.place]: row for row in new_rows}
-    distinct_rows = list(row_by_group.values())
+    shuffled = sorted(zip(rows, groups, strict=False), key=lambda pair: digest(pair[0].texts))
+    distinct_rows = list({group: row for row, group in shuffled if group not in labelled_groups}.values())
     if not distinct_rows:
         raise PibBenchError(
             f"{option_name('pool')} has no text that is not in your table, or a near-duplicate of one there."
         )
 
-    notes = [*pool_table.notes]
-    dropped = len(pool_table.records) - len(distinct_rows)
+    notes: list[Note] = [*raw.notes]
+    dropped = len(raw.places) - len(distinct_rows)
     if dropped:
         notes.append(
             f"Left out {pluralize(dropped, 'row')} of the pool with no text, or a duplicate or "
@@ -95,11 +82,17 @@ def read_pool(data: object, table: OwnRows) -> tuple[list[PoolRow], list[Note]]:
         notes.append(TableWarning(kind="rows", message=message))
         distinct_rows = distinct_rows[:_MAX_POOL_ROWS]
 
-    pool = []
-    for row, is_marked in zip(distinct_rows, find_shortcut(distinct_rows, pool_table, source), strict=True):
-        shortcut_cell = as_value(row.mark, []) if source.mark_column else ""
-        pool.append(PoolRow(row.texts, is_marked, row.place, shortcut_cell))
-    return pool, notes
+    indices = {place: index for index, place in enumerate(raw.places)}
+    columns = raw.others | {name: raw.values(name) for name in raw.columns}
+    return [
+        PoolRow(
+            row.texts,
+            row.shortcut,
+            row.place,
+            {name: cells[indices[row.place]] for name, cells in columns.items()},
+        )
+        for row in distinct_rows
+    ], notes
 
 
 def pick_rows(
@@ -128,20 +121,19 @@ def pick_rows(
                 agreement_with_shortcut = row_log_odds if wants_shortcut else -row_log_odds
                 candidates.append((agreement_with_shortcut, row))
         weight = max(errors.get(kind, 0.5), 0.01) ** 2
-        for rank, (_, row) in enumerate(sorted(candidates)):
+        for rank, (_, row) in enumerate(sorted(candidates, key=_by_score_and_text)):
             queue.append(((rank + 0.5) / weight, row))
-    return [row for _, row in sorted(queue)[:count]]
+    return [row for _, row in sorted(queue, key=_by_score_and_text)[:count]]
+
+
+def _by_score_and_text(scored: tuple[float, PoolRow]) -> tuple[float, tuple[str, ...]]:
+    return scored[0], scored[1].texts
 
 
 def record_to_label(row: PoolRow, source: Source) -> dict[str, object]:
-    """Lay out an unlabelled row in the columns of the user's table, plus its `place` in the pool's file.
+    """Lay out an unlabelled row with all of the pool's columns, plus its `place` in the pool's file.
 
     The label is left empty, and no prediction is shown, because that could bias the annotator.
     """
-    record: dict[str, object] = {}
-    if source.mark_column is not None:
-        record[source.mark_column] = row.shortcut_cell
-    record.update(zip(source.columns, row.texts, strict=False))
-    record[source.label_column] = ""
-    record["place"] = str(row.place)
-    return record
+    place_column = PLACE_COLUMNS[0] if PLACE_COLUMNS[1] in row.cells else PLACE_COLUMNS[1]
+    return {**row.cells, source.label_column: "", place_column: str(row.place)}

@@ -12,9 +12,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
-# A pair of texts is stored as one string with this character between the two. It is removed from any text
-# that is read, so that it is unambiguous. It is defined here because the cache key of generated rows
-# covers this file.
+# A pair of texts is stored as one string with this character between the two. A user's text that has it is
+# refused, so it is unambiguous. It is defined here because the cache key of generated rows covers this file.
 PAIR_SEPARATOR = "\x1f"
 
 Partition = Literal["both", "neither", "s_only", "t_only"]

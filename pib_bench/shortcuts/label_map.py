@@ -1,16 +1,21 @@
 """Match a classifier's labels to the labels of a user's table, and report how they were matched."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pib_bench.data.values import as_label, as_truth, label_likeness
+from pib_bench._util.formatting import pluralize
+from pib_bench.data.labels import Labels, Match, caseless, label_key, list_names
+from pib_bench.data.multi_label import label_text
+from pib_bench.data.table import Table
+from pib_bench.data.values import as_truth
 from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, option_name
 from pib_bench.results.notes import Note, TableWarning
 
 _UNNAMED = re.compile(r"LABEL_(\d+)", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?")
-_SHOWN = 6
+# A label that a model lacks may be a placeholder or a typo if it is on less than this fraction of the rows.
+_RARE_SHARE = 0.1
 
 
 class LabelMap(NamedTuple):
@@ -29,81 +34,130 @@ class LabelMap(NamedTuple):
     notes: list[Note]
 
 
-def label_key(name: object) -> str:
-    """Return a key that is equal for variant spellings of a label, such as `Not spam` and `not_spam`."""
-    return label_likeness(as_label(name))
-
-
 def map_labels(
-    theirs: Sequence[str], yours: Mapping[str, str], given: Mapping[Any, Any] | None, of_model: bool
+    theirs: Sequence[str], labels: Labels, given: Mapping[Any, Any] | None, of_model: bool
 ) -> LabelMap:
     """Match a classifier's labels to a table's: by the user's mapping, else by name, else by class number.
 
     Args:
         theirs: A model's labels in the order of its outputs, or the distinct values in a column of
             predictions.
-        yours: The user's spelling of each normalised label in the table. For a dataset that declares its
-            classes, the keys are class numbers.
+        labels: The table's classes.
         given: The user's option `label_map`.
         of_model: Whether `theirs` come from a model, and not from a column.
 
     Raises:
         PibBenchError: The labels cannot be matched unambiguously, or `given` is invalid.
     """
-    owner = "the model's labels" if of_model else "the predictions"
-    by_name = {label_key(name): name for name in yours.values()}
-    numbers = [str(place) if of_model else _number_in(name) for place, name in enumerate(theirs)]
-    named = {place: by_name[key] for place, name in enumerate(theirs) if (key := label_key(name)) in by_name}
-    if not given and not of_model and set(numbers) <= yours.keys():
-        _require_one_reading(theirs, named, yours)
-    found: dict[int, str | None] = {**named, **_given(theirs, yours, given or {}, of_model, owner)}
+    owner, yours = "the model's labels" if of_model else "the predictions", labels.names
+    numbers = [str(index) if of_model else _number_in(name, labels) for index, name in enumerate(theirs)]
+    by_name = _match_names(theirs, labels)
+    if not given and not of_model and labels.is_declared and set(numbers) <= yours.keys():
+        _require_one_reading(theirs, by_name, labels)
+    matched: dict[int, str | None] = {**by_name, **_given(theirs, labels, given or {}, of_model, owner)}
 
-    def is_settled() -> bool:
-        rest = [name for place, name in enumerate(theirs) if place not in found]
-        # An unmatched number among predictions is more likely a score, or a 1-based index, than an extra
-        # class.
-        may_be_classes = of_model or not any(_NUMBER.fullmatch(name) for name in rest)
-        return not rest or (may_be_classes and set(yours.values()) <= set(found.values()))
-
-    by_number = not given and not is_settled() and _numbers_fit(theirs, numbers, yours, named, of_model)
+    unmatched = [name for index, name in enumerate(theirs) if index not in matched]
+    # An unmatched number among predictions is more likely a score, or a 1-based index, than an extra class.
+    may_be_classes = of_model or not any(map(_NUMBER.fullmatch, unmatched))
+    is_settled = not unmatched or (may_be_classes and set(yours.values()) <= set(matched.values()))
+    by_number = not (given or is_settled) and _numbers_fit(theirs, numbers, yours, by_name, of_model)
     if by_number:
-        found = {place: yours.get(number) for place, number in enumerate(numbers)}
-    elif not is_settled():
-        first = next(name for place, name in enumerate(theirs) if place not in found)
-        target = next((name for name in yours.values() if name not in found.values()), "")
-        example = option_name("label_map", f"{first}={target}" if ON_COMMAND_LINE.get() else {first: target})
+        matched = {index: yours.get(number) for index, number in enumerate(numbers)}
+    elif not is_settled:
+        target = next((name for name in yours.values() if name not in matched.values()), "")
+        example = f"{unmatched[0]}={target}" if ON_COMMAND_LINE.get() else {unmatched[0]: target}
         raise PibBenchError(
-            f"Cannot tell which of your labels ({listed(yours.values())}) {owner} ({listed(theirs)}) "
-            f"stand for. Say it for each, in the form {example}."
+            f"Cannot tell which of your labels ({list_names(yours.values())}) {owner} ({list_names(theirs)}) "
+            f"stand for. Say it for each, in the form {option_name('label_map', example)}."
         )
-    result = [found.get(place) for place in range(len(theirs))]
-    how = "as you gave them" if given else "by number, since the names differ" if by_number else "by name"
+
+    result = [matched.get(index) for index in range(len(theirs))]
+    how = "by number, since the names differ" if by_number else "by name"
     pairs = [f"{one!r} is {other!r}" for one, other in zip(theirs, result, strict=True) if other is not None]
-    notes: list[Note] = [f"Matched {owner} to yours {how}: {listed(pairs, quote=False)}."]
-    if extra := [name for name, label in zip(theirs, result, strict=True) if label is None]:
-        message = f"No row has the label {listed(extra)}, so such a prediction is always wrong."
+    notes: list[Note] = [
+        f"Matched {owner} to yours {'as you gave them' if given else how}: {list_names(pairs, quote=False)}."
+    ]
+    extra = [name for name, label in zip(theirs, result, strict=True) if label is None]
+    if extra:
+        message = f"No row has the label {list_names(extra)}, so such a prediction is always wrong."
         notes.append(TableWarning(kind="labels", message=message))
     return LabelMap(result, by_number or all(map(_NUMBER.fullmatch, theirs)), bool(given), notes)
 
 
-def _require_one_reading(theirs: Sequence[str], named: Mapping[int, str], yours: Mapping[str, str]) -> None:
+def require_known_labels(
+    model: str, theirs: Sequence[str], table: Table, given: Mapping[Any, Any] | None
+) -> None:
+    """Refuse a rare label that a model lacks, if it has most of the others. It may be a placeholder or a typo."""
+    labels, counts = table.labels, table.label_counts
+    if labels.is_exact or labels.is_declared:
+        return
+    classes = labels.only(counts)
+    known = {
+        *_match_names(theirs, classes).values(),
+        *_given(theirs, classes, given or {}, True, model).values(),
+    }
+    if not known and len(counts) > len(theirs) and all(map(_UNNAMED.fullmatch, theirs)):
+        known = {labels.names.get(str(index)) for index in range(len(theirs))}
+    lacking = [key for key in counts if labels.name(key) not in known]
+    are_rare = all(counts[key] < _RARE_SHARE * len(table.rows) for key in lacking)
+    # A model that shares few of the labels was trained for another task.
+    shares_most = len(counts) - len(lacking) >= max(2, len(lacking))
+    if lacking and are_rare and shares_most:
+        name, places = labels.name(lacking[0]), [row.place for row in table.rows if row.label == lacking[0]]
+        raise PibBenchError(
+            f"{model} has no class for the label {name[:40]!r}, on {pluralize(len(places), 'row')} "
+            f"{table.such_as(places)}. If those rows have no label, pass {option_name('unlabelled', name)}. "
+            f"If it is a class, pass {option_name('exact_labels', True)}. If the model has another name for "
+            f"it, give that with {option_name('label_map')}."
+        )
+
+
+def _match_names(theirs: Sequence[str], labels: Labels) -> dict[int, str]:
+    """Map the index of each of a classifier's labels to the table's class of that name, where there is one.
+
+    Of two that differ in more than case, as `0117` and `117` do, only the closer one stands for a class.
+    """
+    matches = {index: labels.match(name) for index, name in enumerate(theirs)}
+    found: dict[int, Match] = {index: match for index, match in matches.items() if match}
+    spellings: dict[str, dict[str, int]] = {}
+    for index, match in found.items():
+        spellings.setdefault(match.key, {})[caseless(theirs[index])] = match.distance
+    names = {}
+    for index, match in found.items():
+        rivals = [
+            distance for name, distance in spellings[match.key].items() if name != caseless(theirs[index])
+        ]
+        if all(match.distance < distance for distance in rivals):
+            names[index] = labels.name(match.key)
+    return names
+
+
+def _require_one_reading(theirs: Sequence[str], by_name: Mapping[int, str], labels: Labels) -> None:
     """Raise `PibBenchError` if a prediction is both the name of one class and the number of another."""
-    for place, name in named.items():
-        if (numbered := yours.get(as_label(theirs[place]), name)) != name:
+    for index, name in by_name.items():
+        by_number = labels.names.get(label_key(theirs[index]), name)
+        if by_number != name:
             raise PibBenchError(
-                f"The prediction {theirs[place]!r} may be the class of that name, or the class with that "
-                f"number, which is {numbered!r}. Name the class of each prediction with "
+                f"The prediction {theirs[index]!r} may be the class of that name, or the class with that "
+                f"number, which is {by_number!r}. Name the class of each prediction with "
                 f"{option_name('label_map')}."
             )
 
 
-def _number_in(name: str) -> str:
-    """Return the number in a default label such as `LABEL_3`. Any other label is only normalised."""
-    return unnamed[1] if (unnamed := _UNNAMED.fullmatch(name)) else as_label(name)
+def _number_in(name: str, labels: Labels) -> str:
+    """Return the number in a default label such as `LABEL_3`, or the one that a declared class is given by."""
+    unnamed = _UNNAMED.fullmatch(name)
+    if unnamed:
+        return unnamed[1]
+    return label_key(name) if labels.is_declared else ""
 
 
 def _numbers_fit(
-    theirs: Sequence[str], numbers: list[str], yours: Mapping[str, str], named: dict[int, str], of_model: bool
+    theirs: Sequence[str],
+    numbers: list[str],
+    yours: Mapping[str, str],
+    by_name: dict[int, str],
+    of_model: bool,
 ) -> bool:
     """Return whether the classifier's labels can safely be matched to the table's by class number.
 
@@ -114,43 +168,39 @@ def _numbers_fit(
         same = {numbers[0], numbers[-1]} <= yours.keys() <= set(numbers)
     else:
         same = "0" in yours and set(numbers) <= yours.keys()
-    if not same or any(yours.get(numbers[place]) != name for place, name in named.items()):
+    if not same or any(yours.get(numbers[index]) != name for index, name in by_name.items()):
         return False
     truths = [
-        {as_truth(as_label(name)), as_truth(as_label(yours.get(number)))}
+        {as_truth(name), as_truth(yours.get(number, ""))}
         for name, number in zip(theirs, numbers, strict=True)
     ]
     return len(yours) > 2 or {True, False} not in truths
 
 
 def _given(
-    theirs: Sequence[str], yours: Mapping[str, str], given: Mapping[Any, Any], of_model: bool, owner: str
+    theirs: Sequence[str], labels: Labels, given: Mapping[Any, Any], of_model: bool, owner: str
 ) -> dict[int, str | None]:
     """Validate the user's `label_map`, and map each index of `theirs` that it names to a table label."""
     if not isinstance(given, Mapping):
         raise PibBenchError(f"{option_name('label_map')} is a dict, not a {type(given).__name__}.")
-    targets = {**yours, **{label_key(name): name for name in yours.values()}}
-    found: dict[int, str | None] = {}
-    for source, target in given.items():
-        places = [place for place, name in enumerate(theirs) if label_key(name) == label_key(source)] or [
-            place for place in range(len(theirs)) if of_model and str(place) == str(source)
-        ]
-        # A column need not hold every label that its model could have given.
-        if of_model and not places:
+    targets = {label_text(source): label_text(target) for source, target in given.items()}
+    sources = _match_names(theirs, Labels({source: source for source in targets}, is_exact=labels.is_exact))
+    for source in [source for source in targets if of_model and source not in sources.values()]:
+        # A model's label may be given by its number. A column need not hold every label.
+        if not (source.isdecimal() and int(source) < len(theirs)):
             raise PibBenchError(
-                f"{option_name('label_map')} names {source!r}, but {owner} are {listed(theirs)}."
+                f"{option_name('label_map')} names {source!r}, but {owner} are {list_names(theirs)}."
             )
-        if (key := label_key(target)) and key not in targets:
-            raise PibBenchError(
-                f"{option_name('label_map')} names {target!r}, but your labels are {listed(yours.values())}."
-            )
-        if found.keys() & places:
+        if int(source) in sources:
             raise PibBenchError(f"{option_name('label_map')} names {source!r} twice.")
-        found |= dict.fromkeys(places, targets.get(key))
-    return found
-
-
-def listed(names: Iterable[str], quote: bool = True) -> str:
-    """Join the first few names with commas for a message, and say how many more there are."""
-    items = [repr(name[:40]) if quote else name for name in names]
-    return ", ".join(items[:_SHOWN]) + (f" and {len(items) - _SHOWN:,} more" if items[_SHOWN:] else "")
+        sources[int(source)] = source
+    names: dict[str, str | None] = {"": None}
+    for target in filter(None, targets.values()):
+        key = labels.find(target)
+        if key is None:
+            raise PibBenchError(
+                f"{option_name('label_map')} names {target!r}, but your labels are "
+                f"{list_names(labels.names.values())}."
+            )
+        names[target] = labels.name(key)
+    return {index: names[targets[source]] for index, source in sources.items()}

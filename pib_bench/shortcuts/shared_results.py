@@ -1,32 +1,7 @@
 """The result classes that `check` and `fix` have in common."""
 
 from pib_bench.results.partitions import Partition
-from pib_bench.results.user_table import LabelNames, PartitionAccuracy
-
-_SHOWN_CLASSES = 3
-
-
-class ShortcutLabels(LabelNames):
-    """A shortcut, and the labels that it predicts.
-
-    Attributes:
-        feature: The shortcut in words, such as `the pattern 'often'`.
-        classes: All the labels that it predicts.
-        positive: The first of `classes`.
-        negative: The remaining label, or None unless exactly one remains.
-    """
-
-    feature: str
-    classes: list[str]
-
-    def quoted(self, positive: bool) -> str:
-        """Name the shortcut's labels for a sentence or, if `positive` is False, the other labels."""
-        if len(self.classes) == 1 or (self.negative and not positive):
-            return super().quoted(positive)
-        *some, last = (repr(name[:40]) for name in self.classes[:_SHOWN_CLASSES])
-        if more := self.classes[_SHOWN_CLASSES:]:
-            some, last = [*some, last], f"{len(more):,} more"
-        return f"{'' if positive else 'other than '}{', '.join(some)} or {last}"
+from pib_bench.results.user_table import PartitionAccuracy
 
 
 class ChallengeSet(PartitionAccuracy):

@@ -1,12 +1,14 @@
 """The form in which results store a row of a user's table, and helpers that make its text safe to print."""
 
-from typing import Self
+from collections.abc import Sequence
+from typing import Self, TypeVar
 
 from pydantic import BaseModel
 
-from pib_bench.data.observations import Observation
+from pib_bench.data.table import Row, Table
 
 _SHOWN_CHARACTERS = 140
+Item = TypeVar("Item")
 
 
 class TableRow(BaseModel):
@@ -25,10 +27,15 @@ class TableRow(BaseModel):
     label: str
 
     @classmethod
-    def of(cls, row: Observation, label: str, **fields: str) -> Self:
-        """Build it from a cleaned row and the user's spelling of its label. `fields` are a subclass's own."""
+    def of(cls, row: Row, label: str, **fields: str) -> Self:
+        """Build it from a row and the user's spelling of its label. `fields` are a subclass's own."""
         pair = row.texts[1] if row.texts[1:] else None
         return cls(place=str(row.place), text=row.texts[0], pair=pair, label=label, **fields)
+
+
+def in_file_order(table: Table, items: Sequence[Item]) -> list[Item]:
+    """Reorder something that each of a table's rows has into the order of the user's file."""
+    return [items[index] for index in sorted(range(len(items)), key=lambda index: table.rows[index].place)]
 
 
 def printable_excerpt(text: str) -> str:

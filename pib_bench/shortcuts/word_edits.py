@@ -4,16 +4,18 @@
 """
 
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 from typing import Self
 
-from pib_bench.data.columns import plain_name
+from pib_bench.data.raw_table import plain_name
 from pib_bench.data.shortcut import matches
-from pib_bench.data.source import Source
-from pib_bench.data.values import plainly_typed
+from pib_bench.data.source import Shortcut, Source
+from pib_bench.data.values import plainly_typed, searchable
 from pib_bench.data.words import SPACED_WORD
 
 _MOST_WORDS = 3
@@ -54,12 +56,12 @@ class WordEditor:
         return None if found is None else cls(regex, places, *found, sum(holds) / len(rows))
 
     @classmethod
-    def for_table(cls, source: Source, rows: Sequence[Texts]) -> Self | None:
+    def for_table(cls, source: Source, shortcut: Shortcut, rows: Sequence[Texts]) -> Self | None:
         """Build an editor for a table's shortcut, or return None if that is not a word in a text column."""
-        regex, column = source.options["spurious_regex"], source.options["spurious_in"]
+        regex, column = shortcut.keywords.get("spurious_regex"), shortcut.column
         places = [
             place
-            for place, name in enumerate(source.columns[: source.text_columns])
+            for place, name in enumerate(source.text_columns)
             if column is None or plain_name(name) == plain_name(column)
         ]
         return None if regex is None or not places else cls.of(regex, rows, places)
@@ -75,13 +77,12 @@ class WordEditor:
 
     def removed(self, texts: Texts) -> Texts:
         """Return a row's texts with every match of the expression removed from those at `places`."""
-        pattern = re.compile(self.regex)
-        return tuple(_without(pattern, text) if n in self.places else text for n, text in enumerate(texts))
+        remove = partial(_without, re.compile(self.regex))
+        return tuple(_edit(text, remove) if n in self.places else text for n, text in enumerate(texts))
 
     def added(self, texts: Texts, form: str) -> Texts:
         """Return a row's texts with `form` added: a word at the start, or a punctuation mark at the end."""
-        text = texts[self.home]
-        edited = f"{form} {text}" if form[0].isalnum() else f"{text}{form}"
+        edited = _edit(texts[self.home], lambda text: f"{form} {text}" if form[0].isalnum() else text + form)
         return (*texts[: self.home], edited, *texts[self.home + 1 :])
 
     def toggled(self, rows: Sequence[Texts]) -> dict[int, Texts]:
@@ -97,8 +98,26 @@ class WordEditor:
             for texts, had in zip(rows, before, strict=True)
         ]
         return {
-            n: edited[n] for n, has in enumerate(self.holds(edited)) if has != before[n] and all(edited[n])
+            n: edited[n]
+            for n, has in enumerate(self.holds(edited))
+            if has != before[n] and not is_emptied(rows[n], edited[n])
         }
+
+
+def is_emptied(before: Texts, after: Texts) -> bool:
+    """Return whether an edit left nothing of one of a row's texts."""
+    return any(old.strip() and not new.strip() for old, new in zip(before, after, strict=True))
+
+
+def _edit(text: str, change: Callable[[str], str]) -> str:
+    """Change the words of a text, and keep the whitespace at its ends and its Unicode form as they are."""
+    words = text.strip()
+    start = text.index(words)
+    if unicodedata.is_normalized("NFD", words) and not unicodedata.is_normalized("NFC", words):
+        changed = unicodedata.normalize("NFD", change(unicodedata.normalize("NFC", words)))
+    else:
+        changed = change(words)
+    return text[:start] + changed + text[start + len(words) :]
 
 
 def _common_words(
@@ -113,7 +132,7 @@ def _common_words(
     forms, homes, total = Counter[str](), Counter[int](), 0
     for texts in rows:
         for place in places:
-            text = plainly_typed(texts[place])
+            text = searchable(texts[place])
             if found := pattern.search(text):
                 total += 1
                 start, end = _whole_words(text, *found.span())

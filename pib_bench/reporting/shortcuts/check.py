@@ -19,6 +19,7 @@ from pib_bench.reporting.shortcuts.phrases import (
     capitalize_first,
     challenge_sentences,
     cue_arguments,
+    left_out_sentences,
     row_excerpt,
 )
 from pib_bench.results.notes import notes_without_warnings
@@ -127,7 +128,7 @@ def _class_subset_column(heading: str, by_class: Mapping[str, PartitionAccuracy]
 
 
 def _describe_shortcut(check: Check) -> list[Block]:
-    blocks: list[Block] = [verdict_paragraph(check), ""]
+    blocks: list[Block] = [verdict_paragraph(check), *left_out_sentences(check.left_out), ""]
     blocks += [_worst_group_sentence(check), *effect_sentences(check), *challenge_sentences(check.challenge)]
     blocks += ["", _group_table(check)]
     if len(check.classes) > 2:
@@ -293,7 +294,8 @@ def _flips_sentence(edit: str, flips: WordFlips, label: str) -> str:
 
 
 def _describe_search(search: CheckSearch, source: Source) -> list[Block]:
-    blocks: list[Block] = [" ".join(search_summary(search)), *challenge_sentences(search.challenge), ""]
+    blocks: list[Block] = [" ".join(search_summary(search)), *left_out_sentences(search.left_out)]
+    blocks += [*challenge_sentences(search.challenge), ""]
     for number, finding in enumerate(search.findings, start=1):
         lines = [*finding_summary(finding), *finding_remarks(finding)]
         for row in finding.examples:

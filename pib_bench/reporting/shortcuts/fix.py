@@ -56,7 +56,7 @@ def _time_estimate(plan: FixPlan) -> str:
 def describe_fix(fix: Fix) -> list[Block]:
     """Describe a result: the outcome, every method's accuracy, why one was saved, and what to do next."""
     has_one_shortcut = len(fix.shortcuts) < 2
-    blocks: list[Block] = [*outcome_sentences(fix), ""]
+    blocks: list[Block] = [*outcome_sentences(fix), *left_out_sentences(fix.left_out), ""]
     blocks += ["Accuracy on the test split, with 95% confidence intervals:", ""]
     blocks += [method_table(fix, show_groups=has_one_shortcut), ""]
     if has_one_shortcut:

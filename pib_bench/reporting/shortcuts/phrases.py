@@ -1,6 +1,7 @@
 """Phrases that the descriptions of `scan`, `check` and `fix` share."""
 
 import shlex
+from collections.abc import Mapping
 
 from pib_bench._util.formatting import pluralize
 from pib_bench.data.source import Source
@@ -31,6 +32,12 @@ def accuracy_phrase(result: PartitionAccuracy, noun: str) -> str:
     assert result.interval
     interval = format_interval(result.interval, ".1%")
     return f"{result.accuracy:.1%} of {pluralize(result.rows, noun)} right (95% CI {interval})"
+
+
+def left_out_sentences(left_out: Mapping[str, int]) -> list[str]:
+    """Say how many rows were left out for each reason, if any were."""
+    counts = [f"{pluralize(count, 'row')} {reason}" for reason, count in left_out.items()]
+    return [f"Left out: {'; '.join(counts)}."] if counts else []
 
 
 def challenge_sentences(challenge: Challenge | None) -> list[str]:

@@ -13,6 +13,7 @@ from pib_bench.reporting.shortcuts.phrases import (
     COLUMN_CUE_CAVEAT,
     capitalize_first,
     cue_arguments,
+    left_out_sentences,
     row_excerpt,
 )
 from pib_bench.results.notes import notes_without_warnings
@@ -57,8 +58,8 @@ def describe_scan(scan: Scan, source: Source) -> list[Block]:
     """
     notes = notes_without_warnings(scan.notes, scan.warnings)
     if not scan.candidates:
-        return [_no_candidates_summary(scan), "", *notes]
-    blocks: list[Block] = [_summary(scan, source), "", *notes, ""]
+        return [_no_candidates_summary(scan), *left_out_sentences(scan.left_out), "", *notes]
+    blocks: list[Block] = [_summary(scan, source), *left_out_sentences(scan.left_out), "", *notes, ""]
     blocks += [Table(_CANDIDATE_COLUMNS, scan.candidates), ""]
     for number, candidate in enumerate(scan.candidates, start=1):
         blocks.append(f"{number}. " + "\n   ".join(_candidate_details(candidate)))

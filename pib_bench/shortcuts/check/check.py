@@ -1,36 +1,30 @@
 """Run `check`: load a table, get a trained classifier's predictions, and test them for shortcuts."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from pib_bench.config import CheckOptions
-from pib_bench.data.held_out import rows_to_check
-from pib_bench.data.label_column import LabelColumn
-from pib_bench.data.labels import list_labels
-from pib_bench.data.loading import LoadedTable, load_table, report_progress
+from pib_bench.data.leakage import rows_to_check
+from pib_bench.data.loading import ExtraColumns, load_table, report_progress
+from pib_bench.data.positive_label import Positive
 from pib_bench.data.source import Source
-from pib_bench.data.splits import read_to_check
-from pib_bench.data.table import Place, Table
-from pib_bench.data.values import label_items
-from pib_bench.errors import PibBenchError
+from pib_bench.data.table import Table
+from pib_bench.data.vocabulary import Vocabulary
 from pib_bench.results.notes import TableWarning, log_table_warnings, to_stored_notes
 from pib_bench.results.user_table import PartitionAccuracy
-from pib_bench.shortcuts.challenge.reading import read_challenges
-from pib_bench.shortcuts.challenge.related import related_places, trained_on
-from pib_bench.shortcuts.challenge.scoring import Challenges
+from pib_bench.shortcuts.challenge import Challenges, read_challenge_sets
 from pib_bench.shortcuts.check.answers import SIGNIFICANCE_LEVEL
 from pib_bench.shortcuts.check.harm import Cues
-from pib_bench.shortcuts.check.one_shortcut import one_link, one_shortcut, turned_to_errors
+from pib_bench.shortcuts.check.one_shortcut import one_shortcut, positive_for_check, turned_to_errors
 from pib_bench.shortcuts.check.predictions import Predictions, doubts, from_column, from_model, never_given
 from pib_bench.shortcuts.check.result import Check, CheckSearch, PredictedRow
 from pib_bench.shortcuts.check.search import drop_copied_answers, judge_each, search
-from pib_bench.shortcuts.label_map import label_key
-from pib_bench.shortcuts.links import Link
-from pib_bench.shortcuts.named import Named, storable
+from pib_bench.shortcuts.named import storable
 from pib_bench.shortcuts.scan.sample import Sample
 from pib_bench.shortcuts.shared_results import Challenge
+from pib_bench.shortcuts.table_row import in_file_order
 from pib_bench.stats.group_accuracy import (
     estimate_accuracy,
     estimate_group_accuracies,
@@ -50,123 +44,103 @@ class CheckOutcome(NamedTuple):
     predicted_rows: list[PredictedRow]
 
 
-def check_classifier(
-    model: object, source: Source, shortcuts: Sequence[Named], options: CheckOptions
-) -> CheckOutcome:
+def check_classifier(model: object, source: Source, options: CheckOptions) -> CheckOutcome:
     """Get a classifier's predictions for a table, and test how its errors depend on shortcuts.
 
     Args:
         model: The classifier, or None if `options` names a column of predictions.
-        source: The table, and the options for reading it.
-        shortcuts: The shortcuts to test. If there are none, the table's common cues are searched.
+        source: The table's options and the shortcuts to test. Without any, its common cues are searched.
         options: The options of `check`, already validated.
     """
-    prediction_column = options["prediction_column"]
-    label_map = options["label_map"]
-    fail_under = options["fail_under"]
-    loaded, names, challenges = _load(source, shortcuts, options, prediction_column)
-    alone = len(shortcuts) == 1 and options["shortcuts"] is None
-    link = one_link(shortcuts[0], loaded) if alone else None
-    if link:
-        names = _names([*loaded.label_counts, *link.labels], loaded.column)
-    every = challenges.names | names
-    if prediction_column is not None:
-        missing = loaded.column.unlabelled
-        answers = from_column(loaded.rows, loaded.table, every, missing, prediction_column, label_map)
-        of_sets = [
-            from_column(rows, table.table, every, table.column.unlabelled, prediction_column, label_map)
-            for table, rows in challenges.by_set()
-        ]
-    else:
-        # Imported here, since torch takes seconds to load and a column of predictions does without it.
-        from pib_bench.shortcuts.check.classifier import TrainedClassifier
+    table, challenges = _load(source, options)
+    notes = log_table_warnings([*table.all_notes, *challenges.notes])
+    positive = None
+    if len(source.shortcuts) == 1 and options["shortcuts"] is None:
+        positive = positive_for_check(table)
 
-        classifier = TrainedClassifier(model, options)
-        answers = from_model(classifier, loaded, every, label_map)
-        challenge_texts = [row.texts for row in challenges.rows]
-        of_sets = [replace(answers, outputs=classifier.predict(challenge_texts, "challenge texts"))]
-    further, truths = (
-        [name for one in of_sets for name in one.names],
-        [names[row.label] for row in loaded.rows],
+    predictions, of_sets = _predict(model, table, challenges, positive, options)
+    rows = _with_predictions(table, predictions)
+    truths = [row.label for row in rows]
+    if positive:
+        positive = turned_to_errors(positive, table, rows)
+    later_notes = [*(positive.notes if positive else []), *predictions.mapping.notes, *predictions.notes]
+    later_notes += [note for one in of_sets for note in one.mapping.notes if isinstance(note, TableWarning)]
+    later_notes += [*never_given(predictions, truths), *doubts(predictions, truths)]
+    notes += log_table_warnings(dict.fromkeys(later_notes))
+
+    fields = _shared_fields(table, rows, predictions) | to_stored_notes(notes)._asdict()
+    tested = {row.place: one.predicted == one.label for row, one in zip(table.rows, rows, strict=True)}
+    score_challenges = partial(
+        challenges.score, [name for one in of_sets for name in one.names], tested=tested
     )
-    predicted = [
-        PredictedRow.of(row, truth, predicted=guess)
-        for row, truth, guess in zip(loaded.rows, truths, answers.names, strict=True)
-    ]
-    link = link and turned_to_errors(link, shortcuts[0], loaded, predicted)
-    strays = (note for one in of_sets for note in one.mapping.notes if isinstance(note, TableWarning))
-    notes = [*(link.notes if link else []), *answers.mapping.notes, *strays, *answers.notes]
-    notes += [*never_given(answers, truths), *doubts(answers, truths)]
-    notes = [*loaded.notes, *challenges.notes, *log_table_warnings(dict.fromkeys(notes))]
-    tested = {
-        seen.texts: row.predicted == row.label for seen, row in zip(loaded.rows, predicted, strict=True)
-    }
-    shared = _shared_fields(loaded, predicted, answers) | to_stored_notes(notes)._asdict()
-    challenged = partial(challenges.score, further, tested=tested)
-
     result: Check | CheckSearch
-    if link:
-        flips = {edit: one.toward(link.names.classes) for edit, one in answers.edits.items()}
-        shared |= {
-            "flips": flips,
-            "keywords": storable(shortcuts[0].keywords),
-            "challenge": challenged([link]),
+    if positive:
+        fields["flips"] = {
+            edit: one.toward(positive.names.classes) for edit, one in predictions.edits.items()
         }
-        result = one_shortcut(link, loaded, predicted, **shared)
-        result.failed = _under(result.partitions, result, fail_under)
+        fields["keywords"] = storable(source.shortcuts[0].keywords)
+        result = one_shortcut(positive, table, rows, challenge=score_challenges([positive]), **fields)
+        result.failed = _under(result.partitions, result, options["fail_under"])
     else:
-        result = _searched(shortcuts, loaded, predicted, challenged, options["top"], fail_under, **shared)
-    predicted += [
-        PredictedRow.of(row, every[row.label], predicted=guess)
-        for row, guess in zip(challenges.rows, further, strict=True)
-    ]
-    return CheckOutcome(result, predicted)
+        result = _searched(table, rows, score_challenges, options["top"], options["fail_under"], **fields)
+
+    every_row = in_file_order(table, rows)
+    for challenge_set, one in zip(challenges.sets.values(), of_sets, strict=True):
+        every_row += in_file_order(challenge_set, _with_predictions(challenge_set, one))
+    return CheckOutcome(result, every_row)
 
 
-def _load(
-    source: Source, shortcuts: Sequence[Named], options: CheckOptions, prediction_column: str | None
-) -> tuple[LoadedTable, dict[str, str], Challenges]:
-    """Read the rows to check and the challenge sets, without rows that are related to the training split.
+def _load(source: Source, options: CheckOptions) -> tuple[Table, Challenges]:
+    """Read the rows to check and the challenge sets, without rows that are related to the training split."""
+    extra = ExtraColumns(options["prediction_column"], options["edit_column"], others=not source.shortcuts)
+    sets = read_challenge_sets(options["challenge_data"], source, extra)
+    whole = load_table(source, extra)
+    table = rows_to_check(whole)
+    table.require_labels(1)
+    table.require_single_labels()
+    return table, Challenges.of(sets, whole, has_edits=extra.edit is not None).without_leakage()
 
-    Returns:
-        The table, the user's spelling of each normalised label, and the challenge sets.
-    """
-    tables = read_challenges(options["challenge_data"], source, options["edit_column"], prediction_column)
-    known = set[Place]()
 
-    def choose(table: Table, given: Source) -> Table:
-        if table.folds:
-            known.update(trained_on(table, related_places(table, given, tables, options["edit_column"])))
-        return rows_to_check(table, given)
-
-    loaded = load_table(source, choose, lambda given: read_to_check(given, prediction_column, not shortcuts))
-    column = loaded.column
-    if several := next(filter(label_items, (*column.merged, *dict.fromkeys(column.labels))), None):
-        raise PibBenchError(
-            f"A check needs one label for each row, and {loaded.table.origin} has {several[:80]}."
+def _predict(
+    model: object, table: Table, challenges: Challenges, positive: Positive | None, options: CheckOptions
+) -> tuple[Predictions, list[Predictions]]:
+    """Return the predictions for the table and for each challenge set, from the model or from a column."""
+    # A table with one label may be tested for another.
+    labels = challenges.labels.only([*challenges.labels.names, *sorted(positive.keys if positive else ())])
+    if options["prediction_column"] is not None:
+        predictions, *of_sets = (
+            from_column(one, labels, options["label_map"]) for one in (table, *challenges.sets.values())
         )
-    if len(loaded.label_counts) != 1:
-        list_labels(loaded)
-    names = _names(loaded.label_counts, column)
-    return loaded, names, Challenges(tables, names, loaded, options["edit_column"]).without(known)
+        return predictions, of_sets
+    # Imported here, since torch takes seconds to load and a column of predictions does without it.
+    from pib_bench.shortcuts.check.classifier import TrainedClassifier
+
+    classifier = TrainedClassifier(model, options)
+    predictions = from_model(classifier, table, labels, options["label_map"])
+    return predictions, [
+        replace(predictions, outputs=classifier.predict([row.texts for row in one.rows], "challenge texts"))
+        for one in challenges.sets.values()
+    ]
 
 
-def _names(labels: Iterable[str], column: LabelColumn) -> dict[str, str]:
-    """Map each normalised label to the user's spelling. Variants of one label become one class."""
-    labels = sorted(labels, key=lambda label: (label == column.wanted, label))
-    shared = {label_key(column.name(label)): column.name(label) for label in labels}
-    return {label: shared[label_key(column.name(label))] for label in labels}
+def _with_predictions(table: Table, predictions: Predictions) -> list[PredictedRow]:
+    return [
+        PredictedRow.of(row, table.labels.name(row.label), predicted=name)
+        for row, name in zip(table.rows, predictions.names, strict=True)
+    ]
 
 
-def _shared_fields(loaded: LoadedTable, rows: Sequence[PredictedRow], answers: Predictions) -> dict[str, Any]:
-    """Compute the fields that both kinds of result have: the model, the label map and the accuracies."""
+def _shared_fields(table: Table, rows: Sequence[PredictedRow], predictions: Predictions) -> dict[str, Any]:
+    """Compute the fields that both kinds of result have, such as the label map and the accuracies."""
     right, labels = [row.predicted == row.label for row in rows], [row.label for row in rows]
     return {
-        "model": answers.model,
-        "revision": answers.revision,
-        "label_map": dict(zip(answers.theirs, answers.mapping.yours, strict=True)),
-        "overall": estimate_accuracy(right, loaded.groups),
-        "classes": estimate_group_accuracies(labels, sorted(set(labels)), right, loaded.groups),
+        "model": predictions.model,
+        "revision": predictions.revision,
+        "label_map": dict(zip(predictions.theirs, predictions.mapping.yours, strict=True)),
+        "overall": estimate_accuracy(right, table.groups),
+        "classes": estimate_group_accuracies(labels, sorted(set(labels)), right, table.groups),
+        "left_out": table.left_out_counts,
+        "vocabulary": Vocabulary.of(table.rows),
     }
 
 
@@ -189,10 +163,9 @@ def _under(
 
 
 def _searched(
-    shortcuts: Sequence[Named],
-    loaded: LoadedTable,
+    table: Table,
     rows: Sequence[PredictedRow],
-    challenged: Callable[[Sequence[Link]], Challenge | None],
+    score_challenges: Callable[[Sequence[Positive]], Challenge | None],
     top: int,
     fail_under: float | None,
     **fields: Any,
@@ -200,31 +173,31 @@ def _searched(
     """Build the result for several named shortcuts or, if there are none, for a search over all cues.
 
     Args:
-        shortcuts: The named shortcuts.
-        loaded: The table.
+        table: The table.
         rows: Its rows with their predictions.
-        challenged: Scores the challenge sets, given the shortcuts to break their accuracy down by.
+        score_challenges: Scores the challenge sets, given the shortcuts to break their accuracy down by.
         top: The maximum number of findings that a search lists.
         fail_under: The minimum accuracy that the user requires, if any.
         **fields: Further fields of the result.
     """
-    links: list[Link] = []
+    shortcuts = table.source.shortcuts
+    positives: list[Positive] = []
     if shortcuts:
-        findings, comparisons, links = judge_each(shortcuts, loaded, rows)
+        findings, comparisons, positives = judge_each(table, rows)
     else:
         report_progress(len(rows), "Testing the cues of")
-        sample = Sample(loaded)
+        sample = Sample(table)
         fields["notes"] += drop_copied_answers(sample, rows)
         findings, comparisons = search(Cues(sample), rows)
     listed = findings if shortcuts else findings[:top]
     result = CheckSearch(
         named=bool(shortcuts),
-        challenge=challenged(links),
+        challenge=score_challenges(positives),
         comparisons=comparisons,
         findings=listed,
         more=len(findings) > len(listed),
         failed=[],
-        wrong=[row for row in rows if row.predicted != row.label],
+        wrong=[row for row in in_file_order(table, rows) if row.predicted != row.label],
         **fields,
     )
     parts = {f"the label {name!r}": found for name, found in result.classes.items()} | {

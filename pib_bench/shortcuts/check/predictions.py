@@ -9,14 +9,13 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from pib_bench._util.formatting import pluralize
-from pib_bench.data.loading import LoadedTable
-from pib_bench.data.observations import Observation
+from pib_bench.data.labels import MISSING_VALUES, Labels, caseless, list_names
+from pib_bench.data.multi_label import label_text
 from pib_bench.data.table import Table
-from pib_bench.data.values import as_label, as_value
-from pib_bench.errors import PibBenchError, option_name
+from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, option_name
 from pib_bench.results.notes import Note, TableWarning
 from pib_bench.shortcuts.check.result import WordFlips
-from pib_bench.shortcuts.label_map import LabelMap, listed, map_labels
+from pib_bench.shortcuts.label_map import LabelMap, map_labels, require_known_labels
 from pib_bench.shortcuts.word_edits import WordEditor
 from pib_bench.stats.proportions import estimate_proportion
 
@@ -93,65 +92,62 @@ class Edited(NamedTuple):
         )
 
 
-def from_column(
-    rows: Sequence[Observation],
-    table: Table,
-    names: Mapping[str, str],
-    missing: set[str],
-    column: str,
-    label_map: Mapping[Any, Any] | None,
-) -> Predictions:
-    """Read predictions from the table's last column, and match them to its labels.
+def from_column(table: Table, labels: Labels, label_map: Mapping[Any, Any] | None) -> Predictions:
+    """Match the predictions that a table's rows hold to some classes.
 
-    Args:
-        rows: The rows whose predictions are wanted.
-        table: The raw table.
-        names: The user's spelling of each normalised label.
-        missing: The values that mean "no prediction", which is an error unless `label_map` names them.
-        column: The name of the column of predictions.
-        label_map: The user's mapping from predicted values to labels, if any.
+    Raises:
+        PibBenchError: A row has no prediction. A value such as `NA` counts as none, unless it is a class or
+            `label_map` names it.
     """
-    cells, classes = dict(table.records), table.classes.get(column, [])
-    values = [as_value(cells[row.place][-1], classes) for row in rows]
-    mapped = label_map if isinstance(label_map, Mapping) else {}
-    missing = {"", *missing} - set(map(as_label, mapped))
-    if empty := [row.place for row, value in zip(rows, values, strict=True) if as_label(value) in missing]:
+    mapped = set(map(label_text, label_map)) if isinstance(label_map, Mapping) else set()
+    values = sorted({row.prediction for row in table.rows})
+    missing = {value for value in values if not value.strip()}
+    if not labels.is_exact:
+        missing |= {
+            value for value in values if caseless(value) in MISSING_VALUES and not labels.match(value)
+        }
+    places = [row.place for row in table.rows if row.prediction in missing and row.prediction not in mapped]
+    if places:
         raise PibBenchError(
-            f"{table.origin} has {pluralize(len(empty), 'row')} with no prediction, {table.such_as(empty)}."
+            f"{table.origin} has {pluralize(len(places), 'row')} with no prediction, {table.such_as(places)}."
         )
-    places = {value: place for place, value in enumerate(sorted(set(values)))}
-    mapping = map_labels(list(places), names, label_map, of_model=False)
-    return Predictions(list(places), [places[value] for value in values], mapping, set(names.values()))
+    indices = {value: index for index, value in enumerate(values)}
+    mapping = map_labels(values, labels, label_map, of_model=False)
+    return Predictions(
+        values, [indices[row.prediction] for row in table.rows], mapping, set(labels.names.values())
+    )
 
 
 def from_model(
-    model: "TrainedClassifier",
-    loaded: LoadedTable,
-    names: Mapping[str, str],
-    label_map: Mapping[Any, Any] | None,
+    model: "TrainedClassifier", table: Table, labels: Labels, label_map: Mapping[Any, Any] | None
 ) -> Predictions:
     """Run a model on the rows and, if the shortcut is a word, on copies with that word added or removed."""
-    mapping = map_labels(model.labels, names, label_map, of_model=True)
-    rows = loaded.rows
-    texts, notes, flips = [row.texts for row in rows], list[Note](), {}
-    if cut := model.count_too_long(texts):
-        message = f"Cut {pluralize(cut, 'row')} to the model's limit of {model.max_tokens:,} tokens."
+    require_known_labels(model.name, model.labels, table, label_map)
+    mapping = map_labels(model.labels, labels, label_map, of_model=True)
+    texts = [row.texts for row in table.rows]
+    notes: list[Note] = []
+    too_long = model.count_too_long(texts)
+    if too_long:
+        message = f"Cut {pluralize(too_long, 'row')} to the model's limit of {model.max_tokens:,} tokens."
         notes.append(TableWarning(kind="cut", message=message))
     outputs = model.predict(texts)
+
     # Two outputs that stand for one label are one prediction.
-    meanings = [place if name is None else name for place, name in enumerate(mapping.yours)]
-    if editor := WordEditor.for_table(loaded.source, texts):
-        toggled = editor.toggled(texts)
-        for edit in ("added", "removed"):
-            edited = {n: found for n, found in toggled.items() if rows[n].shortcut == (edit == "removed")}
-            answers = model.predict(list(edited.values()), f"texts with the word {edit}")
-            pairs = zip(edited, answers, strict=True)
-            changes = [(meanings[outputs[number]], meanings[output]) for number, output in pairs]
-            if changes:
-                flips[edit] = Edited(editor.word, changes, [loaded.groups[n] for n in edited])
-    return Predictions(
-        model.labels, outputs, mapping, set(names.values()), model.name, model.revision, flips, notes
-    )
+    meanings = [index if name is None else name for index, name in enumerate(mapping.yours)]
+    shortcuts, edits = table.source.shortcuts, {}
+    editor = WordEditor.for_table(table.source, shortcuts[0], texts) if len(shortcuts) == 1 else None
+    toggled = editor.toggled(texts) if editor else {}
+    for edit in ("added", "removed"):
+        indices = [index for index in toggled if table.rows[index].shortcut == (edit == "removed")]
+        if editor and indices:
+            after = model.predict([toggled[index] for index in indices], f"texts with the word {edit}")
+            changes = [
+                (meanings[outputs[index]], meanings[output])
+                for index, output in zip(indices, after, strict=True)
+            ]
+            edits[edit] = Edited(editor.word, changes, [table.groups[index] for index in indices])
+    classes = set(labels.names.values())
+    return Predictions(model.labels, outputs, mapping, classes, model.name, model.revision, edits, notes)
 
 
 def never_given(predictions: Predictions, truths: Sequence[str]) -> list[TableWarning]:
@@ -161,18 +157,16 @@ def never_given(predictions: Predictions, truths: Sequence[str]) -> list[TableWa
     owner = "the model's labels" if predictions.model else "the predictions"
     return [
         TableWarning(
-            kind="labels", message=f"None of {owner} is {listed(lacking)}, so such a row is always wrong."
+            kind="labels", message=f"None of {owner} is {list_names(lacking)}, so such a row is always wrong."
         )
     ]
 
 
 def doubts(predictions: Predictions, truths: Sequence[str]) -> list[TableWarning]:
-    """Return a warning if the labels seem to be swapped, or the classifier does not beat the majority class.
-
-    Swapped labels are not reported if the user gave `label_map`.
+    """Return a warning if the classifier does not beat always predicting the majority class.
 
     Raises:
-        PibBenchError: The labels seem to be swapped, and were matched only by their class numbers.
+        PibBenchError: The labels seem to be swapped, and the user gave no `label_map`.
     """
     accuracy = np.mean([one == other for one, other in zip(predictions.names, truths, strict=True)])
     names, classes = np.unique(truths, return_inverse=True)
@@ -181,19 +175,16 @@ def doubts(predictions: Predictions, truths: Sequence[str]) -> list[TableWarning
     confusion = np.zeros((len(predictions.theirs), len(names)), np.float32)
     np.add.at(confusion, (np.array(predictions.outputs), classes), 1)
     best = confusion[linear_sum_assignment(confusion, maximize=True)].sum() / len(truths)
-    ((commonest, times),) = Counter(truths).most_common(1)
+    ((commonest, times),) = Counter(sorted(truths)).most_common(1)
     if best > max(accuracy + _SUSPICIOUS_GAIN, (times + 0.5) / len(truths)) and not predictions.mapping.given:
-        found = f"Matched in another order, the labels would give {best:.0%} accuracy, not {accuracy:.0%}."
-        if predictions.mapping.by_number:
-            raise PibBenchError(
-                f"{found} Say which class each number means, with {option_name('label_map')}."
-            )
-        return [
-            TableWarning(
-                kind="labels",
-                message=f"{found} If the names are swapped, say so with {option_name('label_map')}.",
-            )
-        ]
+        first = min(predictions.theirs)
+        same = predictions.mapping.yours[predictions.theirs.index(first)] or ""
+        example = f"{first}={same}" if ON_COMMAND_LINE.get() else {first: same}
+        raise PibBenchError(
+            f"Matched in another order, the labels would give {best:.0%} accuracy, not {accuracy:.0%}. Say "
+            f"which of your labels each of the classifier's stands for, with {option_name('label_map')}. "
+            f"If the order is right, pass {option_name('label_map', example)}."
+        )
     if accuracy <= times / len(truths):
         message = (
             f"Always answering {commonest!r} would be right at least as often, on "

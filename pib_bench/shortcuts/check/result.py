@@ -8,11 +8,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from pib_bench.data.positive_label import ShortcutLabels
+from pib_bench.data.vocabulary import Vocabulary
 from pib_bench.results.notes import TableWarning
 from pib_bench.results.partitions import Partition
 from pib_bench.results.user_table import AccuracyGap, GapVerdict, PartitionAccuracy
 from pib_bench.shortcuts.scan.cues import Kind
-from pib_bench.shortcuts.shared_results import Challenge, ShortcutLabels
+from pib_bench.shortcuts.shared_results import Challenge
 from pib_bench.shortcuts.table_row import TableRow
 
 
@@ -93,6 +95,8 @@ class Check(BaseModel):
         flips: How the predictions change when the shortcut's word is `added` or `removed`, under those keys.
             It is empty unless you gave a model and the shortcut is a word.
         wrong: Every misclassified row, starting with those of the worst group.
+        left_out: The number of rows that were not scored, by the reason, such as `with no label`.
+        vocabulary: The commonest words of the rows, by which `predict` tells a check of another table.
         notes: Messages on how the table and the labels were read, including the warnings.
         warnings: The notes that are warnings, each with its kind.
     """
@@ -117,6 +121,8 @@ class Check(BaseModel):
     failed: list[str] = []
     flips: dict[str, WordFlips]
     wrong: list[WrongRow]
+    left_out: dict[str, int] = {}
+    vocabulary: Vocabulary | None = None
     notes: list[str]
     warnings: list[TableWarning] = []
 
@@ -191,6 +197,8 @@ class CheckSearch(BaseModel):
         failed: The subsets of rows, such as a class or a finding's group, whose accuracy is significantly
             below the option `fail_under`.
         wrong: Every misclassified row.
+        left_out: The number of rows that were not scored, by the reason, such as `with no label`.
+        vocabulary: The commonest words of the rows, by which `predict` tells a check of another table.
         notes: Messages on how the table and the labels were read, including the warnings.
         warnings: The notes that are warnings, each with its kind.
     """
@@ -208,5 +216,7 @@ class CheckSearch(BaseModel):
     more: bool
     failed: list[str]
     wrong: list[PredictedRow]
+    left_out: dict[str, int] = {}
+    vocabulary: Vocabulary | None = None
     notes: list[str]
     warnings: list[TableWarning]

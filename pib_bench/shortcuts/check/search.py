@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from pib_bench._util.hashing import digest
-from pib_bench.data.loading import LoadedTable
+from pib_bench.data.positive_label import Positive, named_labels
+from pib_bench.data.table import Table, group_numbers
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.partitions import PARTITION_OF, Truth
 from pib_bench.results.user_table import GapVerdict
 from pib_bench.shortcuts.check.answers import SIGNIFICANCE_LEVEL, Answers, Harm
 from pib_bench.shortcuts.check.harm import SET_KINDS, Cues, Harms
 from pib_bench.shortcuts.check.result import CheckFinding, PredictedRow
-from pib_bench.shortcuts.links import Link, given_labels, link_of
-from pib_bench.shortcuts.named import Named, storable
+from pib_bench.shortcuts.named import storable
 from pib_bench.shortcuts.scan.cues import as_arguments, as_matrix
-from pib_bench.shortcuts.scan.sample import Mask, Sample, group_numbers, reading_options
+from pib_bench.shortcuts.scan.sample import Mask, Sample, reading_options
 from pib_bench.stats.group_accuracy import (
     estimate_group_accuracies,
     estimate_partition_accuracies,
@@ -36,7 +36,7 @@ def search(cues: Cues, rows: Sequence[PredictedRow]) -> tuple[list[CheckFinding]
     harms = Harms(cues, Answers(rows, sample.groups))
     findings = [
         _finding(
-            one.cue.feature, one.cue.keywords(sample), one.has_cue, one.harm, sample.loaded, rows
+            one.cue.feature, one.cue.keywords(sample), one.has_cue, one.harm, sample.table, rows
         ).model_copy(
             update={
                 "kind": one.cue.kind,
@@ -49,9 +49,7 @@ def search(cues: Cues, rows: Sequence[PredictedRow]) -> tuple[list[CheckFinding]
     return findings, harms.comparisons
 
 
-def judge_each(
-    shortcuts: Sequence[Named], loaded: LoadedTable, rows: Sequence[PredictedRow]
-) -> tuple[list[CheckFinding], int, list[Link]]:
+def judge_each(table: Table, rows: Sequence[PredictedRow]) -> tuple[list[CheckFinding], int, list[Positive]]:
     """Test each named shortcut, correcting for their number.
 
     If none of a shortcut's labels is among the true or predicted classes, it is tested for the label toward
@@ -62,28 +60,26 @@ def judge_each(
         number of tests; and each shortcut with the labels that were tested, in the order in which they were
         named.
     """
-    answers, findings, links = Answers(rows, group_numbers(loaded)), [], []
-    names = {seen.label: row.label for seen, row in zip(loaded.rows, rows, strict=True)}
-    given = [
-        [
-            name
-            for label in given_labels(named, loaded)
-            if (name := names.get(label, label)) in answers.classes
-        ]
-        for named in shortcuts
-    ]
-    comparisons = sum(_DIRECTED_TESTS if classes else answers.tests for classes in given)
-    for number, (named, classes) in enumerate(zip(shortcuts, given, strict=True)):
-        has_cue = np.array([row.cues[number] for row in loaded.rows])
-        if named.typed and not has_cue.any():
-            raise PibBenchError(f"The shortcut {named.name} holds in no row.")
+    answers, findings, positives = Answers(rows, group_numbers(table.rows)), [], []
+    shortcuts = table.source.shortcuts
+    named_classes = []
+    for shortcut in shortcuts:
+        # A stored cue may name a label that these rows are only ever wrongly given.
+        names = [*map(table.labels.name, named_labels(shortcut, table)), *shortcut.labels]
+        named_classes.append([name for name in dict.fromkeys(names) if name in answers.classes])
+    comparisons = sum(_DIRECTED_TESTS if classes else answers.tests for classes in named_classes)
+    for number, (shortcut, classes) in enumerate(zip(shortcuts, named_classes, strict=True)):
+        has_cue = np.array([row.cues[number] for row in table.rows])
+        if not (shortcut.is_stored or has_cue.any()):
+            raise PibBenchError(f"The shortcut {shortcut.name} holds in no row.")
         scores = answers.scores(as_matrix([np.flatnonzero(has_cue)], len(rows)))[0]
         harm = answers.harm(has_cue, classes or answers.direction(scores), math.log(comparisons))
-        findings.append(_finding(named.name, named.keywords, has_cue, harm, loaded, rows))
-        labels = [label for label, name in names.items() if name in harm.classes]
-        links.append(link_of(named, number, loaded, labels or harm.classes))
+        findings.append(_finding(shortcut.name, shortcut.keywords, has_cue, harm, table, rows))
+        positives.append(
+            Positive.of(table, [table.labels.find(name) or name for name in harm.classes], number)
+        )
     findings.sort(key=lambda one: (one.p_adjusted >= SIGNIFICANCE_LEVEL, -round(one.harm, 6)))
-    return findings, comparisons, links
+    return findings, comparisons, positives
 
 
 def drop_copied_answers(sample: Sample, rows: Sequence[PredictedRow]) -> list[str]:
@@ -111,7 +107,7 @@ def _finding(
     way: Mapping[str, Any],
     has_cue: Mask,
     harm: Harm,
-    loaded: LoadedTable,
+    table: Table,
     rows: Sequence[PredictedRow],
 ) -> CheckFinding:
     """Build a cue's public finding, with its accuracies, verdict and examples.
@@ -119,7 +115,7 @@ def _finding(
     `way` holds the `spurious_*` options that define the cue. The finding's kind is `named`, and a search
     replaces that.
     """
-    groups, cued, classes = loaded.groups, has_cue.tolist(), harm.classes
+    groups, cued, classes = table.groups, has_cue.tolist(), harm.classes
     right = [row.predicted == row.label for row in rows]
     places = [PARTITION_OF[Truth(t=row.label in classes, s=has)] for row, has in zip(rows, cued, strict=True)]
     partitions = estimate_partition_accuracies(places, right, groups)
@@ -131,7 +127,7 @@ def _finding(
     labels = Counter(row.label for row in rows)
     positive = classes[0] if classes[0] in labels or len(labels) == 1 else labels.most_common(1)[0][0]
     keywords: dict[str, Any] = storable(way)
-    keywords |= {"positive": classes if classes[1:] else positive} | reading_options(loaded.source)
+    keywords |= {"positive": classes if classes[1:] else positive} | reading_options(table.source)
     return CheckFinding(
         feature=feature,
         kind="named",

@@ -9,7 +9,7 @@ from random import Random
 from pib_bench._util.hashing import seeded_random
 from pib_bench.data.folds import PlacedRow
 from pib_bench.errors import PibBenchError, option_name
-from pib_bench.shortcuts.word_edits import Texts, WordEditor
+from pib_bench.shortcuts.word_edits import Texts, WordEditor, is_emptied
 
 # The lowest and highest fraction of texts that get the word, so that texts with and without it are common.
 _SHARES = (0.2, 0.8)
@@ -65,7 +65,8 @@ def at_random(rows: Sequence[Texts], editors: Sequence[WordEditor], rng: Random)
         forms = rng.choices(list(editor.forms), list(editor.forms.values()), k=len(rows))
         for place, form in enumerate(forms):
             # A text that is nothing but the word stays as it is.
-            if all(bare := editor.removed(edited[place])):
+            bare = editor.removed(edited[place])
+            if not is_emptied(edited[place], bare):
                 edited[place] = editor.added(bare, form) if rng.random() < share else bare
     return edited
 
@@ -81,5 +82,5 @@ def turned_round(rows: Sequence[PlacedRow], editors: Sequence[WordEditor]) -> li
         for place, texts in editor.toggled([placed.row.texts for placed in rows]).items():
             row = rows[place].row
             cues = tuple(cue != (other == number) for other, cue in enumerate(row.cues))
-            copies.append(rows[place]._replace(row=row._replace(texts=texts, cues=cues, shortcut=any(cues))))
+            copies.append(rows[place]._replace(row=row._replace(texts=texts, cues=cues)))
     return copies

@@ -23,7 +23,7 @@ def fix_figures(table: FixTable, trained: Trained) -> dict[str, Any]:
     def scored(answers: Answers) -> FixMethod:
         marks = test.marks(answers.test)
         found = scorer.method(validation.marks(answers.validation), marks)
-        tested = {placed.row.texts: mark for placed, mark in zip(test.rows, marks, strict=True)}
+        tested = {placed.row.place: mark for placed, mark in zip(test.rows, marks, strict=True)}
         found.challenge = challenges.score([classes[n] for n in answers.challenge], table.links, tested)
         if answers is not trained.answers["plain"]:
             found.worst_change, found.accuracy_change = scorer.changes(right["plain"], marks)
@@ -33,7 +33,7 @@ def fix_figures(table: FixTable, trained: Trained) -> dict[str, Any]:
 
     def challenged(answers: Answers) -> list[bool]:
         pairs = zip(answers.challenge, challenges.rows, strict=True)
-        return [classes[answer] == challenges.names[row.label] for answer, row in pairs]
+        return [classes[answer] == challenges.labels.name(row.label) for answer, row in pairs]
 
     methods, chosen = {name: scored(answers) for name, answers in trained.answers.items()}, trained.chosen
     credit = None if chosen in ("plain", "control") else scorer.changes(right["control"], right[chosen])[0]
@@ -48,6 +48,7 @@ def fix_figures(table: FixTable, trained: Trained) -> dict[str, Any]:
         challenge_change = FixChange(difference=gain.value, interval=gain.interval)
     return {
         "shares": shares,
+        "left_out": table.own.table.left_out_counts,
         "methods": methods,
         "baseline": scored(trained.baseline),
         "chosen": chosen,

@@ -16,7 +16,7 @@ import torch
 from pib_bench._util.files import write_text
 from pib_bench._util.formatting import pluralize
 from pib_bench.config import FixOptions
-from pib_bench.data.export import record_of
+from pib_bench.data.positive_label import ShortcutLabels
 from pib_bench.data.source import Source
 from pib_bench.errors import PibBenchError, option_name, summarize_error
 from pib_bench.models.devices import choose_device, choose_precision
@@ -39,7 +39,6 @@ from pib_bench.shortcuts.fix.training import BATCH_SIZE
 from pib_bench.shortcuts.fix.unseen import unseen_by
 from pib_bench.shortcuts.fix.verdicts import methods_over_max_loss
 from pib_bench.shortcuts.named import Named
-from pib_bench.shortcuts.shared_results import ShortcutLabels
 from pib_bench.training.learner import DivergedError
 
 _log = logging.getLogger(__name__)

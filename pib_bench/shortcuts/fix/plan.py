@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import cast
 
 from pib_bench._util.hashing import digest
+from pib_bench.data.source import as_list
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.notes import Note, StoredNotes, TableWarning
 from pib_bench.results.partitions import PARTITIONS
@@ -14,7 +15,6 @@ from pib_bench.shortcuts.fix.result import DEFAULT_METHODS, METHODS, TRAINED, Fi
 from pib_bench.shortcuts.fix.schedule import Schedule
 from pib_bench.shortcuts.fix.table import FixTable
 from pib_bench.shortcuts.fix.training import seconds_per_row
-from pib_bench.shortcuts.named import as_list
 
 # Raise this with any change that alters training, so that no earlier checkpoint is resumed.
 _METHOD_VERSION = 1

@@ -9,11 +9,12 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from pib_bench.data.positive_label import ShortcutLabels
 from pib_bench.results.notes import TableWarning
 from pib_bench.results.partitions import Partition, SplitName
 from pib_bench.results.records import Precision
 from pib_bench.results.user_table import LabelNames, PartitionAccuracy
-from pib_bench.shortcuts.shared_results import Challenge, ShortcutLabels
+from pib_bench.shortcuts.shared_results import Challenge
 
 RESULT_FILE = "fix.json"
 Method = Literal["original", "plain", "control", "offset", "edit", "balanced", "last_layer"]
@@ -176,6 +177,7 @@ class Fix(BaseModel):
             from `plain`. None if there are no challenge sets, or if the saved model is that `plain` model.
         trade: The accuracies that several values of the option `max_loss` would have given. It is empty if
             the validation split has no counterexamples.
+        left_out: The number of the table's rows that were not used, by the reason, such as `with no label`.
         notes: Messages on how the table and the model were read, including the warnings.
         warnings: The notes that are warnings, each with its kind.
     """
@@ -197,6 +199,7 @@ class Fix(BaseModel):
     credited: bool = False
     challenge_change: FixChange | None = None
     trade: list[FixTrade] = []
+    left_out: dict[str, int] = {}
     notes: list[str]
     warnings: list[TableWarning] = []
 

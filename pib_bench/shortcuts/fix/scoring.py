@@ -15,10 +15,10 @@ import numpy as np
 from scipy.special import betainc
 
 from pib_bench.data.folds import PlacedRow
+from pib_bench.data.positive_label import Positive
 from pib_bench.results.partitions import PARTITIONS, Partition
 from pib_bench.results.user_table import COUNTERPARTS, PartitionAccuracy
 from pib_bench.shortcuts.fix.result import FixChange, FixMethod
-from pib_bench.shortcuts.links import Link
 from pib_bench.stats.association import cochran_mantel_haenszel
 from pib_bench.stats.group_accuracy import count_effective_rows, estimate_accuracy
 from pib_bench.stats.proportions import effective_sample_size, wilson_estimate
@@ -47,7 +47,7 @@ class Held:
 
     rows: Sequence[PlacedRow]
     outputs: Sequence[int]
-    links: Sequence[Link]
+    links: Sequence[Positive]
     own_rows: int
 
     @cached_property

@@ -10,27 +10,29 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pib_bench.config import FixOptions
-from pib_bench.data.folds import PlacedRow, place_rows, with_every_class_trained
-from pib_bench.data.held_out import like_training_rows, rows_to_train, without_training_rows
-from pib_bench.data.labels import lookalike_warnings, require_one_spelling
-from pib_bench.data.loading import load_table
-from pib_bench.data.observations import Observation
+from pib_bench.data.folds import PlacedRow, assign_splits, with_every_class_trained
+from pib_bench.data.labels import Labels
+from pib_bench.data.leakage import like_training_rows, rows_to_train, without_training_rows
+from pib_bench.data.loading import ExtraColumns, load_table
 from pib_bench.data.own_rows import OwnRows
-from pib_bench.data.source import Source
-from pib_bench.data.table import Place, Table
-from pib_bench.data.values import label_items
+from pib_bench.data.positive_label import (
+    Positive,
+    choose_positive,
+    lookalike_warnings,
+    named_labels,
+    require_one_word_for_yes_and_no,
+)
+from pib_bench.data.raw_table import Place
+from pib_bench.data.source import Shortcut, Source
+from pib_bench.data.table import Row, Table
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.notes import log_table_warnings
 from pib_bench.results.partitions import PARTITIONS, SPLIT_NAMES, Partition, SplitName
 from pib_bench.results.user_table import COUNTERPARTS
-from pib_bench.shortcuts.challenge.reading import read_challenges
-from pib_bench.shortcuts.challenge.related import related_places, shared_with, trained_on
-from pib_bench.shortcuts.challenge.scoring import Challenges
+from pib_bench.shortcuts.challenge import Challenges, read_challenge_sets
 from pib_bench.shortcuts.fix.editing import turned_round
 from pib_bench.shortcuts.fix.rows import capped
 from pib_bench.shortcuts.fix.scoring import Held
-from pib_bench.shortcuts.links import Link, find_link
-from pib_bench.shortcuts.named import Named
 from pib_bench.shortcuts.word_edits import WordEditor
 
 Folds = dict[SplitName, list[PlacedRow]]
@@ -43,27 +45,27 @@ class FixTable:
     """A user's table, split and ready for `fix`.
 
     Attributes:
-        own: All usable rows, with the notes on how they were read.
-        names: The user's spelling of each normalised label, in the order of the model's outputs.
+        own: All rows, with the notes on how they were read.
+        names: The user's spelling of each label by its key, in the order of the model's outputs.
         links: Each shortcut, with the labels that it predicts.
         folds: The rows of the train, validation and test splits. The first is limited by `train_rows`.
         challenges: The challenge sets: extra test tables that are scored separately.
         editors: For the method `edit`, an editor of each shortcut's word. Otherwise it is empty.
-        challenged: The rows that are related to a challenge row, such as its near-duplicates.
-        like_training: The rows of the table and the challenge sets that are in the user's training split or
-            related to it.
-        given_validation: Whether the user supplied the validation split.
+        like_training: The rows that are in the user's training split, or related to a row in it.
     """
 
     own: OwnRows
     names: dict[str, str]
-    links: list[Link]
+    links: list[Positive]
     folds: Folds
     challenges: Challenges
     editors: list[WordEditor]
-    challenged: set[Place]
     like_training: set[Place]
-    given_validation: bool
+
+    @property
+    def classes(self) -> Labels:
+        """The classes that the model is trained for, in the order of its outputs."""
+        return self.own.table.labels.only(self.names)
 
     @cached_property
     def held_out(self) -> tuple[Held, Held]:
@@ -87,70 +89,63 @@ class FixTable:
     @property
     def sides(self) -> list[list[int]]:
         """For each shortcut, the indices of the classes that it predicts."""
-        return [[n for n, label in enumerate(self.names) if label in link.labels] for link in self.links]
+        return [[n for n, label in enumerate(self.names) if label in link.keys] for link in self.links]
 
 
-def load_fix_table(
-    source: Source,
-    shortcuts: Sequence[Named],
-    options: FixOptions,
-    train_rows: int | None,
-    seed: int,
-    edits: bool,
-) -> FixTable:
+def load_fix_table(source: Source, options: FixOptions, edits: bool) -> FixTable:
     """Read the table and the challenge sets, remove leakage between them, and make the splits.
 
-    The labels that each shortcut predicts are determined without the user's test split.
-
     Args:
-        source: The table, and the options for reading it.
-        shortcuts: The shortcuts to mitigate.
+        source: The table's options, and the shortcuts to mitigate.
         options: The options of `fix`.
-        train_rows: The maximum size of the training split, if any.
-        seed: Seeds the sample that `train_rows` takes.
         edits: Whether the method `edit` is used, which needs no counterexamples in the table.
     """
-    if len(shortcuts) > _MOST_SHORTCUTS:
-        raise PibBenchError(f"Mend at most {_MOST_SHORTCUTS} shortcuts at once, not {len(shortcuts)}.")
-    tables = read_challenges(options["challenge_data"], source, options["edit_column"])
-    related, like_training = set[Place](), set[Place]()
+    if len(source.shortcuts) > _MOST_SHORTCUTS:
+        raise PibBenchError(
+            f"Mitigate at most {_MOST_SHORTCUTS} shortcuts at once, not {len(source.shortcuts)}."
+        )
+    extra = ExtraColumns(edit=options["edit_column"])
+    sets = read_challenge_sets(options["challenge_data"], source, extra)
+    whole = load_table(source, extra)
+    challenges = Challenges.of(sets, whole, has_edits=extra.edit is not None)
+    table = rows_to_train(whole)
+    table = without_training_rows(table, challenges.related_places, challenges.related_to("challenge"))
+    notes = log_table_warnings(table.all_notes)
+    log_table_warnings(challenges.notes)
+    names = _class_names(table)
 
-    def choose(table: Table, given: Source) -> Table:
-        found = related_places(table, given, tables, options["edit_column"])
-        like_training.update(like_training_rows(table), trained_on(table, found))
-        related.update(*found.values())
-        reason = shared_with("challenge", options["edit_column"] is not None)
-        return without_training_rows(rows_to_train(table, given), given, related, reason)
+    splits = assign_splits(table, _known_partitions(table), even=len(source.shortcuts) > 1)
+    if not table.has_splits:
+        splits = with_every_class_trained(splits)
+    training_rows = [row for row, split in splits if split == "train"]
+    links = [choose_positive(table, training_rows, number) for number in range(len(source.shortcuts))]
+    notes += log_table_warnings(dict.fromkeys(note for link in links for note in link.notes))
+    placed = [PlacedRow(row, _stratum(row, links), split) for row, split in splits]
+    own, folds = OwnRows(table, placed, links[0].names, notes), by_fold(placed)
+    _require_enough(own, folds, links, may_lack_tests=edits or bool(sets), edits=edits)
 
-    loaded = load_table(source, choose)
-    known = [row for row in loaded.rows if loaded.table.folds.get(row.place) != "test"]
-    links = [find_link(named, number, loaded, known) for number, named in enumerate(shortcuts)]
-    require_one_spelling(loaded.label_counts, loaded.column, loaded.table)
-    for label, _ in loaded.label_counts.most_common(_COMPARED_LABELS):
-        lookalike_warnings(label, loaded)
-    placed = place_rows(loaded, [_stratum(row, links) for row in loaded.rows], even=len(links) > 1)
-    if not loaded.table.folds:
-        placed = with_every_class_trained(placed)
-    names = _class_names({label: loaded.column.name(label) for label in loaded.label_counts})
-    notes = [*loaded.notes, *log_table_warnings(note for link in links for note in link.notes)]
-    own = OwnRows(source, placed, names, links[0].names, bool(loaded.table.folds), loaded.seen, notes, None)
-    folds = by_fold(placed)
-    _require_enough(own, folds, links, may_lack_tests=edits or bool(tables), edits=edits)
-    least = len({row.row.label for row in folds["train"]}) + len(PARTITIONS)
-    if train_rows is not None and train_rows < least:
+    least = len({row.label for row in training_rows}) + len(PARTITIONS)
+    if options["train_rows"] is not None and options["train_rows"] < least:
         raise PibBenchError(
             f"To keep every class and partition, {option_name('train_rows')} is {least} or more."
         )
-    folds["train"] = capped(folds["train"], train_rows, seed)
-    editors = [
-        _editor(one, named, folds["train"])
-        for one, named in zip(source.shortcuts, shortcuts, strict=True)
-        if edits
-    ]
-    challenges = Challenges(tables, names, loaded, options["edit_column"])
-    related |= challenges.with_an_edit(loaded.rows)
-    validated = any(loaded.table.folds.get(row.place) == "validation" for row in loaded.rows)
-    return FixTable(own, names, links, folds, challenges, editors, related, like_training, validated)
+    folds["train"] = capped(folds["train"], options["train_rows"], options["seed"])
+    editors = [_editor(source, shortcut, folds["train"]) for shortcut in source.shortcuts if edits]
+    return FixTable(own, names, links, folds, challenges, editors, like_training_rows(whole))
+
+
+def _known_partitions(table: Table) -> list[Partition] | None:
+    """Return each row's partition if that is known before the shortcuts' labels are chosen, and else None.
+
+    It is if the user named the labels. With one shortcut and two classes, either label gives the same groups.
+    """
+    labels = [named_labels(shortcut, table) for shortcut in table.source.shortcuts]
+    if len(labels) == 1 and len(table.label_counts) == 2:
+        labels = [labels[0] or [max(table.label_counts)]]
+    if not all(labels):
+        return None
+    links = [Positive.of(table, keys, number) for number, keys in enumerate(labels)]
+    return [_stratum(row, links) for row in table.rows]
 
 
 def by_fold(placed: Sequence[PlacedRow]) -> Folds:
@@ -158,7 +153,7 @@ def by_fold(placed: Sequence[PlacedRow]) -> Folds:
     return {fold: [row for row in placed if row.fold == fold] for fold in SPLIT_NAMES}
 
 
-def _stratum(row: Observation, links: Sequence[Link]) -> Partition:
+def _stratum(row: Row, links: Sequence[Positive]) -> Partition:
     """Return the partition by which a row is stratified.
 
     With several shortcuts, it is that of the first shortcut that the row contradicts, or else of the first
@@ -168,22 +163,26 @@ def _stratum(row: Observation, links: Sequence[Link]) -> Partition:
     return next((part for part in parts if part in COUNTERPARTS), parts[0])
 
 
-def _class_names(names: dict[str, str]) -> dict[str, str]:
+def _class_names(table: Table) -> dict[str, str]:
     """Sort the labels into the order of the model's outputs: numbers by value, and then the rest by name.
 
     Raises:
-        PibBenchError: A row has several labels, or two classes have the same name.
+        PibBenchError: A row has several labels, two classes have the same name, or a label looks misspelled.
     """
-    if several := next(filter(label_items, names), None):
-        raise PibBenchError(f"A classifier needs one label for each row, and a row has {several[:80]}.")
-    if twice := [name for name, times in Counter(names.values()).items() if times > 1]:
-        raise PibBenchError(f"Two classes are named {twice[0][:40]!r}. Give each a name of its own.")
-    order = sorted(names, key=lambda label: (len(label) if label.isdecimal() else math.inf, label))
-    return {label: names[label] for label in order}
+    table.require_labels(2)
+    table.require_single_labels()
+    require_one_word_for_yes_and_no(table)
+    for key, _ in table.label_counts.most_common(_COMPARED_LABELS):
+        lookalike_warnings(key, table)
+    ((name, times),) = Counter(map(table.labels.name, table.label_counts)).most_common(1)
+    if times > 1:
+        raise PibBenchError(f"Two classes are named {name[:40]!r}. Give each a name of its own.")
+    order = sorted(table.label_counts, key=lambda key: (len(key) if key.isdecimal() else math.inf, key))
+    return table.labels.only(order).names
 
 
 def _require_enough(
-    own: OwnRows, folds: Folds, links: Sequence[Link], may_lack_tests: bool, edits: bool
+    own: OwnRows, folds: Folds, links: Sequence[Positive], may_lack_tests: bool, edits: bool
 ) -> None:
     """Raise `PibBenchError` if the table has too few rows or counterexamples to train or test a mitigation.
 
@@ -209,11 +208,12 @@ def _require_enough(
             )
 
 
-def _editor(source: Source, named: Named, rows: Sequence[PlacedRow]) -> WordEditor:
+def _editor(source: Source, shortcut: Shortcut, rows: Sequence[PlacedRow]) -> WordEditor:
     """Build the editor that adds and removes a shortcut's word. A shortcut that is no word is an error."""
-    if (editor := WordEditor.for_table(source, [placed.row.texts for placed in rows])) is None:
+    editor = WordEditor.for_table(source, shortcut, [placed.row.texts for placed in rows])
+    if editor is None:
         raise PibBenchError(
             f"The method edit needs a {option_name('spurious_regex')} that matches a few words, short "
-            f"phrases or signs in the text, and {named.name} is none."
+            f"phrases or signs in the text, and {shortcut.name} is none."
         )
     return editor

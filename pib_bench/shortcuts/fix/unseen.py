@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from pib_bench._util.formatting import pluralize
-from pib_bench.data.folds import PlacedRow, validated_on_test_rows
-from pib_bench.data.held_out import RELATED
+from pib_bench.data.folds import validated_on_test_rows
+from pib_bench.data.leakage import related_to
 from pib_bench.errors import PibBenchError, option_name
-from pib_bench.results.notes import Note, TableWarning, log_table_warnings
+from pib_bench.results.notes import log_table_warnings
 from pib_bench.shortcuts.fix.rows import capped
 from pib_bench.shortcuts.fix.table import FixTable, by_fold
 
@@ -32,18 +31,31 @@ def unseen_by(model: str, table: FixTable, train_rows: int | None, seed: int) ->
     own = table.own
     if not own.given_splits:
         raise PibBenchError(
-            f"{model} may have been trained for these labels, and on the very rows that would test it. "
+            f"{model} is a trained classifier, and may have seen the very rows that would test it. "
             f"Name rows that it has not seen, with {option_name('test_data')} or "
             f"{option_name('split_column')}."
         )
-    placed, notes = _without_known_rows(model, table)
-    if not table.given_validation:
-        staying = {row.group for row in placed if row.row.place in table.challenged}
-        placed = validated_on_test_rows(placed, staying)
+    # Leaving out the training row instead would not help, since the model has already been trained on it.
+    known = [row for row in own.table.rows if row.split != "train" and row.place in table.like_training]
+    unseen = own.table.without(known, related_to("training"))
+    known_places = {row.place for row in known}
+    placed = [one for one in own.placed if one.row.place not in known_places]
+    if not any(one.fold == "test" for one in placed):
+        raise PibBenchError(
+            f"Each test row is one {related_to('training')}, which {model} may know. Split the table by group."
+        )
+    challenges = table.challenges.without_leakage()
+    notes = [note for note in unseen.all_notes if note not in own.notes]
+    log_table_warnings([*notes, *(note for note in challenges.notes if note not in table.challenges.notes)])
+
+    has_validation = any(row.split == "validation" for row in unseen.rows)
+    if not has_validation:
+        related = table.challenges.related_places
+        placed = validated_on_test_rows(placed, {one.group for one in placed if one.row.place in related})
     folds = by_fold(placed)
     validated, tested = len(folds["validation"]), len(folds["test"])
     advice = f"put all rows in one table, and name unseen validation rows with {option_name('split_column')}"
-    if not table.given_validation:
+    if not has_validation:
         if validated < _LEAST_VALIDATION_ROWS:
             raise PibBenchError(
                 f"{model} may know your training rows, and under {_LEAST_VALIDATION_ROWS} test rows can be "
@@ -51,25 +63,8 @@ def unseen_by(model: str, table: FixTable, train_rows: int | None, seed: int) ->
             )
         notes.append(
             f"Your model may know its training rows, so {validated:,} of your test rows serve for "
-            f"validation, and the figures are from the other {tested:,}. To test on all of them, {advice}."
+            f"validation, and the results are from the other {tested:,}. To test on all of them, {advice}."
         )
     folds["train"] = capped(folds["train"], train_rows, seed)
-    own = replace(own, placed=placed, notes=[*own.notes, *log_table_warnings(notes)])
-    return replace(table, own=own, folds=folds, challenges=table.challenges.without(table.like_training))
-
-
-def _without_known_rows(model: str, table: FixTable) -> tuple[list[PlacedRow], list[Note]]:
-    """Drop the held-out rows that are related to a training row, and return the rest with any warning.
-
-    Dropping the training row instead would not help, since the model has already been trained on it.
-    """
-    held = ("test", "validation") if table.given_validation else ("test",)
-    kept = [
-        row for row in table.own.placed if not (row.fold in held and row.row.place in table.like_training)
-    ]
-    reason = RELATED.format("training")
-    if not any(row.fold == "test" for row in kept):
-        raise PibBenchError(f"Each test row has {reason}, which {model} may know. Split the table by group.")
-    lost = len(table.own.placed) - len(kept)
-    message = f"Left out {pluralize(lost, 'held-out row')} with {reason}, since your model may know those."
-    return kept, [TableWarning(kind="splits", message=message)] if lost else []
+    own = replace(own, table=unseen, placed=placed, notes=[*own.notes, *notes])
+    return replace(table, own=own, folds=folds, challenges=challenges)

@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 from scipy.stats import hypergeom
 
-from pib_bench.data.labels import raises_odds
+from pib_bench.data.positive_label import raises_odds
 from pib_bench.shortcuts.scan.cues import Cue, Rows, as_mask, as_matrix
 from pib_bench.shortcuts.scan.sample import Mask, Sample
 from pib_bench.stats.association import design_effect, fisher_log_p

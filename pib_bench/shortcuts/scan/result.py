@@ -46,7 +46,7 @@ class ScanCandidate(BaseModel):
     examples: list[TableRow]
     similar: list[str]
     options: list[str]
-    keywords: dict[str, str | bool]
+    keywords: dict[str, str | bool | list[str]]
 
 
 class Scan(BaseModel):
@@ -60,7 +60,8 @@ class Scan(BaseModel):
         candidates: The cues that are significantly correlated with a label, most significant first. Those
             with a small odds ratio, or that are redundant with a stronger one, are left out.
         more: Whether there are further candidates, which the option `top` cut off.
-        notes: Messages on how the table was read and which rows were dropped, including the warnings.
+        left_out: The number of rows that were not scanned, by the reason, such as `with no label`.
+        notes: Messages on how the table was read, including the warnings.
         warnings: The notes that are warnings, each with its kind.
     """
 
@@ -70,5 +71,6 @@ class Scan(BaseModel):
     comparisons: int
     candidates: list[ScanCandidate]
     more: bool
+    left_out: dict[str, int] = {}
     notes: list[str]
     warnings: list[TableWarning] = []

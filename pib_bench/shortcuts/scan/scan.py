@@ -6,14 +6,13 @@ import numpy as np
 
 from pib_bench._util.formatting import pluralize
 from pib_bench._util.hashing import digest
-from pib_bench.data.held_out import rows_to_scan
-from pib_bench.data.labels import list_labels, require_one_spelling
-from pib_bench.data.loading import load_table, report_progress
+from pib_bench.data.leakage import rows_to_scan
+from pib_bench.data.loading import ExtraColumns, load_table, report_progress
+from pib_bench.data.positive_label import require_label, require_one_word_for_yes_and_no
 from pib_bench.data.source import Source
-from pib_bench.data.splits import read_whole_table
 from pib_bench.errors import PibBenchError
 from pib_bench.results.notes import Note, TableWarning, log_table_warnings, to_stored_notes
-from pib_bench.shortcuts.scan.cues import Rows, as_arguments, find_cues
+from pib_bench.shortcuts.scan.cues import as_arguments, find_cues
 from pib_bench.shortcuts.scan.ranking import Finding, rank
 from pib_bench.shortcuts.scan.result import Scan, ScanCandidate
 from pib_bench.shortcuts.scan.sample import Sample, reading_options
@@ -28,58 +27,53 @@ def scan_table(source: Source, top: int) -> Scan:
 
     Weak and redundant cues are left out. If the option `positive` names a label, only that one is tested.
     """
-    sample = Sample(load_table(source, rows_to_scan, read_whole_table))
-    listed = list_labels(sample.loaded)
-    report_progress(len(sample.rows), "Counting the cues in")
-    classes = sample.classes()
-    tried, cues = _tried(classes, sample, listed), find_cues(sample)
-    report_progress(len(sample.rows), f"Testing {len(cues):,} cues on")
-    findings, more = rank(sample, cues, tried, top)
+    table = rows_to_scan(load_table(source, ExtraColumns(others=True)))
+    table.require_labels(2)
+    sample = Sample(table)
+    notes = log_table_warnings(_notes(sample))
+    tested = classes = sample.classes()
+    if source.positive_labels:
+        name = table.labels.name(require_label(source.positive_labels[0], table))
+        tested = {name: classes[name]}
+    report_progress(len(table.rows), "Counting the cues in")
+    cues = find_cues(sample)
+    report_progress(len(table.rows), f"Testing {len(cues):,} cues on")
+    findings, more = rank(sample, cues, tested, top)
     return Scan(
-        rows=len(sample.rows),
+        rows=len(table.rows),
         labels={name: len(rows) for name, rows in classes.items()},
-        comparisons=len(cues) * len(tried),
-        candidates=[_candidate(found, reading_options(source)) for found in findings],
+        comparisons=len(cues) * len(tested),
+        candidates=[_candidate(finding, sample) for finding in findings],
         more=more,
-        **to_stored_notes(
-            [f"Scanned {pluralize(len(sample.rows), 'row')}, labelled {listed}.", *_notes(sample)]
-        )._asdict(),
+        left_out=table.left_out_counts,
+        **to_stored_notes(notes)._asdict(),
     )
-
-
-def _tried(classes: dict[str, Rows], sample: Sample, listed: str) -> dict[str, Rows]:
-    """Return the classes to test: only the one that the option `positive` names, or else all of them."""
-    if (wanted := sample.column.wanted) is None:
-        return classes
-    if not (rows := [number for number, row in enumerate(sample.rows) if row.label == wanted]):
-        raise PibBenchError(
-            f"No row has the label '{sample.source.options['positive']}'. The labels are {listed}."
-        )
-    return {sample.column.name(wanted): np.array(rows)}
 
 
 def _notes(sample: Sample) -> list[Note]:
     """Return the messages on how the table was read, which extra columns were tested, and related rows."""
-    notes = sample.loaded.notes
+    table = sample.table
+    notes = [
+        f"Scanned {pluralize(len(table.rows), 'row')}, labelled {table.list_labels()}.",
+        *table.all_notes,
+    ]
     if sample.others:
         notes.append(f"Also tried the values of {', '.join(repr(name[:40]) for name in sample.others)}.")
     if sample.groups is not None:
         groups = pluralize(int(sample.groups.max()) + 1, "group")
         notes.append(f"The rows come in {groups}. Those that repeat their group's evidence count for less.")
     try:
-        require_one_spelling({row.label for row in sample.rows}, sample.column, sample.table)
+        require_one_word_for_yes_and_no(table)
     except PibBenchError as error:
-        notes += log_table_warnings(
-            [TableWarning(kind="labels", message=f"{error} The other commands refuse to test either.")]
-        )
+        notes.append(TableWarning(kind="labels", message=f"{error} Here they are scanned as two."))
     return notes
 
 
-def _candidate(found: Finding, reading: dict[str, str | bool]) -> ScanCandidate:
-    """Convert a finding to its public form. `reading` holds the options with which the table was read."""
-    sample, has_cue, has_label = found.sample, found.has_cue, found.has_label
+def _candidate(found: Finding, sample: Sample) -> ScanCandidate:
+    """Convert a finding to its public form."""
+    has_cue, has_label = found.has_cue, found.has_label
     against = [sample.rows[number] for number in np.flatnonzero(has_cue & ~has_label)]
-    keywords = found.cue.keywords(sample) | {"positive": found.label} | reading
+    keywords = {**found.cue.keywords(sample), "positive": found.label, **reading_options(sample.table.source)}
     return ScanCandidate(
         feature=found.cue.feature,
         kind=found.cue.kind,
@@ -92,7 +86,7 @@ def _candidate(found: Finding, reading: dict[str, str | bool]) -> ScanCandidate:
         share_without_cue=float(has_label[~has_cue].mean()),
         p_adjusted=math.exp(found.log_p_adjusted),
         examples=[
-            TableRow.of(row, sample.column.name(row.label))
+            TableRow.of(row, sample.table.labels.name(row.label))
             # Sorting by hash gives a random sample that does not depend on the table's order.
             for row in sorted(against, key=lambda row: digest(row.texts))[:_EXAMPLES]
         ],
