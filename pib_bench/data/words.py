@@ -1,6 +1,7 @@
 """Regular expressions that split a text into words, including in scripts that put no spaces between them."""
 
 from collections.abc import Iterable
+from itertools import filterfalse
 
 import regex
 
@@ -16,9 +17,15 @@ WORD = regex.compile(rf"[^\W{UNSPACED}]+|\w")
 _MARK = regex.compile(r"[\p{M}\p{Join_Control}]")
 
 
+def non_ascii_characters(texts: Iterable[str]) -> list[str]:
+    """Return the different characters of some texts that are not ASCII, sorted."""
+    characters = set[str]().union(*filterfalse(str.isascii, texts))
+    return sorted(filterfalse(str.isascii, characters))
+
+
 def marks_in(texts: Iterable[str]) -> str:
     """Return the combining marks and joiners in some texts. `re` does not count them as parts of words."""
-    return "".join(sorted(filter(_MARK.match, set[str]().union(*texts))))
+    return "".join(filter(_MARK.match, non_ascii_characters(texts)))
 
 
 def whole_words(words: Iterable[str], marks: str) -> str:

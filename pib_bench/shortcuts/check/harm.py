@@ -10,7 +10,7 @@ else is found.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from scipy.stats import norm
 
 from pib_bench.shortcuts.check.answers import SIGNIFICANCE_LEVEL, Answers, Harm
 from pib_bench.shortcuts.check.word_sets import LEAST_WORDS, MOST_WORDS, Words
-from pib_bench.shortcuts.scan.cues import Cue, Rows, as_mask, as_matrix, find_cues
+from pib_bench.shortcuts.scan.cues import Candidates, Cue, CueFinder, Rows, as_mask, as_matrix, matrix_chunks
 from pib_bench.shortcuts.scan.sample import Mask, Sample
 
 # A rarer cue can do little harm, and testing it would only make the correction stricter for the others.
@@ -33,7 +33,6 @@ _SAME_ROWS = 0.3  # The least correlation at which a cue is listed as similar to
 _COMMON_SHARE = 0.1
 # A single cue that is not significant is still a lead if its adjusted p-value is below `LEAD`.
 LEAD, _MOST_LEADS = 0.2, 3
-_CHUNK_CELLS = 5_000_000
 _RARE_ROWS, _RARE_SHARE = 50, 0.01
 # A word with a lower z-score cannot join a pool, so its exact test is skipped.
 _POOL_SCORE = 3
@@ -80,6 +79,7 @@ class Cues:
     Attributes:
         sample: The table's rows.
         size: The number of rows.
+        text_count: The number of different texts, or pairs of texts.
         words: The vocabulary of each text column.
         single: The cues that `scan` tests, such as one word, each with the indices of its rows.
         sets: The cues that are sets of words or topics, each with the indices of its rows.
@@ -87,18 +87,33 @@ class Cues:
 
     def __init__(self, sample: Sample) -> None:
         self.sample, self.size = sample, len(sample.rows)
-        where = {column: f", in {column!r}" if len(sample.texts) > 1 else "" for column in sample.texts}
-        self.words = {column: Words(column, texts, where[column]) for column, texts in sample.texts.items()}
-        sets = {
-            cue.regex + column: (cue, words.rows_of(cue.parts))
-            for column, words in self.words.items()
-            for cue in words.sets()
-        }
-        least = max(LEAST_ROWS, _LEAST_SHARE * self.size)
-        self.single, self.sets = (
-            [(cue, rows) for cue, rows in found if least <= len(rows) <= self.size - least]
-            for found in (find_cues(sample), sets.values())
-        )
+        finder = CueFinder(sample)
+        self.text_count = finder.text_count
+        min_texts = math.ceil(max(LEAST_ROWS, _LEAST_SHARE * self.text_count))
+        self.words = {column.name: Words(column, finder) for column in finder.columns}
+        set_lists = []
+        for words in self.words.values():
+            distinct_sets = {cue.regex: cue for cue in words.sets()}
+            sets_with_rows = ((cue, words.rows_of(cue.parts)) for cue in distinct_sets.values())
+            set_lists.append(finder.keep_common(sets_with_rows, min_texts))
+        self.sets = Candidates(set_lists)
+        self.single = finder.single_cues(min_texts)
+
+
+class _Family(NamedTuple):
+    """Cues that share a part of the significance level.
+
+    Attributes:
+        cues: The cues.
+        factors: For each cue, the factor by which its p-values are multiplied.
+    """
+
+    cues: Candidates
+    factors: np.ndarray
+
+    def tried(self, number: int) -> Tried:
+        """Return one of the cues, ready to test."""
+        return Tried(*self.cues[number], math.log(self.factors[number]))
 
 
 class Harms:
@@ -110,23 +125,18 @@ class Harms:
 
     def __init__(self, cues: Cues, answers: Answers) -> None:
         self._cues, self._answers = cues, answers
-        self._tried = [*self._weighted(cues.single, _SINGLE), *self._weighted(cues.sets, _SETS)]
-        self.comparisons = len(self._tried) * answers.tests
-        self._tried += self._pools()
+        self._families = [self._weighted(cues.single, _SINGLE), self._weighted(cues.sets, _SETS)]
+        self.comparisons = (len(cues.single) + len(cues.sets)) * answers.tests
 
-    def _weighted(self, family: list[tuple[Cue, Rows]], share: float) -> Iterator[Tried]:
+    def _weighted(self, cues: Candidates, share: float) -> _Family:
         """Apply a weighted Bonferroni correction to a family of cues, which gets `share` of the total alpha.
 
         A cue's weight is the number of rows that have it or that lack it, whichever is smaller, up to a cap.
         A cue that divides the rows more evenly can do more harm.
         """
-        size = self._cues.size
-        weights = [min(len(rows), size - len(rows), _COMMON_SHARE * size) for _, rows in family]
-        total = sum(weights) * self._answers.tests / share
-        return (
-            Tried(cue, rows, math.log(total / weight))
-            for (cue, rows), weight in zip(family, weights, strict=True)
-        )
+        size, row_counts = self._cues.size, cues.row_counts()
+        weights = np.minimum(np.minimum(row_counts, size - row_counts), _COMMON_SHARE * size)
+        return _Family(cues, sum(weights) * self._answers.tests / share / weights)
 
     def found(self) -> list[HarmfulCue]:
         """Return the significant cues, those that account for the most errors first.
@@ -186,16 +196,21 @@ class Harms:
 
     def _promising(self) -> Iterator[tuple[Tried, np.ndarray]]:
         """Yield the cues whose z-scores come near significance, with those z-scores, highest first."""
-        step, kept = max(1, _CHUNK_CELLS // self._answers.tests), []
-        for start in range(0, len(self._tried), step):
-            some = self._tried[start : start + step]
-            scores = self._answers.scores(as_matrix([one.rows for one in some], self._cues.size))
-            # Subtract a margin, since the exact test may give a smaller p-value than the z-score does.
-            bars = norm.isf(LEAD / np.exp([one.penalty for one in some])) - 1
-            kept += [
-                (some[place], scores[place].copy()) for place in np.flatnonzero(scores.max(axis=1) > bars)
-            ]
-        yield from sorted(kept, key=lambda one: -one[1].max())
+        answers = self._answers
+        promising: list[tuple[np.ndarray, Callable[[int], Tried], int]] = []
+        for family in self._families:
+            build = family.tried
+            for first, chunk in family.cues.chunks(answers.tests):
+                scores = answers.scores(chunk)
+                for place in _near_significance(scores, family.factors[first : first + len(scores)]):
+                    promising.append((scores[place].copy(), build, first + place))
+        pools = list(self._pools())
+        scores = answers.scores(as_matrix([pool.rows for pool in pools], self._cues.size))
+        for place in _near_significance(scores, np.exp([pool.penalty for pool in pools])):
+            promising.append((scores[place], pools.__getitem__, place))
+        promising.sort(key=lambda entry: -entry[0].max())
+        for scores, build, number in promising:
+            yield build(number), scores
 
     def _acts_as_one(self, cue: Cue, has_cue: Mask, test: int) -> bool:
         """Return whether a set of words stays significant after controlling for its two strongest words.
@@ -219,13 +234,11 @@ class Harms:
         classes = len(answers.classes)
         penalty = math.log(classes * len(self._cues.words) / _POOLS)
         for words in self._cues.words.values():
-            rare = np.flatnonzero(np.diff(words.matrix.indptr) < max(_RARE_ROWS, _RARE_SHARE * size))
-            step, doubts = max(1, _CHUNK_CELLS // answers.tests), defaultdict(list)
-            for some in (rare[start : start + step] for start in range(0, len(rare), step)):
-                for place, number in np.argwhere(
-                    answers.scores(words.matrix[some])[:, classes:-1] > _POOL_SCORE
-                ):
-                    doubts[number].append(words.words[some[place]])
+            rare = np.flatnonzero(words.text_counts < max(_RARE_ROWS, _RARE_SHARE * self._cues.text_count))
+            doubts = defaultdict(list)
+            for first, chunk in matrix_chunks(words.matrix[rare], answers.tests):
+                for place, number in np.argwhere(answers.scores(chunk)[:, classes:-1] > _POOL_SCORE):
+                    doubts[number].append(words.words[rare[first + place]])
             for number, doubted in doubts.items():
                 outcome = answers.outcome(classes + number)
                 # Most of these words have only one or two errors, and those are not tested.
@@ -250,6 +263,12 @@ class Harms:
                     # When other findings are controlled for, a pool must be as significant as a single cue.
                     beside = math.log(max(1, self.comparisons) / _POOLS)
                     yield Tried(words.cue("words", pooled), words.rows_of(pooled), beside, simes)
+
+
+def _near_significance(scores: np.ndarray, factors: np.ndarray) -> Rows:
+    """Return the indices of the cues that may be at least leads, from their z-scores and corrections."""
+    # Subtract a margin, since the exact test may give a smaller p-value than the z-score does.
+    return np.flatnonzero(scores.max(axis=1) > norm.isf(LEAD / factors) - 1)
 
 
 def _is_part_of(found: HarmfulCue, cue: Cue, classes: list[str]) -> bool:

@@ -4,24 +4,25 @@ The sets are computed from the texts alone. The classifier's own embeddings woul
 and so would seem to explain them.
 """
 
+import heapq
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from scipy.cluster.hierarchy import linkage
-from scipy.spatial.distance import squareform
 from sklearn.cluster import KMeans
 from sklearn.decomposition import TruncatedSVD
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import normalize
 
+from pib_bench._util.chunks import chunk_slices
 from pib_bench._util.hashing import digest
-from pib_bench.data.words import SPACED_WORD, marks_in, whole_words
-from pib_bench.shortcuts.scan.cues import Cue, Kind, Rows
+from pib_bench.data.words import whole_words
+from pib_bench.shortcuts.scan.cues import Cue, CueFinder, Kind, Rows, TextColumn
 
 LEAST_WORDS, MOST_WORDS = 3, 40
 _LEAST_ROWS = 3
@@ -39,34 +40,33 @@ _NAMED_WORDS = 5
 class Words:
     """The vocabulary of one text column, without words that are in under 3 texts or over 10% of them.
 
+    A text that several rows repeat counts once.
+
     Args:
-        column: The column's name.
-        texts: Its texts.
-        where: A suffix for each cue's description, which names the column if the table has text pairs.
+        column: The column.
+        finder: The table's `CueFinder`, which knows the repeated texts.
 
     Attributes:
         words: The words, most common first.
-        matrix: A sparse 0/1 matrix with a row for each word and a column for each text.
+        matrix: A sparse boolean matrix with a row for each word and a column for each row of the table.
+        text_counts: The number of different texts that have each word.
     """
 
-    def __init__(self, column: str, texts: Sequence[str], where: str) -> None:
-        self._column, self._where, self._marks = column, where, marks_in(texts)
+    def __init__(self, column: TextColumn, finder: CueFinder) -> None:
+        self._column = column
         # By a hash, so that the sets do not depend on the table's order.
-        self._sampled = sorted(range(len(texts)), key=lambda row: digest(texts[row]))[:_SAMPLED_TEXTS]
-        self._split = [SPACED_WORD.findall(text.lower()) for text in texts]
-        # Every row gets the empty word, because `CountVectorizer` raises an error if its vocabulary is empty.
-        counter = CountVectorizer(analyzer=lambda words: ["", *words], binary=True, dtype=np.int32)
-        counts, names = counter.fit_transform(self._split).tocsc(), counter.get_feature_names_out().tolist()
-        sizes = np.diff(counts.indptr)
-        kept = [
-            place
-            for place in np.argsort(-sizes, kind="stable")
-            if _LEAST_ROWS <= sizes[place] <= _MOST_SHARE * len(texts) and names[place].isprintable()
-        ]
-        # The commonest first.
-        self.words: list[str] = [names[place] for place in kept]
+        self._sampled = heapq.nsmallest(
+            _SAMPLED_TEXTS, np.flatnonzero(finder.is_first_copy), key=lambda row: digest(column.texts[row])
+        )
+        tokens = column.tokens
+        matrix = tokens.texts_with(tokens.token_terms(), column.is_word & column.is_printable, None)
+        text_counts = finder.count_texts(matrix)
+        kept = np.flatnonzero((text_counts >= _LEAST_ROWS) & (text_counts <= _MOST_SHARE * finder.text_count))
+        self._token_ids = kept[np.argsort(-text_counts[kept], kind="stable")]
+        self.words = [tokens.vocabulary[token_id] for token_id in self._token_ids]
         self._numbers = {word: number for number, word in enumerate(self.words)}
-        self.matrix = sparse.csr_array(counts[:, kept].T)
+        self.matrix = matrix[self._token_ids]
+        self.text_counts = text_counts[self._token_ids]
 
     def rows_of(self, words: Sequence[str]) -> Rows:
         """Return the indices of the texts that contain any of some words."""
@@ -82,8 +82,10 @@ class Words:
         some = ", ".join(map(repr, words[:_NAMED_WORDS]))
         more = f" and {len(words) - _NAMED_WORDS} more" if words[_NAMED_WORDS:] else ""
         opening = "the topic with the words" if kind == "topic" else "any of the words"
-        regex = whole_words([f"(?:{'|'.join(words)})"], self._marks)
-        return Cue(kind, f"{opening} {some}{more}{self._where}", self._column, regex, tuple(words))
+        regex = whole_words([f"(?:{'|'.join(words)})"], self._column.marks)
+        return Cue(
+            kind, f"{opening} {some}{more}{self._column.where}", self._column.name, regex, tuple(words)
+        )
 
     def sets(self) -> Iterator[Cue]:
         """Yield a cue for each set of words that have similar contexts, share a suffix, or form a topic."""
@@ -98,27 +100,38 @@ class Words:
 
     def _interchangeable(self) -> Iterator[list[str]]:
         """Cluster the commonest words by their left and right neighbours, and yield clusters of 3 to 40."""
-        size, sides = min(len(self.words), _CLUSTERED_WORDS), []
-        pairs = [pair for row in self._sampled for pair in pairwise(["", *self._split[row], ""])]
-        for side in (pairs, [pair[::-1] for pair in pairs]):
-            others: dict[str, int] = {}
-            cells = [
-                (number, others.setdefault(other, len(others)))
-                for word, other in side
-                if (number := self._numbers.get(word, size)) < size
-            ]
-            counts = sparse.csr_array(
-                (np.ones(len(cells)), tuple(np.reshape(cells, (-1, 2)).T)), (size, len(others) + 1)
-            )
-            sides.append(normalize(counts.sqrt()))
-        vectors = sparse.hstack(sides).tocsr()
-        distances = squareform((2 - (vectors @ vectors.T).toarray()).clip(0).round(9), checks=False)
+        size = min(len(self.words), _CLUSTERED_WORDS)
+        distances = _pairwise_distances(self._context_vectors(size))
         clusters = [[number] for number in range(size)]
         for first, second in linkage(distances, "average")[:, :2].astype(int):
             # An oversized cluster is truncated, since it only has to remain oversized.
             clusters.append(sorted(clusters[first] + clusters[second])[: MOST_WORDS + 1])
             if LEAST_WORDS <= len(clusters[-1]) <= MOST_WORDS:
                 yield [self.words[number] for number in clusters[-1]]
+
+    def _context_vectors(self, size: int) -> sparse.csr_array:
+        """Describe each of the `size` commonest words by the words that follow it, and those that precede it.
+
+        Each of the two halves of a row holds the square roots of those counts, scaled to length 1.
+        """
+        tokens, is_word = self._column.tokens, self._column.is_word
+        # One more id stands for the start or the end of a text.
+        boundary = len(tokens.vocabulary)
+        word_numbers = np.full(boundary + 1, -1, np.int32)
+        word_numbers[self._token_ids[:size]] = np.arange(size)
+        shape = (size, boundary + 1)
+        sides = [sparse.csr_array(shape, dtype=np.int32) for _ in range(2)]
+        for chunk in chunk_slices(np.diff(tokens.starts)[self._sampled]):
+            pieces = [[boundary]]
+            for row in self._sampled[chunk]:
+                positions = slice(tokens.starts[row], tokens.starts[row + 1])
+                pieces += [tokens.ids[positions][is_word[positions]], [boundary]]
+            ids = np.concatenate(pieces, dtype=np.int32)
+            for side, (own_ids, neighbours) in enumerate([(ids[:-1], ids[1:]), (ids[1:], ids[:-1])]):
+                numbers = word_numbers[own_ids]
+                cells = (numbers[numbers >= 0], neighbours[numbers >= 0])
+                sides[side] += sparse.csr_array((np.ones(len(cells[0]), np.int32), cells), shape)
+        return sparse.hstack([normalize(counts.sqrt()) for counts in sides], format="csr")
 
     def _with_one_ending(self) -> Iterator[list[str]]:
         """Yield sets of 3 to 40 words that share their last 2, 3 or 4 letters, after at least 3 others."""
@@ -131,9 +144,9 @@ class Words:
 
     def _topics(self) -> Iterator[list[str]]:
         """Cluster the texts by k-means on LSA embeddings, and yield each cluster's typical words."""
-        texts = sparse.csr_matrix(self.matrix.T)[self._sampled]
         if len(self._sampled) < 2 * _TOPIC_ROWS or len(self.words) <= _DIMENSIONS:
             return
+        texts = sparse.csr_matrix(self.matrix.T)[self._sampled]
         embedded = TruncatedSVD(_DIMENSIONS, random_state=0).fit_transform(
             TfidfTransformer().fit_transform(texts)
         )
@@ -150,3 +163,15 @@ class Words:
                         self.words[number]
                         for number in own[np.argsort(-inside[own], kind="stable")][:_TOPIC_WORDS]
                     ]
+
+
+def _pairwise_distances(vectors: sparse.csr_array) -> NDArray[np.float64]:
+    """Return 2 minus the dot product of each pair of context vectors, as a condensed distance matrix."""
+    size = vectors.shape[0]
+    transposed = vectors.T.tocsr()
+    distances = []
+    for rows in chunk_slices(np.full(size, size)):
+        products = (vectors[rows] @ transposed).toarray()
+        is_above_diagonal = np.arange(size) > np.arange(size)[rows, None]
+        distances.append((2 - products[is_above_diagonal]).clip(0).round(9))
+    return np.concatenate(distances)

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.stats import hypergeom
 
 from pib_bench.data.positive_label import raises_odds
-from pib_bench.shortcuts.scan.cues import Cue, Rows, as_mask, as_matrix
+from pib_bench.shortcuts.scan.cues import Candidates, Cue, Rows, as_mask, as_matrix
 from pib_bench.shortcuts.scan.sample import Mask, Sample
 from pib_bench.stats.association import design_effect, fisher_log_p
 
@@ -45,9 +45,7 @@ class Finding:
     similar: list[Cue] = field(default_factory=list)
 
 
-def rank(
-    sample: Sample, cues: list[tuple[Cue, Rows]], classes: dict[str, Rows], top: int
-) -> tuple[list[Finding], bool]:
+def rank(sample: Sample, cues: Candidates, classes: dict[str, Rows], top: int) -> tuple[list[Finding], bool]:
     """Find the cues that are most significantly correlated with a label, skipping redundant ones.
 
     Args:
@@ -94,34 +92,35 @@ def rank(
 
 
 def _promising(
-    cues: list[tuple[Cue, Rows]], classes: dict[str, Rows], sample: Sample, limit: float
+    cues: Candidates, classes: dict[str, Rows], sample: Sample, limit: float
 ) -> Iterator[tuple[Cue, Rows, str]]:
     """Yield each cue that may be significant, with its rows and its best label, most promising first.
 
     This is a fast filter, which compares a lower bound on the log p-value with `limit`.
     """
-    if not cues:
-        return
     size = len(sample.rows)
-    cue_rows, class_rows, names = [rows for _, rows in cues], list(classes.values()), list(classes)
-    counts = (as_matrix(cue_rows, size) @ as_matrix(class_rows, size).T).tocoo()
-    rows = np.array(list(map(len, cue_rows)))[counts.row]
-    all_hits = np.array(list(map(len, class_rows)))[counts.col]
-    # The probability of exactly this count is fast to compute, and is a lower bound on the p-value.
-    bound = hypergeom.logpmf(counts.data, size, all_hits, rows).round(6)
-    kept = np.flatnonzero((bound < limit) & (counts.data / rows > all_hits / size))
-    if sample.groups is not None:
-        for place in kept:
-            masks = as_mask(cue_rows[counts.row[place]], size), as_mask(class_rows[counts.col[place]], size)
-            bound[place] = round(bound[place] / design_effect(*masks, sample.groups), 6)
-        kept = kept[bound[kept] < limit]
-    done = set()
-    for place in kept[np.lexsort((counts.col[kept], counts.row[kept], bound[kept]))]:
-        hits, with_cue = int(counts.data[place]), int(rows[place])
-        matters = raises_odds(hits / with_cue, (int(all_hits[place]) - hits) / (size - with_cue))
-        if matters and (number := counts.row[place]) not in done:
-            done.add(number)
-            yield *cues[number], names[counts.col[place]]
+    names, class_rows = list(classes), list(classes.values())
+    class_sizes = np.array([len(rows) for rows in class_rows])
+    class_matrix = as_matrix(class_rows, size).T.tocsr()
+    # For each promising cue, its lowest bound and the index of the label that gives it.
+    best: dict[int, tuple[float, int]] = {}
+    for first, chunk in cues.chunks(len(classes)):
+        hits = (chunk @ class_matrix).tocoo()
+        rows, all_hits = np.diff(chunk.indptr)[hits.row], class_sizes[hits.col]
+        # The probability of exactly this count is fast to compute, and is a lower bound on the p-value.
+        bounds = hypergeom.logpmf(hits.data, size, all_hits, rows).round(6)
+        share_with_cue, share_without_cue = hits.data / rows, (all_hits - hits.data) / (size - rows)
+        for place in np.flatnonzero((bounds < limit) & (share_with_cue > share_without_cue)):
+            if not raises_odds(share_with_cue[place], share_without_cue[place]):
+                continue
+            number, label, bound = int(first + hits.row[place]), int(hits.col[place]), bounds[place]
+            if sample.groups is not None:
+                masks = as_mask(cues.rows(number), size), as_mask(class_rows[label], size)
+                bound = round(bound / design_effect(*masks, sample.groups), 6)
+            if bound < limit:
+                best[number] = min(best.get(number, (bound, label)), (bound, label))
+    for number in sorted(best, key=lambda number: (best[number][0], number)):
+        yield *cues[number], names[best[number][1]]
 
 
 def _repeats(
