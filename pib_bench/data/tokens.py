@@ -82,16 +82,24 @@ class Tokens:
             shape = (texts.stop - texts.start, self._terms_per_token**2)
             yield texts, sparse.csr_array((np.ones(len(cells[0]), np.int32), cells), shape)
 
+    def commonest_terms(self, limit: int) -> Terms:
+        """Return, sorted, the `limit` tokens and bigrams that occur most often in all the texts together."""
+        everywhere = np.ones(len(self.ids), bool)
+        chunks = self.count_terms(everywhere, everywhere)
+        terms = _sorted_terms(np.repeat(counts.indices, counts.data) for _, counts in chunks)
+        is_first = np.ones(len(terms), bool)
+        is_first[1:] = terms[1:] != terms[:-1]
+        terms = terms[is_first]
+        totals = np.diff(np.flatnonzero(is_first), append=len(is_first)).astype(float)
+        return np.sort(terms[(-totals).argsort()[:limit]])
+
     def frequent_terms(self, as_token: Mask, in_bigram: Mask | None, counted: Mask, min_texts: int) -> Terms:
         """Return the sorted terms that occur in at least `min_texts` of the texts that `counted` marks.
 
         The first two arguments are those of `count_terms`.
         """
-        collected = array("q")
-        for texts, counts in self.count_terms(as_token, in_bigram):
-            collected.frombytes(counts[counted[texts]].indices.astype(np.int64).tobytes())
-        terms = np.asarray(collected)
-        terms.sort()
+        chunks = self.count_terms(as_token, in_bigram)
+        terms = _sorted_terms(counts[counted[texts]].indices for texts, counts in chunks)
         # A term is frequent if it is still there `min_texts - 1` places after its first occurrence.
         later = terms[min_texts - 1 :]
         terms = terms[: len(later)]
@@ -116,3 +124,13 @@ class Tokens:
             columns.frombytes(places[is_wanted].astype(np.int32).tobytes())
         by_text = (np.ones(len(columns), bool), np.asarray(columns), np.asarray(starts, np.int32))
         return sparse.csc_array(by_text, (len(terms), len(self.starts) - 1)).tocsr()
+
+
+def _sorted_terms(chunks: Iterable[NDArray[np.integer]]) -> Terms:
+    """Join some arrays of terms and sort the result, without ever holding two copies of it."""
+    joined = array("q")
+    for chunk in chunks:
+        joined.frombytes(chunk.astype(np.int64).tobytes())
+    terms = np.asarray(joined)
+    terms.sort()
+    return terms

@@ -171,11 +171,17 @@ def negligible_gap(partitions: Accuracies) -> float:
     return min(SMALL_GAP, max(_TINY_GAP, error_rate))
 
 
-def judge_gaps(partitions: Accuracies) -> GapVerdict:
+def judge_gaps(partitions: Accuracies, errors_are_directed: bool = False) -> GapVerdict:
     """Decide from its accuracy on the four partitions whether a classifier relies on a shortcut.
 
     A classifier that relies on it does worse on counterexamples. But a gap also appears if the rows with
     the shortcut, or those without it, are simply harder under both labels. Then the other gap is negative.
+
+    Args:
+        partitions: The accuracy on each partition.
+        errors_are_directed: Whether the wrong predictions themselves are known to favour the shortcut's label
+            where the shortcut is present, which takes more than two classes. That rules out harder rows as
+            the only cause, so a negative gap then counts only if it is significant.
 
     Returns:
         - `worse` if it relies on the shortcut. A gap is significant, and either no gap is negative or the
@@ -196,7 +202,9 @@ def judge_gaps(partitions: Accuracies) -> GapVerdict:
         return "worse"
     counterexample = with_negative_gap[0]
     reversed_gap = _accuracy_gap(partitions, baseline=counterexample, compared=COUNTERPARTS[counterexample])
-    return "hard_rows" if is_significant_gap(reversed_gap) else "unclear"
+    if is_significant_gap(reversed_gap):
+        return "hard_rows"
+    return "worse" if errors_are_directed else "unclear"
 
 
 def _accuracy_gap(partitions: Accuracies, baseline: Partition, compared: Partition) -> AccuracyGap:

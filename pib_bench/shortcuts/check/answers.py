@@ -13,8 +13,16 @@ import numpy as np
 from scipy import sparse
 
 from pib_bench.shortcuts.check.result import PredictedRow
-from pib_bench.shortcuts.scan.cues import as_matrix
-from pib_bench.stats.association import Excess, Indices, Mask, cmh_z_scores, cochran_mantel_haenszel
+from pib_bench.shortcuts.scan.cues import as_matrix, number_texts
+from pib_bench.stats.association import (
+    Excess,
+    Indices,
+    Mask,
+    Weights,
+    cmh_z_scores,
+    cochran_mantel_haenszel,
+    repeat_weights,
+)
 
 SIGNIFICANCE_LEVEL = 0.05
 _ONE_TEST = math.log(0.025)
@@ -33,6 +41,8 @@ class Harm(NamedTuple):
         leans: Whether the cue significantly shifts the predictions toward `classes`.
         hard: Whether errors toward other classes rise too, which suggests that the cue marks harder rows.
             This test is not corrected for multiple comparisons.
+        directed: Whether `leans` is set, and the cue also favours `classes` among the wrong predictions
+            alone, which harder rows do not explain. This test is not corrected either.
     """
 
     classes: list[str]
@@ -40,6 +50,7 @@ class Harm(NamedTuple):
     log_p_adjusted: float
     leans: bool
     hard: bool
+    directed: bool
 
     @property
     def is_clear(self) -> bool:
@@ -56,6 +67,7 @@ class Answers:
     Attributes:
         classes: The sorted names of all true and predicted classes.
         tests: The number of outcomes.
+        weights: The fraction of a row that each row counts as in a test, which is low for a repeated text.
     """
 
     def __init__(self, rows: Sequence[PredictedRow], groups: Indices | None) -> None:
@@ -66,6 +78,9 @@ class Answers:
         ).T
         self._wrong, self._groups = self._truths != self._guesses, groups
         self.tests = 2 * len(self.classes) + 1
+        self.weights: Weights = None
+        if groups is not None:
+            self.weights = repeat_weights(number_texts((row.text, row.pair or "") for row in rows))
 
     def outcome(self, test: int) -> Mask:
         """Return a mask of the rows that have the outcome with the index `test`."""
@@ -84,7 +99,7 @@ class Answers:
 
     def scores(self, chosen: sparse.csr_array) -> np.ndarray:
         """Return an approximate z-score for each cue and outcome. `chosen` has a 0/1 row for each cue."""
-        return cmh_z_scores(chosen, self._outcomes, self._truths).round(6)
+        return cmh_z_scores(chosen, self._outcomes, self._truths, self.weights).round(6)
 
     def direction(self, scores: np.ndarray) -> list[str]:
         """Given a cue's z-scores, return the class toward which it most shifts predictions, in a list."""
@@ -98,14 +113,26 @@ class Answers:
         strata = self._truths
         for other in beside:
             strata = np.unique(2 * strata + other, return_inverse=True)[1]
-        return cochran_mantel_haenszel(has_cue, outcome, strata, self._groups)
+        return cochran_mantel_haenszel(has_cue, outcome, strata, self._groups, self.weights)
+
+    def _directs_errors(self, has_cue: Mask, classes: list[str]) -> bool:
+        """Test whether wrong predictions are more often one of `classes` in rows with a cue than in others.
+
+        A cue that only makes rows harder adds errors, but does not change which wrong class they get. With
+        two classes there is only one wrong class, so this is never true.
+        """
+        return self.test(has_cue, self._predicts(classes), [self._wrong]).log_p < _ONE_TEST
+
+    def _predicts(self, classes: list[str]) -> Mask:
+        """Return a mask of the rows whose prediction is one of `classes`."""
+        return np.isin(self._guesses, [number for number, name in enumerate(self.classes) if name in classes])
 
     def harm(self, has_cue: Mask, classes: list[str], penalty: float) -> Harm:
         """Test whether a cue shifts predictions toward `classes` or marks harder rows, and count its errors.
 
         `penalty` is the natural log of the Bonferroni factor by which p-values are multiplied.
         """
-        toward = np.isin(self._guesses, [n for n, name in enumerate(self.classes) if name in classes])
+        toward = self._predicts(classes)
         given, wrongly, wrong, away = (
             self.test(has_cue, outcome)
             for outcome in (toward, toward & self._wrong, self._wrong, ~toward & self._wrong)
@@ -116,6 +143,12 @@ class Answers:
         leans = given.log_p < bar or (wrongly.log_p < bar and given.log_p < _ONE_TEST and not hard)
         # A model that relies on the cue also makes extra errors where the cue is missing.
         missing = self.test(~has_cue, ~toward & self._wrong).rows if leans else 0
+        directed = leans and self._directs_errors(has_cue, classes)
         return Harm(
-            classes, max(wrong.rows, wrongly.rows + missing), min(0, best.log_p + penalty), leans, hard
+            classes,
+            max(wrong.rows, wrongly.rows + missing),
+            min(0, best.log_p + penalty),
+            leans,
+            hard,
+            directed,
         )

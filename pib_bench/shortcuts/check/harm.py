@@ -134,7 +134,10 @@ class Harms:
         A cue's weight is the number of rows that have it or that lack it, whichever is smaller, up to a cap.
         A cue that divides the rows more evenly can do more harm.
         """
-        size, row_counts = self._cues.size, cues.row_counts()
+        row_weights = self._answers.weights
+        if row_weights is None:
+            row_weights = np.ones(self._cues.size)
+        size, row_counts = row_weights.sum(), cues.row_counts(row_weights)
         weights = np.minimum(np.minimum(row_counts, size - row_counts), _COMMON_SHARE * size)
         return _Family(cues, sum(weights) * self._answers.tests / share / weights)
 

@@ -85,14 +85,12 @@ def _verdict(positive: Positive, table: Table, rows: Sequence[PredictedRow]) -> 
 
     With more than two classes a partition pools several, so the effect must also hold within classes.
     """
-    verdict = judge_gaps(_partitions(positive, table, rows))
+    answers = Answers(rows, group_numbers(table.rows))
+    has_cue = np.array([row.shortcut for row in table.rows])
+    harm = answers.harm(has_cue, positive.names.classes, _BOTH_SIDES)
+    verdict = judge_gaps(_partitions(positive, table, rows), harm.directed)
     if len(table.label_counts) <= 2 or verdict not in ("worse", "hard_rows"):
         return verdict
-    answers, has_cue = (
-        Answers(rows, group_numbers(table.rows)),
-        np.array([row.shortcut for row in table.rows]),
-    )
-    harm = answers.harm(has_cue, positive.names.classes, _BOTH_SIDES)
     if verdict == "worse" and harm.leans:
         return "worse"
     harder = (answers.harm(side, positive.names.classes, _BOTH_SIDES) for side in (has_cue, ~has_cue))

@@ -8,6 +8,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import LinearSVC
 
+from pib_bench._util.chunks import chunk_slices
+from pib_bench.data.tokens import Tokens
 from pib_bench.data.words import TOKEN
 from pib_bench.shortcuts.word_edits import Texts
 
@@ -29,12 +31,30 @@ def tfidf_answers(train: Sequence[Texts], outputs: Sequence[int], asked: Sequenc
     texts, questions = ([" ".join(row) for row in rows] for rows in (train, asked))
     if len(set(outputs)) < 2:
         return [outputs[0]] * len(asked)
-    shared = {"sublinear_tf": True, "max_features": _MOST_FEATURES}
-    features = [TfidfVectorizer(tokenizer=TOKEN.findall, token_pattern=None, ngram_range=(1, 2), **shared)]
+    words = TfidfVectorizer(
+        tokenizer=TOKEN.findall,
+        token_pattern=None,
+        ngram_range=(1, 2),
+        vocabulary=_word_vocabulary(texts),
+        sublinear_tf=True,
+    )
+    features = [words]
     if sum(map(len, texts)) <= _MOST_CHARACTERS:
-        features.append(TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), **shared))
+        features.append(
+            TfidfVectorizer(
+                analyzer="char_wb", ngram_range=(2, 5), max_features=_MOST_FEATURES, sublinear_tf=True
+            )
+        )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         fitted = make_pipeline(make_union(*features), LinearSVC(random_state=0)).fit(texts, outputs)
-    answers: list[int] = fitted.predict(questions).tolist()
+    answers: list[int] = []
+    for chunk in chunk_slices([len(question) for question in questions]):
+        answers += fitted.predict(questions[chunk]).tolist()
     return answers
+
+
+def _word_vocabulary(texts: Sequence[str]) -> list[str]:
+    """List the commonest words and bigrams. The vectorizer itself would first hold all of them as strings."""
+    tokens = Tokens(TOKEN.findall(text.lower()) for text in texts)
+    return [tokens.spell(term) for term in tokens.commonest_terms(_MOST_FEATURES)]

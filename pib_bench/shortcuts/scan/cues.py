@@ -8,7 +8,7 @@ enough, so a word of one much-repeated text is no cue.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -116,9 +116,9 @@ class Candidates:
         cues, index = self._locate(number)
         return cues.rows(index)
 
-    def row_counts(self) -> NDArray[np.integer]:
-        """Return the number of rows that have each cue."""
-        return np.concatenate([np.diff(cues.matrix.indptr) for cues in self._lists])
+    def row_counts(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Return the total weight of the rows that have each cue."""
+        return np.concatenate([_sum_weights(cues.matrix, weights) for cues in self._lists])
 
     def chunks(self, results_per_cue: int) -> Iterator[tuple[int, sparse.csr_array]]:
         """Yield the cues' 0/1 matrix as `matrix_chunks` does, each chunk with the number of its first cue."""
@@ -181,7 +181,7 @@ class CueFinder:
 
     def __init__(self, sample: Sample) -> None:
         self._sample = sample
-        self._text_ids = number_distinct(zip(*sample.texts.values(), strict=True))
+        self._text_ids = number_texts(zip(*sample.texts.values(), strict=True))
         self._copies = np.bincount(self._text_ids)
         self.text_count = len(self._copies)
         self.is_first_copy = as_mask(np.unique(self._text_ids, return_index=True)[1], len(self._text_ids))
@@ -221,12 +221,9 @@ class CueFinder:
                 row_sets.append(rows.astype(np.int32))
         return CueList(as_matrix(row_sets, len(self._text_ids), bool), common_cues.__getitem__)
 
-    def count_texts(self, matrix: sparse.csr_array) -> NDArray[np.int64]:
+    def count_texts(self, matrix: sparse.csr_array) -> NDArray[np.float64]:
         """Count the different texts that have each term, given a matrix with the shape (terms, rows)."""
-        counts = np.zeros(matrix.shape[0], np.int64)
-        for first, chunk in matrix_chunks(matrix, 1):
-            counts[first : first + chunk.shape[0]] = chunk @ self.is_first_copy
-        return counts
+        return _sum_weights(matrix, self.is_first_copy)
 
     def _term_cues(self, column: TextColumn, min_texts: int) -> CueList:
         """List the words, phrases and characters that at least `min_texts` texts have, and as many lack."""
@@ -247,10 +244,11 @@ def find_cues(sample: Sample) -> Candidates:
     return CueFinder(sample).single_cues(MIN_ROWS)
 
 
-def number_distinct(values: Iterable[Hashable]) -> NDArray[np.intp]:
-    """Number some values from 0 in the order of their first appearance, so that equal ones share a number."""
-    numbers: dict[Hashable, int] = {}
-    return np.fromiter((numbers.setdefault(value, len(numbers)) for value in values), np.intp)
+def number_texts(rows: Iterable[Sequence[str]]) -> NDArray[np.intp]:
+    """Give each row an id from 0. Rows share one if their texts differ at most in whitespace."""
+    ids: dict[str, int] = {}
+    keys = ("\n".join(" ".join(text.split()) for text in texts) for texts in rows)
+    return np.fromiter((ids.setdefault(key, len(ids)) for key in keys), np.intp)
 
 
 def matrix_chunks(matrix: sparse.csr_array, results_per_cue: int) -> Iterator[tuple[int, sparse.csr_array]]:
@@ -288,6 +286,14 @@ def as_arguments(keywords: Mapping[str, str | bool | list[str]]) -> list[str]:
         for one in value if isinstance(value, list) else [value]:
             arguments += [f"--{keyword.replace('_', '-')}", *([] if one is True else [str(one)])]
     return arguments
+
+
+def _sum_weights(matrix: sparse.csr_array, weights: np.ndarray) -> NDArray[np.float64]:
+    """Return `matrix @ weights`, without converting the whole boolean matrix to numbers at once."""
+    sums = np.zeros(matrix.shape[0])
+    for first, chunk in matrix_chunks(matrix, 1):
+        sums[first : first + chunk.shape[0]] = chunk @ weights
+    return sums
 
 
 def _term_cue(term: str, column: TextColumn) -> Cue:

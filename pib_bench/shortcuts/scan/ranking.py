@@ -2,7 +2,8 @@
 
 The test is Fisher's exact test, one-sided, with Bonferroni correction at the significance level
 `SIGNIFICANCE_LEVEL`. A cue is also dropped, however significant, if it multiplies the label's odds by less
-than `LEAST_ODDS_RATIO`.
+than `LEAST_ODDS_RATIO`. Much-repeated texts are scaled down for the test, and a cue must raise the odds both
+with and without that.
 """
 
 import math
@@ -14,12 +15,20 @@ import numpy as np
 from scipy.stats import hypergeom
 
 from pib_bench.data.positive_label import raises_odds
-from pib_bench.shortcuts.scan.cues import Candidates, Cue, Rows, as_mask, as_matrix
+from pib_bench.shortcuts.scan.cues import Candidates, Cue, Rows, as_mask, as_matrix, number_texts
 from pib_bench.shortcuts.scan.sample import Mask, Sample
-from pib_bench.stats.association import design_effect, fisher_log_p
+from pib_bench.stats.association import (
+    Weights,
+    contingency_tables,
+    design_effect,
+    fisher_log_p,
+    repeat_weights,
+    round_counts,
+)
 
 SIGNIFICANCE_LEVEL = 0.01
 _SAME_ROWS = 0.7  # The least correlation at which two cues count as the same.
+_ALL_ROWS = slice(None)
 
 
 @dataclass(frozen=True)
@@ -59,22 +68,28 @@ def rank(sample: Sample, cues: Candidates, classes: dict[str, Rows], top: int) -
     """
     # Bonferroni's correction, which holds however much the cues depend on each other.
     penalty, size = math.log(max(1, len(cues) * len(classes))), len(sample.rows)
+    weights = repeat_weights(number_texts(zip(*sample.texts.values(), strict=True)))
 
-    def strength(has_cue: Mask, has_label: Mask, groups: Rows | None = None) -> float | None:
+    def strength(
+        has_cue: Mask, has_label: Mask, groups: Rows | None = None, among: Mask | slice = _ALL_ROWS
+    ) -> float | None:
         """Return the log of the adjusted p-value, or None if the association is weak or not significant."""
-        rows, hits, all_hits = int(has_cue.sum()), int((has_cue & has_label).sum()), int(has_label.sum())
-        if not 0 < rows < len(has_cue) or not raises_odds(
-            hits / rows, (all_hits - hits) / (len(has_cue) - rows)
-        ):
+        has_cue, has_label = has_cue[among], has_label[among]
+        row_weights = None if weights is None else weights[among]
+        (table,) = contingency_tables(has_cue, has_label)
+        (weighted,) = contingency_tables(has_cue, has_label, weights=row_weights)
+        if not (_is_strong(table) and _is_strong(weighted)):
             return None
-        chance = fisher_log_p(hits, rows, all_hits, len(has_cue))
-        adjusted = chance / design_effect(has_cue, has_label, groups) + penalty
+        chance = fisher_log_p(weighted[1, 1], weighted[1].sum(), weighted[:, 1].sum(), weighted.sum())
+        adjusted = chance / design_effect(has_cue, has_label, groups, weights=row_weights) + penalty
         return adjusted if adjusted < math.log(SIGNIFICANCE_LEVEL) else None
 
     against_rest = cache(sample.against_rest)
     listed: list[tuple[Finding, Mask]] = []
     more = False
-    for cue, rows, label in _promising(cues, classes, sample, math.log(SIGNIFICANCE_LEVEL) - penalty):
+    for cue, rows, label in _promising(
+        cues, classes, sample, weights, math.log(SIGNIFICANCE_LEVEL) - penalty
+    ):
         has_cue, has_label = as_mask(rows, size), as_mask(classes[label], size)
         for stronger, mask in listed:
             if _repeats(cue, label, has_cue, has_label, stronger, mask, len(classes), strength):
@@ -91,8 +106,16 @@ def rank(sample: Sample, cues: Candidates, classes: dict[str, Rows], top: int) -
     return sorted((found for found, _ in listed), key=lambda found: round(found.log_p_adjusted, 6)), more
 
 
+def _is_strong(table: np.ndarray) -> bool:
+    """Return whether a cue raises a label's odds enough, given the counts of rows by cue and by label."""
+    rows_without_cue, rows_with_cue = table.sum(axis=1)
+    if not rows_without_cue or not rows_with_cue:
+        return False
+    return raises_odds(table[1, 1] / rows_with_cue, table[0, 1] / rows_without_cue)
+
+
 def _promising(
-    cues: Candidates, classes: dict[str, Rows], sample: Sample, limit: float
+    cues: Candidates, classes: dict[str, Rows], sample: Sample, weights: Weights, limit: float
 ) -> Iterator[tuple[Cue, Rows, str]]:
     """Yield each cue that may be significant, with its rows and its best label, most promising first.
 
@@ -100,23 +123,36 @@ def _promising(
     """
     size = len(sample.rows)
     names, class_rows = list(classes), list(classes.values())
-    class_sizes = np.array([len(rows) for rows in class_rows])
-    class_matrix = as_matrix(class_rows, size).T.tocsr()
+    if weights is None:
+        weights = np.ones(size)
+    class_matrix = as_matrix(class_rows, size).multiply(weights).T.tocsr()
+    class_sizes = class_matrix.sum(axis=0)
     # For each promising cue, its lowest bound and the index of the label that gives it.
     best: dict[int, tuple[float, int]] = {}
     for first, chunk in cues.chunks(len(classes)):
-        hits = (chunk @ class_matrix).tocoo()
-        rows, all_hits = np.diff(chunk.indptr)[hits.row], class_sizes[hits.col]
+        cells = (chunk @ class_matrix).tocoo()
+        cue_sizes, label_sizes = (chunk @ weights)[cells.row], class_sizes[cells.col]
+        hits, misses, other_hits, other_misses = round_counts(
+            np.array(
+                [
+                    cells.data,
+                    cue_sizes - cells.data,
+                    label_sizes - cells.data,
+                    weights.sum() - cue_sizes - label_sizes + cells.data,
+                ]
+            )
+        )
+        rows, other_rows = hits + misses, other_hits + other_misses
         # The probability of exactly this count is fast to compute, and is a lower bound on the p-value.
-        bounds = hypergeom.logpmf(hits.data, size, all_hits, rows).round(6)
-        share_with_cue, share_without_cue = hits.data / rows, (all_hits - hits.data) / (size - rows)
+        bounds = hypergeom.logpmf(hits, rows + other_rows, hits + other_hits, rows).round(6)
+        share_with_cue, share_without_cue = hits / rows.clip(1), other_hits / other_rows.clip(1)
         for place in np.flatnonzero((bounds < limit) & (share_with_cue > share_without_cue)):
             if not raises_odds(share_with_cue[place], share_without_cue[place]):
                 continue
-            number, label, bound = int(first + hits.row[place]), int(hits.col[place]), bounds[place]
+            number, label, bound = int(first + cells.row[place]), int(cells.col[place]), bounds[place]
             if sample.groups is not None:
                 masks = as_mask(cues.rows(number), size), as_mask(class_rows[label], size)
-                bound = round(bound / design_effect(*masks, sample.groups), 6)
+                bound = round(bound / design_effect(*masks, sample.groups, weights=weights), 6)
             if bound < limit:
                 best[number] = min(best.get(number, (bound, label)), (bound, label))
     for number in sorted(best, key=lambda number: (best[number][0], number)):
@@ -131,7 +167,7 @@ def _repeats(
     stronger: Finding,
     has_stronger: Mask,
     classes: int,
-    strength: Callable[[Mask, Mask], float | None],
+    strength: Callable[..., float | None],
 ) -> bool:
     """Return whether a cue is redundant with a `stronger` finding that is already listed.
 
@@ -153,7 +189,7 @@ def _repeats(
     if cue.kind == other.kind == "length":
         return classes == 2 or (cue.parts == other.parts and label == stronger.label)
     related = bool({*cue.parts} & {*other.parts}) and label == stronger.label
-    return related and strength(has_cue[~has_stronger], has_label[~has_stronger]) is None
+    return related and strength(has_cue, has_label, among=~has_stronger) is None
 
 
 def _correlation(first: Mask, second: Mask) -> float:
