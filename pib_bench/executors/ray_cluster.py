@@ -6,6 +6,7 @@ The model's files and the training rows are sent through Ray, so the nodes need 
 import logging
 import math
 import os
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -32,13 +33,16 @@ _MAX_ATTEMPTS = 3
 _GPU_WAIT_MINUTES = 15
 # Ray counts resources in steps of 1/10,000.
 _RESOURCE_STEPS = 10_000
+# Ray counts Intel's GPUs and Apple's chips as `GPU` too, and names their type in a resource of the node.
+# AMD's are not listed, since PyTorch runs them as `cuda`.
+_NON_CUDA_RESOURCE = re.compile(r"accelerator_type:(Intel-GPU-.*|Apple-.*|M\d(-\w+)?)")
 
 
 class RayExecutor:
     """The `Executor` for a running Ray cluster, which it finds through `RAY_ADDRESS` or on this machine.
 
     Args:
-        device: `cpu`, `cuda`, or `auto` to use GPUs if the cluster has any.
+        device: `cpu`, `cuda`, or `auto` to use CUDA GPUs if the cluster has any.
 
     Attributes:
         main_device: The device on which the main process loads the model, which is always the CPU.
@@ -49,8 +53,10 @@ class RayExecutor:
         if device not in ("auto", "cpu", "cuda"):
             raise PibBenchError(f"With Ray the device is auto, cpu or cuda, not '{device}'.")
         _connect()
-        self._node_resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        self._gpu_count = int(sum(node.get("GPU", 0) for node in self._node_resources))
+        self._node_resources = _node_resources()
+        self._non_cuda_gpus = _count_non_cuda_gpus(self._node_resources)
+        all_gpus = int(sum(node.get("GPU", 0) for node in self._node_resources))
+        self._gpu_count = all_gpus - self._non_cuda_gpus.total()
         self.main_device = torch.device("cpu")
         self.device_type = device
         if device == "auto":
@@ -97,7 +103,7 @@ class RayExecutor:
         finally:
             pool.shut_down()
 
-    def _worker_resources(self, backbone: Backbone, workers: int) -> dict[str, float]:
+    def _worker_resources(self, backbone: Backbone, workers: int) -> dict[str, Any]:
         """Return the GPU fraction or the memory that Ray must reserve for each worker, besides its core.
 
         An autoscaler chooses which nodes to add from these requests. On CPUs, no memory is reserved if the
@@ -107,13 +113,33 @@ class RayExecutor:
             workers_per_gpu = 1
             if self._gpu_count:
                 workers_per_gpu = min(RUNS_PER_GPU, math.ceil(workers / self._gpu_count))
-            return {"num_gpus": (_RESOURCE_STEPS // workers_per_gpu) / _RESOURCE_STEPS}
+            request: dict[str, Any] = {"num_gpus": (_RESOURCE_STEPS // workers_per_gpu) / _RESOURCE_STEPS}
+            if self._non_cuda_gpus:
+                excluded = ",".join(sorted(self._non_cuda_gpus))
+                request["label_selector"] = {"ray.io/accelerator-type": f"!in({excluded})"}
+            return request
         if not self._max_workers:
             return {}
         # Reserving memory keeps a growing pool off a node that has spare cores but no spare memory.
         needed_bytes = worker_bytes(backbone)
         node_bytes = [node.get("memory", 0) for node in self._node_resources if node.get("CPU")]
         return {"memory": int(min(needed_bytes, max(node_bytes, default=needed_bytes)))}
+
+
+def _node_resources() -> list[dict[str, float]]:
+    """Return the resources of each node that is alive."""
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def _count_non_cuda_gpus(nodes: Iterable[dict[str, float]]) -> Counter[str]:
+    """Count the nodes' GPUs that cannot run CUDA, by Ray's name for their type."""
+    counts: Counter[str] = Counter()
+    for resources in nodes:
+        for name in resources:
+            match = _NON_CUDA_RESOURCE.fullmatch(name)
+            if match:
+                counts[match[1]] += int(resources.get("GPU", 0))
+    return counts
 
 
 def _connect() -> None:
@@ -187,10 +213,12 @@ class _WorkerPool:
 
     def wait_for_gpu(self) -> None:
         """Wait for an autoscaler to add a GPU node, and raise `PibBenchError` if none joins in time."""
-        _log.warning("The Ray cluster has no GPU. Waiting %d minutes for it to add one.", _GPU_WAIT_MINUTES)
+        _log.warning("The Ray cluster has no CUDA GPU. Waiting %d minutes for one.", _GPU_WAIT_MINUTES)
         ray.wait(list(self._busy), timeout=60 * _GPU_WAIT_MINUTES)
-        if not ray.cluster_resources().get("GPU"):
-            raise PibBenchError(f"The Ray cluster has no GPU, and added none in {_GPU_WAIT_MINUTES} minutes.")
+        if ray.cluster_resources().get("GPU", 0) <= _count_non_cuda_gpus(_node_resources()).total():
+            raise PibBenchError(
+                f"For CUDA, the Ray cluster has no GPU, and added none in {_GPU_WAIT_MINUTES} minutes."
+            )
 
     def run(self, work_items: Iterable[Work[T] | None]) -> Iterator[T]:
         """Run the work items and yield their results as they finish.

@@ -34,6 +34,8 @@ _CLASS_BY_TASK_TYPE = {
 }
 # The output layer of a classification head, which has one row for each label.
 _HEAD_WEIGHT_NAME = re.compile(r"\.(classifier|score|classification_head)(\.out_proj)?\.weight$")
+# The standard deviation of the random values that stand in for missing weights while an adapter is merged.
+_STAND_IN_STD = 0.1
 
 
 def require_peft(feature: str = "LoRA") -> None:
@@ -122,9 +124,15 @@ def save_merged(files: CheckpointFiles, config: Any, folder: Path) -> None:
             f"{len(mismatched)} of its weights do not fit {files.base.name}, such as {mismatched[0]}."
         )
 
+    # With NaN in them, the outputs could not show whether merging changes the model.
+    missing_weights = {weight for weight in adapted_model.parameters() if weight.isnan().all()}
+    for weight in missing_weights:
+        nn.init.normal_(weight, std=_STAND_IN_STD, generator=torch.Generator().manual_seed(0))
     merged = merge_adapters(adapted_model)
     loaded_weights = {
-        name: tensor for name, tensor in merged.state_dict().items() if not tensor.isnan().all()
+        name: tensor.detach()
+        for name, tensor in merged.state_dict(keep_vars=True).items()
+        if tensor not in missing_weights
     }
     save_without_generation_config(merged, folder, state_dict=loaded_weights)
 
@@ -191,7 +199,13 @@ def save_without_generation_config(model: Any, folder: Path, **options: Any) -> 
     """
     if model.can_generate():
         model.generation_config = transformers.GenerationConfig()
-    model.save_pretrained(folder, **options)
+    # Transformers loads `output_attentions` with any kind of attention, but saves it only with "eager".
+    implementation = model.config._attn_implementation
+    model.config._attn_implementation = "eager"
+    try:
+        model.save_pretrained(folder, **options)
+    finally:
+        model.config._attn_implementation = implementation
 
 
 def _load_base_model(

@@ -15,7 +15,8 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoTokenizer
+from transformers.modeling_utils import load_state_dict
 from transformers.utils import logging as transformers_logging
 
 from pib_bench._util.hashing import digest
@@ -44,6 +45,7 @@ class Checkpoint:
         missing_weights: The names of the model's weights that the files lack, and that are therefore random.
             It is empty under `random_init`, which reads no weights.
         unused_weights: The names of the weights in the files that the model has no place for.
+        weight_files: The files that the weights were read from. It is empty if an adapter was merged.
     """
 
     model: Any
@@ -51,6 +53,18 @@ class Checkpoint:
     revision: str | None
     missing_weights: frozenset[str]
     unused_weights: frozenset[str] = frozenset()
+    weight_files: tuple[Path, ...] = ()
+
+    def unused_weight_shapes(self) -> dict[str, torch.Size]:
+        """Read the shape of each unused tensor from the files, by its name."""
+        shapes = {}
+        for path in self.weight_files:
+            if not self.unused_weights or path.suffix == ".json":
+                continue
+            for name, value in load_state_dict(str(path), map_location="meta", weights_only=True).items():
+                if name in self.unused_weights and isinstance(value, torch.Tensor):
+                    shapes[name] = value.shape
+        return shapes
 
 
 def open_checkpoint(
@@ -87,12 +101,14 @@ def open_checkpoint(
                 config = _load_config(spec, folder)
 
         model_class = head_class(config) if head_class else AutoModel
-        if not spec.random_init:
-            files.weight_files()
+        weight_files = () if spec.random_init else tuple(files.weight_files())
         torch.default_generator.manual_seed(_RANDOM_INIT_SEED)
         with explain_load_errors(spec.name, "weights"):
             model, missing_weights, unused_weights = _load_model(model_class, spec, folder, config)
-    return Checkpoint(model.eval(), tokenizer, files.requested.commit, missing_weights, unused_weights)
+    if merges_adapter:
+        weight_files = ()
+    commit = files.requested.commit
+    return Checkpoint(model.eval(), tokenizer, commit, missing_weights, unused_weights, weight_files)
 
 
 def _load_config(spec: ModelSpec, folder: Path) -> Any:
@@ -106,8 +122,12 @@ def _load_config(spec: ModelSpec, folder: Path) -> Any:
 
 def _require_usable_model(spec: ModelSpec, config: Any, device: torch.device) -> None:
     """Raise an error for a model that does not take text or is too large, before its weights download."""
+    model_class: Any = AutoModel
+    custom_classes = getattr(config, "auto_map", {})
+    if "AutoModel" not in custom_classes and "AutoModelForSequenceClassification" in custom_classes:
+        model_class = AutoModelForSequenceClassification
     with explain_load_errors(spec.name, "configuration"), torch.device("meta"):
-        empty_model = AutoModel.from_config(deepcopy(config), trust_remote_code=spec.trust_remote_code)
+        empty_model = model_class.from_config(deepcopy(config), trust_remote_code=spec.trust_remote_code)
     if empty_model.main_input_name != "input_ids":
         raise PibBenchError(
             f"{spec.name} is not a text model: {config.model_type} reads {empty_model.main_input_name}."
@@ -150,6 +170,9 @@ def _load_model(
     model, report = model_class.from_pretrained(
         folder, config=config, weights_only=True, use_kernels=False, output_loading_info=True, **options
     )
+    # A pickle keeps a weight's strides. Fused AdamW ignores them, and so would corrupt a sliced weight.
+    for weight in model.parameters():
+        weight.data = weight.data.contiguous()
     return model, frozenset(report["missing_keys"]), frozenset(report["unexpected_keys"])
 
 

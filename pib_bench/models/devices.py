@@ -1,7 +1,8 @@
-"""Choose the device and precision to run on, and set PyTorch's thread count and attention kernels."""
+"""Choose the device and precision to run on, and set PyTorch's thread count and GPU kernels."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -94,6 +95,32 @@ def without_cudnn_attention(device: torch.device) -> AbstractContextManager[obje
     cuDNN builds that kernel again for each input shape, and batches here keep changing shape. Only the
     forward pass needs the context, because the backward pass uses the same backend.
     """
-    if device.type != "cuda":
+    if device.type == "cpu":
         return nullcontext()
     return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
+
+
+@contextmanager
+def without_tf32(device: torch.device) -> Iterator[None]:
+    """Make cuDNN run recurrent and convolutional layers in true float32, during a `with` block.
+
+    By default it rounds their operands to TF32, which keeps 10 bits of the mantissa's 23. The backward pass
+    reads the setting again, so it needs the context too.
+    """
+    if device.type == "cpu":
+        yield
+        return
+    cudnn: Any = torch.backends.cudnn
+    previous = (cudnn.rnn.fp32_precision, cudnn.conv.fp32_precision)
+    cudnn.rnn.fp32_precision = cudnn.conv.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        cudnn.rnn.fp32_precision, cudnn.conv.fp32_precision = previous
+
+
+@contextmanager
+def forward_kernels(device: torch.device) -> Iterator[None]:
+    """Choose the GPU kernels for the forward passes in a `with` block: no cuDNN attention, and no TF32."""
+    with without_cudnn_attention(device), without_tf32(device):
+        yield

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from pib_bench.errors import PibBenchError, summarize_error
 from pib_bench.models.backbone import Tokens, pad_batch, to_device
 from pib_bench.models.bfloat16 import bfloat16_autocast, has_native_bfloat16
-from pib_bench.models.devices import without_cudnn_attention
+from pib_bench.models.devices import forward_kernels
 from pib_bench.models.memory import is_out_of_memory
 from pib_bench.models.output_checks import RESHAPE_TOLERANCE, tensors_close
 from pib_bench.models.packing import (
@@ -83,6 +83,10 @@ class TokenEncoder(nn.Module):
         if self.packing and len(ids) > 1 and ids.shape[1] <= self.packing.width:
             layout = cheapest_layout(mask.sum(dim=1).tolist(), self.packing.width)
             return self.forward_packed(ids, mask, layout, self.packing)
+        return self.forward_padded(ids, mask)
+
+    def forward_padded(self, ids: Tensor, mask: Tensor) -> Tensor:
+        """Run the model on a padded batch as it is, without packing."""
         return self._run_model(input_ids=ids, attention_mask=mask, **self._token_type_inputs(ids))
 
     def forward_packed(self, ids: Tensor, mask: Tensor, layout: Layout, packing: PackingConfig) -> Tensor:
@@ -106,7 +110,7 @@ class TokenEncoder(nn.Module):
         """Return the hidden states after the embeddings and after each layer, without packing or autocast."""
         inputs = {"input_ids": ids, "attention_mask": mask, **self._token_type_inputs(ids)}
         inputs = {name: to_device(tensor, self.device) for name, tensor in inputs.items()}
-        with without_cudnn_attention(self.device):
+        with forward_kernels(self.device):
             output = self.model(**inputs, **self._forward_options, output_hidden_states=True)
         return list(output.hidden_states or ())
 
@@ -118,7 +122,7 @@ class TokenEncoder(nn.Module):
     def _run_model(self, **inputs: Tensor) -> Tensor:
         inputs = {name: to_device(tensor, self.device) for name, tensor in inputs.items()}
         precision = bfloat16_autocast(self.device) if self.mixed_precision else nullcontext()
-        with precision, without_cudnn_attention(self.device):
+        with precision, forward_kernels(self.device):
             try:
                 states: Tensor = self.model(**inputs, **self._forward_options)[0]
             except (RuntimeError, ValueError) as error:

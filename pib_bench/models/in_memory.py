@@ -97,8 +97,11 @@ def _save_tokenizer(tokenizer: Any, folder: Path, trust_remote_code: bool) -> No
     """Save a tokenizer, and raise `ValueError` if it tokenizes a sample differently once reloaded."""
     # A deep copy would round the scores of a Unigram vocabulary, and so change the model's hash.
     shallow_copy = copy(tokenizer)
-    # `save_pretrained` misses a truncation side that was set after loading.
-    shallow_copy.init_kwargs = tokenizer.init_kwargs | {"truncation_side": tokenizer.truncation_side}
+    # `save_pretrained` misses these settings if they were changed after loading.
+    settings = {"truncation_side": tokenizer.truncation_side, "padding_side": tokenizer.padding_side}
+    if tokenizer.split_special_tokens:
+        settings["split_special_tokens"] = True
+    shallow_copy.init_kwargs = tokenizer.init_kwargs | settings
     shallow_copy.save_pretrained(folder)
     reloaded = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
     # Calling the user's own tokenizer would reset its truncation and padding settings.

@@ -21,7 +21,7 @@ from torch import Tensor
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import SAMPLE_TEXT, ModelSpec, common_prefix_length
 from pib_bench.models.checkpoint import open_checkpoint
-from pib_bench.models.devices import without_cudnn_attention
+from pib_bench.models.devices import forward_kernels
 from pib_bench.models.output_checks import is_causal
 from pib_bench.models.tokenization import TextTokenizer
 from pib_bench.results.entry import LSTM_NAME
@@ -121,7 +121,7 @@ class LanguageModel:
         id_list, position_list = self.encode(text)
         ids = torch.tensor(id_list, device=self._device)
         positions = torch.tensor(position_list, device=self._device)
-        with without_cudnn_attention(self._device):
+        with forward_kernels(self._device):
             if self._objective == "causal":
                 logits = self._model(input_ids=ids[None]).logits
                 return _sum_logprobs(logits[0, :-1], ids[1:])
@@ -384,7 +384,7 @@ class GapFiller(LanguageModel):
                 inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
                 if decoder_length:
                     inputs["decoder_input_ids"] = ids.new_tensor([row.decoder_ids for row in batch])
-                with without_cudnn_attention(self._device):
+                with forward_kernels(self._device):
                     logits = self._model(**inputs).logits.cpu()
                 yield from zip(batch, logits, strict=True)
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from pib_bench._util.hashing import digest
 from pib_bench.models.backbone import ModelSpec, TokenEmbeddings, Tokens, to_device
+from pib_bench.models.devices import without_tf32
 from pib_bench.models.word_vectors import locate_vectors, read_vectors
 from pib_bench.results.entry import LSTM_NAME, ModelInfo
 from pib_bench.results.partitions import PAIR_SEPARATOR
@@ -56,7 +57,8 @@ class _LstmEncoder(nn.Module):
         """Return each token's embedding, and each token's hidden state after the LSTM."""
         rows = torch.searchsorted(self.vocabulary, to_device(ids, self.vocabulary.device).contiguous())
         embedded = self.embedding(rows)
-        hidden_states, _ = self.lstm(embedded)
+        with without_tf32(embedded.device):
+            hidden_states, _ = self.lstm(embedded)
         return [embedded, hidden_states]
 
 

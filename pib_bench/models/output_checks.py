@@ -1,10 +1,12 @@
 """Compare a model's outputs, to check that merging, copying, moving or speeding it up did not change it."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pib_bench.errors import PibBenchError, option_name
 
@@ -20,6 +22,7 @@ _CAUSAL_TOLERANCE = 1e-4
 
 # Two lengths, because some kernels are used only for short sequences.
 _SAMPLE_LENGTHS = (6, 24)
+_DIGITS = re.compile(r"\d+")
 
 
 def tensors_close(actual: Tensor, expected: Tensor, tolerance: float = 1e-5) -> bool:
@@ -32,15 +35,32 @@ def outputs_match(
 ) -> bool:
     """Return whether each output has the expected shape, and a relative L2 error of at most `tolerance`.
 
-    If the norm of an expected output is below 1, the absolute error is used instead.
+    If the norm of an expected output is below 1, the absolute error is used instead. An infinity, such as
+    the logit of a forbidden token, matches only itself, and NaN matches nothing.
     """
     for output, reference in zip(actual, expected, strict=True):
         if output.shape != reference.shape:
             return False
+        error = torch.where(output == reference, 0, output - reference).norm()
+        scale = torch.where(reference.isfinite(), reference, 0).norm().clamp_min(1)
         # Written with `not`, so that NaN fails.
-        if not (output - reference).norm() <= tolerance * reference.norm().clamp_min(1):
+        if not error <= tolerance * scale:
             return False
     return True
+
+
+@contextmanager
+def using_settings(model: Any, **settings: object) -> Iterator[None]:
+    """Change some settings of a Transformers model's configuration, for the duration of a `with` block."""
+    configs = (model.config, model.config.get_text_config())
+    previous = [(config, name, getattr(config, name, None)) for config in configs for name in settings]
+    for config, name, _ in previous:
+        setattr(config, name, settings[name])
+    try:
+        yield
+    finally:
+        for config, name, value in previous:
+            setattr(config, name, value)
 
 
 @torch.no_grad()
@@ -54,8 +74,7 @@ def sample_outputs(model: Any, device: torch.device | None = None) -> list[Tenso
         device: Where to put the inputs. By default, on the model's device.
 
     Returns:
-        The model's first output for each sequence, such as its logits, in float32 on the CPU. NaN is
-        replaced by 0, and an infinity by the nearest finite number.
+        The model's first output for each sequence, such as its logits, in float32 on the CPU.
     """
     config = model.config.get_text_config()
     training_modes = {module: module.training for module in model.modules()}
@@ -67,7 +86,8 @@ def sample_outputs(model: Any, device: torch.device | None = None) -> list[Tenso
             inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
             if getattr(model.config, "is_encoder_decoder", False):
                 inputs["decoder_input_ids"] = ids
-            outputs.append(_first_output(model(**inputs)).float().cpu().nan_to_num())
+            with using_settings(model, return_dict=True):
+                outputs.append(_first_output(model(**inputs)).float().cpu())
     finally:
         for module, training in training_modes.items():
             module.training = training
@@ -131,3 +151,35 @@ def is_causal(forward: Callable[[Tensor], Tensor], ids: Tensor) -> bool:
     changed_ids = torch.cat([ids[:, :middle], ids[:, : length - middle]], dim=1)
     difference = forward(changed_ids) - forward(ids)
     return bool(difference[:, :middle].norm() <= _CAUSAL_TOLERANCE * difference[:, middle:].norm())
+
+
+def find_used_parameters(model: nn.Module, output: Tensor) -> dict[str, nn.Parameter]:
+    """Return the parameters that an output with an autograd graph depends on, by name."""
+    parameters = dict(model.named_parameters())
+    ids_in_graph = _parameter_ids_in_graph(output)
+    # One sentence reaches only a few experts in a mixture of experts. So a parameter also counts if its
+    # name differs only in digits from one in the graph.
+    name_patterns = {
+        _DIGITS.sub("", name) for name, parameter in parameters.items() if id(parameter) in ids_in_graph
+    }
+    # A frozen parameter never appears in the graph, so it is assumed to be used.
+    return {
+        name: parameter
+        for name, parameter in parameters.items()
+        if _DIGITS.sub("", name) in name_patterns or not parameter.requires_grad
+    }
+
+
+def _parameter_ids_in_graph(output: Tensor) -> set[int]:
+    """Return the `id()` of each parameter that an output depends on, by walking its autograd graph.
+
+    A backward pass would show the same, but its gradients would double a large model's memory.
+    """
+    visited: set[Any] = set()
+    stack: list[Any] = [output.grad_fn]
+    while stack:
+        node = stack.pop()
+        if node is not None and node not in visited:
+            visited.add(node)
+            stack += [parent for parent, _ in node.next_functions]
+    return {id(node.variable) for node in visited if hasattr(node, "variable")}

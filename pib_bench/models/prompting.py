@@ -18,7 +18,7 @@ from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import SAMPLE_TEXT, ModelSpec, Tokens
 from pib_bench.models.bfloat16 import precision_context
 from pib_bench.models.checkpoint import fingerprint
-from pib_bench.models.devices import without_cudnn_attention
+from pib_bench.models.devices import forward_kernels
 from pib_bench.models.fast_layers import speed_up_layers
 from pib_bench.models.language_model import LanguageModel
 from pib_bench.models.memory import FROZEN_BYTES_PER_PARAMETER
@@ -121,7 +121,7 @@ class PromptedModel(LanguageModel):
         """
         ids = torch.tensor([tokens], device=self.device)
         cache_input = {self._cache_argument: cache} if use_cache else {}
-        with without_cudnn_attention(self.device), precision_context(self._precision, self.device):
+        with forward_kernels(self.device), precision_context(self._precision, self.device):
             output = self._model(input_ids=ids, use_cache=use_cache, **cache_input, **self._forward_options)
         label_logits = output.logits[0, -1, self.labels].float().cpu()
         new_cache = output[self._cache_argument] if use_cache else None

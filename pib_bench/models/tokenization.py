@@ -121,17 +121,27 @@ def _max_sequence_length(checkpoint: Checkpoint) -> int:
     """Return the most tokens that both the tokenizer and the model's position embeddings allow."""
     limit = int(checkpoint.tokenizer.model_max_length)
     config = checkpoint.model.config
-    positions = getattr(config, "max_position_embeddings", None)
-    if not positions:
-        positions = getattr(config.get_text_config(), "max_position_embeddings", None)
-    if isinstance(positions, int) and 0 < positions < limit:
+    positions = declared_positions(config)
+    if positions and positions < limit:
         # Two positions are held back for models that do not count from 0.
         limit = positions - 2
     if "lsh" in getattr(config, "attn_layers", ()):
         # Beyond one chunk, Reformer's attention hashes at random, so its outputs would not be repeatable.
         limit = min(limit, config.lsh_attn_chunk_length)
-    for path, module in encoder_of(checkpoint.model).named_modules():
-        # RoBERTa and related models count positions from the pad id plus one, whatever their tokenizer says.
+    return limit_to_position_table(checkpoint.model, limit)
+
+
+def declared_positions(config: Any) -> int | None:
+    """Return the number of positions that a model's configuration declares, or None if it sets no limit."""
+    positions = getattr(config, "max_position_embeddings", None)
+    if not positions:
+        positions = getattr(config.get_text_config(), "max_position_embeddings", None)
+    return positions if isinstance(positions, int) and positions > 0 else None
+
+
+def limit_to_position_table(model: Any, limit: int) -> int:
+    """Lower a limit on tokens for RoBERTa and its relatives, which count positions from the pad id plus 1."""
+    for path, module in encoder_of(model).named_modules():
         if (
             path.endswith("embeddings.position_embeddings")
             and getattr(module, "padding_idx", None) is not None

@@ -7,7 +7,6 @@ check stays off for that model. bfloat16 is checked only if the spec sets `may_u
 replacements of `fast_layers` are not checked here.
 """
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,12 +23,13 @@ from pib_bench.models.memory import bfloat16_copy_bytes, training_bytes
 from pib_bench.models.output_checks import (
     BFLOAT16_TOLERANCE,
     RESHAPE_TOLERANCE,
+    find_used_parameters,
     is_causal,
     move_and_verify,
     outputs_match,
     tensors_close,
 )
-from pib_bench.models.packing import MAX_PACKED_WIDTH
+from pib_bench.models.packing import MAX_PACKED_WIDTH, Layout
 from pib_bench.models.tokenization import TextTokenizer
 from pib_bench.results.entry import LORA_RANK, ModelInfo
 from pib_bench.results.partitions import PAIR_SEPARATOR
@@ -37,7 +37,6 @@ from pib_bench.results.protocol import ModelKind
 
 # A device is also checked at this length, because some kernels are used only for short sequences.
 _SHORT_SEQUENCE_LENGTH = 6
-_DIGITS = re.compile(r"\d+")
 
 
 class TransformerBackbone:
@@ -79,7 +78,7 @@ class TransformerBackbone:
         self._sample_ids = torch.tensor(self.tokenize([SAMPLE_TEXT]))
         sample_states = self._encode_sample_with_graph()
         self.width = sample_states.shape[-1]
-        used_parameters = self._find_used_parameters(sample_states)
+        used_parameters = find_used_parameters(self._encoder, sample_states)
         self._require_loaded_from_checkpoint(used_parameters, checkpoint)
         if not spec.random_init:
             self._require_context(sample_states)
@@ -203,22 +202,6 @@ class TransformerBackbone:
             raise PibBenchError(f"{self._name} does not give one state for each token.")
         return states
 
-    def _find_used_parameters(self, sample_states: Tensor) -> dict[str, nn.Parameter]:
-        """Return the parameters that the hidden states depend on, by name. A pooler's are not among them."""
-        parameters = dict(self._encoder.named_parameters())
-        ids_in_graph = _parameter_ids_in_graph(sample_states)
-        # One sentence reaches only a few experts in a mixture of experts. So a parameter also counts if its
-        # name differs only in digits from one in the graph.
-        name_patterns = {
-            _DIGITS.sub("", name) for name, parameter in parameters.items() if id(parameter) in ids_in_graph
-        }
-        # A frozen parameter never appears in the graph, so it is assumed to be used.
-        return {
-            name: parameter
-            for name, parameter in parameters.items()
-            if _DIGITS.sub("", name) in name_patterns or not parameter.requires_grad
-        }
-
     def _require_loaded_from_checkpoint(
         self, parameters: dict[str, nn.Parameter], checkpoint: Checkpoint
     ) -> None:
@@ -307,11 +290,27 @@ class TransformerBackbone:
             self._encoder.to(self.device)
             self._encoder.device = self.device
 
-        def outputs() -> list[Tensor]:
-            short_ids = self._sample_ids[:, -_SHORT_SEQUENCE_LENGTH:]
-            return [self._encode(self._sample_ids), self._encode(short_ids)]
+        move_and_verify(self._name, self.device, move, self._encode_in_every_way)
 
-        move_and_verify(self._name, self.device, move, outputs)
+    def _encode_in_every_way(self) -> list[Tensor]:
+        """Encode a long and a short sentence in each way that training will: alone, padded and packed.
+
+        A device may choose another attention kernel for each kind of mask.
+        """
+        encoder = self._encoder
+        short_ids = self._sample_ids[:, -_SHORT_SEQUENCE_LENGTH:]
+        states = [self._encode(self._sample_ids), self._encode(short_ids)]
+        sample, short_sample = self._sample_ids[0].tolist(), short_ids[0].tolist()
+        ids, mask = pad_batch([sample, short_sample], self.pad_id)
+        batches = []
+        if self.pads_safely:
+            batches.append(encoder.forward_padded(ids, mask))
+        if encoder.packing:
+            one_row = Layout(1, len(sample) + len(short_sample), [0, len(sample)])
+            batches.append(encoder.forward_packed(ids, mask, one_row, encoder.packing))
+        for batch in batches:
+            states += [batch[0], batch[1, : len(short_sample)]]
+        return states
 
     def _copy_initial_values(self, spec: ModelSpec, embeddings: Tensor | None) -> list[tuple[Tensor, Tensor]]:
         """Pair each tensor that a run can change with a copy of it, from which `start` restores it.
@@ -357,18 +356,3 @@ def _has_classification_head(config: Any) -> bool:
     """Return whether a checkpoint was saved as a sequence classifier with at least two labels."""
     is_classifier = any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
     return is_classifier and bool(config.num_labels > 1)
-
-
-def _parameter_ids_in_graph(output: Tensor) -> set[int]:
-    """Return the `id()` of each parameter that an output depends on, by walking its autograd graph.
-
-    A backward pass would show the same, but its gradients would double a large model's memory.
-    """
-    visited: set[Any] = set()
-    stack: list[Any] = [output.grad_fn]
-    while stack:
-        node = stack.pop()
-        if node is not None and node not in visited:
-            visited.add(node)
-            stack += [parent for parent, _ in node.next_functions]
-    return {id(node.variable) for node in visited if hasattr(node, "variable")}

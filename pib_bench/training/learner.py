@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.models.backbone import Backbone, Tokens, to_device
 from pib_bench.models.classifier import Classifier
+from pib_bench.models.devices import without_tf32
 from pib_bench.models.memory import is_out_of_memory
 from pib_bench.results.protocol import Recipe
 from pib_bench.training.micro_batches import MAX_MICRO_BATCH_TOKENS, make_micro_batches, map_micro_batches
@@ -334,11 +335,12 @@ def retry_on_out_of_memory(train: Callable[[Setup], T], setup: Setup) -> T:
     Raises:
         PibBenchError: Even one row at a time does not fit in memory.
     """
+    device = setup.backbone.device
     while True:
         setup.usage.trained_rows = 0
         setup.usage.scored_rows = 0
         try:
-            with preserve_random_state(setup.backbone.device), torch.enable_grad():
+            with preserve_random_state(device), without_tf32(device), torch.enable_grad():
                 return train(setup)
         except RuntimeError as error:
             if not is_out_of_memory(error):

@@ -106,8 +106,11 @@ class Optimizer:
             weight.copy_(state[f"{index}.weight"])
             for name in ("step", "exp_avg", "exp_avg_sq"):
                 saved = state.get(f"{index}.{name}")
-                if saved is not None:
-                    self._adamw.state[weight][name] = saved.to(weight.device, copy=True)
+                if saved is None:
+                    continue
+                # The fused kernel walks a weight and its moments in memory order, so they need equal strides.
+                restored = torch.empty_like(saved if name == "step" else weight, device=weight.device)
+                self._adamw.state[weight][name] = restored.copy_(saved)
 
     def _take_copy_gradients(self) -> dict[Tensor, _CopyGradient]:
         """Remove the gradients from the bfloat16 copies, and return those that `_step_in_blocks` can apply.

@@ -35,12 +35,12 @@ def make_tokenizer():
 
 def test_a_custom_head_is_refused():
     model = OwnHead(tiny_config("bert"))
-    with pytest.raises(PibBenchError, match="class of your own, OwnHead"):
+    with pytest.raises(PibBenchError, match="your class OwnHead"):
         run_check(model, tokenizer=make_tokenizer())
     model = tf.BertForSequenceClassification(tiny_config("bert"))
     model.hidden = torch.nn.Linear(32, 32)
     model.save_pretrained("model")
-    with pytest.raises(PibBenchError, match=r"usual head lacks, such as hidden\.bias"):
+    with pytest.raises(PibBenchError, match=r"usual head lacks, hidden\.weight"):
         run_check(save_tokenizer("model"))
 
 
@@ -134,5 +134,5 @@ def test_a_classifier_whose_adapter_transformers_loaded_keeps_its_trained_head(b
     torch.nn.init.normal_(base.classifier.modules_to_save["default"].weight)
     adapted.save_pretrained("adapter")
     model = tf.AutoModelForSequenceClassification.from_pretrained("adapter")
-    loaded = TrainedClassifier(model, LOADING | {"tokenizer": make_tokenizer()})._model
+    loaded = TrainedClassifier(model, LOADING | {"tokenizer": make_tokenizer()}).model
     torch.testing.assert_close(loaded(IDS).logits, adapted(IDS).logits, atol=1e-4, rtol=1e-4)

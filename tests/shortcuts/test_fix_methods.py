@@ -190,14 +190,14 @@ def test_a_stopped_run_resumes_to_the_same_weights_and_leaves_the_cache_empty(be
     whole, weights = fix(bert, **options), Path("out/model.safetensors").read_bytes()
     passes, stops = [], {2, whole.settings.passes + 3}
 
-    def one_pass(self, method, number, *rest, real=Training._pass):
+    def train_epoch(self, method, number, *rest, real=Training._train_epoch):
         if len(passes) + 1 in stops:
             stops.remove(len(passes) + 1)
             raise KeyboardInterrupt
         passes.append((method, number))
         real(self, method, number, *rest)
 
-    monkeypatch.setattr(Training, "_pass", one_pass)
+    monkeypatch.setattr(Training, "_train_epoch", train_epoch)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             fix(bert, **options)

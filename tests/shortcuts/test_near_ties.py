@@ -44,4 +44,4 @@ def test_a_classifier_in_bfloat16_answers_as_pipeline_does(architecture, tmp_pat
     keywords = {"device": "cpu", "revision": None, "trust_remote_code": False}
     ours = classifier.TrainedClassifier(tmp_path / "model", keywords)
     assert [ours.labels[output] for output in ours.predict([[text] for text in texts])] == expected
-    assert any(copy._copy is not None for _, copy in fast_layers.bfloat16_copies(ours._model))
+    assert any(copy._copy is not None for _, copy in fast_layers.bfloat16_copies(ours.model))

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-# Returns the logits of the rows with these numbers.
+# Returns the logits of the rows with these indices.
 Scorer = Callable[[Sequence[int]], Tensor]
-_SAMPLE = 16
-_SAFETY = 4
+_SAMPLE_ROWS = 16
+_SAFETY_FACTOR = 4
 
 
 def settled_answers(rough: Tensor, exact: Scorer) -> list[int]:
@@ -25,14 +25,17 @@ def settled_answers(rough: Tensor, exact: Scorer) -> list[int]:
     """
     logits = rough.clone()
     best, second = rough.topk(2, dim=1).values.T
-    leads = (best - second).nan_to_num(nan=0, posinf=0)
-    order = leads.argsort()
-    doubtful = torch.zeros(len(rough), dtype=torch.bool)
-    doubtful[order[:_SAMPLE]] = doubtful[order[:: max(1, len(order) // _SAMPLE)]] = True
-    settled = torch.zeros_like(doubtful)
-    while rows := (doubtful & ~settled).nonzero().flatten().tolist():
-        logits[rows], settled[rows] = exact(rows), True
+    margins = (best - second).nan_to_num(nan=0, posinf=0)
+    by_margin = margins.argsort()
+    is_pending = torch.zeros(len(rough), dtype=torch.bool)
+    is_pending[by_margin[:_SAMPLE_ROWS]] = True
+    is_pending[by_margin[:: max(1, len(rough) // _SAMPLE_ROWS)]] = True
+    is_exact = torch.zeros_like(is_pending)
+    while is_pending.any():
+        rows = is_pending.nonzero().flatten().tolist()
+        logits[rows] = exact(rows)
+        is_exact[rows] = True
         errors = logits[rows] - rough[rows]
-        shift = (errors.amax(dim=1) - errors.amin(dim=1)).nan_to_num(nan=torch.inf).max()
-        doubtful |= leads <= _SAFETY * shift
+        margin_error = (errors.amax(dim=1) - errors.amin(dim=1)).nan_to_num(nan=torch.inf).max()
+        is_pending = (margins <= _SAFETY_FACTOR * margin_error) & ~is_exact
     return logits.argmax(dim=1).tolist()

@@ -12,22 +12,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
-from pib_bench._util.files import write_text
+from pib_bench._util.files import user_path, write_text
 from pib_bench._util.formatting import pluralize
 from pib_bench.config import FixOptions
 from pib_bench.data.positive_label import ShortcutLabels
 from pib_bench.data.source import Source
 from pib_bench.errors import PibBenchError, option_name, summarize_error
-from pib_bench.models.devices import choose_device, choose_precision
+from pib_bench.models.devices import choose_device, choose_precision, without_tf32
 from pib_bench.models.fast_layers import arithmetic_name
 from pib_bench.models.loading import model_name, resolve_model_spec
 from pib_bench.models.memory import is_out_of_memory
 from pib_bench.results.notes import Note, TableWarning, log_table_warnings, to_stored_notes
 from pib_bench.results.user_table import LabelNames
+from pib_bench.shortcuts.classifier import Texts
 from pib_bench.shortcuts.fix.checkpoints import Checkpoints
 from pib_bench.shortcuts.fix.figures import fix_figures
-from pib_bench.shortcuts.fix.folder import require_same_scores, writing_folder
+from pib_bench.shortcuts.fix.folder import require_same_scores, scratch_folder, writing_folder
 from pib_bench.shortcuts.fix.methods import Methods, Trained
 from pib_bench.shortcuts.fix.model import TrainableClassifier
 from pib_bench.shortcuts.fix.plan import make_plan, methods_for, training_key
@@ -38,11 +40,12 @@ from pib_bench.shortcuts.fix.table import FixTable, load_fix_table
 from pib_bench.shortcuts.fix.training import BATCH_SIZE
 from pib_bench.shortcuts.fix.unseen import unseen_by
 from pib_bench.shortcuts.fix.verdicts import methods_over_max_loss
-from pib_bench.shortcuts.named import Named
-from pib_bench.training.learner import DivergedError
+from pib_bench.training.learner import DivergedError, preserve_random_state
 
 _log = logging.getLogger(__name__)
+# How many rows verify the saved model, and how many the trial before training.
 _RELOADED_ROWS = 16
+_TRIAL_ROWS = 4
 
 
 class FixOutcome(NamedTuple):
@@ -119,15 +122,10 @@ class FixJob:
         """
         test, result = self.table.folds["test"], outcome.result
         with writing_folder(folder, overwrite) as scratch:
-            self.classifier.save(scratch)
-            # The sample starts at the longest row, so that it tests truncation too.
-            by_length = sorted(range(len(test)), key=lambda number: -len(test[number].text))
-            sample = by_length[:: math.ceil(len(test) / _RELOADED_ROWS)]
-            texts = [test[number].row.texts for number in sample]
-            logits = outcome.trained.test_logits[sample]
-            require_same_scores(
-                scratch, texts, logits, result.classes, self.classifier.spec.trust_remote_code
-            )
+            texts = [placed.row.texts for placed in test]
+            sample = _sample_by_length(texts, _RELOADED_ROWS)
+            sample_texts = [texts[index] for index in sample]
+            _save_and_verify(self.classifier, scratch, sample_texts, outcome.trained.test_logits[sample])
             write_text(scratch / RESULT_FILE, result.model_dump_json(indent=2) + "\n")
         outcome.checkpoints.clear(TRAINED)
 
@@ -153,7 +151,7 @@ class FixJob:
 def prepare_fix(
     model: object, source: Source, shortcuts: Sequence[Named], methods: list[Method], options: FixOptions
 ) -> Iterator[FixJob]:
-    """Load the table and the model, and plan the training.
+    """Load the table and the model, check that the model can be saved, and plan the training.
 
     Inside the context, an error that the model raises becomes a `PibBenchError`. On leaving the context,
     torch's random state is restored.
@@ -173,7 +171,7 @@ def prepare_fix(
 
     _log.info("Loading %s...", spec.name)
     with _training(spec.name, device):
-        classifier = TrainableClassifier(spec, device, table.names, seed, options["label_map"])
+        classifier = TrainableClassifier(spec, device, table.names, seed, options["label_map"], model)
         if classifier.may_know_rows:
             table = unseen_by(spec.name, table, train_rows, seed)
         candidates, method_notes = methods_for(table, methods)
@@ -194,8 +192,31 @@ def prepare_fix(
             precision=precision,
             max_loss=options["max_loss"],
         )
+        if options["output"] and not options["dry_run"]:
+            _try_saving(classifier, table, user_path(options["output"]))
         plan = make_plan(classifier, table, settings, schedule, candidates, notes)
         yield FixJob(classifier, table, settings, schedule, plan)
+
+
+def _try_saving(classifier: TrainableClassifier, table: FixTable, folder: Path) -> None:
+    """Save and reload the untrained model beside its output folder, so that a failure costs no training."""
+    _log.info("Checking that the model can be saved...")
+    texts = [placed.row.texts for placed in table.folds["train"]]
+    sample = [texts[index] for index in _sample_by_length(texts, _TRIAL_ROWS)]
+    with scratch_folder(folder) as scratch:
+        _save_and_verify(classifier, scratch, sample, classifier.read(sample).logits)
+
+
+def _save_and_verify(classifier: TrainableClassifier, folder: Path, rows: Texts, logits: Tensor) -> None:
+    """Save the model, and raise `PibBenchError` unless `pipeline` gives the rows these logits from there."""
+    classifier.save(folder)
+    require_same_scores(folder, rows, logits, classifier.labels, classifier.spec.trust_remote_code)
+
+
+def _sample_by_length(rows: Texts, count: int) -> list[int]:
+    """Return the indices of at most `count` rows of all lengths. The first is the longest, for truncation."""
+    by_length = sorted(range(len(rows)), key=lambda index: -sum(map(len, rows[index])))
+    return by_length[:: math.ceil(len(rows) / count)]
 
 
 def _warn_of_exceeded_max_loss(result: Fix) -> None:
@@ -211,18 +232,15 @@ def _warn_of_exceeded_max_loss(result: Fix) -> None:
 
 
 def _notes(table: FixTable, classifier: TrainableClassifier) -> Iterator[Note]:
-    """Yield notes on labels that the training split lacks, truncated texts, and how accuracy is weighted.
-
-    Raises:
-        PibBenchError: The table has text pairs, and the tokenizer puts no separator between the two texts.
-    """
+    """Yield notes on pairs without a separator, untrained labels, truncation and the weights of rows."""
     own, folds = table.own, table.folds
     added = classifier.tokenizer.num_special_tokens_to_add
     if own.source.text_columns == 2 and added(pair=True) <= added(pair=False):
-        raise PibBenchError(
-            f"The tokenizer of {classifier.spec.name} puts nothing between the two texts of a pair. "
-            "Join them in one column, with a sign of your own between them."
+        message = (
+            f"The tokenizer of {classifier.name} puts nothing between the two texts of a pair, so the model "
+            "reads them as one. To keep them apart, end each first text with a sign of your own."
         )
+        yield TableWarning(kind="model", message=message)
     if unseen := sorted(own.names.keys() - {placed.row.label for placed in folds["train"]}):
         message = (
             f"No row of your training split has {pluralize(len(unseen), 'label')}, such as "
@@ -239,9 +257,9 @@ def _notes(table: FixTable, classifier: TrainableClassifier) -> Iterator[Note]:
 
 @contextmanager
 def _training(name: str, device: torch.device) -> Iterator[None]:
-    """Restore torch's random state on exit, and turn the model's errors into `PibBenchError`."""
+    """Avoid TF32, restore torch's random state on exit, and turn model errors into `PibBenchError`."""
     try:
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        with preserve_random_state(device), without_tf32(device):
             yield
     except DivergedError as error:
         raise PibBenchError(

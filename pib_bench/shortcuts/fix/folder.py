@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from pib_bench._util.hashing import digest
 from pib_bench._util.lock import locked
 from pib_bench.errors import PibBenchError, option_name, summarize_error
 from pib_bench.models.checkpoint import explain_load_errors, quiet_transformers
+from pib_bench.models.output_checks import using_settings
+from pib_bench.shortcuts.classifier import Texts
 
 _CONFIGS = ("config.json", "adapter_config.json")
 # Left over from an earlier model, these would be loaded with the new one, or in its place.
@@ -73,11 +75,31 @@ def writing_folder(folder: Path, overwrite: bool) -> Iterator[Path]:
 
     If the complete model cannot be moved, it is kept under another name, which the `PibBenchError` gives.
     """
+    with scratch_folder(folder) as scratch:
+        new = scratch / "new"
+        new.mkdir()
+        yield new
+        try:
+            # Check the folder again, since another run may have written to it during training.
+            if free_folder(folder, overwrite).exists():
+                _swap_files(new, folder.resolve(), scratch / "old")
+            else:
+                new.rename(folder.resolve())
+        except (OSError, PibBenchError) as error:
+            kept = new.rename(scratch.with_name(f"fixed-{uuid.uuid4().hex[:8]}"))
+            cause = str(error)
+            if isinstance(error, OSError):
+                cause = f"Cannot write {folder}: {summarize_error(error)}."
+            raise PibBenchError(f"{cause} The trained model is in {kept}.") from error
+
+
+@contextmanager
+def scratch_folder(folder: Path) -> Iterator[Path]:
+    """Yield an empty temporary folder on the same disk as `folder`. A failed write is a `PibBenchError`."""
     target = folder.resolve()
     # A folder that exists stays, since it may be a mount or hold other files.
     name = _SCRATCH.replace("*", digest(target.name)[:16])
     scratch = (target if target.exists() else target.parent) / name
-    new, is_whole = scratch / "new", False
     try:
         scratch.parent.mkdir(parents=True, exist_ok=True)
         with locked(scratch):
@@ -85,24 +107,8 @@ def writing_folder(folder: Path, overwrite: bool) -> Iterator[Path]:
             for stale in (target.parent / name, *target.glob(_SCRATCH)):
                 shutil.rmtree(stale, ignore_errors=True)
             try:
-                new.mkdir(parents=True)
-                yield new
-                is_whole = True
-                # Check the folder again, since another run may have written to it during training.
-                if free_folder(folder, overwrite).exists():
-                    _swap_files(new, target, scratch / "old")
-                else:
-                    new.rename(target)
-            except (OSError, PibBenchError) as error:
-                if not is_whole:
-                    raise
-                kept = new.rename(scratch.with_name(f"fixed-{uuid.uuid4().hex[:8]}"))
-                cause = (
-                    f"Cannot write {folder}: {summarize_error(error)}."
-                    if isinstance(error, OSError)
-                    else error
-                )
-                raise PibBenchError(f"{cause} The trained model is in {kept}.") from error
+                scratch.mkdir()
+                yield scratch
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
     except (OSError, SafetensorError) as error:
@@ -135,7 +141,7 @@ def _swap_files(new: Path, folder: Path, old: Path) -> None:
 
 
 def require_same_scores(
-    folder: Path, rows: Sequence[tuple[str, ...]], logits: Tensor, classes: list[str], remote_code: bool
+    folder: Path, rows: Texts, logits: Tensor, classes: list[str], remote_code: bool
 ) -> None:
     """Load a saved model with `transformers.pipeline`, and check that it gives the same probabilities.
 
@@ -150,17 +156,21 @@ def require_same_scores(
         PibBenchError: The model does not load, or a probability differs by more than a small tolerance.
     """
     inputs = [dict(zip(("text", "text_pair"), texts, strict=False)) for texts in rows]
-    with quiet_transformers(), explain_load_errors("the trained model", "saved copy"):
+    with quiet_transformers(), explain_load_errors("the model", "saved copy"):
         classify = transformers.pipeline(
             "text-classification", str(folder), device="cpu", trust_remote_code=remote_code
         )
-        answers = [
-            {one["label"]: one["score"] for one in classify(row, top_k=None, truncation=True)}
-            for row in inputs
-        ]
-        scores = torch.tensor([[answer[name] for name in classes] for answer in answers])
-    if not (gap := float((scores - logits.softmax(dim=1)).abs().max())) <= _SCORE_TOLERANCE:
+        probabilities = []
+        # `pipeline` cannot read the tuple that a model returns if its configuration asks for one.
+        with using_settings(classify.model, return_dict=True):
+            for row in inputs:
+                answers = classify(row, top_k=None, truncation=True)
+                by_label = {answer["label"]: answer["score"] for answer in answers}
+                probabilities.append([by_label[name] for name in classes])
+    gap = float((torch.tensor(probabilities) - logits.softmax(dim=1)).abs().max())
+    # Written with `not`, so that NaN fails.
+    if not gap <= _SCORE_TOLERANCE:
         raise PibBenchError(
-            f"Once saved and loaded, the trained model's probabilities differ by up to {gap:.2g} from those "
+            f"Once saved and loaded, the model's probabilities differ by up to {gap:.2g} from those "
             "that were measured, so it was not kept. Try another model."
         )

@@ -66,24 +66,24 @@ class Trained(NamedTuple):
     trade: dict[float, list[int]]
 
 
-def choose(found: Mapping[Method, tuple[float | None, float | None]], least_accuracy: float) -> Method:
+def choose(scores: Mapping[Method, tuple[float | None, float | None]], least_accuracy: float) -> Method:
     """Select the method with the best worst-group accuracy among those with enough overall accuracy.
 
     If no method has enough, the one that comes closest is selected.
 
     Args:
-        found: Each method's expected worst-group accuracy and overall accuracy on the validation split. The
+        scores: Each method's expected worst-group accuracy and overall accuracy on the validation split. The
             first is None if that split has no counterexamples, and a mitigation method is then preferred to
             `plain` and `control` without evidence.
         least_accuracy: The minimum overall accuracy.
     """
 
     def worth(method: Method) -> tuple[float, float]:
-        score, accuracy = found[method]
+        score, accuracy = scores[method]
         shortfall = 0 if accuracy is None else min(0, accuracy - least_accuracy + 1e-9)
         return shortfall, method not in ("plain", "control") if score is None else score
 
-    return max(found, key=worth)
+    return max(scores, key=worth)
 
 
 class Methods:
@@ -104,7 +104,7 @@ class Methods:
         self._classifier, self._table, self._settings = classifier, table, settings
         self._validation, test = table.held_out
         self._training = Training(classifier, settings, schedule, checkpoints)
-        self._asked = [
+        self._held_out_texts = [
             [placed.row.texts for placed in self._validation.rows],
             [placed.row.texts for placed in test.rows],
             [row.texts for row in table.challenges.rows],
@@ -120,8 +120,9 @@ class Methods:
         The classifier is left with the selected method's weights.
         """
         classifier, validation = self._classifier, self._validation
-        if classifier.own_head:
-            self._answers["original"] = Answers(*map(classifier.own_answers, self._read("your model")))
+        if classifier.original_head:
+            self._log_scoring("your model")
+            self._answers["original"] = Answers(*map(classifier.original_predictions, self._held_out_texts))
         start = classifier.weights() if set(wanted) & set(TRAINED[1:]) else {}
         plain = self._trained("plain")
         self._plain_accuracy = validation.overall(validation.marks(_answers(plain[0].logits))) or 0
@@ -160,21 +161,21 @@ class Methods:
         right = self._validation.marks(answers.validation)
         return self._validation.score(right), self._validation.overall(right)
 
-    def _read(self, name: str) -> list[Reading]:
-        """Run the current model on the validation, test and challenge rows. `name` is for the log."""
-        _log.info("%s", f"Classifying {sum(map(len, self._asked)):,} held-out rows with {name}...")
-        return list(map(self._classifier.read, self._asked))
+    def _log_scoring(self, name: str) -> None:
+        """Log that the named model is about to run on the validation, test and challenge rows."""
+        _log.info("%s", f"Classifying {sum(map(len, self._held_out_texts)):,} held-out rows with {name}...")
 
     def _trained(self, method: Method) -> list[Reading]:
         """Fine-tune with one method, and return the outputs on the validation, test and challenge rows."""
         own = self._validation.own_rows
-        validation = list(map(Example, self._asked[0][:own], self._validation.outputs[:own]))
+        validation = list(map(Example, self._held_out_texts[0][:own], self._validation.outputs[:own]))
         # Edited texts are not known beforehand.
         texts = None if method == "edit" else [placed.row.texts for placed in self._table.folds["train"]]
-        self._training.train(method, self._passes(method), validation, texts)
-        return self._read(method)
+        self._training.train(method, self._epoch_examples(method), validation, texts)
+        self._log_scoring(method)
+        return list(map(self._classifier.read, self._held_out_texts))
 
-    def _passes(self, method: Method) -> Callable[[int], list[Example]]:
+    def _epoch_examples(self, method: Method) -> Callable[[int], list[Example]]:
         """Return a function from an epoch's number to this method's training examples for that epoch."""
         table, seed, rows = self._table, self._settings.seed, self._table.folds["train"]
         outputs = table.outputs(rows)
@@ -189,16 +190,16 @@ class Methods:
         if method == "balanced":
             order = partial(balanced_pass, rows, len(table.names), seed)
 
-        def one_pass(number: int) -> list[Example]:
-            drawn = [examples[row] for row in order(number)]
+        def epoch_examples(epoch: int) -> list[Example]:
+            drawn = [examples[row] for row in order(epoch)]
             if method != "edit":
                 return drawn
             edited = at_random(
-                [row.texts for row in drawn], table.editors, seeded_random("fix edit", seed, number)
+                [row.texts for row in drawn], table.editors, seeded_random("fix edit", seed, epoch)
             )
             return [row._replace(texts=texts) for row, texts in zip(drawn, edited, strict=True)]
 
-        return one_pass
+        return epoch_examples
 
     def _thresholds(self, reading: Reading, max_loss: float) -> LayerChange | None:
         """Tune the decision thresholds on the validation split. Return None if it has no counterexamples."""
@@ -247,9 +248,11 @@ class Methods:
     def _baseline(self) -> Answers:
         """Fit the TF-IDF baseline on the training rows, and predict validation, test and challenge rows."""
         _log.info("Fitting the TF-IDF baseline...")
-        rows, asked = self._table.folds["train"], [texts for some in self._asked for texts in some]
-        found = iter(tfidf_answers([placed.row.texts for placed in rows], self._table.outputs(rows), asked))
-        return Answers(*([next(found) for _ in some] for some in self._asked))
+        rows = self._table.folds["train"]
+        train_texts = [placed.row.texts for placed in rows]
+        held_out = [texts for split in self._held_out_texts for texts in split]
+        predictions = iter(tfidf_answers(train_texts, self._table.outputs(rows), held_out))
+        return Answers(*([next(predictions) for _ in split] for split in self._held_out_texts))
 
 
 def _logits(reading: Reading, change: LayerChange | None) -> Tensor:

@@ -1,48 +1,42 @@
-"""Load a Transformers model as a sequence classifier for the user's classes, to fine-tune and save.
+"""Give a Transformers model a classification head for the user's classes, to fine-tune and save it.
 
-It tokenizes with a saved and reloaded tokenizer, so that the measured results hold for the saved model.
+The saved model keeps the user's configuration, apart from its labels. It tokenizes with a saved and reloaded
+tokenizer, so that the measured results hold for the saved model.
 """
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoTokenizer
 
-from pib_bench.errors import PibBenchError, option_name
+from pib_bench.errors import PibBenchError, option_name, summarize_error
 from pib_bench.models.adapters import save_without_generation_config
 from pib_bench.models.backbone import SAMPLE_TEXT, ModelSpec
-from pib_bench.models.bfloat16 import bfloat16_autocast
-from pib_bench.models.checkpoint import (
-    Checkpoint,
-    explain_load_errors,
-    fingerprint,
-    open_checkpoint,
-    quiet_transformers,
-)
+from pib_bench.models.checkpoint import explain_load_errors, quiet_transformers
 from pib_bench.models.fast_layers import is_faster_in_bfloat16
-from pib_bench.models.output_checks import (
-    BFLOAT16_TOLERANCE,
-    move_and_verify,
-    outputs_match,
-    sample_outputs,
-    tensors_close,
-)
-from pib_bench.models.tokenization import TRUNCATION_LENGTH, TextTokenizer
+from pib_bench.models.output_checks import BFLOAT16_TOLERANCE, outputs_match, tensors_close
+from pib_bench.models.packing import MAX_PACKED_WIDTH, block_diagonal_mask
 from pib_bench.results.notes import Note
-from pib_bench.shortcuts.label_map import map_labels
+from pib_bench.results.records import Precision
+from pib_bench.shortcuts.classifier import (
+    CHUNK_ROWS,
+    NO_LIMIT,
+    PADDING_TOLERANCE,
+    Padding,
+    SequenceClassifier,
+    Side,
+    Texts,
+    collate,
+)
+from pib_bench.shortcuts.label_map import LabelMap, map_labels
 from pib_bench.training.learner import DivergedError, require_finite
-from pib_bench.training.micro_batches import batch_compatibility_keys, bucket_by_length
 
-Texts = Sequence[tuple[str, ...]]
-Encoded = dict[str, list[int]]
-_PIECE_TOKENS = 2048
-_CHUNK_ROWS = 2000
-_PADDING_TOLERANCE = 1e-4
-_HEAD_SPREAD = 0.02
+_NEW_LAYER_STD = 0.02
 
 
 class Reading(NamedTuple):
@@ -57,11 +51,30 @@ class Reading(NamedTuple):
     features: Tensor
 
 
-class TrainableClassifier:
+class OriginalHead(NamedTuple):
+    """The last layer that the user's model came with.
+
+    Attributes:
+        layer: The layer, on the CPU.
+        classes: The index of the user's class for each of its outputs, or -1 if the table lacks that class.
+    """
+
+    layer: nn.Linear
+    classes: list[int]
+
+
+class _FullMask(NamedTuple):
+    """A token-by-token attention mask that a model accepts: whether it is causal, and up to which length."""
+
+    causal: bool
+    max_tokens: int
+
+
+class TrainableClassifier(SequenceClassifier):
     """A Transformers model with a classification head for the user's classes.
 
-    The checkpoint's own last layer is kept if it is trained, has an output for each of the user's labels, and
-    `spec.random_init` is off. Otherwise it is initialised anew.
+    Training goes on from the checkpoint's last layer if that is trained, its labels can be matched with the
+    user's, and `spec.random_init` is off. Otherwise the layer is initialised anew.
 
     Args:
         spec: The model to load.
@@ -69,16 +82,14 @@ class TrainableClassifier:
         names: The user's spelling of each normalised label, in the order of the outputs.
         seed: Seeds a new last layer.
         label_map: The user's mapping from the checkpoint's labels to theirs, if any.
+        given: The user's `model` argument. If it is a model in memory, the copy is compared with it.
 
     Attributes:
-        may_know_rows: Whether the checkpoint may have been fine-tuned on the user's table already.
-        own_head: The checkpoint's last layer if it is kept, with the user's class index for each of its
-            outputs (-1 for a class that the table lacks). Otherwise None.
+        may_know_rows: Whether the checkpoint has a trained classification head, for whatever labels, and so
+            may have been fine-tuned on the user's rows.
+        original_head: The checkpoint's last layer if training goes on from it, and otherwise None.
         last_layer: The linear layer that gives the logits.
-        hash: A fingerprint of the model before training, for the checkpoints' cache key.
-        max_tokens: The length to which texts are truncated.
-        embedding: The token embedding, or None if it is not a plain `nn.Embedding`.
-        pads_safely: Whether padding leaves the model's outputs unchanged.
+        has_new_outputs: Whether any output of that layer is initialised anew.
         notes: Messages for the user on how the model was set up.
     """
 
@@ -89,91 +100,75 @@ class TrainableClassifier:
         names: Mapping[str, str],
         seed: int,
         label_map: Mapping[Any, Any] | None = None,
+        given: object = None,
     ) -> None:
-        self._label_map = label_map
-        checkpoint = open_checkpoint(spec, device, lambda _: AutoModelForSequenceClassification)
-        self.spec, self.revision, self.model = spec, checkpoint.revision, checkpoint.model
-        self.device = torch.device("cpu")
+        super().__init__(spec, device)
         self.notes: list[Note] = []
-        self.may_know_rows = False
-        self.own_head: tuple[nn.Linear, list[int]] | None = None
-        self._require_body(checkpoint)
-        self.last_layer = self._new_last_layer(checkpoint, names, seed)
-        self.hash = fingerprint(checkpoint, self.model, dict(self.model.named_parameters()), SAMPLE_TEXT)
-        self.max_tokens = min(TextTokenizer(spec, checkpoint).max_tokens, TRUNCATION_LENGTH)
-        self.embedding = self._token_embedding()
-        self._embeddings = float("inf") if self.embedding is None else len(self.embedding.weight)
-        # The original tokenizer is the one to save, since some copy the files that they were loaded from.
-        self._first_tokenizer = checkpoint.tokenizer
-        self.tokenizer = self._as_saved(checkpoint.tokenizer)
-        self.pads_safely = self._choose_padding()
-        # After the trials, since an index that they put out of range would break CUDA for the whole process.
-        self.device = device
-        move_and_verify(spec.name, device, lambda: self.model.to(device), lambda: sample_outputs(self.model))
+        self._require_base_model()
+        path, old_layer = self._find_last_layer()
+        self.may_know_rows = self._has_trained_head(path)
+        self.original_head = None
+        if self.may_know_rows:
+            self.original_head = self._match_head(old_layer, names, label_map, given)
+        self.last_layer = self._replace_last_layer(path, old_layer, list(names.values()), seed)
+        trained_classes = self.original_head.classes if self.original_head else []
+        self.has_new_outputs = not set(range(len(names))) <= set(trained_classes)
 
-    def encode(self, rows: Texts, cut: bool = True) -> list[Encoded]:
-        """Tokenize rows of one or two texts, without padding. They are truncated unless `cut` is False."""
-        columns = map(list, zip(*rows, strict=True))
-        encoded = self.tokenizer(*columns, truncation=cut, verbose=False)
-        if (last := max(max(ids, default=0) for ids in encoded["input_ids"])) >= self._embeddings:
-            raise PibBenchError(
-                f"The tokenizer of {self.spec.name} gives the id {last}, "
-                f"but it has {self._embeddings} embeddings."
-            )
-        return [dict(zip(encoded, values, strict=True)) for values in zip(*encoded.values(), strict=True)]
+        # The loaded tokenizer is the one to save, since some copy the files that they were loaded from.
+        self._loaded_tokenizer = self.tokenizer
+        self._complete_tokenizer()
+        self.tokenizer = self._reloaded_tokenizer()
+        self._full_mask = None if device.type == "cpu" else self._find_full_mask()
+        self._start(device)
 
-    def count_too_long(self, rows: Texts) -> int:
-        """Count the rows that have more than `max_tokens` tokens, and so are truncated."""
-        chunks = (rows[start : start + _CHUNK_ROWS] for start in range(0, len(rows), _CHUNK_ROWS))
-        return sum(
-            len(row["input_ids"]) > self.max_tokens for chunk in chunks for row in self.encode(chunk, False)
-        )
-
-    def pieces(self, rows: Texts, pad: bool) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
-        """Split rows into micro-batches of limited size, and yield each one's row indices and inputs.
-
-        Rows of different lengths share a micro-batch only if `pad` is set and padding is safe for this model.
-        """
-        encoded = self.encode(rows)
-        ids = [row["input_ids"] for row in encoded]
-        kinds = batch_compatibility_keys(ids, self.tokenizer.eos_token_id, pad and self.pads_safely)
-        for piece in bucket_by_length(list(map(len, ids)), kinds, self.device, _PIECE_TOKENS):
-            yield piece, self._inputs([encoded[number] for number in piece])
-
-    @torch.no_grad()
     def read(self, rows: Texts) -> Reading:
-        """Run the model in eval mode and without padding, as `transformers.pipeline` does by default."""
+        """Run the model in evaluation mode and without padding, as `transformers.pipeline` does."""
         self.model.eval()
-        layer = self.last_layer
-        found = Reading(torch.empty(len(rows), layer.out_features), torch.empty(len(rows), layer.in_features))
-        for start in range(0, len(rows), _CHUNK_ROWS):
-            for piece, inputs in self.pieces(rows[start : start + _CHUNK_ROWS], pad=False):
-                places = [start + number for number in piece]
-                found.logits[places], found.features[places] = self._forward(inputs)
-        return found
+        logits = torch.empty(len(rows), self.last_layer.out_features)
+        features = torch.empty(len(rows), self.last_layer.in_features)
+        for start in range(0, len(rows), CHUNK_ROWS):
+            encoded = self.encode(rows[start : start + CHUNK_ROWS])
+            for indices, inputs in self.micro_batches(encoded, pad=False):
+                positions = [start + index for index in indices]
+                logits[positions], features[positions] = self._read_micro_batch(inputs)
+        return Reading(logits, features)
 
     @torch.no_grad()
-    def own_answers(self, reading: Reading) -> list[int]:
-        """Apply the checkpoint's original last layer to some features, and return the user's class indices.
+    def original_predictions(self, rows: Texts) -> list[int]:
+        """Return the class index that the user's own model predicts for each row, as in `check`.
 
-        A class that the table lacks gives -1.
+        Call it before training. A class that the table lacks gives -1.
         """
-        assert self.own_head
-        layer, classes = self.own_head
-        return [classes[output] for output in layer(reading.features).argmax(dim=1).tolist()]
+        assert self.original_head
+        layer, classes = self.original_head
+        reloaded_tokenizer = self.tokenizer
+        self.tokenizer = self._loaded_tokenizer
+        try:
+            features = self.read(rows).features
+        finally:
+            self.tokenizer = reloaded_tokenizer
+        return [classes[output] for output in layer(features).argmax(dim=1).tolist()]
 
-    @torch.no_grad()
+    def training_micro_batches(
+        self, rows: Texts, precision: Precision
+    ) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
+        """Split a training batch into padded micro-batches, and yield each one's row indices and inputs."""
+        for indices, inputs in self.micro_batches(self.encode(rows), pad=True):
+            if self._full_mask and inputs["input_ids"].shape[1] <= self._full_mask.max_tokens:
+                inputs = _with_full_mask(inputs, self._full_mask.causal, precision)
+            yield indices, inputs
+
     def suits_bfloat16(self) -> bool:
         """Return whether bfloat16 is faster for this model, and gives nearly the same features as float32."""
         if not is_faster_in_bfloat16(self.model, self.device):
             return False
-        inputs = self._inputs(self.encode([(SAMPLE_TEXT,)]))
-        exact = self._forward(inputs).features
+        inputs = collate([self._sample()])
+        expected = self._read_micro_batch(inputs).features
         try:
-            with bfloat16_autocast(self.device):
-                return outputs_match([self._forward(inputs).features.float()], [exact], BFLOAT16_TOLERANCE)
+            actual = self._read_micro_batch(inputs, "bfloat16").features
         except (RuntimeError, TypeError, ValueError, DivergedError, PibBenchError):
             return False
+        return outputs_match([actual.float()], [expected], BFLOAT16_TOLERANCE)
 
     def weights(self) -> dict[str, Tensor]:
         """Return a copy of the model's state dict on the CPU."""
@@ -181,144 +176,207 @@ class TrainableClassifier:
 
     def save(self, folder: Path) -> None:
         """Save the model and its tokenizer in a folder that `transformers.pipeline` can load."""
-        with quiet_transformers():
-            save_without_generation_config(self.model, folder)
-            self._first_tokenizer.save_pretrained(folder)
+        try:
+            with quiet_transformers():
+                save_without_generation_config(self.model, folder)
+                self._save_tokenizer(folder)
+        except (OSError, SafetensorError):
+            raise
+        except Exception as error:  # Transformers refuses a configuration with many unrelated types.
+            raise PibBenchError(f"Transformers cannot save {self.name}: {summarize_error(error)}") from error
 
-    def _inputs(self, rows: list[Encoded], **padding: Any) -> dict[str, Tensor]:
-        """Pad tokenized rows into tensors on the model's device. `padding` goes to the tokenizer's `pad`."""
-        padded = self.tokenizer.pad(rows, verbose=False, **padding)
-        return {name: torch.tensor(values, device=self.device) for name, values in padded.items()}
-
-    def _forward(self, inputs: Mapping[str, Tensor]) -> Reading:
-        """Run one batch, and capture the last layer's inputs with a forward hook."""
+    @torch.no_grad()
+    def _read_micro_batch(self, inputs: Mapping[str, Tensor], precision: Precision = "float32") -> Reading:
+        """Run one micro-batch, and capture the last layer's inputs with a forward hook."""
         calls: list[tuple[Tensor, Tensor]] = []
-        with self.last_layer.register_forward_hook(lambda _, given, out: calls.append((given[0], out))):
-            logits = require_finite(self.model(**inputs).logits)
+        with self.last_layer.register_forward_hook(lambda _, args, output: calls.append((args[0], output))):
+            logits = self.forward(inputs, precision)
         # A decoder's head scores every token and keeps one. Find that token by matching the logits.
-        features, scores = (part.reshape(len(logits), -1, part.shape[-1]) for part in calls[-1])
-        kept = torch.arange(len(logits)), (scores - logits[:, None]).abs().sum(dim=2).argmin(dim=1)
-        if not tensors_close(scores[kept], logits):
-            raise PibBenchError(f"The scores of {self.spec.name} do not come from one last linear layer.")
-        return Reading(logits.cpu(), features[kept].cpu())
+        features, scores = (tensor.reshape(len(logits), -1, tensor.shape[-1]) for tensor in calls[-1])
+        rows = torch.arange(len(logits), device=logits.device)
+        tokens = (scores - logits[:, None]).abs().sum(dim=2).argmin(dim=1)
+        logits = require_finite(logits.cpu())
+        if not tensors_close(scores[rows, tokens].cpu(), logits):
+            raise PibBenchError(f"The scores of {self.name} do not come from one last linear layer.")
+        return Reading(logits, features[rows, tokens].cpu())
 
-    def _require_body(self, checkpoint: Checkpoint) -> None:
+    # The head.
+
+    def _require_base_model(self) -> None:
         """Raise `PibBenchError` if the checkpoint lacks base model weights, which would stay random."""
         prefix = f"{self.model.base_model_prefix}."
         # A pooler belongs to the head, although it is stored in the base model.
-        lacking = [
-            n for n in sorted(checkpoint.missing_weights) if n.startswith(prefix) and "pooler" not in n
-        ]
-        if lacking:
+        random_weights = self._random_weights()
+        missing = [name for name in random_weights if name.startswith(prefix) and "pooler" not in name]
+        if missing:
             raise PibBenchError(
-                f"The checkpoint of {self.spec.name} lacks {len(lacking)} weights, such as {lacking[0]}, "
+                f"The checkpoint of {self.name} lacks {len(missing)} weights, such as {missing[0]}, "
                 "which would be left random."
             )
 
-    def _new_last_layer(self, checkpoint: Checkpoint, names: Mapping[str, str], seed: int) -> nn.Linear:
-        """Replace the last layer by one with an output for each of the user's classes, and update the config.
+    def _find_last_layer(self) -> tuple[str, nn.Linear]:
+        """Return the linear layer that gives the logits, after its path in the model."""
+        for path, layer in reversed(list(self.model.named_modules())):
+            if isinstance(layer, nn.Linear) and layer.out_features == self.model.config.num_labels:
+                return path, layer
+        raise PibBenchError(f"The head of {self.name} does not end in a linear layer.")
 
-        If the old layer was trained for the same labels, its weights are copied.
-        """
-        config, classes = self.model.config, list(names.values())
-        layers = [
-            (path, layer)
-            for path, layer in self.model.named_modules()
-            if isinstance(layer, nn.Linear) and layer.out_features == config.num_labels
-        ]
-        if not layers:
-            raise PibBenchError(f"The head of {self.spec.name} does not end in a linear layer.")
-        path, old = layers[-1]
-        new = nn.Linear(old.in_features, len(classes), bias=old.bias is not None)
-        nn.init.normal_(new.weight, std=_HEAD_SPREAD, generator=torch.Generator().manual_seed(seed))
-        if new.bias is not None:
-            nn.init.zeros_(new.bias)
-        if not self.spec.random_init and f"{path}.weight" not in checkpoint.missing_weights:
-            if order := self._trained_outputs(names):
-                new.load_state_dict({name: tensor[order] for name, tensor in old.state_dict().items()})
-                self.own_head = old, [order.index(n) if n in order else -1 for n in range(old.out_features)]
-            else:
-                self.notes.append(
-                    "The model's own head is of another kind or for other labels, so its last layer starts "
-                    f"anew. If they are yours by other names, say so with {option_name('label_map')}."
-                )
-        self.model.set_submodule(path, new)
-        config.id2label = dict(enumerate(classes))
-        config.label2id = {name: number for number, name in enumerate(classes)}
-        config.problem_type, self.model.num_labels = "single_label_classification", len(classes)
-        return new
+    def _has_trained_head(self, last_layer_path: str) -> bool:
+        """Return whether the checkpoint has a trained output layer, under the usual name or another."""
+        if self.spec.random_init:
+            return False
+        if f"{last_layer_path}.weight" not in self._checkpoint.missing_weights:
+            return True
+        return any(outputs < self._text_config.hidden_size for outputs in self._unused_layers().values())
 
-    def _trained_outputs(self, names: Mapping[str, str]) -> list[int] | None:
-        """Return the checkpoint's output index for each class, or None if its head does not fit them.
-
-        It also sets `may_know_rows`.
-        """
-        config = self.model.config
-        theirs = [str(config.id2label[number]) for number in range(config.num_labels)]
-        # Its labels may be the user's under other names, or unnamed, as Trainer leaves them.
-        self.may_know_rows = len(theirs) == len(names)
-        try:
-            mapping = map_labels(theirs, names, self._label_map, of_model=True)
-        except PibBenchError:
-            if self._label_map:
-                raise
+    def _match_head(
+        self, layer: nn.Linear, names: Mapping[str, str], label_map: Mapping[Any, Any] | None, given: object
+    ) -> OriginalHead | None:
+        """Match a trained last layer's outputs with the user's classes, or return None if it is of no use."""
+        reason = self._why_head_is_untrained() or self._why_head_differs(given)
+        if reason:
+            self.notes.append(f"The model's last layer starts anew, since {reason}.")
             return None
-        if not set(names.values()) <= set(mapping.yours):
-            return None
-        self.may_know_rows = True
-        if type(self.model).__name__ not in (config.architectures or ()):
+        mapping = self._map_labels(names, label_map)
+        if len(self.labels) < 2 or mapping is None or not any(mapping.yours):
+            self.notes.append(
+                "The model's own head is for other labels, so its last layer starts anew. "
+                f"If they are yours by other names, say so with {option_name('label_map')}."
+            )
             return None
         self.notes.append(f"Training goes on from the model's own head. {mapping.notes[0]}")
         self.notes += mapping.notes[1:]
-        return [mapping.yours.index(name) for name in names.values()]
+        classes = list(names.values())
+        return OriginalHead(layer, [-1 if name is None else classes.index(name) for name in mapping.yours])
 
-    def _token_embedding(self) -> Any:
-        """Return the model's input embedding, or None if that is not a plain `nn.Embedding`."""
+    def _map_labels(self, names: Mapping[str, str], label_map: Mapping[Any, Any] | None) -> LabelMap | None:
+        """Match the model's labels with the user's. A failure is an error only if they gave `label_map`."""
         try:
-            found = self.model.get_input_embeddings()
-        except (AttributeError, NotImplementedError):
+            return map_labels(self.labels, names, label_map, of_model=True)
+        except PibBenchError:
+            if label_map:
+                raise
             return None
-        return found if isinstance(found, nn.Embedding) else None
 
-    def _as_saved(self, tokenizer: Any) -> Any:
-        """Set the tokenizer's padding and maximum length, and return a copy that was saved and reloaded.
+    @torch.no_grad()
+    def _replace_last_layer(self, path: str, old: nn.Linear, classes: list[str], seed: int) -> nn.Linear:
+        """Replace the last layer by one with an output for each class, and update the configuration.
 
-        A setting that does not survive saving then cannot affect the measured results.
+        A class takes the weights of the first output of `original_head` that stands for it, if there is one.
         """
-        config = self.model.config.get_text_config()
-        # Decoders often have no pad token, or one without an embedding.
-        choices = (tokenizer.pad_token_id, tokenizer.eos_token_id, tokenizer.unk_token_id, 0)
-        pad = next(choice for choice in choices if choice is not None and 0 <= choice < self._embeddings)
-        if pad != tokenizer.pad_token_id:
-            tokenizer.pad_token = tokenizer.convert_ids_to_tokens(pad)
-        config.pad_token_id = self.model.config.pad_token_id = pad
-        settings = {
-            "model_max_length": self.max_tokens,
-            "padding_side": "right",
-        }
-        for name, value in settings.items():
-            setattr(tokenizer, name, value)
-        tokenizer.init_kwargs |= settings
+        new = nn.Linear(old.in_features, len(classes), bias=old.bias is not None)
+        nn.init.normal_(new.weight, std=_NEW_LAYER_STD, generator=torch.Generator().manual_seed(seed))
+        if new.bias is not None:
+            nn.init.zeros_(new.bias)
+        old_classes = self.original_head.classes if self.original_head else []
+        for index in set(old_classes) - {-1}:
+            for new_tensor, old_tensor in zip(new.parameters(), old.parameters(), strict=True):
+                new_tensor[index] = old_tensor[old_classes.index(index)]
+        self.model.set_submodule(path, new)
+
+        config = self.model.config
+        config.id2label = dict(enumerate(classes))
+        config.label2id = {name: index for index, name in enumerate(classes)}
+        self.model.num_labels = len(classes)
+        if config.problem_type:
+            # Training uses a softmax, which `pipeline` would not apply for another problem type.
+            config.problem_type = "single_label_classification"
+        return new
+
+    # The tokenizer.
+
+    def _complete_tokenizer(self) -> None:
+        """Set what the saved model needs to truncate and batch texts, without changing any prediction.
+
+        The length limit is lowered only if the model would fail on longer rows. Padding is set up only for a
+        checkpoint that has no trained head.
+        """
+        tokenizer = self.tokenizer
+        if self.max_tokens < min(tokenizer.model_max_length, NO_LIMIT):
+            tokenizer.model_max_length = self.max_tokens
+        if not self.may_know_rows:
+            self._set_up_padding()
+        pad_id = tokenizer.pad_token_id
+        if pad_id is not None and not self._pipeline_can_pad(tokenizer.padding_side):
+            self.notes.append("Padding changes this model's scores, so give `pipeline` no `batch_size`.")
+
+    def _set_up_padding(self) -> None:
+        """Fill in a missing pad token, as decoders often need, and pad on a side that keeps the logits."""
+        tokenizer = self.tokenizer
+        choices = (
+            self._text_config_id("pad_token_id"),
+            tokenizer.pad_token_id,
+            tokenizer.eos_token_id,
+            tokenizer.unk_token_id,
+            0,
+        )
+        pad_id = next(filter(self._has_embedding, choices))
+        self._text_config.pad_token_id = self.model.config.pad_token_id = pad_id
+        if not self._has_embedding(tokenizer.pad_token_id):
+            tokenizer.pad_token = tokenizer.convert_ids_to_tokens(pad_id)
+        for side in (tokenizer.padding_side, "right", "left"):
+            if self._pipeline_can_pad(side):
+                tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = side
+                return
+
+    def _pipeline_can_pad(self, side: Side) -> bool:
+        """Return whether the tokenizer's own pad token, on this side, leaves the logits unchanged."""
+        return self._ignores_padding(Padding(self.tokenizer.pad_token_id, side))
+
+    def _save_tokenizer(self, folder: Path) -> None:
+        """Save the tokenizer that was loaded with the model."""
+        # This call resets the truncation of the last one, which would otherwise be saved.
+        self._loaded_tokenizer(SAMPLE_TEXT, verbose=False)
+        self._loaded_tokenizer.save_pretrained(folder)
+
+    def _reloaded_tokenizer(self) -> Any:
+        """Save and reload the tokenizer, so that a setting that saving loses cannot affect the results."""
         with (
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
             quiet_transformers(),
-            explain_load_errors(self.spec.name, "tokenizer's copy"),
+            explain_load_errors(self.name, "tokenizer's copy"),
         ):
-            tokenizer.save_pretrained(folder)
+            self._save_tokenizer(Path(folder))
             return AutoTokenizer.from_pretrained(
                 folder, config=self.model.config, trust_remote_code=self.spec.trust_remote_code
             )
 
+    # The attention mask on an accelerator.
+
     @torch.no_grad()
-    def _choose_padding(self) -> bool:
-        """Pad on a side that leaves the model's outputs unchanged, and return whether there is one."""
-        trial = self.encode([(SAMPLE_TEXT,)])
-        alone = self._forward(self._inputs(trial)).features
-        width = min(len(trial[0]["input_ids"]) + 5, self.max_tokens)
-        for side in ("right", "left"):
-            padded = self._inputs(trial, padding="max_length", max_length=width, padding_side=side)
-            if tensors_close(self._forward(padded).features, alone, _PADDING_TOLERANCE):
-                self.tokenizer.padding_side = self._first_tokenizer.padding_side = side
-                return True
-        self.notes.append("Padding changes this model's scores, so give `pipeline` no `batch_size`.")
-        return False
+    def _find_full_mask(self) -> _FullMask | None:
+        """Find a token-by-token attention mask that gives the same logits as the usual padding mask.
+
+        Transformers reads a padding mask on the host to see whether it can be skipped, and so waits for the
+        device in every forward pass. It uses a full mask as it is.
+        """
+        padding = Padding(self.pad_id, "right")
+        if not self._ignores_padding(padding):
+            return None
+        sample = self._sample()
+        # A full mask overrides a sliding window, so the trial has a row of the greatest length to be allowed.
+        for max_length in (MAX_PACKED_WIDTH, MAX_PACKED_WIDTH // 2):
+            length = min(max_length, self.max_tokens)
+            long_row = {name: (row[:-1] * length)[: length - 1] + row[-1:] for name, row in sample.items()}
+            inputs = collate([long_row, sample], padding)
+            for causal in (False, True):
+                try:
+                    actual = self.forward(_with_full_mask(inputs, causal, "float32"))
+                    if tensors_close(actual, self.forward(inputs), PADDING_TOLERANCE):
+                        return _FullMask(causal, length)
+                except Exception:  # A model that does not accept such a mask may raise anything.
+                    return None
+        return None
+
+    def _sample_logits(self) -> list[Tensor]:
+        logits = super()._sample_logits()
+        if self._full_mask and self.padding:
+            inputs = _with_full_mask(self._padded_sample(self.padding), self._full_mask.causal, "float32")
+            logits.append(self.forward(inputs))
+        return logits
+
+
+def _with_full_mask(inputs: dict[str, Tensor], causal: bool, precision: Precision) -> dict[str, Tensor]:
+    """Replace a micro-batch's padding mask by a mask that says which tokens each token may attend to."""
+    dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
+    return inputs | {"attention_mask": block_diagonal_mask(inputs["attention_mask"], causal, dtype)}

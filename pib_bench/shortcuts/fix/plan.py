@@ -17,7 +17,7 @@ from pib_bench.shortcuts.fix.table import FixTable
 from pib_bench.shortcuts.fix.training import seconds_per_row
 
 # Raise this with any change that alters training, so that no earlier checkpoint is resumed.
-_METHOD_VERSION = 1
+_METHOD_VERSION = 2
 _LIKELY_ROUNDS = (3, 10)
 _SCORING_COST = 1 / 3
 # Factors for the low and high estimate. The timing omits the optimiser, and the machine's load varies.
@@ -50,8 +50,8 @@ def methods_for(table: FixTable, asked: list[Method]) -> tuple[list[Method], lis
     if asked or not all(link.unlinked for link in table.links):
         return asked or list(DEFAULT_METHODS), []
     message = (
-        "The shortcut goes with no label in the training rows, so they cannot teach it, and no remedy is "
-        f"tried. To try one all the same, name it with {option_name('methods')}."
+        "The shortcut goes with no label in the training rows, so they cannot teach it, and no mitigation "
+        f"is tried. To try one all the same, name it with {option_name('methods')}."
     )
     return ["plain"], [TableWarning(kind="labels", message=message)]
 

@@ -5,14 +5,13 @@ which an interrupted run resumes.
 """
 
 import logging
-import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from statistics import fmean
-from typing import NamedTuple, SupportsFloat
+from typing import NamedTuple
 
 import torch
 from scipy.stats import entropy
@@ -20,16 +19,17 @@ from torch import Tensor, nn
 
 from pib_bench._util.hashing import seeded_random
 from pib_bench.models.adapters import lora_config
-from pib_bench.models.bfloat16 import precision_context
+from pib_bench.models.backbone import to_device
 from pib_bench.models.encoder import EmbeddingSubset
 from pib_bench.models.fast_layers import speed_up_layers
 from pib_bench.models.output_checks import tensors_close
+from pib_bench.shortcuts.classifier import CHUNK_ROWS, Texts
 from pib_bench.shortcuts.fix.checkpoints import Checkpoints, State
-from pib_bench.shortcuts.fix.model import Texts, TrainableClassifier
+from pib_bench.shortcuts.fix.model import TrainableClassifier
 from pib_bench.shortcuts.fix.result import FixSettings
 from pib_bench.shortcuts.fix.schedule import Schedule
-from pib_bench.training.learner import DivergedError, MicroBatchForward, Stepper
-from pib_bench.training.loop import batches, fit
+from pib_bench.training.learner import MicroBatchForward, Stepper, require_finite
+from pib_bench.training.loop import batches
 
 _log = logging.getLogger(__name__)
 BATCH_SIZE = 16
@@ -37,6 +37,7 @@ BATCH_SIZE = 16
 # classes.
 NEW_LAYER_SPEED = 20
 _CLIP_NORM = 1.0
+# Progress is logged, and the loss is read from the device, once in this many steps.
 _REPORTED_STEPS = 200
 _TIMED_BATCHES = 3
 
@@ -68,13 +69,15 @@ class Training:
         schedule: Schedule,
         checkpoints: Checkpoints,
     ) -> None:
-        self._classifier, self._settings = classifier, settings
-        self._schedule, self._checkpoints = schedule, checkpoints
+        self._classifier = classifier
+        self._settings = settings
+        self._schedule = schedule
+        self._checkpoints = checkpoints
 
     def train(
         self,
         method: str,
-        one_pass: Callable[[int], Sequence[Example]],
+        epoch_examples: Callable[[int], Sequence[Example]],
         validation: Sequence[Example],
         texts: Texts | None,
     ) -> None:
@@ -82,43 +85,46 @@ class Training:
 
         Args:
             method: The method's name, for the log and the checkpoint's key.
-            one_pass: Returns the examples of the epoch with a given number.
+            epoch_examples: Returns the examples of the epoch with a given number.
             validation: The examples for early stopping.
             texts: All the training texts if they are known in advance, so that unused embeddings can be
                 skipped.
         """
         classifier, schedule = self._classifier, self._schedule
-        used = None if texts is None else [*texts, *(row.texts for row in validation)]
+        if texts is not None:
+            texts = [*texts, *(example.texts for example in validation)]
         torch.manual_seed(self._settings.seed)
-        with _adapters(classifier) if self._settings.lora else _used_embeddings(classifier, used):
+        with _adapters(classifier) if self._settings.lora else _used_embeddings(classifier, texts):
             stepper = _HeadStepper(classifier, self._settings, schedule)
-            if state := self._checkpoints.load(method):
+            state = self._checkpoints.load(method)
+            if state:
                 _log.info("Resuming %s from the cache.", method)
                 stepper.restore(state)
-            while (done := stepper.steps // (schedule.round_passes * schedule.pass_steps)) != schedule.rounds:
+            epochs_per_round = schedule.round_passes
+            rounds_done = stepper.steps // (epochs_per_round * schedule.pass_steps)
+            while rounds_done != schedule.rounds:
                 # Reseed in each round, so that a resumed run has the same dropout masks.
-                torch.manual_seed(seeded_random("fix round", self._settings.seed, done).getrandbits(32))
-                for number in range(done * schedule.round_passes, (done + 1) * schedule.round_passes):
-                    self._pass(method, number, stepper, one_pass(number))
+                round_rng = seeded_random("fix round", self._settings.seed, rounds_done)
+                torch.manual_seed(round_rng.getrandbits(32))
+                for epoch in range(rounds_done * epochs_per_round, (rounds_done + 1) * epochs_per_round):
+                    self._train_epoch(method, epoch, stepper, epoch_examples(epoch))
+                rounds_done += 1
                 if schedule.steady is None:
                     self._validate(validation)
-                self._checkpoints.keep(method, partial(stepper.state, done + 1 != schedule.rounds))
+                self._checkpoints.keep(method, partial(stepper.state, rounds_done != schedule.rounds))
 
-    def _pass(self, method: str, number: int, stepper: "_HeadStepper", rows: Sequence[Example]) -> None:
+    def _train_epoch(self, method: str, epoch: int, stepper: "_HeadStepper", rows: Sequence[Example]) -> None:
         """Train for one epoch and log its progress. Raise `DivergedError` if the loss is not finite."""
-        steps, schedule = batches(rows, self._settings.batch_size), self._schedule
-        total = f" of {schedule.rounds * schedule.round_passes}" if schedule.rounds else ""
-
-        def diverged(bits: Sequence[SupportsFloat]) -> bool:
-            if len(bits) % _REPORTED_STEPS == 1 and number % schedule.round_passes == 0:
-                _log.info(
-                    "%s",
-                    f"Training {method}: pass {number + 1}{total}, step {len(bits):,} of {len(steps):,}...",
-                )
-            return not math.isfinite(bits[-1])
-
-        if not math.isfinite(fit(partial(stepper.step, dropout=True), steps, diverged)[-1]):
-            raise DivergedError
+        schedule = self._schedule
+        epoch_name = f"epoch {epoch + 1}"
+        if schedule.rounds:
+            epoch_name += f" of {schedule.rounds * schedule.round_passes}"
+        steps = batches(rows, self._settings.batch_size)
+        for start in range(0, len(steps), _REPORTED_STEPS):
+            if epoch % schedule.round_passes == 0:
+                _log.info("%s", f"Training {method}: {epoch_name}, step {start + 1:,} of {len(steps):,}...")
+            losses = [stepper.step(batch, dropout=True) for batch in steps[start : start + _REPORTED_STEPS]]
+            require_finite(torch.stack(losses))
 
     def _validate(self, rows: Sequence[Example]) -> None:
         """Compute the validation loss and accuracy, and pass them to the schedule for early stopping."""
@@ -133,12 +139,11 @@ def seconds_per_row(classifier: TrainableClassifier, settings: FixSettings, text
     """Estimate the training time per row, from a few forward and backward passes that update no parameter."""
     model, seconds = classifier.model, []
     speed_up_layers(model, settings.precision, classifier.device)
-    spread = texts[:: max(1, len(texts) // ((_TIMED_BATCHES + 1) * settings.batch_size))]
-    for batch in batches(spread, settings.batch_size)[: _TIMED_BATCHES + 1]:
+    sample = texts[:: max(1, len(texts) // ((_TIMED_BATCHES + 1) * settings.batch_size))]
+    for batch in batches(sample, settings.batch_size)[: _TIMED_BATCHES + 1]:
         started = time.perf_counter()
-        for _, inputs in classifier.pieces(batch, pad=True):
-            with precision_context(settings.precision, classifier.device):
-                total = model(**inputs).logits.float().sum()
+        for _, inputs in classifier.training_micro_batches(batch, settings.precision):
+            total = classifier.forward(inputs, settings.precision).sum()
             total.backward()
             total.item()
         seconds.append((time.perf_counter() - started) / len(batch))
@@ -154,27 +159,29 @@ class _HeadStepper(Stepper[Example]):
     """
 
     def __init__(self, classifier: TrainableClassifier, settings: FixSettings, schedule: Schedule) -> None:
-        self._classifier, self._precision, self._rounds = classifier, settings.precision, schedule
+        self._classifier = classifier
+        self._precision = settings.precision
+        self._round_schedule = schedule
         model, device = classifier.model, classifier.device
         speed_up_layers(model, settings.precision, device)
-        new = [] if classifier.own_head else classifier.last_layer.parameters()
+        new_parameters = classifier.last_layer.parameters() if classifier.has_new_outputs else ()
         super().__init__(
             model,
             device,
             lambda step: settings.learning_rate * schedule.share(step),
             _CLIP_NORM,
-            dict.fromkeys(new, NEW_LAYER_SPEED),
+            dict.fromkeys(new_parameters, NEW_LAYER_SPEED),
         )
 
     def state(self, moments: bool) -> State:
         """Return a checkpoint. It includes the optimiser's moments only if `moments` is set."""
-        steady = -1 if self._rounds.steady is None else self._rounds.steady
+        steady = -1 if self._round_schedule.steady is None else self._round_schedule.steady
         return self._optimizer.state(moments) | {
             "progress": torch.tensor([self.steps, steady]),
-            "history": torch.tensor(self._rounds.history, dtype=torch.float64),
+            "history": torch.tensor(self._round_schedule.history, dtype=torch.float64),
             **{
-                f"buffer.{name}": kept.to("cpu", copy=True).contiguous()
-                for name, kept in self._model.named_buffers()
+                f"buffer.{name}": buffer.to("cpu", copy=True).contiguous()
+                for name, buffer in self._model.named_buffers()
             },
         }
 
@@ -182,27 +189,29 @@ class _HeadStepper(Stepper[Example]):
         """Resume from a checkpoint, unless that was saved under a schedule of a different length."""
         steps, steady = state["progress"].tolist()
         # A checkpoint that was saved under a schedule of another length cannot be used.
-        if self._rounds.steady not in (None, steady) and steady >= 0:
+        if self._round_schedule.steady not in (None, steady) and steady >= 0:
             return
         self._optimizer.restore(state)
-        for name, kept in self._model.named_buffers():
-            kept.copy_(state[f"buffer.{name}"])
+        for name, buffer in self._model.named_buffers():
+            buffer.copy_(state[f"buffer.{name}"])
         self.steps = steps
-        if self._rounds.steady is None:
-            self._rounds.steady = None if steady < 0 else steady
-            self._rounds.history = list(map(tuple, state["history"].tolist()))
+        if self._round_schedule.steady is None:
+            self._round_schedule.steady = None if steady < 0 else steady
+            self._round_schedule.history = list(map(tuple, state["history"].tolist()))
 
     def _forward_passes(self, batch: Sequence[Example]) -> Iterator[MicroBatchForward]:
         """Split a batch into micro-batches, and yield each one's indices and a function for its logits."""
-        for rows, inputs in self._classifier.pieces([row.texts for row in batch], pad=True):
-            offsets = [offset for row in rows if (offset := batch[row].offset) is not None]
-            yield rows, partial(self._logits, inputs, offsets)
+        texts = [example.texts for example in batch]
+        for rows, inputs in self._classifier.training_micro_batches(texts, self._precision):
+            offsets = [batch[row].offset for row in rows]
+            yield rows, partial(self._logits, inputs, [offset for offset in offsets if offset is not None])
 
     def _logits(self, inputs: Mapping[str, Tensor], offsets: list[Tensor]) -> Tensor:
         """Return a micro-batch's logits in float32, with any logit adjustments added."""
-        with precision_context(self._precision, self._device):
-            logits: Tensor = self._model(**inputs).logits
-        return logits.float() + torch.stack(offsets).to(self._device) if offsets else logits.float()
+        logits = self._classifier.forward(inputs, self._precision)
+        if offsets:
+            return logits + to_device(torch.stack(offsets), self._device)
+        return logits
 
 
 @contextmanager
@@ -211,29 +220,28 @@ def _used_embeddings(classifier: TrainableClassifier, texts: Texts | None) -> It
 
     Nothing changes on another device, if `texts` is None, or if a trial shows that the outputs would differ.
     """
-    model = classifier.model
-    if texts is None or classifier.device.type != "cpu" or (embedding := classifier.embedding) is None:
+    model, embedding = classifier.model, classifier.embedding
+    if texts is None or classifier.device.type != "cpu" or embedding is None:
         yield
         return
-    ids = {
-        token
-        for some in batches(texts, 1000)
-        for row in classifier.encode(some)
-        for token in row["input_ids"]
-    }
-    ids |= {classifier.tokenizer.pad_token_id, getattr(model.config, "decoder_start_token_id", None) or 0}
-    table, expected = embedding.weight, classifier.read(texts[:1]).features
-    window, exact = EmbeddingSubset(model, table), False
-    window.open(sorted(ids))
+    ids = {classifier.pad_id, getattr(model.config, "decoder_start_token_id", None) or 0}
+    for chunk in batches(texts, CHUNK_ROWS):
+        for row in classifier.encode(chunk):
+            ids.update(row["input_ids"])
+    table = embedding.weight
+    expected = classifier.read(texts[:1]).features
+    subset = EmbeddingSubset(model, table)
+    subset.open(sorted(ids))
+    is_exact = False
     with suppress(IndexError, RuntimeError):
         is_replaced = all(weight is not table for weight in model.parameters())
-        exact = is_replaced and tensors_close(classifier.read(texts[:1]).features, expected)
-    if not exact:
-        window.close()
+        is_exact = is_replaced and tensors_close(classifier.read(texts[:1]).features, expected)
+    if not is_exact:
+        subset.close()
     yield
-    if exact:
-        table.data[window.ids] = embedding.weight.data
-        window.close()
+    if is_exact:
+        table.data[subset.ids] = embedding.weight.data
+        subset.close()
 
 
 @contextmanager
