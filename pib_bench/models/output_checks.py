@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pib_bench.errors import PibBenchError, option_name
+from pib_bench.models.devices import forward_kernels
 
 # These tolerances are all relative.
 # Allows for the rounding of half precision and of GPU kernels. A real fault changes outputs far more.
@@ -86,7 +87,7 @@ def sample_outputs(model: Any, device: torch.device | None = None) -> list[Tenso
             inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
             if getattr(model.config, "is_encoder_decoder", False):
                 inputs["decoder_input_ids"] = ids
-            with using_settings(model, return_dict=True):
+            with using_settings(model, return_dict=True), forward_kernels(ids.device):
                 outputs.append(_first_output(model(**inputs)).float().cpu())
     finally:
         for module, training in training_modes.items():

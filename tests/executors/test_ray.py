@@ -184,6 +184,38 @@ def test_a_cluster_may_start_without_a_gpu_but_must_add_one(mock_ray):
     assert run_and_get_resources(mock_ray, {"CPU": 2}, "cuda") == {"num_gpus": 1}
 
 
+@pytest.mark.parametrize(
+    ("accelerator", "device_type"),
+    [
+        ("M2-Pro", "cpu"),
+        ("M4", "cpu"),
+        ("Intel-GPU-Max-1550", "cpu"),
+        ("H100", "cuda"),
+        ("M60", "cuda"),
+        ("AMD-Instinct-MI210", "cuda"),
+    ],
+)
+def test_only_gpus_that_run_cuda_are_used(mock_ray, accelerator, device_type):
+    resources = {"CPU": 8, "GPU": 1, f"accelerator_type:{accelerator}": 1}
+    mock_ray.nodes.return_value = [{"Alive": True, "Resources": resources}]
+    assert RayExecutor("auto").device_type == device_type
+
+
+def test_workers_on_cuda_stay_off_the_other_gpus_of_a_mixed_cluster(mock_ray):
+    apple = {"CPU": 8, "GPU": 1, "accelerator_type:M1": 1}
+    mock_ray.cluster_resources.return_value = apple
+    with pytest.raises(PibBenchError, match="no GPU, and added none"):
+        run_and_get_resources(mock_ray, apple, "cuda")
+
+    mock_ray.nodes.return_value.append({"Alive": True, "Resources": {"GPU": 2, "accelerator_type:L4": 1}})
+    executor = RayExecutor("auto")
+    backbone = SimpleNamespace(info=Mock())
+    assert executor.default_workers(backbone, 1e9, runs=20) == 2
+    with executor.start(ModelSpec("model"), backbone, 2):
+        options = mock_ray.remote().options.call_args.kwargs
+    assert options["label_selector"] == {"ray.io/accelerator-type": "!in(M1)"}
+
+
 def test_no_working_folder_is_uploaded_under_uv_run(monkeypatch):
     monkeypatch.setattr(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", True)
     monkeypatch.setattr(

@@ -11,7 +11,7 @@ from pib_bench.config import LoadingOptions
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.checkpoint import open_checkpoint
 from pib_bench.models.loading import load_backbone, resolve_model_spec
-from pib_bench.models.output_checks import move_and_verify
+from pib_bench.models.output_checks import move_and_verify, outputs_match, sample_outputs
 from pib_bench.shortcuts.check.classifier import TrainedClassifier
 from tiny_models import save_marked_bert, save_tokenizer, tiny_config
 
@@ -119,6 +119,20 @@ def test_a_device_that_changes_the_outputs_is_refused():
     move_and_verify("m", torch.device("mps"), lambda: states.mul_(1.001), lambda: [states.clone()])
     with pytest.raises(PibBenchError, match="other outputs on 'mps'"):
         move_and_verify("m", torch.device("mps"), lambda: states[:1].zero_(), lambda: [states.clone()])
+
+
+def test_outputs_that_are_not_finite_hide_no_difference():
+    model = tf.BertForSequenceClassification(tiny_config("bert"))
+
+    def outputs(*bias):
+        model.classifier.bias.data = torch.tensor(bias)
+        return sample_outputs(model)
+
+    torch.nn.init.zeros_(model.classifier.weight)
+    assert not outputs_match(outputs(torch.nan, 0.0), outputs(0.0, 0.0))
+    assert not outputs_match(outputs(torch.nan, 0.0), outputs(torch.nan, 0.0))
+    assert not outputs_match(outputs(-torch.inf, 5.0), outputs(-torch.inf, 1.0))
+    assert outputs_match(outputs(-torch.inf, 1.0), outputs(-torch.inf, 1.0))
 
 
 def test_the_lstm_keeps_combining_marks_inside_words():
