@@ -4,15 +4,20 @@ The public names are listed in `__init__.pyi`. Each is imported on first use, so
 or asking for `--help`, does not load PyTorch.
 """
 
-from pathlib import Path
+import os
 
-import lazy_loader
-
-METRIC_PATH = str(Path(__file__).with_name("metric.py"))
-__getattr__, _, _names = lazy_loader.attach_stub(__name__, __file__)
-__all__ = ["METRIC_PATH"]
-__all__ += _names
+METRIC_PATH = os.path.join(os.path.dirname(__file__), "metric.py")  # noqa: PTH118, PTH120
 
 
-def __dir__() -> list[str]:
-    return __all__
+def __getattr__(name: str) -> object:
+    # Even this waits for first use, because the command cannot handle Ctrl-C until this file has run.
+    import lazy_loader
+
+    load, _, names = lazy_loader.attach_stub(__name__, __file__)
+    value = ["METRIC_PATH", *names] if name == "__all__" else load(name)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> object:
+    return __getattr__("__all__")

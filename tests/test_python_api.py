@@ -118,7 +118,7 @@ def test_messages_go_through_logging(caplog, capsys):
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
-        ("import pib_bench.cli", "torch numpy pyarrow matplotlib"),
+        ("import pib_bench.cli.commands", "torch numpy pyarrow matplotlib"),
         (
             "import pib_bench.leaderboard, pib_bench.reporting.entry.report, pib_bench.benchmark.merge",
             "torch",

@@ -74,7 +74,7 @@ def takes_options(declaration: type | Mapping[str, Option]) -> Callable[[Functio
 
     The decorated function lists each option in its signature and, if its docstring has a `Returns` section,
     under `Args`. It raises `TypeError` for an unknown keyword. It receives every option, with the default in
-    place of one that is missing or None.
+    place of one that is missing or None. With the option `quiet`, its downloads show no progress bar.
 
     Args:
         declaration: That `TypedDict`, or a subset of its options from `options_of`.
@@ -87,7 +87,14 @@ def takes_options(declaration: type | Mapping[str, Option]) -> Callable[[Functio
         @wraps(function)
         def call_with_defaults(*arguments: Any, **keywords: Any) -> Any:
             signature.bind(*arguments, **keywords)
-            return function(*arguments, **(keywords | _fill_defaults(options, keywords)))
+            keywords |= _fill_defaults(options, keywords)
+            if not keywords.get("quiet"):
+                return function(*arguments, **keywords)
+            # Imported here, so that `--help` does not load the Hub's client.
+            from pib_bench._util.hub import hidden_download_bars
+
+            with hidden_download_bars():
+                return function(*arguments, **keywords)
 
         call_with_defaults.__doc__ = _expanded_docstring(function.__doc__, options)
         vars(call_with_defaults)["__signature__"] = signature

@@ -6,11 +6,13 @@ parent process dies.
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager, suppress
+from multiprocessing import resource_tracker
 from typing import ParamSpec, TypeVar
 
 import loky
@@ -45,6 +47,30 @@ class _InlineExecutor(Executor):
         return future
 
 
+class _WorkerPool(loky.ProcessPoolExecutor):  # type: ignore[misc]
+    """A pool whose workers do not receive Ctrl-C while they start up, before they can ignore it."""
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        with _blocking_interrupts():
+            future: Future[T] = super().submit(fn, *args, **kwargs)
+        return future
+
+
+@contextmanager
+def _blocking_interrupts() -> Iterator[None]:
+    """Hold back Ctrl-C inside a `with` block. A process that is started there inherits the block."""
+    if sys.platform == "win32":
+        yield
+        return
+    # A worker needs this process, and starting it would lift the block.
+    resource_tracker.ensure_running()
+    previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
+
+
 @contextmanager
 def process_pool(workers: int, apart: bool = False) -> Iterator[Executor]:
     """Start a pool of worker processes, and kill them when the context ends.
@@ -59,7 +85,7 @@ def process_pool(workers: int, apart: bool = False) -> Iterator[Executor]:
     if workers == 1 and not apart:
         yield _InlineExecutor()
         return
-    pool = loky.ProcessPoolExecutor(
+    pool = _WorkerPool(
         workers, initializer=_initialize_worker, initargs=(os.getpid(), ON_COMMAND_LINE.get()), env=WORKER_ENV
     )
     try:

@@ -115,6 +115,9 @@ def sample(
 def build(directory: StrPath, tasks: Patterns = None, *, task_dir: StrPath | None = None) -> list[str]:
     """Write tasks to a folder that `datasets.load_dataset(directory, task)` opens.
 
+    The folder gets the official dataset card if it holds just the default tasks, or just every built-in one.
+    Otherwise its card lists the tasks that it holds.
+
     Args:
         directory: The folder to write. Tasks from an earlier build in it stay available, but may be dropped
             if a newer dataset version has changed some rows since.

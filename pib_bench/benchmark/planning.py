@@ -19,7 +19,7 @@ from pib_bench.results.records import ENGINE_VERSION
 from pib_bench.runs.calibration import calibration_runs
 from pib_bench.runs.plan import Plan
 from pib_bench.runs.registry import make_job, task_runs
-from pib_bench.runs.table_protocol import protocol_for_table, with_table_rates
+from pib_bench.runs.table_protocol import protocol_for_table, rows_with_groups, with_table_rates
 from pib_bench.session import Session
 from pib_bench.tasks.catalogue import find_task
 from pib_bench.tasks.release.manifest import is_released, make_dataset_info
@@ -55,6 +55,8 @@ def plan_evaluation(config: EvaluationConfig) -> PlannedEvaluation:
     """Load the model and the data, and list the runs. Nothing is trained."""
     _log.info("Loading %s and the data...", config.model.name)
     session = Session(config.model, config.data, config.executor, config.workers)
+    if config.data.table:
+        session.rows = [rows_with_groups(config.data.table)]
     model = session.backbone.info
     _warn_of_unreleased_rows(session.rows)
     protocol, notes = _fit_protocol(config, session)

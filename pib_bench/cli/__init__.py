@@ -1,84 +1,42 @@
-"""The `pib-bench` command: thin wrappers over the Python API."""
+"""The `pib-bench` command: thin wrappers over the Python API.
 
-import io
-import logging
-import sys
-from importlib.metadata import version
-from typing import Annotated
+This module imports next to nothing, so that Ctrl-C is handled before the slow imports begin.
+"""
 
-import typer
+import atexit
+import os
+import signal
+from types import FrameType
 
-from pib_bench.cli import datasets, evaluate, explain, leaderboard, predict, report, shortcuts
-from pib_bench.cli.parsing import CommandGroup, StrictCommand, expand_number_lists
-from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, escape_controls
-from pib_bench.reporting.terminal import silence
-
-app = typer.Typer(
-    cls=CommandGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
-)
-for command in (
-    shortcuts.scan,
-    shortcuts.check,
-    evaluate.evaluate,
-    predict.predict,
-    shortcuts.fix,
-    report.report,
-    report.compare,
-    evaluate.merge,
-    datasets.tasks,
-    datasets.sample,
-    datasets.audit,
-    datasets.build,
-    datasets.publish,
-):
-    app.command(cls=StrictCommand)(command)
-app.add_typer(explain.app, name="explain", cls=CommandGroup)
-app.add_typer(leaderboard.app, name="leaderboard", cls=CommandGroup)
-
-
-def _print_version(is_requested: bool) -> None:
-    if is_requested:
-        print(f"pib-bench {version('pib-bench')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    _: Annotated[
-        bool, typer.Option("--version", metavar="", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Will a pretrained model learn the right feature (t) or a shortcut (s)?"""
-
-
-class _StderrHandler(logging.Handler):
-    """Prints log messages on stderr, with control characters escaped."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        try:
-            print(prefix + escape_controls(record.getMessage()), file=sys.stderr)
-        except BrokenPipeError:
-            silence(sys.stderr)
+# The exit code by which shells recognise a command that Ctrl-C stopped.
+_INTERRUPTED = 128 + signal.SIGINT
 
 
 def main() -> None:
-    """Run the command line. Log messages go to stderr, and bad input gets a message without a traceback."""
-    # On Windows, redirected output has a legacy encoding that cannot represent most characters.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    log = logging.getLogger("pib_bench")
-    handler = _StderrHandler()
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    # Messages then name options as flags, not as Python keywords.
-    token = ON_COMMAND_LINE.set(True)
+    """Run the command line. Ctrl-C ends it without a traceback."""
+    previous_handler = signal.getsignal(signal.SIGINT)
     try:
-        arguments = expand_number_lists(sys.argv[1:], "--seeds", "--doses", "--rates", "--pick")
-        app(list(arguments), prog_name="pib-bench")
-    except PibBenchError as error:
-        sys.exit(f"Error: {error}")
+        # A shell's background job ignores Ctrl-C, and must go on doing so.
+        if previous_handler != signal.SIG_IGN:
+            signal.signal(signal.SIGINT, _interrupt)
+        from pib_bench.cli.commands import run
+
+        run()
+    except KeyboardInterrupt:
+        raise SystemExit(_INTERRUPTED) from None
     finally:
-        log.removeHandler(handler)
-        log.setLevel(logging.NOTSET)
-        ON_COMMAND_LINE.reset(token)
+        signal.signal(signal.SIGINT, previous_handler)
+        # This runs before the libraries' own exit handlers, which would print a traceback if interrupted.
+        atexit.register(signal.signal, signal.SIGINT, signal.SIG_DFL)
+
+
+def _interrupt(_: int, frame: FrameType | None) -> None:
+    """Raise `KeyboardInterrupt`, or exit at once if a module is being imported.
+
+    A library that is interrupted while it loads may swallow the exception, raise another, or crash.
+    """
+    while frame is not None:
+        if frame.f_code.co_filename == "<frozen importlib._bootstrap>":
+            os._exit(_INTERRUPTED)
+        frame = frame.f_back
+    raise KeyboardInterrupt

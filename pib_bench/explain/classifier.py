@@ -13,10 +13,10 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from pib_bench.errors import PibBenchError
-from pib_bench.explain.sentences import Sentence, join_words, second_text_start
+from pib_bench.explain.sentences import Sentence, join_words, text_layouts
 from pib_bench.models.backbone import SAMPLE_TEXT, Backbone, Tokens, common_prefix_length
 from pib_bench.models.encoder import TokenEncoder
-from pib_bench.results.partitions import Partition, confusion_by_partition, score_confusion
+from pib_bench.results.partitions import PAIR_SEPARATOR, Partition, confusion_by_partition, score_confusion
 from pib_bench.stats.estimates import Estimate
 from pib_bench.stats.proportions import estimate_proportion
 from pib_bench.training.learner import (
@@ -104,39 +104,48 @@ class TunedClassifier:
 
         Special tokens and a final `punctuation` belong to no word. That mark draws much attention, which
         would otherwise be credited to the last word. Any other punctuation counts as a word or part of one.
+        The tokens of whitespace belong to the next word of their text, if it has one.
 
         Args:
             words: The words of a text, or of a pair of texts.
-            spaces: The whitespace before each word. By default, single spaces.
+            spaces: The whitespace before each word, and then any after the last. By default, single spaces.
             punctuation: The mark that ends the sentence. By default, that of the task that was trained on.
         """
         (full_tokens,) = self.tokenize([join_words(words, spaces)])
         if punctuation is None:
             punctuation = self._punctuation
-        second_start = second_text_start(spaces) or len(words)
-        first_words = [*words[: second_start - 1], words[second_start - 1].removesuffix(punctuation)]
-        words = [*words[:-1], words[-1].removesuffix(punctuation)]
+        # The empty text has only the special tokens that the tokenizer adds.
+        special_tokens, single_text_tokens = self.backbone.tokenize(["", " ".join(words)])
+        leading_count = common_prefix_length(special_tokens, single_text_tokens)
+        trailing_count = len(special_tokens) - leading_count
 
-        prefixes = []
-        for length in range(len(words) + 1):
-            if length <= second_start:
-                prefixes.append(join_words(first_words, spaces[:second_start], range(length)))
-            else:
-                prefixes.append(join_words(words, spaces, range(length)))
-        # The empty prefix has only the special tokens that the tokenizer adds.
-        special_tokens, *prefix_tokens = self.backbone.tokenize(prefixes)
-        leading_count = common_prefix_length(special_tokens, prefix_tokens[second_start - 1])
-        ends = [
-            leading_count + min(len(tokens), len(full_tokens)) - len(special_tokens)
-            for tokens in prefix_tokens
-        ]
-
-        spans = _consecutive_spans(leading_count, ends[:second_start])
-        if second_start < len(words):
-            # Skip the separator tokens between the two texts.
-            (first_text_tokens,) = self.backbone.tokenize([join_words(words, spaces, range(second_start))])
-            start = max(spans[-1].stop, common_prefix_length(first_text_tokens, full_tokens))
-            spans += _consecutive_spans(start, ends[second_start:])
+        spans: list[slice] = []
+        for side, layout in enumerate(text_layouts(len(words), spaces)):
+            if not layout.positions:
+                continue
+            prefix = ""
+            start = leading_count
+            if side > 0:
+                # Skip the first text, and the separator tokens between the two.
+                prefix = join_words(words, spaces).partition(PAIR_SEPARATOR)[0] + PAIR_SEPARATOR
+                (first_text_tokens,) = self.backbone.tokenize([prefix])
+                start = max(
+                    spans[-1].stop if spans else 0, common_prefix_length(first_text_tokens, full_tokens)
+                )
+            prefixes = []
+            for position in layout.positions:
+                if position == layout.positions[0]:
+                    prefix += layout.leading
+                else:
+                    prefix += spaces[position] if spaces else " "
+                is_last = position == layout.positions[-1]
+                prefix += words[position].removesuffix(punctuation) if is_last else words[position]
+                prefixes.append(prefix)
+            ends = [
+                min(len(tokens), len(full_tokens)) - trailing_count
+                for tokens in self.backbone.tokenize(prefixes)
+            ]
+            spans += _consecutive_spans(start, ends)
         return spans
 
     @contextmanager

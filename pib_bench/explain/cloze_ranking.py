@@ -420,8 +420,9 @@ class _LamaRow(NamedTuple):
         return None if column is None else list(self.fields.values())[column]
 
     def text(self, key: str) -> str:
-        """Return a field as text, which is empty if the field is missing."""
-        return as_text(self.value(key), f"{self.location}, {key}")
+        """Return a field exactly as it is written, or an empty text if it is missing or blank."""
+        text = as_text(self.value(key), f"{self.location}, {key}")
+        return text if text.strip() else ""
 
 
 def _lama_prompt(row: _LamaRow, user_template: str | None, default_group: str) -> Prompt:
@@ -447,7 +448,7 @@ def _lama_prompt(row: _LamaRow, user_template: str | None, default_group: str) -
             f"{row.location}: a prompt needs masked_sentences or masked_sentence, or else sub_label "
             f"with a template, such as {option_name('template', '[X] was born in [Y].')}."
         )
-    relations = (row.text(key) for key in _RELATION_KEYS)
+    relations = (row.text(key).strip() for key in _RELATION_KEYS)
     group = next(filter(None, relations), default_group)
     return Prompt(escape_unprintable(group), before, after, answer)
 
@@ -458,8 +459,8 @@ def _masked_sentences(row: _LamaRow) -> list[str]:
         value = row.value(key)
         # A list holds the sentences of a single text, one of which has the gap.
         parts = value if isinstance(value, list) else [value]
-        text = " ".join(as_text(part, f"{row.location}, {key}") for part in parts).strip()
-        if text:
+        text = " ".join(as_text(part, f"{row.location}, {key}") for part in parts)
+        if text.strip():
             return [text]
     evidences = row.value("evidences")
     if not isinstance(evidences, list):

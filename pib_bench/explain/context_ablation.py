@@ -26,7 +26,7 @@ from pib_bench.explain.sentences import (
     feature_shares,
     find_words,
     join_words,
-    second_text_start,
+    text_layouts,
     uniform_shares,
 )
 from pib_bench.results.partitions import PAIR_SEPARATOR
@@ -187,11 +187,13 @@ def edit_context(sentence: Sentence, window_size: int, punctuation: str) -> Edit
     """
     rng = seeded_random("context", sentence.text, window_size)
     positions = range(len(sentence.words))
-    second_start = second_text_start(sentence.spaces) or len(positions)
-    sides = [side for side in (positions[:second_start], positions[second_start:]) if side]
+    sides = [layout.positions for layout in text_layouts(len(positions), sentence.spaces)]
     words = list(sentence.words)
     endings = []
     for side in sides:
+        if not side:
+            endings.append("")
+            continue
         last = side[-1]
         endings.append(punctuation if words[last].endswith(punctuation) else "")
         words[last] = words[last].removesuffix(punctuation)
@@ -209,7 +211,7 @@ def edit_context(sentence: Sentence, window_size: int, punctuation: str) -> Edit
         for side in sides:
             moved = iter(shuffled([position for position in side if position in chosen], rng))
             order += [next(moved) if position in chosen else position for position in side]
-        spaces = _spaces_after_shuffle(sentence, order, second_start)
+        spaces = _spaces_after_shuffle(sentence, order, sides)
         return restore_endings(join_words([words[position] for position in order], spaces))
 
     before_window = positions[: max(0, len(positions) - window_size)]
@@ -217,19 +219,23 @@ def edit_context(sentence: Sentence, window_size: int, punctuation: str) -> Edit
     return EditedTexts(drop(before_window), shuffle(before_window), drop(at_random), shuffle(at_random))
 
 
-def _spaces_after_shuffle(sentence: Sentence, order: list[int], second_start: int) -> list[str]:
-    """Keep the whitespace before each word, and add a space where new neighbours would merge."""
+def _spaces_after_shuffle(sentence: Sentence, order: list[int], sides: Sequence[range]) -> list[str]:
+    """Move the whitespace before each word with it, and add a space where new neighbours would merge.
+
+    The whitespace at the ends of each text stays where it is.
+    """
     if not sentence.spaces:
         return []
-    spaces = [""]
-    for index in range(1, len(order)):
-        previous, position = order[index - 1], order[index]
-        space = sentence.spaces[position].replace(PAIR_SEPARATOR, "")
-        if not space and previous != position - 1:
-            concatenated = sentence.words[previous] + sentence.words[position]
-            if len(list(find_words(concatenated))) < 2:
-                space = " "
-        spaces.append(PAIR_SEPARATOR if index == second_start else space)
+    spaces = list(sentence.spaces)
+    for side in sides:
+        for index in side[1:]:
+            previous, position = order[index - 1], order[index]
+            space = "" if position == side.start else sentence.spaces[position]
+            if not space and previous != position - 1:
+                concatenated = sentence.words[previous] + sentence.words[position]
+                if len(list(find_words(concatenated))) < 2:
+                    space = " "
+            spaces[index] = space
     return spaces
 
 

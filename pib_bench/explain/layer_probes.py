@@ -28,8 +28,9 @@ from pib_bench.models.backbone import Backbone, to_device
 from pib_bench.models.classifier import mean_pool
 from pib_bench.results.partitions import CORE_PARTITIONS
 from pib_bench.runs.probe import S_PROBE, T_PROBE
+from pib_bench.runs.table_protocol import rows_with_groups
 from pib_bench.session import Session
-from pib_bench.tasks.sampling import texts_for_probing
+from pib_bench.tasks.sampling import texts_for_probing, unrelated_rows
 from pib_bench.training.frozen_probes import (
     PARTITION_ROWS,
     Features,
@@ -84,7 +85,7 @@ def load_and_measure_layers(
     selection = select_task_or_table(task, options)
     notes = _check_row_count(selection, rows_per_partition)
     session = Session.open(model, options, selection, frozen=True)
-    texts = texts_for_probing(session.rows[0], rows_per_partition)
+    texts = _probed_texts(selection, rows_per_partition)
     layers = _layer_codelengths(session.backbone, texts)
 
     info = session.backbone.info
@@ -102,7 +103,7 @@ def load_and_measure_layers(
 def measure_layers(tuning: FineTuning) -> Layers:
     """Probe each layer of a model that is already loaded, with its weights from before fine-tuning."""
     notes = _check_row_count(tuning.selection, tuning.rows_per_partition)
-    texts = texts_for_probing(tuning.task_rows, tuning.rows_per_partition)
+    texts = _probed_texts(tuning.selection, tuning.rows_per_partition)
     with tuning.classifier.before_tuning():
         layers = _layer_codelengths(tuning.classifier.backbone, texts)
     random_layers = []
@@ -127,6 +128,11 @@ def _make_result(
     )
 
 
+def _probed_texts(selection: Selection, rows_per_partition: int) -> list[str]:
+    rows = rows_with_groups(selection.table) if selection.table else selection.rows[0]
+    return texts_for_probing(rows, rows_per_partition)
+
+
 def _check_row_count(selection: Selection, requested: int) -> list[str]:
     """Raise `PibBenchError` if there are too few rows. Return a note if a table has fewer than requested."""
     if requested < _MIN_ROWS:
@@ -134,9 +140,11 @@ def _check_row_count(selection: Selection, requested: int) -> list[str]:
     table = selection.table
     if table is None:
         return []
-    smallest_partition = min(CORE_PARTITIONS, key=table.size)
-    available = table.size(smallest_partition)
-    shortage = f"the table has {pluralize(available, 'row')} of {table.labels.meaning(smallest_partition)}"
+    sizes = Counter(unrelated_rows(rows_with_groups(table)).table["partition"].to_pylist())
+    smallest_partition = min(CORE_PARTITIONS, key=sizes.__getitem__)
+    available = sizes[smallest_partition]
+    noun = "row" if available == table.size(smallest_partition) else "unrelated row"
+    shortage = f"the table has {pluralize(available, noun)} of {table.labels.meaning(smallest_partition)}"
     if available < _MIN_ROWS:
         raise PibBenchError(f"A codelength takes at least {_MIN_ROWS} rows a partition, and {shortage}.")
     if available < requested:

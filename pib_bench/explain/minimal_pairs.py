@@ -181,7 +181,7 @@ def _read_blimp(path: Path, count: int | None) -> list[MinimalPair]:
             values = list(row.values())
             columns = find_columns(_BLIMP_KEYS, list(row), location)
             good, bad = (as_text(values[column], location) for column in columns)
-            if not (good and bad):
+            if not (good.strip() and bad.strip()):
                 raise PibBenchError(f"{location}: {' and '.join(_BLIMP_KEYS)} must each hold a sentence.")
             task = str(row.get("UID") or path.stem)
             if not task.isprintable():

@@ -8,6 +8,9 @@ two things are measured:
 - Adoption, which is the test F-score (macro F1) after fine-tuning, averaged over the rates of
   counterexamples. It leaves out `t_only` rows. So it is high once a model stops accepting the shortcut alone,
   even if the model still rejects correct rows that lack the shortcut.
+
+Failing never helps: a fine-tuning run that did not learn the task counts with errors of 100%, and at most
+the F-score of taking the shortcut, as when `compare` sets two sweeps side by side.
 """
 
 import logging
@@ -40,19 +43,22 @@ from pib_bench.explain.priming_treatments import (
     count_distinct_rows,
     list_treatments,
 )
-from pib_bench.results.partitions import score_confusion
+from pib_bench.results.partitions import TRUTH, Partition, Scores, score_confusion
 from pib_bench.results.protocol import Protocol, load_protocol
+from pib_bench.results.records import RunRecord
 from pib_bench.runs.aggregate import cluster_of
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.probe import S_PROBE, T_PROBE, can_probe, codelength
 from pib_bench.runs.registry import make_job
-from pib_bench.runs.table_protocol import protocol_for_table
-from pib_bench.runs.table_sweep import sweep_of
-from pib_bench.runs.verdicts import RunOutcome
+from pib_bench.runs.table_protocol import protocol_for_table, rows_with_groups
+from pib_bench.runs.table_sweep import runs_may_be_guessing, sweep_of
+from pib_bench.runs.verdicts import SHORTCUT_F, RunOutcome
 from pib_bench.session import Session
 from pib_bench.stats.estimates import estimate_mean
+from pib_bench.stats.group_accuracy import accuracy_from_counts, may_be_guessing
 from pib_bench.tasks.rows import TaskRows
 from pib_bench.tasks.sampling import partition_sizes_for_rate
+from pib_bench.tasks.task import Task
 
 _log = logging.getLogger(__name__)
 _DEFAULT_DOSES = (128, 512, 2048)
@@ -106,7 +112,8 @@ class Trial(Treated):
             out `t_only` rows, so a model that requires both features can score 1.
         s_only_error: The error on rows that have only the shortcut, averaged over those rates.
         t_only_error: The same for rows that have only the right feature. None if the task has none.
-        unlearned_runs: The number of fine-tuning runs that did not learn the task.
+        unlearned_runs: The number of fine-tuning runs that did not learn the task, or diverged. Each has
+            errors of 100%, and an F-score of at most the shortcut's 0.667.
     """
 
     task: str
@@ -203,11 +210,12 @@ class Priming(Explanation):
         rates: The fractions of counterexamples with which each treated model was fine-tuned.
         controls: A description of each task's control feature, which is chosen to be unrelated to s and t.
             `notes` names the tasks for which no good one was found.
-        trials: The measurements for each seed, task and treatment, except those in which a run diverged.
+        trials: The measurements for each seed, task and treatment, except those in which the treatment or
+            a probe diverged.
         effects: Each treatment's difference from its control.
         correlation: The mean Spearman correlation between MDL(s) / MDL(t) and adoption, where each is taken
-            over the treatments of one task and seed. Those in which either is constant are left out, and it
-            is None if that leaves none.
+            over the treatments of one task and seed. Trials with a run that did not learn are left out, and
+            so is a task and seed in which either is constant. It is None if that leaves none.
     """
 
     method: Literal["prime"] = "prime"
@@ -258,6 +266,7 @@ def run_priming(
     info = session.backbone.info
     if selection.table:
         protocol, _ = protocol_for_table(protocol, info.kind, selection.table)
+        session.rows = [rows_with_groups(selection.table)]
     if rates:
         protocol = protocol.model_copy(update={"rates": sorted(set(map(float, rates)))})
     controls = {task_rows.task.name: choose_control_feature(task_rows) for task_rows in session.rows}
@@ -338,7 +347,7 @@ def _run_seed(
     controls: Mapping[str, ControlFeature],
     learning_rate: float,
 ) -> list[Trial]:
-    """Run, or load from the cache, one seed's trial for each task and treatment, unless it diverged."""
+    """Run, or load from the cache, one seed's trial for each task and treatment that has codelengths."""
     model_kind = session.backbone.info.kind
     work_by_key = {}
     planned = []
@@ -358,8 +367,8 @@ def _run_seed(
     results = session.cached(json_store("primed", TreatedRuns), work_by_key, TreatedJobs.training_word_count)
     trials = []
     for key, treatment, conditions in planned:
-        runs_done = results[key].runs
-        if runs_done and not any(run.diverged for run in runs_done):
+        probe_runs = results[key].runs[:2]
+        if probe_runs and not any(run.diverged for run in probe_runs):
             trials.append(_summarize_trial(results[key], treatment, conditions))
     return trials
 
@@ -367,10 +376,9 @@ def _run_seed(
 def _summarize_trial(result: TreatedRuns, treatment: Treatment, conditions: Conditions) -> Trial:
     """Compute a treated model's codelengths and errors from the records of its runs."""
     s_run, t_run, *fine_tuning_runs = result.runs
-    scores = [score_confusion(run.confusion) for run in fine_tuning_runs]
+    scores = [_scores_counting_failures(run, conditions.task) for run in fine_tuning_runs]
     t_only_errors = [run_score.errors["t_only"] for run_score in scores if "t_only" in run_score.errors]
     probe_summaries = [S_PROBE.summarize([s_run], conditions), T_PROBE.summarize([t_run], conditions)]
-    verdicts = [RunOutcome.from_sweep_run(run).result().verdict for run in fine_tuning_runs]
     return Trial(
         **treatment._asdict(),
         task=s_run.task,
@@ -382,8 +390,33 @@ def _summarize_trial(result: TreatedRuns, treatment: Treatment, conditions: Cond
         adoption=fmean(run_score.f for run_score in scores if run_score.f is not None),
         s_only_error=fmean(run_score.errors["s_only"] for run_score in scores),
         t_only_error=fmean(t_only_errors) if t_only_errors else None,
-        unlearned_runs=verdicts.count("unlearned"),
+        unlearned_runs=sum(_has_failed(run, conditions.task) for run in fine_tuning_runs),
     )
+
+
+def _scores_counting_failures(run: RunRecord, task: Task) -> Scores:
+    """Score a fine-tuning run. One that did not learn does no better than one that takes the shortcut."""
+    scores = score_confusion(run.confusion)
+    if not _has_failed(run, task):
+        return scores
+    errors: dict[Partition, float] = {"s_only": 1, "t_only": 1} if task.has_t_only else {"s_only": 1}
+    return Scores(errors, min(scores.f or 0, SHORTCUT_F))
+
+
+def _has_failed(run: RunRecord, task: Task) -> bool:
+    """Return whether a fine-tuning run diverged or did not learn the task.
+
+    A user's labels may be too noisy for the benchmark's limit on errors, so there a run must beat chance.
+    """
+    if run.diverged or not task.own_data:
+        return RunOutcome.from_sweep_run(run).result().verdict == "unlearned"
+    if task.table:
+        return runs_may_be_guessing([run], task.table)
+    accuracies = {
+        partition: accuracy_from_counts(counts[TRUTH[partition].t], sum(counts), sum(counts))
+        for partition, counts in run.confusion.items()
+    }
+    return may_be_guessing(accuracies)
 
 
 def _control_definition(control: ControlFeature) -> str:
@@ -410,7 +443,8 @@ def _notes_on_trials(
     unlearned = sum(trial.unlearned_runs for trial in trials)
     if unlearned:
         notes.append(
-            f"{pluralize(unlearned, 'fine-tuning run')} did not learn. They count in adoption and the errors."
+            f"{pluralize(unlearned, 'fine-tuning run')} did not learn. Each counts with errors of 100% "
+            f"and an F-score of at most {SHORTCUT_F:.3f}, and its treated model is left out of the correlation."
         )
     for task, control in controls.items():
         if not control.is_valid:
@@ -476,12 +510,14 @@ def estimate_effects(trials: Sequence[Trial]) -> list[Effect]:
 def within_task_correlation(trials: Sequence[Trial]) -> Mean | None:
     """Average the Spearman correlations between ratio and adoption, each over one task and seed's trials.
 
-    A task and seed with a constant ratio or adoption is left out, and None is returned if that leaves none.
+    A trial with a run that did not learn is left out, since its low adoption shows no preference. So is a
+    task and seed with a constant ratio or adoption, and None is returned if that leaves none.
     The confidence interval is clipped to the range from -1 to 1.
     """
     groups = defaultdict(list)
     for trial in trials:
-        groups[trial.task, trial.seed].append(trial)
+        if not trial.unlearned_runs:
+            groups[trial.task, trial.seed].append(trial)
     correlations = []
     for (task, _), group in groups.items():
         ratios = [trial.ratio for trial in group]

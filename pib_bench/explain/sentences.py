@@ -4,9 +4,10 @@ The feature tokens of a row are the words that express the shortcut (s) or the r
 grammar marks them. In a user's table, the words that the shortcut's regex matches are the feature tokens of
 s, and t has none. They are the ground truth against which a word-level explanation is scored.
 
-A text is kept as a list of `words` and a list of `spaces`, which holds the whitespace before each word, so
-that any subset of the words can be joined again. If `spaces` is empty, single spaces separate the words. In a
-pair of texts, the space before the second text is `PAIR_SEPARATOR`.
+A text is kept as a list of `words` and a list of `spaces`, so that it can be joined again exactly as it was
+written, or with any subset of its words. `spaces` holds the whitespace before each word, and then any after
+the last. If it is empty, single spaces separate the words. In a pair of texts, one of the spaces contains
+`PAIR_SEPARATOR`.
 """
 
 import re
@@ -16,7 +17,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from operator import not_
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -29,6 +30,7 @@ from pib_bench.data.words import UNSPACED
 from pib_bench.models.backbone import SAMPLE_TEXT, Backbone
 from pib_bench.results.base import is_absent
 from pib_bench.results.partitions import PAIR_SEPARATOR, PARTITIONS, Partition
+from pib_bench.tasks.sampling import pick_unrelated
 
 FEATURES = ("s", "t")
 # A run of characters between spaces, or one character of a script that has no spaces, such as Chinese.
@@ -51,13 +53,13 @@ class Sentence(BaseModel):
 
     Attributes:
         partition: The row's group: `both`, `neither`, `s_only` or `t_only`.
-        words: The words of its text, or of both texts of a pair.
+        words: The words of its text, or of both texts of a pair. A row of only whitespace has that as a word.
         s_positions: The indices of the words that express the shortcut.
         t_positions: The indices of the words that express the right feature.
         prediction: The predicted label, 0 or 1.
         place: Where the row is in the user's table. None for a task's row.
-        spaces: The whitespace before each word, where U+001F starts a pair's second text. If this is empty,
-            single spaces separate the words.
+        spaces: The whitespace before each word, and then any after the last. U+001F starts a pair's second
+            text. If this is empty, single spaces separate the words.
         words_cut: The number of words that were dropped because the text exceeds the model's maximum length.
     """
 
@@ -100,36 +102,81 @@ def find_words(text: str) -> Iterator[tuple[int, int]]:
                 yield start, end
 
 
+def spaces_around(text: str, spans: Sequence[tuple[int, int]]) -> list[str]:
+    """Return the text before each word, and then any after the last, given each word's start and end."""
+    ends = [0, *(end for _, end in spans)]
+    spaces = [text[previous_end:start] for previous_end, (start, _) in zip(ends, spans, strict=False)]
+    if ends[-1] < len(text):
+        spaces.append(text[ends[-1] :])
+    return spaces
+
+
+class TextLayout(NamedTuple):
+    """Where a single text, or one text of a pair, lies among a row's words.
+
+    Attributes:
+        leading: The whitespace before its first word, or all of it if it has no words.
+        positions: The indices of its words.
+        trailing: The whitespace after its last word.
+    """
+
+    leading: str
+    positions: range
+    trailing: str
+
+
+def text_layouts(word_count: int, spaces: Sequence[str]) -> list[TextLayout]:
+    """Return the layout of a single text, or of both texts of a pair."""
+    leading = spaces[0] if spaces else ""
+    trailing = spaces[word_count] if len(spaces) > word_count else ""
+    second_start = second_text_start(spaces)
+    if second_start is None:
+        return [TextLayout(leading, range(word_count), trailing)]
+    before_separator, _, after_separator = spaces[second_start].partition(PAIR_SEPARATOR)
+    first = TextLayout(leading, range(second_start), before_separator)
+    second = TextLayout(after_separator, range(second_start, word_count), trailing)
+    if not first.positions:
+        first = TextLayout(before_separator, first.positions, "")
+    if not second.positions:
+        second = second._replace(trailing="")
+    return [first, second]
+
+
 def join_words(words: Sequence[str], spaces: Sequence[str] = (), kept: Iterable[int] | None = None) -> str:
-    """Join words into a text. A pair keeps its separator, even if one of its texts has no words left.
+    """Join words into a text. A pair's separator, and the whitespace at each text's ends, always stay.
 
     Args:
         words: All the words of a text, or of a pair of texts.
-        spaces: The whitespace before each word. By default, single spaces.
+        spaces: The whitespace before each word, and then any after the last. By default, single spaces.
         kept: The indices of the words to include, in ascending order. By default, all.
     """
-    if kept is None:
-        kept = range(len(words))
+    kept = range(len(words)) if kept is None else list(kept)
     if not spaces:
         return " ".join(words[position] for position in kept)
-    second_start = second_text_start(spaces)
-    texts = ["", ""]
+    return PAIR_SEPARATOR.join(
+        layout.leading + _join_within(words, spaces, layout, kept) + layout.trailing
+        for layout in text_layouts(len(words), spaces)
+    )
+
+
+def _join_within(words: Sequence[str], spaces: Sequence[str], layout: TextLayout, kept: Iterable[int]) -> str:
+    """Join the kept words of one text, without the whitespace at its ends."""
+    text = ""
     previous = -1
     for position in kept:
-        side = int(second_start is not None and position >= second_start)
-        if texts[side]:
+        if position not in layout.positions:
+            continue
+        if text:
             # Where words were left out, the first whitespace among them takes their place.
-            texts[side] += next(filter(None, spaces[previous + 1 : position + 1]), "")
-        texts[side] += words[position]
+            text += next(filter(None, spaces[previous + 1 : position + 1]), "")
+        text += words[position]
         previous = position
-    if second_start is None:
-        return texts[0]
-    return PAIR_SEPARATOR.join(texts)
+    return text
 
 
 def second_text_start(spaces: Sequence[str]) -> int | None:
-    """Return the index of the first word of a pair's second text, or None for a single text."""
-    return spaces.index(PAIR_SEPARATOR) if PAIR_SEPARATOR in spaces else None
+    """Return the number of words in a pair's first text, or None for a single text."""
+    return next((index for index, space in enumerate(spaces) if PAIR_SEPARATOR in space), None)
 
 
 def escape_unprintable(text: str) -> str:
@@ -217,17 +264,15 @@ def task_notes(sentences: Sequence[Sentence]) -> list[str]:
 def table_sentences(table: OwnRows, rows_per_partition: int, backbone: Backbone) -> list[Sentence]:
     """Split the first test rows of each partition into words, truncated to the model's maximum length.
 
-    Of a partition's related rows, such as near-duplicates, only the first is used. Each `prediction` is a
+    Of each group of related rows, such as near-duplicates, only one is used. Each `prediction` is a
     placeholder.
     """
-    # Confidence intervals assume independent rows, so only the first of each set of related rows is used.
-    first_of_group: dict[object, PlacedRow] = {}
-    for row in table.placed:
-        if row.fold == "test":
-            first_of_group.setdefault((row.partition, row.group), row)
+    test_rows = [row for row in table.placed if row.fold == "test" and any(row.row.texts)]
+    # Confidence intervals assume independent rows, within a partition and over all of them.
+    picked = pick_unrelated([row.partition for row in test_rows], [row.group for row in test_rows])
     sentences = []
     for partition in PARTITIONS:
-        rows = [row for row in first_of_group.values() if row.partition == partition]
+        rows = [test_rows[index] for index in picked if test_rows[index].partition == partition]
         for row in rows[:rows_per_partition]:
             sentences.append(_truncate(_table_sentence(row, table.source), backbone))
     return sentences
@@ -284,28 +329,31 @@ def _matched_offsets(regex: str, text: str) -> set[int]:
 def _table_sentence(placed: PlacedRow, source: Source) -> Sentence:
     """Split a table's row into words, and mark those that the shortcut's regex matches, unless all do."""
     regex = source.options["spurious_regex"]
-    words: list[str] = []
-    spaces = []
+    has_words = bool(placed.text.strip())
+    spans: list[tuple[int, int]] = []
     s_positions = []
+    offset = 0
     for side, text in enumerate(placed.row.texts):
         matched: set[int] = set()
         if placed.row.shortcut and regex is not None and side in _searched_sides(source):
             matched = _matched_offsets(regex, text)
-        previous_end = 0
-        for start, end in find_words(text):
+        words = list(find_words(text))
+        if text and not has_words:
+            # Every method needs a word to score.
+            words = [(0, len(text))]
+        for start, end in words:
             if not matched.isdisjoint(range(start, end)):
-                s_positions.append(len(words))
-            starts_second_text = side > 0 and previous_end == 0
-            spaces.append(PAIR_SEPARATOR if starts_second_text else text[previous_end:start])
-            words.append(text[start:end])
-            previous_end = end
+                s_positions.append(len(spans))
+            spans.append((offset + start, offset + end))
+        offset += len(text) + len(PAIR_SEPARATOR)
     # A regex that matches the whole text, such as one for its length, identifies no particular word.
-    if len(s_positions) == len(words):
+    if len(s_positions) == len(spans):
         s_positions = []
+    whole_text = placed.text
     return Sentence(
         partition=placed.partition,
-        words=words,
-        spaces=spaces,
+        words=[whole_text[start:end] for start, end in spans],
+        spaces=spaces_around(whole_text, spans),
         place=str(placed.row.place),
         s_positions=s_positions,
         t_positions=[],
@@ -321,31 +369,43 @@ def _truncate(sentence: Sentence, backbone: Backbone) -> Sentence:
     if not backbone.count_too_long([sentence.text]):
         return sentence
     word_count = len(sentence.words)
-    second_start = second_text_start(sentence.spaces) or word_count
-    first_side = range(second_start)
-    second_side = range(second_start, word_count)
+    layouts = text_layouts(word_count, sentence.spaces)
     truncates_left = _truncates_left(backbone)
 
-    def positions_within(words_per_text: int) -> list[int]:
-        if truncates_left:
-            return [*first_side[-words_per_text:], *second_side[-words_per_text:]]
-        return [*first_side[:words_per_text], *second_side[:words_per_text]]
+    def keep(words_per_text: int) -> Sentence:
+        window = slice(-words_per_text, None) if truncates_left else slice(words_per_text)
+        return _keep_words(sentence, [layout.positions[window] for layout in layouts])
 
     def is_too_long(words_per_text: int) -> int:
-        text = join_words(sentence.words, sentence.spaces, positions_within(words_per_text))
-        return backbone.count_too_long([text])
+        # Whitespace at the end that the tokenizer cuts does not push any word out.
+        strip = str.lstrip if truncates_left else str.rstrip
+        texts = keep(words_per_text).text.split(PAIR_SEPARATOR)
+        return backbone.count_too_long([PAIR_SEPARATOR.join(map(strip, texts))])
 
-    longest_that_fits = bisect_left(range(1, word_count), 1, key=is_too_long)
-    kept = positions_within(max(1, longest_that_fits))
-    spaces = ["", *(sentence.spaces[position] for position in kept[1:])]
-    if second_side:
-        spaces[bisect_left(kept, second_start)] = PAIR_SEPARATOR
+    longest_that_fits = bisect_left(range(1, word_count + 1), 1, key=is_too_long)
+    return keep(max(1, longest_that_fits))
+
+
+def _keep_words(sentence: Sentence, kept_by_text: Sequence[range]) -> Sentence:
+    """Cut each text of a row down to a run of adjacent words. An end that is not cut keeps its whitespace."""
+    kept: list[int] = []
+    spaces = [""]
+    layouts = text_layouts(len(sentence.words), sentence.spaces)
+    for side, (layout, positions) in enumerate(zip(layouts, kept_by_text, strict=True)):
+        if side > 0:
+            spaces[-1] += PAIR_SEPARATOR
+        starts_uncut = positions[:1] == layout.positions[:1]
+        spaces[-1] += layout.leading if starts_uncut else sentence.spaces[positions[0]]
+        if positions:
+            spaces += [sentence.spaces[position] for position in positions[1:]]
+            spaces.append(layout.trailing if positions[-1] == layout.positions[-1] else "")
+        kept += positions
     return sentence.model_copy(
         update={
             "words": [sentence.words[position] for position in kept],
-            "spaces": spaces,
+            "spaces": spaces if spaces[-1] else spaces[:-1],
             "s_positions": [index for index, position in enumerate(kept) if position in sentence.s_positions],
-            "words_cut": word_count - len(kept),
+            "words_cut": len(sentence.words) - len(kept),
         }
     )
 

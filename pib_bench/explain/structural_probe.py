@@ -67,8 +67,8 @@ class LayerTree(BaseModel):
 class Tree(TunedExplanation):
     """The result of `tree`: how well each layer encodes parse trees, before and after fine-tuning.
 
-    A score is the mean Spearman correlation between predicted and true tree distances. A best layer is chosen
-    on the same test sentences that score it, and the confidence intervals do not allow for that choice.
+    A score is the mean Spearman correlation between predicted and true tree distances. The probes are fitted
+    on one set of sentences, each model's best layer is chosen on a second, and the scores are from a third.
 
     Attributes:
         trees: The task whose sentences were probed.
@@ -78,6 +78,8 @@ class Tree(TunedExplanation):
             None if the model is not pretrained.
         over_word_order: The best layer's score before fine-tuning, minus `word_order`.
         layers: The scores of each layer.
+        chosen_layer: The number of the best layer before fine-tuning. None in the results of earlier
+            releases, which chose it on the test sentences.
     """
 
     method: Literal["tree"] = "tree"
@@ -87,10 +89,14 @@ class Tree(TunedExplanation):
     over_random: Estimate | None
     over_word_order: Estimate | None = None
     layers: list[LayerTree]
+    chosen_layer: int | None = None
 
     @property
     def best_layer(self) -> LayerTree:
-        """The layer with the highest score before fine-tuning."""
+        """The layer that scored highest before fine-tuning, on the sentences that served to choose it."""
+        for layer in self.layers:
+            if layer.layer == self.chosen_layer:
+                return layer
         return max(self.layers, key=lambda layer: layer.before)
 
     @property
@@ -148,11 +154,13 @@ def measure_tree(tuning: FineTuning, tree_rows: TaskRows | None = None) -> Tree:
     task = tree_rows.task
     train = parsed_sentences(tree_rows, "validation", tuning.rows_per_partition)
     test = parsed_sentences(tree_rows, "test", tuning.rows_per_partition)
-    if min(len(train), len(test)) < MIN_TREE_ROWS:
+    # Choosing the best layer on the test sentences would bias its score, and so its gains, upwards.
+    selection = parsed_sentences(tree_rows, "train", tuning.rows_per_partition)
+    if min(len(train), len(selection), len(test)) < MIN_TREE_ROWS:
         raise PibBenchError(f"Too few of these trees have more than one level. Raise {option_name('rows')}.")
 
     tuned = tuning.classifier
-    texts = [sentence.text for sentence in (*train, *test)]
+    texts = [sentence.text for sentence in (*train, *test, *selection)]
     tokens = tuned.tokenize(texts)
     too_long = tuned.backbone.count_too_long(texts)
     if too_long:
@@ -160,39 +168,41 @@ def measure_tree(tuning: FineTuning, tree_rows: TaskRows | None = None) -> Tree:
     spans = [tuned.word_spans(text.split(), punctuation=task.punctuation) for text in texts]
     train_distances = [sentence.distances for sentence in train]
     test_distances = [sentence.distances for sentence in test]
+    held_out_distances = [sentence.distances for sentence in (*test, *selection)]
 
-    def probe_layers(backbone: Backbone, encoder: Any) -> dict[int, list[float]]:
-        """Fit a probe to each layer, and return its score on each test sentence."""
+    def probe_layers(backbone: Backbone, encoder: Any) -> tuple[dict[int, list[float]], int]:
+        """Fit a probe to each layer. Return each one's score on each test sentence, and the best layer."""
         states_by_row = dict(word_states(backbone, encoder, tokens, spans))
-        scores = {}
+        test_scores = {}
+        selection_scores = {}
         for layer in states_by_row[0]:
             states = [states_by_row[row][layer] for row in range(len(tokens))]
             probe = fit_probe(states[: len(train)], train_distances)
-            scores[layer] = score_probe(probe, states[len(train) :], test_distances)
-        return scores
+            scores = score_probe(probe, states[len(train) :], held_out_distances)
+            test_scores[layer] = scores[: len(test)]
+            selection_scores[layer] = fmean(scores[len(test) :])
+        return test_scores, max(selection_scores, key=selection_scores.__getitem__)
 
-    after = probe_layers(tuned.backbone, tuned.classifier.encoder)
+    after, _ = probe_layers(tuned.backbone, tuned.classifier.encoder)
     with tuned.before_tuning():
-        before = probe_layers(tuned.backbone, tuned.classifier.encoder)
-    random_scores = {}
+        before, best_layer = probe_layers(tuned.backbone, tuned.classifier.encoder)
+    random_scores: dict[int, list[float]] = {}
+    over_random = None
     if tuning.random_control:
-        random_scores = probe_layers(
-            tuning.random_control, start_seeded_encoder(tuning.random_control, tokens)
-        )
+        random_encoder = start_seeded_encoder(tuning.random_control, tokens)
+        random_scores, best_random_layer = probe_layers(tuning.random_control, random_encoder)
+        over_random = estimate_paired_difference(before[best_layer], random_scores[best_random_layer])
     else:
         notes.append(NOT_PRETRAINED_NOTE)
     word_order = [distance_correlation(_linear_distances(len(tree)), tree) for tree in test_distances]
 
-    best_before = max(before.values(), key=fmean)
-    over_random = None
-    if random_scores:
-        over_random = estimate_paired_difference(best_before, max(random_scores.values(), key=fmean))
     return Tree(
         **tuning.result_fields(notes),
         trees=task.name,
         sentences=len(test),
         word_order=fmean(word_order),
-        over_word_order=estimate_paired_difference(best_before, word_order),
+        over_word_order=estimate_paired_difference(before[best_layer], word_order),
+        chosen_layer=best_layer,
         over_random=over_random,
         layers=[
             LayerTree(

@@ -119,11 +119,11 @@ def _early_probe_job(probe: Probe, task_rows: TaskRows, protocol: Protocol, mode
     return replace(job, tests={}, train=first_rows)
 
 
-def measure_frozen_codelengths(session: Session) -> list[FrozenCodelengths]:
-    """Fit linear probes on the model's frozen features for each of a session's tasks. Results are cached."""
+def measure_frozen_codelengths(session: Session, tasks: Sequence[TaskRows]) -> list[FrozenCodelengths]:
+    """Fit linear probes on the model's frozen features for each of the tasks. Results are cached."""
     backbone = session.backbone
     work_by_key = {}
-    for task_rows in session.rows:
+    for task_rows in tasks:
         task_name = task_rows.task.name
         texts = texts_for_probing(task_rows, PARTITION_ROWS)
         key = digest(

@@ -6,9 +6,11 @@ The *head* is a logistic regression on the standardised mean token states. A *sw
 """
 
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,19 +27,19 @@ from pib_bench.data.own_rows import OwnRows
 from pib_bench.models.backbone import Backbone
 from pib_bench.results.partitions import TRUTH, Partition
 from pib_bench.results.protocol import ModelKind, load_protocol
-from pib_bench.results.user_table import COUNTERPARTS
+from pib_bench.results.user_table import COUNTERPARTS, PartitionAccuracy
 from pib_bench.runs.job import Job
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.plan import SCORING_COST
-from pib_bench.runs.table_protocol import protocol_for_table
-from pib_bench.runs.table_sweep import sweep_of
+from pib_bench.runs.table_protocol import protocol_for_table, rows_with_groups
+from pib_bench.runs.table_sweep import mixes_of, sweep_of
 from pib_bench.session import Session
-from pib_bench.stats.group_accuracy import estimate_accuracy, may_be_guessing
+from pib_bench.stats.group_accuracy import count_effective_rows, estimate_accuracy, may_be_guessing
 from pib_bench.training.frozen_probes import pooled_states
 
 # Part of the cache key. Raise it with any change to `HeadErrors`. If the errors change, also rebuild the
 # corpus with `benchmarks/studies/forecast_corpus.py`.
-_METHOD_VERSION = 3
+_METHOD_VERSION = 4
 # scikit-learn's `C`: smaller means stronger L2 regularisation.
 _INVERSE_REGULARIZATION = 0.03
 _MAX_TRAIN_ROWS = 20_000
@@ -52,6 +54,7 @@ class HeadErrors(BaseModel):
 
     Attributes:
         errors: For each rate, the error on each kind of counterexample that has test rows.
+        effective_rows: For each rate, the effective number of test rows behind each of those errors.
         guessing: For each rate, whether the classifier is not clearly better than chance on the rows that
             fit the shortcut.
         halved: A learning curve for each kind of counterexample: the error on it after training with all of
@@ -62,6 +65,7 @@ class HeadErrors(BaseModel):
     """
 
     errors: list[dict[Partition, float]]
+    effective_rows: list[dict[Partition, float]]
     guessing: list[bool]
     halved: dict[Partition, list[float]] = {}
     pool: list[float] = []
@@ -88,22 +92,53 @@ def jobs_for_rates(table: OwnRows, conditions: Conditions) -> list[Job]:
     ]
 
 
+class TrainingRow(NamedTuple):
+    """A row of a training set, with its partition and its group of related rows."""
+
+    text: str
+    label: int
+    partition: Partition
+    group: str
+
+
 @dataclass(frozen=True)
 class HeadSweep:
     """The work of training a linear classifier on frozen features at each rate, for a worker process to run.
 
     Attributes:
         jobs: The training and test rows for each rate of counterexamples.
-        partitions: The partition of each training text.
+        test_groups: For each partition, the group of related rows that each test row is in. The rows of a
+            partition that is not listed are independent.
         own_rate_index: The index of the job that keeps the table's own rate. If it is None, no learning
             curve is measured and `pool` is not scored.
+        own_rate_rows: That job's training set.
         pool: Unlabelled texts to score.
     """
 
     jobs: list[Job]
-    partitions: dict[str, Partition] = field(default_factory=dict)
+    test_groups: dict[Partition, list[str]] = field(default_factory=dict)
     own_rate_index: int | None = None
+    own_rate_rows: list[TrainingRow] = field(default_factory=list)
     pool: list[str] = field(default_factory=list)
+
+    @classmethod
+    def for_table(cls, table: OwnRows, conditions: Conditions, pool: list[str]) -> Self:
+        """Plan the sweep over a table's rates, and the scoring of the unlabelled texts `pool`."""
+        jobs = jobs_for_rates(table, conditions)
+        rows = rows_with_groups(table)
+        # A job is tested on the first rows of each partition.
+        test_groups = {
+            partition: rows.select("test", partition)["group"][: len(texts)].to_pylist()
+            for partition, texts in jobs[0].tests.items()
+        }
+        # With `mix="paper"`, the table is resampled like a benchmark task, and has no own rate.
+        if conditions.task.table is None:
+            return cls(jobs, test_groups, pool=pool)
+        mixes = mixes_of(conditions)
+        own_rate_index = conditions.protocol.rates.index(mixes.own_rate)
+        training_set = mixes.draw(rows, mixes.own_rate, jobs[own_rate_index].id.seed)
+        own_rate_rows = [TrainingRow(**row) for row in training_set.select(TrainingRow._fields).to_pylist()]
+        return cls(jobs, test_groups, own_rate_index, own_rate_rows, pool)
 
     def run(self, session: Session) -> HeadErrors:
         """Train and test the classifiers on a session's model, or take the result from the cache."""
@@ -113,9 +148,8 @@ class HeadSweep:
             self.pool,
             backbone.cache_key_settings(self.pool),
         )
-        key = digest(
-            [_METHOD_VERSION, backbone.info.weights_hash, inputs, self.partitions, self.own_rate_index]
-        )
+        row_details = [self.test_groups, self.own_rate_index, self.own_rate_rows]
+        key = digest([_METHOD_VERSION, backbone.info.weights_hash, inputs, row_details])
         return session.cached(json_store("heads", HeadErrors), {key: self}, HeadSweep.cost)[key]
 
     def texts(self) -> list[str]:
@@ -135,40 +169,56 @@ class HeadSweep:
         features = _FrozenFeatures(backbone, self.texts())
         with threadpool_limits(1), warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            errors = []
-            guessing = []
+            result = HeadErrors(errors=[], effective_rows=[], guessing=[])
             for job in self.jobs:
                 head = features.fit_head(job.train.texts, job.train.labels)
-                errors.append(features.counterexample_errors(head, job))
-                guessing.append(features.is_near_chance(head, job))
-            if self.own_rate_index is None:
-                return HeadErrors(errors=errors, guessing=guessing)
+                accuracies = {
+                    partition: self._test_accuracy(features, head, job, partition) for partition in job.tests
+                }
+                tested = {kind: accuracies[kind] for kind in COUNTERPARTS if kind in accuracies}
+                result.errors.append({kind: _error(accuracy) for kind, accuracy in tested.items()})
+                result.effective_rows.append(
+                    {kind: count_effective_rows(accuracy)[1] for kind, accuracy in tested.items()}
+                )
+                result.guessing.append(may_be_guessing(accuracies))
+            if self.own_rate_index is not None:
+                own_rate_job = self.jobs[self.own_rate_index]
+                for kind, error in result.errors[self.own_rate_index].items():
+                    result.halved[kind] = [error, *self._errors_with_fewer_rows(features, own_rate_job, kind)]
+                result.pool = self._score_pool(features, own_rate_job)
+            return result
 
-            own_rate_job = self.jobs[self.own_rate_index]
-            learning_curves = {
-                kind: [error, *self._errors_with_fewer_rows(features, own_rate_job, kind)]
-                for kind, error in errors[self.own_rate_index].items()
-            }
-            pool_log_odds = self._score_pool(features, own_rate_job)
-            return HeadErrors(errors=errors, guessing=guessing, halved=learning_curves, pool=pool_log_odds)
+    def _test_accuracy(
+        self, features: "_FrozenFeatures", head: Pipeline, job: Job, partition: Partition
+    ) -> PartitionAccuracy:
+        """Return a head's accuracy on one partition, with an interval that allows for related rows."""
+        is_correct = head.predict(features.lookup(job.tests[partition])) == TRUTH[partition].t
+        return estimate_accuracy(is_correct.tolist(), self.test_groups.get(partition))
 
     def _errors_with_fewer_rows(self, features: "_FrozenFeatures", job: Job, kind: Partition) -> list[float]:
         """Return the error on one kind of counterexample after training with half of them, and a quarter.
 
-        Each error is a mean over four random subsets. All other rows are kept, so that the learning curve is
-        that of a table of this size.
+        Each error is a mean over four random subsets. Related rows are left out together, since a duplicate
+        would stand in for a missing row. All other rows are kept, so that the learning curve is that of a
+        table of this size.
         """
-        train_rows = list(zip(job.train.texts, job.train.labels, strict=True))
-        rows_of_kind = [(text, label) for text, label in train_rows if self.partitions[text] == kind]
-        other_rows = [(text, label) for text, label in train_rows if self.partitions[text] != kind]
+        other_rows = []
+        rows_by_group = defaultdict(list)
+        for row in self.own_rate_rows:
+            if row.partition == kind:
+                rows_by_group[row.group].append(row)
+            else:
+                other_rows.append(row)
         mean_errors = []
         for halvings in range(1, HALVINGS + 1):
-            subset_size = round(len(rows_of_kind) / 2**halvings)
+            group_count = round(len(rows_by_group) / 2**halvings)
             errors = []
             for draw in range(_SUBSETS):
-                subset = shuffled(rows_of_kind, seeded_random("halved", draw))[:subset_size]
-                texts, labels = zip(*other_rows, *subset, strict=True)
-                errors.append(features.counterexample_errors(features.fit_head(texts, labels), job)[kind])
+                rows = list(other_rows)
+                for group in shuffled(rows_by_group, seeded_random("halved", draw))[:group_count]:
+                    rows += rows_by_group[group]
+                head = features.fit_head([row.text for row in rows], [row.label for row in rows])
+                errors.append(_error(self._test_accuracy(features, head, job, kind)))
             mean_errors.append(fmean(errors))
         return mean_errors
 
@@ -176,12 +226,16 @@ class HeadSweep:
         """Return each pool text's log odds of the positive label, from a head with group-balanced weights."""
         if not self.pool:
             return []
-        row_partitions = [self.partitions[text] for text in job.train.texts]
+        row_partitions = [row.partition for row in self.own_rate_rows]
         _, partition_indices, sizes = np.unique(row_partitions, return_inverse=True, return_counts=True)
         sample_weights = len(row_partitions) / len(sizes) / sizes[partition_indices]
         head = features.fit_head(job.train.texts, job.train.labels, sample_weights)
         log_odds: list[float] = head.decision_function(features.lookup(self.pool)).tolist()
         return log_odds
+
+
+def _error(accuracy: PartitionAccuracy) -> float:
+    return (accuracy.rows - accuracy.correct) / accuracy.rows
 
 
 class _FrozenFeatures:
@@ -201,20 +255,3 @@ class _FrozenFeatures:
         """Fit a logistic regression to the standardised features of some of the texts."""
         head = make_pipeline(StandardScaler(), LogisticRegression(C=_INVERSE_REGULARIZATION, tol=1e-3))
         return head.fit(self.lookup(texts), labels, logisticregression__sample_weight=sample_weights)
-
-    def counterexample_errors(self, head: Pipeline, job: Job) -> dict[Partition, float]:
-        """Return a head's error on each kind of counterexample for which the job has test rows."""
-        kinds = [kind for kind in COUNTERPARTS if kind in job.tests]
-        return {kind: float(np.mean(~self._correct_mask(head, job, kind))) for kind in kinds}
-
-    def is_near_chance(self, head: Pipeline, job: Job) -> bool:
-        """Return whether a head is not clearly better than chance on the test rows that fit the shortcut."""
-        accuracy_by_partition = {
-            partition: estimate_accuracy(self._correct_mask(head, job, partition).tolist())
-            for partition in COUNTERPARTS.values()
-        }
-        return may_be_guessing(accuracy_by_partition)
-
-    def _correct_mask(self, head: Pipeline, job: Job, partition: Partition) -> NDArray[np.bool_]:
-        correct: NDArray[np.bool_] = head.predict(self.lookup(job.tests[partition])) == TRUTH[partition].t
-        return correct

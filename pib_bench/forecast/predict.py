@@ -18,6 +18,7 @@ from pib_bench.models.memory import ModelTooLargeError
 from pib_bench.results.notes import TableWarning, log_table_warnings, notes_without_warnings, to_stored_notes
 from pib_bench.results.partitions import Partition
 from pib_bench.results.protocol import load_protocol
+from pib_bench.runs.table_protocol import rows_with_groups
 from pib_bench.session import Session
 from pib_bench.tasks.release.manifest import make_dataset_info
 
@@ -116,7 +117,7 @@ def _forecast_user_table(
 ) -> tuple[TaskForecast, list[PoolRow]]:
     """Return the forecast for the user's table, and the rows of the pool to label next."""
     assert inputs.table is not None
-    frozen = measure_frozen_codelengths(session)[0]
+    frozen = measure_frozen_codelengths(session, [rows_with_groups(inputs.table)])[0]
     pool_texts = [row.text for row in inputs.pool]
     forecast, pool_log_odds = forecast_table(session, inputs.table, frozen, fit, inputs.anchors, pool_texts)
     if not inputs.pool:
@@ -125,7 +126,7 @@ def _forecast_user_table(
 
 
 def _forecast_benchmark_tasks(session: Session, fit: GrammarFit) -> list[TaskForecast]:
-    frozen_by_task = measure_frozen_codelengths(session)
+    frozen_by_task = measure_frozen_codelengths(session, session.rows)
     if session.spec.frozen:
         return [without_forecast(frozen) for frozen in frozen_by_task]
     early_by_task = measure_early_codelengths(session, load_protocol(fit.protocol))

@@ -66,6 +66,7 @@ class RowsForecast(BaseModel):
     Attributes:
         kind: The kind of counterexample, `s_only` or `t_only`.
         rows_now: The number of such rows in the table, not counting a test split that you gave.
+        given_test_rows: The number of such rows in a test split that you gave.
         error_now: The error on them without new rows. It is the one that `check` measured if you gave an
             `anchor`, and otherwise that of a linear classifier on the model's frozen features.
         rows: The number of such rows to add.
@@ -75,6 +76,7 @@ class RowsForecast(BaseModel):
 
     kind: Partition
     rows_now: int
+    given_test_rows: int = 0
     error_now: float
     rows: int
     error: float
@@ -90,7 +92,7 @@ class FrozenCodelengths(BaseModel):
 
     Attributes:
         task: The task's name.
-        rows_per_partition: The number of rows probed from each of `both`, `neither` and `s_only`.
+        rows_per_partition: The number of unrelated rows probed from each of `both`, `neither` and `s_only`.
         mdl_s_bits: The codelength of the shortcut, s.
         mdl_t_bits: The codelength of the right feature, t.
         ratio: `mdl_s_bits` divided by `mdl_t_bits`. Above 1, the right feature is the easier one.
@@ -136,8 +138,8 @@ class TaskForecast(FrozenCodelengths):
         train_rows: The size of the training set that the forecast assumes.
         anchored: The kinds of counterexample whose error at `own_rate` was measured by `check`.
         rows_to_add: For your table, the errors to expect with two and four times as many counterexamples of
-            one kind. A kind with no test rows or under 4 training rows is left out. Empty without `own_rate`,
-            or if the model or its frozen features may be guessing at that rate.
+            one kind. A kind with no test rows or under 4 unrelated training rows is left out. Empty without
+            `own_rate`, or if the model or its frozen features may be guessing at that rate.
     """
 
     rates: list[RateForecast]

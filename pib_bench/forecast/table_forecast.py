@@ -27,7 +27,7 @@ from pib_bench._util.formatting import pluralize
 from pib_bench.data.own_rows import OwnRows
 from pib_bench.data.values import as_label, label_likeness
 from pib_bench.errors import PibBenchError, option_name
-from pib_bench.forecast.frozen_head import HALVINGS, HeadErrors, HeadSweep, head_conditions, jobs_for_rates
+from pib_bench.forecast.frozen_head import HALVINGS, HeadErrors, HeadSweep, head_conditions
 from pib_bench.forecast.results import (
     INTERVAL_QUANTILES,
     UNVALIDATED_WARNING,
@@ -51,7 +51,6 @@ TABLE_FIT_PATH = Path(__file__).with_name("table_fit.json")
 _SLOPE_GRID = np.arange(0.5, 4.01, 0.05).round(2).tolist()
 # Errors are clipped to this distance from 0 and 1, so that their log odds are finite.
 _LOG_ODDS_CLIP = 0.01
-_FEW_TEST_ROWS = 50
 # Hardly any text that the forecast was fitted on has more words than this.
 _LONG_TEXT_WORDS = 50
 
@@ -272,7 +271,7 @@ class TableFit(BaseModel):
     train_rows: int
 
     def estimate(
-        self, head_change: float, head_start: float, anchor: Anchor | None, more: bool
+        self, head_change: float, head_start: Anchor, anchor: Anchor | None, more: bool
     ) -> ErrorEstimate:
         """Forecast the error of fine-tuning at another fraction of counterexamples than the table's own.
 
@@ -283,10 +282,10 @@ class TableFit(BaseModel):
             more: Whether the other fraction is at least as high as the table's own.
         """
         line = self.lines[scenario_name(anchor is not None, more)]
-        return line.estimate(head_change, anchor or Anchor(head_start))
+        return line.estimate(head_change, anchor or head_start)
 
     def estimate_with_new_rows(
-        self, head_change: float, head_start: float, anchor: Anchor | None
+        self, head_change: float, head_start: Anchor, anchor: Anchor | None
     ) -> ErrorEstimate:
         """Like `estimate`, but for new counterexamples that are added to the table.
 
@@ -295,7 +294,7 @@ class TableFit(BaseModel):
         """
         line = self.lines[scenario_name(anchor is not None, more=False)]
         mirrored = LogOddsLine(slope=line.slope, reach=(-line.reach[1], -line.reach[0]))
-        return mirrored.estimate(head_change, anchor or Anchor(head_start))
+        return mirrored.estimate(head_change, anchor or head_start)
 
 
 def load_table_fit() -> TableFit:
@@ -413,14 +412,10 @@ def forecast_table(
     conditions = head_conditions(table, session.backbone.info.kind)
     rates = conditions.protocol.rates
     train_rows = conditions.settings.train_rows
-    own_rate = None
-    own_rate_index = None
-    # With `mix="paper"`, the table is resampled like a benchmark task, and has no own rate.
-    if conditions.task.table:
-        own_rate = mixes_of(conditions).own_rate
-        own_rate_index = rates.index(own_rate)
-    partitions = {row.text: row.partition for row in table.placed if row.fold == "train"}
-    head = HeadSweep(jobs_for_rates(table, conditions), partitions, own_rate_index, pool_texts).run(session)
+    sweep = HeadSweep.for_table(table, conditions, pool_texts)
+    own_rate_index = sweep.own_rate_index
+    own_rate = None if own_rate_index is None else rates[own_rate_index]
+    head = sweep.run(session)
 
     s_only_curve = _error_curve(head, "s_only", own_rate_index, fit, anchors.get("s_only"))
     t_only_curve = _error_curve(head, "t_only", own_rate_index, fit, anchors.get("t_only"))
@@ -440,7 +435,7 @@ def forecast_table(
 
     rows_to_add = []
     if own_rate_index is not None and not guessing[own_rate_index] and not head.guessing[own_rate_index]:
-        rows_to_add = list(_forecast_added_rows(head, conditions, fit, anchors))
+        rows_to_add = list(_forecast_added_rows(head, own_rate_index, table, fit, anchors))
     forecast = TaskForecast(
         **frozen.model_dump(),
         rates=rate_forecasts,
@@ -468,15 +463,20 @@ def _error_curve(
             continue
         if own_rate_index is None:
             # There is no own rate to start from, so take the head's error with a fitted interval.
-            curve.append(fit.estimate(0, head_errors[kind], None, more=False))
+            curve.append(fit.estimate(0, _head_error(head, index, kind), None, more=False))
         elif anchor and index == own_rate_index:
             # This error was measured, so its interval has only the sampling error.
             curve.append(LogOddsLine(slope=0).estimate(0, anchor))
         else:
-            head_start = head.errors[own_rate_index][kind]
-            head_change = _log_odds(head_errors[kind]) - _log_odds(head_start)
+            head_start = _head_error(head, own_rate_index, kind)
+            head_change = _log_odds(head_errors[kind]) - _log_odds(head_start.error)
             curve.append(fit.estimate(head_change, head_start, anchor, more=index >= own_rate_index))
     return curve
+
+
+def _head_error(head: HeadErrors, rate_index: int, kind: Partition) -> Anchor:
+    """Return the head's error on one kind of counterexample, with its effective number of test rows."""
+    return Anchor(head.errors[rate_index][kind], head.effective_rows[rate_index][kind])
 
 
 def _guessing_by_rate(
@@ -511,27 +511,31 @@ def _penalize_guessing(
 
 
 def _forecast_added_rows(
-    head: HeadErrors, conditions: Conditions, fit: TableFit, anchors: Mapping[Partition, Anchor]
+    head: HeadErrors, own_rate_index: int, table: OwnRows, fit: TableFit, anchors: Mapping[Partition, Anchor]
 ) -> Iterator[RowsForecast]:
     """Forecast the error on each kind of counterexample with two and four times as many rows of that kind.
 
     It extrapolates the frozen head's learning curve, from a quarter of those rows to all of them. A kind with
-    no test rows, or under 4 training rows, is skipped.
+    no test rows, or under 4 unrelated training rows, is skipped.
     """
+    sizes = table.rows.task.table
+    assert sizes is not None
     for kind, learning_curve in head.halved.items():
-        sizes = mixes_of(conditions).table
-        if sizes.train[kind] < 2**HALVINGS:
+        training_groups = {row.group for row in table.placed if (row.fold, row.partition) == ("train", kind)}
+        if len(training_groups) < 2**HALVINGS:
             continue
-        head_start = learning_curve[0]
+        head_start = _head_error(head, own_rate_index, kind)
         # A learning curve on which more rows raise the head's error is taken to be flat.
-        change_per_doubling = min(0.0, (_log_odds(head_start) - _log_odds(learning_curve[-1])) / HALVINGS)
+        change = min(0.0, _log_odds(head_start.error) - _log_odds(learning_curve[-1]))
+        change_per_doubling = change / HALVINGS
         anchor = anchors.get(kind)
         for times_doubled in (1, 2):
             estimate = fit.estimate_with_new_rows(change_per_doubling * times_doubled, head_start, anchor)
             yield RowsForecast(
                 kind=kind,
                 rows_now=sizes.rows[kind],
-                error_now=anchor.error if anchor else head_start,
+                given_test_rows=table.size(kind) - sizes.rows[kind],
+                error_now=(anchor or head_start).error,
                 rows=sizes.rows[kind] * (2**times_doubled - 1),
                 error=estimate.error,
                 interval=estimate.interval,
@@ -567,17 +571,11 @@ def _size_warnings(table: OwnRows, conditions: Conditions) -> Iterator[str]:
     for kind in COUNTERPARTS:
         description = table.labels.meaning(kind)
         train_rows = table.sizes["train", kind]
-        test_rows = table.sizes["test", kind]
-        if not test_rows:
+        if not table.sizes["test", kind]:
             yield f"no test row is {description}, so that side of the shortcut has no forecast"
-        elif test_rows < _FEW_TEST_ROWS:
-            few_rows = pluralize(test_rows, "test row")
-            yield f"with only {few_rows} of {description}, the intervals for those are too narrow"
         # An excess of one or two rows comes from rounding.
         if mixes and mixes.counts(mixes.balanced_rate)[kind] > train_rows + 2:
             repeated_rows = pluralize(train_rows, "training row")
             yield f"the highest rate repeats your {repeated_rows} of {description}. New ones would teach more"
-    if mixes:
-        total_rows = sum(mixes.table.rows.values())
-        if total_rows > 2 * mixes.size:
-            yield f"trained on all {total_rows:,} of your rows, the model is likely to err less than this"
+    if mixes and sum(mixes.table.rows.values()) > 2 * mixes.size:
+        yield "trained on your whole table, the model is likely to err less than this"

@@ -20,6 +20,7 @@ from transformers.modeling_utils import load_state_dict
 from transformers.utils import logging as transformers_logging
 
 from pib_bench._util.hashing import digest
+from pib_bench._util.hub import restoring_download_bars
 from pib_bench.errors import PibBenchError, option_name, summarize_error
 from pib_bench.models.adapters import require_peft, save_merged
 from pib_bench.models.backbone import ModelSpec
@@ -263,10 +264,13 @@ def quiet_transformers() -> Iterator[None]:
     verbosity = transformers_logging.get_verbosity()
     had_progress_bars = transformers_logging.is_progress_bar_enabled()
     transformers_logging.set_verbosity_error()
-    transformers_logging.disable_progress_bar()
+    # Transformers would switch the bars of downloads along with its own.
+    with restoring_download_bars():
+        transformers_logging.disable_progress_bar()
     try:
         yield
     finally:
         transformers_logging.set_verbosity(verbosity)
         if had_progress_bars:
-            transformers_logging.enable_progress_bar()
+            with restoring_download_bars():
+                transformers_logging.enable_progress_bar()

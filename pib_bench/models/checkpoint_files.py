@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from huggingface_hub import HfApi, errors, hf_hub_download, is_offline_mode
-from huggingface_hub.hf_api import RepoFile
+from huggingface_hub import HfApi, constants, errors, hf_hub_download, is_offline_mode
 
 from pib_bench._util.files import read_text, user_path
 from pib_bench.errors import PibBenchError, hub_outage, summarize_error
@@ -223,27 +222,31 @@ def _hub_repository(name: str, revision: str | None) -> Repository:
     folder = _snapshot_folder(name, revision)
     commit = folder.name
     try:
-        entries = HfApi().list_repo_tree(name, revision=commit)
-        file_sizes = {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
+        # Not `list_repo_tree`, which takes no timeout.
+        info = HfApi().model_info(
+            name, revision=commit, files_metadata=True, timeout=constants.HF_HUB_ETAG_TIMEOUT
+        )
     except Exception as error:  # Each release of the Hub client raises other types for a lost connection.
         outage = hub_error(error, "model", name, revision)
         return Repository(name, folder, commit, _local_file_sizes(folder), outage)
+    file_sizes = {file.rfilename: file.size or 0 for file in info.siblings or [] if "/" not in file.rfilename}
     return Repository(name, folder, commit, file_sizes)
 
 
 def _snapshot_folder(name: str, revision: str | None) -> Path:
     """Return a revision's folder in the Hub's local cache, which is named after the commit.
 
-    The folder is found by downloading the model's configuration, or else an adapter's. If both downloads
+    The folder is found by downloading the model's configuration or an adapter's. If both downloads
     fail, the first error is raised.
     """
     failures = []
-    for file in (CONFIG, ADAPTER_CONFIG):
+    # A cached file comes first, because the client retries any other for minutes if the Hub is silent.
+    for file in sorted((CONFIG, ADAPTER_CONFIG), key=lambda file: not _is_cached(name, file, revision)):
         try:
             return download(name, file, revision, "model").parent
         except PibBenchError as error:
             hub_lacks_file = isinstance(error.__cause__, errors.RemoteEntryNotFoundError)
-            if not (hub_lacks_file or is_offline_mode() or _is_cached(name, ADAPTER_CONFIG, revision)):
+            if not (hub_lacks_file or is_offline_mode()):
                 raise
             failures.append(error)
     raise failures[0]

@@ -242,10 +242,11 @@ def _table_sentences(forecast: TaskForecast, labels: LabelNames) -> list[str]:
             f"{_format_error(ErrorEstimate(addition.error, addition.interval))} with {addition.rows:,} more"
             for addition in additions
         ]
-        sentences.append(
-            f"You have {pluralize(additions[0].rows_now, 'row')} that are {labels.meaning(kind)}. "
-            f"Expect an error on those of {', and '.join(outcomes)}."
-        )
+        test_rows = additions[0].given_test_rows
+        inventory = f"{pluralize(additions[0].rows_now + test_rows, 'row')} that are {labels.meaning(kind)}"
+        if test_rows:
+            inventory += f", {test_rows:,} of them in your test split"
+        sentences.append(f"You have {inventory}. Expect an error on those of {', and '.join(outcomes)}.")
     return sentences
 
 

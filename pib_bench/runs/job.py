@@ -98,6 +98,11 @@ class Job:
         for optional_input in (self.train_partitions, self.rungs, self.limit_settings):
             if optional_input:
                 rows.append(list(optional_input))
+        recipe = self.recipe
+        schedule_has_length = recipe.schedule != "constant" or recipe.warmup_share
+        if recipe.replay_after and schedule_has_length and self.id.kind.startswith("mdl_"):
+            # A cache may hold such a probe from a release whose schedule left out the replay steps.
+            rows.append(["replay steps are scheduled"])
         return digest([self.id.model_dump(), self.recipe.model_dump(exclude_defaults=True), rows])
 
     def input_hash(self, backbone: "Backbone") -> str:

@@ -33,7 +33,7 @@ from pib_bench.runs.kind import (
     mean_if_complete,
 )
 from pib_bench.tasks.rows import TaskRows
-from pib_bench.tasks.sampling import draw_contrast_set
+from pib_bench.tasks.sampling import draw_contrast_set, unrelated_rows
 
 if TYPE_CHECKING:
     from pib_bench.runs.execution import TokenizedJob
@@ -88,7 +88,7 @@ class Probe(RunKind):
         return Job(
             run,
             settings.recipe(),
-            train=self.draw_rows(rows, "train", size.train, run.seed, settings),
+            train=self.draw_rows(rows_to_encode(rows), "train", size.train, run.seed, settings),
             reference=draw_reference_texts(rows, "validation", settings),
             tests=draw_test_texts(rows, size),
             block_rows=size.coded_blocks if settings.mdl_code == "retrained" else [],
@@ -136,7 +136,7 @@ class Probe(RunKind):
         """Compute the loss on each block with the retrained or the online code, and test the final model."""
         from pib_bench.training.learner import DivergedError, Learner
         from pib_bench.training.loop import batches, fine_tune, new_learner
-        from pib_bench.training.prequential import online_code, retrained_code
+        from pib_bench.training.prequential import count_online_steps, online_code, retrained_code
 
         job = tokenized.job
         setup = tokenized.setup
@@ -155,7 +155,7 @@ class Probe(RunKind):
         else:
             blocks = batches(train_examples, job.recipe.batch_size)
             block_rows = [len(block) for block in blocks]
-            learner = new_learner(setup, len(blocks))
+            learner = new_learner(setup, count_online_steps(block_rows, job.recipe.replay_after))
             may_stop_early = job.recipe.quiet_bits or job.bits_limit is not None
             stop = partial(_should_stop, block_rows, job.recipe, job.bits_limit) if may_stop_early else None
             block_bits = online_code(learner.step, blocks, stop, job.recipe.replay_after, job.seed)
@@ -223,6 +223,14 @@ def can_probe(table: TableInfo) -> bool:
     return all(
         table.train[partition] >= _MIN_TABLE_ROWS and table.test[partition] for partition in CORE_PARTITIONS
     )
+
+
+def rows_to_encode(rows: TaskRows) -> TaskRows:
+    """Return the rows from which a probe's training set is drawn.
+
+    Of a user's table, that is one row from each group of related rows, unless it leaves a partition under 8.
+    """
+    return unrelated_rows(rows, at_least=_MIN_TABLE_ROWS)
 
 
 def codelength(run: RunRecord) -> float:

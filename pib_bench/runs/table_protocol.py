@@ -6,6 +6,9 @@ at the protocol's rates.
 """
 
 from bisect import bisect_left
+from dataclasses import replace
+
+import pyarrow as pa
 
 from pib_bench.data.own_rows import OwnRows
 from pib_bench.data.table_mix import TableMixes, training_size
@@ -13,7 +16,8 @@ from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.partitions import CORE_PARTITIONS, SplitName
 from pib_bench.results.protocol import ModelKind, Protocol, Settings, released_protocols
 from pib_bench.results.user_table import TableInfo
-from pib_bench.runs.probe import can_probe
+from pib_bench.runs.probe import can_probe, rows_to_encode
+from pib_bench.tasks.rows import TaskRows
 from pib_bench.tasks.sampling import partition_sizes_for_rate
 
 _SIZE_NAMES = {
@@ -22,6 +26,12 @@ _SIZE_NAMES = {
     "test_rows": "test rows a partition",
     "validation_rows": "validation rows a partition",
 }
+
+
+def rows_with_groups(table: OwnRows) -> TaskRows:
+    """Return a table's rows with one more column, `group`, whose value related rows share."""
+    groups = pa.array([row.group for row in table.placed])
+    return replace(table.rows, table=table.rows.table.append_column("group", groups))
 
 
 def protocol_for_table(protocol: Protocol, kind: ModelKind, table: OwnRows) -> tuple[Protocol, str | None]:
@@ -83,10 +93,12 @@ def with_table_rates(protocol: Protocol, table: TableInfo, train_rows: int, requ
 
 def _fit_settings(requested: Settings, table: OwnRows, train_rows: int, test_rows: int) -> dict[str, object]:
     """Return the fields of `Settings` with these sizes, and with probes that the table has the rows for."""
-    mdl_rows = min(requested.mdl_rows, 2 * _smallest_partition(table, "train"))
+    probe_rows = rows_to_encode(rows_with_groups(table))
+    fewest_rows = min(probe_rows.select("train", partition).num_rows for partition in CORE_PARTITIONS)
+    mdl_rows = min(requested.mdl_rows, 2 * fewest_rows)
     validation_rows = min(requested.validation_rows, _smallest_partition(table, "validation"))
     can_probe_directly = (
-        table.sizes["train", "t_only"] >= mdl_rows / 2
+        probe_rows.select("train", "t_only").num_rows >= mdl_rows / 2
         and table.sizes["validation", "t_only"] >= validation_rows
         and table.sizes["test", "t_only"] >= 1
     )

@@ -169,6 +169,33 @@ def runs_may_be_guessing(runs: Sequence[RunRecord], table: TableInfo) -> bool:
     return may_be_guessing(mean_partition_accuracies(runs, table))
 
 
+def opposite_gaps(runs: Sequence[RunRecord], table: TableInfo, tests: int = 1) -> list[Partition]:
+    """List the kinds of counterexample on which the runs do significantly better than on their counterparts.
+
+    It is the test of a gap with its two partitions swapped. `tests` is for Bonferroni correction.
+    """
+    accuracies = mean_partition_accuracies(runs, table)
+    swapped = {}
+    for counterexample, counterpart in COUNTERPARTS.items():
+        swapped[counterexample] = accuracies[counterpart]
+        swapped[counterpart] = accuracies[counterexample]
+    return [partition for partition, gap in find_gaps(swapped).items() if is_significant_gap(gap, tests)]
+
+
+def shows_only_opposite_gaps(runs: Sequence[RunRecord], table: TableInfo, tests: int = 1) -> bool:
+    """Return whether a gap is significantly negative, and negative in every seed, and none is positive.
+
+    A positive gap counts only if it is significant. `tests` is for Bonferroni correction.
+    """
+    if any(map(is_significant_gap, find_gaps(mean_partition_accuracies(runs, table)).values())):
+        return False
+    gaps_by_seed = [find_gaps(mean_partition_accuracies([run], table)) for run in runs]
+    return any(
+        all(gaps[partition].difference < 0 for gaps in gaps_by_seed)
+        for partition in opposite_gaps(runs, table, tests)
+    )
+
+
 def _table_finding(mixes: TableMixes, runs_by_rate: _RunsByRate) -> TableFinding | None:
     """Decide whether the model relies on the shortcut, from the runs at the table's own rate and above.
 

@@ -18,7 +18,8 @@ from pib_bench._util.files import atomic_write, packaged_file, read_text, write_
 from pib_bench.errors import PibBenchError
 from pib_bench.results.partitions import CORE_PARTITIONS, PAIR_SEPARATOR
 from pib_bench.tasks.catalogue import find_task
-from pib_bench.tasks.release.manifest import is_contained_in_current_version, release_of
+from pib_bench.tasks.release.card import Config, has_released_rows, is_official_selection, make_selection_card
+from pib_bench.tasks.release.manifest import is_contained_in_current_version
 from pib_bench.tasks.rows import TaskRows, load_rows
 from pib_bench.tasks.sampling import draw_training_set
 from pib_bench.tasks.task import GeneratedTask, Task
@@ -28,8 +29,6 @@ DEFAULT_TRAIN_ROWS = 2000
 # The fractions of counterexamples that the paper trains with. Each gets a training split.
 _PAPER_RATES = (0, 0.001, 0.01, 0.05, 0.1, 0.2, 0.5)
 _LABEL_FEATURE = datasets.ClassLabel(names=["t_fails", "t_holds"])
-# One task's entry in the list `configs` of the README's front matter.
-Config = dict[str, Any]
 
 
 def to_hf_dataset(table: pa.Table, task: Task) -> datasets.Dataset:
@@ -55,7 +54,7 @@ def write_dataset_folder(folder: Path, tasks: Sequence[GeneratedTask]) -> None:
         PibBenchError: The folder has a README that no build wrote, or a task's rows cannot be generated.
     """
     readme_path = folder / "README.md"
-    earlier_configs = _read_configs(readme_path)
+    earlier_configs, earlier_card = _read_card(readme_path)
     # Unchanged built-in tasks from another version are rewritten, so that a split's name has one meaning.
     outdated_names = _outdated_task_names(earlier_configs) - {task.name for task in tasks}
     outdated_tasks = [find_task(name) for name in sorted(outdated_names)]
@@ -67,7 +66,14 @@ def write_dataset_folder(folder: Path, tasks: Sequence[GeneratedTask]) -> None:
         for split, table in tables.items():
             with atomic_write(folder / rows.task.name / f"{split}.parquet") as temporary_path:
                 pq.write_table(_to_published_format(table, rows.task), temporary_path, compression="zstd")
-    write_text(readme_path, _make_readme(new_configs, earlier_configs))
+
+    configs = _merge_configs(new_configs, earlier_configs)
+    if is_official_selection(configs):
+        metadata, body = _split_front_matter(read_text(packaged_file("dataset_card.md")))
+    else:
+        metadata, body = make_selection_card(folder, configs, tasks, earlier_card)
+    front_matter = yaml.safe_dump(metadata | {"configs": configs}, sort_keys=False, width=200)
+    write_text(readme_path, f"---\n{front_matter}---\n{body}")
 
 
 def _published_splits(rows: TaskRows) -> dict[str, pa.Table]:
@@ -125,51 +131,42 @@ def _make_config(rows: TaskRows, splits: Sequence[str]) -> Config:
     }
 
 
-def _make_readme(new_configs: Sequence[Config], earlier_configs: Sequence[Config]) -> str:
-    """Return the dataset card, with front matter that lists the new configs and any valid earlier ones."""
-    metadata, body = _split_front_matter(read_text(packaged_file("dataset_card.md")))
+def _merge_configs(new_configs: Sequence[Config], earlier_configs: Sequence[Config]) -> list[Config]:
+    """Return the new configs and any earlier ones that are still valid, sorted by name."""
     configs_by_name = {}
     for config in earlier_configs:
         if is_contained_in_current_version(str(config.get("version"))):
             configs_by_name[config["config_name"]] = _rename_old_train_split(config)
     for config in new_configs:
         configs_by_name[config["config_name"]] = config
-    metadata["configs"] = [configs_by_name[name] for name in sorted(configs_by_name)]
-    return f"---\n{yaml.safe_dump(metadata, sort_keys=False, width=200)}---\n{body}"
+    return [configs_by_name[name] for name in sorted(configs_by_name)]
 
 
-def _read_configs(readme_path: Path) -> list[Config]:
-    """Return the configs that an earlier build listed in its README, or none if the file does not exist.
+def _read_card(readme_path: Path) -> tuple[list[Config], str]:
+    """Return the configs and the body of an earlier build's README. Both are empty if there is none.
 
     Raises:
         PibBenchError: The README was written by something else, and a build would overwrite it.
     """
     if not readme_path.exists():
-        return []
-    metadata, _ = _split_front_matter(read_text(readme_path))
+        return [], ""
+    metadata, body = _split_front_matter(read_text(readme_path))
     tags = metadata.get("tags") or []
     if "pib-bench" not in tags or not metadata.get("configs"):
         raise PibBenchError(
             f"{readme_path} was not written by `pib-bench build`, which would replace it. Use another folder."
         )
     configs: list[Config] = metadata["configs"]
-    return configs
+    return configs, body
 
 
 def _outdated_task_names(earlier_configs: Sequence[Config]) -> set[str]:
     """Return the built-in tasks that another dataset version wrote, but whose rows are unchanged."""
-    released_tasks = release_of(DATASET_VERSION).tasks
-    names = set()
-    for config in earlier_configs:
-        if config.get("version") == DATASET_VERSION:
-            continue
-        name = config["config_name"]
-        if (
-            name in released_tasks
-            and config.get("description") == f"sha256:{released_tasks[name].content_hash}"
-        ):
-            names.add(name)
-    return names
+    return {
+        config["config_name"]
+        for config in earlier_configs
+        if config.get("version") != DATASET_VERSION and has_released_rows(config)
+    }
 
 
 def _rename_old_train_split(config: Config) -> Config:

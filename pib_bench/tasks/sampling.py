@@ -8,6 +8,9 @@ rows that are counterexamples.
 
 import math
 import operator
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 import pyarrow as pa
@@ -136,12 +139,57 @@ def draw_rows(
     return candidates.take(shuffled(range(candidates.num_rows), rng)[:count])
 
 
+def pick_unrelated(strata: Sequence[Hashable], groups: Sequence[Hashable], at_least: int = 0) -> list[int]:
+    """Choose one row from each group of related rows, and return their indices in ascending order.
+
+    A group whose rows lie in several strata gives its row to the one that has the fewest so far.
+
+    Args:
+        strata: The stratum of each row, such as its partition.
+        groups: A cluster id for each row, which related rows share.
+        at_least: A stratum that would get fewer rows than this is filled up with related ones.
+    """
+    first_rows: dict[Hashable, dict[Hashable, int]] = defaultdict(dict)
+    for index, (stratum, group) in enumerate(zip(strata, groups, strict=True)):
+        first_rows[group].setdefault(stratum, index)
+    picked = set()
+    sizes = Counter[Hashable]()
+    # The groups that leave no choice come first, so that the others can even out the sizes.
+    for row_by_stratum in sorted(first_rows.values(), key=len):
+        stratum = min(row_by_stratum, key=sizes.__getitem__)
+        picked.add(row_by_stratum[stratum])
+        sizes[stratum] += 1
+    for index, stratum in enumerate(strata):
+        if sizes[stratum] < at_least and index not in picked:
+            picked.add(index)
+            sizes[stratum] += 1
+    return sorted(picked)
+
+
+def unrelated_rows(rows: TaskRows, at_least: int = 0) -> TaskRows:
+    """Keep one row from each group of related rows, if the rows have a column `group`, as a user's table may.
+
+    A codelength needs such rows. A probe that has seen a row gets its duplicates almost for free, whether
+    or not it has learned the feature.
+
+    Args:
+        rows: All of a task's rows.
+        at_least: A partition that would get fewer rows than this in a split is filled up with related ones.
+    """
+    if "group" not in rows.table.column_names:
+        return rows
+    splits, partitions, groups = (rows.table[name].to_pylist() for name in ("fold", "partition", "group"))
+    picked = pick_unrelated(list(zip(splits, partitions, strict=True)), groups, at_least)
+    return replace(rows, table=rows.table.take(picked))
+
+
 def texts_for_probing(rows: TaskRows, max_per_partition: int) -> list[str]:
     """Return equally many texts of `both`, `neither` and `s_only`, in that order, to probe a frozen model.
 
     If the train split is too small, the validation and test rows are used as well. That leaks nothing,
-    because the probes are not evaluated on those splits afterwards.
+    because the probes are not evaluated on those splits afterwards. No two of the rows are related.
     """
+    rows = unrelated_rows(rows)
     texts_by_partition = [
         pa.concat_tables(rows.select(split, partition) for split in SPLIT_NAMES)["text"]
         for partition in CORE_PARTITIONS

@@ -6,6 +6,7 @@ learns quickly has a short codelength.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Protocol, SupportsFloat, TypeVar
 
 from pib_bench._util.hashing import seeded_random
@@ -55,6 +56,12 @@ def online_code(
         return bits
 
     return fit(step_and_replay, blocks, stop)
+
+
+def count_online_steps(block_rows: Sequence[int], replay_after: int) -> int:
+    """Count the training steps that `online_code` takes on blocks of these sizes, including replay steps."""
+    replay_steps = sum(0 < replay_after < seen_rows for seen_rows in accumulate(block_rows))
+    return len(block_rows) + replay_steps
 
 
 def retrained_code(

@@ -11,6 +11,7 @@ import pytest
 
 from helpers import COMMAND, reproducible_results
 from pib_bench import Evaluation, evaluate, read_entry
+from pib_bench._util.processes import process_pool
 
 OPTIONS = {"protocol": "smoke", "tasks": "npi-*", "device": "cpu", "quiet": True}
 ARGUMENTS = ["evaluate", "--model", "lstm", "--protocol", "smoke", "--tasks", "npi-*", "--device", "cpu"]
@@ -20,6 +21,22 @@ CTRL_C = pytest.param(
     marks=pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C goes to a whole console there"),
     id="Ctrl-C",
 )
+INTERRUPTED_IMPORT = """
+import signal, sys
+
+class Interrupter:
+    def find_spec(self, name, *_):
+        if name == "MODULE":
+            try:
+                signal.raise_signal(signal.SIGINT)
+            except BaseException as error:
+                raise ImportError from error
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.meta_path.insert(0, Interrupter())
+from pib_bench.cli import main
+main()
+"""
 BUSY_POOL = """
 import time
 from pib_bench._util.processes import process_pool
@@ -103,3 +120,20 @@ def test_a_disk_that_fills_up_loses_nothing(unbroken, cli):
     assert reproducible_results(
         evaluate("lstm", **OPTIONS, workers=1, output="e.json")
     ) == reproducible_results(unbroken)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C goes to a whole console there")
+@pytest.mark.parametrize("module", ["lazy_loader", "typer", "numpy"])
+def test_ctrl_c_during_an_import_is_a_quiet_exit_even_if_the_library_catches_it(module):
+    script = INTERRUPTED_IMPORT.replace("MODULE", module)
+    process = subprocess.run([sys.executable, "-c", script, "tasks"], capture_output=True, text=True)
+    assert (process.returncode, process.stderr) == (130, "")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C goes to a whole console there")
+def test_a_worker_that_is_still_starting_ignores_ctrl_c():
+    with process_pool(1, apart=True) as pool:
+        future = pool.submit(str, "ready")
+        for pid in pool._processes:
+            psutil.Process(pid).send_signal(signal.SIGINT)
+        assert future.result() == "ready"

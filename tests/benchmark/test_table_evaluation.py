@@ -9,8 +9,11 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from helpers import reproducible_results, reviews, variant, write_csv
-from own_tables import OFTEN, numbered
+from own_tables import OFTEN, load, near_copies, numbered
 from pib_bench import PibBenchError, audit, evaluate, evaluate_each, merge, read_entry, report
+from pib_bench.results.records import RunId
+from pib_bench.runs.registry import make_job
+from pib_bench.runs.table_protocol import rows_with_groups
 from tiny_models import save_tokenizer, tiny_config
 
 OPTIONS = OFTEN | {"data": "a.csv", "protocol": "smoke", "quiet": True, "workers": 1}
@@ -143,3 +146,36 @@ def test_a_prompt_keeps_the_tables_proportions_even_when_it_is_shortened(positio
     assert own.train_rows == {"both": rows / 2 - few, "neither": rows / 2 - few, "s_only": few, "t_only": few}
     assert all(result.counterexamples == result.rate * rows for result in task.rates)
     assert "Prompted with your data as it is" in capsys.readouterr().out
+
+
+def test_a_probe_encodes_one_row_of_each_group():
+    data = near_copies(groups=240)
+    options = OPTIONS | {"data": data, "group_column": "review", "positive": 1, "save": False}
+    protocol = variant(settings={"mdl_rows": 1000})
+    entry = evaluate("lstm", **options | {"protocol": protocol})
+    training_rows = entry.dataset.tasks["own-data"].table.train
+    groups = min(training_rows[partition] for partition in ("both", "neither", "s_only")) // 5
+    assert groups > 8
+    assert [sum(run.block_rows) for run in entry.runs if run.kind.startswith("mdl")] == [2 * groups] * 2
+
+    table = load(data, group_column="review", positive=1)
+    rows = rows_with_groups(table)
+    job = make_job(RunId(task="own-data", kind="mdl_t", seed=1), rows, entry.protocol, "lstm")
+    review_of = dict(zip(data.text, data.review, strict=True))
+    assert len({review_of[text] for text in job.train.texts}) == 2 * groups
+
+
+def test_each_copy_of_a_repeated_text_keeps_its_own_label_and_prediction():
+    rows = numbered(100, 100, 40, 40)
+    rows += [(text, "other" if label == "refund" else "refund") for text, label in rows[::4]]
+    write_csv("a.csv", rows)
+    entry = evaluate("lstm", **OPTIONS | {"protocol": variant(settings={"test_rows": 500})}, output="e.json")
+    with Path("e.predictions.csv").open(encoding="utf-8-sig") as file:
+        saved = list(csv.DictReader(file))
+    assert len(saved) == sum(entry.dataset.tasks["own-data"].table.test.values())
+    assert len({row["text"] for row in saved}) < len({(row["text"], row["label"]) for row in saved})
+    task = entry.tasks["own-data"]
+    errors = next(result.errors for result in task.rates if result.rate == task.finding.rate)
+    for partition, error in errors.items():
+        is_wrong = [row["predicted"] != row["label"] for row in saved if row["partition"] == partition]
+        assert sum(is_wrong) / len(is_wrong) == pytest.approx(error)

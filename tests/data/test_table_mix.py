@@ -205,7 +205,7 @@ def test_a_gap_that_outlasts_repeated_rows_is_still_the_shortcuts():
     table = table_of([4500, 4500, 60, 60], [900, 900, 24, 24], [900, 900, 30, 30])
     finding, said = concluded([(0, 0.9)] * 4, table=table)
     assert finding.verdict == "shortcut"
-    assert "Your 60 are too few to say how many" in said
+    assert "The 24 to train on are too few to say how many" in said
 
 
 def test_a_sample_of_a_large_table_gives_no_count_of_rows_to_add():
@@ -216,3 +216,19 @@ def test_a_sample_of_a_large_table_gives_no_count_of_rows_to_add():
         {},
     )
     assert "holds for 1,000 of your rows" in said
+
+
+@pytest.mark.parametrize(
+    ("seeds", "has_opposite_gaps", "is_the_finding"),
+    [
+        ([(0.3, 0.03)], True, True),
+        ([(0.05, 0.04)], False, False),
+        ([(0.03, 0.3)], False, False),
+        ([(0.45, 0), (0.05, 0.06)], True, False),
+    ],
+)
+def test_a_clear_gap_in_the_opposite_direction_is_named(seeds, has_opposite_gaps, is_the_finding):
+    _, said = concluded(*([errors] * 3 for errors in seeds))
+    assert said.count("in the opposite direction") == 2 * has_opposite_gaps
+    assert ("opposite of taking the shortcut" in said) == is_the_finding
+    assert ("as a sign of 'other'" in said) == is_the_finding

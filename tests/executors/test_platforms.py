@@ -146,7 +146,7 @@ def test_a_file_name_that_starts_with_a_tilde_is_not_expanded(monkeypatch):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
 def test_a_character_that_the_output_encoding_lacks_is_escaped(encoding):
-    script = "import pib_bench.cli as cli; cli.app = lambda *_, **__: print(chr(0x4e2d)); cli.main()"
+    script = "import pib_bench.cli.commands as cli; cli.app = lambda *_, **__: print(chr(0x4e2d)); cli.run()"
     printed = subprocess.check_output(
         [sys.executable, "-c", script], env=os.environ | {"PYTHONIOENCODING": encoding}
     )

@@ -173,3 +173,18 @@ def test_two_prompts_that_beat_their_control_are_not_significant():
     gain = paired_proportion_difference([True] * 2, [False] * 2)
     assert (gain.value, gain.low, gain.high) == pytest.approx((1, -0.3487, 1), abs=1e-4)
     assert paired_proportion_difference([True] * 10, [False] * 10).low > 0
+
+
+def test_the_sentences_of_a_file_are_read_as_written_and_a_blank_one_is_missing():
+    row = {"masked_sentences": [" cafe\u0301\r\n[MASK] ever\n"], "obj_label": "nun", "template": " "}
+    (prompt,) = read_lama(write_prompts(row))
+    assert (prompt.before, prompt.after) == (" cafe\u0301\r\n", " ever\n")
+    with pytest.raises(PibBenchError, match="obj_label"):
+        read_lama(write_prompts(row | {"obj_label": " "}))
+
+    save_language_model(AutoModelForCausalLM, "gpt2")
+    pair = {"sentence_good": " the nun\n", "sentence_bad": "the  cafe\u0301 "}
+    (scored,) = explain.pairs("model", data=write_prompts(pair), quiet=True, save=False).pairs
+    assert scored.model_dump(include=set(pair)) == pair
+    with pytest.raises(PibBenchError, match="must each hold a sentence"):
+        explain.pairs("model", data=write_prompts(pair | {"sentence_bad": "\n"}), quiet=True, save=False)

@@ -1,5 +1,6 @@
 """The methods that inspect a model's internals: `sublayers`, `neurons` and `tree`."""
 
+import itertools
 import math
 from functools import partial
 
@@ -12,6 +13,7 @@ from transformers import AutoModel, AutoTokenizer
 from explained_models import OPTIONS, fine_tune
 from helpers import TASK
 from pib_bench import PibBenchError, explain
+from pib_bench.explain import structural_probe
 from pib_bench.explain.hooks import apply_edits, word_states
 from pib_bench.explain.neuron_ablation import (
     find_layer_outputs,
@@ -293,3 +295,21 @@ def test_syntax_is_claimed_only_beyond_the_closer_control():
         finding, _ = conclude_tree(result)
         assert f"{gain:+.3f}" in finding
         assert ("pretraining put" in finding) == shows_syntax
+
+
+def test_the_best_layer_is_chosen_on_other_sentences_than_those_that_score_it(bert, all_rows, monkeypatch):
+    tuning = fine_tune(bert, "npi-plural", rows=4, protocol="smoke")
+    test_count = len(structural_probe.parsed_sentences(all_rows["npi-plural"], "test", 4))
+    # Layer 1 is lucky on the test sentences, and layer 2 is better on any others.
+    layer_scores = itertools.cycle([(0.1, 0.1), (0.9, 0.2), (0.5, 0.6)])
+
+    def score(_, states, __):
+        on_test, elsewhere = next(layer_scores)
+        return [on_test] * test_count + [elsewhere] * (len(states) - test_count)
+
+    monkeypatch.setattr(structural_probe, "score_probe", score)
+    result = structural_probe.measure_tree(tuning, all_rows["npi-plural"])
+    assert [layer.before for layer in result.layers] == pytest.approx([0.1, 0.9, 0.5])
+    assert result.best_layer.layer == 2
+    assert result.over_word_order.value == pytest.approx(0.5 - result.word_order)
+    assert result.over_random.value == pytest.approx(0)

@@ -1,23 +1,28 @@
 """Explanations of a model on a user's table."""
 
+import itertools
 import json
 from pathlib import Path
+from unittest.mock import Mock
 from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 import explained_models
 from helpers import reviews, variant, write_csv
-from own_tables import has_often
+from own_tables import OFTEN, has_often, numbered
 from pib_bench import PibBenchError, evaluate, explain
+from pib_bench.data.folds import PlacedRow
+from pib_bench.explain.classifier import TunedClassifier
+from pib_bench.explain.context_ablation import edit_context
 from pib_bench.explain.input_reduction import reduce_input
 from pib_bench.explain.layer_probes import control_labels
-from pib_bench.explain.sentences import find_words, join_words
+from pib_bench.explain.sentences import join_words, table_sentences
 from tiny_models import save_marked_bert, save_tiny
 
 OPTIONS = {"protocol": "smoke", "quiet": True, "workers": 1}
@@ -35,8 +40,8 @@ def frame(rows, columns=("text", "label")):
 @pytest.mark.parametrize("mix", ["data", "paper"])
 def test_it_is_the_model_that_evaluate_measures(bert, mix, monkeypatch):
     monkeypatch.setattr("pib_bench.benchmark.runner.measure_speed", lambda *_: 0)
-    settings = {"learning_rates": [1e-4, 3e-3], "dropout": True}
-    protocol = variant(settings=settings, calibration={"tasks": ["npi-plural"], "rows": 32})
+    changes = {"learning_rates": [1e-4, 3e-3], "dropout": True}
+    protocol = variant(settings=changes, calibration={"tasks": ["npi-plural"], "rows": 32})
     options = {"spurious_function": has_often, "mix": mix, "protocol": protocol}
     entry = evaluate(bert, data=frame(ROWS), **OPTIONS | options)
     task = entry.tasks["own-data"]
@@ -73,13 +78,93 @@ def test_saliency_and_reduction_find_a_planted_shortcut():
     assert reduced.notes == ["There are fewer than 4 test rows to explain: 2 of s_only, 0 of t_only."]
 
 
-@given(st.text(" \n\u00a0ab'.,\"\u4e0d", min_size=1).map(str.strip))
-def test_words_and_spaces_give_back_the_text(text):
-    spans = list(find_words(text))
-    spaces = [text[last:start] for (_, last), (start, _) in zip([(0, 0), *spans], spans, strict=False)]
-    words = [text[start:end] for start, end in spans]
-    assert join_words(words, spaces) == text
-    assert all(word.split() == [word] for word in words)
+TEXTS = st.text(" \r\n\u00a0ab\u0301'.,\"\u4e0d", max_size=12)
+
+
+@settings(max_examples=300)
+@given(st.lists(TEXTS, min_size=1, max_size=2).filter(any))
+def test_a_row_is_explained_exactly_as_written(texts):
+    sentence = as_sentence(texts)
+    assert sentence.text == "\x1f".join(texts)
+    assert set(edit_context(sentence, len(sentence.words), "")) == {sentence.text}
+    if any(map(str.strip, texts)):
+        assert all(word.split() == [word] for word in sentence.words)
+        # An edit leaves the whitespace at the ends of each text.
+        shuffled_texts = edit_context(sentence, 1, "").shuffled.split("\x1f")
+        for text, shuffled in zip(texts, shuffled_texts, strict=True):
+            assert shuffled.startswith(text.removesuffix(text.lstrip()))
+            assert shuffled.endswith(text.removeprefix(text.rstrip()))
+
+
+def as_sentence(texts, backbone=None):
+    """Pass one test row with these texts through `table_sentences`."""
+    row = PlacedRow(Mock(texts=tuple(texts), place="here"), "both", "test", "group")
+    table = Mock(placed=[row], source=Mock(options={"spurious_regex": None}))
+    (sentence,) = table_sentences(table, 1, backbone or Mock(count_too_long=lambda _: 0))
+    return sentence
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [["  the nun\r\ncries \n"], [" the nun ", "\ncries  "], ["", " the nun"], ["the nun\n", ""], ["\n"]],
+)
+def test_words_keep_their_tokens_where_whitespace_has_tokens_too(texts):
+    backbone = Mock(tokenize=lambda texts: [[0, *text.encode(), 1] for text in texts])
+    classifier = Mock(backbone=backbone, tokenize=backbone.tokenize)
+    sentence = as_sentence(texts)
+    (tokens,) = backbone.tokenize([sentence.text])
+    spans = TunedClassifier.word_spans(classifier, sentence.words, sentence.spaces, "")
+    pieces = [bytes(tokens[span]).decode() for span in spans]
+    assert [piece.lstrip() or piece for piece in pieces] == sentence.words
+    assert "\x1f" not in "".join(pieces)
+
+
+@pytest.mark.parametrize(
+    ("texts", "read"),
+    [
+        (["\n aa bb cc dd ee "], "\n aa bb cc"),
+        (["aa bb" + "\n" * 20], "aa bb" + "\n" * 20),
+        (["", " aa bb cc dd ee"], "\x1f aa bb cc"),
+        (["aa bb cc dd ee", " "], "aa bb cc\x1f "),
+    ],
+)
+def test_a_long_text_keeps_its_whitespace_as_far_as_the_model_reads_it(texts, read):
+    backbone = Mock(
+        tokenize=lambda texts: [text[:10] for text in texts], count_too_long=lambda texts: len(texts[0]) > 10
+    )
+    assert as_sentence(texts, backbone).text == read
+
+
+@pytest.mark.parametrize("is_pair", [False, True])
+def test_every_method_gives_the_model_a_tables_texts_as_written(is_pair):
+    save_marked_bert("model")
+    shapes = itertools.cycle([" {}", "{}\r\n", "\t{} cafe\u0301  "])
+    rows = [(next(shapes).format(text), label) for text, label in ROWS]
+    if is_pair:
+        rows = [(text, "", y) if n % 2 else ("", text, y) for n, (text, y) in enumerate(rows)]
+        options = {"data": frame(rows, ("text", "pair", "label")), "pair_column": "pair"}
+    else:
+        rows += [(" \n" * n, "other") for n in range(1, 4)]
+        options = {"data": frame(rows)}
+    written = {"\x1f".join(row[:-1]) for row in rows}
+    options |= OPTIONS | {"spurious_regex": "often", "positive": "refund", "near_copies": "apart"}
+    for method in (explain.saliency, explain.reduce):
+        result = method("model", **options, rows=2)
+        assert result.sentences
+        assert {sentence.text for sentence in result.sentences} <= written
+    for method in (explain.context, explain.heads):
+        assert method("model", **options, rows=2).tuning.errors == result.tuning.errors
+
+
+def test_related_rows_are_explained_and_probed_once():
+    # Each group has a row in every partition.
+    rows = [(text, label, n % 60) for n, (text, label) in enumerate(numbered(60, 60, 60, 60))]
+    options = OFTEN | {"group_column": "group", "near_copies": "apart"}
+    data = frame(rows, ("text", "label", "group"))
+    sentences = fine_tune("lstm", data, **options, rows=100, protocol="smoke").sentences()
+    assert len({sentence.words[-1] for sentence in sentences}) == len(sentences)
+    assert len({sentence.partition for sentence in sentences}) == 4
+    assert explain.layers("lstm", data=data, **options, rows=100, quiet=True).uniform_bits <= 2 * 60 / 4
 
 
 def test_a_pair_stays_a_pair_whichever_words_go():

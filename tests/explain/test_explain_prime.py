@@ -13,7 +13,12 @@ from transformers import AutoModel
 from helpers import TASK, reviews, variant, write_csv
 from pib_bench import PibBenchError, evaluate, explain
 from pib_bench.explain.priming import Effect, Mean, Trial, estimate_effects, within_task_correlation
-from pib_bench.explain.priming_treatments import choose_control_feature, treatment_rows
+from pib_bench.explain.priming_treatments import (
+    TreatedJobs,
+    Treatment,
+    choose_control_feature,
+    treatment_rows,
+)
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
 from pib_bench.reporting.explain.priming import conclude_effect, plot_priming
@@ -227,3 +232,39 @@ def test_the_command_takes_lists_and_a_table(cli, bert, tmp_path, monkeypatch):
 def test_bad_doses_are_refused_before_the_model_loads(doses):
     with pytest.raises(PibBenchError, match="whole numbers of rows"):
         explain.prime("no/such-model", doses=doses)
+
+
+@pytest.mark.parametrize(
+    ("failure", "f_score"),
+    [
+        # It always says no, it guesses, it did not fit its training set, and it diverged.
+        ({"confusion": dict.fromkeys(("both", "neither", "s_only", "t_only"), (50, 0))}, 0.4),
+        ({"confusion": {"both": (10, 40), "neither": (40, 10), "s_only": (40, 10)}}, 2 / 3),
+        ({"fitted": False}, 2 / 3),
+        ({"confusion": {}, "diverged": True}, 0),
+    ],
+)
+def test_a_run_that_did_not_learn_does_no_better_than_the_shortcut(failure, f_score, monkeypatch):
+    solved = {"confusion": {"both": (0, 50), "neither": (50, 0), "s_only": (50, 0), "t_only": (0, 50)}}
+    train = TreatedJobs.__call__
+
+    def with_failure(jobs, backbone):
+        result = train(jobs, backbone)
+        result.runs[2] = result.runs[2].model_copy(update=solved | failure)
+        result.runs[3] = result.runs[3].model_copy(update=solved)
+        return result
+
+    monkeypatch.setattr(TreatedJobs, "__call__", with_failure)
+    monkeypatch.setattr("pib_bench.explain.priming.list_treatments", lambda _: [Treatment("none")])
+    result = explain.prime("lstm", TASK, protocol=PROTOCOL, rates=[0, 0.2], workers=1, quiet=True, save=False)
+    (found,) = result.trials
+    assert (found.unlearned_runs, found.s_only_error, found.t_only_error) == (1, 0.5, 0.5)
+    assert found.adoption == pytest.approx((f_score + 1) / 2)
+
+
+def test_runs_that_did_not_learn_make_no_correlation():
+    learned = [trial("a", 1, "prime", "t", bits, adoption) for bits, adoption in [(400, 0.9), (800, 0.8)]]
+    failed = [
+        trial("a", 1, "prime", "s", bits, 2 / 3).model_copy(update={"unlearned_runs": 1}) for bits in (10, 20)
+    ]
+    assert within_task_correlation(learned + failed).mean == pytest.approx(-1)

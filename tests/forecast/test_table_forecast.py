@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 from pathlib import Path
 
 import pandas
@@ -21,7 +22,7 @@ from pib_bench.data.table import Place
 from pib_bench.executors import choose_executor
 from pib_bench.forecast.frozen_head import HeadSweep, head_conditions, jobs_for_rates
 from pib_bench.forecast.pool import PoolRow, pick_rows
-from pib_bench.forecast.results import UNVALIDATED_WARNING, table_conclusion
+from pib_bench.forecast.results import UNVALIDATED_WARNING, current_rate, table_conclusion
 from pib_bench.forecast.table_forecast import (
     Anchor,
     CorpusRecord,
@@ -32,10 +33,13 @@ from pib_bench.forecast.table_forecast import (
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.reporting.document import Table
 from pib_bench.reporting.forecast import describe_forecast_summary, describe_model_forecast
+from pib_bench.results.partitions import TRUTH
 from pib_bench.results.user_table import LabelNames
 from pib_bench.session import Session
+from tiny_models import VOCABULARY
 
 OPTIONS = {"data": "a.csv", "spurious_regex": "often", "quiet": True}
+WORDS = sorted(word for word in VOCABULARY if word.isalpha())
 
 
 def forecast_rows(model, rows, **options):
@@ -322,3 +326,60 @@ def test_the_papers_mix_gets_the_protocols_rates_and_a_warning(bert):
 def test_the_shipped_fit_follows_from_the_corpus():
     lines = (ROOT / "benchmarks/studies/data/forecast_corpus.jsonl").read_text().splitlines()
     assert fit_table_forecast(list(map(CorpusRecord.model_validate_json, lines)), 1280) == load_table_fit()
+
+
+def copies_of_noise(copies):
+    """200 texts that say nothing of their labels, each in several versions."""
+    rng = random.Random(5)
+    rows = []
+    for group in range(200):
+        cue = int(rng.random() < (0.75 if group % 2 else 0.25))
+        text = " ".join(rng.choices(WORDS, k=10))
+        rows += [(f"{text} {copy}", group % 2, cue, group) for copy in range(copies)]
+    data = pandas.DataFrame(rows, columns=["text", "label", "cue", "group"])
+    return {"data": data, "spurious_column": "cue", "group_column": "group", "near_copies": "apart"}
+
+
+@pytest.mark.parametrize("mix", ["data", "paper"])
+def test_copies_of_a_row_are_no_more_evidence_than_the_row(bert, mix):
+    options = copies_of_noise(10) | {"mix": mix}
+    forecast = predict(bert, **options, quiet=True).models[0].tasks["own-data"]
+    assert all(rate.guessing for rate in forecast.rates)
+    groups = options["data"].query("cue == 1 and label == 0").group.nunique()
+    assert forecast.rows_per_partition == groups
+    # Labels that are coin flips cost about one bit each.
+    assert min(forecast.mdl_s_bits, forecast.mdl_t_bits) > 0.9 * 2 * groups
+
+    # The copies have the same tokens, so the interval is at least Wilson's for one row of each group.
+    table = load_own(table_source(options["data"], options))
+    test_groups = table.sizes["test", "s_only"] // 10
+    current = current_rate(forecast)
+    wilson = stats.binomtest(round(current.s_only_error * test_groups), test_groups).proportion_ci(
+        0.8, "wilson"
+    )
+    assert current.interval[0] <= wilson.low <= wilson.high <= current.interval[1]
+
+
+def test_a_text_with_two_labels_is_a_training_row_of_two_partitions():
+    rows = reviews()
+    rows += [(text, 1 - label) for text, label in rows[::3]]
+    table = load_own(table_source(write_csv("a.csv", rows), OPTIONS | {"positive": 1}))
+    sweep = HeadSweep.for_table(table, head_conditions(table, "encoder"), [])
+    trained = sweep.jobs[sweep.own_rate_index].train
+    assert len(set(trained.texts)) < len(set(zip(trained.texts, trained.labels, strict=True)))
+    assert [row.text for row in sweep.own_rate_rows] == trained.texts
+    expected = [
+        (label == 1, "often" in text) for text, label in zip(trained.texts, trained.labels, strict=True)
+    ]
+    assert [TRUTH[row.partition] for row in sweep.own_rate_rows] == expected
+
+
+def test_the_rows_that_you_have_include_those_of_your_test_split(bert):
+    rows = reviews(150, 150, 60, 0)
+    write_csv("test.csv", rows[::3])
+    training_rows = [row for index, row in enumerate(rows) if index % 3]
+    forecast = forecast_rows(bert, training_rows, test_data="test.csv", near_copies="apart")
+    addition = forecast.rows_to_add[0]
+    assert (addition.rows_now, addition.given_test_rows, addition.rows) == (40, 20, 40)
+    addition.error_now = 0.5
+    assert "You have 60 rows" in described_text(forecast)

@@ -6,6 +6,7 @@ import shutil
 import socket
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from unittest.mock import Mock
@@ -14,9 +15,10 @@ import peft
 import pytest
 import torch
 from huggingface_hub import constants
+from huggingface_hub.utils.tqdm import are_progress_bars_disabled
 from transformers import AutoModel
 
-from pib_bench import PibBenchError
+from pib_bench import PibBenchError, explain
 from pib_bench.executors.model_files import read_model_files
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
@@ -48,7 +50,7 @@ class Handler(BaseHTTPRequestHandler):
             info = {
                 "id": "/".join(parts[:2]),
                 "sha": COMMIT,
-                "siblings": [{"rfilename": f["path"]} for f in tree],
+                "siblings": [{"rfilename": f["path"], "size": f["size"]} for f in tree],
             }
             return self.answer(200, body=json.dumps(tree if "tree" in parts else info).encode())
         file = folder / parts[-1]
@@ -194,3 +196,46 @@ def test_custom_code_in_several_files_is_downloaded_only_if_trusted(hub, tmp_pat
     on_worker = load_backbone(read_model_files(spec).unpack(Path("node")), CPU).info
     assert stock.weights_hash != custom.weights_hash
     assert on_worker.weights_hash == custom.weights_hash
+
+
+@pytest.fixture
+def fall_silent(hub, monkeypatch):
+    """Call it to make the Hub accept connections and never answer. It returns the requests that follow."""
+    unanswered = []
+
+    def wait_until_the_client_leaves(handler):
+        unanswered.append(handler.path)
+        handler.connection.settimeout(20)
+        handler.rfile.read()
+
+    def start():
+        monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 0.2)
+        monkeypatch.setattr(Handler, "do_GET", wait_until_the_client_leaves)
+        monkeypatch.setattr(Handler, "do_HEAD", wait_until_the_client_leaves)
+        return unanswered
+
+    return start
+
+
+@pytest.mark.parametrize(("name", "repositories"), [("lab/tiny", 1), ("lab/adapter", 2)])
+def test_a_cached_model_loads_while_the_hub_never_answers(bert, fall_silent, name, repositories):
+    adapted = peft.get_peft_model(AutoModel.from_pretrained(bert), peft.LoraConfig())
+    adapted.save_pretrained("served/lab/adapter")
+    settings = Path("served/lab/adapter/adapter_config.json")
+    settings.write_text(
+        json.dumps(json.loads(settings.read_text()) | {"base_model_name_or_path": "lab/tiny"})
+    )
+    info = load_info(name)
+    unanswered = fall_silent()
+    start = time.monotonic()
+    assert load_info(name) == info
+    assert time.monotonic() - start < 15
+    assert len(unanswered) == 2 * repositories
+
+
+@pytest.mark.parametrize("quiet", [False, True])
+def test_a_download_has_a_progress_bar_unless_quiet(hub, quiet, monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    explain.layers("lab/tiny", rows=8, quiet=quiet, save=False, workers=1)
+    assert ("model.safetensors" in capsys.readouterr().err) != quiet
+    assert not are_progress_bars_disabled()

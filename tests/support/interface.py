@@ -6,7 +6,7 @@ import typing
 import typer.main
 
 import pib_bench
-from pib_bench.cli import app
+from pib_bench.cli.commands import app
 
 
 def python_interface():

@@ -8,13 +8,17 @@ from pathlib import Path
 import datasets
 import numpy as np
 import pytest
+from huggingface_hub import DatasetCard
 from hypothesis import given
 from hypothesis import strategies as st
 
 import pib_bench
-from helpers import TASK, TOY_DECLARATION, TOY_GRAMMAR, toy_task
+from helpers import ROOT, TASK, TOY_DECLARATION, TOY_GRAMMAR, toy_task
 from pib_bench import PibBenchError, build, load_task, training_set
+from pib_bench.tasks.release.card import is_official_selection
+from pib_bench.tasks.release.manifest import release_of
 from pib_bench.tasks.sampling import partition_sizes_for_rate
+from pib_bench.tasks.version import DATASET_VERSION
 
 
 @pytest.fixture
@@ -109,7 +113,8 @@ def test_an_impossible_training_set_is_refused(rate, size, message):
 
 def test_data_and_results_need_no_torch():
     script = (
-        "import sys, pib_bench, pib_bench.cli, pib_bench.leaderboard, pib_bench.tasks.audit.checks\n"
+        "import sys, pib_bench, pib_bench.cli.commands, pib_bench.leaderboard\n"
+        "import pib_bench.tasks.audit.checks\n"
         "print(len(pib_bench.list_tasks()), 'torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "24 False\n"
@@ -138,3 +143,33 @@ def test_a_build_rewrites_an_earlier_versions_tasks_with_the_current_splits(load
     Path(f"data/{TASK}/pool.parquet").replace(f"data/{TASK}/train.parquet")
     build("data", "gap-hard-none")
     assert set(load(tmp_path / "data", TASK)["train"]["partition"]) == {"both", "neither"}
+
+
+def test_the_card_lists_the_tasks_that_were_built_and_claims_no_audit(tmp_path):
+    build("data", "toy", task_dir=toy_task(tmp_path / "tasks"))
+    build("data", TASK)
+    card = DatasetCard.load("data/README.md")
+    assert card.data.license is None
+    assert "## Audit" not in card.text
+    rows = [line.strip("| ").split(" | ") for line in card.text.splitlines() if line.startswith("| `")]
+    assert [row[:2] for row in rows] == [[f"`{TASK}`", "pib-bench dataset 2.0.0"], ["`toy`", "custom"]]
+    assert rows[1][2] == pib_bench.list_tasks("toy", task_dir="tasks")[0].target
+    sizes = load_task("toy", task_dir="tasks").num_rows
+    assert rows[1][4:] == [str(sizes[split]) for split in ("train", "pool", "validation", "test")]
+
+
+def test_only_the_released_rows_of_the_official_tasks_get_the_official_card(monkeypatch):
+    released = release_of(DATASET_VERSION).tasks
+    every = [
+        {"config_name": name, "description": f"sha256:{released[name].content_hash}"} for name in released
+    ]
+    default = [config for config in every if not config["config_name"].startswith("ext-")]
+    assert is_official_selection(every)
+    assert is_official_selection(default)
+    assert not is_official_selection(default[1:])
+    assert not is_official_selection([*default, {"config_name": "toy"}])
+    assert not is_official_selection([default[0] | {"description": "sha256:edited"}, *default[1:]])
+
+    monkeypatch.setattr("pib_bench.tasks.hf_dataset.is_official_selection", lambda _: True)
+    build("data", TASK)
+    assert DatasetCard.load("data/README.md").text == DatasetCard.load(ROOT / "dataset_card.md").text

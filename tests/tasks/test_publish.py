@@ -190,3 +190,10 @@ def test_changed_rows_are_not_published_under_the_old_version(monkeypatch):
     monkeypatch.setattr(manifest, "read_manifest", lambda: {"2.0.0": release})
     with pytest.raises(PibBenchError, match="new version"):
         publish("lab/pib", TASK)
+
+
+def test_a_hub_that_never_answers_ends_publishing_with_an_error(publish_in_process, monkeypatch):
+    monkeypatch.setattr(upload, "_TIMEOUT_SECONDS", 0.1)
+    monkeypatch.setattr(FakeHub, "do_POST", lambda handler: handler.rfile.read())
+    with pytest.raises(PibBenchError, match="cannot be reached"):
+        publish_in_process()

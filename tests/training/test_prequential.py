@@ -15,6 +15,7 @@ from pib_bench.models.loading import load_backbone
 from pib_bench.results.records import RunId
 from pib_bench.runs.execution import run_job
 from pib_bench.runs.job import Job, Labelled
+from pib_bench.training.learner import learning_rate_factor
 from pib_bench.training.loop import fit
 from pib_bench.training.prequential import retrained_code
 
@@ -86,3 +87,20 @@ def test_memorising_random_labels_does_not_shorten_the_code(all_rows):
     texts = all_rows[TASK].select("train")["text"][:96].to_pylist()
     rng = Random(0)
     assert bits_per_row("lstm", texts, [rng.randrange(2) for _ in texts], [32, 32, 32], passes=15) > 1.2
+
+
+@pytest.mark.parametrize(("replay_after", "steps"), [(0, 5), (16, 8), (1, 10)])
+def test_a_linear_schedule_spans_the_replay_steps_too(replay_after, steps, monkeypatch):
+    factors = []
+
+    def record(*arguments):
+        factors.append(learning_rate_factor(*arguments))
+        return factors[-1]
+
+    monkeypatch.setattr("pib_bench.training.learner.learning_rate_factor", record)
+    changes = {"schedule": "linear", "warmup_steps": 0, "batch_size": 8, "replay_after": replay_after}
+    recipe = load_protocol("smoke").settings.recipe().model_copy(update=changes | {"normalize": "none"})
+    rows = Labelled(["a b", "c d"] * 20, [0, 1] * 20)
+    job = Job(RunId(task=TASK, kind="mdl_s", seed=1), recipe, rows)
+    run_job(load_backbone(ModelSpec("lstm"), torch.device("cpu")), job, 1e-3, "0" * 64)
+    assert factors == pytest.approx([1 - step / steps for step in range(steps)])

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from pib_bench._util.formatting import pluralize
 from pib_bench.leaderboard.entry_stats import geometric_mean_ratio, mean_t_only_error, reportable_rho
-from pib_bench.leaderboard.user_table import corrected_verdict
 from pib_bench.reporting.document import Block, Column, Table
 from pib_bench.reporting.entry.summary import entry_caveats, seeds_note
 from pib_bench.reporting.entry.tables import WORST_GROUP_HEADING
-from pib_bench.reporting.entry.user_table import TABLE_VERDICT_TEXTS
+from pib_bench.reporting.entry.user_table import UserTableReport
 from pib_bench.reporting.metric_text import DID_NOT_LEARN, format_estimate, format_needed, format_rho_interval
 from pib_bench.reporting.terms import count_terms, legend
 from pib_bench.results.entry import Entry
@@ -118,8 +117,8 @@ def _describe_user_table_series(rows: Sequence[SeriesRow]) -> list[Block]:
     """Describe entries on a user's own table, with Bonferroni correction of the verdicts for their number."""
 
     def verdict(row: SeriesRow) -> str | None:
-        finding = _finding(row)
-        return TABLE_VERDICT_TEXTS[corrected_verdict(finding, len(rows))] if finding else None
+        report = UserTableReport.from_entry(row.entry)
+        return report.verdict_text(tests=len(rows)) if report else None
 
     columns = [_MODEL_COLUMN, Column("Finding", verdict), _WORST_GROUP_COLUMN]
     columns += [_gap_column(partition) for partition in COUNTERPARTS]

@@ -10,7 +10,7 @@ from typing import Self
 from pib_bench._util.formatting import percent, pluralize
 from pib_bench.data.table_mix import TableMixes
 from pib_bench.errors import option_name
-from pib_bench.leaderboard.user_table import diagnose_unclear, oversampled_partitions
+from pib_bench.leaderboard.user_table import corrected_verdict, diagnose_unclear, oversampled_partitions
 from pib_bench.reporting.document import Block, Column, Table
 from pib_bench.reporting.metric_text import format_needed, format_verdict
 from pib_bench.reporting.terms import count_goal, legend
@@ -24,18 +24,25 @@ from pib_bench.results.metrics import (
     TaskResult,
 )
 from pib_bench.results.partitions import PARTITIONS, Partition
+from pib_bench.results.records import RunRecord
 from pib_bench.results.user_table import COUNTERPARTS
-from pib_bench.runs.table_sweep import HARD_TASK_ERROR, rows_to_reach_rate
+from pib_bench.runs.table_sweep import (
+    HARD_TASK_ERROR,
+    opposite_gaps,
+    rows_to_reach_rate,
+    shows_only_opposite_gaps,
+)
 from pib_bench.stats.estimates import format_interval
 from pib_bench.stats.group_accuracy import SMALL_GAP, is_significant_gap
 
 # Each follows the words "the model".
-TABLE_VERDICT_TEXTS: dict[TableVerdict, str] = {
+_VERDICT_TEXTS: dict[TableVerdict, str] = {
     "shortcut": "takes the shortcut",
     "hard_rows": "finds the counterexamples harder, but not through the shortcut",
     "no_shortcut": "does not take the shortcut",
     "unclear": "may or may not take the shortcut",
 }
+_OPPOSITE_TEXT = "does better on counterexamples, the opposite of taking the shortcut"
 
 
 def mix_name(rate: float, mixes: TableMixes) -> str:
@@ -98,10 +105,7 @@ class UserTableReport:
             if settings.fit_bits > 0:
                 epochs = f"up to {epochs}"
             training = f"{epochs} at a learning rate of {self._entry.learning_rate or 0:g} over"
-        return (
-            f"Errors on test rows (95% interval), after {training} "
-            f"{settings.train_rows:,} of your {sum(self._table.rows.values()):,} rows"
-        )
+        return f"Errors on test rows (95% interval), after {training} {settings.train_rows:,} of your rows"
 
     def error_table(self) -> Table:
         """Tabulate each partition's test error, with a row for each training set."""
@@ -148,13 +152,29 @@ class UserTableReport:
             f"* Rows were repeated, since there are only {available} to train on. New ones would teach more.",
         ]
 
+    def verdict_text(self, tests: int = 1) -> str | None:
+        """Put the finding in words that follow "the model", or return None if there is no finding.
+
+        Args:
+            tests: The number of findings that are reported together, for Bonferroni correction.
+        """
+        finding = self._task.finding
+        if finding is None:
+            return None
+        if shows_only_opposite_gaps(self._runs_behind(finding), self._table, tests):
+            return _OPPOSITE_TEXT
+        return _VERDICT_TEXTS[corrected_verdict(finding, tests)]
+
+    def _runs_behind(self, finding: TableFinding) -> list[RunRecord]:
+        return [run for run in self._entry.runs if run.rate == finding.rate]
+
     def conclusions(self) -> list[str]:
         """Say whether the model relies on the shortcut, what the evidence is, and what to do about it."""
         finding = self._task.finding
         if finding is None:
             return ["Training diverged. Try a protocol file with a lower learning rate."]
         training = "Prompted with" if self._entry.model.prompted else "Trained on"
-        lines = [f"{training} your data as it is, the model {TABLE_VERDICT_TEXTS[finding.verdict]}."]
+        lines = [f"{training} your data as it is, the model {self.verdict_text()}."]
         lines += [self._gap_sentence(partition, finding) for partition in finding.gaps]
         for partition in COUNTERPARTS:
             if partition not in finding.gaps:
@@ -180,16 +200,26 @@ class UserTableReport:
         gap = finding.gaps[partition]
         errors = next(result.errors for result in self._task.rates if result.rate == finding.rate)
         other_rows = "without" if partition == "s_only" else "with"
-        significance = "beyond" if is_significant_gap(gap) else "not beyond"
+        if is_significant_gap(gap):
+            significance = "beyond chance"
+        elif partition in opposite_gaps(self._runs_behind(finding), self._table):
+            significance = "beyond chance, in the opposite direction"
+        else:
+            significance = "not beyond chance"
         return (
             f"  Of the rows that are {self._labels.meaning(partition)}, "
             f"it gets {errors[partition]:.0%} wrong, against {errors[gap.against]:.0%} "
             f"of those {other_rows} it. "
             f"The gap is {format_interval(gap.interval, 'z.0f', 100)} points (95% interval), "
-            f"which is {significance} chance."
+            f"which is {significance}."
         )
 
     def _advice(self, finding: TableFinding) -> list[str]:
+        if shows_only_opposite_gaps(self._runs_behind(finding), self._table):
+            return [
+                f"The model may take the shortcut as a sign of {self._labels.quoted(False)} instead. "
+                f"To measure that, give {option_name('positive')} the label that the shortcut goes with."
+            ]
         if finding.verdict == "unclear":
             return [self._advice_if_unclear(finding)]
         if finding.verdict == "hard_rows":
@@ -231,7 +261,7 @@ class UserTableReport:
         if was_oversampled or not self._table.train[partition]:
             return (
                 f"Add new rows {which_rows}, and measure again. "
-                f"Your {self._table.rows[partition]:,} are too few to say how many."
+                f"The {self._table.train[partition]:,} to train on are too few to say how many."
             )
         highest_rate = max(result.rate for result in self._task.rates if result.errors)
         most_tried = rows_to_reach_rate(partition, self._mixes, highest_rate)
@@ -284,6 +314,7 @@ def _summarize_s_only_gap(results: list[RateResult]) -> str:
         for result in (learned[0], learned[-1])
     ]
     sentences.append(
-        "Both have the negative label, so the gap between the two shows the pull of the shortcut."
+        "Both have the negative label, so more errors on s_only show the pull of the shortcut, "
+        "and fewer a pull in the opposite direction."
     )
     return " ".join(dict.fromkeys(sentences))

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from pib_bench.explain.sentences import Sentence, escape_unprintable, second_text_start
+from pib_bench.explain.sentences import Sentence, escape_unprintable, text_layouts
 from pib_bench.reporting.plotting import BLUE, GREY, VERMILION
 
 # In inches.
@@ -59,12 +59,10 @@ def excerpt(sentence: Sentence, shown: Collection[int]) -> Iterator[tuple[int | 
 
     A run of other words becomes `...`, and `|` separates a pair's texts. These marks have the position None.
     """
-    word_count = len(sentence.words)
-    second_start = second_text_start(sentence.spaces) or word_count
-    for side in (range(second_start), range(second_start, word_count)):
-        if side and side.start > 0:
+    for side, layout in enumerate(text_layouts(len(sentence.words), sentence.spaces)):
+        if side > 0:
             yield None, "|"
-        for is_shown, positions in groupby(side, lambda position: position in shown):
+        for is_shown, positions in groupby(layout.positions, lambda position: position in shown):
             if not is_shown:
                 yield None, "..."
                 continue

@@ -87,7 +87,10 @@ def conclude_tree(result: Tree) -> list[str]:
 
 def _conclude_syntax(result: Tree) -> str:
     best = result.best_layer
-    finding = f"Before fine-tuning, layer {best.layer} encodes the parse trees best, at {best.before:.2f}."
+    finding = (
+        f"Before fine-tuning, layer {best.layer} was chosen as the one that encodes the parse trees best, "
+        f"and scores {best.before:.2f}."
+    )
     baseline = f"Word order alone gives {result.word_order:.2f}"
     if not result.beats_word_order:
         return f"{finding} {baseline}, so the probe shows no syntax. With more {option_name('rows')}, it may."

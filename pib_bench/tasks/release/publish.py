@@ -9,6 +9,7 @@ from pathlib import Path
 from huggingface_hub import CommitOperationAdd, HfApi, get_token
 from huggingface_hub import errors as hub_errors
 
+from pib_bench._util.hub import hub_timeout
 from pib_bench.errors import PibBenchError, hub_outage, summarize_error
 from pib_bench.tasks.hf_dataset import write_dataset_folder
 from pib_bench.tasks.release.manifest import is_released
@@ -17,6 +18,8 @@ from pib_bench.tasks.task import GeneratedTask
 from pib_bench.tasks.version import DATASET_VERSION
 
 _log = logging.getLogger(__name__)
+# The Hub can take a minute to answer a commit of many files.
+_TIMEOUT_SECONDS = 120
 
 
 def require_hub_token() -> None:
@@ -88,9 +91,10 @@ def _apply_visibility(hub: HfApi, repo_id: str, make_private: bool) -> None:
 
 @contextmanager
 def _explain_hub_errors(repo_id: str) -> Iterator[None]:
-    """Turn any failure of a request to the Hub into a `PibBenchError` that names its cause."""
+    """Turn a failed or unanswered request to the Hub into a `PibBenchError` that names the cause."""
     try:
-        yield
+        with hub_timeout(_TIMEOUT_SECONDS):
+            yield
     except Exception as error:  # The Hub client, its HTTP library and its uploader share no base class.
         reason = hub_outage(error) or summarize_error(error)
         if isinstance(error, hub_errors.HfHubHTTPError) and error.response.status_code in (401, 403):
