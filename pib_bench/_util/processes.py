@@ -47,7 +47,7 @@ class _InlineExecutor(Executor):
         return future
 
 
-class _WorkerPool(loky.ProcessPoolExecutor):  # type: ignore[misc]
+class _WorkerPool(loky.ProcessPoolExecutor):
     """A pool whose workers do not receive Ctrl-C while they start up, before they can ignore it."""
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:

@@ -19,7 +19,7 @@ from pib_bench._util.outputs import NEW_FILE_ONLY, Outputs
 from pib_bench.errors import PibBenchError
 
 _log = logging.getLogger(__name__)
-# The column that says where an exported row came from. The first name serves if the user's table has a `place`.
+# The column that says where an exported row came from. The first serves if the user's table has a `place`.
 PLACE_COLUMNS = ("pool_place", "place")
 _FORMULA_PREFIXES = ("=", "+", "-", "@")
 # Every control code except tab, newline and carriage return.

@@ -70,7 +70,7 @@ def audit_table(source: Source, shortcut: str = "") -> OwnAudit:
 
 
 def _conflicting_rows(table: Table) -> list[Row]:
-    """Return the rows whose text also occurs with another label, or another value in the shortcut's column."""
+    """Return the rows whose text also occurs with another label, or another value of the shortcut's flag."""
     is_flagged = "spurious_column" in table.source.shortcuts[0].keywords
     rows_by_text = defaultdict(list)
     for row in table.rows:

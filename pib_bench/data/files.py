@@ -128,14 +128,18 @@ def _read_json(path: Path, request: Request, origin: str) -> RawTable:
     select = lru_cache(partial(builder.select, is_complete=False))
     for number, item in objects:
         values = list(item.values())
-        if number == 1 and all(isinstance(value, dict) or key == "columns" for key, value in item.items()):
-            # pandas writes one object by default, with another inside it for each column.
-            if count_named(request.texts, list(item)) or "columns" in item:
-                raise PibBenchError(
-                    f"{origin} needs an object for each row, and has one in all. {_JSON_ADVICE}"
-                )
+        if number == 1 and _is_whole_frame(item, request):
+            raise PibBenchError(f"{origin} needs an object for each row, and has one in all. {_JSON_ADVICE}")
         builder.add(number, {name: values[index] for name, index in select(tuple(item)).items()})
     return builder.finish()
+
+
+def _is_whole_frame(item: dict[str, Any], request: Request) -> bool:
+    """Return whether a JSON object is a whole table, as pandas writes by default or with `orient="split"`."""
+    if {"columns", "data"} <= item.keys() and not count_named(request.texts, list(item)):
+        return True
+    has_texts = count_named(request.texts, list(item)) > 0
+    return has_texts and all(isinstance(value, dict) for value in item.values())
 
 
 def _array_items(path: Path, encoding: str, origin: str) -> NumberedObjects:
@@ -251,7 +255,7 @@ def _sheet_rows(sheet: Any) -> Iterator[tuple[int, Sequence[object]]]:
 
 
 def _sheet_value(value: object) -> object:
-    """Return a spreadsheet's value as pandas reads it: `""` for an empty cell, and a whole float as an int."""
+    """Return a spreadsheet's value with `""` for an empty cell, and a whole float as an int."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
     if isinstance(value, str):

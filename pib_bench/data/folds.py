@@ -49,7 +49,7 @@ class PlacedRow(NamedTuple):
 def assign_splits(
     table: Table, partitions: Sequence[Partition] | None, even: bool
 ) -> list[tuple[Row, SplitName]]:
-    """Assign each row to a split. If the user gave splits but none for validation, one is taken from training.
+    """Assign each row to a split. A validation split that the user's splits lack is taken from training.
 
     Args:
         table: The table, without leakage between the user's splits.
@@ -72,7 +72,7 @@ def assign_splits(
     if table.has_splits:
         has_validation = any(split == "validation" for _, split in held_out)
         splits: list[SplitName] = ["train"] if has_validation else ["train", "validation"]
-        shares = dict.fromkeys(totals, {split: FOLD_SHARES[split] for split in splits})
+        shares = {stratum: {split: FOLD_SHARES[split] for split in splits} for stratum in totals}
         return [*_deal(free, shares, by_class=partitions is None), *held_out]
     if even or partitions is None:
         return _deal(free, dict.fromkeys(totals, FOLD_SHARES), by_class=partitions is None)

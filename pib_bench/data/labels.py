@@ -56,7 +56,7 @@ def label_key(label: str) -> str:
 
 
 def loose_key(label: str) -> str:
-    """Return a key that is also equal for labels that differ in punctuation, as `not_spam` and `Not spam` do."""
+    """Return a key that also ignores punctuation, and so is equal for `not_spam` and `Not spam`."""
     return label_key(_DECORATION.sub("", plainly_typed(unicodedata.normalize("NFKC", label.strip()))))
 
 
@@ -65,7 +65,7 @@ _COMPARISONS: tuple[Callable[[str], str], ...] = (str, caseless, label_key, loos
 
 
 class Match(NamedTuple):
-    """The class that a name stands for, by its `key`. A `distance` of 0 means that the names are identical."""
+    """The class that a name stands for, by its `key`. A `distance` of 0 means that the names are equal."""
 
     distance: int
     key: str
@@ -306,7 +306,7 @@ class _Spellings:
 
     def _require_one_spelling(self, spellings: list[str]) -> None:
         """Refuse labels such as `other` and `other.`, or a file with both `0117` and `117`."""
-        similar = defaultdict(list)
+        similar: dict[str, list[str]] = defaultdict(list)
         for spelling in spellings:
             for earlier in similar[loose_key(spelling)]:
                 is_one_number = label_key(earlier) == label_key(spelling)

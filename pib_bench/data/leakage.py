@@ -94,7 +94,8 @@ def rows_to_check(table: Table) -> Table:
             f"flatter the classifier. {advice}."
         )
     leaks = _related(_rows_of(table, "test"), _rows_of(table, "train"))
-    table = table.without(leaks, related_to("training")).of_splits(("test",), "Only the test rows are used.")
+    table = table.without(leaks, related_to("training"))
+    table = table.of_splits(("test",), "Only the test rows are used.")
     if not table.rows:
         raise PibBenchError(
             f"Each test row of {table.origin} is one {related_to('training')}. {_advice(table)}"

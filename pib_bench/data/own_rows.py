@@ -184,7 +184,7 @@ class OwnRows:
 
 
 def require_joinable(rows: Sequence[Row]) -> None:
-    """Raise `PibBenchError` if a text would be cut in two, because it holds the separator of a pair's texts."""
+    """Raise `PibBenchError` if a text holds the separator of a pair's texts, and so would be cut in two."""
     places = [row.place for row in rows if any(PAIR_SEPARATOR in text for text in row.texts)]
     if places:
         raise PibBenchError(

@@ -4,7 +4,6 @@ Having that label is the paper's target feature t. For `check` and `fix`, a shor
 """
 
 import difflib
-import os
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -354,12 +353,18 @@ def _is_negation(label: str, other: str) -> bool:
     return prefix != label and _NEGATION.fullmatch(prefix) is not None
 
 
+def _shared_start(first: str, second: str) -> int:
+    """Return the length of two strings' common prefix."""
+    differences = (index for index, pair in enumerate(zip(first, second, strict=False)) if pair[0] != pair[1])
+    return next(differences, min(len(first), len(second)))
+
+
 def _is_one_mistake_apart(first: str, second: str) -> bool:
     """Return whether labels differ by a plural `s`, or in a long word by one letter or a swap of two."""
     if first.removesuffix("s") == second.removesuffix("s"):
         return True
-    start = len(os.path.commonprefix([first, second]))
-    end = len(os.path.commonprefix([first[start:][::-1], second[start:][::-1]]))
+    start = _shared_start(first, second)
+    end = _shared_start(first[start:][::-1], second[start:][::-1])
     one, other = first[start : len(first) - end], second[start : len(second) - end]
     is_one_edit = max(len(one), len(other)) == 1 or (len(one) == 2 and one == other[::-1])
     shorter = min(first, second, key=len)

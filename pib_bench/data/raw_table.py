@@ -161,7 +161,7 @@ class TableBuilder:
                     column.append(cell if self._request.others == "all" else _cue_value(cell))
 
     def finish(self, classes: Mapping[str, list[str]] | None = None) -> RawTable:
-        """Return the table. `classes` has the class names of declared columns, by their names in the header."""
+        """Return the table. `classes` has the class names of each declared column in the header."""
         header = list(self._header)
         for column in (*self._request.texts, *self._request.required):
             if self._places and not count_named([column], header):

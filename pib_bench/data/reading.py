@@ -209,7 +209,7 @@ def _is_csv(builder: Any) -> bool:
 
 
 def _can_parse(builder: Any, paths: list[Path]) -> bool:
-    """Return whether our readers know the files' formats, and the card has no setting such as `column_names`."""
+    """Return whether our readers know the files' formats, and the card sets no option for parsing."""
     defaults = type(builder.config)()
     settings = {field.name for field in fields(builder.config)} - _PLAIN_SETTINGS
     is_default = all(getattr(builder.config, name) == getattr(defaults, name) for name in settings)

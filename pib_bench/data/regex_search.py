@@ -33,7 +33,7 @@ def search(pattern: re.Pattern[str], rows: Iterable[list[str]]) -> list[bool]:
 
 
 def _serve() -> None:
-    """In the subprocess, read the pattern and then the rows as JSON Lines, and write one byte for each row."""
+    """In the subprocess, read the pattern and the rows as JSON Lines, and write one byte for each row."""
     rows = map(json.loads, sys.stdin.buffer)
     expression, flags, seconds = next(rows)
     pattern = re.compile(expression, flags)

@@ -109,8 +109,8 @@ def normalize_ids(cells: Sequence[str], places: Sequence[Place]) -> list[str]:
         number = numbers[value]
         if number and not has_words and "e+" in value.lower() and abs(float(number)) > _LARGEST_EXACT_FLOAT:
             raise PibBenchError(
-                f"{place}: the id {value} was rounded when it was stored as a float, so it cannot be matched. "
-                "Store the ids as text."
+                f"{place}: the id {value} was rounded when it was stored as a float, so it cannot be "
+                "matched. Store the ids as text."
             )
         if number:
             spellings[place.origin, number].add(value.removesuffix(".0"))

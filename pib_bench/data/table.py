@@ -1,7 +1,7 @@
 """`Table`: the labelled rows of a user's data, in the form in which every command gets them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
@@ -152,7 +152,7 @@ class Table:
         left_out = [*self.left_out, *(LeftOut(reason, row.split, row.place) for row in rows)]
         return replace(self, rows=[row for row in self.rows if row.place not in places], left_out=left_out)
 
-    def of_splits(self, splits: Collection[SplitName], note: str) -> Self:
+    def of_splits(self, splits: Sequence[SplitName], note: str) -> Self:
         """Return a copy with only some of the user's splits, and a note that says so."""
         return replace(
             self,

@@ -49,7 +49,7 @@ def as_text(cell: object, place: object) -> str:
 
 
 def as_value(cell: object, classes: Sequence[str] = ()) -> str:
-    """Return a cell that no model sees as a string. An index into the column's `classes` becomes that name."""
+    """Return a cell that no model sees as a string. An index into `classes` becomes that class's name."""
     if is_missing(cell):
         return ""
     value = str(cell)

@@ -43,6 +43,7 @@ from pib_bench.explain.priming_treatments import (
     count_distinct_rows,
     list_treatments,
 )
+from pib_bench.results.entry import TaskInfo
 from pib_bench.results.partitions import TRUTH, Partition, Scores, score_confusion
 from pib_bench.results.protocol import Protocol, load_protocol
 from pib_bench.results.records import RunRecord
@@ -394,7 +395,7 @@ def _summarize_trial(result: TreatedRuns, treatment: Treatment, conditions: Cond
     )
 
 
-def _scores_counting_failures(run: RunRecord, task: Task) -> Scores:
+def _scores_counting_failures(run: RunRecord, task: Task | TaskInfo) -> Scores:
     """Score a fine-tuning run. One that did not learn does no better than one that takes the shortcut."""
     scores = score_confusion(run.confusion)
     if not _has_failed(run, task):
@@ -403,7 +404,7 @@ def _scores_counting_failures(run: RunRecord, task: Task) -> Scores:
     return Scores(errors, min(scores.f or 0, SHORTCUT_F))
 
 
-def _has_failed(run: RunRecord, task: Task) -> bool:
+def _has_failed(run: RunRecord, task: Task | TaskInfo) -> bool:
     """Return whether a fine-tuning run diverged or did not learn the task.
 
     A user's labels may be too noisy for the benchmark's limit on errors, so there a run must beat chance.
@@ -444,7 +445,8 @@ def _notes_on_trials(
     if unlearned:
         notes.append(
             f"{pluralize(unlearned, 'fine-tuning run')} did not learn. Each counts with errors of 100% "
-            f"and an F-score of at most {SHORTCUT_F:.3f}, and its treated model is left out of the correlation."
+            f"and an F-score of at most {SHORTCUT_F:.3f}, and its treated model is left out of the "
+            "correlation."
         )
     for task, control in controls.items():
         if not control.is_valid:

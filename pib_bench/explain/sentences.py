@@ -311,7 +311,7 @@ def _searched_sides(source: Source) -> list[int]:
         return []
     return [
         side
-        for side, column in enumerate(source.columns[: source.text_columns])
+        for side, column in enumerate(source.text_columns)
         if plain_name(source.options["spurious_in"] or column) == plain_name(column)
     ]
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from pib_bench.config import PredictOptions
 from pib_bench.data.own_rows import OwnRows
 from pib_bench.data.selection import Selection, select_data
+from pib_bench.forecast.anchors import Anchor, read_anchors
 from pib_bench.forecast.codelengths import measure_early_codelengths, measure_frozen_codelengths
 from pib_bench.forecast.grammar_forecast import GrammarFit, forecast_task, load_grammar_fit, without_forecast
 from pib_bench.forecast.pool import PoolRow, pick_rows, read_pool
 from pib_bench.forecast.results import ModelPrediction, Prediction, TaskForecast
-from pib_bench.forecast.table_forecast import Anchor, TableFit, forecast_table, load_table_fit, read_anchors
+from pib_bench.forecast.table_forecast import TableFit, forecast_table, load_table_fit
 from pib_bench.models.loading import Model, model_name
 from pib_bench.models.memory import ModelTooLargeError
 from pib_bench.results.notes import TableWarning, log_table_warnings, notes_without_warnings, to_stored_notes

@@ -7,8 +7,7 @@ fixed multiple of the head's change, in log odds. The starting error is the head
 *anchor*: an error that `check` measured for a classifier that was fine-tuned on the table. With
 `mix="paper"` there is no own rate, and the forecast at each rate is just the head's error.
 
-The multiples in `table_fit.json` were fitted by `benchmarks/studies/forecast_corpus.py`. This module has the
-anchors first, then that fit, and then the forecast.
+The multiples in `table_fit.json` were fitted by `benchmarks/studies/forecast_corpus.py`.
 """
 
 import math
@@ -18,15 +17,14 @@ from statistics import fmean, median
 from typing import Literal, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel
 from scipy.special import expit
 from scipy.stats import norm
 
-from pib_bench._util.files import StrPath, read_text, user_path
+from pib_bench._util.files import read_text
 from pib_bench._util.formatting import pluralize
 from pib_bench.data.own_rows import OwnRows
-from pib_bench.data.values import as_label, label_likeness
-from pib_bench.errors import PibBenchError, option_name
+from pib_bench.forecast.anchors import Anchor
 from pib_bench.forecast.frozen_head import HALVINGS, HeadErrors, HeadSweep, head_conditions
 from pib_bench.forecast.results import (
     INTERVAL_QUANTILES,
@@ -40,11 +38,10 @@ from pib_bench.forecast.results import (
     crossing_rates,
 )
 from pib_bench.results.partitions import Partition
-from pib_bench.results.user_table import COUNTERPARTS, PartitionAccuracy
+from pib_bench.results.user_table import COUNTERPARTS
 from pib_bench.runs.kind import Conditions
 from pib_bench.runs.table_sweep import mixes_of
 from pib_bench.session import Session
-from pib_bench.stats.group_accuracy import may_be_guessing
 from pib_bench.stats.proportions import wilson_estimate
 
 TABLE_FIT_PATH = Path(__file__).with_name("table_fit.json")
@@ -53,123 +50,6 @@ _SLOPE_GRID = np.arange(0.5, 4.01, 0.05).round(2).tolist()
 _LOG_ODDS_CLIP = 0.01
 # Hardly any text that the forecast was fitted on has more words than this.
 _LONG_TEXT_WORDS = 50
-
-
-class Anchor(NamedTuple):
-    """The error from which a forecast starts: that on one kind of counterexample, for the table as it is.
-
-    Attributes:
-        error: The error, which usually comes from `check`.
-        rows: The effective number of test rows behind it. Infinity adds no sampling error to the forecast.
-        guessing: Whether the checked classifier predicts mostly one label instead of having learned the
-            task. None if the check cannot tell.
-    """
-
-    error: float
-    rows: float = math.inf
-    guessing: bool | None = None
-
-
-class _CheckedShortcut(BaseModel):
-    """The fields that a `check` of one shortcut has in common with each finding of a `check` of several."""
-
-    label: str
-    labels: list[str] = []
-    shortcut: dict[str, object] | None = None
-    partitions: dict[Partition, PartitionAccuracy]
-    keywords: dict[str, object] = {}
-
-
-class _CheckFindings(BaseModel):
-    """The part that is read of a `check` that searched for shortcuts, or tested several."""
-
-    findings: list[_CheckedShortcut]
-
-
-def read_anchors(check_result: StrPath | BaseModel, table: OwnRows) -> dict[Partition, Anchor]:
-    """Read the measured error on each kind of counterexample from a result of `check`, or its JSON file.
-
-    Raises:
-        PibBenchError: It is not a result of `check`, or it did not test the table's shortcut and label.
-    """
-    for checked in _read_checked_shortcuts(check_result):
-        if not _is_same_shortcut(checked, table):
-            continue
-        guessing = _is_guessing(checked.partitions)
-        anchors = {}
-        for kind in COUNTERPARTS:
-            measured = checked.partitions.get(kind)
-            if measured and measured.accuracy is not None:
-                anchors[kind] = Anchor(
-                    1 - measured.accuracy, measured.effective_rows or measured.rows, guessing
-                )
-        return anchors
-    raise PibBenchError(
-        f"The check in {option_name('anchor')} did not test this shortcut with the label "
-        f"{table.labels.quoted(True)}. Give `check` the same options."
-    )
-
-
-def _read_checked_shortcuts(check_result: StrPath | BaseModel) -> list[_CheckedShortcut]:
-    try:
-        if isinstance(check_result, BaseModel):
-            text = check_result.model_dump_json()
-        else:
-            text = read_text(user_path(check_result))
-        parsed: _CheckFindings | _CheckedShortcut
-        parsed = TypeAdapter(_CheckFindings | _CheckedShortcut).validate_json(text)
-    except (ValidationError, TypeError) as error:
-        raise PibBenchError(
-            f"{option_name('anchor')} takes the result of `check`, or its JSON file."
-        ) from error
-    return parsed.findings if isinstance(parsed, _CheckFindings) else [parsed]
-
-
-def _is_same_shortcut(checked: _CheckedShortcut, table: OwnRows) -> bool:
-    """Return whether `check` was given the same shortcut options and positive label as the table.
-
-    Shortcut functions are not compared, and a result that records no shortcut passes on its label alone.
-    """
-    classes = (checked.shortcut or {}).get("classes", checked.labels) or [checked.label]
-    if not isinstance(classes, list):
-        return False
-    checked_labels = [label_likeness(as_label(name)) for name in classes]
-    if checked_labels != [label_likeness(as_label(table.labels.positive))]:
-        return False
-    if not checked.keywords and not checked.shortcut:
-        # A result of an earlier release does not record its shortcut.
-        return True
-    return _comparable_shortcut_options(checked.keywords) == _comparable_shortcut_options(
-        table.source.given()
-    )
-
-
-def _comparable_shortcut_options(keywords: dict[str, object]) -> dict[str, object]:
-    """Keep the `spurious_*` options, except for a function, which a JSON file cannot record."""
-    return {
-        name: value
-        for name, value in keywords.items()
-        if name.startswith("spurious_") and not callable(value)
-    }
-
-
-def _is_guessing(partitions: dict[Partition, PartitionAccuracy]) -> bool | None:
-    """Decide whether a checked classifier has failed to learn the task, from the rows that fit the shortcut.
-
-    Returns:
-        False if it clearly beats chance on those rows. True if it is clearly under 50% accurate for one label
-        and clearly over 50% for the other. Otherwise None, since few rows or many classes could be the cause.
-    """
-    if not may_be_guessing(partitions):
-        return False
-    intervals = [
-        measured.interval
-        for partition, measured in partitions.items()
-        if partition in COUNTERPARTS.values() and measured.interval
-    ]
-    if any(high < 0.5 for _, high in intervals) and any(low > 0.5 for low, _ in intervals):
-        return True
-    return None
 
 
 # Whether the forecast starts from a measured error or from the head's, and whether it is for more

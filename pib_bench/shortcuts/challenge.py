@@ -97,7 +97,7 @@ class Challenges:
         return {row.place for rows in lists.values() for row in rows}
 
     def related_to(self, kind: str) -> str:
-        """Return the reason for leaving out rows that are related to a row of some kind, such as `training`."""
+        """Return the reason for leaving out rows that are related to some kind, such as `training` rows."""
         edits = "" if self.originals is None else f", or its value in {option_name('edit_column')}"
         return related_to(kind) + edits
 

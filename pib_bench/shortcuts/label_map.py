@@ -87,7 +87,7 @@ def map_labels(
 def require_known_labels(
     model: str, theirs: Sequence[str], table: Table, given: Mapping[Any, Any] | None
 ) -> None:
-    """Refuse a rare label that a model lacks, if it has most of the others. It may be a placeholder or a typo."""
+    """Refuse a rare label that a model lacks, if it has most others. It may be a placeholder or a typo."""
     labels, counts = table.labels, table.label_counts
     if labels.is_exact or labels.is_declared:
         return
@@ -145,7 +145,7 @@ def _require_one_reading(theirs: Sequence[str], by_name: Mapping[int, str], labe
 
 
 def _number_in(name: str, labels: Labels) -> str:
-    """Return the number in a default label such as `LABEL_3`, or the one that a declared class is given by."""
+    """Return the number in a default label such as `LABEL_3`, or the number of a declared class."""
     unnamed = _UNNAMED.fullmatch(name)
     if unnamed:
         return unnamed[1]

@@ -22,7 +22,7 @@ from scipy.stats import hypergeom, norm
 # A boolean for each row.
 Mask = NDArray[np.bool_]
 # An integer id for each row, counted from 0, such as that of its stratum or its cluster.
-Indices = NDArray[np.intp]
+Indices = NDArray[np.integer]
 # The fraction of a row that each row counts as, or None if all count in full.
 Weights = NDArray[np.float64] | None
 # From this variance on, the normal approximation is close to the exact distribution, and much faster.

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pib_bench._util.formatting import format_duration, pluralize
 from pib_bench.errors import option_name
 from pib_bench.reporting.document import Block, Column, Columns, Line, Table
+from pib_bench.reporting.shortcuts.phrases import left_out_sentences
 from pib_bench.results.notes import notes_without_warnings
 from pib_bench.results.partitions import PARTITIONS, Partition, SplitName
 from pib_bench.results.user_table import LabelNames

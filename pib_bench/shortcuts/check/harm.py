@@ -202,11 +202,10 @@ class Harms:
         answers = self._answers
         promising: list[tuple[np.ndarray, Callable[[int], Tried], int]] = []
         for family in self._families:
-            build = family.tried
             for first, chunk in family.cues.chunks(answers.tests):
                 scores = answers.scores(chunk)
                 for place in _near_significance(scores, family.factors[first : first + len(scores)]):
-                    promising.append((scores[place].copy(), build, first + place))
+                    promising.append((scores[place].copy(), family.tried, first + place))
         pools = list(self._pools())
         scores = answers.scores(as_matrix([pool.rows for pool in pools], self._cues.size))
         for place in _near_significance(scores, np.exp([pool.penalty for pool in pools])):

@@ -61,7 +61,8 @@ def turned_to_errors(positive: Positive, table: Table, rows: Sequence[PredictedR
         if _verdict(turned, table, rows) == "worse":
             note = (
                 f"The shortcut shifts the predictions toward {turned.names.quoted(True)}, so that is tested "
-                f"in place of {positive.names.quoted(True)}. {option_name('positive')} names the labels to test."
+                f"in place of {positive.names.quoted(True)}. {option_name('positive')} names the labels "
+                "to test."
             )
             return replace(turned, notes=[note])
     return positive
@@ -72,10 +73,8 @@ def _pull(table: Table, rows: Sequence[PredictedRow]) -> str | None:
 
     The test is corrected for trying every label.
     """
-    answers, has_cue = (
-        Answers(rows, group_numbers(table.rows)),
-        np.array([row.shortcut for row in table.rows]),
-    )
+    answers = Answers(rows, group_numbers(table.rows))
+    has_cue = np.array([row.shortcut for row in table.rows])
     classes = answers.direction(answers.scores(as_matrix([np.flatnonzero(has_cue)], len(rows)))[0])
     return classes[0] if answers.harm(has_cue, classes, math.log(answers.tests)).leans else None
 

@@ -55,9 +55,8 @@ class Words:
     def __init__(self, column: TextColumn, finder: CueFinder) -> None:
         self._column = column
         # By a hash, so that the sets do not depend on the table's order.
-        self._sampled = heapq.nsmallest(
-            _SAMPLED_TEXTS, np.flatnonzero(finder.is_first_copy), key=lambda row: digest(column.texts[row])
-        )
+        distinct: list[int] = np.flatnonzero(finder.is_first_copy).tolist()
+        self._sampled = heapq.nsmallest(_SAMPLED_TEXTS, distinct, key=lambda row: digest(column.texts[row]))
         tokens = column.tokens
         matrix = tokens.texts_with(tokens.token_terms(), column.is_word & column.is_printable, None)
         text_counts = finder.count_texts(matrix)

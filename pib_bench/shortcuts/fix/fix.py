@@ -5,7 +5,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +40,7 @@ from pib_bench.shortcuts.fix.table import FixTable, load_fix_table
 from pib_bench.shortcuts.fix.training import BATCH_SIZE
 from pib_bench.shortcuts.fix.unseen import unseen_by
 from pib_bench.shortcuts.fix.verdicts import methods_over_max_loss
+from pib_bench.shortcuts.label_map import require_known_labels
 from pib_bench.training.learner import DivergedError, preserve_random_state
 
 _log = logging.getLogger(__name__)
@@ -105,6 +106,7 @@ class FixJob:
             shortcuts=[link.names for link in self.table.links],
             settings=self.settings.model_copy(update={"passes": epochs}),
             rows=self.plan.rows,
+            left_out=self.table.own.table.left_out_counts,
             methods_asked=self.plan.methods,
             notes=self.plan.notes,
             warnings=self.plan.warnings,
@@ -132,7 +134,7 @@ class FixJob:
     def balanced_records(self) -> list[dict[str, object]]:
         """Return the training rows, oversampled until the groups are balanced, as records to export."""
         rows = rebalanced(self.table.folds["train"], len(self.table.names), self.settings.seed)
-        return [record_of(row, self.table.own) for row in rows]
+        return [self.table.own.record_of(row) for row in rows]
 
     def prediction_records(self, outcome: FixOutcome) -> list[dict[str, object]]:
         """Return each test row with every method's prediction, in the table's order, as records to export."""
@@ -140,7 +142,7 @@ class FixJob:
         # The output -1 is a class of the user's model that the table lacks.
         classes = [*self.table.names.values(), "(not yours)"]
         return [
-            record_of(test[number], self.table.own)
+            self.table.own.record_of(test[number])
             | {"prediction": classes[answers[outcome.trained.chosen].test[number]]}
             | {method: classes[outputs.test[number]] for method, outputs in answers.items()}
             for number in sorted(range(len(test)), key=lambda number: test[number].row.place)
@@ -149,7 +151,7 @@ class FixJob:
 
 @contextmanager
 def prepare_fix(
-    model: object, source: Source, shortcuts: Sequence[Named], methods: list[Method], options: FixOptions
+    model: object, source: Source, methods: list[Method], options: FixOptions
 ) -> Iterator[FixJob]:
     """Load the table and the model, check that the model can be saved, and plan the training.
 
@@ -158,21 +160,21 @@ def prepare_fix(
 
     Args:
         model: The model to start from.
-        source: The table, and the options for reading it.
-        shortcuts: The shortcuts to mitigate.
+        source: The table, the options for reading it, and the shortcuts to mitigate.
         methods: The methods that the user asked for, or an empty list for the default ones.
         options: The options of `fix`, already validated.
     """
     passes, seed, train_rows = options["passes"], options["seed"], options["train_rows"]
     device = choose_device(options["device"])
     precision = choose_precision(options["precision"], model_name(model), device)
-    table = load_fix_table(source, shortcuts, options, train_rows, seed, edits="edit" in methods)
+    table = load_fix_table(source, options, edits="edit" in methods)
     spec = resolve_model_spec(model, options)
 
     _log.info("Loading %s...", spec.name)
     with _training(spec.name, device):
-        classifier = TrainableClassifier(spec, device, table.names, seed, options["label_map"], model)
+        classifier = TrainableClassifier(spec, device, table.classes, seed, options["label_map"], model)
         if classifier.may_know_rows:
+            require_known_labels(spec.name, classifier.original_labels, table.own.table, options["label_map"])
             table = unseen_by(spec.name, table, train_rows, seed)
         candidates, method_notes = methods_for(table, methods)
         steps_per_epoch = math.ceil(len(table.folds["train"]) / BATCH_SIZE)
@@ -235,16 +237,17 @@ def _notes(table: FixTable, classifier: TrainableClassifier) -> Iterator[Note]:
     """Yield notes on pairs without a separator, untrained labels, truncation and the weights of rows."""
     own, folds = table.own, table.folds
     added = classifier.tokenizer.num_special_tokens_to_add
-    if own.source.text_columns == 2 and added(pair=True) <= added(pair=False):
+    if len(own.table.source.text_columns) == 2 and added(pair=True) <= added(pair=False):
         message = (
             f"The tokenizer of {classifier.name} puts nothing between the two texts of a pair, so the model "
             "reads them as one. To keep them apart, end each first text with a sign of your own."
         )
         yield TableWarning(kind="model", message=message)
-    if unseen := sorted(own.names.keys() - {placed.row.label for placed in folds["train"]}):
+    unseen = sorted(table.names.keys() - {placed.row.label for placed in folds["train"]})
+    if unseen:
         message = (
             f"No row of your training split has {pluralize(len(unseen), 'label')}, such as "
-            f"{own.names[unseen[0]][:40]!r}. The model keeps an output for each, but cannot learn it."
+            f"{table.names[unseen[0]][:40]!r}. The model keeps an output for each, but cannot learn it."
         )
         yield TableWarning(kind="labels", message=message)
     every = [*(placed.row for rows in folds.values() for placed in rows), *table.challenges.rows]

@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import AutoTokenizer
 
+from pib_bench.data.labels import Labels
 from pib_bench.errors import PibBenchError, option_name, summarize_error
 from pib_bench.models.adapters import save_without_generation_config
 from pib_bench.models.backbone import SAMPLE_TEXT, ModelSpec
@@ -79,7 +80,7 @@ class TrainableClassifier(SequenceClassifier):
     Args:
         spec: The model to load.
         device: The device to train on.
-        names: The user's spelling of each normalised label, in the order of the outputs.
+        classes: The user's classes, in the order of the outputs.
         seed: Seeds a new last layer.
         label_map: The user's mapping from the checkpoint's labels to theirs, if any.
         given: The user's `model` argument. If it is a model in memory, the copy is compared with it.
@@ -87,6 +88,7 @@ class TrainableClassifier(SequenceClassifier):
     Attributes:
         may_know_rows: Whether the checkpoint has a trained classification head, for whatever labels, and so
             may have been fine-tuned on the user's rows.
+        original_labels: The name of each of the checkpoint's outputs.
         original_head: The checkpoint's last layer if training goes on from it, and otherwise None.
         last_layer: The linear layer that gives the logits.
         has_new_outputs: Whether any output of that layer is initialised anew.
@@ -97,7 +99,7 @@ class TrainableClassifier(SequenceClassifier):
         self,
         spec: ModelSpec,
         device: torch.device,
-        names: Mapping[str, str],
+        classes: Labels,
         seed: int,
         label_map: Mapping[Any, Any] | None = None,
         given: object = None,
@@ -107,12 +109,13 @@ class TrainableClassifier(SequenceClassifier):
         self._require_base_model()
         path, old_layer = self._find_last_layer()
         self.may_know_rows = self._has_trained_head(path)
+        self.original_labels = self.labels
         self.original_head = None
         if self.may_know_rows:
-            self.original_head = self._match_head(old_layer, names, label_map, given)
-        self.last_layer = self._replace_last_layer(path, old_layer, list(names.values()), seed)
+            self.original_head = self._match_head(old_layer, classes, label_map, given)
+        self.last_layer = self._replace_last_layer(path, old_layer, list(classes.names.values()), seed)
         trained_classes = self.original_head.classes if self.original_head else []
-        self.has_new_outputs = not set(range(len(names))) <= set(trained_classes)
+        self.has_new_outputs = not set(range(len(classes.names))) <= set(trained_classes)
 
         # The loaded tokenizer is the one to save, since some copy the files that they were loaded from.
         self._loaded_tokenizer = self.tokenizer
@@ -230,14 +233,14 @@ class TrainableClassifier(SequenceClassifier):
         return any(outputs < self._text_config.hidden_size for outputs in self._unused_layers().values())
 
     def _match_head(
-        self, layer: nn.Linear, names: Mapping[str, str], label_map: Mapping[Any, Any] | None, given: object
+        self, layer: nn.Linear, classes: Labels, label_map: Mapping[Any, Any] | None, given: object
     ) -> OriginalHead | None:
         """Match a trained last layer's outputs with the user's classes, or return None if it is of no use."""
         reason = self._why_head_is_untrained() or self._why_head_differs(given)
         if reason:
             self.notes.append(f"The model's last layer starts anew, since {reason}.")
             return None
-        mapping = self._map_labels(names, label_map)
+        mapping = self._map_labels(classes, label_map)
         if len(self.labels) < 2 or mapping is None or not any(mapping.yours):
             self.notes.append(
                 "The model's own head is for other labels, so its last layer starts anew. "
@@ -246,13 +249,13 @@ class TrainableClassifier(SequenceClassifier):
             return None
         self.notes.append(f"Training goes on from the model's own head. {mapping.notes[0]}")
         self.notes += mapping.notes[1:]
-        classes = list(names.values())
-        return OriginalHead(layer, [-1 if name is None else classes.index(name) for name in mapping.yours])
+        names = list(classes.names.values())
+        return OriginalHead(layer, [-1 if name is None else names.index(name) for name in mapping.yours])
 
-    def _map_labels(self, names: Mapping[str, str], label_map: Mapping[Any, Any] | None) -> LabelMap | None:
+    def _map_labels(self, classes: Labels, label_map: Mapping[Any, Any] | None) -> LabelMap | None:
         """Match the model's labels with the user's. A failure is an error only if they gave `label_map`."""
         try:
-            return map_labels(self.labels, names, label_map, of_model=True)
+            return map_labels(self.labels, classes, label_map, of_model=True)
         except PibBenchError:
             if label_map:
                 raise

@@ -47,7 +47,7 @@ def methods_for(table: FixTable, asked: list[Method]) -> tuple[list[Method], lis
     """
     if "last_layer" in asked and not table.held_out[0].has_counterexamples:
         raise PibBenchError("The method last_layer needs validation rows that go against the shortcut.")
-    if asked or not all(link.unlinked for link in table.links):
+    if asked or not all(link.is_weak for link in table.links):
         return asked or list(DEFAULT_METHODS), []
     message = (
         "The shortcut goes with no label in the training rows, so they cannot teach it, and no mitigation "
@@ -94,8 +94,7 @@ def training_key(classifier: TrainableClassifier, table: FixTable, settings: Fix
         ]
         for fold in ("train", "validation")
     ]
-    edits = [
-        (one.options["spurious_regex"], one.options["spurious_in"]) for one in table.own.source.shortcuts
-    ]
+    shortcuts = table.own.source.shortcuts
+    edits = [(shortcut.keywords.get("spurious_regex"), shortcut.column) for shortcut in shortcuts]
     how = settings.model_dump(exclude={"max_loss"}), classifier.device.type, version("transformers")
     return digest([_METHOD_VERSION, classifier.hash, list(table.names), rows, edits, how])

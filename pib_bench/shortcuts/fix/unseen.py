@@ -42,7 +42,8 @@ def unseen_by(model: str, table: FixTable, train_rows: int | None, seed: int) ->
     placed = [one for one in own.placed if one.row.place not in known_places]
     if not any(one.fold == "test" for one in placed):
         raise PibBenchError(
-            f"Each test row is one {related_to('training')}, which {model} may know. Split the table by group."
+            f"Each test row is one {related_to('training')}, which {model} may know. "
+            "Split the table by group."
         )
     challenges = table.challenges.without_leakage()
     notes = [note for note in unseen.all_notes if note not in own.notes]

@@ -215,7 +215,7 @@ class CueFinder:
         row_sets: list[Rows] = []
         for cue, rows in cues:
             texts_with_cue, rows_with_cue = np.unique(self._text_ids[rows], return_counts=True)
-            always_with_cue = np.count_nonzero(rows_with_cue == self._copies[texts_with_cue])
+            always_with_cue = int(np.count_nonzero(rows_with_cue == self._copies[texts_with_cue]))
             if min(len(texts_with_cue), self.text_count - always_with_cue) >= min_texts:
                 common_cues.append(cue)
                 row_sets.append(rows.astype(np.int32))

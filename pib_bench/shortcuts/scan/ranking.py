@@ -9,7 +9,6 @@ with and without that.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
 
 import numpy as np
 from scipy.stats import hypergeom
@@ -38,16 +37,14 @@ class Finding:
     Attributes:
         cue: The cue.
         label: The label, as the user spells it.
-        sample: The table's rows as they are read when the option `positive` names this label.
-        has_cue: A mask of the rows of `sample` that have the cue.
-        has_label: A mask of the rows of `sample` that have the label.
+        has_cue: A mask of the rows that have the cue.
+        has_label: A mask of the rows that have the label.
         log_p_adjusted: The natural log of the p-value, after the correction for multiple comparisons.
         similar: Weaker cues that were left out because they are redundant with this one.
     """
 
     cue: Cue
     label: str
-    sample: Sample
     has_cue: Mask
     has_label: Mask
     log_p_adjusted: float
@@ -84,7 +81,6 @@ def rank(sample: Sample, cues: Candidates, classes: dict[str, Rows], top: int) -
         adjusted = chance / design_effect(has_cue, has_label, groups, weights=row_weights) + penalty
         return adjusted if adjusted < math.log(SIGNIFICANCE_LEVEL) else None
 
-    against_rest = cache(sample.against_rest)
     listed: list[tuple[Finding, Mask]] = []
     more = False
     for cue, rows, label in _promising(
@@ -97,12 +93,14 @@ def rank(sample: Sample, cues: Candidates, classes: dict[str, Rows], top: int) -
                     stronger.similar.append(cue)
                 break
         else:
-            counted, has_label = against_rest(label)
-            exact = cue.holds(counted)
-            if (adjusted := strength(exact, has_label, counted.groups)) is not None:
-                if more := len(listed) == top:
-                    break
-                listed.append((Finding(cue, label, counted, exact, has_label, adjusted), has_cue))
+            exact = cue.holds(sample)
+            adjusted = strength(exact, has_label, sample.groups)
+            if adjusted is None:
+                continue
+            more = len(listed) == top
+            if more:
+                break
+            listed.append((Finding(cue, label, exact, has_label, adjusted), has_cue))
     return sorted((found for found, _ in listed), key=lambda found: round(found.log_p_adjusted, 6)), more
 
 

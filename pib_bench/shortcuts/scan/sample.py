@@ -53,7 +53,7 @@ class Sample:
                 self.others[name] = [None if cell == SKIPPED_VALUE else searchable(cell) for cell in cells]
         self.groups = group_numbers(self.rows)
 
-    def classes(self) -> dict[str, NDArray[np.intp]]:
+    def classes(self) -> dict[str, NDArray[np.integer]]:
         """Return the indices of each label's rows, by its name. A row with a list of labels is in each."""
         labels, indices = self.table.labels, defaultdict(list)
         for index, row in enumerate(self.rows):
