@@ -127,7 +127,9 @@ def _read_rows(
             cells = list(map(unescape_spreadsheet_cell, cells))
         builder.add(number, {name: cells[index] for name, index in selected.items()})
     table = builder.finish()
-    _require_no_enclosed_rows(long_records, {"", *table.columns.get(request.label_column, ())}, origin)
+    # An empty cell is no sign of a row, since many lines of a letter end in a comma.
+    labels = set(table.columns.get(request.label_column, ())) - {"", None}
+    _require_no_enclosed_rows(long_records, labels, origin)
     return table
 
 
@@ -163,7 +165,7 @@ def _labels_of_lines(cells: list[str], header: _Header, label_index: int | None)
         if len(parts) < max(2, header.width):
             labels.append(())
         elif label_index is None:
-            labels.append(("",))
+            labels.append(("",) if len(parts) == header.width else ())
         else:
             # A text may hold the delimiter, so the label is counted from either end.
             labels.append((parts[label_index], parts[label_index - header.width]))
@@ -175,8 +177,9 @@ def _require_no_enclosed_rows(
 ) -> None:
     """Refuse a record whose lines look like rows. It is valid CSV, but two stray quotes give the same."""
     for number, lines in records:
-        is_row = [not labels.isdisjoint(candidates) for candidates in lines]
-        if 2 * sum(is_row) > len(lines) and (is_row[0] or sum(is_row) >= _MANY_ROWS):
+        # In a table without labels, the number of cells is all that marks a row, and that is weak evidence.
+        is_row = [not (labels or {""}).isdisjoint(candidates) for candidates in lines]
+        if 2 * sum(is_row) > len(lines) and ((labels and is_row[0]) or sum(is_row) >= _MANY_ROWS):
             raise _QuotingError(
                 f"{origin}, line {number}: a quoted cell runs over {len(lines):,} lines that look like rows. "
                 f"If its quotes are ordinary characters, pass {option_name('quoting', 'none')}. "

@@ -33,7 +33,6 @@ _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _CSV_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _ARRAY_SIGN = re.compile(r"\s*([\[,]?)\s*(\]\s*\Z)?")
-_JSON_ADVICE = "From pandas, write it with to_json(orient='records', lines=True)."
 NumberedObjects = Iterator[tuple[int, dict[str, Any]]]
 
 
@@ -119,27 +118,27 @@ def _lines(path: Path, encoding: str, origin: str) -> Iterator[str]:
 def _read_json(path: Path, request: Request, origin: str) -> RawTable:
     """Read JSON Lines, or a JSON array of objects. A key that an object lacks is an empty cell."""
     with _open_text(path, request.encoding) as file:
-        is_array = file.read(2**16).lstrip().startswith("[")
+        start = file.read(2**16).lstrip()
+    is_array, is_indented = start.startswith("["), start.startswith(("{\n", "{\r"))
     if is_array:
         objects = _array_items(path, request.encoding, origin)
     else:
         objects = json_objects(_lines(path, request.encoding, origin), origin)
+    first = [] if is_indented else list(islice(objects, 2))
+    # By default, pandas writes a whole table as one object, of which each value is a column.
+    if is_indented or (
+        len(first) == 1 and all(isinstance(cell, dict | list) for cell in first[0][1].values())
+    ):
+        raise PibBenchError(
+            f"{origin} needs an object for each row, on a line of its own or in an array. "
+            "From pandas, write it with to_json(orient='records', lines=True)."
+        )
     builder = TableBuilder(request, origin, "record" if is_array else "line")
     select = lru_cache(partial(builder.select, is_complete=False))
-    for number, item in objects:
+    for number, item in chain(first, objects):
         values = list(item.values())
-        if number == 1 and _is_whole_frame(item, request):
-            raise PibBenchError(f"{origin} needs an object for each row, and has one in all. {_JSON_ADVICE}")
         builder.add(number, {name: values[index] for name, index in select(tuple(item)).items()})
     return builder.finish()
-
-
-def _is_whole_frame(item: dict[str, Any], request: Request) -> bool:
-    """Return whether a JSON object is a whole table, as pandas writes by default or with `orient="split"`."""
-    if {"columns", "data"} <= item.keys() and not count_named(request.texts, list(item)):
-        return True
-    has_texts = count_named(request.texts, list(item)) > 0
-    return has_texts and all(isinstance(value, dict) for value in item.values())
 
 
 def _array_items(path: Path, encoding: str, origin: str) -> NumberedObjects:

@@ -228,8 +228,10 @@ class _Spellings:
         self._key = str if source.options["exact_labels"] else label_key
         # A label that the user names as the positive one is a class.
         self._named = {label_key(label) for label in source.positive_labels}
-        unlabelled = {self._key(label_text(label)) for label in as_list(source.options["unlabelled"])}
-        self._spellings = sorted(spelling for spelling in places if self._key(spelling) not in unlabelled)
+        self._unlabelled = {self._key(label_text(label)) for label in as_list(source.options["unlabelled"])}
+        self._spellings = sorted(
+            spelling for spelling in places if self._key(spelling) not in self._unlabelled
+        )
 
     def declared_keys(self, declared: Sequence[str]) -> dict[str, str]:
         """Map each spelling to its class number. As in Hub datasets, -1 marks a row without a label."""
@@ -240,6 +242,9 @@ class _Spellings:
         if any(matches[spelling] and key not in (*classes.names, "-1") for spelling, key in keys.items()):
             keys |= {spelling: match.key for spelling, match in matches.items() if match}
         missing = MISSING_VALUES if self._options["minus_one"] == "class" else {*MISSING_VALUES, "-1"}
+        missing = missing | {
+            key for key, name in classes.names.items() if self._key(name) in self._unlabelled
+        }
         return {spelling: key for spelling, key in keys.items() if key not in missing}
 
     def inferred_keys(self, test_places: Collection[Place]) -> dict[str, str]:

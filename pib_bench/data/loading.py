@@ -140,7 +140,9 @@ def _read_splits(source: Source, request: Request) -> _Files:
     options = source.options
     data = open_data(options["data"], "The data", options["data_config"])
     main = data.read(request, options["data_split"])
-    is_default_split = "train" in data.splits and not (options["data_split"] or options["split_column"])
+    default = data.default_split("train")
+    is_training = default in data.splits and default.casefold().startswith("train")
+    is_default_split = is_training and not (options["data_split"] or options["split_column"])
     held_out: dict[GivenSplit, RawTable] = {}
     notes: list[Note] = []
     if options["test_data"] is not None:
@@ -156,7 +158,7 @@ def _read_splits(source: Source, request: Request) -> _Files:
                 held_out[split] = data.read(lenient, name)
                 if held_out[split].has(source.label_column):
                     _require_columns(request.required, [held_out[split]])
-            elif name != "train":
+            elif name != default:
                 notes.append(f"The split {name!r} is not used.")
 
     for part in held_out.values():
@@ -204,7 +206,7 @@ def _build_table(files: _Files, source: Source, extra: ExtraColumns) -> Table:
     texts = files.column(partial(_texts, source))
     label_cells = files.column(lambda part: part.columns[source.label_column])
     is_blank = [
-        not any(row) and not as_value(cell).strip() for row, cell in zip(texts, label_cells, strict=True)
+        not "".join([*row, as_value(cell)]).strip() for row, cell in zip(texts, label_cells, strict=True)
     ]
     splits = _given_splits(files, source, is_blank)
 

@@ -107,7 +107,8 @@ def normalize_ids(cells: Sequence[str], places: Sequence[Place]) -> list[str]:
     spellings = defaultdict(set)
     for value, place in zip(values, places, strict=True):
         number = numbers[value]
-        if number and not has_words and "e+" in value.lower() and abs(float(number)) > _LARGEST_EXACT_FLOAT:
+        is_float = "e+" in value.lower() or "." in value
+        if number and is_float and not has_words and abs(float(number)) > _LARGEST_EXACT_FLOAT:
             raise PibBenchError(
                 f"{place}: the id {value} was rounded when it was stored as a float, so it cannot be "
                 "matched. Store the ids as text."
