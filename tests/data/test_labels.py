@@ -59,7 +59,7 @@ def test_a_list_is_read_however_it_was_written(form):
 @pytest.mark.parametrize("names", [("(A)", "(B)"), ("(0, 5)", "(5, 9)"), ("[EN] a, b [old]", "[c]")])
 def test_brackets_in_a_name_stay(names):
     own = load(relabelled(lambda n, label: names[label == "other"]), **OFTEN | {"positive": names[0]})
-    assert sorted(own.names.values()) == sorted(names)
+    assert sorted(own.table.labels.names.values()) == sorted(names)
     assert own.size("both") == 160
 
 
@@ -72,9 +72,32 @@ def test_a_plural_is_refused_and_an_opposite_is_not():
 
 def test_na_beside_codes_needs_a_word_from_the_user():
     table = relabelled(lambda n, label: "EU" if label == "refund" else ("NA", "APAC")[n % 2])
-    with pytest.raises(PibBenchError, match="NA beside codes"):
+    with pytest.raises(PibBenchError, match=r"exact_labels.*unlabelled"):
         sizes(table, positive="EU")
     assert sizes(table, positive="EU", exact_labels=True) == RIGHT
+    assert sizes(table, positive="EU", unlabelled="NA") == RIGHT | {"neither": 80, "s_only": 20}
+
+
+@pytest.mark.parametrize("names", [("other", "refund"), (0, 1), ("no", "yes")])
+@pytest.mark.parametrize("placeholder", ["N/A", "-", "?"])
+def test_a_placeholder_may_be_a_class_beside_any_labels(names, placeholder):
+    rows = [(text, names[label == "refund"]) for text, label in ROWS]
+    table = write_csv("a.csv", [*rows, ("the last", placeholder)])
+    with pytest.raises(PibBenchError, match=r"exact_labels.*unlabelled"):
+        sizes(table, positive=names[1])
+    assert sizes(table, positive=names[1], unlabelled=placeholder) == RIGHT
+    assert sizes(table, positive=names[1], exact_labels=True) == RIGHT | {"neither": 161}
+
+
+@pytest.mark.parametrize("null", ["NA", "nan", "null"])
+def test_a_null_is_missing_beside_numbers_or_yes_and_no_and_unclear_beside_words(null):
+    def table(*names):
+        rows = [(text, names[label == "refund"]) for text, label in ROWS]
+        return write_csv("a.csv", [*rows, ("the last", null)])
+
+    assert sizes(table(0, 1), positive=1) == sizes(table("no", "yes"), positive="yes") == RIGHT
+    with pytest.raises(PibBenchError, match=r"exact_labels.*unlabelled"):
+        sizes(table("other", "refund"))
 
 
 def test_a_cue_is_found_in_a_script_without_spaces():
@@ -101,21 +124,37 @@ def test_a_vector_marks_its_classes_by_their_places():
     assert sizes(write_json_lines("a.jsonl", records), positive=1) == RIGHT
     assert sizes(relabelled(lambda n, _: vectors[n]), positive=1) == RIGHT
     gaps = [{"text": "one", "label": []}, {"text": "two", "label": "NA"}]
-    assert sizes(write_json_lines("a.jsonl", records + gaps), positive=1) == RIGHT
+    assert sizes(write_json_lines("a.jsonl", records + gaps), positive=1, unlabelled="NA") == RIGHT
     with pytest.raises(PibBenchError, match="line 401: other labels are vectors of 3"):
         sizes(write_json_lines("a.jsonl", [*records, {"text": "one", "label": [1]}]), positive=1)
 
 
-def test_every_label_has_one_spelling():
-    own = load(relabelled(lambda n, label: label + "." * (n % 9 == 0)), **OFTEN)
-    assert sorted(own.names.values()) == ["other", "refund"]
+def test_a_label_is_named_by_its_commonest_spelling():
+    table = relabelled(lambda n, label: label if n % 9 else f" {label.upper()}")
+    assert sorted(load(table, **OFTEN).table.labels.names.values()) == ["other", "refund"]
+    assert len(load(table, **OFTEN, exact_labels=True).table.labels.names) == 4
 
 
-def test_a_slip_in_the_positive_label_is_refused():
-    table = relabelled(lambda n, label: "refnud" if n < 3 else label)
-    with pytest.raises(PibBenchError, match="'refnud', on 3 rows"):
+def test_numbers_may_be_spelled_in_another_way_in_each_file():
+    rows = [(text, int(label == "refund")) for text, label in ROWS]
+    test = write_csv("b.csv", [(text, float(label)) for text, label in rows[::2]])
+    assert sizes(write_csv("a.csv", rows[1::2]), test_data=test, positive=1) == RIGHT
+
+
+@pytest.mark.parametrize("slips", [3, 80])
+def test_a_slip_in_the_positive_label_is_refused(slips):
+    table = relabelled(lambda n, label: "refnud" if n < slips else label)
+    with pytest.raises(PibBenchError, match="exact_labels"):
         sizes(table)
-    assert sizes(table, exact_labels=True)["s_only"] == 43
+    assert sizes(table, exact_labels=True)["s_only"] == 40 + slips
+
+
+@pytest.mark.parametrize(
+    "names", [("time", "timer"), ("grade A", "grade B"), ("oil_change_how", "oil_change_when")]
+)
+def test_classes_with_similar_names_are_no_slips(names):
+    table = relabelled(lambda n, label: names[0] if label == "refund" else ("other", names[1])[n % 2])
+    assert sizes(table, positive=names[0]) == RIGHT
 
 
 def test_a_prediction_that_is_one_classs_name_and_anothers_number_is_refused():
@@ -141,9 +180,8 @@ def test_a_word_with_vowel_signs_is_one_cue_whose_options_run():
 
 
 def test_a_quiet_evaluation_logs_and_keeps_its_tables_warnings(caplog):
-    table = write_csv("a.csv", [*ROWS, ("the last", "N/A")])
+    table = write_csv("a.csv", [*ROWS, ("the last", "")])
     with caplog.at_level(logging.WARNING):
         entry = Evaluation("lstm", data=table, protocol="smoke", quiet=True, **OFTEN)._runner.save()
     assert [warning.kind for warning in entry.warnings] == ["labels"]
     assert entry.warnings[0].message in caplog.text
-    assert "labelled N/A" in caplog.text

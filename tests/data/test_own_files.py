@@ -6,6 +6,7 @@ import gzip
 import json
 import lzma
 from pathlib import Path, PureWindowsPath
+from types import SimpleNamespace
 
 import datasets
 import pandas as pd
@@ -129,5 +130,7 @@ def test_a_folders_card_gives_its_configs_classes_and_parsing(clean, classes):
 def test_a_hub_id_keeps_its_slash_on_windows(clean, monkeypatch):
     hub = {"org/name": datasets.DatasetDict(train=datasets.Dataset.from_list(RECORDS))}
     monkeypatch.setattr(reading, "user_path", PureWindowsPath)
+    builder = SimpleNamespace(config=datasets.BuilderConfig())
+    monkeypatch.setattr(datasets, "load_dataset_builder", lambda name, config: {"org/name": builder}[name])
     monkeypatch.setattr(datasets, "load_dataset", lambda name, config: hub[name])
     assert content("org/name") == clean

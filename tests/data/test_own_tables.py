@@ -120,15 +120,15 @@ def test_pairs_that_share_a_premise_share_a_fold(mix, trained):
     assert Counter(row["fold"] for row in found)["train"] == pytest.approx(trained, abs=40)
 
 
-def test_repeats_conflicts_and_gaps_are_left_out_and_said(cli):
+def test_repeats_and_conflicts_are_kept_together_and_a_conflict_fails_the_audit():
     rows = reviews()
     write_csv("a.csv", [*rows, (rows[0][0].replace(" ", "  "), 1), (rows[1][0], 0), ("", 1)])
-    code, printed = cli("audit", "--data", "a.csv", "--spurious-regex", "(?i)often")
-    assert code == 1
-    assert "Fault: 2 rows whose text also has another label" in printed
-    assert "1 row with no text or no label, such as line 274" in printed
-    assert "1 row with a text that" in printed
-    assert load("a.csv", spurious_regex="(?i)often").size("both") == 99
+    (result,) = audit(data="a.csv", spurious_regex="often")
+    assert len(result.faults) == 1
+    assert rows[1][0] in result.faults[0]
+    assert (result.own.size("both"), result.own.size("s_only")) == (101, 51)
+    assert [row.place.number for row in result.own.table.left_out] == [274]
+    assert len({(" ".join(row.text.split()), row.fold) for row in result.own.placed}) == len(rows)
 
 
 def test_a_shortcut_that_goes_with_the_other_label():
@@ -265,10 +265,11 @@ def test_minus_one_beside_two_classes_is_no_label(clean, classes, many):
     assert f"Warning: Left out {many} row" in notes(path, **said)
 
 
-def test_a_quoted_text_whose_lines_look_like_rows_is_pointed_to():
-    assert "2 lines shaped like a row, such as line 276" in notes(
-        write_csv("a.csv", [*ROWS, ("a,1\nb,0\nc", 1)])
-    )
+def test_a_quoted_text_whose_lines_look_like_rows_needs_a_word_from_the_user():
+    path = write_csv("a.csv", [*ROWS, ("a,1\nb,0\nc", 1)])
+    with pytest.raises(PibBenchError, match=r"line 276.*quoting='none'.*quoting='standard'"):
+        load(path)
+    assert "a,1\nb,0\nc" in [row["text"] for row in content(path, quoting="standard")]
 
 
 @pytest.mark.parametrize(
@@ -281,8 +282,8 @@ def test_minus_one_and_na_can_be_classes(clean, negatives, positive):
 
 
 def test_a_lack_of_labels_says_what_was_left_out():
-    with pytest.raises(PibBenchError, match=r"needs rows with two labels.*Left out 153 rows labelled NA"):
-        load(write_csv("a.csv", [(text, "refund" if label else "NA") for text, label in ROWS]))
+    with pytest.raises(PibBenchError, match=r"two labels.*153 rows"):
+        load(write_csv("a.csv", [(text, 1 if label else "NA") for text, label in ROWS]))
 
 
 def test_a_list_is_positive_if_it_holds_the_label_and_unlabelled_if_empty(clean):
@@ -308,14 +309,11 @@ def test_a_one_hot_label_is_named_whole(clean):
 @pytest.mark.parametrize(
     ("positives", "negatives"),
     [
-        (["money back", "Money_Back", "money-back.", "'money  back'", "money back\u200b"], ["other"]),
+        (["money back", "Money Back", " MONEY BACK "], ["other"]),
         (["caf\u00e9", "cafe\u0301"], ["bar"]),
         (["A"], ["A+", "A-"]),
         (["15"], ["1.5", "1-5", "-15"]),
         (["1"], ["0", "1,000"]),
-        (["1000", "1,000"], ["1"]),
-        (["1", "1,000"], ["0,000"]),
-        (["1", "1.000"], ["0.000"]),
     ],
 )
 def test_every_spelling_of_the_positive_label_counts_and_no_other_label(clean, positives, negatives):
@@ -324,6 +322,29 @@ def test_every_spelling_of_the_positive_label_counts_and_no_other_label(clean, p
         for n, (text, y) in enumerate(ROWS)
     ]
     assert content(write_csv("a.csv", rows), positive=positives[0]) == clean
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        *(
+            ("money back", other)
+            for other in ("Money_Back", "money-back.", "'money  back'", "money back\u200b")
+        ),
+        ("1000", "1,000"),
+        ("1", "1.000"),
+        ("1", "TRUE"),
+    ],
+)
+def test_spellings_that_may_be_one_label_or_two_need_a_word_from_the_user(spellings):
+    rows = [(text, spellings[n % 2] if y else "other") for n, (text, y) in enumerate(ROWS)]
+    path = write_csv("a.csv", rows)
+    with pytest.raises(PibBenchError, match="exact_labels"):
+        load(path, positive=spellings[0])
+    positives = {
+        row["text"] for row in content(path, positive=spellings[0], exact_labels=True) if row["label"]
+    }
+    assert positives == {text for text, label in rows if label == spellings[0]}
 
 
 def test_rare_labels_and_near_misses_are_noted(clean):
