@@ -21,13 +21,12 @@ from random_tables import random_text
 
 import pib_bench
 from pib_bench.data.own_rows import OwnRows, load_own
+from pib_bench.data.positive_label import Positive, ShortcutLabels
 from pib_bench.data.source import table_source
 from pib_bench.results.partitions import PARTITIONS, TRUTH
 from pib_bench.results.records import RunRecord
 from pib_bench.runs.table_sweep import mean_partition_accuracies
 from pib_bench.shortcuts.fix.scoring import Held, Scorer, overall_shares
-from pib_bench.shortcuts.links import Link
-from pib_bench.data.positive_label import ShortcutLabels
 from pib_bench.stats.group_accuracy import Accuracies, find_gaps, judge_gaps
 
 TABLE_ROWS = 1000
@@ -124,7 +123,7 @@ def fix_events(data: pandas.DataFrame, table: OwnRows) -> Iterator[TrialEvent]:
     ]
     second_is_right = column_on_test_split(data, table, "second_right")
     links = [
-        Link(0, frozenset("1"), ShortcutLabels(feature="cue", positive="1", negative="0", classes=["1"]))
+        Positive(0, frozenset("1"), ShortcutLabels(feature="cue", positive="1", negative="0", classes=["1"]))
     ]
     no_validation_rows = Held([], [], links, 0)
     test_split = Held(test_rows, [], links, len(test_rows))

@@ -267,7 +267,9 @@ class SequenceClassifier:
     def _start(self, device: torch.device) -> None:
         """Hash the finished model, find out how it can be padded, and move it to its device."""
         parameters = dict(self.model.named_parameters())
-        self.hash = fingerprint(self._checkpoint, self.model, parameters, SAMPLE_TEXT)
+        # The problem type changes no logit, so it must not change the hash.
+        with using_settings(self.model, problem_type="single_label_classification"):
+            self.hash = fingerprint(self._checkpoint, self.model, parameters, SAMPLE_TEXT)
         # The trials run on the CPU, since an index out of range would break CUDA for the whole process.
         paddings = (Padding(self.pad_id, "right"), Padding(self.pad_id, "left"))
         self.padding = next(filter(self._ignores_padding, paddings), None)

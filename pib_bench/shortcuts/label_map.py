@@ -23,13 +23,13 @@ class LabelMap(NamedTuple):
 
     Attributes:
         yours: The table's label for each of the classifier's labels, or None if the table has no such class.
-        by_number: Whether the match rests on class numbers and not on meaningful names, and so may be wrong.
+        is_by_position: Whether the names differ, so that the match rests on the order of the classes.
         given: Whether the user supplied a mapping.
         notes: A message that states the match, followed by any warning.
     """
 
     yours: list[str | None]
-    by_number: bool
+    is_by_position: bool
     given: bool
     notes: list[Note]
 
@@ -81,7 +81,7 @@ def map_labels(
     if extra:
         message = f"No row has the label {list_names(extra)}, so such a prediction is always wrong."
         notes.append(TableWarning(kind="labels", message=message))
-    return LabelMap(result, by_number or all(map(_NUMBER.fullmatch, theirs)), bool(given), notes)
+    return LabelMap(result, by_number, bool(given), notes)
 
 
 def require_known_labels(

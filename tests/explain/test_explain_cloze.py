@@ -107,7 +107,7 @@ def test_ties_and_unknown_answers_are_wrong_and_names_are_escaped(cli):
     ("row", "template"),
     [
         ({"masked_sentences": ["Dante was born", "in [MASK]."]}, None),
-        ({"Masked Sentence": " Dante was born in <mask>. "}, None),
+        ({"Masked Sentence": "Dante was born in <mask>."}, None),
         (
             {
                 "evidences": [

@@ -18,6 +18,7 @@ from helpers import reviews, variant, write_csv
 from own_tables import OFTEN, has_often, numbered
 from pib_bench import PibBenchError, evaluate, explain
 from pib_bench.data.folds import PlacedRow
+from pib_bench.data.table import Row
 from pib_bench.explain.classifier import TunedClassifier
 from pib_bench.explain.context_ablation import edit_context
 from pib_bench.explain.input_reduction import reduce_input
@@ -98,7 +99,7 @@ def test_a_row_is_explained_exactly_as_written(texts):
 
 def as_sentence(texts, backbone=None):
     """Pass one test row with these texts through `table_sentences`."""
-    row = PlacedRow(Mock(texts=tuple(texts), place="here"), "both", "test", "group")
+    row = PlacedRow(Row(tuple(texts), "label"), "both", "test")
     table = Mock(placed=[row], source=Mock(options={"spurious_regex": None}))
     (sentence,) = table_sentences(table, 1, backbone or Mock(count_too_long=lambda _: 0))
     return sentence

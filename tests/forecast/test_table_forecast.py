@@ -20,11 +20,11 @@ from pib_bench.data.selection import TableSelection
 from pib_bench.data.source import table_source
 from pib_bench.data.table import Place
 from pib_bench.executors import choose_executor
+from pib_bench.forecast.anchors import Anchor
 from pib_bench.forecast.frozen_head import HeadSweep, head_conditions, jobs_for_rates
 from pib_bench.forecast.pool import PoolRow, pick_rows
 from pib_bench.forecast.results import UNVALIDATED_WARNING, current_rate, table_conclusion
 from pib_bench.forecast.table_forecast import (
-    Anchor,
     CorpusRecord,
     LogOddsLine,
     fit_table_forecast,
@@ -146,6 +146,15 @@ def test_the_forecast_starts_from_a_check_of_the_same_shortcut_and_fine_tunes_no
         forecast_rows(bert, reviews(), anchor=check(**check_options, spurious_regex="king", positive=1))
 
 
+def test_an_anchor_is_taken_from_held_out_rows_but_not_from_another_table(bert):
+    rows = random.Random(0).sample(reviews(), 270)
+    held_out = check_classifier(rows[:70], lambda _, label: label)
+    assert forecast_rows(bert, rows[70:], anchor=held_out).anchored
+    elsewhere = [(f"my parcel {n} is late" + " often" * (n % 5 > 2 - n % 2), n % 2) for n in range(200)]
+    with pytest.raises(PibBenchError, match="other texts"):
+        forecast_rows(bert, rows, anchor=check_classifier(elsewhere, lambda _, label: label))
+
+
 def test_a_large_table_is_forecast_at_its_own_size():
     rows = []
     for index in range(4000):
@@ -176,8 +185,10 @@ def test_the_rows_to_label_are_new_likely_counterexamples_whatever_the_pools_lab
 def test_a_labelled_file_of_picked_rows_reads_back_without_its_formula_escapes(bert):
     texts = [f"@king often thanks {number}" for number in range(5)]
     labelled = reviews(60, 60, 20, 20)
-    forecast_rows(bert, labelled, pool=pandas.DataFrame({"text": texts}), to_label="next.csv", label_rows=5)
+    pool = pandas.DataFrame({"id": list("abcde"), "text": texts})
+    forecast_rows(bert, labelled, pool=pool, to_label="next.csv", label_rows=5)
     picked = pandas.read_csv("next.csv").assign(label=1)
+    assert dict(zip(picked.id, picked.text.str[1:], strict=True)) == dict(zip("abcde", texts, strict=True))
     assert picked.text.str.startswith("'@").all()
     pandas.concat([pandas.DataFrame(labelled, columns=["text", "label"]), picked]).to_csv(
         "all.csv", index=False

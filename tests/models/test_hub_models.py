@@ -236,6 +236,6 @@ def test_a_cached_model_loads_while_the_hub_never_answers(bert, fall_silent, nam
 @pytest.mark.parametrize("quiet", [False, True])
 def test_a_download_has_a_progress_bar_unless_quiet(hub, quiet, monkeypatch, capsys):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    explain.layers("lab/tiny", rows=8, quiet=quiet, save=False, workers=1)
+    explain.layers("lab/tiny", rows=8, quiet=quiet, save=False)
     assert ("model.safetensors" in capsys.readouterr().err) != quiet
     assert not are_progress_bars_disabled()

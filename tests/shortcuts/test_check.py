@@ -12,6 +12,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, pipe
 
 from helpers import reviews, write_csv
 from pib_bench import Evaluation, PibBenchError, check
+from pib_bench.data.labels import Labels
 from pib_bench.executors.interface import load_verified_backbone
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.models.loading import load_backbone
@@ -125,7 +126,7 @@ def test_test_rows_of_a_group_that_was_trained_on_are_left_out():
     ],
 )
 def test_labels_are_matched_or_refused_and_never_guessed(theirs, yours, given, expected):
-    arguments = theirs, dict(zip(yours, yours, strict=True)), given, True
+    arguments = theirs, Labels(dict(zip(yours, yours, strict=True))), given, True
     if expected is None:
         with pytest.raises(PibBenchError, match="Cannot tell which"):
             map_labels(*arguments)
@@ -133,12 +134,15 @@ def test_labels_are_matched_or_refused_and_never_guessed(theirs, yours, given, e
         assert map_labels(*arguments).yours == expected
 
 
-def test_numbers_that_seem_to_mean_other_classes_are_refused_and_names_get_a_hint():
+def test_labels_that_seem_to_be_swapped_are_refused_until_they_are_mapped():
     rows = [(text, label, f"LABEL_{1 - label}") for text, label in reviews()]
     with pytest.raises(PibBenchError, match="would give 100% accuracy"):
         checked(rows, positive=1)
-    swapped = checked([(text, NAMES[label], NAMES[1 - label]) for text, label in reviews()])
-    assert "If the names are swapped" in swapped.warnings[-1].message
+    swapped = [(text, NAMES[label], NAMES[1 - label]) for text, label in reviews()]
+    with pytest.raises(PibBenchError, match="label_map"):
+        checked(swapped)
+    assert checked(swapped, label_map={"ham": "ham"}).overall.correct == 0
+    assert checked(swapped, label_map={"ham": "spam", "spam": "ham"}).overall.correct == 270
     assert checked(rows, positive=1, label_map={"LABEL_0": 1, "LABEL_1": 0}).overall.correct == 270
 
 

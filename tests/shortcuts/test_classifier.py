@@ -13,6 +13,7 @@ from tokenizers import processors
 
 from helpers import reviews
 from pib_bench import PibBenchError, check, fix
+from pib_bench.data.labels import Labels
 from pib_bench.models.backbone import ModelSpec
 from pib_bench.shortcuts.check.classifier import TrainedClassifier
 from pib_bench.shortcuts.fix import checkpoints
@@ -82,7 +83,7 @@ def assert_both_match_pipeline(rows, expected=None):
     if expected is None:
         expected = pipeline_logits(rows)
     checked = TrainedClassifier("model", LOADING)
-    trainable = TrainableClassifier(ModelSpec("model"), CPU, NAMES, seed=1)
+    trainable = TrainableClassifier(ModelSpec("model"), CPU, Labels(NAMES), seed=1)
     for logits in (checked.logits(checked.encode(rows), pad=True), trainable.read(rows).logits):
         torch.testing.assert_close(logits, expected, atol=2e-4, rtol=1e-3)
     assert checked.predict(rows) == trainable.original_predictions(rows) == expected.argmax(dim=1).tolist()
@@ -239,7 +240,7 @@ def test_fix_starts_from_what_check_measures_and_keeps_the_configuration(archite
     edit_config(**changes)
     run_fix(predictions="rows.csv")
     tested = pandas.read_csv("rows.csv", dtype=str)
-    wrong = check("model", data=tables()["test_data"], **SHORTCUT).wrong
+    wrong = check("model", data=tables()["test_data"], label_map=NAMES, **SHORTCUT).wrong
     expected = {row.text for row in wrong} & set(tested.text)
     assert set(tested.text[tested.original != tested.label]) == expected
 
@@ -274,7 +275,7 @@ def test_the_original_predictions_count_every_output_of_the_users_head(labels, l
     rows = [(text,) for text, _ in reviews(20, 20, 0, 0)]
     outputs = pipeline_logits(rows).argmax(dim=1).tolist()
     assert 1 in outputs
-    trainable = TrainableClassifier(ModelSpec("model"), CPU, NAMES, 1, label_map)
+    trainable = TrainableClassifier(ModelSpec("model"), CPU, Labels(NAMES), 1, label_map)
     assert trainable.original_predictions(rows) == [classes[output] for output in outputs]
     assert torch.equal(trainable.last_layer.weight[1], model.classifier.weight[classes.index(1)])
 
@@ -292,7 +293,7 @@ def test_any_trained_head_needs_test_rows_that_it_has_not_seen(labels, layer):
 
 def test_a_head_for_pretraining_needs_no_test_rows():
     tf.BertForPreTraining(tiny_config("bert")).save_pretrained(save_tokenizer("model"))
-    assert not TrainableClassifier(ModelSpec("model"), CPU, NAMES, 1).may_know_rows
+    assert not TrainableClassifier(ModelSpec("model"), CPU, Labels(NAMES), 1).may_know_rows
 
 
 def test_a_model_that_cannot_be_saved_is_refused_before_any_training(monkeypatch):

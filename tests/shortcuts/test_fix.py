@@ -14,6 +14,7 @@ from transformers import AutoModel, AutoModelForSequenceClassification, AutoToke
 from helpers import reviews
 from interface import command_interface
 from pib_bench import Fix, FixSettings, PibBenchError, fix, load_protocol
+from pib_bench.data.labels import Labels
 from pib_bench.data.own_rows import load_own
 from pib_bench.data.source import table_source
 from pib_bench.models.backbone import ModelSpec
@@ -138,7 +139,7 @@ def test_training_takes_the_steps_of_a_plain_transformers_loop():
         p._replace(row=p.row._replace(texts=(p.text + " of" * 30 * (n % 2),)))
         for n, p in enumerate(own.placed)
     ]
-    classifier = TrainableClassifier(ModelSpec(str(save_tokenizer(Path("model")))), CPU, own.names, 1)
+    classifier = TrainableClassifier(ModelSpec(str(save_tokenizer(Path("model")))), CPU, own.table.labels, 1)
     classifier.save(Path("start"))
     settings = {"passes": 1, "learning_rate": 1e-3, "batch_size": 16, "seed": 1, "max_tokens": 512}
     settings = FixSettings(**settings, lora=False, random_init=False, precision="float32")
@@ -196,7 +197,7 @@ def test_a_trained_head_is_kept_only_for_the_same_labels():
         model.save_pretrained("model")
         spec = ModelSpec(str(save_tokenizer(Path("model"))))
         return model.classifier.weight, TrainableClassifier(
-            spec, CPU, {"blame": "blame", "praise": "praise"}, 1
+            spec, CPU, Labels({"blame": "blame", "praise": "praise"}), 1
         )
 
     old, kept = opened(["Praise", "Blame"])
@@ -316,7 +317,7 @@ def test_a_classifier_that_may_know_the_rows_needs_test_rows_of_its_own(labels):
 @pytest.mark.parametrize("native", [True, False])
 def test_bfloat16_is_tried_before_it_is_taken(bert, native, monkeypatch):
     monkeypatch.setattr("pib_bench.shortcuts.fix.model.is_faster_in_bfloat16", lambda *_: True)
-    opened = TrainableClassifier(ModelSpec(str(bert)), CPU, {"a": "a", "b": "b"}, 1)
+    opened = TrainableClassifier(ModelSpec(str(bert)), CPU, Labels({"a": "a", "b": "b"}), 1)
     if not native:
         pooler = opened.model.bert.pooler
         pooler.register_forward_hook(lambda _, __, out: -out if torch.is_autocast_enabled("cpu") else out)

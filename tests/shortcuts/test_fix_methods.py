@@ -11,6 +11,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, Data
 
 from helpers import ROOT
 from pib_bench import FixPlan, PibBenchError, fix, scan
+from pib_bench.data.leakage import related_to
 from pib_bench.shortcuts.fix import checkpoints
 from pib_bench.shortcuts.fix.plan import make_plan
 from pib_bench.shortcuts.fix.training import Training
@@ -165,7 +166,7 @@ def test_rows_that_a_classifier_knows_from_training_never_judge_it(classifier, m
     options |= {"challenge_data": pandas.concat([data[100:110], data[300:]]), "methods": "plain", "passes": 1}
     found = fix(classifier, spurious_regex="often", **QUICK | options)
     assert found.methods["original"].challenge.rows == 40
-    assert any("Left out 60 held-out rows" in warning.message for warning in found.warnings)
+    assert found.left_out[related_to("training")] == 60
 
 
 def test_a_test_row_with_an_edit_in_a_challenge_set_is_never_validated_on(classifier, monkeypatch):

@@ -13,8 +13,9 @@ from sklearn.linear_model import LogisticRegression
 
 from pib_bench import PibBenchError, ShortcutLabels, edit_shortcut, shortcut_offsets
 from pib_bench.data.folds import PlacedRow
-from pib_bench.data.observations import Observation
-from pib_bench.data.table import Place
+from pib_bench.data.positive_label import Positive
+from pib_bench.data.raw_table import Place
+from pib_bench.data.table import Row
 from pib_bench.results.partitions import PARTITIONS, TRUTH
 from pib_bench.shortcuts.fix.folder import free_folder, writing_folder
 from pib_bench.shortcuts.fix.last_layer import fit_change, retrain_last_layer
@@ -24,10 +25,9 @@ from pib_bench.shortcuts.fix.rows import balanced_pass, balanced_shares, capped,
 from pib_bench.shortcuts.fix.schedule import Schedule
 from pib_bench.shortcuts.fix.scoring import Held, Scorer, expected_lowest
 from pib_bench.shortcuts.fix.thresholds import move_thresholds
-from pib_bench.shortcuts.links import Link
 from pib_bench.shortcuts.word_edits import WordEditor
 
-LINK = Link(0, frozenset("0"), ShortcutLabels(feature="cue", positive="0", negative="1", classes=["0"]))
+LINK = Positive(0, frozenset("0"), ShortcutLabels(feature="cue", positive="0", negative="1", classes=["0"]))
 
 
 def held(rows):
@@ -39,10 +39,15 @@ def placed(sizes, classes=2, group_rows=1):
     labels = [0 if TRUTH[part].t else 1 + n % (classes - 1) for n, part in enumerate(parts)]
     return [
         PlacedRow(
-            Observation((str(n),), str(label), TRUTH[part].s, Place("t", "row", n), (TRUTH[part].s,)),
+            Row(
+                (str(n),),
+                str(label),
+                (TRUTH[part].s,),
+                group=str(n // group_rows),
+                place=Place("t", "row", n),
+            ),
             part,
             "train",
-            str(n // group_rows),
         )
         for n, (part, label) in enumerate(zip(parts, labels, strict=True))
     ]

@@ -65,7 +65,7 @@ def check_classifier(model: object, source: Source, options: CheckOptions) -> Ch
         positive = turned_to_errors(positive, table, rows)
     later_notes = [*(positive.notes if positive else []), *predictions.mapping.notes, *predictions.notes]
     later_notes += [note for one in of_sets for note in one.mapping.notes if isinstance(note, TableWarning)]
-    later_notes += [*never_given(predictions, truths), *doubts(predictions, truths)]
+    later_notes += [*never_given(predictions, truths), *doubts(predictions, table, truths)]
     notes += log_table_warnings(dict.fromkeys(later_notes))
 
     fields = _shared_fields(table, rows, predictions) | to_stored_notes(notes)._asdict()

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
+from scipy.stats import binom
 
 from pib_bench._util.formatting import pluralize
 from pib_bench.data.labels import MISSING_VALUES, Labels, caseless, list_names
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from pib_bench.shortcuts.check.classifier import TrainedClassifier
 
 _SUSPICIOUS_GAIN = 0.2
+_SWAP_ALPHA = 0.001
 
 
 @dataclass(frozen=True)
@@ -162,33 +165,67 @@ def never_given(predictions: Predictions, truths: Sequence[str]) -> list[TableWa
     ]
 
 
-def doubts(predictions: Predictions, truths: Sequence[str]) -> list[TableWarning]:
+def doubts(predictions: Predictions, table: Table, truths: Sequence[str]) -> list[TableWarning]:
     """Return a warning if the classifier does not beat always predicting the majority class.
 
     Raises:
-        PibBenchError: The labels seem to be swapped, and the user gave no `label_map`.
+        PibBenchError: The labels seem to be swapped, and nothing that the user said settles their order.
     """
-    accuracy = np.mean([one == other for one, other in zip(predictions.names, truths, strict=True)])
-    names, classes = np.unique(truths, return_inverse=True)
-    if len(names) < 2:
+    if len(set(truths)) < 2:
         return []
-    confusion = np.zeros((len(predictions.theirs), len(names)), np.float32)
-    np.add.at(confusion, (np.array(predictions.outputs), classes), 1)
-    best = confusion[linear_sum_assignment(confusion, maximize=True)].sum() / len(truths)
+    is_right = np.array(predictions.names) == np.array(truths)
     ((commonest, times),) = Counter(sorted(truths)).most_common(1)
-    if best > max(accuracy + _SUSPICIOUS_GAIN, (times + 0.5) / len(truths)) and not predictions.mapping.given:
-        first = min(predictions.theirs)
-        same = predictions.mapping.yours[predictions.theirs.index(first)] or ""
-        example = f"{first}={same}" if ON_COMMAND_LINE.get() else {first: same}
-        raise PibBenchError(
-            f"Matched in another order, the labels would give {best:.0%} accuracy, not {accuracy:.0%}. Say "
-            f"which of your labels each of the classifier's stands for, with {option_name('label_map')}. "
-            f"If the order is right, pass {option_name('label_map', example)}."
-        )
-    if accuracy <= times / len(truths):
-        message = (
-            f"Always answering {commonest!r} would be right at least as often, on "
-            f"{times / len(truths):.0%} of these rows. Was the classifier trained for this task?"
-        )
-        return [TableWarning(kind="model", message=message)]
-    return []
+    if not _is_order_settled(predictions.mapping, table):
+        _require_best_order(predictions, truths, is_right, times)
+    if is_right.sum() > times:
+        return []
+    message = (
+        f"Always answering {commonest!r} would be right at least as often, on "
+        f"{times / len(truths):.0%} of these rows. Was the classifier trained for this task?"
+    )
+    return [TableWarning(kind="model", message=message)]
+
+
+def _is_order_settled(mapping: LabelMap, table: Table) -> bool:
+    """Return whether the user has vouched for the labels, or their shortcut would explain a low accuracy.
+
+    It would in a table that was built to contradict it, where most rows are counterexamples.
+    """
+    if mapping.given or mapping.is_by_position:
+        return mapping.given
+    for number, shortcut in enumerate(table.source.shortcuts):
+        keys = {table.labels.find(name) for name in shortcut.labels}
+        counterexamples = sum(row.cues[number] != (row.label in keys) for row in table.rows)
+        if keys and counterexamples > len(table.rows) / 2:
+            return True
+    return table.labels.is_exact
+
+
+def _require_best_order(
+    predictions: Predictions, truths: Sequence[str], is_right: NDArray[np.bool_], majority_rows: int
+) -> None:
+    """Raise `PibBenchError` if matching the labels in another order would be far more accurate.
+
+    Labels that match by name get the benefit of the doubt, unless a sign test rules out chance.
+    """
+    outputs, classes = np.array(predictions.outputs), np.unique(truths, return_inverse=True)[1]
+    confusion = np.zeros((len(predictions.theirs), classes.max() + 1), np.float32)
+    np.add.at(confusion, (outputs, classes), 1)
+    best_outputs, best_classes = linear_sum_assignment(confusion, maximize=True)
+    best_order = np.full(len(predictions.theirs), -1)
+    best_order[best_outputs] = best_classes
+    would_be_right = best_order[outputs] == classes
+    accuracy, best = is_right.mean(), would_be_right.mean()
+    if best <= accuracy + _SUSPICIOUS_GAIN or would_be_right.sum() <= majority_rows:
+        return
+    gained, changed = (would_be_right & ~is_right).sum(), (would_be_right != is_right).sum()
+    if not predictions.mapping.is_by_position and binom.sf(gained - 1, changed, 0.5) > _SWAP_ALPHA:
+        return
+    first = min(predictions.theirs)
+    same = predictions.mapping.yours[predictions.theirs.index(first)] or ""
+    example = f"{first}={same}" if ON_COMMAND_LINE.get() else {first: same}
+    raise PibBenchError(
+        f"Matched in another order, the labels would give {best:.0%} accuracy, not {accuracy:.0%}. Say "
+        f"which of your labels each of the classifier's stands for, with {option_name('label_map')}. "
+        f"If the order is right, pass {option_name('label_map', example)}."
+    )

@@ -106,7 +106,6 @@ class FixJob:
             shortcuts=[link.names for link in self.table.links],
             settings=self.settings.model_copy(update={"passes": epochs}),
             rows=self.plan.rows,
-            left_out=self.table.own.table.left_out_counts,
             methods_asked=self.plan.methods,
             notes=self.plan.notes,
             warnings=self.plan.warnings,

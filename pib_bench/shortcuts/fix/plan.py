@@ -17,7 +17,7 @@ from pib_bench.shortcuts.fix.table import FixTable
 from pib_bench.shortcuts.fix.training import seconds_per_row
 
 # Raise this with any change that alters training, so that no earlier checkpoint is resumed.
-_METHOD_VERSION = 2
+_METHOD_VERSION = 1
 _LIKELY_ROUNDS = (3, 10)
 _SCORING_COST = 1 / 3
 # Factors for the low and high estimate. The timing omits the optimiser, and the machine's load varies.

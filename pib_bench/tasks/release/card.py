@@ -94,5 +94,5 @@ def _split_sizes(folder: Path, config: Mapping[str, Any]) -> list[str]:
     for file in config["data_files"]:
         path = folder / file["path"]
         if file["split"] in sizes and path.is_file():
-            sizes[file["split"]] = f"{pq.read_metadata(path).num_rows:,}"
+            sizes[file["split"]] = f"{pq.read_metadata(path.absolute()).num_rows:,}"
     return list(sizes.values())
