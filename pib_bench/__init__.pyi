@@ -23,7 +23,6 @@ from .errors import PibBenchError as PibBenchError
 from .forecast.results import ModelPrediction as ModelPrediction
 from .forecast.results import Prediction as Prediction
 from .forecast.results import RateForecast as RateForecast
-from .forecast.results import RowsForecast as RowsForecast
 from .forecast.results import TaskForecast as TaskForecast
 from .leaderboard.comparison import Comparison as Comparison
 from .leaderboard.comparison import EntryPair as EntryPair
@@ -55,6 +54,8 @@ from .runs.plan import PlannedRun as PlannedRun
 from .shortcuts.check.result import Check as Check
 from .shortcuts.check.result import CheckFinding as CheckFinding
 from .shortcuts.check.result import CheckSearch as CheckSearch
+from .shortcuts.check.result import EditEffect as EditEffect
+from .shortcuts.check.result import Intervention as Intervention
 from .shortcuts.check.result import PredictedRow as PredictedRow
 from .shortcuts.check.result import WordFlips as WordFlips
 from .shortcuts.check.result import WrongRow as WrongRow
@@ -62,14 +63,17 @@ from .shortcuts.fix.editing import edit_shortcut as edit_shortcut
 from .shortcuts.fix.offsets import shortcut_offsets as shortcut_offsets
 from .shortcuts.fix.result import Fix as Fix
 from .shortcuts.fix.result import FixChange as FixChange
+from .shortcuts.fix.result import FixGroup as FixGroup
 from .shortcuts.fix.result import FixMethod as FixMethod
 from .shortcuts.fix.result import FixPlan as FixPlan
 from .shortcuts.fix.result import FixSettings as FixSettings
 from .shortcuts.fix.result import FixTrade as FixTrade
+from .shortcuts.fix.result import FlipRate as FlipRate
 from .shortcuts.scan.result import Scan as Scan
 from .shortcuts.scan.result import ScanCandidate as ScanCandidate
 from .shortcuts.shared_results import Challenge as Challenge
 from .shortcuts.shared_results import ChallengeSet as ChallengeSet
+from .shortcuts.shared_results import Metrics as Metrics
 from .shortcuts.table_row import TableRow as TableRow
 from .tasks.audit.checks import TaskAudit as TaskAudit
 from .tasks.catalogue import list_tasks as list_tasks

@@ -122,6 +122,10 @@ _Save = Annotated[
     Option("If False, write no result file. Finished runs are still cached.", default=True, cli_type=None),
 ]
 _JsonOutput = Annotated[StrPath | None, Option("Also write the result to this JSON file.", "FILE")]
+_Columns = str | Sequence[str] | None
+_IgnoredColumns = Annotated[
+    _Columns, repeatable(Option("A column whose values are not to be tested as cues.", "NAME"))
+]
 _LabelMap = Annotated[
     Mapping[Any, Any] | None,
     Option(
@@ -316,6 +320,7 @@ class ScanOptions(ReadingOptions, total=False):
     """The options of `scan`."""
 
     positive: _Positive
+    ignore_column: _IgnoredColumns
     top: Annotated[int, Option("The maximum number of candidates to list.", "N", 10, int)]
     output: _JsonOutput
     quiet: _Quiet
@@ -328,7 +333,8 @@ class ClassifierOptions(LoadingOptions, ReadingOptions, total=False):
     positive: Annotated[
         str | float | Sequence[str | float] | None,
         Option(
-            "The label or labels that the shortcut predicts. By default, they are inferred from the data.",
+            "The label or labels that the shortcut predicts, and for which precision and recall are given. "
+            "By default, a shortcut's labels are inferred from the data.",
             "LABEL",
             cli_type=list[str],
         ),
@@ -359,6 +365,33 @@ class ClassifierOptions(LoadingOptions, ReadingOptions, total=False):
             cli_type=list[str],
         ),
     ]
+    challenge_text_column: Annotated[
+        _Columns,
+        Option(
+            "The challenge sets' column of texts, if it has another name. Give one, or one for each set.",
+            "NAME",
+            cli_type=list[str],
+        ),
+    ]
+    challenge_pair_column: Annotated[
+        _Columns, Option("Likewise, their column of second texts.", "NAME", cli_type=list[str])
+    ]
+    challenge_label_column: Annotated[
+        _Columns, Option("Likewise, their column of labels.", "NAME", cli_type=list[str])
+    ]
+    challenge_label_map: Annotated[
+        Mapping[Any, Any] | None,
+        Option(
+            "Your label for each of the challenge sets', if they have other names. On the command line, "
+            "repeat it as in `hateful=toxic`. In Python, it is a dict.",
+            "ITS=YOURS",
+            cli_type=list[str],
+        ),
+    ]
+    by: Annotated[
+        _Columns,
+        repeatable(Option("Break the metrics down by this column of the table or a challenge set.", "NAME")),
+    ]
     edit_column: Annotated[
         str | None,
         Option(
@@ -374,6 +407,23 @@ class CheckOptions(ClassifierOptions, total=False):
     prediction_column: Annotated[
         str | None, Option("A column of predicted labels, in place of a model.", "NAME")
     ]
+    score_column: Annotated[
+        str | None,
+        Option(
+            "A column with the probability of the `positive` label. It gives ROC AUC and, without "
+            "`prediction_column`, the predictions.",
+            "NAME",
+        ),
+    ]
+    threshold: Annotated[
+        float | None,
+        Option(
+            "A score of at least this counts as a positive prediction. By default, 0.5.",
+            "NUMBER",
+            cli_type=float,
+        ),
+    ]
+    ignore_column: _IgnoredColumns
     top: Annotated[
         int, Option("The maximum number of findings to list, if you name no shortcut.", "N", 10, int)
     ]
@@ -399,14 +449,24 @@ class CheckOptions(ClassifierOptions, total=False):
 class FixOptions(ClassifierOptions, total=False):
     """The options of `fix`."""
 
+    reduce: Annotated[
+        str,
+        Option(
+            "The harm to reduce: errors in the `worst-group`, or the gap between rows with and without the "
+            "shortcut in `false-positives` or `false-negatives`.",
+            "HARM",
+            "worst-group",
+        ),
+    ]
     methods: Annotated[
         str | Sequence[str] | None,
         Option(
             "The training methods to choose among, separated by commas: `plain` (ordinary fine-tuning), "
-            "`control` (the same, with tuned decision thresholds), `offset` (logit adjustment), `edit` "
-            "(data augmentation), `balanced` (group-balanced sampling) and `last_layer` (last-layer "
-            "retraining, DFR). By default, the first three. Use `edit` only if adding or removing the "
-            "shortcut's word never changes a label.",
+            "`control` (the same, with tuned decision thresholds), `offset` (logit adjustment), `distill` "
+            "(distillation of scores that are shifted by group), `edit` (data augmentation), `balanced` "
+            "(group-balanced sampling) and `last_layer` (last-layer retraining, DFR). By default, the first "
+            "three, and `distill` too for your own classifier or a gap in one kind of error. Use `edit` only "
+            "if adding or removing the shortcut's word never changes a label.",
             "NAMES",
             cli_type=list[str],
         ),
@@ -414,8 +474,8 @@ class FixOptions(ClassifierOptions, total=False):
     max_loss: Annotated[
         float,
         Option(
-            "The most overall validation accuracy that a method may lose against `plain`, such as 0.02 for 2 "
-            "points. If every method loses more, the closest is saved, with a warning.",
+            "The most overall accuracy to give up against your own classifier, or else `plain`, such as 0.02 "
+            "for 2 points. The validation split must show that with 95% confidence.",
             "FRACTION",
             0.05,
             float,

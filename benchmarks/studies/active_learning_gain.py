@@ -2,15 +2,13 @@
 
 The cases were chosen in advance: the three real tables on which plain training does worst. Each is cut to 640
 training rows, and the other rows form a pool at the public dataset's proportions, whose labels are hidden
-from `predict`. MiniLM is trained without new rows, with 100 picked rows, and with 100 random ones. A fourth
-run doubles the rows of the worst kind of counterexample, to test the forecast in `rows_to_add`. Each result
-is saved in the output folder, so the same command resumes after an interruption.
+from `predict`. MiniLM is trained without new rows, with 100 picked rows, and with 100 random ones.
+Each result is saved in the output folder, so the same command resumes after an interruption.
 
 docs/predict.md reports the results.
 """
 
 import argparse
-import math
 import tempfile
 from pathlib import Path
 from statistics import fmean
@@ -23,9 +21,7 @@ from pib_bench import Fix, check, fix, predict
 from pib_bench._util.files import write_text
 from pib_bench.data.own_rows import load_own
 from pib_bench.data.source import table_source
-from pib_bench.forecast.results import TaskForecast
-from pib_bench.results.partitions import PARTITIONS, TRUTH, Partition
-from pib_bench.results.user_table import COUNTERPARTS
+from pib_bench.results.partitions import PARTITIONS, TRUTH
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 TABLE_NAMES = ("banking_card_word", "goemotions_curiosity_qmark", "goemotions_amusement_lol")
@@ -35,19 +31,11 @@ EPOCHS = 4
 
 
 class CaseResult(NamedTuple):
-    """The results for one table and seed, in the order of the printed columns.
-
-    The first three are worst-group accuracies. The others are errors on the worst kind of counterexample once
-    its rows are doubled: the forecast with its interval, and the measured one.
-    """
+    """The worst-group accuracies for one table and seed, in the order of the printed columns."""
 
     before: float
     with_picked_rows: float
     with_random_rows: float
-    forecast_error: float
-    forecast_low: float
-    forecast_high: float
-    measured_error: float
 
 
 def unused_rows(folder: Path, table: RealTable, subsample: pandas.DataFrame) -> pandas.DataFrame:
@@ -95,15 +83,13 @@ def load_or_train(path: Path, options: dict[str, Any], added_rows: pandas.DataFr
     return Fix.model_validate_json(path.read_text(encoding="utf-8"))
 
 
-def forecast_and_pick(
-    options: dict[str, Any], predictions_path: Path, pool: pandas.DataFrame
-) -> tuple[TaskForecast, pandas.DataFrame]:
-    """Run `predict`, anchored on a classifier's test predictions. Return the forecast and picked rows."""
+def pick_rows(options: dict[str, Any], predictions_path: Path, pool: pandas.DataFrame) -> pandas.DataFrame:
+    """Run `predict`, anchored on a classifier's test predictions. Return the rows that it picks."""
     check_options = {key: options[key] for key in ("spurious_column", "positive", "near_copies")}
     anchor = check(data=predictions_path, prediction_column="prediction", quiet=True, **check_options)
     with tempfile.TemporaryDirectory() as scratch:
         picked_path = Path(scratch, "rows.jsonl")
-        prediction = predict(
+        predict(
             MODEL,
             anchor=anchor,
             pool=pool[["text", "shortcut"]],
@@ -114,16 +100,7 @@ def forecast_and_pick(
             **options,
         )
         picked_texts = pandas.read_json(picked_path, lines=True, dtype=False).text
-    return prediction.models[0].tasks["own-data"], pool[pool.text.isin(picked_texts)]
-
-
-def forecast_with_doubled_rows(forecast: TaskForecast, kind: Partition) -> tuple[float, float, float]:
-    """Return the forecast error with twice the rows of one kind of counterexample, and its interval."""
-    for addition in forecast.rows_to_add:
-        if addition.kind == kind:
-            return addition.error, *addition.interval
-    # A model that may be guessing gets no forecast.
-    return math.nan, math.nan, math.nan
+    return pool[pool.text.isin(picked_texts)]
 
 
 def run_case(table: RealTable, seed: int, arguments: argparse.Namespace) -> CaseResult:
@@ -132,14 +109,11 @@ def run_case(table: RealTable, seed: int, arguments: argparse.Namespace) -> Case
     pool = draw_pool(unused, table, seed)
     stem = f"{table.name}-{seed}"
     before = load_or_train(arguments.output / f"{stem}.json", options, None, seed).methods["plain"]
-    forecast, picked_rows = forecast_and_pick(options, arguments.output / f"{stem}.jsonl", pool)
+    picked_rows = pick_rows(options, arguments.output / f"{stem}.jsonl", pool)
 
-    worst_kind = min(COUNTERPARTS, key=lambda kind: before.partitions[kind].accuracy)
-    worst_kind_size = load_own(table_source(options["data"], options)).rows.task.table.rows[worst_kind]
     additions = {
         "picked": picked_rows,
         "random": pool.sample(ADDED_ROWS, random_state=seed),
-        "doubled": unused[unused.partition == worst_kind].sample(worst_kind_size, random_state=seed),
     }
     after = {
         name: load_or_train(arguments.output / f"{stem}-{name}.json", options, rows, seed).methods["plain"]
@@ -149,8 +123,6 @@ def run_case(table: RealTable, seed: int, arguments: argparse.Namespace) -> Case
         before.worst_accuracy,
         after["picked"].worst_accuracy,
         after["random"].worst_accuracy,
-        *forecast_with_doubled_rows(forecast, worst_kind),
-        1 - after["doubled"].partitions[worst_kind].accuracy,
     )
 
 
@@ -160,10 +132,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--output", type=Path, default=Path("results/rows-to-label"))
     arguments = parser.parse_args()
-    print(
-        "| Table | Worst before | With 100 picked | With 100 at random | Error forecast with twice the rows "
-        "| From | To | Measured |"
-    )
+    print("| Table | Worst before | With 100 picked | With 100 at random |")
     for table in TABLES:
         if table.name in TABLE_NAMES:
             results = [run_case(table, seed, arguments) for seed in arguments.seeds]

@@ -23,10 +23,12 @@ import pib_bench
 from pib_bench.data.own_rows import OwnRows, load_own
 from pib_bench.data.positive_label import Positive, ShortcutLabels
 from pib_bench.data.source import table_source
-from pib_bench.results.partitions import PARTITIONS, TRUTH
+from pib_bench.results.partitions import PARTITIONS
 from pib_bench.results.records import RunRecord
 from pib_bench.runs.table_sweep import mean_partition_accuracies
-from pib_bench.shortcuts.fix.scoring import Held, Scorer, overall_shares
+from pib_bench.shortcuts.fix.held_out import Held
+from pib_bench.shortcuts.fix.scoring import accuracy_change, harm_reduction, overall_shares, row_weights
+from pib_bench.stats.classification import weighted_proportion
 from pib_bench.stats.group_accuracy import Accuracies, find_gaps, judge_gaps
 
 TABLE_ROWS = 1000
@@ -117,21 +119,21 @@ def evaluate_events(data: pandas.DataFrame, table: OwnRows) -> Iterator[TrialEve
 def fix_events(data: pandas.DataFrame, table: OwnRows) -> Iterator[TrialEvent]:
     """Apply the statistics of `fix` to the second classifier, as if it were a mitigation of the first."""
     test_rows = [placed for placed in table.placed if placed.fold == "test"]
-    first_is_right = [
-        prediction == TRUTH[placed.partition].t
-        for placed, prediction in zip(test_rows, column_on_test_split(data, table, "guess"), strict=True)
-    ]
+    names = ShortcutLabels(feature="cue", positive="1", negative="0", classes=["1"])
+    test_split = Held(test_rows, ["0", "1"], [Positive(0, frozenset("1"), names)], len(test_rows))
+    first = column_on_test_split(data, table, "guess")
     second_is_right = column_on_test_split(data, table, "second_right")
-    links = [
-        Positive(0, frozenset("1"), ShortcutLabels(feature="cue", positive="1", negative="0", classes=["1"]))
+    second = [
+        label ^ (not is_right) for label, is_right in zip(test_split.outputs, second_is_right, strict=True)
     ]
-    no_validation_rows = Held([], [], links, 0)
-    test_split = Held(test_rows, [], links, len(test_rows))
-    scorer = Scorer(no_validation_rows, test_split, overall_shares(test_rows, table.placed))
-    second_result = scorer.method([], second_is_right)
-    worst_group_change, overall_change = scorer.changes(first_is_right, second_is_right)
+    shares = overall_shares(test_rows, table.placed)
+    accuracy = weighted_proportion(
+        test_split.marks(second), test_split.clusters, row_weights(test_split, shares)
+    )
+    worst_group_change = harm_reduction(test_split, "worst-group", first, second)
+    overall_change = accuracy_change(test_split, shares, first, second)
     yield TrialEvent("fix", FALSE_POSITIVES, worst_group_change.interval[0] > 0)
-    yield TrialEvent("fix", ACCURACIES_COVERED, covers(second_result.interval, TRUE_ACCURACY))
+    yield TrialEvent("fix", ACCURACIES_COVERED, covers(accuracy.interval, TRUE_ACCURACY))
     for change in (worst_group_change, overall_change):
         yield TrialEvent("fix", DIFFERENCES_COVERED, covers(change.interval, 0))
 

@@ -1,9 +1,8 @@
 """Measure what `fix` gains in worst-group accuracy on real data, and what it costs in overall accuracy.
 
 Each table is subsampled to the proportions of its public dataset. The cases were chosen in advance: eight
-tables and three seeds with the default methods, and the first seed also with group-balanced sampling
-(`balanced`) and last-layer retraining (`last_layer`). Each result is saved in the output folder, so the same
-command resumes after an interruption.
+tables, with the default methods. Each result is saved in the output folder, so the same command resumes after
+an interruption.
 
 docs/fix.md reports the results.
 """
@@ -24,12 +23,9 @@ from pib_bench._util.files import slug, write_text
 from pib_bench.data.own_rows import load_own
 from pib_bench.data.source import table_source
 from pib_bench.results.partitions import PARTITIONS
-from pib_bench.shortcuts.fix.methods import choose
-from pib_bench.shortcuts.fix.result import DEFAULT_METHODS
 
 # Tables on which plain training has a lower worst-group accuracy than this, in percent, get their own mean.
 POOR_ACCURACY = 60
-EXTRA_METHODS = ("balanced", "last_layer")
 
 
 class TableRun(NamedTuple):
@@ -57,26 +53,12 @@ def load_or_run_fix(table: RealTable, seed: int, arguments: argparse.Namespace) 
     path = result_path(table, seed, arguments)
     if not path.exists():
         options = data_options(arguments.folder, table, arguments.train_rows)
-        methods = list(DEFAULT_METHODS)
-        if seed == 1:
-            methods += EXTRA_METHODS
         with tempfile.TemporaryDirectory() as scratch:
-            result = fix(arguments.model, output=scratch, methods=methods, seed=seed, quiet=True, **options)
+            result = fix(
+                arguments.model, output=scratch, methods=arguments.methods, seed=seed, quiet=True, **options
+            )
         write_text(path, result.model_dump_json(indent=2))
     return Fix.model_validate_json(path.read_text(encoding="utf-8"))
-
-
-def method_saved_by_default(result: Fix) -> str:
-    """Return the method that `fix` would have chosen if it had run only the default ones.
-
-    This can be told afterwards, because no method's training depends on which others are run.
-    """
-    validation_scores = {}
-    for name in DEFAULT_METHODS:
-        method_result = result.methods[name]
-        if method_result:
-            validation_scores[name] = (method_result.validation_score, method_result.validation_accuracy)
-    return choose(validation_scores, result.methods["plain"].validation_accuracy - result.settings.max_loss)
 
 
 def worst_and_overall_accuracy(run: TableRun, method: str) -> tuple[float, float]:
@@ -87,7 +69,7 @@ def worst_and_overall_accuracy(run: TableRun, method: str) -> tuple[float, float
     if method == "TF-IDF":
         scores = run.result.baseline
     elif method == "saved":
-        scores = run.result.methods[method_saved_by_default(run.result)]
+        scores = run.result.methods[run.result.chosen]
     else:
         scores = run.result.methods[method]
     partition_scores = [scores.partitions[partition] for partition in PARTITIONS]
@@ -107,7 +89,7 @@ def print_mean_row(title: str, runs: list[TableRun], methods: Sequence[str]) -> 
 
 
 def print_results(runs: list[TableRun]) -> None:
-    methods = ["TF-IDF", "plain", "control", "offset", "saved"]
+    methods = ["TF-IDF", *(runs[0].result.methods if runs else ()), "saved"]
     print("| Table | Runs |", " | ".join(methods), "|")
     runs_by_table: dict[RealTable, list[TableRun]] = {}
     for run in runs:
@@ -121,12 +103,6 @@ def print_results(runs: list[TableRun]) -> None:
         print_mean_row(f"Where `plain` is under {POOR_ACCURACY}% | {len(poor_runs)}", poor_runs, methods)
     if runs:
         print_mean_row(f"All | {len(runs)}", runs, methods)
-
-    first_seed_runs = [run for run in runs if run.result.settings.seed == 1]
-    if first_seed_runs:
-        first_seed_methods = ["plain", "offset", *EXTRA_METHODS]
-        print("\n| Seed 1 |", " | ".join(first_seed_methods), "|")
-        print_mean_row("All", first_seed_runs, first_seed_methods)
     print("Epochs:", [run.result.settings.passes for run in runs])
 
 
@@ -136,6 +112,7 @@ def main() -> None:
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--train-rows", type=int, default=1280)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--methods", help="other methods than the default ones. Give another --output too.")
     parser.add_argument("--tables", default="*", help="a glob for the tables' names")
     parser.add_argument(
         "--so-far", action="store_true", help="summarise the saved results, and train nothing"

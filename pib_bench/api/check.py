@@ -1,5 +1,6 @@
 """`check`: test whether a trained classifier relies on shortcuts."""
 
+import math
 from typing import Any, Unpack
 
 from pydantic import TypeAdapter
@@ -29,23 +30,25 @@ def check(model: Any = None, *, data: Any, **options: Unpack[CheckOptions]) -> C
 
     A cue is a simple property of a row, such as a word or a topic. A shortcut is a cue that correlates with a
     label without causing it (a spurious correlation). Nothing is trained: the predictions come from the
-    model's own classification head, or from `prediction_column`. Use rows that the model was not trained on.
-    If the table has splits, only its test split is used, or its validation split if no test row has a label.
-    Rows that are related to a training row, such as near-duplicates, are then left out.
+    model's own classification head, `prediction_column` or `score_column`.
+
+    Use rows that the model was not trained on. If the table has splits, only its test split is used, or its
+    validation split if no test row has a label. Rows that are related to a training row, such as
+    near-duplicates, are then left out.
 
     Args:
         model: A fine-tuned classifier: a Hub id, a local folder, or a Transformers model in memory. Leave it
-            out if you give `prediction_column`.
+            out if you give `prediction_column` or `score_column`.
         data: Your table: a file, a folder, a Hub id, a `Dataset` or a DataFrame.
         **options: See `CheckOptions` in `pib_bench.config`.
 
     Returns:
-        If you name no shortcut, a `CheckSearch` with up to `top` cues that are significantly associated with
-        errors, those that account for the most errors first. If no cue is significant, it may list up to
-        three that come close, so read each finding's `p_adjusted`. If you name several shortcuts, or give
-        `shortcuts`, a `CheckSearch` with a finding for each. If you name one, a `Check` with the accuracy on
-        each of its four partitions, a verdict and the misclassified rows. If that shortcut is a word and you
-        give a model, the `Check` also counts the predictions that change when the word is added or removed.
+        If you name one shortcut, a `Check` with the accuracy on each of its four partitions and a verdict.
+        Otherwise a `CheckSearch` with a finding for each shortcut that you name or, without any, up to `top`
+        cues that are significantly associated with errors, those with the most excess errors first. If no
+        cue is significant, it may list up to three that come close, so read each finding's `p_adjusted`.
+        Both have the standard `metrics` and the misclassified rows. With a model, an `intervention` says for
+        each leading word whether the model relies on it.
 
     Raises:
         PibBenchError: The model has no trained classification head, its labels cannot be matched to yours,
@@ -98,8 +101,24 @@ def _require_valid_options(model: object, options: CheckOptions) -> None:
         raise PibBenchError(
             f"{option_name('fail_under')} is a fraction, such as 0.8 for 80%, not {fail_under}."
         )
-    if (model is None) == (options["prediction_column"] is None):
-        raise PibBenchError(f"Give either {option_name('model')} or {option_name('prediction_column')}.")
+    has_labels, has_scores = options["prediction_column"] is not None, options["score_column"] is not None
+    if (model is not None) == (has_labels or has_scores):
+        raise PibBenchError(
+            f"Give either {option_name('model')}, or its output in {option_name('prediction_column')} or "
+            f"{option_name('score_column')}."
+        )
+    if options["threshold"] is not None:
+        if has_labels or not has_scores:
+            raise PibBenchError(
+                f"{option_name('threshold')} turns {option_name('score_column')} into predictions, in place "
+                f"of {option_name('model')} or {option_name('prediction_column')}."
+            )
+        if not math.isfinite(options["threshold"]):
+            raise PibBenchError(f"{option_name('threshold')} is a number, such as 0.5.")
+    if has_scores and options["label_map"] and not has_labels:
+        raise PibBenchError(
+            f"Scores need no {option_name('label_map')}: {option_name('positive')} names theirs."
+        )
     if model is None:
         for keyword in ("tokenizer", "revision"):
             if options.get(keyword) is not None:

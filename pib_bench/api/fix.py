@@ -2,7 +2,7 @@
 
 import logging
 import math
-from typing import Any, Unpack
+from typing import Any, Unpack, get_args
 
 from pib_bench._util.keywords import takes_options
 from pib_bench._util.row_files import new_row_file, write_rows
@@ -17,7 +17,7 @@ from pib_bench.results.entry import LSTM_NAME
 from pib_bench.shortcuts.fix.fix import prepare_fix
 from pib_bench.shortcuts.fix.folder import free_folder
 from pib_bench.shortcuts.fix.plan import asked_methods
-from pib_bench.shortcuts.fix.result import Fix, FixPlan
+from pib_bench.shortcuts.fix.result import Fix, FixPlan, Reduce
 from pib_bench.shortcuts.named import classifier_source
 
 _log = logging.getLogger(__name__)
@@ -33,11 +33,14 @@ def fix(model: Any, *, data: Any, **options: Unpack[FixOptions]) -> Fix | FixPla
     shortcut is clearly correlated with a label, only `plain` is trained. The reported results come from the
     test split.
 
-    The validation split decides which of `methods` is saved. It is the one with the best worst-group
-    accuracy, smoothed so that a tiny group cannot decide, among those whose overall accuracy is at most
-    `max_loss` below that of `plain`. If none is, the one that comes closest is saved, with a warning. If that
-    split has no counterexamples, a mitigation method is preferred without evidence. The model that you start
-    from is not a candidate, so the saved one may be worse.
+    The validation split decides which model is saved. It is the one with the least of the harm that `reduce`
+    names, among those that lose at most `max_loss` of overall accuracy with 95% confidence. A mitigation that
+    costs more is weakened until it does not. If that split cannot show the harm, as when a class always has
+    the shortcut, the strongest mitigation within `max_loss` is saved.
+
+    If you start from your own classifier, it is the reference for `max_loss`, and always a candidate. It is
+    saved unchanged unless another model is likely better on the validation split, and has less harm on the
+    test split too.
 
     Whatever the `precision` of training, the model is evaluated and saved in float32, with any LoRA adapters
     merged into it. If training is interrupted, the same call resumes it from the last cached checkpoint.
@@ -122,6 +125,10 @@ def _require_valid_settings(model: object, options: FixOptions) -> None:
         raise PibBenchError(
             f"{option_name('learning_rate')} is a number above 0, such as 5e-5, "
             f"not {options['learning_rate']}."
+        )
+    if options["reduce"] not in get_args(Reduce):
+        raise PibBenchError(
+            f"{option_name('reduce')} is one of {', '.join(get_args(Reduce))}, not {options['reduce']!r}."
         )
     if not 0 <= options["max_loss"] <= 1:
         raise PibBenchError(

@@ -12,7 +12,8 @@ from pib_bench.reporting.entry.charts import PAPER_CHARTS
 from pib_bench.reporting.entry.report import export_tables, render_entry_page
 from pib_bench.reporting.html import HTML_PAGE_TYPE
 from pib_bench.reporting.plotting import FIGURE_TYPE, claim_figure_file, figure_style, save_figure
-from pib_bench.reporting.shortcuts.page import Result, read_result, write_page
+from pib_bench.reporting.shortcuts.page import read_result, write_page
+from pib_bench.reporting.shortcuts.page_content import Result
 from pib_bench.results.entry import Entry
 from pib_bench.runs.entry_file import DEFAULT_FOLDER, default_path, read_entry
 from pib_bench.runs.summary import make_entry
@@ -28,6 +29,7 @@ def report(
     output: StrPath | None = None,
     *,
     formats: Sequence[str] = ("svg", "pdf"),
+    examples: bool = True,
 ) -> list[Path]:
     """Write one self-contained HTML page. For an entry, also write its plots and tables as files for a paper.
 
@@ -37,6 +39,7 @@ def report(
             of `fix`.
         output: A folder, or an HTML file beside which the other files go. By default, a folder in `results/`.
         formats: The formats of an entry's plots: any of `svg`, `pdf` and `png`.
+        examples: Whether a page on your classifier quotes some of your rows. They start folded away.
 
     Returns:
         The files written, the page first.
@@ -53,7 +56,7 @@ def report(
     sources: list[Any] = list(entry) if isinstance(entry, list | tuple) else [entry]
     results = [result for result in map(read_result, sources) if result is not None]
     if sources and len(results) == len(sources):
-        return [write_page(results, sources, output)]
+        return [write_page(results, sources, output, examples)]
     if len(sources) != 1:
         raise PibBenchError("A report takes one entry, or any results of `scan`, `check` and `fix`.")
     return _write_entry_report(sources[0], output, formats)

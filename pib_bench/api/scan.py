@@ -6,7 +6,7 @@ from pib_bench._util.files import write_text
 from pib_bench._util.keywords import takes_options
 from pib_bench._util.outputs import json_file_of
 from pib_bench.config import ScanOptions
-from pib_bench.data.source import table_source
+from pib_bench.data.source import as_list, table_source
 from pib_bench.errors import require_positive
 from pib_bench.reporting.shortcuts.scan import describe_scan
 from pib_bench.reporting.terminal import Printer
@@ -54,7 +54,7 @@ def scan(data: Any, **options: Unpack[ScanOptions]) -> Scan:
     source = table_source(data, options, needs_shortcut=False)
     json_path = source.outputs().optional(options["output"], json_file_of(Scan, "a scan"))
 
-    result = scan_table(source, options["top"])
+    result = scan_table(source, options["top"], as_list(options["ignore_column"]))
 
     # Printing comes first, so that the user sees the result even if the file cannot be written.
     printer = Printer(options["quiet"])

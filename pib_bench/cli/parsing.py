@@ -32,7 +32,15 @@ _HELP_GROUPS = {
     ],
     "Model loading": ["revision", "random_init", "vectors", "label_map", "trust_remote_code"],
     "Hardware": ["device", "workers", "executor", "shard"],
-    "Your own data": ["data", "mix", *options_of(ReadingOptions), "challenge_data", "edit_column"],
+    "Your own data": ["data", "mix", *options_of(ReadingOptions), "ignore_column"],
+    "Challenge sets": [
+        "challenge_data",
+        "challenge_text_column",
+        "challenge_pair_column",
+        "challenge_label_column",
+        "challenge_label_map",
+        "edit_column",
+    ],
     "Shortcut": [
         "spurious_regex",
         "spurious_column",

@@ -29,9 +29,13 @@ def report(
             "first two.",
         ),
     ] = None,
+    no_examples: Annotated[
+        bool, typer.Option("--no-examples", help="Quote none of your rows on the page about your classifier.")
+    ] = False,
 ) -> None:
     """Write one HTML page about the results of scan, check and fix, or about an entry, with its plots."""
-    paths = pib_bench.report(entry, output, formats=formats) if formats else pib_bench.report(entry, output)
+    options = {"formats": formats} if formats else {}
+    paths = pib_bench.report(entry, output, examples=not no_examples, **options)
     printer = Printer()
     for path in paths:
         printer.line(f"Wrote {path}")

@@ -8,9 +8,10 @@ import pib_bench
 from pib_bench._util.keywords import Option
 from pib_bench.cli.parsing import required, with_options
 from pib_bench.config import DATA, CheckOptions, FixOptions, ScanOptions
-from pib_bench.errors import PibBenchError
+from pib_bench.errors import PibBenchError, option_name
 
 _FAILED_CHECK_STATUS = 3
+_LABEL_MAPS = ("label_map", "challenge_label_map")
 
 
 @with_options(ScanOptions, data=required(DATA))
@@ -26,7 +27,7 @@ def scan(**options: Any) -> None:
 )
 def check(**options: Any) -> None:
     """Find the cues on which a trained classifier fails, or test it for shortcuts that you name."""
-    options["label_map"] = _parse_label_map(options["label_map"])
+    options |= {name: _parse_label_map(name, options[name]) for name in _LABEL_MAPS}
     if pib_bench.check(**options).failed:
         raise typer.Exit(_FAILED_CHECK_STATUS)
 
@@ -38,16 +39,16 @@ def check(**options: Any) -> None:
 )
 def fix(**options: Any) -> None:
     """Train a classifier that relies less on some shortcuts, and save it."""
-    options["label_map"] = _parse_label_map(options["label_map"])
+    options |= {name: _parse_label_map(name, options[name]) for name in _LABEL_MAPS}
     pib_bench.fix(**options)
 
 
-def _parse_label_map(items: list[str] | None) -> dict[str, str] | None:
-    """Turn arguments such as `LABEL_0=ham` into a dict from the model's labels to the user's."""
+def _parse_label_map(keyword: str, items: list[str] | None) -> dict[str, str] | None:
+    """Turn arguments such as `LABEL_0=ham` into a dict from other labels to the user's."""
     label_map = {}
     for item in items or ():
         model_label, equals, user_label = item.partition("=")
         if not equals or model_label in label_map:
-            raise PibBenchError("--label-map takes each of the model's labels once, as in LABEL_0=ham.")
+            raise PibBenchError(f"{option_name(keyword)} takes each label once, as in LABEL_0=ham.")
         label_map[model_label] = user_label
     return label_map or None

@@ -26,7 +26,7 @@ from pib_bench.data.multi_label import (
 )
 from pib_bench.data.raw_table import Place, such_as
 from pib_bench.data.source import Source, as_list
-from pib_bench.data.values import as_truth, canonical_number, plainly_typed
+from pib_bench.data.values import canonical_number, plainly_typed
 from pib_bench.errors import PibBenchError, option_name
 
 # No class has one of these names.
@@ -269,7 +269,7 @@ class _Spellings:
         """Drop the values that can only mean "no label", and refuse those that may also be a class."""
         suspects = [spelling for spelling in spellings if caseless(spelling) in MISSING_VALUES - self._named]
         classes = [spelling for spelling in spellings if spelling not in suspects]
-        has_words = any(as_truth(name) is None and not canonical_number(name.strip()) for name in classes)
+        has_words = not all(canonical_number(label_key(name)) for name in classes)
         for spelling in suspects:
             value = caseless(spelling)
             if value == "-" and "+" in map(caseless, classes):
@@ -301,13 +301,11 @@ class _Spellings:
         is_opposite_of_one = len(others) < 2 or others["1"] > 0.98 * others.total()
         if self._options["exact_labels"] or is_opposite_of_one or any(key[0] == "-" for key in numbers):
             return False
-        if numbers:
-            raise PibBenchError(
-                f"{self._origin} has the label {self._rows_of(minus_ones[0])}. If it is a class, as in "
-                f"sentiment, pass {option_name('minus_one', 'class')}. If those rows have no label, pass "
-                f"{option_name('minus_one', 'unlabelled')}."
-            )
-        return True
+        raise PibBenchError(
+            f"{self._origin} has the label {self._rows_of(minus_ones[0])}. If it is a class, as in "
+            f"sentiment, pass {option_name('minus_one', 'class')}. If those rows have no label, pass "
+            f"{option_name('minus_one', 'unlabelled')}."
+        )
 
     def _require_one_spelling(self, spellings: list[str]) -> None:
         """Refuse labels such as `other` and `other.`, or a file with both `0117` and `117`."""

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from pib_bench.data.labels import read_labels
 from pib_bench.data.multi_label import label_text
-from pib_bench.data.raw_table import SKIPPED_VALUE, Place, RawTable, Request, raise_missing_column
+from pib_bench.data.raw_table import SKIPPED_VALUE, Place, RawTable, Request, plain_name, raise_missing_column
 from pib_bench.data.reading import open_data
 from pib_bench.data.related_rows import find_groups, normalize_ids
 from pib_bench.data.shortcut import find_shortcut, shortcut_cells
@@ -43,11 +43,17 @@ class ExtraColumns(NamedTuple):
         prediction: The column of predicted labels.
         edit: The column in which a text and its edited copy have the same value.
         others: Whether to read every column that no option names, so that its values can be tested as cues.
+        ignored: The columns that are not tested as cues all the same.
+        score: The column of a classifier's scores.
+        by: The columns by whose values the metrics are broken down.
     """
 
     prediction: str | None = None
     edit: str | None = None
     others: bool = False
+    ignored: tuple[str, ...] = ()
+    score: str | None = None
+    by: tuple[str, ...] = ()
 
 
 class _Files(NamedTuple):
@@ -124,10 +130,11 @@ def _request(
     source: Source, extra: ExtraColumns, required: Sequence[str | None], optional: Sequence[str | None]
 ) -> Request:
     """Ask for the texts, the labels, the `extra` columns, and those of some other names that are not None."""
+    optional = [*optional, extra.prediction, extra.edit, extra.score, *extra.by, *extra.ignored]
     return Request(
         texts=source.text_columns,
         required=tuple(name for name in (source.label_column, *required) if name is not None),
-        optional=tuple(name for name in (*optional, extra.prediction, extra.edit) if name is not None),
+        optional=tuple(name for name in optional if name is not None),
         others="cues" if extra.others else None,
         label_column=source.label_column,
         encoding=str(source.options["encoding"]),
@@ -201,8 +208,7 @@ def _build_table(files: _Files, source: Source, extra: ExtraColumns) -> Table:
     """Turn the cells into rows, of which only those without a text or a label are left out."""
     parts = list(files.parts.values())
     origin, places = parts[0].origin, files.column(lambda part: part.places)
-    if extra.prediction is not None:
-        _require_columns([extra.prediction], parts)
+    _require_columns([name for name in (extra.prediction, extra.score) if name is not None], parts)
     texts = files.column(partial(_texts, source))
     label_cells = files.column(lambda part: part.columns[source.label_column])
     is_blank = [
@@ -233,7 +239,9 @@ def _build_table(files: _Files, source: Source, extra: ExtraColumns) -> Table:
         for name in (source.options["group_column"], extra.edit)
     )
     predictions = used(files.column(partial(_predictions, extra.prediction)))
-    other_columns = list(dict.fromkeys(name for part in parts for name in part.others))
+    scores = used(files.column(partial(_values, extra.score)))
+    by_values = used(files.column(partial(_by_values, extra.by)))
+    other_columns = _cue_columns(parts, source, extra)
     others = [used(files.column(partial(_other_values, name))) for name in other_columns]
     rows = [
         Row(
@@ -245,6 +253,8 @@ def _build_table(files: _Files, source: Source, extra: ExtraColumns) -> Table:
             group_id=group_ids[index],
             edit_id=edit_ids[index],
             others=tuple(column[index] for column in others),
+            score=scores[index],
+            by=by_values[index],
             place=places[index],
         )
         for index, (key, split) in enumerate(zip(used(keys), used(splits), strict=True))
@@ -304,8 +314,33 @@ def _predictions(column: str | None, part: RawTable) -> list[str]:
     return list(map(label_text, part.columns[column]))
 
 
+def _by_values(columns: Sequence[str], part: RawTable) -> list[tuple[tuple[str, str], ...]]:
+    """Return each row's name and value for each of some columns, leaving out those that a part lacks."""
+    pairs = [[(name, value) for value in _predictions(name, part)] for name in columns if part.has(name)]
+    return list(zip(*pairs, strict=True)) if pairs else [()] * len(part.places)
+
+
+def _cue_columns(parts: Sequence[RawTable], source: Source, extra: ExtraColumns) -> list[str]:
+    """List the columns whose values are tested as cues. They include those of `extra.by`."""
+    if not extra.others:
+        return []
+    for name in extra.ignored:
+        if not any(part.has(name) for part in parts):
+            raise PibBenchError(
+                f"{parts[0].origin} has no column {name!r} for {option_name('ignore_column')}."
+            )
+    marks = (source.options["split_column"], source.options["group_column"])
+    in_use = set(map(plain_name, _request(source, extra._replace(by=()), marks, []).named))
+    by = [
+        name for name in extra.by if plain_name(name) not in in_use and any(part.has(name) for part in parts)
+    ]
+    return list(dict.fromkeys([*(name for part in parts for name in part.others), *by]))
+
+
 def _other_values(column: str, part: RawTable) -> list[str]:
     """Return the cells of a column that no option names. In a part that lacks it, they are not tested."""
+    if column in part.columns and part.has(column):
+        return part.values(column)
     if column not in part.others:
         return [SKIPPED_VALUE] * len(part.places)
     return [as_value(cell, part.classes.get(column, ())) for cell in part.others[column]]

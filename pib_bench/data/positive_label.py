@@ -33,7 +33,7 @@ _SHOWN_CLASSES = 3
 # A label with this `difflib` similarity to another is taken for a typo if it has a tenth of its rows or less.
 _RESEMBLANCE, _TYPO_SHARE = 0.8, 0.1
 # Shorter words, such as those of `grade A` and `grade B`, often differ by one letter on purpose.
-_SHORTEST_MISTYPED_WORD = 5
+_SHORTEST_MISTYPED_WORD, _SHORTEST_SWAPPED_WORD = 5, 4
 _NEGATION = re.compile(r"^(ab|dis|i[lmnr]|no[nt]?|un|a)[\s_-]?")
 
 
@@ -326,9 +326,12 @@ def lookalike_warnings(key: str, table: Table) -> list[TableWarning]:
     candidates = [
         other for other in counts if other not in (key, *labels.members) and not any(map(str.isdigit, other))
     ]
+    mistyped = [other for other in candidates if _is_one_mistake_apart(key, other)]
     similar = [
         other
-        for other in difflib.get_close_matches(key, candidates, cutoff=_RESEMBLANCE)
+        for other in dict.fromkeys(
+            [*mistyped, *difflib.get_close_matches(key, candidates, cutoff=_RESEMBLANCE)]
+        )
         if not _is_negation(key, other) and not _is_negation(other, key)
     ]
     for other in similar:
@@ -366,7 +369,9 @@ def _is_one_mistake_apart(first: str, second: str) -> bool:
     start = _shared_start(first, second)
     end = _shared_start(first[start:][::-1], second[start:][::-1])
     one, other = first[start : len(first) - end], second[start : len(second) - end]
-    is_one_edit = max(len(one), len(other)) == 1 or (len(one) == 2 and one == other[::-1])
+    is_swap = len(one) == 2 and one == other[::-1]
     shorter = min(first, second, key=len)
     word = re.split(r"[\W_]", shorter[:start])[-1] + re.split(r"[\W_]", shorter[start:])[0]
-    return is_one_edit and len(word) >= _SHORTEST_MISTYPED_WORD
+    if is_swap:
+        return len(word) >= _SHORTEST_SWAPPED_WORD
+    return max(len(one), len(other)) == 1 and len(word) >= _SHORTEST_MISTYPED_WORD

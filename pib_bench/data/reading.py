@@ -138,7 +138,7 @@ def _open_folder(folder: Path, config: str | None) -> OpenedData:
             )
     # The library calls any file that names no split `train`, although it may well hold test rows.
     if list(paths) == ["train"] and not any(
-        "train" in os.path.relpath(path, location) for path in every_path
+        "train" in os.path.relpath(path, location).casefold() for path in every_path
     ):
         paths = {"data": every_path}
     named = {

@@ -4,6 +4,7 @@ A group stays within one split, to prevent leakage. Its rows are not independent
 uses an effective sample size.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from pib_bench.errors import PibBenchError
 
 # Above this, a float cannot tell one whole number from the next.
 _LARGEST_EXACT_FLOAT = 2**53
+_MIDNIGHT = re.compile(r"(?<=\d{4}-\d\d-\d\d)[ T]00:00:00(\.0+)?$")
 
 
 class Groups(NamedTuple):
@@ -99,7 +101,8 @@ def normalize_ids(cells: Sequence[str], places: Sequence[Place]) -> list[str]:
     Raises:
         PibBenchError: A long id was stored as a float, which has rounded it.
     """
-    values = [cell.strip() for cell in cells]
+    # A date is written with its midnight in some formats, and without in others.
+    values = [_MIDNIGHT.sub("", cell.strip()) for cell in cells]
     numbers = {value: canonical_number(value) for value in set(values)}
     present = [value for value in numbers if value and value.casefold() not in MISSING_VALUES]
     has_words = not all(numbers[value] for value in present)

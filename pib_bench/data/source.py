@@ -70,10 +70,12 @@ class Source:
         options: The user's options, with every default filled in. For `check` and `fix`, which take several
             shortcuts, they define none.
         shortcuts: The shortcuts that the user named.
+        positive: The labels that the user named as positive, with a shortcut or without.
     """
 
     options: TableOptions
     shortcuts: tuple[Shortcut, ...] = ()
+    positive: tuple[str, ...] = ()
 
     def changed(self, **changes: Unpack[TableOptions]) -> Self:
         """Return a copy with some options replaced."""
@@ -105,9 +107,8 @@ class Source:
 
     @property
     def positive_labels(self) -> list[str]:
-        """Every label that the user named as one that a shortcut predicts."""
-        named = [label for shortcut in self.shortcuts for label in shortcut.labels]
-        return named or list(map(label_text, as_list(self.options["positive"])))
+        """Every label that the user named as positive, or that a stored shortcut predicts."""
+        return [*self.positive, *(label for shortcut in self.shortcuts for label in shortcut.labels)]
 
     def outputs(self, *inputs: object) -> Outputs:
         """Return a checker of output paths that refuses to overwrite this table or the other `inputs`."""
@@ -171,7 +172,8 @@ def table_source(data: object, options: ReadingOptions, needs_shortcut: bool = T
     _require_valid_reading_options(source)
     _require_one_shortcut(source, needs_shortcut)
     shortcut = Shortcut.of(source.options, source.options["positive"])
-    return replace(source, shortcuts=(shortcut,) if shortcut else ())
+    positive = tuple(map(label_text, as_list(source.options["positive"])))
+    return replace(source, shortcuts=(shortcut,) if shortcut else (), positive=positive)
 
 
 def _require_valid_reading_options(source: Source) -> None:

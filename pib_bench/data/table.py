@@ -35,6 +35,8 @@ class Row(NamedTuple):
         group_id: Its id in the user's group column, or `""`.
         edit_id: Its id in the column that pairs a text with its edited copy, or `""`.
         others: Its cells in the table's `other_columns`.
+        score: Its cell in the column of scores, if one was read.
+        by: The name and its value of each column that the metrics are broken down by, if its file has that.
         group: The name of its group of related rows.
         place: Where it is in the user's data.
     """
@@ -47,6 +49,8 @@ class Row(NamedTuple):
     group_id: str = ""
     edit_id: str = ""
     others: tuple[str, ...] = ()
+    score: str = ""
+    by: tuple[tuple[str, str], ...] = ()
     group: str = ""
     place: Place = Place("", "row", 0)
 
@@ -116,8 +120,8 @@ class Table:
         warnings = []
         for reason, places in places_by_reason.items():
             message = f"Left out {pluralize(len(places), 'row')} {reason}, {self.such_as(places)}."
-            kind = _KIND_OF_WARNING.get(reason, "splits")
-            warnings.append(TableWarning(kind=kind, message=message))
+            kinds = [kind for ending, kind in _KIND_OF_WARNING.items() if reason.endswith(ending)]
+            warnings.append(TableWarning(kind=kinds[0] if kinds else "splits", message=message))
         return [*warnings, *self.notes]
 
     def such_as(self, places: Iterable[Place]) -> str:

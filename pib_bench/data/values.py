@@ -52,7 +52,7 @@ def as_value(cell: object, classes: Sequence[str] = ()) -> str:
     """Return a cell that no model sees as a string. An index into `classes` becomes that class's name."""
     if is_missing(cell):
         return ""
-    value = str(cell)
+    value = cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
     if classes and value.isdecimal() and int(value) < len(classes):
         return classes[int(value)]
     return value if value.isascii() else _SURROGATE.sub("\ufffd", value)

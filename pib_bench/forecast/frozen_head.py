@@ -6,10 +6,8 @@ The *head* is a logistic regression on the standardised mean token states. A *sw
 """
 
 import warnings
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -22,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from pib_bench._util.cache import json_store
-from pib_bench._util.hashing import digest, seeded_random, shuffled
+from pib_bench._util.hashing import digest
 from pib_bench.data.own_rows import OwnRows
 from pib_bench.models.backbone import Backbone
 from pib_bench.results.partitions import TRUTH, Partition
@@ -43,10 +41,6 @@ _METHOD_VERSION = 4
 # scikit-learn's `C`: smaller means stronger L2 regularisation.
 _INVERSE_REGULARIZATION = 0.03
 _MAX_TRAIN_ROWS = 20_000
-# The learning curve halves the number of counterexamples of one kind this many times.
-HALVINGS = 2
-# The number of random subsets that each point of the learning curve is averaged over.
-_SUBSETS = 4
 
 
 class HeadErrors(BaseModel):
@@ -57,9 +51,6 @@ class HeadErrors(BaseModel):
         effective_rows: For each rate, the effective number of test rows behind each of those errors.
         guessing: For each rate, whether the classifier is not clearly better than chance on the rows that
             fit the shortcut.
-        halved: A learning curve for each kind of counterexample: the error on it after training with all of
-            that kind's training rows at the table's own rate, with half of them, and with a quarter. The last
-            two are means over four random subsets.
         pool: For each unlabelled text, the log odds of the positive label. They come from a classifier that
             weights the training set's partitions equally. If it has all four, the shortcut does not help it.
     """
@@ -67,7 +58,6 @@ class HeadErrors(BaseModel):
     errors: list[dict[Partition, float]]
     effective_rows: list[dict[Partition, float]]
     guessing: list[bool]
-    halved: dict[Partition, list[float]] = {}
     pool: list[float] = []
 
 
@@ -93,12 +83,11 @@ def jobs_for_rates(table: OwnRows, conditions: Conditions) -> list[Job]:
 
 
 class TrainingRow(NamedTuple):
-    """A row of a training set, with its partition and its group of related rows."""
+    """A row of a training set, with its partition."""
 
     text: str
     label: int
     partition: Partition
-    group: str
 
 
 @dataclass(frozen=True)
@@ -109,8 +98,8 @@ class HeadSweep:
         jobs: The training and test rows for each rate of counterexamples.
         test_groups: For each partition, the group of related rows that each test row is in. The rows of a
             partition that is not listed are independent.
-        own_rate_index: The index of the job that keeps the table's own rate. If it is None, no learning
-            curve is measured and `pool` is not scored.
+        own_rate_index: The index of the job that keeps the table's own rate. If it is None, `pool` is not
+            scored.
         own_rate_rows: That job's training set.
         pool: Unlabelled texts to score.
     """
@@ -182,10 +171,7 @@ class HeadSweep:
                 )
                 result.guessing.append(may_be_guessing(accuracies))
             if self.own_rate_index is not None:
-                own_rate_job = self.jobs[self.own_rate_index]
-                for kind, error in result.errors[self.own_rate_index].items():
-                    result.halved[kind] = [error, *self._errors_with_fewer_rows(features, own_rate_job, kind)]
-                result.pool = self._score_pool(features, own_rate_job)
+                result.pool = self._score_pool(features, self.jobs[self.own_rate_index])
             return result
 
     def _test_accuracy(
@@ -194,33 +180,6 @@ class HeadSweep:
         """Return a head's accuracy on one partition, with an interval that allows for related rows."""
         is_correct = head.predict(features.lookup(job.tests[partition])) == TRUTH[partition].t
         return estimate_accuracy(is_correct.tolist(), self.test_groups.get(partition))
-
-    def _errors_with_fewer_rows(self, features: "_FrozenFeatures", job: Job, kind: Partition) -> list[float]:
-        """Return the error on one kind of counterexample after training with half of them, and a quarter.
-
-        Each error is a mean over four random subsets. Related rows are left out together, since a duplicate
-        would stand in for a missing row. All other rows are kept, so that the learning curve is that of a
-        table of this size.
-        """
-        other_rows = []
-        rows_by_group = defaultdict(list)
-        for row in self.own_rate_rows:
-            if row.partition == kind:
-                rows_by_group[row.group].append(row)
-            else:
-                other_rows.append(row)
-        mean_errors = []
-        for halvings in range(1, HALVINGS + 1):
-            group_count = round(len(rows_by_group) / 2**halvings)
-            errors = []
-            for draw in range(_SUBSETS):
-                rows = list(other_rows)
-                for group in shuffled(rows_by_group, seeded_random("halved", draw))[:group_count]:
-                    rows += rows_by_group[group]
-                head = features.fit_head([row.text for row in rows], [row.label for row in rows])
-                errors.append(_error(self._test_accuracy(features, head, job, kind)))
-            mean_errors.append(fmean(errors))
-        return mean_errors
 
     def _score_pool(self, features: "_FrozenFeatures", job: Job) -> list[float]:
         """Return each pool text's log odds of the positive label, from a head with group-balanced weights."""

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from statistics import fmean, median
 from typing import Literal, NamedTuple, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from pib_bench.results.entry import DatasetInfo, ModelInfo
 from pib_bench.results.notes import TableWarning
@@ -58,29 +58,6 @@ class RateForecast(BaseModel):
     t_only_error: float | None = None
     t_only_interval: tuple[float, float] | None = None
     guessing: bool = False
-
-
-class RowsForecast(BaseModel):
-    """The error to expect on one kind of counterexample, if you add more such rows to your table.
-
-    Attributes:
-        kind: The kind of counterexample, `s_only` or `t_only`.
-        rows_now: The number of such rows in the table, not counting a test split that you gave.
-        given_test_rows: The number of such rows in a test split that you gave.
-        error_now: The error on them without new rows. It is the one that `check` measured if you gave an
-            `anchor`, and otherwise that of a linear classifier on the model's frozen features.
-        rows: The number of such rows to add.
-        error: The error to expect after adding them, extrapolated from training with fewer such rows.
-        interval: The 80% prediction interval of `error`.
-    """
-
-    kind: Partition
-    rows_now: int
-    given_test_rows: int = 0
-    error_now: float
-    rows: int
-    error: float
-    interval: tuple[float, float]
 
 
 class FrozenCodelengths(BaseModel):
@@ -137,10 +114,10 @@ class TaskForecast(FrozenCodelengths):
             with `mix="paper"`.
         train_rows: The size of the training set that the forecast assumes.
         anchored: The kinds of counterexample whose error at `own_rate` was measured by `check`.
-        rows_to_add: For your table, the errors to expect with two and four times as many counterexamples of
-            one kind. A kind with no test rows or under 4 unrelated training rows is left out. Empty without
-            `own_rate`, or if the model or its frozen features may be guessing at that rate.
     """
+
+    # A stored forecast keeps the keys that only an earlier release wrote.
+    model_config = ConfigDict(extra="allow")
 
     rates: list[RateForecast]
     rate_needed: float | None
@@ -153,7 +130,6 @@ class TaskForecast(FrozenCodelengths):
     own_rate: float | None = None
     train_rows: int | None = None
     anchored: list[Partition] = []
-    rows_to_add: list[RowsForecast] = []
 
     def own_errors(self) -> dict[Partition, float]:
         """Return the error to expect on each kind of counterexample after training on your table as it is.
@@ -400,12 +376,3 @@ def table_conclusion(forecast: TaskForecast) -> TableConclusion:
     # Errors that stay high do not prove a hard task: the table may have too few counterexamples to learn
     # from, and the rows that fit the shortcut have no forecast to compare with.
     return TableConclusion("unclear", False, changes)
-
-
-def rows_worth_adding(forecast: TaskForecast) -> dict[Partition, list[RowsForecast]]:
-    """Group `rows_to_add` by kind of counterexample, for the kinds with an error above 10%, worst first."""
-    by_kind: dict[Partition, list[RowsForecast]] = {}
-    for addition in sorted(forecast.rows_to_add, key=lambda addition: -addition.error_now):
-        if addition.error_now > MAX_SOLVED_ERROR:
-            by_kind.setdefault(addition.kind, []).append(addition)
-    return by_kind

@@ -25,7 +25,7 @@ from pib_bench._util.files import read_text
 from pib_bench._util.formatting import pluralize
 from pib_bench.data.own_rows import OwnRows
 from pib_bench.forecast.anchors import Anchor
-from pib_bench.forecast.frozen_head import HALVINGS, HeadErrors, HeadSweep, head_conditions
+from pib_bench.forecast.frozen_head import HeadErrors, HeadSweep, head_conditions
 from pib_bench.forecast.results import (
     INTERVAL_QUANTILES,
     UNVALIDATED_WARNING,
@@ -33,7 +33,6 @@ from pib_bench.forecast.results import (
     FrozenCodelengths,
     HeldOutMetrics,
     RateForecast,
-    RowsForecast,
     TaskForecast,
     crossing_rates,
 )
@@ -163,18 +162,6 @@ class TableFit(BaseModel):
         """
         line = self.lines[scenario_name(anchor is not None, more)]
         return line.estimate(head_change, anchor or head_start)
-
-    def estimate_with_new_rows(
-        self, head_change: float, head_start: Anchor, anchor: Anchor | None
-    ) -> ErrorEstimate:
-        """Like `estimate`, but for new counterexamples that are added to the table.
-
-        `head_change` is extrapolated from training with fewer counterexamples. So this uses the map for
-        fewer, with its interval mirrored because the change now goes the other way.
-        """
-        line = self.lines[scenario_name(anchor is not None, more=False)]
-        mirrored = LogOddsLine(slope=line.slope, reach=(-line.reach[1], -line.reach[0]))
-        return mirrored.estimate(head_change, anchor or head_start)
 
 
 def load_table_fit() -> TableFit:
@@ -313,9 +300,6 @@ def forecast_table(
     ]
     rate_needed, lowest_rate, highest_rate = crossing_rates(rates, _penalize_guessing(s_only_curve, guessing))
 
-    rows_to_add = []
-    if own_rate_index is not None and not guessing[own_rate_index] and not head.guessing[own_rate_index]:
-        rows_to_add = list(_forecast_added_rows(head, own_rate_index, table, fit, anchors))
     forecast = TaskForecast(
         **frozen.model_dump(),
         rates=rate_forecasts,
@@ -328,7 +312,6 @@ def forecast_table(
         own_rate=own_rate,
         train_rows=train_rows,
         anchored=list(anchors),
-        rows_to_add=rows_to_add,
     )
     return forecast, head.pool
 
@@ -388,38 +371,6 @@ def _penalize_guessing(
         ErrorEstimate(1, (estimate.interval[0], 1)) if guessing[index] else estimate
         for index, estimate in enumerate(s_only_curve)
     ]
-
-
-def _forecast_added_rows(
-    head: HeadErrors, own_rate_index: int, table: OwnRows, fit: TableFit, anchors: Mapping[Partition, Anchor]
-) -> Iterator[RowsForecast]:
-    """Forecast the error on each kind of counterexample with two and four times as many rows of that kind.
-
-    It extrapolates the frozen head's learning curve, from a quarter of those rows to all of them. A kind with
-    no test rows, or under 4 unrelated training rows, is skipped.
-    """
-    sizes = table.rows.task.table
-    assert sizes is not None
-    for kind, learning_curve in head.halved.items():
-        training_groups = {row.group for row in table.placed if (row.fold, row.partition) == ("train", kind)}
-        if len(training_groups) < 2**HALVINGS:
-            continue
-        head_start = _head_error(head, own_rate_index, kind)
-        # A learning curve on which more rows raise the head's error is taken to be flat.
-        change = min(0.0, _log_odds(head_start.error) - _log_odds(learning_curve[-1]))
-        change_per_doubling = change / HALVINGS
-        anchor = anchors.get(kind)
-        for times_doubled in (1, 2):
-            estimate = fit.estimate_with_new_rows(change_per_doubling * times_doubled, head_start, anchor)
-            yield RowsForecast(
-                kind=kind,
-                rows_now=sizes.rows[kind],
-                given_test_rows=table.size(kind) - sizes.rows[kind],
-                error_now=(anchor or head_start).error,
-                rows=sizes.rows[kind] * (2**times_doubled - 1),
-                error=estimate.error,
-                interval=estimate.interval,
-            )
 
 
 def _untested_case_warnings(session: Session, table: OwnRows, train_rows: int, fit: TableFit) -> list[str]:

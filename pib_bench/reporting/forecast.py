@@ -17,7 +17,6 @@ from pib_bench.forecast.results import (
     error_estimate,
     mean_count_needed,
     mean_error_over_rates,
-    rows_worth_adding,
     shortcut_reliance,
     table_conclusion,
 )
@@ -236,17 +235,6 @@ def _table_sentences(forecast: TaskForecast, labels: LabelNames) -> list[str]:
             sentence += f", or {change.rebalanced.error:.0%} with {highest.rate:.0%} counterexamples"
         sentences.append(f"{sentence}.")
     sentences.append(_verdict_sentence(conclusion, guesses_when_rebalanced=highest.guessing))
-
-    for kind, additions in rows_worth_adding(forecast).items():
-        outcomes = [
-            f"{_format_error(ErrorEstimate(addition.error, addition.interval))} with {addition.rows:,} more"
-            for addition in additions
-        ]
-        test_rows = additions[0].given_test_rows
-        inventory = f"{pluralize(additions[0].rows_now + test_rows, 'row')} that are {labels.meaning(kind)}"
-        if test_rows:
-            inventory += f", {test_rows:,} of them in your test split"
-        sentences.append(f"You have {inventory}. Expect an error on those of {', and '.join(outcomes)}.")
     return sentences
 
 

@@ -8,13 +8,15 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import Self
+from typing import Any, Self
 
+from pib_bench.config import ClassifierOptions
 from pib_bench.data.labels import Labels, list_names
 from pib_bench.data.leakage import related_to
 from pib_bench.data.loading import ExtraColumns, load_test_table
+from pib_bench.data.multi_label import label_text
 from pib_bench.data.positive_label import Positive
-from pib_bench.data.raw_table import Place, find_column
+from pib_bench.data.raw_table import Place, find_column, plain_name
 from pib_bench.data.related_rows import find_groups
 from pib_bench.data.source import Source, as_list
 from pib_bench.data.table import Row, Table
@@ -22,6 +24,7 @@ from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.notes import Note, TableWarning
 from pib_bench.results.partitions import SPLIT_NAMES
 from pib_bench.results.user_table import PartitionAccuracy
+from pib_bench.shortcuts.metrics import Averaging, ScoredRows, Scores
 from pib_bench.shortcuts.shared_results import Challenge, ChallengeSet
 from pib_bench.stats.group_accuracy import (
     estimate_accuracy,
@@ -30,22 +33,75 @@ from pib_bench.stats.group_accuracy import (
 )
 
 
-def read_challenge_sets(given: object, source: Source, extra: ExtraColumns) -> dict[str, Table]:
+def read_challenge_sets(options: ClassifierOptions, source: Source, extra: ExtraColumns) -> dict[str, Table]:
     """Read each table of the option `challenge_data`, by its path or a name such as `challenge set 1`."""
+    given = as_list(options["challenge_data"])
+    columns = _own_column_names(options, len(given), source)
     sets: dict[str, Table] = {}
-    for number, data in enumerate(as_list(given), start=1):
-        name = str(data) if isinstance(data, str | PathLike) else f"challenge set {number}"
+    for index, data in enumerate(given):
+        name = str(data) if isinstance(data, str | PathLike) else f"challenge set {index + 1}"
         if name in sets:
             raise PibBenchError(f"{option_name('challenge_data')} names {name} twice.")
-        sets[name] = load_test_table(data, name, source, extra._replace(others=False))
+        own_source = _with_columns(source, {keyword: names[index] for keyword, names in columns.items()})
+        sets[name] = load_test_table(data, name, own_source, extra._replace(others=False, ignored=()))
         sets[name].require_labels(1)
         sets[name].require_single_labels()
+    sets = _with_mapped_labels(sets, options["challenge_label_map"])
     if extra.edit is not None:
         if not sets:
             raise PibBenchError(f"{option_name('edit_column')} goes with {option_name('challenge_data')}.")
         if all(find_column(extra.edit, table.header, name) is None for name, table in sets.items()):
             raise PibBenchError(f"No challenge set has the column {extra.edit!r}.")
     return sets
+
+
+def _own_column_names(options: ClassifierOptions, set_count: int, source: Source) -> dict[str, list[str]]:
+    """For each option such as `text_column` that the challenge sets override, list its value for each set."""
+    overrides = {
+        "text_column": as_list(options["challenge_text_column"]),
+        "pair_column": as_list(options["challenge_pair_column"]),
+        "label_column": as_list(options["challenge_label_column"]),
+    }
+    for keyword, names in overrides.items():
+        option = option_name(f"challenge_{keyword}")
+        if names and not set_count:
+            raise PibBenchError(f"{option} goes with {option_name('challenge_data')}.")
+        if len(names) not in (0, 1, set_count):
+            raise PibBenchError(f"Give {option} once, or once for each of the {set_count} challenge sets.")
+    if overrides["pair_column"] and len(source.text_columns) == 1:
+        raise PibBenchError(f"{option_name('challenge_pair_column')} goes with {option_name('pair_column')}.")
+    return {keyword: names * (set_count // len(names)) for keyword, names in overrides.items() if names}
+
+
+def _with_columns(source: Source, columns: Mapping[str, Any]) -> Source:
+    """Return the options for a set with its own column names. A shortcut in a text column follows that."""
+    changed = source.changed(**columns)
+    new_names = dict(zip(map(plain_name, source.text_columns), changed.text_columns, strict=True))
+    shortcuts = []
+    for shortcut in source.shortcuts:
+        column = new_names.get(plain_name(shortcut.keywords.get("spurious_in", "")))
+        keywords = shortcut.keywords | {"spurious_in": column} if column else shortcut.keywords
+        shortcuts.append(shortcut._replace(keywords=keywords))
+    return replace(changed, shortcuts=tuple(shortcuts))
+
+
+def _with_mapped_labels(sets: dict[str, Table], label_map: Mapping[Any, Any] | None) -> dict[str, Table]:
+    """Rename the sets' labels as the option `challenge_label_map` says."""
+    option = option_name("challenge_label_map")
+    if not isinstance(label_map or {}, Mapping):
+        raise PibBenchError(f"{option} is a dict, not a {type(label_map).__name__}.")
+    new_names: dict[str, dict[str, str]] = {name: {} for name in sets}
+    for label, target in (label_map or {}).items():
+        keys = {name: table.labels.find(label) for name, table in sets.items()}
+        if not any(keys.values()) or not label_text(target):
+            raise PibBenchError(f"{option} takes a label of a challenge set and one of yours, not {label!r}.")
+        for name, key in keys.items():
+            if key:
+                new_names[name][key] = label_text(target)
+    return {
+        name: replace(table, labels=replace(table.labels, names=table.labels.names | new_names[name]))
+        for name, table in sets.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -87,7 +143,20 @@ class Challenges:
     @property
     def notes(self) -> list[Note]:
         """Messages for the user on how the sets were read."""
-        return [note for table in self.sets.values() for note in table.all_notes]
+        notes: list[Note] = []
+        for name, table in self.sets.items():
+            left_out = [row._replace(reason=f"of {name} {row.reason}") for row in table.left_out]
+            notes += replace(table, left_out=left_out).all_notes
+        return notes
+
+    @property
+    def left_out_counts(self) -> dict[str, int]:
+        """The number of rows that are not used, by their set and the reason."""
+        return {
+            f"of {name} {reason}": count
+            for name, table in self.sets.items()
+            for reason, count in table.left_out_counts.items()
+        }
 
     @property
     def related_places(self) -> set[Place]:
@@ -112,18 +181,25 @@ class Challenges:
             leaks = [
                 row for row in table.rows if any(other.split == "train" for other in self.related[row.place])
             ]
-            sets[name] = table.without(leaks, f"of {name} {reason}")
+            sets[name] = table.without(leaks, reason)
             if not sets[name].rows:
                 raise PibBenchError(f"Each row of {name} is one {reason}.")
         return replace(self, sets=sets)
 
     def score(
-        self, predicted: Sequence[str], positives: Sequence[Positive], tested: Mapping[Place, bool]
+        self,
+        predicted: Sequence[str],
+        scores: Scores,
+        averaging: Averaging,
+        positives: Sequence[Positive],
+        tested: Mapping[Place, bool],
     ) -> Challenge | None:
-        """Compute the accuracy on the challenge sets, or return None if there are none.
+        """Compute the metrics on the challenge sets, or return None if there are none.
 
         Args:
             predicted: The predicted label of each of `rows`, as the user spells it.
+            scores: The probabilities of each of `rows`.
+            averaging: Which labels the metrics are about.
             positives: The shortcuts' labels, by whose partitions the accuracy is broken down.
             tested: Whether each row of the main test split was classified correctly. It is needed for pairs
                 whose original is in that split.
@@ -131,12 +207,14 @@ class Challenges:
         if not self.sets:
             return None
         rows, groups = self.rows, self.groups
-        right = [name == self.labels.name(row.label) for row, name in zip(rows, predicted, strict=True)]
+        truths = [self.labels.name(row.label) for row in rows]
+        right = [truth == name for truth, name in zip(truths, predicted, strict=True)]
+        scored = ScoredRows.of(truths, predicted, groups, scores)
 
         def score_sets(names: Collection[str]) -> ChallengeSet:
             indices = [index for index, (name, _) in enumerate(groups) if name in names]
             own_right, own_groups = [right[index] for index in indices], [groups[index] for index in indices]
-            classes = [self.labels.name(rows[index].label) for index in indices]
+            classes, own_scored = [truths[index] for index in indices], scored.subset(indices)
             shortcuts = {}
             if all(self.sets[name].source.shortcuts for name in names):
                 for positive in positives:
@@ -148,6 +226,8 @@ class Challenges:
                 classes=estimate_group_accuracies(classes, sorted(set(classes)), own_right, own_groups),
                 partitions=next(iter(shortcuts.values()), None),
                 shortcuts=shortcuts,
+                metrics=own_scored.metrics(averaging),
+                by=own_scored.breakdown([rows[index] for index in indices], averaging),
             )
 
         return Challenge(
@@ -193,7 +273,7 @@ def _match_labels(name: str, table: Table, labels: Labels, main: Table) -> tuple
     if len(new) == len(keys) and len(main.label_counts) > 1:
         raise PibBenchError(
             f"{name} has the labels {list_names(new)}, and your table has "
-            f"{list_names(main.labels.names.values())}. Label both alike."
+            f"{list_names(main.labels.names.values())}. Match them with {option_name('challenge_label_map')}."
         )
     notes = [*table.notes]
     if new:

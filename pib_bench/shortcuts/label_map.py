@@ -117,7 +117,7 @@ def _match_names(theirs: Sequence[str], labels: Labels) -> dict[int, str]:
 
     Of two that differ in more than case, as `0117` and `117` do, only the closer one stands for a class.
     """
-    matches = {index: labels.match(name) for index, name in enumerate(theirs)}
+    matches = {index: labels.match(name) or _match_list(name, labels) for index, name in enumerate(theirs)}
     found: dict[int, Match] = {index: match for index, match in matches.items() if match}
     spellings: dict[str, dict[str, int]] = {}
     for index, match in found.items():
@@ -130,6 +130,12 @@ def _match_names(theirs: Sequence[str], labels: Labels) -> dict[int, str]:
         if all(match.distance < distance for distance in rivals):
             names[index] = labels.name(match.key)
     return names
+
+
+def _match_list(name: str, labels: Labels) -> Match | None:
+    """Match a prediction that is written as a list of one class, or as a one-hot vector, as labels may be."""
+    key = labels.find(name) if name.startswith(("[", "(", "{")) and not labels.is_exact else None
+    return None if key is None else Match(0, key)
 
 
 def _require_one_reading(theirs: Sequence[str], by_name: Mapping[int, str], labels: Labels) -> None:

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from pib_bench._util.files import read_text, user_path
 from pib_bench._util.keywords import with_defaults
 from pib_bench.config import ClassifierOptions, SeveralShortcutsOptions
+from pib_bench.data.multi_label import label_text
 from pib_bench.data.source import SHORTCUT_OPTIONS, Shortcut, Source, as_list, each_shortcut, table_source
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.shortcuts.check.result import CheckSearch
@@ -31,9 +32,9 @@ def classifier_source(data: object, options: ClassifierOptions, to_mitigate: boo
     each = each_shortcut(with_defaults(SeveralShortcutsOptions, dict(options))).values()
     typed = [Shortcut.of(keywords, options["positive"], number) for number, keywords in enumerate(each, 1)]
     shortcuts = [shortcut for shortcut in typed if shortcut]
-    if as_list(options["positive"]) and not shortcuts:
+    if as_list(options["positive"]) and not shortcuts and to_mitigate:
         raise PibBenchError(
-            f"{option_name('positive')} goes with a named shortcut. Without one, each label is tried."
+            f"{option_name('positive')} goes with a named shortcut. A stored one has its own label."
         )
     if options["shortcuts"] is not None:
         shortcuts += _from_result(options["shortcuts"], as_list(options["pick"]), to_mitigate)
@@ -50,7 +51,9 @@ def classifier_source(data: object, options: ClassifierOptions, to_mitigate: boo
         # This raises if the shortcut's options are incomplete.
         table_source(data, reading | shortcut.keywords)
     source = table_source(data, reading, needs_shortcut=to_mitigate and not shortcuts)
-    return replace(source, shortcuts=tuple(shortcuts))
+    return replace(
+        source, shortcuts=tuple(shortcuts), positive=tuple(map(label_text, as_list(options["positive"])))
+    )
 
 
 def storable(keywords: Mapping[str, Any]) -> dict[str, Any]:

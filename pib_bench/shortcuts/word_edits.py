@@ -7,9 +7,10 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
+from random import Random
 from typing import Self
 
 from pib_bench.data.raw_table import plain_name
@@ -79,6 +80,14 @@ class WordEditor:
         """Return a row's texts with every match of the expression removed from those at `places`."""
         remove = partial(_without, re.compile(self.regex))
         return tuple(_edit(text, remove) if n in self.places else text for n, text in enumerate(texts))
+
+    def removed_other_word(self, texts: Texts, rng: Random) -> Texts | None:
+        """Return a row's texts without a random word that is not the shortcut's, or None if there is none."""
+        words = SPACED_WORD.findall(searchable(self.removed(texts)[self.home]))
+        if not words:
+            return None
+        other = replace(self, regex=rf"(?i)(?<!\w){re.escape(rng.choice(words))}(?!\w)")
+        return other.removed(texts)
 
     def added(self, texts: Texts, form: str) -> Texts:
         """Return a row's texts with `form` added: a word at the start, or a punctuation mark at the end."""

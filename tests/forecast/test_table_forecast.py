@@ -138,10 +138,6 @@ def test_the_forecast_starts_from_a_check_of_the_same_shortcut_and_fine_tunes_no
     assert forecast.anchored
     assert not list(cache.glob("runs/*"))
 
-    doubled, quadrupled = forecast.rows_to_add[:2]
-    assert doubled.rows == checked.partitions["s_only"].rows
-    assert quadrupled.rows == 3 * doubled.rows_now
-    assert quadrupled.error <= doubled.error <= doubled.error_now
     with pytest.raises(PibBenchError, match="did not test this shortcut"):
         forecast_rows(bert, reviews(), anchor=check(**check_options, spurious_regex="king", positive=1))
 
@@ -244,13 +240,11 @@ def test_a_head_that_always_predicts_the_negative_label_has_not_dropped_the_shor
     guessing = forecast_rows(bert, unlearnable_rows())
     assert guessing.own_errors()["s_only"] < 0.1
     assert guessing.rate_needed is None
-    assert not guessing.rows_to_add
     assert "might not learn the task" in described_text(guessing)
     assert "as it is, may be guessing" in described_text(guessing)
 
     learned = forecast_rows(bert, reviews(t_only=0))
     assert learned.rate_needed is not None
-    assert learned.rows_to_add
     assert "guessing" not in described_text(learned)
 
     comparison, *_ = describe_forecast_summary(
@@ -267,7 +261,6 @@ def test_an_accurate_anchor_clears_the_guessing_mark_only_at_the_tables_own_rate
     anchored = forecast_rows(bert, unlearnable_rows(), anchor=anchor)
     expected = [rate.guessing and rate.rate != unanchored.own_rate for rate in unanchored.rates]
     assert [rate.guessing for rate in anchored.rates] == expected
-    assert not anchored.rows_to_add
 
 
 @pytest.mark.parametrize(
@@ -294,7 +287,6 @@ def test_a_checked_classifier_is_guessing_only_if_it_mostly_predicts_one_label(
     assert ("might not learn" in described_text(forecast)) == guessing
     if guessing:
         assert forecast.rate_needed is None
-        assert not forecast.rows_to_add
 
 
 @pytest.mark.parametrize(
@@ -385,12 +377,8 @@ def test_a_text_with_two_labels_is_a_training_row_of_two_partitions():
     assert [TRUTH[row.partition] for row in sweep.own_rate_rows] == expected
 
 
-def test_the_rows_that_you_have_include_those_of_your_test_split(bert):
-    rows = reviews(150, 150, 60, 0)
-    write_csv("test.csv", rows[::3])
-    training_rows = [row for index, row in enumerate(rows) if index % 3]
-    forecast = forecast_rows(bert, training_rows, test_data="test.csv", near_copies="apart")
-    addition = forecast.rows_to_add[0]
-    assert (addition.rows_now, addition.given_test_rows, addition.rows) == (40, 20, 40)
-    addition.error_now = 0.5
-    assert "You have 60 rows" in described_text(forecast)
+def test_a_stored_forecast_keeps_its_rows_to_add(bert):
+    stored = forecast_rows(bert, reviews()).model_dump()
+    assert "rows_to_add" not in stored
+    stored["rows_to_add"] = [{"kind": "s_only", "rows": 40, "error": 0.2}]
+    assert TaskForecast.model_validate(stored).model_dump() == stored

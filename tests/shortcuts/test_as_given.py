@@ -75,9 +75,8 @@ def test_a_large_loss_outweighs_a_chance_gap_on_a_few_rows_among_many_classes():
     for number in range(2000):
         label = number % 100
         has_cue = rng.random() < (0.5 if label == 0 else 0.15)
-        if has_cue and rng.random() < 0.5:
-            guess = 0
-        else:
+        guess = 0
+        if not (has_cue and rng.random() < 0.5):
             guess = label if rng.random() < 0.9 else rng.randrange(100)
         rows.append((nonsense(rng, 8) + " often" * has_cue, f"c{label}", f"c{guess}"))
     options = {"prediction_column": "guess", "spurious_function": has_often, "positive": "c0", "quiet": True}

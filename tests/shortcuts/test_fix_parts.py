@@ -18,20 +18,19 @@ from pib_bench.data.raw_table import Place
 from pib_bench.data.table import Row
 from pib_bench.results.partitions import PARTITIONS, TRUTH
 from pib_bench.shortcuts.fix.folder import free_folder, writing_folder
+from pib_bench.shortcuts.fix.held_out import Held
 from pib_bench.shortcuts.fix.last_layer import fit_change, retrain_last_layer
-from pib_bench.shortcuts.fix.methods import choose
 from pib_bench.shortcuts.fix.model import Reading
 from pib_bench.shortcuts.fix.rows import balanced_pass, balanced_shares, capped, rebalanced
 from pib_bench.shortcuts.fix.schedule import Schedule
-from pib_bench.shortcuts.fix.scoring import Held, Scorer, expected_lowest
-from pib_bench.shortcuts.fix.thresholds import move_thresholds
+from pib_bench.shortcuts.fix.scoring import accuracy_change, harm_reduction
 from pib_bench.shortcuts.word_edits import WordEditor
 
 LINK = Positive(0, frozenset("0"), ShortcutLabels(feature="cue", positive="0", negative="1", classes=["0"]))
 
 
 def held(rows):
-    return Held(rows, [int(p.row.label) for p in rows], [LINK], len(rows))
+    return Held(rows, ["0", "1"], [LINK], len(rows))
 
 
 def placed(sizes, classes=2, group_rows=1):
@@ -114,17 +113,6 @@ def test_the_last_layer_is_not_judged_on_rows_or_groups_that_it_has_seen():
     assert (held_out.argmax(1) == labels).float().mean() < 0.65
 
 
-def test_the_choice_goes_by_the_expected_worst_partition_within_the_bound():
-    rng, counts = np.random.default_rng(0), [(40, 50), (90, 100), (1, 2)]
-    drawn = np.min([rng.beta(hits + 1, rows - hits + 1, 10**5) for hits, rows in counts], axis=0)
-    assert expected_lowest(counts) == pytest.approx(drawn.mean(), abs=3e-3)
-    assert held(placed((9, 9, 0, 0))).score([True] * 18) is None
-    found = {"plain": (0.5, 0.95), "offset": (0.8, 0.89), "balanced": (0.6, 0.9)}
-    assert [choose(found, least) for least in (0.8, 0.9, 0.95)] == ["offset", "balanced", "plain"]
-    assert choose({"plain": (0.5, 1), "offset": (0.5, 1)}, 0) == "plain"
-    assert choose({"plain": (None, 1), "offset": (None, 1)}, 0) == "offset"
-
-
 def test_offsets_are_the_smoothed_shares_and_count_a_doubled_cue_once():
     labels = [0] * 30 + [1] * 10 + [2] * 20
     cue = [False] * 30 + [True] * 5 + [False] * 5 + [True] * 20
@@ -152,29 +140,6 @@ def test_edits_unlink_each_word_from_the_label_and_keep_the_rest():
         edit_shortcut(texts, "absent")
 
 
-@pytest.mark.parametrize("has_bias", [True, False])
-def test_thresholds_move_to_the_middle_but_only_as_far_as_the_bound_allows(has_bias):
-    torch.manual_seed(0)
-    rows = placed((100, 1500, 100, 100))
-    means = {"both": 3, "neither": -3, "s_only": -3, "t_only": -1}
-    scores = torch.tensor([means[p.partition] for p in rows]) + torch.randn(len(rows)) / 2
-    features = torch.stack([scores, torch.full_like(scores, 4)], dim=1)
-    reading, rows = Reading(torch.stack([scores, 0 * scores], dim=1), features), held(rows)
-
-    def moved(least):
-        change = move_thresholds(reading, rows, [[0]], least, has_bias)
-        assert has_bias or not change.bias.any()
-        logits = change.logits(reading)
-        return float((logits - reading.logits)[:, 0].mean()), rows.overall(
-            rows.marks(logits.argmax(1).tolist())
-        )
-
-    # Halfway between -3 and -1, or a little short of it for the sake of the many rows of `neither`.
-    assert moved(0)[0] == pytest.approx(1.9, abs=0.2)
-    best = max(rows.overall(rows.marks((scores + step / 100 <= 0).tolist())) for step in range(300))
-    assert moved(best - 0.002)[1] >= best - 0.002 > moved(0)[1]
-
-
 @pytest.mark.parametrize(
     ("history", "rounds"),
     [
@@ -195,21 +160,21 @@ def test_training_ends_one_falling_round_after_validation_stops_improving(histor
 
 
 def test_changes_are_paired_and_less_sure_with_groups_or_few_rows():
-    def scored(size, mended, group_rows=1):
+    def changes(size, corrected, group_rows=1):
         rows = held(placed((size, size, size, 0), group_rows=group_rows))
-        scorer = Scorer(held([]), rows, {"both": 0.45, "neither": 0.45, "s_only": 0.1})
-        after = [True] * (2 * size + mended) + [False] * (size - mended)
-        found = scorer.method([], after)
-        found.worst_change, found.accuracy_change = scorer.changes([True] * 2 * size + [False] * size, after)
-        return found
+        before = [0] * size + [1] * size + [0] * size
+        after = [0] * size + [1] * (size + corrected) + [0] * (size - corrected)
+        shares = {"both": 0.45, "neither": 0.45, "s_only": 0.1}
+        harms = [harm_reduction(rows, reduce, before, after) for reduce in ("worst-group", "false-positives")]
+        return *harms, accuracy_change(rows, shares, before, after)
 
-    found = scored(400, 200)
-    assert (found.worst, found.worst_change.difference) == ("s_only", 0.5)
-    assert (found.accuracy, found.accuracy_change.difference) == pytest.approx((0.95, 0.05))
+    worst, gap, overall = changes(400, 200)
+    assert (worst.difference, gap.difference, overall.difference) == pytest.approx((0.5, 0.5, 0.05))
     # 1.96 standard errors of a half, among 400 rows and among 100 groups.
-    assert found.worst_change.interval == pytest.approx((0.451, 0.549), abs=0.006)
-    assert scored(400, 200, group_rows=4).worst_change.interval == pytest.approx((0.402, 0.598), abs=0.01)
-    assert scored(2, 2).worst_change.interval[0] < 0
+    assert worst.interval == pytest.approx((0.451, 0.549), abs=0.006)
+    assert gap.interval == pytest.approx((0.451, 0.549), abs=0.008)
+    assert changes(400, 200, group_rows=4)[0].interval == pytest.approx((0.402, 0.598), abs=0.01)
+    assert changes(2, 2)[0].interval[0] < 0
 
 
 OLD = '{"model_type": "old"}'

@@ -9,7 +9,7 @@ from transformers import AutoModelForSequenceClassification, pipeline
 from helpers import reviews
 from pib_bench.models import fast_layers
 from pib_bench.shortcuts.check import classifier
-from pib_bench.shortcuts.check.near_ties import settled_answers
+from pib_bench.shortcuts.check.near_ties import settle_near_ties
 from tiny_models import save_tokenizer, tiny_config
 
 
@@ -18,16 +18,19 @@ def test_the_answers_are_the_exact_ones_however_rough_the_scores(seed, rows, cla
     draws = torch.Generator().manual_seed(seed)
     exact = torch.randn(rows, classes, generator=draws)
     rough = exact + noise * torch.randn(rows, classes, generator=draws)
-    assert settled_answers(rough, exact.__getitem__) == exact.argmax(dim=1).tolist()
+    assert settle_near_ties(rough, exact.__getitem__) == exact.argmax(dim=1).tolist().argmax(dim=1).tolist()
 
 
 def test_clear_rows_are_not_scored_again_and_broken_ones_are():
     exact = torch.tensor([[0.0, 1 + row] for row in range(1000)])
     rough, asked = exact + torch.tensor([0.01, 0]), []
-    assert settled_answers(rough, lambda rows: asked.extend(rows) or exact[rows]) == [1] * 1000
+    assert (
+        settle_near_ties(rough, lambda rows: asked.extend(rows) or exact[rows]).argmax(dim=1).tolist()
+        == [1] * 1000
+    )
     assert len(asked) < 40
     rough[500] = torch.nan
-    assert settled_answers(rough, exact.__getitem__) == [1] * 1000
+    assert settle_near_ties(rough, exact.__getitem__).argmax(dim=1).tolist() == [1] * 1000
 
 
 @pytest.mark.parametrize("architecture", ["bert", "gpt2", "xlnet"])

@@ -13,14 +13,17 @@ from pib_bench.data.source import Source
 from pib_bench.errors import option_name
 from pib_bench.reporting.document import Block, Column, Columns, Line, Table
 from pib_bench.reporting.export import to_csv
+from pib_bench.reporting.shortcuts.metrics import describe_metrics
 from pib_bench.reporting.shortcuts.phrases import (
     COLUMN_CUE_CAVEAT,
     accuracy_phrase,
     capitalize_first,
     challenge_sentences,
     cue_arguments,
+    label_list,
     left_out_sentences,
     row_excerpt,
+    short_feature,
 )
 from pib_bench.results.notes import notes_without_warnings
 from pib_bench.results.partitions import Partition
@@ -32,6 +35,7 @@ from pib_bench.shortcuts.check.result import (
     Check,
     CheckFinding,
     CheckSearch,
+    Intervention,
     PredictedRow,
     WordFlips,
     WrongRow,
@@ -86,6 +90,9 @@ def describe_check(result: Check | CheckSearch, source: Source, fail_under: floa
         fail_under: The minimum accuracy that the user required, if any.
     """
     blocks = _describe_shortcut(result) if isinstance(result, Check) else _describe_search(result, source)
+    if result.metrics:
+        dataset = result.dataset or "The data"
+        blocks += ["", *describe_metrics(dataset, result.metrics, result.by, result.challenge)]
     blocks += ["", *notes_without_warnings(result.notes, result.warnings)]
     if result.failed:
         failed = "; ".join(result.failed)
@@ -179,8 +186,14 @@ def _group_table(check: Check) -> Table:
 def verdict_paragraph(check: Check) -> str:
     """Say whether the classifier relies on the shortcut, what to do about it, and the caveats."""
     sentences = [_conclusion_text(check)]
-    if any(flips.flipped for flips in check.flips.values()):
-        sentences.append("A changed prediction is an error only if the edit leaves the true label unchanged.")
+    if check.shortcut and verdicts.is_confirmed(check):
+        reliance = (
+            f"The classifier relies on {short_feature(check.shortcut.feature)}: adding or removing it "
+            "changes more predictions than a control word does."
+        )
+        sentences.insert(0 if check.verdict == "worse" else 1, reliance)
+    elif check.intervention and check.verdict == "worse":
+        sentences.append("Adding and removing the word did not confirm that the word itself is the cause.")
     sentences.append("If the classifier was trained on these rows, it will do worse on new ones.")
     return " ".join(sentences)
 
@@ -191,24 +204,23 @@ def _conclusion_text(check: Check) -> str:
     descriptions = group_descriptions(check)
     significant_groups = verdicts.groups_with_significant_gap(check)
     relevant_gap = f"{100 * verdicts.smallest_relevant_gap(check):.0f} points"
-    if conclusion == "relies_on_shortcut":
+    if conclusion == "worse_on_counterexamples":
         groups = " and ".join(descriptions[group] for group in significant_groups)
         return (
-            "The classifier does significantly worse where the shortcut misleads (at 95% confidence). That "
-            "suggests that it relies on the shortcut, though such rows may also be harder or mislabelled, so "
-            "read the misclassified ones. If their labels are right, train again with more rows labelled "
+            "The classifier's errors are associated with the shortcut: it does significantly worse where that "
+            "misleads (at 95% confidence). Such rows may also be harder or mislabelled, so read the "
+            f"misclassified ones. If their labels are right, run `fix`, or label more rows that are "
             f"{groups}."
         )
     if conclusion == "harder_rows":
         side = "with" if "s_only" in significant_groups else "without"
         return (
             f"The rows {side} the cue are harder for the classifier under every label, and its errors there "
-            "do not favour one label. So it is not shown to rely on the cue. Read those rows, and train on "
-            "more like them."
+            "do not favour one label. Read those rows, and train on more like them."
         )
-    if conclusion == "no_reliance":
+    if conclusion == "no_harm":
         return (
-            "These rows show no sign that the classifier relies on the shortcut: at 95% confidence, it loses "
+            "These rows show no sign that the shortcut harms the classifier: at 95% confidence, it loses "
             f"less than {relevant_gap} of accuracy on either group of counterexamples."
         )
     if conclusion == "shifts_predictions":
@@ -226,7 +238,7 @@ def _conclusion_text(check: Check) -> str:
     if conclusion == "opposite_gaps":
         return (
             "The classifier does worse on one group of counterexamples, but better on the other. These rows "
-            "are too few to tell whether it relies on the shortcut, or finds some rows harder under every "
+            "are too few to tell whether the shortcut misleads it, or some rows are harder under every "
             "label."
         )
     groups = " and ".join(
@@ -234,7 +246,7 @@ def _conclusion_text(check: Check) -> str:
         for group in verdicts.groups_needing_rows(check)
     )
     return (
-        "These rows are too few to tell whether the classifier relies on the shortcut: no drop in accuracy "
+        "These rows are too few to tell whether the shortcut harms the classifier: no drop in accuracy "
         f"is significant, but one of {relevant_gap} is not ruled out. Check again with more rows labelled "
         f"{groups}."
     )
@@ -254,6 +266,10 @@ def effect_sentences(check: Check) -> list[str]:
     label = _shortcut_labels(check).quoted(True)
     for edit, flips in check.flips.items():
         sentences.append(_flips_sentence(edit, flips, label))
+    if check.intervention:
+        sentences += intervention_sentences(check.intervention, label)
+    if any(flips.flipped for flips in check.flips.values()):
+        sentences.append("A changed prediction is an error only if the edit leaves the true label unchanged.")
     return sentences
 
 
@@ -290,14 +306,38 @@ def _flips_sentence(edit: str, flips: WordFlips, label: str) -> str:
     )
 
 
+def intervention_sentences(intervention: Intervention, label: str) -> list[str]:
+    """Say what removing and adding a word did, beside the same edits with a control word."""
+    sentences = []
+    removed, added = intervention.removed, intervention.added
+    if removed:
+        sentences.append(
+            f"Removing it corrects {removed.changed:,} of {pluralize(removed.rows, 'wrong prediction')}, "
+            f"and removing another word corrects {removed.control_changed:,}."
+        )
+    if added:
+        sentences.append(
+            f"Adding it turns {added.changed:,} of {pluralize(added.rows, 'right prediction')} into {label}, "
+            f"and adding a control word turns {added.control_changed:,}."
+        )
+    return sentences
+
+
 # A search over all cues, or several named shortcuts
 
 
 def _describe_search(search: CheckSearch, source: Source) -> list[Block]:
-    blocks: list[Block] = [" ".join(search_summary(search)), *left_out_sentences(search.left_out)]
+    accuracy = (
+        f"It gets {accuracy_phrase(search.overall, 'row')}. "
+        "If it was trained on these rows, it will do worse on new ones."
+    )
+    blocks: list[Block] = [
+        " ".join([*search_summary(search), accuracy]),
+        *left_out_sentences(search.left_out),
+    ]
     blocks += [*challenge_sentences(search.challenge), ""]
     for number, finding in enumerate(search.findings, start=1):
-        lines = [*finding_summary(finding), *finding_remarks(finding)]
+        lines = [*finding_summary(finding, list(search.classes)), *finding_remarks(finding)]
         for row in finding.examples:
             label, predicted = printable_excerpt(row.label), printable_excerpt(row.predicted)
             lines.append(f"{label!r}, predicted {predicted!r}: {row_excerpt(row)}")
@@ -305,11 +345,16 @@ def _describe_search(search: CheckSearch, source: Source) -> list[Block]:
         if not search.named:
             blocks.append(Line(f"   To test it: {cue_arguments(finding, source)}"))
         blocks.append("")
+    if verdicts.findings_to_mitigate(search):
+        blocks += [
+            "If a cue should not decide the label, run `fix`, or label more rows where it misleads.",
+            "",
+        ]
     return [*blocks, _class_table(search)]
 
 
 def _list_features(findings: Sequence[CheckFinding]) -> str:
-    return "; ".join(finding.feature for finding in findings)
+    return "; ".join(short_feature(finding.feature) for finding in findings)
 
 
 def search_summary(search: CheckSearch) -> list[str]:
@@ -320,24 +365,16 @@ def search_summary(search: CheckSearch) -> list[str]:
         sentences.append(f"Not significant, but worth testing on new rows: {_list_features(tentative)}.")
     if search.more:
         sentences.append(f"There are more cues: raise {option_name('top')} to see them.")
-    sentences.append(
-        f"It gets {accuracy_phrase(search.overall, 'row')}. "
-        "If it was trained on these rows, it will do worse on new ones."
-    )
     return sentences
 
 
 def _search_conclusion(search: CheckSearch) -> list[str]:
-    """Say which cues are associated with errors, which the classifier relies on, and how that was tested."""
+    """Say which cue does the most harm, whether the classifier relies on it, and how that was tested."""
     comparisons = pluralize(search.comparisons, "comparison")
-    correction = f"The significance level is {SIGNIFICANCE_LEVEL:.0%}, corrected for {comparisons}."
-    relied_on = verdicts.findings_relied_on(search)
-    reliance = f"seems to rely on {_list_features(relied_on)}" if relied_on else "is not shown to rely on any"
-    if search.named:
-        shortcuts = pluralize(len(search.findings), "shortcut")
-        return [f"Of the {shortcuts} that you named, the classifier {reliance}.", correction]
-
     significant = verdicts.significant_findings(search)
+    if not significant and search.named:
+        shortcuts = pluralize(len(search.findings), "shortcut")
+        return [f"Of the {shortcuts} that you named, none is significantly associated with the errors."]
     if not significant:
         return [
             f"No cue is significantly associated with the classifier's errors, in {comparisons}.",
@@ -345,38 +382,85 @@ def _search_conclusion(search: CheckSearch) -> list[str]:
             f"{LEAST_ROWS} rows is not tested, and only some sets of words are. If you suspect a shortcut, "
             f"name it with {option_name('spurious_regex')}, which needs fewer rows.",
         ]
-    cues = pluralize(len(significant), "cue")
-    if search.more:
-        cues = f"over {cues}"
-    return [
-        f"The classifier's errors are associated with {cues}, above all {search.findings[0].feature}.",
-        f"It {reliance}.",
-        correction,
-    ]
+    first = significant[0]
+    if first.errors is not None and round(first.harm) < 1:
+        # Only a named shortcut is listed without excess errors.
+        headline = (
+            f"The predictions are associated with {short_feature(first.feature)}, but it adds no errors."
+        )
+    elif verdicts.is_confirmed(first):
+        headline = f"The classifier relies on {short_feature(first.feature)}."
+    else:
+        headline = f"The classifier's errors are associated with {short_feature(first.feature)}."
+    sentences = [headline]
+    if first.errors is not None and round(first.harm) >= 1:
+        errors = pluralize(len(search.wrong), "error")
+        sentences.append(f"About {first.harm:,.0f} of its {errors} are excess errors on rows with that cue.")
+    if len(significant) > 1 or search.more:
+        count = "Further" if search.more else f"{len(significant) - 1:,} more"
+        sentences.append(f"{count} {'cue is' if count == '1 more' else 'cues are'} significant too.")
+    return [*sentences, f"The significance level is {SIGNIFICANCE_LEVEL:.0%}, corrected for {comparisons}."]
 
 
-def finding_summary(finding: CheckFinding) -> list[str]:
-    """State a finding's error rates, and then what they mean."""
+def finding_tag(finding: Check | CheckFinding) -> str:
+    """Sum up in a few words what is known of a cue."""
+    if finding.verdict == "even":
+        return "no large gap"
+    if verdicts.is_confirmed(finding):
+        return "relies on it"
+    if finding.verdict == "hard_rows":
+        return "harder rows"
+    is_significant = isinstance(finding, CheckFinding) and verdicts.is_significant(finding)
+    return "associated" if finding.verdict == "worse" or is_significant else "unclear"
+
+
+def finding_effect(finding: CheckFinding, classes: Sequence[str]) -> str:
+    """State the error rates with and without a finding's cue, among the rows on which it does harm."""
     if not finding.rows:
-        return [f"No row has {finding.feature}, so it is untested."]
-    error_rates = (
-        f"{capitalize_first(finding.feature)}, in {pluralize(finding.rows, 'row')}. The error rate is "
-        f"{_error_rates(finding.with_cue, finding.without_cue)}."
+        return "No row has it, so it is untested."
+    if finding.verdict != "worse":
+        return f"The error rate is {_error_rates(finding.with_cue, finding.without_cue)}."
+    others = [name for name in classes if name not in (finding.labels or [finding.label])]
+    label = label_list(others) if len(others) == 1 else f"other than {_labels_of(finding)}"
+    rates = _error_rates(finding.partitions["s_only"], finding.partitions["neither"])
+    return f"On rows labelled {label}, the error rate is {rates}."
+
+
+def _labels_of(finding: CheckFinding) -> str:
+    return label_list(finding.labels or [finding.label])
+
+
+def finding_summary(finding: CheckFinding, classes: Sequence[str]) -> list[str]:
+    """State a finding's size and error rates, and then what they mean."""
+    title = (
+        f"{capitalize_first(finding.feature)}, in {pluralize(finding.rows, 'row')} ({finding_tag(finding)})."
     )
-    if verdicts.is_significant(finding):
-        error_rates += f" The cue accounts for about {pluralize(round(finding.harm), 'error')}."
-    return [error_rates, _finding_interpretation(finding)]
+    return [f"{title} {finding_effect(finding, classes)}", *finding_details(finding)]
+
+
+def finding_details(finding: CheckFinding) -> list[str]:
+    """Count a finding's excess errors, interpret them, and give the results of any intervention."""
+    if not finding.rows:
+        return []
+    sentences = []
+    # An earlier release counted other errors in `harm`.
+    if finding.errors is not None and verdicts.is_significant(finding):
+        sentences.append(
+            f"Its rows have {pluralize(finding.errors, 'error')}, and about {finding.harm:,.0f} of them are "
+            "in excess of similar rows without it."
+        )
+    sentences.append(_finding_interpretation(finding))
+    if finding.intervention:
+        sentences += intervention_sentences(finding.intervention, _labels_of(finding))
+    return sentences
 
 
 def _finding_interpretation(finding: CheckFinding) -> str:
     if finding.verdict == "worse":
-        label = " or ".join(repr(printable_excerpt(name)) for name in finding.labels or [finding.label])
-        groups = finding.partitions
+        label, groups = _labels_of(finding), finding.partitions
         return (
-            f"It shifts the predictions toward {label}. Among rows with another label, the error rate is "
-            f"{_error_rates(groups['s_only'], groups['neither'])}. Among those labelled {label}, it is "
-            f"{_error_rates(groups['both'], groups['t_only'])}. If the cue should not decide the label, "
-            "train on more rows where it misleads, or run `fix`."
+            f"The predictions there lean toward {label}. On rows with that label, the error rate is "
+            f"{_error_rates(groups['both'], groups['t_only'])}."
         )
     if finding.verdict == "hard_rows":
         return "These rows are harder, and the errors do not favour one label. Train on more like them."

@@ -1,11 +1,13 @@
 """Phrases that the descriptions of `scan`, `check` and `fix` share."""
 
+import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pib_bench._util.formatting import pluralize
 from pib_bench.data.source import Source
 from pib_bench.errors import ON_COMMAND_LINE, option_name
+from pib_bench.results.partitions import TRUTH, Partition
 from pib_bench.results.user_table import PartitionAccuracy
 from pib_bench.shortcuts.check.result import CheckFinding
 from pib_bench.shortcuts.scan.result import ScanCandidate
@@ -16,10 +18,57 @@ from pib_bench.stats.estimates import format_interval
 # Said of a cue that is a value in one of the table's other columns.
 COLUMN_CUE_CAVEAT = "A model does not see this column, but the text may reveal its value."
 
+_WORD_CUE = re.compile(r"the (?:words?|character|letters) ('.*'|\".*\")")
+# A pattern that is just a word or a phrase, perhaps with word boundaries or the flag to ignore case.
+_LITERAL_PATTERN = re.compile(r"the pattern '(?:\(\?i\))?(?:\\b)?([\w ]+?)(?:\\b)?'")
+_COLUMN_CUE = re.compile(r"the column (.+) is (.+)")
+_SHOWN_LABELS = 3
+
 
 def capitalize_first(text: str) -> str:
     """Capitalise a text's first letter. Unlike `str.capitalize`, this leaves the other letters alone."""
     return text[:1].upper() + text[1:]
+
+
+def label_list(labels: Sequence[str]) -> str:
+    """Quote some labels for a sentence, as in `'spam' or 'scam'`."""
+    names = [repr(printable_excerpt(label)) for label in labels[:_SHOWN_LABELS]]
+    if len(labels) > _SHOWN_LABELS:
+        names.append(f"{len(labels) - _SHOWN_LABELS:,} more")
+    return " or ".join(names)
+
+
+def short_feature(feature: str) -> str:
+    """Name a cue for a reader: a pattern that is just a word by that word, and a set of words by its kind."""
+    literal = _LITERAL_PATTERN.fullmatch(feature)
+    if literal:
+        return f"the {'words' if ' ' in literal[1] else 'word'} {literal[1]!r}"
+    return "a set of related words" if feature.startswith(("any of the words", "the topic")) else feature
+
+
+def cue_phrase(feature: str, is_present: bool) -> str:
+    """Say that rows have a cue or lack it, as in `contains 'women'` or `without 'women'`."""
+    feature = short_feature(feature)
+    word, column = _WORD_CUE.fullmatch(feature), _COLUMN_CUE.fullmatch(feature)
+    if word:
+        return f"contains {word[1]}" if is_present else f"without {word[1]}"
+    if column:
+        return f"{column[1]} is {'' if is_present else 'not '}{column[2]}"
+    return f"{'with' if is_present else 'without'} {feature}"
+
+
+def group_name(labels: str, feature: str, has_cue: bool) -> str:
+    """Name the rows of some labels with or without a cue, as in `harmless, contains 'women'`."""
+    return f"{printable_excerpt(labels)}, {cue_phrase(feature, has_cue)}"
+
+
+def partition_name(partition: Partition, feature: str, labels: Sequence[str], classes: Sequence[str]) -> str:
+    """Name a partition like `group_name`, given the labels that the cue predicts and all of the classes."""
+    is_positive, has_cue = TRUTH[partition]
+    names = list(labels) if is_positive else [name for name in classes if name not in labels]
+    if not 0 < len(names) <= _SHOWN_LABELS:
+        names = ["the cue's labels" if is_positive else "any other label"]
+    return group_name(" or ".join(names), feature, has_cue)
 
 
 def row_excerpt(row: TableRow) -> str:

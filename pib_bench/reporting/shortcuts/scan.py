@@ -17,9 +17,9 @@ from pib_bench.reporting.shortcuts.phrases import (
     row_excerpt,
 )
 from pib_bench.results.notes import notes_without_warnings
-from pib_bench.shortcuts.scan.cues import MIN_ROWS
 from pib_bench.shortcuts.scan.ranking import SIGNIFICANCE_LEVEL
 from pib_bench.shortcuts.scan.result import Scan, ScanCandidate
+from pib_bench.shortcuts.scan.sample import MIN_ROWS
 from pib_bench.shortcuts.table_row import printable_excerpt
 
 _SMALLEST_SHOWN_P = 1e-9

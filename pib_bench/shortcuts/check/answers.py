@@ -33,8 +33,6 @@ class Harm(NamedTuple):
 
     Attributes:
         classes: The classes toward which the cue was tested for shifting the predictions.
-        rows: The estimated number of extra errors that the cue accounts for. If `leans` is set, it may
-            include errors on rows that lack the cue.
         log_p_adjusted: The natural log of the smallest of three p-values, after the correction for multiple
             comparisons. They test whether rows with the cue are more often given one of `classes`, given one
             wrongly, or misclassified at all.
@@ -46,7 +44,6 @@ class Harm(NamedTuple):
     """
 
     classes: list[str]
-    rows: float
     log_p_adjusted: float
     leans: bool
     hard: bool
@@ -128,7 +125,7 @@ class Answers:
         return np.isin(self._guesses, [number for number, name in enumerate(self.classes) if name in classes])
 
     def harm(self, has_cue: Mask, classes: list[str], penalty: float) -> Harm:
-        """Test whether a cue shifts predictions toward `classes` or marks harder rows, and count its errors.
+        """Test whether a cue shifts predictions toward `classes` or marks harder rows.
 
         `penalty` is the natural log of the Bonferroni factor by which p-values are multiplied.
         """
@@ -141,14 +138,49 @@ class Answers:
         bar = math.log(SIGNIFICANCE_LEVEL) - penalty
         hard = away.log_p < _ONE_TEST and wrong.log_p < _ONE_TEST and wrongly.rows > 0
         leans = given.log_p < bar or (wrongly.log_p < bar and given.log_p < _ONE_TEST and not hard)
-        # A model that relies on the cue also makes extra errors where the cue is missing.
-        missing = self.test(~has_cue, ~toward & self._wrong).rows if leans else 0
         directed = leans and self._directs_errors(has_cue, classes)
-        return Harm(
-            classes,
-            max(wrong.rows, wrongly.rows + missing),
-            min(0, best.log_p + penalty),
-            leans,
-            hard,
-            directed,
-        )
+        return Harm(classes, min(0, best.log_p + penalty), leans, hard, directed)
+
+    def attribute_errors(self, cues: Sequence[tuple[Mask, list[str]]], ranks: Sequence[int]) -> list[Excess]:
+        """Share the errors among some cues, so that each error counts for at most one of them.
+
+        The cue with the most excess errors takes its rows first. Each further cue is measured on the rows
+        that are left.
+
+        Args:
+            cues: For each cue, a mask of its rows, and the classes toward which it shifts the predictions.
+            ranks: A cue takes its rows after every cue of a lower rank, whatever its errors.
+
+        Returns:
+            Each cue's excess errors, and the log p-value of that excess, without any correction.
+        """
+        is_free = np.ones(len(self._truths), bool)
+        excesses: dict[int, Excess] = {}
+        while len(excesses) < len(cues):
+            waiting = [number for number in range(len(cues)) if number not in excesses]
+            rank = min(ranks[number] for number in waiting)
+            claims = {n: self._excess_errors(*cues[n], is_free) for n in waiting if ranks[n] == rank}
+            number = max(claims, key=lambda number: round(claims[number][0].rows, 6))
+            excesses[number], taken = claims[number]
+            if excesses[number].rows:
+                is_free &= ~taken
+        return [excesses[number] for number in range(len(cues))]
+
+    def _excess_errors(self, has_cue: Mask, classes: list[str], is_free: Mask) -> tuple[Excess, Mask]:
+        """Count the excess errors among a cue's free rows, and return a mask of the rows that they are in.
+
+        A cue that shifts predictions toward a class also prevents errors in that class. So the errors toward
+        `classes` count on their own, unless the excess of all errors is larger.
+        """
+        rows = has_cue & is_free
+        directed = self.test(rows, self._predicts(classes) & self._wrong, [is_free])
+        undirected = self.test(rows, self._wrong, [is_free])
+        log_p = min(directed.log_p, undirected.log_p)
+        if undirected.rows > directed.rows or len(classes) > 1:
+            return Excess(max(directed.rows, undirected.rows), log_p), rows
+        return Excess(directed.rows, log_p), rows & (np.array(self.classes)[self._truths] != classes[0])
+
+
+def is_significant_excess(excess: Excess) -> bool:
+    """Return whether a cue has excess errors of its own, by a test that is not corrected."""
+    return excess.rows >= 1 and excess.log_p < _ONE_TEST

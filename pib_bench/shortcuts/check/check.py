@@ -3,33 +3,54 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from pib_bench.config import CheckOptions
+from pib_bench.data.labels import Labels
 from pib_bench.data.leakage import rows_to_check
 from pib_bench.data.loading import ExtraColumns, load_table, report_progress
 from pib_bench.data.positive_label import Positive
-from pib_bench.data.source import Source
+from pib_bench.data.source import Shortcut, Source, as_list
 from pib_bench.data.table import Table
+from pib_bench.data.values import are_yes_and_no
 from pib_bench.data.vocabulary import Vocabulary
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.notes import TableWarning, log_table_warnings, to_stored_notes
 from pib_bench.results.user_table import PartitionAccuracy
 from pib_bench.shortcuts.challenge import Challenges, read_challenge_sets
 from pib_bench.shortcuts.check.answers import SIGNIFICANCE_LEVEL
 from pib_bench.shortcuts.check.harm import Cues
+from pib_bench.shortcuts.check.intervention import TESTED_FINDINGS, Interventions
 from pib_bench.shortcuts.check.one_shortcut import one_shortcut, positive_for_check, turned_to_errors
-from pib_bench.shortcuts.check.predictions import Predictions, doubts, from_column, from_model, never_given
+from pib_bench.shortcuts.check.predictions import (
+    Predictions,
+    doubts,
+    from_column,
+    from_model,
+    from_scores,
+    never_given,
+    read_scores,
+)
 from pib_bench.shortcuts.check.result import Check, CheckSearch, PredictedRow
-from pib_bench.shortcuts.check.search import drop_copied_answers, judge_each, search
+from pib_bench.shortcuts.check.search import judge_each, search
+from pib_bench.shortcuts.metrics import Averaging, ScoredRows, Scores, choose_averaging, require_by_columns
 from pib_bench.shortcuts.named import storable
 from pib_bench.shortcuts.scan.sample import Sample
-from pib_bench.shortcuts.shared_results import Challenge
+from pib_bench.shortcuts.shared_results import Breakdown, Challenge
 from pib_bench.shortcuts.table_row import in_file_order
+from pib_bench.shortcuts.word_edits import Texts, WordEditor
 from pib_bench.stats.group_accuracy import (
     estimate_accuracy,
     estimate_group_accuracies,
     is_significantly_below,
 )
+
+if TYPE_CHECKING:
+    from pib_bench.shortcuts.check.classifier import TrainedClassifier
+
+_EDITABLE_KINDS = ("word", "phrase", "words", "topic", "negation", "punctuation", "named")
 
 
 class CheckOutcome(NamedTuple):
@@ -58,7 +79,8 @@ def check_classifier(model: object, source: Source, options: CheckOptions) -> Ch
     if len(source.shortcuts) == 1 and options["shortcuts"] is None:
         positive = positive_for_check(table)
 
-    predictions, of_sets = _predict(model, table, challenges, positive, options)
+    classifier = _load_classifier(model, options)
+    predictions, of_sets = _predict(classifier, table, challenges, positive, options)
     rows = _with_predictions(table, predictions)
     truths = [row.label for row in rows]
     if positive:
@@ -68,10 +90,17 @@ def check_classifier(model: object, source: Source, options: CheckOptions) -> Ch
     later_notes += [*never_given(predictions, truths), *doubts(predictions, table, truths)]
     notes += log_table_warnings(dict.fromkeys(later_notes))
 
-    fields = _shared_fields(table, rows, predictions) | to_stored_notes(notes)._asdict()
-    tested = {row.place: one.predicted == one.label for row, one in zip(table.rows, rows, strict=True)}
+    # A column of scores has settled which label is positive already.
+    shortcut_labels = positive.names.classes if positive and options["score_column"] is None else ()
+    averaging = choose_averaging(table, shortcut_labels)
+    fields = _shared_fields(table, rows, predictions, averaging) | to_stored_notes(notes)._asdict()
+    fields["left_out"] = table.left_out_counts | challenges.left_out_counts
     score_challenges = partial(
-        challenges.score, [name for one in of_sets for name in one.names], tested=tested
+        challenges.score,
+        [name for one in of_sets for name in one.names],
+        _joined_scores(of_sets),
+        averaging,
+        tested={row.place: one.predicted == one.label for row, one in zip(table.rows, rows, strict=True)},
     )
     result: Check | CheckSearch
     if positive:
@@ -83,6 +112,12 @@ def check_classifier(model: object, source: Source, options: CheckOptions) -> Ch
         result.failed = _under(result.partitions, result, options["fail_under"])
     else:
         result = _searched(table, rows, score_challenges, options["top"], options["fail_under"], **fields)
+    if classifier:
+
+        def classify(texts: Sequence[Texts]) -> list[str]:
+            return predictions.names_of(classifier.predict(texts, "edited texts").outputs)
+
+        _intervene(result, table, Interventions(classify, table, rows))
 
     every_row = in_file_order(table, rows)
     for challenge_set, one in zip(challenges.sets.values(), of_sets, strict=True):
@@ -92,35 +127,90 @@ def check_classifier(model: object, source: Source, options: CheckOptions) -> Ch
 
 def _load(source: Source, options: CheckOptions) -> tuple[Table, Challenges]:
     """Read the rows to check and the challenge sets, without rows that are related to the training split."""
-    extra = ExtraColumns(options["prediction_column"], options["edit_column"], others=not source.shortcuts)
-    sets = read_challenge_sets(options["challenge_data"], source, extra)
+    extra = ExtraColumns(
+        prediction=options["prediction_column"],
+        edit=options["edit_column"],
+        others=not source.shortcuts,
+        ignored=tuple(as_list(options["ignore_column"])),
+        score=options["score_column"],
+        by=tuple(dict.fromkeys(as_list(options["by"]))),
+    )
+    sets = read_challenge_sets(options, source, extra)
     whole = load_table(source, extra)
     table = rows_to_check(whole)
     table.require_labels(1)
     table.require_single_labels()
+    require_by_columns(extra.by, [table, *sets.values()])
     return table, Challenges.of(sets, whole, has_edits=extra.edit is not None).without_leakage()
 
 
-def _predict(
-    model: object, table: Table, challenges: Challenges, positive: Positive | None, options: CheckOptions
-) -> tuple[Predictions, list[Predictions]]:
-    """Return the predictions for the table and for each challenge set, from the model or from a column."""
-    # A table with one label may be tested for another.
-    labels = challenges.labels.only([*challenges.labels.names, *sorted(positive.keys if positive else ())])
-    if options["prediction_column"] is not None:
-        predictions, *of_sets = (
-            from_column(one, labels, options["label_map"]) for one in (table, *challenges.sets.values())
-        )
-        return predictions, of_sets
+def _load_classifier(model: object, options: CheckOptions) -> "TrainedClassifier | None":
+    if model is None:
+        return None
     # Imported here, since torch takes seconds to load and a column of predictions does without it.
     from pib_bench.shortcuts.check.classifier import TrainedClassifier
 
-    classifier = TrainedClassifier(model, options)
+    return TrainedClassifier(model, options)
+
+
+def _predict(
+    classifier: "TrainedClassifier | None",
+    table: Table,
+    challenges: Challenges,
+    positive: Positive | None,
+    options: CheckOptions,
+) -> tuple[Predictions, list[Predictions]]:
+    """Return the predictions for the table and for each challenge set, from the model or from columns."""
+    # A table with one label may be tested for another.
+    named = positive.names.classes if positive else choose_averaging(table).positive
+    keys = [challenges.labels.find(name) or name for name in named]
+    labels = challenges.labels.only([*challenges.labels.names, *keys])
+    if classifier is None:
+        predictions, *of_sets = (
+            _from_columns(one, table, labels, options) for one in (table, *challenges.sets.values())
+        )
+        return predictions, of_sets
     predictions = from_model(classifier, table, labels, options["label_map"])
     return predictions, [
-        replace(predictions, outputs=classifier.predict([row.texts for row in one.rows], "challenge texts"))
+        predictions.of_rows(classifier.predict([row.texts for row in one.rows], "challenge texts"))
         for one in challenges.sets.values()
     ]
+
+
+def _from_columns(rows: Table, main: Table, labels: Labels, options: CheckOptions) -> Predictions:
+    """Read the predictions for the main table or a challenge set from its predicted labels or its scores."""
+    if options["score_column"] is None:
+        return from_column(rows, labels, options["label_map"])
+    positive = choose_averaging(main).positive
+    if not (main.source.positive or are_yes_and_no(map(main.labels.name, main.label_counts))):
+        raise PibBenchError(f"Name the label that the scores are for, with {option_name('positive')}.")
+    if options["prediction_column"] is None:
+        return from_scores(rows, labels, positive[0], options["threshold"])
+    scores = {positive[0]: read_scores(rows, are_probabilities=False)}
+    return replace(from_column(rows, labels, options["label_map"]), scores=scores)
+
+
+def _joined_scores(parts: Sequence[Predictions]) -> Scores:
+    """Concatenate one classifier's scores for several tables."""
+    names = parts[0].scores if parts else {}
+    return {name: np.concatenate([part.scores[name] for part in parts]) for name in names}
+
+
+def _intervene(result: Check | CheckSearch, table: Table, interventions: Interventions) -> None:
+    """Fill in the interventions: for a named shortcut, or for the leading findings that are words."""
+    texts = [row.texts for row in table.rows]
+    if isinstance(result, Check):
+        editor = WordEditor.for_table(table.source, table.source.shortcuts[0], texts)
+        if editor and result.shortcut:
+            result.intervention = interventions.test(editor, result.shortcut.classes)
+        return
+    tested = 0
+    for finding in result.findings:
+        if finding.kind in _EDITABLE_KINDS and tested < TESTED_FINDINGS:
+            editor = WordEditor.for_table(table.source, Shortcut("", finding.keywords, ()), texts)
+            if editor:
+                finding.intervention = interventions.test(editor, finding.labels)
+                tested += 1
 
 
 def _with_predictions(table: Table, predictions: Predictions) -> list[PredictedRow]:
@@ -130,16 +220,21 @@ def _with_predictions(table: Table, predictions: Predictions) -> list[PredictedR
     ]
 
 
-def _shared_fields(table: Table, rows: Sequence[PredictedRow], predictions: Predictions) -> dict[str, Any]:
-    """Compute the fields that both kinds of result have, such as the label map and the accuracies."""
+def _shared_fields(
+    table: Table, rows: Sequence[PredictedRow], predictions: Predictions, averaging: Averaging
+) -> dict[str, Any]:
+    """Compute the fields that both kinds of result have, such as the label map and the metrics."""
     right, labels = [row.predicted == row.label for row in rows], [row.label for row in rows]
+    scored = ScoredRows.of(labels, [row.predicted for row in rows], table.groups, predictions.scores)
     return {
         "model": predictions.model,
         "revision": predictions.revision,
+        "dataset": table.origin,
         "label_map": dict(zip(predictions.theirs, predictions.mapping.yours, strict=True)),
         "overall": estimate_accuracy(right, table.groups),
+        "metrics": scored.metrics(averaging),
+        "by": scored.breakdown(table.rows, averaging),
         "classes": estimate_group_accuracies(labels, sorted(set(labels)), right, table.groups),
-        "left_out": table.left_out_counts,
         "vocabulary": Vocabulary.of(table.rows),
     }
 
@@ -149,12 +244,20 @@ def _under(
 ) -> list[str]:
     """Name the subsets of rows whose accuracy is significantly below `share`, the option `fail_under`.
 
-    The subsets are `parts`, each challenge set, and each partition of a challenge set. The tests are
-    corrected for their number.
+    The subsets are `parts`, each value of a `by` column, each challenge set, and each such part of a
+    challenge set. The tests are corrected for their number.
     """
-    every = dict(parts)
+
+    def by_value(breakdown: Breakdown, suffix: str = "") -> dict[str, PartitionAccuracy]:
+        return {
+            f"{column} {value!r}{suffix}": metrics
+            for column, values in breakdown.items()
+            for value, metrics in values.items()
+        }
+
+    every = dict(parts) | by_value(result.by)
     for name, found in result.challenge.sets.items() if result.challenge else ():
-        every[name] = found
+        every |= {name: found} | by_value(found.by, f" in {name}")
         for feature, cells in found.shortcuts.items():
             every |= {f"{part} of {feature} in {name}": one for part, one in cells.items()}
     return [
@@ -187,7 +290,11 @@ def _searched(
     else:
         report_progress(len(rows), "Testing the cues of")
         sample = Sample(table)
-        fields["notes"] += drop_copied_answers(sample, rows)
+        fields["notes"] += sample.set_aside_columns([row.label for row in rows], "the label")
+        fields["notes"] += sample.set_aside_columns([row.predicted for row in rows], "the prediction")
+        fields["notes"] += sample.set_aside_columns(
+            [row.predicted == row.label for row in rows], "the errors"
+        )
         findings, comparisons = search(Cues(sample), rows)
     listed = findings if shortcuts else findings[:top]
     result = CheckSearch(

@@ -21,17 +21,25 @@ from pib_bench.models.devices import choose_device, choose_precision
 from pib_bench.models.fast_layers import arithmetic_name, is_faster_in_bfloat16, speed_up_layers
 from pib_bench.models.loading import resolve_model_spec
 from pib_bench.results.entry import LSTM_NAME
-from pib_bench.shortcuts.check.near_ties import settled_answers
+from pib_bench.shortcuts.check.near_ties import settle_near_ties
 from pib_bench.shortcuts.classifier import CHUNK_ROWS, Encoded, SequenceClassifier, Texts
 from pib_bench.training.loop import batches
 
 _log = logging.getLogger(__name__)
+# With more outputs than this, the probabilities would take more memory than the texts.
+_SCORED_LABELS = 30
 
 
-class _Answers(BaseModel):
-    """A cache entry: the index of the predicted output for each row of a chunk."""
+class Classified(BaseModel):
+    """A model's predictions for some rows.
+
+    Attributes:
+        outputs: The index of each row's predicted output.
+        probabilities: Each row's probability of each output. It is empty for a model with over 30 outputs.
+    """
 
     outputs: list[int]
+    probabilities: list[list[float]]
 
 
 class TrainedClassifier(SequenceClassifier):
@@ -57,34 +65,37 @@ class TrainedClassifier(SequenceClassifier):
         speed_up_layers(self.model, self._precision, device)
         _log.info("Classifying in %s.", arithmetic_name(self._precision, device))
 
-    def predict(self, rows: Texts, noun: str = "texts") -> list[int]:
-        """Return the index of the predicted output for each row, which is one text or a pair.
-
-        `noun` is what the progress messages call the rows.
-        """
-        outputs: list[int] = []
+    def predict(self, rows: Texts, noun: str = "texts") -> Classified:
+        """Classify rows of one text or a pair. `noun` is what the progress messages call them."""
+        result = Classified(outputs=[], probabilities=[])
         for chunk in batches(rows, CHUNK_ROWS):
-            _log.info("%s", f"Classifying {noun}: {len(outputs):,} of {len(rows):,} done...")
+            _log.info("%s", f"Classifying {noun}: {len(result.outputs):,} of {len(rows):,} done...")
             try:
-                outputs += self._cached_answers(self.encode(chunk))
+                classified = self._classify_with_cache(self.encode(chunk))
             except (RuntimeError, IndexError, ValueError) as error:
                 raise PibBenchError(f"{self.name} failed on these texts: {summarize_error(error)}") from error
-        return outputs
+            result.outputs += classified.outputs
+            result.probabilities += classified.probabilities
+        return result
 
-    def _cached_answers(self, rows: Sequence[Encoded]) -> list[int]:
-        """Predict one chunk of rows, using a cache whose key is a hash of the model and the tokens."""
-        store = json_store("answers", _Answers)
-        key = digest([self.hash, version("transformers"), rows])
-        answers = store.get(key)
-        if answers is None:
-            answers = _Answers(outputs=self._answers(rows))
+    def _classify_with_cache(self, rows: Sequence[Encoded]) -> Classified:
+        """Classify one chunk of rows, using a cache whose key is a hash of the model and the tokens."""
+        store = json_store("classified", Classified)
+        key = digest([self.hash, version("transformers"), self._precision, rows])
+        classified = store.get(key)
+        if classified is None:
+            logits = self._settled_logits(rows)
+            probabilities = (
+                logits.double().softmax(dim=1).tolist() if len(self.labels) <= _SCORED_LABELS else []
+            )
+            classified = Classified(outputs=logits.argmax(dim=1).tolist(), probabilities=probabilities)
             # A check needs no cache, so one that cannot be written does not stop it.
             with suppress(PibBenchError):
-                store.put(key, answers)
-        return answers.outputs
+                store.put(key, classified)
+        return classified
 
-    def _answers(self, rows: Sequence[Encoded]) -> list[int]:
-        """Predict with padding or bfloat16 if possible, and redo the near-ties in unpadded float32."""
+    def _settled_logits(self, rows: Sequence[Encoded]) -> Tensor:
+        """Compute logits with padding or bfloat16 if possible, and redo the near-ties in unpadded float32."""
 
         def exact_logits(indices: Sequence[int]) -> Tensor:
             logits = self.logits([rows[index] for index in indices])
@@ -95,8 +106,8 @@ class TrainedClassifier(SequenceClassifier):
         if self.padding or self._precision != "float32":
             # A model that fails in bfloat16 may still run as `pipeline` runs it.
             with suppress(RuntimeError):
-                return settled_answers(self.logits(rows, self._precision, pad=True), exact_logits)
-        return exact_logits(range(len(rows))).argmax(dim=1).tolist()
+                return settle_near_ties(self.logits(rows, self._precision, pad=True), exact_logits)
+        return exact_logits(range(len(rows)))
 
     def _require_trained_head(self, given: object) -> None:
         """Raise `PibBenchError` unless the loaded head is the one that was trained, and chooses a class."""

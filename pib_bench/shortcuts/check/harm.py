@@ -5,7 +5,7 @@ cues such as one word, sets of related words, and pools of rare words that each 
 prediction. Cues are then selected greedily, and one is kept only if it is still significant after controlling
 for those before it. Cues in the text and cues in other columns are not controlled for each other. A lead is a
 single cue that is not significant but has an adjusted p-value below `LEAD`, and is reported only if nothing
-else is found.
+else is found. Last, the cues are ranked by the excess errors in their own rows.
 """
 
 import math
@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import norm
 
-from pib_bench.shortcuts.check.answers import SIGNIFICANCE_LEVEL, Answers, Harm
+from pib_bench.shortcuts.check.answers import SIGNIFICANCE_LEVEL, Answers, Harm, is_significant_excess
 from pib_bench.shortcuts.check.word_sets import LEAST_WORDS, MOST_WORDS, Words
 from pib_bench.shortcuts.scan.cues import Candidates, Cue, CueFinder, Rows, as_mask, as_matrix, matrix_chunks
 from pib_bench.shortcuts.scan.sample import Mask, Sample
@@ -65,12 +65,14 @@ class HarmfulCue:
         harm: Its effect on the predictions, and the significance of that.
         similar: Cues that were left out as redundant: phrases that contain this word, and cues in similar
             rows that are not significant after controlling for the findings.
+        errors: The excess errors among its rows that count for no earlier finding.
     """
 
     cue: Cue
     has_cue: Mask
     harm: Harm
     similar: list[Cue] = field(default_factory=list)
+    errors: float = 0
 
 
 class Cues:
@@ -142,7 +144,7 @@ class Harms:
         return _Family(cues, sum(weights) * self._answers.tests / share / weights)
 
     def found(self) -> list[HarmfulCue]:
-        """Return the significant cues, those that account for the most errors first.
+        """Return the significant cues, those with the most excess errors in their rows first.
 
         Redundant cues are left out, and the search stops at `MOST_FINDINGS`. If none is significant, return
         up to three whose adjusted p-value is below `LEAD`.
@@ -172,7 +174,24 @@ class Harms:
                 leads += self._tested(tried, classes, LEAD)
             if len(found) == MOST_FINDINGS:
                 break
-        return sorted(found or leads, key=lambda one: (not one.harm.is_clear, -round(one.harm.rows, 6)))
+        return self._ranked(found) or self._ranked(leads)
+
+    def _ranked(self, cues: list[HarmfulCue]) -> list[HarmfulCue]:
+        """Rank cues by their excess errors, and leave out those that have none of their own.
+
+        A true sign of a label shifts the predictions without causing errors. A cue whose errors all lie in
+        the rows of a more harmful one is listed as similar to that.
+        """
+        excesses = self._answers.attribute_errors(
+            [(one.has_cue, one.harm.classes) for one in cues], [one.cue.kind == "column" for one in cues]
+        )
+        pairs = list(zip(cues, excesses, strict=True))
+        kept = [replace(one, errors=excess.rows) for one, excess in pairs if is_significant_excess(excess)]
+        for one, excess in pairs:
+            like = None if is_significant_excess(excess) else _alike(one.has_cue, kept)
+            if like:
+                like.similar.append(one.cue)
+        return sorted(kept, key=lambda one: (not one.harm.is_clear, -round(one.errors, 6)))
 
     def _tested(self, tried: Tried, classes: list[str], bar: float) -> list[HarmfulCue]:
         """Test a cue on exactly the rows that its regular expression matches, without controlling for others.

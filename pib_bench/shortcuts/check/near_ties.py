@@ -11,8 +11,8 @@ _SAMPLE_ROWS = 16
 _SAFETY_FACTOR = 4
 
 
-def settled_answers(rough: Tensor, exact: Scorer) -> list[int]:
-    """Return each row's predicted class, calling the slow `exact` mainly where rounding could change it.
+def settle_near_ties(rough: Tensor, exact: Scorer) -> Tensor:
+    """Return the logits, from the slow `exact` mainly where rounding could change the predicted class.
 
     The rows with the smallest margin between their top two logits, and an even sample of the others, are
     recomputed first, to estimate the error of `rough`. Then every row whose margin is within four times that
@@ -38,4 +38,4 @@ def settled_answers(rough: Tensor, exact: Scorer) -> list[int]:
         errors = logits[rows] - rough[rows]
         margin_error = (errors.amax(dim=1) - errors.amin(dim=1)).nan_to_num(nan=torch.inf).max()
         is_pending = (margins <= _SAFETY_FACTOR * margin_error) & ~is_exact
-    return logits.argmax(dim=1).tolist()
+    return logits

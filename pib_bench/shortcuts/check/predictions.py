@@ -1,8 +1,10 @@
 """Get each row's predicted label, from a model or a column of the table, and warn of implausible ones."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -18,11 +20,13 @@ from pib_bench.errors import ON_COMMAND_LINE, PibBenchError, option_name
 from pib_bench.results.notes import Note, TableWarning
 from pib_bench.shortcuts.check.result import WordFlips
 from pib_bench.shortcuts.label_map import LabelMap, map_labels, require_known_labels
+from pib_bench.shortcuts.metrics import Scores
 from pib_bench.shortcuts.word_edits import WordEditor
+from pib_bench.stats.classification import Floats
 from pib_bench.stats.proportions import estimate_proportion
 
 if TYPE_CHECKING:
-    from pib_bench.shortcuts.check.classifier import TrainedClassifier
+    from pib_bench.shortcuts.check.classifier import Classified, TrainedClassifier
 
 _SUSPICIOUS_GAIN = 0.2
 _SWAP_ALPHA = 0.001
@@ -39,6 +43,8 @@ class Predictions:
         classes: The table's labels, as the user spells them.
         model: The model's name, or None if the predictions come from a column.
         revision: The model's commit on the Hub, if it has one.
+        scores: Each row's probability of the table's labels, by their names, as far as it is known.
+        is_thresholded: Whether the predictions were made from a column of scores.
         edits: The predictions after the shortcut's word was `added` or `removed`, under those keys.
         notes: Warnings for the user, such as that texts were truncated.
     """
@@ -49,6 +55,8 @@ class Predictions:
     classes: Collection[str]
     model: str | None = None
     revision: str | None = None
+    scores: Scores = field(default_factory=dict)
+    is_thresholded: bool = False
     edits: dict[str, "Edited"] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
 
@@ -59,12 +67,24 @@ class Predictions:
         A label that is not matched to the table keeps the classifier's name, with a suffix if a class of the
         table has that name too.
         """
+        return self.names_of(self.outputs)
+
+    def names_of(self, outputs: Sequence[int]) -> list[str]:
+        """Return the names of some of the classifier's outputs, as `names` has them."""
         yours = self.mapping.yours
         names = [
             label or (f"{theirs} (not yours)" if theirs in self.classes else theirs)
             for label, theirs in zip(yours, self.theirs, strict=True)
         ]
-        return [names[output] for output in self.outputs]
+        return [names[output] for output in outputs]
+
+    def of_rows(self, classified: "Classified") -> "Predictions":
+        """Return a copy with the same model's predictions for other rows."""
+        scores: dict[str, Floats] = {}
+        for name, column in zip(self.mapping.yours, np.transpose(classified.probabilities), strict=False):
+            if name is not None:
+                scores[name] = scores.get(name, 0) + column
+        return replace(self, outputs=classified.outputs, scores=scores)
 
 
 class Edited(NamedTuple):
@@ -121,6 +141,52 @@ def from_column(table: Table, labels: Labels, label_map: Mapping[Any, Any] | Non
     )
 
 
+def read_scores(table: Table, are_probabilities: bool) -> Floats:
+    """Parse the scores that a table's rows hold.
+
+    Raises:
+        PibBenchError: A score is missing or is not a number, or it should be a probability and is not.
+    """
+    scores = []
+    for row in table.rows:
+        score = math.nan
+        with suppress(ValueError):
+            score = float(row.score)
+        if not math.isfinite(score):
+            found = repr(row.score[:40]) if row.score.strip() else "an empty cell"
+            raise PibBenchError(f"{row.place}: a score is a number such as 0.93, not {found}.")
+        if are_probabilities and not 0 <= score <= 1:
+            raise PibBenchError(
+                f"{row.place}: the score {score:g} is not a probability. For logits or percentages, say "
+                f"where the positive label starts with {option_name('threshold')}."
+            )
+        scores.append(score)
+    return np.array(scores)
+
+
+def from_scores(table: Table, labels: Labels, positive: str, threshold: float | None) -> Predictions:
+    """Predict the `positive` label for the rows whose score reaches a threshold, which by default is 0.5.
+
+    Raises:
+        PibBenchError: There are more than two classes, so that a low score does not tell the prediction.
+    """
+    classes = set(labels.names.values())
+    others = sorted(classes - {positive}) or [f"not {positive}"]
+    if len(others) > 1:
+        raise PibBenchError(
+            f"One score cannot choose among {len(others) + 1} labels. Name the column of predicted labels "
+            f"too, with {option_name('prediction_column')}."
+        )
+    scores = read_scores(table, are_probabilities=threshold is None)
+    limit = 0.5 if threshold is None else threshold
+    names = [others[0], positive]
+    note = f"A score of {limit:g} or more counts as a prediction of {positive!r}."
+    # A user who names a threshold has looked at which way the scores point.
+    mapping = LabelMap([*names], is_by_position=False, given=threshold is not None, notes=[note])
+    outputs = (scores >= limit).astype(int).tolist()
+    return Predictions(names, outputs, mapping, classes, scores={positive: scores}, is_thresholded=True)
+
+
 def from_model(
     model: "TrainedClassifier", table: Table, labels: Labels, label_map: Mapping[Any, Any] | None
 ) -> Predictions:
@@ -133,7 +199,8 @@ def from_model(
     if too_long:
         message = f"Cut {pluralize(too_long, 'row')} to the model's limit of {model.max_tokens:,} tokens."
         notes.append(TableWarning(kind="cut", message=message))
-    outputs = model.predict(texts)
+    classified = model.predict(texts)
+    outputs = classified.outputs
 
     # Two outputs that stand for one label are one prediction.
     meanings = [index if name is None else name for index, name in enumerate(mapping.yours)]
@@ -146,11 +213,12 @@ def from_model(
             after = model.predict([toggled[index] for index in indices], f"texts with the word {edit}")
             changes = [
                 (meanings[outputs[index]], meanings[output])
-                for index, output in zip(indices, after, strict=True)
+                for index, output in zip(indices, after.outputs, strict=True)
             ]
             edits[edit] = Edited(editor.word, changes, [table.groups[index] for index in indices])
     classes = set(labels.names.values())
-    return Predictions(model.labels, outputs, mapping, classes, model.name, model.revision, edits, notes)
+    predictions = Predictions(model.labels, [], mapping, classes, model.name, model.revision)
+    return replace(predictions, edits=edits, notes=notes).of_rows(classified)
 
 
 def never_given(predictions: Predictions, truths: Sequence[str]) -> list[TableWarning]:
@@ -221,6 +289,12 @@ def _require_best_order(
     gained, changed = (would_be_right & ~is_right).sum(), (would_be_right != is_right).sum()
     if not predictions.mapping.is_by_position and binom.sf(gained - 1, changed, 0.5) > _SWAP_ALPHA:
         return
+    if predictions.is_thresholded:
+        raise PibBenchError(
+            f"The scores would give {best:.0%} accuracy as those of {predictions.theirs[0]!r}, and give "
+            f"{accuracy:.0%}. Name the label that they are for with {option_name('positive')}. "
+            f"If that is right already, pass {option_name('threshold', 0.5)}."
+        )
     first = min(predictions.theirs)
     same = predictions.mapping.yours[predictions.theirs.index(first)] or ""
     example = f"{first}={same}" if ON_COMMAND_LINE.get() else {first: same}

@@ -14,7 +14,7 @@ from pib_bench.results.notes import TableWarning
 from pib_bench.results.partitions import Partition
 from pib_bench.results.user_table import AccuracyGap, GapVerdict, PartitionAccuracy
 from pib_bench.shortcuts.scan.cues import Kind
-from pib_bench.shortcuts.shared_results import Challenge
+from pib_bench.shortcuts.shared_results import Breakdown, Challenge, Metrics
 from pib_bench.shortcuts.table_row import TableRow
 
 
@@ -36,6 +36,44 @@ class WordFlips(BaseModel):
     interval: tuple[float, float]
     to_label: int
     from_label: int
+
+
+class EditEffect(BaseModel):
+    """How many predictions an edit with a word changed, beside an edit of the same texts with a control word.
+
+    Attributes:
+        rows: The number of texts that were edited.
+        changed: The number whose prediction changed in the way that reliance on the word would predict.
+        control_changed: The number whose prediction changed in that way after the control edit.
+        p: The one-sided p-value of McNemar's exact test for the difference.
+    """
+
+    rows: int
+    changed: int
+    control_changed: int
+    p: float
+
+
+class Intervention(BaseModel):
+    """The result of editing texts to see whether a word itself changes a model's predictions.
+
+    Attributes:
+        word: The word, or the most common of several.
+        control_words: Words that are about as common, and unrelated to the predictions.
+        removed: How many misclassified texts became right without the word. The control removes another word
+            of each text. None if no such text could be edited.
+        added: How many correctly classified texts of other labels got the word's label once it was added.
+            The control adds one of `control_words`. None if there are no such texts.
+        confirmed: Whether the model relies on the word: an edit changed at least 5 points more of the
+            predictions than its control did, with a p-value under 0.005. Whether the model *should* rely on
+            the word is a separate question, since an edit may change the true label too.
+    """
+
+    word: str
+    control_words: list[str]
+    removed: EditEffect | None
+    added: EditEffect | None
+    confirmed: bool
 
 
 class PredictedRow(TableRow):
@@ -73,7 +111,10 @@ class Check(BaseModel):
         label: The label that the shortcut predicts, or the first of several. If you named none, it may
             instead be the label toward which the shortcut shifts the predictions, and `notes` then says so.
         label_map: Your label for each of the classifier's labels, or None if your table has no such class.
+        dataset: The name of the table.
         overall: The accuracy on all rows.
+        metrics: Precision, recall, F1, the confusion matrix and, if there are scores, ROC AUC.
+        by: Those metrics for each value of each column in the option `by`, with the lowest accuracy first.
         shortcut: The shortcut in words, and all the labels that it predicts.
         keywords: The `spurious_*` options that defined the shortcut, except for a Python function.
         classes: The accuracy on the rows of each label.
@@ -94,6 +135,7 @@ class Check(BaseModel):
         failed: The groups and challenge sets whose accuracy is significantly below the option `fail_under`.
         flips: How the predictions change when the shortcut's word is `added` or `removed`, under those keys.
             It is empty unless you gave a model and the shortcut is a word.
+        intervention: Whether such edits change more predictions than edits with a control word do.
         wrong: Every misclassified row, starting with those of the worst group.
         left_out: The number of rows that were not scored, by the reason, such as `with no label`.
         vocabulary: The commonest words of the rows, by which `predict` tells a check of another table.
@@ -106,7 +148,10 @@ class Check(BaseModel):
     revision: str | None
     label: str
     label_map: dict[str, str | None]
+    dataset: str | None = None
     overall: PartitionAccuracy
+    metrics: Metrics | None = None
+    by: Breakdown = {}
     shortcut: ShortcutLabels | None = None
     keywords: dict[str, str | bool] = {}
     classes: dict[str, PartitionAccuracy] = {}
@@ -120,6 +165,7 @@ class Check(BaseModel):
     leans_toward: str | None = None
     failed: list[str] = []
     flips: dict[str, WordFlips]
+    intervention: Intervention | None = None
     wrong: list[WrongRow]
     left_out: dict[str, int] = {}
     vocabulary: Vocabulary | None = None
@@ -140,8 +186,13 @@ class CheckFinding(BaseModel):
         label: The label that you gave, or else the one toward which the cue most shifts the predictions.
         labels: `label`, and any further labels that you gave.
         words: For a set of words or a topic, all of its words. A row has the cue if it has any of them.
-        harm: The estimated number of extra errors that the cue accounts for, compared with other rows of the
-            same classes. If the cue shifts the predictions, it may include errors on rows that lack the cue.
+        harm: The excess errors among the rows that have the cue, compared with other rows of the same
+            classes. It is at most `errors`. Rows that count for another finding are left out, so that no
+            error counts twice.
+        errors: The number of misclassified rows that have the cue. It is None in a result of an earlier
+            release, whose `harm` also counted errors on rows without the cue.
+        intervention: Whether adding or removing the word changes the predictions. It is tested for the first
+            five findings that are words, if you gave a model.
         p_adjusted: The smallest p-value of three one-sided Cochran-Mantel-Haenszel tests, corrected for
             multiple comparisons: that rows with the cue are more often given one of `labels`, given one
             wrongly, or misclassified at all. For words that were chosen by their errors, it is raised to
@@ -166,6 +217,8 @@ class CheckFinding(BaseModel):
     labels: list[str] = []
     words: list[str] = []
     harm: float
+    errors: int | None = None
+    intervention: Intervention | None = None
     p_adjusted: float
     with_cue: PartitionAccuracy
     without_cue: PartitionAccuracy
@@ -184,14 +237,17 @@ class CheckSearch(BaseModel):
         model: The model's name, or None if the predictions came from a column.
         revision: The model's commit on the Hub, if it has one.
         label_map: Your label for each of the classifier's labels, or None if your table has no such class.
+        dataset: The name of the table.
         overall: The accuracy on all rows.
+        metrics: Precision, recall, F1, the confusion matrix and, if there are scores, ROC AUC.
+        by: Those metrics for each value of each column in the option `by`, with the lowest accuracy first.
         classes: The accuracy on the rows of each label.
         challenge: The accuracy on the challenge sets, if you gave any.
         named: Whether the findings are the shortcuts that you named, harmful or not, and not a search's.
         comparisons: The number of statistical tests. For named shortcuts, it is the Bonferroni factor. A
             search uses a weighted Bonferroni correction, which is stricter for rare cues, and this number
             leaves out its tests of pooled rare words.
-        findings: The cues, with the significant ones first, ordered by the errors that they account for. If a
+        findings: The cues, with the significant ones first, ordered by their `harm`. If a
             search finds nothing significant, these are up to three cues that come close.
         more: Whether there are further findings, which the option `top` cut off.
         failed: The subsets of rows, such as a class or a finding's group, whose accuracy is significantly
@@ -207,7 +263,10 @@ class CheckSearch(BaseModel):
     model: str | None
     revision: str | None
     label_map: dict[str, str | None]
+    dataset: str | None = None
     overall: PartitionAccuracy
+    metrics: Metrics | None = None
+    by: Breakdown = {}
     classes: dict[str, PartitionAccuracy]
     challenge: Challenge | None = None
     named: bool = False

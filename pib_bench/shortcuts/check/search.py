@@ -10,7 +10,7 @@ import numpy as np
 from pib_bench._util.hashing import digest
 from pib_bench.data.positive_label import Positive, named_labels
 from pib_bench.data.table import Table, group_numbers
-from pib_bench.errors import PibBenchError, option_name
+from pib_bench.errors import PibBenchError
 from pib_bench.results.partitions import PARTITION_OF, Truth
 from pib_bench.results.user_table import GapVerdict
 from pib_bench.shortcuts.check.answers import SIGNIFICANCE_LEVEL, Answers, Harm
@@ -18,7 +18,7 @@ from pib_bench.shortcuts.check.harm import SET_KINDS, Cues, Harms
 from pib_bench.shortcuts.check.result import CheckFinding, PredictedRow
 from pib_bench.shortcuts.named import storable
 from pib_bench.shortcuts.scan.cues import as_arguments, as_matrix
-from pib_bench.shortcuts.scan.sample import Mask, Sample, reading_options
+from pib_bench.shortcuts.scan.sample import Mask, reading_options
 from pib_bench.stats.group_accuracy import (
     estimate_group_accuracies,
     estimate_partition_accuracies,
@@ -34,18 +34,16 @@ def search(cues: Cues, rows: Sequence[PredictedRow]) -> tuple[list[CheckFinding]
     """Return the cues that are associated with the errors in `rows`, and the number of tests made."""
     sample = cues.sample
     harms = Harms(cues, Answers(rows, sample.groups))
-    findings = [
-        _finding(
+    findings = []
+    for one in harms.found():
+        finding = _finding(
             one.cue.feature, one.cue.keywords(sample), one.has_cue, one.harm, sample.table, rows
-        ).model_copy(
-            update={
-                "kind": one.cue.kind,
-                "words": list(one.cue.parts) if one.cue.kind in SET_KINDS else [],
-                "similar": [cue.feature for cue in one.similar[:_SIMILAR]],
-            }
         )
-        for one in harms.found()
-    ]
+        finding.kind = one.cue.kind
+        finding.harm = one.errors
+        finding.words = list(one.cue.parts) if one.cue.kind in SET_KINDS else []
+        finding.similar = [cue.feature for cue in one.similar[:_SIMILAR]]
+        findings.append(finding)
     return findings, harms.comparisons
 
 
@@ -56,11 +54,12 @@ def judge_each(table: Table, rows: Sequence[PredictedRow]) -> tuple[list[CheckFi
     which it most shifts the predictions.
 
     Returns:
-        A finding for every shortcut, significant ones first and then by the errors that they account for; the
+        A finding for every shortcut, significant ones first and then by their excess errors; the
         number of tests; and each shortcut with the labels that were tested, in the order in which they were
         named.
     """
     answers, findings, positives = Answers(rows, group_numbers(table.rows)), [], []
+    cues = []
     shortcuts = table.source.shortcuts
     named_classes = []
     for shortcut in shortcuts:
@@ -75,31 +74,15 @@ def judge_each(table: Table, rows: Sequence[PredictedRow]) -> tuple[list[CheckFi
         scores = answers.scores(as_matrix([np.flatnonzero(has_cue)], len(rows)))[0]
         harm = answers.harm(has_cue, classes or answers.direction(scores), math.log(comparisons))
         findings.append(_finding(shortcut.name, shortcut.keywords, has_cue, harm, table, rows))
+        cues.append((has_cue, harm.classes))
         positives.append(
             Positive.of(table, [table.labels.find(name) or name for name in harm.classes], number)
         )
+    ranks = [finding.p_adjusted >= SIGNIFICANCE_LEVEL for finding in findings]
+    for finding, excess in zip(findings, answers.attribute_errors(cues, ranks), strict=True):
+        finding.harm = excess.rows
     findings.sort(key=lambda one: (one.p_adjusted >= SIGNIFICANCE_LEVEL, -round(one.harm, 6)))
     return findings, comparisons, positives
-
-
-def drop_copied_answers(sample: Sample, rows: Sequence[PredictedRow]) -> list[str]:
-    """Remove from `sample.others` each column that only encodes the prediction, or whether it is correct.
-
-    Such a column would trivially explain the errors. Return a note for each column that was removed.
-    """
-
-    def settles(cells: Sequence[str | None], answers: Sequence[object]) -> bool:
-        return 1 < len(set(answers)) == len(set(cells)) == len(set(zip(cells, answers, strict=True)))
-
-    both = [row.predicted for row in rows], [row.predicted == row.label for row in rows]
-    copies = [name for name, cells in sample.others.items() if any(settles(cells, one) for one in both)]
-    for name in copies:
-        del sample.others[name]
-    return [
-        f"The column {name[:40]!r} mirrors the predictions or their errors exactly, and is not tried. If it "
-        f"was not made from them, it is the cue: test it with {option_name('spurious_in')}."
-        for name in copies
-    ]
 
 
 def _finding(
@@ -112,8 +95,8 @@ def _finding(
 ) -> CheckFinding:
     """Build a cue's public finding, with its accuracies, verdict and examples.
 
-    `way` holds the `spurious_*` options that define the cue. The finding's kind is `named`, and a search
-    replaces that.
+    `way` holds the `spurious_*` options that define the cue. The caller fills in the finding's `harm`,
+    which depends on the other findings, and a search also replaces its kind.
     """
     groups, cued, classes = table.groups, has_cue.tolist(), harm.classes
     right = [row.predicted == row.label for row in rows]
@@ -135,7 +118,8 @@ def _finding(
         verdict=verdict,
         label=classes[0],
         labels=classes,
-        harm=harm.rows,
+        harm=0,
+        errors=len(wrong),
         p_adjusted=math.exp(harm.log_p_adjusted),
         with_cue=with_cue,
         without_cue=without,
@@ -151,7 +135,7 @@ def _finding(
 def _verdict(harm: Harm, of_partitions: GapVerdict) -> GapVerdict:
     """Combine the test within classes (`harm`) with the verdict from the four partitions' accuracies.
 
-    The verdict is `worse`, meaning that the classifier relies on the cue, only if both show that.
+    The verdict is `worse`, meaning that the cue goes with errors toward its label, only if both show that.
     """
     if not harm.is_clear:
         return "even" if of_partitions == "even" else "unclear"

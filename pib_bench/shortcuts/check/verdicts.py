@@ -14,9 +14,9 @@ from pib_bench.shortcuts.check.result import Check, CheckFinding, CheckSearch
 from pib_bench.stats.group_accuracy import is_significant_gap, negligible_gap
 
 Conclusion = Literal[
-    "relies_on_shortcut",
+    "worse_on_counterexamples",
     "harder_rows",
-    "no_reliance",
+    "no_harm",
     "shifts_predictions",
     "harder_classes",
     "opposite_gaps",
@@ -28,7 +28,7 @@ def conclusion_of(check: Check) -> Conclusion:
     """Refine the verdict on one shortcut, by telling apart the four reasons for which it can be `unclear`.
 
     Returns:
-        `relies_on_shortcut`, `harder_rows` or `no_reliance` for the verdicts `worse`, `hard_rows` and `even`.
+        `worse_on_counterexamples`, `harder_rows` or `no_harm` for `worse`, `hard_rows` and `even`.
         For `unclear`, it is `shifts_predictions` if the shortcut shifts the predictions toward a label in a
         way that the four groups do not show, `harder_classes` if a significant gap may come from pooling
         several classes, `opposite_gaps` if the two gaps have opposite signs, and otherwise `too_few_rows`.
@@ -36,11 +36,11 @@ def conclusion_of(check: Check) -> Conclusion:
     if check.leans_toward:
         return "shifts_predictions"
     if check.verdict == "worse":
-        return "relies_on_shortcut"
+        return "worse_on_counterexamples"
     if check.verdict == "hard_rows":
         return "harder_rows"
     if check.verdict == "even":
-        return "no_reliance"
+        return "no_harm"
     if not groups_with_significant_gap(check):
         return "too_few_rows"
     return "harder_classes" if len(check.classes) > 2 else "opposite_gaps"
@@ -84,6 +84,11 @@ def tentative_findings(search: CheckSearch) -> list[CheckFinding]:
     return [finding for finding in search.findings if not is_significant(finding)]
 
 
-def findings_relied_on(search: CheckSearch) -> list[CheckFinding]:
-    """List the findings whose verdict is that the classifier relies on the cue."""
+def is_confirmed(result: Check | CheckFinding) -> bool:
+    """Return whether an intervention showed that the model relies on the cue."""
+    return result.intervention is not None and result.intervention.confirmed
+
+
+def findings_to_mitigate(search: CheckSearch) -> list[CheckFinding]:
+    """List the findings whose cue goes with errors toward one label, which `fix` can reduce."""
     return [finding for finding in search.findings if finding.verdict == "worse"]

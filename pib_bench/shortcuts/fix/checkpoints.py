@@ -26,6 +26,7 @@ class Checkpoints:
 
     def __init__(self, key: str) -> None:
         self._key, self._since = key, time.monotonic()
+        self._inputs: dict[str, str] = {}
         self._store: Store[State] = Store(
             "fixing",
             ".safetensors",
@@ -34,20 +35,27 @@ class Checkpoints:
             SafetensorError,
         )
 
+    def depends_on(self, method: str, inputs: object) -> None:
+        """Make a method's checkpoint depend on further inputs, which the other methods do not have."""
+        self._inputs[method] = digest(inputs)
+
     def load(self, method: str) -> State | None:
         """Return a method's cached state, or None if there is none, and restart the timer for `keep`."""
         self._since = time.monotonic()
-        return self._store.get(digest([self._key, method]))
+        return self._store.get(self._name(method))
 
     def keep(self, method: str, state: Callable[[], State]) -> None:
         """Cache the result of `state()`, unless the last save or load was under `LEAST_SECONDS` ago."""
         if time.monotonic() - self._since >= LEAST_SECONDS:
             # Training needs no cache, so one that cannot be written does not stop it.
             with suppress(PibBenchError, SafetensorError):
-                self._store.put(digest([self._key, method]), state())
+                self._store.put(self._name(method), state())
             self._since = time.monotonic()
 
     def clear(self, methods: Iterable[str]) -> None:
         """Delete the cached states of some methods."""
         for method in methods:
-            self._store.remove(digest([self._key, method]))
+            self._store.remove(self._name(method))
+
+    def _name(self, method: str) -> str:
+        return digest([self._key, method + self._inputs.get(method, "")])

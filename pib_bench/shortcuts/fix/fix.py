@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -19,6 +19,7 @@ from pib_bench._util.formatting import pluralize
 from pib_bench.config import FixOptions
 from pib_bench.data.positive_label import ShortcutLabels
 from pib_bench.data.source import Source
+from pib_bench.data.values import as_truth
 from pib_bench.errors import PibBenchError, option_name, summarize_error
 from pib_bench.models.devices import choose_device, choose_precision, without_tf32
 from pib_bench.models.fast_layers import arithmetic_name
@@ -28,18 +29,17 @@ from pib_bench.results.notes import Note, TableWarning, log_table_warnings, to_s
 from pib_bench.results.user_table import LabelNames
 from pib_bench.shortcuts.classifier import Texts
 from pib_bench.shortcuts.fix.checkpoints import Checkpoints
-from pib_bench.shortcuts.fix.figures import fix_figures
 from pib_bench.shortcuts.fix.folder import require_same_scores, scratch_folder, writing_folder
 from pib_bench.shortcuts.fix.methods import Methods, Trained
 from pib_bench.shortcuts.fix.model import TrainableClassifier
 from pib_bench.shortcuts.fix.plan import make_plan, methods_for, training_key
-from pib_bench.shortcuts.fix.result import RESULT_FILE, TRAINED, Fix, FixPlan, FixSettings, Method
+from pib_bench.shortcuts.fix.result import RESULT_FILE, TRAINED, Fix, FixPlan, FixSettings, Method, Reduce
 from pib_bench.shortcuts.fix.rows import rebalanced
 from pib_bench.shortcuts.fix.schedule import Schedule
+from pib_bench.shortcuts.fix.summary import FOREIGN_CLASS, Summary
 from pib_bench.shortcuts.fix.table import FixTable, load_fix_table
 from pib_bench.shortcuts.fix.training import BATCH_SIZE
 from pib_bench.shortcuts.fix.unseen import unseen_by
-from pib_bench.shortcuts.fix.verdicts import methods_over_max_loss
 from pib_bench.shortcuts.label_map import require_known_labels
 from pib_bench.training.learner import DivergedError, preserve_random_state
 
@@ -94,14 +94,16 @@ class FixJob:
     def train(self) -> FixOutcome:
         """Train and evaluate the planned methods, and leave the classifier with the chosen one's weights."""
         checkpoints = Checkpoints(training_key(self.classifier, self.table, self.settings))
-        methods = Methods(self.classifier, self.table, self.settings, self.schedule, checkpoints)
-        trained = methods.train(self.plan.methods)
+        methods = Methods(
+            self.classifier, self.table, self.settings, self.schedule, checkpoints, self.plan.methods
+        )
+        trained = methods.train()
         # With early stopping, the number of epochs is known only now.
         epochs = (self.schedule.rounds or 0) * self.schedule.round_passes
         result = Fix(
             model=self.classifier.spec.name,
             revision=self.classifier.revision,
-            classes=list(self.table.names.values()),
+            classes=self.classifier.labels,
             labels=LabelNames(**self.labels.model_dump(include={"positive", "negative"})),
             shortcuts=[link.names for link in self.table.links],
             settings=self.settings.model_copy(update={"passes": epochs}),
@@ -109,10 +111,9 @@ class FixJob:
             methods_asked=self.plan.methods,
             notes=self.plan.notes,
             warnings=self.plan.warnings,
-            **fix_figures(self.table, trained),
+            **Summary(self.table, trained, self.settings.max_loss).fields(),
         )
-        if result.chosen in methods_over_max_loss(result):
-            _warn_of_exceeded_max_loss(result)
+        _warn_of_unproven_bound(result)
         return FixOutcome(result, trained, checkpoints)
 
     def save(self, outcome: FixOutcome, folder: Path, overwrite: bool) -> None:
@@ -138,8 +139,7 @@ class FixJob:
     def prediction_records(self, outcome: FixOutcome) -> list[dict[str, object]]:
         """Return each test row with every method's prediction, in the table's order, as records to export."""
         test, answers = self.table.folds["test"], outcome.trained.answers
-        # The output -1 is a class of the user's model that the table lacks.
-        classes = [*self.table.names.values(), "(not yours)"]
+        classes = [*self.table.names.values(), FOREIGN_CLASS]
         return [
             self.table.own.record_of(test[number])
             | {"prediction": classes[answers[outcome.trained.chosen].test[number]]}
@@ -167,6 +167,8 @@ def prepare_fix(
     device = choose_device(options["device"])
     precision = choose_precision(options["precision"], model_name(model), device)
     table = load_fix_table(source, options, edits="edit" in methods)
+    reduce = cast(Reduce, options["reduce"])
+    _require_clear_positive(table, reduce)
     spec = resolve_model_spec(model, options)
 
     _log.info("Loading %s...", spec.name)
@@ -175,7 +177,7 @@ def prepare_fix(
         if classifier.may_know_rows:
             require_known_labels(spec.name, classifier.original_labels, table.own.table, options["label_map"])
             table = unseen_by(spec.name, table, train_rows, seed)
-        candidates, method_notes = methods_for(table, methods)
+        candidates, method_notes = methods_for(table, methods, reduce, bool(classifier.original_head))
         steps_per_epoch = math.ceil(len(table.folds["train"]) / BATCH_SIZE)
         schedule = Schedule.of(passes, steps_per_epoch, bool(table.folds["validation"]))
         if (options["precision"], precision) == ("auto", "bfloat16") and not classifier.suits_bfloat16():
@@ -192,6 +194,7 @@ def prepare_fix(
             random_init=options["random_init"],
             precision=precision,
             max_loss=options["max_loss"],
+            reduce=reduce,
         )
         if options["output"] and not options["dry_run"]:
             _try_saving(classifier, table, user_path(options["output"]))
@@ -220,12 +223,30 @@ def _sample_by_length(rows: Texts, count: int) -> list[int]:
     return by_length[:: math.ceil(len(rows) / count)]
 
 
-def _warn_of_exceeded_max_loss(result: Fix) -> None:
-    """Log that even the saved method costs more than `max_loss`, and add that warning to the result."""
+def _require_clear_positive(table: FixTable, reduce: Reduce) -> None:
+    """Raise `PibBenchError` if the user names a kind of error, but the inferred positive label means no."""
+    for shortcut, link in zip(table.own.source.shortcuts, table.links, strict=True):
+        if reduce != "worst-group" and not shortcut.labels and as_truth(link.names.positive) is False:
+            raise PibBenchError(
+                f"The shortcut goes with the label {link.names.positive!r}. To reduce one kind of error, "
+                f"say which label is the positive one with {option_name('positive')}."
+            )
+
+
+def _warn_of_unproven_bound(result: Fix) -> None:
+    """Add a warning to the result, and log it, if the saved model may cost more than `max_loss`."""
+    saved, option = result.methods[result.chosen], option_name("max_loss")
+    if (saved.loss_bound or 0) <= result.settings.max_loss:
+        return
     message = (
-        f"On validation rows, every method that you named costs more overall than {option_name('max_loss')} "
-        f"allows. The cheapest was saved. Add plain to {option_name('methods')} to keep to the bound."
+        f"Every method that you named may cost more accuracy than {option} allows, so the cheapest was "
+        f"saved. Add plain to {option_name('methods')} to keep to the bound."
     )
+    if saved.is_allowed:
+        message = (
+            f"The saved model loses no validation row, but those rows are too few to prove {option}: a loss "
+            f"of {100 * (saved.loss_bound or 0):.0f} points is not ruled out."
+        )
     warning = TableWarning(kind="model", message=message)
     log_table_warnings([warning])
     result.notes.append(str(warning))

@@ -1,50 +1,60 @@
-"""Train a classifier with each of `fix`'s methods, and select the best one on the validation split.
+"""Train a classifier with each of `fix`'s methods, and keep the weights of the one that is selected.
 
 - `plain` is ordinary fine-tuning, and `control` is the same model with tuned decision thresholds.
 - `offset` (logit adjustment), `edit` (data augmentation) and `balanced` (group-balanced sampling) each
-fine-tune again from the initial weights, and then have their thresholds tuned too.
+  fine-tune again from the initial weights.
+- `distill` trains the user's classifier, or else `plain`, to give its own logits shifted by group.
 - `last_layer` retrains the last layer of the `plain` model (DFR).
 
-Thresholds are tuned only if the validation split has counterexamples.
+A mitigated model has its thresholds tuned too. If it still loses too much overall accuracy, it is weakened by
+interpolating its weights with those of the unmitigated model (Wortsman et al. 2022, arXiv 2109.01903).
 """
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pib_bench._util.hashing import seeded_random
-from pib_bench.data.folds import PlacedRow
 from pib_bench.shortcuts.fix.baseline import tfidf_answers
 from pib_bench.shortcuts.fix.checkpoints import Checkpoints
-from pib_bench.shortcuts.fix.editing import at_random
+from pib_bench.shortcuts.fix.examples import distillation_examples, epoch_examples
+from pib_bench.shortcuts.fix.flips import EditedCopies
 from pib_bench.shortcuts.fix.last_layer import LayerChange, retrain_last_layer
 from pib_bench.shortcuts.fix.model import Reading, TrainableClassifier
-from pib_bench.shortcuts.fix.offsets import shortcut_offsets
-from pib_bench.shortcuts.fix.result import TRAINED, FixSettings, Method
-from pib_bench.shortcuts.fix.rows import balanced_pass, plain_pass
+from pib_bench.shortcuts.fix.offsets import group_log_odds
+from pib_bench.shortcuts.fix.result import RETRAINED, FixSettings, Method
 from pib_bench.shortcuts.fix.schedule import Schedule
+from pib_bench.shortcuts.fix.scoring import measure_harm
+from pib_bench.shortcuts.fix.selection import Candidate, Judge, is_blind
 from pib_bench.shortcuts.fix.table import FixTable
-from pib_bench.shortcuts.fix.thresholds import move_thresholds
+from pib_bench.shortcuts.fix.thresholds import move_thresholds, shift_by_group
 from pib_bench.shortcuts.fix.training import Example, Training
+from pib_bench.shortcuts.word_edits import Texts
 
 _log = logging.getLogger(__name__)
-# The values of `max_loss` at which the trade-off is reported.
-_BOUNDS = (0, 0.01, 0.02, 0.05, 0.1)
+# The values of `max_loss` at which the trade-off is reported. At 1 there is no bound.
+_BOUNDS = (0, 0.01, 0.02, 0.05, 0.1, 0.2, 1)
+_STRENGTHS = (1, 0.75, 0.5, 0.35, 0.2, 0.1)
+Weights = dict[str, Tensor]
 
 
 class Answers(NamedTuple):
-    """One method's predicted class index for each row of the validation split, test split and challenge sets.
+    """One model's predicted class indices. -1 stands for a class of the user's model that the table lacks.
 
-    The index -1 stands for a class of the user's original model that the table lacks.
+    Attributes:
+        candidate: The model, with its predictions on the validation split.
+        test: Its predictions on the test split.
+        challenge: Its predictions on the challenge sets.
+        flips: For each edited copy of a test row, whether its prediction differs from the original's.
     """
 
-    validation: list[int]
+    candidate: Candidate
     test: list[int]
     challenge: list[int]
+    flips: list[bool]
 
 
 class Trained(NamedTuple):
@@ -53,45 +63,71 @@ class Trained(NamedTuple):
     Attributes:
         answers: Each method's predictions.
         baseline: The predictions of the TF-IDF baseline.
-        chosen: The selected method.
-        test_logits: Its logits on the test split, against which the saved model is verified.
-        trade: For several values of `max_loss`, the test predictions of the model that would have been
-            selected. It is empty if the validation split has no counterexamples.
+        judge: What compared the methods on the validation split.
+        chosen: The method whose model is saved.
+        overruled: The method that the validation split selected, if it did not beat the user's classifier on
+            the test split.
+        test_logits: The saved model's logits on the test split, against which its files are verified.
+        trade: For several values of `max_loss`, the predictions of the model that would have been selected.
+        test_copies: The edited copies of test rows.
     """
 
     answers: dict[Method, Answers]
     baseline: Answers
+    judge: Judge
     chosen: Method
+    overruled: Method | None
     test_logits: Tensor
-    trade: dict[float, list[int]]
+    trade: dict[float, Answers]
+    test_copies: EditedCopies
 
 
-def choose(scores: Mapping[Method, tuple[float | None, float | None]], least_accuracy: float) -> Method:
-    """Select the method with the best worst-group accuracy among those with enough overall accuracy.
+class _HeldOutTexts(NamedTuple):
+    """The texts that every model is run on."""
 
-    If no method has enough, the one that comes closest is selected.
+    validation: list[Texts]
+    validation_copies: list[Texts]
+    test: list[Texts]
+    test_copies: list[Texts]
+    challenge: list[Texts]
 
-    Args:
-        scores: Each method's expected worst-group accuracy and overall accuracy on the validation split. The
-            first is None if that split has no counterexamples, and a mitigation method is then preferred to
-            `plain` and `control` without evidence.
-        least_accuracy: The minimum overall accuracy.
+
+class _Outputs:
+    """The classifier's outputs on the held-out texts. Each is computed on first use."""
+
+    def __init__(self, classifier: TrainableClassifier, texts: _HeldOutTexts) -> None:
+        self._classifier = classifier
+        self._texts = texts
+
+    @cached_property
+    def for_selection(self) -> list[Reading]:
+        """The outputs on the validation rows and on their edited copies."""
+        return list(map(self._classifier.read, self._texts[:2]))
+
+    @cached_property
+    def for_results(self) -> list[Reading]:
+        """The outputs on the test rows, on their edited copies, and on the challenge sets."""
+        return list(map(self._classifier.read, self._texts[2:]))
+
+
+class _Variant(NamedTuple):
+    """A method's model at one strength. The classifier has its weights, apart from `change`.
+
+    Attributes:
+        strength: The strength.
+        outputs: The classifier's outputs.
+        change: Returns any update to the last layer, given a value of `max_loss`.
+        validation_logits: Out-of-fold logits for the validation rows, if that update was fitted on them.
     """
 
-    def worth(method: Method) -> tuple[float, float]:
-        score, accuracy = scores[method]
-        shortfall = 0 if accuracy is None else min(0, accuracy - least_accuracy + 1e-9)
-        return shortfall, method not in ("plain", "control") if score is None else score
-
-    return max(scores, key=worth)
+    strength: float
+    outputs: _Outputs
+    change: Callable[[float], LayerChange | None] = lambda _: None
+    validation_logits: Tensor | None = None
 
 
 class Methods:
-    """Trains and compares the methods.
-
-    Those that fine-tune start from the same weights, and take as many steps on the same split. `control` and
-    `last_layer` adjust the `plain` model on the validation split instead.
-    """
+    """Trains and compares the methods, of which it selects one of the `wanted` ones or the user's model."""
 
     def __init__(
         self,
@@ -100,159 +136,250 @@ class Methods:
         settings: FixSettings,
         schedule: Schedule,
         checkpoints: Checkpoints,
+        wanted: Sequence[Method],
     ) -> None:
-        self._classifier, self._table, self._settings = classifier, table, settings
-        self._validation, test = table.held_out
+        self._classifier = classifier
+        self._table = table
+        self._settings = settings
         self._training = Training(classifier, settings, schedule, checkpoints)
-        self._held_out_texts = [
+        self._wanted = ["original", *wanted]
+        self._validation, self._test = table.held_out
+        self._train_texts = [placed.row.texts for placed in table.folds["train"]]
+
+        editors = table.word_editors
+        selects_by_flips = is_blind(self._validation, settings.reduce)
+        self._validation_copies = EditedCopies.of(
+            table.folds["validation"], editors if selects_by_flips else []
+        )
+        self._test_copies = EditedCopies.of(self._test.rows, editors)
+        self._texts = _HeldOutTexts(
             [placed.row.texts for placed in self._validation.rows],
-            [placed.row.texts for placed in test.rows],
+            self._validation_copies.texts,
+            [placed.row.texts for placed in self._test.rows],
+            self._test_copies.texts,
             [row.texts for row in table.challenges.rows],
-        ]
-        self._answers: dict[Method, Answers] = {}
-        self._readings: dict[Method, list[Reading]] = {}
-        self._plain_accuracy = 0.0
-        self._best: tuple[Method, dict[str, Tensor], LayerChange | None]
+        )
+        # For each value of `max_loss`, the model that each method offers.
+        self._answers: dict[float, dict[Method, Answers]] = {
+            bound: {} for bound in sorted({*_BOUNDS, settings.max_loss})
+        }
+        self._judge: Judge
+        self._best: tuple[Weights, LayerChange | None, Tensor]
 
-    def train(self, wanted: Sequence[Method]) -> Trained:
-        """Train `plain` and the `wanted` methods, and select one of the `wanted` ones.
-
-        The classifier is left with the selected method's weights.
-        """
-        classifier, validation = self._classifier, self._validation
-        if classifier.original_head:
-            self._log_scoring("your model")
-            self._answers["original"] = Answers(*map(classifier.original_predictions, self._held_out_texts))
-        start = classifier.weights() if set(wanted) & set(TRAINED[1:]) else {}
-        plain = self._trained("plain")
-        self._plain_accuracy = validation.overall(validation.marks(_answers(plain[0].logits))) or 0
-        self._add("plain", plain, None, wanted)
-        if list(wanted) != ["plain"]:
-            self._add("control", plain, self._thresholds(plain[0], self._settings.max_loss), wanted)
+    def train(self) -> Trained:
+        """Train `plain` and the wanted methods, and leave the classifier as the model to save."""
+        classifier, wanted = self._classifier, self._wanted
+        start = classifier.weights()
+        original_logits = self._add_original() if classifier.original_head else []
+        plain = self._train("plain")
+        if not original_logits:
+            reference = self._candidate("plain", 1, [reading.logits for reading in plain.for_selection])
+            self._judge = Judge(self._validation, self._settings.reduce, reference)
+        self._add("plain", [_Variant(1, plain)])
+        if wanted[1:] != ["plain"]:
+            self._add("control", [_Variant(1, plain, partial(self._thresholds, plain))])
         if "last_layer" in wanted:
-            self._retrain_last_layer(plain, wanted)
-        for method in TRAINED[1:]:
+            self._add("last_layer", self._last_layer_variants(plain))
+
+        # The user's classifier is no starting point if it lacks an output for some class.
+        if classifier.original_head and not classifier.has_new_outputs:
+            unmitigated, teacher_logits = start, classifier.original_head.in_class_order(original_logits[0])
+        else:
+            unmitigated, teacher_logits = classifier.weights(), plain.for_selection[0].logits
+        for method in RETRAINED:
             if method in wanted:
                 classifier.model.load_state_dict(start)
-                readings = self._trained(method)
-                self._add(method, readings, self._thresholds(readings[0], self._settings.max_loss), wanted)
-        chosen, weights, change = self._best
-        classifier.model.load_state_dict(weights)
-        if change:
-            change.add_to(classifier.last_layer)
-        bounds = sorted({*_BOUNDS, self._settings.max_loss}) if validation.has_counterexamples else []
-        trade = {bound: self._under(bound) for bound in bounds}
+                self._add(method, self._weakened_variants(self._train(method), unmitigated))
+        if "distill" in wanted:
+            classifier.model.load_state_dict(unmitigated)
+            self._add("distill", self._weakened_variants(self._distill(teacher_logits), unmitigated))
+        return self._finish(start, original_logits)
+
+    def _finish(self, start: Weights, original_logits: Sequence[Tensor]) -> Trained:
+        """Give the classifier the weights to save, and collect all predictions."""
+        classifier, max_loss = self._classifier, self._settings.max_loss
+        answers = self._answers[max_loss]
+        chosen, overruled = self._choose(max_loss), None
+        if self._fails_on_test_rows(answers[chosen]):
+            chosen, overruled = "original", chosen
+        if chosen == "original":
+            classifier.model.load_state_dict(start)
+            classifier.restore_original_head()
+            test_logits = original_logits[2]
+        else:
+            weights, change, test_logits = self._best
+            classifier.model.load_state_dict(weights)
+            if change:
+                change.add_to(classifier.last_layer)
+        trade = {}
+        for bound, offers in self._answers.items():
+            if self._validation.rows and any(method in self._wanted for method in offers):
+                selected = offers[self._choose(bound)]
+                trade[bound] = answers["original"] if self._fails_on_test_rows(selected) else selected
         return Trained(
-            self._answers, self._baseline(), chosen, _logits(self._readings[chosen][1], change), trade
+            answers, self._baseline(), self._judge, chosen, overruled, test_logits, trade, self._test_copies
         )
 
-    def _under(self, bound: float) -> list[int]:
-        """Return the test predictions of the model that would be selected if `max_loss` were `bound`."""
-        answers, scores = dict(self._answers), {}
-        for method, readings in self._readings.items():
-            if method not in ("plain", "last_layer"):
-                change = self._thresholds(readings[0], bound)
-                answers[method] = Answers(*(_answers(_logits(reading, change)) for reading in readings))
-            scores[method] = self._score(answers[method])
-        return answers[choose(scores, self._plain_accuracy - bound)].test
+    def _choose(self, max_loss: float) -> Method:
+        """Select among the methods so far, on the validation split."""
+        offers = self._answers[max_loss]
+        candidates = {method: offers[method].candidate for method in offers if method in self._wanted}
+        return self._judge.choose(candidates, max_loss)
 
-    def _score(self, answers: Answers) -> tuple[float | None, float | None]:
-        """Return a method's expected worst-group and overall accuracy on the validation split."""
-        right = self._validation.marks(answers.validation)
-        return self._validation.score(right), self._validation.overall(right)
+    def _fails_on_test_rows(self, answers: Answers) -> bool:
+        """Return whether the test split shows that a model has no less harm than the user's classifier."""
+        original = self._answers[self._settings.max_loss].get("original")
+        if original in (None, answers) or is_blind(self._test, self._settings.reduce):
+            return False
+        assert original
+        before, after = (
+            measure_harm(self._test, self._settings.reduce, one.test) for one in (original, answers)
+        )
+        return (after or 0) >= (before or 0)
 
-    def _log_scoring(self, name: str) -> None:
-        """Log that the named model is about to run on the validation, test and challenge rows."""
-        _log.info("%s", f"Classifying {sum(map(len, self._held_out_texts)):,} held-out rows with {name}...")
+    # Training.
 
-    def _trained(self, method: Method) -> list[Reading]:
-        """Fine-tune with one method, and return the outputs on the validation, test and challenge rows."""
+    def _train(self, method: Method) -> _Outputs:
+        """Fine-tune from the current weights with one method."""
         own = self._validation.own_rows
-        validation = list(map(Example, self._held_out_texts[0][:own], self._validation.outputs[:own]))
+        validation = list(map(Example, self._texts.validation[:own], self._validation.outputs[:own].tolist()))
         # Edited texts are not known beforehand.
-        texts = None if method == "edit" else [placed.row.texts for placed in self._table.folds["train"]]
-        self._training.train(method, self._epoch_examples(method), validation, texts)
-        self._log_scoring(method)
-        return list(map(self._classifier.read, self._held_out_texts))
-
-    def _epoch_examples(self, method: Method) -> Callable[[int], list[Example]]:
-        """Return a function from an epoch's number to this method's training examples for that epoch."""
-        table, seed, rows = self._table, self._settings.seed, self._table.folds["train"]
-        outputs = table.outputs(rows)
-        examples = dict(zip(rows, map(Example, (placed.row.texts for placed in rows), outputs), strict=True))
-        if method == "offset":
-            cues = zip(*(placed.row.cues for placed in rows), strict=True)
-            offsets = torch.from_numpy(shortcut_offsets(outputs, *cues, classes=len(table.names)))
-            examples = {
-                row: examples[row]._replace(offset=offset) for row, offset in zip(rows, offsets, strict=True)
-            }
-        order: Callable[[int], list[PlacedRow]] = partial(plain_pass, rows, seed)
-        if method == "balanced":
-            order = partial(balanced_pass, rows, len(table.names), seed)
-
-        def epoch_examples(epoch: int) -> list[Example]:
-            drawn = [examples[row] for row in order(epoch)]
-            if method != "edit":
-                return drawn
-            edited = at_random(
-                [row.texts for row in drawn], table.editors, seeded_random("fix edit", seed, epoch)
-            )
-            return [row._replace(texts=texts) for row, texts in zip(drawn, edited, strict=True)]
-
-        return epoch_examples
-
-    def _thresholds(self, reading: Reading, max_loss: float) -> LayerChange | None:
-        """Tune the decision thresholds on the validation split. Return None if it has no counterexamples."""
-        if not self._validation.has_counterexamples:
-            return None
-        least, has_bias = self._plain_accuracy - max_loss, self._classifier.last_layer.bias is not None
-        return move_thresholds(reading, self._validation, self._table.sides, least, has_bias)
-
-    def _retrain_last_layer(self, plain: list[Reading], wanted: Sequence[Method]) -> None:
-        """Add the method `last_layer`, starting from the outputs of the ordinarily fine-tuned model."""
-        _log.info("Retraining the last layer...")
-        validation, (link,) = self._validation, self._table.links
-        rows = [placed._replace(partition=link.partition(placed.row)) for placed in validation.rows]
-        has_bias = self._classifier.last_layer.bias is not None
-        change, unseen = retrain_last_layer(
-            rows, plain[0], torch.tensor(validation.outputs), has_bias, self._settings.seed
+        texts = None if method == "edit" else self._train_texts
+        self._training.train(
+            method, epoch_examples(method, self._table, self._settings.seed), validation, texts
         )
-        self._add("last_layer", plain, change, wanted, unseen)
+        return self._outputs(method)
 
-    def _add(
-        self,
-        method: Method,
-        readings: list[Reading],
-        change: LayerChange | None,
-        wanted: Sequence[Method],
-        on_validation: Tensor | None = None,
-    ) -> None:
-        """Record a method's predictions and, if it is the best so far, a copy of the model's weights.
+    def _distill(self, validation_logits: Tensor) -> _Outputs:
+        """Train the current model to give its own logits, shifted by group. It uses no training label."""
+        rows = self._table.folds["train"]
+        cues = [placed.row.cues for placed in rows]
+        log_odds = group_log_odds(self._table.outputs(rows), cues, len(self._table.names))
+        shift = shift_by_group(validation_logits, log_odds, self._judge, self._settings.max_loss)
+        _log.info("%s", f"Scoring {len(rows):,} training rows for distillation...")
+        logits = self._classifier.read(self._train_texts).logits
+        targets = logits + torch.tensor(shift(torch.tensor(cues).T.numpy())).float()
+        examples = distillation_examples(self._train_texts, targets, self._settings.seed)
+        self._training.distill(examples, self._train_texts, key=targets.round(decimals=2).tolist())
+        return self._outputs("distill")
 
-        Args:
-            method: The method.
-            readings: The model's outputs on the validation, test and challenge rows.
-            change: An update to the last layer, which is applied to those outputs.
-            wanted: The methods that may be selected.
-            on_validation: Out-of-fold logits to use for the validation rows instead.
+    def _outputs(self, name: str) -> _Outputs:
+        _log.info("%s", f"Classifying {sum(map(len, self._texts)):,} held-out rows with {name}...")
+        return _Outputs(self._classifier, self._texts)
+
+    # The models that a method offers, from the strongest to the weakest.
+
+    def _weakened_variants(self, outputs: _Outputs, unmitigated: Weights) -> Iterator[_Variant]:
+        """Yield the current model, and then load and yield models ever closer to the unmitigated one."""
+        mitigated = None
+        for strength in _STRENGTHS:
+            if strength < 1:
+                mitigated = mitigated or self._classifier.weights()
+                _log.info("%s", f"That may cost too much accuracy. Trying it at {strength:.0%} strength...")
+                self._classifier.model.load_state_dict(_interpolate(unmitigated, mitigated, strength))
+                outputs = _Outputs(self._classifier, self._texts)
+            if self._judge.is_blind:
+                yield _Variant(strength, outputs)
+            else:
+                yield _Variant(strength, outputs, partial(self._thresholds, outputs))
+
+    def _last_layer_variants(self, plain: _Outputs) -> Iterator[_Variant]:
+        """Retrain the last layer of the ordinarily fine-tuned model, and yield ever smaller parts of that."""
+        _log.info("Retraining the last layer...")
+        reading, (link,) = plain.for_selection[0], self._table.links
+        rows = [placed._replace(partition=link.partition(placed.row)) for placed in self._validation.rows]
+        labels, has_bias = (
+            torch.tensor(self._validation.outputs),
+            self._classifier.last_layer.bias is not None,
+        )
+        change, out_of_fold = retrain_last_layer(rows, reading, labels, has_bias, self._settings.seed)
+        for strength in _STRENGTHS:
+            scaled = LayerChange(strength * change.weight, strength * change.bias)
+            logits = reading.logits.lerp(out_of_fold, strength)
+            yield _Variant(strength, plain, partial(lambda change, _: change, scaled), logits)
+
+    def _thresholds(self, outputs: _Outputs, max_loss: float) -> LayerChange | None:
+        """Tune the decision thresholds. Return None if the validation split shows none of the harm."""
+        reading = outputs.for_selection[0]
+        if self._judge.score(_predictions(reading.logits)) is None:
+            return None
+        return move_thresholds(reading, self._judge, max_loss, self._classifier.last_layer.bias is not None)
+
+    # Recording predictions.
+
+    def _add(self, method: Method, variants: Iterable[_Variant]) -> None:
+        """Record the strongest allowed model of a method, for each value of `max_loss`.
+
+        It stops at the first that the user's value allows, or else takes the last. If that model is the best
+        so far, its weights are kept.
         """
-        first, *rest = (_logits(reading, change) for reading in readings)
-        answers = Answers(*map(_answers, (first if on_validation is None else on_validation, *rest)))
-        self._answers[method] = answers
-        if method in wanted:
-            self._readings[method] = readings
-            scores = {name: self._score(self._answers[name]) for name in self._readings}
-            if choose(scores, self._plain_accuracy - self._settings.max_loss) == method:
-                self._best = method, self._classifier.weights(), change
+        max_loss = self._settings.max_loss
+        for variant in variants:
+            for bound, offers in self._answers.items():
+                if method not in offers:
+                    candidate, change = self._propose(method, variant, bound)
+                    if not self._judge.excess_loss(self._validation.marks(candidate.answers), bound):
+                        offers[method] = self._tested(candidate, variant, change)
+            if method in self._answers[max_loss]:
+                break
+        candidate, change = self._propose(method, variant, max_loss)
+        self._answers[max_loss][method] = self._tested(candidate, variant, change)
+        if method in self._wanted and self._choose(max_loss) == method:
+            self._best = self._classifier.weights(), change, _logits(variant.outputs.for_results[0], change)
+
+    def _propose(
+        self, method: Method, variant: _Variant, bound: float
+    ) -> tuple[Candidate, LayerChange | None]:
+        """Return a variant's candidate under one value of `max_loss`, and its update to the last layer."""
+        change = variant.change(bound)
+        logits = [_logits(reading, change) for reading in variant.outputs.for_selection]
+        if variant.validation_logits is not None:
+            logits[0] = variant.validation_logits
+        return self._candidate(method, variant.strength, logits), change
+
+    def _candidate(self, method: Method, strength: float, logits: Sequence[Tensor]) -> Candidate:
+        answers, edited = map(_predictions, logits)
+        return Candidate(method, strength, answers, self._validation_copies.flips(answers, edited))
+
+    def _tested(self, candidate: Candidate, variant: _Variant, change: LayerChange | None) -> Answers:
+        test, edited, challenge = (_predictions(_logits(one, change)) for one in variant.outputs.for_results)
+        return Answers(candidate, test, challenge, self._test_copies.flips(test, edited))
+
+    def _from_predictions(self, method: Method, predictions: Iterable[list[int]]) -> Answers:
+        """Build a model's answers from its predictions on each kind of held-out texts."""
+        validation, validation_edited, test, test_edited, challenge = predictions
+        candidate = Candidate(
+            method, 1, validation, self._validation_copies.flips(validation, validation_edited)
+        )
+        return Answers(candidate, test, challenge, self._test_copies.flips(test, test_edited))
+
+    def _add_original(self) -> list[Tensor]:
+        """Make the user's classifier the reference and a candidate. Return its held-out logits."""
+        _log.info("%s", f"Classifying {sum(map(len, self._texts)):,} held-out rows with your model...")
+        head = self._classifier.original_head
+        assert head
+        logits = list(map(self._classifier.original_logits, self._texts))
+        answers = self._from_predictions("original", map(head.predictions, logits))
+        self._judge = Judge(self._validation, self._settings.reduce, answers.candidate)
+        for offers in self._answers.values():
+            offers["original"] = answers
+        return logits
 
     def _baseline(self) -> Answers:
-        """Fit the TF-IDF baseline on the training rows, and predict validation, test and challenge rows."""
+        """Fit the TF-IDF baseline on the training rows, and predict the held-out texts."""
         _log.info("Fitting the TF-IDF baseline...")
-        rows = self._table.folds["train"]
-        train_texts = [placed.row.texts for placed in rows]
-        held_out = [texts for split in self._held_out_texts for texts in split]
-        predictions = iter(tfidf_answers(train_texts, self._table.outputs(rows), held_out))
-        return Answers(*([next(predictions) for _ in split] for split in self._held_out_texts))
+        held_out = [texts for kind in self._texts for texts in kind]
+        outputs = self._table.outputs(self._table.folds["train"])
+        predictions = iter(tfidf_answers(self._train_texts, outputs, held_out))
+        return self._from_predictions("plain", ([next(predictions) for _ in kind] for kind in self._texts))
+
+
+def _interpolate(start: Weights, end: Weights, fraction: float) -> Weights:
+    """Return the weights that lie some fraction of the way from one model to another."""
+    return {
+        name: tensor.lerp(end[name], fraction) if tensor.is_floating_point() else tensor
+        for name, tensor in start.items()
+    }
 
 
 def _logits(reading: Reading, change: LayerChange | None) -> Tensor:
@@ -260,6 +387,6 @@ def _logits(reading: Reading, change: LayerChange | None) -> Tensor:
     return change.logits(reading) if change else reading.logits
 
 
-def _answers(logits: Tensor) -> list[int]:
+def _predictions(logits: Tensor) -> list[int]:
     """Return the predicted class index of each row."""
     return logits.argmax(dim=1).tolist()

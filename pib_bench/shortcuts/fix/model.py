@@ -63,6 +63,14 @@ class OriginalHead(NamedTuple):
     layer: nn.Linear
     classes: list[int]
 
+    def predictions(self, logits: Tensor) -> list[int]:
+        """Return the index of the user's class that each row of the layer's logits predicts, or -1."""
+        return [self.classes[output] for output in logits.argmax(dim=1).tolist()]
+
+    def in_class_order(self, logits: Tensor) -> Tensor:
+        """Keep the first output for each of the user's classes, in their order. Each must have one."""
+        return logits[:, [self.classes.index(index) for index in range(max(self.classes) + 1)]]
+
 
 class _FullMask(NamedTuple):
     """A token-by-token attention mask that a model accepts: whether it is causal, and up to which length."""
@@ -108,6 +116,7 @@ class TrainableClassifier(SequenceClassifier):
         self.notes: list[Note] = []
         self._require_base_model()
         path, old_layer = self._find_last_layer()
+        self._last_layer_path = path
         self.may_know_rows = self._has_trained_head(path)
         self.original_labels = self.labels
         self.original_head = None
@@ -137,20 +146,27 @@ class TrainableClassifier(SequenceClassifier):
         return Reading(logits, features)
 
     @torch.no_grad()
-    def original_predictions(self, rows: Texts) -> list[int]:
-        """Return the class index that the user's own model predicts for each row, as in `check`.
-
-        Call it before training. A class that the table lacks gives -1.
-        """
+    def original_logits(self, rows: Texts) -> Tensor:
+        """Return the logits of the user's own model, as in `check`. Call it before training."""
         assert self.original_head
-        layer, classes = self.original_head
         reloaded_tokenizer = self.tokenizer
         self.tokenizer = self._loaded_tokenizer
         try:
             features = self.read(rows).features
         finally:
             self.tokenizer = reloaded_tokenizer
-        return [classes[output] for output in layer(features).argmax(dim=1).tolist()]
+        logits: Tensor = self.original_head.layer(features)
+        return logits
+
+    def restore_original_head(self) -> None:
+        """Put the user's own last layer back. Its outputs get the table's names, if those tell them apart."""
+        assert self.original_head
+        layer, classes = self.original_head
+        pairs = zip(classes, self.original_labels, strict=True)
+        names = [theirs if index < 0 else self.labels[index] for index, theirs in pairs]
+        self.last_layer = layer.to(self.device)
+        self.model.set_submodule(self._last_layer_path, self.last_layer)
+        self._name_outputs(names if len(set(names)) == len(names) else self.original_labels)
 
     def training_micro_batches(
         self, rows: Texts, precision: Precision
@@ -277,14 +293,20 @@ class TrainableClassifier(SequenceClassifier):
                 new_tensor[index] = old_tensor[old_classes.index(index)]
         self.model.set_submodule(path, new)
 
+        self._name_outputs(classes)
         config = self.model.config
-        config.id2label = dict(enumerate(classes))
-        config.label2id = {name: index for index, name in enumerate(classes)}
-        self.model.num_labels = len(classes)
-        if config.problem_type:
+        if config.problem_type not in (None, "single_label_classification"):
             # Training uses a softmax, which `pipeline` would not apply for another problem type.
+            self.notes.append(
+                f"The saved model gives one label for each text, in place of {config.problem_type}."
+            )
             config.problem_type = "single_label_classification"
         return new
+
+    def _name_outputs(self, names: list[str]) -> None:
+        self.model.config.id2label = dict(enumerate(names))
+        self.model.config.label2id = {name: index for index, name in enumerate(names)}
+        self.model.num_labels = len(names)
 
     # The tokenizer.
 

@@ -11,7 +11,15 @@ from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.notes import Note, StoredNotes, TableWarning
 from pib_bench.results.partitions import PARTITIONS
 from pib_bench.shortcuts.fix.model import TrainableClassifier
-from pib_bench.shortcuts.fix.result import DEFAULT_METHODS, METHODS, TRAINED, FixPlan, FixSettings, Method
+from pib_bench.shortcuts.fix.result import (
+    DEFAULT_METHODS,
+    METHODS,
+    TRAINED,
+    FixPlan,
+    FixSettings,
+    Method,
+    Reduce,
+)
 from pib_bench.shortcuts.fix.schedule import Schedule
 from pib_bench.shortcuts.fix.table import FixTable
 from pib_bench.shortcuts.fix.training import seconds_per_row
@@ -35,20 +43,28 @@ def asked_methods(given: str | Sequence[str] | None, shortcuts: int) -> list[Met
             f"Unknown method {unknown[0][:40]!r}. Use {', '.join(METHODS[:-1])} or {METHODS[-1]}."
         )
     if shortcuts > 1 and (single := [name for name in names if name in ("balanced", "last_layer")]):
-        raise PibBenchError(f"The method {single[0]} takes one shortcut. With several, use offset or edit.")
+        raise PibBenchError(
+            f"The method {single[0]} takes one shortcut. With several, use offset, distill or edit."
+        )
     return cast(list[Method], list(dict.fromkeys(names)))
 
 
-def methods_for(table: FixTable, asked: list[Method]) -> tuple[list[Method], list[Note]]:
+def methods_for(
+    table: FixTable, asked: list[Method], reduce: Reduce, has_own_model: bool
+) -> tuple[list[Method], list[Note]]:
     """Return the methods to select among, and a warning if mitigation is skipped.
 
-    They are those that the user `asked` for, or else the defaults. If the user asked for none, and each
-    shortcut's association with its labels is weak or not significant, only `plain` is trained.
+    They are those that the user `asked` for, or else the defaults. Distillation is among those if it is the
+    likeliest to help: for the user's own classifier, or to close a gap in one kind of error. Without such a
+    classifier, nothing is mitigated by default if the training rows do not teach any of the shortcuts.
     """
     if "last_layer" in asked and not table.held_out[0].has_counterexamples:
         raise PibBenchError("The method last_layer needs validation rows that go against the shortcut.")
-    if asked or not all(link.is_weak for link in table.links):
-        return asked or list(DEFAULT_METHODS), []
+    if asked:
+        return asked, []
+    if has_own_model or not all(link.is_weak for link in table.links):
+        distills = has_own_model or reduce != "worst-group"
+        return [*DEFAULT_METHODS, "distill"] if distills else list(DEFAULT_METHODS), []
     message = (
         "The shortcut goes with no label in the training rows, so they cannot teach it, and no mitigation "
         f"is tried. To try one all the same, name it with {option_name('methods')}."
@@ -68,11 +84,16 @@ def make_plan(
     folds, trained = table.folds, [method for method in TRAINED if method in ("plain", *wanted)]
     speed = seconds_per_row(classifier, settings, [placed.row.texts for placed in folds["train"]])
     held = len(folds["validation"]) + len(folds["test"]) + len(table.challenges.rows)
-    a_round = len(trained) * schedule.round_passes * len(folds["train"]) + _SCORING_COST * len(
+    train_rows, fine_tunings = len(folds["train"]), len(set(trained) - {"distill"})
+    rows_per_round = fine_tunings * schedule.round_passes * train_rows + _SCORING_COST * len(
         folds["validation"]
     )
+    other_rows = _SCORING_COST * held * (len(trained) + 1)
+    if "distill" in trained:
+        epochs = Schedule.for_distillation(settings.passes or None, schedule.pass_steps).falling
+        other_rows += (epochs + _SCORING_COST) * train_rows
     low, high = (
-        doubt * speed * ((schedule.rounds or rounds) * a_round + _SCORING_COST * held * (len(trained) + 1))
+        doubt * speed * ((schedule.rounds or rounds) * rows_per_round + other_rows)
         for rounds, doubt in zip(_LIKELY_ROUNDS, _SPEED_DOUBT, strict=True)
     )
     sizes = {fold: Counter(row.partition for row in rows) for fold, rows in folds.items()}
@@ -96,5 +117,5 @@ def training_key(classifier: TrainableClassifier, table: FixTable, settings: Fix
     ]
     shortcuts = table.own.source.shortcuts
     edits = [(shortcut.keywords.get("spurious_regex"), shortcut.column) for shortcut in shortcuts]
-    how = settings.model_dump(exclude={"max_loss"}), classifier.device.type, version("transformers")
+    how = settings.model_dump(exclude={"max_loss", "reduce"}), classifier.device.type, version("transformers")
     return digest([_METHOD_VERSION, classifier.hash, list(table.names), rows, edits, how])

@@ -10,6 +10,7 @@ _MOST_WARM_UP = 100
 _LOSS_GAIN, _LEAST_GAIN = 0.03, 0.002
 _SLOW_START = 4
 _WITHOUT_VALIDATION = 2
+_DISTILLATION_STEPS = 150
 
 
 @dataclass
@@ -52,6 +53,11 @@ class Schedule:
         each = math.ceil(_LEAST_STEPS / pass_steps)
         warm_up = min(_MOST_WARM_UP, each * pass_steps // 4)
         return cls(pass_steps, each, warm_up, None if validated else _WITHOUT_VALIDATION, 1)
+
+    @classmethod
+    def for_distillation(cls, passes: int | None, pass_steps: int) -> "Schedule":
+        """Build the schedule for distillation: `passes` epochs, or else 2, or more for few rows."""
+        return cls.of(passes or max(2, math.ceil(_DISTILLATION_STEPS / pass_steps)), pass_steps, False)
 
     @property
     def rounds(self) -> int | None:

@@ -23,7 +23,7 @@ from pib_bench.data.positive_label import (
     require_one_word_for_yes_and_no,
 )
 from pib_bench.data.raw_table import Place
-from pib_bench.data.source import Shortcut, Source
+from pib_bench.data.source import Shortcut, Source, as_list
 from pib_bench.data.table import Row, Table
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.notes import log_table_warnings
@@ -31,8 +31,9 @@ from pib_bench.results.partitions import PARTITIONS, SPLIT_NAMES, Partition, Spl
 from pib_bench.results.user_table import COUNTERPARTS
 from pib_bench.shortcuts.challenge import Challenges, read_challenge_sets
 from pib_bench.shortcuts.fix.editing import turned_round
+from pib_bench.shortcuts.fix.held_out import Held
 from pib_bench.shortcuts.fix.rows import capped
-from pib_bench.shortcuts.fix.scoring import Held
+from pib_bench.shortcuts.metrics import require_by_columns
 from pib_bench.shortcuts.word_edits import WordEditor
 
 Folds = dict[SplitName, list[PlacedRow]]
@@ -77,8 +78,8 @@ class FixTable:
         own, test = self.folds["validation"], self.folds["test"]
         validation = [*own, *turned_round(own, self.editors)]
         return (
-            Held(validation, self.outputs(validation), self.links, len(own)),
-            Held(test, self.outputs(test), self.links, len(test)),
+            Held(validation, list(self.names), self.links, len(own)),
+            Held(test, list(self.names), self.links, len(test)),
         )
 
     def outputs(self, rows: Sequence[PlacedRow]) -> list[int]:
@@ -86,10 +87,12 @@ class FixTable:
         numbers = {label: number for number, label in enumerate(self.names)}
         return [numbers[placed.row.label] for placed in rows]
 
-    @property
-    def sides(self) -> list[list[int]]:
-        """For each shortcut, the indices of the classes that it predicts."""
-        return [[n for n, label in enumerate(self.names) if label in link.keys] for link in self.links]
+    @cached_property
+    def word_editors(self) -> list[WordEditor]:
+        """An editor for each shortcut that is a word, with which flipped predictions are counted."""
+        source, texts = self.own.source, [placed.row.texts for placed in self.folds["train"]]
+        editors = (WordEditor.for_table(source, shortcut, texts) for shortcut in source.shortcuts)
+        return [editor for editor in editors if editor]
 
 
 def load_fix_table(source: Source, options: FixOptions, edits: bool) -> FixTable:
@@ -104,9 +107,10 @@ def load_fix_table(source: Source, options: FixOptions, edits: bool) -> FixTable
         raise PibBenchError(
             f"Mitigate at most {_MOST_SHORTCUTS} shortcuts at once, not {len(source.shortcuts)}."
         )
-    extra = ExtraColumns(edit=options["edit_column"])
-    sets = read_challenge_sets(options["challenge_data"], source, extra)
+    extra = ExtraColumns(edit=options["edit_column"], by=tuple(dict.fromkeys(as_list(options["by"]))))
+    sets = read_challenge_sets(options, source, extra)
     whole = load_table(source, extra)
+    require_by_columns(extra.by, [whole, *sets.values()])
     challenges = Challenges.of(sets, whole, has_edits=extra.edit is not None)
     table = rows_to_train(whole)
     table = without_training_rows(table, challenges.related_places, challenges.related_to("challenge"))

@@ -40,6 +40,8 @@ _CLIP_NORM = 1.0
 # Progress is logged, and the loss is read from the device, once in this many steps.
 _REPORTED_STEPS = 200
 _TIMED_BATCHES = 3
+# Distillation adjusts a model that is already trained, so it takes a lower learning rate.
+_DISTILLATION_RATE = 0.6
 
 
 class Example(NamedTuple):
@@ -49,11 +51,17 @@ class Example(NamedTuple):
         texts: Its text, or the two texts of a pair.
         label: Its class index.
         offset: For logit adjustment, a vector that is added to its logits before the loss.
+        target: For distillation, the logits to match. The label is then not used.
     """
 
     texts: tuple[str, ...]
     label: int
     offset: Tensor | None = None
+    target: Tensor | None = None
+
+
+# Returns the examples of the epoch with a given number.
+EpochExamples = Callable[[int], Sequence[Example]]
 
 
 class Training:
@@ -77,7 +85,7 @@ class Training:
     def train(
         self,
         method: str,
-        epoch_examples: Callable[[int], Sequence[Example]],
+        epoch_examples: EpochExamples,
         validation: Sequence[Example],
         texts: Texts | None,
     ) -> None:
@@ -85,7 +93,7 @@ class Training:
 
         Args:
             method: The method's name, for the log and the checkpoint's key.
-            epoch_examples: Returns the examples of the epoch with a given number.
+            epoch_examples: The examples of each epoch.
             validation: The examples for early stopping.
             texts: All the training texts if they are known in advance, so that unused embeddings can be
                 skipped.
@@ -113,17 +121,30 @@ class Training:
                     self._validate(validation)
                 self._checkpoints.keep(method, partial(stepper.state, rounds_done != schedule.rounds))
 
+    def distill(self, epoch_examples: EpochExamples, texts: Texts, key: object) -> None:
+        """Train from the classifier's current weights to match the examples' target logits, without dropout.
+
+        `key` identifies those targets, so that a checkpoint is not resumed for others.
+        """
+        learning_rate = _DISTILLATION_RATE * self._settings.learning_rate
+        settings = self._settings.model_copy(update={"learning_rate": learning_rate})
+        schedule = Schedule.for_distillation(self._settings.passes or None, self._schedule.pass_steps)
+        self._checkpoints.depends_on("distill", key)
+        Training(self._classifier, settings, schedule, self._checkpoints).train(
+            "distill", epoch_examples, [], texts
+        )
+
     def _train_epoch(self, method: str, epoch: int, stepper: "_HeadStepper", rows: Sequence[Example]) -> None:
         """Train for one epoch and log its progress. Raise `DivergedError` if the loss is not finite."""
         schedule = self._schedule
         epoch_name = f"epoch {epoch + 1}"
         if schedule.rounds:
             epoch_name += f" of {schedule.rounds * schedule.round_passes}"
-        steps = batches(rows, self._settings.batch_size)
+        steps, dropout = batches(rows, self._settings.batch_size), rows[0].target is None
         for start in range(0, len(steps), _REPORTED_STEPS):
             if epoch % schedule.round_passes == 0:
                 _log.info("%s", f"Training {method}: {epoch_name}, step {start + 1:,} of {len(steps):,}...")
-            losses = [stepper.step(batch, dropout=True) for batch in steps[start : start + _REPORTED_STEPS]]
+            losses = [stepper.step(batch, dropout) for batch in steps[start : start + _REPORTED_STEPS]]
             require_finite(torch.stack(losses))
 
     def _validate(self, rows: Sequence[Example]) -> None:
@@ -198,6 +219,15 @@ class _HeadStepper(Stepper[Example]):
         if self._round_schedule.steady is None:
             self._round_schedule.steady = None if steady < 0 else steady
             self._round_schedule.history = list(map(tuple, state["history"].tolist()))
+
+    def _loss(self, batch: Sequence[Example], forward_pass: MicroBatchForward, reduction: str) -> Tensor:
+        """Return the cross-entropy or, in distillation, the squared error of the centred logits."""
+        rows, compute_logits = forward_pass
+        targets = [target for target in (batch[row].target for row in rows) if target is not None]
+        if not targets:
+            return super()._loss(batch, forward_pass, reduction)
+        errors = compute_logits() - to_device(torch.stack(targets), self._device)
+        return (errors - errors.mean(dim=1, keepdim=True)).square().sum()
 
     def _forward_passes(self, batch: Sequence[Example]) -> Iterator[MicroBatchForward]:
         """Split a batch into micro-batches, and yield each one's indices and a function for its logits."""

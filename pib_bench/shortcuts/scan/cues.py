@@ -19,7 +19,7 @@ from pib_bench._util.chunks import chunk_slices
 from pib_bench.data.shortcut import overlaps
 from pib_bench.data.tokens import Tokens
 from pib_bench.data.words import RUN, SPACED_WORD, TOKEN, marks_in, non_ascii_characters, whole_words
-from pib_bench.shortcuts.scan.sample import Mask, Sample
+from pib_bench.shortcuts.scan.sample import MIN_ROWS, Mask, Sample
 
 # Only `check` uses the last three kinds.
 Kind = Literal[
@@ -37,7 +37,6 @@ Kind = Literal[
     "named",
 ]
 Rows = NDArray[np.integer]
-MIN_ROWS = 5
 _NEGATION = r"(?i)\b(no|not|never|none|nothing|nobody|neither|nor|cannot)\b|n't\b"
 _LONGEST_VALUE = 100
 _LENGTH_STEPS = 40

@@ -1,18 +1,23 @@
 """The rows of a table in the form that is searched for cues: a list of normalised copies for each column."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pib_bench.data.labels import list_names
 from pib_bench.data.multi_label import label_text
 from pib_bench.data.raw_table import SKIPPED_VALUE
 from pib_bench.data.source import Source, as_list
 from pib_bench.data.table import Table, group_numbers
 from pib_bench.data.values import searchable
+from pib_bench.errors import option_name
 
 Mask = NDArray[np.bool_]
+# A cue in fewer rows than this is not tested.
+MIN_ROWS = 5
 
 
 def reading_options(source: Source) -> dict[str, str | bool | list[str]]:
@@ -53,6 +58,26 @@ class Sample:
                 self.others[name] = [None if cell == SKIPPED_VALUE else searchable(cell) for cell in cells]
         self.groups = group_numbers(self.rows)
 
+    def set_aside_columns(self, values: Sequence[object], name: str) -> list[str]:
+        """Remove from `others` each column that merely restates some values, such as the rows' labels.
+
+        Args:
+            values: A value for each row.
+            name: What messages call those values.
+
+        Returns:
+            A note if any column was removed.
+        """
+        columns = [column for column, cells in self.others.items() if _restates(cells, values)]
+        for column in columns:
+            del self.others[column]
+        if not columns:
+            return []
+        return [
+            f"Did not search {list_names(columns)} for cues, since the values there restate {name} exactly. "
+            f"If they were not made from {name}, test them with {option_name('spurious_in')}."
+        ]
+
     def classes(self) -> dict[str, NDArray[np.integer]]:
         """Return the indices of each label's rows, by its name. A row with a list of labels is in each."""
         labels, indices = self.table.labels, defaultdict(list)
@@ -60,3 +85,13 @@ class Sample:
             for key in (row.label, *labels.members.get(row.label, ())):
                 indices[key].append(index)
         return {labels.name(key): np.array(indices[key]) for key in sorted(indices)}
+
+
+def _restates(cells: Sequence[str | None], values: Sequence[object]) -> bool:
+    """Return whether a column is a finer or a coarser form of some values, without a single exception.
+
+    A column of rare values, such as ids, determines anything and yields no cue, so it does not count.
+    """
+    counts, pairs, kinds = Counter(cells), len(set(zip(cells, values, strict=True))), len(set(values))
+    common_rows = sum(count for count in counts.values() if count >= MIN_ROWS)
+    return min(len(counts), kinds) > 1 and pairs in (len(counts), kinds) and 2 * common_rows > len(cells)

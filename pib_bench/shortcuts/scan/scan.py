@@ -1,6 +1,7 @@
 """Find candidate shortcuts in a table without a model: cues, such as words, that correlate with a label."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -22,12 +23,12 @@ _EXAMPLES = 3
 _SIMILAR = 5
 
 
-def scan_table(source: Source, top: int) -> Scan:
+def scan_table(source: Source, top: int, ignored_columns: Sequence[str]) -> Scan:
     """Read a table, test its cues against its labels, and return up to `top` of the most significant cues.
 
     Weak and redundant cues are left out. If the option `positive` names a label, only that one is tested.
     """
-    table = rows_to_scan(load_table(source, ExtraColumns(others=True)))
+    table = rows_to_scan(load_table(source, ExtraColumns(others=True, ignored=tuple(ignored_columns))))
     table.require_labels(2)
     sample = Sample(table)
     notes = log_table_warnings(_notes(sample))
@@ -57,6 +58,7 @@ def _notes(sample: Sample) -> list[Note]:
         f"Scanned {pluralize(len(table.rows), 'row')}, labelled {table.list_labels()}.",
         *table.all_notes,
     ]
+    notes += sample.set_aside_columns([row.label for row in table.rows], "the label")
     if sample.others:
         notes.append(f"Also tried the values of {', '.join(repr(name[:40]) for name in sample.others)}.")
     if sample.groups is not None:
