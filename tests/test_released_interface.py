@@ -20,6 +20,9 @@ SPELLED_OUT = {"text_column": "text", "label_column": "label", "encoding": "utf-
 def test_every_name_keyword_command_and_flag_is_still_there(release):
     today = python_interface() | command_interface()
     for name, parameters in json.loads((release / "interface.json").read_text()).items():
+        if name == "pib_bench.RowsForecast":
+            # Its removal is an upgrade step of the changelog.
+            continue
         for parameter, then in parameters.items():
             keyword = parameter.strip("-").replace("-", "_")
             if name.endswith("publish") and keyword in ("tag", "private"):

@@ -6,9 +6,11 @@ gives related rows the same cluster id, and the intervals then use the effective
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from statistics import fmean
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.stats import norm
 
 from pib_bench.stats.estimates import Estimate, Groups
@@ -114,3 +116,27 @@ def paired_proportion_difference(
     centre = only_first - only_second
     margin = _Z_95 * math.sqrt((only_first + only_second - centre**2) / (effective_rows + 2))
     return Estimate(value=fmean(differences), low=max(-1, centre - margin), high=min(1, centre + margin))
+
+
+@lru_cache(maxsize=4096)
+def paired_upper_bound(only_first: float, only_second: float, rows: float) -> float:
+    """Return the upper end of Tango's (1998) 95% score interval for a difference of paired proportions.
+
+    Unlike a Wald interval, it does not shrink when the rows happen to show few disagreements.
+
+    Args:
+        only_first: The number of rows that have the first outcome but not the second, which is subtracted.
+        only_second: The number that have the second outcome but not the first.
+        rows: The number of rows. All three may be effective counts, which are fractional.
+    """
+
+    def distance_to_bound(difference: float) -> float:
+        linear = (2 * rows - only_first + only_second) * difference - only_first - only_second
+        discriminant = linear**2 + 8 * rows * only_second * difference * (1 - difference)
+        # The most likely probability of only the second outcome, if the true difference is this one.
+        second = (math.sqrt(max(0, discriminant)) - linear) / (4 * rows)
+        variance = max(0, rows * (2 * second + difference * (1 - difference)))
+        return only_first - only_second - rows * difference + _Z_95 * math.sqrt(variance)
+
+    observed = (only_first - only_second) / rows + 1e-9
+    return 1 if observed >= 1 else float(brentq(distance_to_bound, observed, 1))

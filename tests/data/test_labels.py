@@ -90,14 +90,22 @@ def test_a_placeholder_may_be_a_class_beside_any_labels(names, placeholder):
 
 
 @pytest.mark.parametrize("null", ["NA", "nan", "null"])
-def test_a_null_is_missing_beside_numbers_or_yes_and_no_and_unclear_beside_words(null):
+def test_a_null_is_missing_beside_numbers_and_unclear_beside_words(null):
     def table(*names):
         rows = [(text, names[label == "refund"]) for text, label in ROWS]
         return write_csv("a.csv", [*rows, ("the last", null)])
 
-    assert sizes(table(0, 1), positive=1) == sizes(table("no", "yes"), positive="yes") == RIGHT
-    with pytest.raises(PibBenchError, match=r"exact_labels.*unlabelled"):
-        sizes(table("other", "refund"))
+    assert sizes(table(0, 1), positive=1) == sizes(table(False, True), positive=True) == RIGHT
+    for words in (("other", "refund"), ("no", "yes"), ("negative", "positive")):
+        with pytest.raises(PibBenchError, match=r"exact_labels.*unlabelled"):
+            sizes(table(*words))
+
+
+@pytest.mark.parametrize(("stray", "option"), [("-1", "minus_one"), ("sapm", "exact_labels")])
+def test_minus_one_or_a_short_typo_beside_words_is_refused(stray, option):
+    table = relabelled(lambda n, label: stray if n % 4 == 0 else "spam" if label == "refund" else "ham")
+    with pytest.raises(PibBenchError, match=option):
+        sizes(table, positive="spam")
 
 
 def test_a_cue_is_found_in_a_script_without_spaces():

@@ -199,3 +199,31 @@ def test_the_separator_of_pairs_is_refused_only_where_it_would_cut_a_text():
     assert score(frame) == (40, 1)
     with pytest.raises(PibBenchError, match=r"row 4.*U\+001F"):
         load(frame, **OFTEN)
+
+
+@pytest.mark.parametrize("as_id", [lambda n: pd.Timestamp(2020, 1, 1 + n), lambda n: f"u{n}".encode()])
+def test_dates_and_bytes_match_the_ids_of_a_text_file(as_id):
+    tickets(80).assign(user=[as_id(n // 4) for n in range(80)]).to_parquet("a.parquet")
+    ids = [as_id(10 + n // 2) for n in range(40)]
+    test = tickets(40, seed=1).assign(user=[one.decode() if isinstance(one, bytes) else one for one in ids])
+    assert checked("a.parquet", test_data=saved(test, "b.csv"), group_column="user").overall.rows == 20
+
+
+def test_a_folders_training_file_is_not_scored_whatever_its_case():
+    Path("data").mkdir()
+    saved(tickets(100), "data/Train.csv")
+    saved(tickets(60, seed=1), "data/Test.csv")
+    with pytest.raises(PibBenchError, match="test_data"):
+        checked("data")
+
+
+def test_predictions_may_be_written_as_lists_like_the_labels():
+    table = tickets(40, lambda n: n < 10).replace({"other": "[1]", "refund": "[2]"})
+    assert check(data=saved(table), prediction_column="guess", quiet=True).overall.accuracy == 0.75
+
+
+def test_a_challenge_sets_unlabelled_rows_are_counted_as_left_out():
+    challenge = tickets(40, seed=1)
+    challenge.loc[:4, "label"] = None
+    result = checked(saved(tickets(40)), challenge_data=saved(challenge, "b.csv"))
+    assert result.left_out == {"of b.csv with no label": 5}

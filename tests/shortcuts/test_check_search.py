@@ -95,7 +95,7 @@ def test_the_command_leads_with_its_answer_writes_its_files_and_can_fail_a_build
     command = ["check", "--data", "a.csv", "--prediction-column", "guess"]
     code, printed = cli(*command, "--output", "c.json", "--predictions", "p.jsonl", "--wrong-rows", "w.csv")
     assert code == 0
-    assert printed.startswith("The classifier's errors are associated with 1 cue, above all the word 'often'")
+    assert printed.startswith("The classifier's errors are associated with the word 'often'")
     found = CheckSearch.model_validate_json(Path("c.json").read_text())
     assert found.classes["ham"].correct == ((data.label == "ham") & (data.guess == "ham")).sum()
     saved = [json.loads(line) for line in Path("p.jsonl").read_text().splitlines()]
@@ -113,7 +113,7 @@ def test_the_command_leads_with_its_answer_writes_its_files_and_can_fail_a_build
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [({"fail_under": 80}, "such as 0.8"), ({"positive": "ham"}, "named shortcut"), ({"top": 0}, "1 or more")],
+    [({"fail_under": 80}, "such as 0.8"), ({"positive": "jam"}, "No row has"), ({"top": 0}, "1 or more")],
 )
 def test_bad_options_are_refused(options, words):
     with pytest.raises(PibBenchError, match=words):
@@ -130,7 +130,7 @@ def test_a_models_answers_are_kept_until_its_weights_change(monkeypatch):
     model.save_pretrained(save_tokenizer("model"))
     options = {"data": write_csv("a.csv", reviews()), "label_map": {0: 0, 1: 1}, "quiet": True}
     first = check("model", **options)
-    monkeypatch.setattr("pib_bench.shortcuts.check.classifier.TrainedClassifier._answers", None)
+    monkeypatch.setattr("pib_bench.shortcuts.check.classifier.TrainedClassifier._settled_logits", None)
     assert check("model", **options) == first
     model.classifier.bias.data += 1
     model.save_pretrained("model")
@@ -141,7 +141,7 @@ def test_a_models_answers_are_kept_until_its_weights_change(monkeypatch):
 def test_columns_that_were_made_from_the_predictions_are_not_tried():
     data = table(lambda *_: None)
     found = searched(data.assign(id=data.guess == "spam", correct=data.guess == data.label), fail_under=0.6)
-    assert (found.findings, found.failed, sum("mirrors" in note for note in found.notes)) == ([], [], 2)
+    assert (found.findings, found.failed, sum("restate" in note for note in found.notes)) == ([], [], 2)
 
 
 def test_errors_toward_a_label_that_no_row_has_are_a_lean():

@@ -73,7 +73,7 @@ def test_several_shortcuts_each_get_a_verdict_also_from_a_scan(cli):
         "check", "--data", "a.csv", "--prediction-column", "guess", "--shortcuts", "scan.json", "--pick", 1
     )
     assert code == 0
-    assert "seems to rely on the word 'often'" in printed
+    assert "associated with the word 'often'" in printed
 
 
 def test_a_cue_may_go_with_several_classes_and_rows_may_turn_it_round():

@@ -86,7 +86,8 @@ def assert_both_match_pipeline(rows, expected=None):
     trainable = TrainableClassifier(ModelSpec("model"), CPU, Labels(NAMES), seed=1)
     for logits in (checked.logits(checked.encode(rows), pad=True), trainable.read(rows).logits):
         torch.testing.assert_close(logits, expected, atol=2e-4, rtol=1e-3)
-    assert checked.predict(rows) == trainable.original_predictions(rows) == expected.argmax(dim=1).tolist()
+    original = trainable.original_head.predictions(trainable.original_logits(rows))
+    assert checked.predict(rows).outputs == original == expected.argmax(dim=1).tolist()
     return checked
 
 
@@ -223,7 +224,7 @@ def test_a_head_in_custom_code_is_run_only_on_request_and_never_replaced(config,
         edit_config(model_type="own", auto_map=auto_map | {"AutoConfig": "own.OwnConfig"})
     with pytest.raises(PibBenchError, match="trust_remote_code"):
         TrainedClassifier("model", LOADING)
-    assert TrainedClassifier("model", LOADING | {"trust_remote_code": True}).predict(rows) == expected
+    assert TrainedClassifier("model", LOADING | {"trust_remote_code": True}).predict(rows).outputs == expected
 
 
 @pytest.mark.parametrize(
@@ -276,7 +277,9 @@ def test_the_original_predictions_count_every_output_of_the_users_head(labels, l
     outputs = pipeline_logits(rows).argmax(dim=1).tolist()
     assert 1 in outputs
     trainable = TrainableClassifier(ModelSpec("model"), CPU, Labels(NAMES), 1, label_map)
-    assert trainable.original_predictions(rows) == [classes[output] for output in outputs]
+    assert trainable.original_head.predictions(trainable.original_logits(rows)) == [
+        classes[output] for output in outputs
+    ]
     assert torch.equal(trainable.last_layer.weight[1], model.classifier.weight[classes.index(1)])
 
 

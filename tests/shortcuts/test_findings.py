@@ -12,13 +12,15 @@ from pib_bench import check
 LABELS = ["fine", "toxic"]
 
 
-def table_of(make_row, rows=2000, seed=0):
+def table_of(make_row, rows=2000, seed=0, lengths=(4, 20)):
     """Build a table from a function that returns a row's extra words, its label and its prediction."""
     rng = random.Random(seed)
     fillers, table = nonsense(rng, 400).split(), []
     for _ in range(rows):
         words, label, guess = make_row(rng)
-        table.append((" ".join([*rng.sample(fillers, 6), *words]), LABELS[label], LABELS[guess]))
+        table.append(
+            (" ".join([*rng.sample(fillers, rng.randint(*lengths)), *words]), LABELS[label], LABELS[guess])
+        )
     return pandas.DataFrame(table, columns=["text", "label", "guess"])
 
 
@@ -33,6 +35,8 @@ def test_a_word_that_no_error_has_is_no_finding():
         return ["slur"] * has_slur, label, label * (has_slur or rng.random() < 0.5)
 
     assert not findings_of(table_of(make_row))
+    # Nor is a length that only stands for the word's absence.
+    assert not findings_of(table_of(make_row, lengths=(6, 6)))
 
 
 def test_harm_is_the_excess_among_the_cues_rows_and_a_true_sign_ranks_below():
@@ -113,3 +117,13 @@ def test_relies_on_is_said_only_where_editing_the_word_changes_predictions(
     assert intervention.removed.changed == intervention.removed.rows * is_the_cause
     assert ("relies on" in " ".join(capsys.readouterr().out.split())) == is_the_cause
     assert result.metrics.roc_auc == pytest.approx(1 - result.metrics.false_positive_rate / 2)
+
+
+def test_errors_where_a_usual_cue_is_absent_belong_to_that_finding():
+    def make_row(rng):
+        label, is_vague = rng.randrange(2), rng.random() < 0.4
+        is_polite = (rng.random() < 0.8) == label
+        guess = is_polite if is_vague or not label else 1
+        return ["please"] * is_polite + ["vague"] * (is_vague and label), label, guess
+
+    assert [finding.feature for finding in findings_of(table_of(make_row))] == ["the word 'please'"]

@@ -222,10 +222,10 @@ def test_without_validation_counterexamples_it_says_so_and_leaves_the_callers_mo
     }
     found = fix(model, data=data, max_loss=1, **options | {"learning_rate": 1e-6})
     assert found.chosen == "offset"
-    assert not found.trade
+    assert found.is_blind
     printed = " ".join(capsys.readouterr().out.split())
     assert "may be underfitting" in printed
-    assert "chosen without evidence" in printed
+    assert "cannot show the harm" in printed
     assert "that side of the shortcut is untested" in printed
     assert torch.equal(model.embeddings.word_embeddings.weight, before)
     assert torch.equal(torch.get_rng_state(), state)
@@ -261,7 +261,7 @@ def test_without_validation_counterexamples_it_says_so_and_leaves_the_callers_mo
                 .replace({"praise": 1, "blame": 0})
                 .assign(text=lambda rows: rows.index)
             },
-            "Label both alike",
+            "challenge_label_map",
         ),
         ({"challenge_data": table()}, "Each training row"),
         ({"data": table(30, 30, 1, 0)}, "nothing to learn"),

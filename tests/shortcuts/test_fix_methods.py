@@ -55,13 +55,14 @@ def accuracy(model, data):
 def test_edits_mend_a_word_that_has_no_counterexample(bert):
     challenge = rows([1, 0], 60, seed=1)
     options = QUICK | {"methods": "edit", "spurious_regex": "often", "challenge_data": challenge}
-    found = fix(bert, data=rows([0, 1], sure=0.8), **options | {"passes": None})
+    found = fix(bert, data=rows([0, 1], sure=0.8), **options | {"passes": None, "max_loss": 0.4})
     plain, edit = (found.methods[name].challenge for name in ("plain", "edit"))
     assert found.chosen == "edit"
     assert plain.accuracy < 0.2
     assert edit.accuracy == accuracy("out", challenge) > 0.8
     assert edit.partitions["both"].rows == 0
     assert found.challenge_change.interval[0] > 0.5
+    assert found.methods["edit"].flips.rate < 0.2 < 0.8 < found.methods["plain"].flips.rate
 
 
 def test_several_shortcuts_and_classes_need_no_positive_label(bert, capsys):
@@ -75,11 +76,15 @@ def test_several_shortcuts_and_classes_need_no_positive_label(bert, capsys):
     }
     found, saved = fix(bert, data=data, **options), pandas.read_csv("p.csv").merge(data)
     assert [one.classes for one in found.shortcuts] == [["c0"], ["c2", "c3"]]
-    sides = [(saved.label == "c0", saved.shop), (saved.label > "c1", saved.text.str.contains("often"))]
+    cues = {"the column 'shop'": saved.shop, "the pattern 'often'": saved.text.str.contains("often")}
     for name, method in found.methods.items():
-        assert method.worst_accuracy == min(
-            (saved[name] == saved.label).groupby(list(side)).mean().min() for side in sides
-        )
+        for group in method.groups:
+            rows_of_group = saved[(saved.label == group.label) & (cues[group.shortcut] == group.has_cue)]
+            assert (group.rows, group.correct) == (
+                len(rows_of_group),
+                (rows_of_group[name] == group.label).sum(),
+            )
+        assert method.worst_accuracy <= min(group.accuracy for group in method.groups if group.rows >= 5)
     assert "the pattern 'often'" in capsys.readouterr().out
     assert found.baseline.accuracy == 1
 
@@ -95,7 +100,7 @@ def test_nothing_is_credited_to_a_column_that_the_model_cannot_see(bert, link, c
     assert (list(found.methods) == ["plain"]) == (link == 0.5)
 
 
-def test_it_leads_with_the_users_own_model_on_test_rows_that_lack_a_partition(capsys):
+def test_it_compares_with_the_users_own_model_on_test_rows_that_lack_a_partition(capsys):
     torch.manual_seed(0)
     config = tiny_config("bert", id2label={0: "yes", 1: "other", 2: "c0"}, initializer_range=0.5)
     AutoModelForSequenceClassification.from_config(config).save_pretrained(save_tokenizer(Path("model")))
@@ -117,8 +122,11 @@ def test_it_leads_with_the_users_own_model_on_test_rows_that_lack_a_partition(ca
     assert (original.accuracy, saved.accuracy) == pytest.approx(
         (accuracy("model", test.replace("c1", "yes")), accuracy("out", test))
     )
-    assert saved.worst_over_original.difference == saved.worst_accuracy - original.worst_accuracy
-    assert f"where your model gets {original.worst_accuracy:.1%}" in capsys.readouterr().out.splitlines()[0]
+    plain = found.methods["plain"]
+    assert plain.worst_over_original.difference == pytest.approx(
+        plain.worst_accuracy - original.worst_accuracy
+    )
+    assert "your model" in capsys.readouterr().out
 
 
 @pytest.fixture

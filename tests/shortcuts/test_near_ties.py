@@ -18,7 +18,7 @@ def test_the_answers_are_the_exact_ones_however_rough_the_scores(seed, rows, cla
     draws = torch.Generator().manual_seed(seed)
     exact = torch.randn(rows, classes, generator=draws)
     rough = exact + noise * torch.randn(rows, classes, generator=draws)
-    assert settle_near_ties(rough, exact.__getitem__) == exact.argmax(dim=1).tolist().argmax(dim=1).tolist()
+    assert settle_near_ties(rough, exact.__getitem__).argmax(dim=1).tolist() == exact.argmax(dim=1).tolist()
 
 
 def test_clear_rows_are_not_scored_again_and_broken_ones_are():
@@ -46,5 +46,5 @@ def test_a_classifier_in_bfloat16_answers_as_pipeline_does(architecture, tmp_pat
     monkeypatch.setattr(classifier, "is_faster_in_bfloat16", lambda *_: True)
     keywords = {"device": "cpu", "revision": None, "trust_remote_code": False}
     ours = classifier.TrainedClassifier(tmp_path / "model", keywords)
-    assert [ours.labels[output] for output in ours.predict([[text] for text in texts])] == expected
+    assert [ours.labels[output] for output in ours.predict([[text] for text in texts]).outputs] == expected
     assert any(copy._copy is not None for _, copy in fast_layers.bfloat16_copies(ours.model))

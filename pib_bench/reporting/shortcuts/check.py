@@ -207,9 +207,9 @@ def _conclusion_text(check: Check) -> str:
     if conclusion == "worse_on_counterexamples":
         groups = " and ".join(descriptions[group] for group in significant_groups)
         return (
-            "The classifier's errors are associated with the shortcut: it does significantly worse where that "
-            "misleads (at 95% confidence). Such rows may also be harder or mislabelled, so read the "
-            f"misclassified ones. If their labels are right, run `fix`, or label more rows that are "
+            "The classifier's errors are associated with the shortcut: it does significantly worse where "
+            "that misleads (at 95% confidence). Such rows may also be harder or mislabelled, so read the "
+            "misclassified ones. If their labels are right, run `fix`, or train with more rows labelled "
             f"{groups}."
         )
     if conclusion == "harder_rows":
@@ -458,10 +458,11 @@ def finding_details(finding: CheckFinding) -> list[str]:
 def _finding_interpretation(finding: CheckFinding) -> str:
     if finding.verdict == "worse":
         label, groups = _labels_of(finding), finding.partitions
-        return (
-            f"The predictions there lean toward {label}. On rows with that label, the error rate is "
-            f"{_error_rates(groups['both'], groups['t_only'])}."
-        )
+        sentence = f"The predictions there lean toward {label}."
+        if groups["both"].rows and groups["t_only"].rows:
+            rates = _error_rates(groups["both"], groups["t_only"])
+            sentence += f" On rows with that label, the error rate is {rates}."
+        return sentence
     if finding.verdict == "hard_rows":
         return "These rows are harder, and the errors do not favour one label. Train on more like them."
     if finding.verdict == "even":

@@ -140,9 +140,10 @@ def _harm_sentence(fix: Fix, improvement: verdicts.Improvement) -> str:
         )
     else:
         interval = format_interval(improvement.reduction.interval, ".1f", 100)
+        feature = short_feature(verdicts.most_harmful_shortcut(fix))
         change = (
             f"{capitalize_first(_HARM_NAMES[fix.settings.reduce])} between rows with and without "
-            f"{short_feature(verdicts.most_harmful_shortcut(fix))} goes from {100 * (before.harm or 0):.1f} to "
+            f"{feature} goes from {100 * (before.harm or 0):.1f} to "
             f"{100 * (after.harm or 0):.1f} points (95% CI for the drop: {interval})."
         )
         if len(fix.shortcuts) > 1:
@@ -244,10 +245,10 @@ def selection_sentences(fix: Fix) -> list[str]:
 
 def _selection_reason(fix: Fix) -> str:
     saved = fix.methods[fix.chosen]
-    if fix.is_blind and saved.flips:
-        return "It was chosen because the word flips the fewest of its predictions on the validation split."
+    if fix.is_blind and fix.chosen not in MITIGATIONS:
+        return f"No mitigation was shown to keep to {option_name('max_loss')}."
     if fix.is_blind or saved.validation_score is None:
-        return "It was chosen without evidence that it helps."
+        return "It was chosen for its strength, without evidence from validation rows that it helps."
     reason = "It was chosen on the validation split, by its harm and its overall accuracy."
     scarce_groups = []
     for group in verdicts.scarce_validation_groups(fix):

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 from pib_bench.reporting.document import Block, Column, Table
 from pib_bench.reporting.shortcuts.phrases import label_list
@@ -24,7 +23,7 @@ _SHOWN_CLASSES = 8
 _SHOWN_CONFUSIONS = 10
 
 
-def metric_text(metrics: Metrics, key: str) -> str:
+def _metric_text(metrics: Metrics, key: str) -> str:
     """Format a metric: ROC AUC as a fraction, any other as a percentage, and an undefined one as a dash."""
     value = getattr(metrics, key)
     if value is None:
@@ -32,8 +31,8 @@ def metric_text(metrics: Metrics, key: str) -> str:
     return f"{value:.3f}" if key == "roc_auc" else f"{value:.1%}"
 
 
-def interval_text(metrics: Metrics, key: str) -> str | None:
-    """Format a metric's confidence interval on the scale of `metric_text`, or return None if it has none."""
+def _interval_text(metrics: Metrics, key: str) -> str | None:
+    """Format a metric's confidence interval on the metric's own scale, or return None if it has none."""
     interval = metrics.interval if key == "accuracy" else metrics.intervals.get(key)
     if interval is None:
         return None
@@ -52,18 +51,35 @@ def averaging_sentence(metrics: Metrics) -> str:
     return "Apart from accuracy, the metrics are averages over the labels."
 
 
-def metrics_table(heading: str, metrics_by_name: Mapping[str, Metrics]) -> Table:
-    """Tabulate several sets of rows, one to a line, with each metric that any of them defines."""
-    columns: list[Column[Any]] = [
-        Column(heading, lambda item: printable_excerpt(item[0]) or "(empty)"),
-        Column("rows", lambda item: item[1].rows, ","),
+def metrics_table(metrics_by_name: Mapping[str, Metrics]) -> Table:
+    """Tabulate a few sets of metrics side by side, with a line for each metric that any of them defines."""
+    columns = [Column[str]("metric", METRIC_NAMES.__getitem__)]
+    for name, metrics in metrics_by_name.items():
+        text, interval = partial(_metric_text, metrics), partial(_interval_text, metrics)
+        columns.append(Column(printable_excerpt(name), text, "s", detail=interval))
+    return Table(columns, _defined_metrics(metrics_by_name))
+
+
+def _breakdown_table(column: str, metrics_by_value: Mapping[str, Metrics]) -> Table:
+    """Tabulate the metrics with a line for each value of a column. Only the accuracy shows its interval."""
+    columns = [
+        Column[str](printable_excerpt(column), lambda value: printable_excerpt(value) or "(empty)"),
+        Column[str]("rows", lambda value: metrics_by_value[value].rows, ","),
     ]
-    for key, name in METRIC_NAMES.items():
-        if any(getattr(metrics, key) is not None for metrics in metrics_by_name.values()):
-            text = partial(lambda key, item: metric_text(item[1], key), key)
-            interval = partial(lambda key, item: interval_text(item[1], key), key)
-            columns.append(Column(name, text, "s", detail=interval))
-    return Table(columns, metrics_by_name.items())
+
+    def metric_column(key: str) -> Column[str]:
+        def interval(value: str) -> str | None:
+            return _interval_text(metrics_by_value[value], key) if key == "accuracy" else None
+
+        return Column(
+            METRIC_NAMES[key], lambda value: _metric_text(metrics_by_value[value], key), "s", detail=interval
+        )
+
+    return Table([*columns, *map(metric_column, _defined_metrics(metrics_by_value))], metrics_by_value)
+
+
+def _defined_metrics(metrics: Mapping[str, Metrics]) -> list[str]:
+    return [key for key in METRIC_NAMES if any(getattr(one, key) is not None for one in metrics.values())]
 
 
 def confusion_table(metrics: Metrics) -> Table:
@@ -100,7 +116,7 @@ def breakdown_tables(dataset: str, by: Breakdown, challenge: Challenge | None) -
             if len(values) > _SHOWN_VALUES:
                 order = f"the worst {_SHOWN_VALUES} of {len(values):,} values"
             shown = dict(list(values.items())[:_SHOWN_VALUES])
-            tables[f"{name} by {column!r}, {order}"] = metrics_table(printable_excerpt(column), shown)
+            tables[f"{name} by {column!r}, {order}"] = _breakdown_table(column, shown)
     return tables
 
 
@@ -113,7 +129,7 @@ def describe_metrics(
         if result.metrics:
             metrics_by_name[name] = result.metrics
     blocks: list[Block] = [f"Metrics, with 95% confidence intervals. {averaging_sentence(metrics)}", ""]
-    blocks += [metrics_table("data", metrics_by_name), "", confusion_table(metrics)]
+    blocks += [metrics_table(metrics_by_name), "", confusion_table(metrics)]
     for caption, table in breakdown_tables(dataset, by, challenge).items():
         blocks += ["", f"{caption}:", "", table]
     return blocks

@@ -9,12 +9,11 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 from pib_bench._util.formatting import pluralize
 from pib_bench.errors import option_name
-from pib_bench.reporting.document import Column, Table
+from pib_bench.reporting.document import Table
 from pib_bench.reporting.shortcuts import check as check_text
 from pib_bench.reporting.shortcuts import fix_sentences, fix_tables
 from pib_bench.reporting.shortcuts import metrics as metric_tables
@@ -260,25 +259,16 @@ def _check_headline(checks: Sequence[Check | CheckSearch]) -> Headline | None:
         first_checks.setdefault(check.model or "the classifier", check)
     if not first_checks:
         return None
-    columns, metrics = [Column[str]("metric", metric_tables.METRIC_NAMES.__getitem__)], []
-    for name, check in first_checks.items():
-        # A result of an earlier release has only the accuracy.
-        metrics.append(
-            check.metrics
-            or Metrics(**dict(check.overall), average="macro", positive=[], intervals={}, confusion={})
-        )
-        text, interval = (
-            partial(get, metrics[-1]) for get in (metric_tables.metric_text, metric_tables.interval_text)
-        )
-        columns.append(Column(name, text, "s", detail=interval))
-    keys = [
-        key for key in metric_tables.METRIC_NAMES if any(getattr(one, key) is not None for one in metrics)
-    ]
+    # A result of an earlier release has only the accuracy.
+    blank = {"average": "macro", "positive": [], "intervals": {}, "confusion": {}}
+    metrics = {
+        name: check.metrics or Metrics(**dict(check.overall) | blank) for name, check in first_checks.items()
+    }
     rows = "; ".join(dict.fromkeys(map(_checked_rows, first_checks.values())))
     caption = f"On {rows}, with 95% confidence intervals."
     if checks[0].metrics:
         caption += f" {metric_tables.averaging_sentence(checks[0].metrics)}"
-    return Headline(caption, Table(columns, keys))
+    return Headline(caption, metric_tables.metrics_table(metrics))
 
 
 # The sections

@@ -26,6 +26,8 @@ from pib_bench.stats.association import (
 
 SIGNIFICANCE_LEVEL = 0.05
 _ONE_TEST = math.log(0.025)
+# Errors need a cue's absence if they are this many times as common without it.
+_ABSENCE_FACTOR = 10
 
 
 class Harm(NamedTuple):
@@ -167,7 +169,7 @@ class Answers:
         return [excesses[number] for number in range(len(cues))]
 
     def _excess_errors(self, has_cue: Mask, classes: list[str], is_free: Mask) -> tuple[Excess, Mask]:
-        """Count the excess errors among a cue's free rows, and return a mask of the rows that they are in.
+        """Count the excess errors among a cue's free rows, and return a mask of the rows that it takes.
 
         A cue that shifts predictions toward a class also prevents errors in that class. So the errors toward
         `classes` count on their own, unless the excess of all errors is larger.
@@ -178,7 +180,22 @@ class Answers:
         log_p = min(directed.log_p, undirected.log_p)
         if undirected.rows > directed.rows or len(classes) > 1:
             return Excess(max(directed.rows, undirected.rows), log_p), rows
-        return Excess(directed.rows, log_p), rows & (np.array(self.classes)[self._truths] != classes[0])
+        has_label = np.array(self.classes)[self._truths] == classes[0]
+        taken = rows & ~has_label
+        if self._fails_only_without(has_cue, has_label):
+            taken |= has_label & ~has_cue
+        return Excess(directed.rows, log_p), taken
+
+    def _fails_only_without(self, has_cue: Mask, has_label: Mask) -> bool:
+        """Return whether most rows of a label have a cue, and the errors on that label need its absence.
+
+        Those errors are then the other side of the same shortcut. Other words that happen to be in their rows
+        are not findings of their own.
+        """
+        with_cue, without_cue = self._wrong[has_label & has_cue], self._wrong[has_label & ~has_cue]
+        if not 0 < len(without_cue) < len(with_cue):
+            return False
+        return bool(with_cue.mean() < without_cue.mean() / _ABSENCE_FACTOR)
 
 
 def is_significant_excess(excess: Excess) -> bool:

@@ -26,6 +26,8 @@ from pib_bench.shortcuts.scan.sample import Mask, Sample
 LEAST_ROWS, _LEAST_SHARE = 20, 0.002
 MOST_FINDINGS = 50
 SET_KINDS = ("words", "topic")
+# Such a cue may only mark the rows that lack a true sign of the label, so it is controlled for those signs.
+_SHAPE_KINDS = ("length", "case", "punctuation")
 # The fractions of the significance level for single cues, sets of words, and pools of rare words.
 _SINGLE, _SETS, _POOLS = 0.8, 0.1, 0.1
 _SAME_ROWS = 0.3  # The least correlation at which a cue is listed as similar to a finding.
@@ -150,13 +152,13 @@ class Harms:
         up to three whose adjusted p-value is below `LEAD`.
         """
         found, leads = list[HarmfulCue](), list[HarmfulCue]()
+        true_signs: list[Mask] = []
         for tried, scores in self._promising():
             cue, has_cue, test = tried.cue, as_mask(tried.rows, self._cues.size), int(scores.argmax())
             # A model sees only the text, so a cue in another column never makes a cue in the text redundant.
             rivals = [one for one in found if (one.cue.kind == "column") == (cue.kind == "column")]
-            beside = self._answers.test(
-                has_cue, self._answers.outcome(test), [one.has_cue for one in rivals]
-            ).log_p
+            controls = [one.has_cue for one in rivals] + (true_signs if cue.kind in _SHAPE_KINDS else [])
+            beside = self._answers.test(has_cue, self._answers.outcome(test), controls).log_p
             classes, chance = self._answers.direction(scores), math.exp(min(0, beside + tried.penalty))
             if cue.kind in SET_KINDS:
                 kin = [n for n, one in enumerate(found) if _is_part_of(one, cue, classes)]
@@ -167,7 +169,10 @@ class Harms:
             elif wider := [one for one in rivals if cue.kind == "phrase" and _has_word_of(one.cue, cue)]:
                 wider[0].similar.append(cue)
             elif chance < SIGNIFICANCE_LEVEL:
-                found += self._tested(tried, classes, SIGNIFICANCE_LEVEL)
+                harmful = self._tested(tried, classes, SIGNIFICANCE_LEVEL)
+                found += harmful
+                if not harmful and cue.kind == "word" and len(true_signs) < MOST_FINDINGS:
+                    true_signs.append(has_cue)
             elif like := _alike(has_cue, rivals or leads):
                 like.similar.append(cue)
             elif chance < LEAD and not found and len(leads) < _MOST_LEADS:
@@ -179,8 +184,7 @@ class Harms:
     def _ranked(self, cues: list[HarmfulCue]) -> list[HarmfulCue]:
         """Rank cues by their excess errors, and leave out those that have none of their own.
 
-        A true sign of a label shifts the predictions without causing errors. A cue whose errors all lie in
-        the rows of a more harmful one is listed as similar to that.
+        A cue whose errors all lie in the rows of a more harmful one is listed as similar to that.
         """
         excesses = self._answers.attribute_errors(
             [(one.has_cue, one.harm.classes) for one in cues], [one.cue.kind == "column" for one in cues]
@@ -196,12 +200,15 @@ class Harms:
     def _tested(self, tried: Tried, classes: list[str], bar: float) -> list[HarmfulCue]:
         """Test a cue on exactly the rows that its regular expression matches, without controlling for others.
 
-        Return a list with the result if its adjusted p-value is below `bar`, and otherwise an empty list.
+        Return a list with the result if its adjusted p-value is below `bar` and its rows have excess errors,
+        and otherwise an empty list. A true sign of a label shifts the predictions without causing errors.
         """
         exact = tried.cue.holds(self._cues.sample)
         harm = self._answers.harm(exact, classes, tried.penalty)
         harm = harm._replace(log_p_adjusted=max(tried.floor, harm.log_p_adjusted))
-        return [HarmfulCue(tried.cue, exact, harm)] if harm.log_p_adjusted < math.log(bar) else []
+        (excess,) = self._answers.attribute_errors([(exact, classes)], [0])
+        is_harmful = harm.log_p_adjusted < math.log(bar) and is_significant_excess(excess)
+        return [HarmfulCue(tried.cue, exact, harm)] if is_harmful else []
 
     def _joined(self, first: HarmfulCue, more: Tried) -> HarmfulCue:
         """Extend a finding's set of words by those of another set, if the union is still significant.

@@ -166,7 +166,7 @@ def prepare_fix(
     passes, seed, train_rows = options["passes"], options["seed"], options["train_rows"]
     device = choose_device(options["device"])
     precision = choose_precision(options["precision"], model_name(model), device)
-    table = load_fix_table(source, options, edits="edit" in methods)
+    table = load_fix_table(source, options, methods)
     reduce = cast(Reduce, options["reduce"])
     _require_clear_positive(table, reduce)
     spec = resolve_model_spec(model, options)

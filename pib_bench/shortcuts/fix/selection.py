@@ -11,6 +11,7 @@ then *blind*, and takes the strongest mitigation that is allowed.
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +24,9 @@ from pib_bench.shortcuts.fix.scoring import draw_harm_reductions
 from pib_bench.stats.association import Mask
 from pib_bench.stats.classification import Floats
 from pib_bench.stats.group_accuracy import count_effective_rows
+from pib_bench.stats.proportions import paired_upper_bound
 
 _GRID = (np.arange(1000) + 0.5) / 1000
-# The upper end of a two-sided 95% interval. That leaves room for picking the best of several candidates.
-_Z = float(norm.ppf(0.975))
 # How sure the validation split must be that a candidate has less harm than the user's classifier.
 _CONFIDENCE_TO_REPLACE = 0.9
 # A class's lack of rows on one side of a shortcut is telling if chance would have put this many there.
@@ -89,16 +89,14 @@ class Judge:
     def loss_bound(self, marks: Mask) -> float:
         """Return an upper confidence bound on the overall accuracy that a model loses against the reference.
 
-        It is Wald's bound for paired rows, with a cluster-robust variance, and half a pseudo-row for each way
-        in which the two models can disagree.
+        It is the end of a two-sided 95% interval, which leaves room for picking the best of many models.
+        Related rows count for less, by the design effect of the two models' differences.
         """
         losses = self._reference_marks.astype(int) - marks[: self.held.own_rows]
-        rows = len(losses) + 1
-        squares = max(
-            losses @ losses, np.square(np.bincount(self.held.clusters[: len(losses)], losses)).sum()
-        )
-        mean = losses.sum() / rows
-        return float(mean + _Z * math.sqrt(((squares + 1) / rows - mean**2) / rows))
+        lost, gained = int((losses > 0).sum()), int((losses < 0).sum())
+        cluster_squares = np.square(np.bincount(self.held.clusters[: len(losses)], losses)).sum()
+        design_effect = max(1, cluster_squares / max(1, lost + gained))
+        return paired_upper_bound(lost / design_effect, gained / design_effect, len(losses) / design_effect)
 
     def excess_loss(self, marks: Mask, max_loss: float) -> float:
         """Return by how much a model's loss may exceed `max_loss`. It is 0 for an allowed model.
@@ -154,16 +152,15 @@ class Judge:
         return max(candidates, key=merit)
 
     def _merit(self, candidate: Candidate) -> float:
-        """Rate a candidate by its score or, in a blind selection, by how little it uses the shortcuts."""
+        """Rate a candidate by its score or, in a blind selection, by how strongly it is mitigated."""
         if not self.is_blind:
             return self.score(candidate.answers) or 0
-        # A classifier that already fits its training rows learns little from them, except by distillation.
-        strength = candidate.strength * (candidate.method in MITIGATIONS) + _TOLERANCE * (
-            candidate.method == "distill"
-        )
+        if candidate.method not in MITIGATIONS:
+            return -1
         if candidate.flips:
-            return -sum(candidate.flips) + strength / 2
-        return strength
+            return 1 - fmean(candidate.flips)
+        # A classifier that already fits its training rows learns little from them, except by distillation.
+        return candidate.strength + _TOLERANCE * (candidate.method == "distill")
 
     def _beats_original(self, candidate: Candidate) -> bool:
         """Return whether a candidate is likely to have less harm than the user's classifier, if any."""

@@ -32,6 +32,7 @@ from pib_bench.results.user_table import COUNTERPARTS
 from pib_bench.shortcuts.challenge import Challenges, read_challenge_sets
 from pib_bench.shortcuts.fix.editing import turned_round
 from pib_bench.shortcuts.fix.held_out import Held
+from pib_bench.shortcuts.fix.result import Method
 from pib_bench.shortcuts.fix.rows import capped
 from pib_bench.shortcuts.metrics import require_by_columns
 from pib_bench.shortcuts.word_edits import WordEditor
@@ -95,14 +96,15 @@ class FixTable:
         return [editor for editor in editors if editor]
 
 
-def load_fix_table(source: Source, options: FixOptions, edits: bool) -> FixTable:
+def load_fix_table(source: Source, options: FixOptions, methods: Sequence[Method]) -> FixTable:
     """Read the table and the challenge sets, remove leakage between them, and make the splits.
 
     Args:
         source: The table's options, and the shortcuts to mitigate.
         options: The options of `fix`.
-        edits: Whether the method `edit` is used, which needs no counterexamples in the table.
+        methods: The methods that the user asked for, if any.
     """
+    edits = "edit" in methods
     if len(source.shortcuts) > _MOST_SHORTCUTS:
         raise PibBenchError(
             f"Mitigate at most {_MOST_SHORTCUTS} shortcuts at once, not {len(source.shortcuts)}."
@@ -126,7 +128,13 @@ def load_fix_table(source: Source, options: FixOptions, edits: bool) -> FixTable
     notes += log_table_warnings(dict.fromkeys(note for link in links for note in link.notes))
     placed = [PlacedRow(row, _stratum(row, links), split) for row, split in splits]
     own, folds = OwnRows(table, placed, links[0].names, notes), by_fold(placed)
-    _require_enough(own, folds, links, may_lack_tests=edits or bool(sets), edits=edits)
+    _require_enough(
+        own,
+        folds,
+        links,
+        may_lack_tests=edits or bool(sets),
+        may_lack_training=edits or list(methods) == ["plain"],
+    )
 
     least = len({row.label for row in training_rows}) + len(PARTITIONS)
     if options["train_rows"] is not None and options["train_rows"] < least:
@@ -186,11 +194,12 @@ def _class_names(table: Table) -> dict[str, str]:
 
 
 def _require_enough(
-    own: OwnRows, folds: Folds, links: Sequence[Positive], may_lack_tests: bool, edits: bool
+    own: OwnRows, folds: Folds, links: Sequence[Positive], may_lack_tests: bool, may_lack_training: bool
 ) -> None:
     """Raise `PibBenchError` if the table has too few rows or counterexamples to train or test a mitigation.
 
-    With `may_lack_tests`, the test split needs no counterexamples. With `edits`, the other splits need none.
+    With `may_lack_tests`, the test split needs no counterexamples. With `may_lack_training`, the other splits
+    need none.
     """
     if len(links) == 1:
         own.require_enough(("train",) if own.given_splits or may_lack_tests else SPLIT_NAMES)
@@ -201,7 +210,7 @@ def _require_enough(
         raise PibBenchError(
             f"Too few rows: no test row goes against the shortcut: add some that are {kinds}."
         )
-    for link in () if edits else links:
+    for link in () if may_lack_training else links:
         if not any(
             link.partition(placed.row) in COUNTERPARTS for placed in (*folds["train"], *folds["validation"])
         ):
