@@ -5,6 +5,6 @@ trains a classifier that relies on them less. Each returns a typed result and pr
 
 A cue is a simple property of a row, such as containing a word. A shortcut is a cue that correlates with a
 label without causing it: a spurious correlation. A shortcut and its label divide the rows into four
-partitions, the groups of "worst-group accuracy": `both`, `neither`, `s_only` (the shortcut without the label)
-and `t_only` (the label without the shortcut). The last two are the counterexamples.
+partitions: `both`, `neither`, `s_only` (the shortcut without the label) and `t_only` (the label without the
+shortcut). The last two are the counterexamples.
 """

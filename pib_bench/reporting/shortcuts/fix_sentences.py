@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pib_bench._util.formatting import pluralize
 from pib_bench.errors import option_name
 from pib_bench.reporting.shortcuts.phrases import (
-    capitalize_first,
     group_name,
     label_list,
     short_feature,
@@ -135,24 +134,24 @@ def _harm_sentence(fix: Fix, improvement: verdicts.Improvement) -> str:
         return "No test row can show the harm, so the test split shows only what mitigation costs."
     if fix.settings.reduce == "worst-group":
         change = (
-            f"On its worst group of test rows the saved model gets {after.worst_accuracy:.1%} right, where "
+            f"On its worst group of test rows it gets {after.worst_accuracy:.1%} right, where "
             f"{reference} gets {before.worst_accuracy:.1%}: {_format_change(improvement.reduction)}."
         )
     else:
         interval = format_interval(improvement.reduction.interval, ".1f", 100)
         feature = short_feature(verdicts.most_harmful_shortcut(fix))
         change = (
-            f"{capitalize_first(_HARM_NAMES[fix.settings.reduce])} between rows with and without "
+            "The gap between test rows with and without "
             f"{feature} goes from {100 * (before.harm or 0):.1f} to "
             f"{100 * (after.harm or 0):.1f} points (95% CI for the drop: {interval})."
         )
         if len(fix.shortcuts) > 1:
             change += " The second number is the largest gap that is left for any shortcut."
     if improvement.verdict == "better":
-        return f"{change} That gain is significant on these test rows."
+        return f"The saved model significantly reduces {_HARM_NAMES[fix.settings.reduce]}. {change}"
     if improvement.verdict == "worse":
-        return f"{change} That is significantly worse than {reference}, so do not use the saved model."
-    return f"{change} That is not significant, so these rows do not show that it is better than {reference}."
+        return f"Do not use the saved model, which is significantly worse than {reference}. {change}"
+    return f"These test rows do not show that the saved model is better than {reference}. {change}"
 
 
 def _cost_sentence(change: FixChange) -> str:
@@ -170,7 +169,7 @@ def _side_effect_sentences(fix: Fix) -> list[str]:
         changes = [
             f"{name} goes from {getattr(first[feature], key):.1%} to {getattr(second[feature], key):.1%}"
             for key, name in (("false_positive_rate", "the false-positive rate"), ("recall", "recall"))
-            if feature in first and getattr(first[feature], key) is not None
+            if feature in first and getattr(first[feature], key) != getattr(second[feature], key)
         ]
         if changes:
             label = label_list(first[feature].positive)
@@ -276,7 +275,9 @@ def advice_sentences(fix: Fix) -> list[str]:
             f"A linear classifier on TF-IDF does better overall, with {baseline.accuracy:.1%}, and its "
             f"worst-group accuracy is {baseline.worst_accuracy:.1%}."
         )
-    sentences.append(f"Each method was trained once. Another {option_name('seed')} gives other results.")
+    sentences.append(
+        f"Each method was trained once. To see how much the results vary, try another {option_name('seed')}."
+    )
     return sentences
 
 

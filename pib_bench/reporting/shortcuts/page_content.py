@@ -104,7 +104,7 @@ class CheckSection(NamedTuple):
 
     Attributes:
         dataset: The name of its rows.
-        sentences: What its summary at the top leaves out.
+        sentences: Its conclusion, and how that was tested.
         cards: A card for each cue.
         tables: The confusion matrix and any breakdowns, by their captions.
     """
@@ -280,7 +280,7 @@ def _check_section(check: Check | CheckSearch, shows_confusion: bool) -> CheckSe
         cards = [_finding_card(finding, classes) for finding in check.findings]
     else:
         cards = [_shortcut_card(check, classes)]
-    sentences, tables = _check_sentences(check)[1:], {}
+    sentences, tables = _check_sentences(check), {}
     if shows_confusion:
         sentences += _without_backticks(challenge_sentences(check.challenge))
         if check.metrics:
