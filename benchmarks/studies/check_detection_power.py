@@ -21,8 +21,9 @@ from random_tables import random_table
 import pib_bench
 from pib_bench.data.loading import load_table
 from pib_bench.data.source import table_source
+from pib_bench.shortcuts.check.answers import Answer
 from pib_bench.shortcuts.check.harm import Cues
-from pib_bench.shortcuts.check.result import CheckFinding, PredictedRow
+from pib_bench.shortcuts.check.result import CheckFinding
 from pib_bench.shortcuts.check.search import search
 from pib_bench.shortcuts.scan.sample import Sample
 
@@ -98,15 +99,13 @@ def is_planted(finding: CheckFinding, words: tuple[str, ...]) -> bool:
     return 2 * covered > len(words)
 
 
-def simulate_predictions(
-    classifier: SimulatedClassifier, cues: Cues, rng: random.Random
-) -> list[PredictedRow]:
+def simulate_predictions(classifier: SimulatedClassifier, cues: Cues, rng: random.Random) -> list[Answer]:
     predictions = []
     for row in cues.sample.rows:
         is_affected = row.texts[0].split()[0] in classifier.words and row.label in classifier.affected_labels
         is_wrong = rng.random() < (classifier.raised_error if is_affected else BASE_ERROR)
         predicted_label = str(int(row.label) ^ is_wrong)
-        predictions.append(PredictedRow.of(row, row.label, predicted=predicted_label))
+        predictions.append(Answer(row, row.label, predicted_label))
     return predictions
 
 

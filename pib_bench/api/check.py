@@ -87,7 +87,7 @@ def check(model: Any = None, *, data: Any, **options: Unpack[CheckOptions]) -> C
     if wrong_rows_path:
         write_text(wrong_rows_path, misclassified_rows_csv(result.wrong))
     if predictions_path:
-        records = [row.model_dump(exclude_none=True) for row in predicted_rows]
+        records = [row.to_result().model_dump(exclude_none=True) for row in predicted_rows]
         write_rows(predictions_path, records, as_data=False)
     printer.wrote(json_path, wrong_rows_path, predictions_path)
     return result

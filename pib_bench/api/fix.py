@@ -39,8 +39,8 @@ def fix(model: Any, *, data: Any, **options: Unpack[FixOptions]) -> Fix | FixPla
     the shortcut, the strongest mitigation within `max_loss` is saved.
 
     If you start from your own classifier, it is the reference for `max_loss`, and always a candidate. It is
-    saved unchanged unless another model is likely better on the validation split, and has less harm on the
-    test split too.
+    saved unchanged unless another model is likely better on the validation split, and the test split does
+    not contradict that.
 
     Whatever the `precision` of training, the model is evaluated and saved in float32, with any LoRA adapters
     merged into it. If training is interrupted, the same call resumes it from the last cached checkpoint.

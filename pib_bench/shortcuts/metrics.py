@@ -160,7 +160,9 @@ def choose_averaging(table: Table, shortcut_labels: Sequence[str] = ()) -> Avera
     if len(names) > 2:
         return Averaging((), False)
     meaning_yes = [name for name in names if as_truth(name)]
-    return Averaging(tuple((shortcut_labels or meaning_yes or names)[:1]), False)
+    # The only label of a table need not be the positive one.
+    rarer = names[:1] if len(names) == 2 else []
+    return Averaging(tuple((shortcut_labels or meaning_yes or rarer)[:1]), False)
 
 
 def require_by_columns(columns: Sequence[str], tables: Sequence[Table]) -> None:

@@ -32,10 +32,6 @@ def classifier_source(data: object, options: ClassifierOptions, to_mitigate: boo
     each = each_shortcut(with_defaults(SeveralShortcutsOptions, dict(options))).values()
     typed = [Shortcut.of(keywords, options["positive"], number) for number, keywords in enumerate(each, 1)]
     shortcuts = [shortcut for shortcut in typed if shortcut]
-    if as_list(options["positive"]) and not shortcuts and to_mitigate:
-        raise PibBenchError(
-            f"{option_name('positive')} goes with a named shortcut. A stored one has its own label."
-        )
     if options["shortcuts"] is not None:
         shortcuts += _from_result(options["shortcuts"], as_list(options["pick"]), to_mitigate)
     elif as_list(options["pick"]):

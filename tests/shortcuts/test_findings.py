@@ -127,3 +127,14 @@ def test_errors_where_a_usual_cue_is_absent_belong_to_that_finding():
         return ["please"] * is_polite + ["vague"] * (is_vague and label), label, guess
 
     assert [finding.feature for finding in findings_of(table_of(make_row))] == ["the word 'please'"]
+
+
+def test_a_word_that_a_label_needs_is_found_by_the_errors_where_it_is_absent(capsys):
+    def make_row(rng):
+        label = rng.randrange(2)
+        is_polite = rng.random() < (0.8 if label else 0.3)
+        return ["please"] * is_polite, label, label and is_polite
+
+    (finding,) = check(data=table_of(make_row), prediction_column="guess").findings
+    assert (finding.feature, finding.harm, finding.errors) == ("the word 'please'", 0, 0)
+    assert "the absence of the word 'please'" in " ".join(capsys.readouterr().out.split())

@@ -144,6 +144,7 @@ def test_a_mitigation_that_costs_too_much_is_weakened_and_more_is_offered(bert, 
 
 @pytest.mark.parametrize(("reduce", "message"), [("errors", "is one of"), ("false-positives", "positive")])
 def test_an_unknown_harm_or_an_unclear_positive_label_is_refused(bert, reduce, message):
-    table = noisy_rows(300, 0).replace({"toxic": "no", "harmless": "yes"})
+    table = noisy_rows(300, 0)
+    table = pandas.concat([table[table.label == "toxic"], table[:150]])
     with pytest.raises(PibBenchError, match=message):
         fix(bert, data=table, reduce=reduce, output="out", **QUICK)

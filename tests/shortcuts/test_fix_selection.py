@@ -1,5 +1,7 @@
 """How `fix` shifts, bounds and selects models, on simulated logits whose truth is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -147,3 +149,15 @@ def test_a_blind_selection_takes_the_strongest_mitigation_that_is_allowed():
     candidates = {one.method: one for one in (plain, weak, strong)}
     assert judge.is_blind
     assert [judge.choose(candidates, max_loss) for max_loss in (0.05, 0.2)] == ["distill", "offset"]
+
+
+def test_false_positives_are_those_of_the_positive_label_whichever_label_the_shortcut_predicts():
+    labels, cues = np.repeat([(1, 1), (0, 0), (0, 1), (1, 0)], 10, axis=0).T
+    answers = np.where((labels == 0) & (cues == 1), 1, labels).tolist()
+    held = held_out(labels, cues)
+    for positive, expected in ((["1"], [1, 0]), (["0"], [0, 1])):
+        harms = [
+            measure_harm(replace(held, positive=positive), f"false-{kind}", answers)
+            for kind in ("positives", "negatives")
+        ]
+        assert harms == expected

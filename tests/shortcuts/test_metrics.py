@@ -132,6 +132,7 @@ def test_a_challenge_set_has_its_own_names_and_its_own_breakdown():
     [
         ({}, {"positive": None}, "scores are for"),
         ({}, {"positive": "fine"}, "as those of 'toxic'"),
+        ({}, {"positive": "fine", "threshold": 0.4}, "as those of 'toxic'"),
         ({}, {"positive": "spam"}, "No row has the label"),
         ({"score": ""}, {}, "row 1: a score is a number"),
         ({"score": "nan"}, {}, "row 1: a score is a number"),

@@ -377,21 +377,21 @@ def _search_conclusion(search: CheckSearch) -> list[str]:
         return [f"Of the {shortcuts} that you named, none is significantly associated with the errors."]
     if not significant:
         return [
-            f"No cue is significantly associated with the classifier's errors, in {comparisons}.",
+            f"No cue is significantly associated with more errors, in {comparisons}.",
             "That does not rule out a shortcut: these rows may be too few to show it, a cue in fewer than "
             f"{LEAST_ROWS} rows is not tested, and only some sets of words are. If you suspect a shortcut, "
             f"name it with {option_name('spurious_regex')}, which needs fewer rows.",
         ]
     first = significant[0]
-    if first.errors is not None and round(first.harm) < 1:
-        # Only a named shortcut is listed without excess errors.
-        headline = (
-            f"The predictions are associated with {short_feature(first.feature)}, but it adds no errors."
-        )
-    elif verdicts.is_confirmed(first):
-        headline = f"The classifier relies on {short_feature(first.feature)}."
+    feature = short_feature(first.feature)
+    if verdicts.is_confirmed(first):
+        headline = f"The classifier relies on {feature}."
+    elif verdicts.harms_only_where_absent(first):
+        headline = f"The classifier's errors are associated with the absence of {feature}."
+    elif first.errors is not None and first.harm < 1:
+        headline = f"The predictions are associated with {feature}, but its rows have no excess errors."
     else:
-        headline = f"The classifier's errors are associated with {short_feature(first.feature)}."
+        headline = f"The classifier's errors are associated with {feature}."
     sentences = [headline]
     if first.errors is not None and round(first.harm) >= 1:
         errors = pluralize(len(search.wrong), "error")
@@ -418,6 +418,9 @@ def finding_effect(finding: CheckFinding, classes: Sequence[str]) -> str:
     """State the error rates with and without a finding's cue, among the rows on which it does harm."""
     if not finding.rows:
         return "No row has it, so it is untested."
+    if verdicts.harms_only_where_absent(finding):
+        rates = _error_rates(finding.partitions["both"], finding.partitions["t_only"])
+        return f"On rows labelled {_labels_of(finding)}, the error rate is {rates}."
     if finding.verdict != "worse":
         return f"The error rate is {_error_rates(finding.with_cue, finding.without_cue)}."
     others = [name for name in classes if name not in (finding.labels or [finding.label])]
@@ -447,7 +450,7 @@ def finding_details(finding: CheckFinding) -> list[str]:
     if finding.errors is not None and verdicts.is_significant(finding):
         sentences.append(
             f"Its rows have {pluralize(finding.errors, 'error')}, and about {finding.harm:,.0f} of them are "
-            "in excess of similar rows without it."
+            "excess errors that count for no other finding."
         )
     sentences.append(_finding_interpretation(finding))
     if finding.intervention:
@@ -459,7 +462,7 @@ def _finding_interpretation(finding: CheckFinding) -> str:
     if finding.verdict == "worse":
         label, groups = _labels_of(finding), finding.partitions
         sentence = f"The predictions there lean toward {label}."
-        if groups["both"].rows and groups["t_only"].rows:
+        if groups["both"].rows and groups["t_only"].rows and not verdicts.harms_only_where_absent(finding):
             rates = _error_rates(groups["both"], groups["t_only"])
             sentence += f" On rows with that label, the error rate is {rates}."
         return sentence

@@ -65,7 +65,7 @@ def describe_fix(fix: Fix) -> list[Block]:
         blocks.append(shortcut_table(fix))
     trade_off = trade_off_table(fix)
     if trade_off:
-        blocks += ["", f"The trade-off at other values of {option_name('max_loss')}:", "", trade_off]
+        blocks += ["", f"The trade-off among this run's models, by {option_name('max_loss')}:", "", trade_off]
     for caption, table in breakdown_tables(fix.dataset or "", saved.by, saved.challenge).items():
         blocks += ["", f"The saved model on {caption}:", "", table]
     blocks += ["", *selection_sentences(fix), *advice_sentences(fix)]

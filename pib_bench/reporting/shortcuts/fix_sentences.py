@@ -7,8 +7,10 @@ from pib_bench.errors import option_name
 from pib_bench.reporting.shortcuts.phrases import (
     group_name,
     label_list,
+    partition_name,
     short_feature,
 )
+from pib_bench.results.partitions import Partition
 from pib_bench.shortcuts.fix import verdicts
 from pib_bench.shortcuts.fix.result import MITIGATIONS, Fix, FixChange, FixGroup, FixMethod, Method, Reduce
 from pib_bench.stats.estimates import format_interval
@@ -53,7 +55,7 @@ def verdict_sentences(fix: Fix) -> list[str]:
             f"It gets {saved.worst_accuracy:.1%} right in its worst group ({worst_group_name(fix, saved)}).",
             *more,
         ]
-    if fix.is_blind and fix.chosen in MITIGATIONS:
+    if _leads_with_strength(fix):
         opening = f"The strongest mitigation that {option_name('max_loss')} allows was applied."
         return [f"{opening} {_blindness_sentence(fix)}", *more, _cost_sentence(improvement.overall)]
     return [_harm_sentence(fix, improvement), _cost_sentence(improvement.overall), *more]
@@ -62,13 +64,21 @@ def verdict_sentences(fix: Fix) -> list[str]:
 def detail_sentences(fix: Fix) -> list[str]:
     """State the other effects on the test rows and any challenge sets, and whether mitigation gets credit."""
     improvement, sentences = verdicts.improvement_of(fix), []
-    if improvement and fix.is_blind and fix.chosen in MITIGATIONS:
+    if improvement and _leads_with_strength(fix):
         sentences.append(_harm_sentence(fix, improvement))
     elif fix.is_blind and fix.methods_asked != ["plain"]:
         sentences.append(_blindness_sentence(fix))
     if improvement:
         sentences += _side_effect_sentences(fix)
     return [*sentences, *_challenge_sentences(fix), *_cause_sentences(fix)]
+
+
+def _leads_with_strength(fix: Fix) -> bool:
+    """Return whether the main news is that a blind selection saved the strongest allowed mitigation."""
+    saved, improvement = fix.methods[fix.chosen], verdicts.improvement_of(fix)
+    keeps_to_bound = saved.is_allowed and saved.validation_accuracy is not None
+    is_worse = improvement is not None and improvement.verdict == "worse"
+    return fix.is_blind and fix.chosen in MITIGATIONS and keeps_to_bound and not is_worse
 
 
 def _keep_sentence(fix: Fix) -> str:
@@ -81,7 +91,9 @@ def _keep_sentence(fix: Fix) -> str:
 
 def _blindness_sentence(fix: Fix) -> str:
     if not fix.unseen_groups:
-        return "No validation row goes against the shortcut, so those rows cannot show the harm."
+        return (
+            "The validation rows cannot show the harm, since they lack the counterexamples that it is about."
+        )
     return f"The validation rows cannot show the harm, since they lack {_list_groups(fix.unseen_groups)}."
 
 
@@ -121,9 +133,8 @@ def _more_sentences(fix: Fix) -> list[str]:
         gain = f"have a gap of {100 * (trade.harm or 0):.0f} points, not {100 * (saved.harm or 0):.0f}"
     cost = 100 * (saved.accuracy - trade.accuracy)
     price = f"That costs {cost:.1f} more points of accuracy" if cost > 0 else "That costs no accuracy"
-    return [
-        f"With {option_name('max_loss', trade.max_loss)}, the model would {gain}. {price} on the test rows."
-    ]
+    option = option_name("max_loss", trade.max_loss)
+    return [f"With {option}, a model of this run would {gain}. {price} on the test rows."]
 
 
 def _harm_sentence(fix: Fix, improvement: verdicts.Improvement) -> str:
@@ -140,8 +151,9 @@ def _harm_sentence(fix: Fix, improvement: verdicts.Improvement) -> str:
     else:
         interval = format_interval(improvement.reduction.interval, ".1f", 100)
         feature = short_feature(verdicts.most_harmful_shortcut(fix))
+        label = label_list(after.metrics.positive if after.metrics else [])
         change = (
-            "The gap between test rows with and without "
+            f"For {label}, the gap between test rows with and without "
             f"{feature} goes from {100 * (before.harm or 0):.1f} to "
             f"{100 * (after.harm or 0):.1f} points (95% CI for the drop: {interval})."
         )
@@ -211,7 +223,9 @@ def _challenge_sentences(fix: Fix) -> list[str]:
 def _cause_sentences(fix: Fix) -> list[str]:
     """Say that mitigation beats the control, or else that a significant gain is not attributed to it."""
     gain = fix.reduction_over_control or fix.over_control
-    if fix.credited and gain:
+    # An earlier release gave credit for beating the control alone.
+    improvement = verdicts.improvement_of(fix)
+    if fix.credited and gain and improvement and improvement.verdict == "better":
         return [
             "The mitigation is what helps: against more training with tuned thresholds, it gains "
             f"{_format_change(gain)}."
@@ -229,7 +243,7 @@ def selection_sentences(fix: Fix) -> list[str]:
     saved = f"The saved model is {fix.chosen}: {METHOD_DESCRIPTIONS[fix.chosen]}."
     strength = fix.methods[fix.chosen].strength
     if strength < 1:
-        saved += f" It was weakened to {strength:.0%} of its strength, to keep to {option_name('max_loss')}."
+        saved += f" It was weakened to {strength:.0%} of its strength, since it cost too much accuracy."
     if len(fix.methods_asked) != 1 and fix.chosen != "original":
         saved += f" {_selection_reason(fix)}"
     rejected = [method for method in verdicts.methods_over_max_loss(fix) if method != fix.chosen]
@@ -245,6 +259,8 @@ def selection_sentences(fix: Fix) -> list[str]:
 def _selection_reason(fix: Fix) -> str:
     saved = fix.methods[fix.chosen]
     if fix.is_blind and fix.chosen not in MITIGATIONS:
+        if set(fix.methods_asked).isdisjoint(MITIGATIONS):
+            return "No mitigation method was tried."
         return f"No mitigation was shown to keep to {option_name('max_loss')}."
     if fix.is_blind or saved.validation_score is None:
         return "It was chosen for its strength, without evidence from validation rows that it helps."
@@ -252,7 +268,7 @@ def _selection_reason(fix: Fix) -> str:
     scarce_groups = []
     for group in verdicts.scarce_validation_groups(fix):
         rows = pluralize(saved.validation[group].rows, "row")
-        scarce_groups.append(f"{rows} labelled {fix.meaning(group, saved.worst_shortcut)}")
+        scarce_groups.append(f'{rows} "{_partition_name(fix, group)}"')
     if scarce_groups:
         reason += f" That split has only {' and '.join(scarce_groups)}, so another method may be better."
     return reason
@@ -281,12 +297,17 @@ def advice_sentences(fix: Fix) -> list[str]:
     return sentences
 
 
+def _partition_name(fix: Fix, partition: Partition) -> str:
+    """Name a partition of the shortcut that has the saved model's worst group."""
+    feature = fix.methods[fix.chosen].worst_shortcut
+    labels = next((one.classes for one in fix.shortcuts if one.feature == feature), [fix.labels.positive])
+    return partition_name(partition, feature or "the shortcut", labels, fix.classes)
+
+
 def _weak_group_advice(fix: Fix, weak: verdicts.WeakGroup) -> str:
     saved = fix.methods[fix.chosen]
-    description = fix.meaning(weak.group, saved.worst_shortcut)
-    errors = f"{1 - weak.accuracy:.0%} of the rows labelled {description} wrong"
-    if not weak.underfit:
-        errors = f"{1 - weak.accuracy:.0%} of its worst group wrong ({worst_group_name(fix, saved)})"
+    name = _partition_name(fix, weak.group) if weak.underfit else worst_group_name(fix, saved)
+    errors = f'{1 - weak.accuracy:.0%} of the rows "{name}" wrong'
     if weak.underfit:
         return (
             f"The saved model gets {errors}, though the shortcut does not mislead there. It may be "

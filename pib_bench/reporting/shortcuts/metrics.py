@@ -75,7 +75,11 @@ def _breakdown_table(column: str, metrics_by_value: Mapping[str, Metrics]) -> Ta
             METRIC_NAMES[key], lambda value: _metric_text(metrics_by_value[value], key), "s", detail=interval
         )
 
-    return Table([*columns, *map(metric_column, _defined_metrics(metrics_by_value))], metrics_by_value)
+    keys = _defined_metrics(metrics_by_value)
+    if any(metrics.average == "macro" for metrics in metrics_by_value.values()):
+        # Such averages count a label that a value's rows lack as 0, so they would mislead here.
+        keys = [key for key in keys if key not in ("precision", "recall", "f1")]
+    return Table([*columns, *map(metric_column, keys)], metrics_by_value)
 
 
 def _defined_metrics(metrics: Mapping[str, Metrics]) -> list[str]:

@@ -38,6 +38,12 @@ from pib_bench.shortcuts.table_row import TableRow
 Result = Scan | Check | CheckSearch | Fix
 # Each group of counterexamples follows the group that has the same label and agrees with the shortcut.
 _GROUP_ORDER: tuple[Partition, ...] = ("neither", "s_only", "both", "t_only")
+_PARTITION_WORDS = {
+    "both": "rows that have {} and its label",
+    "neither": "rows that have neither {} nor its label",
+    "s_only": "rows that have {} but another label",
+    "t_only": "rows that lack {} but have its label",
+}
 _LEADING_FINDINGS = 3
 _MAX_CARD_EXAMPLES = 6
 _MAX_GROUPS = 8
@@ -195,7 +201,7 @@ def build_page(results: Sequence[Result]) -> Page:
 
 
 def _without_backticks(sentences: Sequence[str]) -> list[str]:
-    return [sentence.replace("`", "") for sentence in sentences]
+    return [re.sub(r"`(\w[\w -]*)`", r"\1", sentence) for sentence in sentences]
 
 
 # The first screen
@@ -207,11 +213,18 @@ def _classifier_summaries(checks: Sequence[Check | CheckSearch], fix: Fix | None
         if check.failed:
             yield Summary(
                 "Its accuracy is significantly below the required minimum.",
-                f"That holds on: {'; '.join(check.failed)}.",
+                f"That holds on: {'; '.join(map(_in_words, check.failed))}.",
             )
     if fix:
         headline, *details = _split_sentences(" ".join(fix_sentences.verdict_sentences(fix)))
         yield Summary(headline, " ".join(details))
+
+
+def _in_words(subset: str) -> str:
+    """Rename a subset of rows such as `s_only of the word 'x'`, for a reader who does not know such names."""
+    partition, _, feature = subset.partition(" of ")
+    template = _PARTITION_WORDS.get(partition)
+    return template.format(feature or "the shortcut") if template else subset
 
 
 def _check_sentences(check: Check | CheckSearch) -> list[str]:
@@ -242,14 +255,19 @@ def _fix_headline(fix: Fix) -> Headline:
     return Headline(caption, fix_tables.before_and_after_table(fix))
 
 
+def _in_sentence(dataset: str) -> str:
+    """Lower the capital of a table in memory, which is named as the subject of a message."""
+    return dataset.lower() if dataset.startswith(("The data", "The test data")) else dataset
+
+
 def _test_rows(fix: Fix) -> str:
     rows = pluralize(sum(fix.rows["test"].values()), "test row")
-    return f"{rows} of {fix.dataset}" if fix.dataset else rows
+    return f"{rows} of {_in_sentence(fix.dataset)}" if fix.dataset else rows
 
 
 def _checked_rows(check: Check | CheckSearch) -> str:
     rows = pluralize(check.overall.rows, "row")
-    return f"{rows} of {check.dataset}" if check.dataset else rows
+    return f"{rows} of {_in_sentence(check.dataset)}" if check.dataset else rows
 
 
 def _check_headline(checks: Sequence[Check | CheckSearch]) -> Headline | None:
@@ -262,7 +280,8 @@ def _check_headline(checks: Sequence[Check | CheckSearch]) -> Headline | None:
     # A result of an earlier release has only the accuracy.
     blank = {"average": "macro", "positive": [], "intervals": {}, "confusion": {}}
     metrics = {
-        name: check.metrics or Metrics(**dict(check.overall) | blank) for name, check in first_checks.items()
+        name: check.metrics or Metrics.model_validate(dict(check.overall) | blank)
+        for name, check in first_checks.items()
     }
     rows = "; ".join(dict.fromkeys(map(_checked_rows, first_checks.values())))
     caption = f"On {rows}, with 95% confidence intervals."
@@ -369,7 +388,7 @@ def _fix_section(fix: Fix) -> FixSection:
     tables = {"Every method that was tried": fix_tables.method_table(fix, show_groups=False)}
     trade_off = fix_tables.trade_off_table(fix)
     if trade_off:
-        tables[f"The trade-off at other values of {option_name('max_loss')}"] = trade_off
+        tables[f"The trade-off among this run's models, by {option_name('max_loss')}"] = trade_off
     for caption, table in metric_tables.breakdown_tables(dataset, saved.by, saved.challenge).items():
         tables[f"The saved model on {caption}"] = table
     return FixSection(
@@ -386,10 +405,13 @@ def _fix_section(fix: Fix) -> FixSection:
 def _groups_before_and_after(fix: Fix) -> dict[str, tuple[PartitionAccuracy, PartitionAccuracy]]:
     """Return the accuracy of the reference and of the saved model on each group that has test rows."""
     before, after = fix.methods[reference_method(fix)], fix.methods[fix.chosen]
-    groups: dict[str, tuple[PartitionAccuracy, PartitionAccuracy]] = {
-        fix_sentences.fix_group_name(first): (first, second)
-        for first, second in zip(before.groups, after.groups, strict=True)
-    }
+    groups: dict[str, tuple[PartitionAccuracy, PartitionAccuracy]] = {}
+    for first, second in zip(before.groups, after.groups, strict=True):
+        name = fix_sentences.fix_group_name(first)
+        # Two sets of words have the same short name.
+        if name in groups:
+            name += f" (shortcut {1 + list(after.shortcuts).index(first.shortcut)})"
+        groups[name] = first, second
     if not groups:
         # A result of an earlier release has only the partitions, and perhaps one shortcut without a name.
         for shortcut, partitions in (after.shortcuts or {"": after.partitions}).items():
@@ -431,6 +453,8 @@ def _next_steps(checks: Sequence[Check | CheckSearch], fix: Fix | None) -> Itera
             "See whether your classifier relies on these cues, on rows that it was not trained on.",
             _command("check", model="MODEL", data="TEST_ROWS", shortcuts="SCAN.json"),
         )
+    elif any(isinstance(check, Check) and check.leans_toward for check in checks):
+        yield Step("The shortcut shifts the predictions toward another label than was tested. Test that one.")
     elif "hard_rows" not in verdicts:
         yield Step(
             "No shortcut is shown to cause the errors, so read the misclassified rows. More test rows may "

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from pib_bench.data.table import Row
 from pib_bench.shortcuts.check.result import PredictedRow
 from pib_bench.shortcuts.scan.cues import as_matrix, number_texts
 from pib_bench.stats.association import (
@@ -28,6 +29,21 @@ SIGNIFICANCE_LEVEL = 0.05
 _ONE_TEST = math.log(0.025)
 # Errors need a cue's absence if they are this many times as common without it.
 _ABSENCE_FACTOR = 10
+
+
+class Answer(NamedTuple):
+    """A row with its true and its predicted label, as the user spells them.
+
+    Every row has one, so it is far smaller than the `PredictedRow` that results store for a few.
+    """
+
+    row: Row
+    label: str
+    predicted: str
+
+    def to_result(self) -> PredictedRow:
+        """Return the form in which a result stores it."""
+        return PredictedRow.of(self.row, self.label, predicted=self.predicted)
 
 
 class Harm(NamedTuple):
@@ -69,7 +85,7 @@ class Answers:
         weights: The fraction of a row that each row counts as in a test, which is low for a repeated text.
     """
 
-    def __init__(self, rows: Sequence[PredictedRow], groups: Indices | None) -> None:
+    def __init__(self, rows: Sequence[Answer], groups: Indices | None) -> None:
         self.classes = sorted({name for row in rows for name in (row.label, row.predicted)})
         numbers = {name: number for number, name in enumerate(self.classes)}
         self._truths, self._guesses = np.array(
@@ -79,7 +95,7 @@ class Answers:
         self.tests = 2 * len(self.classes) + 1
         self.weights: Weights = None
         if groups is not None:
-            self.weights = repeat_weights(number_texts((row.text, row.pair or "") for row in rows))
+            self.weights = repeat_weights(number_texts(answer.row.texts for answer in rows))
 
     def outcome(self, test: int) -> Mask:
         """Return a mask of the rows that have the outcome with the index `test`."""
@@ -164,7 +180,7 @@ class Answers:
             claims = {n: self._excess_errors(*cues[n], is_free) for n in waiting if ranks[n] == rank}
             number = max(claims, key=lambda number: round(claims[number][0].rows, 6))
             excesses[number], taken = claims[number]
-            if excesses[number].rows:
+            if excesses[number].rows or self.fails_only_without(cues[number][0], cues[number][1][0]):
                 is_free &= ~taken
         return [excesses[number] for number in range(len(cues))]
 
@@ -180,18 +196,23 @@ class Answers:
         log_p = min(directed.log_p, undirected.log_p)
         if undirected.rows > directed.rows or len(classes) > 1:
             return Excess(max(directed.rows, undirected.rows), log_p), rows
-        has_label = np.array(self.classes)[self._truths] == classes[0]
+        has_label = self._has_label(classes[0])
         taken = rows & ~has_label
-        if self._fails_only_without(has_cue, has_label):
+        if self.fails_only_without(has_cue, classes[0]):
             taken |= has_label & ~has_cue
         return Excess(directed.rows, log_p), taken
 
-    def _fails_only_without(self, has_cue: Mask, has_label: Mask) -> bool:
+    def _has_label(self, label: str) -> Mask:
+        has_label: Mask = np.array(self.classes)[self._truths] == label
+        return has_label
+
+    def fails_only_without(self, has_cue: Mask, label: str) -> bool:
         """Return whether most rows of a label have a cue, and the errors on that label need its absence.
 
         Those errors are then the other side of the same shortcut. Other words that happen to be in their rows
         are not findings of their own.
         """
+        has_label = self._has_label(label)
         with_cue, without_cue = self._wrong[has_label & has_cue], self._wrong[has_label & ~has_cue]
         if not 0 < len(without_cue) < len(with_cue):
             return False

@@ -20,7 +20,7 @@ from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.notes import TableWarning, log_table_warnings, to_stored_notes
 from pib_bench.results.user_table import PartitionAccuracy
 from pib_bench.shortcuts.challenge import Challenges, read_challenge_sets
-from pib_bench.shortcuts.check.answers import SIGNIFICANCE_LEVEL
+from pib_bench.shortcuts.check.answers import SIGNIFICANCE_LEVEL, Answer
 from pib_bench.shortcuts.check.harm import Cues
 from pib_bench.shortcuts.check.intervention import TESTED_FINDINGS, Interventions
 from pib_bench.shortcuts.check.one_shortcut import one_shortcut, positive_for_check, turned_to_errors
@@ -33,7 +33,7 @@ from pib_bench.shortcuts.check.predictions import (
     never_given,
     read_scores,
 )
-from pib_bench.shortcuts.check.result import Check, CheckSearch, PredictedRow
+from pib_bench.shortcuts.check.result import Check, CheckSearch
 from pib_bench.shortcuts.check.search import judge_each, search
 from pib_bench.shortcuts.metrics import Averaging, ScoredRows, Scores, choose_averaging, require_by_columns
 from pib_bench.shortcuts.named import storable
@@ -62,7 +62,7 @@ class CheckOutcome(NamedTuple):
     """
 
     result: Check | CheckSearch
-    predicted_rows: list[PredictedRow]
+    predicted_rows: list[Answer]
 
 
 def check_classifier(model: object, source: Source, options: CheckOptions) -> CheckOutcome:
@@ -213,15 +213,15 @@ def _intervene(result: Check | CheckSearch, table: Table, interventions: Interve
                 tested += 1
 
 
-def _with_predictions(table: Table, predictions: Predictions) -> list[PredictedRow]:
+def _with_predictions(table: Table, predictions: Predictions) -> list[Answer]:
     return [
-        PredictedRow.of(row, table.labels.name(row.label), predicted=name)
+        Answer(row, table.labels.name(row.label), name)
         for row, name in zip(table.rows, predictions.names, strict=True)
     ]
 
 
 def _shared_fields(
-    table: Table, rows: Sequence[PredictedRow], predictions: Predictions, averaging: Averaging
+    table: Table, rows: Sequence[Answer], predictions: Predictions, averaging: Averaging
 ) -> dict[str, Any]:
     """Compute the fields that both kinds of result have, such as the label map and the metrics."""
     right, labels = [row.predicted == row.label for row in rows], [row.label for row in rows]
@@ -267,7 +267,7 @@ def _under(
 
 def _searched(
     table: Table,
-    rows: Sequence[PredictedRow],
+    rows: Sequence[Answer],
     score_challenges: Callable[[Sequence[Positive]], Challenge | None],
     top: int,
     fail_under: float | None,
@@ -304,7 +304,7 @@ def _searched(
         findings=listed,
         more=len(findings) > len(listed),
         failed=[],
-        wrong=[row for row in in_file_order(table, rows) if row.predicted != row.label],
+        wrong=[row.to_result() for row in in_file_order(table, rows) if row.predicted != row.label],
         **fields,
     )
     parts = {f"the label {name!r}": found for name, found in result.classes.items()} | {

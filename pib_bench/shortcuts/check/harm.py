@@ -21,6 +21,7 @@ from pib_bench.shortcuts.check.answers import SIGNIFICANCE_LEVEL, Answers, Harm,
 from pib_bench.shortcuts.check.word_sets import LEAST_WORDS, MOST_WORDS, Words
 from pib_bench.shortcuts.scan.cues import Candidates, Cue, CueFinder, Rows, as_mask, as_matrix, matrix_chunks
 from pib_bench.shortcuts.scan.sample import Mask, Sample
+from pib_bench.stats.association import Excess
 
 # A rarer cue can do little harm, and testing it would only make the correction stricter for the others.
 LEAST_ROWS, _LEAST_SHARE = 20, 0.002
@@ -190,9 +191,9 @@ class Harms:
             [(one.has_cue, one.harm.classes) for one in cues], [one.cue.kind == "column" for one in cues]
         )
         pairs = list(zip(cues, excesses, strict=True))
-        kept = [replace(one, errors=excess.rows) for one, excess in pairs if is_significant_excess(excess)]
+        kept = [replace(one, errors=excess.rows) for one, excess in pairs if self._is_harmful(one, excess)]
         for one, excess in pairs:
-            like = None if is_significant_excess(excess) else _alike(one.has_cue, kept)
+            like = None if self._is_harmful(one, excess) else _alike(one.has_cue, kept)
             if like:
                 like.similar.append(one.cue)
         return sorted(kept, key=lambda one: (not one.harm.is_clear, -round(one.errors, 6)))
@@ -200,15 +201,22 @@ class Harms:
     def _tested(self, tried: Tried, classes: list[str], bar: float) -> list[HarmfulCue]:
         """Test a cue on exactly the rows that its regular expression matches, without controlling for others.
 
-        Return a list with the result if its adjusted p-value is below `bar` and its rows have excess errors,
-        and otherwise an empty list. A true sign of a label shifts the predictions without causing errors.
+        Return a list with the result if its adjusted p-value is below `bar` and the cue is harmful, and
+        otherwise an empty list. A true sign of a label shifts the predictions without causing errors.
         """
         exact = tried.cue.holds(self._cues.sample)
         harm = self._answers.harm(exact, classes, tried.penalty)
         harm = harm._replace(log_p_adjusted=max(tried.floor, harm.log_p_adjusted))
         (excess,) = self._answers.attribute_errors([(exact, classes)], [0])
-        is_harmful = harm.log_p_adjusted < math.log(bar) and is_significant_excess(excess)
-        return [HarmfulCue(tried.cue, exact, harm)] if is_harmful else []
+        tested = HarmfulCue(tried.cue, exact, harm)
+        return [tested] if harm.log_p_adjusted < math.log(bar) and self._is_harmful(tested, excess) else []
+
+    def _is_harmful(self, one: HarmfulCue, excess: Excess) -> bool:
+        """Return whether a cue has excess errors, or is a word that the classifier needs for a label."""
+        is_needed = one.cue.kind == "word" and self._answers.fails_only_without(
+            one.has_cue, one.harm.classes[0]
+        )
+        return is_significant_excess(excess) or (is_needed and one.harm.leans)
 
     def _joined(self, first: HarmfulCue, more: Tried) -> HarmfulCue:
         """Extend a finding's set of words by those of another set, if the union is still significant.

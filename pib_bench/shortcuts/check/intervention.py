@@ -18,7 +18,8 @@ from pib_bench._util.hashing import digest, seeded_random
 from pib_bench.data.table import Table
 from pib_bench.data.values import searchable
 from pib_bench.data.words import SPACED_WORD
-from pib_bench.shortcuts.check.result import EditEffect, Intervention, PredictedRow
+from pib_bench.shortcuts.check.answers import Answer
+from pib_bench.shortcuts.check.result import EditEffect, Intervention
 from pib_bench.shortcuts.word_edits import Texts, WordEditor, is_emptied
 
 # Returns the name of the predicted label for each row.
@@ -44,7 +45,7 @@ class Interventions:
         rows: Its rows with the model's predictions.
     """
 
-    def __init__(self, classify: Classify, table: Table, rows: Sequence[PredictedRow]) -> None:
+    def __init__(self, classify: Classify, table: Table, rows: Sequence[Answer]) -> None:
         self._classify = classify
         self._table = table
         self._rows = rows

@@ -16,8 +16,8 @@ from pib_bench.data.table import Table, group_numbers
 from pib_bench.errors import option_name
 from pib_bench.results.partitions import PARTITIONS, Partition
 from pib_bench.results.user_table import GapVerdict, PartitionAccuracy
-from pib_bench.shortcuts.check.answers import Answers
-from pib_bench.shortcuts.check.result import Check, PredictedRow, WrongRow
+from pib_bench.shortcuts.check.answers import Answer, Answers
+from pib_bench.shortcuts.check.result import Check, WrongRow
 from pib_bench.shortcuts.scan.cues import as_matrix
 from pib_bench.shortcuts.table_row import in_file_order
 from pib_bench.stats.group_accuracy import (
@@ -42,7 +42,7 @@ def positive_for_check(table: Table) -> Positive:
     return choose_positive(table, table.rows)
 
 
-def turned_to_errors(positive: Positive, table: Table, rows: Sequence[PredictedRow]) -> Positive:
+def turned_to_errors(positive: Positive, table: Table, rows: Sequence[Answer]) -> Positive:
     """Switch to the labels toward which the shortcut shifts the predictions, if those reveal reliance on it.
 
     This applies only if the user named no label, and those of `positive` show no reliance. In a table that
@@ -68,7 +68,7 @@ def turned_to_errors(positive: Positive, table: Table, rows: Sequence[PredictedR
     return positive
 
 
-def _pull(table: Table, rows: Sequence[PredictedRow]) -> str | None:
+def _pull(table: Table, rows: Sequence[Answer]) -> str | None:
     """Return the label toward which the shortcut significantly shifts the predictions, or None.
 
     The test is corrected for trying every label.
@@ -79,7 +79,7 @@ def _pull(table: Table, rows: Sequence[PredictedRow]) -> str | None:
     return classes[0] if answers.harm(has_cue, classes, math.log(answers.tests)).leans else None
 
 
-def _verdict(positive: Positive, table: Table, rows: Sequence[PredictedRow]) -> GapVerdict:
+def _verdict(positive: Positive, table: Table, rows: Sequence[Answer]) -> GapVerdict:
     """Judge whether the classifier relies on the shortcut, from its accuracy on the four partitions.
 
     With more than two classes a partition pools several, so the effect must also hold within classes.
@@ -97,7 +97,7 @@ def _verdict(positive: Positive, table: Table, rows: Sequence[PredictedRow]) -> 
 
 
 def _partitions(
-    positive: Positive, table: Table, rows: Sequence[PredictedRow]
+    positive: Positive, table: Table, rows: Sequence[Answer]
 ) -> dict[Partition, PartitionAccuracy]:
     """Return the classifier's accuracy on each of the shortcut's four partitions."""
     return estimate_partition_accuracies(
@@ -105,7 +105,7 @@ def _partitions(
     )
 
 
-def one_shortcut(positive: Positive, table: Table, rows: Sequence[PredictedRow], **fields: Any) -> Check:
+def one_shortcut(positive: Positive, table: Table, rows: Sequence[Answer], **fields: Any) -> Check:
     """Build the result for one shortcut, from rows with predictions and the result's other `fields`."""
     partitions = _partitions(positive, table, rows)
     # Of two partitions with equal accuracy, the smaller counts as worse, since it is less certain.
@@ -115,7 +115,7 @@ def one_shortcut(positive: Positive, table: Table, rows: Sequence[PredictedRow],
     )
     pairs, classes = list(zip(rows, table.rows, strict=True)), fields["classes"]
     wrong = [
-        WrongRow(**dict(row), partition=positive.partition(seen))
+        WrongRow(**dict(row.to_result()), partition=positive.partition(seen))
         for row, seen in in_file_order(table, pairs)
         if row.predicted != row.label
     ]

@@ -181,8 +181,7 @@ def from_scores(table: Table, labels: Labels, positive: str, threshold: float | 
     limit = 0.5 if threshold is None else threshold
     names = [others[0], positive]
     note = f"A score of {limit:g} or more counts as a prediction of {positive!r}."
-    # A user who names a threshold has looked at which way the scores point.
-    mapping = LabelMap([*names], is_by_position=False, given=threshold is not None, notes=[note])
+    mapping = LabelMap([*names], is_by_position=False, given=False, notes=[note])
     outputs = (scores >= limit).astype(int).tolist()
     return Predictions(names, outputs, mapping, classes, scores={positive: scores}, is_thresholded=True)
 
@@ -243,7 +242,7 @@ def doubts(predictions: Predictions, table: Table, truths: Sequence[str]) -> lis
         return []
     is_right = np.array(predictions.names) == np.array(truths)
     ((commonest, times),) = Counter(sorted(truths)).most_common(1)
-    if not _is_order_settled(predictions.mapping, table):
+    if predictions.is_thresholded or not _is_order_settled(predictions.mapping, table):
         _require_best_order(predictions, truths, is_right, times)
     if is_right.sum() > times:
         return []
@@ -293,7 +292,7 @@ def _require_best_order(
         raise PibBenchError(
             f"The scores would give {best:.0%} accuracy as those of {predictions.theirs[0]!r}, and give "
             f"{accuracy:.0%}. Name the label that they are for with {option_name('positive')}. "
-            f"If that is right already, pass {option_name('threshold', 0.5)}."
+            f"To test a shortcut for the other label, give its finding as {option_name('shortcuts')}."
         )
     first = min(predictions.theirs)
     same = predictions.mapping.yours[predictions.theirs.index(first)] or ""

@@ -13,9 +13,9 @@ from pib_bench.data.table import Table, group_numbers
 from pib_bench.errors import PibBenchError
 from pib_bench.results.partitions import PARTITION_OF, Truth
 from pib_bench.results.user_table import GapVerdict
-from pib_bench.shortcuts.check.answers import SIGNIFICANCE_LEVEL, Answers, Harm
+from pib_bench.shortcuts.check.answers import SIGNIFICANCE_LEVEL, Answer, Answers, Harm
 from pib_bench.shortcuts.check.harm import SET_KINDS, Cues, Harms
-from pib_bench.shortcuts.check.result import CheckFinding, PredictedRow
+from pib_bench.shortcuts.check.result import CheckFinding
 from pib_bench.shortcuts.named import storable
 from pib_bench.shortcuts.scan.cues import as_arguments, as_matrix
 from pib_bench.shortcuts.scan.sample import Mask, reading_options
@@ -30,7 +30,7 @@ _SIMILAR = 5
 _DIRECTED_TESTS = 3
 
 
-def search(cues: Cues, rows: Sequence[PredictedRow]) -> tuple[list[CheckFinding], int]:
+def search(cues: Cues, rows: Sequence[Answer]) -> tuple[list[CheckFinding], int]:
     """Return the cues that are associated with the errors in `rows`, and the number of tests made."""
     sample = cues.sample
     harms = Harms(cues, Answers(rows, sample.groups))
@@ -47,7 +47,7 @@ def search(cues: Cues, rows: Sequence[PredictedRow]) -> tuple[list[CheckFinding]
     return findings, harms.comparisons
 
 
-def judge_each(table: Table, rows: Sequence[PredictedRow]) -> tuple[list[CheckFinding], int, list[Positive]]:
+def judge_each(table: Table, rows: Sequence[Answer]) -> tuple[list[CheckFinding], int, list[Positive]]:
     """Test each named shortcut, correcting for their number.
 
     If none of a shortcut's labels is among the true or predicted classes, it is tested for the label toward
@@ -91,7 +91,7 @@ def _finding(
     has_cue: Mask,
     harm: Harm,
     table: Table,
-    rows: Sequence[PredictedRow],
+    rows: Sequence[Answer],
 ) -> CheckFinding:
     """Build a cue's public finding, with its accuracies, verdict and examples.
 
@@ -106,6 +106,8 @@ def _finding(
     with_cue, without = estimate_group_accuracies(cued, (True, False), right, groups).values()
     wrong = [row for row, has, is_right in zip(rows, cued, right, strict=True) if has and not is_right]
     shown = [row for row in wrong if verdict != "worse" or row.predicted in classes]
+    # Sorting by hash gives a random sample that does not depend on the table's order.
+    shown.sort(key=lambda answer: digest(answer.row.texts))
     # `positive` must be a label of the table, unless the table has only one label.
     labels = Counter(row.label for row in rows)
     positive = classes[0] if classes[0] in labels or len(labels) == 1 else labels.most_common(1)[0][0]
@@ -124,8 +126,7 @@ def _finding(
         with_cue=with_cue,
         without_cue=without,
         partitions=partitions,
-        # Sorting by hash gives a random sample that does not depend on the table's order.
-        examples=sorted(shown, key=lambda row: digest([row.text, row.pair]))[:_EXAMPLES],
+        examples=[answer.to_result() for answer in shown[:_EXAMPLES]],
         similar=[],
         options=as_arguments(keywords),
         keywords=keywords,

@@ -11,7 +11,7 @@ from pib_bench.results.partitions import Partition
 from pib_bench.results.user_table import COUNTERPARTS
 from pib_bench.shortcuts.check.answers import SIGNIFICANCE_LEVEL
 from pib_bench.shortcuts.check.result import Check, CheckFinding, CheckSearch
-from pib_bench.stats.group_accuracy import is_significant_gap, negligible_gap
+from pib_bench.stats.group_accuracy import find_gaps, is_significant_gap, negligible_gap
 
 Conclusion = Literal[
     "worse_on_counterexamples",
@@ -92,3 +92,9 @@ def is_confirmed(result: Check | CheckFinding) -> bool:
 def findings_to_mitigate(search: CheckSearch) -> list[CheckFinding]:
     """List the findings whose cue goes with errors toward one label, which `fix` can reduce."""
     return [finding for finding in search.findings if finding.verdict == "worse"]
+
+
+def harms_only_where_absent(finding: CheckFinding) -> bool:
+    """Return whether a finding's errors are on the rows that have its label but lack its cue."""
+    gap = find_gaps(finding.partitions).get("t_only")
+    return finding.errors is not None and finding.harm < 1 and gap is not None and is_significant_gap(gap)

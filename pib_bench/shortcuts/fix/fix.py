@@ -19,7 +19,6 @@ from pib_bench._util.formatting import pluralize
 from pib_bench.config import FixOptions
 from pib_bench.data.positive_label import ShortcutLabels
 from pib_bench.data.source import Source
-from pib_bench.data.values import as_truth
 from pib_bench.errors import PibBenchError, option_name, summarize_error
 from pib_bench.models.devices import choose_device, choose_precision, without_tf32
 from pib_bench.models.fast_layers import arithmetic_name
@@ -33,7 +32,16 @@ from pib_bench.shortcuts.fix.folder import require_same_scores, scratch_folder, 
 from pib_bench.shortcuts.fix.methods import Methods, Trained
 from pib_bench.shortcuts.fix.model import TrainableClassifier
 from pib_bench.shortcuts.fix.plan import make_plan, methods_for, training_key
-from pib_bench.shortcuts.fix.result import RESULT_FILE, TRAINED, Fix, FixPlan, FixSettings, Method, Reduce
+from pib_bench.shortcuts.fix.result import (
+    MITIGATIONS,
+    RESULT_FILE,
+    TRAINED,
+    Fix,
+    FixPlan,
+    FixSettings,
+    Method,
+    Reduce,
+)
 from pib_bench.shortcuts.fix.rows import rebalanced
 from pib_bench.shortcuts.fix.schedule import Schedule
 from pib_bench.shortcuts.fix.summary import FOREIGN_CLASS, Summary
@@ -168,7 +176,6 @@ def prepare_fix(
     precision = choose_precision(options["precision"], model_name(model), device)
     table = load_fix_table(source, options, methods)
     reduce = cast(Reduce, options["reduce"])
-    _require_clear_positive(table, reduce)
     spec = resolve_model_spec(model, options)
 
     _log.info("Loading %s...", spec.name)
@@ -223,29 +230,22 @@ def _sample_by_length(rows: Texts, count: int) -> list[int]:
     return by_length[:: math.ceil(len(rows) / count)]
 
 
-def _require_clear_positive(table: FixTable, reduce: Reduce) -> None:
-    """Raise `PibBenchError` if the user names a kind of error, but the inferred positive label means no."""
-    for shortcut, link in zip(table.own.source.shortcuts, table.links, strict=True):
-        if reduce != "worst-group" and not shortcut.labels and as_truth(link.names.positive) is False:
-            raise PibBenchError(
-                f"The shortcut goes with the label {link.names.positive!r}. To reduce one kind of error, "
-                f"say which label is the positive one with {option_name('positive')}."
-            )
-
-
 def _warn_of_unproven_bound(result: Fix) -> None:
     """Add a warning to the result, and log it, if the saved model may cost more than `max_loss`."""
     saved, option = result.methods[result.chosen], option_name("max_loss")
-    if (saved.loss_bound or 0) <= result.settings.max_loss:
+    is_untested = result.chosen in MITIGATIONS and saved.validation_accuracy is None
+    if (saved.loss_bound or 0) <= result.settings.max_loss and not is_untested:
         return
     message = (
         f"Every method that you named may cost more accuracy than {option} allows, so the cheapest was "
         f"saved. Add plain to {option_name('methods')} to keep to the bound."
     )
-    if saved.is_allowed:
+    if is_untested:
+        message = f"There are no validation rows, so {option} was not applied."
+    elif saved.is_allowed:
         message = (
             f"The saved model loses no validation row, but those rows are too few to prove {option}: a loss "
-            f"of {100 * (saved.loss_bound or 0):.0f} points is not ruled out."
+            f"of {100 * (saved.loss_bound or 0):.1f} points is not ruled out."
         )
     warning = TableWarning(kind="model", message=message)
     log_table_warnings([warning])

@@ -23,8 +23,6 @@ from pib_bench.stats.group_accuracy import estimate_accuracy
 
 # Among many classes, a group of one or two rows would always be the worst, so smaller ones are pooled.
 LEAST_GROUP_ROWS = 5
-# The counterexamples on which each kind of error occurs. Their `COUNTERPARTS` are the rows to compare with.
-_GAP_PARTITIONS: dict[Reduce, Partition] = {"false-positives": "s_only", "false-negatives": "t_only"}
 
 
 class Group(NamedTuple):
@@ -45,14 +43,14 @@ class Gap(NamedTuple):
     """The two sets of rows between which one shortcut may cause a gap in false positives or false negatives.
 
     Attributes:
-        side: The indices of the classes that the shortcut predicts, which are the positive ones.
-        misled: The indices of the rows on which the shortcut points the wrong way.
-        others: The indices of the rows that are equally positive or negative, and that it does not mislead.
+        side: The indices of the positive classes.
+        with_cue: The indices of the rows that have the shortcut, and on which that kind of error is possible.
+        without_cue: The indices of the other rows on which it is possible.
     """
 
     side: list[int]
-    misled: list[int]
-    others: list[int]
+    with_cue: list[int]
+    without_cue: list[int]
 
 
 @dataclass(frozen=True)
@@ -64,12 +62,14 @@ class Held:
         classes: The keys of the model's classes, in the order of its outputs.
         links: The shortcuts, each with the labels that it predicts.
         own_rows: How many of `rows` are the user's, and not edited copies.
+        positive: The keys of the labels that count as positive. By default, those of the first shortcut.
     """
 
     rows: Sequence[PlacedRow]
     classes: Sequence[str]
     links: Sequence[Positive]
     own_rows: int
+    positive: Sequence[str] = ()
 
     @cached_property
     def outputs(self) -> Indices:
@@ -126,12 +126,15 @@ class Held:
         """List the gaps in one kind of error that these rows can show. For `worst-group` there are none."""
         if reduce == "worst-group":
             return []
-        partition = _GAP_PARTITIONS[reduce]
-        gaps = [
-            Gap(side, self.partitions[number, partition], self.partitions[number, COUNTERPARTS[partition]])
-            for number, side in enumerate(self.sides)
+        side = [
+            output for output, key in enumerate(self.classes) if key in (self.positive or self.links[0].keys)
         ]
-        return [gap for gap in gaps if gap.misled and gap.others]
+        is_exposed = np.isin(self.outputs, side) == (reduce == "false-negatives")
+        gaps = [
+            Gap(side, np.flatnonzero(is_exposed & cue).tolist(), np.flatnonzero(is_exposed & ~cue).tolist())
+            for cue in self.cues
+        ]
+        return [gap for gap in gaps if gap.with_cue and gap.without_cue]
 
     def marks(self, answers: Sequence[int]) -> Mask:
         """Return whether each predicted class index is correct."""

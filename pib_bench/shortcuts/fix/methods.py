@@ -27,7 +27,7 @@ from pib_bench.shortcuts.fix.model import Reading, TrainableClassifier
 from pib_bench.shortcuts.fix.offsets import group_log_odds
 from pib_bench.shortcuts.fix.result import RETRAINED, FixSettings, Method
 from pib_bench.shortcuts.fix.schedule import Schedule
-from pib_bench.shortcuts.fix.scoring import measure_harm
+from pib_bench.shortcuts.fix.scoring import harm_reduction
 from pib_bench.shortcuts.fix.selection import Candidate, Judge, is_blind
 from pib_bench.shortcuts.fix.table import FixTable
 from pib_bench.shortcuts.fix.thresholds import move_thresholds, shift_by_group
@@ -227,15 +227,17 @@ class Methods:
         return self._judge.choose(candidates, max_loss)
 
     def _fails_on_test_rows(self, answers: Answers) -> bool:
-        """Return whether the test split shows that a model has no less harm than the user's classifier."""
-        original = self._answers[self._settings.max_loss].get("original")
-        if original in (None, answers) or is_blind(self._test, self._settings.reduce):
+        """Return whether the test split shows that a model has no less harm than the user's classifier.
+
+        If that split cannot show all of the harm, only significantly more of the rest counts.
+        """
+        original, reduce = self._answers[self._settings.max_loss].get("original"), self._settings.reduce
+        if original is None or original is answers:
             return False
-        assert original
-        before, after = (
-            measure_harm(self._test, self._settings.reduce, one.test) for one in (original, answers)
-        )
-        return (after or 0) >= (before or 0)
+        reduction = harm_reduction(self._test, reduce, original.test, answers.test)
+        if reduction is None:
+            return False
+        return reduction.interval[1] < 0 if is_blind(self._test, reduce) else reduction.difference <= 0
 
     # Training.
 

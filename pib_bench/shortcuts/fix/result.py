@@ -88,10 +88,11 @@ class FixMethod(BaseModel):
             that have under 5 test rows each are pooled.
         groups: The accuracy on every group, including those without test rows.
         metrics: Precision, recall, F1 and the other standard metrics, with the partitions weighted by
-            `Fix.shares`. With two classes, or if you named `positive`, they are for the first shortcut's
-            labels, and otherwise they are macro averages.
+            `Fix.shares`. They are for the label that you named as `positive`, or else the one that means
+            yes or the first shortcut's. With over two classes, they may be macro averages.
         by: Those metrics for each value of each column in the option `by`, with the lowest accuracy first.
-        with_cue: For each shortcut by its name, the metrics for its labels on the rows that have it.
+        with_cue: For each shortcut by its name, the metrics on the rows that have it. They are for the
+            positive label, if `metrics` has one, and otherwise for that shortcut's labels.
         without_cue: The same on the rows that lack it.
         harm: What the option `reduce` names: the worst group's error rate, or the largest absolute gap in
             the rate of false positives or false negatives. None if the test rows cannot show that gap.
@@ -159,7 +160,8 @@ class FixTrade(BaseModel):
         max_loss: A value of the option `max_loss`: the most overall accuracy that may be given up.
         worst_accuracy: The worst-group test accuracy of the model that this value would have saved.
         accuracy: That model's overall test accuracy.
-        method: How that model was trained. The shifts of `distill` stay those for your own `max_loss`.
+        method: How that model was trained. It is one of this run's models, with its thresholds tuned anew.
+            Another run would also distil other shifts, and try weaker models for a lower `max_loss`.
         harm: Its harm on the test split, as in `FixMethod`.
         flip_rate: How often adding or removing a shortcut's word changes its prediction, if that is known.
         challenge_accuracy: Its accuracy on the challenge sets, if you gave any.

@@ -38,7 +38,7 @@ def measure_harm(held: Held, reduce: Reduce, answers: Answers) -> float | None:
     sizes = []
     for gap in held.gaps(reduce):
         marks = held.side_marks(answers, gap.side)
-        sizes.append(abs(float(marks[gap.others].mean() - marks[gap.misled].mean())))
+        sizes.append(abs(float(marks[gap.without_cue].mean() - marks[gap.with_cue].mean())))
     return max(sizes, default=None)
 
 
@@ -51,7 +51,7 @@ def draw_harm_reductions(held: Held, reduce: Reduce, before: Answers, after: Ans
     parts = []
     for gap in held.gaps(reduce):
         marks = held.side_marks(before, gap.side), held.side_marks(after, gap.side)
-        parts += [(gap.others, *marks), (gap.misled, *marks)]
+        parts += [(gap.without_cue, *marks), (gap.with_cue, *marks)]
     first, second = (abs(draws[:, ::2] - draws[:, 1::2]).max(axis=1) for draws in _resample(held, parts))
     return np.asarray(first - second)
 

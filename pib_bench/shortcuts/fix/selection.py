@@ -132,11 +132,11 @@ class Judge:
 
     def _score_one_gap(self, gap: Gap, marks: Floats, accuracy: float) -> float:
         is_exposed = np.zeros(len(marks), bool)
-        is_exposed[[*gap.misled, *gap.others]] = True
+        is_exposed[[*gap.with_cue, *gap.without_cue]] = True
         exposed_accuracy = marks[is_exposed].mean()
         balanced_accuracy = (exposed_accuracy + marks[~is_exposed].mean()) / 2 if not is_exposed.all() else 0
         rise = self.held.side_marks(self._reference.answers, gap.side)[is_exposed].mean() - exposed_accuracy
-        size = abs(marks[gap.others].mean() - marks[gap.misled].mean())
+        size = abs(marks[gap.without_cue].mean() - marks[gap.with_cue].mean())
         return float((accuracy + balanced_accuracy) / 2 - size - max(0, rise))
 
     def choose(self, candidates: Mapping[Method, Candidate], max_loss: float) -> Method:

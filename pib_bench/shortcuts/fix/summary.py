@@ -56,8 +56,7 @@ class Summary:
         self._weights = row_weights(self._test, self._shares)
         self._names = [*table.names.values(), FOREIGN_CLASS]
         self._reference: Method = "original" if "original" in trained.answers else "plain"
-        is_binary = bool(table.own.source.positive) or len(table.names) == 2
-        self._averaging = Averaging(tuple(table.links[0].names.classes if is_binary else ()), is_binary)
+        self._averaging = Averaging(tuple(table.names[key] for key in table.positive), bool(table.positive))
 
     def fields(self) -> dict[str, Any]:
         """Return the fields of `Fix` that hold metrics, by their names."""
@@ -164,12 +163,12 @@ class Summary:
         return ScoredRows.of(truths, predictions, self._test.clusters.tolist(), {}, self._weights)
 
     def _metrics_by_shortcut(self, scored: ScoredRows, has_cue: bool) -> dict[str, Metrics]:
-        """Compute the metrics for each shortcut's labels, on the rows with that shortcut or on the others."""
+        """Compute the metrics on the rows with each shortcut, or on the others."""
         metrics = {}
         for link, cue in zip(self._table.links, self._test.cues, strict=True):
             indices = np.flatnonzero(cue == has_cue).tolist()
             if indices:
-                averaging = Averaging(tuple(link.names.classes), is_binary=True)
+                averaging = Averaging(self._averaging.positive or tuple(link.names.classes), is_binary=True)
                 metrics[link.names.feature] = scored.subset(indices).metrics(averaging)
         return metrics
 

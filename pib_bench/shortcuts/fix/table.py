@@ -25,6 +25,7 @@ from pib_bench.data.positive_label import (
 from pib_bench.data.raw_table import Place
 from pib_bench.data.source import Shortcut, Source, as_list
 from pib_bench.data.table import Row, Table
+from pib_bench.data.values import are_yes_and_no, as_truth
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.results.notes import log_table_warnings
 from pib_bench.results.partitions import PARTITIONS, SPLIT_NAMES, Partition, SplitName
@@ -54,6 +55,7 @@ class FixTable:
         challenges: The challenge sets: extra test tables that are scored separately.
         editors: For the method `edit`, an editor of each shortcut's word. Otherwise it is empty.
         like_training: The rows that are in the user's training split, or related to a row in it.
+        positive: The keys of the labels that the metrics take as positive. It is empty for macro averages.
     """
 
     own: OwnRows
@@ -63,6 +65,7 @@ class FixTable:
     challenges: Challenges
     editors: list[WordEditor]
     like_training: set[Place]
+    positive: list[str]
 
     @property
     def classes(self) -> Labels:
@@ -79,8 +82,8 @@ class FixTable:
         own, test = self.folds["validation"], self.folds["test"]
         validation = [*own, *turned_round(own, self.editors)]
         return (
-            Held(validation, list(self.names), self.links, len(own)),
-            Held(test, list(self.names), self.links, len(test)),
+            Held(validation, list(self.names), self.links, len(own), self.positive),
+            Held(test, list(self.names), self.links, len(test), self.positive),
         )
 
     def outputs(self, rows: Sequence[PlacedRow]) -> list[int]:
@@ -143,7 +146,31 @@ def load_fix_table(source: Source, options: FixOptions, methods: Sequence[Method
         )
     folds["train"] = capped(folds["train"], options["train_rows"], options["seed"])
     editors = [_editor(source, shortcut, folds["train"]) for shortcut in source.shortcuts if edits]
-    return FixTable(own, names, links, folds, challenges, editors, like_training_rows(whole))
+    positive = _positive_labels(table, links[0], needs_one=options["reduce"] != "worst-group")
+    return FixTable(own, names, links, folds, challenges, editors, like_training_rows(whole), positive)
+
+
+def _positive_labels(table: Table, link: Positive, needs_one: bool) -> list[str]:
+    """Choose the labels that count as positive: those that the user named, or the one that means yes.
+
+    Otherwise they are the first shortcut's, or none among more than two classes.
+
+    Raises:
+        PibBenchError: False positives must be told from false negatives, as `needs_one` says, and the
+            shortcut's labels are the majority. Such labels are usually the negative ones.
+    """
+    counts = table.label_counts
+    if table.source.positive:
+        return named_labels(Shortcut("", {}, table.source.positive), table)
+    if are_yes_and_no(map(table.labels.name, counts)):
+        return [key for key in counts if as_truth(table.labels.name(key))]
+    keys = [key for key in counts if key in link.keys]
+    if needs_one and sum(counts[key] for key in keys) > counts.total() / 2:
+        raise PibBenchError(
+            f"The shortcut goes with {link.names.quoted(True)}, which most rows have. To reduce one kind of "
+            f"error, name the positive label with {option_name('positive')}."
+        )
+    return keys if needs_one or len(counts) == 2 else []
 
 
 def _known_partitions(table: Table) -> list[Partition] | None:

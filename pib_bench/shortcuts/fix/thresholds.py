@@ -11,7 +11,6 @@ import torch
 from scipy.special import ndtr
 from torch import Tensor
 
-from pib_bench.shortcuts.fix.held_out import Held
 from pib_bench.shortcuts.fix.last_layer import LayerChange
 from pib_bench.shortcuts.fix.model import Reading
 from pib_bench.shortcuts.fix.selection import Judge, expected_lowest
@@ -37,7 +36,7 @@ def move_thresholds(reading: Reading, judge: Judge, max_loss: float, has_bias: b
     held = judge.held
     direction = None if has_bias else _constant_direction(reading.features)
     unit = np.ones(len(held.rows)) if direction is None else (reading.features @ direction).double().numpy()
-    ways = _class_directions(held)
+    ways = _class_directions(judge)
     steps = _search(reading.logits, [np.outer(unit, way) for way in ways], judge, max_loss)
     added = torch.tensor(steps @ ways).float()
     if direction is None:
@@ -59,7 +58,7 @@ def shift_by_group(logits: Tensor, log_odds: GroupShift, judge: Judge, max_loss:
     if judge.is_blind:
         factor = _largest_allowed_factor(logits, -log_odds(held.cues), judge, max_loss)
         return lambda cues: -factor * log_odds(cues)
-    ways = _class_directions(held)
+    ways = _class_directions(judge)
     scale = np.ptp(log_odds(held.cues), axis=1).max() or 1
 
     def directions(cues: Mask) -> list[Floats]:
@@ -72,10 +71,15 @@ def shift_by_group(logits: Tensor, log_odds: GroupShift, judge: Judge, max_loss:
     return lambda cues: np.tensordot(steps, directions(cues), axes=1)
 
 
-def _class_directions(held: Held) -> Floats:
-    """List the ways to shift the classes: with over two, toward the rare ones; and toward each shortcut's."""
+def _class_directions(judge: Judge) -> Floats:
+    """List the ways to shift the classes: with over two, toward the rare ones; and one for each shortcut.
+
+    That is toward the shortcut's classes or, to close a gap, toward the positive ones.
+    """
+    held = judge.held
     classes = len(held.classes)
-    ways = [np.isin(np.arange(classes), side).astype(float) for side in held.sides]
+    sides = [judge.gaps[0].side] * len(held.sides) if judge.gaps else held.sides
+    ways = [np.isin(np.arange(classes), side).astype(float) for side in sides]
     rarity = -np.log(np.bincount(held.outputs, minlength=classes) + 1)
     if classes > 2 and np.ptp(rarity):
         ways.insert(0, (rarity - rarity.min()) / np.ptp(rarity))
