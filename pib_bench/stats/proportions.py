@@ -119,8 +119,8 @@ def paired_proportion_difference(
 
 
 @lru_cache(maxsize=4096)
-def paired_upper_bound(only_first: float, only_second: float, rows: float) -> float:
-    """Return the upper end of Tango's (1998) 95% score interval for a difference of paired proportions.
+def paired_upper_bound(only_first: float, only_second: float, rows: float, z: float = _Z_95) -> float:
+    """Return the upper end of Tango's (1998) score interval for a difference of paired proportions.
 
     Unlike a Wald interval, it does not shrink when the rows happen to show few disagreements.
 
@@ -128,6 +128,7 @@ def paired_upper_bound(only_first: float, only_second: float, rows: float) -> fl
         only_first: The number of rows that have the first outcome but not the second, which is subtracted.
         only_second: The number that have the second outcome but not the first.
         rows: The number of rows. All three may be effective counts, which are fractional.
+        z: The normal quantile that sets the confidence level. The default gives 95%.
     """
 
     def distance_to_bound(difference: float) -> float:
@@ -136,7 +137,7 @@ def paired_upper_bound(only_first: float, only_second: float, rows: float) -> fl
         # The most likely probability of only the second outcome, if the true difference is this one.
         second = (math.sqrt(max(0, discriminant)) - linear) / (4 * rows)
         variance = max(0, rows * (2 * second + difference * (1 - difference)))
-        return only_first - only_second - rows * difference + _Z_95 * math.sqrt(variance)
+        return only_first - only_second - rows * difference + z * math.sqrt(variance)
 
     observed = (only_first - only_second) / rows + 1e-9
     return 1 if observed >= 1 else float(brentq(distance_to_bound, observed, 1))

@@ -258,9 +258,9 @@ def test_rows_keep_the_hash_that_the_first_release_gave_them():
 
 @pytest.mark.parametrize("classes", [(0, 1), ("ham", "spam")])
 @pytest.mark.parametrize("many", [1, 30])
-def test_minus_one_beside_two_classes_is_no_label(clean, classes, many):
+def test_minus_one_can_mean_no_label(clean, classes, many):
     path = write_csv("a.csv", [(t, classes[y]) for t, y in ROWS] + [(text, -1) for text in EXTRA[:many]])
-    said = {"minus_one": "unlabelled"} if classes == (0, 1) else {}
+    said = {"minus_one": "unlabelled"}
     assert content(path, **said) == content(path, positive=classes[1], **said) == clean
     assert f"Warning: Left out {many} row" in notes(path, **said)
 

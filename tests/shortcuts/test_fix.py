@@ -84,7 +84,7 @@ def test_the_command_mends_a_planted_shortcut(cli, bert):
     assert found.methods["plain"].worst_accuracy < 0.5
     assert found.methods[found.chosen].worst_accuracy > 0.9
     assert "'praise' without the shortcut" in printed
-    assert "gain is significant" in " ".join(printed.split())
+    assert "significantly reduces" in " ".join(printed.split())
     # Half of the counterexamples are test rows, which must not weigh more overall than in the table.
     assert found.rows["test"]["s_only"] == 5
     assert found.shares["s_only"] == 10 / 320
@@ -226,7 +226,7 @@ def test_without_validation_counterexamples_it_says_so_and_leaves_the_callers_mo
     printed = " ".join(capsys.readouterr().out.split())
     assert "may be underfitting" in printed
     assert "cannot show the harm" in printed
-    assert "that side of the shortcut is untested" in printed
+    assert "The test rows lack" in printed
     assert torch.equal(model.embeddings.word_embeddings.weight, before)
     assert torch.equal(torch.get_rng_state(), state)
 

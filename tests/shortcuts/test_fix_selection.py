@@ -96,7 +96,7 @@ def test_shifts_by_group_close_the_named_gap_on_new_rows(reduce):
     log_odds = group_log_odds(labels, cues[:, None], 2)
     shift = shift_by_group(logits, log_odds, judge_of(held_out(labels, cues), logits, reduce), 1)
     new = held_out(new_labels, new_cues)
-    before, after = new_logits.argmax(1), (new_logits + shift(new.cues)).argmax(1)
+    before, after = new_logits.argmax(1), (new_logits.numpy() + shift(new.cues)).argmax(1)
     assert measure_harm(new, reduce, before.tolist()) > 0.25
     assert measure_harm(new, reduce, after.tolist()) < 0.08
     # Without the cue, the best possible accuracy is 86%.
@@ -119,8 +119,8 @@ def test_the_bound_on_the_loss_holds_on_new_rows_in_19_of_20_tries():
         labels, cues, logits = simulate(rng, rows, **options)
         log_odds = group_log_odds(new_labels[:2000], new_cues[:2000, None], 2)
         shift = shift_by_group(logits, log_odds, judge_of(held_out(labels, cues), logits), 0.05)
-        answers = (new_logits.argmax(1), (new_logits + shift(new_cues[None])).argmax(1))
-        losses.append(np.subtract(*((one.numpy() == new_labels).mean() for one in answers)))
+        answers = (new_logits.numpy().argmax(1), (new_logits.numpy() + shift(new_cues[None])).argmax(1))
+        losses.append(np.subtract(*((one == new_labels).mean() for one in answers)))
     assert np.mean(np.array(losses) > 0.05) <= 0.05
     # The bound is not met by doing nothing.
     assert np.mean(losses) > 0.005

@@ -52,6 +52,8 @@ def check(model, device):
 
 def fix(model, device, **options):
     options = {"passes": 1, "methods": "offset", "precision": "float32", "learning_rate": 1e-3} | options
+    # No model is then weakened, which would take further forward passes.
+    options["max_loss"] = 1
     tables = {"data": "train.csv", "test_data": "test.csv"}
     pib_bench.fix(model, output="fixed", overwrite=True, device=device, **tables, **SHORTCUT, **options)
     with torch.no_grad():

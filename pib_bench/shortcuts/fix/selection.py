@@ -73,12 +73,14 @@ class Judge:
         held: The validation split.
         reduce: The harm to reduce.
         reference: The reference.
+        confidence: The level of the two-sided interval whose upper end bounds a model's loss.
 
     Attributes:
         is_blind: Whether the split cannot show the harm.
     """
 
-    def __init__(self, held: Held, reduce: Reduce, reference: Candidate) -> None:
+    def __init__(self, held: Held, reduce: Reduce, reference: Candidate, confidence: float = 0.95) -> None:
+        self._z = float(norm.ppf((1 + confidence) / 2))
         self.held = held
         self.reduce = reduce
         self.gaps = held.gaps(reduce)
@@ -86,17 +88,23 @@ class Judge:
         self._reference = reference
         self._reference_marks = held.marks(reference.answers)[: held.own_rows]
 
+    def stricter(self) -> "Judge":
+        """Return a judge for a search that shifts each group on its own, and so can exploit more luck."""
+        return Judge(self.held, self.reduce, self._reference, confidence=0.99)
+
     def loss_bound(self, marks: Mask) -> float:
         """Return an upper confidence bound on the overall accuracy that a model loses against the reference.
 
-        It is the end of a two-sided 95% interval, which leaves room for picking the best of many models.
+        It is the end of a two-sided interval, which leaves room for picking the best of many models.
         Related rows count for less, by the design effect of the two models' differences.
         """
         losses = self._reference_marks.astype(int) - marks[: self.held.own_rows]
         lost, gained = int((losses > 0).sum()), int((losses < 0).sum())
         cluster_squares = np.square(np.bincount(self.held.clusters[: len(losses)], losses)).sum()
         design_effect = max(1, cluster_squares / max(1, lost + gained))
-        return paired_upper_bound(lost / design_effect, gained / design_effect, len(losses) / design_effect)
+        return paired_upper_bound(
+            lost / design_effect, gained / design_effect, len(losses) / design_effect, self._z
+        )
 
     def excess_loss(self, marks: Mask, max_loss: float) -> float:
         """Return by how much a model's loss may exceed `max_loss`. It is 0 for an allowed model.

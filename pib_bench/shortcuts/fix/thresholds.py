@@ -54,7 +54,7 @@ def shift_by_group(logits: Tensor, log_odds: GroupShift, judge: Judge, max_loss:
             `max_loss` allows.
         max_loss: The most overall accuracy to lose, if that is possible.
     """
-    held = judge.held
+    held, judge = judge.held, judge.stricter()
     if judge.is_blind:
         factor = _largest_allowed_factor(logits, -log_odds(held.cues), judge, max_loss)
         return lambda cues: -factor * log_odds(cues)
