@@ -50,8 +50,10 @@ def verdict_sentences(fix: Fix) -> list[str]:
         return [_keep_sentence(fix), *more]
     if improvement is None:
         saved = fix.methods[fix.chosen]
+        is_too_costly = any(method in MITIGATIONS for method in verdicts.methods_over_max_loss(fix))
+        reason = f", since it may cost more than {option_name('max_loss')} allows" if is_too_costly else ""
         return [
-            f"No mitigation was applied: the saved model comes from {METHOD_DESCRIPTIONS['plain']}. "
+            f"No mitigation was applied{reason}: the saved model comes from {METHOD_DESCRIPTIONS['plain']}. "
             f"It gets {saved.worst_accuracy:.1%} right in its worst group ({worst_group_name(fix, saved)}).",
             *more,
         ]
@@ -280,7 +282,7 @@ def advice_sentences(fix: Fix) -> list[str]:
     untested = verdicts.untested_groups(fix)
     if untested:
         sentences.append(
-            f"The test rows lack {_list_groups(untested)}, so worst-group accuracy leaves that out."
+            f"The test rows lack {_list_groups(untested)}, which worst-group accuracy leaves out."
         )
     weak = verdicts.weak_group(fix)
     if weak:

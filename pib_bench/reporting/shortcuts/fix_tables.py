@@ -135,6 +135,12 @@ def _main_metrics(fix: Fix, result: FixMethod) -> dict[str, _Value]:
                 values[f"{METRIC_NAMES[key]}, {cue_phrase(feature, has_cue)}"] = value(
                     by_shortcut[feature], key
                 )
+        # Fewer errors of one kind on the rows with the shortcut are paid for in the other kind.
+        price = "recall" if fix.settings.reduce == "false-positives" else "false_positive_rate"
+        if feature in result.with_cue:
+            values[f"{METRIC_NAMES[price]}, {cue_phrase(feature, True)}"] = value(
+                result.with_cue[feature], price
+            )
     if result.flips:
         values["predictions that the word flips"] = _Value(result.flips.rate, result.flips.interval)
     if result.challenge:

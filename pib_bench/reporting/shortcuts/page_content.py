@@ -9,6 +9,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import NamedTuple
 
 from pib_bench._util.formatting import pluralize
@@ -255,19 +256,22 @@ def _fix_headline(fix: Fix) -> Headline:
     return Headline(caption, fix_tables.before_and_after_table(fix))
 
 
-def _in_sentence(dataset: str) -> str:
-    """Lower the capital of a table in memory, which is named as the subject of a message."""
-    return dataset.lower() if dataset.startswith(("The data", "The test data")) else dataset
+def _short_name(dataset: str) -> str:
+    """Name a table within a sentence. An absolute path means nothing to a reader on another machine."""
+    if dataset.startswith(("The data", "The test data")):
+        return dataset.lower()
+    path = PurePath(dataset)
+    return path.name if path.is_absolute() else dataset
 
 
 def _test_rows(fix: Fix) -> str:
     rows = pluralize(sum(fix.rows["test"].values()), "test row")
-    return f"{rows} of {_in_sentence(fix.dataset)}" if fix.dataset else rows
+    return f"{rows} of {_short_name(fix.dataset)}" if fix.dataset else rows
 
 
 def _checked_rows(check: Check | CheckSearch) -> str:
     rows = pluralize(check.overall.rows, "row")
-    return f"{rows} of {_in_sentence(check.dataset)}" if check.dataset else rows
+    return f"{rows} of {_short_name(check.dataset)}" if check.dataset else rows
 
 
 def _check_headline(checks: Sequence[Check | CheckSearch]) -> Headline | None:
@@ -294,7 +298,7 @@ def _check_headline(checks: Sequence[Check | CheckSearch]) -> Headline | None:
 
 
 def _check_section(check: Check | CheckSearch, shows_confusion: bool) -> CheckSection:
-    classes, dataset = list(check.classes), check.dataset or "The table"
+    classes, dataset = list(check.classes), _short_name(check.dataset or "the table")
     if isinstance(check, CheckSearch):
         cards = [_finding_card(finding, classes) for finding in check.findings]
     else:
@@ -372,7 +376,7 @@ def _candidate_card(candidate: ScanCandidate) -> Card:
 
 
 def _fix_section(fix: Fix) -> FixSection:
-    saved, dataset = fix.methods[fix.chosen], fix.dataset or "the table"
+    saved, dataset = fix.methods[fix.chosen], _short_name(fix.dataset or "the table")
     models = [fix_sentences.reference_name(fix)]
     if fix.chosen != reference_method(fix):
         models.append("saved model")
