@@ -30,7 +30,10 @@ def report(
         ),
     ] = None,
     no_examples: Annotated[
-        bool, typer.Option("--no-examples", help="Quote none of your rows on the page about your classifier.")
+        bool,
+        typer.Option(
+            "--no-examples", metavar="", help="Quote none of your rows on the page about your classifier."
+        ),
     ] = False,
 ) -> None:
     """Write one HTML page about the results of scan, check and fix, or about an entry, with its plots."""

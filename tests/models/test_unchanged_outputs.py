@@ -67,7 +67,7 @@ def test_special_tokens_in_a_text_are_read_as_pipeline_reads_them():
     tf.BertForSequenceClassification(config).save_pretrained("model")
     texts = [text.replace(" of ", " [SEP] ") for text, _ in reviews(20, 20, 0, 0)]
     expected = [int(output["label"][-1]) for output in tf.pipeline("text-classification", "model")(texts)]
-    assert TrainedClassifier("model", LOADING).predict([[text] for text in texts]) == expected
+    assert TrainedClassifier("model", LOADING).predict([[text] for text in texts]).outputs == expected
     assert len(set(expected)) > 1
 
 
