@@ -16,6 +16,7 @@ from pib_bench.data.source import Source
 from pib_bench.errors import PibBenchError
 from pib_bench.results.notes import Note, TableWarning
 from pib_bench.results.partitions import SplitName
+from pib_bench.stats.association import as_indices
 
 # A row's split as the user gave it. It is empty if they gave none.
 GivenSplit = SplitName | Literal[""]
@@ -168,6 +169,5 @@ class Table:
 
 def group_numbers(rows: Collection[Row]) -> NDArray[np.intp] | None:
     """Return a number for each row's group of related rows, or None if no two of them are related."""
-    numbers: dict[str, int] = {}
-    groups = np.array([numbers.setdefault(row.group, len(numbers)) for row in rows], np.intp)
-    return groups if len(numbers) < len(rows) else None
+    groups = as_indices(row.group for row in rows)
+    return groups if groups.max(initial=-1) + 1 < len(rows) else None

@@ -1,7 +1,7 @@
 """Compute a classifier's standard metrics on some rows, in all and for each value of a column."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -14,7 +14,7 @@ from pib_bench.data.table import Row, Table
 from pib_bench.data.values import as_truth
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.shortcuts.shared_results import Breakdown, Metrics
-from pib_bench.stats.association import Indices
+from pib_bench.stats.association import Indices, as_indices
 from pib_bench.stats.classification import Floats, binary_metrics, macro_metrics, roc_auc, weighted_proportion
 from pib_bench.stats.group_accuracy import estimate_accuracy
 
@@ -63,19 +63,18 @@ class ScoredRows:
         cls,
         truths: Sequence[str],
         predictions: Sequence[str],
-        groups: Sequence[object],
+        groups: Sequence[Hashable],
         scores: Scores,
         weights: Floats | None = None,
     ) -> Self:
         """Build it from the names of each row's labels and of its group."""
         names = sorted({*truths, *predictions})
         numbers = {name: number for number, name in enumerate(names)}
-        group_numbers: dict[object, int] = {}
         return cls(
             np.array(names, dtype=object),
             np.array([numbers[name] for name in truths]),
             np.array([numbers[name] for name in predictions]),
-            np.array([group_numbers.setdefault(group, len(group_numbers)) for group in groups]),
+            as_indices(groups),
             scores,
             np.ones(len(truths)) if weights is None else weights,
         )

@@ -11,6 +11,7 @@ scales such texts down.
 """
 
 import math
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,12 @@ class Excess(NamedTuple):
 
     rows: float
     log_p: float
+
+
+def as_indices(keys: Iterable[Hashable]) -> NDArray[np.intp]:
+    """Give each row an id from 0, in order of first appearance. Rows with equal keys share one."""
+    ids: dict[Hashable, int] = {}
+    return np.fromiter((ids.setdefault(key, len(ids)) for key in keys), np.intp)
 
 
 def repeat_weights(text_ids: Indices) -> Weights:

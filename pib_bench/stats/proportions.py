@@ -13,6 +13,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.stats import norm
 
+from pib_bench.stats.association import as_indices
 from pib_bench.stats.estimates import Estimate, Groups
 
 _Z_95 = float(norm.ppf(0.975))
@@ -34,8 +35,7 @@ def effective_sample_size(outcomes: Sequence[float], groups: Groups) -> float:
     row_count = len(outcomes)
     if groups is None or len(set(groups)) == row_count:
         return row_count
-    index_of_cluster = {group: index for index, group in enumerate(dict.fromkeys(groups))}
-    row_clusters = np.array([index_of_cluster[group] for group in groups])
+    row_clusters = as_indices(groups)
     cluster_sizes = np.bincount(row_clusters)
     # The number of ordered pairs of different rows that share a cluster.
     related_pairs = float(cluster_sizes @ (cluster_sizes - 1))

@@ -190,10 +190,14 @@ class Harms:
         excesses = self._answers.attribute_errors(
             [(one.has_cue, one.harm.classes) for one in cues], [one.cue.kind == "column" for one in cues]
         )
-        pairs = list(zip(cues, excesses, strict=True))
-        kept = [replace(one, errors=excess.rows) for one, excess in pairs if self._is_harmful(one, excess)]
-        for one, excess in pairs:
-            like = None if self._is_harmful(one, excess) else _alike(one.has_cue, kept)
+        kept, dropped = [], []
+        for one, excess in zip(cues, excesses, strict=True):
+            if self._is_harmful(one, excess):
+                kept.append(replace(one, errors=excess.rows))
+            else:
+                dropped.append(one)
+        for one in dropped:
+            like = _alike(one.has_cue, kept)
             if like:
                 like.similar.append(one.cue)
         return sorted(kept, key=lambda one: (not one.harm.is_clear, -round(one.errors, 6)))

@@ -18,7 +18,7 @@ from pib_bench.data.positive_label import Positive
 from pib_bench.results.partitions import PARTITIONS, Partition
 from pib_bench.results.user_table import COUNTERPARTS, PartitionAccuracy
 from pib_bench.shortcuts.fix.result import Reduce
-from pib_bench.stats.association import Indices, Mask
+from pib_bench.stats.association import Indices, Mask, as_indices
 from pib_bench.stats.group_accuracy import estimate_accuracy
 
 # Among many classes, a group of one or two rows would always be the worst, so smaller ones are pooled.
@@ -80,8 +80,7 @@ class Held:
     @cached_property
     def clusters(self) -> Indices:
         """A number for each row's set of related rows."""
-        numbers: dict[str, int] = {}
-        return np.array([numbers.setdefault(placed.group, len(numbers)) for placed in self.rows], np.intp)
+        return as_indices(placed.group for placed in self.rows)
 
     @cached_property
     def cues(self) -> Mask:

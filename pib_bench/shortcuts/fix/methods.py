@@ -317,14 +317,17 @@ class Methods:
         """
         max_loss = self._settings.max_loss
         for variant in variants:
-            for bound, offers in self._answers.items():
-                if method not in offers:
-                    candidate, change = self._propose(method, variant, bound)
-                    if not self._judge.excess_loss(self._validation.marks(candidate.answers), bound):
-                        offers[method] = self._tested(candidate, variant, change)
+            proposals = {
+                bound: self._propose(method, variant, bound)
+                for bound, offers in self._answers.items()
+                if method not in offers
+            }
+            for bound, (candidate, change) in proposals.items():
+                if not self._judge.excess_loss(self._validation.marks(candidate.answers), bound):
+                    self._answers[bound][method] = self._tested(candidate, variant, change)
             if method in self._answers[max_loss]:
                 break
-        candidate, change = self._propose(method, variant, max_loss)
+        candidate, change = proposals[max_loss]
         self._answers[max_loss][method] = self._tested(candidate, variant, change)
         if method in self._wanted and self._choose(max_loss) == method:
             self._best = self._classifier.weights(), change, _logits(variant.outputs.for_results[0], change)

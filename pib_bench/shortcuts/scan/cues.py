@@ -20,6 +20,7 @@ from pib_bench.data.shortcut import overlaps
 from pib_bench.data.tokens import Tokens
 from pib_bench.data.words import RUN, SPACED_WORD, TOKEN, marks_in, non_ascii_characters, whole_words
 from pib_bench.shortcuts.scan.sample import MIN_ROWS, Mask, Sample
+from pib_bench.stats.association import as_indices
 
 # Only `check` uses the last three kinds.
 Kind = Literal[
@@ -245,9 +246,7 @@ def find_cues(sample: Sample) -> Candidates:
 
 def number_texts(rows: Iterable[Sequence[str]]) -> NDArray[np.intp]:
     """Give each row an id from 0. Rows share one if their texts differ at most in whitespace."""
-    ids: dict[str, int] = {}
-    keys = ("\n".join(" ".join(text.split()) for text in texts) for texts in rows)
-    return np.fromiter((ids.setdefault(key, len(ids)) for key in keys), np.intp)
+    return as_indices("\n".join(" ".join(text.split()) for text in texts) for texts in rows)
 
 
 def matrix_chunks(matrix: sparse.csr_array, results_per_cue: int) -> Iterator[tuple[int, sparse.csr_array]]:
