@@ -228,7 +228,7 @@ class ModelOptions(LoadingOptions, total=False):
     precision: _Precision
     mode: Annotated[
         str,
-        Option("`finetune`, or `prompt` for in-context learning with a language model.", "NAME", "finetune"),
+        Option("`finetune`, or the experimental `prompt` for in-context learning.", "NAME", "finetune"),
     ]
     workers: _Workers
     executor: Annotated[str, Option("`local`, or `ray` for a Ray cluster.", "NAME", "local")]
@@ -252,6 +252,20 @@ class BenchmarkOptions(ModelOptions, total=False):
             cli_type=float,
         ),
     ]
+    train_rows: Annotated[
+        int | None,
+        Option(
+            "Train on this many rows, such as 32 for a prompt. The entry is then not ranked.", "N", None, int
+        ),
+    ]
+    test_rows: Annotated[
+        int | None,
+        Option(
+            "Test on this many rows of each kind of counterexample. The entry is then not ranked.",
+            "N",
+            cli_type=int,
+        ),
+    ]
     minutes: Annotated[
         float | None,
         Option(
@@ -269,8 +283,20 @@ class BenchmarkOptions(ModelOptions, total=False):
     quiet: _Quiet
 
 
-class EvaluateOptions(BenchmarkOptions, TableOptions):
+class EvaluateOptions(BenchmarkOptions, TableOptions, total=False):
     """The options of `evaluate`."""
+
+    name: Annotated[
+        str | None, Option("What to call an estimator in the results. By default, its class's name.", "NAME")
+    ]
+    predictions: Annotated[
+        StrPath | None,
+        Option(
+            "Write every test sentence, with its label and each fine-tuned model's prediction, to this CSV "
+            "or JSONL file.",
+            "FILE",
+        ),
+    ]
 
 
 class EvaluateEachOptions(BenchmarkOptions, SeveralShortcutsOptions):

@@ -31,7 +31,6 @@ from pib_bench.runs.execution import TokenizedJob, run_job
 from pib_bench.runs.job import Job
 from pib_bench.runs.plan import Plan, run_key
 from pib_bench.runs.shard import Shard
-from pib_bench.runs.sweep import SWEEP
 from pib_bench.tasks.catalogue import find_task
 from pib_bench.tasks.rows import TaskRows, load_rows
 from pib_bench.training.learner import DivergedError, Setup, Weights, retry_on_out_of_memory
@@ -149,6 +148,7 @@ class Session:
         other_rows: Iterable[TaskRows] = (),
         shard: Shard | None = None,
         reusable: Sequence[Precision] | None = None,
+        needs_predictions: bool = False,
     ) -> Plan:
         """List the runs that a protocol asks of this model.
 
@@ -158,12 +158,15 @@ class Session:
             other_rows: The rows of any tasks that only the calibration needs.
             shard: The part of the runs to do. By default, all of them.
             reusable: The precisions in which a cached run is accepted, the preferred one first.
+            needs_predictions: Whether to repeat a cached run that lacks its prediction for each test row.
         """
         store = json_store(self.cache_name("runs"), RunRecord)
         store.require_writable()
         rows = [*self.rows, *other_rows]
         reusable = reusable or self._reusable_precisions
-        return Plan(self.backbone, protocol, tasks, rows, shard or Shard(), store, reusable)
+        return Plan(
+            self.backbone, protocol, tasks, rows, shard or Shard(), store, reusable, needs_predictions
+        )
 
     def cache_name(self, name: str) -> str:
         """Return the cache folder to use for `name`, such as `runs`.
@@ -316,7 +319,10 @@ def _train_weights(tokenized: TokenizedJob) -> Weights:
     """Fine-tune as a sweep's run does, and return the weights in the form in which they are cached."""
     try:
         learner, fitted = retry_on_out_of_memory(
-            lambda setup: SWEEP.train(replace(tokenized, setup=setup)), tokenized.setup
+            lambda setup: replace(tokenized, setup=setup).fit(
+                tokenized.train, tokenized.job.train_partitions
+            ),
+            tokenized.setup,
         )
         weights = learner.trained_weights()
     except DivergedError as error:

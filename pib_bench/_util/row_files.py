@@ -15,7 +15,7 @@ from pathlib import Path
 
 from pib_bench._util.files import StrPath, write_text
 from pib_bench._util.formatting import pluralize
-from pib_bench._util.outputs import NEW_FILE_ONLY, Outputs
+from pib_bench._util.outputs import NEW_FILE_ONLY, FileType, Outputs
 from pib_bench.errors import PibBenchError
 
 _log = logging.getLogger(__name__)
@@ -69,19 +69,22 @@ def _needs_escaping(text: str) -> bool:
     return text.startswith("'") and _HEX_ESCAPE.search(text) is not None
 
 
-def new_row_file(outputs: Outputs, name: StrPath | None, keyword: str) -> Path | None:
+def new_row_file(
+    outputs: Outputs, name: StrPath | None, keyword: str, replaces: FileType = NEW_FILE_ONLY
+) -> Path | None:
     """Check the path of a CSV or JSON Lines output, and return it for `write_rows`.
 
-    An existing file is refused unless it is empty, because it may be the user's data.
+    An existing file is refused unless it is empty or of the type `replaces`: it may be the user's data.
 
     Args:
         outputs: The command's other outputs and its inputs.
         name: The path as the user gave it. If it is None, so is the result.
         keyword: The option that gave the path, for error messages.
+        replaces: The type of file that may be overwritten.
     """
     if name is not None and Path(name).suffix.lower() not in (".csv", ".jsonl"):
         raise PibBenchError(f"Rows are written as .csv or .jsonl, and {name} is neither.")
-    return outputs.optional(name, NEW_FILE_ONLY, keyword)
+    return outputs.optional(name, replaces, keyword)
 
 
 def write_rows(path: Path, rows: Rows, as_data: bool = True) -> None:

@@ -8,10 +8,11 @@ from typing import Unpack
 from pib_bench._util.files import StrPath
 from pib_bench._util.keywords import takes_options
 from pib_bench.benchmark.configuration import resolve_config
-from pib_bench.benchmark.predictions import write_predictions
+from pib_bench.benchmark.predictions import write_table_predictions, write_test_predictions
 from pib_bench.benchmark.runner import Runner
 from pib_bench.benchmark.series import SeriesItem, expand_series
 from pib_bench.config import EVALUATE_EACH_OPTIONS, EvaluateEachOptions, EvaluateOptions
+from pib_bench.models.estimator import Estimator
 from pib_bench.models.loading import Model
 from pib_bench.reporting.entry.series import SeriesRow, describe_series
 from pib_bench.reporting.partitions import describe_partitions
@@ -29,18 +30,21 @@ from pib_bench.runs.plan import PlannedRun
 
 
 @takes_options(EvaluateOptions)
-def evaluate(model: Model, *, output: StrPath | None = None, **options: Unpack[EvaluateOptions]) -> Entry:
+def evaluate(
+    model: Model | Estimator, *, output: StrPath | None = None, **options: Unpack[EvaluateOptions]
+) -> Entry:
     """Measure how many counterexamples a model needs until it stops accepting a shortcut alone.
 
     That count does not mean that the shortcut is gone: the model may still reject correct sentences that lack
     it. The protocol `two-sided` counts until the model gets nine in ten of both kinds of row right.
 
     On each task, this fine-tunes the model with different numbers of counterexamples, and probes how easily
-    it extracts the right feature and the shortcut. With `mode="prompt"`, the examples go into a prompt
-    instead. Finished runs are reused from the output and the cache.
+    it extracts the right feature and the shortcut. Finished runs are reused from the output and the cache.
 
     Args:
         model: A Hub id, a local folder, `lstm`, or a Transformers model in memory, which is not modified.
+            Or else an estimator: any object with scikit-learn's `fit(texts, labels)` and `predict(texts)`,
+            where labels are 0 and 1. Each run fits a fresh copy of it. Its probes need `predict_proba`.
         output: The entry to write or resume. By default, one in `results/`.
         **options: See `EvaluateOptions` in `pib_bench.config`.
 
@@ -50,8 +54,8 @@ def evaluate(model: Model, *, output: StrPath | None = None, **options: Unpack[E
         four grammar tasks have finished. An evaluation without ladders has no estimate.
 
     Raises:
-        PibBenchError: The model, the data or an option is bad, or training diverged at every learning rate
-            that the calibration tried.
+        PibBenchError: The model, the data or an option is bad, training diverged at every learning rate
+            that the calibration tried, or an estimator failed.
 
     Examples:
         >>> import pib_bench
@@ -76,7 +80,7 @@ class Evaluation:
 
     @takes_options(EvaluateOptions)
     def __init__(
-        self, model: Model, *, output: StrPath | None = None, **options: Unpack[EvaluateOptions]
+        self, model: Model | Estimator, *, output: StrPath | None = None, **options: Unpack[EvaluateOptions]
     ) -> None:
         started = time.monotonic()
         config = resolve_config(model, output, options)
@@ -129,13 +133,18 @@ class Evaluation:
 
             entry = runner.run(on_update, self._setup_seconds)
 
-        predictions_path = None
-        if runner.config.data.table and runner.output:
-            predictions_path = write_predictions(entry, runner.config.data.table, runner.output)
+        table = runner.config.data.table
+        written = [runner.output]
+        if table and runner.output:
+            written.append(write_table_predictions(entry, table, runner.output))
+        if runner.config.predictions:
+            written.append(
+                write_test_predictions(entry, runner.session.rows, table, runner.config.predictions)
+            )
         if self.pending:
-            printer.show(*describe_out_of_time(entry, runner.progress(), runner.output))
+            printer.show(*describe_out_of_time(entry, runner.progress(), written))
         else:
-            printer.show(*describe_finished(entry, [runner.output, predictions_path]))
+            printer.show(*describe_finished(entry, written))
         return entry
 
     def _show_plan(self) -> None:

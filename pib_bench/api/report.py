@@ -17,6 +17,8 @@ from pib_bench.reporting.shortcuts.page_content import Result
 from pib_bench.results.entry import Entry
 from pib_bench.runs.entry_file import DEFAULT_FOLDER, default_path, read_entry
 from pib_bench.runs.summary import make_entry
+from pib_bench.tasks.catalogue import EVERY_TASK, list_tasks
+from pib_bench.tasks.rows import TaskRows, load_rows
 
 MAX_REPORT_TASKS = 100
 ReportSource = StrPath | Entry | Result
@@ -30,6 +32,7 @@ def report(
     *,
     formats: Sequence[str] = ("svg", "pdf"),
     examples: bool = True,
+    task_dir: StrPath | None = None,
 ) -> list[Path]:
     """Write one self-contained HTML page. For an entry, also write its plots and tables as files for a paper.
 
@@ -39,7 +42,8 @@ def report(
             of `fix`.
         output: A folder, or an HTML file beside which the other files go. By default, a folder in `results/`.
         formats: The formats of an entry's plots: any of `svg`, `pdf` and `png`.
-        examples: Whether a page on your classifier quotes some of your rows. They start folded away.
+        examples: Whether the page quotes some sentences that the model got wrong. They start folded away.
+        task_dir: The folder of any tasks of your own. Without it, their sentences are left out.
 
     Returns:
         The files written, the page first.
@@ -59,11 +63,15 @@ def report(
         return [write_page(results, sources, output, examples)]
     if len(sources) != 1:
         raise PibBenchError("A report takes one entry, or any results of `scan`, `check` and `fix`.")
-    return _write_entry_report(sources[0], output, formats)
+    return _write_entry_report(sources[0], output, formats, examples, task_dir)
 
 
 def _write_entry_report(
-    source: StrPath | Entry, output: StrPath | None, formats: Sequence[str]
+    source: StrPath | Entry,
+    output: StrPath | None,
+    formats: Sequence[str],
+    examples: bool,
+    task_dir: StrPath | None,
 ) -> list[Path]:
     """Write an entry's page, tables and plots, once all their paths are checked, and return those paths."""
     entry = _recomputed_entry(source)
@@ -79,7 +87,8 @@ def _write_entry_report(
         for file_format in dict.fromkeys([formats] if isinstance(formats, str) else formats):
             path = page_path.parent / f"{page_path.stem}-{plot}.{slug(file_format)}"
             figure_paths.setdefault(plot, []).append(claim_figure_file(outputs, path, figure_type, "output"))
-    text_by_path = {page_path: render_entry_page(entry)}
+    rows = _rows_to_quote(entry, task_dir) if examples else []
+    text_by_path = {page_path: render_entry_page(entry, rows)}
     for suffix, text in export_tables(entry).items():
         path = page_path.with_name(f"{page_path.stem}-{suffix}")
         outputs.file(path, table_type)
@@ -95,6 +104,12 @@ def _write_entry_report(
                 save_figure(figure, path)
             written += paths
     return written
+
+
+def _rows_to_quote(entry: Entry, task_dir: StrPath | None) -> list[TaskRows]:
+    """Load the rows of an entry's finished grammar tasks. An entry stores no text of its own."""
+    tasks = list_tasks(EVERY_TASK, task_dir=task_dir)
+    return load_rows([task for task in tasks if task.name in entry.tasks and not task.synthetic])
 
 
 def _recomputed_entry(source: StrPath | Entry) -> Entry:

@@ -12,10 +12,10 @@ import torch
 from pib_bench.benchmark.configuration import EvaluationConfig
 from pib_bench.errors import PibBenchError
 from pib_bench.executors.interface import Executor
-from pib_bench.results.entry import EntryHeader, Environment
+from pib_bench.results.entry import EntryHeader, Environment, ModelInfo
 from pib_bench.results.notes import to_stored_notes
 from pib_bench.results.protocol import Protocol
-from pib_bench.results.records import ENGINE_VERSION
+from pib_bench.results.records import ENGINE_VERSION, UNKNOWN_DEVICE
 from pib_bench.runs.calibration import calibration_runs
 from pib_bench.runs.plan import Plan
 from pib_bench.runs.registry import make_job, task_runs
@@ -65,7 +65,9 @@ def plan_evaluation(config: EvaluationConfig) -> PlannedEvaluation:
     # The learning rate is calibrated on the tasks that the protocol names for that, evaluated or not.
     calibration_tasks = {run.task for run, _ in calibration_runs(protocol, model.kind)} - dataset.tasks.keys()
     calibration_rows = load_rows([find_task(name, config.task_dir) for name in calibration_tasks])
-    plan = session.plan(protocol, dataset.tasks, calibration_rows, config.shard)
+    plan = session.plan(
+        protocol, dataset.tasks, calibration_rows, config.shard, needs_predictions=bool(config.predictions)
+    )
     workers = session.worker_count(sum(run.work for run in plan.runs), len(plan.runs))
 
     table = config.data.table
@@ -74,7 +76,7 @@ def plan_evaluation(config: EvaluationConfig) -> PlannedEvaluation:
         model=model,
         dataset=dataset,
         protocol=protocol,
-        environment=_environment(config.executor, workers),
+        environment=_environment(config.executor, workers, model),
         warnings=to_stored_notes(table.notes).warnings if table else [],
     )
     return PlannedEvaluation(session, plan, header, notes)
@@ -161,10 +163,12 @@ def _warn_of_unreleased_rows(tasks: Sequence[TaskRows]) -> None:
         )
 
 
-def _environment(executor: Executor, workers: int) -> Environment:
+def _environment(executor: Executor, workers: int, model: ModelInfo) -> Environment:
     """Record the hardware and the library versions for the entry."""
     device = executor.device_type
-    if executor.main_device.type == "cuda":
+    if model.is_estimator:
+        device = UNKNOWN_DEVICE
+    elif executor.main_device.type == "cuda":
         device = f"cuda ({torch.cuda.get_device_name(executor.main_device)})"
     return Environment(
         python=platform.python_version(),

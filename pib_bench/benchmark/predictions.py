@@ -1,7 +1,12 @@
-"""Save what the fine-tuning runs of an evaluation predicted for the test rows of a user's table."""
+"""Save what the fine-tuning runs of an evaluation predicted for each test row.
+
+The file of the option `predictions` has a line for each row and fine-tuned model. A user's table also gets a
+file beside its entry, with a line for each row and a column for each model.
+"""
 
 import logging
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pib_bench._util.outputs import file_matching
@@ -10,25 +15,71 @@ from pib_bench.data.own_rows import OwnRows
 from pib_bench.errors import PibBenchError
 from pib_bench.results.entry import Entry
 from pib_bench.results.metrics import SweepResult
+from pib_bench.results.partitions import PAIR_SEPARATOR, TRUTH
 from pib_bench.results.records import RunRecord
+from pib_bench.runs.predictions import TestedModel, tested_models
+from pib_bench.tasks.rows import TaskRows
 
 _log = logging.getLogger(__name__)
+TEST_PREDICTIONS_FILE = file_matching(
+    rb'^("?task[",]+seed[",]+rung[",]+rate|\{"task": "[^"]*", "seed": \d+, "rung")', "predictions"
+)
 _PREDICTIONS_FILE = file_matching(
     rb'^"?text[",]+(pair[",]+)?label[",]+shortcut[",]+partition[",]+place[",]+(predicted|rate_)',
     "predictions",
 )
 
 
-def write_predictions(entry: Entry, table: OwnRows, entry_path: Path) -> Path | None:
+def write_test_predictions(
+    entry: Entry, tasks: Sequence[TaskRows], table: OwnRows | None, path: Path
+) -> Path | None:
+    """Write a line for each test row of each fine-tuned model, in the tasks that have finished.
+
+    Returns:
+        The file, or None if no task has finished yet.
+    """
+    records: list[dict[str, object]] = []
+    for rows in tasks:
+        if rows.task.name in entry.tasks:
+            for model in tested_models(entry, rows.task.name):
+                records += _prediction_records(model, rows, table)
+    if not records:
+        return None
+    write_rows(path, records)
+    return path
+
+
+def _prediction_records(
+    model: TestedModel, rows: TaskRows, table: OwnRows | None
+) -> Iterator[dict[str, object]]:
+    """Yield a record for each of one model's test rows. A user's table keeps the names of its labels."""
+    label_names = [table.labels.name(False), table.labels.name(True)] if table else [0, 1]
+    for partition in model.confusion:
+        for text, prediction in model.predicted_texts(rows, partition):
+            first, separator, second = text.partition(PAIR_SEPARATOR)
+            yield {
+                "task": rows.task.name,
+                "seed": model.seed,
+                "rung": model.rate.counterexamples,
+                "rate": model.rate.rate,
+                "partition": partition,
+                "text": first,
+                **({"pair": second} if separator else {}),
+                "label": label_names[TRUTH[partition].t],
+                "prediction": label_names[prediction],
+            }
+
+
+def write_table_predictions(entry: Entry, table: OwnRows, entry_path: Path) -> Path | None:
     """Write a CSV file beside a finished entry, with a column for each run that stored its predictions.
 
     It has a line for each row that the runs were tested on, which may be only a part of the test split.
 
     Returns:
-        The file, or None if the entry is partial, has no predictions, or would overwrite another file.
+        The file, or None if the entry is partial or under the mix `paper`, or another file is in the way.
     """
     runs = [run for run in entry.runs if run.predictions]
-    if entry.partial or not runs:
+    if entry.partial or not runs or not table.rows.task.table:
         return None
     path = entry_path.with_name(f"{entry_path.name.removesuffix('.json')}.predictions.csv")
     try:

@@ -19,6 +19,7 @@ from pib_bench.results.entry import Entry
 from pib_bench.runs.entry_file import default_path, overwrite_advice, read_existing_entry, write_entry
 from pib_bench.runs.ladder import LADDER
 from pib_bench.runs.plan import NO_DEADLINE, Deadline
+from pib_bench.runs.predictions import lacks_predictions
 from pib_bench.runs.summary import make_entry
 
 _log = logging.getLogger(__name__)
@@ -144,7 +145,13 @@ class Runner:
             return
         existing = read_existing_entry(self.output, self.header)
         if existing:
-            self.plan.resume([*existing.runs, *existing.unfinished_rungs])
+            records = [*existing.runs, *existing.unfinished_rungs]
+            if self.config.predictions and any(map(lacks_predictions, records)):
+                raise PibBenchError(
+                    f"{self.output} holds runs from a release that did not store each prediction. For "
+                    f"{option_name('predictions')}, they must be run again. {overwrite_advice()}"
+                )
+            self.plan.resume(records)
             resumed_keys = self.plan.finished_keys()
             unplanned = sum(run.key not in resumed_keys for run in existing.runs)
             if unplanned:
@@ -188,7 +195,8 @@ class Runner:
         workers = self.header.environment.workers
         seconds_per_token = 0.0
         # Steps that are timed on this machine's CPU would say nothing about a cluster's GPUs.
-        if executor.device_type == backbone.device.type:
+        # An estimator has no steps to time, so its estimate waits for the first run.
+        if executor.device_type == backbone.device.type and not backbone.info.is_estimator:
             seconds_per_token = measure_speed(self.plan, backbone, executor.threads_per_worker(workers))
         return TimeEstimator(self.plan, workers, seconds_per_token)
 

@@ -24,6 +24,7 @@ _HELP_GROUPS = {
         "seed",
         "seeds",
         "train_rows",
+        "test_rows",
         "rate",
         "counterexamples",
         "lora",

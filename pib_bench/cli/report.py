@@ -31,14 +31,16 @@ def report(
     ] = None,
     no_examples: Annotated[
         bool,
-        typer.Option(
-            "--no-examples", metavar="", help="Quote none of your rows on the page about your classifier."
-        ),
+        typer.Option("--no-examples", metavar="", help="Quote no sentences or rows on the page."),
     ] = False,
+    task_dir: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder of your own tasks, to quote their sentences."),
+    ] = None,
 ) -> None:
     """Write one HTML page about the results of scan, check and fix, or about an entry, with its plots."""
     options = {"formats": formats} if formats else {}
-    paths = pib_bench.report(entry, output, examples=not no_examples, **options)
+    paths = pib_bench.report(entry, output, examples=not no_examples, task_dir=task_dir, **options)
     printer = Printer()
     for path in paths:
         printer.line(f"Wrote {path}")

@@ -7,8 +7,8 @@ from pib_bench.models.memory import FROZEN_BYTES_PER_PARAMETER
 _PROCESS_OVERHEAD_BYTES = 1.5e9
 # In parameters times trained tokens. With less work than this, a worker takes longer to start than to finish.
 _MIN_WORK_PER_WORKER = 2e11
-# One small run leaves a GPU idle between kernel launches, so up to this many share a GPU.
-RUNS_PER_GPU = 4
+# One small run leaves a GPU idle between kernel launches, so up to this many share a GPU. More gain little.
+RUNS_PER_GPU = 8
 
 
 def worker_bytes(backbone: Backbone, with_training_state: bool = True) -> int:

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import torch
 
-from pib_bench.errors import PibBenchError
+from pib_bench.errors import PibBenchError, option_name
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.devices import require_working
 from pib_bench.models.loading import load_backbone
@@ -87,6 +87,11 @@ def load_verified_backbone(spec: ModelSpec, weights_hash: str, device: str, thre
         torch.cuda.set_device(torch_device)
     backbone = load_backbone(spec, torch_device, warn=False)
     if backbone.info.weights_hash != weights_hash:
+        if backbone.info.is_estimator:
+            raise PibBenchError(
+                f"A worker process sees other code or values in {spec.name} than the main one does. "
+                f"Use {option_name('workers', 1)}."
+            )
         raise PibBenchError(
             "A worker loaded another model than the evaluation began with: "
             "its files have changed, or that worker has another version of Transformers."

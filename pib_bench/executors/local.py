@@ -50,7 +50,8 @@ class LocalExecutor:
         because two single-threaded processes train faster than one process with two threads.
         """
         useful_workers = min(usable_cores(), workers_worth_starting(backbone, work, runs))
-        if self.device_type == "mps" or useful_workers <= 1:
+        # An estimator may use all the cores, a GPU or a rate-limited server by itself.
+        if self.device_type == "mps" or backbone.info.is_estimator or useful_workers <= 1:
             return 1
         free_host_bytes = host_memory().available
         if self.device_type == "cpu":

@@ -45,7 +45,6 @@ _MIN_TESTABLE_CLUSTERS = 6
 # The fields of a protocol that change when the user sets the learning rate.
 _LEARNING_RATE_FIELDS: dict[str, Any] = {
     "learning_rate": True,
-    "ranked": True,
     "settings": {"learning_rates"},
 }
 
@@ -374,7 +373,7 @@ def _find_mismatch(first: Entry, second: Entry, task_names: Sequence[str]) -> st
     only_synthetic = all(first.dataset.tasks[name].synthetic for name in task_names)
     if first.uses_ladder != second.uses_ladder and not only_synthetic:
         return "one with a ladder, and one with a sweep"
-    ignored: dict[str, Any] = {"seeds": True}
+    ignored: dict[str, Any] = {"seeds": True, "ranked": True}
     if first.protocol.learning_rate or second.protocol.learning_rate:
         ignored |= _LEARNING_RATE_FIELDS
     if first.protocol.model_dump(exclude=ignored) != second.protocol.model_dump(exclude=ignored):

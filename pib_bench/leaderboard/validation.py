@@ -61,10 +61,13 @@ def read_valid_entry(path: StrPath) -> Entry:
 
 def _entry_problems(entry: Entry) -> Iterator[str]:
     for text in _json_strings(entry.model_dump(mode="json")):
-        if not text.isprintable() or len(text) > _MAX_TEXT_LENGTH:
+        # A run's predictions are one long string of 0s and 1s.
+        if not text.isprintable() or (len(text) > _MAX_TEXT_LENGTH and text.strip("01")):
             yield f"it holds text with control characters, or of over {_MAX_TEXT_LENGTH} characters"
     if any(task.own_data for task in entry.dataset.tasks.values()):
         yield "it was made on your own data"
+    if entry.model.is_estimator:
+        yield "it is of an estimator, and the board ranks only models that are trained by its own recipe"
     if not 1 <= entry.engine_version <= ENGINE_VERSION:
         yield f"this release knows no engine version {entry.engine_version}"
     yield from _protocol_problems(entry)

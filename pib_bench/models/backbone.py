@@ -6,9 +6,9 @@ without a task head. The encoder maps token ids to token states, which are its l
 
 import typing
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -55,6 +55,7 @@ class ModelSpec:
         frozen: Whether the model is for inference only, which takes less memory.
         prompted: Whether the model learns in context, from examples in its prompt, instead of by fine-tuning.
         saved: The folder to load from, if `name` does not locate the files.
+        estimator: The user's own learner, if that is the model. Then only `name` and `revision` apply.
     """
 
     name: str
@@ -70,6 +71,8 @@ class ModelSpec:
     frozen: bool = False
     prompted: bool = False
     saved: SavedModel | None = None
+    # A spec must be hashable, and an estimator need not be.
+    estimator: Any = field(default=None, compare=False, repr=False)
 
 
 class TokenEmbeddings(NamedTuple):
@@ -87,8 +90,8 @@ class TokenEmbeddings(NamedTuple):
 class Backbone(typing.Protocol):
     """A loaded model without a task head, which can be reset and trained again for each run.
 
-    The exception is `prompting.PromptedModel`, which keeps its language-model head and is never trained. Its
-    `start` and `token_embeddings` raise `TypeError`.
+    The exceptions are `prompting.PromptedModel`, which is never trained, and `estimator.EstimatorModel`,
+    which trains itself. Their `start` and `token_embeddings` raise `TypeError`.
 
     Attributes:
         info: The model's name, hash, size and kind, as results record them.

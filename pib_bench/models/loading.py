@@ -19,6 +19,7 @@ from pib_bench.config import LoadingOptions, ModelOptions
 from pib_bench.errors import PibBenchError, option_name
 from pib_bench.models.backbone import Backbone, ModelSpec
 from pib_bench.models.checkpoint_files import find_checkpoint_files
+from pib_bench.models.estimator import EstimatorModel
 from pib_bench.models.lstm import LearnedLstm, VectorLstm
 from pib_bench.models.memory import is_out_of_memory
 from pib_bench.results.entry import LSTM_NAME, ModelInfo
@@ -120,6 +121,8 @@ def load_backbone(spec: ModelSpec, device: torch.device, warn: bool = True) -> B
         warn: Whether to log a warning if the checkpoint has a trained classification head, which a backbone
             ignores. Workers pass False, so that the user sees the warning once.
     """
+    if spec.estimator is not None:
+        return EstimatorModel(spec)
     if spec.prompted:
         return _load_prompted_model(spec, device)
     if spec.name == LSTM_NAME:

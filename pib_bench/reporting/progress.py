@@ -58,11 +58,13 @@ def describe_plan(
         f"{progress.finished_runs} done already."
     ]
     if progress.pending_runs:
-        hardware = f"{environment.device} with {pluralize(environment.workers, 'worker')}, in {arithmetic}"
+        hardware = f"with {pluralize(environment.workers, 'worker')}"
+        if not header.model.is_estimator:
+            hardware = f"on {environment.device} {hardware}, in {arithmetic}"
         if progress.time_left:
-            lines.append(f"Estimated time: {format_time_estimate(progress.time_left)} on {hardware}.")
+            lines.append(f"Estimated time: {format_time_estimate(progress.time_left)} {hardware}.")
         else:
-            lines.append(f"Running on {hardware}.")
+            lines.append(f"Running {hardware}.")
         if minutes is not None:
             lines.append(f"It will stop after about {minutes:g} min, finished or not.")
     return [Line(line) for line in lines]
@@ -135,7 +137,9 @@ class LiveResults:
         # The first table is skipped for one task, and for an entry that was already finished at the start.
         if len(tasks) > 1 and (entry.partial or self._shown_counts) and not self._shown_results:
             lines += self._new_counts(entry, name_width)
-        if not progress.has_pending_ladders:
+        # Without probes, the second table would only repeat the counts.
+        repeats_counts = entry.model.kind == "hard-estimator" and entry.uses_ladder
+        if not progress.has_pending_ladders and not repeats_counts:
             lines += self._new_results(entry, name_width)
         return [Line(line) for line in lines]
 
@@ -185,7 +189,7 @@ def describe_finished(entry: Entry, written: Sequence[Path | None]) -> list[Bloc
     return blocks
 
 
-def describe_out_of_time(entry: Entry, progress: Progress, output: Path | None) -> list[Block]:
+def describe_out_of_time(entry: Entry, progress: Progress, written: Sequence[Path | None]) -> list[Block]:
     """Say what an evaluation found before it reached its time limit, and how to resume it."""
     blocks: list[Block] = []
     answer = summarize_ladders(entry)
@@ -203,7 +207,7 @@ def describe_out_of_time(entry: Entry, progress: Progress, output: Path | None) 
     sentences.append(f"To go on from there, run the same command again, {limit} {option_name('minutes')}.")
     if progress.time_left:
         sentences.append(f"The rest should take {format_time_estimate(progress.time_left)}.")
-    return [*blocks, "", " ".join(sentences), *describe_written(output)]
+    return [*blocks, "", " ".join(sentences), *describe_written(*written)]
 
 
 def describe_merged(entry: Entry, output: Path) -> list[Block]:

@@ -21,7 +21,7 @@ from pib_bench.results.base import (
 )
 from pib_bench.results.metrics import Correlations, OtherCorrelations, Overall, StoredTaskResult
 from pib_bench.results.notes import TableWarning
-from pib_bench.results.protocol import ModelKind, Protocol
+from pib_bench.results.protocol import ESTIMATOR_KINDS, ModelKind, Protocol
 from pib_bench.results.records import Precision, RunRecord
 from pib_bench.results.user_table import TableInfo
 
@@ -41,16 +41,20 @@ class ModelInfo(StrictModel):
 
     Attributes:
         name: The model's Hub id or other name.
-        revision: The Hub commit, or None for a model that is not from the Hub.
-        weights_hash: A SHA-256 hash of the weights, the configuration and the tokenizer.
+        revision: The Hub commit, or None for a model that is not from the Hub. For an estimator, any name
+            that was given to this version of it.
+        weights_hash: A SHA-256 hash of the weights, the configuration and the tokenizer, or of an estimator's
+            code and parameters.
         parameters: The number of parameters that compute the token states. It excludes any head, the decoder
             of an encoder-decoder, and the LSTM's embeddings. For a prompted model, it counts all parameters.
+            For an estimator, it is 0.
         architecture: The type of model, such as `bert`.
-        kind: `encoder`, `decoder`, `encoder-decoder`, `lstm`, or `prompt` for in-context learning.
+        kind: `encoder`, `decoder`, `encoder-decoder`, `lstm`, `prompt` for in-context learning, `estimator`,
+            or `hard-estimator` for one without `predict_proba`.
         random_init: Whether the model has random weights in place of pretrained ones.
         lora_rank: The rank of the LoRA adapters, or None without LoRA.
         precision: The floating-point precision of the computation. An entry states that of most of its runs.
-            Trainable parameters always stay in float32.
+            Trainable parameters always stay in float32. For an estimator, it is an unused placeholder.
     """
 
     name: str
@@ -85,6 +89,16 @@ class ModelInfo(StrictModel):
     def prompted(self) -> bool:
         """Whether the model learned in context, from training rows in its prompt, without fine-tuning."""
         return self.kind == "prompt"
+
+    @property
+    def is_estimator(self) -> bool:
+        """Whether this is the user's own learner, which trains itself in its method `fit`."""
+        return self.kind in ESTIMATOR_KINDS
+
+    @property
+    def has_learning_rate(self) -> bool:
+        """Whether the model was trained at the entry's learning rate, which is otherwise a placeholder."""
+        return not (self.prompted or self.is_estimator)
 
     @property
     def label(self) -> str:
@@ -242,7 +256,7 @@ class Entry(EntryHeader):
     Attributes:
         partial: True until every task in `dataset` has finished.
         learning_rate: The learning rate of all runs other than calibration. None until calibration has chosen
-            one. For a prompted model, it is an unused placeholder.
+            one. For a prompted model or an estimator, it is an unused placeholder.
         tasks: The metrics of each task that has finished all of its runs, or at least its ladders, by name.
         correlations: How well the probes' codelengths predict mean F, over the kept grammar tasks. The one
             called `ratio` is the predictability.

@@ -13,7 +13,7 @@ import math
 import operator
 from collections.abc import Iterable
 from fractions import Fraction
-from numbers import Real
+from numbers import Integral, Real
 from operator import not_
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
@@ -25,8 +25,10 @@ from pib_bench.errors import PibBenchError, did_you_mean, option_name, summarize
 from pib_bench.results.base import FailFastList, Proportion, StrictModel, is_absent
 
 PROTOCOL_FOLDER = Path(__file__).parents[1] / "protocols"
-# `prompt` is a decoder that learns in context instead of being fine-tuned.
-ModelKind = Literal["encoder", "decoder", "encoder-decoder", "lstm", "prompt"]
+# `prompt` is a decoder that learns in context instead of being fine-tuned. An `estimator` is the user's own
+# learner, and a `hard-estimator` is one that gives labels but no probabilities.
+ModelKind = Literal["encoder", "decoder", "encoder-decoder", "lstm", "prompt", "estimator", "hard-estimator"]
+ESTIMATOR_KINDS = ("estimator", "hard-estimator")
 Normalization = Literal["none", "layer", "standard", "whiten"]
 
 # Forced on a prompted model, which sees each row once and trains nothing. Its learning rate is unused.
@@ -43,6 +45,26 @@ _PROMPT_SETTINGS: dict[str, Any] = {
     "fit_bits": 0,
     "fit_error": 0,
 }
+# Forced on an estimator, whose own `fit` decides how it trains. Its learning rate is unused.
+_ESTIMATOR_SETTINGS: dict[str, Any] = {
+    "learning_rates": [1.0],
+    "passes": 1,
+    "normalize": "none",
+    "mdl_code": "retrained",
+    "review": False,
+    "validation_rows": 0,
+    "quiet_bits": 0,
+    "replay_after": 0,
+    "fit_bits": 0,
+    "fit_error": 0,
+}
+# Five rows of each label are the fewest that scikit-learn's cross-validation accepts by default.
+_MIN_ESTIMATOR_BLOCK_ROWS = 10
+# The paper's first block is a thousandth of the rows, which is about ten halvings.
+_MAX_BLOCK_HALVINGS = 10
+# The highest rung of `quick` is 512 of 1,280 rows.
+_MAX_RUNG_FRACTION = 0.4
+_MIN_TRAIN_ROWS = 8
 # Forced on synthetic tasks, users' tables and prompted models, which always get a sweep.
 _SWEEP_SETTINGS: dict[str, Any] = {"rungs": [], "seed_by_task": False}
 
@@ -187,6 +209,20 @@ class Settings(Recipe):
         """Return these settings for a sweep: without a ladder's rungs, and without a seed for each task."""
         return self.model_copy(update=_SWEEP_SETTINGS)
 
+    def for_estimator(self) -> Self:
+        """Return these settings for an estimator, which cannot be trained one batch at a time.
+
+        Its probes use the retrained code. Unless the protocol has its own blocks, they code as many rows as a
+        training set has, and each block is as large as all earlier ones together, as in the paper.
+        """
+        if self.mdl_code == "retrained":
+            return self.model_copy(update=_ESTIMATOR_SETTINGS)
+        rows = max(2, min(self.mdl_rows, self.train_rows))
+        halvings = int(math.log2(rows / _MIN_ESTIMATOR_BLOCK_ROWS))
+        halvings = max(1, min(halvings, _MAX_BLOCK_HALVINGS))
+        blocks = [0.5**halvings, *(0.5**power for power in range(halvings, 1, -1))]
+        return self.model_copy(update=_ESTIMATOR_SETTINGS | {"mdl_rows": rows, "mdl_blocks": blocks})
+
     def block_rows(self) -> list[int]:
         """Return the number of rows in each block of the retrained code. The last takes the remainder."""
         sizes = [math.ceil(Fraction(str(fraction)) * self.mdl_rows) for fraction in self.mdl_blocks]
@@ -310,6 +346,51 @@ class Protocol(_ProtocolModel):
                 f"{option_name('seeds')} takes whole numbers from 0 to {2**32 - 1}."
             ) from error
 
+    def with_sizes(self, train_rows: int | None, test_rows: int | None) -> "Protocol":
+        """Return an unranked copy with other numbers of training and test rows. None keeps a number.
+
+        The copy's name states them, as in `quick-train32`. A ladder loses the rungs whose counterexamples
+        would be over 40% of the training set.
+
+        Raises:
+            PibBenchError: A number is too small, or is not a whole number.
+        """
+        sizes: dict[str, int] = {}
+        name = self.name[:36]
+        for field, size, least in (("train_rows", train_rows, _MIN_TRAIN_ROWS), ("test_rows", test_rows, 1)):
+            if size is None:
+                continue
+            if not isinstance(size, Integral) or not least <= int(size) <= 1_000_000:
+                raise PibBenchError(
+                    f"{option_name(field)} is a whole number from {least} to 1,000,000, not {size!r}."
+                )
+            sizes[field] = int(size)
+            name += f"-{field.removesuffix('_rows')}{size}"
+        if not sizes:
+            return self
+
+        def resized(values: dict[str, Any]) -> dict[str, Any]:
+            values = values | sizes
+            if train_rows and values.get("rungs"):
+                values["rungs"] = [
+                    rung for rung in values["rungs"] if rung <= _MAX_RUNG_FRACTION * train_rows
+                ]
+                if values.get("first_rung", 0) not in values["rungs"]:
+                    values["first_rung"] = values["rungs"][-1]
+            return values
+
+        changes = {
+            "name": name,
+            "ranked": False,
+            "description": "",
+            "settings": resized(self.settings.model_dump()),
+            "overrides": {kind: resized(values) for kind, values in self.overrides.items()},
+        }
+        try:
+            return Protocol.model_validate(self.model_dump() | changes)
+        except ValidationError as error:
+            raise PibBenchError(f"{self.name} cannot have those sizes: {summarize_error(error)}.") from error
+
     def extends(self, other: "Protocol") -> bool:
         """Return whether this protocol equals `other`, apart from any additional seeds."""
         has_other_seeds = self.seeds[0] == other.seeds[0] and set(other.seeds) <= set(self.seeds)
@@ -342,7 +423,7 @@ class Protocol(_ProtocolModel):
             synthetic: Whether the task is synthetic.
             table: Whether the task is a user's table whose training sets keep its proportions.
         """
-        model_overrides = self.overrides.get(kind, {})
+        model_overrides = self.overrides.get("estimator" if kind in ESTIMATOR_KINDS else kind, {})
         values = self.settings.model_dump()
         if table:
             values |= self.overrides.get("table", {})
@@ -356,7 +437,8 @@ class Protocol(_ProtocolModel):
         if kind == "prompt":
             # Applied again, so that a prompt's small sizes take precedence over a synthetic task's.
             values |= model_overrides | _PROMPT_SETTINGS
-        return Settings.model_validate(values)
+        settings = Settings.model_validate(values)
+        return settings.for_estimator() if kind in ESTIMATOR_KINDS else settings
 
 
 def load_protocol(source: StrPath | Protocol) -> Protocol:
@@ -420,6 +502,11 @@ def released_protocols() -> list[Protocol]:
     """
     protocols = [_read_protocol_file(path) for path in PROTOCOL_FOLDER.rglob("*.toml")]
     return sorted(protocols, key=lambda protocol: (protocol.name, protocol.version))
+
+
+def is_ranked_name(name: str) -> bool:
+    """Return whether this is the name of a built-in protocol whose entries the leaderboard can rank."""
+    return any(protocol.name == name and protocol.ranked for protocol in released_protocols())
 
 
 def is_superseded(name: str, version: int) -> bool:

@@ -10,6 +10,7 @@ measures:
 - `ladder` fine-tunes several times, with 0, 2, 4, 8... counterexamples. Each of these is a *rung*.
 """
 
+from collections.abc import Mapping
 from operator import not_
 from typing import Annotated, Literal, get_args
 
@@ -29,9 +30,15 @@ Precision = Literal["float32", "bfloat16"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 # Raise this with any change that alters a run's result, so that old runs never mix with new ones.
 ENGINE_VERSION = 1
+UNKNOWN_DEVICE = "unknown"
 
 _StoredConfusion = dict[Partition, tuple[NonNegativeCount, NonNegativeCount]]
 _BinaryDigits = Annotated[str, Field(pattern=r"^[01]*$")]
+
+
+def count_predictions(predictions: Mapping[Partition, str]) -> dict[Partition, tuple[int, int]]:
+    """Turn each partition's string of predicted digits into its numbers of 0s and 1s."""
+    return {partition: (digits.count("0"), digits.count("1")) for partition, digits in predictions.items()}
 
 
 class RunId(StrictModel):
@@ -70,19 +77,22 @@ class Rung(StrictModel):
 
     Attributes:
         counterexamples: The number of counterexamples in the training set.
-        fitted: Whether the model fit its training set.
+        fitted: Whether the model fit its training set. None for an estimator, where that is not checked.
         fresh: Whether training started from the pretrained weights. It is false only in old entries, whose
             rungs continued from the model of the rung below.
         confusion: For each partition, the number of test rows predicted 0 and the number predicted 1.
             Empty if training diverged.
+        predictions: The predicted labels of each partition, as one digit per test row. Earlier releases
+            stored none.
         validation: The same numbers for the validation rows, which decide the next rung to run.
         precision: The floating-point precision, if it differs from that of the ladder's record.
     """
 
     counterexamples: NonNegativeCount
-    fitted: bool
+    fitted: bool | None
     fresh: bool = Field(default=True, exclude_if=bool)
     confusion: _StoredConfusion = Field(default={})
+    predictions: dict[Partition, _BinaryDigits] = Field(default={}, exclude_if=is_absent)
     validation: _StoredConfusion = Field(default={})
     precision: Precision | None = Field(default=None, exclude_if=is_absent)
 
@@ -108,12 +118,13 @@ class RunRecord(RunId):
             of its final model.
         confusion: For each partition, the number of test rows predicted 0 and the number predicted 1.
         fitted: Whether a sweep run fit its training set. None if the protocol does not check that.
-        predictions: On a user's table, the predicted labels of each partition, as one digit per test row.
+        predictions: For a sweep run, the predicted labels of each partition, as one digit per test row.
+            Earlier releases stored them only on a user's table.
         rungs: For a ladder, the result at each number of counterexamples that was run.
         bits_limit: For a calibration run, the codelength above which it stops early.
         trained_rows: The number of rows that the run trained on, counting repeats.
         scored_rows: The number of rows that it scored without training on them.
-        device: The type of device, such as `cpu`.
+        device: The type of device, such as `cpu`. It is `unknown` for an estimator, which chooses its own.
         precision: The floating-point precision of the computation. A ladder is `bfloat16` if any rung is.
         libraries: The versions of torch and Transformers.
         seconds: The wall-clock time that the run took.

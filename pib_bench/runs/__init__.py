@@ -20,8 +20,8 @@ The other modules serve every kind:
 - Planning: `registry` lists the kinds, `job` holds one run's input, `plan` tracks which runs are done,
   `shard` divides them among machines, and `table_protocol` fits a protocol to a user's table.
 - Executing: `execution` runs one job on a loaded model.
-- Metrics of one task: `verdicts` says which feature a model followed, and `counts` how many counterexamples
-  it needed.
+- Metrics of one task: `verdicts` says which feature a model followed, `counts` how many counterexamples it
+  needed, and `predictions` what it said of each test row.
 - Metrics over tasks: `aggregate` computes means and correlations, `early_estimate` extrapolates from the
   first few tasks, and `differences` tests one model against another.
 - The entry: `summary` builds it from the records, and `entry_file` reads and writes it.

@@ -182,9 +182,9 @@ class LearningRate(BaseModel):
 
 
 def learning_rate_of(entry: Entry) -> LearningRate | None:
-    """Return an entry's learning rate with its origin. None for a prompted model or during calibration."""
+    """Return an entry's learning rate with its origin. None if it has none, or during calibration."""
     value = entry.learning_rate
-    if value is None or entry.model.prompted:
+    if value is None or not entry.model.has_learning_rate:
         return None
     candidates = entry.protocol.settings_for(entry.model.kind).learning_rates
     if len(candidates) == 1:

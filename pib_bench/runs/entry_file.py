@@ -207,6 +207,10 @@ def overwrite_conflict(existing: EntryHeader, new: EntryHeader) -> str | None:
         mode = "prompt" if existing.model.prompted else "finetune"
         return f"an entry made with {option_name('mode', mode)}"
     if existing.model.weights_hash != new.model.weights_hash:
+        if existing.model.is_estimator:
+            revision = existing.model.revision
+            made_with = f", made with {option_name('revision', revision)}" if revision else ""
+            return f"an entry for other code or parameters ({existing.model.name}{made_with})"
         return f"an entry for other weights ({existing.model.name})"
     if existing.model.lora_rank != new.model.lora_rank:
         preposition = "with" if existing.model.lora_rank else "without"

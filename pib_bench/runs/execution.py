@@ -4,17 +4,19 @@ A `Job` is a run's rows and hyperparameters, and a `Backbone` is a loaded model.
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from itertools import islice
 from typing import Any, Self
 
+from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Backbone, Tokens
 from pib_bench.results.partitions import Partition
-from pib_bench.results.records import RunRecord
+from pib_bench.results.records import UNKNOWN_DEVICE, RunRecord
 from pib_bench.runs.job import Job, Labelled
 from pib_bench.runs.registry import KINDS
+from pib_bench.training.early_stopping import EarlyStoppingTrainer
 from pib_bench.training.learner import (
     DeadlineError,
     DivergedError,
@@ -24,6 +26,7 @@ from pib_bench.training.learner import (
     Usage,
     retry_on_out_of_memory,
 )
+from pib_bench.training.loop import fine_tune
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,25 @@ class TokenizedJob:
             Example(self.tokens[text], label) for text, label in zip(rows.texts, rows.labels, strict=True)
         ]
 
-    def confusion(
+    def fit(
+        self, examples: Sequence[Example], partitions: Sequence[Partition]
+    ) -> tuple[Learner, bool | None]:
+        """Fine-tune a fresh classifier on some of the job's examples, each of which has a partition.
+
+        Returns:
+            The classifier, and whether it fit the training set. The latter is None if the recipe does not
+            stop early, which an estimator's never does.
+        """
+        if not self.job.recipe.fit_bits:
+            return fine_tune(self.setup, examples), None
+        training = EarlyStoppingTrainer(self.setup, examples, partitions)
+        training.train()
+        return training.learner, training.fitted
+
+    def predict(
         self, learner: Learner, tests: Mapping[Partition, list[str]] | None = None
-    ) -> dict[Partition, tuple[int, int]]:
-        """Count the rows of each partition for which a trained classifier predicts 0, and 1.
+    ) -> dict[Partition, str]:
+        """Return a trained classifier's labels for each partition, as one digit per text.
 
         Args:
             learner: The trained classifier.
@@ -76,12 +94,8 @@ class TokenizedJob:
         if tests is None:
             tests = self.job.tests
         rows = [self.tokens[text] for texts in tests.values() for text in texts]
-        predictions = iter(learner.predict(rows) if rows else ())
-        confusion = {}
-        for partition, texts in tests.items():
-            positives = sum(islice(predictions, len(texts)))
-            confusion[partition] = (len(texts) - positives, positives)
-        return confusion
+        digits = map(str, learner.predict(rows) if rows else ())
+        return {partition: "".join(islice(digits, len(texts))) for partition, texts in tests.items()}
 
 
 def run_job(backbone: Backbone, job: Job, learning_rate: float, key: str) -> RunRecord:
@@ -117,13 +131,18 @@ def run_tokenized(tokenized: TokenizedJob, key: str) -> RunRecord:
         measurements = retry_on_out_of_memory(measure, setup)
     except DivergedError:
         measurements = {"diverged": True}
+    except PibBenchError as error:
+        if not setup.backbone.info.is_estimator:
+            raise
+        message = f"{error} That was in {job.id.describe()}. Finished runs are kept."
+        raise PibBenchError(message) from error.__cause__
     return RunRecord(
         **job.id.model_dump(),
         **measurements,
         **vars(setup.usage),
         key=key,
         learning_rate=setup.learning_rate,
-        device=setup.backbone.device.type,
+        device=UNKNOWN_DEVICE if setup.backbone.info.is_estimator else setup.backbone.device.type,
         precision=setup.backbone.info.precision,
         libraries=", ".join(f"{name} {version(name)}" for name in ("torch", "transformers")),
         seconds=round(time.perf_counter() - start_time, 3),

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pib_bench.results.entry import TaskInfo
 from pib_bench.results.partitions import Partition, SplitName
 from pib_bench.results.protocol import ModelKind, Protocol, Settings
-from pib_bench.results.records import RunId, RunRecord
+from pib_bench.results.records import Rung, RunId, RunRecord, count_predictions
 from pib_bench.runs.job import Job
 from pib_bench.tasks.rows import TaskRows
 from pib_bench.tasks.sampling import draw_rows
@@ -158,7 +158,8 @@ class RunKind(ABC):
 
     def is_complete(self, run: RunRecord) -> bool:
         """Return whether the record of a run that did not diverge has everything that `summarize` reads."""
-        return all(sum(run.confusion.get(partition, ())) for partition in self.tested)
+        is_tested = all(sum(run.confusion.get(partition, ())) for partition in self.tested)
+        return is_tested and has_consistent_predictions(run)
 
     def has_expected_size(self, run: RunRecord, conditions: Conditions) -> bool:
         """Return whether a record has the numbers of rows that its protocol asks for."""
@@ -202,6 +203,11 @@ def draw_test_texts(rows: TaskRows, size: RunSize) -> dict[Partition, list[str]]
         for partition, count in counts.items()
         if count
     }
+
+
+def has_consistent_predictions(tested: RunRecord | Rung) -> bool:
+    """Return whether any stored predictions add up to the counts from which the metrics are computed."""
+    return not tested.predictions or count_predictions(tested.predictions) == tested.confusion
 
 
 def mean_if_complete(values: Sequence[float | None]) -> float | None:

@@ -28,7 +28,7 @@ from pib_bench.results.partitions import (
     score_confusion,
 )
 from pib_bench.results.protocol import Settings
-from pib_bench.results.records import Precision, Rung, RunId, RunRecord
+from pib_bench.results.records import Precision, Rung, RunId, RunRecord, count_predictions
 from pib_bench.runs.counts import (
     MAX_SOLVED_ERROR,
     count_from_curve,
@@ -46,6 +46,7 @@ from pib_bench.runs.kind import (
     Workload,
     draw_reference_texts,
     draw_test_texts,
+    has_consistent_predictions,
     mean_if_complete,
 )
 from pib_bench.runs.verdicts import (
@@ -210,7 +211,11 @@ class Ladder(RunKind):
         counts = [rung.counterexamples for rung in run.rungs]
         if counts[:1] != [0] or counts != sorted(set(counts)):
             return False
-        return all(_covers_partitions(rung.confusion, rung) for rung in run.rungs if rung.confusion)
+        return all(
+            _covers_partitions(rung.confusion, rung) and has_consistent_predictions(rung)
+            for rung in run.rungs
+            if rung.confusion
+        )
 
     def has_expected_size(self, run: RunRecord, conditions: Conditions) -> bool:
         """Return whether each rung has the protocol's numbers of rows, and the rungs match the search."""
@@ -239,7 +244,6 @@ def _run_rung(tokenized: "TokenizedJob", count: int) -> Rung:
 
     The training set has the same rows, in the same order, as a sweep run with as many counterexamples.
     """
-    from pib_bench.training.early_stopping import EarlyStoppingTrainer
     from pib_bench.training.learner import DivergedError
 
     job = tokenized.job
@@ -256,16 +260,18 @@ def _run_rung(tokenized: "TokenizedJob", count: int) -> Rung:
     examples = [pool[index] for index in shuffled_indices]
     partitions = [job.train_partitions[index] for index in shuffled_indices]
     try:
-        training = EarlyStoppingTrainer(tokenized.setup, examples, partitions)
-        training.train()
-        return Rung(
-            counterexamples=count,
-            fitted=training.fitted,
-            validation=tokenized.confusion(training.learner, job.rungs.validation),
-            confusion=tokenized.confusion(training.learner),
-        )
+        learner, fitted = tokenized.fit(examples, partitions)
+        validation = tokenized.predict(learner, job.rungs.validation)
+        predictions = tokenized.predict(learner)
     except DivergedError:
         return Rung(counterexamples=count, fitted=False)
+    return Rung(
+        counterexamples=count,
+        fitted=fitted,
+        confusion=count_predictions(predictions),
+        predictions=predictions,
+        validation=count_predictions(validation),
+    )
 
 
 def _scored_rows_per_rung(job: Job) -> int:

@@ -28,6 +28,7 @@ from pib_bench.runs.early_estimate import ladder_order
 from pib_bench.runs.execution import run_job_until
 from pib_bench.runs.job import Job
 from pib_bench.runs.ladder import LADDER, join_rungs, next_rung
+from pib_bench.runs.predictions import lacks_predictions
 from pib_bench.runs.registry import KINDS, make_job, task_runs
 from pib_bench.runs.shard import Shard
 from pib_bench.tasks.rows import TaskRows
@@ -119,6 +120,7 @@ class Plan:
         shard: The part of the runs to do. Every shard needs all of the calibration runs.
         store: The cache of finished runs.
         reusable: The precisions whose cached runs may be reused, in order of preference.
+        needs_predictions: Whether to repeat a cached run that lacks its prediction for each test row.
 
     Attributes:
         runs: This shard's runs in the order in which they start: calibration, ladders, and then the others.
@@ -139,6 +141,7 @@ class Plan:
         shard: Shard,
         store: Store[RunRecord],
         reusable: Sequence[Precision],
+        needs_predictions: bool = False,
     ) -> None:
         self._backbone = backbone
         self._protocol = protocol
@@ -147,6 +150,7 @@ class Plan:
         self._rows_by_task = {task_rows.task.name: task_rows for task_rows in rows}
         self._store = store
         self._reusable_precisions = reusable
+        self._needs_predictions = needs_predictions
         # Records that were passed to `resume` or executed here. These are consulted before the cache.
         self._records_by_key: dict[str, RunRecord] = {}
 
@@ -356,6 +360,8 @@ class Plan:
                 return self._records_by_key[key]
         for precision in self._reusable_precisions:
             record = self._store.get(keys[precision])
+            if record and self._needs_predictions and lacks_predictions(record):
+                continue
             if record and record.key == keys[precision]:
                 # In records of earlier releases, only the key tells the precision.
                 return record.model_copy(update={"precision": precision})

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, SupportsFloat
 from pib_bench._util.formatting import percent_rounded_down
 from pib_bench.results.partitions import CORE_PARTITIONS, Partition, SplitName
 from pib_bench.results.protocol import Recipe, Settings
-from pib_bench.results.records import RunId, RunRecord
+from pib_bench.results.records import RunId, RunRecord, count_predictions
 from pib_bench.results.user_table import TableInfo
 from pib_bench.runs.job import Job, Labelled
 from pib_bench.runs.kind import (
@@ -40,6 +40,8 @@ if TYPE_CHECKING:
 
 # A task is left out of the correlations unless its probes for s and t reach this test accuracy.
 MIN_PROBE_ACCURACY = 0.9
+# The value of `TaskResult.reason` for an estimator that cannot be probed. It is stored.
+NO_PROBABILITIES = "the estimator has no predict_proba"
 # A record stores each block's loss with this many decimals. The stopping rules round in the same way, so that
 # validation reaches the same decision from the record.
 _BITS_DECIMALS = 5
@@ -64,7 +66,9 @@ class Probe(RunKind):
     tested: tuple[Partition, Partition]
 
     def plan(self, task: str, conditions: Conditions) -> list[RunId]:
-        """List one run per seed, or none for a user's table that has too few rows."""
+        """List one run per seed, or none without probabilities or for a table that has too few rows."""
+        if conditions.model_kind == "hard-estimator":
+            return []
         if conditions.task.table and not can_probe(conditions.task.table):
             return []
         return [RunId(task=task, kind=self.name, seed=seed) for seed in conditions.protocol.seeds]
@@ -165,7 +169,7 @@ class Probe(RunKind):
             "block_rows": block_rows[: len(block_bits)],
             "block_bits": [round(bits, _BITS_DECIMALS) for bits in block_bits],
             "validation_bits_per_row": validation_losses,
-            "confusion": tokenized.confusion(learner),
+            "confusion": count_predictions(tokenized.predict(learner)),
         }
 
     def is_complete(self, run: RunRecord) -> bool:
@@ -182,6 +186,8 @@ class Probe(RunKind):
             f"auc_{self.feature}_bits": _mean_over_seeds(runs, _validation_loss_auc),
             f"probe_{self.feature}_accuracy": accuracy,
         }
+        if conditions.model_kind == "hard-estimator":
+            return KindSummary(metrics, NO_PROBABILITIES)
         if conditions.task.table and not runs:
             return KindSummary(metrics, f"too few rows for the {self.feature} probe")
         if accuracy is None or accuracy >= MIN_PROBE_ACCURACY:

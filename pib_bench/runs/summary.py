@@ -140,7 +140,7 @@ def summarize_task(runs: Sequence[RunRecord], conditions: Conditions) -> AnyTask
     result_type = LadderResult if any(run.kind == LADDER.name for run in runs) else SweepResult
     fields = {name: value for name, value in metrics.items() if name in result_type.model_fields}
     other_metrics = {name: value for name, value in metrics.items() if name not in fields}
-    reason = "; ".join(exclusion_reasons) if exclusion_reasons else None
+    reason = "; ".join(dict.fromkeys(exclusion_reasons)) if exclusion_reasons else None
     return result_type(**fields, kept=reason is None, reason=reason, other_figures=other_metrics)
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from pib_bench.results.metrics import CounterexamplesNeeded, RateResult
 from pib_bench.results.partitions import CORE_PARTITIONS, PARTITIONS, Partition
-from pib_bench.results.records import RunId, RunRecord
+from pib_bench.results.records import RunId, RunRecord, count_predictions
 from pib_bench.runs.counts import (
     MAX_SOLVED_ERROR,
     ErrorsByCount,
@@ -45,7 +45,6 @@ from pib_bench.tasks.sampling import draw_training_set, partition_sizes_for_rate
 
 if TYPE_CHECKING:
     from pib_bench.runs.execution import TokenizedJob
-    from pib_bench.training.learner import Learner
 
 # The paper's s-rate* is the lowest rate at which macro F1 exceeds this.
 SOLVED_F = 0.99
@@ -123,25 +122,10 @@ class Sweep(RunKind):
         trained_rows = train_rows if job.id.rate else train_rows // 4
         return Workload(trained_rows, maximum.scored_rows + 3 * train_rows // 2)
 
-    def train(self, tokenized: "TokenizedJob") -> tuple["Learner", bool | None]:
-        """Fine-tune a fresh classifier on a job's training set.
-
-        Returns:
-            The classifier, and whether it fit the training set. The latter is None if the recipe trains for a
-            fixed number of epochs instead of stopping early.
-        """
-        from pib_bench.training.early_stopping import EarlyStoppingTrainer
-        from pib_bench.training.loop import fine_tune
-
-        if not tokenized.job.recipe.fit_bits:
-            return fine_tune(tokenized.setup, tokenized.train), None
-        training = EarlyStoppingTrainer(tokenized.setup, tokenized.train, tokenized.job.train_partitions)
-        training.train()
-        return training.learner, training.fitted
-
     def measure(self, tokenized: "TokenizedJob") -> dict[str, Any]:
-        learner, fitted = self.train(tokenized)
-        return {"confusion": tokenized.confusion(learner), "fitted": fitted}
+        learner, fitted = tokenized.fit(tokenized.train, tokenized.job.train_partitions)
+        predictions = tokenized.predict(learner)
+        return {"confusion": count_predictions(predictions), "predictions": predictions, "fitted": fitted}
 
     def summarize(self, runs: Sequence[RunRecord], conditions: Conditions) -> KindSummary:
         """Compute a task's fine-tuning metrics, as fields of `SweepResult`."""

@@ -14,7 +14,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -36,9 +35,6 @@ from pib_bench.stats.group_accuracy import (
 )
 from pib_bench.stats.proportions import effective_sample_size
 from pib_bench.tasks.rows import TaskRows
-
-if TYPE_CHECKING:
-    from pib_bench.runs.execution import TokenizedJob
 
 # A task is hard if its error exceeds this even where relying on the shortcut cannot explain the error.
 HARD_TASK_ERROR = 0.2
@@ -70,16 +66,8 @@ class TableSweep(Sweep):
     def draw_training_set(self, rows: TaskRows, rate: float, seed: int, conditions: Conditions) -> pa.Table:
         return mixes_of(conditions).draw(rows, rate, seed)
 
-    def measure(self, tokenized: "TokenizedJob") -> dict[str, Any]:
-        learner, fitted = self.train(tokenized)
-        predictions = {}
-        for partition, texts in tokenized.job.tests.items():
-            labels = learner.predict([tokenized.tokens[text] for text in texts])
-            predictions[partition] = "".join(str(label) for label in labels)
-        return {"confusion": _count_predictions(predictions), "predictions": predictions, "fitted": fitted}
-
     def is_complete(self, run: RunRecord) -> bool:
-        return super().is_complete(run) and run.confusion == _count_predictions(run.predictions)
+        return super().is_complete(run) and bool(run.predictions)
 
     def summarize(self, runs: Sequence[RunRecord], conditions: Conditions) -> KindSummary:
         """Compute a sweep's metrics, but with the verdict at the table's own rate, and add the finding."""
@@ -114,11 +102,6 @@ def mixes_of(conditions: Conditions) -> TableMixes:
     """Return the object that sizes and draws the training sets of a task that is a user's table."""
     assert conditions.task.table is not None
     return TableMixes(conditions.task.table, conditions.settings.train_rows)
-
-
-def _count_predictions(predictions: dict[Partition, str]) -> dict[Partition, tuple[int, int]]:
-    """Turn each partition's string of predicted digits into its numbers of 0s and 1s."""
-    return {partition: (digits.count("0"), digits.count("1")) for partition, digits in predictions.items()}
 
 
 def _with_table_details(result: RateResult, mixes: TableMixes, runs: Sequence[RunRecord]) -> RateResult:

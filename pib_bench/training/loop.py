@@ -9,6 +9,7 @@ from functools import partial
 from typing import SupportsFloat, TypeVar
 
 from pib_bench._util.hashing import seeded_random, shuffled
+from pib_bench.training.estimator import EstimatorLearner
 from pib_bench.training.learner import Example, Learner, Setup
 
 T = TypeVar("T")
@@ -45,13 +46,16 @@ def fine_tune(
 ) -> Learner:
     """Train a new classifier on the examples for all of the recipe's epochs, and return its learner.
 
-    A model in prompt mode is not trained: the examples are appended to its prompt instead.
+    A model in prompt mode is not trained: the examples are appended to its prompt instead. An estimator gets
+    one call of its own `fit`.
 
     Args:
         setup: The model and the hyperparameters.
         examples: The training set, in the order of the first epoch. Later epochs shuffle it.
         after_epoch: Is called with the learner at the end of each epoch.
     """
+    if setup.backbone.info.is_estimator:
+        return EstimatorLearner(setup, examples)
     recipe = setup.recipe
     steps_per_epoch = math.ceil(len(examples) / recipe.batch_size)
     learner = new_learner(setup, recipe.passes * steps_per_epoch)

@@ -12,7 +12,7 @@ from pib_bench.results.entry import Entry
 from pib_bench.results.metrics import LadderResult, TaskResult
 from pib_bench.results.partitions import PARTITIONS
 from pib_bench.runs.aggregate import task_mdl_ratio
-from pib_bench.runs.probe import S_PROBE, T_PROBE
+from pib_bench.runs.probe import NO_PROBABILITIES, S_PROBE, T_PROBE
 from pib_bench.runs.summary import NOT_PROBED
 from pib_bench.tasks.release.manifest import release_of
 
@@ -76,7 +76,8 @@ def error_charts(entry: Entry) -> list[Chart]:
 
 def codelength_charts(entry: Entry) -> list[Chart]:
     """Make a chart for each probed task of its probes' cumulative codelength by the number of rows coded."""
-    return [_codelength_chart(entry, name) for name, task in entry.tasks.items() if task.reason != NOT_PROBED]
+    probed = [name for name, task in entry.tasks.items() if task.reason not in (NOT_PROBED, NO_PROBABILITIES)]
+    return [_codelength_chart(entry, name) for name in probed]
 
 
 def _codelength_chart(entry: Entry, task_name: str) -> Chart:

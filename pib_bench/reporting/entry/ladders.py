@@ -30,6 +30,8 @@ from pib_bench.stats.correlation import MIN_SHOWN_TASKS
 from pib_bench.stats.estimates import format_interval
 from pib_bench.tasks.catalogue import EVERY_TASK, list_tasks
 
+NO_CODELENGTHS = "There are no codelengths and no predictability, because the estimator has no predict_proba."
+
 
 def summarize_ladders(entry: Entry) -> list[str]:
     """Say how many counterexamples the model needs, in which tasks the most, and how predictable that was.
@@ -186,6 +188,8 @@ def _predictability_sentence(entry: Entry) -> str:
 
     The outcome is mean F or, for a two-sided entry, the counterexamples needed, since F ignores `t_only`.
     """
+    if entry.model.kind == "hard-estimator":
+        return NO_CODELENGTHS
     with_count = entry.other_correlations.counterexamples_needed
     if entry.protocol.two_sided and with_count:
         correlation = with_count.ratio

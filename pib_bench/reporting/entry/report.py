@@ -1,6 +1,6 @@
 """Render an entry's report: one HTML page, and its tables as CSV and LaTeX for a paper."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,7 +21,8 @@ from pib_bench.reporting.entry.charts import (
     extractability_charts,
     grammar_styles,
 )
-from pib_bench.reporting.entry.ladders import summarize_ladders
+from pib_bench.reporting.entry.ladders import NO_CODELENGTHS, summarize_ladders
+from pib_bench.reporting.entry.mistakes import describe_mistakes
 from pib_bench.reporting.entry.summary import (
     entry_caveats,
     ratio_advantage_sentences,
@@ -53,6 +54,7 @@ from pib_bench.results.protocol import is_superseded
 from pib_bench.runs.calibration import learning_rate_of
 from pib_bench.runs.summary import count_complete_tasks
 from pib_bench.tasks.catalogue import EVERY_TASK, list_tasks
+from pib_bench.tasks.rows import TaskRows
 
 
 class SiteLinks(NamedTuple):
@@ -84,8 +86,11 @@ def export_tables(entry: Entry) -> dict[str, str]:
     }
 
 
-def render_entry_page(entry: Entry, links: SiteLinks | None = None) -> str:
-    """Render an entry's report as one HTML page. Without `links`, the page stands alone."""
+def render_entry_page(entry: Entry, rows: Sequence[TaskRows], links: SiteLinks | None = None) -> str:
+    """Render an entry's report as one HTML page. Without `links`, the page stands alone.
+
+    It quotes wrong sentences from those of the tasks' `rows` that the entry was evaluated on.
+    """
     shortcut_by_task = _built_in_shortcuts(entry)
     learning_rate = learning_rate_of(entry)
 
@@ -117,13 +122,14 @@ def render_entry_page(entry: Entry, links: SiteLinks | None = None) -> str:
         verdict_title=verdict_table_title(entry),
         verdict_table=verdict_table(entry, replace(TASK_COLUMN, detail=shortcut_detail)),
         error_charts=error_charts(entry),
+        mistakes=describe_mistakes(entry, rows),
         seed_section=_seed_section(entry),
         predictability_section=_predictability_section(entry),
         scatter_chart=next(iter(extractability_charts(entry)), None),
         grammar_styles=grammar_styles(entry),
         codelength_charts=codelength_charts(entry),
         mdl_table=mdl_table(entry),
-        learning_rate=format_learning_rate(learning_rate) if learning_rate else "none: it was prompted",
+        learning_rate=format_learning_rate(learning_rate) if learning_rate else None,
     )
 
 
@@ -146,6 +152,8 @@ def _predictability_section(entry: Entry) -> _PageSection | None:
     tasks = entry.dataset.grammar_tasks(entry.tasks).values()
     if not tasks:
         return None
+    if entry.model.kind == "hard-estimator":
+        return _PageSection(NO_CODELENGTHS, None)
     ratio = entry.correlations.ratio
     summary = " ".join([summarize_predictability(ratio, tasks), *ratio_advantage_sentences(entry)])
     table = None if reportable_rho(ratio) is None else correlation_table(entry.correlations)

@@ -72,7 +72,11 @@ SERIES_COLUMNS: tuple[Column[SeriesRow], ...] = (
     _WORST_GROUP_COLUMN,
     Column("Counterexamples needed", _needed_cell, "s"),
     Column("t_only error there", lambda row: mean_t_only_error(row.tasks), ".0%"),
-    Column("Learning rate", lambda row: None if row.entry.model.prompted else row.entry.learning_rate, "g"),
+    Column(
+        "Learning rate",
+        lambda row: row.entry.learning_rate if row.entry.model.has_learning_rate else None,
+        "g",
+    ),
     Column(
         "Predictability",
         lambda row: reportable_rho(row.entry.correlations.ratio),

@@ -19,7 +19,7 @@ from pib_bench.leaderboard.entry_stats import (
     results_by_seed,
 )
 from pib_bench.reporting.document import Block
-from pib_bench.reporting.entry.ladders import ladder_caveats, t_only_error_sentences
+from pib_bench.reporting.entry.ladders import NO_CODELENGTHS, ladder_caveats, t_only_error_sentences
 from pib_bench.reporting.entry.tables import WORST_GROUP_HEADING, correlation_table, verdict_table
 from pib_bench.reporting.entry.user_table import UserTableReport, describe_paper_mix
 from pib_bench.reporting.metric_text import (
@@ -32,6 +32,7 @@ from pib_bench.reporting.metric_text import (
 from pib_bench.reporting.terms import count_goal, count_terms, legend
 from pib_bench.results.entry import Entry
 from pib_bench.results.metrics import Correlation, Overall, TaskResult
+from pib_bench.results.protocol import is_ranked_name
 from pib_bench.runs.calibration import learning_rate_of
 from pib_bench.runs.differences import is_significant_correlation
 from pib_bench.runs.probe import MIN_PROBE_ACCURACY
@@ -149,6 +150,8 @@ def _describe_correlations(entry: Entry) -> list[Block]:
     tasks = entry.dataset.grammar_tasks(entry.tasks).values()
     if not tasks:
         return ["Synthetic tasks stay out of the correlations."]
+    if entry.model.kind == "hard-estimator":
+        return [] if entry.uses_ladder else [NO_CODELENGTHS]
     blocks: list[Block] = [
         f"Kept {sum(task.kept for task in tasks)} of {pluralize(len(tasks), 'grammar task')}: "
         f"those where both probes reach {MIN_PROBE_ACCURACY:.0%}."
@@ -257,6 +260,14 @@ def entry_caveats(entry: Entry) -> list[str]:
             "Guessing errs on half of the rows, and costs a bit a row."
         )
 
+    if entry.model.is_estimator:
+        caveats.append(
+            "This is an estimator that trains itself, so its entry is not ranked, and only its test errors "
+            "say whether a run learned."
+        )
+    if entry.model.kind == "estimator":
+        caveats.append("Its codelengths come from refitting on growing blocks of rows (the retrained code).")
+
     rate = learning_rate_of(entry)
     if rate and rate.origin == "user":
         caveats.append(
@@ -276,6 +287,6 @@ def entry_caveats(entry: Entry) -> list[str]:
     elif bfloat16_runs:
         caveats.append("The runs were computed in bfloat16.")
 
-    if protocol.description and not protocol.ranked and protocol.learning_rate is None:
+    if protocol.description and not (protocol.ranked or is_ranked_name(protocol.name)):
         caveats.append(f"About {protocol.name}: {protocol.description}")
     return caveats

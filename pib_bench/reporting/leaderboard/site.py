@@ -94,6 +94,7 @@ class Site:
         for entry in entries.values():
             evaluated.update(entry.tasks)
         self._tasks = {task.name: task for task in list_tasks(EVERY_TASK) if task.name in evaluated}
+        self._rows = load_rows(list(self._tasks.values()))
 
     def render_pages(self) -> dict[str, str]:
         """Return each page's HTML, by its path from the site's root."""
@@ -106,7 +107,7 @@ class Site:
             if comparison:
                 for pair in comparison.pairs:
                     pages[_pair_path(ranking, pair.a, pair.b)] = self._pair_page(ranking, comparison, pair)
-        for rows in load_rows(list(self._tasks.values())):
+        for rows in self._rows:
             pages[f"tasks/{rows.task.name}.html"] = self._task_page(rows)
         return pages
 
@@ -152,7 +153,7 @@ class Site:
             task_url=self._task_url,
             comparison_urls=_comparison_urls(ranking, row),
         )
-        return render_entry_page(self._entries[row.entry], links)
+        return render_entry_page(self._entries[row.entry], self._rows, links)
 
     def _pair_page(self, ranking: BoardTable, all_pairs: Comparison, pair: EntryPair) -> str:
         comparison = all_pairs.of_two(pair)
