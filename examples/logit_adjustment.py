@@ -59,7 +59,10 @@ class FineTuned:
 
         set_seed(self.random_state)
         self.tokenizer = AutoTokenizer.from_pretrained(self.model_name)
-        self.model = AutoModelForSequenceClassification.from_pretrained(self.model_name, num_labels=2)
+        # On a GPU, Transformers would otherwise download kernels from the Hub.
+        self.model = AutoModelForSequenceClassification.from_pretrained(
+            self.model_name, num_labels=2, use_kernels=False
+        )
         rows = [
             {**self.tokenizer(text), "labels": label, "offsets": offset}
             for text, label, offset in zip(texts, labels, offsets, strict=True)
