@@ -60,8 +60,8 @@ _ESTIMATOR_SETTINGS: dict[str, Any] = {
 }
 # Five rows of each label are the fewest that scikit-learn's cross-validation accepts by default.
 _MIN_ESTIMATOR_BLOCK_ROWS = 10
-# The paper's first block is a thousandth of the rows, which is about ten halvings.
-_MAX_BLOCK_HALVINGS = 10
+# As in the paper, the first block is about a thousandth of the rows, and each later one doubles the total.
+_DOUBLING_BLOCKS = [0.5**10, *(0.5**power for power in range(10, 1, -1))]
 # The highest rung of `quick` is 512 of 1,280 rows.
 _MAX_RUNG_FRACTION = 0.4
 _MIN_TRAIN_ROWS = 8
@@ -212,15 +212,13 @@ class Settings(Recipe):
     def for_estimator(self) -> Self:
         """Return these settings for an estimator, which cannot be trained one batch at a time.
 
-        Its probes use the retrained code. Unless the protocol has its own blocks, they code as many rows as a
-        training set has, and each block is as large as all earlier ones together, as in the paper.
+        Its probes use the retrained code, on at most as many rows as a training set has. The first blocks are
+        merged until they have ten rows, or half of all.
         """
-        if self.mdl_code == "retrained":
-            return self.model_copy(update=_ESTIMATOR_SETTINGS)
         rows = max(2, min(self.mdl_rows, self.train_rows))
-        halvings = int(math.log2(rows / _MIN_ESTIMATOR_BLOCK_ROWS))
-        halvings = max(1, min(halvings, _MAX_BLOCK_HALVINGS))
-        blocks = [0.5**halvings, *(0.5**power for power in range(halvings, 1, -1))]
+        blocks = self.mdl_blocks or _DOUBLING_BLOCKS
+        while len(blocks) > 1 and blocks[0] * rows < _MIN_ESTIMATOR_BLOCK_ROWS:
+            blocks = [round(blocks[0] + blocks[1], 12), *blocks[2:]]
         return self.model_copy(update=_ESTIMATOR_SETTINGS | {"mdl_rows": rows, "mdl_blocks": blocks})
 
     def block_rows(self) -> list[int]:
