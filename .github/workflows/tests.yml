@@ -52,4 +52,4 @@ jobs:
       - run: python -m pip install uv
       - run: uv pip install --system --torch-backend cpu --resolution lowest-direct -e .
       - run: uv pip install --system hypothesis jsonschema pytest pytest-xdist
-      - run: pytest tests/tables tests/training tests/shortcuts/test_check.py tests/test_released_files.py
+      - run: pytest tests/data tests/training tests/shortcuts/test_check.py tests/test_released_files.py

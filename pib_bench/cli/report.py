@@ -12,7 +12,7 @@ from pib_bench.reporting.terminal import Printer
 def report(
     entry: Annotated[
         list[Path],
-        typer.Argument(metavar="ENTRY_OR_RESULTS", help="One entry, or any results of scan, check and fix."),
+        typer.Argument(metavar="ENTRY_OR_RESULTS", help="Entries, or any results of scan, check and fix."),
     ],
     output: Annotated[
         Path | None,
@@ -38,7 +38,7 @@ def report(
         typer.Option(metavar="DIR", help="The folder of your own tasks, to quote their sentences."),
     ] = None,
 ) -> None:
-    """Write one HTML page about the results of scan, check and fix, or about an entry, with its plots."""
+    """Write one HTML page about the results of scan, check and fix, or about entries, with their plots."""
     options = {"formats": formats} if formats else {}
     paths = pib_bench.report(entry, output, examples=not no_examples, task_dir=task_dir, **options)
     printer = Printer()

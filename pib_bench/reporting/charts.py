@@ -150,7 +150,7 @@ def draw_charts(charts: Sequence[Chart]) -> Figure:
     rows = math.ceil(len(charts) / columns)
     figure = Figure((max(5, 0.4 + 2.2 * columns), max(3, 0.8 + 1.65 * rows)))
     for position, chart in enumerate(charts, start=1):
-        _draw_chart(figure.add_subplot(rows, columns, position), chart)
+        draw_chart(figure.add_subplot(rows, columns, position), chart)
     lines_by_label = _labelled_lines(figure)
     if not lines_by_label:
         return figure
@@ -201,7 +201,8 @@ def _lay_out_single_chart(figure: Figure, chart: Chart, lines_by_label: dict[str
     figure.set_size_inches(width, height)
 
 
-def _draw_chart(axes: Axes, chart: Chart) -> None:
+def draw_chart(axes: Axes, chart: Chart) -> None:
+    """Draw a chart into one subplot, without its axes' titles or a legend."""
     axes.set(
         title=chart.title,
         xlim=(chart.x_axis.low, chart.x_axis.high),

@@ -28,6 +28,7 @@ class Column(Generic[Row]):
         detail: Returns a second, smaller line for the cell. CSV and LaTeX leave it out.
         link: Returns the address that the cell links to in HTML.
         wrap: Whether a narrow terminal may break the cell over several lines.
+        ascending: Whether a sortable page puts the lowest value first, because that is the best.
     """
 
     heading: str
@@ -39,6 +40,7 @@ class Column(Generic[Row]):
     detail: Callable[[Row], str | None] = lambda _: None
     link: Callable[[Row], str | None] = lambda _: None
     wrap: bool = True
+    ascending: bool = False
 
     def value(self, row: Row) -> Value:
         """Return the row's unformatted value."""

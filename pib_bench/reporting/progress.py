@@ -137,9 +137,9 @@ class LiveResults:
         # The first table is skipped for one task, and for an entry that was already finished at the start.
         if len(tasks) > 1 and (entry.partial or self._shown_counts) and not self._shown_results:
             lines += self._new_counts(entry, name_width)
-        # Without probes, the second table would only repeat the counts.
-        repeats_counts = entry.model.kind == "hard-estimator" and entry.uses_ladder
-        if not progress.has_pending_ladders and not repeats_counts:
+        # For one task, or without probes, the second table would only delay the answer that follows.
+        adds_nothing = entry.uses_ladder and (len(tasks) == 1 or entry.model.kind == "hard-estimator")
+        if not progress.has_pending_ladders and not adds_nothing:
             lines += self._new_results(entry, name_width)
         return [Line(line) for line in lines]
 
@@ -182,11 +182,9 @@ def describe_finished(entry: Entry, written: Sequence[Path | None]) -> list[Bloc
             "This shard is done. `pib-bench merge` joins it with the others.",
             *describe_written(*written),
         ]
-    blocks: list[Block] = ["", *describe_entry(entry), *describe_written(*written)]
     answer = summarize_ladders(entry)
-    if answer:
-        blocks += ["", *answer]
-    return blocks
+    opening = ["", *answer] if answer else []
+    return [*opening, "", *describe_entry(entry), *describe_written(*written)]
 
 
 def describe_out_of_time(entry: Entry, progress: Progress, written: Sequence[Path | None]) -> list[Block]:

@@ -20,8 +20,8 @@ class PartitionExample(NamedTuple):
 
 
 EXAMPLE_TASK = (
-    "In the task sva-base-lexical, for example, the right feature is that the verb agrees with its subject, "
-    "and the shortcut is an opening adverb."
+    "The label yes means that a sentence is grammatical. In the task sva-base-lexical, for example, the "
+    "right feature is that the verb agrees with its subject, and the shortcut is an opening adverb."
 )
 EXAMPLES = (
     PartitionExample("both", "t and s", "yes", "Often the sister of the doctor thanks the lawyers."),
@@ -72,9 +72,9 @@ TERMS = {
         "verdict is from each seed's rung at or just above its count, or from its last if none was enough."
     ),
     "Mean F": (
-        "The paper's score, averaged over the rungs or rates: 1 at best, and 0.667 for the shortcut alone. "
-        "Guessing gets about 0.5. It leaves out t_only rows, so a model that needs both features can "
-        "still score 1."
+        "The paper's score: the macro F1 on test rows, averaged over the rungs or rates. It is 1 at best, "
+        "0.667 for the shortcut alone, and about 0.5 for guessing. It leaves out t_only rows, so a model "
+        "that needs both features can still score 1."
     ),
     "s-rate*": f"The lowest rate of counterexamples at which F is above {SOLVED_F}.",
     "Probe": "A run that trains the model to detect one feature, s or t, by itself.",
@@ -97,6 +97,19 @@ TERMS = {
         'A sentence and a copy with the least change that flips its label, such as "thanks" for "thank".'
     ),
 }
+# Plainer names for some groups of tasks, whose own titles are keys in saved JSON.
+_GROUP_TITLES = {
+    "polarity": 'where "ever" may stand',
+    "filler-gap": '"who" and its gap',
+    "a simpler form of the rule": 'any "who" with any gap',
+}
+
+
+def group_title(title: str) -> str:
+    """Return the name to show for a grammar, or for a group of tasks such as `Grammar: polarity`."""
+    kind, colon, name = title.rpartition(": ")
+    name = _GROUP_TITLES.get(name.lower(), name)
+    return f"{kind}: {name}" if colon else name[0].upper() + name[1:]
 
 
 def count_terms(two_sided: bool) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -101,8 +102,8 @@ def test_every_link_leads_somewhere_and_every_file_is_reached(site):
 
 def test_a_report_leads_with_the_shortcuts_and_agrees_with_the_board(site):
     board, report = page_text(site / "archive.html"), page_text(site / "reports/t5.json.html")
-    summary = report.partition("Which feature won")[0]
-    assert "Adjectives make it long. npi-length: 184 (129 to 256), with a t_only error of" in summary
+    summary, _, table = report.partition("Which feature won")
+    assert re.search(r"npi-length adjectives make it long [^(]* 184 \(129 to 256\)", table)
     entry = filed_entry("t5-small")
     worst = "77% {:.0%} to {:.0%}".format(*entry.overall.worst_accuracy_ci)
     predictability = "0.85 {:.2f} to {:.2f}".format(*entry.correlations.ratio.ci)
@@ -158,7 +159,8 @@ def test_a_tasks_page_has_its_sentences_and_each_models_curve(site, all_rows):
     page = site / "tasks/npi-length.html"
     sentence = all_rows["npi-length"].select("train", "t_only")["text"][0].as_py()
     assert f"t_only: t alone, so the label is yes {sentence}" in page_text(page)
-    assert page.read_text(encoding="utf-8").count("<figure>") == 5
+    assert page.read_text(encoding="utf-8").count("<figure>") == 2
+    assert "uperseded" not in page_text(page)
     task = lstm_entry().tasks["sva-base-plural"]
     chart = error_chart("", task)
     (drawn,) = [
@@ -168,6 +170,46 @@ def test_a_tasks_page_has_its_sentences_and_each_models_curve(site, all_rows):
     errors = [rate.errors["s_only"] for rate in task.rates]
     assert [(bottom - y) / (bottom - top) for _, y in drawn] == pytest.approx(errors, abs=0.002)
     assert [x for x, _ in drawn] == [chart.svg_point((x, 0))[0] for x, _ in chart.x_axis.ticks]
+
+
+@pytest.mark.parametrize(
+    ("task", "terms", "deciding"),
+    [("npi-plural", ["licensor:", "scope,"], {"ever"}), ("gap-hard-none", ["a gap,", "an island:"], set())],
+)
+def test_a_tasks_page_explains_its_rule_with_minimal_pairs(site, all_rows, task, terms, deciding):
+    page = site / f"tasks/{task}.html"
+    assert all(term in page_text(page) for term in ["Yes means that the sentence is grammatical", *terms])
+    rows = all_rows[task].select("train", "s_only")
+    right_by_wrong = dict(zip(rows["text"].to_pylist(), rows["twin"].to_pylist(), strict=True))
+    pairs = re.findall("<b>Yes</b>(.*?)</div>.*?<b>No</b>(.*?)</div>", page.read_text(encoding="utf-8"), re.S)
+    assert len(pairs) == 3
+    for pair in pairs:
+        right, wrong = (re.sub("</?mark>", "", sentence).strip() for sentence in pair)
+        assert right_by_wrong[wrong] == right
+        unmarked = [re.findall(r"\w+", re.sub("<mark>.*?</mark>", "", sentence)) for sentence in pair]
+        assert unmarked[0] == unmarked[1] != []
+        assert deciding <= set(re.findall("<mark>(.*?)</mark>", pair[1]))
+
+
+def test_the_ticks_of_a_long_ladder_stay_apart():
+    chart = error_chart("", filed_entry("glove*", version=3).tasks["gap-base-length"])
+    for (left, left_label), (right, right_label) in pairwise(chart.x_axis.ticks):
+        distance = chart.svg_point((right, 0))[0] - chart.svg_point((left, 0))[0]
+        # A digit is about 7 units wide.
+        assert distance - 3.5 * len(left_label + right_label) > 5
+
+
+def test_rank_sorts_the_best_first_and_a_comparison_is_one_click_away(phone):
+    lead = phone.locator(".sortable").first
+    opening_order = lead.locator("tbody th").all_text_contents()
+    lead.get_by_role("button", name="Model").press("Enter")
+    assert lead.locator("tbody th").all_text_contents() != opening_order
+    lead.get_by_role("button", name="Rank").press("Enter")
+    assert lead.locator("tbody th").all_text_contents() == opening_order
+    assert phone.locator("nav").get_by_role("link", name="Compare").count() == 1
+    phone.get_by_role("link", name="Compare them").click()
+    phone.wait_for_url("**/compare/*")
+    assert phone.locator("h1").text_content() == "lstm+low and lstm+high"
 
 
 def test_a_repository_that_is_not_a_web_address_is_refused():

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from pib_bench.leaderboard.entry_stats import reportable_rho
 from pib_bench.reporting.charts import Axis, Chart, Point, Series, percent_axis, rounded_axis
@@ -19,25 +19,26 @@ from pib_bench.tasks.release.manifest import release_of
 _GRAMMAR_STYLES = ("blue", "vermilion", "green")
 _OTHER_TASK_STYLE = "pink"
 _FEATURE_BY_RUN_KIND = {probe.name: probe.feature for probe in (S_PROBE, T_PROBE)}
-# A ladder with more rungs than this gets a tick at every second one.
-_MAX_TICKS = 6
+# The number of digits that fit along the x axis of a small chart.
+_AXIS_DIGITS = 20
 
 
 def error_chart(title: str, task: TaskResult) -> Chart:
     """Chart each partition's test error by the number or rate of counterexamples in training.
 
-    It follows the paper's Figures 2 and 4. The points are evenly spaced, so the x axis is not to scale.
+    It follows the paper's Figure 2. The points are evenly spaced, so the x axis is not to scale.
     """
     if isinstance(task, LadderResult):
         axis_name = "Counterexamples"
         unit = ""
         labels = [str(result.counterexamples) for result in task.rates]
-        tick_step = 2 if len(labels) > _MAX_TICKS else 1
     else:
         axis_name = "Counterexamples, %"
         unit = "%"
         labels = [f"{100 * result.rate:.3g}" for result in task.rates]
-        tick_step = 1
+    # Neighbouring labels need one digit's room between them.
+    digits_per_tick = max(((len(left) + len(right)) / 2 + 1 for left, right in pairwise(labels)), default=1)
+    tick_step = math.ceil(digits_per_tick * (len(labels) - 0.4) / _AXIS_DIGITS)
     # The first tick is chosen so that the last label has one too.
     first_tick = (len(labels) - 1) % tick_step
     ticks = list(enumerate(labels))[first_tick::tick_step]
@@ -167,7 +168,7 @@ def _scatter_title(entry: Entry) -> str:
     return f"{entry.label}\nSpearman's rho {correlation.rho:.2f}{brackets}, n = {correlation.n}"
 
 
-# The plots that `report` writes as files, by the last part of their file names.
+# The plots that `report` writes for one entry, by the last part of their file names.
 PAPER_CHARTS: dict[str, Callable[[Entry], list[Chart]]] = {
     "extractability": extractability_charts,
     "errors": error_charts,

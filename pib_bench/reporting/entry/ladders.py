@@ -183,6 +183,16 @@ def _hardest_shortcut_sentences(entry: Entry, tasks: Mapping[str, TaskResult]) -
     return [f"The hardest shortcuts are {', '.join(phrases[:-1])}, and {phrases[-1]}."]
 
 
+def _easier_feature_sentence(task: TaskResult) -> str:
+    """Compare the codelengths of a task's two features. One task cannot show a correlation."""
+    if not task.kept or task.mdl_s_bits is None or task.mdl_t_bits is None:
+        return f"Which feature is easier for it to learn cannot be said: {task.reason}."
+    return (
+        f"Learning the shortcut by itself costs it {task.mdl_s_bits:,.0f} bits, and the right feature "
+        f"{task.mdl_t_bits:,.0f} (minimum description length). Fewer bits mean an easier feature."
+    )
+
+
 def _predictability_sentence(entry: Entry) -> str:
     """Say whether the ratio MDL(s) / MDL(t) predicts how the model does after fine-tuning.
 
@@ -190,6 +200,8 @@ def _predictability_sentence(entry: Entry) -> str:
     """
     if entry.model.kind == "hard-estimator":
         return NO_CODELENGTHS
+    if len(entry.tasks) == 1:
+        return _easier_feature_sentence(*entry.tasks.values())
     with_count = entry.other_correlations.counterexamples_needed
     if entry.protocol.two_sided and with_count:
         correlation = with_count.ratio

@@ -1,16 +1,13 @@
 """Render an entry's report: one HTML page, and its tables as CSV and LaTeX for a paper."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from pib_bench._util.formatting import percent, pluralize
 from pib_bench.leaderboard.entry_stats import (
     compute_headline,
     count_shortcut_reliance,
-    is_high_error,
     measure_seed_agreement,
-    relies_on_shortcut,
     reportable_rho,
     results_by_seed,
 )
@@ -34,6 +31,7 @@ from pib_bench.reporting.entry.summary import (
 )
 from pib_bench.reporting.entry.tables import (
     TASK_COLUMN,
+    TaskColumn,
     TaskRow,
     correlation_table,
     csv_table,
@@ -41,15 +39,16 @@ from pib_bench.reporting.entry.tables import (
     mdl_table,
     paper_metric_columns,
     seed_table,
+    task_rows,
+    verdict_columns,
     verdict_table,
 )
 from pib_bench.reporting.entry.user_table import UserTableReport
 from pib_bench.reporting.export import to_csv, to_latex
 from pib_bench.reporting.html import Navigation, render
-from pib_bench.reporting.metric_text import format_learning_rate, format_needed
-from pib_bench.reporting.terms import count_goal, count_note
+from pib_bench.reporting.metric_text import format_learning_rate
+from pib_bench.reporting.terms import count_note, group_title
 from pib_bench.results.entry import DatasetInfo, Entry
-from pib_bench.results.metrics import TaskResult
 from pib_bench.results.protocol import is_superseded
 from pib_bench.runs.calibration import learning_rate_of
 from pib_bench.runs.summary import count_complete_tasks
@@ -91,14 +90,10 @@ def render_entry_page(entry: Entry, rows: Sequence[TaskRows], links: SiteLinks |
 
     It quotes wrong sentences from those of the tasks' `rows` that the entry was evaluated on.
     """
-    shortcut_by_task = _built_in_shortcuts(entry)
     learning_rate = learning_rate_of(entry)
 
     def task_url(row: TaskRow) -> str | None:
         return links.task_url(row.task) if links else None
-
-    def shortcut_detail(row: TaskRow) -> str | None:
-        return f"s: {shortcut_by_task[row.task]}" if row.task in shortcut_by_task else None
 
     return render(
         "report.html",
@@ -117,16 +112,14 @@ def render_entry_page(entry: Entry, rows: Sequence[TaskRows], links: SiteLinks |
         reliance_summary=_summarize_reliance(entry),
         verdict_summary=summarize_verdicts(entry) or "",
         headline_table=_headline_table(entry),
-        goal=count_goal(entry.protocol.two_sided),
-        counts_by_shortcut=_counts_by_shortcut(entry, shortcut_by_task),
         verdict_title=verdict_table_title(entry),
-        verdict_table=verdict_table(entry, replace(TASK_COLUMN, detail=shortcut_detail)),
+        verdict_table=_shortcut_table(entry),
         error_charts=error_charts(entry),
         mistakes=describe_mistakes(entry, rows),
         seed_section=_seed_section(entry),
         predictability_section=_predictability_section(entry),
         scatter_chart=next(iter(extractability_charts(entry)), None),
-        grammar_styles=grammar_styles(entry),
+        grammar_styles={group_title(title): style for title, style in grammar_styles(entry).items()},
         codelength_charts=codelength_charts(entry),
         mdl_table=mdl_table(entry),
         learning_rate=format_learning_rate(learning_rate) if learning_rate else None,
@@ -193,25 +186,15 @@ def _summarize_reliance(entry: Entry) -> str:
     return text
 
 
-def _counts_by_shortcut(entry: Entry, shortcut_by_task: Mapping[str, str]) -> dict[str, dict[str, str]]:
-    """Group the tasks in which the model relies on the shortcut by that shortcut, the hardest task first.
-
-    Returns:
-        The formatted counterexamples needed, by the shortcut's description and then by task.
-    """
-    counts: dict[str, dict[str, str]] = {}
-    for name in sorted(entry.tasks, key=lambda name: -(entry.tasks[name].fewest_needed() or 0)):
-        if relies_on_shortcut(entry.tasks[name]):
-            shortcut = shortcut_by_task.get(name, f"that of {name}")
-            counts.setdefault(shortcut, {})[name] = _count_with_t_only_error(entry.tasks[name])
-    return counts
-
-
-def _count_with_t_only_error(task: TaskResult) -> str:
-    needed = format_needed(task.counterexamples_needed)
-    if task.t_only_error is not None and is_high_error(task.t_only_error):
-        return f"{needed}, with a t_only error of {task.t_only_error:.0%}"
-    return needed
+def _shortcut_table(entry: Entry) -> Table:
+    """Tabulate each task's shortcut and result, the task that needs the most counterexamples first."""
+    shortcut_by_task = _built_in_shortcuts(entry)
+    columns = [
+        TASK_COLUMN,
+        TaskColumn("The shortcut holds where", lambda row: shortcut_by_task.get(row.task)),
+        *verdict_columns(entry.uses_ladder),
+    ]
+    return Table(columns, sorted(task_rows(entry), key=lambda row: -(row.result.fewest_needed() or 0)))
 
 
 def _data_name(dataset: DatasetInfo) -> str:

@@ -40,6 +40,15 @@ from pib_bench.runs.summary import count_complete_tasks
 from pib_bench.stats.correlation import MIN_SHOWN_TASKS
 
 _COMPARISON_BY_SIGN = {1: "better than", 0: "not clearly better or worse than", -1: "worse than"}
+_LADDER_TABLE_NOTE = (
+    "A rung is one fine-tuning run with that many counterexamples, and brackets hold the counts that the "
+    'runs leave open. A model "follows t" (the right feature), "follows s" (the shortcut), or "needs both" '
+    "to say yes. `pib-bench report` writes a page that explains every term."
+)
+_PROBE_NOTE = (
+    "A probe trains the model on one feature by itself. Its MDL is the loss in bits while it learns, so "
+    "fewer bits mean an easier feature. Mean F is the F1 score after fine-tuning, averaged over the rungs."
+)
 
 
 def describe_entry(entry: Entry) -> list[Block]:
@@ -55,14 +64,18 @@ def describe_entry(entry: Entry) -> list[Block]:
 
 
 def _describe_benchmark_tasks(entry: Entry) -> list[Block]:
-    terms = [
-        "Partition",
-        *count_terms(entry.protocol.two_sided),
-        "Rung" if entry.uses_ladder else WORST_GROUP_HEADING,
-        *("Verdict", "Probe", "MDL", "Ratio", "Mean F"),
-    ]
-    blocks: list[Block] = [verdict_table_title(entry), "", verdict_table(entry), "", legend(*terms), ""]
-    blocks += [*_describe_correlations(entry), ""]
+    if entry.uses_ladder and len(entry.tasks) == len(entry.protocol.seeds) == 1 and entry.overall:
+        # The answer above this has already said what the title and the caveats would.
+        return [verdict_table(entry), _LADDER_TABLE_NOTE, ""]
+    blocks: list[Block] = [verdict_table_title(entry), "", verdict_table(entry), ""]
+    if entry.uses_ladder:
+        blocks += [_LADDER_TABLE_NOTE, ""]
+    else:
+        terms = ["Partition", *count_terms(entry.protocol.two_sided), WORST_GROUP_HEADING, "Verdict"]
+        blocks += [legend(*terms, "Probe", "MDL", "Ratio", "Mean F"), ""]
+    correlations = _describe_correlations(entry)
+    if correlations:
+        blocks += [*correlations, ""]
     seed_results = results_by_seed(entry)
     if seed_results:
         blocks += [summarize_seed_agreement(measure_seed_agreement(seed_results)), ""]
@@ -152,7 +165,8 @@ def _describe_correlations(entry: Entry) -> list[Block]:
         return ["Synthetic tasks stay out of the correlations."]
     if entry.model.kind == "hard-estimator":
         return [] if entry.uses_ladder else [NO_CODELENGTHS]
-    blocks: list[Block] = [
+    blocks: list[Block] = [_PROBE_NOTE] if entry.uses_ladder else []
+    blocks += [
         f"Kept {sum(task.kept for task in tasks)} of {pluralize(len(tasks), 'grammar task')}: "
         f"those where both probes reach {MIN_PROBE_ACCURACY:.0%}."
     ]
@@ -233,6 +247,8 @@ def seeds_note(entry: Entry) -> str:
     """Say how many seeds an entry has, and whether its confidence intervals include seed variance."""
     seeds = len(entry.protocol.seeds)
     if entry.protocol.settings_for(entry.model.kind).seed_by_task and entry.overall:
+        if len(entry.dataset.tasks) == 1:
+            return f"This is from {pluralize(seeds, 'seed')}, and another may give another count."
         return (
             f"{pluralize(seeds, 'seed')} a task. Another may move a task's results, but each task has its "
             "own, so intervals over tasks include that noise."

@@ -125,14 +125,9 @@ def verdict_columns(has_ladders: bool) -> list[TaskColumn]:
     ]
 
 
-def verdict_table(entry: Entry, task_column: TaskColumn = TASK_COLUMN) -> Table:
-    """Tabulate which feature the model relies on in each task, and the counterexamples that it needs.
-
-    Args:
-        entry: The entry.
-        task_column: The first column, which names the task.
-    """
-    return Table([task_column, *verdict_columns(entry.uses_ladder)], task_rows(entry))
+def verdict_table(entry: Entry) -> Table:
+    """Tabulate which feature the model relies on in each task, and the counterexamples that it needs."""
+    return Table([TASK_COLUMN, *verdict_columns(entry.uses_ladder)], task_rows(entry))
 
 
 def mdl_table(entry: Entry) -> Table:
@@ -262,6 +257,7 @@ MEAN_T_ONLY_COLUMN = HeadlineColumn(
     lambda row: row.overall.t_only_error if row.overall else None,
     ".0%",
     detail=_t_only_detail,
+    ascending=True,
 )
 _MEAN_WORST_GROUP_COLUMN = HeadlineColumn(
     WORST_GROUP_HEADING,
@@ -295,6 +291,7 @@ def count_column(two_sided: bool) -> HeadlineColumn:
         "g",
         text=lambda row: format_mean_needed(row.needed),
         detail=_unlearned_tasks_detail,
+        ascending=True,
     )
 
 

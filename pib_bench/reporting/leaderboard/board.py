@@ -16,6 +16,7 @@ from pib_bench._util.formatting import pluralize
 from pib_bench.errors import option_name
 from pib_bench.leaderboard.board import Board, BoardRow, BoardTable, PublishedCorrelation
 from pib_bench.leaderboard.breakdown import ErrorCurve
+from pib_bench.leaderboard.comparison import EntryPair
 from pib_bench.leaderboard.entry_stats import has_enough_tasks, reportable_rho
 from pib_bench.leaderboard.validation import is_same_model
 from pib_bench.reporting.charts import Chart
@@ -32,29 +33,40 @@ from pib_bench.reporting.entry.tables import (
 from pib_bench.reporting.leaderboard.comparison import BREAKDOWN_NOTE, summarize_pair, unlearned_runs_notes
 from pib_bench.reporting.leaderboard.curves import curves_chart
 from pib_bench.reporting.metric_text import MDL_FORMULAS, format_learning_rate, format_mean_needed
-from pib_bench.reporting.terms import count_note, legend
+from pib_bench.reporting.terms import count_note, group_title, legend
 from pib_bench.stats.correlation import MIN_SHOWN_TASKS
 from pib_bench.tasks.release.manifest import versions_ranked_with
 
 PUBLISHED_TITLE = "Published results, on other data"
 _RANK_NOTE = (
-    'A rank such as "1 to 2" means that a paired test cannot separate those models, after Holm\'s correction '
-    "for the number of pairs. A base task and its hard variant count as one cluster in tests and intervals."
+    'The rank is a range. "1 to 4" means that paired tests on the tasks cannot say which of the first four '
+    "places the model has, after Holm's correction for the number of pairs. Nobody has shown that this order "
+    "predicts robustness on real data."
 )
 _COUNT_NOTE = (
-    "Counts are geometric means over the tasks, to which one is added first, with 95% confidence intervals. "
-    "Predictability is the rank correlation, over tasks, between how easily the model extracts the right "
-    "feature and how well it does after fine-tuning."
+    'Counts are geometric means over the tasks, with 95% confidence intervals. "Or more" means that in some '
+    "task even the most counterexamples that were tried were not enough."
 )
 _ONE_SIDED_NOTE = (
-    "The count that ranks is one-sided, as in the paper. Its counterexamples are s_only rows, which have the "
-    "shortcut but not the right feature. It is how many it takes until the model rejects nine in ten such "
-    "test rows. That does not remove the shortcut: the t_only error is the share of rows with the right "
-    "feature but no shortcut that the model then rejects too."
+    "The count that ranks is one-sided, as in the paper. Its counterexamples are ungrammatical sentences "
+    "that have the shortcut (s_only rows), and it is how many it takes until the model rejects nine in ten "
+    "such test sentences. That does not remove the shortcut. The t_only error is the share of grammatical "
+    "sentences without the shortcut that the model then wrongly rejects."
 )
 _TWO_SIDED_NOTE = (
     "The two-sided count is how many counterexamples it takes, half s_only and half t_only, until the model "
     "gets nine in ten of both kinds right."
+)
+_OTHER_COLUMNS_NOTE = (
+    "Predictability is the rank correlation, over tasks, between how easily the model learns the right "
+    "feature by itself, compared with the shortcut, and how well it does after fine-tuning. Near 1, the "
+    "model does best where the right feature is easiest for it. That does not affect the rank. The learning "
+    "rate is chosen for each model by short trial runs, and the parameters are those that are fine-tuned."
+)
+_GROUPS_NOTE = (
+    'The three grammars test whether a verb agrees with its subject, whether "ever" follows a negative word '
+    'that allows it (negative polarity), and whether "who" goes with a missing object (filler-gap). The '
+    'shortcut of any "who" with any gap ignores that some places cannot hold a gap.'
 )
 _WORST_GROUP_NOTE = (
     "This table ranks by worst-group accuracy: the mean over the tasks, above its 95% interval. The count is "
@@ -63,7 +75,9 @@ _WORST_GROUP_NOTE = (
 )
 _PAPER_METRICS_NOTE = (
     "A model needs both features if it mostly says yes only where the shortcut is there too, and follows "
-    "the right one if it does not. Mean F is the paper's score, 1 at best."
+    "the right one if it does not. Mean F is the paper's score: the F1 score on test rows, averaged over the "
+    "numbers of counterexamples. It is 1 at best, and 0.667 for the shortcut alone. A task is kept if the "
+    "model can learn each of its two features by itself."
 )
 _CORRELATIONS_NOTE = (
     "Each rho is the rank correlation of mean F, over the kept tasks, with a measure of how easy the "
@@ -84,10 +98,13 @@ def _format_parameters(row: BoardRow) -> str:
 
 
 _MODEL_COLUMN = Column[BoardRow]("Model", "label")
-_RANK_COLUMN = Column[BoardRow](
-    "Rank", lambda row: sum(row.ranks) / 2 if row.ranks else None, "g", text=_format_rank
+_PARAMETERS_COLUMN = Column[BoardRow](
+    "Parameters",
+    "model.parameters",
+    ",",
+    text=_format_parameters,
+    detail=lambda row: "encoder only" if row.model.kind == "encoder-decoder" else None,
 )
-_PARAMETERS_COLUMN = Column[BoardRow]("Parameters", "model.parameters", ",", text=_format_parameters)
 _SEEDS_COLUMN = Column[BoardRow]("Seeds", "seeds", "d")
 
 
@@ -183,9 +200,11 @@ class BoardSection(NamedTuple):
 
     def columns(self) -> list[Column[ModelLine]]:
         """List the main table's columns: the model, its rank, its main metrics, its size and its seeds."""
+        # Ranges of ranks overlap, so they sort by the ranking's own order.
+        rank_column = Column("Rank", self.ranking.rows.index, "d", text=_format_rank, ascending=True)
         columns = [
             _line_column(_MODEL_COLUMN, lambda line: line.any_row),
-            _line_column(_RANK_COLUMN, lambda line: line.main),
+            _line_column(rank_column, lambda line: line.main),
         ]
         for column in headline_columns(self.ranking.ranks_by_count, self.ranking.two_sided):
             columns.append(_line_column(column, lambda line: line.main))
@@ -204,7 +223,16 @@ class BoardSection(NamedTuple):
         if not self.ranking.ranks_by_count:
             return [_WORST_GROUP_NOTE, count_note(two_sided=False), _RANK_NOTE]
         definitions = [_TWO_SIDED_NOTE if ranking.two_sided else _ONE_SIDED_NOTE for ranking in self.rankings]
-        return [*definitions, f"{_COUNT_NOTE} {_RANK_NOTE}"]
+        return [*definitions, _COUNT_NOTE, _RANK_NOTE, _OTHER_COLUMNS_NOTE]
+
+    def neighbour_verdicts(self) -> list[tuple[BoardTable, EntryPair, str]]:
+        """Say how each model's count compares with the next one's, with the ranking and the pair."""
+        return [
+            (ranking, pair, summarize_pair(pair, ranking.two_sided, ranking.pair_count))
+            for ranking in self.rankings
+            if ranking.ranks_by_count
+            for pair in ranking.neighbours
+        ]
 
     def error_chart(self, ranking: BoardTable) -> Chart:
         """Chart the error curves of one of this section's rankings. A label has the same colour in each."""
@@ -221,7 +249,7 @@ class BoardSection(NamedTuple):
         tables = []
         if group_titles:
             sides = "two" if self.ranking.two_sided else "one"
-            note = f"These are {sides}-sided counts. {BREAKDOWN_NOTE}"
+            note = f"These are {sides}-sided counts. {_GROUPS_NOTE} {BREAKDOWN_NOTE}"
             for title, prefix in (("By kind of shortcut", "Shortcut"), ("By grammar", "Grammar")):
                 groups = [_task_group_column(group) for group in group_titles if group.startswith(prefix)]
                 tables.append(DetailTable(title, Table([_MODEL_COLUMN, *groups], rows), note))
@@ -251,7 +279,7 @@ def _line_column(
         row = row_of(line)
         return column.detail(row) if row else None
 
-    return Column(column.heading, value, column.style, text=text, detail=detail)
+    return Column(column.heading, value, column.style, text=text, detail=detail, ascending=column.ascending)
 
 
 def _two_sided_column(ranking: BoardTable) -> Column[ModelLine]:
@@ -284,8 +312,13 @@ def _task_group_column(title: str) -> Column[BoardRow]:
         needed = row.needed_by_group[title]
         return needed.fewest() if needed else None
 
-    heading = title.partition(": ")[2].capitalize()
-    return Column(heading, sort_value, "d", text=lambda row: format_mean_needed(row.needed_by_group[title]))
+    return Column(
+        group_title(title.partition(": ")[2]),
+        sort_value,
+        "d",
+        text=lambda row: format_mean_needed(row.needed_by_group[title]),
+        ascending=True,
+    )
 
 
 def board_sections(board: Board, archive: bool) -> list[BoardSection]:
@@ -310,7 +343,7 @@ def board_sections(board: Board, archive: bool) -> list[BoardSection]:
 
 
 def section_notes(section: BoardSection) -> list[str]:
-    """List the notes under a section's main table: caveats and, with ladders, how neighbours compare."""
+    """List the caveats under a section's main table."""
     ranking = section.ranking
     notes = []
     if ranking.ranks_by_count:
@@ -340,8 +373,8 @@ def ranking_seeds_note(ranking: BoardTable) -> str:
 
 
 def _count_notes(ranking: BoardTable) -> list[str]:
-    """Compare each model's counterexamples needed with the next one's, and say which are lower bounds."""
-    notes = [summarize_pair(pair, ranking.two_sided, ranking.pair_count) for pair in ranking.neighbours]
+    """Say which models' counterexamples needed are unknown, or only lower bounds."""
+    notes = []
     subject = "The two-sided count" if ranking.two_sided else "The count"
     for row in ranking.rows:
         if row.needed is None:
@@ -420,7 +453,8 @@ def _describe_section(section: BoardSection) -> list[Block]:
     blocks: list[Block] = [section.title, ""]
     for table in _split_for_terminal(section.main_table()):
         blocks += [table, ""]
-    blocks += [*section.explanation(), "", *section_notes(section), ""]
+    verdicts = [verdict for _, _, verdict in section.neighbour_verdicts()]
+    blocks += [*section.explanation(), "", *verdicts, *section_notes(section), ""]
     details = section.detail_tables()
     for detail in details:
         blocks += [detail.title, "", detail.table, ""]

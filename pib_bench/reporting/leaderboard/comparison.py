@@ -36,7 +36,7 @@ from pib_bench.reporting.metric_text import (
     format_needed,
     format_verdict,
 )
-from pib_bench.reporting.terms import count_goal, count_note, count_terms, legend
+from pib_bench.reporting.terms import count_goal, count_note, count_terms, group_title, legend
 from pib_bench.results.metrics import CounterexamplesNeeded
 from pib_bench.results.protocol import is_superseded
 from pib_bench.runs.differences import Difference
@@ -48,8 +48,9 @@ COMPARISON_LATEX_TYPE = file_matching(
 )
 BREAKDOWN_NOTE = (
     "Each cell is the counterexamples needed, as the geometric mean of the tasks with that shortcut or "
-    "grammar. A group has few tasks, so take small differences for noise. In the filler-gap and "
-    "polarity tasks the words' places can give the right feature away, so a low count need not show syntax."
+    "grammar. A group has few tasks, so take small differences for noise. In the tasks on "
+    '"ever" and "who", the positions of the words give the right feature away, so a low count need not show '
+    "that a model knows the grammar."
 )
 _CLUSTER_NOTE = (
     "A base task and its hard variant share their right feature and their shortcut, so intervals and tests "
@@ -189,7 +190,10 @@ def task_group_table(comparison: Comparison) -> Table:
     def entry_column(label: str) -> Column[_GroupRow]:
         return Column(label, lambda row: format_mean_needed(row[1][label]), "s")
 
-    columns: Columns = [Column("Tasks", itemgetter(0)), *(entry_column(label) for label in comparison.seeds)]
+    columns: Columns = [
+        Column("Tasks", lambda row: group_title(row[0])),
+        *map(entry_column, comparison.seeds),
+    ]
     return Table(columns, comparison.needed_by_group.items())
 
 

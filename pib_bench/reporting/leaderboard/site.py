@@ -42,6 +42,7 @@ from pib_bench.reporting.leaderboard.comparison import (
     task_table,
     task_table_title,
 )
+from pib_bench.reporting.leaderboard.grammar_rules import minimal_pairs, rule_paragraphs
 from pib_bench.reporting.terms import count_note
 from pib_bench.results.entry import Entry
 from pib_bench.tasks.catalogue import EVERY_TASK, list_tasks
@@ -114,10 +115,14 @@ class Site:
     def _navigation(self, root: str = "../") -> Navigation:
         links = {
             "Leaderboard": f"{root}index.html",
+            "Compare": f"{root}index.html#compare",
             "Terms": f"{root}index.html#terms",
             "Tasks and data": f"{root}index.html#tasks",
             "Submit": f"{root}index.html#submit",
         }
+        sections = board_sections(self._board, archive=False)
+        if not sections or all(len(ranking.rows) == 1 for ranking in sections[0].rankings):
+            del links["Compare"]
         if has_archive(self._board):
             links["Archive"] = f"{root}archive.html"
         if self._repository:
@@ -137,6 +142,7 @@ class Site:
             report_url=report_url,
             line_url=lambda line: report_url(line.any_row),
             comparison_urls=partial(_comparison_urls, root=""),
+            pair_url=_pair_path,
             published_title=PUBLISHED_TITLE,
             published_source=self._board.published.source,
             published_table=published_table(self._board),
@@ -181,13 +187,15 @@ class Site:
         for partition in rows.partitions:
             texts = rows.select("train", partition)["text"]
             sentences[partition] = texts[:_EXAMPLES_PER_PARTITION].to_pylist()
-        current_first = sorted(self._board.tables, key=lambda ranking: ranking.superseded)
-        sections = [self._task_results(ranking, rows) for ranking in current_first]
+        current = [ranking for ranking in self._board.tables if not ranking.superseded]
+        sections = [self._task_results(ranking, rows) for ranking in current]
         return render(
             "task.html",
             navigation=self._navigation(),
             task=rows.task,
             own_examples=True,
+            rules=rule_paragraphs(rows.task.name),
+            pairs=minimal_pairs(rows),
             sentences=sentences,
             sections=[section for section in sections if section.table.rows],
         )
