@@ -55,7 +55,15 @@ def test_evaluate_and_its_dry_run_take_the_same_arguments():
     one, each = (
         dict(inspect.signature(function).parameters) for function in (evaluate, pib_bench.evaluate_each)
     )
-    assert one.keys() ^ each.keys() == {"model", "models", "revision", "revisions", "tokenizer"}
+    assert one.keys() ^ each.keys() == {
+        "model",
+        "models",
+        "revision",
+        "revisions",
+        "tokenizer",
+        "name",
+        "predictions",
+    }
     assert all(one[name].default == each[name].default for name in one.keys() & each.keys())
 
 
@@ -65,7 +73,7 @@ def test_evaluate_and_its_dry_run_take_the_same_arguments():
 def test_each_flag_is_a_keyword_with_the_same_default(command):
     parameters = inspect.signature(FUNCTIONS[f"pib_bench.{command.replace(' ', '.')}"]).parameters
     flags = command_interface()[f"pib-bench {command}"]
-    for flag in flags.keys() - {"--model", "--tasks", "--dry-run", "--rows"}:
+    for flag in flags.keys() - {"--model", "--estimator", "--tasks", "--dry-run", "--rows"}:
         default = parameters[flag[2:].replace("-", "_")].default
         assert ("required" if default is inspect.Parameter.empty else str(default)) == flags[flag]["default"]
 

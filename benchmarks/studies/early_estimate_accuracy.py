@@ -11,7 +11,7 @@ docs/results.md reports the results.
 import argparse
 import random
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, variance
 from typing import NamedTuple
 
 import numpy as np
@@ -67,11 +67,15 @@ def trials_for_order(entry: Entry, order: list[str]) -> list[EstimateTrial]:
     full_result = log2_to_count(fmean(map(count_to_log2, counts.values())))
     other_models = [model for model in reference_models() if model.weights_hash != entry.model.weights_hash]
     reference_counts = [[model.counts[name] for name in order] for model in other_models]
+    # As in `estimate_overall_count`, the LSTM's estimate takes only the variances from other models.
+    variances = [variance(map(count_to_log2, model_counts)) for model_counts in reference_counts]
+    if entry.model.kind == "lstm":
+        reference_counts = []
     trials = []
     for task_count in range(MIN_ESTIMATE_TASKS, len(order)):
         first_counts = [counts[name] for name in order[:task_count]]
         low, estimate, high = extrapolate(
-            first_counts, len(order), reference_counts, QUICK.settings.rungs[-1] + 1
+            first_counts, len(order), reference_counts, QUICK.settings.rungs[-1] + 1, variances
         )
         factor = 2 ** abs(count_to_log2(estimate) - count_to_log2(full_result))
         trials.append(EstimateTrial(task_count, factor, low <= full_result <= high, (1 + high) / (1 + low)))

@@ -146,8 +146,12 @@ def estimate_overall_count(
 def _reference_counts(header: EntryHeader, tasks: Sequence[str]) -> list[list[int]]:
     """Return the counts on these tasks of each reference model that ran them all, except the entry's own.
 
-    The list is empty under a two-sided protocol, or if any task's rows are not the released ones.
+    The list is empty under a two-sided protocol, for the LSTM or an estimator, or if any task's rows are not
+    the released ones.
     """
+    # What is hard for pretrained Transformers need not be hard for another kind of learner.
+    if header.model.kind == "lstm" or header.model.is_estimator:
+        return []
     # The reference counts are one-sided, and a task that is easy one-sided may be hard two-sided.
     if header.protocol.two_sided or not all(header.dataset.tasks[name].built_in for name in tasks):
         return []

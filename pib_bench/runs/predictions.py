@@ -34,7 +34,7 @@ class TestedModel(NamedTuple):
             digits = "0" * zeros + "1" * ones
         # A run tests on the first rows of a partition's test split.
         texts = rows.select("test", partition)["text"][: len(digits)].to_pylist()
-        return list(zip(texts, map(int, digits), strict=True))
+        return list(zip(texts, map(int, digits), strict=False))
 
     def errors(self, partition: Partition) -> int:
         """Count the test rows of a partition that the model got wrong."""

@@ -19,7 +19,7 @@ from pib_bench.results.records import RunId
 from pib_bench.runs.execution import run_job
 from pib_bench.runs.registry import make_job
 
-BASE_MODEL = SimpleNamespace(training_bytes=1.8e9, info=SimpleNamespace(parameters=110e6))
+BASE_MODEL = SimpleNamespace(training_bytes=1.8e9, info=SimpleNamespace(parameters=110e6, is_estimator=False))
 
 
 @pytest.fixture
@@ -47,8 +47,8 @@ def test_results_do_not_depend_on_the_workers_or_their_devices(bert, new_cache, 
         ("cpu", 16, 128e9, 0, 16),
         ("cpu", 16, 10e9, 0, 3),
         ("cpu", 16, 1e9, 0, 1),
-        ("cuda", 16, 128e9, 80e9, 8),
-        ("cuda:1", 16, 128e9, 80e9, 4),
+        ("cuda", 16, 128e9, 80e9, 16),
+        ("cuda:1", 16, 128e9, 80e9, 8),
         ("cuda", 16, 128e9, 8e9, 2),
         # The main process moves its 1 GB from the GPU to main memory, which makes room for a second run.
         ("cuda:1", 16, 128e9, 12.5e9, 2),

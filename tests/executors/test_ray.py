@@ -165,7 +165,7 @@ def run_and_get_resources(fake, node, device="auto", workers=None):
         pytest.param({"memory": 1e9}, 3, None, 4, {"memory": 4e9}, id="head alone"),
         pytest.param({"CPU": 2, "memory": 64e9}, 10, 3, 3, {}, id="given"),
         pytest.param({"CPU": 8, "GPU": 1}, 3, None, 4, {"num_gpus": 1}, id="GPUs"),
-        pytest.param({"CPU": 8, "GPU": 1}, 4, 16, 16, {"num_gpus": 0.25}, id="given, GPUs"),
+        pytest.param({"CPU": 8, "GPU": 1}, 4, 16, 16, {"num_gpus": 0.125}, id="given, GPUs"),
     ],
 )
 def test_the_pool_grows_until_workers_are_pending_and_requests_their_resources(

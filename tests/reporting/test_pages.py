@@ -36,7 +36,7 @@ def test_the_legend_and_axis_labels_fit_the_figure_and_do_not_overlap(models, le
 
 
 def test_a_report_that_stands_alone_says_if_its_protocol_is_superseded():
-    page = render_entry_page(lstm_entry())
+    page = render_entry_page(lstm_entry(), rows=[])
     assert "Superseded." in page
     assert "index.html" not in page
 
@@ -47,7 +47,7 @@ def test_the_report_writes_a_page_figures_and_tables(cli):
     assert cli("report", saved_entry(partial), "--output", "out")[0] == 0
     figures = [
         f"report-{name}.{kind}"
-        for name in ("codelengths", "errors", "extractability")
+        for name in ("codelengths", "curves", "errors", "extractability")
         for kind in ("pdf", "svg")
     ]
     assert sorted(path.name for path in Path("out").iterdir()) == [

@@ -62,7 +62,7 @@ def test_figure_4_draws_each_measured_error_in_the_colour_of_its_ratio(entries):
             ]
             if task.kept:
                 ratio = task.mdl_s_bits / task.mdl_t_bits
-                position = math.log(ratio / min(ratios)) / math.log(max(ratios) / min(ratios))
+                position = math.log(ratio / min(ratios)) / math.log(max(2, *ratios) / min(ratios))
                 assert markers[0].get_color() == pytest.approx(
                     matplotlib.colormaps["viridis"](position), abs=0.02
                 )

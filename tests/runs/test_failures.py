@@ -168,7 +168,7 @@ def test_every_table_of_a_report_counts_a_failed_run_as_too_few():
     entry, name = filed_entry("distilgpt2", 2), "sva-hard-length"
     assert [rate.verdict for rate in entry.tasks[name].rates] == ["spurious", "unlearned", "unlearned"]
     page, table, _, verdicts = (path.read_text() for path in report(entry, "out", formats=()))
-    assert f"{name}: 257 or more" in page
+    assert ">257 or more<" in page.partition(f">{name}</th>")[2].partition("</tr>")[0]
     assert f"{name} & did not learn & 0\\% & 257 or more & - & 2 " in verdicts
     least = {row["task"]: row["counterexamples_least"] for row in csv.DictReader(table.splitlines())}
     assert least[name] == "257"

@@ -243,7 +243,8 @@ def test_a_rung_equals_the_sweep_run_and_test_rows_do_not_affect_the_search(bert
 def test_ladders_resume_shard_and_report(bert, new_cache, capsys):
     options = {"protocol": TINY, "tasks": [TASK, "npi-plural"]}
     unsharded = evaluate(bert, **options, output="whole.json")
-    assert " ".join(capsys.readouterr().out.split()).endswith(" ".join(summarize_ladders(unsharded)))
+    printed = " ".join(capsys.readouterr().out.split())
+    assert printed.index(" ".join(summarize_ladders(unsharded))) < printed.index("Verdict")
     new_cache()
     for number in (1, 2):
         evaluate(bert, **options, shard=f"{number}/2", output=f"{number}.json", quiet=True)
@@ -448,7 +449,8 @@ def test_a_stored_verdict_of_the_last_rung_is_computed_anew_and_reported():
         13,
     )
     page, _, _, verdicts = (path.read_text() for path in report(entry, "out", formats=()))
-    assert "gap-hard-tense: 7 (5 to 8), with a t_only error of 100%" in page
+    cells = page.partition(">gap-hard-tense</th>")[2].partition("</tr>")[0]
+    assert all(f">{cell}<" in cells for cell in ("7 (5 to 8)", "8", "needs both", "100%"))
     assert "gap-hard-tense & 7 (5 to 8) & 8 & needs both & 100" in verdicts
     assert "Superseded" not in page
 

@@ -108,8 +108,9 @@ def test_the_board_and_compare_give_each_pair_the_same_verdict():
     entries = filed_entries(version=3)
     (table,) = make_board(entries).tables
     by_label = {row.label: entries[row.entry] for row in table.rows}
-    notes = section_notes(BoardSection(table))
-    for pair, note in zip(table.neighbours, notes, strict=False):
+    verdicts = BoardSection(table).neighbour_verdicts()
+    assert len(verdicts) == len(entries) - 1
+    for _, pair, note in verdicts:
         (alone,) = compare(by_label[pair.a], by_label[pair.b], quiet=True).pairs
         assert note.startswith(summarize_pair(alone))
         assert ("Holm's correction" in note) == (alone.ladders.sign != pair.ladders.sign)

@@ -167,7 +167,7 @@ def test_the_page_takes_every_kind_of_result_and_users_text_stays_text(cli):
         for title in ("Where it fails", "Before and after", "What to do next", "correlate with a label")
     )
     assert "pib-bench fix --model" in report(found)[0].read_text()
-    with pytest.raises(PibBenchError, match="one entry, or any results"):
+    with pytest.raises(PibBenchError, match="entries, or results"):
         report(["check.json", SECOND_RELEASE / "entry.json"])
 
 

@@ -27,7 +27,8 @@ _RULES = {
         'after a licensor: a negative expression such as "no", "not" or "at most one". It must also be in '
         "that licensor's scope, the part of the sentence that the licensor applies to. \"No singer ever "
         'cries" is grammatical, but "No singer cries and some poet ever stumbles" is not, because the scope '
-        'of "no" ends at "and".'
+        'of "no" ends at "and". Likewise, a "no" in a relative clause, such as "who no king thanks", '
+        "applies only within that clause."
     ),
     "gap-": _GAP_RULE,
     "gap-hard-": _ISLAND_RULE,
