@@ -30,38 +30,32 @@ validation:
   anchors: warn
 nav:
   - Home: README.md
-  - Use:
+  - Getting started:
+      - docs/install.md
       - docs/tutorial.md
       - docs/own-data.md
-      - docs/terms.md
-      - docs/install.md
+  - Guides:
       - docs/evaluate.md
       - docs/models.md
-      - docs/prompting.md
-      - docs/scan.md
-      - docs/check.md
-      - docs/predict.md
-      - docs/fix.md
-      - docs/tables.md
-      - docs/explain.md
-      - docs/prime.md
+      - docs/own-loop.md
       - docs/compare.md
       - docs/leaderboard.md
-      - docs/cluster.md
-      - docs/own-loop.md
+      - docs/explain.md
       - docs/new-task.md
+      - docs/check.md
+      - docs/fix.md
+      - docs/predict.md
+      - docs/tables.md
   - Reference:
+      - docs/terms.md
       - Dataset card: dataset_card.md
       - docs/protocols.md
-      - docs/entry.md
-      - docs/audit.md
-      - docs/api.md
       - docs/results.md
       - docs/speed.md
-      - docs/real-tables.md
+      - docs/entry.md
+      - docs/api.md
       - CHANGELOG.md
-  - Develop:
+  - Development:
       - docs/architecture.md
       - CONTRIBUTING.md
-      - docs/release.md
       - benchmarks/README.md

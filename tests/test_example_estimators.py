@@ -39,6 +39,16 @@ def test_words_alone_follow_the_shortcut_and_never_learn_the_right_feature(cli):
     assert task.probe_t_accuracy < 0.6
 
 
+def test_the_manuals_code_runs(capsys):
+    page = (
+        (ROOT / "docs/own-loop.md").read_text().replace('name="tfidf"', f'protocol="smoke", tasks="{TASK}"')
+    )
+    namespace = {}
+    for block in page.split("```python\n")[1:]:
+        exec(block.split("```")[0], namespace)
+    assert namespace["scores"]["f"] == pytest.approx(0.667, abs=0.001)
+
+
 @pytest.fixture
 def trainer_example():
     from transformers import logging

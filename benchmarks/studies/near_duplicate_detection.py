@@ -61,7 +61,7 @@ def measure_accuracy(cebab_path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cebab", type=Path, help="CEBaB's table, as docs/real-tables.md describes it")
+    parser.add_argument("--cebab", type=Path, help="CEBaB's table, as benchmarks/README.md describes it")
     parser.add_argument("--sizes", type=int, nargs="*", default=[10_000, 100_000, 1_000_000])
     arguments = parser.parse_args()
     if arguments.cebab:

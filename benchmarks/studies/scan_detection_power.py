@@ -4,7 +4,7 @@
 permutes the labels, and counts the scans without a false positive. `speed` gives the CPU time for 100,000
 rows.
 
-docs/scan.md reports the results.
+docs/check.md reports the results.
 """
 
 import argparse

@@ -322,7 +322,7 @@ class ErrorChange(NamedTuple):
     rebalanced: ErrorEstimate
 
 
-TableVerdict = Literal["guessing", "likely", "unlikely", "unclear"]
+TableVerdict = Literal["guessing", "likely", "unlikely", "no_counterexamples", "unclear"]
 
 
 class TableConclusion(NamedTuple):
@@ -331,7 +331,8 @@ class TableConclusion(NamedTuple):
     Attributes:
         verdict: `guessing` if the model might not learn the task from the table as it is. Otherwise `likely`
             if rebalancing lowers an error by over 10 points, `unlikely` if no error is above 10% to begin
-            with, and else `unclear`.
+            with, and else `unclear`. It is `no_counterexamples` in place of `unlikely` if there are none to
+            train on, and no error was measured.
         is_uncertain: Whether the prediction intervals leave the verdict in doubt. For `likely`, the intervals
             before and after rebalancing overlap. For `unlikely`, an interval reaches above 10%.
         changes: The errors before and after rebalancing, for each kind of counterexample that has a forecast.
@@ -371,6 +372,9 @@ def table_conclusion(forecast: TaskForecast) -> TableConclusion:
         is_separated = any(before.interval[0] > after.interval[1] for before, after in drops)
         return TableConclusion("likely", not is_separated, changes)
     if max(change.current.error for change in changes.values()) <= MAX_SOLVED_ERROR:
+        # Fine-tuning can then take a shortcut that a head on frozen features ignores.
+        if len(forecast.rates) == 1 and current.rate == 0 and not forecast.anchored:
+            return TableConclusion("no_counterexamples", False, changes)
         upper_bound = max(change.current.interval[1] for change in changes.values())
         return TableConclusion("unlikely", upper_bound > MAX_SOLVED_ERROR, changes, upper_bound)
     # Errors that stay high do not prove a hard task: the table may have too few counterexamples to learn

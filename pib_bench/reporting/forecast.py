@@ -245,6 +245,11 @@ def _verdict_sentence(conclusion: TableConclusion, guesses_when_rebalanced: bool
             "clearly better than guessing. So these errors cannot tell whether it takes the shortcut. "
             "`pib-bench evaluate` measures that."
         )
+    if conclusion.verdict == "no_counterexamples":
+        return (
+            "But do not rely on that: none of your training rows is a counterexample, and a fine-tuned model "
+            "may then take a shortcut that this forecast misses. `pib-bench evaluate` measures that."
+        )
     if conclusion.verdict == "likely":
         caveat = ", though the intervals overlap" if conclusion.is_uncertain else ""
         if guesses_when_rebalanced:

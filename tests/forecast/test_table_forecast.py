@@ -300,6 +300,7 @@ def test_a_checked_classifier_is_guessing_only_if_it_mostly_predicts_one_label(
         ),
         ([0.35, 0.2], "likely", True, "should help, though the intervals overlap."),
         ([0.05, 0.04], "unlikely", True, "unlikely to take the shortcut, though an interval reaches 15%."),
+        ([0.01], "no_counterexamples", False, "none of your training rows is a counterexample"),
         ([0.9, 0.85], "unclear", False, "cannot tell a shortcut from a hard task"),
         ([0.9], "unclear", False, "cannot tell a shortcut from a hard task"),
     ],

@@ -2,6 +2,7 @@
 
 import json
 import math
+import textwrap
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,6 +45,8 @@ from pib_bench.models.loading import load_backbone
 from pib_bench.reporting.entry.ladders import summarize_ladders
 from pib_bench.reporting.leaderboard.comparison import summarize_pair
 from pib_bench.reporting.metric_text import format_needed
+from pib_bench.reporting.progress import describe_finished
+from pib_bench.results.entry import DatasetInfo
 from pib_bench.results.records import RunId
 from pib_bench.runs.aggregate import geometric_mean_count
 from pib_bench.runs.calibration import chosen_learning_rate
@@ -238,6 +241,18 @@ def test_a_rung_equals_the_sweep_run_and_test_rows_do_not_affect_the_search(bert
     )
     assert [rung.validation for rung in with_other_tests.rungs] == [rung.validation for rung in run.rungs]
     assert with_other_tests.trained_rows == run.trained_rows
+
+
+def test_the_result_of_one_task_starts_with_the_answer_and_fits_a_screen():
+    filed = filed_entry("t5-small", version=3)
+    dataset = DatasetInfo.of(filed.dataset.version, {TASK: filed.dataset.tasks[TASK]})
+    header = filed.model_copy(update={"dataset": dataset, "protocol": load_protocol("quick")})
+    entry = make_entry(header, [run for run in filed.runs if run.seed == 1])
+    blocks = describe_finished(entry, ["entry.json"])
+    assert blocks[1].startswith("google-t5/t5-small needs about 32 counterexamples")
+    # A table of one row takes three lines.
+    lines = [len(textwrap.wrap(block, 100)) or 1 if isinstance(block, str) else 3 for block in blocks]
+    assert sum(lines) <= 24
 
 
 def test_ladders_resume_shard_and_report(bert, new_cache, capsys):

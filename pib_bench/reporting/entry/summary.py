@@ -12,6 +12,7 @@ from pib_bench._util.formatting import format_optional, percent, pluralize
 from pib_bench.leaderboard.entry_stats import (
     SeedAgreement,
     compare_ratio_with_codelengths,
+    compute_headline,
     count_diverged_tasks,
     has_enough_tasks,
     measure_seed_agreement,
@@ -65,8 +66,12 @@ def describe_entry(entry: Entry) -> list[Block]:
 
 def _describe_benchmark_tasks(entry: Entry) -> list[Block]:
     if entry.uses_ladder and len(entry.tasks) == len(entry.protocol.seeds) == 1 and entry.overall:
-        # The answer above this has already said what the title and the caveats would.
-        return [verdict_table(entry), _LADDER_TABLE_NOTE, ""]
+        # The answer above this has already said what the title and most caveats would.
+        is_unstable = compute_headline(entry).unstable_tasks
+        unstable_note = (
+            ["Unstable means that a rung was enough and a higher one was not."] if is_unstable else []
+        )
+        return [verdict_table(entry), _LADDER_TABLE_NOTE, *unstable_note, ""]
     blocks: list[Block] = [verdict_table_title(entry), "", verdict_table(entry), ""]
     if entry.uses_ladder:
         blocks += [_LADDER_TABLE_NOTE, ""]
