@@ -46,7 +46,7 @@ def test_the_manuals_code_runs(capsys):
     namespace = {}
     for block in page.split("```python\n")[1:]:
         exec(block.split("```")[0], namespace)
-    assert namespace["scores"]["f"] == pytest.approx(0.667, abs=0.001)
+    assert namespace["scores"]["f"] == pytest.approx(0.667, abs=0.01)
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """Prepare the public datasets that the studies on real data use, as keyword options for pib-bench.
 
-Each table is a TSV file with the columns `text`, `label` and `shortcut`. benchmarks/README.md says how to make
-them. A table's four *partitions* are the rows with `both` the positive label and the shortcut, with
+Each table is a TSV file with the columns `text`, `label` and `shortcut`. benchmarks/README.md says how to
+make them. A table's four *partitions* are the rows with `both` the positive label and the shortcut, with
 `neither`, with the shortcut alone (`s_only`), and with the label alone (`t_only`).
 """
 
