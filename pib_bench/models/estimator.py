@@ -8,14 +8,18 @@ import inspect
 import logging
 import os
 import pkgutil
+import random
+import re
 import secrets
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, NoReturn, Protocol, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -28,6 +32,8 @@ from pib_bench.results.partitions import PAIR_SEPARATOR
 
 _log = logging.getLogger(__name__)
 _REQUIRED_METHODS = ("fit", "predict")
+_SECRET_NAME = re.compile(r"(key|token|secret|password)$", re.IGNORECASE)
+_MIN_SECRET_LENGTH = 8
 
 
 class Estimator(Protocol):
@@ -58,7 +64,8 @@ def import_estimator(reference: str) -> Estimator:
             f"not '{reference}'."
         )
     sys.path.insert(0, str(Path.cwd()))
-    with reporting_errors(f"Importing {reference}"):
+    # Any weights that the module initialises are then the same each time.
+    with reporting_errors(f"Importing {reference}"), seeded_globally(0):
         estimator = pkgutil.resolve_name(reference)
         if callable(estimator) and not is_estimator(estimator):
             estimator = estimator()
@@ -93,10 +100,15 @@ class EstimatorModel:
 
     def __init__(self, spec: ModelSpec) -> None:
         _require_methods(spec.estimator, spec.name)
-        with reporting_errors(f"Copying {spec.name}"):
-            estimator = spec.estimator() if inspect.isclass(spec.estimator) else spec.estimator
-            self._unfitted = _clone(estimator)
-        code_hash, blind_spot = hash_estimator(self._unfitted)
+        self._class = spec.estimator if inspect.isclass(spec.estimator) else None
+        # An estimator may draw from the global generators or refer to them, which must not change its hash.
+        with seeded_globally(0):
+            with reporting_errors(f"Copying {spec.name}", spec.estimator):
+                estimator = self._class() if self._class else spec.estimator
+                self._unfitted = estimator if self._class else _clone(estimator)
+            _require_faithful_copy(estimator, self._unfitted, spec.name)
+            code_hash, blind_spot = hash_estimator(self._unfitted)
+        has_probabilities = callable(getattr(self._unfitted, "predict_proba", None))
         revision = spec.revision
         if blind_spot and not revision:
             revision = f"v{secrets.token_hex(4)}"
@@ -111,13 +123,13 @@ class EstimatorModel:
             weights_hash=digest([code_hash, revision]),
             parameters=0,
             architecture=type(estimator).__name__,
-            kind="estimator" if hasattr(self._unfitted, "predict_proba") else "hard-estimator",
+            kind="estimator" if has_probabilities else "hard-estimator",
             random_init=False,
         )
 
     def new_estimator(self, seed: int) -> Any:
         """Return an unfitted copy, with the seed as its `random_state` and as that of each of its parts."""
-        estimator = _clone(self._unfitted)
+        estimator: Any = self._class() if self._class else _clone(self._unfitted)
         names = estimator.get_params() if hasattr(estimator, "set_params") else ()
         seeds = {name: seed for name in names if name.split("__")[-1] == "random_state"}
         if seeds:
@@ -161,20 +173,64 @@ def _require_methods(estimator: object, name: str) -> None:
             )
 
 
-def _clone(estimator: object) -> Any:
-    """Copy an estimator as scikit-learn does: from its parameters if it has `get_params`, or else deeply."""
+def _clone(estimator: Any) -> Any:
+    """Copy an estimator: from its parameters, as scikit-learn does, if its class has them, or else deeply."""
+    # The class is asked, because a wrapper may forward the method of the estimator inside it.
+    if not hasattr(type(estimator), "get_params"):
+        return deepcopy(estimator)
     # Imported here, since it takes a second that other models need not wait.
     from sklearn.base import clone
 
-    return clone(estimator, safe=False)
+    return clone(estimator)
+
+
+def _require_faithful_copy(original: Any, copy: Any, name: str) -> None:
+    """Raise an error if a copy is of another class, or has lost a setting that is no parameter."""
+    if type(copy) is not type(original):
+        raise PibBenchError(f"A copy of {name} is a {type(copy).__name__}. Do not forward its `__` methods.")
+    if not hasattr(type(original), "get_params"):
+        return
+    originals, copies = {"": original} | original.get_params(), {"": copy} | copy.get_params()
+    for path, part in originals.items():
+        if inspect.isclass(part) or not hasattr(part, "get_params"):
+            continue
+        for attribute in vars(part).keys() - part.get_params(deep=False).keys():
+            # By scikit-learn's convention, an underscore marks what is private or fitted.
+            if attribute != attribute.strip("_"):
+                continue
+            copied = getattr(copies.get(path), attribute, None)
+            if hash_estimator(copied) != hash_estimator(getattr(part, attribute)):
+                raise PibBenchError(
+                    f"A copy of {name} would lose its `{attribute}`. Pass an unfitted estimator, and make "
+                    "each of its settings a named parameter of `__init__`."
+                )
 
 
 @contextmanager
-def reporting_errors(action: str) -> Iterator[None]:
+def seeded_globally(seed: int) -> Iterator[None]:
+    """Seed the global generators of Python, NumPy and PyTorch for a `with` block, and then restore them.
+
+    An estimator without `random_state` is then repeatable too.
+    """
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            random.seed(seed)
+            np.random.seed(seed)
+            torch.manual_seed(seed)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+@contextmanager
+def reporting_errors(action: str, estimator: object = None) -> Iterator[None]:
     """Turn an exception in the user's code into a `PibBenchError` that says where it was raised.
 
     Args:
         action: What the `with` block does, as the subject of a sentence.
+        estimator: Any key among its attributes is hidden in the message, as is any in the environment.
     """
     try:
         yield
@@ -185,6 +241,9 @@ def reporting_errors(action: str) -> Iterator[None]:
             f" at {Path(own_frames[-1].filename).name}, line {own_frames[-1].lineno}" if own_frames else ""
         )
         reason = summarize_error(error).rstrip(".")
+        for name, value in [*os.environ.items(), *getattr(estimator, "__dict__", {}).items()]:
+            if _SECRET_NAME.search(name) and isinstance(value, str) and len(value) >= _MIN_SECRET_LENGTH:
+                reason = reason.replace(value, "[key]")
         raise PibBenchError(f"{action} raised {type(error).__name__}{place}: {reason}.") from error
 
 

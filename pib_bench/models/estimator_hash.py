@@ -7,9 +7,10 @@ Everything that the estimator refers to is followed:
 - An installed library is hashed by its installer's record of its files, together with those of the
   libraries that it requires.
 - Any other object is taken apart by the pickle protocol.
-- A string that names a file, a model's folder or an environment variable also stands for what that holds.
+- A string that names an environment variable, a file or a model's folder also stands for what that holds.
 
-What cannot be followed, such as a server, is reported, and the caller must then not reuse any run.
+What cannot be followed, such as a server or code that opens files, is reported as a *blind spot*. The caller
+must then not reuse any run, unless the user vouches for it.
 """
 
 import builtins
@@ -31,6 +32,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from pib_bench._util.hashing import digest
+
 # Code that uses one of these modules gets its results from another program.
 _EXTERNAL_MODULES = re.compile(
     r"(socket|http|urllib3?|requests|httpx\d?|aiohttp|grpc|subprocess|openai|anthropic|litellm|ollama|boto3"
@@ -38,6 +41,13 @@ _EXTERNAL_MODULES = re.compile(
 )
 # Code that uses one of these decides only while it runs what else it needs.
 _DYNAMIC_TOOLS = (eval, exec, globals, input, __import__, importlib, importlib.import_module)
+# Likewise for code that uses all the names of one of these sets.
+_DYNAMIC_NAMES = ({"sys", "modules"}, {"sys", "argv"}, {"os", "popen"}, {"os", "system"})
+# Code that uses such a name probably reads a file, whose path may be known only while it runs.
+_FILE_READER = re.compile(
+    r"__file__|open|load|load_(?!state_dict)\w+|loadtxt|read_\w+|r?glob|listdir|iterdir"
+)
+_MODEL_CONFIGS = ("config.json", "adapter_config.json", "modules.json")
 _URL = re.compile(r"https?://\S+")
 # Class attributes that Python fills in by itself, some of them only after the class is first used.
 _GENERATED_ATTRIBUTE = re.compile(r"__\w+__|_abc_impl")
@@ -62,15 +72,19 @@ class EstimatorHash(NamedTuple):
 def hash_estimator(estimator: object) -> EstimatorHash:
     """Hash an estimator's parameters, its code, and the files and libraries that those name."""
     hasher = _Hasher()
-    digest = hasher.hash(estimator)
-    return EstimatorHash(digest, next(iter(hasher.blind_spots), None))
+    code_hash = hasher.hash(estimator)
+    if hasher.blind_spots:
+        # Such code may also write the files that it names, and could then never be resumed.
+        return EstimatorHash(code_hash, hasher.blind_spots[0])
+    return EstimatorHash(digest([code_hash, [_hash_file(file).hex() for file in hasher.files]]), None)
 
 
 class _Hasher:
-    """Walks a graph of objects, and collects the reasons why its hash may be incomplete."""
+    """Walks a graph of objects, and collects the files that it names and the blind spots of its hash."""
 
     def __init__(self) -> None:
         self.blind_spots: list[str] = []
+        self.files: list[Path] = []
         # By `id`. Each object is kept alive with its position, so that its id cannot be given to another.
         self._visited: dict[int, tuple[int, object]] = {}
 
@@ -114,9 +128,9 @@ class _Hasher:
             return list(value)
         if type(value) in (dict, MappingProxyType):
             return list(value.items())
-        if type(value) in (set, frozenset):
+        if isinstance(value, set | frozenset):
             # The order of a set differs between processes.
-            return sorted(value, key=repr)
+            return [type(value), getattr(value, "__dict__", None), *sorted(value, key=repr)]
         if value is os.environ:
             # Each variable that the code names is hashed with that name.
             return []
@@ -139,6 +153,10 @@ class _Hasher:
         if isinstance(value, FunctionType):
             return self._function_parts(value)
         if isinstance(value, CodeType):
+            if any(names <= set(value.co_names) for names in _DYNAMIC_NAMES):
+                self.blind_spots.append("chooses its code or its input while it runs")
+            if any(map(_FILE_READER.fullmatch, value.co_names)):
+                self.blind_spots.append("opens files")
             names = " ".join([*value.co_names, *value.co_varnames]).encode()
             return [value.co_code, value.co_exceptiontable, names, value.co_consts]
         return self._pickled_parts(value)
@@ -177,7 +195,7 @@ class _Hasher:
         return [] if identity is None else [module.__name__.encode(), identity]
 
     def _text_content(self, text: str) -> bytes:
-        """Return a string, followed by the environment variable or the hashes of the files that it names."""
+        """Return a string, followed by any environment variable that it names, and note any files."""
         if _URL.fullmatch(text):
             self.blind_spots.append("uses a server or another program")
         content = [text.encode(errors="surrogatepass")]
@@ -187,10 +205,11 @@ class _Hasher:
                 text = os.environ[text]
                 content.append(text.encode())
             path = Path(text).expanduser()
-            is_model_folder = len(text) > 1 and (path / "config.json").is_file()
-            for file in sorted(path.iterdir()) if is_model_folder else [path]:
-                if file.is_file():
-                    content.append(_hash_file(file))
+            # A plain word, such as an attribute's name, is not taken for a file.
+            if path.is_file() and (path.suffix or len(path.parts) > 1):
+                self.files.append(path)
+            elif path.name and any((path / config).is_file() for config in _MODEL_CONFIGS):
+                self.files += sorted(file for file in path.rglob("[!.]*") if file.is_file())
         return b"\0".join(content)
 
 
@@ -199,7 +218,7 @@ def _own_attributes(namespace: Mapping[str, object]) -> list[tuple[bytes, object
     return [
         (name.encode(), value)
         for name, value in sorted(namespace.items())
-        if isinstance(value, FunctionType | classmethod) or not _GENERATED_ATTRIBUTE.fullmatch(name)
+        if callable(value) or isinstance(value, classmethod) or not _GENERATED_ATTRIBUTE.fullmatch(name)
     ]
 
 

@@ -135,6 +135,11 @@ def run_tokenized(tokenized: TokenizedJob, key: str) -> RunRecord:
         if not setup.backbone.info.is_estimator:
             raise
         message = f"{error} That was in {job.id.describe()}. Finished runs are kept."
+        if job.block_rows:
+            message += (
+                f" That run is a probe, which fits on as few as {job.block_rows[0]} rows. For an entry "
+                "without probes, wrap the estimator in a class that has no `predict_proba`."
+            )
         raise PibBenchError(message) from error.__cause__
     return RunRecord(
         **job.id.model_dump(),

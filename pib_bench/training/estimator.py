@@ -1,19 +1,17 @@
 """Fit a fresh copy of the user's estimator, and check what it returns."""
 
 import math
-import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from pib_bench._util.hashing import seeded_random, shuffled
 from pib_bench.errors import PibBenchError
 from pib_bench.models.backbone import Tokens
-from pib_bench.models.estimator import EstimatorModel, reporting_errors
+from pib_bench.models.estimator import EstimatorModel, reporting_errors, seeded_globally
 from pib_bench.training.learner import Example, Learner, Setup
 
 # As in scikit-learn's `log_loss`. A label that was given no probability costs 52 bits, instead of infinity.
@@ -32,8 +30,9 @@ class EstimatorLearner(Learner):
         self._name: str = setup.backbone.info.name
         setup.check_deadline()
         texts = setup.backbone.to_texts([example.tokens for example in examples])
-        with self._calling("fit"):
+        with reporting_errors(f"Copying {self._name}"), seeded_globally(setup.seed):
             self._estimator: Any = setup.backbone.new_estimator(setup.seed)
+        with self._calling("fit"):
             self._estimator.fit(texts, [example.label for example in examples])
         setup.usage.trained_rows += len(examples)
 
@@ -83,22 +82,8 @@ class EstimatorLearner(Learner):
 
     @contextmanager
     def _calling(self, method: str) -> Iterator[None]:
-        with reporting_errors(f"`{method}` of {self._name}"), _seeded_globally(self._setup.seed):
+        with (
+            reporting_errors(f"`{method}` of {self._name}", self._estimator),
+            seeded_globally(self._setup.seed),
+        ):
             yield
-
-
-@contextmanager
-def _seeded_globally(seed: int) -> Iterator[None]:
-    """Seed the global generators of Python, NumPy and PyTorch for a `with` block, and restore the first two.
-
-    An estimator without `random_state` is then repeatable too. `retry_on_out_of_memory` restores PyTorch's.
-    """
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.manual_seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)

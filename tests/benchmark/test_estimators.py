@@ -5,11 +5,12 @@ import random
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
+from types import SimpleNamespace
 
 import numpy as np
 import pandas
 import pytest
+import torch
 from sklearn.base import BaseEstimator
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression, SGDClassifier
@@ -24,20 +25,21 @@ from pib_bench.results.partitions import TRUTH
 from pib_bench.runs.entry_file import read_entry
 
 OPTIONS = {"tasks": TASK, "quiet": True}
-# The estimators reach this module by its name, so that what a test records there does not change their hash.
-WORLD = "estimator_world"
 
 
 @pytest.fixture(autouse=True)
 def world(all_rows, monkeypatch):
-    """Holds each sentence's true features, and records every call of `fit`."""
-    module = ModuleType(WORLD)
+    """Holds each sentence's true features, and records every call of `fit`.
+
+    It is patched into a library, where what it records does not change an estimator's hash.
+    """
+    module = SimpleNamespace()
     table = all_rows[TASK].table
     truths = map(TRUTH.get, table["partition"].to_pylist())
     module.truth = dict(zip(table["text"].to_pylist(), truths, strict=True))
     module.fits = []
     module.fails_at = None
-    monkeypatch.setitem(sys.modules, WORLD, module)
+    monkeypatch.setattr(pytest, "world", module, raising=False)
     return module
 
 
@@ -51,7 +53,7 @@ class Oracle:
 
     def fit(self, texts, labels):
         assert not hasattr(self, "seen"), "each run gets a fresh copy"
-        world = sys.modules[WORLD]
+        world = pytest.world
         self.seen = [world.truth[text] for text in texts]
         if self.seen.count((False, True)) == world.fails_at:
             raise MemoryError("no room")
@@ -64,7 +66,7 @@ class Oracle:
             (False, True): int(self.seen.count((False, True)) < self.s_needed),
             (True, False): int(self.seen.count((True, False)) >= self.t_needed),
         }
-        return [answers[sys.modules[WORLD].truth[text]] for text in texts]
+        return [answers[pytest.world.truth[text]] for text in texts]
 
 
 def bag_of_words(classifier=None):
@@ -170,7 +172,7 @@ class Reversed(Oracle):
     classes_ = (1, 0)
 
     def predict_proba(self, texts):
-        return [[0.75, 0.25] if sys.modules[WORLD].truth[text].t else [0.25, 0.75] for text in texts]
+        return [[0.75, 0.25] if pytest.world.truth[text].t else [0.25, 0.75] for text in texts]
 
 
 def test_probabilities_are_read_in_the_order_of_classes():
@@ -244,6 +246,66 @@ def test_an_estimator_with_a_server_is_reused_only_under_a_revision(world, caplo
     assert len(world.fits) == 2
     evaluate(Served(s_needed=2), revision=first.model.revision, **OPTIONS)
     assert len(world.fits) > 2
+
+
+class Inverting:
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __getattr__(self, name):
+        return getattr(vars(self).get("inner"), name)
+
+    def predict(self, texts):
+        return 1 - self.inner.predict(texts)
+
+
+def test_a_wrapper_that_forwards_attributes_is_not_replaced_by_what_it_wraps():
+    plain, inverted = (
+        evaluate(estimator, protocol="smoke", **OPTIONS).tasks[TASK].rates[0].errors
+        for estimator in (bag_of_words(), Inverting(bag_of_words()))
+    )
+    assert inverted == {partition: 1 - error for partition, error in plain.items()}
+
+
+class WithKeywords(Coin, BaseEstimator):
+    def __init__(self, **keywords):
+        self.keywords = keywords
+
+
+def test_a_setting_that_a_clone_would_lose_is_refused_but_a_fitted_state_is_dropped():
+    with pytest.raises(PibBenchError, match="lose its `keywords`"):
+        evaluate(make_pipeline(WithKeywords(depth=2)), **OPTIONS)
+    fitted = bag_of_words().fit(["the king", "often"], [0, 1])
+    assert Evaluation(fitted, **OPTIONS).output == Evaluation(bag_of_words(), **OPTIONS).output
+
+
+class RandomStart(Coin):
+    def __init__(self):
+        self.start = torch.rand(1).item()
+        self.shuffle = random.shuffle
+
+    def fit(self, texts, labels):
+        pytest.world.fits.append(self.start)
+
+
+def test_a_class_is_built_under_each_runs_seed_and_resumes(world):
+    for _ in range(2):
+        random.random()
+        evaluate(RandomStart, protocol="smoke", seeds=[2], **OPTIONS)
+    assert (len(world.fits), len(set(world.fits))) == (4, 2)
+
+
+@dataclass
+class Rejected(Coin):
+    api_key: str
+
+    def fit(self, texts, labels):
+        raise RuntimeError(f"Bad key {self.api_key}")
+
+
+def test_a_key_in_an_exception_is_hidden():
+    with pytest.raises(PibBenchError, match=r"Bad key \[key\]"):
+        evaluate(Rejected("sk-not-a-real-key"), **OPTIONS)
 
 
 class Returning(BaseEstimator):

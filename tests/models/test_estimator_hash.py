@@ -36,6 +36,10 @@ class Learner(Base):
     depth: int = 100
     closure = staticmethod(make_closure("closed value"))
 
+    @functools.cache
+    def __call__(self):
+        return "special value"
+
     @property
     def size(self):
         return "property value"
@@ -43,7 +47,7 @@ class Learner(Base):
     def fit(self, texts, labels, default="default value"):
         from lazy import LATE
         self.parts = [word for word in WORDS if eager.helper()], cached(), LATE
-        self.outside = open("data.txt").read(), os.environ.get("LEARNER_SETTING"), "checkpoint"
+        self.outside = "data.txt", os.environ.get("LEARNER_SETTING"), "checkpoint"
         return 1 + len(texts)
 
 def unrelated():
@@ -53,7 +57,7 @@ def unrelated():
     "eager.py": "def helper():\n    return 'helper value'\n",
     "lazy.py": "LATE = 'lazy value'\n",
     "data.txt": "file value",
-    "checkpoint/config.json": "{}",
+    "checkpoint/adapter_config.json": "{}",
     "checkpoint/model.safetensors": "weights value",
 }
 
@@ -84,7 +88,7 @@ def load(monkeypatch):
     "old",
     [
         *(f"{place} value" for place in ("cached", "closed", "property", "default", "inherited", "helper")),
-        *(f"{place} value" for place in ("lazy", "file", "weights")),
+        *(f"{place} value" for place in ("lazy", "file", "weights", "special")),
         "never",
         "100",
         "1 +",
@@ -157,7 +161,27 @@ def run_a_program():
 
 
 @pytest.mark.parametrize(
-    "part", [threading.Lock(), "https://example.org/v1", run_a_program, lambda name: globals()[name]]
+    "part",
+    [
+        threading.Lock(),
+        "https://example.org/v1",
+        run_a_program,
+        lambda name: globals()[name],
+        lambda name: sys.modules[name],
+        lambda: sys.argv,
+        lambda path: Path(path).read_text(),
+        lambda path: torch.load(path),
+    ],
 )
 def test_what_cannot_be_followed_is_reported(part):
     assert hash_estimator({"part": part}).blind_spot
+
+
+def test_a_file_that_the_code_writes_does_not_change_the_hash():
+    def log():
+        with Path("train.log").open("a") as file:
+            file.write("a step")
+
+    before = hash_estimator(log)
+    log()
+    assert hash_estimator(log) == before
