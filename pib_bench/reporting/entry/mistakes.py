@@ -65,7 +65,7 @@ def _model_mistakes(model: TestedModel, rows: TaskRows) -> ModelMistakes:
             f"sentences with {_DESCRIPTIONS[partition]} ({partition})."
         )
         if not texts:
-            description += " This entry does not record which."
+            description += " This run is from before release 0.2.0, and did not record which."
         groups.append((description, texts[:_QUOTED_SENTENCES]))
     count = model.rate.counterexamples
     return ModelMistakes(

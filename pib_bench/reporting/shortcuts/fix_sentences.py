@@ -187,7 +187,10 @@ def _side_effect_sentences(fix: Fix) -> list[str]:
         ]
         if changes:
             label = label_list(first[feature].positive)
-            sentences.append(f"For {label} {preposition} {short_feature(feature)}, {' and '.join(changes)}.")
+            sentences.append(
+                f"On rows {preposition} {short_feature(feature)}, with {label} as the positive label, "
+                f"{' and '.join(changes)}."
+            )
     if before.flips and after.flips:
         sentences.append(
             f"Adding or removing the word flips {after.flips.rate:.1%} of the predictions, against "
