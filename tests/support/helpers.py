@@ -1,5 +1,7 @@
 import csv
+import functools
 import itertools
+import pickle
 import random
 import sys
 from pathlib import Path
@@ -108,10 +110,20 @@ def write_csv(path, rows, header=("text", "label"), **dialect):
     return path
 
 
+@functools.cache
+def _pickled_entry(path):
+    """Reading an older entry recomputes its metrics, which takes far longer than unpickling a copy."""
+    entry = read_entry(path)
+    return entry.protocol.version, pickle.dumps(entry)
+
+
 def filed_entries(pattern="*", version=1):
     """The real entries on the board under a version of `quick`, by file name."""
     paths = sorted((ROOT / "leaderboard/entries").glob(f"{pattern}.quick.*.json"))
-    return {path.name: entry for path in paths if (entry := read_entry(path)).protocol.version == version}
+    pickles = {path.name: _pickled_entry(path) for path in paths}
+    return {
+        name: pickle.loads(data) for name, (its_version, data) in pickles.items() if its_version == version
+    }
 
 
 def filed_entry(model, version=1):
