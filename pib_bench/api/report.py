@@ -1,6 +1,6 @@
 """`report`: write an HTML page for one or more entries, or for the results of `scan`, `check` and `fix`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -77,11 +77,7 @@ def report(
         )
     entries = label_entries([_recomputed_entry(source) for source in sources])
     first = next(iter(entries.values()))
-    protocols = sorted({f"{entry.protocol.name}@{entry.protocol.version}" for entry in entries.values()})
-    if len(protocols) > 1:
-        raise PibBenchError(
-            f"The entries of a report share one protocol, but these have {', '.join(protocols)}."
-        )
+    _require_same_conditions(entries.values())
     outputs = Outputs(*sources)
     page_path = outputs.file(_page_path(sources, first, output), HTML_PAGE_TYPE)
     formats = [formats] if isinstance(formats, str) else list(dict.fromkeys(formats))
@@ -96,6 +92,20 @@ def report(
             page = render_paper_page(entries, figures)
             tables = export_paper_tables(entries)
         return _write_files(outputs, page_path, page, tables, figures, formats)
+
+
+def _require_same_conditions(entries: Collection[Entry]) -> None:
+    """Refuse entries whose results would mislead if they stood side by side."""
+    protocols = sorted({f"{entry.protocol.name}@{entry.protocol.version}" for entry in entries})
+    if len(protocols) > 1:
+        raise PibBenchError(
+            f"The entries of a report share one protocol, but these have {', '.join(protocols)}."
+        )
+    hash_by_task: dict[str, str] = {}
+    for entry in entries:
+        for name, task in entry.dataset.tasks.items():
+            if hash_by_task.setdefault(name, task.content_hash) != task.content_hash:
+                raise PibBenchError(f"These entries were made on different rows of {name}.")
 
 
 def _entry_figures(entry: Entry) -> dict[str, Figure]:

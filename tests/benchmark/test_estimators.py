@@ -374,10 +374,11 @@ def test_a_smaller_training_set_has_fewer_rungs_and_compares_only_with_its_like(
             evaluate(Oracle(), train_rows=size, **OPTIONS)
 
 
-def test_an_estimator_runs_on_a_table():
+def test_an_estimator_runs_on_a_table(capsys):
     write_csv("table.csv", [(text, "good" if label else "bad") for text, label in reviews(150, 150, 60, 60)])
-    options = {"spurious_regex": "often", "positive": "good", "near_copies": "apart", "quiet": True}
+    options = {"spurious_regex": "often", "positive": "good", "near_copies": "apart"}
     entry = evaluate(bag_of_words(), data="table.csv", predictions="rows.csv", **options)
+    assert "learning rate" not in capsys.readouterr().out
     rows = pandas.read_csv("rows.csv")
     assert (rows.label == rows.text.str.contains("thanks").map({True: "good", False: "bad"})).all()
     (task,) = entry.tasks.values()

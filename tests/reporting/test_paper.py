@@ -68,7 +68,12 @@ def test_figure_4_draws_each_measured_error_in_the_colour_of_its_ratio(entries):
                 )
 
 
-def test_entries_of_different_protocols_are_refused(entries):
+def test_entries_of_different_protocols_or_rows_are_refused(entries):
     with pytest.raises(PibBenchError, match="quick@1, quick@3"):
         report([entries["t5-base"], filed_entry("t5-small")], "paper")
+    edited = entries["t5-base"].model_copy(deep=True)
+    task = edited.dataset.tasks["npi-plural"]
+    edited.dataset.tasks["npi-plural"] = task.model_copy(update={"content_hash": "other"})
+    with pytest.raises(PibBenchError, match="different rows of npi-plural"):
+        report([entries["community-gpt2"], edited], "paper")
     assert not Path("paper").exists()

@@ -100,6 +100,8 @@ class UserTableReport:
         settings = self._entry.protocol.settings_for(self._entry.model.kind)
         if self._entry.model.prompted:
             training = "a prompt of"
+        elif self._entry.model.is_estimator:
+            training = "fitting on"
         else:
             epochs = pluralize(settings.passes, "epoch")
             if settings.fit_bits > 0:
