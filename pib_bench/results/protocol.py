@@ -31,13 +31,11 @@ ModelKind = Literal["encoder", "decoder", "encoder-decoder", "lstm", "prompt", "
 ESTIMATOR_KINDS = ("estimator", "hard-estimator")
 Normalization = Literal["none", "layer", "standard", "whiten"]
 
-# Forced on a prompted model, which sees each row once and trains nothing. Its learning rate is unused.
-_PROMPT_SETTINGS: dict[str, Any] = {
+# Forced on any model that pib-bench does not fine-tune itself. The learning rate is unused.
+_NO_FINE_TUNING_SETTINGS: dict[str, Any] = {
     "learning_rates": [1.0],
     "passes": 1,
     "normalize": "none",
-    "mdl_code": "online",
-    "mdl_blocks": [],
     "review": False,
     "validation_rows": 0,
     "quiet_bits": 0,
@@ -45,19 +43,10 @@ _PROMPT_SETTINGS: dict[str, Any] = {
     "fit_bits": 0,
     "fit_error": 0,
 }
-# Forced on an estimator, whose own `fit` decides how it trains. Its learning rate is unused.
-_ESTIMATOR_SETTINGS: dict[str, Any] = {
-    "learning_rates": [1.0],
-    "passes": 1,
-    "normalize": "none",
-    "mdl_code": "retrained",
-    "review": False,
-    "validation_rows": 0,
-    "quiet_bits": 0,
-    "replay_after": 0,
-    "fit_bits": 0,
-    "fit_error": 0,
-}
+# A prompted model sees each row once and trains nothing.
+_PROMPT_SETTINGS = _NO_FINE_TUNING_SETTINGS | {"mdl_code": "online", "mdl_blocks": []}
+# An estimator's own `fit` decides how it trains.
+_ESTIMATOR_SETTINGS = _NO_FINE_TUNING_SETTINGS | {"mdl_code": "retrained"}
 # Five rows of each label are the fewest that scikit-learn's cross-validation accepts by default.
 _MIN_ESTIMATOR_BLOCK_ROWS = 10
 # As in the paper, the first block is about a thousandth of the rows, and each later one doubles the total.

@@ -84,7 +84,7 @@ class Rung(StrictModel):
             Empty if training diverged.
         predictions: The predicted labels of each partition, as one digit per test row. Earlier releases
             stored none.
-        validation: The same numbers for the validation rows, which decide the next rung to run.
+        validation: The confusion counts of the validation rows, which decide the next rung to run.
         precision: The floating-point precision, if it differs from that of the ladder's record.
     """
 
